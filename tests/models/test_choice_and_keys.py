@@ -53,7 +53,7 @@ def test_aliases_and_short_names_resolve(rig, name, full):
 
 @pytest.mark.parametrize(
     ("name", "hint"),
-    [("antropic/x", "Did you mean anthropic"), ("fake/", "provider/model"), ("fake/a\nb", "provider/model")],
+    [("antropic/x", 'Did you mean "anthropic"'), ("fake/", "provider/model"), ("fake/a\nb", "provider/model")],
 )
 def test_a_bad_name_says_what_to_write(rig, name, hint):
     with pytest.raises(MadangError, match=hint):
@@ -63,7 +63,7 @@ def test_a_bad_name_says_what_to_write(rig, name, hint):
 async def test_a_misspelt_primary_fails_by_name_and_leaves_its_fallback_in_line(rig):
     rig.configure(defaults={"model": {"primary": "antropic/x", "fallbacks": ["fake/b"]}})
     assert names(rig) == ["antropic/x", "fake/b"]
-    with pytest.raises(ModelError, match="Did you mean anthropic"):
+    with pytest.raises(ModelError, match='Did you mean "anthropic"'):
         await rig.ask()
 
 

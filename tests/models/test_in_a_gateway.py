@@ -80,7 +80,7 @@ async def test_set_keeps_the_fallbacks_and_refuses_a_typo(two_models):
     house = two_models
     await house.start()
     refused = await house.cli("models", "set", "fkae/new")
-    assert refused.code == 1 and "Did you mean fake?" in refused.stderr
+    assert refused.code == 1 and 'Did you mean "fake"?' in refused.stderr
     assert (await house.cli("models", "set", "fake/new")).code == 0
     await house.say("hello")
     assert house.model.requests[-1].model == "new"

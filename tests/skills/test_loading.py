@@ -108,7 +108,7 @@ async def test_an_agents_list_replaces_the_default_one(desk, house):
     had = {agent: [name for name, row in desk.rows(agent).items() if row["eligible"]] for agent in entries}
     assert had == {"main": ["tea"], "own": ["coffee"], "none": []}
     assert "agents.entries.own.skills" in desk.rows("own")["tea"]["reasons"][0]
-    assert "Did you mean tea?" in desk.report("own")["problems"][0]
+    assert 'Did you mean "tea"?' in desk.report("own")["problems"][0]
 
 
 async def test_a_link_out_of_the_workspace_needs_leave(desk, house):

@@ -49,7 +49,7 @@ class Onboarding:
     def __init__(self, answers: Answers, *, interactive: bool) -> None:
         self._given, self._interactive = answers, interactive
         config = current_config()
-        self._agent = config.agent(answers.agent_id or config.default_agent_id or config.agent_ids[0]).id
+        self._agent = config.agent(answers.agent_id or config.fallback_agent_id).id
         self._service = Service(config.home, tell)
 
     async def run(self) -> Json:

@@ -20,9 +20,9 @@ def save_variables(home: Home, values: Mapping[str, str]) -> None:
         kept = "".join(line.original.string for line in parse_stream(io.StringIO(old)) if line.key not in values)
         if path.exists():
             path.chmod(0o600)
-        lines = [kept.rstrip("\n"), *(f"{name}={_quoted(value)}" for name, value in values.items())]
+        lines = [kept.rstrip("\n"), *(dotenv_line(name, value) for name, value in values.items())]
         write_atomic(path, "\n".join(filter(None, lines)) + "\n", mode=0o600)
 
 
-def _quoted(value: str) -> str:
-    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+def dotenv_line(name: str, value: str) -> str:
+    return f"{name}='" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"

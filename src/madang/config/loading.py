@@ -115,3 +115,12 @@ def _check_access(config: Config) -> None:
         if ":" not in owner or owner.strip().endswith("*"):
             problem = "does not name one person on one channel, so it makes nobody an owner. Write <channel>:<id>."
             report.warn(("commands", "ownerAllowFrom", index), problem)
+
+
+def read_agent_dotenv(config: Config, agent_id: str, sources: Sources, report: Report) -> dict[str, str]:
+    """An agent's own variables. Blocks."""
+    values: dict[str, str] = {}
+    for folder in config.dotenv_folders(agent_id):
+        if folder.resolve() != config.home.path.resolve():  # the file there is the gateway's
+            values |= read_dotenv(folder, sources, report)
+    return values

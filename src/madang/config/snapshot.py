@@ -13,6 +13,7 @@ from madang.config.keys import KeyPath, normal_id, parse_key
 from madang.config.report import Report
 from madang.config.schema import Root
 from madang.config.sections.agents import AgentSettings
+from madang.config.sections.bindings import Binding
 from madang.config.sources import Sources, expand_path
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError, NotFoundError
@@ -77,6 +78,16 @@ class Config(Root):
     def default_agent_id(self) -> str | None:
         return self._loaded.default_agent
 
+    @property
+    def fallback_agent_id(self) -> str:
+        """For the gateway's own work, which any agent may do: the default agent, or else the first."""
+        return self.default_agent_id or self.agent_ids[0]
+
+    def bound_agent_id(self, binding: Binding) -> str:
+        # Loading lets through only one name that is not in the roster: "main", for the default agent.
+        named = normal_id(binding.agent_id)
+        return named if named in self._loaded.agents else self.agent(None).id
+
     def agent(self, agent_id: str | None = None) -> Agent:
         """That agent, or with None the default one."""
         loaded = self._loaded
@@ -101,6 +112,14 @@ class Config(Root):
     def path(self, text: str) -> Path:
         """A path from the config: `~` is the user's home, and a relative one starts at Madang's."""
         return expand_path(text, self.home.path, self.env)
+
+    def dotenv_folders(self, agent_id: str) -> tuple[Path, Path]:
+        """Where an agent's own `.env` may be: its workspace, and its private folder, which wins."""
+        private = self.settings(agent_id).agent_dir
+        return (
+            self.agent(agent_id).workspace,
+            self.path(private) if private else self.home.path / "agents" / agent_id / "agent",
+        )
 
     def timezone(self, agent_id: str | None = None) -> tzinfo:
         name = (self.agents.defaults if agent_id is None else self.settings(agent_id)).user_timezone

@@ -83,10 +83,17 @@ def near_miss(key: str, known: Iterable[str]) -> str | None:
     return meant if meant and meant != key and slips <= allowed and max(len(meant), len(typed)) > 3 * slips else None
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to add to an error, or nothing when no known word is close."""
     names = sorted(set(known))
     meant = near_miss(word, names) or next(iter(get_close_matches(word, names, n=1)), None)
-    return f' Did you mean "{meant}"?' if meant else f" Choose from: {', '.join(names)}."
+    return f' Did you mean "{meant}"?' if meant else ""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """For a choice that is short enough to list."""
+    names = sorted(set(known))
+    return did_you_mean(word, names) or f" Choose from: {', '.join(names)}."
 
 
 def _plain(key: str) -> str:

@@ -172,8 +172,7 @@ def _known(given: Json, keys: tuple[str, ...], where: str, problems: list[str]) 
     names = {_plain(key): key for key in keys} | {other: key for other, key in _SPELLINGS.items() if key in keys}
     for key in given:
         if _plain(key) not in names:
-            hint = suggestion(str(key), keys) or f" It takes: {', '.join(keys)}."
-            problems.append(f"{where} has no key `{key}`.{hint}")
+            problems.append(f"{where} has no key `{key}`.{suggestion(str(key), keys)}")
     return {names[_plain(key)]: value for key, value in given.items() if _plain(key) in names}
 
 

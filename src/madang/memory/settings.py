@@ -10,8 +10,7 @@ S = TypeVar("S", bound=Section)
 
 
 def search_settings(config: Config, agent_id: str) -> MemorySearch:
-    own = config.settings(agent_id)
-    return _over(_over(config.memory.search, own.memory_search), own.memory.search)
+    return _over(config.memory.search, config.settings(agent_id).memory.search)
 
 
 def dream_settings(config: Config, agent_id: str) -> Dreaming:

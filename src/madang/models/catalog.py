@@ -1,6 +1,5 @@
 """From a name that someone wrote to a model: aliases, the allowlist, and an agent's primary and fallbacks."""
 
-import difflib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from madang.config.live import LiveConfig
 from madang.config.sections.models import ModelOptions
+from madang.config.vocabulary import did_you_mean
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.models import ModelError, ModelInfo
@@ -106,7 +106,7 @@ class Catalog:
         elif endpoint := find_endpoint(config, provider):
             model = endpoint.describe(model_id)
         else:
-            hint = _suggestion(provider, [*provider_names(config), *self._hosted])
+            hint = did_you_mean(provider, [*provider_names(config), *self._hosted])
             fix = f"Define it under models.providers.{provider}, or see `madang models list --all`."
             raise ModelError("setup", f"There is no model provider named {provider!r}.{hint} {fix}")
         limit = (options and options.params.max_tokens) or config.settings(agent).params.max_tokens
@@ -141,8 +141,4 @@ class Catalog:
             if len(owners) == 1:
                 return owners[0], name
         fix = "Write provider/model, or an alias from `madang models list`."
-        raise ModelError("setup", f"{name!r} does not name a model.{_suggestion(name, list(aliases))} {fix}")
-
-
-def _suggestion(word: str, known: Sequence[str]) -> str:
-    return "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(word, known, 1))
+        raise ModelError("setup", f"{name!r} does not name a model.{did_you_mean(name, aliases)} {fix}")

@@ -50,9 +50,8 @@ class Keyring:
 
     async def _own(self, config: Config, agent: str, endpoint: Endpoint) -> list[Key]:
         # Only keys are taken from these files. An agent can write to its workspace, and must not choose a URL.
-        folder = config.settings(agent).agent_dir
-        private = config.path(folder) if folder else config.home.path / "agents" / agent / "agent"
-        for path in (private / ".env", config.agent(agent).workspace / ".env"):
+        for folder in reversed(config.dotenv_folders(agent)):
+            path = folder / ".env"
             if keys := _from_variables(await self._variables(path), endpoint, f" in {path}"):
                 return keys
         return []

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from madang.config.keys import normal_id, table_at
-from madang.config.sections.bindings import Binding, Match, PeerMatch, Scopes
+from madang.config.sections.bindings import Match, PeerMatch, Scopes
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -56,7 +56,7 @@ def route(config: Config, inbound: Inbound, *, owner_known: bool = False, from_o
         return Route(SessionKey(config.agent(topic_agent).id, rest), "topic")
     if binding:
         runtime = "acp" if binding.type == "acp" else None
-        return Route(SessionKey(_agent_of(config, binding), rest), TIERS[tier], runtime=runtime, binding=index)
+        return Route(SessionKey(config.bound_agent_id(binding), rest), TIERS[tier], runtime=runtime, binding=index)
     agent_id, warnings = _fall_to_default(config, inbound.channel, inbound.account)
     return Route(SessionKey(agent_id, rest), "default", warnings)
 
@@ -114,7 +114,7 @@ def account_paths(config: Config, channel: str, account: str) -> list[Json]:
             rest = route(config, Inbound(channel, account))
             why = "by default" if rest.binding is None else "bound"
             paths[rest.session.agent] = {"agentId": rest.session.agent, "whole": True, "why": why}
-    narrow = [(_agent_of(config, it), _narrowed_to(it.match)) for it in own]
+    narrow = [(config.bound_agent_id(it), _narrowed_to(it.match)) for it in own]
     for chat, group in _telegram_groups(config, account).items() if channel == "telegram" else ():
         for topic in table_at(group, "topics"):
             if named := table_at(group, "topics", topic).get("agentId"):
@@ -185,12 +185,6 @@ def _peer_tier(wanted: PeerMatch, inbound: Inbound) -> str | None:
 
 def _kind(kind: str) -> str:
     return "direct" if kind == "direct" else "group"
-
-
-def _agent_of(config: Config, binding: Binding) -> str:
-    # Loading lets through only one name that is not in the roster: "main", for the default agent.
-    named = normal_id(binding.agent_id)
-    return named if named in config.agent_ids else config.agent(None).id
 
 
 def _topic_agent(config: Config, inbound: Inbound) -> str | None:

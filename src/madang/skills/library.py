@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from madang.config.loading import read_agent_dotenv
 from madang.config.report import Report
 from madang.config.snapshot import Config
-from madang.config.sources import Sources, read_dotenv
+from madang.config.sources import Sources
 from madang.skills.discovery import Root, Scan, roots_of, settled_stamp, stamp
 from madang.skills.gating import Gate
 from madang.skills.shelf import Shelf
@@ -48,7 +49,8 @@ class Library:
                 needs = [found.skill.needs for scan in scans for found in scan.found]
                 known.scans, known.wanted = scans, frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
             if known.env_files is None or known.env_files.changed():
-                known.env_files, known.own_env = _own_env(config, agent_id)
+                sources = Sources()
+                known.env_files, known.own_env = sources, read_agent_dotenv(config, agent_id, sources, Report())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
             programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
             if known.shelf is None or known.inputs != (scans, programs, known.own_env):
@@ -92,16 +94,6 @@ class Library:
 def _budget(config: Config, agent_id: str) -> int:
     own = config.settings(agent_id).skills_limits
     return (own if own.model_fields_set else config.skills.limits).max_skills_prompt_chars
-
-
-def _own_env(config: Config, agent_id: str) -> tuple[Sources, dict[str, str]]:
-    sources, private = Sources(), config.settings(agent_id).agent_dir
-    values: dict[str, str] = {}
-    folders = (config.agent(agent_id).workspace, config.path(private or f"agents/{agent_id}/agent"))
-    for folder in folders:
-        if folder.resolve() != config.home.path.resolve():  # the file there is the gateway's
-            values |= read_dotenv(folder, sources, Report())
-    return sources, values
 
 
 def _log_new_faults(shelf: Shelf, before: Shelf | None) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from madang.config.live import LiveConfig
+from madang.config.loading import read_agent_dotenv
 from madang.config.report import Report
 from madang.config.snapshot import Config
-from madang.config.sources import Sources, read_dotenv
+from madang.config.sources import Sources
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.runs import Run
@@ -38,33 +39,22 @@ class AgentVariables:
 
     async def _of(self, agent: str) -> Mapping[str, str]:
         config = self._config.current
-        folders = dotenv_folders(config, agent)
+        folders = config.dotenv_folders(agent)
         known = self._read.get(agent)
         if not known or known[0] != folders or known[1].changed():
-            known = self._read[agent] = (folders, *await asyncio.to_thread(_read, folders, config.home.path))
+            known = self._read[agent] = (folders, *await asyncio.to_thread(_read, config, agent))
             self._mask.learn(secrets_in(known[2]))
         return known[2]
 
 
-def dotenv_folders(config: Config, agent: str) -> Sequence[Path]:
-    private = config.settings(agent).agent_dir
-    return (
-        config.agent(agent).workspace,
-        config.path(private) if private else config.home.path / "agents" / agent / "agent",
-    )
-
-
 def read_agent_variables(config: Config, agent: str) -> dict[str, str]:
     """For a look from outside a turn. Blocks."""
-    return _read(dotenv_folders(config, agent), config.home.path)[1]
+    return _read(config, agent)[1]
 
 
-def _read(folders: Sequence[Path], home: Path) -> tuple[Sources, dict[str, str]]:
+def _read(config: Config, agent: str) -> tuple[Sources, dict[str, str]]:
     sources, report = Sources(), Report()
-    values: dict[str, str] = {}
-    for folder in folders:
-        if folder.resolve() != home.resolve():  # the file there is the gateway's
-            values |= read_dotenv(folder, sources, report)
+    values = read_agent_dotenv(config, agent, sources, report)
     for warning in report.warnings:
         log.warning("%s", warning)
     return sources, values

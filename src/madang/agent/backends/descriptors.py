@@ -4,7 +4,6 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import TypeVar
 
-from madang.config.keys import normal_id
 from madang.config.sections.backends import AcpOptions, CliBackend, Program
 from madang.config.sections.bindings import AcpBinding
 from madang.config.snapshot import Config
@@ -123,9 +122,7 @@ def acp_binding(config: Config, run: Run) -> AcpBinding:
     if index is None or index >= len(config.bindings):
         return AcpBinding()
     binding = config.bindings[index]
-    named = normal_id(binding.agent_id)
-    agent = named if named in config.agent_ids else config.default_agent_id  # "main" can stand for the default
-    return binding.acp if agent == run.agent.id else AcpBinding()  # bindings can be reloaded
+    return binding.acp if config.bound_agent_id(binding) == run.agent.id else AcpBinding()  # bindings can be reloaded
 
 
 def acp_directory(config: Config, run: Run) -> Path:

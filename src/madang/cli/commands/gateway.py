@@ -150,7 +150,7 @@ async def _chat(config: Config, parts: Parts) -> None:
 
     async def chat_then_leave() -> None:
         async with gateway_link(config.home, may_host=False) as link:
-            route = route_direct(config, config.default_agent_id or config.agent_ids[0], None, matched_by="default")
+            route = route_direct(config, config.fallback_agent_id, None, matched_by="default")
             if await converse(config, link, route) or has_terminal():
                 return
         tell("There is no terminal to chat in, so the gateway runs without a chat.")

@@ -102,7 +102,7 @@ async def set_model(model: str, agent_id: str | None, fallbacks: tuple[str, ...]
     if not (home := Home.from_env()).config_file.exists():
         await prepare(home, interactive=False, tell=lambda _: None)  # else the new config would have no gateway token
     config = current_config()
-    agent = config.agent(agent_id or config.default_agent_id or config.agent_ids[0]).id
+    agent = config.agent(agent_id or config.fallback_agent_id).id
     chosen = (await _ask("GET", "", agent=agent, name=[model, *fallbacks]))["models"]
     if unknown := [found["problem"] for found in chosen if not found["known"]]:
         raise MadangError(unknown[0])

@@ -113,8 +113,6 @@ class MemoryRootKeys(Section):
 class MemoryAgentKeys(Section):
     memory: AgentMemory = Field(default_factory=AgentMemory)
     """Overrides the root's `memory`, key by key."""
-    memory_search: MemorySearch = Field(default_factory=MemorySearch)
-    """The older place of `memory.search`."""
     startup_context: StartupContext = Field(default_factory=StartupContext)
     compaction: Compaction = Field(default_factory=Compaction)
     context_pruning: ContextPruning = Field(default_factory=ContextPruning)

@@ -10,7 +10,6 @@ from pathlib import Path
 from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.findings import Finding
-from madang.tools.environment import dotenv_folders
 
 _ANY_ACCESS, _WORLD_WRITE = 0o077, 0o002
 
@@ -22,7 +21,7 @@ def check_modes(home: Home, config: Config | None) -> Iterator[Finding]:
     if config:
         private += config.loaded.sources.stamps  # included files, and those that hold a secret
         for agent in config.agent_ids:
-            private += [folder / ".env" for folder in dotenv_folders(config, agent)]
+            private += [folder / ".env" for folder in config.dotenv_folders(agent)]
             workspaces.append(config.agent(agent).workspace)
     for path, forbidden in (dict.fromkeys(workspaces, _WORLD_WRITE) | dict.fromkeys(private, _ANY_ACCESS)).items():
         try:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from madang.config.dotenv_file import dotenv_line
 from madang.config.keys import normal_id, table_at
 from madang.config.report import Report
 from madang.config.snapshot import Config
@@ -79,9 +80,7 @@ def _merge(move: Move, folder: Path, theirs: Mapping[str, str]) -> None:
         return
     if not move.dry_run:
         lines = [read_text(file).rstrip("\n")] if file.exists() else []
-        for name, value in new.items():
-            escaped = value.replace("\\", "\\\\").replace("'", "\\'")
-            lines.append(f"{name}='{escaped}'")
+        lines += [dotenv_line(name, value) for name, value in new.items()]
         write_atomic(file, "\n".join(lines) + "\n", mode=0o600)
     for name, value in new.items():
         move.brought("variable", f"{name} in {place}", digest(value))

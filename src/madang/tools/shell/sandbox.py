@@ -21,7 +21,6 @@ from madang.core.identity import Agent, SessionKey
 from madang.core.tools import ToolError
 from madang.system.children import allowlisted, child
 from madang.system.files import find_file, write_atomic
-from madang.tools.environment import dotenv_folders
 
 DEFAULT_IMAGE = "debian:stable-slim"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
@@ -90,7 +89,7 @@ def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, vi
         *others,
         *view.private,
     }
-    holders = own | {folder.resolve() for id in config.agent_ids for folder in dotenv_folders(config, id)}
+    holders = own | {folder.resolve() for id in config.agent_ids for folder in config.dotenv_folders(id)}
     private |= {file for folder in holders for file in folder.glob(".[eE][nN][vV]") if file.is_file()}
     for path in sorted(private):
         if path.exists() and not path.is_symlink():  # a link is not followed, as a command could have planted it

@@ -1,9 +1,9 @@
 """Why each skill is or is not offered, and what it costs. For `madang skills`, doctor and the dashboard."""
 
 from contextlib import suppress
-from difflib import get_close_matches
 
 from madang.config.snapshot import Config
+from madang.config.vocabulary import did_you_mean
 from madang.core.codec import Json
 from madang.core.identity import Authority, SessionKey
 from madang.core.tokens import text_size
@@ -96,6 +96,6 @@ def _unknown_names(shelf: Shelf) -> list[str]:
     problems = []
     for name in shelf.gate.allowlist or ():
         if folded(name) not in known and "*" not in name:
-            near = "".join(f" Did you mean {match}?" for match in get_close_matches(folded(name), known, 1))
+            near = did_you_mean(folded(name), known)
             problems.append(f"The agent's `skills` list names {name!r}, which is not installed.{near}")
     return problems

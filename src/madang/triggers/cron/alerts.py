@@ -50,7 +50,7 @@ class Alerts:
 
     async def place(self, job: "Job | None", agent: str, avoid: Destination | None = None) -> Destination:
         config, destinations = self._config.current, self._destinations
-        agent = agent if agent in config.agent_ids else config.default_agent_id or config.agent_ids[0]
+        agent = agent if agent in config.agent_ids else config.fallback_agent_id
         places = [job.plan.alerts if job else None, await self.shared_place(agent)]
         # An error can quote what the job read, so it goes back to its chat only if that may read the result.
         if (

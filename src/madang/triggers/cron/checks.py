@@ -37,7 +37,7 @@ async def findings(config: Config, store: JobStore, destinations: Destinations, 
             rows |= {row["id"]: row for row in await store.select(id=heartbeat_id(agent))}
     if alert := config.cron.failure_alert:
         try:
-            await named_place(destinations, config.default_agent_id or config.agent_ids[0], alert)
+            await named_place(destinations, config.fallback_agent_id, alert)
         except MadangError as error:
             found.append(
                 Finding("cron.alerts", "error", "cron.failureAlert names a place that cannot be used.", str(error))

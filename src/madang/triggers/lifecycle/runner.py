@@ -72,7 +72,7 @@ class HookRunner:
         self._mask.learn(secrets_in(hook.env))
         config, now, cause = self.config.current, self._clock.now(), self._mask.text(str(error))
         log.warning("The hook %s failed on %s: %s", hook.name, event, cause)
-        agent = session.agent if session else config.default_agent_id or config.agent_ids[0]
+        agent = session.agent if session else config.fallback_agent_id
         with suppress(StorageError):
             await self._records.put(FAILURES, str(hook.folder), {"at": now, "event": event, "error": cause})
             text = f"The hook {hook.name} failed on {event}: {cause} See `madang hooks list`."

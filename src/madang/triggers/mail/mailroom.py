@@ -101,7 +101,7 @@ class Mailroom:
         """Tell the owner, at most once a day for each topic."""
         config = self._parts.config.current
         known = (self._rules.agent_id or "").lower() in config.agent_ids
-        agent = config.agent(self._rules.agent_id).id if known else config.default_agent_id or config.agent_ids[0]
+        agent = config.agent(self._rules.agent_id).id if known else config.fallback_agent_id
         key = f"{self.name}:{topic}:{int(self.clock.now() // 86400)}"
         await self._parts.runs.alert(agent, key, f"{text} See `madang hooks status`.")
 
