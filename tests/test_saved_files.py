@@ -210,6 +210,7 @@ def test_a_flow_that_a_program_wrote_as_json_keeps_its_emoji(house):
         ("ATENÇÃO: leia a INFORMAÇÃO\n".encode("cp1252"), "Windows-1252"),
         ("Größe: “groß” – 5 €\n".encode("cp1252"), "Windows-1252"),
         ("Name: 봄\n".encode("cp949"), "CP949"),
+        ("A=1\n# 표\n".encode("cp949"), 'line 2: this reads as "ǥ" in UTF-8 and as "표" in CP949'),
         ("이름\n".encode() + "마당 식구\n".encode("cp949"), "line 2"),
         (b"KEY=1\n" + "OTHER_KEY=2\r\n".encode("utf-16-le"), "partly UTF-16"),
         ("KEY=1\r\n".encode("utf-16") + b"OTHER=2\n", "partly UTF-16"),
@@ -224,3 +225,22 @@ def test_text_that_could_be_misread_is_refused(raw, cause):
 def test_utf_16_whose_bytes_look_like_line_ends_is_read(encoding):
     text = "上 갊 and ગુજરાતી\n말 上\n"
     assert decode_text(text.encode(encoding), "The file") == text
+
+
+@pytest.mark.parametrize("name", ["치킨", "체크", "캡처 호환"])
+def test_cp949_that_is_valid_utf_8_too_is_read_as_korean(house, name):
+    raw = f'{{agents: {{entries: {{main: {{name: "{name}"}}}}}}}}'.encode("cp949")
+    assert name not in raw.decode()
+    house.home.config_file.write_bytes(raw)
+    assert config_of(house).agent().name == name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Café für Zoë", "üç elma", "þú ert", "šī ir", "öö", "eik į parka", "Ž. Novak", "ĉu ŝi", "Ħamrun, żiġ"),
+        *("ươ", "20° ± ½", "«é»", "£5 ©", "Tromsø og ǥ", "μπαμπάς", "да", "да нет", "שלום", "سلام", "ǎ ǔ", "i = 'ı'"),
+    ],
+)
+def test_real_utf_8_is_not_taken_for_korean(text):
+    assert decode_text(text.encode(), "The file") == text

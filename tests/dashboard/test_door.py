@@ -123,13 +123,13 @@ async def test_only_persona_and_memory_files_can_be_named(house, ask):
 
 
 @pytest.mark.parametrize("encoding", ["cp949", "utf-16", "utf-8-sig"])
-async def test_a_file_from_windows_keeps_its_words_and_line_ends(house, ask, encoding):
+async def test_a_file_from_windows_keeps_its_encoding_and_line_ends(house, ask, encoding):
     (soul := house.workspace / "SOUL.md").write_bytes("차분하게 말한다\r\n".encode(encoding))
     await house.start()
     file = (await ask("GET /api/dashboard/file?path=SOUL.md", TOKEN)).data
     edit = file | {"agent": "main", "path": "SOUL.md", "text": file["text"] + "끝\n"}
     assert (await ask("PUT /api/dashboard/file", TOKEN, edit)).status == 200
-    assert soul.read_bytes() == "차분하게 말한다\r\n끝\r\n".encode()
+    assert soul.read_bytes() == "차분하게 말한다\r\n끝\r\n".encode(encoding)
 
 
 async def test_search_reads_what_was_said_and_secrets_stay_masked(house, ask):

@@ -1,6 +1,5 @@
 """Changes to the config file: validated first, written in one step, with comments and references left alone."""
 
-import codecs
 import fcntl
 import json
 import os
@@ -23,7 +22,7 @@ from madang.config.spans import nested, with_value, without_value
 from madang.config.starter import starter_config
 from madang.config.syntax import read_json5
 from madang.core.errors import BusyError, MadangError, NotFoundError
-from madang.system.files import decode_exact, decode_text, encoding_of, read_bytes, write_atomic
+from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
 
 BACKUPS = 5
 _LOCK_SECONDS = 30
@@ -93,7 +92,7 @@ class Draft:
 
     def save(self) -> None:
         self.preview()
-        changed = {file: _encode(text, self._originals[file], file) for file, text in self._texts.items()}
+        changed = {file: encode_like(self._originals[file], text) for file, text in self._texts.items()}
         for file in changed:
             if _bytes_of(file) != self._originals[file]:
                 raise BusyError(f"{file} was changed by another program meanwhile. Try again.")
@@ -203,16 +202,6 @@ def _plain(value: Any) -> Any:
 
 def _bytes_of(file: Path) -> bytes:
     return read_bytes(file, MAX_FILE_BYTES) if file.exists() else b""
-
-
-def _encode(text: str, original: bytes, file: Path) -> bytes:
-    """In the file's own encoding, or in UTF-8 if that cannot hold the text."""
-    with suppress(UnicodeEncodeError, MadangError):
-        big_endian = original.startswith(codecs.BOM_UTF16_BE)
-        raw = ("\ufeff" + text).encode("utf-16-be") if big_endian else text.encode(encoding_of(original))
-        if decode_exact(raw, str(file)) == text:
-            return raw
-    return text.encode()
 
 
 def _back_up(file: Path, content: bytes) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from madang.core.errors import BusyError
-from madang.memory.notes import encoded_like
 from madang.memory.shelves import CURATED, MAX_NOTE_BYTES
-from madang.system.files import decode_text, find_file, read_bytes, write_atomic
+from madang.system.files import decode_text, find_file, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
 
 _TRIES = 5
@@ -29,7 +28,7 @@ def change_curated(workspace: Path, change: Callable[[list[str]], list[str]]) ->
         before = _lines(raw, path)
         if (after := change(list(before))) == before:
             return
-        content = encoded_like(raw, "".join(f"{line}\n" for line in after))
+        content = saved_like(raw, "".join(f"{line}\n" for line in after))
         with locked(path.resolve().parent):
             if _raw(path) == raw:
                 write_atomic(path, content)

@@ -12,7 +12,7 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.memory.shelves import MAX_NOTE_BYTES, Reader
 from madang.memory.units import MAX_UNIT_CHARS, without_bullet
-from madang.system.files import decode_text, encoding_of, read_bytes, write_atomic
+from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
 from madang.system.locks import locked
 
 # Ends a note that may repeat a web page, a webhook or the like. Such a note is found, but never promoted.
@@ -54,21 +54,12 @@ def append_lines(path: Path, lines: Iterable[str], title: str, *, repeat: bool =
         if not fresh or f"\n{fresh}" in old:
             return
         added = (f"{title}\n\n" if not old else "" if old.endswith("\n") else "\n") + fresh
-        if encoding_of(raw) not in ("utf-8", "utf-8-sig"):
-            write_atomic(path, encoded_like(raw, old + added))
+        exact = decode_exact(raw, str(path))
+        content = encode_like(raw, exact + (added.replace("\n", "\r\n") if "\r\n" in exact else added))
+        if not content.startswith(raw):  # the encoding cannot hold the new lines
+            write_atomic(path, content)
             return
         with path.open("ab") as file:
-            file.write((added.replace("\n", "\r\n") if b"\r\n" in raw else added).encode())
+            file.write(content[len(raw) :])
             file.flush()
             os.fsync(file.fileno())
-
-
-def encoded_like(raw: bytes, text: str) -> bytes:
-    """The text with the encoding and line ends of `raw`, or as UTF-8 if that encoding cannot hold it."""
-    encoding = encoding_of(raw)
-    if "\r\n" in raw.decode(encoding):
-        text = text.replace("\n", "\r\n")
-    try:
-        return text.encode(encoding)
-    except UnicodeEncodeError:
-        return text.encode()

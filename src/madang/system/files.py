@@ -7,19 +7,24 @@ import stat
 import tempfile
 import unicodedata
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from madang.core.errors import MadangError
 
 MAX_TEXT_BYTES = 8 << 20
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_BOMS = (  # each with the codec that takes it off, and that of what follows it
+    (codecs.BOM_UTF32_LE, "utf-32", "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32", "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8-sig", "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16", "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16", "utf-16-be"),
 )
 _KOREAN_WORD = re.compile("[가-힣] ?[가-힣]")
+# 217 common syllables of CP949, such as those of 치킨, are valid UTF-8 too, where they spell Latin letters and signs.
+_NOT_ALSO_KOREAN = re.compile(rb"[\x80-\xa0\xc9-\xff]")
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff]+")
+_WESTERN_CODE_PAGES = ("cp1252", "cp1250", "cp1257", "cp1254", "cp1258", "iso8859-3", "iso8859-14")
 _PLAIN_LAST_LINE = re.compile(rb"[ -~]{2}\r?\n\Z")
 
 
@@ -29,14 +34,14 @@ class UnreadableError(MadangError):
 
 def encoding_of(raw: bytes) -> str:
     """The codec that a file was saved in. Anything that is not recognised is held to UTF-8."""
-    for mark, name in _BOMS:
+    for mark, name, _ in _BOMS:
         if raw.startswith(mark):
             return name
     if b"\0" in raw:
         even, odd = raw[0::2].count(0), raw[1::2].count(0)
         if len(raw) % 2 == 0 and max(even, odd) > max(4 * min(even, odd), len(raw) // 16):
             return "utf-16-le" if odd > even else "utf-16-be"
-    elif not _decodes(raw, "utf-8") and _is_korean_legacy(raw):
+    elif not raw.isascii() and (not _decodes(raw, "utf-8") or _stray_letters(raw)) and _is_korean_legacy(raw):
         return "cp949"
     return "utf-8"
 
@@ -47,6 +52,26 @@ def _decodes(raw: bytes, encoding: str) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def _stray_letters(raw: bytes) -> re.Match[bytes] | None:
+    """Where valid UTF-8 is more likely CP949: accents belong inside words, and these stand alone and spell nothing."""
+    if raw.isascii() or _NOT_ALSO_KOREAN.search(raw) or b"\0" in raw or not _decodes(raw, "utf-8"):
+        return None
+    first, lead = None, 0
+    for run in islice(_BEYOND_ASCII.finditer(raw), 1000):
+        if raw[run.start() - 1 : run.start()].isalpha() or raw[run.end() : run.end() + 1].isalpha():
+            lead -= 1
+        elif not _is_western(run[0].decode()):
+            first, lead = first or run, lead + 1
+    return first if lead > 0 else None
+
+
+def _is_western(word: str) -> bool:
+    """Whether it could be a word such as Turkish üç or Latvian šī: one code page has its letters, in a usual case."""
+    if word not in (word.lower(), word.upper(), word.title()):
+        return False
+    return any(len(word.encode(page, "ignore")) == len(word) for page in _WESTERN_CODE_PAGES)
 
 
 def _is_korean_legacy(raw: bytes) -> bool:
@@ -75,8 +100,15 @@ def decode_exact(raw: bytes, name: str) -> str:
         raise UnreadableError(
             f"{name} is partly UTF-8 and partly UTF-16. Retype the added lines, and save it as UTF-8."
         )
+    encoding = encoding_of(raw)
+    if encoding == "utf-8" and (doubt := _stray_letters(raw)):
+        line = raw.count(b"\n", 0, doubt.start()) + 1
+        raise UnreadableError(
+            f'{name}, line {line}: this reads as "{doubt[0][:20].decode()}" in UTF-8 and as '
+            f'"{doubt[0][:20].decode("cp949")}" in CP949. Save it as UTF-8 with a BOM.'
+        )
     try:
-        text = raw.decode(encoding_of(raw))
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UnreadableError(
@@ -90,6 +122,22 @@ def decode_exact(raw: bytes, name: str) -> str:
 def decode_text(raw: bytes, name: str) -> str:
     """The text with LF line ends and composed Hangul, whichever editor saved it."""
     return unicodedata.normalize("NFC", decode_exact(raw, name).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def encode_like(raw: bytes, text: str) -> bytes:
+    """The text in the encoding of `raw`, with its BOM and byte order. In UTF-8 if it would not read back the same."""
+    mark, encoding = next(((it, exact) for it, _, exact in _BOMS if raw.startswith(it)), (b"", encoding_of(raw)))
+    for start, codec in ((mark, encoding), (b"", "utf-8")):
+        with suppress(UnicodeEncodeError, UnreadableError):
+            if decode_exact(content := start + text.encode(codec), "") == text:
+                return content
+    return text.encode("utf-8" if "\0" in text else "utf-8-sig")
+
+
+def saved_like(raw: bytes, text: str) -> bytes:
+    """Undoes `decode_text`: a text with LF line ends, in the encoding and with the line ends of `raw`."""
+    crlf = "\r\n" in raw.decode(encoding_of(raw), "replace")
+    return encode_like(raw, text.replace("\n", "\r\n") if crlf else text)
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:

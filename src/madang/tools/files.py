@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import threading
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from madang.core.codec import storable
 from madang.core.messages import Content, Image, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import decode_exact, decode_text, encoding_of, read_bytes, write_atomic
+from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
 from madang.tools.define import Arguments, tool
 
 MAX_FILE_BYTES = 32 << 20
@@ -23,6 +24,7 @@ MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64, the strictest provider's limit
 PAGE_CHARS = 15_000
 OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of which must carry the marker
 _USUAL_ENTRIES, _MAX_ENTRIES = 300, 5000
+_LETTER_ENDS = r"(?![\u0300-\u036f\u1161-\u11c2\u3099\u309a])"  # no accent, jamo or voicing mark follows
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 # Sessions run side by side, and one must not overwrite the other between its read and its write.
 _LOCKS = tuple(threading.Lock() for _ in range(16))
@@ -46,13 +48,6 @@ def changing(*paths: Path) -> Iterator[None]:
         for number in sorted({hash(path) % len(_LOCKS) for path in paths}):  # one order, so no deadlock
             held.enter_context(_LOCKS[number])
         yield
-
-
-def encoded_as(raw: bytes, text: str) -> bytes:
-    try:
-        return text.encode(encoding_of(raw))
-    except UnicodeEncodeError:  # the old encoding lacks one of the new characters
-        return text.encode()
 
 
 def load(path: Path) -> bytes:
@@ -146,7 +141,7 @@ async def edit(
         target = ctx.resolve(path, "write")
         with changing(target):
             raw = load(target)
-            write_atomic(target, encoded_as(raw, _apply(decode_exact(raw, path), edits)))
+            write_atomic(target, encode_like(raw, _apply(decode_exact(raw, path), edits)))
         return f"Made {len(edits)} edit(s) in {target}."
 
     return await asyncio.to_thread(work)
@@ -158,12 +153,18 @@ def _apply(text: str, edits: Sequence[Edit]) -> str:
     for number, change in enumerate(edits, 1):
         native = change.old_text.replace("\r\n", "\n").replace("\n", line_end)
         spellings = (native, change.old_text, unicodedata.normalize("NFD", native))
-        old = next((spelling for spelling in spellings if spelling in text), native)
-        if (found := text.count(old)) != 1:
+        places = next(filter(None, (_places(text, spelling) for spelling in spellings)), [])
+        if (found := len(places)) != 1:
             fix = "Add surrounding text to make it unique" if found else "Read the file and copy the text exactly"
             raise ToolError(f"Nothing changed: the oldText of edit {number} occurs {found} times. {fix}.")
-        text = text.replace(old, change.new_text.replace("\r\n", "\n").replace("\n", line_end))
+        start, end = places[0]
+        text = text[:start] + change.new_text.replace("\r\n", "\n").replace("\n", line_end) + text[end:]
     return text
+
+
+def _places(text: str, wanted: str) -> list[tuple[int, int]]:
+    """Not those that end inside a decomposed letter, as 바 would in 밥, or `cafe` in `café`."""
+    return [found.span() for found in re.finditer(re.escape(wanted) + _LETTER_ENDS, text)]
 
 
 @tool(repeatable=True)

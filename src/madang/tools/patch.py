@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import decode_exact, write_atomic
+from madang.system.files import decode_exact, encode_like, write_atomic
 from madang.tools.define import tool
-from madang.tools.files import changing, encoded_as, load
+from madang.tools.files import changing, load
 
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): *(\S(?:.*\S)?)\s*")
 _BEGIN, _END, _AT_END = "*** Begin Patch", "*** End Patch", "*** End of File"
@@ -179,7 +179,7 @@ def _plan(change: _Change, source: Path, target: Path, files: dict[Path, bytes |
         return f"Deleted {change.path}"
     if not change.hunks and not change.move_to:
         raise _refusal(f"the update of {change.path} has no hunk")
-    files[target] = encoded_as(raw, _updated(decode_exact(raw, change.path), change)) if change.hunks else raw
+    files[target] = encode_like(raw, _updated(decode_exact(raw, change.path), change)) if change.hunks else raw
     return f"Moved {change.path} to {change.move_to}" if change.move_to else f"Updated {change.path}"
 
 

@@ -8,7 +8,7 @@ from madang.app.starter_files import ensure_workspace, starter_text
 from madang.config.editing import edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.system.files import find_file, read_bytes, read_text, write_atomic
+from madang.system.files import decode_text, find_file, read_bytes, saved_like, write_atomic
 
 _LONGEST_NAME = 80
 
@@ -23,10 +23,10 @@ def set_name(config: Config, agent_id: str, name: str) -> None:
     with edit_config(config.home, config.env) as draft:
         draft.set(("agents", "entries", agent.id, *key), name)
     if path := find_file(agent.workspace, "IDENTITY.md"):
-        text = read_text(path)
+        text = decode_text(raw := read_bytes(path), str(path))
         line = rf"(?m)^(\W*Name\W+){re.escape(agent.name)}[ \t]*$"
         if (renamed := re.sub(line, lambda found: found[1] + name, text, count=1)) != text:
-            write_atomic(path, renamed)
+            write_atomic(path, saved_like(raw, renamed))
 
 
 def soul_file(config: Config, agent_id: str) -> Path:

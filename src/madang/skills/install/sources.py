@@ -43,7 +43,7 @@ async def fetch(source: str, pick: str | None, hub: ClawHub, env: Mapping[str, s
     if address := _git_address(source):
         url, ref, inner = address
         commit, raw = await fetch_commit(url, ref, env)
-        package = from_zip(raw, _repository_name(url), pick or inner)
+        package = await asyncio.to_thread(from_zip, raw, _repository_name(url), pick or inner)
         return Fetched(package, without_credentials(source), commit, pick)
     if local := await asyncio.to_thread(_from_disk, source, pick):
         return local
@@ -103,14 +103,16 @@ async def _from_hub(hub: ClawHub, slug: str, owner: str | None, pinned: str | No
     archive = table_at(where, "archive")
     version = pinned or archive.get("version") or table_at(details, "latestVersion").get("version")
     source = (f"@{owner}/{slug}" if owner else slug) + (f"@{pinned}" if pinned else "")
+    inner = None
     if pinned:
-        package = from_zip(await hub.archive(slug, owner, pinned), slug)
+        raw = await hub.archive(slug, owner, pinned)
     elif archive.get("downloadUrl"):
-        package = from_zip(await hub.download(str(archive["downloadUrl"])), slug)
+        raw = await hub.download(str(archive["downloadUrl"]))
     elif re.fullmatch(rf"{_WORD}/{_WORD} [0-9a-f]{{40}}", f"{github.get('repo')} {github.get('commit')}"):
         _, raw = await fetch_commit(f"https://github.com/{github['repo']}.git", github["commit"], env)
-        package = from_zip(raw, slug, github.get("path") or None)
+        inner = github.get("path") or None
     else:
         raise MadangError(f"ClawHub offers {slug} in a way that Madang cannot install: {where.get('installKind')!r}.")
+    package = await asyncio.to_thread(from_zip, raw, slug, inner)
     fetched = Fetched(package, source, str(version or github.get("commit") or "") or None, None, hub.url, slug)
     return replace(fetched, objection=await hub.objection(slug, owner, version))

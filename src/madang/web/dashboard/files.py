@@ -12,7 +12,7 @@ from madang.core.codec import Json, storable
 from madang.core.errors import MadangError, NotFoundError
 from madang.household.personas import PARTS, path_of
 from madang.memory.shelves import CURATED, DREAMS, NOTES
-from madang.system.files import MAX_TEXT_BYTES, decode_exact, decode_text, read_bytes, write_atomic
+from madang.system.files import MAX_TEXT_BYTES, decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
 from madang.web.dashboard.sources import Sources
 from madang.web.server import RefusedError, read_body
@@ -63,9 +63,8 @@ def _save(config: Config, edit: _Edit) -> Json:
         old = _contents(path)
         if _version(old) != edit.version:
             raise RefusedError(409, f"{edit.path} changed on disk after you opened it, so nothing was saved.")
-        line_end = "\r\n" if "\r\n" in decode_exact(old or b"", str(path)) else "\n"
-        new = storable(edit.text).replace("\n", line_end).encode()
-        if b"\0" in new or len(new) > MAX_TEXT_BYTES:
+        new = saved_like(old or b"", storable(edit.text).replace("\r\n", "\n"))
+        if "\0" in edit.text or len(new) > MAX_TEXT_BYTES:
             raise MadangError(f"{edit.path} was not saved: it must be plain text of at most {MAX_TEXT_BYTES >> 20} MB.")
         write_atomic(path, new)
     return {"version": _version(new)}
