@@ -156,6 +156,7 @@ async def test_the_interactive_claude_code_wears_the_persona_and_answers_with_ou
     crew.pair()
     house.configure(agents={"entries": {"pm": {**on_backend(house, "claude-cli"), "room": {"run": "claude"}}}})
     crew.document("pm", "harness", "I plan.")
+    (crew.project / "click.py").write_text("raise SystemExit('the room imported a file of the project')")
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": ["dummy-claude-key"], "rejected": []},

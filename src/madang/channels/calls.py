@@ -11,6 +11,7 @@ from madang.channels.contract import Account, AccountSettings, DeliveryError
 from madang.channels.transfer import is_secret
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.system.http import read_up_to
 
 # What reading JSON of an unexpected shape raises.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
@@ -35,13 +36,12 @@ async def call(
     **options: Any,
 ) -> Reply:
     """Raises DeliveryError, without the address, only if there is no reply. `options` are aiohttp's."""
-    deadline, data = ClientTimeout(total=seconds), bytearray()
+    deadline = ClientTimeout(total=seconds)
     try:
         async with http.request(method, url, timeout=deadline, allow_redirects=False, **options) as response:
-            async for chunk in response.content.iter_any():
-                data += chunk
-                if len(data) > limit:
-                    raise DeliveryError(f"The reply from {service} is larger than {limit:,} bytes.", permanent=True)
+            data, is_whole = await read_up_to(response.content, limit)
+            if not is_whole:
+                raise DeliveryError(f"The reply from {service} is larger than {limit:,} bytes.", permanent=True)
     except (ClientError, TimeoutError) as error:
         raise DeliveryError(f"{service} did not answer ({type(error).__name__}).") from None
     try:

@@ -13,7 +13,7 @@ from madang.runtime.owners import owners
 from madang.triggers.destinations import Recipient
 
 
-class Reach:
+class ChatServices:
     def resolve(self, config: Config, agent: str, to: str, channel: str | None, account: str | None) -> Recipient:
         target = resolve_target(config, to, channel=channel, account=account, agent_id=agent)
         peer, destination = target.place.peer, target.destination

@@ -8,6 +8,7 @@ from pathlib import Path
 import aiohttp
 
 from madang.channels.contract import AccountError, DeliveryError
+from madang.system.http import read_up_to
 
 _DOWNLOAD_SECONDS = 120
 
@@ -22,19 +23,17 @@ async def fetch(
 ) -> bytes:
     """Follows no redirect, and its errors never hold the address, which may carry a token."""
     deadline = aiohttp.ClientTimeout(total=_DOWNLOAD_SECONDS)
-    data = bytearray()
     try:
         async with http.get(url, headers=headers, proxy=proxy, timeout=deadline, allow_redirects=False) as response:
             if response.status != 200:
                 passing = response.status in (202, 429) or response.status >= 500
                 raise DeliveryError(f"The download was answered with HTTP {response.status}.", permanent=not passing)
-            async for chunk in response.content.iter_any():
-                data += chunk
-                if len(data) > limit:
-                    raise DeliveryError(f"The file is larger than the limit of {limit:,} bytes.", permanent=True)
+            data, is_whole = await read_up_to(response.content, limit)
+            if not is_whole:
+                raise DeliveryError(f"The file is larger than the limit of {limit:,} bytes.", permanent=True)
     except (aiohttp.ClientError, TimeoutError) as error:
         raise DeliveryError(f"The download failed ({type(error).__name__}).") from None
-    return bytes(data)
+    return data
 
 
 async def read_upload(path: Path, limit: int) -> bytes:

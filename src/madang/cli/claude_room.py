@@ -63,7 +63,7 @@ async def _ask(link: Link, agent: str, call: ToolCall | None) -> Json:
 async def _converse(config: Config, agent: str, prompt: str, grant: Grant) -> int:
     settings = config.settings(agent)
     program = cli_descriptor(CLAUDE, settings.cli_backends.get(CLAUDE))
-    env = allowlisted(config.env) | {name: config.env[name] for name in _TERMINAL if name in config.env}
+    env = allowlisted(config.env, names=_TERMINAL)
     # Claude Code's own memory is kept by folder, and personas share their project's.
     env = {name: value for name, value in env.items() if name not in program.clear_env}
     env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **program.env}

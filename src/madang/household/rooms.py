@@ -1,6 +1,5 @@
 """One tmux session for each persona."""
 
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route
 from madang.household.tmux import MARK, Tmux, pane_of
 from madang.runtime.routing import Inbound, RoutingError, route
+from madang.system.children import python_child
 
 CHANNEL = "tmux"
 
@@ -76,7 +76,7 @@ async def open_room(config: Config, room: RoomPlan) -> None:
         return
     # A running server has an environment of its own, in which this home may be unknown.
     home = ("-e", f"MADANG_HOME={config.home.path}", "-e", f"MADANG_CONFIG={config.home.config_file}")
-    start = ("-c", str(cwd).replace("#", "##"), *home, sys.executable, "-m", "madang", "tmux", "run", room.agent)
+    start = ("-c", str(cwd).replace("#", "##"), *home, *python_child("madang", "tmux", "run", room.agent))
     if pane:
         await tmux.run("respawn-pane", "-t", pane.id, *start)
         return

@@ -28,8 +28,7 @@ class Pane:
 
 class Tmux:
     def __init__(self, config: Config) -> None:
-        own = {name: config.env[name] for name in ("TMUX", "TMUX_TMPDIR") if name in config.env}
-        self._env = allowlisted(config.env) | own
+        self._env = allowlisted(config.env, names=("TMUX", "TMUX_TMPDIR"))
         self._socket = ["-S", str(config.path(config.tmux.socket))] if config.tmux.socket else []
 
     async def run(self, *args: str, stdin: bytes = b"", here: bool = False) -> str:

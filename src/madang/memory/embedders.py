@@ -6,7 +6,6 @@ import json
 import math
 import os
 import struct
-import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from importlib.util import find_spec
@@ -18,7 +17,7 @@ from madang.config.sections.memory import MemorySearch
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError, how_to_install
 from madang.memory.vectors import Vector
-from madang.system.children import allowlisted, child
+from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
 from madang.system.tasks import Background
 
@@ -116,8 +115,8 @@ class LocalEmbedder:
         if not all(map(find_spec, ("numpy", "tokenizers", "safetensors", "huggingface_hub"))):
             raise EmbeddingError(f"the local model needs an extra. {how_to_install('embeddings').removesuffix('.')}")
         passed = ("HF_", "PYTHONPATH", "OPENBLAS_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-        env = allowlisted(os.environ) | {k: v for k, v in os.environ.items() if k.upper().startswith(passed)}
-        argv = [sys.executable, "-P", "-m", "madang.memory.encoder", self.name, str(self._cache)]
+        env = allowlisted(os.environ, prefixes=passed)
+        argv = python_child("madang.memory.encoder", self.name, str(self._cache))
         started = child(argv, cwd=None, env=env, stdin=PIPE, stderr=DEVNULL, line_limit=1 << 22)
         return await self._stack.enter_async_context(started)
 

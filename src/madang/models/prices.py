@@ -3,13 +3,11 @@
 import asyncio
 import json
 import logging
-import os
-import sys
 from dataclasses import dataclass, replace
 
 from madang.core.errors import MadangError
 from madang.core.messages import Usage
-from madang.system.children import allowlisted, child
+from madang.system.children import child, python_child, python_env
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +58,8 @@ class ListPrices:
 
 
 async def _look_up(provider: str, url: str, model: str) -> Price | None:
-    argv = [sys.executable, "-P", "-m", "madang.models.price_table", provider, url, model]
-    env = allowlisted(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    async with asyncio.timeout(_LOOKUP_SECONDS), child(argv, cwd=None, env=env) as process:
+    argv = python_child("madang.models.price_table", provider, url, model)
+    async with asyncio.timeout(_LOOKUP_SECONDS), child(argv, cwd=None, env=python_env()) as process:
         output, errors = await process.communicate()
     if process.returncode:
         raise MadangError(errors.decode(errors="replace")[-300:])

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -17,9 +18,27 @@ _TRUST_STORES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 _WATCHER = f'read -r _ || {{ kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"; }}'
 
 
-def allowlisted(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables that a child may inherit: enough to find programs and a locale, and no secret."""
-    return {k: v for k, v in environ.items() if k in _INHERITED or k in _TRUST_STORES or k.startswith("LC_")}
+def allowlisted(
+    environ: Mapping[str, str], *, names: Sequence[str] = (), prefixes: Sequence[str] = ()
+) -> dict[str, str]:
+    """The variables that a child may inherit: enough to find programs and a locale, and no secret.
+
+    `names` and `prefixes` add what one program needs. A prefix matches in any letter case, as in `https_proxy`.
+    """
+    env = {k: v for k, v in environ.items() if k in _INHERITED or k in _TRUST_STORES or k.startswith("LC_")}
+    if names or prefixes:
+        env |= {k: v for k, v in environ.items() if k in names or k.upper().startswith(tuple(prefixes))}
+    return env
+
+
+def python_child(module: str, *args: str) -> list[str]:
+    """-P keeps the working folder, which an agent may write to, off the import path."""
+    return [sys.executable, "-P", "-m", module, *args]
+
+
+def python_env() -> dict[str, str]:
+    """For a `python_child` that needs nothing but to import what this process can."""
+    return allowlisted(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""The process's one HTTP client."""
+"""The process's one HTTP client, and reading a body within a bound."""
 
 import ssl
 from importlib import import_module
@@ -28,6 +28,16 @@ class Http:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+async def read_up_to(stream: "aiohttp.StreamReader", limit: int) -> tuple[bytes, bool]:
+    """The body of a response or request, and whether that is all of it."""
+    body = bytearray()
+    async for chunk in stream.iter_chunked(1 << 16):
+        body += chunk
+        if len(body) > limit:
+            return bytes(body[:limit]), False
+    return bytes(body), True
 
 
 def import_aiohttp() -> None:

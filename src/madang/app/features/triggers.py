@@ -31,9 +31,9 @@ def standalone_destinations(config: Config, store: Store) -> Destinations:
 
 
 def _chats() -> Chats:
-    from madang.channels.recipients import Reach
+    from madang.channels.recipients import ChatServices
 
-    return Reach()
+    return ChatServices()
 
 
 def install(parts: Parts) -> None:

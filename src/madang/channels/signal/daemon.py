@@ -58,7 +58,7 @@ class Daemon:
             yield
             return
         command, said = await self._command(), deque[str](maxlen=5)
-        env = allowlisted(os.environ) | {k: v for k, v in os.environ.items() if k in ("JAVA_HOME", "XDG_DATA_HOME")}
+        env = allowlisted(os.environ, names=("JAVA_HOME", "XDG_DATA_HOME"))
         async with AsyncExitStack() as stack:
             try:
                 process = await stack.enter_async_context(child(command, cwd=None, env=env, stdout=DEVNULL))

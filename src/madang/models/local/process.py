@@ -16,8 +16,7 @@ import aiohttp
 
 from madang.core.errors import MadangError
 from madang.models.local import extra
-from madang.models.local.weights import child_env, python_child
-from madang.system.children import child
+from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
 from madang.system.tasks import Background
 
@@ -54,7 +53,7 @@ async def running(
     argv = [*program(env), "--model", str(weights), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
     argv += ["--ctx-size", str(context_window), "--parallel", "1", "--cache-ram", str(PROMPT_CACHE_MB)]
     argv += ["--chat-template-file", str(template)] if template else []
-    variables = child_env(env, _FOR_ENGINES) | {"LLAMA_API_KEY": key}
+    variables = allowlisted(env, names=["PYTHONPATH"], prefixes=_FOR_ENGINES) | {"LLAMA_API_KEY": key}
     url = f"http://127.0.0.1:{port}"
     output: deque[str] = deque(maxlen=40)
     async with child(argv, cwd=None, env=variables, stderr=STDOUT) as process, Background() as background:

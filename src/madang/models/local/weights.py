@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from madang.config.home import Home
 from madang.core.errors import MadangError
 from madang.models.local import extra
 from madang.models.local.source import Source
-from madang.system.children import allowlisted, child
+from madang.system.children import allowlisted, child, python_child
 
 STALL_SECONDS = 1800  # long enough to wait for another process that is fetching the same model
 _FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "REQUESTS_CA_BUNDLE")
@@ -25,24 +24,14 @@ class Progress:
     total: int
 
 
-def python_child(module: str) -> list[str]:
-    """-P keeps the working folder, which an agent may write to, off the import path."""
-    return [sys.executable, "-P", "-m", module]
-
-
-def child_env(env: Mapping[str, str], prefixes: tuple[str, ...]) -> dict[str, str]:
-    """No model key or channel token reaches a child."""
-    return allowlisted(env) | {k: v for k, v in env.items() if k.upper().startswith((*prefixes, "PYTHONPATH"))}
-
-
 async def obtain(name: str, home: Home, env: Mapping[str, str], report: Callable[[Progress], None]) -> Path:
     """The GGUF file for `local/<name>`, downloaded and converted first if need be."""
     source = await asyncio.to_thread(Source.parse, name, home)
     if path := await asyncio.to_thread(source.on_disk):
         return path
     extra.require(*extra.FETCHING)
-    argv = [*python_child("madang.models.local.fetcher"), name]
-    variables = child_env(env, _FOR_DOWNLOADS) | {"MADANG_HOME": str(home.path)}
+    argv = python_child("madang.models.local.fetcher", name)
+    variables = allowlisted(env, names=["PYTHONPATH"], prefixes=_FOR_DOWNLOADS) | {"MADANG_HOME": str(home.path)}
     problem = "The download ended early. Try again."
     async with child(argv, cwd=None, env=variables, stderr=STDOUT) as process:
         assert process.stdout

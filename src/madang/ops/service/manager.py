@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,11 @@ from typing import Protocol
 from madang.app.gateway import DRAIN_SECONDS
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.system.children import child
+from madang.system.children import child, python_child
 
 # After the drain, connections are closed and child processes ended.
 STOP_SECONDS = DRAIN_SECONDS + 25
-# -P: a folder named `madang` in the working directory, such as a clone, must not be imported.
-COMMAND = (sys.executable, "-P", "-m", "madang", "gateway", "run")
+COMMAND = tuple(python_child("madang", "gateway", "run"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.skills.install.package import MAX_BYTES
 from madang.system.front_matter import as_text
-from madang.system.http import Http
+from madang.system.http import Http, read_up_to
 
 DEFAULT_URL = "https://clawhub.ai"
 _SECONDS = 120
@@ -63,22 +63,21 @@ class ClawHub:
     async def _get(self, url: str, **query: str | None) -> bytes:
         # The token is for the registry alone. aiohttp also drops it on a redirect to another origin.
         headers = {"Authorization": f"Bearer {self._token}"} if self._token and url.startswith(f"{self.url}/") else {}
-        params, body = {name: value for name, value in query.items() if value}, bytearray()
+        params = {name: value for name, value in query.items() if value}
         try:
             async with asyncio.timeout(_SECONDS), self._http().get(url, params=params, headers=headers) as response:
-                async for chunk in response.content.iter_chunked(1 << 16):
-                    body += chunk
-                    if len(body) > MAX_BYTES:
-                        raise MadangError(f"The download is over the limit of {MAX_BYTES >> 20} MB.")
+                body, is_whole = await read_up_to(response.content, MAX_BYTES)
+                if not is_whole:
+                    raise MadangError(f"The download is over the limit of {MAX_BYTES >> 20} MB.")
         except (aiohttp.ClientError, TimeoutError) as error:
             raise MadangError(f"ClawHub at {self.url} cannot be reached: {str(error) or 'it timed out'}.") from None
         if response.status == 404:
             raise NotFoundError("ClawHub has no such skill or version. Look for it with `madang skills search --hub`.")
         if response.status != 200:
             hint = {401: " Check CLAWHUB_TOKEN.", 409: " Name its owner: @OWNER/SLUG.", 429: " Try again later."}
-            said = _explanation(_parsed(bytes(body)))
+            said = _explanation(_parsed(body))
             raise MadangError(f"ClawHub answered HTTP {response.status}: {said}{hint.get(response.status, '')}")
-        return bytes(body)
+        return body
 
 
 def _parsed(body: bytes) -> Any:

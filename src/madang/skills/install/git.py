@@ -34,7 +34,7 @@ async def fetch_commit(url: str, ref: str | None, environ: Mapping[str, str]) ->
     """The commit's id, and its files as a ZIP."""
     if url.startswith("-") or (ref and not re.fullmatch(r"\w[\w./+@-]*", ref)):
         raise MadangError(f"{ref or url!r} is not a branch, tag, commit or address that git can be asked for.")
-    env = allowlisted(environ) | {name: value for name, value in environ.items() if name.upper().startswith(_PASSED)}
+    env = allowlisted(environ, prefixes=_PASSED)
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_LFS_SKIP_SMUDGE": "1"}
     with tempfile.TemporaryDirectory(prefix="madang-skill-") as folder:
         try:

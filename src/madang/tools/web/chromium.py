@@ -29,7 +29,7 @@ def through(proxy: str) -> ProxySettings:
 @asynccontextmanager
 async def chromium(config: Config, lost: Callable[[], None]) -> AsyncIterator[Browser]:
     settings, program = config.browser, _program(config)
-    env = allowlisted(config.env) | {name: config.env[name] for name in _DISPLAY if name in config.env}
+    env = allowlisted(config.env, names=_DISPLAY)
     async with guarded_proxy(_nowhere, lambda _: None) as proxy, async_playwright() as playwright:
         try:
             browser = await playwright.chromium.launch(

@@ -11,6 +11,7 @@ from yarl import URL
 from madang import __version__
 from madang.config.sections.web_tools import Fetch
 from madang.core.tools import ToolError
+from madang.system.http import read_up_to
 from madang.tools.web.addresses import AddressGuard, web_url
 
 USER_AGENT = f"Mozilla/5.0 (compatible; Madang/{__version__})"
@@ -63,7 +64,7 @@ async def download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
                     if response.status in _REDIRECTS and "Location" in response.headers:
                         url = web_url(response.headers["Location"], url)
                         continue
-                    body, is_whole = await read_up_to(response, settings.max_response_bytes)
+                    body, is_whole = await read_up_to(response.content, settings.max_response_bytes)
                     return Download(url, response.status, response.content_type, response.charset or "", body, is_whole)
     except TimeoutError:
         waited = f"{settings.timeout_seconds:g} seconds (tools.web.fetch.timeoutSeconds)"
@@ -71,13 +72,3 @@ async def download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
     except (aiohttp.ClientError, ValueError) as error:
         raise ToolError(f"Cannot fetch from {url.host}: {str(error)[:300] or type(error).__name__}") from None
     raise ToolError(f"Gave up at {url.host} after {settings.max_redirects} redirects (tools.web.fetch.maxRedirects).")
-
-
-async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> tuple[bytes, bool]:
-    """The body, and whether that is all of it."""
-    body = bytearray()
-    async for chunk in response.content.iter_chunked(1 << 16):
-        body += chunk
-        if len(body) > limit:
-            return bytes(body[:limit]), False
-    return bytes(body), True

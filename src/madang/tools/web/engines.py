@@ -12,8 +12,9 @@ import aiohttp
 from madang.config.sections.web_tools import Search
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.system.http import read_up_to
 from madang.tools.web.charsets import decode_page
-from madang.tools.web.download import USER_AGENT, read_up_to
+from madang.tools.web.download import USER_AGENT
 from madang.tools.web.markup import Element, parse_html
 
 _KEY = "tools.web.search"
@@ -135,7 +136,8 @@ class Engines:
         headers = {"User-Agent": USER_AGENT, **headers}
         # A redirect would carry the key to another host.
         async with self.http.request(method, url, headers=headers, allow_redirects=False, **sent) as response:
-            return response.status, decode_page((await read_up_to(response, _MAX_BYTES))[0], response.charset or "")
+            body, _ = await read_up_to(response.content, _MAX_BYTES)
+            return response.status, decode_page(body, response.charset or "")
 
 
 def _given(values: dict[str, str]) -> dict[str, str]:

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import sys
 from importlib.util import find_spec
 from subprocess import DEVNULL, PIPE
 
@@ -11,7 +9,7 @@ from madang.core.codec import storable
 from madang.core.errors import how_to_install
 from madang.core.messages import Image
 from madang.core.tools import ToolError
-from madang.system.children import allowlisted, child
+from madang.system.children import child, python_child, python_env
 from madang.tools.files import as_image, image_type
 
 _SECONDS = 120
@@ -49,9 +47,8 @@ class Parser:
         return Image("image/jpeg", (await self._run("image", body, {"kind": "image"}))[1])
 
     async def _run(self, what: str, body: bytes, job: dict[str, object]) -> tuple[str, str]:
-        argv = (sys.executable, "-P", "-m", "madang.tools.web.parser", json.dumps(job))
-        env = allowlisted(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        async with self._slots, child(argv, cwd=None, env=env, stdin=PIPE, stderr=DEVNULL) as process:
+        argv = python_child("madang.tools.web.parser", json.dumps(job))
+        async with self._slots, child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
             try:
                 answer = json.loads((await asyncio.wait_for(process.communicate(body), _SECONDS))[0])
             except (TimeoutError, ValueError):

@@ -15,6 +15,7 @@ from madang.core.clock import Clock
 from madang.core.codec import dumps, storable
 from madang.core.errors import MadangError
 from madang.system.files import decode_exact
+from madang.system.http import read_up_to
 
 TOKEN_HEADERS = ("x-madang-token", "x-openclaw-token")
 MAX_FAILURES = 20
@@ -84,14 +85,12 @@ class Door:
 
 async def read_payload(request: web.Request, limit: int) -> Any:
     """The body as JSON, or as a form's fields. An empty one is an empty object."""
-    raw = bytearray()
     try:
         async with asyncio.timeout(_READ_SECONDS):
-            async for chunk in request.content.iter_any():
-                raw += chunk
-                if len(raw) > limit:
-                    raise Refusal(413, f"The body is over {limit:,} bytes (hooks.maxBodyBytes).")
-        text = decode_exact(bytes(raw), "The body").strip()
+            raw, is_whole = await read_up_to(request.content, limit)
+            if not is_whole:
+                raise Refusal(413, f"The body is over {limit:,} bytes (hooks.maxBodyBytes).")
+        text = decode_exact(raw, "The body").strip()
         # `curl -d` calls everything a form.
         if request.content_type == "application/x-www-form-urlencoded" and not text.startswith(("{", "[")):
             return dict(parse_qsl(text, strict_parsing=True, errors="strict"))
