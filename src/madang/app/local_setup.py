@@ -6,10 +6,10 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from madang.config.home import Home
 from madang.config.snapshot import Config
@@ -74,18 +74,20 @@ async def _install_extra() -> None:
 
 
 async def _download(name: str, home: Home, env: Mapping[str, str]) -> None:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    bars = Progress(*columns, console=Console(stderr=True))
-    tasks: dict[str, TaskID] = {}
+    bars: dict[str, Any] = {}
 
     def show(progress: weights.Progress) -> None:
-        if progress.step not in tasks:
-            bars.start()
-            tasks[progress.step] = bars.add_task(progress.step, total=progress.total)
-        bars.update(tasks[progress.step], completed=progress.done, total=progress.total)
+        if progress.step not in bars:
+            open_bar.close()
+            click.echo(progress.step, err=True)
+            bars[progress.step] = open_bar.enter_context(
+                click.progressbar(
+                    length=progress.total, width=24, item_show_func=lambda amount: amount, file=sys.stderr
+                )
+            )
+        bar = bars[progress.step]
+        bar.length = progress.total
+        bar.update(progress.done - bar.pos, f"{progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB")
 
-    try:
+    with ExitStack() as open_bar:
         await weights.obtain(name, home, env, show)
-    finally:
-        if tasks:
-            bars.stop()

@@ -33,7 +33,9 @@ def terms(text: str, *, keep_stop_words: bool = False) -> list[str]:
     for hangul, unspaced, word in _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'")):
         if word:
             if keep_stop_words or not _is_stop_word(word):
-                found.append(_stem(word[:_MAX_WORD]))
+                word = word[:_MAX_WORD]
+                # A number or an id has no suffix to lose, and would only crowd the cache.
+                found.append(word if word.isascii() and word[-1].isdigit() else _stem(word))
             continue
         run = hangul or unspaced
         found += (run[at : at + 2] for at in range(len(run) - 1))
@@ -46,12 +48,12 @@ def _is_stop_word(word: str) -> bool:
     return word.partition("'")[0] in STOP_WORDS or word.endswith("n't")
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=16384)  # a stem takes 30 µs to work out
 def _stem(word: str) -> str:
     if not hasattr(_stemmers, "english"):
-        import Stemmer
+        import snowballstemmer
 
-        _stemmers.english = Stemmer.Stemmer("english", 0)
+        _stemmers.english = snowballstemmer.stemmer("english")
     word = word.partition("'")[0]
     if not word.isascii():
         word = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word)))

@@ -10,9 +10,9 @@ from typing import Any
 import pyjson5
 
 from madang.system.files import MAX_TEXT_BYTES, read_text
+from madang.system.simple_yaml import read_simple
+from madang.system.yaml import MAX_DEPTH, YamlError, read_yaml
 
-_MAX_DEPTH = 32
-_MAX_ALIASES = 8  # aliases of aliases multiply
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+---+[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)(.*)""")
@@ -45,7 +45,7 @@ def parse_document(text: str) -> Document:
     closing = _CLOSING.search(rest)
     block, body = (rest[: closing.start()], rest[closing.end() :]) if closing else (rest, "")
     block = block.replace("\u00a0", " ")  # as text copied from a web page has
-    fields = _yaml(block) if closing else None
+    fields = (read_simple(block, _json5) or _yaml(block)) if closing else None
     if not isinstance(fields, dict) and (end := _start_of_prose(block, closed=bool(closing))) is not None:
         block, body = rest[:end], re.sub(r"\A\s*---+[ \t]*$", "", rest[end:], flags=re.MULTILINE)
         problems.append(f"line {first - 1}: the front matter is not closed. End it with a line of `---`.")
@@ -86,25 +86,14 @@ def as_flag(value: object) -> bool | None:
 
 def _yaml(text: str) -> Any:
     """The value, or None if the text is not YAML or would be too costly to build."""
-    import yaml
-
-    # The base loaders keep each scalar as it was typed: `no`, `1.10` and `08:30` are not False, 1.1 and 510.
-    loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    depth = aliases = 0
-    try:
-        for event in yaml.parse(text, loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            aliases += isinstance(event, yaml.AliasEvent)
-            if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
-                return None
-        return yaml.load(text, loader)
-    except (yaml.YAMLError, ValueError):
-        return None
+    with suppress(YamlError):
+        return read_yaml(text)
+    return None
 
 
 def _json5(text: str) -> Any:
     with suppress(pyjson5.Json5Exception):
-        return pyjson5.decode(text, maxdepth=_MAX_DEPTH)
+        return pyjson5.decode(text, maxdepth=MAX_DEPTH)
     return None
 
 

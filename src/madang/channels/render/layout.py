@@ -19,16 +19,20 @@ Row = list[list[Run]]
 
 
 def lay_out(markdown: str, *, monospace: bool) -> list[Run]:
-    source = re.sub(r"\r\n?", "\n", _LONE_SURROGATE.sub("\ufffd", markdown))
+    source, parsed = parse(markdown)
     page = _Page(source.split("\n"), monospace)
-    parsed = parser().parse(source)
-    if any(token.level >= parser().options["maxNesting"] - 1 for token in parsed):
-        return [Run(source)]  # the parser drops whatever is nested deeper
     tokens = iter(parsed)
     for token in tokens:
         page.add(token, tokens)
     # Markup with nothing in it, such as a lone "#", is still what was said.
     return merged(page.runs if text_of(page.runs).strip() else [Run(source)])
+
+
+def parse(markdown: str) -> tuple[str, list[Token]]:
+    """The text as it was parsed, and its tokens. There are none if it is nested so deep that some would be dropped."""
+    source = re.sub(r"\r\n?", "\n", _LONE_SURROGATE.sub("\ufffd", markdown))
+    tokens = parser().parse(source)
+    return source, [] if any(token.level >= parser().options["maxNesting"] - 1 for token in tokens) else tokens
 
 
 class _Page:
@@ -44,7 +48,7 @@ class _Page:
         style = Style(quote=self._quotes > 0)
         match token.type:
             case "inline":
-                self._block(_inline(token, replace(style, bold=self._heading)))
+                self._block(inline_runs(token, replace(style, bold=self._heading)))
             case "fence" | "code_block":
                 info = token.info.strip()
                 language = found[0] if (found := _LANGUAGE.match(info)) else ""
@@ -92,26 +96,31 @@ class _Page:
         self._marker, self._tight = "", bool(self._lists)
 
     def _table(self, opening: Token, tokens: list[Token], style: Style) -> list[Run]:
-        rows: list[Row] = []
-        for token in tokens:
-            if token.type == "tr_open":
-                rows.append([])
-            elif token.type == "inline":
-                rows[-1].append(_inline(token, style))
         source = "\n".join(self._lines[slice(*opening.map or (0, 0))])
-        if _letters(source) > _letters("".join(token.content for token in tokens)):
-            return [Run(source, Style(fence=""))]  # the parser dropped cells that have no column
+        if not (rows := table_rows(source, tokens, style)):
+            return [Run(source, Style(fence=""))]
         grid = _grid(rows)
         if self._monospace and max(map(width, grid)) <= _WIDEST_GRID:
             return [Run("\n".join(grid), Style(fence=""))]
-        return _records(rows, style)
+        return records(rows, style)
+
+
+def table_rows(source: str, tokens: Sequence[Token], style: Style) -> list[Row]:
+    """Empty if the parser dropped cells that have no column."""
+    rows: list[Row] = []
+    for token in tokens:
+        if token.type == "tr_open":
+            rows.append([])
+        elif token.type == "inline":
+            rows[-1].append(inline_runs(token, style))
+    return [] if _letters(source) > _letters("".join(token.content for token in tokens)) else rows
 
 
 def _letters(text: str) -> int:
     return sum(map(str.isalnum, text))
 
 
-def _inline(parent: Token, base: Style) -> list[Run]:
+def inline_runs(parent: Token, base: Style) -> list[Run]:
     runs: list[Run] = []
     styles, label_start = [base], 0
     for token in parent.children or ():
@@ -152,7 +161,7 @@ def _grid(rows: Sequence[Row]) -> list[str]:
     ]
 
 
-def _records(rows: Sequence[Row], style: Style) -> list[Run]:
+def records(rows: Sequence[Row], style: Style) -> list[Run]:
     """One paragraph for each row, with a `heading: value` line for each cell."""
     headings, *body = rows
     runs: list[Run] = []

@@ -4,28 +4,27 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import yaml
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
 from madang.config.base import Section
 from madang.config.sections.spending import Budget
 from madang.config.vocabulary import suggestion
-from madang.core.codec import Json, storable
+from madang.core.codec import Json
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Agent
 from madang.core.models import ThinkingLevel
 from madang.core.templates import PLACEHOLDER, steps_of
 from madang.system.files import folded_name, read_text
+from madang.system.yaml import YamlError, YamlLimitError, read_yaml
 from madang.triggers.flows.conditions import paths_in
 from madang.triggers.flows.plan import Kind, Plan, Step
 
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_STEPS = 100
 _MAX_BYTES = 256 << 10
-_MAX_DEPTH, _MAX_VALUES = 32, 10_000
 _KINDS: tuple[Kind, ...] = ("agent", "run", "approve", "wait")
 _OPTIONS = {
     "agent": {"agent_id", "model", "thinking", "tools", "timeout", "retries", "continue_on_error"},
@@ -82,38 +81,6 @@ class _File(_Strict):
     budget: _Budget = Field(default_factory=_Budget)
 
 
-class _Loader(yaml.BaseLoader):
-    """Keeps scalars as they were typed, and refuses what would silently drop a step or multiply the file."""
-
-    _depth = _values = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth, self._values = self._depth + 1, self._values + 1
-        if self._depth > _MAX_DEPTH:
-            raise _Fault(f"values are nested more than {_MAX_DEPTH} deep.")
-        if self._values > _MAX_VALUES:
-            raise _Fault(f"a flow has at most {MAX_STEPS} steps, and {_MAX_VALUES:,} keys and values.")
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(problem="aliases are not read", problem_mark=self.peek_event().start_mark)  # type: ignore[no-untyped-call]
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def construct_scalar(self, node: Any) -> str:
-        return storable(super().construct_scalar(node))  # JSON escapes an emoji as two halves, which YAML leaves apart
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key.value, str):
-                raise yaml.MarkedYAMLError(problem="text that starts with {{ needs quotes", problem_mark=key.start_mark)
-            if key.value in seen:
-                problem = f"`{key.value}` is there twice; each step starts with a dash"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def flow_files(agent: Agent) -> dict[str, Path]:
     folder = agent.workspace / "flows"
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
@@ -146,14 +113,15 @@ def read_plan(path: Path) -> Plan:
     try:
         return _plan(
             unicodedata.normalize("NFC", path.stem),
-            _File.model_validate(yaml.load(_without_idle_tabs(read_text(path, _MAX_BYTES)), _Loader)),
+            _File.model_validate(read_yaml(_without_idle_tabs(read_text(path, _MAX_BYTES)), strict=True)),
         )
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise MadangError(f"{path}{line}: {error.problem}. {_advice(error.problem_mark)}") from None
+    except YamlLimitError as error:
+        raise MadangError(f"{path}: {error}. A flow has at most {MAX_STEPS} steps.") from None
+    except YamlError as error:
+        raise MadangError(f"{path}, line {error.line}: {error}. {_advice(error)}") from None
     except ValidationError as error:
         raise MadangError(f"{path}: {_worded(error)}") from None
-    except (yaml.YAMLError, OSError, _Fault) as error:
+    except (OSError, _Fault) as error:
         raise MadangError(f"{path}: {error}") from None
 
 
@@ -164,11 +132,11 @@ def _without_idle_tabs(text: str) -> str:
     return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
 
 
-def _advice(mark: yaml.Mark | None) -> str:
-    near = (mark.buffer or "")[: mark.pointer + 3] if mark else ""
+def _advice(error: YamlError) -> str:
+    near = error.text[: error.offset + 3]
     if "\t" in near.rpartition("\n")[2]:
         return "Indent with spaces, not tabs."
-    if mark and re.search(r"^\s*//", mark.buffer or "", re.MULTILINE):
+    if re.search(r"^\s*//", error.text, re.MULTILINE):
         return "Comments in a flow start with #, not //."
     if near.endswith("```"):
         return "Remove the Markdown fence around the flow."
