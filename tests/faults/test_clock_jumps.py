@@ -100,13 +100,14 @@ async def test_a_follow_up_that_failed_is_tried_again_after_the_clock_is_set_bac
     await eventually(lambda: tries == ["m", "m"])
 
 
-async def test_a_jump_ahead_does_not_use_up_the_time_of_a_turn_that_resumes(house, clock):
+@pytest.mark.parametrize("jump", [630, 3 * 3600])
+async def test_a_jump_ahead_does_not_use_up_the_time_of_a_turn_that_resumes(house, clock, jump):
     house.configure(agents={"defaults": {"timeoutSeconds": 600}})
     await house.start(clock)
     house.model.gate.clear()
     message = await house.post("<<a>>")
     await house.model.wait_for(1)
-    clock.advance(hours=3)
+    clock.advance(jump)
     await house.stop()
     house.model.gate.set()
     await house.start(clock)

@@ -2,12 +2,14 @@
 
 import os
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from madang.agent.window.compaction import cut_point
 from madang.agent.window.summary import SUMMARY
 from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolIntent, ToolResult, UserMessage
+from madang.testing import Reply
 
 SEEDED = settings(
     max_examples=int(os.environ.get("MADANG_TEST_EXAMPLES", "100")), derandomize=True, deadline=None, database=None
@@ -42,22 +44,57 @@ def test_what_is_kept_fits_and_no_result_is_parted_from_its_call(transcript, kee
     assert not kept or any(not isinstance(entry, Summary) for entry in entries[:cut])
 
 
-async def test_messages_that_wait_together_are_all_read_word_for_word(house):
+@pytest.fixture
+async def cramped(house):
+    """A window with room for a few messages. The model reads a file whenever it is told to go on."""
     models = [{"id": "model", "contextWindow": 8000, "maxTokens": 500}]
     house.configure(
         models={"providers": {"fake": {"models": models}}},
         agents={"defaults": {"compaction": {"keepRecentTokens": 100, "memoryFlush": {"enabled": False}}}},
-        messages={"queue": {"mode": "collect"}},
     )
-    house.model.responder = lambda request: "They talked." if SUMMARY[:40] in request.text else None
+    house.write("long.txt", "Some words in a file. " * 150)
+    return house
+
+
+def reading(steps):
+    def respond(request):
+        if SUMMARY[:40] in request.text:
+            return "They talked."
+        return Reply(calls=[("read", {"path": "long.txt", "limit": steps.pop()})]) if steps else "Done."
+
+    return respond
+
+
+@pytest.mark.parametrize("mode", ["collect", "steer"])
+async def test_more_messages_than_the_window_holds_are_all_read_word_for_word_in_order(cramped, mode):
+    house, texts = cramped, [f"<<{n}>> {'Small talk. ' * 80}<</{n}>>" for n in range(24)]
+    house.configure(messages={"queue": {"mode": mode}})
+    house.model.responder = reading([1, 2, 3] if mode == "steer" else [])
     await house.start()
-    for batch in range(4):
-        house.model.gate.clear()
-        await house.post(f"<<opening{batch}>>")
-        await house.model.wait_for(lambda request, batch=batch: f"<<opening{batch}>>" in request.text)
-        tags = [f"<<{batch}{letter}>>" for letter in "abc"]
-        ids = [await house.post(f"{'Small talk. ' * 150}{tag}") for tag in tags]
-        house.model.gate.set()
-        await house.say(tags[-1], id=ids[-1])
-        assert all(tag in house.model.requests[-1].asked for tag in tags)
-    assert "They talked." in house.model.requests[-1].text
+    house.model.gate.clear()
+    await house.post("Hello.")
+    await house.model.wait_for(1)
+    ids = [await house.post(text) for text in texts]
+    house.model.gate.set()
+    answers = [await house.say(text, id=id) for text, id in zip(texts, ids, strict=True)]
+    asked = [request.text for request in house.model.requests if SUMMARY[:40] not in request.text]
+    first_read = [next((at for at, request in enumerate(asked) if text in request), None) for text in texts]
+    assert None not in first_read and first_read == sorted(first_read)
+    assert {answer.status for answer in answers} == {"ok"}
+    assert 1 < len({answer.run_id for answer in answers}) < len(texts)
+    assert "They talked." in asked[-1]
+
+
+async def test_a_long_turn_keeps_all_its_messages_word_for_word_until_it_answers(cramped):
+    house, texts = cramped, [f"<<{n}>> {'Small talk. ' * 60}<</{n}>>" for n in range(2)]
+    house.model.responder = reading(list(range(1, 9)))
+    await house.start()
+    house.model.gate.clear()
+    await house.post(texts[0])
+    await house.model.wait_for(1)
+    joining = await house.post(texts[1])
+    house.model.gate.set()
+    assert (await house.say(texts[1], id=joining)).text == "Done."
+    asked = [request.text for request in house.model.requests[1:] if SUMMARY[:40] not in request.text]
+    assert "They talked." in asked[-1]
+    assert [[request.count(text) for text in texts] for request in asked] == [[1, 1]] * len(asked)

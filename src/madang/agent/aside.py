@@ -12,6 +12,7 @@ from madang.core.events import Update
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Message, Text, ToolCall, ToolResult, UserMessage, text_of
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ToolSpec
+from madang.core.runs import Input
 from madang.core.tools import ToolError
 from madang.core.turn import Backend, Prompt, Section, Step, Turn
 
@@ -54,6 +55,7 @@ class Scratch:
     """A transcript that is stored nowhere."""
 
     entries: list[Entry] = field(default_factory=list)
+    inputs: Sequence[Input] = ()
 
     @property
     def of_run(self) -> Sequence[Entry]:

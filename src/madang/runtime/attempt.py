@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,19 +11,22 @@ from datetime import datetime
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned
 from madang.agent.turn import LiveTurn
+from madang.agent.window.gauge import Fill, learned_scale, measure
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StaleClaimError, StorageError
 from madang.core.events import Bus, Event, Update
 from madang.core.extensions import Extensions
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
-from madang.core.models import Models
+from madang.core.models import ModelInfo, Models
 from madang.core.runs import Input, Outcome, Run, Suspend
+from madang.core.tokens import messages_size
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
 from madang.runtime.transcript import StoredTranscript, Window
 from madang.store import Store
-from madang.store.claims import Claim
+from madang.store.claims import WORKED, Claim
+from madang.store.history import History
 
 log = logging.getLogger(__name__)
 _STOP_NOTICES = {
@@ -31,8 +35,6 @@ _STOP_NOTICES = {
     "interrupted": "Stopped, because a newer message interrupted it.",
 }
 _NUDGE_RECHECK_SECONDS = 30
-_OVERRUN_SECONDS = 60
-_WORKED, _SINCE = "workedSeconds", "workingSince"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +52,11 @@ class Attempt:
         self.claim = claim
         self.run: Run | None = None
         self.transcript = StoredTranscript(
-            around.store, claim, window, QueuePolicy(around.config).steers, self._message_of
+            around.store, claim, window, QueuePolicy(around.config).steers, self._message_of, self._fit
         )
         self._around = around
         self._turn: LiveTurn | None = None
+        self._measured: tuple[ModelInfo, Fill] | None = None
         self._deadline: asyncio.Timeout | None = None
         self._nudge = asyncio.Event()
 
@@ -79,15 +82,13 @@ class Attempt:
     @contextmanager
     def _timed(self) -> Iterator[float]:
         """Gives the seconds that earlier tries worked, so that no wait or restart renews the run's time."""
-        record, clock = self.claim.record, self._around.clock
-        worked, since = record.get(_WORKED, 0), record.get(_SINCE)
-        if since:  # that try was killed, some time after its last commit
-            worked += max(self.claim.session.updated_at - since, 0)
-        record[_WORKED], record[_SINCE] = worked, clock.now()
+        claim = self.claim
+        worked = claim.record.get(WORKED, 0)
+        claim.working_since = since = time.monotonic() - worked
         try:
             yield worked
         finally:
-            record[_WORKED] = round(record[_WORKED] + max(clock.now() - record.pop(_SINCE), 0), 3)
+            claim.record[WORKED], claim.working_since = round(time.monotonic() - since, 3), None
 
     async def _outcome(self, worked: float) -> Outcome:
         claim, deadline = self.claim, asyncio.timeout(None)
@@ -120,8 +121,6 @@ class Attempt:
         agent = config.agent(session.agent)
         seconds = first.options.timeout_seconds or config.settings(agent.id).timeout_seconds
         if seconds:
-            if worked > seconds + _OVERRUN_SECONDS:  # the limit would have stopped that try, so the clock jumped
-                worked = claim.record[_WORKED] = 0
             deadline.reschedule(asyncio.get_running_loop().time() + seconds - worked)
         begun = self.transcript.position > claim.first_seq
         if not begun:
@@ -129,7 +128,8 @@ class Attempt:
         self.run = Run(
             claim.run_id, agent, first, claim.session.transcript_id, claim.started_at, claim.session.settings
         )
-        if not begun and not first.options.backend:
+        several = len(claim.inputs) > 1  # how many of them fit is known only once the prompt is
+        if not (begun or several or first.options.backend):
             await self.transcript.admit(claim.inputs)
         turn = self._turn = LiveTurn(
             self.run, self.transcript, claim, config, around.models, around.extensions, self.publish, self._nudged
@@ -139,6 +139,8 @@ class Attempt:
         chain = model_chain(first, claim.session.settings.get("model"), around.models)
         turn.model = chain[0]
         await turn.prepare()
+        if several and not begun:
+            await self.transcript.admit(claim.inputs)
         await turn.announce()
         return await advance(turn, chain, around.extensions)
 
@@ -168,6 +170,16 @@ class Attempt:
         notes = [f"Time: {now:%a %Y-%m-%d %H:%M %Z}", input.preamble]
         notes += [await source(self.run, input, history) for source in around.extensions.preambles]
         return UserMessage(input.content, "\n".join(filter(None, notes)))
+
+    async def _fit(self, messages: Sequence[UserMessage]) -> bool:
+        assert self._turn and self._turn.model
+        around, turn, model = self._around, self._turn, self._turn.model
+        if not self._measured or self._measured[0] != model:
+            scale = await learned_scale(History(around.store.db), turn.run.session, model)
+            settings = around.config.current.settings(turn.run.agent.id).compaction
+            self._measured = model, measure(turn.request(model), model, settings, scale)
+        fill = self._measured[1]
+        return fill.scale.tokens(messages_size(messages)) <= fill.message_room
 
     async def _nudged(self, until: float | None) -> None:
         clock = self._around.clock

@@ -8,7 +8,7 @@ from madang.core.runs import Input
 from madang.store import Store
 from madang.store.runs import StoredRun
 
-_BOOKKEEPING = ("workedSeconds", "workingSince")  # for the time limit of a run that resumes
+_BOOKKEEPING = ("workedSeconds",)  # for the time limit of a run that resumes
 
 
 async def explain(store: Store, name: str) -> Json:

@@ -70,9 +70,11 @@ class StoredTranscript:
         window: Window,
         steers: Joins,
         message_of: Callable[[Input, Sequence[Entry]], Awaitable[UserMessage]],
+        fit: Callable[[Sequence[UserMessage]], Awaitable[bool]],
     ) -> None:
         self.window = window
         self._store, self._claim, self._steers, self._message_of = store, claim, steers, message_of
+        self._fit = fit  # whether one run may have all of these messages
         self._writing = asyncio.Lock()
         self._steering = asyncio.Lock()
 
@@ -92,6 +94,10 @@ class StoredTranscript:
         return [entry for entry in self.window.entries[start:] if not isinstance(entry, Summary)]
 
     @property
+    def inputs(self) -> Sequence[Input]:
+        return self._claim.inputs
+
+    @property
     def position(self) -> int:
         return self._claim.session.next_seq
 
@@ -102,12 +108,22 @@ class StoredTranscript:
         await self._append(entries)
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
-        """Turn inputs into messages, and commit them."""
+        """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""
         earlier: Sequence[Entry] = () if self.entries else inputs[0].history
+        held = [UserMessage(input.content) for input in self.inputs] if joining else []
         messages: list[UserMessage] = []
         for input in inputs:
-            messages.append(await self._message_of(input, [*self.entries, *earlier, *messages]))
-        await self._append([*earlier, *messages], inputs if joining else ())
+            others = [*held, *messages]
+            if others and not await self._fit([*others, UserMessage(input.content)]):  # spares making its preamble
+                break
+            message = await self._message_of(input, [*self.entries, *earlier, *messages])
+            if others and not await self._fit([*others, message]):
+                break
+            messages.append(message)
+        if not joining:
+            await self._append([*earlier, *messages], left=inputs[len(messages) :])
+        elif messages:
+            await self._append(messages, joined=inputs[: len(messages)])
         return messages
 
     async def steer(self) -> Sequence[UserMessage]:
@@ -120,11 +136,11 @@ class StoredTranscript:
         async with self._writing:
             pass
 
-    async def _append(self, entries: Sequence[Entry], joined: Sequence[Input] = ()) -> None:
+    async def _append(self, entries: Sequence[Entry], joined: Sequence[Input] = (), left: Sequence[Input] = ()) -> None:
         # Shielded, so that a stop cannot come between a commit and its copy in memory.
-        await asyncio.shield(self._write(entries, joined))
+        await asyncio.shield(self._write(entries, joined, left))
 
-    async def _write(self, entries: Sequence[Entry], joined: Sequence[Input]) -> None:
+    async def _write(self, entries: Sequence[Entry], joined: Sequence[Input], left: Sequence[Input]) -> None:
         async with self._writing:
             claims, claim = self._store.claims, self._claim
             if entries and isinstance(summary := entries[0], Summary):
@@ -133,4 +149,4 @@ class StoredTranscript:
                 self.window = Window([stored[0], *kept, *stored[1:]])
             else:
                 progress = any(isinstance(e, ToolResult) and text_of(e.content) != OUTCOME_UNKNOWN for e in entries)
-                self.window.extend(await claims.append(claim, entries, joined=joined, progress=progress))
+                self.window.extend(await claims.append(claim, entries, joined=joined, left=left, progress=progress))

@@ -1,6 +1,7 @@
 """The writes of a running turn. Each is fenced by the session's epoch, so a lost claim cannot commit."""
 
 import json
+import time
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from madang.store.runs import inputs_of
 from madang.store.sessions import Session, StoredEntry, insert_entry, lock_session, settings_of
 
 MAX_BATCH = 50
+WORKED = "workedSeconds"
 # Given the session's settings, a run's first input and the next in the queue: whether one run takes both.
 Joins = Callable[[Json, Input, Input], bool]
 # Whether the dispatcher's grant of the session to this process still stands.
@@ -40,6 +42,7 @@ class Claim:
     stop_reason: str | None
     record: Json
     usage: Usage
+    working_since: float | None = None  # by the monotonic clock, as if all its tries had been one
 
 
 class Claims:
@@ -119,9 +122,11 @@ class Claims:
         entries: Sequence[Entry],
         *,
         joined: Sequence[Input] = (),
+        left: Sequence[Input] = (),
         window_start: int | None = None,
         progress: bool = False,
     ) -> list[StoredEntry]:
+        """`joined` come from the queue into the run, and `left` go back from the run to the head of the queue."""
         session, saved = claim.session, _saved(claim)
         facts = (session.transcript_id, claim.run_id, claim.inputs[0].authority.audience, self._clock.now())
         items = [StoredEntry(session.next_seq + i, entry, *facts) for i, entry in enumerate(entries)]
@@ -130,13 +135,14 @@ class Claims:
         def work(tx: Tx) -> list[StoredEntry]:
             self._fence(tx, claim, ", next_seq = ?, window_start = COALESCE(?, window_start)", next_seq, window_start)
             _assign(tx, claim.run_id, joined)
+            _requeue(tx, claim.run_id, left)
             attempts = ", attempts = 1" if progress else ""
             tx.run(f"UPDATE runs SET record = ?, usage = ?{attempts} WHERE id = ?", *saved, claim.run_id)
             return [replace(item, size=insert_entry(tx, session.key, item)) for item in items]
 
         stored = await self._db.transact(work, flush=bool(joined) or not all(map(_is_only_talk, entries)))
         claim.session = replace(session, next_seq=next_seq)
-        claim.inputs += joined
+        claim.inputs[len(claim.inputs) - len(left) :] = joined
         return stored
 
     async def finish(
@@ -182,12 +188,21 @@ def _is_only_talk(entry: Entry) -> bool:
 
 
 def _saved(claim: Claim) -> tuple[str, str]:
+    if claim.working_since is not None:
+        claim.record[WORKED] = round(time.monotonic() - claim.working_since, 3)
     return dumps(claim.record), encode(claim.usage)
 
 
 def _assign(tx: Tx, run_id: str, inputs: Sequence[Input]) -> None:
     for input in inputs:
         tx.run("UPDATE inbox SET state = 'running', run_id = ? WHERE source_id = ?", run_id, input.source_id)
+
+
+def _requeue(tx: Tx, run_id: str, inputs: Sequence[Input]) -> None:
+    stopped = "SELECT 'cancelled' FROM runs WHERE id = ? AND stop_reason = 'stopped'"  # a /stop meant them too
+    for input in inputs:
+        sql = f"UPDATE inbox SET state = 'pending', run_id = NULL, cancelled = ({stopped}) WHERE source_id = ?"
+        tx.run(sql, run_id, input.source_id)
 
 
 def _joining(tx: Tx, key: SessionKey, settings: Json, first: Input, joins: Joins) -> list[Input]:

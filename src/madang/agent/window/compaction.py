@@ -11,7 +11,7 @@ from madang.agent.window.summary import notes_from, summary_of
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StorageError
-from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage, text_of
+from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage
 from madang.core.models import ModelError, ModelInfo, Models
 from madang.core.tokens import Scale, entry_size, text_size
 from madang.core.turn import Backend, Turn
@@ -50,10 +50,10 @@ def cut_point(entries: Sequence[Entry], sizes: Sequence[int], keep: int, most: i
     return next(worthwhile, len(entries))
 
 
-def _first_unanswered(entries: Sequence[Entry], sizes: Sequence[int], room: int) -> int:
-    """Messages that await their answer are not paraphrased: the last never, and those before it while they fit."""
+def _first_unread(entries: Sequence[Entry], sizes: Sequence[int], own: int, room: int) -> int:
+    """Where the messages at the end begin: all that are the run's `own`, and those of stopped runs while they fit."""
     at = len(entries) - 1
-    while at and isinstance(entries[at - 1], UserMessage) and sum(sizes[at - 1 :]) <= room:
+    while at and isinstance(entries[at - 1], UserMessage) and (len(entries) - at < own or sum(sizes[at - 1 :]) <= room):
         at -= 1
     return at
 
@@ -73,9 +73,10 @@ class Compactor:
         sizes = _sizes(entries, turn, model, fill.scale)
         cut = cut_point(entries, sizes, min(keep, settings.keep_recent_tokens), fill.room * 2 // 3)
         if entries and isinstance(entries[-1], UserMessage) and turn.transcript.of_run:
-            if fill.fixed + sizes[-1] > model.context_window:
+            unread = _first_unread(entries, sizes, len(turn.transcript.inputs), fill.room * 5 // 6)
+            if fill.fixed + sum(sizes[unread:]) > model.context_window:
                 return None  # no summary could make it fit
-            cut = min(cut, _first_unanswered(entries, sizes, fill.room * 5 // 6))
+            cut = min(cut, unread)
         if all(isinstance(entry, Summary) for entry in entries[:cut]):
             return None
         notes = await self._flush(turn, model, fill.scale, cut) if settings.memory_flush.enabled else 0
@@ -83,8 +84,9 @@ class Compactor:
         text = await summary_of(self._aside(turn, model, settings.model), entries[:cut], fill.scale, length, focus)
         if text_size(text).tokens() > max(sum(sizes[:cut]), 2 * length):
             raise ModelError("malformed", "The summary came out longer than what it was to replace.")
-        if turn.transcript.of_run and not any(isinstance(entry, UserMessage) for entry in entries[cut:]):
-            text += _open_request(turn, length)
+        if turn.transcript.of_run:
+            room = max(fill.message_room, fill.room - length - sum(sizes[cut:]))
+            text += _open_requests(turn, entries[cut:], room, fill.scale)
         await turn.transcript.commit(Summary(text, keep=len(entries) - cut))
         return Compacted(cut, len(entries) - cut, notes)
 
@@ -126,7 +128,11 @@ def _sizes(entries: Sequence[Entry], turn: Turn, model: ModelInfo, scale: Scale)
     return [scale.tokens(entry_size(entry)) for entry in shown]
 
 
-def _open_request(turn: Turn, chars: int) -> str:
-    """A long turn can lose its own first message to the summary, so that is repeated."""
-    text = text_of(turn.run.input.content)
-    return f"\n\nThe request now being worked on:\n{text[:chars]}{' [...]' if len(text) > chars else ''}"
+def _open_requests(turn: Turn, kept: Sequence[Entry], room: int, scale: Scale) -> str:
+    """A long turn can lose its own messages to the summary, so they are repeated. Only a lone one can exceed `room`."""
+    staying = [entry.content for entry in kept if isinstance(entry, UserMessage)]
+    text = "\n\n".join(input.text for input in turn.transcript.inputs if input.content not in staying)
+    if (tokens := scale.tokens(text_size(text))) > max(room, 0):
+        half = len(text) * max(room, 0) // tokens // 2
+        text = f"{text[:half]} [...] {text[len(text) - half :]}"
+    return text and f"\n\nThe request now being worked on:\n{text}"

@@ -25,6 +25,11 @@ class Fill:
         """What the history may take."""
         return self.limit - self.fixed
 
+    @property
+    def message_room(self) -> int:
+        """What the messages that share a turn may take. The rest is for the summary and the turn's own steps."""
+        return self.room // 3
+
 
 def measure(request: ModelRequest, model: ModelInfo, settings: Compaction, scale: Scale) -> Fill:
     fixed = fixed_size(request)
