@@ -7,8 +7,8 @@ from madang.core.identity import Authority
 from madang.core.messages import ToolCall
 from madang.core.tools import ToolError
 from madang.testing.model_server import Reply
-from madang.tools.rights import known
-from madang.tools.rights.policy import rights_of
+from madang.tools.rights import policy
+from madang.tools.rights.policy import Rights
 
 FULL = {"exec": {"mode": "full"}}
 SECRET = "wk-7Qm2xLp9Zr4Tn8Vb"
@@ -137,7 +137,7 @@ async def test_a_secret_of_an_agent_that_has_had_no_turn_is_masked(desk, house):
 
 async def test_rights_are_worked_out_once_and_again_after_an_edit(desk, house, monkeypatch):
     asked = []
-    monkeypatch.setattr(known, "rights_of", lambda *whose: asked.append(whose) or rights_of(*whose))
+    monkeypatch.setattr(policy, "Rights", lambda *found: asked.append(found) or Rights(*found))
     house.write("note.txt", "marmalade")
     await desk.open(tools=FULL)
     both = desk.marker("read", path="note.txt") + desk.marker("exec", command="echo ran")

@@ -1,13 +1,16 @@
-"""The system prompt, built from the workspace's files on every turn. Equal files give equal bytes."""
+"""The system prompt, from the workspace's files as they are when a turn begins. Equal files give equal bytes."""
 
 import asyncio
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from madang.config.remembered import per_config
 from madang.config.sections.agents import AgentSettings
+from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.extensions import Extensions
@@ -15,6 +18,7 @@ from madang.core.identity import OWNER_AUDIENCE, Agent
 from madang.core.runs import PromptScope, Run
 from madang.core.turn import Prompt, Section
 from madang.system.files import read_text
+from madang.system.stamps import Stamp, settled_stamp, unchanged
 
 _PERSONA = ("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "TOOLS.md", "CLAUDE.md")
 _FILES: dict[PromptScope, tuple[str, ...]] = {
@@ -35,12 +39,28 @@ def sees_private_files(run: Run, extensions: Extensions) -> bool:
     return run.authority.audience == OWNER_AUDIENCE or any(grant(run) for grant in extensions.private_grants)
 
 
-async def build_prompt(run: Run, settings: AgentSettings, extensions: Extensions) -> Prompt:
-    private = sees_private_files(run, extensions)
-    files = await asyncio.to_thread(workspace_sections, run.agent, settings, run.input.options.prompt, private=private)
+@dataclass(slots=True)
+class _LastRead:
+    stamps: dict[str, Stamp] | None = None
+    sections: Sequence[Section] = ()
+
+
+@per_config
+def _last_read(config: Config, agent: Agent, scope: PromptScope, private: bool) -> _LastRead:
+    return _LastRead()
+
+
+async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prompt:
+    agent, scope, private = run.agent, run.input.options.prompt, sees_private_files(run, extensions)
+    settings, last = config.settings(agent.id), _last_read(config, agent, scope, private)
+    if last.stamps is None or not unchanged(last.stamps):
+        stamps: dict[str, Stamp] = {}
+        read = await asyncio.to_thread(workspace_sections, agent, settings, scope, private=private, stamps=stamps)
+        last.stamps, last.sections = stamps, tuple(read)
+    files = last.sections
     for amend in extensions.file_filters:
-        files = list(await amend(run, files))
-    sections = [Section("gateway", _introduction(run.agent, settings)), *files]
+        files = await amend(run, files)
+    sections = [Section("gateway", _introduction(agent, settings)), *files]
     for source in extensions.sections:
         sections += await source(run)
     if run.input.directive:
@@ -63,12 +83,17 @@ def _introduction(agent: Agent, settings: AgentSettings) -> str:
     )
 
 
-def workspace_sections(agent: Agent, settings: AgentSettings, scope: PromptScope, *, private: bool) -> list[Section]:
-    """The files in order, each within its own limit and all within the total."""
+def workspace_sections(
+    agent: Agent, settings: AgentSettings, scope: PromptScope, *, private: bool, stamps: dict[str, Stamp] | None = None
+) -> list[Section]:
+    """The files in order, each within its own limit and all within the total. `stamps` learns what they depend on."""
     sections, left = [], settings.bootstrap_total_max_chars
+    stamps = {} if stamps is None else stamps
+    stamps |= {str(folder): settled_stamp(folder) for folder in (agent.workspace, agent.cwd)}
     for name, path in _present(agent, scope):
         if name == _PRIVATE and not private:
             continue
+        stamps[str(path)] = settled_stamp(path)
         text = _read(path)
         orders, rest = _standing_orders(text) if name == "AGENTS.md" else ("", text)
         if scope == "none":

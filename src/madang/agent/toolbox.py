@@ -36,6 +36,7 @@ class GatedToolbox:
         self._tools: dict[str, Tool] = {}
         for tool in tools:
             self._tools.setdefault(tool.name, tool)
+        self._shown: tuple[object, Sequence[Tool]] = None, ()
 
     @property
     def specs(self) -> Sequence[ToolSpec]:
@@ -46,10 +47,13 @@ class GatedToolbox:
         return [tool.spec for tool in self._offered()]
 
     def _offered(self) -> Sequence[Tool]:
-        offered: Sequence[Tool] = list(self._tools.values())
-        for narrow in self._extensions.tool_filters:
-            offered = narrow(self._turn, offered)
-        return offered
+        step = self._turn.transcript.position, self._turn.model
+        if self._shown[0] != step:
+            offered: Sequence[Tool] = list(self._tools.values())
+            for narrow in self._extensions.tool_filters:
+                offered = narrow(self._turn, offered)
+            self._shown = step, offered
+        return self._shown[1]
 
     async def check(self, call: ToolCall) -> None:
         if call.name in _FILE_ACCESS:

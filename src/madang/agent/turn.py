@@ -63,7 +63,7 @@ class LiveTurn:
     async def prepare(self) -> None:
         """Read the agent's files, tools and environment as they are now."""
         run, extensions = self.run, self._extensions
-        self.prompt = await build_prompt(run, self._config.settings(run.agent.id), extensions)
+        self.prompt = await build_prompt(run, self._config, extensions)
         env = allowlisted(self._config.env)
         for env_source in extensions.env_sources:
             env |= await env_source(run)

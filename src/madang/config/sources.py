@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import time
 from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,22 +13,12 @@ from madang.config.keys import KeyPath, deep_merge, show_key
 from madang.config.report import ConfigError, Place, Report
 from madang.config.syntax import MAX_DEPTH, Span, read_json5, read_spans
 from madang.system.files import UnreadableError, find_file, read_text
+from madang.system.stamps import Stamp, settled_stamp, unchanged
 
 INCLUDE = "$include"
 MAX_FILE_BYTES = 2 << 20
 MAX_INCLUDE_DEPTH = 10
 MAX_INCLUDES = 1000
-_CLOCK_TICK_NS = 20_000_000
-
-Stamp = tuple[int, ...]
-
-
-def stamp_of(path: Path) -> Stamp:
-    try:
-        info = path.stat()
-    except (OSError, ValueError):
-        return ()
-    return info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino
 
 
 def expand_path(text: str, folder: Path, environ: Mapping[str, str]) -> Path:
@@ -47,13 +36,10 @@ class Sources:
     stamps: dict[Path, Stamp] = field(default_factory=dict)
 
     def watch(self, path: Path) -> None:
-        stamp = stamp_of(path)
-        # A second write in the same tick of the file system's clock would look the same, so look again later.
-        fresh = bool(stamp) and 0 <= time.time_ns() - stamp[0] < _CLOCK_TICK_NS
-        self.stamps.setdefault(path, (0,) if fresh else stamp)
+        self.stamps.setdefault(path, settled_stamp(path))
 
     def changed(self) -> bool:
-        return any(stamp_of(path) != stamp for path, stamp in self.stamps.items())
+        return not unchanged(self.stamps)
 
     def read(self, path: Path) -> str:
         self.watch(path)

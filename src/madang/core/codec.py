@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 T = TypeVar("T")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 @cache
@@ -34,7 +35,7 @@ def storable(text: str) -> str:
 
 def dumps(value: object) -> str:
     """Compact JSON of plain data."""
-    return storable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
+    return storable(_ENCODER.encode(value))
 
 
 def encode(value: object) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Protocol
 
-from madang.core.codec import Json
+from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.messages import AssistantMessage, Message
@@ -39,11 +40,16 @@ class ModelInfo:
         return f"{self.provider}/{self.id}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolSpec:
     name: str
     description: str
     parameters: Json
+
+    @cached_property
+    def text(self) -> str:
+        """As JSON, to measure it by."""
+        return dumps({"name": self.name, "description": self.description, "parameters": self.parameters})
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,9 +91,9 @@ def messages_size(messages: Sequence[Message]) -> Size:
 
 
 def tool_size(spec: ToolSpec) -> Size:
-    return text_size(dumps({"name": spec.name, "description": spec.description, "parameters": spec.parameters}))
+    return text_size(spec.text)
 
 
 def fixed_size(request: ModelRequest) -> Size:
     """The system prompt and the tools: what compaction cannot shrink."""
-    return total([text_size(request.system), *map(tool_size, request.tools)])
+    return text_size("".join([request.system, *(spec.text for spec in request.tools)]))

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from urllib.parse import urlsplit
 
+from madang.config.remembered import per_config
 from madang.config.sections.models import ModelRow, ProviderSettings
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo
@@ -16,14 +17,14 @@ _SAME_AS_OPENAI = ("openai", "ollama")
 _SDK_KNOWS_THE_URL = ("google-generative-ai", "google-vertex", "bedrock-converse-stream")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Endpoint:
     name: str
     known: Provider
     settings: ProviderSettings
     env: Mapping[str, str]
 
-    @property
+    @cached_property
     def base_url(self) -> str:
         if "base_url" in self.settings.model_fields_set:
             url = self.settings.base_url or ""  # an unset ${VAR} must not send the key to the built-in address
@@ -32,9 +33,12 @@ class Endpoint:
         url = url.rstrip("/")
         return f"{url}/v1" if url and "ollama" in (self.name, self.settings.api) and not urlsplit(url).path else url
 
-    @property
+    @cached_property
     def on_loopback(self) -> bool:
-        return _is_loopback(self.base_url)
+        try:
+            return is_loopback(urlsplit(self.base_url).hostname or "")
+        except ValueError:
+            return False
 
     @property
     def key_variables(self) -> tuple[str, ...]:
@@ -49,7 +53,7 @@ class Endpoint:
     def quirks(self) -> frozenset[str]:
         return self.known.quirks | {"bearer"} if self.settings.auth_header else self.known.quirks
 
-    @property
+    @cached_property
     def proxy(self) -> str | None:
         if self.on_loopback:
             return None
@@ -103,16 +107,9 @@ def provider_names(config: Config) -> list[str]:
     return list({**config.models.providers, **built_in})
 
 
+@per_config
 def find_endpoint(config: Config, name: str) -> Endpoint | None:
     settings = config.models.providers.get(name)
     if settings is None and (name not in BUILT_IN or config.models.mode == "replace"):
         return None
     return Endpoint(name, BUILT_IN.get(name, Provider()), settings or ProviderSettings(), config.env)
-
-
-@lru_cache(maxsize=64)
-def _is_loopback(url: str) -> bool:
-    try:
-        return is_loopback(urlsplit(url).hostname or "")
-    except ValueError:
-        return False

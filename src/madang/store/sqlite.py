@@ -35,12 +35,17 @@ class _Transaction:
         self._connection = connection
 
     def _execute(self, sql: str, params: tuple[Param, ...]) -> sqlite3.Cursor:
-        return self._connection.execute(sql, [storable(p) if isinstance(p, str) else p for p in params])
+        try:
+            return self._connection.execute(sql, params)
+        except UnicodeEncodeError:  # raised while binding, before anything has run
+            return self._connection.execute(sql, [storable(p) if isinstance(p, str) else p for p in params])
 
     def rows(self, sql: str, *params: Param) -> list[Row]:
         cursor = self._execute(sql, params)
-        names = [column[0] for column in cursor.description or ()]
-        return [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
+        if not (found := cursor.fetchall()):
+            return []
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, values, strict=True)) for values in found]
 
     def row(self, sql: str, *params: Param) -> Row | None:
         return next(iter(self.rows(sql, *params)), None)

@@ -25,7 +25,7 @@ class Guesses:
 
     def wait(self, address: str | None) -> float:
         """The seconds until this address may try again."""
-        recent = self._recent(_network(address))
+        recent = self._recent(_network(address)) if self._wrong else {}
         return min(recent.values()) + WINDOW_SECONDS - self._clock.now() if len(recent) >= MOST_GUESSES else 0
 
     def note_wrong(self, address: str | None, token: str) -> None:

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from madang.config.sources import expand_path, stamp_of
+from madang.config.sources import expand_path
 from madang.config.syntax import read_json5
 from madang.core.codec import Json
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.system.files import find_file, read_text
+from madang.system.stamps import stamp_of
 
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json", "moltbot.json")
 _FOLDER_NAMES = (".openclaw", ".clawdbot", ".moltbot")

@@ -14,12 +14,14 @@ from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.store.approvals import Consent, Question
 from madang.tools.approvals import Approvals
-from madang.tools.rights.known import KEPT, KnownRights, kind_of
+from madang.tools.rights.known import KnownRights
 from madang.tools.rights.names import canonical, listed
+from madang.tools.rights.policy import kind_of
 from madang.tools.rights.settings import sandbox_of
 from madang.tools.rights.summary import describe
 from madang.tools.shell.sandbox import scratch_folder
 
+_KEPT = 256
 ShellGate = Callable[[ToolContext, ToolCall], Awaitable[Consent | None]]
 
 
@@ -43,7 +45,7 @@ class Guard:
         run, names = turn.run, tuple(tool.name for tool in tools)
         key = (kind_of(run.session), run.authority, run.settings.get("elevated"), names)
         if key not in self._summaries:
-            if len(self._summaries) >= KEPT:
+            if len(self._summaries) >= _KEPT:
                 self._summaries.clear()
             self._summaries[key] = describe(self._config.current, run, self.rights(run), names)
         summary = self._summaries[key]

@@ -1,8 +1,9 @@
 """What a run may call: a pure function of the config, the session and the authority."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from madang.config.remembered import per_config
 from madang.config.sections.tools import Sandbox, ToolLists, Tools
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
@@ -19,7 +20,7 @@ from madang.tools.rights.names import (
 from madang.tools.rights.senders import is_listed, sender_key
 from madang.tools.rights.settings import agents_of, exec_settings, sandbox_of, scopes
 
-Scopes = list[tuple[str, Tools]]
+Scopes = Sequence[tuple[str, Tools]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,16 @@ class _SenderEntry:
 
 def rights_of(config: Config, session: SessionKey, authority: Authority, model: str | None = None) -> Rights:
     """The rights of a run, real or only planned. `model` is `provider/model`, for `tools.byProvider`."""
+    return _rights_of(config, kind_of(session), authority, model)
+
+
+def kind_of(session: SessionKey) -> SessionKey:
+    """Rights depend on the session only through its agent and whether it is the main one."""
+    return session if session.rest == "main" else SessionKey(session.agent, "other")
+
+
+@per_config
+def _rights_of(config: Config, session: SessionKey, authority: Authority, model: str | None) -> Rights:
     layers = [_limit(limit) for limit in authority.limits]
     grants = []
     sandbox = sandbox_of(config, session, authority)

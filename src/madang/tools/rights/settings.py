@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from madang.config.base import Section
+from madang.config.remembered import per_config
 from madang.config.sections.tools import Exec, LoopDetection, Sandbox, Tools
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey
@@ -16,7 +17,8 @@ def agents_of(session: SessionKey, authority: Authority) -> list[str]:
     return list(dict.fromkeys((session.agent, *authority.via)))
 
 
-def scopes(config: Config, agent: str) -> list[tuple[str, Tools]]:
+@per_config
+def scopes(config: Config, agent: str) -> Sequence[tuple[str, Tools]]:
     """Each `tools` block that applies to the agent, with its key, the most general first."""
     found = [("tools", config.tools), ("agents.defaults.tools", config.agents.defaults.tools)]
     if agent in config.agent_ids:
@@ -24,6 +26,7 @@ def scopes(config: Config, agent: str) -> list[tuple[str, Tools]]:
     return found
 
 
+@per_config
 def exec_settings(config: Config, agent: str) -> Exec:
     """The agent's keys over the root's. Allowlists add up."""
     blocks = [tools.exec for _, tools in scopes(config, agent)]
@@ -39,6 +42,7 @@ def runs_anything(block: Exec) -> bool:
     return (block.mode or block.security) == "full" and block.ask != "always"
 
 
+@per_config
 def loop_settings(config: Config, agent: str) -> LoopDetection:
     return overlaid([tools.loop_detection for _, tools in scopes(config, agent)])
 

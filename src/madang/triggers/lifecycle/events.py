@@ -1,7 +1,9 @@
 """The events that a hook can ask for, and the folders that hooks are kept in."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 
 BEFORE_PROMPT, BEFORE_TOOL = "before-prompt", "before-tool"
@@ -14,7 +16,8 @@ EVENTS = (
 FAMILIES = ("agent", "command", "session", "gateway", "message")
 
 
-def hook_folders(config: Config, agent: str | None) -> list[tuple[Path, bool]]:
+@per_config
+def hook_folders(config: Config, agent: str | None) -> Sequence[tuple[Path, bool]]:
     """Each with whether it is in a workspace. With no agent, every workspace's is among them."""
     shared = [config.home.path / "hooks", *map(config.path, config.hooks.internal.load.extra_dirs)]
     agents = [name for name in config.agent_ids if agent in (None, name)]
