@@ -8,6 +8,7 @@ import pytest
 
 from madang.channels.targets import resolve_target
 from madang.core.delivery import Outgoing
+from madang.system.installation import how_to_install
 from madang.testing.channels.contract import PIXEL, QUICK_PREVIEWS, ChannelContract
 from madang.testing.channels.matrix import PASSWORD, MatrixService
 from madang.testing.channels.synapse import Synapse
@@ -99,10 +100,10 @@ class TestMatrix(ChannelContract):
         for _ in range(2):
             matrix.post("ann", room, SEALED, "m.room.encrypted")
         assert all("[matrix]" in each["reason"] for each in await rig.unanswered(2))
-        await rig.reports('pip install ".[matrix]"')
+        await rig.reports(how_to_install("matrix"))
         await report(rig, matrix.person("ann"), "private report")
         await rig.reports("was not delivered")
-        assert len(await rig.sees('pip install ".[matrix]"')) == 1
+        assert len(await rig.sees("The matrix extra is missing")) == 1
 
     async def test_a_message_whose_key_never_comes_is_reported(self, rig, monkeypatch):
         monkeypatch.setattr("madang.channels.matrix.sync.KEY_SECONDS", 0)

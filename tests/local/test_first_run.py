@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from madang.app import local_setup
 from madang.app.first_run import prepare
 from madang.config.editing import set_key
 from madang.config.home import Home
@@ -18,6 +19,7 @@ from madang.core.errors import MadangError
 from madang.models import detect
 from madang.models.local import extra
 from madang.models.local.source import Source
+from madang.system.installation import how_to_install
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +72,7 @@ async def serve(monkeypatch):
 async def test_a_new_home_is_private_and_valid_and_says_how_to_get_a_model(start, scratch_home):
     said, model = await start()
     config = load_config(scratch_home)
-    assert model is None and detect.SETUP_HELP in said
+    assert model is None and detect.setup_help() in said
     assert len(config.gateway.auth.token) == 48 and config.gateway.auth.token not in said
     assert not config.warnings
     assert [stat.S_IMODE(path.stat().st_mode) for path in (scratch_home.path, scratch_home.config_file)] == [
@@ -181,14 +183,14 @@ async def test_a_terminal_is_offered_the_embedded_model(
     downloaded.parent.mkdir(parents=True)
     downloaded.write_text(fake_weights())
     said, model = await start(typed="n\n")
-    assert model is None and detect.SETUP_HELP in said
+    assert model is None and detect.setup_help() in said
     assert (await start(typed="y\n"))[1] == detect.EMBEDDED_DEFAULT
 
 
 @pytest.mark.parametrize(("typed", "installs"), [("y\nn\n", False), ("y\ny\n", True)])
 async def test_the_extra_is_installed_only_when_agreed(start, monkeypatch, tmp_path, capfd, typed, installs):
     monkeypatch.setattr(extra, "ENGINE", ("an_engine_that_is_not_installed",))
-    monkeypatch.setattr(extra, "installer", lambda: ["/bin/sh", "-c", 'echo installing "$@"; exit 1', "pip"])
+    monkeypatch.setattr(local_setup, "installer", lambda: ["/bin/sh", "-c", 'echo installing "$@"; exit 1', "pip"])
     said, model = await start(typed)
     assert ("installing gguf" in capfd.readouterr().err) == installs
-    assert model is None and extra.HOW_TO_INSTALL in said
+    assert model is None and how_to_install("local") in said

@@ -5,7 +5,7 @@ import aiohttp
 import pytest
 
 from madang.core.events import Notice
-from madang.models.detect import SETUP_HELP
+from madang.models.detect import setup_help
 from madang.testing.household import eventually
 
 
@@ -60,7 +60,7 @@ async def test_a_reload_gives_a_new_agent_its_starter_files(house):
 async def test_a_first_command_without_a_model_explains_and_a_later_key_is_enough(house):
     house.home.config_file.unlink()
     first = await house.cli("agent", "--message", "Hello")
-    assert "Created" in first.stderr and SETUP_HELP in first.stdout + first.stderr
+    assert "Created" in first.stderr and setup_help() in first.stdout + first.stderr
     assert "Traceback" not in first.stderr
     provider = house.model.provider(api="openai-completions")
     house.env |= {"OPENAI_API_KEY": provider["apiKey"], "OPENAI_BASE_URL": provider["baseUrl"]}

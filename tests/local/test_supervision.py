@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from madang.config.loading import parse_config
 from madang.core.models import ModelError
 from madang.models.local import extra
 from madang.models.local.engine import LocalEngine
+from madang.system.installation import how_to_install
 
 
 @pytest.fixture
@@ -132,5 +134,5 @@ async def test_a_wrong_name_says_what_to_write(engine, name, message):
 async def test_a_missing_extra_gives_the_install_command(engine, env, tmp_path, monkeypatch):
     monkeypatch.setattr(extra, "ENGINE", ("an_engine_that_is_not_installed",))
     env["PATH"] = str(tmp_path)
-    with pytest.raises(ModelError, match=r'pip install "\.\[local\]"'):
+    with pytest.raises(ModelError, match=re.escape(how_to_install("local"))):
         await use(engine, "owner/repo")

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from madang.memory import embedders
 from madang.memory.search import with_view
+from madang.system.installation import how_to_install
 from madang.testing import needs
 
 FILLER = "".join(f"- Watered plant number {n} on the balcony\n" for n in range(300))
@@ -168,7 +169,7 @@ async def test_the_local_model_finds_across_languages_in_a_process_of_its_own(ho
 async def test_a_missing_extra_gives_its_install_command(house, search, monkeypatch):
     monkeypatch.setattr(embedders, "find_spec", lambda name: None)
     house.configure(memory={"search": {"provider": "local"}})
-    assert ".[embeddings]" in (await search("anything")).warnings[0]
+    assert how_to_install("embeddings")[:-1] in (await search("anything")).warnings[0]
 
 
 async def test_the_command_answers_each_line_of_its_input_with_a_line(house):

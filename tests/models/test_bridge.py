@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import struct
 import sys
 import zlib
@@ -13,6 +14,7 @@ from aiohttp.test_utils import TestServer
 from madang.core.codec import decode, encode
 from madang.core.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage, text_of
 from madang.core.models import ModelError, ToolSpec
+from madang.system.installation import how_to_install
 from madang.testing.model_replies import server_sent
 
 pytest.importorskip("pydantic_ai", reason="needs the providers extra")
@@ -138,5 +140,5 @@ async def test_a_stream_that_stops_early_is_not_taken_for_a_reply(bridged):
 
 async def test_without_the_extra_the_error_gives_the_install_command(rig, monkeypatch):
     monkeypatch.setitem(sys.modules, "pydantic_ai.models.google", None)
-    with pytest.raises(ModelError, match=r'pip install "\.\[providers\]"'):
+    with pytest.raises(ModelError, match=re.escape(how_to_install("providers"))):
         await rig.configure(provider={"api": "google-generative-ai"}).ask()

@@ -8,6 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from madang.ops.doctor import examine
+from madang.system.installation import how_to_install
 from madang.testing import Reply
 
 
@@ -83,4 +84,4 @@ async def test_without_its_extra_the_gateway_answers_and_the_doctor_gives_the_co
     await house.start()
     assert (await house.say("Hello")).status == "ok"
     (finding,) = (await examine(house.home, house.env)).findings
-    assert 'pip install ".[metrics]"' in finding.fix
+    assert how_to_install("metrics") in finding.fix

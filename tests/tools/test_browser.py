@@ -7,6 +7,7 @@ from aiohttp import web
 
 from madang.app.features.tools import network_of
 from madang.core.identity import Authority
+from madang.system.installation import how_to_install
 from madang.testing import needs
 
 FORM = """<!doctype html><meta charset=utf-8><title>Booking</title><form method=post action=/book>
@@ -101,7 +102,7 @@ async def test_refusals_and_missing_parts_name_the_fix(house, site, call, monkey
     house.configure(browser={"executablePath": str(house.folder / "absent")})
     assert "browser.executablePath" in await call("browser", action="open", targetUrl=allowed)
     monkeypatch.setattr("madang.tools.web.parsing.find_spec", lambda _: None)
-    assert 'pip install ".[browser]"' in await call("browser", action="open", targetUrl=allowed)
+    assert how_to_install("browser") in await call("browser", action="open", targetUrl=allowed)
     house.configure(browser={"enabled": False})
     assert "browser.enabled" in await call("browser", action="open", targetUrl=allowed)
     assert not site.requests

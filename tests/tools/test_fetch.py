@@ -11,6 +11,7 @@ from aiohttp import web
 
 from madang.app.features.tools import network_of
 from madang.core.identity import Authority
+from madang.system.installation import how_to_install
 from madang.testing import needs
 from madang.tools.web.addresses import is_public
 from madang.tools.web.markup import readable
@@ -218,7 +219,7 @@ async def test_a_pdf_is_read_and_a_damaged_one_is_reported(site, fetch):
 async def test_without_the_extra_a_pdf_gives_the_install_command(site, fetch, monkeypatch):
     monkeypatch.setattr("madang.tools.web.parsing.find_spec", lambda _: None)
     site.pages["/a"] = serving(b"%PDF-1.7")
-    assert 'pip install ".[web]"' in await fetch("/a")
+    assert how_to_install("web") in await fetch("/a")
 
 
 async def test_the_extra_drops_furniture_that_no_tag_gives_away(house, site, fetch):

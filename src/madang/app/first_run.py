@@ -10,7 +10,7 @@ from madang.config.loading import load_config
 from madang.config.snapshot import Config
 from madang.config.starter import KEEP_LOOKING, starter_config
 from madang.core.errors import MadangError
-from madang.models.detect import SETUP_HELP, Found, detect
+from madang.models.detect import Found, detect, setup_help
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
 
@@ -75,7 +75,7 @@ async def _choose(config: Config, interactive: bool, tell: Tell) -> None:
 
         found = await offer_embedded(config, tell)
     if not found:
-        tell(SETUP_HELP)
+        tell(setup_help())
         return
     try:
         if await asyncio.to_thread(_remember, config.home, found):

@@ -18,6 +18,7 @@ from madang.models.detect import EMBEDDED_DEFAULT, EMBEDDED_DEFAULT_SIZE, Found
 from madang.models.local import extra, process, weights
 from madang.models.local.source import Source
 from madang.system.children import child
+from madang.system.installation import how_to_install, installer, requirements
 
 
 async def offer_embedded(config: Config, tell: Callable[[str], None]) -> Found | None:
@@ -62,14 +63,14 @@ def _lacks_extra(source: Source, env: Mapping[str, str]) -> bool:
 
 
 async def _install_extra() -> None:
-    installer, packages = extra.installer(), extra.requirements()
+    command, packages = installer(), requirements("local")
     question = f"Local models need more packages (about 150 MB): {shlex.join(packages)}\nInstall them in {sys.prefix}?"
-    if not installer or not packages or not _confirm(question):
-        raise MadangError(f"The local model cannot run without the `local` extra. {extra.HOW_TO_INSTALL}")
+    if not command or not packages or not _confirm(question):
+        raise MadangError(f"The local model cannot run without the `local` extra. {how_to_install('local')}")
     terminal = sys.stderr.fileno()
-    async with child([*installer, *packages], cwd=None, env=os.environ, stdout=terminal, stderr=terminal) as pip:
+    async with child([*command, *packages], cwd=None, env=os.environ, stdout=terminal, stderr=terminal) as pip:
         if await pip.wait():
-            raise MadangError(f"The packages could not be installed; the reason is above. {extra.HOW_TO_INSTALL}")
+            raise MadangError(f"The packages could not be installed; the reason is above. {how_to_install('local')}")
     importlib.invalidate_caches()
 
 

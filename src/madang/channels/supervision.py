@@ -17,8 +17,9 @@ from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, C
 from madang.channels.reception import Reception
 from madang.channels.wiring import Wiring, as_logged, message_of
 from madang.core.codec import Json
-from madang.core.errors import MadangError, StorageError, how_to_install
+from madang.core.errors import MadangError, StorageError
 from madang.runtime.owners import owners
+from madang.system.installation import how_to_install
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:

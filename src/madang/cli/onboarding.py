@@ -17,7 +17,7 @@ from madang.config.keys import normal_id
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
-from madang.models.detect import EMBEDDED_DEFAULT, KEY_MODELS, SETUP_HELP, detect
+from madang.models.detect import EMBEDDED_DEFAULT, KEY_MODELS, detect, setup_help
 from madang.models.providers import BUILT_IN, OPENAI
 from madang.ops.onboard import connection, model, persona
 from madang.ops.onboard.accounts import add_account, may_be_shown
@@ -95,7 +95,7 @@ class Onboarding:
             if ask and (named := self._ask("Model", choice.model)) != choice.model:
                 choice = Choice(named)
             if not choice.model:
-                raise MadangError(f"{SETUP_HELP}\nOr give --model and --api-key.")
+                raise MadangError(f"{setup_help()}\nOr give --model and --api-key.")
             if given.base_url:
                 is_new = choice.provider not in config.models.providers and choice.provider not in BUILT_IN
                 keys = {"baseUrl": given.base_url} | ({"api": OPENAI} if is_new else {})

@@ -21,7 +21,3 @@ class StorageError(MadangError):
 
 class StaleClaimError(Exception):
     """Someone else has claimed the session since; this holder must stop without writing."""
-
-
-def how_to_install(extra: str) -> str:
-    return f'Run `pip install ".[{extra}]"` in the Madang clone, with the environment that runs Madang.'

@@ -15,10 +15,11 @@ from typing import Protocol
 
 from madang.config.sections.memory import MemorySearch
 from madang.config.snapshot import Config
-from madang.core.errors import MadangError, how_to_install
+from madang.core.errors import MadangError
 from madang.memory.vectors import Vector
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
+from madang.system.installation import how_to_install
 from madang.system.tasks import Background
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -11,7 +11,7 @@ from madang.config.vocabulary import did_you_mean
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.models import ModelError, ModelInfo
-from madang.models.detect import SETUP_HELP, model_from_keys
+from madang.models.detect import model_from_keys, setup_help
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.providers import MAKERS
 
@@ -68,7 +68,7 @@ class Catalog:
         configured = [self._lenient(agent, name) for name in self.configured(agent)]
         first = [self.resolve(agent, primary)] if primary else configured[:1]
         if not first:
-            raise ModelError("setup", SETUP_HELP)
+            raise ModelError("setup", setup_help())
         if fallbacks is not None:
             rest = [self.resolve(agent, name) for name in fallbacks]
         else:

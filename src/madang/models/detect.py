@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
+from madang.system.installation import how_to_install
 
 EMBEDDED_DEFAULT = "local/unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
 EMBEDDED_DEFAULT_SIZE = "2.7 GB"
@@ -16,12 +17,6 @@ KEY_MODELS = {
     "OPENAI_API_KEY": "openai/gpt-5.4",
     "OPENROUTER_API_KEY": "openrouter/anthropic/claude-sonnet-4.6",
 }
-SETUP_HELP = f"""No model is set up yet. Do one of these, then start Madang again:
-- Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
-- Install Claude Code and log in with `claude auth login`.
-- Start Ollama or LM Studio on this machine, with a chat model.
-- Use the embedded model ({EMBEDDED_DEFAULT_SIZE}): run `pip install ".[local]"` in the clone, then \
-`madang config set agents.defaults.model {EMBEDDED_DEFAULT}`."""
 PROBE_SECONDS = 3
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|minilm|\bbge\b|whisper", re.IGNORECASE)
 
@@ -36,6 +31,15 @@ class Found:
 
 
 Detector = Callable[[Env], Awaitable[Found | None]]
+
+
+def setup_help() -> str:
+    return f"""No model is set up yet. Do one of these, then start Madang again:
+- Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
+- Install Claude Code and log in with `claude auth login`.
+- Start Ollama or LM Studio on this machine, with a chat model.
+- Use the embedded model ({EMBEDDED_DEFAULT_SIZE}). {how_to_install("local")} \
+Then run `madang config set agents.defaults.model {EMBEDDED_DEFAULT}`."""
 
 
 def _first_key(env: Env) -> str | None:

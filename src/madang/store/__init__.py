@@ -7,7 +7,7 @@ from pathlib import Path
 
 from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
-from madang.core.errors import StorageError, how_to_install
+from madang.core.errors import StorageError
 from madang.store.claims import Claims
 from madang.store.database import Database
 from madang.store.inbox import Inbox
@@ -17,6 +17,7 @@ from madang.store.records import Records
 from madang.store.runs import Runs
 from madang.store.sessions import Sessions
 from madang.store.sqlite import Sqlite
+from madang.system.installation import how_to_install
 
 
 class Store:

@@ -8,9 +8,10 @@ from urllib.parse import unquote
 
 from madang.core.codec import short_hash
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
-from madang.core.errors import MadangError, how_to_install
+from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.store.records import Records
+from madang.system.installation import how_to_install
 
 APPRISE = "apprise"
 _URLS = "apprise-url"

@@ -78,7 +78,8 @@ manifest = Manifest(
     setup=(
         "1. Register a user for the bot on a homeserver.\n"
         "2. Give the homeserver's address and an access token that no other client uses, or set userId and password.\n"
-        '3. For encrypted rooms, which most direct chats are, run in a clone of Madang: pip install ".[matrix]"\n'
+        "3. Encrypted rooms, which most direct chats are, need the `matrix` extra. If it is missing, "
+        "`madang channels status` gives the install command once such a message arrives.\n"
         "4. Start the gateway, write to the bot, and approve the code that it answers with: madang pairing list"
     ),
     target=_target,

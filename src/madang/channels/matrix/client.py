@@ -11,13 +11,13 @@ from madang.channels.matrix.api import Api, path
 from madang.channels.matrix.events import message_of, related, replied_to, value_at
 from madang.channels.matrix.rooms import Room, Rooms
 from madang.core.codec import Json
-from madang.core.errors import MadangError, how_to_install
+from madang.core.errors import MadangError
+from madang.system.installation import how_to_install
 
 if TYPE_CHECKING:
     from madang.channels.matrix.encryption import Encryption
 
 ENCRYPTED = "m.room.encrypted"
-_NO_EXTRA = f"The matrix extra is missing. {how_to_install('matrix')}"
 
 
 class Client:
@@ -41,7 +41,8 @@ class Client:
         except DeliveryError:
             raise
         except (ImportError, MadangError) as error:
-            self.why_no_encryption = _NO_EXTRA if isinstance(error, ImportError) else str(error)
+            no_extra = f"The matrix extra is missing. {how_to_install('matrix')}"
+            self.why_no_encryption = no_extra if isinstance(error, ImportError) else str(error)
             if wanted or isinstance(error, MadangError):
                 self.account.warn(f"Encrypted rooms cannot be read. {self.why_no_encryption}")
 

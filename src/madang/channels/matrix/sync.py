@@ -11,6 +11,7 @@ from madang.channels.matrix.events import envelope, related, text_at, value_at
 from madang.channels.matrix.rooms import Room
 from madang.channels.media import digest
 from madang.core.codec import Json
+from madang.system.installation import how_to_install
 
 KEY_SECONDS = 60.0  # how long an encrypted message waits for its key
 _POLL_SECONDS = 25
@@ -188,6 +189,8 @@ class Sync:
         self._account.warn(f"{room.id}: {problem}")
         message = envelope(event, client.rooms.place(room, event["sender"]), room.members)
         await self._account.receive(message, skip=problem)
+        # The command names this machine's folders, and a stranger may be reading.
+        problem = problem.replace(how_to_install("matrix"), "`madang channels status` gives the install command.")
         # In the clear, as it may be all that the bot can write. Its key keeps it to once an hour.
         notice, key = {"msgtype": "m.notice", "body": problem, "m.mentions": {}}, f"{problem}{time.time() // 3600}"
         with suppress(DeliveryError):

@@ -13,7 +13,7 @@ from madang.config.editing import edit_config
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.models.detect import SETUP_HELP
+from madang.models.detect import setup_help
 
 
 @click.group("models", help=__doc__)
@@ -44,7 +44,7 @@ async def list_models(agent_id: str | None, everything: bool, provider: str | No
     elif listing["models"]:
         print_table(("MODEL", "ALIAS", "ROLE", "CONTEXT", "USD/MTOK", "STATE"), map(_row, listing["models"]))
     else:
-        tell(SETUP_HELP)
+        tell(setup_help())
     if everything:
         click.echo()
         rows = [(found["provider"], found["api"], _state(found)) for found in listing["providers"]]
@@ -81,7 +81,7 @@ async def status(agent_id: str | None, probe: bool, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        click.echo(f"Agent {found['agentId']}" if found["models"] else SETUP_HELP)
+        click.echo(f"Agent {found['agentId']}" if found["models"] else setup_help())
         for position, model in enumerate(found["models"]):
             answered = f"; answered in {model['answeredInSeconds']} s" if "answeredInSeconds" in model else ""
             click.echo(f"{'Fallback' if position else 'Primary'} {model['model']}: {_state(model)}{answered}")

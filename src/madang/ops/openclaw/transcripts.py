@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from madang.core.codec import Json
-from madang.core.errors import MadangError, how_to_install
+from madang.core.errors import MadangError
 from madang.ops.openclaw.move import Move, counted
 from madang.ops.openclaw.source import Tables
+from madang.system.installation import how_to_install
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,10 @@ from importlib.util import find_spec
 from subprocess import DEVNULL, PIPE
 
 from madang.core.codec import storable
-from madang.core.errors import how_to_install
 from madang.core.messages import Image
 from madang.core.tools import ToolError
 from madang.system.children import child, python_child, python_env
+from madang.system.installation import how_to_install
 from madang.tools.files import as_image, image_type
 
 _SECONDS = 120
