@@ -7,6 +7,7 @@ from datetime import date
 
 import pytest
 
+from madang.config.dotenv_file import save_variables
 from madang.config.editing import edit_config
 from madang.config.loading import load_config
 from madang.memory.curated import change_curated
@@ -62,10 +63,11 @@ async def test_an_edit_never_ends_inside_a_decomposed_syllable(house):
 
 
 @pytest.mark.parametrize("way", SAVED)
-def test_notes_the_config_and_the_name_keep_the_way_they_were_saved(house, way):
+def test_notes_settings_and_the_name_keep_the_way_they_were_saved(house, way):
     config = "// 우리 집 설정\n{agents: {entries: {main: {name: %s}}}}\n"
     files = {
         house.home.config_file: (config % '"마당쇠"', config % '"돌쇠"'),
+        house.home.path / ".env": ("# Keys\nDISH=국수\n", "# Keys\nDISH=국수\nNEXT='냉면'\n"),
         house.workspace / "IDENTITY.md": ("# 소개\nName: 마당쇠\n", "# 소개\nName: 돌쇠\n"),
         house.workspace / "MEMORY.md": ("# Facts\n- 국수\n", "# Facts\n- 국수\n- 냉면\n"),
         house.workspace / "memory/2026-03-02.md": ("# Today\n- 국수", "# Today\n- 국수\n- 냉면\n"),
@@ -74,6 +76,7 @@ def test_notes_the_config_and_the_name_keep_the_way_they_were_saved(house, way):
     for path, (before, _) in files.items():
         path.write_bytes(saved(way, before))
     set_name(loaded := load_config(house.home, house.env), "main", "돌쇠")
+    save_variables(house.home, {"NEXT": "냉면"})
     change_curated(house.workspace, lambda lines: [*lines, "- 냉면"])
     append_note(Reader(loaded, "main"), date(2026, 3, 2), "냉면")
     assert {path: path.read_bytes() for path in files} == {path: saved(way, it[1]) for path, it in files.items()}

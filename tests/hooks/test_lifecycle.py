@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import textwrap
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from madang.app.features.cron import jobs_of
 from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
+from madang.ops.doctor import examine
 from madang.testing import eventually, needs
 from madang.testing.backends import TOOL_PREFIX, use_backend
 from madang.testing.clock import FakeClock
+from madang.tools.inventory import OWN_TOOLS
 from madang.triggers.webhooks.status import lifecycle_status
 
 WRITE = '[[tool write {"path": "a.md", "content": "x"}]]'
@@ -168,3 +171,26 @@ async def test_a_hook_for_an_agent_that_does_not_exist_is_shown_as_broken(house,
     hook("freeze", "events: [before-tool]\nagents: [mainn]", GUARD)
     await house.start()
     assert 'Did you mean "main"' in (await house.link.call("GET", "/api/status"))["hooks"][0]
+
+
+async def test_a_name_that_matches_no_tool_is_reported_once_the_tools_are_known(house, hook):
+    hook("guard", "events: [before-tool]\ntools: [Bash, 'web_*', memory_write, kitchen__add, kitchen__sum]", GUARD)
+    program = str(Path(__file__).parent.parent / "tools/mcp_server.py")
+    server = {"command": sys.executable, "args": [program], "connectionTimeoutMs": 80_000}
+    house.configure(mcp={"servers": {"kitchen": server}}, tools={"deny": ["canvas", "mcp__kitchen__crash"]})
+    await house.start()
+    (before,) = (await house.link.call("GET", "/api/status"))["hooks"]
+    assert 'guard: "memory_write" in `tools` matches no tool' in before
+    await house.say("Hello")
+    assert '"kitchen__sum" in `tools`' in (await house.link.call("GET", "/api/status"))["hooks"][1]
+    findings = (await examine(house.home, house.env)).findings
+    assert [it.id for it in findings] == ["hook.tools", "hook.tools", "tools.unmatched"]
+    assert 'Did you mean "kitchen__crash"' in findings[-1].message
+
+
+async def test_the_inventory_names_the_tools_that_a_gateway_has(house):
+    house.write("flows/lunch.yaml", "steps: [{wait: 1s}]")
+    parts, names = await house.start(), set()
+    parts.extensions.tool_filters.insert(0, lambda _, tools: names.update(it.name for it in tools) or tools)
+    await house.say("Hello")
+    assert names | {"message", "handoff_reply", "skill_search"} == set(OWN_TOOLS)  # these need a channel, room or skill

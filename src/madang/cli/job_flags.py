@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ import click
 
 from madang.core.codec import Json
 from madang.core.durations import seconds_in
-from madang.system.files import decode_text, read_text
+from madang.system.files import decode_text, read_stdin, read_text
 from madang.triggers.cron.schedule import read_schedule
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -166,7 +165,7 @@ def _converted(given: Json) -> Json:
     if given.get("exact") and not given.keys() & {"at", "every"}:
         more["stagger"] = 0
     if file := given.get("script"):
-        more["script"] = decode_text(sys.stdin.buffer.read(), "the script") if file == "-" else read_text(Path(file))
+        more["script"] = decode_text(read_stdin(), "the script") if file == "-" else read_text(Path(file))
     if pairs := given.get("command_env"):
         if not all("=" in pair for pair in pairs):
             raise click.UsageError("Write --command-env NAME=VALUE.")

@@ -14,18 +14,22 @@ _TOOLS = (*ALIASES, *(name for names in BUILT_IN.values() for name in names if "
 
 def check_tool_lists(config: Config) -> None:
     report = config.loaded.report
-    named: list[tuple[KeyPath, Sequence[str]]] = [(("approvals", "tools"), config.approvals.tools)]
     for at, tools in _blocks(config):
-        for steps, lists in _lists_in(tools):
-            keys = {"allow": lists.allow or (), "alsoAllow": lists.also_allow, "deny": lists.deny}
-            named += [((*at, *steps, key), names) for key, names in keys.items()]
         for index, entry in enumerate(tools.trusted):
             if problem := _sender_problem(config, entry.strip()):
                 report.warn((*at, "trusted", index), problem)
-    for path, names in named:
+    for path, names in tool_lists(config):
         for index, name in enumerate(names):
             if problem := tool_name_problem(name):
                 report.warn((*path, index), problem)
+
+
+def tool_lists(config: Config) -> Iterator[tuple[KeyPath, Sequence[str]]]:
+    yield ("approvals", "tools"), config.approvals.tools
+    for at, tools in _blocks(config):
+        for steps, lists in _lists_in(tools):
+            keys = {"allow": lists.allow or (), "alsoAllow": lists.also_allow, "deny": lists.deny}
+            yield from (((*at, *steps, key), names) for key, names in keys.items())
 
 
 def _blocks(config: Config) -> Iterator[tuple[KeyPath, Tools]]:

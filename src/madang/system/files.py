@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import stat
+import sys
 import tempfile
 import unicodedata
 from contextlib import suppress
@@ -150,6 +151,12 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         if info.st_size > limit:
             raise UnreadableError(f"{path} has {info.st_size:,} bytes, over the limit of {limit:,}. Split it.")
         return file.read()
+
+
+def read_stdin() -> bytes:
+    if len(raw := sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
+        raise UnreadableError(f"Standard input is over the limit of {MAX_TEXT_BYTES:,} bytes. Send less.")
+    return raw
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

@@ -1,7 +1,6 @@
 """Send one message to an agent and print its answer."""
 
 import asyncio
-import sys
 import uuid
 from contextlib import aclosing
 from typing import get_args
@@ -19,7 +18,7 @@ from madang.core.identity import SessionKey
 from madang.core.models import ThinkingLevel
 from madang.store import open_store
 from madang.store.delegations import Delegations
-from madang.system.files import decode_text
+from madang.system.files import decode_text, read_stdin
 
 
 @click.command("agent", help=__doc__)
@@ -34,7 +33,7 @@ from madang.system.files import decode_text
 async def command(
     agent_id: str | None, session: str | None, model: str | None, thinking: str | None, message: str, as_json: bool
 ) -> None:
-    text = decode_text(sys.stdin.buffer.read(), "Standard input") if message == "-" else message
+    text = decode_text(read_stdin(), "Standard input") if message == "-" else message
     if not text.strip():
         raise click.UsageError("The message is empty.")
     config = await ready_config()

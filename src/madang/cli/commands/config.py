@@ -18,7 +18,7 @@ from madang.config.snapshot import Config
 from madang.config.syntax import read_json5
 from madang.core.errors import NotFoundError
 from madang.runtime.routing import account_notes
-from madang.system.files import decode_exact
+from madang.system.files import decode_exact, read_stdin
 
 _ABSENT: Any = object()
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9]\d{0,30})(\.\d{1,4})?|[\[{\"'].*", re.DOTALL)
@@ -78,7 +78,7 @@ def get(key: str, reveal: bool, as_json: bool) -> None:
 def set_(key: str, value: str, as_json: bool) -> None:
     """Set a key. VALUE is JSON5 or plain text; "-" reads text from stdin."""
     if value == "-":
-        parsed = decode_exact(sys.stdin.buffer.read(), "Standard input").strip()
+        parsed = decode_exact(read_stdin(), "Standard input").strip()
     else:
         parsed = read_json5(value, "The value") if _LITERAL.fullmatch(value.strip()) else value
     _report(set_key(Home.from_env(), key, parsed), key, "Set", as_json)

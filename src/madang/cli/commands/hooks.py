@@ -27,8 +27,8 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
         tell(f"There are no hooks. Each is a folder with a HOOK.md in {config.home.path / 'hooks'}.")
     for it in hooks:
         click.echo(visible(f"{it['name']}  {it['state']}  {', '.join(it['events'])}\n  {it['location']}"))
-        if it["reason"]:
-            click.echo(visible(f"  {it['reason']}"))
+        for line in filter(None, (it["reason"], *it["warnings"])):
+            click.echo(visible(f"  {line}"))
         if failure := it["lastFailure"]:
             click.echo(visible(f"  Last failed {when(failure['at'])}, on {failure['event']}: {failure['error']}"))
 

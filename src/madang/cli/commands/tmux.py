@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 
 import click
 
@@ -12,7 +11,7 @@ from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.household.pasting import Paster
 from madang.household.rooms import RoomPlan, bound_route, close_room, open_room, paster_prompt, room_of, room_states
-from madang.system.files import decode_text
+from madang.system.files import decode_text, read_stdin
 
 _agents = click.argument("agents", nargs=-1, metavar="[AGENT]...")
 
@@ -78,7 +77,7 @@ async def status(agents: tuple[str, ...], as_json: bool) -> None:
 
 
 def _text(given: str) -> str:
-    return decode_text(sys.stdin.buffer.read(), "The standard input") if given == "-" else given
+    return decode_text(read_stdin(), "The standard input") if given == "-" else given
 
 
 @command.command(context_settings={"ignore_unknown_options": True})

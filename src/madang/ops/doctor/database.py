@@ -18,6 +18,7 @@ from madang.core.errors import MadangError, StorageError
 from madang.core.findings import Finding
 from madang.household.checks import refusals
 from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
+from madang.ops.doctor.guards import check_denials, check_hooks
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
 
@@ -68,6 +69,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             found = await check_schedules(config, store)
             for agent, why in (await store.records.all(SCHEDULE_REFUSALS)).items():
                 found += refusals(agent, why)
+            found += await check_hooks(config, store.records) + await check_denials(config, store.records)
             queue, cluster = await store.inbox.depth(), None
             host = presence(config.home)
             running = bool(host and host.role == "gateway")

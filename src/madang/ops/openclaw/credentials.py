@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from madang.config.dotenv_file import dotenv_line
+from madang.config.dotenv_file import save_variables_in
 from madang.config.keys import normal_id, table_at
 from madang.config.report import Report
 from madang.config.snapshot import Config
@@ -13,7 +13,7 @@ from madang.core.codec import Json
 from madang.models.providers import BUILT_IN
 from madang.ops.openclaw.move import Move, digest
 from madang.ops.openclaw.source import Tables, tables
-from madang.system.files import find_file, read_text, write_atomic
+from madang.system.files import find_file
 
 
 def variables_in(folder: Path) -> dict[str, str]:
@@ -68,7 +68,6 @@ def _keys(
 
 
 def _merge(move: Move, folder: Path, theirs: Mapping[str, str]) -> None:
-    """A later line wins in `.env`, so adding lines is all that a change takes."""
     ours, file = variables_in(folder), find_file(folder, ".env") or folder / ".env"
     place = file.relative_to(move.home.path)
     new = {
@@ -79,9 +78,7 @@ def _merge(move: Move, folder: Path, theirs: Mapping[str, str]) -> None:
     if not new:
         return
     if not move.dry_run:
-        lines = [read_text(file).rstrip("\n")] if file.exists() else []
-        lines += [dotenv_line(name, value) for name, value in new.items()]
-        write_atomic(file, "\n".join(lines) + "\n", mode=0o600)
+        save_variables_in(folder, new)
     for name, value in new.items():
         move.brought("variable", f"{name} in {place}", digest(value))
     move.report.add("variables", file, ", ".join(new))

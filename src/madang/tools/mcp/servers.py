@@ -24,7 +24,7 @@ from madang.system.children import allowlisted
 from madang.system.tasks import Background
 from madang.tools.environment import AgentVariables
 from madang.tools.mcp.launch import Launch, SessionGoneError, identity
-from madang.tools.mcp.shapes import content_of, prefix_of, specs_of
+from madang.tools.mcp.shapes import STORED_TOOLS, content_of, prefix_of, specs_of
 from madang.tools.rights.policy import Rights, rights_of
 from madang.tools.search import deferred_beyond
 from madang.tools.warm import Warm
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from madang.tools.mcp.connection import Connection
 
 log = logging.getLogger(__name__)
-_KIND = "mcp-tools"
 _LISTED_TOKENS, _MAX_RUNNING = 500, 32
 _RETRY_SECONDS, _RELIST_SECONDS, _STALE_SECONDS = 60, 300, 86400
 
@@ -134,7 +133,9 @@ class Servers:
     async def _learn(self, known: _Known) -> None:
         launch = known.launch
         try:
-            stored = await self._records.get(_KIND, f"{launch.agent}:{launch.name}") if known.tools is None else None
+            stored = (
+                await self._records.get(STORED_TOOLS, f"{launch.agent}:{launch.name}") if known.tools is None else None
+            )
             if stored and stored["fingerprint"] == launch.fingerprint:
                 self._adopt(known, stored["tools"], stored["at"])
                 return
@@ -151,7 +152,7 @@ class Servers:
         launch, listed, now = known.launch, await connection.tools(), self._clock.now()
         self._adopt(known, listed, now)
         record = {"fingerprint": launch.fingerprint, "at": now, "tools": listed}
-        await self._records.put(_KIND, f"{launch.agent}:{launch.name}", record)
+        await self._records.put(STORED_TOOLS, f"{launch.agent}:{launch.name}", record)
 
     def _adopt(self, known: _Known, listed: list[Json], at: float) -> None:
         server = known.launch.name

@@ -12,6 +12,7 @@ from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.tools.files import as_image
 
+STORED_TOOLS = "mcp-tools"  # the records that hold what each server last listed, by `agent:server`
 _MAX_NAME, _MAX_SERVER_NAME, _MAX_DESCRIPTION, _MAX_IMAGES = 64, 30, 2000, 8
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 

@@ -6,7 +6,9 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.store.records import Records
+from madang.tools.inventory import unmatched
 from madang.triggers.lifecycle.catalogue import find_hooks
+from madang.triggers.lifecycle.events import BEFORE_TOOL
 from madang.triggers.lifecycle.runner import FAILURES
 from madang.triggers.mail.mailroom import STATUS
 from madang.triggers.mail.service import mailboxes
@@ -28,7 +30,9 @@ async def mail_status(config: Config, records: Records) -> list[Json]:
 
 
 async def lifecycle_status(config: Config, records: Records, agent: str | None = None) -> list[Json]:
-    failures = await records.all(FAILURES)
+    failures, hooks = await records.all(FAILURES), await asyncio.to_thread(find_hooks, config, agent)
+    guarded = {hook.folder: hook.tools for hook in hooks if hook.wants(BEFORE_TOOL, None)}
+    hints = await unmatched(config, records, (name for names in guarded.values() for name in names))
     return [
         {
             "name": hook.name,
@@ -38,9 +42,14 @@ async def lifecycle_status(config: Config, records: Records, agent: str | None =
             "tools": hook.tools,
             "state": "off" if hook.off else "broken" if hook.problem else "ready",
             "reason": hook.off or hook.problem,
+            "warnings": [
+                f'"{name}" in `tools` matches no tool, so it guards nothing.{hints[name]}'
+                for name in guarded.get(hook.folder, ())
+                if name in hints
+            ],
             "lastFailure": failures.get(str(hook.folder)),
         }
-        for hook in await asyncio.to_thread(find_hooks, config, agent)
+        for hook in hooks
     ]
 
 
@@ -59,4 +68,5 @@ async def summary(config: Config, records: Records, now: float) -> list[str]:
             lines.append(f"{hook['name']} cannot run. {hook['reason']}")
         elif (failure := hook["lastFailure"]) and now - failure["at"] < 86400:
             lines.append(f"{hook['name']} failed within the last day. {failure['error']}")
+        lines += [f"{hook['name']}: {warning}" for warning in hook["warnings"]]
     return lines
