@@ -191,8 +191,8 @@ async def test_broken_plugins_are_reported_and_the_others_work(house, call, tmp_
         (info.parent / f"kit_{name}.py").write_text(source)
         request.addfinalizer(lambda name=name: sys.modules.pop(f"kit_{name}", None))
     monkeypatch.syspath_prepend(info.parent)
-    plugins.registered.cache_clear()
-    request.addfinalizer(plugins.registered.cache_clear)
+    plugins.installed.cache_clear()
+    request.addfinalizer(plugins.installed.cache_clear)
     await house.start()
     assert await call("greet") == "from a plugin"
     assert await call("read", path=str(house.write("a.txt", "the file"))) == "the file"

@@ -15,7 +15,6 @@ _OPEN_FILES = 8192  # a running turn holds two sockets, and shells often allow o
 
 def settle_in(parts: Parts) -> None:
     # What start-up built lives for ever, so the collector need not look at it again.
-    gc.collect(0)
     gc.freeze()
     gc.set_threshold(5000)
     sys.setswitchinterval(0.001)  # the database thread waits less for the interpreter

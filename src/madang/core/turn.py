@@ -8,7 +8,7 @@ from typing import Protocol
 from madang.core.events import Update
 from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, Usage, UserMessage
 from madang.core.models import ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
-from madang.core.runs import Outcome, Run, Suspend
+from madang.core.runs import Input, Outcome, Run, Suspend
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +65,10 @@ class Transcript(Protocol):
     @property
     def messages(self) -> Sequence[Message]:
         """`entries` as a model must see them: preambles folded in, and each tool call followed by its result."""
+
+    @property
+    def inputs(self) -> Sequence[Input]:
+        """What the run is answering: its first input, and those that were collected or steered in."""
 
     @property
     def position(self) -> int:

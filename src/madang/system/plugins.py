@@ -8,9 +8,19 @@ from madang.core.errors import MadangError, NotFoundError
 
 
 @cache
+def installed() -> dict[str, dict[str, EntryPoint]]:
+    """By group, then by name. One look serves every group, as it reads a file of each installed package."""
+    points = entry_points()
+    return {
+        group: {point.name: point for point in sorted(points.select(group=group), key=lambda point: point.name)}
+        for group in points.groups
+        if group.startswith("madang.")
+    }
+
+
 def registered(group: str) -> dict[str, EntryPoint]:
     """The plugins of a group by name, without importing any."""
-    return {point.name: point for point in sorted(entry_points(group=group), key=lambda point: point.name)}
+    return installed().get(group, {})
 
 
 def load(group: str, name: str) -> Any:
