@@ -14,6 +14,7 @@ from madang.config.loading import load_config
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Destination
 from madang.store import open_store
+from madang.testing.clock import FakeClock
 
 DM = Place("7", Peer("direct", "7"))
 ROOM = Place("-1", Peer("group", "-1"))
@@ -147,17 +148,11 @@ def test_targets_prefer_the_agents_own_account_and_name_their_audience(config_of
 
 
 async def test_codes_expire_and_at_most_three_wait(config_of):
-    class Clock:
-        moment = 0
-
-        def now(self):
-            return self.moment
-
     async with open_store(config_of()) as store:
-        pairings = Pairings(store.records, clock := Clock())
+        pairings = Pairings(store.records, clock := FakeClock())
         first, *others = [await pairings.request("slack", "a", Author(id), "chat") for id in "12341"]
         assert others[2:] == [None, first]
-        clock.moment = 3601
+        clock.advance(3601)
         with pytest.raises(NotFoundError):
             await pairings.find(first.code)
         late = await pairings.request("slack", "a", Author("4"), "chat")

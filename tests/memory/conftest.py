@@ -1,32 +1,29 @@
 import json
 import uuid
-from datetime import UTC, datetime
 
 import pytest
 
 from madang.config.loading import load_config
-from madang.core.clock import SystemClock
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.search import Memory
 from madang.memory.shelves import Reader
 from madang.system.http import Http
+from madang.testing.clock import FakeClock
 
 
-class MovableClock(SystemClock):
-    """Starts at 20:00 UTC on 14 March 2026, which is already the 15th in Seoul."""
-
-    moment = datetime(2026, 3, 14, 20, tzinfo=UTC).timestamp()
+class TickingClock(FakeClock):
+    """No two readings are equal."""
 
     def now(self):
-        self.moment += 0.001
-        return self.moment
+        self.advance(0.001)
+        return super().now()
 
 
 @pytest.fixture
 def clock():
-    return MovableClock()
+    return TickingClock("2026-03-14T20:00:00Z")  # already the 15th in Seoul
 
 
 @pytest.fixture

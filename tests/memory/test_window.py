@@ -136,7 +136,7 @@ async def test_old_results_are_cut_only_once_the_cache_is_cold_and_then_stay_the
 
     whole = house.model.requests[-1].tool_results[0]
     assert [await sent() for _ in range(5)] == [whole] * 5
-    clock.moment += 600
+    clock.advance(600)
     assert "were cut" in (short := await sent()) and len(short) < 2000
     await house.stop()
     await house.start(clock)

@@ -11,20 +11,18 @@ from madang.core.messages import Text, UserMessage
 from madang.core.models import ModelRequest
 from madang.models.pool import ModelPool
 from madang.system.http import Http
+from madang.testing.clock import FakeClock
 from madang.testing.model_server import FakeModelServer
 
 
-class SkippingClock:
-    """Time moves only by sleeping, and a sleep ends at once."""
+class SkippingClock(FakeClock):
+    """A sleep ends at once, at the time that it waited for."""
 
     def __init__(self):
-        self.time = 1000.0
-
-    def now(self):
-        return self.time
+        super().__init__(1000.0)
 
     async def sleep_until(self, moment):
-        self.time = max(self.time, moment)
+        self.set(max(self.now(), moment))
 
 
 @dataclass

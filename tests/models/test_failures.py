@@ -78,10 +78,10 @@ async def test_a_refused_key_rests_longer_each_time_while_the_next_one_answers(w
     for rest in (30, 60, 300, 300):
         wired.server.requests.clear()
         await wired.ask()
-        wired.clock.time += rest - 1
+        wired.clock.advance(rest - 1)
         await wired.ask(model="fake/another")
         assert keys_used(wired) == ["first", "second", "second"]
-        wired.clock.time += 1
+        wired.clock.advance(1)
     assert "secret" not in json.dumps(wired.retries)
 
 
@@ -89,9 +89,9 @@ async def test_a_rate_limit_fails_over_at_once_and_spares_the_providers_other_mo
     rig.configure(provider={"maxRetries": 3}).server.script(Reply(status=429, headers={"Retry-After": "20"}))
     assert (await failure(rig, patient=False)).retry_after == 20
     assert (await failure(rig, patient=False)).kind == "rate_limit"
-    assert (len(rig.server.requests), rig.clock.time) == (1, 1000)
+    assert (len(rig.server.requests), rig.clock.now()) == (1, 1000)
     await rig.ask(model="fake/another", patient=False)
-    rig.clock.time += 20
+    rig.clock.advance(20)
     await rig.ask(patient=False)
 
 
@@ -105,14 +105,14 @@ async def test_with_no_fallback_left_retry_after_is_waited_out(rig, status, form
     }[form]
     rig.configure(provider={"maxRetries": 1}).server.script(Reply(status=status, headers=headers))
     assert text_of((await rig.ask()).content) == "ok"
-    assert (1020 if form == "date" else 1050) <= rig.clock.time <= 1050
+    assert (1020 if form == "date" else 1050) <= rig.clock.now() <= 1050
     assert len(rig.retries) == 1
 
 
 async def test_a_long_retry_after_is_reported_and_not_waited_out(rig):
     rig.configure(provider={"maxRetries": 3}).server.script(Reply(status=429, headers={"Retry-After": "3600"}))
     assert "3600 more seconds" in str(await failure(rig))
-    assert (len(rig.server.requests), rig.clock.time) == (1, 1000)
+    assert (len(rig.server.requests), rig.clock.now()) == (1, 1000)
 
 
 @pytest.mark.parametrize("value", ["soon", "nan", "inf", "-5", "25:61", ""])

@@ -4,24 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from madang.core.clock import SystemClock
 from madang.core.events import Notice
 from madang.core.identity import Authority
 from madang.core.messages import Usage
 from madang.core.runs import Cap, RunOptions
 from madang.store import open_store
 from madang.store.spending import Charge, Ledger
+from madang.testing.clock import FakeClock
 from madang.testing.model_server import Reply
 
 # Prompts are free and a reply costs $0.10 for each 1,000 tokens, so sums do not depend on the prompt's length.
 PRICED = {"providers": {"fake": {"models": [{"id": "model", "maxTokens": 1000, "cost": {"input": 0, "output": 100}}]}}}
-
-
-class ShiftedClock(SystemClock):
-    ahead = 0
-
-    def now(self):
-        return time.time() + self.ahead
 
 
 def ceiling(request):
@@ -78,27 +71,27 @@ async def test_calls_wait_for_a_hold_that_turns_out_cheap(desk, house):
 
 
 async def test_another_processs_hold_counts_and_is_charged_when_it_lapses(desk, house):
-    clock = ShiftedClock()
+    clock = FakeClock(time.time())
     await desk.open(clock, models=PRICED, budget={"monthlyUsd": 1})
     day = time.strftime("%Y-%m-%d", time.gmtime())
     hold = Charge(("gateway",), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
     async with open_store(desk.parts.config.current) as other:
         await Ledger(other.db).reserve("x", ["gateway"], day, lambda _: (None, hold), now=0, until=clock.now() + 100)
     message = await desk.post("go")
-    clock.ahead = 101
+    clock.advance(101)
     assert (await desk.outcome(message)).error_kind == "budget"
     assert not house.model.requests
     assert await spent(desk) == 1
 
 
 async def test_the_ledger_survives_a_restart_and_a_new_day_starts_afresh(desk, house):
-    clock = ShiftedClock()
+    clock = FakeClock(time.time())
     await desk.open(clock, models=PRICED, budget={"dailyUsd": 0.1})
     await desk.say("go")
     await house.stop()
     await desk.open(clock)
     assert (await desk.say("go")).error_kind == "budget"
-    clock.ahead = 86400
+    clock.advance(86400)
     assert (await desk.say("go")).status == "ok"
 
 

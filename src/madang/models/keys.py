@@ -9,6 +9,7 @@ from pathlib import Path
 from madang.config.report import Report
 from madang.config.snapshot import Config
 from madang.config.sources import Sources, read_dotenv
+from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -133,9 +134,7 @@ class Cooldowns:
         until = now + (seconds if error.retry_after is None else error.retry_after)
         # A copy, since the raised error's traceback holds the whole request.
         kept = ModelError(error.kind, str(error), detail=error.detail, retry_after=error.retry_after)
-        self._rests[slot] = Rest(now, until, strikes, kept, subject, key.source)
-        if len(self._rests) > _MAX_REMEMBERED:
-            del self._rests[next(iter(self._rests))]
+        remember(self._rests, slot, Rest(now, until, strikes, kept, subject, key.source), _MAX_REMEMBERED)
 
     def succeeded(self, model: ModelInfo, key: Key) -> None:
         for slot in _slots(model, key):

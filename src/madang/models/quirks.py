@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from madang.core.caches import remember
 from madang.core.messages import Image, Message, Opaque, Thinking
 from madang.core.models import ModelError, ModelRequest
 from madang.models.history import UNSEEN_IMAGE
@@ -96,10 +97,8 @@ class RefusedParts:
         self._seen: dict[int, None] = {}
 
     def add(self, model: str, quirk: Quirk, request: ModelRequest) -> None:
-        parts = _parts_of(request, _LEFT_OUT_BY.get(quirk.name, ()))
-        self._seen |= dict.fromkeys(_fingerprint(model, part) for part in parts)
-        while len(self._seen) > _MAX_REFUSED:
-            del self._seen[next(iter(self._seen))]
+        for part in _parts_of(request, _LEFT_OUT_BY.get(quirk.name, ())):
+            remember(self._seen, _fingerprint(model, part), None, _MAX_REFUSED)
 
     def remove_from(self, model: str, messages: Sequence[Message]) -> Sequence[Message]:
         return [self._without(model, message) for message in messages] if self._seen else messages

@@ -1,8 +1,11 @@
-"""The process's one HTTP client, and reading a body within a bound."""
+"""The process's one HTTP client, and the checks on what arrives: a body's size and a caller's secret."""
 
+import hmac
 import ssl
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from madang.core.codec import storable
 
 if TYPE_CHECKING:
     import aiohttp
@@ -38,6 +41,13 @@ async def read_up_to(stream: "aiohttp.StreamReader", limit: int) -> tuple[bytes,
         if len(body) > limit:
             return bytes(body[:limit]), False
     return bytes(body), True
+
+
+def same_secret(given: str | None, secret: str | None) -> bool:
+    """Compares in constant time. Nothing matches a secret that is not set."""
+    if not given or not secret:
+        return False
+    return hmac.compare_digest(storable(given).encode(), storable(secret).encode())
 
 
 def import_aiohttp() -> None:

@@ -1,6 +1,5 @@
 """One port for everything: the token check, errors as JSON, and the routes that features bring."""
 
-import hmac
 import json
 import logging
 import math
@@ -15,6 +14,7 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import Json, dumps, storable
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
+from madang.system.http import same_secret
 from madang.web.guesses import Guesses, is_beyond_guessing
 
 log = logging.getLogger(__name__)
@@ -63,10 +63,6 @@ async def read_body(request: web.Request, shape: type[M]) -> M:
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()[:3])
         raise MadangError(f"The request is not valid. {'; '.join(problems)}.") from None
-
-
-def same_secret(given: str, expected: str | None) -> bool:
-    return bool(expected) and hmac.compare_digest(storable(given).encode(), storable(expected or "").encode())
 
 
 class TokenCheck:

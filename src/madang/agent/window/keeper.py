@@ -12,6 +12,7 @@ from madang.agent.window.gauge import Fill, learned_scale, limit_for, measure, r
 from madang.config.sections.agents import AgentSettings
 from madang.core.codec import Json
 from madang.core.delivery import Outgoing
+from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, StorageError
 from madang.core.messages import AssistantMessage, ToolResult
 from madang.core.models import ModelError, ModelInfo, ModelRequest
@@ -124,7 +125,7 @@ class Keeper:
         if mark in (None, run.settings.get(pruning.SETTING)):
             return fill
         full = fill.used > fill.limit
-        if not full and await self._idle_seconds(turn) < pruning.ttl_seconds(settings):
+        if not full and await self._idle_seconds(turn) < seconds_in(settings.ttl, "m"):
             return fill
         await self._compactor.sessions.configure(run.session, **{pruning.SETTING: mark})
         run.settings[pruning.SETTING] = mark

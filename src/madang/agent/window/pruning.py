@@ -18,12 +18,6 @@ SETTING = "prunedThrough"
 CUT = re.compile(r"\[\.\.\. ([\d,]+) characters of this result were cut")
 _SPARED_REPLIES = 3
 _LONG_CHARS, _KEPT_CHARS = 4000, 1500
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "": 60, "h": 3600, "d": 86_400}
-
-
-def ttl_seconds(settings: ContextPruning) -> float:
-    unit = settings.ttl.lstrip("0123456789.")
-    return float(settings.ttl.removesuffix(unit)) * _UNIT_SECONDS[unit]
 
 
 def next_mark(messages: Sequence[Message], settings: ContextPruning) -> str | None:

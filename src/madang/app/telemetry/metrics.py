@@ -14,6 +14,7 @@ from prometheus_client import (
 )
 
 from madang.app.parts import Parts
+from madang.core.caches import remember
 from madang.core.delivery import Delivery
 from madang.core.events import Event, Finished, Retrying, Started, ToolFinished
 from madang.runtime.cluster.roster import workers
@@ -62,9 +63,8 @@ class _Metrics:
         agent = event.session.agent
         match event.update:
             case Started():
-                if len(self._began) >= _MOST_OPEN_RUNS:
-                    del self._began[next(iter(self._began))]
-                self._began.setdefault(event.run_id, time.monotonic())
+                first = self._began.get(event.run_id) or time.monotonic()  # a run that resumes starts again
+                remember(self._began, event.run_id, first, _MOST_OPEN_RUNS)
             case Retrying():
                 self._retries.labels(agent).inc()
             case ToolFinished(name=name, is_error=failed):

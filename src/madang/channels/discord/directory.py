@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import discord
 
-from madang.channels.caches import remember
 from madang.channels.contract import DeliveryError, Inbound, Peer, Place
 from madang.channels.discord import PERSON_PREFIX
 from madang.channels.discord.api import Api
 from madang.channels.discord.messages import is_spoken, moment_of, read_message
+from madang.core.caches import remember
 from madang.core.codec import Json
 
 THREAD_TYPES = (10, 11, 12)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from madang.channels.caches import remember
 from madang.channels.contract import Account, Author, DeliveryError, Destination, Inbound, Part, Peer, Place, Post
 from madang.channels.irc import ACCOUNT, NICK, PERSON, ROOM, IrcSettings, room_place
 from madang.channels.irc.link import Link, connect
 from madang.channels.irc.wire import Line, lines_of, plain, room_for_text
 from madang.channels.render import PLAIN, utf8_bytes
+from madang.core.caches import remember
 from madang.core.errors import StorageError
 from madang.core.identity import fold
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from madang.channels.caches import remember
 from madang.channels.calls import Reply, call
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.channels.line import LineSettings
 from madang.channels.transfer import fetch
+from madang.core.caches import remember
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.files import read_text

@@ -9,6 +9,7 @@ from madang.channels.contract import Account, DeliveryError, Peer, Place
 from madang.channels.matrix import MatrixSettings
 from madang.channels.matrix.api import Api, MatrixError, path
 from madang.channels.matrix.events import text_at
+from madang.core.caches import remember
 from madang.core.codec import Json
 
 MEGOLM = "m.megolm.v1.aes-sha2"
@@ -57,9 +58,7 @@ class Rooms:
         joined = frozenset(user for user, state in present.items() if state["membership"] == "join")
         room = Room(id, text_at(name, "name"), names, joined, encryption is not None)
         if self._cached is not None and changes == self._changes:
-            if len(self._cached) >= _MAX_CACHED:
-                del self._cached[next(iter(self._cached))]
-            self._cached[id] = room
+            remember(self._cached, id, room, _MAX_CACHED)
         return room
 
     async def _look_up_aliases(self) -> None:

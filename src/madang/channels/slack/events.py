@@ -5,11 +5,11 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from madang.channels.caches import remember
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, Author, Inbound, Peer, Place, Quote
 from madang.channels.slack import SlackSettings
 from madang.channels.slack.api import Api, SlackError
+from madang.core.caches import remember
 from madang.core.codec import Json
 
 _SPOKEN = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}

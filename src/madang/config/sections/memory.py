@@ -100,7 +100,7 @@ class PrunedTools(Section):
 
 class ContextPruning(Section):
     mode: Literal["off", "cache-ttl"] = "cache-ttl"
-    ttl: str = Field("5m", pattern=r"^\d+(\.\d+)?(ms|s|m|h|d)?$")
+    ttl: str = Field("5m", pattern=r"^[0-9]{1,12}(\.[0-9]+)?(ms|s|m|h|d)?$")
     """How long the provider keeps its prompt cache. Old results are cut only after a pause this long."""
     tools: PrunedTools = Field(default_factory=PrunedTools)
     """Whose results may be cut: names or `*` globs."""

@@ -11,6 +11,7 @@ from typing import Annotated
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
+from madang.core.caches import remember
 from madang.core.identity import Authority, ToolLimit
 from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, UserMessage, text_of
 from madang.core.runs import Input, Run
@@ -61,10 +62,7 @@ class SkillOffer:
             return shelf
 
         shelf = await asyncio.to_thread(look, self._config.current)
-        self._shelves.pop((agent_id, limits), None)
-        self._shelves[agent_id, limits] = shelf
-        if len(self._shelves) > _REMEMBERED:
-            del self._shelves[next(iter(self._shelves))]
+        remember(self._shelves, (agent_id, limits), shelf, _REMEMBERED)
         return shelf
 
     async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
@@ -142,9 +140,8 @@ class SkillOffer:
         if begun is None or begun.attempt is not run:
             rights = rights_of(self._config.current, run.session, run.authority)
             shelf = await self.current(run.agent.id, run.authority)
-            begun = self._begun[run.id] = _Begun(run, shelf, rights.refusal("read"))
-            if len(self._begun) > _REMEMBERED:
-                del self._begun[next(iter(self._begun))]
+            begun = _Begun(run, shelf, rights.refusal("read"))
+            remember(self._begun, run.id, begun, _REMEMBERED)
         elif look_again:
             begun.shelf = await self.current(run.agent.id, run.authority)
         return begun.shelf, begun

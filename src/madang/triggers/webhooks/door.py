@@ -1,7 +1,6 @@
 """Who may call a webhook, how often, and with how much."""
 
 import asyncio
-import hmac
 import json
 import math
 from collections import deque
@@ -11,11 +10,12 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from madang.config.snapshot import Config
+from madang.core.caches import remember
 from madang.core.clock import Clock
-from madang.core.codec import dumps, storable
+from madang.core.codec import dumps
 from madang.core.errors import MadangError
 from madang.system.files import decode_exact
-from madang.system.http import read_up_to
+from madang.system.http import read_up_to, same_secret
 
 TOKEN_HEADERS = ("x-madang-token", "x-openclaw-token")
 MAX_FAILURES = 20
@@ -64,11 +64,9 @@ class Door:
         failures = self._failures.get(caller, deque())
         if wait := self._wait(failures, MAX_FAILURES):
             raise Refusal(429, "Too many requests from this address had a wrong token. Try later.", wait)
-        if not expected or not hmac.compare_digest(storable(given).encode(), storable(expected).encode()):
+        if not same_secret(given, expected):
             failures.append(self._clock.now())
-            self._failures[caller] = failures
-            if len(self._failures) > _MAX_CALLERS:
-                del self._failures[next(iter(self._failures))]
+            remember(self._failures, caller, failures, _MAX_CALLERS)
             raise Refusal(401, f"The token is missing or wrong. Send the one in {setting}.")
 
     def count(self, limit: int) -> None:

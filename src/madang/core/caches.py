@@ -1,4 +1,4 @@
-"""What an adapter keeps in memory about people and rooms, within a bound."""
+"""Keeping things in memory within a bound."""
 
 from typing import TypeVar
 
