@@ -50,6 +50,8 @@ async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, 
             return done
         for prepare in extensions.before_model:
             await prepare(turn, model)
+    if model.backend != "native":
+        await turn.transcript.commit()  # it acts without our intents, so even a power cut must leave the run as begun
     overflows = 0
     while True:
         position = turn.transcript.position

@@ -76,7 +76,8 @@ class Transcript(Protocol):
 
     def next_step(self) -> Step: ...
 
-    async def commit(self, *entries: Entry) -> None: ...
+    async def commit(self, *entries: Entry) -> None:
+        """With no entries, it only makes sure that the run so far is on disk."""
 
     async def steer(self) -> Sequence[UserMessage]:
         """Commit and return the queued messages that may join this run."""

@@ -69,7 +69,7 @@ class Claims:
                 *(run["attempts"], True, run["stop_reason"], json.loads(run["record"]), decode(Usage, run["usage"])),
             )
 
-        return await self._db.transact(work)
+        return await self._db.transact(work, flush=False)  # whatever the run does or delivers is flushed first
 
     def _start(self, tx: Tx, session: Session, epoch: int, first: Input, stop: str | None, collects: Joins) -> Claim:
         run_id, key, now = run_id_for(first.source_id), session.key, self._clock.now()
@@ -140,7 +140,8 @@ class Claims:
             tx.run(f"UPDATE runs SET record = ?, usage = ?{attempts} WHERE id = ?", *saved, claim.run_id)
             return [replace(item, size=insert_entry(tx, session.key, item)) for item in items]
 
-        stored = await self._db.transact(work, flush=bool(joined) or not all(map(_is_only_talk, entries)))
+        may_wait = entries and not joined and all(map(_is_only_talk, entries))
+        stored = await self._db.transact(work, flush=not may_wait)
         claim.session = replace(session, next_seq=next_seq)
         claim.inputs[len(claim.inputs) - len(left) :] = joined
         return stored

@@ -1,0 +1,78 @@
+"""What a power cut would keep: nothing is done or answered on the strength of a write that is not yet flushed."""
+
+from dataclasses import replace
+
+import pytest
+
+from madang.core.identity import Authority
+from madang.core.messages import Text
+from madang.core.runs import Input, Outcome, RunOptions
+from madang.core.tools import ToolContext
+from madang.runtime.routing import route_direct
+from madang.tools.define import tool
+
+
+class Disk:
+    """Follows SQLite's own statements. Flushing one commit flushes all before it."""
+
+    def __init__(self):
+        self.unflushed, self.flushes, self._flushing, self._wrote = 0, 0, True, False
+
+    def see(self, sql):
+        if sql.startswith("PRAGMA synchronous"):
+            self._flushing = sql.endswith("FULL")
+        elif sql.startswith(("INSERT", "UPDATE", "DELETE")):
+            self._wrote = True
+        elif sql == "COMMIT" and self._wrote:
+            self._wrote, self.flushes = False, self.flushes + self._flushing
+            self.unflushed = 0 if self._flushing else self.unflushed + 1
+
+
+@pytest.fixture
+async def watched(house):
+    parts, disk = await house.start(), Disk()
+    await house.say("what starting writes is over after this")
+    await parts.store.db.transact(lambda tx: tx._connection.set_trace_callback(disk.see))
+    return parts, disk
+
+
+async def test_a_plain_turn_is_flushed_when_accepted_and_when_answered(house, watched):
+    parts, disk = watched
+    seen = []
+
+    async def on_received(_):
+        seen.append(disk.flushes)
+
+    parts.extensions.on_received.append(on_received)
+    await house.say("hello")
+    assert (seen, disk.flushes, disk.unflushed) == ([1], 2, 0)
+
+
+async def test_a_tool_runs_only_once_its_intent_is_flushed(house, watched):
+    parts, disk = watched
+
+    @tool()
+    async def probe(ctx: ToolContext) -> str:
+        """Says what is not on disk."""
+        return f"unflushed={disk.unflushed}"
+
+    async def tools(_):
+        return [probe]
+
+    parts.extensions.tool_sources.append(tools)
+    await house.say("[[tool probe {}]]")
+    assert "unflushed=0" in str(house.model.requests[-1].body)
+
+
+async def test_another_backend_acts_only_once_its_run_is_flushed(watched):
+    parts, disk = watched
+
+    class Probe:
+        async def advance(self, turn, model, *, last_resort):
+            return Outcome("ok", f"unflushed={disk.unflushed}")
+
+    parts.extensions.backends["probe"] = Probe()
+    route = route_direct(parts.config.current, None, None, matched_by="default")
+    input = Input("once", route, (Text("go"),), Authority.of_owner("api"))
+    await parts.runtime.submit(replace(input, options=RunOptions(backend="probe")))
+    assert (await parts.runtime.result("once")).outcome.text == "unflushed=0"
