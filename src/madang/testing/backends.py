@@ -1,6 +1,6 @@
 """Config for the real Claude Code and its ACP adapter, talking to a FakeModelServer and to nothing else.
 
-They are the copies that `.ci/install.d/backends.sh` installs, run by path with an empty home and a dummy key.
+They are the copies that `.ci/install` installs, run by path with an empty home and a dummy key.
 """
 
 from pathlib import Path

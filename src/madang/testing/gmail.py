@@ -80,7 +80,7 @@ class FakeGmail(LoopbackService):
                     raise Refusal(401, "Request had invalid authentication credentials.", expected=True)
                 return web.json_response(handler(given))
             except Refusal as refusal:
-                self.violations += [] if refusal.expected else [refusal.text]
+                self.refuse(refusal)
                 error = {"code": refusal.status, "message": refusal.text}
                 return web.json_response({"error": error}, status=refusal.status)
 

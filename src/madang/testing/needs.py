@@ -12,7 +12,7 @@ import pytest
 def missing(what: str) -> NoReturn:
     if os.environ.get("MADANG_TEST_STRICT"):
         pytest.fail(f"{what} is missing, and MADANG_TEST_STRICT forbids skipping")
-    pytest.skip(f"needs {what}; .ci/run installs it")
+    pytest.skip(f"needs {what}; .ci/install installs it")
 
 
 def tools_folder() -> Path:
@@ -20,7 +20,7 @@ def tools_folder() -> Path:
 
 
 def tool(relative: str) -> Path:
-    """A file that `.ci/run` installs for the tests. The machine's own copy is never used."""
+    """A file that `.ci/install` installs for the tests. The machine's own copy is never used."""
     path = tools_folder() / relative
     return path if path.exists() else missing(relative)
 

@@ -86,8 +86,7 @@ class RestApi(Gateway):
                     raise Refusal(401, "401: Unauthorized", expected=True, code=0)
                 result = await handler(Call(bot, dict(request.match_info), body, request))
             except Refusal as refusal:
-                if not refusal.expected:
-                    self.violations.append(f"{name}: {refusal.text}")
+                self.refuse(refusal, name)
                 return _json({"message": refusal.text, **refusal.details}, refusal.status)
             if isinstance(result, web.Response):
                 return result

@@ -124,9 +124,7 @@ class FakeLine(WebhookService):
             require({"No such path": not request.match_info.http_exception, "No retry key here": not stray_key})
             return await handler(request)
         except (Refusal, KeyError, ValueError) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(400, f"{error} is missing or malformed")
-            if not refusal.expected:
-                self.violations.append(refusal.text)
+            refusal = self.refuse(error)
             return web.json_response({"message": refusal.text, **refusal.details}, status=refusal.status)
 
     async def _info(self, request: web.Request) -> web.Response:

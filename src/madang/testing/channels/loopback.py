@@ -47,6 +47,13 @@ class LoopbackService:
     def next_fault(self) -> Fault | None:
         return self.faults.popleft() if self.faults else None
 
+    def refuse(self, error: Exception, call: str = "") -> Refusal:
+        """What to answer with. Any other error is taken for a field of the request that could not be read."""
+        refusal = error if isinstance(error, Refusal) else Refusal(400, f"{error} is missing, malformed or unknown")
+        if not refusal.expected:
+            self.violations.append(f"{call}: {refusal.text}" if call else refusal.text)
+        return refusal
+
     def number(self, kind: str, name: str) -> int:
         """A small number that stands for this name from its first use."""
         return self._numbers.setdefault(f"{kind}:{name}", len(self._numbers) + 1)

@@ -162,9 +162,7 @@ class FakeSignal(LoopbackService):
                 raise Refusal(-5, "Failed to send message due to rate limiting", expected=True, response=limited)
             outcome: Json = {"result": self._run(self._accounts[params["account"]], method, params)}
         except (Refusal, KeyError, ValueError) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(400, f"{error} is missing or unknown")
-            if not refusal.expected:
-                self.violations.append(refusal.text)
+            refusal = self.refuse(error)
             code = min(refusal.status, -1)
             outcome = {"error": {"code": code, "message": refusal.text, "data": refusal.details or None}}
         return (

@@ -102,8 +102,7 @@ class BotApi(LoopbackService):
                 raise Refusal(404, "Not Found")
             return _ok(handler(bot, given))
         except Refusal as refusal:
-            if not refusal.expected:
-                self.violations.append(f"{method}: {refusal.text}")
+            self.refuse(refusal, method)
             body = {"ok": False, "error_code": refusal.status, "description": refusal.text}
             return web.json_response(body | {"parameters": refusal.details}, status=refusal.status)
 

@@ -130,9 +130,7 @@ class FakeWhatsApp(WebhookService):
             require({"The token is another number's": owner == account, "No such path": request.match_info})
             return await handler(request)
         except (Refusal, KeyError) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(400, f"{error} is missing or unknown")
-            if not refusal.expected:
-                self.violations.append(refusal.text)
+            refusal = self.refuse(error)
             body = {"message": refusal.text, "type": "OAuthException", "code": refusal.details.get("code", 100)}
             return web.json_response({"error": body}, status=refusal.status)
 

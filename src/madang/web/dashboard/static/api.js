@@ -2,7 +2,7 @@
 
 const KEY = "madang.token";
 
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;

@@ -14,6 +14,7 @@ const TONES = {
 /** The agents, kept current by the frame. */
 export const household = { agents: [], defaultAgent: null };
 export const agentOf = (id) => household.agents.find((agent) => agent.id === id) ?? { id, name: id };
+export const hueOf = (id) => `hue-${household.agents.findIndex((agent) => agent.id === id) % 5}`;
 export const chosenAgent = (params) => params.agent ?? household.defaultAgent ?? household.agents[0].id;
 
 export const to = (page, params) => `#/${page}${query(params)}`;
@@ -23,8 +24,7 @@ export const why = (runId, label = "Explain") => runId && h("a.why", { href: to(
 /** An agent's name seal. */
 export function seal(id) {
   const { name, emoji } = agentOf(id);
-  const hue = household.agents.findIndex((agent) => agent.id === id) % 5;
-  return h(`span.seal.hue-${hue}`, { "aria-hidden": "true" }, emoji || [...name][0].toUpperCase());
+  return h(`span.seal.${hueOf(id)}`, { "aria-hidden": "true" }, emoji || [...name][0].toUpperCase());
 }
 
 export function badge(state, label = spaced(state)) {

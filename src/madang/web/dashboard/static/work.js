@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
 import { action, agentOf, ago, badge, meta, seal, to, toast, words } from "./ui.js";
 
-export const isOpen = (task) => ["queued", "running", "waiting"].includes(task.state);
+const isOpen = (task) => ["queued", "running", "waiting"].includes(task.state);
 export const isBuiltIn = (job) => job.createdBy === "madang";
 export const jobPath = (id) => `cron/jobs/${encodeURIComponent(id)}`;
 

@@ -1,9 +1,8 @@
 import { get } from "../api.js";
 import { h, svg, worded } from "../dom.js";
 import { compact, cost, count, gist, plural, sessionName } from "../format.js";
-import { agentOf, ago, badge, card, empty, figures, header, household, live, meta, meter, note, rows, seal, to, words } from "../ui.js";
+import { agentOf, ago, badge, card, empty, figures, header, household, hueOf, live, meta, meter, note, rows, seal, to, words } from "../ui.js";
 
-const hueOf = (id) => `hue-${household.agents.findIndex((agent) => agent.id === id) % 5}`;
 const nameOf = (account) => `${account.channel}:${account.account}`;
 
 export default (_, signal) => live(() => get("dashboard/overview"), draw, signal);
