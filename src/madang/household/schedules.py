@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
+from madang.config.sources import Sources
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.household.documents import Harness, parse_harness
-from madang.household.personas import read_part
+from madang.household.personas import path_of, places, read_part
 from madang.store.records import Records
 
 log = logging.getLogger(__name__)
@@ -37,13 +38,17 @@ def job_of(agent: str, schedule: Json) -> Json:
     return job | {"sessionTarget": session if session == "isolated" else f"session:{session}"}
 
 
-def _harnesses(config: Config) -> dict[str, Harness | None]:
+def _harnesses(config: Config, sources: Sources) -> dict[str, Harness | None]:
     """None for one that cannot be read now. An editor may be saving it, so its jobs stay."""
     found: dict[str, Harness | None] = {}
     for agent in config.agent_ids:
+        for place in places(config, agent, "harness"):
+            sources.watch(place.parent)  # a file that appears there may take precedence
         try:
+            if path := path_of(config, agent, "harness"):
+                sources.watch(path)
             found[agent] = parse_harness(read_part(config, agent, "harness"))
-        except MadangError:
+        except (MadangError, OSError):
             found[agent] = None
     return found
 
@@ -60,15 +65,23 @@ class Schedules:
             self._changed.clear()
             config = self._config.current
             watching = any(config.settings(agent).harness for agent in config.agent_ids)
-            harnesses = await asyncio.to_thread(_harnesses, config) if watching else {}
+            sources = Sources()
+            harnesses = await asyncio.to_thread(_harnesses, config, sources) if watching else {}
             try:
                 if not applied or applied[0] is not config or applied[1] != harnesses:
                     await self._apply(harnesses)
                     applied = config, harnesses
             except StorageError as error:
                 log.error("%s", error)
-                watching = True
-            await (asyncio.sleep(_LOOK_SECONDS) if watching else self._changed.wait())
+                await asyncio.sleep(_LOOK_SECONDS)
+                continue
+            await (self._until_edited(sources) if watching else self._changed.wait())
+
+    async def _until_edited(self, sources: Sources) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if self._changed.is_set() or sources.changed():
+                return
 
     async def _apply(self, harnesses: Mapping[str, Harness | None]) -> None:
         known = await self._records.all(RECORD)

@@ -55,17 +55,7 @@ class Endpoint:
 
     @cached_property
     def proxy(self) -> str | None:
-        if self.on_loopback:
-            return None
-        parts = urlsplit(self.base_url)
-        proxy = self._variable(f"{parts.scheme}_proxy") or self._variable("all_proxy")
-        if not proxy:
-            return None
-        from urllib import request
-
-        if request.proxy_bypass_environment(parts.netloc, {"no": self._variable("no_proxy")}):  # type: ignore[attr-defined]
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        return proxy_for(self.base_url, self.env)
 
     def row(self, model_id: str) -> ModelRow | None:
         return next((row for row in self.settings.models if row.id == model_id), None)
@@ -98,8 +88,26 @@ class Endpoint:
             if value is None or not f"{header}{value}".isprintable():
                 raise ModelError("setup", f"{where}.headers.{header} is not set, or holds a line break.")
 
-    def _variable(self, name: str) -> str:
-        return self.env.get(name) or self.env.get(name.upper()) or ""
+
+def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
+    """The proxy that the usual variables name for this address. Loopback never has one."""
+
+    def variable(name: str) -> str:
+        return env.get(name) or env.get(name.upper()) or ""
+
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None  # the request will say what is wrong with it
+    if is_loopback(parts.hostname or ""):
+        return None
+    if not (proxy := variable(f"{parts.scheme}_proxy") or variable("all_proxy")):
+        return None
+    from urllib import request
+
+    if request.proxy_bypass_environment(parts.netloc, {"no": variable("no_proxy")}):  # type: ignore[attr-defined]
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def provider_names(config: Config) -> list[str]:

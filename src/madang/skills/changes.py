@@ -14,13 +14,16 @@ from pathlib import Path
 _EVENTS = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
 # Elsewhere another machine may write, and this kernel would not hear of it.
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
+# All of a user's programs share 128 inotify instances by default, and a hundred agents must not use them up.
+_MOST_INSTANCES = 32
+_instances: "weakref.WeakSet[Changes]" = weakref.WeakSet()
 
 
 class Changes:
     def __init__(self, paths: Iterable[str]) -> None:
         self.watched: set[str] = set()  # the caller must check the others itself
         self._handle = -1
-        if sys.platform != "linux":
+        if sys.platform != "linux" or len(_instances) >= _MOST_INSTANCES:
             return
         import ctypes
 
@@ -28,6 +31,7 @@ class Changes:
         self._handle = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._handle < 0:
             return
+        _instances.add(self)
         weakref.finalize(self, os.close, self._handle)
         for path in paths:
             with suppress(OSError):
