@@ -48,8 +48,7 @@ WESTERN = Way(lambda text: re.sub("[가-힣]+", "café", text).encode("cp1252"))
 
 
 def save(way, folder, name, text):
-    path = folder / name
-    path = path.with_name(way.rename(path.name))
+    path = folder / way.rename(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(way.encode(text))
 
@@ -80,8 +79,8 @@ async def config(house, way):
 
 
 async def include(house, way):
-    house.configure(agents={"entries": {"$include": "식구들.json5"}})
-    save(way, house.home.path, "식구들.json5", f'{{\n  main: {{name: "{WORDS}"}}\n}}\n')
+    house.configure(agents={"entries": {"$include": "설정-parts/식구들.json5"}})
+    save(way, house.home.path, "설정-parts/식구들.json5", f'{{\n  main: {{name: "{WORDS}"}}\n}}\n')
     return config_of(house).agent().name
 
 
@@ -103,8 +102,8 @@ async def soul(house, way):
 
 
 async def definition(house, way):
-    house.configure(agents={"entries": {"main": {"definition": "정의서.md"}}})
-    save(way, house.workspace, "정의서.md", f'---\nname: 요리사\ntools: ["Read"]\n---\nMotto: {WORDS}\n')
+    house.configure(agents={"entries": {"main": {"definition": "문서-docs/정의서.md"}}})
+    save(way, house.workspace, "문서-docs/정의서.md", f'---\nname: 요리사\ntools: ["Read"]\n---\nMotto: {WORDS}\n')
     request = await asked(house)
     assert "read" in request.tools and "write" not in request.tools
     return line_with("Motto:", request.system)
@@ -197,9 +196,11 @@ async def test_windows_1252_is_refused_with_its_line(house, read):
         await read(house, WESTERN)
 
 
-def test_a_flow_that_a_program_wrote_as_json_keeps_its_emoji(house):
+def test_a_flow_that_a_program_wrote_as_json_keeps_its_emoji_and_nulls(house):
     text = json.dumps({"description": "점심 🍲", "steps": [{"wait": "1s"}]})
     assert read_plan(house.write("flows/lunch.json", text)).description == "점심 🍲"
+    nulls = json.dumps({"steps": [{"agent": "null", "model": None}]})
+    assert [(it.text, it.model) for it in read_plan(house.write("flows/lunch.json", nulls)).steps] == [("null", None)]
     with pytest.raises(MadangError, match="start with #"):
         read_plan(house.write("flows/lunch.json", f"// lunch\n{text}"))
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from madang.config.home import Home
-from madang.system.files import decode_text, find_file, read_bytes, saved_like, write_atomic
+from madang.system.files import decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
+from madang.system.spellings import find_file
 
 
 def save_variables(home: Home, values: Mapping[str, str]) -> None:

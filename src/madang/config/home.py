@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from madang.system.files import find_file
+from madang.system.spellings import find_file
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from madang.config.sources import Sources, expand_path
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Agent
+from madang.system.spellings import as_spelled
 
 
 @dataclass(slots=True)
@@ -111,7 +112,7 @@ class Config(Root):
 
     def path(self, text: str) -> Path:
         """A path from the config: `~` is the user's home, and a relative one starts at Madang's."""
-        return expand_path(text, self.home.path, self.env)
+        return as_spelled(expand_path(text, self.home.path, self.env))
 
     def dotenv_folders(self, agent_id: str) -> tuple[Path, Path]:
         """Where an agent's own `.env` may be: its workspace, and its private folder, which wins."""

@@ -12,7 +12,8 @@ from typing import Any
 from madang.config.keys import KeyPath, deep_merge, show_key
 from madang.config.report import ConfigError, Place, Report
 from madang.config.syntax import MAX_DEPTH, Span, read_json5, read_spans
-from madang.system.files import UnreadableError, find_file, read_text
+from madang.system.files import UnreadableError, read_text
+from madang.system.spellings import find_file
 from madang.system.stamps import Stamp, settled_stamp, unchanged
 
 INCLUDE = "$include"

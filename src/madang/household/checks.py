@@ -7,7 +7,7 @@ from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
 from madang.core.findings import Finding
 from madang.household.documents import Harness, parse_definition, parse_harness
-from madang.household.personas import PARTS, path_of, read_part
+from madang.household.personas import PARTS, path_of, project_agents, read_part
 from madang.household.reach import may_message
 
 
@@ -22,6 +22,11 @@ def check_persona(config: Config, agent: str) -> Iterator[Finding]:
         message = f"{agent} has a definition but no harness: nothing says how it behaves as a channel."
         fix = f"Write its tone, what it owns and what it does not do in a file, and set agents.entries.{agent}.harness."
         yield Finding("persona.harness", "warning", message, fix)
+    left_out: list[str] = []
+    list(project_agents(config.agent(agent), left_out))
+    for problem in left_out:
+        fix = "Repair or remove files in .claude/agents."
+        yield Finding("persona.project", "warning", f"A sub-agent of {agent} is left out. {problem}", fix)
     for part in PARTS:
         if not (path := path_of(config, agent, part)):
             continue

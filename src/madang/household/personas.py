@@ -1,8 +1,8 @@
 """Finds and reads a persona's documents, and puts them in force on each turn."""
 
 import asyncio
+import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,8 @@ from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Section, Turn
 from madang.household.documents import Definition, Harness, parse_definition, parse_harness
-from madang.system.files import find_file, folded_name, read_text
+from madang.system.files import read_text
+from madang.system.spellings import find_file, folded_path
 from madang.tools.rights.names import TOOL_SEARCH, listed
 
 Part = Literal["definition", "harness"]
@@ -64,13 +65,20 @@ def read_persona(config: Config, agent_id: str) -> Persona:
     return Persona(parse_definition(definition), parse_harness(harness))
 
 
-def project_agents(agent: Agent) -> Iterator[Definition]:
-    """Claude Code's sub-agents in the agent's project, each with a name."""
-    for path in sorted((agent.cwd / ".claude/agents").rglob("*.md"))[:_MOST_PROJECT_AGENTS]:
-        with suppress(OSError, MadangError):
+def project_agents(agent: Agent, problems: list[str] | None = None) -> Iterator[Definition]:
+    """Claude Code's sub-agents in the agent's project, each with a name. Those left out are added to `problems`."""
+    problems = [] if problems is None else problems
+    paths = sorted((folder := agent.cwd / ".claude/agents").rglob("*.[mM][dD]"))
+    if len(paths) > _MOST_PROJECT_AGENTS:
+        problems.append(f"{folder} has {len(paths):,} definitions, and only the first {_MOST_PROJECT_AGENTS} are read.")
+    for path in paths[:_MOST_PROJECT_AGENTS]:
+        try:
             found = parse_definition(read_text(path))
-            if found.text:
-                yield replace(found, name=found.name or path.stem)
+        except (OSError, MadangError) as error:
+            problems.append(str(error))
+            continue
+        if found.text:
+            yield replace(found, name=found.name or unicodedata.normalize("NFC", path.stem))
 
 
 def _allows(limit: ToolLimit | None, tool: str) -> bool:
@@ -130,5 +138,5 @@ class Personas:
         for agent_id in config.agent_ids:
             for part in PARTS:
                 spellings = (find_file(each.parent, each.name) or each for each in places(config, agent_id, part))
-                if any(folded_name(str(path)) == folded_name(str(each.resolve())) for each in spellings):
+                if any(folded_path(path) == folded_path(each.resolve()) for each in spellings):
                     raise ToolError(f"Refused: {path} is the {part} of {agent_id}. Only the owner edits it, by hand.")

@@ -20,6 +20,7 @@ from madang.memory.journal import Change, Progress, Sweep, digest, editing_journ
 from madang.memory.notes import OUTSIDE, append_lines
 from madang.memory.shelves import AUDIENCES, DREAMS, NOTES, Reader
 from madang.memory.units import without_bullet
+from madang.system.spellings import as_spelled
 
 log = logging.getLogger(__name__)
 INSTRUCTIONS = (
@@ -86,7 +87,7 @@ def gather(reader: Reader, tokens: int) -> Material:
 def _unread(reader: Reader) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
     """Only the main notes are listed: never another audience's, a shared folder's, or imported ones."""
     journal, stamps = load_journal(reader.workspace), reader.listings()[0].stamps
-    names = [name for name in stamps if name.startswith(f"{NOTES}/") and not name.startswith(_NEVER_PROMOTED)]
+    names = [it for it in stamps if it.lower().startswith(f"{NOTES}/") and not it.lower().startswith(_NEVER_PROMOTED)]
     for name in sorted(names, key=lambda name: (day_of(name) or date.max, name), reverse=True):
         past = journal.read.get(name, Progress(0, ""))
         if past.stamp is not None and past.stamp == stamps[name]:
@@ -225,4 +226,5 @@ def described(changes: Sequence[Change]) -> list[str]:
 
 
 def _log(reader: Reader, now: datetime, lines: Sequence[str]) -> None:
-    append_lines(reader.workspace / DREAMS, [f"## {now:%Y-%m-%d %H:%M}", "", *lines, ""], "# Dreams", repeat=True)
+    path = as_spelled(reader.workspace / DREAMS)
+    append_lines(path, [f"## {now:%Y-%m-%d %H:%M}", "", *lines, ""], "# Dreams", repeat=True)

@@ -10,8 +10,8 @@ from madang.core.errors import MadangError
 from madang.memory.shelves import NOTES
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
+from madang.system.spellings import as_spelled
 
-_FOLDER = f"{NOTES}/.dreams"
 _UNDOABLE = 30
 
 
@@ -48,8 +48,12 @@ def digest(lines: Sequence[str]) -> str:
     return short_hash("\n".join(lines), 12)
 
 
+def _folder(workspace: Path) -> Path:
+    return as_spelled(workspace / NOTES) / ".dreams"
+
+
 def load_journal(workspace: Path) -> Journal:
-    path = workspace / _FOLDER / "journal.json"
+    path = _folder(workspace) / "journal.json"
     with suppress(FileNotFoundError):
         try:
             return decode(Journal, read_text(path))
@@ -60,7 +64,7 @@ def load_journal(workspace: Path) -> Journal:
 
 @contextmanager
 def editing_journal(workspace: Path) -> Iterator[Journal]:
-    with locked(workspace / _FOLDER):
+    with locked(_folder(workspace)):
         yield (journal := load_journal(workspace))
         del journal.sweeps[:-_UNDOABLE]
-        write_atomic(workspace / _FOLDER / "journal.json", encode(journal))
+        write_atomic(_folder(workspace) / "journal.json", encode(journal))

@@ -28,7 +28,7 @@ def append_note(
 
     A note with a `slug` is a record of what was said, so its lines may repeat.
     """
-    name = f"{reader.notes_folder(deliberate=deliberate)}/{day}{f'-{slug}' if slug else ''}.md"
+    name = reader.note_name(f"{day}-{slug}" if slug else str(day), deliberate=deliberate)
     mask = Mask()
     mask.learn(reader.config.secrets)
     lines = (without_bullet(line) for line in _LINE_BREAK.split(mask.text(storable(text))))

@@ -15,7 +15,8 @@ def recent_paths(reader: Reader, today: date) -> list[Path]:
     settings = reader.config.settings(reader.agent_id).startup_context
     days = [today - timedelta(back) for back in range(settings.daily_memory_days if settings.enabled else 0)]
     # Listing the folder would find every spelling too, but grows with the years.
-    names = (f"{folder}/{day}" for day in days for folder in reader.folders)
+    folders = [spelled for folder in reader.folders for spelled in reader.on_disk(folder)]
+    names = (f"{folder}/{day}" for day in days for folder in folders)
     found = (
         next((p for end in ("md", "MD") if (p := reader.workspace / f"{name}.{end}").exists()), None) for name in names
     )

@@ -5,7 +5,7 @@ import re
 import time
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,14 @@ from madang.core.codec import short_hash, storable
 from madang.core.identity import OWNER_AUDIENCE
 from madang.memory.index import Listing
 from madang.memory.settings import search_settings
-from madang.system.files import find_file, read_text
+from madang.system.files import UnreadableError, read_text
+from madang.system.spellings import as_spelled, find_file, spellings
 
 CURATED, DREAMS, NOTES, AUDIENCES = "MEMORY.md", "DREAMS.md", "memory", "audiences"
 INDEX_FOLDER = "memory-index"
 MAX_NOTE_BYTES = 32 << 20
-_MAX_FILES = 50_000
+_SUFFIXES = (".md", ".markdown")
+_MAX_FILES, _MAX_LINES = 50_000, 1_000_000
 # A file this fresh could change again without its time stamp moving, so its text is compared instead.
 _SETTLED_NS = 2_000_000_000
 Stamps = dict[str, int | None]
@@ -30,6 +32,13 @@ def folder_name(audience: str) -> str:
     """Readable, and distinct for distinct audiences even on a disk that ignores case."""
     slug = re.sub(r"[^a-z0-9]+", "-", audience.lower()).strip("-")[:60]
     return f"{slug}-{short_hash(audience, 12)}"
+
+
+def memory_places(workspace: Path) -> list[Path]:
+    """The files and folders that are a workspace's memory, or would be, in each spelling."""
+    usual = [workspace / name for name in (CURATED, DREAMS, NOTES)]
+    places = list(dict.fromkeys(path for place in usual for path in (place, *spellings(place))))
+    return places + [path / AUDIENCES for path in places if path.name.lower() == NOTES]
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,21 @@ class Reader:
     def folders(self) -> list[str]:
         return list(dict.fromkeys([self.notes_folder(), self.own_folder]))
 
+    def on_disk(self, folder: str) -> list[str]:
+        """One of `folders` under each spelling of `memory` that the workspace has."""
+        return [top.name + folder.removeprefix(NOTES) for top in spellings(self.workspace / NOTES)]
+
+    def note_name(self, stem: str, *, deliberate: bool = True) -> str:
+        """The note to add to, relative to the workspace: the one that is there, however it is spelled."""
+        wanted = self.notes_folder(deliberate=deliberate)
+        folder = next(iter(self.on_disk(wanted)), wanted)
+        return f"{folder}/{as_spelled(self.workspace / folder / f'{stem}.md').name}"
+
     @cached_property
     def shared_paths(self) -> list[Path]:
         """`extraPaths`, where a relative one starts at the workspace."""
         paths = search_settings(self.config, self.agent_id).extra_paths
-        return [Path(os.path.realpath(self.workspace / os.path.expanduser(path))) for path in paths]  # noqa: PTH111
+        return [Path(os.path.realpath(as_spelled(self.workspace / os.path.expanduser(it)))) for it in paths]  # noqa: PTH111
 
     def is_memory(self, real: Path) -> bool:
         return any(_within(_key(real), place) for place, _ in self._places)
@@ -92,44 +111,55 @@ class Reader:
         inside = (path for path, _ in self._claims if _within(_key(path), _key(folder)))
         return any(self.refusal(path) and path.exists() for path in inside)
 
-    def listings(self) -> list[Listing]:
-        """Every Markdown file that this reader may search."""
-        shelves = {folder: self._walk(folder, check_each=False) for folder in self.folders}
+    def listings(self, problems: list[str] | None = None) -> list[Listing]:
+        """Every Markdown file that this reader may search. What had to be left out is added to `problems`."""
+        problems = [] if problems is None else problems
+        shelves = {folder: self._walk(self.on_disk(folder), problems, check_each=False) for folder in self.folders}
         if NOTES in shelves and (curated := find_file(self.workspace, CURATED)):
             shelves[NOTES] |= self._single(curated.name)
         for root in self.shared_paths:
             name = str(root.relative_to(home) if root.is_relative_to(home := self.workspace.resolve()) else root)
-            files = self._walk(name, check_each=True) if root.is_dir() else self._single(name)
+            files = self._walk([name], problems, check_each=True) if root.is_dir() else self._single(name)
             listed = {name for stamps in shelves.values() for name in stamps}
             shelves.setdefault(f"shared:{root}", {name: stamp for name, stamp in files.items() if name not in listed})
         return [Listing(shelf, stamps, self.read) for shelf, stamps in shelves.items()]
 
     def read(self, name: str) -> str:
         """The text of a file from `listings`."""
-        return read_text(self.workspace / name, MAX_NOTE_BYTES)
+        text = read_text(path := self.workspace / name, MAX_NOTE_BYTES)
+        if text.count("\n") > _MAX_LINES:
+            raise UnreadableError(f"{path} is over the limit of {_MAX_LINES:,} lines. Split it.")
+        return text
 
     def _single(self, name: str) -> Stamps:
         path, settled = self.workspace / name, time.time_ns() - _SETTLED_NS
         return {name: _stamp(path.stat(), settled)} if path.is_file() and self._may_read(str(path)) else {}
 
-    def _walk(self, top: str, *, check_each: bool) -> Stamps:
+    def _walk(self, tops: list[str], problems: list[str], *, check_each: bool) -> Stamps:
         """Folders and links are always checked against the audience; plain files only with `check_each`."""
         found: Stamps = {}
-        folders, seen, settled = [top], set(), time.time_ns() - _SETTLED_NS
-        while folders and len(found) < _MAX_FILES:
+        folders, seen, settled = tops[::-1], set(), time.time_ns() - _SETTLED_NS
+        while folders:
             folder = folders.pop()
             real = os.path.realpath(self.workspace / folder)
             if real in seen or self.refusal(Path(real)):
                 continue
+            if len(found) + len(seen) >= _MAX_FILES:
+                limit = f"{tops[0]} is over the limit of {_MAX_FILES:,} files and folders"
+                problems.append(f"Not searched: {folder} and all that follow it, as {limit}. Move old notes out.")
+                break
             seen.add(real)
             prefix = "" if folder == "." else f"{folder}/"
-            with suppress(OSError), _scanned(real) as entries:
+            with _noting_failure(folder, problems), _scanned(real) as entries:
                 for entry in entries:
-                    name = entry.name  # one that is not valid Unicode could be neither stored nor cited
-                    if name[0] == "." or not (name.isascii() or storable(name) == name):
+                    if (name := entry.name)[0] == ".":
+                        continue
+                    if not (name.isascii() or storable(name) == name):  # it could be neither stored nor cited
+                        if name.lower().endswith(_SUFFIXES) or entry.is_dir():
+                            problems.append(f"Not searched: {prefix}{storable(name)}. Rename it in UTF-8.")
                         continue
                     try:
-                        if name.lower().endswith((".md", ".markdown")) and entry.is_file():
+                        if name.lower().endswith(_SUFFIXES) and entry.is_file():
                             if not (check_each or entry.is_symlink()) or self._may_read(f"{real}/{name}"):
                                 found[prefix + name] = _stamp(entry.stat(), settled)
                         elif name != "node_modules" and entry.is_dir():
@@ -148,9 +178,8 @@ class Reader:
         for agent_id in self.config.agent_ids:
             workspace = self.config.agent(agent_id).workspace
             mine = agent_id == self.agent_id and self.sees_main
-            places += [(workspace / name, mine) for name in (CURATED, CURATED.lower(), DREAMS, NOTES)]
-            places.append((workspace / NOTES / AUDIENCES, False))
-        places.append((self.workspace / self.own_folder, True))
+            places += [(path, mine and path.name != AUDIENCES) for path in memory_places(workspace)]
+        places += [(self.workspace / folder, True) for folder in self.on_disk(self.own_folder) or [self.own_folder]]
         return [(Path(os.path.realpath(path)), mine) for path, mine in places]
 
     @cached_property
@@ -167,6 +196,16 @@ class Reader:
 def _stamp(info: os.stat_result, settled: int) -> int | None:
     changed = info.st_ctime_ns
     return hash((changed, info.st_size, info.st_ino)) if changed < settled else None
+
+
+@contextmanager
+def _noting_failure(folder: str, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        problems.append(f"Not searched: {folder}, which cannot be read: {error.strerror}.")
 
 
 @contextmanager

@@ -3,15 +3,18 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.skills.changes import Changes
 from madang.skills.skill import FILE_NAMES, Skill, load_skill, unusable
 from madang.system import plugins
+from madang.system.spellings import spellings
 
 log = logging.getLogger(__name__)
 BUNDLED = Path(__file__).with_name("bundled")
@@ -42,20 +45,30 @@ class Found:
     among_skills: int = 0  # how many skills its parent folder holds, if that holds nothing else
 
 
+@per_config
+def _usual_folders(config: Config, agent_id: str) -> tuple[Path, Path]:
+    return config.agent(agent_id).workspace / "skills", config.home.path / "skills"
+
+
+def named_folders(config: Config, agent_id: str) -> list[Sequence[Path]]:
+    """The folders that people make and name themselves, the workspace's and the state folder's, in each spelling."""
+    return [spellings(folder) or (folder,) for folder in _usual_folders(config, agent_id)]
+
+
 def roots_of(config: Config, agent_id: str) -> tuple[Root, ...]:
     """Strongest first."""
     agent, loading = config.agent(agent_id), config.skills.load
-    personal, state = config.path("~/.agents/skills"), config.home.path / "skills"
+    personal, (in_workspace, in_state) = config.path("~/.agents/skills"), named_folders(config, agent_id)
     extras = [config.path(text) for text in loading.extra_dirs]
-    trusted = (personal, state, *extras, *map(config.path, loading.allow_symlink_targets))
+    trusted = (personal, *in_state, *extras, *map(config.path, loading.allow_symlink_targets))
     own = (agent.workspace, agent.cwd, *trusted)
     roots = [
-        Root("workspace", agent.workspace / "skills", own),
+        *(Root("workspace", path, own) for path in in_workspace),
         Root("project", agent.workspace / ".agents/skills", own),
         Root("project", agent.workspace / ".claude/skills", own),
         Root("project", agent.cwd / ".claude/skills", own),
         Root("personal", personal),
-        Root("state", state),
+        *(Root("state", path) for path in in_state),
         Root("state", config.home.path / "agents" / agent.id / "agent/workshop-skills"),
         Root("bundled", BUNDLED),
         *(Root("extra", path, trusted) for path in extras),
@@ -103,6 +116,7 @@ class Scan:
         self._stamps: dict[str, int] = {}
         self._skills: dict[str, Skill] = {}
         self._before = before
+        self._too_deep = False
         self._seen: set[Path] = set()
         self._bounds = None if root.bounds is None else [_real(path) for path in root.bounds]
         self._real_root = _real(root.path)
@@ -150,15 +164,14 @@ class Scan:
         # A root is a skill only if it was named as one: elsewhere a stray file would hide all the others.
         names = FILE_NAMES if depth else FILE_NAMES[:1] if self.root.tier in ("extra", "plugin") else ()
         file = next((entry for name in names for entry in entries if entry.name.lower() == name), None)
-        if file and (file.name.lower() == FILE_NAMES[0] or not any(folder.glob("*/SKILL.md"))):
+        if file and (file.name.lower() == FILE_NAMES[0] or not any(folder.glob("*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))):
             del self._stamps[str(folder)]  # the file's own stamp tells when it is gone
             self._direct.discard(str(folder))
             self._add(Path(file.path), _real(Path(file.path)) if file.is_symlink() else real / file.name, real)
             return True
         if not depth and any(entry.name.lower() == FILE_NAMES[0] for entry in entries):
             self.problems.append(f"The SKILL.md in {folder} is not loaded. Move it into a folder of its own there.")
-        if depth < MAX_DEPTH:
-            self._descend([entry for entry in entries if entry.name not in _CLUTTER], real, depth + 1)
+        self._descend([entry for entry in entries if entry.name not in _CLUTTER], real, depth + 1)
         return False
 
     def _descend(self, entries: list[os.DirEntry[str]], real: Path, depth: int) -> None:
@@ -167,6 +180,14 @@ class Scan:
             path, linked = Path(entry.path), entry.is_symlink()
             if entry.name.startswith(".") or entry.name in _SKIPPED or not (linked or entry.is_dir()):
                 continue
+            if depth > MAX_DEPTH:
+                if not self._too_deep:  # one is enough to name
+                    self.problems.append(
+                        f"{path} is more than {MAX_DEPTH} folders deep, so it was not searched, nor any like it. "
+                        "Move skills there higher up."
+                    )
+                self._too_deep = True
+                break
             if len(self._seen) >= MAX_FOLDERS:
                 problem = f"{self.root.path} has over {MAX_FOLDERS:,} folders, and the rest were not searched."
                 self.problems += [] if problem in self.problems else [problem]

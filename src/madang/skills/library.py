@@ -12,7 +12,7 @@ from madang.config.loading import read_agent_dotenv
 from madang.config.report import Report
 from madang.config.snapshot import Config
 from madang.config.sources import Sources
-from madang.skills.discovery import Root, Scan, roots_of, settled_stamp, stamp
+from madang.skills.discovery import Root, Scan, named_folders, roots_of, settled_stamp, stamp
 from madang.skills.gating import Gate
 from madang.skills.shelf import Shelf
 
@@ -24,6 +24,7 @@ class _Known:
     """What an agent's last shelf was made from."""
 
     config: Config
+    named: list[Sequence[Path]]
     roots: tuple[Root, ...]
     env_files: Sources | None = None
     own_env: dict[str, str] = field(default_factory=dict)
@@ -60,9 +61,9 @@ class Library:
             return known.shelf
 
     def _known(self, config: Config, agent_id: str) -> _Known:
-        known = self._agents.get(agent_id)
-        if known is None or known.config is not config:
-            known = self._agents[agent_id] = _Known(config, roots_of(config, agent_id))
+        known, named = self._agents.get(agent_id), named_folders(config, agent_id)
+        if known is None or known.config is not config or known.named != named:
+            known = self._agents[agent_id] = _Known(config, named, roots_of(config, agent_id))
             self._agents = {agent: it for agent, it in self._agents.items() if agent in config.agent_ids}
             used = {root for it in self._agents.values() for root in it.roots}
             self._scans = {root: scan for root, scan in self._scans.items() if root in used}

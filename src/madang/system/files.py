@@ -163,21 +163,6 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return decode_text(read_bytes(path, limit), str(path))
 
 
-def folded_name(name: str) -> str:
-    """What the spellings of a file name share: macOS decomposes Hangul, and it and Windows ignore letter case."""
-    return unicodedata.normalize("NFC", name).lower()
-
-
-def find_file(folder: Path, name: str) -> Path | None:
-    """The folder's file of that name in any spelling, the exact one first."""
-    if (folder / name).is_file():
-        return folder / name
-    wanted = folded_name(name)
-    with suppress(OSError):
-        return min((p for p in folder.iterdir() if folded_name(p.name) == wanted and p.is_file()), default=None)
-    return None
-
-
 def write_atomic(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     """Replace the file in one step. An existing file keeps its mode, and a symlink keeps pointing at it."""
     path = path.resolve()

@@ -22,7 +22,10 @@ class YamlLimitError(YamlError):
 
 
 def read_yaml(text: str, *, strict: bool = False) -> Any:
-    """`strict` refuses what would silently drop or multiply a part of the text: a repeated key, and an alias."""
+    """`strict` refuses what would silently drop or multiply a part of the text: a repeated key, and an alias.
+
+    It also reads a key's bare `null` as nothing, as a program that wrote the file meant it.
+    """
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
@@ -91,7 +94,10 @@ class _Builder:
                 raise self._error("a colon has no key before it")
             if self._strict and key in mapping:
                 raise self._error(f"`{key}` is there twice; each item of a list starts with a dash")
-            mapping[key] = self._value(*next(events), depth)
+            kind, given = next(events)
+            is_null = self._strict and kind == "ScalarEvent" and given.value == "null" and not given.style
+            value = self._value(kind, given, depth)
+            mapping[key] = None if is_null else value
         return mapping
 
     def _alias(self, name: str) -> Any:

@@ -6,14 +6,14 @@ from madang.config.snapshot import Config
 from madang.core.extensions import Extensions
 from madang.core.runs import Run
 from madang.core.tools import Access, ToolError
-from madang.system.files import folded_name
+from madang.system.spellings import as_spelled, folded_path
 
 _ENV_TEMPLATES = (".example", ".sample", ".template")
 
 
 def resolve_path(config: Config, extensions: Extensions, run: Run, text: str, access: Access) -> Path:
     try:
-        path = (run.agent.cwd / Path(text).expanduser()).resolve()
+        path = as_spelled(run.agent.cwd / Path(text).expanduser(), any_case=False).resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise ToolError(f"{text!r} is not a usable path: {error}.") from None
     granted = [root.resolve() for source in extensions.path_roots for root in source(run, access)]
@@ -28,8 +28,9 @@ def _secret(config: Config, path: Path) -> str | None:
     name, config_file = path.name.lower(), config.home.config_file.resolve()
     if name == ".env" or (name.startswith(".env.") and not name.endswith(_ENV_TEMPLATES)):
         return "holds secrets, which file tools never reach"
-    is_backup = _folded(path.parent) == _folded(config_file.parent) and name.startswith(config_file.name.lower())
-    if is_backup or _folded(path) in {_folded(file.resolve()) for file in config.loaded.sources.stamps}:
+    is_beside = folded_path(path.parent) == folded_path(config_file.parent)
+    is_backup = is_beside and name.startswith(config_file.name.lower())
+    if is_backup or folded_path(path) in {folded_path(file.resolve()) for file in config.loaded.sources.stamps}:
         return "is part of Madang's config, which file tools never reach"
     return None
 
@@ -48,14 +49,9 @@ def _out_of_bounds(config: Config, run: Run, path: Path, granted: list[Path]) ->
     around = [
         (folder, refusal)
         for folder, refusal in folders
-        if (_folded(path).is_relative_to(_folded(folder)) if refusal else path.is_relative_to(folder))
+        if (folded_path(path).is_relative_to(folded_path(folder)) if refusal else path.is_relative_to(folder))
     ]
     if around:
         return max(around, key=lambda found: len(found[0].parts))[1]
     places = " and ".join(dict.fromkeys(map(str, (agent.workspace, agent.cwd))))
     return f"is outside {places}. The owner can open another folder by setting this agent's `cwd`"
-
-
-def _folded(path: Path) -> Path:
-    # On macOS other spellings reach the same file, so refusals must not depend on the spelling.
-    return Path(folded_name(str(path)))

@@ -19,6 +19,7 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Tool
 from madang.core.turn import Backend, Turn
+from madang.system.spellings import spellings
 from madang.triggers.flows.plan import FLOW, STEP
 from madang.triggers.tasks import Ledger
 from madang.web.server import reply
@@ -91,7 +92,7 @@ def _tool(parts: Parts) -> Tool:
 
 
 async def _tools(parts: Parts, run: Run) -> Sequence[Tool]:
-    return [parts.shared(_tool)] if (run.agent.workspace / "flows").is_dir() else []
+    return [parts.shared(_tool)] if spellings(run.agent.workspace / "flows") else []
 
 
 def _kept_for_the_flow(run: Run, outcome: Outcome) -> Outcome:

@@ -119,7 +119,7 @@ def _join_lifecycle(parts: Parts, runner: HookRunner) -> None:
 
 async def _health(parts: Parts) -> list[str]:
     config = parts.config.current
-    if not (config.hooks.enabled or _has_mail(config) or any(path.is_dir() for path, _ in hook_folders(config, None))):
+    if not (config.hooks.enabled or _has_mail(config) or hook_folders(config, None)):
         return []
     from madang.triggers.webhooks.status import summary
 

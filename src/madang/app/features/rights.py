@@ -13,7 +13,7 @@ from madang.core.messages import ToolResult
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.memory.shelves import AUDIENCES, CURATED, DREAMS, NOTES, Reader
+from madang.memory.shelves import Reader, memory_places
 from madang.store.approvals import ApprovalStore
 from madang.tools.approvals import Approvals
 from madang.tools.environment import AgentVariables
@@ -71,10 +71,7 @@ def approvals_of(parts: Parts) -> Approvals:
 def shell_of(parts: Parts) -> Shell:
     def view(run: Run) -> View:
         reader = Reader(parts.config.current, run.agent.id, run.authority.audience)
-        memory = (
-            reader.workspace.resolve() / name
-            for name in (CURATED, CURATED.lower(), DREAMS, NOTES, f"{NOTES}/{AUDIENCES}")
-        )
+        memory = memory_places(reader.workspace)
         return View(_offered(parts, run), [real for path in memory if reader.refusal(real := path.resolve())])
 
     rights, approvals = parts.shared(_rights), parts.shared(approvals_of)

@@ -8,7 +8,8 @@ from madang.app.starter_files import ensure_workspace, starter_text
 from madang.config.editing import edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.system.files import decode_text, find_file, read_bytes, saved_like, write_atomic
+from madang.system.files import decode_text, read_bytes, saved_like, write_atomic
+from madang.system.spellings import find_file
 
 _LONGEST_NAME = 80
 

@@ -13,7 +13,7 @@ from madang.core.codec import Json
 from madang.models.providers import BUILT_IN
 from madang.ops.openclaw.move import Move, digest
 from madang.ops.openclaw.source import Tables, tables
-from madang.system.files import find_file
+from madang.system.spellings import find_file
 
 
 def variables_in(folder: Path) -> dict[str, str]:

@@ -14,7 +14,8 @@ from madang.core.identity import Agent
 from madang.ops.openclaw.move import Move, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
-from madang.system.files import find_file, write_atomic
+from madang.system.files import write_atomic
+from madang.system.spellings import as_spelled, find_file
 
 _REINSTALLED = frozenset({"node_modules", ".venv", "venv", "__pycache__"})
 _CHECKLIST = "HEARTBEAT.md"
@@ -37,8 +38,8 @@ def bring_folders(move: Move, config: Config, translation: Translation, checklis
         with move.reading("workspace", agent_id):
             _bring_workspace(move, agent, folder, checklists.get(agent_id))
         _bring_skills(move, root / "agents" / agent_id / "agent/workshop-skills", agent.workspace / "skills")
-    _bring_skills(move, root / "skills", move.home.path / "skills")
-    taken = [root / "skills", *translation.workspaces.values()]
+    _bring_skills(move, skills := as_spelled(root / "skills"), move.home.path / "skills")
+    taken = [skills, *translation.workspaces.values()]
     for source, target in translation.companions.items():
         if not any(source.is_relative_to(other) for other in taken) and _Copier(move).copy(source, target):
             move.report.add("file", target, "the config names it")
@@ -75,7 +76,7 @@ def _persona_only(move: Move, agent: Agent, folder: Path) -> Iterable[Path]:
         return children
     reason = "Only its Markdown files, memory and skills are copied. Set the agent's cwd to go on working there."
     move.report.skip("workspace", f"{agent.id}: the rest of {folder}", reason)
-    return [child for child in children if child.suffix.lower() == ".md" or child.name in ("memory", "skills")]
+    return [child for child in children if child.suffix.lower() == ".md" or child.name.lower() in ("memory", "skills")]
 
 
 def _bring_skills(move: Move, folder: Path, target: Path) -> None:

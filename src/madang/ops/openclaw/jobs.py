@@ -90,6 +90,7 @@ def _obstacle(job: Json) -> str | None:
 
 def _translated(job: Json) -> tuple[Json, list[str]]:
     """The job in today's spelling, and the keys that have no meaning here."""
+    job = _with_plain_keywords(job)
     given = {key: value for key, value in job.items() if key not in _BOOKKEEPING and value is not None}
     payload: Json = {key: given.pop(key) for key in ("message", "model", "thinking", "text") if key in given}
     payload |= table_at(given, "payload")
@@ -132,6 +133,18 @@ def _translated(job: Json) -> tuple[Json, list[str]]:
     if schedule["kind"] == "at":
         given.setdefault("deleteAfterRun", True)
     return given, dropped
+
+
+def _with_plain_keywords(part: Json) -> Json:
+    """Typed by hand, a keyword may have stray spaces or capitals. A session's name after `session:` keeps its own."""
+    plain = dict(part)
+    for key, value in part.items():
+        if key in ("schedule", "payload", "delivery") and isinstance(value, dict):
+            plain[key] = _with_plain_keywords(value)
+        elif key in ("kind", "mode", "sessionTarget", "wakeMode") and isinstance(value, str):
+            word, colon, name = value.strip().partition(":")
+            plain[key] = word.lower() + colon + name
+    return plain
 
 
 def _schedule(job: Json) -> Json:

@@ -15,7 +15,8 @@ from madang.config.sources import expand_path
 from madang.config.syntax import read_json5
 from madang.core.codec import Json
 from madang.core.errors import BusyError, MadangError, NotFoundError
-from madang.system.files import find_file, read_text
+from madang.system.files import read_text
+from madang.system.spellings import as_spelled, find_file
 from madang.system.stamps import stamp_of
 
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json", "moltbot.json")
@@ -74,11 +75,11 @@ class Source:
 
     def path(self, text: str) -> Path:
         inner = self.within(text)
-        return expand_path(text, self.root, self.environ) if inner is None else self.root / inner
+        return as_spelled(expand_path(text, self.root, self.environ) if inner is None else self.root / inner)
 
     def document(self, path: Path) -> Json:
         """A JSON or JSON5 object; empty if there is no such file."""
-        if not path.is_file():
+        if not (path := as_spelled(path)).is_file():
             return {}
         text = read_text(path, _LARGEST_INDEX)
         try:

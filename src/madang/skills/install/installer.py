@@ -18,6 +18,7 @@ from madang.skills.install.sources import Fetched
 from madang.skills.skill import folded
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
+from madang.system.spellings import as_spelled
 
 LOCK_FILE = "skills.lock.json"
 _FOLDER_NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -33,7 +34,7 @@ def folder_name(fetched: Fetched, chosen: str | None) -> str:
 class Installer:
     def __init__(self, base: Path, trash: Path) -> None:
         """`base` is a workspace or the state folder. Whatever cannot be fetched again goes to `trash`, not away."""
-        self.folder, self._lock_file, self._trash = base / "skills", base / LOCK_FILE, trash
+        self.folder, self._lock_file, self._trash = as_spelled(base / "skills"), base / LOCK_FILE, trash
 
     def records(self) -> dict[str, Json]:
         """Of the skills that are there, by folder name. Those that OpenClaw installed from ClawHub are among them."""

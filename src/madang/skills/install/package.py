@@ -20,6 +20,7 @@ from madang.system.front_matter import parse_document
 MAX_BYTES, MAX_FILES = 50 << 20, 5000
 MAX_ARCHIVE_BYTES = 200 << 20  # a repository may hold much besides the skill
 _MAX_DEPTH, _MAX_NAME_BYTES = 20, 255
+_MAX_SEARCHED = 100_000
 _UNPACK = "Unpack it, and install the folder."
 _LEFT_OUT = frozenset({".git", ".clawhub", ".clawdhub", "__MACOSX", "__pycache__", ".DS_Store", ".env"})
 
@@ -89,7 +90,10 @@ def from_folder(folder: Path, pick: str | None = None) -> Package:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    seen = 0
     for place, folders, files in os.walk(folder):
+        if (seen := seen + len(folders) + len(files)) > _MAX_SEARCHED:
+            raise MadangError(f"{folder} holds over {_MAX_SEARCHED:,} files and folders. Name the skill's own folder.")
         folders[:] = sorted(name for name in folders if name not in _LEFT_OUT)
         links = [name for name in folders if Path(place, name).is_symlink()]
         yield from (Path(place, name) for name in sorted(files + links) if name not in _LEFT_OUT)

@@ -20,7 +20,8 @@ from madang.core.errors import MadangError
 from madang.core.identity import Agent, SessionKey
 from madang.core.tools import ToolError
 from madang.system.children import allowlisted, child
-from madang.system.files import find_file, write_atomic
+from madang.system.files import write_atomic
+from madang.system.spellings import find_file
 
 DEFAULT_IMAGE = "debian:stable-slim"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")

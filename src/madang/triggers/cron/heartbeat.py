@@ -17,7 +17,8 @@ from madang.core.messages import Content, Text
 from madang.core.runs import Input, RunOptions
 from madang.runtime.routing import route_direct
 from madang.store import Store
-from madang.system.files import find_file, read_text
+from madang.system.files import read_text
+from madang.system.spellings import find_file
 from madang.triggers.cron.job import Happening, Job
 from madang.triggers.cron.launch import Skip, reporting
 from madang.triggers.cron.schedule import Every

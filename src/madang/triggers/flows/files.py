@@ -17,7 +17,8 @@ from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Agent
 from madang.core.models import ThinkingLevel
 from madang.core.templates import PLACEHOLDER, steps_of
-from madang.system.files import folded_name, read_text
+from madang.system.files import read_text
+from madang.system.spellings import folded_name, spellings
 from madang.system.yaml import YamlError, YamlLimitError, read_yaml
 from madang.triggers.flows.conditions import paths_in
 from madang.triggers.flows.plan import Kind, Plan, Step
@@ -82,8 +83,8 @@ class _File(_Strict):
 
 
 def flow_files(agent: Agent) -> dict[str, Path]:
-    folder = agent.workspace / "flows"
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    folders = reversed(spellings(agent.workspace / "flows"))  # of two flows with one name, the later stays
+    paths = [path for folder in folders if folder.is_dir() for path in sorted(folder.iterdir())]
     found = [path for path in paths if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
     return {unicodedata.normalize("NFC", path.stem): path for path in found}
 

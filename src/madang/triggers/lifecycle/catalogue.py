@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -16,8 +17,8 @@ from madang.config.tool_lists import tool_name_problem
 from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
 from madang.system.children import allowlisted
-from madang.system.files import find_file
 from madang.system.front_matter import as_flag, as_list, as_text, read_document
+from madang.system.spellings import find_file
 from madang.triggers.lifecycle.events import BEFORE_TOOL, EVENTS, FAMILIES, hook_folders
 from madang.triggers.lifecycle.handlers import JAVASCRIPT, command_for
 
@@ -74,8 +75,9 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
         fields, fault, guards = {}, f"HOOK.md cannot be read: {error.strerror}.", True
     name = as_text(fields.get("name")) or folder.name
     # An agent can write in its workspace, so there a hook cannot claim the entry of another by naming itself.
-    key = folder.name if in_workspace else as_text(fields.get("hookKey")) or name
-    entry = settings.entries.get(key) or settings.entries.get(folder.name)
+    folder_name = unicodedata.normalize("NFC", folder.name)  # as the config's text is
+    key = folder_name if in_workspace else as_text(fields.get("hookKey")) or name
+    entry = settings.entries.get(key) or settings.entries.get(folder_name)
     enabled = entry.enabled if entry else None
     events = tuple(map(_event_name, as_list(fields.get("events") or fields.get("event"))))
     hook = Hook(

@@ -39,7 +39,7 @@ class HookRunner:
     async def wanting(self, event: str, agent: str | None) -> "list[Hook]":
         """The hooks for an event, as the files are now. With none installed, this costs a stat for each folder."""
         config = self.config.current
-        if not config.hooks.internal.enabled or not any(path.is_dir() for path, _ in hook_folders(config, agent)):
+        if not config.hooks.internal.enabled or not hook_folders(config, agent):
             return []
 
         def find() -> "list[Hook]":

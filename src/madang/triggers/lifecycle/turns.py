@@ -10,10 +10,11 @@ from madang.core.messages import Entry, ToolCall
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, ToolContext, ToolError
 from madang.core.turn import Section, Turn
+from madang.system.spellings import folded_path
 from madang.tools.rights.names import canonical, listed
 from madang.triggers import commands, scripts
 from madang.triggers.lifecycle.announcements import about
-from madang.triggers.lifecycle.events import BEFORE_PROMPT, BEFORE_TOOL, hook_folders
+from madang.triggers.lifecycle.events import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places
 from madang.triggers.lifecycle.handlers import HandlerError
 from madang.triggers.lifecycle.runner import HookRunner
 
@@ -85,9 +86,9 @@ class TurnHooks:
         config = self._runner.config.current
         enabled = [name for name, entry in config.hooks.internal.entries.items() if entry.enabled]
         guarded = [config.path(config.hooks.transforms_dir)]
-        for root, in_workspace in hook_folders(config, None):
+        for root, in_workspace in (*hook_places(config, None), *hook_folders(config, None)):
             guarded += [root / name for name in enabled] if in_workspace else [root]
-        if any(path.is_relative_to(folder.resolve()) for folder in guarded):
+        if any(folded_path(path).is_relative_to(folded_path(folder.resolve())) for folder in guarded):
             raise ToolError(f"{path} belongs to a hook that is in force. Only the owner can change it, by hand.")
 
 

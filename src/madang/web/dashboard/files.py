@@ -14,6 +14,7 @@ from madang.household.personas import PARTS, path_of
 from madang.memory.shelves import CURATED, DREAMS, NOTES
 from madang.system.files import MAX_TEXT_BYTES, decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
+from madang.system.spellings import spellings
 from madang.web.dashboard.sources import Sources
 from madang.web.server import RefusedError, read_body
 
@@ -76,7 +77,8 @@ def _editable(config: Config, agent_id: str | None) -> dict[str, Path]:
     top = sorted(workspace.glob("*.[mM][dD]"))
     spelled = {path.name.lower(): path for path in reversed(top)}
     usual = [spelled.get(name.lower(), workspace / name) for name in _USUAL]
-    notes = sorted((workspace / NOTES).rglob("*.md"), key=lambda path: (-len(path.parts), path), reverse=True)
+    found = (path for folder in spellings(workspace / NOTES) for path in folder.rglob("*.[mM][dD]"))
+    notes = sorted(found, key=lambda path: (-len(path.parts), path), reverse=True)
     documents = filter(None, (path_of(config, config.agent(agent_id).id, part) for part in PARTS))
     named = {_name(path, workspace): path for path in [*usual, *documents, *top, *notes]}
     return {name: path for name, path in named.items() if _leads_to_markdown(path)}
@@ -97,7 +99,7 @@ def _find(config: Config, agent_id: str | None, name: str) -> Path:
 
 
 def _group(name: str) -> str:
-    return "memory" if name.startswith(f"{NOTES}/") or name.lower() in (CURATED.lower(), DREAMS.lower()) else "persona"
+    return "memory" if name.lower().partition("/")[0] in (NOTES, CURATED.lower(), DREAMS.lower()) else "persona"
 
 
 def _contents(path: Path) -> bytes | None:

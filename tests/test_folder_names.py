@@ -1,0 +1,77 @@
+"""Folders are found in any letter case and with decomposed Hangul, and are guarded as under their usual names."""
+
+import json
+import unicodedata
+import uuid
+from datetime import date
+
+from madang.config.loading import load_config
+from madang.core.identity import Authority, Route, SessionKey
+from madang.core.messages import Text
+from madang.core.runs import Input
+from madang.memory.notes import append_note
+from madang.memory.shelves import Reader, memory_places
+
+
+async def call(house, tool, audience="owner", **arguments):
+    marker, route = Text(f"[[tool {tool} {json.dumps(arguments)}]]"), Route(SessionKey("main", audience), "default")
+    input = Input(uuid.uuid4().hex, route, (marker,), Authority("channel", owner=True, audience=audience))
+    await house.parts.runtime.submit(input)
+    await house.parts.runtime.result(input.source_id)
+    return house.model.requests[-1].tool_results[-1]
+
+
+async def test_a_workspace_and_a_file_from_a_mac_are_found_by_their_composed_names(house):
+    folder = house.folder / unicodedata.normalize("NFD", "Homes/비서")
+    folder.mkdir(parents=True)
+    (folder / "SOUL.md").write_text("Speak calmly.")
+    (recipe := folder / unicodedata.normalize("NFD", "요리.txt")).write_text("Boil it.")
+    house.configure(agents={"entries": {"main": {"workspace": "~/homes/비서"}}})
+    await house.start()
+    await call(house, "edit", path="요리.txt", oldText="Boil", newText="Fry")
+    assert recipe.read_text() == "Fry it." and "Speak calmly." in house.model.requests[-1].system
+    assert "does not exist" in await call(house, "read", path="soul.md")  # in a project, case tells files apart
+
+
+async def test_folders_that_appear_later_in_two_spellings_are_both_read(house):
+    await house.start()
+    await house.say("Hello")
+    for top, dish in ((str.lower, "stew"), (str.title, "rice")):
+        house.write(f"{top('skills')}/{dish}/SKILL.md", f"---\ndescription: Cook {dish}\n---\nDo it.")
+        house.write(f"{top('flows')}/{dish}.yaml", "steps: [{wait: 1s}]")
+        house.write(f"{top('memory')}/{dish}.md", f"- Lunch was {dish}")
+    told = [(await house.say(command)).text for command in ("/skills", "/flows")]
+    for text in (*told, await call(house, "memory_search", query="lunch")):
+        assert "stew" in text and "rice" in text, text
+
+
+def test_a_note_is_added_to_the_days_file_however_it_is_spelled(house):
+    path = house.write("Memory/2026-03-02.MD", "- Stew\n")
+    append_note(Reader(load_config(house.home, house.env), "main"), date(2026, 3, 2), "Rice")
+    assert path.read_text() == "- Stew\n- Rice\n"
+    assert [it.name for it in house.workspace.iterdir()] == ["Memory"]
+
+
+async def test_memory_in_another_spelling_stays_with_its_audience(house):
+    (vault := house.workspace / "vault").mkdir()
+    (house.workspace / "Memory").symlink_to(vault)
+    house.write("Memory/door.md", "- The door code is 4821")
+    curated = house.write("Memory.md", "- The bike code is 9933")
+    await house.start()
+    await call(house, "memory_note", "room:irc:kitchen", text="The fridge code is 1100")
+    in_room = await call(house, "memory_search", "room:irc:kitchen", query="code")
+    alone = await call(house, "memory_search", query="code")
+    assert "1100" in in_room and "4821" not in in_room and "9933" not in in_room
+    assert "1100" not in alone and "4821" in alone and "9933" in alone
+    assert "Refused" in await call(house, "read", "room:irc:kitchen", path="vault/door.md")
+    assert {curated, house.workspace / "Memory"} < set(memory_places(house.workspace))  # what a sandbox hides
+
+
+async def test_a_guard_in_another_spelling_guards_and_cannot_be_rewritten(house):
+    house.write("Hooks/guard/HOOK.md", "---\nevents: [before-tool]\ntools: [ls]\n---\n")
+    house.write("Hooks/guard/handler.sh", """echo '{"refuse": "not today"}'""")
+    house.configure(hooks={"internal": {"entries": {"guard": {"enabled": True}}}})
+    await house.start()
+    assert "not today" in await call(house, "ls")
+    for path in ("Hooks/guard/handler.sh", "HOOKS/guard/HOOK.md"):
+        assert "a hook that is in force" in await call(house, "write", path=path, content="")
