@@ -23,11 +23,8 @@ class TestContract(ChannelContract):
 
 
 @pytest.fixture
-async def discord(house):
-    async with FakeDiscord() as service:
-        yield service
-        await house.stop()
-        assert service.violations == []
+async def discord(opened):
+    return await opened(FakeDiscord())
 
 
 @pytest.fixture

@@ -26,11 +26,8 @@ class TestContract(ChannelContract):
 
 
 @pytest.fixture
-async def kakao(house):
-    async with FakeKakao() as service:
-        yield service
-        await house.stop()
-        assert service.violations == []
+async def kakao(opened):
+    return await opened(FakeKakao())
 
 
 @pytest.fixture

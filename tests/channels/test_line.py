@@ -6,7 +6,6 @@ from madang.core.delivery import Button, Outgoing
 from madang.core.errors import MadangError
 from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.line import FakeLine
-from madang.testing.channels.rig import Rig
 from madang.testing.model_replies import Reply
 
 
@@ -15,14 +14,8 @@ class TestLine(ChannelContract):
 
 
 @pytest.fixture
-async def rig(house):
-    async with FakeLine() as service:
-        house.configure(messages={"queue": {"mode": "followup"}})
-        rig = Rig(house, service)
-        rig.add(rooms=["lounge"])
-        yield rig
-        await house.stop()
-    assert not service.violations
+async def rig(opened, joined):
+    return joined(await opened(FakeLine()), rooms=["lounge"])
 
 
 def text(words, **more):

@@ -8,7 +8,6 @@ from madang.core.errors import StorageError
 from madang.store.channel_log import ChannelLog
 from madang.testing import eventually
 from madang.testing.channels.contract import ChannelContract
-from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
 from madang.testing.channels.signal import FakeSignal
 from madang.testing.model_replies import Reply
@@ -35,14 +34,8 @@ class TestSignal(ChannelContract):
 
 
 @pytest.fixture
-async def rig(house):
-    async with FakeSignal() as service:
-        house.configure(messages={"queue": {"mode": "followup"}})
-        rig = Rig(house, service)
-        rig.add(rooms=["lounge"])
-        yield rig
-        await house.stop()
-    assert not service.violations
+async def rig(opened, joined):
+    return joined(await opened(FakeSignal()), rooms=["lounge"])
 
 
 def program(rig, name, text):

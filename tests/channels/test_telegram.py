@@ -23,11 +23,8 @@ class TestContract(ChannelContract):
 
 
 @pytest.fixture
-async def telegram(house):
-    async with FakeTelegram() as service:
-        yield service
-        await house.stop()
-        assert service.violations == []
+async def telegram(opened):
+    return await opened(FakeTelegram())
 
 
 @pytest.fixture

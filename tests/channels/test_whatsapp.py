@@ -18,14 +18,8 @@ class TestWhatsApp(ChannelContract):
 
 
 @pytest.fixture
-async def rig(house):
-    async with FakeWhatsApp() as service:
-        house.configure(messages={"queue": {"mode": "followup"}})
-        rig = Rig(house, service)
-        rig.add()
-        yield rig
-        await house.stop()
-    assert not service.violations
+async def rig(opened, joined):
+    return joined(await opened(FakeWhatsApp()))
 
 
 async def failure(rig):
