@@ -55,6 +55,7 @@ async def test_with_no_gateway(house, cron):
     assert "hi" in (await cron("run", "j", "--json", code=1))["error"]
     assert "in the past" in await cron("add", "--at", "2001-01-01", "--system-event", "x", code=1)
     assert "only one of" in await cron("add", "--at", "1h", "--every", "1h", "--message", "x", code=2)
+    assert "not a length of time" in await cron("add", "--every", "often", "Water the plants", code=2)
     next_ = ("next", "--cron", "30 2 * * *", "--tz", "America/New_York", "--after", "2027-03-14T00:00", "--count", "1")
     assert await cron(*next_, "--json") == ["2027-03-14T03:00:00-04:00"]
 

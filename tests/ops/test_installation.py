@@ -27,7 +27,7 @@ def installed(tmp_path, monkeypatch):
         (record / "INSTALLER").write_text(installer + "\n")
         if origin:
             (record / "direct_url.json").write_text(json.dumps(origin))
-        for name, text in {"uv": "", **dict(files)}.items():
+        for name, text in {"uv": "", "pip.py": "", **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
         (tmp_path / "uv").chmod(0o755)

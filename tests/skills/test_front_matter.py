@@ -56,3 +56,10 @@ def test_values_are_read_in_each_usual_spelling():
 @given(st.lists(st.sampled_from([*"\n\n :{}[]'\"#&*|>-\t\x85?!", "---", "a", "description", "metadata: "])))
 def test_no_front_matter_costs_the_body(pieces):
     assert "Steep it." in parse_document(f"---\n{''.join(pieces)}\n---\n\nSteep it.").body
+
+
+@pytest.mark.parametrize("rest", ["a: [\n" * 300, "a: " + "[" * 40_000 + "\n"], ids=["keys", "characters"])
+def test_front_matter_beyond_the_limits_is_cut_short_with_the_cause(rest):
+    document = parse_document(f"---\nname: tea\n{rest}last: x\n---\nBody")
+    assert (document.fields["name"], document.body) == ("tea", "Body") and "last" not in document.fields
+    assert "32,000 characters and 200 keys" in document.problems[0]

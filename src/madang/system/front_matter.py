@@ -13,6 +13,7 @@ from madang.system.files import MAX_TEXT_BYTES, read_text
 from madang.system.simple_yaml import read_simple
 from madang.system.yaml import MAX_DEPTH, YamlError, read_yaml
 
+_MAX_CHARS, _MAX_KEYS = 32_000, 200
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+---+[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)(.*)""")
@@ -51,8 +52,15 @@ def parse_document(text: str) -> Document:
         problems.append(f"line {first - 1}: the front matter is not closed. End it with a line of `---`.")
         fields = _yaml(block)
     valid = isinstance(fields, dict)
+    entries = list(_entries(block if valid else block[:_MAX_CHARS]))
+    if not valid and (len(block) > _MAX_CHARS or len(entries) > _MAX_KEYS):
+        del entries[_MAX_KEYS:]
+        problems.append(
+            f"line {first - 1}: only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter "
+            "were read. Move long text into the body."
+        )
     fields = fields if isinstance(fields, dict) else {}
-    for offset, key, value in _entries(block):
+    for offset, key, value in entries:
         if (exact := _as_typed(key, value)) is not None:
             fields[key] = exact
         elif not valid:
@@ -87,7 +95,7 @@ def as_flag(value: object) -> bool | None:
 def _yaml(text: str) -> Any:
     """The value, or None if the text is not YAML or would be too costly to build."""
     with suppress(YamlError):
-        return read_yaml(text)
+        return read_yaml(text) if len(text) <= _MAX_CHARS else None
     return None
 
 

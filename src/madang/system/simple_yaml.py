@@ -12,7 +12,7 @@ _UNUSUAL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufe
 _KEY = re.compile(r"(\w[\w-]{0,99}):(?: +(.+))?")
 _QUOTED = r""""[^"\\]*"|'[^']*'"""
 _SCALAR = re.compile(rf"{_QUOTED}|[\w(/$~](?:[^:#]|:(?! |$)|(?<! )#)*+")
-_ITEM = re.compile(rf"{_QUOTED}|\w[\w./+-]*+(?: [\w./+-]++)*+")
+_ITEM = re.compile(rf"{_QUOTED}|\w[\w./+<>=-]*+(?: [\w./+<>=-]++)*+")
 _LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})(?:, *(?:{_ITEM.pattern})){{0,40}})?\]")
 
 Braces = Callable[[str], Any]

@@ -1,6 +1,7 @@
 """YAML within limits, with each scalar as it was typed: `no`, `1.10` and `08:30` are not False, 1.1 and 510."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from madang.core.codec import storable
@@ -8,6 +9,7 @@ from madang.core.codec import storable
 MAX_DEPTH = 32
 _MAX_VALUES = 10_000
 _MAX_ALIASES = 8  # aliases of aliases multiply
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
 
 class YamlError(Exception):
@@ -30,7 +32,9 @@ def read_yaml(text: str, *, strict: bool = False) -> Any:
     from ruamel.yaml.error import MarkedYAMLError
     from ruamel.yaml.reader import ReaderError
 
-    builder = _Builder(text, YAML(typ="base", pure=True).parse(text), strict)
+    reader = YAML(typ="base", pure=True)
+    reader.Scanner = _shallow_scanner()
+    builder = _Builder(text, reader.parse(text), strict)
     try:
         return builder.document()
     except MarkedYAMLError as error:
@@ -39,6 +43,20 @@ def read_yaml(text: str, *, strict: bool = False) -> Any:
         raise YamlError(f"the character U+{error.character:04X} is not allowed", text, error.position) from None
     except (ValueError, OverflowError, AssertionError):  # how the library meets `"\UFFFFFFFF"` and `%YAML 1.7`
         raise YamlError("an escape or a directive is out of range", text, builder.offset) from None
+
+
+@cache
+def _shallow_scanner() -> Any:
+    """The scanner reads ahead of the events, and a line of open brackets would cost it half a second."""
+    from ruamel.yaml.scanner import Scanner
+
+    class ShallowScanner(Scanner):
+        def fetch_more_tokens(self) -> Any:
+            if self.flow_level > MAX_DEPTH:
+                raise YamlLimitError(_TOO_DEEP, self.reader.buffer, self.reader.index)
+            return super().fetch_more_tokens()
+
+    return ShallowScanner
 
 
 class _Builder:
@@ -67,7 +85,7 @@ class _Builder:
     def _value(self, kind: str, event: Any, depth: int) -> Any:
         self._values += 1
         if depth > MAX_DEPTH:
-            raise self._error(f"values are nested more than {MAX_DEPTH} deep", YamlLimitError)
+            raise self._error(_TOO_DEEP, YamlLimitError)
         if self._values > _MAX_VALUES:
             raise self._error(f"there are more than {_MAX_VALUES:,} keys and values", YamlLimitError)
         value: Any
