@@ -6,10 +6,9 @@ from madang.channels.contract import Author, Destination, Peer, Place
 from madang.channels.discord import DiscordSettings, manifest
 from madang.channels.pairing import Pairings
 from madang.core.delivery import Outgoing
-from madang.core.errors import MadangError, StorageError
-from madang.store.channel_log import ChannelLog
+from madang.core.errors import MadangError
 from madang.testing import eventually
-from madang.testing.channels.contract import ChannelContract
+from madang.testing.channels.contract import ChannelContract, disk_full_once
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.discord_gateway import GUILD
 from madang.testing.channels.rig import Rig
@@ -141,13 +140,7 @@ async def test_a_session_that_cannot_be_resumed_is_replaced_and_caught_up(rig, d
 async def test_an_event_that_could_not_be_stored_is_replayed(rig, discord, monkeypatch):
     rig.add()
     await rig.start()
-    add = ChannelLog.add
-
-    async def fail_once(*_, **__):
-        monkeypatch.setattr(ChannelLog, "add", add)
-        raise StorageError("The disk is full.")
-
-    monkeypatch.setattr(ChannelLog, "add", fail_once)
+    disk_full_once(monkeypatch)
     assert await rig.ask("kept") == ["ack:kept"]
     assert [resume["seq"] for resume in discord.called("resume")] == [2]  # READY and GUILD_CREATE
 

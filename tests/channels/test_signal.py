@@ -4,10 +4,8 @@ import sys
 
 import pytest
 
-from madang.core.errors import StorageError
-from madang.store.channel_log import ChannelLog
 from madang.testing import eventually
-from madang.testing.channels.contract import ChannelContract
+from madang.testing.channels.contract import ChannelContract, disk_full_once
 from madang.testing.channels.service import Upload
 from madang.testing.channels.signal import FakeSignal
 from madang.testing.model_replies import Reply
@@ -85,15 +83,9 @@ async def test_each_mistake_in_the_set_up_is_named(rig):
 async def test_a_cut_stream_and_a_full_disk_lose_nothing(rig, monkeypatch):
     await rig.start()
     await rig.service.drop_links()
-    add = ChannelLog.add
-
-    async def fail_once(*_):
-        monkeypatch.setattr(ChannelLog, "add", add)
-        raise StorageError("The disk is full.")
-
-    monkeypatch.setattr(ChannelLog, "add", fail_once)
+    refused = disk_full_once(monkeypatch)
     assert await rig.ask("kept") == ["ack:kept"]
-    assert ChannelLog.add is add
+    assert refused.is_set()
 
 
 async def test_what_is_not_a_message_starts_no_turn_and_a_long_text_is_read_whole(rig):

@@ -7,10 +7,9 @@ import pytest
 from madang.channels.contract import Button, Destination
 from madang.channels.telegram import manifest
 from madang.core.delivery import Outgoing
-from madang.core.errors import MadangError, StorageError
-from madang.store.channel_log import ChannelLog
+from madang.core.errors import MadangError
 from madang.testing import eventually
-from madang.testing.channels.contract import ChannelContract
+from madang.testing.channels.contract import ChannelContract, disk_full_once
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
 from madang.testing.channels.telegram import FakeTelegram
@@ -127,15 +126,9 @@ async def test_the_menu_lists_the_chat_commands_and_the_owners_own(rig, telegram
 async def test_an_update_that_could_not_be_stored_is_not_confirmed(rig, monkeypatch, mode):
     rig.add(**mode)
     await rig.start()
-    add = ChannelLog.add
-
-    async def fail_once(*_, **__):
-        monkeypatch.setattr(ChannelLog, "add", add)
-        raise StorageError("The disk is full.")
-
-    monkeypatch.setattr(ChannelLog, "add", fail_once)
+    refused = disk_full_once(monkeypatch)
     assert await rig.ask("kept") == ["ack:kept"]
-    assert ChannelLog.add is add
+    assert refused.is_set()
 
 
 async def test_a_lower_update_id_after_a_quiet_week_is_still_answered(rig, telegram):

@@ -148,14 +148,14 @@ def test_a_caller_may_name_a_session_but_not_under_another_agent():
         (["*", "7", "telegram:*"], {"allowFrom": [7]}, ()),
         ([], {"allowFrom": ["tg:7"]}, ("telegram:7",)),
         ([], {"accounts": {"a": {"allowFrom": [7]}, "b": {"allowFrom": ["7"]}}}, ("telegram:7",)),
-        ([], {"accounts": {"a": {"allowFrom": [7]}, "b": {"allowFrom": [8]}}}, ("discord:9",)),
-        *(([], {"allowFrom": ids}, ("discord:9",)) for ids in ([7, 8], ["*"], ["accessGroup:x"], ["${UNSET}"], [])),
+        ([], {"accounts": {"a": {"allowFrom": [7]}, "b": {"allowFrom": [8]}}}, ()),
+        *(([], {"allowFrom": ids}, ()) for ids in ([7, 8], ["*"], ["accessGroup:x"], ["${UNSET}"], [])),
     ],
 )
-def test_owners_are_the_listed_else_a_sole_entry_else_the_first_pairing(written, telegram, expected):
+def test_owners_are_the_listed_or_else_a_sole_entry(written, telegram, expected):
     config = household(commands={"ownerAllowFrom": written}, channels={"telegram": telegram})
-    assert owners(config, "discord:9") == expected
-    assert owner_known(config, "discord:9")
+    assert owners(config) == expected
+    assert owner_known(config) == bool(written or expected)
 
 
 def test_an_owner_is_known_by_id_on_one_channel():

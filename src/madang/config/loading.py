@@ -13,7 +13,7 @@ from madang.config.keys import deep_merge, table_at
 from madang.config.references import References, named_secrets
 from madang.config.renames import modernise
 from madang.config.report import ConfigError, Report
-from madang.config.roster import settle_roster
+from madang.config.roster import dotenv_folders, settle_roster
 from madang.config.sections.agents import AgentSettings
 from madang.config.sections.environment import Environment, SecretSources
 from madang.config.snapshot import Config, Loaded
@@ -120,7 +120,7 @@ def _check_access(config: Config) -> None:
 def read_agent_dotenv(config: Config, agent_id: str, sources: Sources, report: Report) -> dict[str, str]:
     """An agent's own variables. Blocks."""
     values: dict[str, str] = {}
-    for folder in config.dotenv_folders(agent_id):
+    for folder in dotenv_folders(config, agent_id):
         if folder.resolve() != config.home.path.resolve():  # the file there is the gateway's
             values |= read_dotenv(folder, sources, report)
     return values

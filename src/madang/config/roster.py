@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from madang.config.keys import KeyPath, normal_id, table_at
+from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.config.vocabulary import suggestion
 from madang.core.identity import Agent
@@ -23,6 +24,16 @@ def settle_roster(config: Config) -> None:
             loaded.report.warn(("agents", "entries", agent_id, "workspace"), problem)
     _check_folders(config)
     _check_bindings(config)
+
+
+@per_config
+def dotenv_folders(config: Config, agent_id: str) -> tuple[Path, Path]:
+    """Where an agent's own `.env` may be: its workspace, and its private folder, which wins."""
+    private = config.settings(agent_id).agent_dir
+    return (
+        config.agent(agent_id).workspace,
+        config.path(private) if private else config.home.path / "agents" / agent_id / "agent",
+    )
 
 
 def _default_agent(config: Config) -> str | None:

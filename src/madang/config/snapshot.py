@@ -114,14 +114,6 @@ class Config(Root):
         """A path from the config: `~` is the user's home, and a relative one starts at Madang's."""
         return as_spelled(expand_path(text, self.home.path, self.env))
 
-    def dotenv_folders(self, agent_id: str) -> tuple[Path, Path]:
-        """Where an agent's own `.env` may be: its workspace, and its private folder, which wins."""
-        private = self.settings(agent_id).agent_dir
-        return (
-            self.agent(agent_id).workspace,
-            self.path(private) if private else self.home.path / "agents" / agent_id / "agent",
-        )
-
     def timezone(self, agent_id: str | None = None) -> tzinfo:
         name = (self.agents.defaults if agent_id is None else self.settings(agent_id)).user_timezone
         return ZoneInfo(name) if name else host_zone(self.env.get("TZ", ""))

@@ -1,8 +1,7 @@
 """Adding, binding and removing personas. Each is one checked edit of the config."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,7 +66,7 @@ def described(binding: Binding) -> str:
     return " ".join(filter(None, (f"{match.channel}:{match.account_id or 'default'}", *narrower)))
 
 
-def add_agent(config: Config, new: NewAgent, environ: Mapping[str, str] = os.environ) -> Config:
+def add_agent(config: Config, new: NewAgent) -> Config:
     """Writes the entry and its bindings."""
     if not (id := normal_id(new.id)) or id != new.id.strip().lower():
         raise MadangError(f"{new.id!r} cannot be an id. Use a-z, 0-9, - and _, and give the name with --name.")
@@ -75,12 +74,12 @@ def add_agent(config: Config, new: NewAgent, environ: Mapping[str, str] = os.env
         raise MadangError(f'There already is an agent "{id}". `madang agents bind` gives it more accounts.')
     for other in new.handoff:
         config.agent(other)
-    with edit_config(config.home, environ) as draft:
+    with edit_config(config.home) as draft:
         if len(config.agent_ids) == 1:
             _pin_only_agent(config, draft)
         draft.set(("agents", "entries", id), {"definition": "DEFINITION.md", "harness": "HARNESS.md", **new.keys})
         _bind(config, draft, id, new.binds)
-    return load_config(config.home, environ)
+    return load_config(config.home)
 
 
 def write_documents(config: Config, new: NewAgent) -> None:
@@ -106,10 +105,10 @@ def _pin_only_agent(config: Config, draft: Draft) -> None:
         draft.set(("agents", "entries", only, "workspace"), str(config.agent(only).workspace))
 
 
-def bind_agent(config: Config, agent_id: str, binds: Sequence[str], environ: Mapping[str, str] = os.environ) -> Config:
-    with edit_config(config.home, environ) as draft:
+def bind_agent(config: Config, agent_id: str, binds: Sequence[str]) -> Config:
+    with edit_config(config.home) as draft:
         _bind(config, draft, config.agent(agent_id).id, binds)
-    return load_config(config.home, environ)
+    return load_config(config.home)
 
 
 def _bind(config: Config, draft: Draft, agent: str, binds: Sequence[str]) -> None:
@@ -128,19 +127,17 @@ def _bind(config: Config, draft: Draft, agent: str, binds: Sequence[str]) -> Non
         draft.set("bindings", [*draft.get("bindings", []), *added])
 
 
-def unbind_agent(
-    config: Config, agent_id: str, binds: Sequence[str], environ: Mapping[str, str] = os.environ
-) -> Config:
+def unbind_agent(config: Config, agent_id: str, binds: Sequence[str]) -> Config:
     agent = config.agent(agent_id).id
     own = {_place(each.match) for each in config.bindings if normal_id(each.agent_id) == agent}
     places = {_place(Match.model_validate(match_of(text))): text for text in binds}
     if missing := [text for place, text in places.items() if place not in own]:
         raise MadangError(f"{agent} is not bound to {missing[0]}. See `madang agents list`.")
-    with edit_config(config.home, environ) as draft:
+    with edit_config(config.home) as draft:
         for index, each in reversed(list(enumerate(config.bindings))):
             if normal_id(each.agent_id) == agent and _place(each.match) in places:
                 draft.unset(("bindings", index))
-    return load_config(config.home, environ)
+    return load_config(config.home)
 
 
 def _place(match: Match) -> Match:
@@ -148,13 +145,13 @@ def _place(match: Match) -> Match:
     return match.model_copy(update={"channel": match.channel.lower(), "account_id": account})
 
 
-def remove_agent(config: Config, agent_id: str, environ: Mapping[str, str] = os.environ) -> Path:
+def remove_agent(config: Config, agent_id: str) -> Path:
     """Removes the entry and its bindings. Returns its workspace, which stays, as do its sessions."""
     agent = config.agent(agent_id)
     others = [other for other in config.agent_ids if other != agent.id]
     if not others or agent.id == config.default_agent_id:
         raise MadangError(f"{agent.id} is the default agent. Make another the default first.")
-    with edit_config(config.home, environ) as draft:
+    with edit_config(config.home) as draft:
         for index, each in reversed(list(enumerate(config.bindings))):
             if normal_id(each.agent_id) == agent.id:
                 draft.unset(("bindings", index))

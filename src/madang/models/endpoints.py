@@ -9,7 +9,7 @@ from madang.config.remembered import per_config
 from madang.config.sections.models import ModelRow, ProviderSettings
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo
-from madang.models.providers import BUILT_IN, OPENAI, Provider, known_limits
+from madang.models.providers import BUILT_IN, OPENAI, Provider, known_limits, usual_key_variable
 from madang.models.wire import Deadlines
 from madang.system.loopback import is_loopback
 
@@ -42,7 +42,7 @@ class Endpoint:
 
     @property
     def key_variables(self) -> tuple[str, ...]:
-        return self.known.key_variables or (f"{self.name.upper().replace('-', '_')}_API_KEY",)
+        return self.known.key_variables or (usual_key_variable(self.name),)
 
     @property
     def needs_key(self) -> bool:

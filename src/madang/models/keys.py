@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.report import Report
+from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
 from madang.config.sources import Sources, read_dotenv
 from madang.core.caches import remember
@@ -51,24 +52,24 @@ class Keyring:
 
     async def _own(self, config: Config, agent: str, endpoint: Endpoint) -> list[Key]:
         # Only keys are taken from these files. An agent can write to its workspace, and must not choose a URL.
-        for folder in reversed(config.dotenv_folders(agent)):
-            path = folder / ".env"
-            if keys := _from_variables(await self._variables(path), endpoint, f" in {path}"):
+        for folder in reversed(dotenv_folders(config, agent)):
+            variables = await self._variables(folder)
+            if variables and (keys := _from_variables(variables, endpoint, f" in {folder / '.env'}")):
                 return keys
         return []
 
-    async def _variables(self, path: Path) -> Mapping[str, str]:
-        if path not in self._files or self._files[path][0].changed():
-            self._files[path] = await asyncio.to_thread(_read_variables, path)
-        return self._files[path][1]
+    async def _variables(self, folder: Path) -> Mapping[str, str]:
+        if folder not in self._files or self._files[folder][0].changed():
+            self._files[folder] = await asyncio.to_thread(_read_variables, folder)
+        return self._files[folder][1]
 
 
-def _read_variables(path: Path) -> tuple[Sources, dict[str, str]]:
+def _read_variables(folder: Path) -> tuple[Sources, dict[str, str]]:
     sources = Sources()
     try:
-        values = read_dotenv(path.parent, sources, Report())  # its warnings are logged where tools read the file
+        values = read_dotenv(folder, sources, Report())  # its warnings are logged where tools read the file
     except (OSError, MadangError) as error:
-        raise ModelError("setup", f"Cannot read this agent's keys from {path}: {error}") from error
+        raise ModelError("setup", f"Cannot read this agent's keys from {folder / '.env'}: {error}") from error
     return sources, {name: value for name, value in values.items() if value}
 
 

@@ -58,3 +58,8 @@ _FAMILIES = [
 
 def known_limits(model_id: str) -> tuple[int, int]:
     return next(((window, reply) for name, window, reply in _FAMILIES if name.search(model_id)), (128_000, 8192))
+
+
+def usual_key_variable(provider: str) -> str:
+    """Where the key of a provider is looked for when nothing else is known of it."""
+    return f"{provider.upper().replace('-', '_')}_API_KEY"

@@ -14,21 +14,21 @@ _SHORT_NAMES = {"tg": "telegram"}
 _NOT_IDS = ("accessGroup:", "${")
 
 
-def owners(config: Config, first_paired: str | None = None) -> tuple[str, ...]:
-    """Each as `<channel>:<id>`. `first_paired`, in the same form, is the first approved pairing."""
+def owners(config: Config) -> tuple[str, ...]:
+    """Each as `<channel>:<id>`. A first pairing counts once it is written to `commands.ownerAllowFrom`."""
     if written := config.commands.owner_allow_from:
         return tuple(dict.fromkeys(filter(None, (_qualified(config, entry) for entry in written))))
-    return tuple(_sole_entries(config)) or tuple(filter(None, [_qualified(config, first_paired or "")]))
+    return tuple(_sole_entries(config))
 
 
-def owner_known(config: Config, first_paired: str | None = None) -> bool:
+def owner_known(config: Config) -> bool:
     # A list that names nobody usable still says that not everyone is the owner.
-    return bool(config.commands.owner_allow_from or owners(config, first_paired))
+    return bool(config.commands.owner_allow_from or owners(config))
 
 
-def is_owner(config: Config, sender: Sender, first_paired: str | None = None) -> bool:
+def is_owner(config: Config, sender: Sender) -> bool:
     """By id alone, because anyone can take a display name."""
-    return fold(f"{sender.channel}:{sender.id}") in map(fold, owners(config, first_paired))
+    return fold(f"{sender.channel}:{sender.id}") in map(fold, owners(config))
 
 
 def _qualified(config: Config, entry: str) -> str | None:

@@ -18,6 +18,7 @@ from typing import Self
 
 from madang.core.codec import Json
 from madang.testing import needs
+from madang.testing.channels.relay import free_ports
 from madang.testing.household import PATIENCE_SECONDS
 
 PASSWORD = 'mail "비밀" 0123456789'
@@ -130,7 +131,7 @@ class Dovecot:
             request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
             files = f"-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out {self.certificate.name}"
             subprocess.run([openssl, *request.split(), *files.split()], cwd=self.root, check=True, capture_output=True)
-            self.port, self.tls_port = _free_ports()
+            self.port, self.tls_port = free_ports(2)
             names = {"user": self._user.pw_name, "group": grp.getgrgid(self._user.pw_gid).gr_name}
             text = _CONFIG.format(root=self.root, port=self.port, tls_port=self.tls_port, **names)
             (self.root / "dovecot.conf").write_text(text)
@@ -164,8 +165,3 @@ class Dovecot:
             time.sleep(0.05)
         process.terminate()
         raise AssertionError(f"Dovecot did not start: {process.communicate()[1].decode()}")
-
-
-def _free_ports() -> tuple[int, int]:
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        return one.getsockname()[1], other.getsockname()[1]

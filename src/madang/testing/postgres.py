@@ -3,12 +3,12 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Self
 
+from madang.system.loopback import free_port
 from madang.testing import needs
 
 
@@ -24,8 +24,7 @@ class PostgresServer:
         self._folder = Path(tempfile.mkdtemp(prefix="madang-postgres-"))
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self._run("initdb", "--auth=trust", "--username=madang", "--encoding=UTF8", "--no-locale", "--no-sync")
         self.start()
         return self

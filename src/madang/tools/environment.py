@@ -8,6 +8,7 @@ from pathlib import Path
 from madang.config.live import LiveConfig
 from madang.config.loading import read_agent_dotenv
 from madang.config.report import Report
+from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
 from madang.config.sources import Sources
 from madang.core.errors import MadangError
@@ -39,7 +40,7 @@ class AgentVariables:
 
     async def _of(self, agent: str) -> Mapping[str, str]:
         config = self._config.current
-        folders = config.dotenv_folders(agent)
+        folders = dotenv_folders(config, agent)
         known = self._read.get(agent)
         if not known or known[0] != folders or known[1].changed():
             known = self._read[agent] = (folders, *await asyncio.to_thread(_read, config, agent))

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -21,6 +20,7 @@ from madang.channels.signal import SignalSettings
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.children import allowlisted, child
+from madang.system.loopback import free_port
 from madang.system.tasks import Background
 
 _USUAL_PORT = 8080
@@ -76,7 +76,7 @@ class Daemon:
     async def _command(self) -> list[str]:
         settings = self._account.settings
         if not (self._given or settings.http_port):
-            await self._account.save("daemon", {"port": _free_port(settings.http_host)})
+            await self._account.save("daemon", {"port": free_port(settings.http_host)})
         elif await self._answers():
             raise MadangError("A daemon already answers at that port. Set autoStart: false, or another httpPort.")
         url = await self._url()
@@ -148,11 +148,6 @@ def check_sent(result: Json) -> None:
 
 def _expanded(path: str) -> str:
     return str(Path(path).expanduser()) if path.startswith("~") else path
-
-
-def _free_port(host: str) -> int:
-    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        return int(probe.getsockname()[1])
 
 
 async def _keep_last_lines(stream: asyncio.StreamReader, lines: deque[str]) -> None:

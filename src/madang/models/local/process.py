@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 import shutil
-import socket
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -18,6 +17,7 @@ from madang.core.errors import MadangError
 from madang.models.local import extra
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
+from madang.system.loopback import free_port
 from madang.system.tasks import Background
 
 LOAD_SECONDS = 600
@@ -49,7 +49,7 @@ def program(env: Mapping[str, str]) -> list[str]:
 async def running(
     weights: Path, context_window: int, env: Mapping[str, str], http: Http, *, template: Path | None = None
 ) -> AsyncIterator[Server]:
-    port, key = _free_port(), secrets.token_hex(16)
+    port, key = free_port(), secrets.token_hex(16)
     argv = [*program(env), "--model", str(weights), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
     argv += ["--ctx-size", str(context_window), "--parallel", "1", "--cache-ram", str(PROMPT_CACHE_MB)]
     argv += ["--chat-template-file", str(template)] if template else []
@@ -89,12 +89,6 @@ def why_ended(status: int, output: deque[str]) -> str:
         f"It ended with status {status}: {' | '.join(complaints[:2])[:500] or 'no output'}. "
         "Check that the file is a whole GGUF chat model; a new architecture needs a newer llama.cpp."
     )
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 async def _keep_tail(stream: asyncio.StreamReader, lines: deque[str]) -> None:

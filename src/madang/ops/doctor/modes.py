@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from madang.config.home import Home
+from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
 from madang.core.findings import Finding
 
@@ -21,7 +22,7 @@ def check_modes(home: Home, config: Config | None) -> Iterator[Finding]:
     if config:
         private += config.loaded.sources.stamps  # included files, and those that hold a secret
         for agent in config.agent_ids:
-            private += [folder / ".env" for folder in config.dotenv_folders(agent)]
+            private += [folder / ".env" for folder in dotenv_folders(config, agent)]
             workspaces.append(config.agent(agent).workspace)
     for path, forbidden in (dict.fromkeys(workspaces, _WORLD_WRITE) | dict.fromkeys(private, _ANY_ACCESS)).items():
         try:

@@ -10,6 +10,7 @@ from madang.config.editing import Draft, edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.models.endpoints import find_endpoint
+from madang.models.providers import usual_key_variable
 from madang.ops.doctor.models import check_models
 
 
@@ -31,7 +32,7 @@ def current_model(config: Config, agent: str) -> str | None:
 
 def key_variable(config: Config, provider: str) -> str:
     endpoint = find_endpoint(config, provider)
-    return endpoint.key_variables[0] if endpoint else f"{provider.upper().replace('-', '_')}_API_KEY"
+    return endpoint.key_variables[0] if endpoint else usual_key_variable(provider)
 
 
 def lacks_key(config: Config, provider: str) -> bool:

@@ -10,7 +10,7 @@ from madang.config.report import Report
 from madang.config.snapshot import Config
 from madang.config.sources import Sources, read_dotenv
 from madang.core.codec import Json
-from madang.models.providers import BUILT_IN
+from madang.models.providers import BUILT_IN, usual_key_variable
 from madang.ops.openclaw.move import Move, digest
 from madang.ops.openclaw.source import Tables, tables
 from madang.system.spellings import find_file
@@ -32,9 +32,9 @@ def bring_credentials(move: Move, config: Config, state: Tables, variables: Mapp
             if agent == "main":
                 shared |= profiles
             elif agent in config.agent_ids:
-                own = dict(_keys(move, config, profiles, variables, {}))
+                own = dict(_keys(move, profiles, variables, {}))
                 _merge(move, move.home.path / "agents" / agent / "agent", own)
-    _merge(move, move.home.path, {**variables, **dict(_keys(move, config, shared, variables, variables))})
+    _merge(move, move.home.path, {**variables, **dict(_keys(move, shared, variables, variables))})
 
 
 def _profiles(move: Move, folder: Path) -> Json:
@@ -48,13 +48,13 @@ def _profiles(move: Move, folder: Path) -> Json:
 
 
 def _keys(
-    move: Move, config: Config, profiles: Json, variables: Mapping[str, str], taken: Mapping[str, str]
+    move: Move, profiles: Json, variables: Mapping[str, str], taken: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     used = dict(taken)
     for name, profile in profiles.items():
         provider, reference = str(profile.get("provider") or name.partition(":")[0]), table_at(profile, "keyRef")
         known = BUILT_IN[provider].key_variables if provider in BUILT_IN else ()
-        variable = known[0] if known else f"{provider.upper().replace('-', '_')}_API_KEY"
+        variable = known[0] if known else usual_key_variable(provider)
         key = profile.get("key") or (reference.get("source") == "env" and variables.get(reference.get("id", "")))
         free = [each for each in (variable, *(f"{variable}_{n}" for n in range(1, 10))) if each not in used]
         if profile.get("type") != "api_key":

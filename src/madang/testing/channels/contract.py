@@ -42,6 +42,19 @@ def needs(*abilities: Ability) -> Callable[[F], F]:
     return mark
 
 
+def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
+    """The next message that arrives cannot be stored. The event is set once that has happened."""
+    add, happened = ChannelLog.add, asyncio.Event()
+
+    async def fail(*_: object, **__: object) -> int:
+        monkeypatch.setattr(ChannelLog, "add", add)
+        happened.set()
+        raise StorageError("The disk is full.")
+
+    monkeypatch.setattr(ChannelLog, "add", fail)
+    return happened
+
+
 class ChannelContract:
     make_service: ClassVar[Callable[[], ChatService]]
 
@@ -167,15 +180,9 @@ class ChannelContract:
         self, rig: Rig, monkeypatch: pytest.MonkeyPatch
     ) -> None:
         await rig.start()
-        add = ChannelLog.add
-
-        async def fail_once(*_: object) -> int:
-            monkeypatch.setattr(ChannelLog, "add", add)
-            raise StorageError("The disk is full.")
-
-        monkeypatch.setattr(ChannelLog, "add", fail_once)
+        refused = disk_full_once(monkeypatch)
         await rig.ask("kept")
-        assert ChannelLog.add is add
+        assert refused.is_set()
         assert await rig.ask("next") == ["ack:kept", "ack:next"]
 
     @needs("rooms")

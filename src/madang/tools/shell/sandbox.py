@@ -13,6 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
 
+from madang.config.roster import dotenv_folders
 from madang.config.sections.tools import Sandbox
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
@@ -90,7 +91,7 @@ def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, vi
         *others,
         *view.private,
     }
-    holders = own | {folder.resolve() for id in config.agent_ids for folder in config.dotenv_folders(id)}
+    holders = own | {folder.resolve() for id in config.agent_ids for folder in dotenv_folders(config, id)}
     private |= {file for folder in holders for file in folder.glob(".[eE][nN][vV]") if file.is_file()}
     for path in sorted(private):
         if path.exists() and not path.is_symlink():  # a link is not followed, as a command could have planted it
