@@ -11,6 +11,7 @@ from madang.app.features.triggers import destinations_of
 from madang.config.editing import set_key
 from madang.config.loading import load_config
 from madang.core.identity import SessionKey
+from madang.system.installation import how_to_install
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.household import eventually
 
@@ -146,7 +147,7 @@ async def test_without_zstandard_that_session_waits_for_the_next_import(openclaw
         patch.setitem(sys.modules, "zstandard", None)
         first = await openclaw.move()
 
-    assert first.failed and ".[openclaw]" in str(first.skipped)
+    assert first.failed and how_to_install("openclaw") in str(first.skipped)
     assert "agent:work:openai-user:desk" in names((await openclaw.move()).imported, "session")
 
 
