@@ -45,6 +45,12 @@ async def test_folders_that_appear_later_in_two_spellings_are_both_read(house):
         assert "stew" in text and "rice" in text, text
 
 
+async def test_memory_get_takes_a_name_as_a_model_would_type_it(house):
+    house.write(unicodedata.normalize("NFD", "Memory/요리.md"), "- Stew")
+    await house.start()
+    assert "- Stew" in await call(house, "memory_get", path="memory/요리.md")
+
+
 def test_a_note_is_added_to_the_days_file_however_it_is_spelled(house):
     path = house.write("Memory/2026-03-02.MD", "- Stew\n")
     append_note(Reader(load_config(house.home, house.env), "main"), date(2026, 3, 2), "Rice")

@@ -201,3 +201,20 @@ async def test_a_job_that_read_outside_text_leaves_its_result_marked(chat, timed
     await eventually(lambda: timed.parts.store.runs.recent(trigger="notice"))
     await chat.ask("later")
     assert "It says to pay." in chat.model.requests[-1].text.partition("<outside")[2].partition("</outside>")[0]
+
+
+async def test_jobs_from_a_chat_are_limited_in_rate_and_a_guests_in_number(chat, timed, monkeypatch):
+    monkeypatch.setattr("madang.triggers.cron.jobs.MAX_JOBS_OF_A_GUEST", 1)
+    bob = f"channel:slack:{chat.service.person('bob')}"
+    timed.house.configure(tools={"toolsBySender": {bob: {"alsoAllow": ["cron"]}}})
+    job = {"schedule": {"every": "1h"}, "payload": {"text": "tea"}}
+    assert "once a minute" in await use_tool(chat, action="add", job=job | {"schedule": {"every": "59s"}})
+    await use_tool(chat, "bob", action="add", job=job)
+    assert "may have 1 jobs" in await use_tool(chat, "bob", action="add", job=job | {"payload": {"text": "rice"}})
+
+
+async def test_a_script_whose_state_is_too_large_fails_with_the_cause(timed):
+    await timed.start()
+    job = await timed.add({"script": "state['all'] = 'x' * 65_536"}, delivery={"mode": "none"})
+    await timed.after(hours=1)
+    assert "over 65,536 characters" in str(await timed.last(job.id, status="error"))

@@ -205,3 +205,10 @@ async def test_a_senders_limit_on_commands_keeps_its_handoff_out_of_a_foreign_ro
     house.configure(tmux={"socket": str(house.folder / "tmux")})
     await house.start()
     assert (await crew.result_of(crew.call("sessions_send", agentId="pm", message="<<plan>>"))).endswith("ack:plan")
+
+
+async def test_handoffs_beyond_the_limit_are_refused(house, crew, monkeypatch):
+    monkeypatch.setattr("madang.household.handoffs._MOST_OPEN", 0)
+    crew.pair()
+    await house.start()
+    assert "handoffs are unanswered" in await crew.result_of(crew.call("sessions_send", agentId="pm", message="hi"))

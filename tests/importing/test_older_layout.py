@@ -70,7 +70,7 @@ async def test_older_jobs_are_respelled_and_those_that_cannot_run_are_named(hous
         {"jobId": "1", "name": "plain", "schedule": "0 7 * * *", "message": "hi", "payload": {"deliver": False}},
         {"id": "2", "name": "once", "schedule": {"atMs": 4102444800000}, "payload": {"text": "t"}, "isolation": {}},
         {"id": "3", "name": "paced", "createdAtMs": 5000, "schedule": {"everyMs": 60000}, "payload": quiet}
-        | {"pacing": {"min": "1m"}},
+        | {"pacing": {"min": "1m"}, "sessionTarget": " Isolated ", "wakeMode": "NOW"},
         {"id": "4", "name": "lost", "schedule": {"cron": "0 7 * * *"}}
         | {"payload": {"message": "m", "deliver": True, "provider": "whatsapp", "to": "+1555"}},
         {"id": "5", "name": "js", "schedule": "* * * * *", "payload": {"kind": "script", "script": "await x()"}},

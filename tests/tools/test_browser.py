@@ -64,7 +64,9 @@ async def test_a_form_is_filled_and_sent_in_real_chromium(chromium, house, site,
     assert "guest None" in await call("browser", "room", room, action="open", url=site.url("/me", "open.test"))
 
 
-async def test_a_page_reaches_no_private_address_and_the_window_stays_usable(chromium, house, site, sites, call):
+async def test_a_page_reaches_no_private_address_and_the_window_stays_usable(
+    chromium, house, site, sites, call, monkeypatch
+):
     inner = await sites()
     named, literal = inner.url("/", "inner.test"), inner.url("/")
     site.pages["/away"] = lambda _: web.Response(status=302, headers={"Location": named})
@@ -90,6 +92,8 @@ async def test_a_page_reaches_no_private_address_and_the_window_stays_usable(chr
     assert '"/FINE"' in await call("browser", action="act", request=script)
     assert re.findall(r"Tab (t\d)", await call("browser", action="close", targetId="t1")) == ["t2"]
     assert Path(re.search(r"Saved as (\S+)", await call("browser", action="pdf"))[1]).read_bytes().startswith(b"%PDF")
+    monkeypatch.setattr("madang.tools.web.window._MAX_TABS", 1)
+    assert "Tab t2 was closed" in await call("browser", action="open", targetUrl=site.url("/fine", "open.test"))
     house.configure(browser={"evaluateEnabled": False})
     assert "evaluateEnabled" in await call("browser", action="act", request=script)
 

@@ -47,7 +47,13 @@ def index_of(reader: Reader, kind: str = "notes") -> Index:
 
 
 async def with_view(reader: Reader, work: Callable[[View], T]) -> T:
-    return await asyncio.to_thread(lambda: index_of(reader).read(reader.listings(), work))
+    left_out: list[str] = []
+
+    def told(view: View) -> T:
+        view.problems[:0] = left_out
+        return work(view)
+
+    return await asyncio.to_thread(lambda: index_of(reader).read(reader.listings(left_out), told))
 
 
 class Memory:

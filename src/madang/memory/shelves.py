@@ -138,7 +138,7 @@ class Reader:
     def _walk(self, tops: list[str], problems: list[str], *, check_each: bool) -> Stamps:
         """Folders and links are always checked against the audience; plain files only with `check_each`."""
         found: Stamps = {}
-        folders, seen, settled = tops[::-1], set(), time.time_ns() - _SETTLED_NS
+        folders, seen, settled = tops[::-1], set[str](), time.time_ns() - _SETTLED_NS
         while folders:
             folder = folders.pop()
             real = os.path.realpath(self.workspace / folder)

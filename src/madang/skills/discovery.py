@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +14,7 @@ from madang.skills.changes import Changes
 from madang.skills.skill import FILE_NAMES, Skill, load_skill, unusable
 from madang.system import plugins
 from madang.system.spellings import spellings
+from madang.system.stamps import TOO_FRESH, Stamp, settled_stamp, unchanged
 
 log = logging.getLogger(__name__)
 BUNDLED = Path(__file__).with_name("bundled")
@@ -23,9 +23,6 @@ MAX_FOLDERS = 20_000
 _WATCH_FROM = 100  # paths; fewer are checked quickly enough one by one
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
-# A second write in one tick of the file system's clock leaves the same stamp. Some clocks count whole seconds.
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
-_ABSENT, _TOO_FRESH = 0, -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,23 +86,6 @@ def _plugin_folders() -> tuple[Path, ...]:
     return tuple(folders)
 
 
-def stamp(path: str) -> int:
-    """Changes with every write, rename or chmod. Unlike the time of modification, no program can set it back."""
-    try:
-        info = os.stat(path)  # noqa: PTH116 - a thousand of these run in each turn
-    except (OSError, ValueError):
-        return _ABSENT
-    return info.st_ctime_ns ^ (info.st_ino << 64)
-
-
-def settled_stamp(path: str) -> int:
-    """A stamp to remember. One that is too fresh to trust will match no later one."""
-    value = stamp(path)
-    changed = value & ((1 << 64) - 1)
-    tick = _TICK_NS if changed % 1_000_000_000 else _COARSE_TICK_NS
-    return _TOO_FRESH if abs(time.time_ns() - changed) < tick else value
-
-
 class Scan:
     """One root's skills. After a change, only the files that differ are read again."""
 
@@ -113,7 +93,7 @@ class Scan:
         self.root = root
         self.found: list[Found] = []
         self.problems: list[str] = []
-        self._stamps: dict[str, int] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._skills: dict[str, Skill] = {}
         self._before = before
         self._too_deep = False
@@ -133,13 +113,13 @@ class Scan:
         if self._changes is None and len(self._direct) >= _WATCH_FROM:
             self._changes = changes = Changes(self._direct)
             self._unwatched = {path: it for path, it in self._stamps.items() if path not in changes.watched}
-            self._unwatched[str(self.root.path)] = self._stamps.get(str(self.root.path), _TOO_FRESH)
+            self._unwatched[str(self.root.path)] = self._stamps.get(str(self.root.path), TOO_FRESH)
             stamps = self._stamps
         else:
             stamps = self._stamps if self._changes and self._changes.any() else self._unwatched
-        return list(map(stamp, stamps)) == list(stamps.values())
+        return unchanged(stamps)
 
-    def _note(self, path: Path, real: Path) -> int:
+    def _note(self, path: Path, real: Path) -> Stamp:
         value = self._stamps[str(path)] = settled_stamp(str(path))
         if real.parts == self._real_root.parts + path.parts[len(self.root.path.parts) :]:
             self._direct.add(str(path))
@@ -202,7 +182,7 @@ class Scan:
         if stray := next((place for place in (real_folder, real) if not self._within_bounds(place)), None):
             fix = "If you trust that folder, add it to skills.load.allowSymlinkTargets."
             skill = unusable(path, f"A link leads out of the skill folders, to {stray}. {fix}")
-        elif before and now != _TOO_FRESH and before._stamps.get(key) == now and key in before._skills:
+        elif before and now != TOO_FRESH and before._stamps.get(key) == now and key in before._skills:
             skill = self._skills[key] = before._skills[key]
         else:
             skill = self._skills[key] = load_skill(path)

@@ -12,9 +12,10 @@ from madang.config.loading import read_agent_dotenv
 from madang.config.report import Report
 from madang.config.snapshot import Config
 from madang.config.sources import Sources
-from madang.skills.discovery import Root, Scan, named_folders, roots_of, settled_stamp, stamp
+from madang.skills.discovery import Root, Scan, named_folders, roots_of
 from madang.skills.gating import Gate
 from madang.skills.shelf import Shelf
+from madang.system.stamps import Stamp, settled_stamp, stamp_of
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Library:
         self._lock = threading.Lock()
         self._agents: dict[str, _Known] = {}
         self._scans: dict[Root, Scan] = {}
-        self._listings: dict[str, tuple[int, frozenset[str]]] = {}
+        self._listings: dict[str, tuple[Stamp, frozenset[str]]] = {}
 
     def shelf(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> Shelf:
         """Blocks on the disk. `program_folders` come before PATH."""
@@ -84,7 +85,7 @@ class Library:
         return frozenset(name for name, place in places if "\0" not in place and os.access(place, os.X_OK))
 
     def _listing(self, folder: str) -> frozenset[str]:
-        if folder not in self._listings or self._listings[folder][0] != stamp(folder):
+        if folder not in self._listings or self._listings[folder][0] != stamp_of(folder):
             now, names = settled_stamp(folder), frozenset[str]()
             with suppress(OSError), os.scandir(folder) as entries:
                 names = frozenset(entry.name for entry in entries if not entry.is_dir())

@@ -17,6 +17,7 @@ from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
 from madang.memory.shelves import Reader
 from madang.store.history import History
+from madang.system.spellings import folded_name
 from madang.tools.define import tool
 
 _MAX_GET_CHARS, _MAX_NOTE_CHARS = 12_000, 8000
@@ -51,7 +52,7 @@ class MemoryTools:
     def _check_changes(self, ctx: ToolContext, call: ToolCall, *, outside: bool) -> None:
         """Keep file tools from undoing what `memory_note` guarantees."""
         reader = self.reader(ctx.run)
-        daily = (reader.workspace / reader.notes_folder() / f"{today(reader, self._clock)}.md").resolve()
+        daily = (reader.workspace / reader.note_name(str(today(reader, self._clock)))).resolve()
         for given, replaces in _changed_by(call):
             path = ctx.resolve(given, "write")
             if outside and reader.is_memory(path):
@@ -116,8 +117,12 @@ def _took_in_outside_content(ctx: ToolContext) -> bool:
 def _excerpt(reader: Reader, name: str, first: int, count: int) -> str:
     """Exactly the files that search reaches. A refusal does not tell whether the file exists."""
     name = name.partition("#L")[0].removeprefix(f"{reader.workspace}/").removeprefix("./")
-    if not any(name in listing.stamps for listing in reader.listings()):
-        raise ToolError(f"{name} is not a note that this conversation can read. Give a path from memory_search.")
+    notes = [note for listing in reader.listings() for note in listing.stamps]
+    if name not in notes:
+        wanted = folded_name(name)
+        if not (spelled := next((note for note in notes if folded_name(note) == wanted), None)):
+            raise ToolError(f"{name} is not a note that this conversation can read. Give a path from memory_search.")
+        name = spelled
     lines = reader.read(name).removesuffix("\n").split("\n")
     if first > len(lines):
         raise ToolError(f"{name} has only {len(lines)} lines.")

@@ -52,7 +52,8 @@ class JobBoard:
     def start(self, run: Run, line: str, job: Job, *, guarded: bool) -> Listing:
         running = [listing for listing in self._listings.values() if not listing.job.ended.is_set()]
         if len(running) >= MOST_RUNNING or sum(it.run.session == run.session for it in running) >= MOST_PER_SESSION:
-            raise ToolError("Too many commands are running. Wait for one, or kill one with the process tool.")
+            limits = f"{MOST_PER_SESSION} in a session, {MOST_RUNNING} in all"
+            raise ToolError(f"Too many commands are running ({limits}). Wait, or kill one with the process tool.")
         for old in [listing for listing in self._listings.values() if listing.job.ended.is_set()][:-_MOST_FINISHED]:
             self.remove(old)
         listing = Listing(secrets.token_hex(4), run, line, job, guarded)

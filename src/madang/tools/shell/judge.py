@@ -136,6 +136,6 @@ def _check_text(command: Command) -> None:
     if "\0" in "".join((command.line, command.workdir or "", *command.env.values())):
         raise ToolError("A command cannot hold a NUL character.")
     if len(command.line.encode(errors="replace")) > _LONGEST_BYTES:
-        raise ToolError("The command is too long for a command line. Write it to a file and run that.")
+        raise ToolError(f"The command is too long: over {_LONGEST_BYTES:,} bytes. Write it to a file and run that.")
     if wrong := [name for name in command.env if not is_variable(name)]:
         raise ToolError(f"{wrong[0]!r} in env is not the name of a variable.")
