@@ -239,3 +239,19 @@ async def test_old_isolated_runs_are_pruned_and_conversations_are_not(timed):
 
     await eventually(only_the_conversation_is_left)
     assert not await timed.parts.store.sessions.entries(job.own_session) and await timed.jobs.history(job.id)
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+async def test_an_interval_does_not_wait_out_a_clock_that_was_set_back(timed, while_down):
+    await timed.start()
+    schedules = ({"every": "10m"}, {"every": "1d"}, {"cron": "0 1 * * *", "tz": "UTC"})
+    jobs = [await timed.add({"text": "tick"}, schedule) for schedule in schedules]
+    if while_down:
+        await timed.restart("2027-01-03T20:55Z")
+    else:
+        await timed.tick(minutes=-185)
+    due = [(await timed.jobs.get(job.id)).state.next_due for job in jobs]
+    assert due == [moment(at) for at in ("2027-01-03T21:10Z", "2027-01-05T00:00Z", "2027-01-04T01:00Z")]
+    for minutes in (15, 10):
+        await timed.after(minutes=minutes)
+        await timed.last(jobs[0].id, status="ok", dueAtMs=timed.clock.now() * 1000)

@@ -33,7 +33,7 @@ async def rig(house, clock):
 
 async def test_a_missed_message_is_fetched_though_our_clock_was_ahead(rig, house, clock):
     await rig.ask("before")
-    clock.advance(hours=3)
+    clock.advance(days=3)
     for tag in ("first", "second"):  # the first catch-up writes a cursor by the wrong clock
         await house.stop()
         await rig.service.say("default", "ann", f"<<{tag}>>")

@@ -184,6 +184,12 @@ class Account(Protocol[S_co]):
         After the first call, `settings.stale_seconds` without another ends `run`, which is then called again.
         """
 
+    def note_date(self, header: str | None) -> None:
+        """Pass on the `Date` header of the service's answers, so that a wrong clock here makes no message too old."""
+
+    def now(self) -> float:
+        """Seconds since the epoch by the service's clock, or by ours until `note_date` has told it."""
+
     def warn(self, problem: str) -> None:
         """Show a problem in the log and in `madang channels status`, and carry on."""
 
@@ -285,6 +291,14 @@ class CatchesUp(Protocol):
 
         `known` holds the chats and threads that were lately active, for what the service cannot list.
         """
+
+
+@runtime_checkable
+class CatchesUpByChat(Protocol):
+    """Lets a chat with a new message go on before a long catch-up has ended."""
+
+    async def missed_in(self, since: float, places: Sequence[Place], limit: int) -> Sequence[Inbound]:
+        """As `missed`, for one chat. `places` are in that chat, and name the threads that were lately active."""
 
 
 @runtime_checkable

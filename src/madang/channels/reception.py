@@ -12,6 +12,7 @@ from madang.channels.attention import Attention, is_called
 from madang.channels.catchup import CatchUp
 from madang.channels.context import RESET, describe
 from madang.channels.contract import Inbound, Place
+from madang.channels.service_clock import SKEW_SECONDS
 from madang.channels.wiring import Wiring, message_of, without_words
 from madang.core.codec import encode
 from madang.core.delivery import Outgoing
@@ -75,13 +76,13 @@ class Reception:
     async def _drain(self, chat: str) -> None:
         try:
             while self._woken[chat]:
-                await self._catch_up.released()
+                await self._catch_up.released(chat)
                 self._woken[chat] = False
                 try:
                     async with self._slots:
                         if logged := await self._wiring.log.next_pending(self._account.name, chat):
                             self._woken[chat] = True
-                            if not self._catch_up.holding:
+                            if not self._catch_up.holds(chat):
                                 await self._take(logged)
                 except StorageError as error:
                     log.error("Messages of %s wait for the database: %s", self._account.name, error)
@@ -186,8 +187,10 @@ class Reception:
             directive=rules.room.system_prompt or "",
             data={"message": [logged.account, logged.chat, logged.id]},
         )
+        # A backlog is no flood, however long: it was written over the whole time that the link was down.
+        missed = self._account.now() - message.at > wiring.clock.now() - logged.stored_at + SKEW_SECONDS
         # A bot may talk, but gives no commands.
-        await (wiring.runtime.submit if message.author.bot else wiring.runtime.receive)(input)
+        await (wiring.runtime.submit if message.author.bot else wiring.runtime.receive)(input, capped=not missed)
 
     async def _tell(self, key: str, rules: Rules, message: Inbound, text: str) -> None:
         await self._wiring.runtime.send(key, destination_of(rules, message), Outgoing(text, kind="notice"))

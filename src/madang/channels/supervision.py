@@ -15,6 +15,7 @@ from madang.channels.accounts import Configured, configured
 from madang.channels.catchup import CatchUp
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
 from madang.channels.reception import Reception
+from madang.channels.service_clock import ServiceClock
 from madang.channels.wiring import Wiring, as_logged, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
@@ -48,6 +49,7 @@ class LiveAccount:
         self._loading, self._saving = asyncio.Lock(), asyncio.Lock()
         self._tasks = Background()
         self._deadline: asyncio.Timeout | None = None
+        self._service_clock = ServiceClock(wiring.clock)
         self._catch_up = CatchUp(wiring, self)
         self._reception = Reception(wiring, self, self._catch_up, self._tasks)
 
@@ -229,12 +231,18 @@ class LiveAccount:
             await self.save("rate_limit", {"until": self._wiring.clock.now() + seconds})
 
     def alive(self) -> None:
-        self._catch_up.heard_at = self._wiring.clock.now()
+        self._catch_up.heard_at = self.now()
         self._set_deadline(self.settings.stale_seconds)
 
     def _set_deadline(self, seconds: float | None) -> None:
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+
+    def note_date(self, header: str | None) -> None:
+        self._service_clock.note(header)
+
+    def now(self) -> float:
+        return self._service_clock.now()
 
     def warn(self, problem: str) -> None:
         log.warning("%s: %s", self.name, self._masked(problem))

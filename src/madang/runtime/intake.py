@@ -40,23 +40,23 @@ class Runtime:
         if event.session == _OUTBOX or (event.destination and isinstance(event.update, Finished)):
             self.outbox.wake()
 
-    async def submit(self, input: Input) -> bool:
+    async def submit(self, input: Input, *, capped: bool = True) -> bool:
         config = self._config.current
         config.agent(input.session.agent)
         accepted = await self._store.inbox.accept(
             input,
-            cap=config.messages.queue.cap if input.trigger == "chat" else None,
+            cap=config.messages.queue.cap if capped and input.trigger == "chat" else None,
             interrupts=lambda settings, running: self._queue.interrupts(settings, running, input),
         )
         await self.nudge(input.session)
         return accepted
 
-    async def receive(self, input: Input) -> bool:
+    async def receive(self, input: Input, *, capped: bool = True) -> bool:
         """Accept a person's message: answer it at once if it is a chat command, otherwise submit it."""
         await self._config.refresh()
         command, rest = await self._command_in(input)
         if command is None:
-            is_new = await self.submit(input)
+            is_new = await self.submit(input, capped=capped)
             for listener in self._extensions.on_received if is_new else ():
                 await listener(input)
             return is_new
@@ -76,7 +76,7 @@ class Runtime:
         except MadangError as error:
             return await self.answer(input, Outgoing(str(error)), error_kind="command")
         if isinstance(answer, Input):
-            return await self.submit(answer)
+            return await self.submit(answer, capped=capped)
         return await self.answer(input, Outgoing(answer) if isinstance(answer, str) else answer)
 
     async def answer(self, input: Input, message: Outgoing, error_kind: str | None = None) -> bool:

@@ -60,6 +60,7 @@ class Effects:
     runs: tuple[JobRun, ...] = ()
     messages: tuple[tuple[str, Destination, Outgoing], ...] = ()
     withdraws: tuple[SessionKey, str] | None = None  # an input that must not have begun, and then never does
+    retimed: bool = False  # the job's time has been checked against a clock that was set back
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +118,10 @@ class JobStore:
 
         return await self._db.transact(work)
 
+    async def set_after(self, moment: float, limit: int) -> list[Row]:
+        """The jobs that were given their time when the clock read later than this."""
+        return await self._rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
+
     async def worrying(self, overdue_before: float, limit: int) -> list[Row]:
         where = "j.troubled = 1 OR j.wake_at < ? OR o.state = 'failed' OR (o.state = 'pending' AND o.attempts > 1)"
         return await self._rows(f"{_WITH_DELIVERY} WHERE {where} ORDER BY j.id LIMIT ?", overdue_before, limit)
@@ -166,7 +171,7 @@ class JobStore:
 
 
 def _write(tx: Tx, write: Write, now: float) -> bool:
-    stored, row, effects = tx.row("SELECT revision FROM jobs WHERE id = ?", write.id), write.row, write.effects
+    stored, row, effects = tx.row("SELECT revision, wake_at FROM jobs WHERE id = ?", write.id), write.row, write.effects
     if (stored["revision"] if stored else 0) != write.revision:
         return False
     if row and row.key and not stored and tx.row("SELECT id FROM jobs WHERE key = ?", row.key):
@@ -178,6 +183,8 @@ def _write(tx: Tx, write: Write, now: float) -> bool:
             return False
     if row:
         _upsert(tx, "jobs", "id", row)
+        if effects.retimed or not stored or stored["wake_at"] != row.wake_at:
+            tx.run("UPDATE jobs SET set_at = ? WHERE id = ?", now, row.id)
     else:
         tx.run("DELETE FROM jobs WHERE id = ?", write.id)
     for input in effects.inputs:

@@ -5,17 +5,19 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, SubprocessError
 
 from madang.core.errors import MadangError
 
 GRACE_SECONDS = 2
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "TMPDIR")
 _TRUST_STORES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
-# Waits on a pipe that only we hold. If we die, even by SIGKILL, the read fails and the child's group is ended.
-_WATCHER = f'read -r _ || {{ kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"; }}'
+# Reads the child's group from a pipe that only we hold. If we die, even by SIGKILL, the second read fails.
+_WATCHER = (
+    f'read -r group && ! read -r _ && kill -s TERM -- "-$group" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$group"'
+)
 
 
 def allowlisted(
@@ -53,34 +55,59 @@ async def child(
     line_limit: int = 1 << 16,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Run a program in a process group of its own, and end that whole group when the block ends."""
-    try:
-        process = await asyncio.create_subprocess_exec(
-            *argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, limit=line_limit, start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        raise MadangError(f"Cannot start {argv[0]}: {error}. Check the program and its working folder.") from None
+    async with AsyncExitStack() as stack:
+        try:
+            lifeline = await stack.enter_async_context(_watched())
+            process = await asyncio.create_subprocess_exec(
+                *argv,
+                cwd=cwd,
+                env=env,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                limit=line_limit,
+                start_new_session=True,
+                # The child names itself before it becomes the program, so at no instant does that run unwatched.
+                # This takes no lock, and so is safe between fork and exec although we have threads.
+                preexec_fn=lambda: os.write(lifeline, b"%d\n" % os.getpid()),
+            )
+        except (OSError, ValueError, SubprocessError) as error:
+            raise MadangError(f"Cannot start {argv[0]}: {error}. Check the program and its working folder.") from None
+        try:
+            yield process
+        finally:
+            await asyncio.shield(_end(process, lifeline, stack.pop_all()))
+
+
+@asynccontextmanager
+async def _watched() -> AsyncIterator[int]:
+    """Starts a watcher, and gives our end of its pipe."""
+    theirs, ours = os.pipe()
     watcher = None
     try:
         watcher = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _WATCHER, "madang-watcher", str(process.pid)),
+            *("/bin/sh", "-c", _WATCHER, "madang-watcher"),
             env={"PATH": os.defpath},
-            stdin=PIPE,
+            stdin=theirs,
             stdout=DEVNULL,
             stderr=DEVNULL,
             start_new_session=True,
         )
-        yield process
+        yield ours
     finally:
-        await asyncio.shield(_end(process, watcher))
+        os.close(ours)
+        os.close(theirs)
+        if watcher:
+            await watcher.wait()
 
 
-async def _end(process: asyncio.subprocess.Process, watcher: asyncio.subprocess.Process | None) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), GRACE_SECONDS)
-    # asyncio keeps the pipes open while unread output, or a process that left the group, holds them.
-    process._transport.close()  # type: ignore[attr-defined]
-    if watcher:
-        await watcher.communicate(b"\n")
+async def _end(process: asyncio.subprocess.Process, lifeline: int, watching: AsyncExitStack) -> None:
+    async with watching:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), GRACE_SECONDS)
+        # asyncio keeps the pipes open while unread output, or a process that left the group, holds them.
+        process._transport.close()  # type: ignore[attr-defined]
+        os.write(lifeline, b"\n")

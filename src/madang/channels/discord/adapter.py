@@ -34,7 +34,7 @@ _EPHEMERAL = 1 << 6
 class DiscordAdapter:
     def __init__(self, account: Account[DiscordSettings]) -> None:
         self._account = account
-        self._api = Api(account.settings)
+        self._api = Api(account.settings, account.note_date)
         self._directory = Directory(self._api)
         self._buttons = ButtonCodes(account, _CUSTOM_ID_LIMIT)
         self._link = Link(account, self._api, self._take)
@@ -149,12 +149,16 @@ class DiscordAdapter:
         places = {place.chat: place for place in (*direct, *remembered, *await self._active_rooms(since))}
         found: list[Inbound] = []
         for place in places.values():
-            try:
-                found += await self._directory.newest(place, limit, since)
-            except DeliveryError as error:
-                if not error.permanent:  # otherwise it is gone, or hidden from the bot
-                    raise
+            found += await self.missed_in(since, [place], limit)
         return found
+
+    async def missed_in(self, since: float, places: Sequence[Place], limit: int) -> Sequence[Inbound]:
+        try:
+            return await self._directory.newest(places[0], limit, since)  # a thread is a chat of its own
+        except DeliveryError as error:
+            if not error.permanent:  # otherwise it is gone, or hidden from the bot
+                raise
+            return []
 
     async def _active_rooms(self, since: float) -> list[Place]:
         settings, places = self._account.settings, []

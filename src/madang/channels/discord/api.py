@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -22,7 +22,11 @@ _CALL_SECONDS = 90
 class Client(discord.Client):
     """Hands over the gateway's frames in order, where the library would start a task for each event."""
 
-    def __init__(self, settings: DiscordSettings) -> None:
+    def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
+        async def answered(_session: object, _context: object, end: aiohttp.TraceRequestEndParams) -> None:
+            note_date(end.response.headers.get("Date"))
+
+        (trace := aiohttp.TraceConfig()).on_request_end.append(answered)
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
         super().__init__(
@@ -31,6 +35,7 @@ class Client(discord.Client):
             enable_debug_events=True,
             max_ratelimit_timeout=30,
             proxy=settings.proxy,
+            http_trace=trace,
         )
         self.frames: deque[Json] = deque()
         self.socket: aiohttp.ClientWebSocketResponse | None = None
@@ -57,8 +62,8 @@ class Client(discord.Client):
 
 
 class Api:
-    def __init__(self, settings: DiscordSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
+        self._settings, self._note_date = settings, note_date
         self._client: Client | None = None
         self._logging_in = asyncio.Lock()
         self._refused = False
@@ -73,7 +78,7 @@ class Api:
             return self._client
 
     async def _log_in(self) -> Client:
-        client = Client(self._settings)
+        client = Client(self._settings, self._note_date)
         try:
             async with translated():
                 await client.login(self._settings.token or "")

@@ -141,6 +141,9 @@ class Slack:
     async def missed(self, since: float, known: Sequence[Place], limit: int) -> Sequence[Inbound]:
         return await self._history.missed(since, known, limit)
 
+    async def missed_in(self, since: float, places: Sequence[Place], limit: int) -> Sequence[Inbound]:
+        return await self._history.missed_in(places[0].chat, since, places, limit)
+
     async def locate(self, place: Place) -> Place:
         return await self._translator.place(place.chat, thread=place.thread)
 

@@ -80,6 +80,7 @@ class Api:
         with classified(method):
             async with asyncio.timeout(CALL_SECONDS):
                 response = await self.client(token).api_call(method, **body)
+        self._account.note_date(response.headers.get("Date"))
         return response.data if isinstance(response.data, dict) else {}
 
     async def pages(self, method: str, key: str, *, patient: bool = False, **arguments: Any) -> AsyncIterator[Any]:

@@ -68,14 +68,18 @@ class History:
     async def missed(self, since: float, known: Sequence[Place], limit: int) -> Sequence[Inbound]:
         found: list[Inbound] = []
         for chat in sorted({place.chat for place in known} | await self._chats()):
-            threads = {place.thread for place in known if place.chat == chat and place.thread}
-            try:
-                found += await self._missed_in(chat, threads, since, limit)
-            except SlackError as error:
-                if not error.permanent:
-                    raise
-                self._account.warn(f"{chat} could not be read for missed messages. {error}")
+            found += await self.missed_in(chat, since, known, limit)
         return found
+
+    async def missed_in(self, chat: str, since: float, known: Sequence[Place], limit: int) -> Sequence[Inbound]:
+        threads = {place.thread for place in known if place.chat == chat and place.thread}
+        try:
+            return await self._since(chat, threads, since, limit)
+        except SlackError as error:
+            if not error.permanent:
+                raise
+            self._account.warn(f"{chat} could not be read for missed messages. {error}")
+            return []
 
     async def _chats(self) -> set[str]:
         """The chats that the bot is in and may answer in."""
@@ -92,7 +96,7 @@ class History:
             self._account.warn(f"Only chats that were lately active are read for missed messages. {error}")
         return chats
 
-    async def _missed_in(self, chat: str, threads: set[str], since: float, limit: int) -> list[Inbound]:
+    async def _since(self, chat: str, threads: set[str], since: float, limit: int) -> list[Inbound]:
         # Older messages are read too: a channel's history omits replies, but each root tells of its latest.
         items = await self._newest(chat, None, max(limit, PAGE), patient=True)
         active = {item["ts"] for item in items if float(item.get("latest_reply", 0)) > since}

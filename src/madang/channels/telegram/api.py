@@ -58,6 +58,7 @@ class _Request(BaseRequest):
             async with http.request(method, url, data=form, timeout=deadline, proxy=proxy) as response:
                 if response.status >= 500:
                     raise NetworkError(f"HTTP {response.status}")  # the body is a proxy's page
+                self._account.note_date(response.headers.get("Date"))
                 return response.status, await response.read()
         except aiohttp.ClientConnectorError as error:
             raise NetworkError(str(error)) from None  # this one names the host alone

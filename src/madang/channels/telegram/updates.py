@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from contextlib import suppress
 
 from aiohttp import web
@@ -12,6 +11,7 @@ from telegram.error import BadRequest, Conflict, RetryAfter, TelegramError
 from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author, Inbound
+from madang.channels.service_clock import SKEW_SECONDS
 from madang.channels.telegram import TelegramSettings
 from madang.channels.telegram.api import retry_seconds
 from madang.channels.telegram.messages import author_of, read_message, read_press
@@ -21,7 +21,6 @@ from madang.core.errors import MadangError
 
 _WANTED = ("message", "callback_query")
 _LONGEST_POLL = 25
-_CLOCK_SKEW = 60
 _MENU_SIZE = 100
 _MENU_NAME = re.compile(r"[a-z0-9_]{1,32}")
 
@@ -158,7 +157,7 @@ class Updates:
             await self._take_message(inbound)
 
     async def _take_message(self, inbound: Inbound) -> None:
-        if time.time() - inbound.at > self._account.settings.catch_up.max_age_minutes * 60 + _CLOCK_SKEW:
+        if self._account.now() - inbound.at > self._account.settings.catch_up.max_age_minutes * 60 + SKEW_SECONDS:
             self._account.warn(f"A message in {inbound.place.chat} was skipped: it is past catchUp.maxAgeMinutes.")
             await self._account.receive(inbound, skip="It was older than catchUp.maxAgeMinutes when it arrived.")
         else:

@@ -1,6 +1,7 @@
 """A stored job: what was asked, what preflight made of it, and how it has gone."""
 
 import json
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from madang.core.models import ThinkingLevel
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
 from madang.tools.approvals import name_of
+from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import BuiltIn, Spec, SystemEvent
 from madang.triggers.cron.timetable import BUILT_IN
 from madang.triggers.destinations import Recipient, described
@@ -115,6 +117,19 @@ class Job:
 
     def due_after(self, moment: float) -> float | None:
         return next(self.spec.schedule.times(moment, self.id), None)
+
+    def retimed(self, was: float, now: float) -> "Job":
+        """After the clock went back from `was`: an interval keeps its grid, and waits at least as long as it had to.
+
+        A time of day, or a grid that has yet to begin, still means what the clock reads.
+        """
+        every, due = self.spec.schedule, self.state.next_due
+        if not (isinstance(every, Every) and due and (anchor := every.anchor_ms or 0) <= was * 1000):
+            return self
+        steps = max(math.ceil((anchor - now * 1000) / every.every_ms), 0)
+        every = Every(every_ms=every.every_ms, anchor_ms=max(anchor - steps * every.every_ms, 0))
+        job = replace(self, spec=self.spec.model_copy(update={"schedule": every}))
+        return job.having(next_due=min(due, next(every.times(now + max(due - was, 0)))))
 
     def having(self, **state: Any) -> "Job":
         return replace(self, state=replace(self.state, **state))

@@ -14,6 +14,7 @@ from madang.core.errors import BusyError, MadangError, NotFoundError, StorageErr
 from madang.core.models import Models
 from madang.core.runs import Intake
 from madang.store.database import Row
+from madang.store.jobs import Effects
 from madang.store.records import Records
 from madang.tools.approvals import name_of
 from madang.triggers import scripts
@@ -174,6 +175,11 @@ class Jobs:
     async def attend(self, rows: Sequence[Row], now: float, up_since: float) -> None:
         """For the scheduler: start or skip the jobs whose time has come."""
         await self.book.commit(*[await self.firing.attend(Job.of(row), now, up_since) for row in rows])
+
+    async def retime(self, rows: Sequence[Row], now: float) -> None:
+        """For the scheduler: the clock has been set back since these jobs were given their times."""
+        jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
+        await self.book.commit(*(Change(job, Effects(retimed=True)) for job in jobs))
 
     async def keep_built_in(self, config: Config, models: Models) -> bool:
         """For the scheduler. False if it must be done again."""

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _BATCH = 50
 _RECHECK_SECONDS = 60  # for a change whose hint was lost
 _RETRY_SECONDS = 5
+_SET_BACK_SECONDS = 60  # less may be the difference between two machines' clocks
 _PRUNE_EVERY_SECONDS = 86400
 
 
@@ -68,6 +69,8 @@ class Scheduler:
             rows, soonest = await self._store.due(now, settings.max_concurrent_runs, _BATCH)
             if rows:
                 await self._jobs().attend(rows, now, self._up_since)
+            elif ahead := await self._store.set_after(now + _SET_BACK_SECONDS, _BATCH):
+                await self._jobs().retime(ahead, now)
             elif now >= self._prune_at:
                 self._prune_at, kept = now + _PRUNE_EVERY_SECONDS, settings.session_retention
                 await self._store.prune(now - seconds_in(kept, "m") if kept else None)

@@ -1,0 +1,56 @@
+"""What was missed is answered in order, however slow or long the catch-up and whatever our clock reads."""
+
+import asyncio
+import time
+
+import pytest
+
+from madang.channels.slack.adapter import Slack
+from madang.testing.channels.discord import FakeDiscord
+from madang.testing.channels.rig import Rig
+from madang.testing.channels.slack import FakeSlack
+from madang.testing.channels.telegram import FakeTelegram
+from madang.testing.clock import FakeClock
+
+
+async def test_a_chat_gets_what_it_missed_first_while_the_catch_up_of_the_rest_hangs(house, monkeypatch):
+    monkeypatch.setattr("madang.channels.catchup.ALONE_AFTER_SECONDS", 0.01)
+    async with FakeSlack() as slack:
+        (rig := Rig(house, slack)).add()
+        await rig.start()
+        await rig.ask("before")
+        await house.stop()
+        await slack.say("default", "ann", "<<missed>>")
+        monkeypatch.setattr(Slack, "missed", lambda *_: asyncio.Event().wait())
+        await rig.start()
+        assert await rig.ask("new") == ["ack:before", "ack:missed", "ack:new"]
+        await house.stop()
+
+
+async def test_a_backlog_longer_than_a_page_and_than_the_queues_cap_is_all_read_in_order(house):
+    house.configure(messages={"queue": {"mode": "collect", "cap": 3}})
+    async with FakeTelegram() as telegram:
+        (rig := Rig(house, telegram)).add()
+        tags = [f"<<{number}>>" for number in range(105)]
+        for tag in tags:
+            await telegram.say("default", "ann", tag, fields={"date": int(time.time()) - 3600})
+        house.model.responder = lambda request: "Done." if tags[-1] in request.asked else "Go on."
+        await rig.start()
+        shown = await rig.sees("Done.")
+        await house.stop()
+    assert {each.text for each in shown} <= {"Go on.", "Done."}
+    assert [word for word in house.model.requests[-1].text.split() if word in tags] == tags
+
+
+@pytest.mark.parametrize("fake", [FakeTelegram, FakeDiscord])
+async def test_a_missed_message_is_not_too_old_because_our_clock_is_days_ahead(house, fake):
+    clock = FakeClock(time.time() + 3 * 86400)
+    async with fake() as service:
+        (rig := Rig(house, service)).add()
+        await house.start(clock)
+        await rig.connected()
+        await house.stop()
+        await service.say("default", "ann", "<<missed>>")
+        await house.start(clock)
+        await rig.sees("ack:missed")
+        await house.stop()

@@ -1,0 +1,30 @@
+"""A command is tied to the life of whoever started it before it runs at all."""
+
+import subprocess
+import sys
+
+# The parent dies at its first chance after the command has started.
+DYING_PARENT = """
+import asyncio, os, subprocess
+from madang.system.children import child
+
+start = subprocess.Popen.__init__
+
+def start_and_die(self, argv, **options):
+    start(self, argv, **options)
+    if argv[0] == "sleep":
+        os.kill(os.getpid(), 9)
+
+async def main():
+    async with child(["sleep", "100"], cwd=None, env={"PATH": os.defpath}, stdout=1):
+        pass
+
+subprocess.Popen.__init__ = start_and_die
+asyncio.run(main())
+"""
+
+
+def test_a_kill_in_the_instant_that_a_command_starts_leaves_no_orphan():
+    # The command holds the output pipe, so this returns only when the command has ended too.
+    ended = subprocess.run([sys.executable, "-c", DYING_PARENT], stdout=subprocess.PIPE, timeout=60, check=False)
+    assert ended.returncode == -9
