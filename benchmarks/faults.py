@@ -9,11 +9,16 @@ import tempfile
 from pathlib import Path
 
 from madang.testing.campaign import Report, run_campaign
+from madang.testing.campaign.disk import SmallDisk, enter_private_mounts
 
 
-async def one(seed: int, faults: int) -> Report:
+async def one(seed: int, faults: int, real_disk: bool) -> Report:
     folder = Path(tempfile.mkdtemp(prefix=f"madang-faults-{seed}-"))
-    report = await run_campaign(folder, seed=seed, faults=faults)
+    disk = SmallDisk(folder / ".madang") if real_disk else None
+    report = await run_campaign(folder, seed=seed, faults=faults, disk=disk)
+    if disk:
+        shutil.copytree(disk.folder, folder / "home")
+        disk.unmount()
     print(f"seed {seed}: {report.faults.total()} faults, {len(report.broken)} broken promises", flush=True)
     if report.broken:
         print(*report.broken, f"Its home and log are kept in {folder}", sep="\n", flush=True)
@@ -27,9 +32,12 @@ async def main() -> int:
     parser.add_argument("--faults", type=int, default=1000, help="in all")
     parser.add_argument("--gateways", type=int, default=5, help="run side by side, each with the next seed")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--real-disk", action="store_true", help="fill a private tmpfs, for a real ENOSPC")
     given = parser.parse_args()
+    if given.real_disk:
+        enter_private_mounts()
     share, total = -(-given.faults // given.gateways), Report()
-    for report in await asyncio.gather(*(one(given.seed + n, share) for n in range(given.gateways))):
+    for report in await asyncio.gather(*(one(given.seed + n, share, given.real_disk) for n in range(given.gateways))):
         total.faults.update(report.faults)
         total.work.update(report.work)
         total.broken += report.broken

@@ -36,14 +36,12 @@ async def messages(house: Household, disk: SmallDisk) -> None:
     check("a turn that met SQLITE_FULL is answered afterwards", answer.text == "ack:accepted", answer)
 
 
-async def log(house: Household, disk: SmallDisk) -> None:
-    house.model.script(*[Reply(status=401, raw="x" * PAGE)] * 20)
+async def messages_and_log(house: Household, disk: SmallDisk) -> None:
     path = house.home.path / "logs/madang.log"
     with path.open("ab") as file:
         file.write(b" " * (-(file.tell() + 20) % PAGE) + b"\n")  # the next line is cut in the middle
-    with disk.full(house.home.database):
-        await house.cli("agent", "--message", "<<refused>>")
-    house.configure(agents={"defaults": {"model": "fake/model"}})
+    await messages(house, disk)
+    house.model.script(*[Reply(status=401)] * 9)
     run = (await house.say("<<fails>>")).run_id
     lines = [line for line in path.read_text().splitlines() if run in line]
     check("the log goes on, with whole lines", lines and all(line.count(" madang.") == 1 for line in lines), lines)
@@ -52,11 +50,15 @@ async def log(house: Household, disk: SmallDisk) -> None:
 
 
 async def config(house: Household, disk: SmallDisk) -> None:
-    before = house.home.config_file.read_bytes()
+    def saved() -> dict[Path, bytes]:
+        return {path: path.read_bytes() for path in house.home.path.glob("madang.json*")}
+
+    await house.cli("config", "set", "agents.defaults.skipBootstrap", "false")
+    before = saved()
     with disk.full(house.home.database):
         await refuses(house, "config", "set", "agents.defaults.timeoutSeconds", "77")
         await refuses(house, "agents", "add", "coach")
-    check("the config is unchanged", house.home.config_file.read_bytes() == before)
+    check("the config and its backups are unchanged", saved() == before, [*saved()])
     done = await house.cli("agents", "add", "coach")
     empty = [path for path in house.home.path.rglob("*.md") if not path.stat().st_size]
     check("the agent can be added afterwards, with no empty file", not done.code and not empty, (done, empty))
@@ -96,7 +98,7 @@ async def main(folder: Path) -> None:
     async with Household(folder) as house:
         files = SmallDisk(house.workspace)
         await house.spawn()
-        for part, disk in ((messages, home), (workspace, files), (config, home), (start, home), (log, home)):
+        for part, disk in ((workspace, files), (config, home), (start, home), (messages_and_log, home)):
             await part(house, disk)
     home.unmount()
 

@@ -1,12 +1,15 @@
 """Each parser that we wrote gives a result or its own error, soon. MADANG_TEST_EXAMPLES=20000 looks harder."""
 
+import asyncio
 import json
 import os
 import shlex
 import signal
-from contextlib import contextmanager, suppress
-from datetime import UTC
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from unittest.mock import Mock
 from zoneinfo import ZoneInfo
 
@@ -21,20 +24,36 @@ from madang.channels import render
 from madang.channels.email.quoting import own_words
 from madang.channels.irc import wire
 from madang.channels.render.html import html_parts
+from madang.cli.chat.markdown import rendered
+from madang.config.keys import parse_key, show_key
 from madang.config.spans import with_value, without_value
 from madang.config.syntax import read_json5, read_spans
 from madang.core import templates
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
-from madang.core.models import ModelError
+from madang.core.masking import Mask
+from madang.core.models import ModelError, ModelRequest
 from madang.core.tools import ToolError
+from madang.household.documents import parse_definition, parse_harness
+from madang.memory.dates import periods_in
+from madang.memory.units import MAX_UNIT_CHARS, units_of
+from madang.models.draft import Draft
 from madang.models.transport import _Parser
+from madang.models.wires.think_tags import ThinkTags
+from madang.skills.skill import skill_of
+from madang.system.files import UnreadableError, decode_text
 from madang.system.front_matter import parse_document
 from madang.tools import patch
 from madang.tools.shell import parsing as shell
+from madang.tools.web.charsets import decode_page
+from madang.tools.web.markup import readable
+from madang.triggers.cron.heartbeat import is_empty
 from madang.triggers.cron.schedule import At, Expression, iso, read_schedule, read_time
 from madang.triggers.flows.conditions import holds, paths_in
+from madang.triggers.flows.files import read_plan
+from madang.triggers.mail import imap
 from madang.triggers.mail.parsing import parse_mail
+from madang.triggers.mail.senders import is_authentic
 
 EXAMPLES = int(os.environ.get("MADANG_TEST_EXAMPLES", "60"))
 SEEDED = settings(
@@ -179,6 +198,83 @@ def mail(text):
         assert "nested too deeply" in str(error)
 
 
+def persona_and_skill(text):
+    text = text.replace("\r", "\n")
+    assert isinstance(parse_harness(text).text, str) and isinstance(parse_definition(text).name, str)
+    with suppress(MadangError):
+        assert skill_of(parse_document(text), Path("notes/SKILL.md")).name
+
+
+def flow(text):
+    with NamedTemporaryFile(suffix=".yaml") as file, suppress(MadangError):
+        Path(file.name).write_bytes(text.encode())
+        assert read_plan(Path(file.name)).steps
+
+
+def config_key(text):
+    with suppress(MadangError):
+        assert show_key(parse_key(text))
+
+
+def encodings(text):
+    for raw in (text.encode(), text.encode("utf-16")[:-1], text.encode("utf-16-be"), text.encode("cp949", "replace")):
+        with suppress(UnreadableError):
+            assert not {*decode_text(raw, "file")} & {*"\r\0"}
+
+
+def web_page(text):
+    for as_markdown in (True, False):
+        assert len(readable(decode_page(text.encode(), ""), "https://x.test/", markdown=as_markdown)) == 2
+
+
+def terminal(text):
+    assert "\0" not in rendered(text)
+
+
+def note(text):
+    assert all(len(unit.text) <= MAX_UNIT_CHARS for unit in units_of("memory/2027-01-04.md", text))
+    today = datetime.fromtimestamp(NOW, UTC).date()
+    assert all(0 <= period.nearness(today) <= 1 for period in periods_in(text, today))
+    assert is_empty(text) in (True, False)
+
+
+def in_pieces(text, size):
+    return [text[at : at + size] for at in range(0, len(text), size)]
+
+
+def think_tags(text):
+    def answer(pieces):
+        tags = ThinkTags(draft := Draft(ModelRequest("", [], max_tokens=10**6), lambda _: None))
+        for piece in pieces:
+            tags.feed(piece)
+        tags.close()
+        return "".join(draft.parts["text"].pieces).strip() if "text" in draft.parts else ""
+
+    assert answer([text]) == answer(in_pieces(text, 3))
+
+
+def secrets(text):
+    (mask := Mask()).learn(["secret-secret-1", "비밀번호-0123456789"])
+    stream = mask.stream()
+    assert "".join([*map(stream.feed, in_pieces(text, 5)), stream.flush()]) == mask.text(text)
+
+
+def mail_verdict(text):
+    vouched = is_authentic(Mock(authentication=[text], sender="kim@x.test"), ["mx.test"])
+    assert not vouched or "pass" in text.lower()
+
+
+def imap_answer(text):
+    async def examine():
+        (reader := asyncio.StreamReader()).feed_data(text.encode())
+        reader.feed_eof()
+        with suppress(imap.ImapError):
+            await imap.Imap(Mock(), reader, Mock()).examine("INBOX")
+
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(examine())
+
+
 def words(text):
     return [word.replace("␣", " ").replace("↵", "\n") for word in text.split()]
 
@@ -227,6 +323,47 @@ GRAMMARS = {
             "--b\nContent-Disposition: attachment; filename*=utf-8''a\nContent-Transfer-Encoding: base64\n\nYQ==\n--b--"
         ],
         words("=? ?= < > ( ) ; = , @ * *0*= ↵--b↵ ↵To:␣ <![ <!-- &# charset= idna"),
+    ),
+    persona_and_skill: (
+        [
+            "---\nname: a\ndescription: b\ntools: [Read, Bash(ls)]\nmetadata: {openclaw: {requires: {bins: [c]}}}\n"
+            "boundaries:\n  - doesNot: [d]\n    handoff: e\nschedules:\n  - {name: f, every: 1h, message: g}\n---\nBody"
+        ],
+        words("↵-␣ ↵␣␣-␣ :␣ , { } [ ] [[1]] {a:␣1} null 1 true ↵install:␣ ↵os:␣ ↵owns:␣ mcp__"),
+    ),
+    flow: (
+        [
+            "inputs: {a: b}\nsteps:\n  - id: c\n    agent: '{{ inputs.a }}'\n  - parallel:\n"
+            "      - {id: d, run: e, if: steps.c.output == 'x'}\noutput: '{{ steps.c.output }}'"
+        ],
+        words("↵␣␣-␣ :␣ , { } [ ] {{ }} &a␣ *a ? | !!int␣ <<:␣ null steps. ↵␣␣␣␣timeout:␣ ↵---↵"),
+    ),
+    config_key: (['models["a/b.c"].list[0]', "gateway.port"], words(". [ ] [0] [a] a")),
+    encodings: (["안녕하세요, 마당\r\nCafé\n"], words("가 é ÇÃ a ↵")),
+    web_page: (
+        [
+            '<meta charset="utf-8"><title>a</title><main><h1>b</h1><ol start="2"><li><a href="/c">d</a></ol>'
+            '<table><tr><td colspan="2">e</table><pre>f</pre><img src="g" alt="h"></main>'
+        ],
+        words("< > </ <div> <ul><li> <table><td> <blockquote> <b> <![ <!-- &# <a␣href=//[ <base␣href= utf-7 hex"),
+    ),
+    terminal: (
+        ["# a\n**b** [d](https://x.test)\n> - e\n\n```py\nf\n```\n|g|h|\n|-|:-:|\n|가|j|\n\n9. ![k](l)"],
+        words("* ` ``` [ ]( < | ↵|-|↵ ↵-␣ >␣ -␣ 1.␣ # a"),
+    ),
+    note: (
+        ["---\na: b\n---\n# 2027-01-04\n- [ ] Mina: 3월 5일, 14th of March 2027 <!-- c -->\n"],
+        words("# -␣ 1. : <!-- --> ↵␣ 2027 - 0 39 월 sept␣ day a"),
+    ),
+    think_tags: (["<think>a</think>\nb", "a\n</think>\nb"], words("< </ <think> </think> <thought> > ``` a")),
+    secrets: (["a secret-secret-1 b 비밀번호-0123456789"], words("secret- secret-secret-1 s 1 비밀")),
+    mail_verdict: (
+        ['mx.test; dkim=fail (a "b") header.d=x.test; dmarc=none header.from="x.test"'],
+        words("; ( ) = dkim= header.i=@ ."),
+    ),
+    imap_answer: (
+        ["* OK [UIDVALIDITY 7]\r\n* OK [UIDNEXT 9]\r\n* 1 FETCH (BODY[] {2}\r\nab)\r\nm1 OK done\r\n"],
+        words("*␣ +␣ m1␣ NO␣ { } {9}↵ 9 EXISTS"),
     ),
 }
 every_parser = pytest.mark.parametrize("check", GRAMMARS, ids=lambda check: check.__name__)

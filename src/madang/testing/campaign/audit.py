@@ -22,6 +22,9 @@ _ENDINGS = """
     WHERE runs.trigger = 'chat' GROUP BY inbox.id
 """
 _REPORTS = "SELECT body FROM inbox WHERE source_id LIKE 'report:%'"
+_DUE_AGAIN = """
+    SELECT name, due_at, COUNT(*) FROM job_runs WHERE name LIKE 'did-%' GROUP BY name, due_at HAVING COUNT(*) > 1
+"""
 # What a fault may honestly do to a turn, if its sender is told.
 _EXCUSES = ("rate_limit", "overloaded", "network", "malformed", "timeout", "crash")
 
@@ -31,6 +34,7 @@ class Audit:
     database: Path
     actor: Actor
     chats: list[Chat]
+    relived: list[tuple[float, float]]  # the stretches of time that the clock was set back over
 
     def rows(self, sql: str) -> list[Any]:
         with closing(sqlite3.connect(f"file:{self.database}?mode=ro", uri=True, timeout=30)) as connection:
@@ -72,12 +76,10 @@ class Audit:
             if not session.startswith(f"agent:{message.chat.persona}:"):
                 yield f"crossed: {message.word} to {message.chat} went to {session}"
             if outcome.get("status") == "ok" and outcome["text"] in shown[message.chat]:
-                if message.number in self.actor.read:
+                if message.number in self.actor.had.get(outcome["text"], ()):
                     tally["answered"] += 1
-                elif message.number in self.actor.summarised:  # more waited together than the window holds
-                    tally["answered from a summary"] += 1
                 else:
-                    yield f"lost: {message.word} never reached the model"
+                    yield f"lost: the model did not have {message.word} word for word when it answered"
             elif posted and outcome.get("error_kind") in _EXCUSES:
                 tally["told of a failure"] += 1
             else:
@@ -112,9 +114,9 @@ class Audit:
         for label, times in children.items():
             if (times, reports[label]) != (1, 1):
                 yield f"lost or repeated: {label} started {times} times and reported {reports[label]} times"
-        for (name,) in self.rows("SELECT name FROM job_runs GROUP BY name, due_at HAVING COUNT(*) > 1"):
-            if name.startswith("did-"):
-                yield f"repeated: {name} ran twice for one due time"
+        for name, due, times in self.rows(_DUE_AGAIN):
+            if times > 1 + sum(start <= due <= end for start, end in self.relived):
+                yield f"repeated: {name} ran {times} times for one due time"
         runs = self.rows("SELECT name, status FROM job_runs")
         for message in self.actor.messages:
             statuses = [status for name, status in runs if name == f"did-remind-{message.number}"]

@@ -19,6 +19,7 @@ PERSONAS = ("main", "coach")
 WORD = re.compile(r"\b(ask|did|ran|ack|heard)-([a-z]+)-(\d+)")
 _GATEWAY_BLOCK = re.compile(r"<gateway>.*?</gateway>", re.DOTALL)
 _WORDS_IN_SUMMARY = 40
+_PADDING = " 창을 채우는 잡담입니다." * 150
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,10 @@ class Message:
     def word(self) -> str:
         return f"ask-{self.kind}-{self.number}"
 
+    @property
+    def text(self) -> str:
+        return f"{self.word}{_PADDING if self.kind == 'long' else ''}."
+
 
 @dataclass
 class Actor:
@@ -58,17 +63,15 @@ class Actor:
     marks: str  # the file in which each command leaves a line
     errors: deque[Reply] = field(default_factory=deque)  # given in place of the next answers
     read: dict[int, None] = field(default_factory=dict)  # the messages that it was asked, in that order
-    summarised: set[int] = field(default_factory=set)  # the messages that it was given to summarise
+    had: dict[str, set[int]] = field(default_factory=dict)  # by reply: the messages that it had before it in full
     finished: set[str] = field(default_factory=set)  # the commands that it was told had run
     crossings: list[str] = field(default_factory=list)
-    replies: int = 0
 
     def __call__(self, request: RecordedRequest) -> Reply | str:
         self._watch(request)
         if FLUSH[:40] in request.text:
             return "".join(f"- heard-{kind}-{n}" for _, kind, n in WORD.findall(request.asked)[:1]) or "NO_REPLY"
         if SUMMARY[:40] in request.text:
-            self.summarised |= {int(n) for verb, _, n in WORD.findall(request.asked) if verb == "ask"}
             done = [f"did-{kind}-{n}" for verb, kind, n in WORD.findall(request.asked) if verb == "did"]
             return self.errors.popleft() if self.errors else " ".join(["Talk.", *done[-_WORDS_IN_SUMMARY:]])
         words = WORD.findall(_GATEWAY_BLOCK.sub("", request.asked))
@@ -81,9 +84,11 @@ class Actor:
         for kind, number in asked:
             if not re.search(rf"did-{kind}-{number}\b", request.text) and (call := self._call(kind, number)):
                 return Reply(calls=[call])
-        self.replies += 1
         words = [f"ask-report-{n}" if kind == "child" else f"ack-{kind}-{n}" for kind, n in asked]
-        return " ".join([*re.findall(r"persona-\w+", request.system), *words, f"reply{self.replies}."])
+        reply = " ".join([*re.findall(r"persona-\w+", request.system), *words, f"reply{len(self.had)}."])
+        text = request.text
+        self.had[reply] = {int(n) for _, _, n in WORD.findall(text) if self.messages[int(n)].text in text}
+        return reply
 
     def _call(self, kind: str, number: int) -> tuple[str, Json] | None:
         did = f"did-{kind}-{number}"

@@ -4,9 +4,12 @@ import os
 import resource
 import signal
 import struct
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from madang.testing.campaign.disk import SmallDisk
 from madang.testing.household import Household, eventually
 
 # Python imports this at start-up. Only the wall clock jumps, as on a real machine.
@@ -20,7 +23,9 @@ time.time = lambda: real() + struct.unpack_from("d", offset)[0]
 
 
 class Machine:
-    def __init__(self, house: Household) -> None:
+    def __init__(self, house: Household, disk: SmallDisk | None) -> None:
+        self.relived: list[tuple[float, float]] = []
+        self._disk, self._ahead = disk, 0.0
         self._house, site = house, house.folder / "site"
         site.mkdir()
         (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
@@ -29,13 +34,23 @@ class Machine:
         house.env["PYTHONPATH"] = str(site)
 
     def set_clock(self, seconds_ahead: float) -> None:
+        if seconds_ahead < self._ahead:
+            self.relived.append((time.time() + seconds_ahead, time.time() + self._ahead))
+        self._ahead = seconds_ahead
         with self._offset.open("r+b") as file:
             file.write(struct.pack("d", seconds_ahead))
 
-    def limit_files(self, size: int | None) -> None:
-        """The kernel refuses the gateway any write past that many bytes of a file. None lifts the limit."""
-        usual, most = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.prlimit(self._house.process.pid, resource.RLIMIT_FSIZE, (usual if size is None else size, most))
+    @contextmanager
+    def full_disk(self, room: int) -> Iterator[None]:
+        """With no disk of its own, the kernel refuses the gateway any write past that many bytes of a file."""
+        if self._disk:
+            with self._disk.full(self._house.home.database, room):
+                yield
+            return
+        pid, usual = self._house.process.pid, resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, usual[1]))
+        yield
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
 
     def processes(self) -> dict[int, str]:
         """The gateway and all that it started, known by working in the scratch folder."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from madang.testing.campaign.audit import Audit
 from madang.testing.campaign.cast import PERSONAS, Actor, Chat, Message
+from madang.testing.campaign.disk import SmallDisk
 from madang.testing.campaign.machine import Machine
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Fault
@@ -21,7 +22,7 @@ from madang.testing.model_server import Reply
 ROUND = ("kill", "failed post", *2 * ("dropped link", "model error", "full disk", "clock jump"))
 OWNER_ASKS = ("talk", "long", "long", "exec", "exec", "background", "spawn", "remind")
 GUEST_ASKS = ("talk", "long")
-MAX_JUMP_SECONDS = 12 * 3600  # within catchUp.maxAgeMinutes, past which a message is too old by design
+MAX_JUMP_SECONDS = 48 * 3600  # twice catchUp.maxAgeMinutes
 CATCH_UP_SECONDS = 150
 _POST_FAULTS: tuple[Fault, ...] = ("rate_limit", "bad_gateway", "lost_reply")
 _MODEL_ERRORS = (
@@ -31,7 +32,6 @@ _MODEL_ERRORS = (
     Reply("An answer that is never finished.", cut_after=2),
     Reply(raw="<html>Bad gateway</html>"),
 )
-_PADDING = "창을 채우는 잡담입니다. " * 150
 
 
 @dataclass
@@ -41,10 +41,13 @@ class Report:
     broken: list[str] = field(default_factory=list)
 
 
-async def run_campaign(folder: Path, *, seed: int, faults: int) -> Report:
-    """The seed fixes the messages and the faults. The instant at which each strikes is up to the scheduler."""
+async def run_campaign(folder: Path, *, seed: int, faults: int, disk: SmallDisk | None = None) -> Report:
+    """The seed fixes the messages and the faults. The instant at which each strikes is up to the scheduler.
+
+    A `disk` that is mounted at `.madang` in the folder is really filled.
+    """
     async with FakeSlack() as slack, FakeTelegram() as telegram, Household(folder) as house:
-        campaign = _Campaign(house, (slack, telegram), random.Random(seed))
+        campaign = _Campaign(house, Machine(house, disk), (slack, telegram), random.Random(seed))
         await campaign.start()
         try:
             await campaign.run(faults)
@@ -54,9 +57,9 @@ async def run_campaign(folder: Path, *, seed: int, faults: int) -> Report:
 
 
 class _Campaign:
-    def __init__(self, house: Household, services: tuple[FakeSlack, FakeTelegram], chance: random.Random) -> None:
+    def __init__(self, house: Household, machine: Machine, services: tuple[FakeSlack, FakeTelegram], chance: random.Random) -> None:
         self.house, self.services, self.chance = house, services, chance
-        self.machine, self.report = Machine(house), Report()
+        self.machine, self.report = machine, Report()
         self.chats = [
             Chat(service, persona, person, room)
             for service in services
@@ -65,7 +68,7 @@ class _Campaign:
         ]
         (marks := house.folder / "marks").touch()
         self.actor = house.model.responder = Actor([], str(marks))
-        self.audit = Audit(house.home.database, self.actor, self.chats)
+        self.audit = Audit(house.home.database, self.actor, self.chats, machine.relived)
 
     async def start(self) -> None:
         house = self.house
@@ -87,6 +90,7 @@ class _Campaign:
 
     async def run(self, faults: int) -> None:
         opening = [(self.chats[0], "repeat"), *((self.chats[3], kind) for kind in OWNER_ASKS)]
+        opening += [(self.chats[6], kind) for kind in ("exec", "talk", "long", "long", "long")]  # too much to steer in
         moving = await self._caught_up([await self._say(*each) for each in opening])
         while moving and self._struck().total() < faults:
             first = len(self.actor.messages)
@@ -114,8 +118,7 @@ class _Campaign:
 
     async def _say(self, chat: Chat, kind: str) -> Message:
         self.actor.messages.append(message := Message(len(self.actor.messages), kind, chat))
-        text = f"{message.word} {_PADDING}" if kind == "long" else message.word
-        await chat.service.say(chat.persona, chat.person, text, room=chat.room, mention=bool(chat.room))
+        await chat.service.say(chat.persona, chat.person, message.text, room=chat.room, mention=bool(chat.room))
         return message
 
     async def _chatter(self) -> None:
@@ -140,10 +143,9 @@ class _Campaign:
             case "model error":
                 self.actor.errors.append(chance.choice(_MODEL_ERRORS))
             case "full disk":  # with a little room, a write is cut in the middle
-                self.machine.limit_files(chance.choice((0, chance.randrange(50_000))))
-                await self._chatter()
-                await asyncio.sleep(0.2)
-                self.machine.limit_files(None)
+                with self.machine.full_disk(chance.choice((0, chance.randrange(50_000)))):
+                    await self._chatter()
+                    await asyncio.sleep(0.2)
             case "clock jump":
                 self.machine.set_clock(chance.uniform(-1, 1) * chance.choice((60, 3600, MAX_JUMP_SECONDS)))
 
