@@ -46,7 +46,7 @@ async def messages_and_log(house: Household, disk: SmallDisk) -> None:
     lines = [line for line in path.read_text().splitlines() if run in line]
     check("the log goes on, with whole lines", lines and all(line.count(" madang.") == 1 for line in lines), lines)
     told = house.log.read_text()
-    check("the console is spared a traceback for each line", "Logging error" not in told, told)
+    check("the console is told, without a traceback", "Cannot write the log" in told and "Logging error" not in told, told)
 
 
 async def config(house: Household, disk: SmallDisk) -> None:

@@ -1,5 +1,8 @@
 """The files that a new workspace starts with. They are part of every request, so each is a few lines."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from madang.core.identity import Agent
 from madang.system.files import write_atomic
 
@@ -24,10 +27,14 @@ def ensure_workspace(agent: Agent, *, skip_bootstrap: bool = False) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if skip_bootstrap or any(path.name == STARTED_MARK or path.suffix.lower() == ".md" for path in folder.iterdir()):
         return
-    for name, text in _STARTERS.items():
-        try:
-            with (folder / name).open("x", encoding="utf-8") as file:
+    made: list[Path] = []
+    try:
+        for name, text in _STARTERS.items():
+            with suppress(FileExistsError), (folder / name).open("x", encoding="utf-8") as file:
+                made.append(folder / name)
                 file.write(text.format(name=agent.name))
-        except FileExistsError:
-            continue
+    except OSError:  # what a full disk left would later pass for a persona
+        for path in made:
+            path.unlink(missing_ok=True)
+        raise
     write_atomic(folder / STARTED_MARK, "While this file is here, deleted starter files are not written again.\n")

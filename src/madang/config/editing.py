@@ -208,10 +208,11 @@ def _back_up(file: Path, content: bytes) -> None:
     if not content:
         return
     names = [file.with_name(f"{file.name}.bak" + (f".{n}" if n else "")) for n in range(BACKUPS)]
-    for newer, older in reversed(list(pairwise(names))):
+    fresh = file.with_name(f"{file.name}.bak.new")
+    write_atomic(fresh, content, mode=0o600)  # first, so that a full disk costs no older backup
+    for newer, older in reversed(list(pairwise([fresh, *names]))):
         with suppress(FileNotFoundError):
             newer.replace(older)
-    write_atomic(names[0], content, mode=0o600)
 
 
 @contextmanager

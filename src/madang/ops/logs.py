@@ -4,6 +4,7 @@ import fcntl
 import logging
 import os
 import re
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ FORMAT = "%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"
 MAX_BYTES = 5 << 20
 KEPT = 3
 _STALE_SECONDS = 30 * 86400
+_QUIET_SECONDS = 60
 _FILE = re.compile(r"madang(?:-(.+))?\.log(?:\.(\d+))?")
 _HEAD = re.compile(r"(\d{4}-\d\d-\d\d [\d:,]{12}) ([A-Z]+) (?:\[(\d+)\] )?(\S+): (.*)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -43,6 +45,16 @@ class SharedLog(WatchedFileHandler):
     def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
         super().__init__(path, encoding="utf-8", errors="backslashreplace")
         self._path, self._max_bytes = path, max_bytes
+        self._quiet_until = 0.0
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk every line fails, and a traceback for each would bury the console."""
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+        elif time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            with suppress(OSError):
+                print(f"Cannot write the log {self._path}: {error.strerror}. Lines may be missing.", file=sys.stderr)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
