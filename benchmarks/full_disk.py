@@ -46,7 +46,9 @@ async def messages_and_log(house: Household, disk: SmallDisk) -> None:
     lines = [line for line in path.read_text().splitlines() if run in line]
     check("the log goes on, with whole lines", lines and all(line.count(" madang.") == 1 for line in lines), lines)
     told = house.log.read_text()
-    check("the console is told, without a traceback", "Cannot write the log" in told and "Logging error" not in told, told)
+    check(
+        "the console is told, without a traceback", "Cannot write the log" in told and "Logging error" not in told, told
+    )
 
 
 async def config(house: Household, disk: SmallDisk) -> None:
@@ -76,9 +78,14 @@ async def workspace(house: Household, disk: SmallDisk) -> None:
     (note,) = house.workspace.glob("memory/*.md")
     soul, before = house.write("SOUL.md", "Be kind."), note.read_bytes()
     with disk.full(house.home.database):
-        told = [await call("memory_note", text="긴 메모입니다. " * 300), await call("write", path="SOUL.md", content="New.")]
+        told = [
+            await call("memory_note", text="긴 메모입니다. " * 300),
+            await call("write", path="SOUL.md", content="New."),
+        ]
     check("the model is told that a note and a file were not written", all("space" in each for each in told), told)
-    check("both are as they were", (note.read_bytes(), soul.read_text()) == (before, "Be kind."), note.read_bytes()[-40:])
+    check(
+        "both are as they were", (note.read_bytes(), soul.read_text()) == (before, "Be kind."), note.read_bytes()[-40:]
+    )
     found = [await call("memory_note", text="The quince is ripe."), await call("memory_search", query="quince")]
     check("notes can be added and found afterwards", "ripe" in found[1], found)
 
@@ -90,7 +97,9 @@ async def start(house: Household, disk: SmallDisk) -> None:
     await house.spawn()
     check("it starts afterwards", (await house.say("<<last>>")).text == "ack:last")
     done = await house.cli("doctor")
-    check("doctor finds no damage, and no scratch file is left", not done.code and not [*disk.folder.rglob("*.tmp")], done)
+    check(
+        "doctor finds no damage, and no scratch file is left", not done.code and not [*disk.folder.rglob("*.tmp")], done
+    )
 
 
 async def main(folder: Path) -> None:

@@ -137,7 +137,9 @@ class CatchUp:
 
     async def _known(self) -> list[Place]:
         since = min(self._account.now(), self._wiring.clock.now()) - KNOWN_SECONDS
-        return [message_of(each).place for each in await self._wiring.log.active(self._account.name, since, KNOWN_PLACES)]
+        return [
+            message_of(each).place for each in await self._wiring.log.active(self._account.name, since, KNOWN_PLACES)
+        ]
 
     async def _take(self, cursor: Json, fetch: _Fetch, places: Sequence[Place]) -> None:
         """Store what was missed. What is beyond the bounds is stored too, with that as its reason."""

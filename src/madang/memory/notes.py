@@ -4,6 +4,7 @@ import os
 import re
 import textwrap
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -40,7 +41,9 @@ def append_note(
     try:
         append_lines(reader.workspace / name, items, title=f"# {day}", repeat=bool(slug))
     except OSError as error:
-        raise MadangError(f"Cannot write {name}: {error.strerror}. Check the workspace's permissions.") from None
+        raise MadangError(
+            f"Cannot write {name}: {error.strerror}. Check the workspace's free space and permissions."
+        ) from None
     return name
 
 
@@ -59,7 +62,12 @@ def append_lines(path: Path, lines: Iterable[str], title: str, *, repeat: bool =
         if not content.startswith(raw):  # the encoding cannot hold the new lines
             write_atomic(path, content)
             return
-        with path.open("ab") as file:
-            file.write(content[len(raw) :])
-            file.flush()
-            os.fsync(file.fileno())
+        try:
+            with path.open("ab") as file:
+                file.write(content[len(raw) :])
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:  # a full disk cuts a character in two, which would make the whole note unreadable
+            with suppress(OSError):
+                os.truncate(path, len(raw))
+            raise

@@ -57,7 +57,9 @@ async def run_campaign(folder: Path, *, seed: int, faults: int, disk: SmallDisk 
 
 
 class _Campaign:
-    def __init__(self, house: Household, machine: Machine, services: tuple[FakeSlack, FakeTelegram], chance: random.Random) -> None:
+    def __init__(
+        self, house: Household, machine: Machine, services: tuple[FakeSlack, FakeTelegram], chance: random.Random
+    ) -> None:
         self.house, self.services, self.chance = house, services, chance
         self.machine, self.report = machine, Report()
         self.chats = [
