@@ -8,10 +8,9 @@ from typing import Any
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 
 from madang.channels.contract import Account, AccountSettings, DeliveryError
-from madang.channels.transfer import is_secret
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.system.http import read_up_to
+from madang.system.http import read_up_to, same_secret
 
 # What reading JSON of an unexpected shape raises.
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
@@ -70,7 +69,7 @@ class SignedWebhook:
         if request.method != "POST":
             return web.json_response({"error": "Events are delivered with POST."}, status=405)
         raw, signature = await request.read(), request.headers.get(self._header)
-        if not is_secret(signature, self._sign(raw)):
+        if not same_secret(signature, self._sign(raw)):
             # Once, because anyone can call this address.
             if signature and not self._warned:
                 self._warned = True

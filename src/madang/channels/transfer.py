@@ -1,7 +1,6 @@
-"""What most adapters do: move a file within a bound, trust a server, and check a shared secret."""
+"""What most adapters do: move a file within a bound, and trust a server."""
 
 import asyncio
-import hmac
 import ssl
 from pathlib import Path
 
@@ -56,10 +55,3 @@ async def tls_context(ca_file: str | None) -> ssl.SSLContext:
         return await asyncio.to_thread(ssl.create_default_context, cafile=ca_file)
     except OSError as error:
         raise AccountError(f"caFile cannot be used ({error.strerror}). Give the full path of a PEM file.") from None
-
-
-def is_secret(given: str | None, secret: str | None) -> bool:
-    """Compare in constant time. Nothing matches a secret that is not set."""
-    if not given or not secret:
-        return False
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

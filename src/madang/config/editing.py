@@ -1,9 +1,7 @@
 """Changes to the config file: validated first, written in one step, with comments and references left alone."""
 
-import fcntl
 import json
 import os
-import time
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,9 +21,9 @@ from madang.config.starter import starter_config
 from madang.config.syntax import read_json5
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
+from madang.system.locks import wait_for_lock
 
 BACKUPS = 5
-_LOCK_SECONDS = 30
 _ABSENT: Any = object()
 
 
@@ -218,13 +216,8 @@ def _back_up(file: Path, content: bytes) -> None:
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    deadline = time.monotonic() + _LOCK_SECONDS
     with (folder / ".config.lock").open("a") as lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > deadline:
-                raise BusyError(f"Another program has been editing the config in {folder} for too long. Try again.")
-            time.sleep(0.02)
+        wait_for_lock(
+            lock.fileno(), f"Another program has been editing the config in {folder} for too long. Try again."
+        )
         yield

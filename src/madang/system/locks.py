@@ -17,15 +17,20 @@ def locked(folder: Path) -> Iterator[None]:
     """Locks the folder itself, so there is no lock file to go stale, and a file in it can be replaced meanwhile."""
     folder.mkdir(parents=True, exist_ok=True)
     handle = os.open(folder, os.O_RDONLY)
-    deadline = time.monotonic() + _WAIT_SECONDS
     try:
-        while not _take(handle):
-            if time.monotonic() > deadline:
-                raise BusyError(f"Another process has held {folder} for {_WAIT_SECONDS} seconds. Try again.")
-            time.sleep(0.005)
+        wait_for_lock(handle, f"Another process has held {folder} for {_WAIT_SECONDS} seconds. Try again.")
         yield
     finally:
         os.close(handle)
+
+
+def wait_for_lock(handle: int, too_long: str) -> None:
+    """Blocks. The lock is held until that file is closed."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not _take(handle):
+        if time.monotonic() > deadline:
+            raise BusyError(too_long)
+        time.sleep(0.005)
 
 
 def _take(handle: int) -> bool:

@@ -20,9 +20,10 @@ from madang.channels.contract import Account, Attachment, Author, Button, Destin
 from madang.channels.kakao import KakaoSettings, place_of, wire
 from madang.channels.kakao.held import Held, Page
 from madang.channels.render import PLAIN
-from madang.channels.transfer import fetch, is_secret
+from madang.channels.transfer import fetch
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
+from madang.system.http import same_secret
 from madang.system.tasks import Background
 
 MORE = "/more"
@@ -107,7 +108,7 @@ class KakaoAdapter:
 
     async def _skill(self, request: web.Request) -> web.StreamResponse:
         began = time.time()
-        if not is_secret(request.headers.get("X-Madang-Secret"), self._account.settings.secret):
+        if not same_secret(request.headers.get("X-Madang-Secret"), self._account.settings.secret):
             return web.json_response({"error": "X-Madang-Secret must equal the account's secret."}, status=401)
         if request.method != "POST":
             return web.json_response({"error": "A skill is called with POST."}, status=405)

@@ -15,9 +15,9 @@ from madang.channels.service_clock import SKEW_SECONDS
 from madang.channels.telegram import TelegramSettings
 from madang.channels.telegram.api import retry_seconds
 from madang.channels.telegram.messages import author_of, read_message, read_press
-from madang.channels.transfer import is_secret
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.system.http import same_secret
 
 _WANTED = ("message", "callback_query")
 _LONGEST_POLL = 25
@@ -127,7 +127,7 @@ class Updates:
 
     async def _webhook(self, request: web.Request) -> web.Response:
         secret = request.headers.get("X-Telegram-Bot-Api-Secret-Token")
-        if not is_secret(secret, self._account.settings.webhook_secret):
+        if not same_secret(secret, self._account.settings.webhook_secret):
             return web.Response(status=401, text="The secret token is wrong.")
         try:
             update = await request.json()

@@ -12,11 +12,11 @@ from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED, SignedWebhook
 from madang.channels.contract import Account, Attachment, Author, Inbound
 from madang.channels.phones import person_id, phone_number
-from madang.channels.transfer import is_secret
 from madang.channels.whatsapp import WhatsAppSettings, place_of
 from madang.channels.whatsapp.api import explained
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.system.http import same_secret
 
 _MEDIA = ("image", "audio", "video", "document", "sticker")
 # A Meta app has one webhook address for all its numbers, so an account is also handed its siblings' messages.
@@ -50,7 +50,7 @@ class Webhook:
         if request.method != "GET":
             return await self._signed(request)
         asked = request.query
-        if asked.get("hub.mode") == "subscribe" and is_secret(
+        if asked.get("hub.mode") == "subscribe" and same_secret(
             asked.get("hub.verify_token"), self._account.settings.verify_token
         ):
             return web.Response(text=asked.get("hub.challenge", ""))
