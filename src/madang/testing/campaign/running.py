@@ -92,7 +92,7 @@ class _Campaign:
 
     async def run(self, faults: int) -> None:
         opening = [(self.chats[0], "repeat"), *((self.chats[3], kind) for kind in OWNER_ASKS)]
-        opening += [(self.chats[6], kind) for kind in ("exec", "talk", "long", "long", "long")]  # too much to steer in
+        opening += [(self.chats[6], kind) for kind in ("exec", *10 * ["long"])]  # more than the window holds
         moving = await self._caught_up([await self._say(*each) for each in opening])
         while moving and self._struck().total() < faults:
             first = len(self.actor.messages)
