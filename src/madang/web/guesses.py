@@ -4,6 +4,7 @@ import hashlib
 import ipaddress
 from contextlib import suppress
 
+from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import storable
 
@@ -31,9 +32,7 @@ class Guesses:
     def note_wrong(self, address: str | None, token: str) -> None:
         network = _network(address)
         guess = {hashlib.sha256(storable(token).encode()).digest(): self._clock.now()}
-        self._wrong[network] = guess | self._recent(network)
-        if len(self._wrong) > _MOST_ADDRESSES:
-            del self._wrong[next(iter(self._wrong))]
+        remember(self._wrong, network, guess | self._recent(network), _MOST_ADDRESSES)
 
     def _recent(self, network: str) -> dict[bytes, float]:
         since = self._clock.now() - WINDOW_SECONDS
