@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from madang.channels.discord.adapter import DiscordAdapter
 from madang.channels.slack.adapter import Slack
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.rig import Rig
@@ -13,15 +14,16 @@ from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.clock import FakeClock
 
 
-async def test_a_chat_gets_what_it_missed_first_while_the_catch_up_of_the_rest_hangs(house, monkeypatch):
+@pytest.mark.parametrize(("fake", "adapter"), [(FakeSlack, Slack), (FakeDiscord, DiscordAdapter)])
+async def test_a_chat_gets_what_it_missed_first_while_the_rest_of_the_catch_up_hangs(house, monkeypatch, fake, adapter):
     monkeypatch.setattr("madang.channels.catchup.ALONE_AFTER_SECONDS", 0.01)
-    async with FakeSlack() as slack:
-        (rig := Rig(house, slack)).add()
+    async with fake() as service:
+        (rig := Rig(house, service)).add()
         await rig.start()
         await rig.ask("before")
         await house.stop()
-        await slack.say("default", "ann", "<<missed>>")
-        monkeypatch.setattr(Slack, "missed", lambda *_: asyncio.Event().wait())
+        await service.say("default", "ann", "<<missed>>")
+        monkeypatch.setattr(adapter, "missed", lambda *_: asyncio.Event().wait())
         await rig.start()
         assert await rig.ask("new") == ["ack:before", "ack:missed", "ack:new"]
         await house.stop()
