@@ -11,6 +11,7 @@ from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.notes import append_note
 from madang.memory.shelves import Reader, memory_places
+from madang.ops.doctor.modes import check_modes
 
 
 async def call(house, tool, audience="owner", **arguments):
@@ -81,3 +82,9 @@ async def test_a_guard_in_another_spelling_guards_and_cannot_be_rewritten(house)
     assert "not today" in await call(house, "ls")
     for path in ("Hooks/guard/handler.sh", "HOOKS/guard/HOOK.md"):
         assert "a hook that is in force" in await call(house, "write", path=path, content="")
+
+
+def test_the_doctor_sees_keys_that_others_can_read_in_another_spelling(house):
+    house.write(".ENV", "KEY=1").chmod(0o644)
+    (finding,) = check_modes(house.home, load_config(house.home, house.env))
+    assert ".ENV has mode 644" in finding.message

@@ -205,6 +205,8 @@ def test_includes_are_confined_and_bounded(files, tmp_path_factory):
     for level in range(12):
         files.write({"$include": f"{level + 1}.json5"}, f"{level}.json5")
     assert "limit of 10 levels" in files.refusal({"$include": "0.json5"})
+    files.write({}, "empty.json5")
+    assert "1000 files" in files.refusal({"$include": ["empty.json5"] * 1001})
     assert "over the limit" in files.refusal("{}" + " " * (3 << 20))
 
 

@@ -127,3 +127,13 @@ async def test_one_damaged_store_does_not_stop_the_rest(house, openclaw, name):
 
     assert report.failed and name in str(report.skipped)
     assert (house.workspace / "SOUL.md").read_text() == "still comes"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp949"])
+async def test_jobs_saved_on_windows_come_unchanged(house, openclaw, encoding):
+    openclaw.configure()
+    job = '{"name": "아침 보고", "schedule": "0 7 * * *", "payload": {"message": "일정", "deliver": false,},}'
+    openclaw.write("Cron/Jobs.json", "").write_bytes(f'{{"jobs": [ \r\n{job}, \r\n]}}\r\n'.encode(encoding))
+    await openclaw.move()
+    made = {job.spec.name: job.spec for job in await (await house.start()).shared(jobs_of).all()}
+    assert made["아침 보고"].payload.message == "일정"

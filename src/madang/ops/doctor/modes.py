@@ -11,18 +11,19 @@ from madang.config.home import Home
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
 from madang.core.findings import Finding
+from madang.system.spellings import spellings
 
 _ANY_ACCESS, _WORLD_WRITE = 0o077, 0o002
 
 
 def check_modes(home: Home, config: Config | None) -> Iterator[Finding]:
-    private = [home.path, home.config_file, home.path / ".env", *home.path.glob(f"{home.database.name}*")]
+    private = [home.path, home.config_file, *spellings(home.path / ".env"), *home.path.glob(f"{home.database.name}*")]
     private += home.config_file.parent.glob(f"{home.config_file.name}.bak*")
     workspaces = []
     if config:
         private += config.loaded.sources.stamps  # included files, and those that hold a secret
         for agent in config.agent_ids:
-            private += [folder / ".env" for folder in dotenv_folders(config, agent)]
+            private += [it for folder in dotenv_folders(config, agent) for it in spellings(folder / ".env")]
             workspaces.append(config.agent(agent).workspace)
     for path, forbidden in (dict.fromkeys(workspaces, _WORLD_WRITE) | dict.fromkeys(private, _ANY_ACCESS)).items():
         try:
