@@ -1,6 +1,6 @@
 """How the gateway's CPU time and memory grow with its work. Each case prints a small size, then a large one.
 
-python benchmarks/scale.py [agents at-once stored long-session memory] [--turns N] [--sessions N]
+python benchmarks/scale.py [agents at-once stored jobs long-session memory] [--turns N] [--sessions N] [--jobs N]
 """
 
 import argparse
@@ -13,10 +13,13 @@ from contextlib import closing
 import aiohttp
 from harness import cpu_ms, household, memory_mb, report
 
+from madang.app.features.cron import jobs_of
 from madang.testing.household import TOKEN, eventually
 from madang.testing.model_replies import Reply
 
 TAGS = itertools.count()
+IDLE_SECONDS = 10
+PAGES = {"status": "/api/status", "listSessions": "/api/dashboard/sessions", "waiting": "/api/dashboard/waiting"}
 
 
 async def turn(house, session, agent=None, http=None):
@@ -54,15 +57,41 @@ async def get(house, path):
         await response.read()
 
 
+async def idle(house):
+    """CPU milliseconds a second."""
+    await asyncio.sleep(1)
+    before = cpu_ms(house.process.pid)
+    await asyncio.sleep(IDLE_SECONDS)
+    return round((cpu_ms(house.process.pid) - before) / IDLE_SECONDS, 2)
+
+
+async def page(house, path):
+    await get(house, path)
+    return await cost(house, (get(house, path) for _ in range(5)))
+
+
+def furnish(house, agent):
+    house.write("HEARTBEAT.md", "- See whether the oven is on.\n", agent)
+    house.write("MEMORY.md", "- Likes barley tea.\n", agent)
+    for n in range(5):
+        house.write(f"memory/2025-01-0{n + 1}.md", "- Watered the plants.\n", agent)
+        house.write(f"skills/chore-{n}/SKILL.md", f"---\nname: chore-{n}\ndescription: Chore {n}\n---\nDo it.\n", agent)
+
+
 async def agents(_):
+    """Each has a heartbeat, notes and skills."""
     for count in (1, 10, 100):
         async with household() as house:
             names = [f"a{n}" for n in range(count)]
             house.configure(agents={"entries": {name: {"default": name == "a0"} for name in names}})
+            house.configure(agents={"defaults": {"heartbeat": {"every": "30m"}}})
+            for name in names:
+                furnish(house, name)
             start = await started(house)
             await cost(house, (turn(house, "warm", name) for name in names))
             each = await cost(house, (turn(house, f"s{n}", names[n % count]) for n in range(100)))
-            report(case="agents", agents=count, startCpuMs=start, turnCpuMs=each, pssMb=memory_mb(house.process.pid))
+            facts = {"startCpuMs": start, "turnCpuMs": each, "idleCpuMsPerSecond": await idle(house)}
+            report(case="agents", agents=count, **facts, pssMb=memory_mb(house.process.pid))
 
 
 async def at_once(_):
@@ -110,10 +139,32 @@ async def stored(args):
             copy_session(house, count)
             facts = {"startCpuMs": await started(house)}
             facts["turnCpuMs"] = await cost(house, (turn(house, f"first-{n + 1}") for n in range(50)))
-            for name, path in (("status", "/api/status"), ("listSessions", "/api/dashboard/sessions")):
-                await get(house, path)
-                facts[f"{name}CpuMs"] = await cost(house, (get(house, path) for _ in range(5)))
-            report(case="stored", sessions=count, **facts, pssMb=memory_mb(house.process.pid))
+            facts |= {f"{name}CpuMs": await page(house, path) for name, path in PAGES.items()}
+            memory = memory_mb(house.process.pid)
+            facts["firstSearchCpuMs"] = await cost(house, [search(house)])
+            facts["searchCpuMs"] = await cost(house, (search(house) for _ in range(5)))
+            report(case="stored", sessions=count, **facts, pssMb=memory, searchedPssMb=memory_mb(house.process.pid))
+
+
+async def search(house):
+    """A turn in which the model searches past conversations."""
+    await house.say('[[tool sessions_search {"query": "okapi"}]]', session="asking")
+    assert "Nothing found" in (found := house.model.requests[-1].tool_results[-1]) or "okapi" in found, found
+
+
+async def jobs(args):
+    """Jobs that wait for their time. benchmarks/cron_year.py measures running them."""
+    job = {"schedule": {"every": "9d"}, "payload": {"message": "Tea."}, "delivery": {"mode": "none"}}
+    for count in (args.jobs // 100, args.jobs):
+        async with household() as house:
+            parts = await house.start()
+            assert not await parts.shared(jobs_of).keep("scale:", {str(n): job for n in range(count)})
+            await house.stop()
+            facts = {"startCpuMs": await started(house)}
+            facts["turnCpuMs"] = await cost(house, (turn(house, f"s{n}") for n in range(50)))
+            facts["statusCpuMs"] = await page(house, PAGES["status"])
+            facts["idleCpuMsPerSecond"] = await idle(house)
+            report(case="jobs", jobs=count, **facts, pssMb=memory_mb(house.process.pid))
 
 
 async def long_session(args):
@@ -148,7 +199,14 @@ async def memory(args):
             report(case="memory", turns=done, turnCpuMs=each, pssMb=memory_mb(pid), rssMb=memory_mb(pid, "Rss"))
 
 
-CASES = {"agents": agents, "at-once": at_once, "stored": stored, "long-session": long_session, "memory": memory}
+CASES = {
+    "agents": agents,
+    "at-once": at_once,
+    "stored": stored,
+    "jobs": jobs,
+    "long-session": long_session,
+    "memory": memory,
+}
 
 
 async def main():
@@ -156,6 +214,7 @@ async def main():
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE")
     parser.add_argument("--turns", type=int, help="for long-session (default 10,000) and memory (default 100,000)")
     parser.add_argument("--sessions", type=int, default=100_000, help="for stored")
+    parser.add_argument("--jobs", type=int, default=10_000, help="for jobs")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(CASES)}")

@@ -1,13 +1,17 @@
 import json
 import os
+import shutil
 
 import pytest
 
 from madang.config.loading import ConfigError, load_config
-from madang.core.identity import SessionKey
-from madang.store.retention import prune
+from madang.core.identity import Authority, Route, SessionKey
+from madang.core.messages import Text
+from madang.core.runs import Input, RunOptions
+from madang.store.retention import prune, prune_unattended
 from madang.testing.clock import FakeClock
 from madang.testing.household import TOKEN, eventually
+from madang.testing.model_replies import Reply
 
 MAIN, DAY = SessionKey("main", "main"), 86400
 
@@ -84,7 +88,75 @@ async def test_old_attachments_go_even_with_no_channel(house):
     for folder in (old, new):
         folder.mkdir(parents=True)
         (folder / "photo.png").touch()
-    os.utime(old, (0, 0))
+    (emptied := house.home.path / "media" / "uploads-b").mkdir()
+    for folder in (old, emptied):
+        os.utime(folder, (0, 0))
     await house.start()
-    await eventually(lambda: not old.exists())
+    await eventually(lambda: not old.exists() and not emptied.exists())
     assert (new / "photo.png").exists()
+
+
+async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
+    async def search(word):
+        await house.say(f'[[tool sessions_search {{"query": "{word}"}}]]', session="asking")
+        return house.model.requests[-1].tool_results[-1]
+
+    parts = await house.start()
+    await house.say("the okapi sleeps")
+    await house.say("a tapir, once", session="openai:throwaway")
+    assert "okapi sleeps" in await search("okapi")
+    await house.say("/new")
+    await house.say("the zebra grazes")
+    assert "zebra grazes" in await search("zebra")
+
+    await prune(parts.store.db, parts.clock.now() + 400 * DAY, 90 * DAY)
+    found = await search("okapi tapir zebra")
+    assert "zebra grazes" in found and "okapi sleeps" not in found and "tapir, once" not in found
+    shutil.rmtree(house.home.path / "memory-index")
+    assert "zebra grazes" in await search("zebra")
+
+
+async def test_a_run_that_outlived_one_round_goes_with_its_conversation(house):
+    parts = await house.start()
+    first, later = await house.say("first"), parts.clock.now() + 400 * DAY
+    assert not await prune(parts.store.db, later, 90 * DAY)
+    await house.say("/new")
+    live = await house.say("second")
+
+    await prune(parts.store.db, later, 90 * DAY)
+
+    left = {run.id for run in await parts.store.runs.recent()}
+    assert live.run_id in left and first.run_id not in left
+
+
+async def test_quiet_heartbeats_go_after_a_month_and_those_that_spoke_stay(house):
+    parts = await house.start()
+    for id, text in (("quiet", "NO_REPLY"), ("spoke", "The oven is on.")):
+        house.model.responder = lambda request, text=text: Reply(text)
+        options = RunOptions(forget_if_silent=True)
+        beat = Input(
+            id,
+            Route(MAIN, "default"),
+            (Text(id),),
+            Authority("schedule", True, "owner"),
+            trigger="heartbeat",
+            options=options,
+        )
+        await parts.runtime.submit(beat)
+        await parts.runtime.result(id)
+        await parts.store.inbox.settled(id)
+
+    for days, left in ((29, 2), (31, 1)):
+        await prune_unattended(parts.store.db, parts.clock.now() + days * DAY, 7 * DAY)
+        assert len(await parts.store.runs.recent()) == left
+    assert [item.hidden for item in await parts.store.sessions.entries(MAIN)] == [False, False]
+
+
+async def test_a_record_expires_only_after_its_last_write(house):
+    records = (await house.start(clock := FakeClock())).store.records
+    for key, keep in (("old", DAY), ("renewed", DAY), ("lasting", None)):
+        await records.put("k", key, {"a": 1}, keep=keep)
+    clock.advance(2 * DAY)
+    await records.update("k", "renewed", lambda old: {"a": 2}, keep=DAY)
+    await records.prune()
+    assert set(await records.all("k")) == {"renewed", "lasting"}

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from madang.memory import embedders
 from madang.memory.search import with_view
+from madang.store.spending import Ledger
 from madang.system.installation import how_to_install
 from madang.testing import needs
 
@@ -118,7 +119,7 @@ async def endpoint(house):
         server.texts += texts
         vectors = [[1, -1, 0.1] if "dog" in text or "puppy" in text else [-1, 1, 0.1] for text in texts]
         rows = [{"index": at, "embedding": vector} for at, vector in enumerate(vectors)]
-        return web.json_response(server.answer or {"data": rows[::-1]})
+        return web.json_response(server.answer or {"data": rows[::-1], "usage": {"prompt_tokens": 10 * len(texts)}})
 
     app = web.Application()
     app.router.add_post("/v1/embeddings", embed)
@@ -139,6 +140,38 @@ async def test_an_endpoint_finds_by_meaning_and_each_line_is_embedded_once(house
     await search("dog")
     assert endpoint.texts == ["A new first line", "dog"]
     assert not (await search("dog", audience="room:irc:#all")).passages
+
+
+async def test_embeddings_count_against_the_budget_in_a_turn_and_in_a_command(house, use, endpoint):
+    priced = {"baseUrl": str(endpoint.make_url("/v1")), "models": [{"id": "m", "cost": {"input": 1000, "output": 0}}]}
+    house.configure(memory={"search": {"provider": "mine", "model": "m"}}, models={"providers": {"mine": priced}})
+    ledger = Ledger((await house.start()).store.db)
+
+    async def spent():
+        return [(row["input"], round(row["usd"], 2)) for row in await ledger.rows("") if row["model"] == "mine/m"]
+
+    assert "Adopted a puppy" in await use("memory_search", {"query": "dog"})
+    assert await spent() == [(3020, 3.02)]
+
+    house.configure(budget={"dailyUsd": 3.5})
+    house.write("memory/more.md", FILLER.replace("Watered", "Fed"))
+    endpoint.texts.clear()
+    found = await use("memory_search", {"query": "puppy"})
+    assert "budget.dailyUsd" in found and "Adopted a puppy" in found
+    refused = await house.cli("memory", "index")
+    assert refused.code == 1 and "budget.dailyUsd" in refused.stderr
+    paid = await spent()
+    assert paid[0][0] == 3020 + 10 * len(endpoint.texts) and paid[0][1] <= 3.5
+
+    house.configure(budget={"dailyUsd": 100}, memory={"search": {"remote": {"apiKey": "wrong"}}})
+    assert "HTTP 401" in await use("memory_search", {"query": "puppy"})
+    assert await spent() == paid
+
+
+async def test_an_endpoint_is_reached_through_the_proxy_of_the_environment(house, search, endpoint):
+    house.env["HTTP_PROXY"] = str(endpoint.make_url(""))  # it answers for whatever host is asked of it
+    house.configure(memory={"search": {"remote": {"baseUrl": "http://embeddings.invalid/v1"}}})
+    assert (await search("dog")).mode == "hybrid"
 
 
 @pytest.mark.parametrize("fault", ["key", "nonsense", "down"])

@@ -12,7 +12,7 @@ from madang.core.codec import Json
 from madang.store.channel_log import ChannelLog
 from madang.store.records import Records
 
-LOOP_RECORDS = "bot_loops"
+_LOOPS, _LOOP_KEPT_SECONDS = "bot_loops", 30 * 86400
 CHAIN_SECONDS = 1800  # after this much quiet, a bot's message starts a new chain of hops
 _SEARCHED_CHARS = 4000
 
@@ -45,7 +45,7 @@ class Attention:
                 return 'It is from a bot that did not mention this one, and allowBots is "mentions".'
         elif rules.allow_bots:
             await self._records.update(
-                LOOP_RECORDS, _conversation(rules, message), lambda old: old and {**old, "hops": 0}
+                _LOOPS, _conversation(rules, message), lambda old: old and {**old, "hops": 0}, keep=_LOOP_KEPT_SECONDS
             )
         if not (called or rules.direct):
             if message.mentions_others and (rules.require_mention or rules.room.ignore_other_mentions):
@@ -68,7 +68,7 @@ class Attention:
         if not limits.enabled:
             return None
         state = await self._records.update(
-            LOOP_RECORDS, _conversation(rules, message), lambda old: _counted(old or {}, limits, now)
+            _LOOPS, _conversation(rules, message), lambda old: _counted(old or {}, limits, now), keep=_LOOP_KEPT_SECONDS
         )
         return state["refusal"] if state else None
 

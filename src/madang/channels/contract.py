@@ -169,8 +169,8 @@ class Account(Protocol[S_co]):
 
     async def load(self, key: str) -> Json | None: ...
 
-    async def save(self, key: str, value: Json | None) -> None:
-        """Keep a cursor or other small state across restarts. None deletes it."""
+    async def save(self, key: str, value: Json | None, *, keep: float | None = None) -> None:
+        """Keep a cursor or other small state across restarts, for good or for `keep` seconds. None deletes it."""
 
     def serve(self, path: str, handler: Webhook) -> AbstractContextManager[None]:
         """Answer this path of the gateway's HTTP server, for any method. The handler checks its own secret."""

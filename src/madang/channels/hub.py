@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from madang.channels.accounts import Configured, configured
-from madang.channels.attention import LOOP_RECORDS
 from madang.channels.contract import DeliveryError
 from madang.channels.supervision import LiveAccount
 from madang.channels.wiring import Wiring
@@ -86,9 +85,6 @@ class Hub:
             before = wiring.clock.now() - KEEP_SECONDS
             try:
                 await wiring.log.prune(before)
-                for key, loop in (await wiring.store.records.all(LOOP_RECORDS)).items():
-                    if loop["at"] < before:
-                        await wiring.store.records.put(LOOP_RECORDS, key, None)
             except StorageError as error:
                 log.warning("Old chat messages were not cleared away: %s", error)
             await asyncio.sleep(_TIDY_SECONDS)

@@ -191,8 +191,8 @@ class LiveAccount:
     async def load(self, key: str) -> Json | None:
         return await self._wiring.store.records.get(STATE_RECORDS, f"{self.name}:{key}")
 
-    async def save(self, key: str, value: Json | None) -> None:
-        await self._wiring.store.records.put(STATE_RECORDS, f"{self.name}:{key}", value)
+    async def save(self, key: str, value: Json | None, *, keep: float | None = None) -> None:
+        await self._wiring.store.records.put(STATE_RECORDS, f"{self.name}:{key}", value, keep=keep)
 
     @contextmanager
     def serve(self, path: str, handler: Webhook) -> Iterator[None]:

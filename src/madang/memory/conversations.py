@@ -1,14 +1,18 @@
 """Past conversations as memory: searching them, and the note that one leaves when it ends."""
 
 import asyncio
-from collections.abc import Collection, Iterator, Sequence
+import json
+import sqlite3
+from bisect import bisect_left
+from collections.abc import Collection, Coroutine, Iterator, Sequence
 from datetime import datetime, tzinfo
+from typing import Any, TypeVar
 
 from madang.core.clock import Clock
 from madang.core.codec import storable
 from madang.core.delivery import is_silent
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
-from madang.memory.index import Listing, View
+from madang.memory.index import Listing, View, refreshed
 from madang.memory.notes import OUTSIDE, append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.results import Passage, passages
@@ -16,34 +20,84 @@ from madang.memory.scoring import ranked
 from madang.memory.search import index_of, today
 from madang.memory.settings import search_settings
 from madang.memory.shelves import Reader
-from madang.store.history import History
+from madang.store.pages import Changed, Pages
 from madang.store.sessions import StoredEntry
+from madang.system.locks import locked
 
+T = TypeVar("T")
 _NOTED_MESSAGES, _NOTED_CHARS = 200, 600
+_READ_AHEAD = 20
+_PAGE_NAME = "substr(name, 12)"  # a document is named "DATE SESSION #NUMBER"
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS bookmarks (shelf TEXT PRIMARY KEY, zone TEXT, bookmark TEXT);
+CREATE INDEX IF NOT EXISTS documents_by_session ON documents (shelf, {_PAGE_NAME});
+"""
 
 
-async def search_conversations(
-    reader: Reader, history: History, clock: Clock, query: str, run_id: str
-) -> list[Passage]:
+async def search_conversations(reader: Reader, pages: Pages, clock: Clock, query: str) -> list[Passage]:
     """Only what was said before this very audience: a team shares its notes, never its conversations."""
-    zone, loop = reader.config.timezone(reader.agent_id), asyncio.get_running_loop()
-    pages = {
-        f"{datetime.fromtimestamp(page.started_at, zone):%Y-%m-%d} {page.session} #{page.number + 1}": page
-        for page in await history.pages(reader.agent_id, reader.audience, run_id)
-    }
+    index, loop = index_of(reader, "sessions"), asyncio.get_running_loop()
+    budget = search_settings(reader.config, reader.agent_id).query.max_chars
 
-    def read(name: str) -> str:
-        stored = asyncio.run_coroutine_threadsafe(history.read(pages[name], reader.audience, run_id), loop).result(60)
-        return "\n".join(_dated_lines(stored, zone))
-
-    def look(view: View) -> list[Passage]:
-        budget = search_settings(reader.config, reader.agent_id).query.max_chars
+    def look(db: sqlite3.Connection) -> list[Passage]:
+        # One at a time, or a search could save its bookmark over the pages of one that had seen less.
+        with locked(index.path.with_suffix(".lock")):
+            view = _caught_up(db, reader, pages, loop)
         return passages(view, ranked(view, storable(query), today(reader, clock), budget), budget)
 
+    return await asyncio.to_thread(index.use, look)
+
+
+def _caught_up(db: sqlite3.Connection, reader: Reader, pages: Pages, loop: asyncio.AbstractEventLoop) -> View:
+    """Indexes what was said or deleted since the bookmark, which is kept in the index and so is lost with it."""
+    shelf, zone = reader.audience, reader.config.timezone(reader.agent_id)
+
+    def wait(work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, loop).result(60)
+
+    db.executescript(_SCHEMA)
+    saved = db.execute("SELECT bookmark FROM bookmarks WHERE shelf = ? AND zone = ?", (shelf, str(zone))).fetchall()
+    changed = wait(pages.changed_since(json.loads(saved[0][0]) if saved else None))
+    named = {
+        f"{datetime.fromtimestamp(page.started_at, zone):%Y-%m-%d} {page.session} #{page.number + 1}": page
+        for page in wait(pages.listed(changed.starts))
+    }
+    order, texts = sorted(named), dict[str, str]()
+
+    def read(name: str) -> str:
+        if name not in texts:  # the index asks in order, so a new one is filled by reading ahead
+            at = bisect_left(order, name)
+            ahead = order[at : at + (_READ_AHEAD if changed.everything else 1)]
+            texts.clear()
+            for each, stored in zip(ahead, wait(pages.read([named[each] for each in ahead])), strict=True):
+                texts[each] = "\n".join(_dated_lines(stored, zone))
+        return texts[name]
+
     listing = Listing(
-        reader.audience, {name: hash((page.count, page.started_at)) for name, page in pages.items()}, read
+        shelf,
+        {name: hash((page.count, page.started_at)) for name, page in named.items()},
+        read,
+        None if changed.everything else {*_indexed(db, shelf, changed)} - named.keys(),
     )
-    return await asyncio.to_thread(index_of(reader, "sessions").read, [listing], look)
+    view = refreshed(db, [listing])
+    if not view.problems:
+        db.execute("COMMIT")
+        db.execute(
+            "INSERT OR REPLACE INTO bookmarks VALUES (?, ?, ?)", (shelf, str(zone), json.dumps(changed.bookmark))
+        )
+        db.execute("BEGIN")
+        db.execute("SELECT 1 FROM shelves").fetchall()  # the snapshot starts here, under the lock
+    return view
+
+
+def _indexed(db: sqlite3.Connection, shelf: str, changed: Changed) -> Iterator[str]:
+    """The documents that the index holds for the pages that may have changed."""
+    sql = f"SELECT name FROM documents WHERE shelf = ? AND {_PAGE_NAME} BETWEEN ? AND ?"
+    for session, first in changed.starts.items():
+        for (name,) in db.execute(sql, (shelf, f"{session} #0", f"{session} #:")):
+            start, _, number = name.rpartition(" #")
+            if start.partition(" ")[2] == session and int(number) > first:
+                yield name
 
 
 def _dated_lines(stored: Sequence[StoredEntry], zone: tzinfo) -> Iterator[str]:

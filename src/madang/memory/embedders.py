@@ -6,8 +6,8 @@ import json
 import math
 import os
 import struct
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -16,7 +16,9 @@ from typing import Protocol
 from madang.config.sections.memory import MemorySearch
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
+from madang.core.models import ModelInfo
 from madang.memory.vectors import Vector
+from madang.models.endpoints import proxy_for
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
 from madang.system.installation import how_to_install
@@ -31,6 +33,13 @@ _ENDPOINTS = {  # base URL, default model, the variable that holds the key
     "mistral": ("https://api.mistral.ai/v1", "mistral-embed", "MISTRAL_API_KEY"),
     "ollama": ("http://127.0.0.1:11434/v1", "nomic-embed-text", ""),
 }
+_PRICED_AS = {"gemini": "google", "none": "remote", "auto": "remote"}
+# Stands around one paid call, and raises if a budget refuses it. It is told the tokens billed, or 0 if unknown.
+Meter = Callable[[ModelInfo, Sequence[str]], AbstractAsyncContextManager[Callable[[int], None]]]
+
+
+def unmetered(model: ModelInfo, texts: Sequence[str]) -> AbstractAsyncContextManager[Callable[[int], None]]:
+    return nullcontext(lambda tokens: None)
 
 
 class EmbeddingError(MadangError):
@@ -44,31 +53,53 @@ class Embedder(Protocol):
 
 
 class RemoteEmbedder:
-    def __init__(self, http: Http, base_url: str, model: str, headers: dict[str, str]) -> None:
-        self._http, self._model, self._headers = http, model, headers
+    def __init__(
+        self, http: Http, base_url: str, model: ModelInfo, headers: dict[str, str], proxy: str | None, meter: Meter
+    ) -> None:
+        self._http, self._model, self._headers, self._proxy, self._meter = http, model, headers, proxy, meter
         self._url = base_url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
-        self.name = f"{model} at {self._url.split('//')[-1].split('/')[0].rpartition('@')[2]}"
+        self.name = f"{model.id} at {self._url.split('//')[-1].split('/')[0].rpartition('@')[2]}"
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]:
+        async with self._meter(self._model, texts) as report:
+            # A failure is raised outside the meter, which would charge for a call that was only turned away.
+            answer = await self._ask(texts, report)
+        if isinstance(answer, str):
+            raise EmbeddingError(f"{self.name} {answer}")
+        return answer
+
+    async def _ask(self, texts: Sequence[str], report: Callable[[int], None]) -> list[Vector] | str:
         import aiohttp
 
-        body = {"model": self._model, "input": list(texts)}
+        body, tokens = {"model": self._model.id, "input": list(texts)}, 0
         try:
             async with asyncio.timeout(_REMOTE_SECONDS):
-                async with self._http().post(self._url, json=body, headers=self._headers) as response:
+                async with self._http().post(
+                    self._url, json=body, headers=self._headers, proxy=self._proxy
+                ) as response:
                     if response.status != 200:
                         hint = "remote.apiKey" if response.status in (401, 403) else "model and remote.baseUrl"
-                        raise EmbeddingError(f"{self.name} answered HTTP {response.status}; check memory.search.{hint}")
-                    rows = (await response.json(content_type=None))["data"]
-            rows = sorted(rows, key=lambda row: row.get("index", 0))
+                        return f"answered HTTP {response.status}; check memory.search.{hint}"
+                    answer = await response.json(content_type=None)
+            rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
             vectors: list[Vector] = [[float(value) for value in row["embedding"]] for row in rows]
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise EmbeddingError(f"{self.name} cannot be reached ({type(error).__name__})") from None
+            tokens = _tokens_in(answer.get("usage"))
+        except aiohttp.ClientError as error:
+            return f"cannot be reached{' through the proxy' if self._proxy else ''} ({type(error).__name__})"
+        except TimeoutError:
+            report(0)
+            return f"did not answer in {_REMOTE_SECONDS} seconds"
         except (ValueError, KeyError, TypeError, AttributeError):
             vectors = []
+        report(tokens)
         if len(vectors) != len(texts) or not all(vector and math.isfinite(sum(vector)) for vector in vectors):
-            raise EmbeddingError(f"{self.name} did not answer with one embedding for each text")
+            return "did not answer with one embedding for each text"
         return vectors
+
+
+def _tokens_in(usage: object) -> int:
+    count = usage.get("prompt_tokens") or usage.get("total_tokens") if isinstance(usage, dict) else 0
+    return count if isinstance(count, int) and 0 < count < 1 << 31 else 0
 
 
 class LocalEmbedder:
@@ -127,7 +158,7 @@ class Embedders:
         self._http, self._background = http, background
         self._local: dict[str, LocalEmbedder] = {}
 
-    def chosen(self, config: Config, search: MemorySearch) -> Embedder | None:
+    def chosen(self, config: Config, search: MemorySearch, meter: Meter) -> Embedder | None:
         """None unless the config asks for one: a key in the environment never sends notes anywhere by itself."""
         remote = search.remote
         if search.provider in ("none", "auto") and not (remote.base_url and "provider" not in search.model_fields_set):
@@ -146,7 +177,11 @@ class Embedders:
             raise EmbeddingError(f"there is no key: set {variable} or memory.search.remote.apiKey")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         headers |= {name: value for name, value in remote.headers.items() if value}
-        return RemoteEmbedder(self._http, remote.base_url or base_url, search.model or model, headers)
+        url, priced = (
+            remote.base_url or base_url,
+            ModelInfo(_PRICED_AS.get(search.provider, search.provider), search.model or model),
+        )
+        return RemoteEmbedder(self._http, url, priced, headers, proxy_for(url, config.env), meter)
 
     async def close(self) -> None:
         for embedder in self._local.values():

@@ -9,13 +9,13 @@ import json
 import logging
 import sqlite3
 import uuid
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from madang.core.errors import MadangError, StorageError
 from madang.memory.dates import day_of
@@ -45,6 +45,8 @@ COMMIT;
 """
 _DOCUMENTS_PER_COMMIT = 200
 _CACHED_SHELVES = 8
+_ROWS = "SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?"
+_Row = tuple[Any, ...]
 
 
 class Document(NamedTuple):
@@ -67,6 +69,15 @@ class _Shelf:
     units: int
     chars: int
 
+    def replacing(self, old: Sequence[_Row], new: Sequence[_Row]) -> "_Shelf":
+        stamps, documents = dict(self.stamps), dict(self.documents)
+        for row in old:
+            del stamps[row[1]], documents[row[0]]
+        for number, name, stamp, units, _ in new:
+            stamps[name], documents[number] = stamp, Document(name, units, day_of(name))
+        units, chars = (sum(row[at] for row in new) - sum(row[at] for row in old) for at in (3, 4))
+        return _Shelf(stamps, documents, self.units + units, self.chars + chars)
+
     def only(self, names: Container[str]) -> dict[int, Document]:
         return {number: document for number, document in self.documents.items() if document.name in names}
 
@@ -82,6 +93,7 @@ class Listing:
     shelf: str
     stamps: Mapping[str, int | None]
     read: Callable[[str], str]
+    gone: Collection[str] | None = None  # if given, documents that are neither here nor in `stamps` are unchanged
 
 
 @dataclass(slots=True)
@@ -122,25 +134,7 @@ class Index:
 
     def read(self, listings: Sequence[Listing], work: Callable[[View], T]) -> T:
         """Bring the listed shelves up to date, then do the work on one snapshot of them."""
-
-        def refreshed(db: sqlite3.Connection) -> T:
-            view = View(db)
-            db.execute("BEGIN")
-            held = [_shelf(db, listing.shelf) for listing in listings]
-            stale = [_stale(listing, known) for listing, known in zip(listings, held, strict=True)]
-            if any(stale):
-                db.execute("COMMIT")
-                for listing, names in zip(listings, stale, strict=True):
-                    _refresh(view, listing, names)
-                db.execute("BEGIN")
-                held = [_shelf(db, listing.shelf) for listing in listings]
-            for listing, shelf in zip(listings, held, strict=True):
-                # Between a refresh and this snapshot, a reader who sees more of a shared folder may have refreshed it.
-                view.documents |= shelf.only(listing.stamps) if any(stale) else shelf.documents
-                view.unit_count, view.char_count = view.unit_count + shelf.units, view.char_count + shelf.chars
-            return work(view)
-
-        return self.use(refreshed)
+        return self.use(lambda db: work(refreshed(db, listings)))
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -169,16 +163,36 @@ class Index:
             return work(db)
 
 
+def refreshed(db: sqlite3.Connection, listings: Sequence[Listing]) -> View:
+    """Brings the listed shelves up to date, and leaves the connection in a snapshot of them."""
+    view = View(db)
+    db.execute("BEGIN")
+    held = [_shelf(db, listing.shelf) for listing in listings]
+    stale = [_stale(listing, known) for listing, known in zip(listings, held, strict=True)]
+    if any(stale):
+        db.execute("COMMIT")
+        for listing, names in zip(listings, stale, strict=True):
+            _refresh(view, listing, names)
+        db.execute("BEGIN")
+        held = [_shelf(db, listing.shelf) for listing in listings]
+    for listing, shelf in zip(listings, held, strict=True):
+        # Between a refresh and this snapshot, a reader who sees more of a shared folder may have refreshed it.
+        view.documents |= shelf.only(listing.stamps) if any(stale) and listing.gone is None else shelf.documents
+        view.unit_count, view.char_count = view.unit_count + shelf.units, view.char_count + shelf.chars
+    return view
+
+
 def text_digest(line: str) -> int:
     return int.from_bytes(hashlib.blake2b(without_bullet(line).encode(), digest_size=8).digest(), signed=True)
 
 
+def _edition(db: sqlite3.Connection, shelf: str) -> str:
+    return str(db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (shelf,)).fetchone()[0])
+
+
 def _shelf(db: sqlite3.Connection, name: str) -> _Shelf:
-    edition = db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (name,)).fetchone()[0]
-    if (shelf := _shelves.get(edition)) is None:
-        rows = db.execute("SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?", (name,)).fetchall()
-        documents = {row[0]: Document(row[1], row[3], day_of(row[1])) for row in rows}
-        shelf = _Shelf({row[1]: row[2] for row in rows}, documents, *(sum(row[at] for row in rows) for at in (3, 4)))
+    if (shelf := _shelves.get(edition := _edition(db, name))) is None:
+        shelf = _Shelf({}, {}, 0, 0).replacing((), db.execute(_ROWS, (name,)).fetchall())
         if len(_shelves) >= _CACHED_SHELVES:
             _shelves.clear()
         _shelves[edition] = shelf
@@ -187,16 +201,19 @@ def _shelf(db: sqlite3.Connection, name: str) -> _Shelf:
 
 def _stale(listing: Listing, shelf: _Shelf) -> list[str]:
     held = shelf.stamps
-    if listing.stamps == held and None not in held.values():
+    if not listing.gone and listing.stamps == held and None not in held.values():
         return []
     changed = [name for name, stamp in listing.stamps.items() if stamp is None or held.get(name) != stamp]
-    return sorted([*changed, *(held.keys() - listing.stamps.keys())])
+    return sorted([*changed, *(held.keys() - listing.stamps.keys() if listing.gone is None else listing.gone)])
 
 
 def _refresh(view: View, listing: Listing, names: Sequence[str]) -> None:
+    db, shelf = view.db, listing.shelf
     for start in range(0, len(names), _DOCUMENTS_PER_COMMIT):
-        view.db.execute("BEGIN IMMEDIATE")
-        for name in names[start : start + _DOCUMENTS_PER_COMMIT]:
+        batch, edition = names[start : start + _DOCUMENTS_PER_COMMIT], uuid.uuid4().hex
+        db.execute("BEGIN IMMEDIATE")
+        cached, old = _shelves.pop(_edition(db, shelf), None), _rows(db, shelf, batch)
+        for name in batch:
             text = None
             try:
                 text = listing.read(name) if name in listing.stamps else None
@@ -204,10 +221,16 @@ def _refresh(view: View, listing: Listing, names: Sequence[str]) -> None:
                 pass
             except (OSError, MadangError) as error:
                 view.problems.append(f"Not searched: {error}")
-            if _replace(view.db, listing.shelf, name, listing.stamps.get(name), text):
+            if _replace(db, shelf, name, listing.stamps.get(name), text):
                 view.reindexed.append(name)
-        view.db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (listing.shelf, uuid.uuid4().hex))
-        view.db.execute("COMMIT")
+        db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (shelf, edition))
+        if cached and len(batch) == len(names):  # after a few changes, the shelf need not be read again whole
+            _shelves[edition] = cached.replacing(old, _rows(db, shelf, batch))
+        db.execute("COMMIT")
+
+
+def _rows(db: sqlite3.Connection, shelf: str, names: Sequence[str]) -> list[_Row]:
+    return [row for name in names for row in db.execute(f"{_ROWS} AND name = ?", (shelf, name))]
 
 
 def _replace(db: sqlite3.Connection, shelf: str, name: str, stamp: int | None, text: str | None) -> bool:

@@ -13,7 +13,7 @@ from madang.core.clock import Clock
 from madang.core.codec import Json, storable
 from madang.core.errors import MadangError
 from madang.memory import vectors
-from madang.memory.embedders import Embedder, Embedders, EmbeddingError
+from madang.memory.embedders import Embedder, Embedders, EmbeddingError, Meter, unmetered
 from madang.memory.index import Index, View
 from madang.memory.results import Passage, passages
 from madang.memory.scoring import ranked
@@ -73,14 +73,20 @@ class Memory:
         await self._embedders.close()
 
     async def search(
-        self, reader: Reader, query: str, *, max_chars: int | None = None, progress: Progress | None = None
+        self,
+        reader: Reader,
+        query: str,
+        *,
+        max_chars: int | None = None,
+        progress: Progress | None = None,
+        meter: Meter = unmetered,
     ) -> Found:
         """With `progress` it waits for every line to be embedded; without, only for a short while."""
         settings = search_settings(reader.config, reader.agent_id)
         query = storable(query.strip()[:_MAX_QUERY_CHARS])
         meaning, warnings = None, []
         if query:
-            work = self._background.start(self.meaning(reader, query, progress), "embed the notes")
+            work = self._background.start(self.meaning(reader, query, progress, meter), "embed the notes")
             await asyncio.wait([work], timeout=None if progress else _PATIENCE_SECONDS)
             meaning = work.result() if work.done() else "the notes are still being embedded"
         if isinstance(meaning, str):
@@ -96,12 +102,14 @@ class Memory:
 
         return await with_view(reader, look)
 
-    async def update(self, reader: Reader, progress: Progress | None = None, *, rebuild: bool = False) -> Json:
+    async def update(
+        self, reader: Reader, progress: Progress | None = None, *, rebuild: bool = False, meter: Meter = unmetered
+    ) -> Json:
         """Index and embed what has changed, and report as `status` does."""
         if rebuild:
             await asyncio.to_thread(index_of(reader).delete)
         changed = await with_view(reader, lambda view: view.reindexed)
-        if embedder := self._embedder(reader):
+        if embedder := self._embedder(reader, meter):
             await self._embed_missing(reader, embedder, progress)
         await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
         return await self.status(reader) | {"reindexed": changed}
@@ -109,7 +117,7 @@ class Memory:
     async def status(self, reader: Reader) -> Json:
         embedder, warnings = None, []
         try:
-            embedder = self._embedder(reader)
+            embedder = self._embedder(reader, unmetered)
         except EmbeddingError as error:
             warnings.append(f"Semantic search is unavailable: {error}.")
 
@@ -129,15 +137,15 @@ class Memory:
 
         return await with_view(reader, report)
 
-    def _embedder(self, reader: Reader) -> Embedder | None:
-        return self._embedders.chosen(reader.config, search_settings(reader.config, reader.agent_id))
+    def _embedder(self, reader: Reader, meter: Meter) -> Embedder | None:
+        return self._embedders.chosen(reader.config, search_settings(reader.config, reader.agent_id), meter)
 
     async def meaning(
-        self, reader: Reader, query: str, progress: Progress | None
+        self, reader: Reader, query: str, progress: Progress | None, meter: Meter = unmetered
     ) -> tuple[str, vectors.Vector] | str | None:
         """The model's name with the query's vector, or why there is none. None if no model is configured."""
         try:
-            if not (embedder := self._embedder(reader)):
+            if not (embedder := self._embedder(reader, meter)):
                 return None
             await self._embed_missing(reader, embedder, progress)
             return embedder.name, (await embedder.embed([query]))[0]
@@ -155,6 +163,8 @@ class Memory:
                 done += len(batch)
                 if progress:
                     progress(done, len(texts))
+            if texts:  # some may be edits, whose earlier wording is gone
+                await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
 
 
 def _absent(reader: Reader) -> list[str]:

@@ -197,9 +197,13 @@ class Runtime:
         settling, first = Settling(self._store, self._extensions), True
         while True:
             try:
-                for session, due in (await self._store.inbox.unfinished()).items():
-                    await self._dispatcher.wake(session, None if first else due)
-                await settling.catch_up(0 if first else _SETTLE_AFTER_SECONDS)
+                inputs, messages = await self._store.inbox.waiting()
+                if messages:
+                    self.outbox.wake()
+                if inputs:
+                    for session, due in (await self._store.inbox.unfinished()).items():
+                        await self._dispatcher.wake(session, None if first else due)
+                    await settling.catch_up(0 if first else _SETTLE_AFTER_SECONDS)
                 first = False
             except StorageError as error:
                 log.error("%s", error)

@@ -17,7 +17,7 @@ MAX_LANES = 64
 SEND_SECONDS = 600
 MAX_BACKOFF_SECONDS = 300
 MAX_ATTEMPTS = 300  # about a day at the longest backoff
-_POLL_SECONDS = 5  # for rows that another process wrote
+_POLL_SECONDS = 5  # while anything is unsent. With nothing, it sleeps until `Runtime.recover` or a turn wakes it
 
 
 class OutboxSender:
@@ -36,12 +36,14 @@ class OutboxSender:
         try:
             while True:
                 self._woken.clear()
-                pause: float = _POLL_SECONDS
+                pause: float | None = _POLL_SECONDS
                 with suppress(StorageError):
                     await self._follow_clock()
-                    for lane, due in (await self._outbox.lanes()).items():
+                    waiting = await self._outbox.lanes()
+                    pause = _POLL_SECONDS if waiting else None
+                    for lane, due in waiting.items():
                         if (left := due - self._clock.now()) > 0:
-                            pause = min(pause, left)
+                            pause = min(pause or left, left)
                         elif lane not in self._busy and len(self._busy) < MAX_LANES:
                             self._busy.add(lane)
                             lanes.start(self._send_lane(lane), f"outbox {lane}")

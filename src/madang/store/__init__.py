@@ -28,7 +28,7 @@ class Store:
         self.sessions = Sessions(db, clock)
         self.runs = Runs(db)
         self.outbox = Outbox(db, clock)
-        self.records = Records(db)
+        self.records = Records(db, clock)
 
 
 @asynccontextmanager

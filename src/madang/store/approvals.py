@@ -126,7 +126,8 @@ class ApprovalStore:
         return await self._db.transact(work)
 
     async def pending(self, now: float) -> list[Approval]:
-        sql = f"{_SELECT} WHERE approvals.state = 'pending' AND expires_at > ? AND ended_at IS NULL ORDER BY created_at"
+        sql = f"{_SELECT} WHERE approvals.state = 'pending' AND expires_at > ? AND ended_at IS NULL"
+        sql += " ORDER BY created_at + 0"  # or SQLite would walk the index of all approvals
         return [_approval(row, now) for row in await self._db.transact(lambda tx: tx.rows(sql, now))]
 
     async def recent(self, now: float, limit: int = 100) -> list[Approval]:

@@ -37,14 +37,15 @@ class Browsing:
             sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
             rows = tx.rows(sql, name, before, limit + 1)
             entries, has_earlier = [StoredEntry.of(row) for row in reversed(rows[:limit])], len(rows) > limit
-            after = tx.row("SELECT created_at FROM entries WHERE session = ? AND seq = ?", name, before)
+            after = tx.row("SELECT created_at, run_id FROM entries WHERE session = ? AND seq = ?", name, before)
             # A run belongs to the stretch in which it ended.
             span = entries[0].created_at if has_earlier else 0, after["created_at"] if after else float(END)
+            numbers = _numbers(tx, name, entries[0].run_id if has_earlier else None, after["run_id"] if after else None)
             sql = (
-                "SELECT * FROM runs WHERE session = ? AND COALESCE(ended_at, 1e15) >= ?"
+                "SELECT * FROM runs WHERE session = ? AND n >= ? AND n < ? AND COALESCE(ended_at, 1e15) >= ?"
                 " AND COALESCE(ended_at, 1e15) < ? ORDER BY n DESC LIMIT ?"
             )
-            runs = [StoredRun.of(row) for row in reversed(tx.rows(sql, name, *span, limit))]
+            runs = [StoredRun.of(row) for row in reversed(tx.rows(sql, name, *numbers, *span, limit))]
             recorded = {item.run_id for item in entries}
             unrecorded = {run.id: inputs_of(tx, run.id) for run in runs if run.id not in recorded}
             queued = [] if after else [it for it, cancelled in pending_inputs(tx, key, _MOST_QUEUED) if not cancelled]
@@ -60,6 +61,17 @@ class Browsing:
         sql = f"SELECT * FROM entries WHERE session = ? AND seq < ?{likes} ORDER BY seq DESC LIMIT ?"
         params: tuple[Param, ...] = (str(key), before, *map(_pattern, usable), limit)
         return await self._db.transact(lambda tx: [StoredEntry.of(row) for row in tx.rows(sql, *params)])
+
+
+def _numbers(tx: Tx, session: str, first_run: str | None, last_run: str | None) -> tuple[int, int]:
+    """The run numbers from the one up to the turn after the other, so that the rest of the session is not read."""
+    first = tx.row("SELECT n FROM runs WHERE id = ?", first_run)
+    sql = (
+        "SELECT n FROM runs WHERE session = ? AND n > (SELECT n FROM runs WHERE id = ?) AND trigger <> 'command'"
+        " ORDER BY n LIMIT 1"
+    )
+    end = tx.row(sql, session, last_run)
+    return first["n"] if first else 0, end["n"] if end else END
 
 
 def _pattern(word: str) -> str:

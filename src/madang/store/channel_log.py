@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from madang.core.clock import Clock
+from madang.core.runs import Run
 from madang.store.database import Database, Param, Row, Tx, marks
+from madang.store.seeking import distinct
 
 State = Literal[
     "pending",
@@ -17,7 +19,8 @@ State = Literal[
     "own",  # the persona's words
     "notice",  # the gateway's
 ]
-UNANSWERED: tuple[State, ...] = ("skipped", "refused", "failed")
+_UNANSWERED = "state IN ('skipped', 'refused', 'failed')"
+_PRUNE_BATCH = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +63,8 @@ class ChannelLog:
 
     async def unknown(self, messages: Sequence[Logged]) -> list[Logged]:
         sql = "SELECT seq FROM channel_messages WHERE account = ? AND chat = ? AND id = ?"
-        distinct = {(each.account, each.chat, each.id): each for each in messages}.values()
-        return await self._db.transact(lambda tx: [m for m in distinct if not tx.row(sql, m.account, m.chat, m.id)])
+        unique = {(each.account, each.chat, each.id): each for each in messages}.values()
+        return await self._db.transact(lambda tx: [m for m in unique if not tx.row(sql, m.account, m.chat, m.id)])
 
     async def put(self, message: Logged) -> None:
         """Store an own post, or what it has been edited into."""
@@ -136,19 +139,30 @@ class ChannelLog:
 
     async def unanswered(self, limit: int = 50, account_prefix: str = "") -> list[Logged]:
         """Messages that started no turn, newest first, each with its reason."""
-        where = f"state IN ({marks(UNANSWERED)}) AND substr(account || ':', 1, ?) = ? ORDER BY seq DESC LIMIT ?"
-        return await self._select(where, *UNANSWERED, len(account_prefix), account_prefix, limit)
+        sql = f"SELECT * FROM channel_messages WHERE account = ? AND {_UNANSWERED} ORDER BY seq DESC LIMIT ?"
+
+        def work(tx: Tx) -> list[Row]:
+            accounts = (each for each in _accounts(tx) if f"{each}:".startswith(account_prefix))
+            return [row for account in accounts for row in tx.rows(sql, account, limit)]
+
+        return [Logged(**row) for row in sorted(await self._db.transact(work), key=lambda row: -row["seq"])[:limit]]
 
     async def waiting(self, limit: int) -> list[Logged]:
-        return await self._select("state = 'pending' ORDER BY seq DESC LIMIT ?", limit)
+        # Without `+ 0`, SQLite would walk the whole log in order rather than sort the few pending rows.
+        return await self._select("state = 'pending' ORDER BY seq + 0 DESC LIMIT ?", limit)
 
     async def repeated(self, limit: int) -> list[Logged]:
         return await self._select("repeats > 0 ORDER BY repeated_at DESC LIMIT ?", limit)
 
     async def named(self, name: str) -> Logged | None:
         """The newest message that has this source id, or this id on its service."""
-        where = "(id = ? OR account || ':' || chat || ':' || id = ?) AND state NOT IN ('own', 'notice')"
-        found = await self._select(f"{where} ORDER BY seq DESC LIMIT 1", name, name.rpartition("@")[0])
+        source = name.rpartition("@")[0]
+        ids = [name, *[source[at + 1 :] for at, char in enumerate(source) if char == ":"][:100]]
+        where = (
+            f"id IN ({marks(ids)}) AND (id = ? OR account || ':' || chat || ':' || id = ?)"
+            " AND state NOT IN ('own', 'notice') ORDER BY seq + 0 DESC LIMIT 1"
+        )
+        found = await self._select(where, *ids, name, source)
         return next(iter(found), None)
 
     async def is_sending(self, lane: str) -> bool:
@@ -169,29 +183,38 @@ class ChannelLog:
         sql = "UPDATE outbox SET next_at = 0 WHERE state = 'pending' AND next_at > ? AND substr(lane, 1, ?) = ?"
         return bool(await self._db.transact(lambda tx: tx.run(sql, due_after, len(account) + 1, f"{account}:")))
 
-    async def claim_unseen(self, transcript_id: str, source_id: str, items: Iterable[str]) -> set[str]:
-        """Mark items as seen by a transcript, and return those that were not. Repeating it gives the same answer."""
-        wanted = sorted(set(items))
+    async def claim_unseen(self, run: Run, source_id: str, items: Iterable[str]) -> set[str]:
+        """Mark items as seen by the run's transcript, and return those that were not, also when repeated."""
+        wanted, session, transcript_id = sorted(set(items)), str(run.session), run.transcript_id
 
         def work(tx: Tx) -> set[str]:
-            tx.lock(f"seen:{transcript_id}")
+            tx.lock(f"seen:{session}")
+            for side in "<>":  # what its ended transcripts saw; `<>` would read the rows of this one too
+                tx.run(f"DELETE FROM channel_seen WHERE session = ? AND transcript_id {side} ?", session, transcript_id)
             sql = f"SELECT item, source_id FROM channel_seen WHERE transcript_id = ? AND item IN ({marks(wanted)})"
             seen = {row["item"]: row["source_id"] for row in tx.rows(sql, transcript_id, *wanted)}
             for item in wanted:
                 if item not in seen:
-                    tx.run("INSERT INTO channel_seen VALUES (?, ?, ?)", transcript_id, item, source_id)
+                    tx.run("INSERT INTO channel_seen VALUES (?, ?, ?, ?)", transcript_id, item, source_id, session)
             return {item for item in wanted if seen.get(item, source_id) == source_id}
 
         return await self._db.transact(work)
 
     async def prune(self, before: float) -> None:
-        def work(tx: Tx) -> None:
-            tx.run("DELETE FROM channel_messages WHERE stored_at < ? AND state <> 'pending'", before)
-            tx.run("DELETE FROM channel_seen WHERE transcript_id NOT IN (SELECT transcript_id FROM sessions)")
+        old = "SELECT seq FROM channel_messages WHERE account = ? AND stored_at < ? AND state <> 'pending'"
 
-        await self._db.transact(work)
+        def some(tx: Tx) -> int:
+            sql = f"DELETE FROM channel_messages WHERE seq IN ({old} LIMIT {_PRUNE_BATCH})"
+            return sum(tx.run(sql, account, before) for account in _accounts(tx))
+
+        while await self._db.transact(some) >= _PRUNE_BATCH:
+            pass
 
     async def _select(self, where: str, *params: Param) -> list[Logged]:
         sql = f"SELECT * FROM channel_messages WHERE {where}"
         rows: list[Row] = await self._db.transact(lambda tx: tx.rows(sql, *params))
         return [Logged(**row) for row in rows]
+
+
+def _accounts(tx: Tx) -> Iterable[str]:
+    return distinct(tx, "account", "channel_messages")

@@ -110,8 +110,9 @@ class Delegations:
 
     async def requested_by(self, session: SessionKey) -> list[Delegation]:
         """The open ones and the latest others, oldest first."""
-        latest = f"SELECT n FROM delegations WHERE requester = ? ORDER BY n DESC LIMIT {_MOST_LISTED}"
-        where = f"requester = ? AND (ended_at IS NULL OR n IN ({latest}))"
+        mine = "SELECT n FROM delegations WHERE requester = ?"
+        latest = f"SELECT n FROM ({mine} ORDER BY n DESC LIMIT {_MOST_LISTED}) latest"
+        where = f"n IN ({mine} AND ended_at IS NULL UNION ALL {latest})"
         return await self._db.transact(lambda tx: _select(tx, where, str(session), str(session)))
 
     async def in_pool(self, pool: str) -> list[Delegation]:

@@ -1,8 +1,7 @@
-"""Looking back over stored conversations: pages of them for search, and the sizes that providers reported."""
+"""Looking back over stored conversations: their last entries, where their words came from, and their explanations."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
@@ -11,36 +10,11 @@ from madang.store.database import Database, marks
 from madang.store.sessions import StoredEntry
 
 _FROM_OUTSIDE = '%"origin":"outside"%'
-_PAGE = 40
-_VISIBLE = "audience = ? AND hidden = 0 AND COALESCE(run_id, '') <> ?"
-
-
-@dataclass(frozen=True, slots=True)
-class Page:
-    """Up to forty consecutive entries of one session."""
-
-    session: str
-    number: int
-    count: int
-    started_at: float
 
 
 class History:
     def __init__(self, db: Database) -> None:
         self._db = db
-
-    async def pages(self, agent: str, audience: str, except_run: str) -> list[Page]:
-        sql = (
-            f"SELECT session, seq / {_PAGE} AS page, COUNT(*) AS held, MIN(created_at) AS started FROM entries"
-            f" WHERE session IN (SELECT key FROM sessions WHERE agent = ?) AND {_VISIBLE} GROUP BY session, page"
-        )
-        rows = await self._db.transact(lambda tx: tx.rows(sql, agent, audience, except_run))
-        return [Page(row["session"], row["page"], row["held"], row["started"]) for row in rows]
-
-    async def read(self, page: Page, audience: str, except_run: str) -> list[StoredEntry]:
-        sql = f"SELECT * FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND {_VISIBLE} ORDER BY seq"
-        params = (page.session, page.number * _PAGE, (page.number + 1) * _PAGE, audience, except_run)
-        return await self._db.transact(lambda tx: [StoredEntry.of(row) for row in tx.rows(sql, *params)])
 
     async def latest(self, key: SessionKey, limit: int) -> list[StoredEntry]:
         """The session's last entries, oldest first, whichever transcript they belong to."""
@@ -71,7 +45,8 @@ class History:
             return set()
         sql = (
             f"SELECT run_id FROM inbox WHERE body LIKE ? AND run_id IN ({marks(run_ids)})"
-            " UNION SELECT r.id FROM runs r JOIN entries e ON e.session = r.session AND e.run_id = r.id"
+            " UNION SELECT r.id FROM runs r JOIN entries e ON e.session = r.session AND e.seq >= r.first_seq"
+            " AND e.run_id = r.id"
             f" WHERE r.trigger = 'flow' AND e.body LIKE ? AND r.id IN ({marks(run_ids)})"
         )
         params = (_FROM_OUTSIDE, *run_ids, f"%{OPENING}%", *run_ids)

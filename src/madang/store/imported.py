@@ -10,6 +10,7 @@ from madang.core.codec import Json, dumps, encode
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
 from madang.store.database import Tx
+from madang.store.pages import lock_rewrites, note_rewrite
 from madang.store.records import get_record, put_record
 from madang.store.sessions import StoredEntry, ensure_session, insert_entry, lock_session
 
@@ -32,6 +33,7 @@ class Imported:
 def place(tx: Tx, session: Imported, *, again: bool = False) -> Placed:
     """A copy that nobody has added to is replaced. With `again`, one that went on here is followed by the new."""
     key = session.key
+    lock_rewrites(tx)
     lock_session(tx, key)
     last = get_record(tx, _KIND, str(key))
     if last and last["version"] == session.version:
@@ -63,9 +65,10 @@ def place(tx: Tx, session: Imported, *, again: bool = False) -> Placed:
     # The new epoch makes a running gateway read the session again.
     tx.run(
         "UPDATE sessions SET transcript_id = ?, next_seq = ?, window_start = ?, epoch = epoch + 1, settings = ?,"
-        " last_destination = COALESCE(?, last_destination), updated_at = ?, active_at = ? WHERE key = ?",
+        " swept_to = -1, last_destination = COALESCE(?, last_destination), updated_at = ?, active_at = ? WHERE key = ?",
         *(transcript, seq, window, dumps(json.loads(row["settings"]) | session.settings)),
         *(encode(session.destination) if session.destination else None, session.active_at, session.active_at, str(key)),
     )
+    note_rewrite(tx, key)
     put_record(tx, _KIND, str(key), {"version": session.version, "start": start, "end": seq, "transcript": transcript})
     return placed

@@ -161,6 +161,15 @@ class Inbox:
         rows = await self._db.transact(lambda tx: tx.rows(sql, *params))
         return {"pending": 0, "running": 0} | {row["state"]: row["n"] for row in rows}
 
+    async def waiting(self) -> tuple[bool, bool]:
+        """Whether any input is unfinished, and whether any message is unsent: all that an idle gateway asks."""
+        sql = (
+            "SELECT EXISTS (SELECT 1 FROM inbox WHERE state <> 'done') AS inputs,"
+            " EXISTS (SELECT 1 FROM outbox WHERE state = 'pending') AS messages"
+        )
+        row = (await self._db.transact(lambda tx: tx.rows(sql)))[0]
+        return bool(row["inputs"]), bool(row["messages"])
+
     async def unfinished(self) -> dict[SessionKey, float | None]:
         """Sessions with work left, longest waiting first, each with the time its suspended run is due."""
         sql = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Literal
 
 from madang.core.clock import Clock
@@ -11,13 +12,16 @@ from madang.core.runs import Input
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
+from madang.store.seeking import AFTER_ANY_TEXT, distinct
 from madang.store.sessions import lock_session
 
 # `idle` jobs need one of the limited slots to start and `busy` ones hold one; `free` ones need none.
 Lane = Literal["idle", "busy", "free"]
 _HISTORY_SECONDS, _HISTORY_AT_LEAST, _HISTORY_AT_MOST = 30 * 86400, 20, 2000
 _PRUNE_BATCH = 200
-_ONE_OFF = (":cron:%", ":hook:isolated:%", ":flow:%")  # session keys, after the agent
+_SHORTEST_ID = 4
+# A job's history, apart from so many of its latest runs.
+_BEYOND = "job = ? AND n <= (SELECT n FROM job_runs WHERE job = ? ORDER BY n DESC LIMIT 1 OFFSET ?)"
 _WITH_DELIVERY = "SELECT j.*, o.state AS sent FROM jobs j LEFT JOIN outbox o ON o.key = j.last_delivery"
 
 
@@ -95,11 +99,12 @@ class JobStore:
 
     async def named(self, name: str) -> list[Row]:
         """Jobs with that key or name, or whose id starts so."""
-        where = "j.key = ? OR j.name = ? OR substr(j.id, 1, ?) = ?"
-        return await self._rows(f"{_WITH_DELIVERY} WHERE {where} LIMIT 50", name, name, max(len(name), 4), name)
+        end = name + AFTER_ANY_TEXT if len(name) >= _SHORTEST_ID else name
+        where = "j.key = ? OR j.name = ? OR (j.id >= ? AND j.id < ?)"
+        return await self._rows(f"{_WITH_DELIVERY} WHERE {where} LIMIT 50", name, name, name, end)
 
     async def keys(self, prefix: str) -> list[str]:
-        rows = await self._rows("SELECT key FROM jobs WHERE substr(key, 1, ?) = ?", len(prefix), prefix)
+        rows = await self._rows("SELECT key FROM jobs WHERE key >= ? AND key < ?", prefix, prefix + AFTER_ANY_TEXT)
         return [row["key"] for row in rows]
 
     async def due(self, now: float, slots: int, limit: int) -> tuple[list[Row], float | None]:
@@ -123,15 +128,24 @@ class JobStore:
         return await self._rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
 
     async def worrying(self, overdue_before: float, limit: int) -> list[Row]:
-        where = "j.troubled = 1 OR j.wake_at < ? OR o.state = 'failed' OR (o.state = 'pending' AND o.attempts > 1)"
-        return await self._rows(f"{_WITH_DELIVERY} WHERE {where} ORDER BY j.id LIMIT ?", overdue_before, limit)
-
-    async def accounts(self) -> list[Row]:
-        """Each `account` that a scheduled job delivers through, with the `count` of them and one `job`."""
-        return await self._rows(
-            "SELECT account, COUNT(*) AS count, MIN(id) AS job FROM jobs"
-            " WHERE account IS NOT NULL AND wake_at IS NOT NULL GROUP BY account"
+        delivering = "SELECT id FROM jobs WHERE last_delivery IN (SELECT key FROM outbox WHERE {})".format
+        ids = (
+            "SELECT id FROM jobs WHERE troubled = 1",
+            "SELECT id FROM jobs WHERE lane IN ('idle', 'busy', 'free') AND wake_at < ?",
+            delivering("state = 'failed'"),
+            delivering("state = 'pending' AND attempts > 1"),
         )
+        sql = f"{_WITH_DELIVERY} WHERE j.id IN ({' UNION ALL '.join(ids)}) ORDER BY j.id LIMIT ?"
+        return await self._rows(sql, overdue_before, limit)
+
+    async def accounts(self) -> list[str]:
+        """Each account that a scheduled job delivers through."""
+        return await self._db.transact(lambda tx: list(distinct(tx, "account", "jobs", "wake_at IS NOT NULL")))
+
+    async def through(self, account: str) -> Row:
+        """The `count` of the scheduled jobs that deliver through it, and one `job`."""
+        sql = "SELECT COUNT(*) AS count, MIN(id) AS job FROM jobs WHERE account = ? AND wake_at IS NOT NULL"
+        return (await self._rows(sql, account))[0]
 
     async def history(self, limit: int, **equal: Param) -> list[Row]:
         """Newest first, each with the state of its delivery as `sent`, and its `send_error`."""
@@ -143,28 +157,25 @@ class JobStore:
         )
 
     async def record(self, run: JobRun) -> None:
-        await self._db.transact(lambda tx: _upsert(tx, "job_runs", "source_id", run))
+        await self._db.transact(lambda tx: _record(tx, run))
 
     async def is_waiting(self, source_id: str) -> bool:
         return bool(await self._rows("SELECT id FROM inbox WHERE source_id = ? AND state = 'pending'", source_id))
 
     async def prune(self, transcripts_before: float | None) -> None:
         """Forget old history and old isolated runs. A run whose result is undelivered is kept."""
-        await self._db.transact(lambda tx: _prune_history(tx, self._clock.now() - _HISTORY_SECONDS))
-        if transcripts_before is None:
-            return
-        sql = "SELECT key FROM sessions WHERE key LIKE ('agent:' || agent || ?) AND created_at < ?"
-        keys = [row["key"] for rest in _ONE_OFF for row in await self._rows(sql, rest, transcripts_before)]
-        for start in range(0, len(keys), _PRUNE_BATCH):
-            await self._prune_sessions(keys[start : start + _PRUNE_BATCH], transcripts_before)
+        from madang.store.retention import prune_unattended
 
-    async def _prune_sessions(self, keys: Sequence[str], before: float) -> None:
-        def work(tx: Tx) -> None:
-            tx.lock("jobs")
-            for key in keys:
-                _prune_session(tx, key, before)
-
-        await self._db.transact(work)
+        now = self._clock.now()
+        # With a plain `job`, SQLite would read the whole history in that order.
+        rows = await self._rows(
+            "SELECT DISTINCT job || '' AS job FROM job_runs WHERE due_at < ?", now - _HISTORY_SECONDS
+        )
+        for start in range(0, len(rows), _PRUNE_BATCH):
+            jobs = [row["job"] for row in rows[start : start + _PRUNE_BATCH]]
+            await self._db.transact(partial(_prune_history, jobs=jobs, before=now - _HISTORY_SECONDS))
+        if transcripts_before is not None:
+            await prune_unattended(self._db, now, now - transcripts_before)
 
     async def _rows(self, sql: str, *params: Param) -> list[Row]:
         return await self._db.transact(lambda tx: tx.rows(sql, *params))
@@ -190,7 +201,7 @@ def _write(tx: Tx, write: Write, now: float) -> bool:
     for input in effects.inputs:
         insert_input(tx, input, now)
     for run in effects.runs:
-        _upsert(tx, "job_runs", "source_id", run)
+        _record(tx, run)
     for key, destination, message in effects.messages:
         insert_delivery(tx, key, destination, message, None, now)
     return True
@@ -205,29 +216,12 @@ def _upsert(tx: Tx, table: str, key: str, row: JobRow | JobRun) -> None:
     )
 
 
-def _prune_history(tx: Tx, before: float) -> None:
-    tx.run(
-        "DELETE FROM job_runs WHERE n IN (SELECT n FROM"
-        " (SELECT n, job, due_at, ROW_NUMBER() OVER (PARTITION BY job ORDER BY n DESC) AS age FROM job_runs) ranked"
-        " WHERE age > ? OR (due_at < ? AND (age > ? OR job NOT IN (SELECT id FROM jobs))))",
-        *(_HISTORY_AT_MOST, before, _HISTORY_AT_LEAST),
-    )
+def _record(tx: Tx, run: JobRun) -> None:
+    _upsert(tx, "job_runs", "source_id", run)
+    tx.run(f"DELETE FROM job_runs WHERE {_BEYOND}", run.job, run.job, _HISTORY_AT_MOST)
 
 
-def _prune_session(tx: Tx, key: str, before: float) -> None:
-    lock_session(tx, SessionKey.parse(key))
-    old = (
-        "SELECT id FROM runs r WHERE session = ? AND ended_at < ?"
-        " AND NOT EXISTS (SELECT 1 FROM outbox o WHERE o.run_id = r.id AND o.state <> 'sent')"
-        " AND NOT EXISTS (SELECT 1 FROM inbox i WHERE i.run_id = r.id AND i.state <> 'done')"
-        # A flow reads its state from the runs of its steps.
-        " AND NOT EXISTS (SELECT 1 FROM runs p WHERE p.id = r.parent_run AND (p.ended_at IS NULL OR p.ended_at >= ?))"
-    )
-    tx.run(f"DELETE FROM entries WHERE session = ? AND run_id IN ({old})", key, key, before, before)
-    for table, column in (("outbox", "run_id"), ("inbox", "run_id"), ("runs", "id")):
-        tx.run(f"DELETE FROM {table} WHERE {column} IN ({old})", key, before, before)
-    tx.run(
-        "DELETE FROM sessions WHERE key = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE session = ?)"
-        " AND NOT EXISTS (SELECT 1 FROM inbox WHERE session = ? AND state <> 'done')",
-        *(key, key, key),
-    )
+def _prune_history(tx: Tx, jobs: Sequence[str], before: float) -> None:
+    for job in jobs:
+        kept = _HISTORY_AT_LEAST if tx.row("SELECT id FROM jobs WHERE id = ?", job) else 0
+        tx.run(f"DELETE FROM job_runs WHERE {_BEYOND} AND due_at < ?", job, job, kept, before)

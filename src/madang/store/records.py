@@ -3,13 +3,16 @@
 import json
 from collections.abc import Callable
 
+from madang.core.clock import Clock
 from madang.core.codec import Json, dumps
 from madang.store.database import Database, Tx
 
+_BATCH = 500
+
 
 class Records:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db, self._clock = db, clock
 
     async def get(self, kind: str, key: str) -> Json | None:
         return await self._db.transact(lambda tx: get_record(tx, kind, key))
@@ -17,20 +20,36 @@ class Records:
     async def all(self, kind: str) -> dict[str, Json]:
         return await self._db.transact(lambda tx: all_records(tx, kind))
 
-    async def put(self, kind: str, key: str, value: Json | None) -> None:
-        """None deletes the record."""
-        await self._db.transact(lambda tx: put_record(tx, kind, key, value))
+    async def put(self, kind: str, key: str, value: Json | None, *, keep: float | None = None) -> None:
+        """None deletes the record. With `keep`, the daily clean-up may, that many seconds after this write."""
+        await self._db.transact(lambda tx: put_record(tx, kind, key, value, self._expiry(keep)))
 
-    async def update(self, kind: str, key: str, change: Callable[[Json | None], Json | None]) -> Json | None:
+    async def update(
+        self, kind: str, key: str, change: Callable[[Json | None], Json | None], *, keep: float | None = None
+    ) -> Json | None:
         """Read, change and write in one transaction. Returns the new value."""
 
         def work(tx: Tx) -> Json | None:
             tx.lock(f"record:{kind}:{key}")
             value = change(get_record(tx, kind, key))
-            put_record(tx, kind, key, value)
+            put_record(tx, kind, key, value, self._expiry(keep))
             return value
 
         return await self._db.transact(work)
+
+    async def prune(self) -> None:
+        def some(tx: Tx) -> int:
+            now = self._clock.now()
+            old = tx.rows("SELECT kind, key FROM records WHERE expires_at < ? LIMIT ?", now, _BATCH)
+            for row in old:
+                tx.run("DELETE FROM records WHERE kind = ? AND key = ? AND expires_at < ?", *row.values(), now)
+            return len(old)
+
+        while await self._db.transact(some) == _BATCH:
+            pass
+
+    def _expiry(self, keep: float | None) -> float | None:
+        return None if keep is None else self._clock.now() + keep
 
 
 def get_record(tx: Tx, kind: str, key: str) -> Json | None:
@@ -43,12 +62,12 @@ def all_records(tx: Tx, kind: str) -> dict[str, Json]:
     return {row["key"]: json.loads(row["value"]) for row in rows}
 
 
-def put_record(tx: Tx, kind: str, key: str, value: Json | None) -> None:
+def put_record(tx: Tx, kind: str, key: str, value: Json | None, expires_at: float | None = None) -> None:
     if value is None:
         tx.run("DELETE FROM records WHERE kind = ? AND key = ?", kind, key)
     else:
         tx.run(
-            "INSERT INTO records (kind, key, value) VALUES (?, ?, ?)"
-            " ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value",
-            *(kind, key, dumps(value)),
+            "INSERT INTO records (kind, key, value, expires_at) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at",
+            *(kind, key, dumps(value), expires_at),
         )

@@ -80,6 +80,8 @@ class Runs:
     ) -> list[StoredRun]:
         """Newest first. Chat commands are left out unless `trigger` asks for them."""
         wanted = {"session": session, "agent": agent, "state": state, "trigger": trigger, "parent_run": parent_run}
+        if session and agent == session.agent:
+            del wanted["agent"]  # or its index might be chosen
         given: dict[str, Param] = {column: str(value) for column, value in wanted.items() if value}
         where = [f"{column} = ?" for column in given] + ([] if trigger else ["trigger <> 'command'"])
         if state in ("running", "waiting"):

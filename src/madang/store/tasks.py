@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.store.database import Database, Param, Row, Tx, marks
+from madang.store.database import Database, Row, Tx
 from madang.store.inbox import run_id_for
 from madang.store.runs import StoredRun
+from madang.store.seeking import distinct
 
 _SELECT = (
     "SELECT i.body, i.cancelled, i.accepted_at, r.*,"
     " (SELECT o.state FROM outbox o WHERE o.key = 'reply:' || r.id) AS delivery"
 )
+_UNATTENDED = "trigger <> 'chat'"  # the condition of the indexes by kind
 _ACCEPTED = f"{_SELECT} FROM inbox i LEFT JOIN runs r ON r.id = i.run_id"
 # Without `+ 0`, SQLite would walk the whole inbox in order rather than sort the few open rows.
 _QUEUED = f"{_ACCEPTED} WHERE i.state <> 'done' AND i.state = 'pending' ORDER BY i.id + 0 DESC"
@@ -38,6 +40,15 @@ class Work:
         return cls(decode(Input, row["body"]), row["accepted_at"], bool(row["cancelled"]), run, row["delivery"])
 
 
+def _latest(tx: Tx, kind: str, agent: str | None, states: Sequence[str], limit: int) -> list[int]:
+    """The numbers of the last runs in each state. Asked one state at a time, the index has them in order."""
+    where, params = ("trigger = ? AND agent = ?", (kind, agent)) if agent else ("trigger = ?", (kind,))
+    where += "" if kind == "chat" else f" AND {_UNATTENDED}"
+    sql = f"SELECT n FROM runs WHERE {where} AND state = ? ORDER BY n DESC LIMIT ?"
+    wanted = set(states or distinct(tx, "state", "runs", where, *params))
+    return [row["n"] for state in wanted for row in tx.rows(sql, *params, state, limit)]
+
+
 class WorkLog:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -50,17 +61,14 @@ class WorkLog:
         self, *, kind: str | None, hidden: Collection[str], agent: str | None, states: Sequence[str], limit: int
     ) -> list[Work]:
         """Newest first: one `kind` of trigger, or all but the `hidden`."""
-        where = ["r.trigger = ?" if kind else f"r.trigger NOT IN ({marks(list(hidden))})"]
-        params: list[Param] = [kind] if kind else [*hidden]
-        if (kind != "chat") if kind else ("chat" in hidden):
-            where.append("r.trigger <> 'chat'")  # the condition of the index
-        for column, values in (("agent", [agent] if agent else []), ("state", states)):
-            if values:
-                where.append(f"r.{column} IN ({marks(values)})")
-                params += values
-        sql = f"{_SELECT} FROM runs r CROSS JOIN inbox i WHERE i.run_id = r.id AND {' AND '.join(where)}"
-        sql += " ORDER BY r.n DESC LIMIT ?"
-        return await self._db.transact(lambda tx: [Work.of(row) for row in tx.rows(sql, *params, limit)])
+
+        def work(tx: Tx) -> list[Work]:
+            kinds = [kind] if kind else sorted({"chat", *distinct(tx, "trigger", "runs", _UNATTENDED)} - {*hidden})
+            numbers = sorted(n for each in kinds for n in _latest(tx, each, agent, states, limit))[-limit:]
+            sql = f"{_SELECT} FROM runs r CROSS JOIN inbox i WHERE i.run_id = r.id AND r.n = ?"
+            return [Work.of(row) for n in reversed(numbers) for row in tx.rows(sql, n)][:limit]
+
+        return await self._db.transact(work)
 
     async def starting_with(self, prefix: str) -> list[Work]:
         def work(tx: Tx) -> list[Work]:

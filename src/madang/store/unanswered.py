@@ -7,7 +7,6 @@ from madang.core.runs import Input
 from madang.store.database import Database, Param
 from madang.store.runs import StoredRun
 
-_RUNS_LOOKED_AT = 5000
 _COLUMNS = "SELECT i.body, i.accepted_at, r.*"
 
 
@@ -23,19 +22,18 @@ class Unanswered:
         self._db = db
 
     async def open(self, limit: int) -> list[Accepted]:
-        where = "i.state <> 'done' AND i.state <> 'settling' ORDER BY i.id DESC LIMIT ?"
+        # Without `+ 0`, SQLite would walk the whole inbox in order rather than sort the few open rows.
+        where = "i.state <> 'done' AND i.state <> 'settling' ORDER BY i.id + 0 DESC LIMIT ?"
         return await self._select(f"inbox i LEFT JOIN runs r ON r.id = i.run_id WHERE {where}", limit)
 
     async def ended(self, limit: int) -> list[Accepted]:
-        """Among the latest runs, those that failed, and those that left a person's message with no reply."""
+        """The latest runs that failed, or that left a person's message with no reply."""
         runs = (
-            "SELECT * FROM runs WHERE n > (SELECT MAX(n) FROM runs) - ? AND ended_at IS NOT NULL"
-            " AND trigger <> 'command' AND (state <> 'ok' OR (trigger = 'chat' AND outcome LIKE ?))"
+            "SELECT * FROM runs WHERE ended_at IS NOT NULL AND trigger <> 'command'"
+            """ AND (state <> 'ok' OR (trigger = 'chat' AND outcome LIKE '%"silent":true%'))"""
             " ORDER BY n DESC LIMIT ?"
         )
-        return await self._select(
-            f"({runs}) r JOIN inbox i ON i.run_id = r.id", _RUNS_LOOKED_AT, '%"silent":true%', limit
-        )
+        return await self._select(f"({runs}) r JOIN inbox i ON i.run_id = r.id", limit)
 
     async def get(self, source_id: str) -> Accepted | None:
         found = await self._select("inbox i LEFT JOIN runs r ON r.id = i.run_id WHERE i.source_id = ?", source_id)

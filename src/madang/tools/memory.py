@@ -11,12 +11,14 @@ from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.memory.conversations import search_conversations
+from madang.memory.embedders import Meter
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
 from madang.memory.shelves import Reader
-from madang.store.history import History
+from madang.store.database import Database
+from madang.store.pages import Pages
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
 
@@ -24,8 +26,11 @@ _MAX_GET_CHARS, _MAX_NOTE_CHARS = 12_000, 8000
 
 
 class MemoryTools:
-    def __init__(self, config: Callable[[], Config], memory: Memory, history: History, clock: Clock) -> None:
-        self._config, self._memory, self._history, self._clock = config, memory, history, clock
+    def __init__(
+        self, config: Callable[[], Config], memory: Memory, db: Database, clock: Clock, meter: Callable[[Run], Meter]
+    ) -> None:
+        self._config, self._memory, self._db, self._clock = config, memory, db, clock
+        self._meter = meter
         self._tools: list[Tool] = []
 
     def reader(self, run: Run) -> Reader:
@@ -69,7 +74,7 @@ class MemoryTools:
         @tool(repeatable=True)
         async def memory_search(ctx: ToolContext, query: str, max_results: int = 0) -> str:
             """Search your notes. Do so before answering about earlier facts, people, dates or decisions."""
-            found = await self._memory.search(self.reader(ctx.run), query)
+            found = await self._memory.search(self.reader(ctx.run), query, meter=self._meter(ctx.run))
             if ctx.turn:
                 ctx.turn.step("memory", mode=found.mode, passages=len(found.passages), warnings=found.warnings)
             shown = found.passages[: max_results if max_results > 0 else None]
@@ -93,7 +98,9 @@ class MemoryTools:
         @tool(repeatable=True)
         async def sessions_search(ctx: ToolContext, query: str) -> str:
             """Search what was said in past conversations."""
-            found = await search_conversations(self.reader(ctx.run), self._history, self._clock, query, ctx.run.id)
+            reader = self.reader(ctx.run)
+            pages = Pages(self._db, reader.agent_id, reader.audience, ctx.run.id)
+            found = await search_conversations(reader, pages, self._clock, query)
             return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
         return [memory_search, memory_get, memory_note, sessions_search]

@@ -45,7 +45,7 @@ class NoteBackend:
             content = (Text(mark_outside(input.text, source)),) if source else input.content
             await turn.transcript.commit(UserMessage(content, input.preamble))
         if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
-            await self._chats.claim_unseen(turn.run.transcript_id, input.source_id, [f"run:{input.parent_run}"])
+            await self._chats.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
         return Outcome("ok", input.text)
 
     async def _outside_source(self, run_id: str | None) -> str | None:

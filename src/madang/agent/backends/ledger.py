@@ -3,14 +3,12 @@
 import time
 from dataclasses import asdict, dataclass, field
 
-from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.store.records import Records
 
 _KIND = "backend-conversation"
-_DAY = 86_400
-_KEPT_DAYS = 30
+_KEPT_SECONDS = 30 * 86_400
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +36,8 @@ class Link:
 
 
 class Ledger:
-    def __init__(self, records: Records, clock: Clock) -> None:
-        self._records, self._clock = records, clock
-        self._pruned_at = 0.0
+    def __init__(self, records: Records) -> None:
+        self._records = records
 
     async def get(self, session: SessionKey) -> Link | None:
         stored = await self._records.get(_KIND, str(session))
@@ -54,14 +51,9 @@ class Ledger:
 
     async def deposit(self, session: SessionKey, link: Link) -> None:
         await self._put(session, asdict(link))
-        if (now := self._clock.now()) - self._pruned_at > _DAY:
-            self._pruned_at = now
-            for key, stored in (await self._records.all(_KIND)).items():
-                if now - stored["at"] > _KEPT_DAYS * _DAY:
-                    await self._records.put(_KIND, key, None)
 
     async def forget(self, session: SessionKey) -> None:
         await self._records.put(_KIND, str(session), None)
 
     async def _put(self, session: SessionKey, link: Json) -> None:
-        await self._records.put(_KIND, str(session), {"link": link, "at": self._clock.now()})
+        await self._records.put(_KIND, str(session), {"link": link}, keep=_KEPT_SECONDS)

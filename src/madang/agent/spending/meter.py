@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from madang.agent.spending.alerts import Alerts
@@ -36,7 +36,7 @@ class BudgetError(MadangError):
 
 @dataclass(frozen=True, slots=True)
 class _Call:
-    run: Run
+    run: Run | None  # None for a command that is no run, such as `madang memory index`
     charge: Charge
     price: Price | None
     prompt: int
@@ -60,20 +60,42 @@ class SpendingMeter:
         ledger: Ledger,
         clock: Clock,
         price: Callable[[ModelInfo], Awaitable[Price | None]],
-        alerts: Alerts,
+        alerts: Alerts | None,
     ) -> None:
         self._config, self._ledger, self._clock, self._price, self._alerts = config, ledger, clock, price, alerts
         self._freed = asyncio.Event()
 
+    def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
+        return self._metered(run.agent.id, run, model, request)
+
     @asynccontextmanager
-    async def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AsyncIterator[Allowance]:
+    async def embedding(
+        self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
+    ) -> AsyncIterator[Callable[[int], None]]:
+        """A call that has no reply. It is told the tokens that were billed, or 0 to have them estimated."""
+        request, price = ModelRequest("\n".join(texts), ()), await self._price(model)
+        async with self._metered(agent_id, run, replace(model, max_tokens=0), request) as allowance:
+
+            def report(tokens: int) -> None:
+                usage = Usage(tokens or _estimate(request))
+                allowance.report(replace(usage, cost_usd=price.of(usage) if price else None))
+
+            yield report
+
+    @asynccontextmanager
+    async def _metered(
+        self, agent_id: str, run: Run | None, model: ModelInfo, request: ModelRequest
+    ) -> AsyncIterator[Allowance]:
         config = self._config.current
+        via, caps, trigger = (
+            (run.authority.via, run.input.options.caps, run.input.trigger) if run else ((), (), "command")
+        )
         # Delegating is no way round a budget: the work also counts for each agent that passed it on.
-        agents = list(dict.fromkeys((run.agent.id, *run.authority.via)))
-        limits = limits_of([*configured_caps(config, agents), *run.input.options.caps])
-        scopes = {GATEWAY, *(f"agent:{agent}" for agent in agents), *(cap.scope for cap in run.input.options.caps)}
+        agents = list(dict.fromkeys((agent_id, *via)))
+        limits = limits_of([*configured_caps(config, agents), *caps])
+        scopes = {GATEWAY, *(f"agent:{agent}" for agent in agents), *(cap.scope for cap in caps)}
         day = day_of(config, self._clock.now())
-        charge = Charge(tuple(sorted(scopes)), day, run.agent.id, str(model), run.input.trigger)
+        charge = Charge(tuple(sorted(scopes)), day, agent_id, str(model), trigger)
         reports: list[Usage] = []
         if not limits:
             try:
@@ -122,7 +144,8 @@ class SpendingMeter:
                 return answer
             later, limit = longest_reply(limits, answer, call.cost, call.wanted, held=False)
             if later < shortest:
-                await self._alerts.reached(call.run, limit, answer, day)
+                if self._alerts and call.run:
+                    await self._alerts.reached(call.run, limit, answer, day)
                 raise BudgetError(_refusal(call, limit, answer))
             if time.monotonic() > deadline + 2:
                 raise BudgetError("What is left of the budget is held by calls still under way. Try again shortly.")
@@ -141,6 +164,8 @@ class SpendingMeter:
         balances = await self._ledger.settle(id, hold, replace(hold, usage=used) if used else None)
         freed, self._freed = self._freed, asyncio.Event()
         freed.set()
+        if not (self._alerts and call.run):
+            return  # the next run that spends will tell
         await self._alerts.review(call.run, limits, balances, hold.day)
         if used and used.cost_usd is None and any(limit.key != "dailyTokens" for limit in limits):
             await self._alerts.unpriced(call.run, hold.model)
@@ -156,7 +181,7 @@ async def _recorded(write: Awaitable[None]) -> None:
 
 def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
     renewal = "on the first of the month" if limit.key == "monthlyUsd" else "at midnight"
-    if not call.run.authority.owner:
+    if call.run and not call.run.authority.owner:
         return f"The spending cap is reached. It starts again {renewal}, or the owner can raise {limit.setting}."
     need = limit.show(limit.measure(call.cost(min(call.wanted, SHORTEST_REPLY))))
     return (

@@ -40,7 +40,7 @@ def tool_bridge(parts: Parts) -> Bridge:
 
 def install(parts: Parts) -> None:
     pool: Pool[Any] = Pool(lambda: parts.config.current.backends)
-    ledger = Ledger(parts.store.records, parts.clock)
+    ledger = Ledger(parts.store.records)
     bridge, extensions = parts.shared(tool_bridge), parts.extensions
 
     def hosted(kind: str) -> Backend:

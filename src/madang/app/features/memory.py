@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from madang.agent import dreaming
 from madang.agent.failover import model_chain
+from madang.app.features.spending import meter_of
 from madang.app.parts import Parts
 from madang.core.errors import MadangError
 from madang.core.messages import Entry
@@ -43,7 +44,14 @@ def memory_of(parts: Parts) -> Memory:
 
 def install(parts: Parts) -> None:
     extensions, config = parts.extensions, lambda: parts.config.current
-    tools = MemoryTools(config, parts.shared(memory_of), History(parts.store.db), parts.clock)
+    meter = parts.shared(meter_of)
+    tools = MemoryTools(
+        config,
+        parts.shared(memory_of),
+        parts.store.db,
+        parts.clock,
+        lambda run: partial(meter.embedding, run.agent.id, run),
+    )
     extensions.private_grants.append(lambda run: tools.reader(run).sees_main)
     extensions.sections.append(lambda run: _notes(parts, tools.reader(run), run))
     withholding = Withholding(History(parts.store.db))

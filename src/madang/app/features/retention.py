@@ -1,4 +1,4 @@
-"""Deletes old attachments once a day, and old conversations if `session.maintenance.pruneAfter` asks for it."""
+"""Daily, deletes old attachments and records, and old conversations if `session.maintenance.pruneAfter` is set."""
 
 import asyncio
 import logging
@@ -34,17 +34,19 @@ def install(parts: Parts) -> None:
             if seconds := limit():
                 await _prune(parts, seconds)
 
-    async def clear_media() -> None:
+    async def tidy() -> None:
         media = parts.config.current.home.path / "media"
         while True:
             await asyncio.to_thread(_remove_older, media, parts.clock.now() - _MEDIA_SECONDS)
+            with suppress(StorageError):  # tomorrow will do
+                await parts.store.records.prune()
             await asyncio.sleep(_EVERY_SECONDS)
 
     @asynccontextmanager
     async def pruning() -> AsyncIterator[None]:
         async with Background() as tasks:
             tasks.start(daily(), "retention")
-            tasks.start(clear_media(), "old attachments")
+            tasks.start(tidy(), "old attachments and records")
             yield
 
     parts.services["retention"] = pruning
@@ -53,9 +55,14 @@ def install(parts: Parts) -> None:
 def _remove_older(media: Path, before: float) -> None:
     """Each file from a chat or the dashboard has a folder of its own, in its session's."""
     with suppress(OSError):  # another process is at it too
-        for folder in media.glob("*/*"):
-            if folder.lstat().st_mtime < before:
-                shutil.rmtree(folder, ignore_errors=True)
+        for place in list(media.iterdir()):
+            is_old = place.lstat().st_mtime < before
+            for folder in place.glob("*"):
+                if folder.lstat().st_mtime < before:
+                    shutil.rmtree(folder, ignore_errors=True)
+            if is_old:
+                with suppress(OSError):  # the folder is not empty
+                    place.rmdir() if place.is_dir() else place.unlink()
 
 
 async def _prune(parts: Parts, seconds: float) -> None:

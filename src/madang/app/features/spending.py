@@ -24,9 +24,14 @@ async def _told(parts: Parts, agent: str) -> list[Destination]:
     return list(dict.fromkeys(filter(None, places)))
 
 
+def meter_of(parts: Parts) -> SpendingMeter:
+    """For `parts.shared`."""
+    alerts = Alerts(parts.store.records, parts.runtime, parts.bus, partial(_told, parts))
+    return SpendingMeter(parts.config, Ledger(parts.store.db), parts.clock, parts.models.price, alerts)
+
+
 def install(parts: Parts) -> None:
     config, clock, ledger = parts.config, parts.clock, Ledger(parts.store.db)
-    alerts = Alerts(parts.store.records, parts.runtime, parts.bus, partial(_told, parts))
 
     async def usage(_: Input, text: str) -> str:
         days = int(text) if text.isdecimal() and len(text) < 4 else _SPANS.get(text.lower())
@@ -41,7 +46,7 @@ def install(parts: Parts) -> None:
         balances = await ledger.balances([limit.cap.scope for limit in limits], day_of(config.current, clock.now()))
         return [f"Budget: {limit.standing(balances)} ({limit.setting})" for limit in limits]
 
-    parts.extensions.meters.append(SpendingMeter(config, ledger, clock, parts.models.price, alerts))
+    parts.extensions.meters.append(parts.shared(meter_of))
     parts.extensions.status_lines.append(status)
     parts.extensions.commands.append(
         ChatCommand("usage", "Show spending by agent, model, trigger and day", usage, owner_only=True)

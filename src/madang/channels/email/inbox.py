@@ -150,7 +150,7 @@ class Inbox:
         recent = {other: then for other, then in (await account.load(key) or {}).items() if then > at - _DAY}
         if id not in recent and len(recent) >= account.settings.max_mails_per_day:
             return False
-        await account.save(key, recent | {id: at})
+        await account.save(key, recent | {id: at}, keep=2 * _DAY)
         return True
 
     async def _may_be_answered(self, sender: str) -> bool:

@@ -9,6 +9,7 @@ from madang.channels.media import digest
 from madang.triggers.mail.parsing import Mail
 
 _KEPT_MAILS = 20
+_KEPT_SECONDS = 180 * 86400  # after the last mail that came in; a later one brings its subject and references itself
 _OWN_ID = re.compile(r"<[0-9a-f]{24}\.([0-9a-f]{24})\.madang@")
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 
@@ -56,4 +57,4 @@ async def load_thread(account: Account[EmailSettings], person: str, id: str) -> 
 
 
 async def save_thread(account: Account[EmailSettings], person: str, id: str, thread: Thread) -> None:
-    await account.save(f"thread:{person}:{id}", asdict(thread))
+    await account.save(f"thread:{person}:{id}", asdict(thread), keep=_KEPT_SECONDS)

@@ -7,6 +7,7 @@ from madang.channels.contract import Account, AccountSettings, Button, DeliveryE
 from madang.channels.kakao.wire import BUBBLES
 from madang.core.codec import Json
 
+_KEYS_SECONDS = 30 * 86400
 _MOST_HELD = 200
 _REMEMBERED_KEYS = 20
 
@@ -49,7 +50,10 @@ class Held:
         if page.texts:
             async with self._writing:
                 state = await self._load(person)
-                await self._account.save(f"held:{person}", state | {"bubbles": state["bubbles"][len(page.texts) :]})
+                left = state["bubbles"][len(page.texts) :]
+                await self._account.save(
+                    f"held:{person}", state | {"bubbles": left}, keep=None if left else _KEYS_SECONDS
+                )
 
     async def _load(self, person: str) -> Json:
         return await self._account.load(f"held:{person}") or {"bubbles": [], "keys": []}

@@ -5,8 +5,8 @@ import json
 import re
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 
 import click
@@ -15,7 +15,9 @@ from madang.cli.common import agent_option, coroutine, current_config, json_opti
 from madang.core.clock import SystemClock
 from madang.core.codec import Json, storable
 from madang.core.identity import OWNER_AUDIENCE
+from madang.core.models import ModelInfo
 from madang.memory import dreaming
+from madang.memory.embedders import Meter
 from madang.memory.journal import Change
 from madang.memory.search import Found, Memory
 from madang.memory.shelves import Reader
@@ -40,6 +42,31 @@ async def _memory() -> AsyncIterator[Memory]:
             yield memory
     finally:
         await http.close()
+
+
+@asynccontextmanager
+async def _meter(reader: Reader) -> AsyncIterator[Meter]:
+    """Puts an endpoint's calls under the agent's budget. The database is opened only if there is such a call."""
+    opened = None
+
+    @asynccontextmanager
+    async def meter(model: ModelInfo, texts: Sequence[str]) -> AsyncIterator[Callable[[int], None]]:
+        from madang.agent.spending.meter import SpendingMeter
+        from madang.config.live import LiveConfig
+        from madang.models.pool import ModelPool
+        from madang.store import open_store
+        from madang.store.spending import Ledger
+
+        nonlocal opened
+        if not opened:
+            store = await stack.enter_async_context(open_store(reader.config))
+            live, clock = LiveConfig(reader.config), SystemClock()
+            opened = SpendingMeter(live, Ledger(store.db), clock, ModelPool(live, Http(), clock).price, None)
+        async with opened.embedding(reader.agent_id, None, model, texts) as report:
+            yield report
+
+    async with AsyncExitStack() as stack:
+        yield meter
 
 
 def _progress(done: int, total: int) -> None:
@@ -78,9 +105,9 @@ async def search(
     if audience != OWNER_AUDIENCE and not re.fullmatch(r"(room|person):[^:]+:.+", audience):
         raise click.UsageError(f"{audience!r} is not an audience. Use owner, room:CHANNEL:ID or person:CHANNEL:ID.")
     reader, told = _reader(agent_id, audience), set[str]()
-    async with _memory() as memory:
+    async with _meter(reader) as meter, _memory() as memory:
         for text in _queries(query):
-            found = await memory.search(reader, text, max_chars=max_chars, progress=_progress)
+            found = await memory.search(reader, text, max_chars=max_chars, progress=_progress, meter=meter)
             for warning in set(found.warnings) - told:
                 tell(warning)
             told.update(found.warnings)
@@ -105,8 +132,9 @@ def _print_found(query: str, found: Found, limit: int | None, *, as_json: bool) 
 @coroutine
 async def index(agent_id: str | None, force: bool, as_json: bool) -> None:
     """Bring the index up to date now. A search does so by itself."""
-    async with _memory() as memory:
-        _print_status(await memory.update(_reader(agent_id), _progress, rebuild=force), as_json=as_json)
+    reader = _reader(agent_id)
+    async with _meter(reader) as meter, _memory() as memory:
+        _print_status(await memory.update(reader, _progress, rebuild=force, meter=meter), as_json=as_json)
 
 
 @command.command()

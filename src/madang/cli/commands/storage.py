@@ -4,6 +4,7 @@ import click
 
 from madang.cli.common import coroutine, current_config, json_option, print_json, print_table, stored_state, tell
 from madang.config.presence import holding_state
+from madang.core.clock import SystemClock
 from madang.core.errors import MadangError, NotFoundError
 from madang.runtime.cluster.roster import PINS
 from madang.store import open_database
@@ -33,7 +34,7 @@ async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
     with holding_state(config.home):
         async with open_database(config.home.database) as sqlite, open_database(url) as postgres:
             counts = await copy_to_postgres(sqlite, postgres, replace=replace)
-            await Records(postgres).put("storage", "migrated", {"rows": sum(counts.values())})
+            await Records(postgres, SystemClock()).put("storage", "migrated", {"rows": sum(counts.values())})
     if as_json:
         print_json({"ok": True, "verified": True, "tables": counts})
         return

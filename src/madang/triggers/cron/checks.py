@@ -24,10 +24,11 @@ async def findings(config: Config, store: JobStore, destinations: Destinations, 
     if not config.cron.enabled:
         return []
     found = []
-    for row in await store.accounts():
-        channel, _, account = row["account"].partition(":")
+    for name in await store.accounts():
+        channel, _, account = name.partition(":")
         if problem := destinations.problem(Destination(channel, account, "")):
-            message = f"{row['count']} job(s), such as {row['job']}, cannot deliver through {row['account']}."
+            row = await store.through(name)
+            message = f"{row['count']} job(s), such as {row['job']}, cannot deliver through {name}."
             found.append(Finding("cron.destination", "error", message, problem))
     rows = {row["id"]: row for row in await store.worrying(now - LATE_SECONDS, _MOST_JOBS)}
     beating = enrolled(config)

@@ -1,0 +1,113 @@
+"""An agent's conversations in pages, and which pages may have changed since a search index last looked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from madang.core.codec import Json
+from madang.core.identity import SessionKey
+from madang.store.database import Database, Tx
+from madang.store.sessions import StoredEntry
+
+_PAGE = 40
+_VISIBLE = "audience = ? AND hidden = 0 AND COALESCE(run_id, '') <> ?"
+_SESSIONS_AT_ONCE = 200
+_KEPT_REWRITES = 100_000
+_OVERLAP = 64  # in PostgreSQL, a run may be committed after one with a higher number
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Up to forty consecutive entries of one session."""
+
+    session: str
+    number: int
+    count: int
+    started_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    starts: dict[str, int]  # by session, the first page that may differ
+    everything: bool  # the bookmark was of no use, so a session that is not listed is gone
+    bookmark: Json  # to ask with next time
+
+
+def lock_rewrites(tx: Tx) -> None:
+    """Take it before a session's lock, in a transaction that may call `note_rewrite`."""
+    tx.lock("rewrites")
+
+
+def note_rewrite(tx: Tx, key: SessionKey) -> None:
+    """For whoever adds or deletes visible entries outside a run."""
+    n = tx.rows("INSERT INTO rewrites (agent, session) VALUES (?, ?) RETURNING n", key.agent, str(key))[0]["n"]
+    tx.run("DELETE FROM rewrites WHERE n <= ?", n - _KEPT_REWRITES)
+
+
+class Pages:
+    """What one audience may see, apart from the run that is asking."""
+
+    def __init__(self, db: Database, agent: str, audience: str, except_run: str) -> None:
+        self._db, self._agent, self._visible = db, agent, (audience, except_run)
+
+    async def changed_since(self, bookmark: Json | None) -> Changed:
+        return await self._db.transact(lambda tx: _changed(tx, self._agent, bookmark))
+
+    async def listed(self, starts: Mapping[str, int]) -> list[Page]:
+        """Each session's pages from that number on. In short transactions, so that turns go on meanwhile."""
+        sql = (
+            f"SELECT session, seq / {_PAGE} AS page, COUNT(*) AS held, MIN(created_at) AS started FROM entries"
+            f" WHERE session = ? AND seq >= ? AND {_VISIBLE} GROUP BY session, page"
+        )
+        waiting, pages = list(starts.items()), []
+
+        def some(tx: Tx) -> list[Page]:
+            batch = waiting[-_SESSIONS_AT_ONCE:]
+            rows = (row for key, first in batch for row in tx.rows(sql, key, first * _PAGE, *self._visible))
+            return [Page(row["session"], row["page"], row["held"], row["started"]) for row in rows]
+
+        while waiting:
+            pages += await self._db.transact(some)
+            del waiting[-_SESSIONS_AT_ONCE:]
+        return pages
+
+    async def read(self, pages: Sequence[Page]) -> list[list[StoredEntry]]:
+        sql = f"SELECT * FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND {_VISIBLE} ORDER BY seq"
+
+        def one(tx: Tx, page: Page) -> list[StoredEntry]:
+            rows = tx.rows(sql, page.session, page.number * _PAGE, (page.number + 1) * _PAGE, *self._visible)
+            return [StoredEntry.of(row) for row in rows]
+
+        return await self._db.transact(lambda tx: [one(tx, page) for page in pages])
+
+
+def _changed(tx: Tx, agent: str, since: Json | None) -> Changed:
+    """Runs and rewrites are followed by their numbers, which no change of the clock can confuse."""
+    newest = tx.row("SELECT n, id FROM runs ORDER BY n DESC LIMIT 1") or {"n": 0, "id": ""}
+    unended = tx.rows("SELECT agent, session, first_seq FROM runs WHERE ended_at IS NULL")
+    now: Json = {
+        "database": tx.rows("SELECT MIN(applied_at) AS made FROM migrations")[0]["made"],
+        "run": newest["n"],
+        "runId": newest["id"],
+        "rewrite": tx.rows("SELECT MAX(n) AS n FROM rewrites")[0]["n"] or 0,
+        "open": {row["session"]: row["first_seq"] // _PAGE for row in unended if row["agent"] == agent},
+    }
+    if not since or not _leads_to(tx, since, now):
+        rows = tx.rows("SELECT key FROM sessions WHERE agent = ?", agent)
+        return Changed({row["key"]: 0 for row in rows}, True, now)
+    starts = dict(since["open"])
+    sql = "SELECT session, first_seq FROM runs WHERE agent = ? AND n > ? AND trigger <> 'command' ORDER BY n"
+    for row in tx.rows(sql, agent, since["run"] - _OVERLAP):
+        page = row["first_seq"] // _PAGE
+        starts[row["session"]] = min(page, starts.get(row["session"], page))
+    rewritten = tx.rows("SELECT session FROM rewrites WHERE agent = ? AND n > ?", agent, since["rewrite"])
+    return Changed(starts | {row["session"]: 0 for row in rewritten}, False, now)
+
+
+def _leads_to(tx: Tx, then: Json, now: Json) -> bool:
+    """False for another database, one restored from a backup, or one that has forgotten rewrites since."""
+    run = tx.row("SELECT id FROM runs WHERE n = ?", then["run"])
+    return bool(
+        then["database"] == now["database"]
+        and (run["id"] == then["runId"] if run else then["run"] <= now["run"])
+        and 0 <= now["rewrite"] - then["rewrite"] < _KEPT_REWRITES
+    )
