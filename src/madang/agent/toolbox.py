@@ -108,7 +108,10 @@ class GatedToolbox:
             near = near or [spec.name for spec in self.specs]
             raise ToolError(f"There is no tool named {call.name!r}. Available: {', '.join(near) or 'none'}.")
         if call.malformed is not None:
-            raise ToolError(f"The arguments were not a JSON object, so nothing ran: {call.malformed[:200]}")
+            raise ToolError(
+                "The arguments were not a JSON object, or were cut off at the reply's length limit, so nothing ran: "
+                f"{call.malformed[:200]}"
+            )
         return tool
 
     def _context(self, call: ToolCall) -> ToolContext:
