@@ -19,8 +19,8 @@ from madang.core.turn import Backend, Turn
 from madang.tools.loops import LoopGuard
 
 
-class _OnFirstUse:
-    """Keeps the drivers' modules out of a gateway that never uses them."""
+class OnFirstUse:
+    """Keeps a backend's modules out of a gateway that never uses it. They are imported off the event loop."""
 
     def __init__(self, build: Callable[[], Backend]) -> None:
         self._build = build
@@ -50,7 +50,7 @@ def install(parts: Parts) -> None:
         driver = AcpDriver() if kind == "acp" else CliDriver()
         return Hosted(driver, lambda: parts.config.current, pool, bridge, ledger, LoopGuard(parts.config).before_model)
 
-    extensions.backends |= {kind: _OnFirstUse(partial(hosted, kind)) for kind in ("cli", "acp")}
+    extensions.backends |= {kind: OnFirstUse(partial(hosted, kind)) for kind in ("cli", "acp")}
     parts.models.backend_resolvers.append(lambda *named: resolve(parts.config.current, *named))
     parts.models.overrides.append(lambda *chosen: runtime_model(parts.config.current, *chosen))
 

@@ -1,7 +1,7 @@
 """Flows and the ledger of tasks. All but their wiring is imported on first use."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from madang.app.features.backends import OnFirstUse
 from madang.app.features.hooks import outside_runs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
 from madang.core.commands import ChatCommand
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
-from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Tool
-from madang.core.turn import Backend, Turn
+from madang.core.turn import Backend
 from madang.system.spellings import spellings
 from madang.triggers.flows.plan import FLOW, STEP
 from madang.triggers.tasks import Ledger
@@ -28,17 +28,9 @@ if TYPE_CHECKING:
     from madang.triggers.flows.chat import FlowChat
 
 
-class _OnFirstUse:
-    def __init__(self, parts: Parts, build: Callable[[Parts], Backend]) -> None:
-        self._parts, self._build = parts, build
-
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        return await self._parts.shared(self._build).advance(turn, model, last_resort=last_resort)
-
-
 def install(parts: Parts) -> None:
     extensions = parts.extensions
-    extensions.backends |= {FLOW: _OnFirstUse(parts, _conductor), STEP: _OnFirstUse(parts, _pauses)}
+    extensions.backends |= {FLOW: OnFirstUse(partial(_conductor, parts)), STEP: OnFirstUse(partial(_pauses, parts))}
     extensions.settlers |= {FLOW: partial(_flow_ended, parts), STEP: partial(_step_ended, parts)}
     extensions.tool_sources.append(partial(_tools, parts))
     extensions.commands += [
