@@ -2,10 +2,9 @@ import json
 from pathlib import Path
 
 from madang.config.loading import load_config
-from madang.store import open_store
+from madang.store import open_database, open_store
 from madang.testing import Reply, eventually
 from madang.testing.backends import on_backend
-from madang.testing.clock import FakeClock
 from madang.testing.cluster import Cluster
 from madang.testing.postgres import PostgresServer
 
@@ -188,13 +187,14 @@ async def test_parent_and_child_may_run_on_different_workers(house, crew):
 
 
 async def test_a_childs_time_does_not_start_again_after_a_restart(house, crew):
-    clock = FakeClock()
-    await house.start(clock)
+    await house.start()
     await house.say(crew.call("sessions_spawn", task="kid HOLD", runTimeoutSeconds=3600))
     await crew.asked("kid HOLD")
-    clock.advance(hours=1)
     await house.stop()
-    await house.start(clock)
+    async with open_database(house.home.database) as db:  # as if it had worked for the whole hour
+        sql = "UPDATE runs SET record = json_set(record, '$.workedSeconds', 3600) WHERE trigger = 'subagent'"
+        assert await db.transact(lambda tx: tx.run(sql)) == 1
+    await house.start()
     await crew.quiet()
     (report,) = await crew.reports()
     assert "took too long" in report
