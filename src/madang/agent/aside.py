@@ -15,11 +15,12 @@ from madang.core.models import ModelError, ModelInfo, ModelRequest, ToolSpec
 from madang.core.runs import Input
 from madang.core.tools import ToolError
 from madang.core.turn import Backend, Prompt, Section, Step, Turn
+from madang.core.values import frozen
 
 _NO_TOOLS = "There are no tools here. Answer in text."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Aside:
     turn: Turn
     model: ModelInfo
@@ -79,7 +80,7 @@ class Scratch:
         return ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _NoTools:
     transcript: Scratch
     specs: Sequence[ToolSpec] = ()

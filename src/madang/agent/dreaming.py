@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 
 from madang.agent.aside import Aside
@@ -14,6 +13,7 @@ from madang.core.messages import Text
 from madang.core.models import ModelInfo, Models
 from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.turn import Backend, Turn
+from madang.core.values import frozen
 from madang.memory.curated import curated_lines
 from madang.memory.settings import dream_settings
 from madang.memory.shelves import Reader
@@ -40,7 +40,7 @@ async def sweep_is_due(config: Config, agent_id: str) -> bool:
     return enabled and await asyncio.to_thread(dreaming.has_new_notes, Reader(config, agent_id))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Dreamer:
     config: Callable[[], Config]
     models: Models

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
@@ -10,6 +9,7 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from madang.channels.contract import Account, AccountSettings, DeliveryError
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.http import read_up_to, same_secret
 
 # What reading JSON of an unexpected shape raises.
@@ -17,7 +17,7 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _REPLY_BYTES = 1 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     status: int
     body: Json  # empty unless the reply was a JSON object

@@ -6,7 +6,7 @@ translates and nothing more: access, deduplication, context, previews, ordering 
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -16,6 +16,7 @@ from madang.core.codec import Json
 from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
+from madang.core.values import frozen
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession, web
@@ -63,7 +64,7 @@ class AccountError(MadangError):
     """The account cannot work until a person changes something, such as a revoked token. It is not retried."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Place:
     """Where a message is.
 
@@ -80,7 +81,7 @@ class Place:
     name: str = ""  # the room's name; in a thread, still the room's
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Author:
     id: str
     name: str = ""
@@ -90,7 +91,7 @@ class Author:
     verified: bool = True  # False where anyone could claim this id. Then only `*` admits them, and never as an owner
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Attachment:
     ref: str  # what `download` needs. It is stored, so it must hold no token
     name: str = ""
@@ -99,7 +100,7 @@ class Attachment:
     voice: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Quote:
     """The message that another one replies to."""
 
@@ -108,7 +109,7 @@ class Quote:
     text: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Inbound:
     """A message. A button press is one too: its text is the button's command, and it counts as a mention."""
 
@@ -124,7 +125,7 @@ class Inbound:
     pressed: bool = False  # a button press, so `id` names no message that could be replied to
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Part:
     """Rendered text that fits one message. `data` is the adapter's own, such as entities or a plain fallback."""
 
@@ -132,7 +133,7 @@ class Part:
     data: Json = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Post:
     """One message to send. `key` is 24 hex digits, the same on every try: give it to the service if it takes one."""
 
@@ -337,7 +338,7 @@ def listed_rooms(settings: AccountSettings, place: Place) -> Sequence[RoomSettin
     return [settings.groups[key] for key in keys if key and key in settings.groups]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Manifest(Generic[S]):
     """Its module must import no SDK: it is read whenever the config is checked."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from madang.channels.accounts import manifest_of
 from madang.channels.contract import Author
@@ -13,6 +13,7 @@ from madang.core.codec import Json
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Destination
+from madang.core.values import frozen
 from madang.runtime.owners import owner_known
 from madang.store import Store
 from madang.store.records import Records
@@ -23,7 +24,7 @@ MAX_PENDING = 3
 _PENDING, _PAIRED = "pairing_requests", "paired"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     channel: str
     account: str

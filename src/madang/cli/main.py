@@ -71,7 +71,7 @@ def main() -> None:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="replace")
     # Imports make many objects and little garbage, and at exit none of it is worth collecting.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(400_000)
     try:
         cli(prog_name="madang")
     finally:

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,6 +17,7 @@ from madang.config.keys import normal_id
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
+from madang.core.values import frozen
 from madang.models.detect import EMBEDDED_DEFAULT, KEY_MODELS, detect, setup_help
 from madang.models.providers import BUILT_IN, OPENAI
 from madang.ops.onboard import connection, model, persona
@@ -28,7 +29,7 @@ from madang.store import open_store
 from madang.system import plugins
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answers:
     agent_id: str | None
     model: str | None

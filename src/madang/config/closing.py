@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from madang.config.keys import KeyPath, show_key, table_at
 from madang.config.report import Report
+from madang.core.values import frozen
 
 # fmt: off
 RESTRICTING = (
@@ -29,7 +29,7 @@ _EVERY_AGENT = ("agents", "entries", "*")
 _BROAD_SECTIONS = ("agents", "channels", "gateway", "messages", "session")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Closure:
     guards: tuple[KeyPath, ...]
     reason: str

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+from madang.core.values import frozen
 from madang.system.spellings import find_file
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Home:
     path: Path
     config_file: Path

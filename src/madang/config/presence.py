@@ -6,11 +6,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.files import write_atomic
 
 
@@ -18,7 +19,7 @@ class StateHeldError(MadangError):
     """Another process runs turns on this state."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Presence:
     pid: int
     role: str

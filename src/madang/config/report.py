@@ -5,6 +5,7 @@ from pathlib import Path
 
 from madang.config.keys import KeyPath, show_key
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 
 
 class ConfigError(MadangError):
@@ -15,7 +16,7 @@ class ConfigError(MadangError):
         self.errors, self.warnings = list(errors), list(warnings)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Place:
     file: Path
     line: int

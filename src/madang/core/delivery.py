@@ -1,12 +1,13 @@
 """Messages on their way out."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
+from madang.core.values import frozen
 
 DeliveryState = Literal["pending", "sent", "failed"]
 SILENT_REPLY = "NO_REPLY"
@@ -22,7 +23,7 @@ def may_become_silent(text: str) -> bool:
     return SILENT_REPLY.startswith(text.strip(" \t\r\n`*.\"'").upper())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Button:
     """Pressing it has the effect of typing `command`."""
 
@@ -30,7 +31,7 @@ class Button:
     command: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outgoing:
     text: str  # Markdown
     files: tuple[str, ...] = ()  # absolute paths, already checked against the sender's rights
@@ -38,7 +39,7 @@ class Outgoing:
     kind: Literal["reply", "notice"] = "reply"  # a persona's words, or the gateway's
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delivery:
     """An outbox row. `key` is stable across retries, so it can seed a service's idempotency key."""
 

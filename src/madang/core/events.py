@@ -2,34 +2,34 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from madang.core.codec import Json
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Usage
+from madang.core.values import frozen
 
 Status = Literal["ok", "failed", "stopped", "parked"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Started:
     type: Literal["started"] = "started"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextDelta:
     text: str
     type: Literal["text"] = "text"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ThinkingDelta:
     text: str
     type: Literal["thinking"] = "thinking"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Retrying:
     """The call failed and is made again, here or on another model. Text streamed by that call is void."""
 
@@ -38,7 +38,7 @@ class Retrying:
     type: Literal["retrying"] = "retrying"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolStarted:
     call_id: str
     name: str
@@ -46,7 +46,7 @@ class ToolStarted:
     type: Literal["tool_started"] = "tool_started"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolFinished:
     call_id: str
     name: str
@@ -54,7 +54,7 @@ class ToolFinished:
     type: Literal["tool_finished"] = "tool_finished"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Notice:
     """A line from the gateway itself for the person watching, such as a download's progress."""
 
@@ -62,7 +62,7 @@ class Notice:
     type: Literal["notice"] = "notice"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Waiting:
     """The run is paused. `token` names what it waits for, such as an approval's id."""
 
@@ -71,7 +71,7 @@ class Waiting:
     type: Literal["waiting"] = "waiting"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Finished:
     """Published after the run's last commit."""
 
@@ -83,7 +83,7 @@ class Finished:
     type: Literal["finished"] = "finished"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Nudged:
     """Something stored about the session changed: a new input, a stop request, an approval's answer."""
 
@@ -97,7 +97,7 @@ Update = (
 Emit = Callable[[Update], None]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Event:
     session: SessionKey
     update: Update

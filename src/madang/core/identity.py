@@ -1,10 +1,11 @@
 """Who speaks, to which agent, with what rights, and where the answer goes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 
 ChatKind = Literal["direct", "group", "channel"]
 Origin = Literal["terminal", "api", "channel", "schedule", "outside", "agent"]
@@ -12,7 +13,7 @@ Origin = Literal["terminal", "api", "channel", "schedule", "outside", "agent"]
 OWNER_AUDIENCE = "owner"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Agent:
     id: str
     name: str
@@ -20,7 +21,7 @@ class Agent:
     cwd: Path
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SessionKey:
     """Names a conversation. The agent is part of it, so nothing after the router can choose another."""
 
@@ -38,13 +39,13 @@ class SessionKey:
         raise MadangError(f"{text!r} is not a session key. Keys look like agent:main:main; see `madang sessions`.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Peer:
     kind: ChatKind
     id: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Route:
     """The router's decision. `runtime` names a backend that a binding asks for, such as `acp`."""
 
@@ -55,7 +56,7 @@ class Route:
     binding: int | None = None  # position in the config's `bindings`
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sender:
     channel: str
     account: str
@@ -64,7 +65,7 @@ class Sender:
     username: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolLimit:
     """Tool names, globs or groups. A call must pass every limit; `allow=None` allows whatever is not denied."""
 
@@ -74,7 +75,7 @@ class ToolLimit:
     skills: tuple[str, ...] | None = None  # the only skills that the run may have, by name or glob
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Authority:
     """On whose behalf a run acts. Delegated and scheduled work inherits it, and can only narrow it."""
 
@@ -96,7 +97,7 @@ class Authority:
         return replace(self, limits=(*self.limits, limit))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Destination:
     """Where a message is sent. `channel` picks the courier; the rest is in that service's own terms."""
 

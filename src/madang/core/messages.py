@@ -1,14 +1,15 @@
 """What a transcript holds. These are stored as JSON, so a field is only ever added, with a default."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from madang.core.codec import Json
+from madang.core.values import frozen
 
 StopReason = Literal["end", "tool_use", "length", "refusal", "aborted"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     """Tokens of one or more calls. `input` leaves out the cached ones; a cost of None means no price is known."""
 
@@ -47,27 +48,27 @@ class Usage:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Text:
     text: str
     type: Literal["text"] = "text"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     media_type: str
     data: str  # base64
     type: Literal["image"] = "image"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Thinking:
     text: str
     signature: str = ""
     type: Literal["thinking"] = "thinking"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     id: str
     name: str
@@ -76,7 +77,7 @@ class ToolCall:
     type: Literal["tool_call"] = "tool_call"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Opaque:
     """A block that only the wire that produced it understands. It goes back to that model untouched."""
 
@@ -93,7 +94,7 @@ def text_of(content: tuple[Block | Image, ...]) -> str:
     return "\n\n".join(part.text for part in content if isinstance(part, Text) and part.text)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserMessage:
     content: Content
     # The gateway's own words for this turn: who speaks, thread context, fitting skills. Stored with the
@@ -102,7 +103,7 @@ class UserMessage:
     type: Literal["user"] = "user"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AssistantMessage:
     content: tuple[Block, ...]
     model: str = ""  # provider/model
@@ -115,7 +116,7 @@ class AssistantMessage:
         return tuple(block for block in self.content if isinstance(block, ToolCall))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolIntent:
     """Committed just before a tool runs. Without a result after it, the call's outcome is unknown."""
 
@@ -123,7 +124,7 @@ class ToolIntent:
     type: Literal["tool_intent"] = "tool_intent"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     call_id: str
     name: str
@@ -136,7 +137,7 @@ class ToolResult:
         return cls(call.id, call.name, (Text(reason),), is_error=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Summary:
     """Stands in for everything before it, except the last `keep` entries. Nothing is deleted."""
 

@@ -9,6 +9,7 @@ from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.messages import AssistantMessage, Message
+from madang.core.values import frozen
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "adaptive", "max", "ultra"]
 ErrorKind = Literal[
@@ -26,7 +27,7 @@ ErrorKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelInfo:
     """A resolved `provider/model`. `backend` is `native`, or the name of a CLI or ACP backend."""
 
@@ -52,7 +53,7 @@ class ToolSpec:
         return dumps({"name": self.name, "description": self.description, "parameters": self.parameters})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ModelRequest:
     """`messages` have every tool call paired with its result, and preambles already folded into their content."""
 

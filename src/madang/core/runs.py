@@ -1,6 +1,6 @@
 """One description for every kind of work: chat, heartbeat, job, hook and sub-agent differ only in data."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Protocol
 
 from madang.core.codec import Json
@@ -9,13 +9,14 @@ from madang.core.events import Status
 from madang.core.identity import Agent, Authority, Destination, Route, SessionKey
 from madang.core.messages import Content, Message, Usage, text_of
 from madang.core.models import ThinkingLevel
+from madang.core.values import frozen
 
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 # Which workspace files make the prompt: all, the persona's, AGENTS.md alone, or none.
 PromptScope = Literal["full", "persona", "orders", "none"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Cap:
     """A spending cap that goes with the work. Runs that share `scope`, such as `job:<id>`, share the cap."""
 
@@ -25,7 +26,7 @@ class Cap:
     daily_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RunOptions:
     """Overrides for one run. None leaves the choice to the session, then to the agent."""
 
@@ -42,7 +43,7 @@ class RunOptions:
     caps: tuple[Cap, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Input:
     """A request for a turn. Submitting one `source_id` twice has the effect of submitting it once."""
 
@@ -68,7 +69,7 @@ class Input:
         return text_of(self.content)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Run:
     id: str
     agent: Agent
@@ -86,7 +87,7 @@ class Run:
         return self.input.authority
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outcome:
     """How a run ended. Unless the status is `ok`, `text` is the gateway's notice and not the persona's words."""
 
@@ -96,7 +97,7 @@ class Outcome:
     silent: bool = False  # nothing is sent
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Result:
     """What became of an input."""
 

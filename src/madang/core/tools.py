@@ -1,7 +1,7 @@
 """Tools, as the rest of Madang sees them. `madang.tools.define.tool` makes one from a typed function."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,7 @@ from madang.core.messages import Content, Entry
 from madang.core.models import ToolSpec
 from madang.core.runs import Run
 from madang.core.turn import Turn
+from madang.core.values import frozen
 
 Access = Literal["read", "write"]
 
@@ -19,7 +20,7 @@ class ToolError(MadangError):
     """The call failed or was refused. The model is given the message, and the turn goes on."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolContext:
     run: Run
     call_id: str  # with the run's id, a key that is the same when the call is tried again
@@ -31,7 +32,7 @@ class ToolContext:
     turn: Turn | None = None  # set inside a run: for `record`, `emit`, and calling other tools
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tool:
     spec: ToolSpec
     run: Callable[[ToolContext, Json], Awaitable[Content]]

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Protocol
 
 from madang.core.events import Update
 from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, Usage, UserMessage
 from madang.core.models import ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.runs import Input, Outcome, Run, Suspend
+from madang.core.values import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Section:
     """A part of the system prompt. `cut` counts the characters that a limit left out."""
 
@@ -21,7 +21,7 @@ class Section:
     cut: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prompt:
     sections: tuple[Section, ...]
 
@@ -30,7 +30,7 @@ class Prompt:
         return "\n\n".join(section.text for section in self.sections if section.text)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Allowance:
     """Leave to make one paid call. `report` takes what was used."""
 
@@ -38,12 +38,12 @@ class Allowance:
     max_tokens: int | None = None  # the longest reply that the caps still cover
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AskModel:
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CallTools:
     calls: tuple[ToolCall, ...]
 

@@ -1,6 +1,5 @@
 """A persona's two documents, as values."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +7,7 @@ from madang.config.keys import normal_id
 from madang.config.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.identity import ToolLimit
+from madang.core.values import frozen
 from madang.system.front_matter import as_flag, as_list, as_text, parse_document
 
 _SEARCH = ("ls", "read")
@@ -42,7 +42,7 @@ _SCHEDULE_KEYS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Definition:
     name: str = ""
     description: str = ""
@@ -52,14 +52,14 @@ class Definition:
     problems: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Boundary:
     topics: tuple[str, ...]
     redirect: str
     handoff: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Harness:
     body: str = ""
     tone: str = ""

@@ -3,7 +3,7 @@
 import asyncio
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Section, Turn
+from madang.core.values import frozen
 from madang.household.documents import Definition, Harness, parse_definition, parse_harness
 from madang.system.files import read_text
 from madang.system.spellings import find_file, folded_path
@@ -26,7 +27,7 @@ PARTS: tuple[Part, ...] = ("definition", "harness")
 _MOST_PROJECT_AGENTS = 200
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Persona:
     definition: Definition
     harness: Harness

@@ -1,12 +1,12 @@
 """One tmux session for each persona."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route
+from madang.core.values import frozen
 from madang.household.tmux import MARK, Tmux, pane_of
 from madang.runtime.routing import Inbound, RoutingError, route
 from madang.system.children import python_child
@@ -14,7 +14,7 @@ from madang.system.children import python_child
 CHANNEL = "tmux"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RoomPlan:
     agent: str
     session: str

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from madang.config.editing import Draft, edit_config
@@ -12,6 +11,7 @@ from madang.config.sections.bindings import Binding, Match
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.household.personas import PARTS, path_of
 from madang.household.rooms import CHANNEL
 from madang.system.files import write_atomic
@@ -33,7 +33,7 @@ Keep to your own work. When a request belongs to someone else, say so and hand i
 """
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NewAgent:
     id: str
     keys: Json  # of its entry

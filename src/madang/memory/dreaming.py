@@ -14,6 +14,7 @@ from typing import Any
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.ranking import Ranker
 from madang.core.tokens import text_size
+from madang.core.values import frozen
 from madang.memory.curated import change_curated, curated_lines
 from madang.memory.dates import day_of
 from madang.memory.journal import Change, Progress, Sweep, digest, editing_journal, load_journal
@@ -36,7 +37,7 @@ _SOURCES = re.compile(r" \(from (memory/.*)\)$")
 _MAX_NOTE_CHARS, _MAX_FACT_CHARS = 1000, 400
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Note:
     path: str
     line: int

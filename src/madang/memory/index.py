@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from madang.core.errors import MadangError, StorageError
+from madang.core.values import frozen
 from madang.memory.dates import day_of
 from madang.memory.units import units_of, without_bullet
 from madang.system.locks import locked
@@ -62,7 +63,7 @@ class Line(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Shelf:
     stamps: dict[str, int | None]
     documents: dict[int, Document]
@@ -86,7 +87,7 @@ class _Shelf:
 _shelves: dict[str, _Shelf] = {}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listing:
     """What a shelf holds now: each document's name with a stamp that changes when it does. None means unsure."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from madang.core.codec import decode, encode, short_hash
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.memory.shelves import NOTES
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
@@ -15,7 +16,7 @@ from madang.system.spellings import as_spelled
 _UNDOABLE = 30
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Progress:
     """How far a note has been read. `stamp` is the file's, once there is nothing left in it."""
 
@@ -24,7 +25,7 @@ class Progress:
     stamp: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     """A line added to MEMORY.md, and the lines that it replaced, as they were."""
 
@@ -32,7 +33,7 @@ class Change:
     replaced: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sweep:
     at: str
     changes: tuple[Change, ...]

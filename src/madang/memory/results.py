@@ -1,16 +1,16 @@
 """From ranked lines to passages that fill a budget of characters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from madang.core.codec import Json
+from madang.core.values import frozen
 from madang.memory.index import PLACE_BITS, View
 from madang.memory.scoring import Candidate
 
 Scored = tuple[float, Candidate]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Passage:
     path: str
     start_line: int

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 from itertools import islice
@@ -12,6 +11,7 @@ from typing import Self, TypeVar
 from madang.core.clock import Clock
 from madang.core.codec import Json, storable
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.memory import vectors
 from madang.memory.embedders import Embedder, Embedders, EmbeddingError, Meter, unmetered
 from madang.memory.index import Index, View
@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 15  # how long a turn waits for embeddings, which go on in t
 _MAX_QUERY_CHARS = 2000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Found:
     passages: list[Passage]
     mode: str  # `keywords` or `hybrid`

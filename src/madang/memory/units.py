@@ -3,9 +3,9 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from madang.core.ranking import terms
+from madang.core.values import frozen
 
 MAX_UNIT_CHARS = 700
 TOPIC = "§"  # marks a term that comes from the heading above a line, or from the file's name
@@ -29,7 +29,7 @@ _TRAITS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unit:
     line: int
     text: str

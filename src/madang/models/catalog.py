@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from madang.config.live import LiveConfig
@@ -11,12 +11,13 @@ from madang.config.vocabulary import did_you_mean
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.models import ModelError, ModelInfo
+from madang.core.values import frozen
 from madang.models.detect import model_from_keys, setup_help
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.providers import MAKERS
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Served:
     """An OpenAI-compatible server that is ready for a call."""
 
@@ -25,7 +26,7 @@ class Served:
     quirks: frozenset[str] = frozenset()  # `no_tools` and `no_images` leave those out of the request
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hosted:
     """A provider whose server the gateway runs itself. Its calls are free."""
 

@@ -3,10 +3,11 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import urlsplit
 
+from madang.core.values import frozen
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
 from madang.system.installation import how_to_install
 
@@ -23,7 +24,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|minilm|\bbge\b|whisper", re.IGNORECASE
 Env = Mapping[str, str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Found:
     model: str
     reason: str  # completes "Using <model>, because ..."

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from madang.config.report import Report
@@ -15,6 +15,7 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.models import ModelError, ModelInfo
+from madang.core.values import frozen
 from madang.models.endpoints import Endpoint
 
 _COOLDOWN_SECONDS = (30, 60, 300)
@@ -24,7 +25,7 @@ _OF_THE_KEY = ("auth", "billing")
 _OF_THE_MODEL = ("rate_limit", "timeout")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Key:
     value: str = field(repr=False)
     source: str  # where it came from, which is safe to show
@@ -96,7 +97,7 @@ def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "")
     return keys
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rest:
     since: float
     until: float

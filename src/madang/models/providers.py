@@ -1,13 +1,14 @@
 """The providers that need no config, and what is known of well-known models."""
 
 import re
-from dataclasses import dataclass
+
+from madang.core.values import frozen
 
 ANTHROPIC = "anthropic-messages"
 OPENAI = "openai-completions"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Provider:
     base_url: str = ""
     key_variables: tuple[str, ...] = ()  # with none, it needs no key

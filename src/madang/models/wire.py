@@ -1,21 +1,22 @@
 """What a wire is: one async function that streams a reply into a draft. Register it under `madang.wires`."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from madang.core.models import ModelInfo, ModelRequest
+from madang.core.values import frozen
 from madang.models.draft import Draft
 from madang.system.http import Http
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Deadlines:
     first_byte: float
     idle: float
     total: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     """Where and how to make one request."""
 

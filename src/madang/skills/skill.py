@@ -9,6 +9,7 @@ from typing import Any
 
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.front_matter import Document, as_flag, as_list, as_text, parse_document, read_document
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
@@ -20,7 +21,7 @@ _NOT_PROSE = re.compile(r"#|```|~~~|---|\"\"\"|[|<]|!\[|\[!")
 FOLDER_MARK = re.compile(r"\{baseDir\}|\$\{(?:CLAUDE|HERMES)_SKILL_DIR\}")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Needs:
     """What must be there for the skill to be offered."""
 

@@ -1,13 +1,14 @@
 """Questions put to an owner, and the answers that are to stand."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input
+from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 from madang.store.inbox import end_wait, pending_inputs
 
@@ -19,7 +20,7 @@ _SELECT = "SELECT approvals.*, runs.ended_at FROM approvals LEFT JOIN runs ON ru
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Question:
     tool: str
     text: str  # exactly what would be done
@@ -28,7 +29,7 @@ class Question:
     may_stand: bool = True  # whether "always" is on offer
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Approval:
     id: str
     run_id: str
@@ -60,7 +61,7 @@ class Approval:
         }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Consent:
     """The answer on whose strength something was done."""
 

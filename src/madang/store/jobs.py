@@ -1,7 +1,7 @@
 """Jobs and their history. A change commits with the inputs and messages that it causes, or not at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from typing import Literal
 
@@ -9,6 +9,7 @@ from madang.core.clock import Clock
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Input
+from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
@@ -25,7 +26,7 @@ _BEYOND = "job = ? AND n <= (SELECT n FROM job_runs WHERE job = ? ORDER BY n DES
 _WITH_DELIVERY = "SELECT j.*, o.state AS sent FROM jobs j LEFT JOIN outbox o ON o.key = j.last_delivery"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobRow:
     id: str
     revision: int
@@ -42,7 +43,7 @@ class JobRow:
     body: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class JobRun:
     source_id: str
     job: str
@@ -58,7 +59,7 @@ class JobRun:
     tokens: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Effects:
     inputs: tuple[Input, ...] = ()
     runs: tuple[JobRun, ...] = ()
@@ -67,7 +68,7 @@ class Effects:
     retimed: bool = False  # the job's time has been checked against a clock that was set back
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Write:
     id: str
     revision: int  # the one that was read; 0 for a job that does not exist

@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
 from pydantic import Field
@@ -12,12 +11,13 @@ from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry, Summary
+from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 
 _ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Session:
     key: SessionKey
     transcript_id: str
@@ -42,7 +42,7 @@ class Session:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StoredEntry:
     seq: int
     entry: Entry

@@ -1,11 +1,11 @@
 """What model calls have cost, summed by day, and what the calls now under way may still cost."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from madang.core.codec import decode, encode
 from madang.core.messages import Usage
+from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 
 T = TypeVar("T")
@@ -13,7 +13,7 @@ GATEWAY = "gateway"
 _COUNTERS = ("calls", "input", "output", "cache_read", "cache_write", "usd", "unpriced")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Amount:
     usd: float = 0.0
     tokens: int = 0
@@ -27,7 +27,7 @@ class Amount:
         return Amount(self.usd + other.usd, self.tokens + other.tokens, self.unpriced + other.unpriced)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Charge:
     """One call's usage. It counts in full toward each of its scopes."""
 
@@ -39,7 +39,7 @@ class Charge:
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Balance:
     today: Amount
     month: Amount

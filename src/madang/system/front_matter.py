@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyjson5
 
+from madang.core.values import frozen
 from madang.system.files import MAX_TEXT_BYTES, read_text
 from madang.system.simple_yaml import read_simple
 from madang.system.yaml import MAX_DEPTH, YamlError, read_yaml
@@ -23,7 +23,7 @@ _PROSE_KEYS = ("description", "summary")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Document:
     """A YAML scalar in `fields` is text. Read values with `as_text`, `as_list` and `as_flag`, or with pydantic."""
 

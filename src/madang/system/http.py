@@ -2,6 +2,7 @@
 
 import hmac
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -51,15 +52,15 @@ def same_secret(given: str | None, secret: str | None) -> bool:
 
 
 def import_aiohttp() -> None:
-    """Importing it reads the system's certificates twice: once for a TLS context that is to verify nothing."""
-    read = ssl.SSLContext.set_default_verify_paths
-
-    def read_if_verifying(context: ssl.SSLContext) -> None:
-        if context.verify_mode != ssl.CERT_NONE:
-            read(context)
-
-    ssl.SSLContext.set_default_verify_paths = read_if_verifying  # type: ignore[method-assign, assignment]
+    """Importing it reads the system's certificates twice, at 30 ms each: once for a context that verifies nothing."""
+    read, contexts = ssl.SSLContext.set_default_verify_paths, list[ssl.SSLContext]()
+    ssl.SSLContext.set_default_verify_paths = lambda self: contexts.append(self)  # type: ignore[method-assign]
     try:
         import_module("aiohttp")
     finally:
         ssl.SSLContext.set_default_verify_paths = read  # type: ignore[method-assign]
+    with ThreadPoolExecutor(1) as beside:  # OpenSSL needs no interpreter lock, so imports go on meanwhile
+        readings = beside.map(read, [context for context in contexts if context.verify_mode != ssl.CERT_NONE])
+        import_module("aiohttp.web")
+        import_module("pydantic")
+    list(readings)

@@ -10,13 +10,13 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from email.message import EmailMessage
 from email.utils import formatdate
 from pathlib import Path
 from typing import Self
 
 from madang.core.codec import Json
+from madang.core.values import frozen
 from madang.testing import needs
 from madang.testing.channels.relay import free_ports
 from madang.testing.household import PATIENCE_SECONDS
@@ -80,7 +80,7 @@ def compose(
     return mail
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MailUser:
     server: "Dovecot"
     name: str

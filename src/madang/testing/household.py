@@ -8,7 +8,6 @@ import sys
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import TYPE_CHECKING, Any, Self
@@ -22,6 +21,7 @@ from madang.config.presence import presence
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.events import Finished, Update
+from madang.core.values import frozen
 from madang.system.files import write_atomic
 from madang.testing.model_server import FakeModelServer
 
@@ -54,7 +54,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Json:
     return result
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     text: str
     status: str
@@ -64,7 +64,7 @@ class Answer:
     updates: tuple[Update, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Completed:
     code: int
     stdout: str

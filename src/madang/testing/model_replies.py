@@ -4,11 +4,12 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from madang.core.codec import Json
 from madang.core.messages import ToolCall, Usage
+from madang.core.values import frozen
 from madang.testing.model_requests import ANTHROPIC, RecordedRequest
 from madang.testing.model_rules import signature
 
@@ -26,7 +27,7 @@ _ERROR_TYPES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     text: str = ""  # with an error status, the error's message
     # (name, arguments), or a ToolCall to choose the id. Arguments given as a string are sent as they are.

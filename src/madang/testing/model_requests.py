@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from madang.core.codec import Json
+from madang.core.values import frozen
 
 ANTHROPIC = "anthropic-messages"
 OPENAI = "openai-completions"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Turn:
     role: str
     text: str

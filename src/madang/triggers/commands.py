@@ -6,7 +6,7 @@ Submit an input with `options.backend = BACKEND` and `data["command"] = asdict(C
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from madang.core.codec import adapter
 from madang.core.delivery import is_silent
@@ -16,6 +16,7 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Outcome
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
+from madang.core.values import frozen
 from madang.system.tasks import Background
 from madang.tools.shell.jobs import Job
 from madang.tools.shell.judge import Command
@@ -30,7 +31,7 @@ class InterruptedWork(MadangError):
     kind = "interrupted"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CommandRun:
     line: str
     cwd: str | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -12,6 +12,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, Sender, SessionKey
 from madang.core.masking import Mask
 from madang.core.runs import Input
+from madang.core.values import frozen
 from madang.runtime.owners import is_owner
 from madang.runtime.routing import route_direct
 from madang.store import Store
@@ -22,7 +23,7 @@ SESSION, WEBHOOK = "session", "webhook"
 _RECENT_RUNS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Recipient:
     destination: Destination | None  # None: the result is only kept
     audience: str

@@ -8,7 +8,6 @@ import secrets
 import shlex
 import sys
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -21,6 +20,7 @@ from madang.core.messages import AssistantMessage, ToolCall, ToolResult, text_of
 from madang.core.models import ModelInfo
 from madang.core.runs import Outcome, Run
 from madang.core.turn import Turn
+from madang.core.values import frozen
 from madang.store.records import Records
 from madang.tools.rights.names import allowed_by
 from madang.tools.rights.settings import sandbox_of
@@ -37,7 +37,7 @@ class ScriptError(MadangError):
     kind = "script"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ScriptRun:
     source: str
     state_key: str  # runs with one key share the script's `state`

@@ -7,7 +7,7 @@ import secrets
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from aiohttp import web
 
@@ -15,6 +15,7 @@ from madang import __version__
 from madang.core.codec import Json, dumps
 from madang.core.messages import Text, ToolCall, ToolResult
 from madang.core.models import ToolSpec
+from madang.core.values import frozen
 
 PATH = "/backends/mcp"
 SERVER = "gw"
@@ -22,7 +23,7 @@ _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _KEEPALIVE_SECONDS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grant:
     url: str
     token: str = field(repr=False)

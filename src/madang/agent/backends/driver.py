@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -14,9 +13,10 @@ from madang.config.sections.backends import Program
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.turn import Turn
+from madang.core.values import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Launch:
     """All that a process is started with. When any of it changes, the process is replaced and resumes."""
 
@@ -46,7 +46,7 @@ class Launch:
             )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Resume:
     id: str
     same_prompt: bool

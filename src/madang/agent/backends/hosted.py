@@ -23,6 +23,7 @@ from madang.core.messages import Entry, Image, UserMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Outcome
 from madang.core.turn import CallTools, Turn
+from madang.core.values import frozen
 
 _RESTARTS = 2
 
@@ -35,7 +36,7 @@ class Live:
     window: str = ""  # the digest of what this very process has seen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hosted:
     _driver: Driver
     _config: Callable[[], Config]

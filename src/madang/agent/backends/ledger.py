@@ -1,17 +1,18 @@
 """Which backend conversation mirrors which session. Losing a record costs only a rebuild."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
+from madang.core.values import frozen
 from madang.store.records import Records
 
 _KIND = "backend-conversation"
 _KEPT_SECONDS = 30 * 86_400
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Link:
     backend: str
     id: str

@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from madang.config.snapshot import Config
 from madang.core.runs import Cap
+from madang.core.values import frozen
 from madang.store.spending import GATEWAY, Amount, Balance
 
 # With no price and no dailyTokens, a dollar cap becomes a token cap: 100,000 tokens for each dollar.
@@ -15,7 +15,7 @@ ASSUMED_USD_PER_TOKEN = 10 / 1e6
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Limit:
     cap: Cap
     key: Literal["dailyUsd", "monthlyUsd", "dailyTokens"]

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from madang.agent.aside import Aside
 from madang.agent.window.gauge import Fill
@@ -15,6 +15,7 @@ from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage
 from madang.core.models import ModelError, ModelInfo, Models
 from madang.core.tokens import Scale, entry_size, text_size
 from madang.core.turn import Backend, Turn
+from madang.core.values import frozen
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import today
@@ -25,7 +26,7 @@ from madang.store.sessions import Sessions
 _MIN_SUMMARY_TOKENS, _MAX_SUMMARY_TOKENS = 200, 4000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Compacted:
     summarised: int  # entries
     kept: int
@@ -58,7 +59,7 @@ def _first_unread(entries: Sequence[Entry], sizes: Sequence[int], own: int, room
     return at
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Compactor:
     config: Callable[[], Config]
     models: Models

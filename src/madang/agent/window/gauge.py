@@ -1,18 +1,17 @@
 """How many tokens a request takes, going by what the provider reported for the session's earlier ones."""
 
-from dataclasses import dataclass
-
 from madang.config.sections.memory import Compaction
 from madang.core.identity import SessionKey
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, Size, fixed_size, messages_size, total
 from madang.core.turn import Turn
+from madang.core.values import frozen
 from madang.store.history import History
 
 _RUNS_LEARNED_FROM = 6
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fill:
     size: Size
     scale: Scale

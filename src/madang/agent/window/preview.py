@@ -14,6 +14,7 @@ from madang.core.extensions import Extensions
 from madang.core.messages import Usage
 from madang.core.models import Models
 from madang.core.runs import Input, Run
+from madang.core.values import frozen
 from madang.store import Store
 from madang.store.history import History
 
@@ -28,7 +29,7 @@ async def _never(until: float | None) -> None:
     raise RuntimeError("A preview does not wait.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Previews:
     config: LiveConfig
     store: Store

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from madang.agent.window.gauge import Fill
 from madang.agent.window.pruning import CUT
@@ -12,13 +12,14 @@ from madang.core.messages import AssistantMessage, Message, Summary, ToolResult,
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, entry_size, text_size, tool_size
 from madang.core.turn import Section, Turn
+from madang.core.values import frozen
 
 GROUPS = ("system", "files", "skills", "tools", "history")
 # One skill of a catalogue, as an XML element or as a list item.
 _SKILL = re.compile(r"<skill\b.*?(?:name=\"|<name>)([^\"<]+).*?</skill>|^- ([^\s:]+)[^\n]*", re.DOTALL | re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Item:
     group: str
     name: str
@@ -27,7 +28,7 @@ class Item:
     source: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Report:
     session: str
     model: ModelInfo

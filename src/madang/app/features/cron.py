@@ -52,8 +52,13 @@ def jobs_of(parts: Parts) -> "Jobs":
 
 
 def scheduler_of(parts: Parts) -> Scheduler:
-    store = JobStore(parts.store.db, parts.clock)
-    return Scheduler(parts.config, parts.models, parts.clock, parts.bus, store, lambda: parts.shared(jobs_of))
+    async def keep_built_in(config: Config) -> bool:
+        from madang.triggers.cron.built_in import keep_in_step
+
+        return await keep_in_step(parts.shared(_book), config, parts.models, parts.clock.now())
+
+    store, jobs = JobStore(parts.store.db, parts.clock), partial(parts.shared, jobs_of)
+    return Scheduler(parts.config, parts.models, parts.clock, parts.bus, store, jobs, keep_built_in)
 
 
 def alerts_of(parts: Parts) -> Alerts:

@@ -20,7 +20,7 @@ from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Tool
 from madang.core.turn import Backend
 from madang.system.spellings import spellings
-from madang.triggers.flows.plan import FLOW, STEP
+from madang.triggers.flows import FLOW, STEP
 from madang.triggers.tasks import Ledger
 from madang.web.server import reply
 

@@ -23,6 +23,7 @@ from madang.channels.render import PLAIN
 from madang.channels.transfer import fetch
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.http import same_secret
 from madang.system.tasks import Background
 
@@ -61,7 +62,7 @@ class _Chat:
             self.changed.notify_all()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Callback:
     address: str
     person: str

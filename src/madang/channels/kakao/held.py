@@ -1,18 +1,18 @@
 """Answers that wait in the store until Kakao gives a chance to show them."""
 
 import asyncio
-from dataclasses import dataclass
 
 from madang.channels.contract import Account, AccountSettings, Button, DeliveryError, Post
 from madang.channels.kakao.wire import BUBBLES
 from madang.core.codec import Json
+from madang.core.values import frozen
 
 _KEYS_SECONDS = 30 * 86400
 _MOST_HELD = 200
 _REMEMBERED_KEYS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Page:
     """What fits one response."""
 

@@ -1,12 +1,12 @@
 """The skill protocol: what Kakao sends, what it accepts, and which of its addresses may be called."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from yarl import URL
 
 from madang.channels.contract import Button
 from madang.core.codec import Json, storable
+from madang.core.values import frozen
 
 TEXT_LIMIT = 1000
 BUBBLES = 3
@@ -14,7 +14,7 @@ QUICK_REPLIES = 10
 _LABEL_LIMIT = 14
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Utterance:
     person: str
     text: str

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 from madang.channels.contract import Account, DeliveryError, Peer, Place
 from madang.channels.matrix import MatrixSettings
@@ -11,13 +10,14 @@ from madang.channels.matrix.api import Api, MatrixError, path
 from madang.channels.matrix.events import text_at
 from madang.core.caches import remember
 from madang.core.codec import Json
+from madang.core.values import frozen
 
 MEGOLM = "m.megolm.v1.aes-sha2"
 _MAX_CACHED = 200
 _ALIAS_SECONDS = 300
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Room:
     id: str
     name: str

@@ -1,11 +1,13 @@
 """Styled text: what every service's markup is written from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
+from madang.core.values import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Style:
     bold: bool = False
     italic: bool = False
@@ -16,7 +18,7 @@ class Style:
     fence: str | None = None  # set inside a code block: its language, or ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Run:
     text: str
     style: Style = Style()

@@ -29,9 +29,10 @@ from madang.store import Store
 from madang.store.inbox import run_id_for
 from madang.tools.approvals import visible
 from madang.triggers.destinations import Recipient, described
+from madang.triggers.flows import FLOW
 from madang.triggers.flows.chat import named_values
 from madang.triggers.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
-from madang.triggers.flows.plan import FLOW, Plan, Step
+from madang.triggers.flows.plan import Plan, Step
 from madang.triggers.flows.starting import FlowRuns, flow_input
 from madang.triggers.tasks import OPEN, Ledger
 

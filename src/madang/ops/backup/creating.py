@@ -10,7 +10,6 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from madang.config.snapshot import Config
 from madang.config.sources import Sources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
+from madang.core.values import frozen
 from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, Manifest
 from madang.store import open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
@@ -30,7 +30,7 @@ _JOURNALS = ("-wal", "-shm", "-journal")
 _IN_MEMORY_BYTES = 8 << 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Backup:
     path: Path
     size: int

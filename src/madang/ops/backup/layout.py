@@ -1,6 +1,8 @@
 """What an archive holds, and under which names."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from madang.core.values import frozen
 
 FORMAT = 1
 FOLDER = "backups"
@@ -11,7 +13,7 @@ LOCAL = frozenset({FOLDER, "models", "logs", "gateway.json", "gateway.lock", "ga
 INDEXES = "memory-index"  # built again from the files
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Manifest:
     """The archive's last member, so an archive that has it is whole."""
 

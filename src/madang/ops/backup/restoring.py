@@ -12,7 +12,6 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from madang.config.home import Home
@@ -21,12 +20,13 @@ from madang.config.presence import StateHeldError, holding_state
 from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, LOCAL, MANIFEST, OUTSIDE, Manifest
 from madang.store import open_database
 from madang.store.snapshot import check_sqlite
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Restored:
     manifest: Manifest
     outside: list[Path]

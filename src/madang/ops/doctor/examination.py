@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from madang.config.home import Home
@@ -12,6 +12,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.findings import Finding
+from madang.core.values import frozen
 from madang.household.checks import check_personas
 from madang.ops.backup import create_backup
 from madang.ops.doctor import abilities, access, agents, routes
@@ -34,7 +35,7 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
 _WORST_FIRST = ("error", "warning", "info")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Examination:
     findings: list[Finding]
     cluster: Json | None = None  # with PostgreSQL: workers, the leading gateway and the queue's depth

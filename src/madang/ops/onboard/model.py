@@ -3,18 +3,19 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from madang.config.dotenv_file import save_variables
 from madang.config.editing import Draft, edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.models.endpoints import find_endpoint
 from madang.models.providers import usual_key_variable
 from madang.ops.doctor.models import check_models
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Choice:
     model: str
     providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # keys for `models.providers`

@@ -3,18 +3,18 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.ops.openclaw.move import Move, counted
 from madang.ops.openclaw.source import Tables
 from madang.system.installation import how_to_install
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Found:
     key: str
     facts: Json  # OpenClaw's entry for the session

@@ -3,11 +3,12 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from madang.config.keys import table_at
 from madang.core.errors import MadangError, NotFoundError
+from madang.core.values import frozen
 from madang.skills.install.clawhub import ClawHub
 from madang.skills.install.git import fetch_commit, without_credentials
 from madang.skills.install.package import MAX_ARCHIVE_BYTES, Package, from_folder, from_zip
@@ -23,7 +24,7 @@ _LOCAL_GIT = re.compile(r"(?P<path>(?:\.|~/|/(?!/))[^@#]*)(?P<ref>[@#].+)?")
 _SKILLS_SH = re.compile(rf"skills-sh:({_WORD}/{_WORD})/({_WORD})")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fetched:
     package: Package
     source: str  # fetches it again, from any working directory

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from madang.agent.window.summary import FLUSH, SUMMARY
 from madang.core.codec import Json
+from madang.core.values import frozen
 from madang.testing.channels.service import Shown
 from madang.testing.channels.slack import FakeSlack
 from madang.testing.channels.telegram import FakeTelegram
@@ -22,7 +23,7 @@ _WORDS_IN_SUMMARY = 40
 _PADDING = " 창을 채우는 잡담입니다." * 150
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Chat:
     service: FakeSlack | FakeTelegram
     persona: str
@@ -40,7 +41,7 @@ class Chat:
         return list(await self.service.shown(self.persona, person=self.person, room=self.room))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Message:
     number: int
     kind: str

@@ -5,12 +5,12 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from aiohttp import web
 
 from madang.core.codec import Json
+from madang.core.values import frozen
 from madang.testing.channels.discord_gateway import GUILD, FakeBot, Gateway
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, units
 from madang.testing.channels.service import Upload
@@ -18,7 +18,7 @@ from madang.testing.channels.service import Upload
 _EPOCH_MS = 1_420_070_400_000
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     bot: FakeBot
     ids: dict[str, str]

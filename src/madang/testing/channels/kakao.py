@@ -10,6 +10,7 @@ from aiohttp import ClientError, web
 
 from madang.channels.kakao import KakaoTexts
 from madang.core.codec import Json
+from madang.core.values import frozen
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, units
 from madang.testing.channels.service import Ability, Shown, Upload
 
@@ -23,7 +24,7 @@ class _Ticket:
     promised: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bubble:
     id: str
     text: str

@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from madang.config.sections.web_tools import McpServer
 from madang.core.codec import dumps
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 
 
 class SessionGoneError(ToolError):
     """The server no longer knows our session, so it ran nothing."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Launch:
     name: str
     agent: str

@@ -1,13 +1,13 @@
 """What a run may call: a pure function of the config, the session and the authority."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from madang.config.remembered import per_config
 from madang.config.sections.tools import Sandbox, ToolLists, Tools
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
 from madang.core.tool_groups import TOOL_SEARCH
+from madang.core.values import frozen
 from madang.tools.rights.closed import closed_limits, closed_part
 from madang.tools.rights.names import (
     GUEST_TOOLS,
@@ -23,7 +23,7 @@ from madang.tools.rights.settings import agents_of, exec_settings, sandbox_of, s
 Scopes = Sequence[tuple[str, Tools]]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Layer:
     """A call must pass every layer. The two messages are templates in which `<tool>` stands for the tool."""
 
@@ -42,7 +42,7 @@ class Layer:
         return None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rights:
     standing: str  # owner, trusted, guest or outside
     layers: tuple[Layer, ...]
@@ -61,7 +61,7 @@ class Rights:
         return [tool for tool in tools if not self.refusal(tool)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _SenderEntry:
     key: str
     steps: tuple[str, ...]  # its place within `tools`

@@ -5,10 +5,10 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from madang.config.sections.tools import ProgramRule
+from madang.core.values import frozen
 from madang.tools.shell.parsing import NotPlainError, Simple, parse
 
 _LAUNCHER = re.compile(
@@ -21,7 +21,7 @@ _FIND_ACTIONS = re.compile(r"-(exec|execdir|ok|okdir|delete|fls|fprint.*)")
 _FILTER = re.compile(r"(head|tail)( -\d+| -[nc] ?[+-]?\d+)?|wc( -[lwcm]+)*")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Surroundings:
     cwd: Path
     env: Mapping[str, str]

@@ -3,13 +3,14 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from madang.config.sections.tools import Exec, Sandbox
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 from madang.store.approvals import Question
 from madang.tools.rights.settings import agents_of, exec_settings, runs_anything, sandbox_of
 from madang.tools.shell import elevation
@@ -19,7 +20,7 @@ from madang.tools.shell.sandbox import is_variable, scratch_folder
 _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     line: str
     workdir: str | None = None
@@ -27,7 +28,7 @@ class Command:
     elevated: bool | None = None  # None leaves it to the session's level
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verdict:
     cwd: Path
     env: Mapping[str, str]

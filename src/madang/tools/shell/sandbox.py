@@ -8,7 +8,6 @@ import shutil
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
@@ -20,6 +19,7 @@ from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.identity import Agent, SessionKey
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 from madang.system.children import allowlisted, child
 from madang.system.files import write_atomic
 from madang.system.spellings import find_file
@@ -36,7 +36,7 @@ _ENTER = 'eval "$MADANG_EXPORTS"; unset MADANG_EXPORTS; exec "$(command -v bash 
 _PROBE_SECONDS = 30
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Launch:
     """A process to start, and a command that removes what ending it would leave behind."""
 
@@ -47,14 +47,14 @@ class Launch:
     cleanup_env: Mapping[str, str] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mount:
     inside: Path
     mode: Literal["ro", "rw", "hidden"]
     source: Path | None = None  # for a hidden folder, none
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class View:
     """What other features add to, and take from, the files that a run may see."""
 

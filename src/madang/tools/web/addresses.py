@@ -12,6 +12,7 @@ from yarl import URL
 
 from madang.config.sections.web_tools import SsrfPolicy
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 
 Address = IPv4Address | IPv6Address
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
@@ -59,7 +60,7 @@ def _unwrapped(address: Address) -> Address:
     return address.sixtofour or address
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AddressGuard:
     network: Network
     policies: Sequence[SsrfPolicy]  # delegated work answers to each agent that it passed through

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from dataclasses import dataclass
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -11,6 +10,7 @@ from yarl import URL
 from madang import __version__
 from madang.config.sections.web_tools import Fetch
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 from madang.system.http import read_up_to
 from madang.tools.web.addresses import AddressGuard, web_url
 
@@ -19,7 +19,7 @@ _ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.5"
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Download:
     url: URL
     status: int

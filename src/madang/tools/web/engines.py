@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -12,6 +11,7 @@ import aiohttp
 from madang.config.sections.web_tools import Search
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.core.values import frozen
 from madang.system.http import read_up_to
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import USER_AGENT
@@ -24,7 +24,7 @@ _DUCKDUCKGO_REGIONS = {"kr": "kr-kr", "jp": "jp-jp", "gb": "uk-en", "cn": "cn-zh
 _DUCKDUCKGO_REGIONS |= {code: f"{code}-en" for code in ("us", "ca", "au", "nz", "ie", "in", "sg")}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Query:
     text: str
     count: int
@@ -33,7 +33,7 @@ class Query:
     freshness: str = ""  # day, week, month or year
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Hit:
     title: str
     url: str
@@ -41,7 +41,7 @@ class _Hit:
     date: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Engines:
     http: aiohttp.ClientSession
     settings: Search

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
+from madang.core.values import frozen
+
 _VOID = frozenset(
     ["area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"]
 )
@@ -113,7 +115,7 @@ def _absolute(base: str, link: str) -> str:
     return ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Writer:
     base: str
     markdown: bool

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from madang.core.clock import Clock
 from madang.core.errors import BusyError, NotFoundError
 from madang.core.events import Bus, Event, Nudged
 from madang.core.runs import Intake
+from madang.core.values import frozen
 from madang.store.database import Database, Param
 from madang.store.jobs import Effects, JobStore, Write
 from madang.triggers.cron.job import Job
@@ -16,7 +17,7 @@ from madang.triggers.cron.timetable import CHANGED
 _TRIES = 50
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     job: Job  # with the revision that was read
     effects: Effects = field(default_factory=Effects)

@@ -2,12 +2,13 @@
 
 import json
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import Authority, Destination, SessionKey
 from madang.core.models import ThinkingLevel
+from madang.core.values import frozen
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
 from madang.tools.approvals import name_of
@@ -19,7 +20,7 @@ from madang.triggers.destinations import Recipient, described
 _DELIVERY = {"sent": "delivered", "failed": "not-delivered", "pending": "pending"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     """Settled when the job is made, so that nothing is guessed when it runs."""
 
@@ -33,7 +34,7 @@ class Plan:
     checked: bool = True  # False for an imported job that preflight refused
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Running:
     source_id: str
     session: SessionKey
@@ -45,7 +46,7 @@ class Running:
     events: tuple[str, ...] = ()  # the keys of those that it was given
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Happening:
     """A system event that waits for a heartbeat."""
 
@@ -54,7 +55,7 @@ class Happening:
     outside: bool = False  # read by a run of its own, with an outside run's rights
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class State:
     next_due: float | None = None
     running: Running | None = None
@@ -74,7 +75,7 @@ class State:
     held: bool = False  # the owner has paused this heartbeat
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     id: str
     spec: Spec

@@ -3,23 +3,21 @@
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from madang.config.live import LiveConfig
-from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.codec import Json, short_hash
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
-from madang.core.models import Models
 from madang.core.runs import Intake
+from madang.core.values import frozen
 from madang.store.database import Row
 from madang.store.jobs import Effects
 from madang.store.records import Records
 from madang.tools.approvals import name_of
 from madang.triggers import scripts
 from madang.triggers.cron.book import Book, Change, find
-from madang.triggers.cron.built_in import keep_in_step
 from madang.triggers.cron.firing import Firing
 from madang.triggers.cron.job import Job, Plan, Running, run_json
 from madang.triggers.cron.launch import Skip
@@ -36,7 +34,7 @@ MAX_JOBS_OF_A_GUEST = 25
 Given = Mapping[str, Any]  # a job, or a patch, in OpenClaw's shape
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Jobs:
     """A `name` is a job's id, key or name. Each method raises MadangError with the fix."""
 
@@ -180,10 +178,6 @@ class Jobs:
         """For the scheduler: the clock has been set back since these jobs were given their times."""
         jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
         await self.book.commit(*(Change(job, Effects(retimed=True)) for job in jobs))
-
-    async def keep_built_in(self, config: Config, models: Models) -> bool:
-        """For the scheduler. False if it must be done again."""
-        return await keep_in_step(self.book, config, models, self.clock.now())
 
     async def run(self, name: str, maker: Maker = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""

@@ -1,6 +1,6 @@
 """The input that a job writes to the inbox when it is due."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 from madang.agent.dreaming import dream_input, sweep_is_due
 from madang.config.live import LiveConfig
@@ -10,6 +10,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
 from madang.core.runs import Input, RunOptions
+from madang.core.values import frozen
 from madang.store import Store
 from madang.tools.rights.policy import rights_of
 from madang.triggers import commands, notes, scripts
@@ -25,7 +26,7 @@ _MARGIN_SECONDS = 30  # so that a command's own time limit, with its better mess
 _TAIL_MESSAGES, _TAIL_CHARS = 12, 800
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Skip:
     reason: str
     routine: bool = False  # nothing to do, as opposed to something left undone; it leaves no line in the history

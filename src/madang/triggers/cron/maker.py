@@ -1,10 +1,10 @@
 """Who is making or changing a job, which bounds what the job may be."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from madang.core.identity import OWNER_AUDIENCE, Authority, Origin
 from madang.core.runs import Run
+from madang.core.values import frozen
 from madang.tools.approvals import name_of
 from madang.triggers.cron.timetable import BUILT_IN
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from madang.triggers.cron.job import Job
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Maker:
     authority: Authority
     run: Run | None = None  # set when an agent asks, through the tool

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
@@ -28,9 +28,17 @@ _PRUNE_EVERY_SECONDS = 86400
 
 class Scheduler:
     def __init__(
-        self, config: LiveConfig, models: Models, clock: Clock, bus: Bus, store: JobStore, jobs: "Callable[[], Jobs]"
+        self,
+        config: LiveConfig,
+        models: Models,
+        clock: Clock,
+        bus: Bus,
+        store: JobStore,
+        jobs: "Callable[[], Jobs]",
+        keep_built_in: Callable[[Config], Awaitable[bool]],
     ) -> None:
-        """`jobs` is called only when something is due or has changed, as it imports the rest of the package."""
+        """The last two are called only when something is due or has changed, as they import more of the package."""
+        self._keep_built_in = keep_built_in
         self._config, self._models, self._clock, self._store, self._jobs = config, models, clock, store, jobs
         self._changed = asyncio.Event()
         self._in_step_with: Config | None = None
@@ -55,7 +63,7 @@ class Scheduler:
     async def take_up_config(self) -> None:
         while (config := self._config.current) is not self._in_step_with:
             rows, models = await self._store.select(maker=BUILT_IN), self._models
-            if is_in_step(rows, config, models, self._clock.now()) or await self._jobs().keep_built_in(config, models):
+            if is_in_step(rows, config, models, self._clock.now()) or await self._keep_built_in(config):
                 self._in_step_with = config
 
     async def catch_up(self) -> float | None:

@@ -18,7 +18,8 @@ from madang.store.database import Database
 from madang.store.history import History
 from madang.store.tasks import WorkLog
 from madang.triggers import commands
-from madang.triggers.flows.plan import STEP, Start, Step
+from madang.triggers.flows import STEP
+from madang.triggers.flows.plan import Start, Step
 from madang.triggers.flows.progress import Progress
 from madang.triggers.unattended import DIRECTIVE, unattended
 

@@ -1,16 +1,16 @@
 """A flow as it is stored with its run. Editing the file does not change a flow that has begun."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Cap
+from madang.core.values import frozen
 
-FLOW, STEP = "flow", "flow-step"  # the triggers, and the backends that need no model
 Kind = Literal["agent", "run", "approve", "wait"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Step:
     id: str
     kind: Kind
@@ -37,7 +37,7 @@ class Step:
         return (self.text if self.kind != "run" else "", *self.argv, self.stdin or "", *self.env.values())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     name: str
     description: str
@@ -47,7 +47,7 @@ class Plan:
     caps: tuple[Cap, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Start:
     plan: Plan
     inputs: dict[str, str]

@@ -5,13 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.outside import mark_outside
 from madang.core.templates import as_words, render, steps_of, value_at
+from madang.core.values import frozen
 from madang.store.tasks import Work
 from madang.triggers.commands import InterruptedWork
 from madang.triggers.flows.conditions import holds
@@ -24,7 +24,7 @@ _MAX_TRIES = 10  # a command that takes the gateway down with it must not do so 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Standing:
     state: State
     output: str = ""

@@ -16,8 +16,9 @@ from madang.store.inbox import run_id_for
 from madang.store.tasks import Work, WorkLog
 from madang.tools.rights.policy import rights_of
 from madang.triggers.destinations import Recipient
+from madang.triggers.flows import FLOW
 from madang.triggers.flows.conductor import has_read_outside, start_of
-from madang.triggers.flows.plan import FLOW, Plan, Start
+from madang.triggers.flows.plan import Plan, Start
 from madang.triggers.flows.progress import Progress
 from madang.triggers.tasks import OPEN, Ledger, state_of, task_json
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from madang.config.snapshot import Config
 from madang.config.tool_lists import tool_name_problem
 from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.children import allowlisted
 from madang.system.front_matter import as_flag, as_list, as_text, read_document
 from madang.system.spellings import find_file
@@ -27,7 +28,7 @@ _SPELLINGS = {"before-tool-call": BEFORE_TOOL, "before-prompt-build": "before-pr
 _LONGEST_SECONDS = 600
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Hook:
     name: str
     folder: Path

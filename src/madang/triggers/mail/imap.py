@@ -9,12 +9,12 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from madang.core.errors import MadangError
+from madang.core.values import frozen
 from madang.system.loopback import is_loopback
 
 ANSWER_SECONDS = 60.0
@@ -33,7 +33,7 @@ class ImapRefusal(ImapError):
     """The server said no, and will say so again until a setting changes."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Server:
     host: str
     port: int
@@ -43,20 +43,20 @@ class Server:
     ca_file: Path | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mailbox:
     validity: int  # UIDs mean the same only while this does
     last_uid: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fetched:
     raw: bytes
     size: int  # of the whole mail, which may be more than was fetched
     received_at: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Line:
     text: bytes
     literals: tuple[bytes, ...]

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from madang.config.live import LiveConfig
 from madang.config.sections.hooks import MailTrigger
@@ -12,6 +11,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.outside import mark_outside
+from madang.core.values import frozen
 from madang.store.records import Records
 from madang.triggers.mail.parsing import Mail, parse_mail
 from madang.triggers.mail.senders import refusal
@@ -22,7 +22,7 @@ STATUS, CURSOR = "mail-status", "mail-cursor"
 _KEPT_REFUSALS = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MailParts:
     config: LiveConfig
     records: Records

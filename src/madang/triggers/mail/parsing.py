@@ -4,7 +4,6 @@ import codecs
 import re
 import unicodedata
 from contextlib import suppress
-from dataclasses import dataclass
 from email import message_from_bytes
 from email.errors import HeaderParseError
 from email.header import decode_header
@@ -14,6 +13,7 @@ from html.parser import HTMLParser
 
 from madang.core.codec import storable
 from madang.core.identity import fold
+from madang.core.values import frozen
 from madang.system.files import encoding_of
 
 _MAX_HEADER_CHARS = 4000
@@ -23,7 +23,7 @@ _BLOCKS = {"br", "p", "div", "tr", "li", "ul", "ol", "table", "blockquote", "pre
 _UNSEEN = {"script", "style", "title"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Attachment:
     name: str  # without any folder
     media_type: str
@@ -31,7 +31,7 @@ class Attachment:
     text: str | None  # for the types that are text
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mail:
     sender: str  # the address in From, in lower case; empty unless there is exactly one, and it is plain
     sender_name: str

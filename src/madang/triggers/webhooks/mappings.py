@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.templates import render, steps_of, value_at
+from madang.core.values import frozen
 from madang.system.children import allowlisted
 from madang.triggers.lifecycle.handlers import HandlerError, call_handler
 
@@ -20,7 +21,7 @@ MAX_ITEMS = 200
 _TRANSFORM_MAY_SET = {"action", "name", "wakeMode", "sessionKey", "sessionMode", "idempotencyKey"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call:
     """A request as templates and transforms see it. It holds no credential of ours."""
 
@@ -41,7 +42,7 @@ class Call:
         return value_at({"payload": self.payload} if steps_of(path)[:1] == ["payload"] else self.payload, path)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mapped:
     settings: HookMapping  # with its templates filled in
     text: str

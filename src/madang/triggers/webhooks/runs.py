@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from madang.config.live import LiveConfig
 from madang.config.sections.hooks import Handling
@@ -15,6 +15,7 @@ from madang.core.messages import Text
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Result, RunOptions, Suspend
 from madang.core.turn import Turn
+from madang.core.values import frozen
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.tasks import WorkLog
@@ -36,7 +37,7 @@ class SessionConflict(MadangError):
     """The run may not use the session that was named."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OutsideWork:
     source_id: str
     trigger: str

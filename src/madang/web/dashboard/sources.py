@@ -1,7 +1,6 @@
 """What the dashboard's API works with, and how it reads a query."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -10,12 +9,13 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
+from madang.core.values import frozen
 from madang.runtime import Runtime
 from madang.store import Store
 from madang.tools.approvals import Approvals
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sources:
     config: LiveConfig
     store: Store
