@@ -1,6 +1,8 @@
 """How the gateway's CPU time and memory grow with its work. Each case prints a small size, then a large one.
 
 python benchmarks/scale.py [agents at-once stored jobs long-session memory] [--turns N] [--sessions N] [--jobs N]
+
+It fails on a wrong reply, and if `memory` ends more than 20% above its first tenth.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import asyncio
 import itertools
 import resource
 import sqlite3
+import sys
 from contextlib import closing
 
 import aiohttp
@@ -189,14 +192,17 @@ async def memory(args):
 
     async with household() as house:
         await started(house)
-        done, pid = 0, house.process.pid
+        done, pid, resident = 0, house.process.pid, []
         for tenth in range(1, 11):
             before, began = cpu_ms(pid), done
             while done < total * tenth // 10 or done == began:
                 await asyncio.gather(*(converse(f"s{done + n}") for n in range(10)))
                 done += 200
             each = round((cpu_ms(pid) - before) / (done - began), 1)
-            report(case="memory", turns=done, turnCpuMs=each, pssMb=memory_mb(pid), rssMb=memory_mb(pid, "Rss"))
+            resident.append(memory_mb(pid, "Rss"))  # PSS also moves when other processes come and go
+            report(case="memory", turns=done, turnCpuMs=each, pssMb=memory_mb(pid), rssMb=resident[-1])
+    if resident[-1] > 1.2 * resident[0]:
+        sys.exit(f"Missed: memory grew from {resident[0]} to {resident[-1]} MB, by more than 20%.")
 
 
 CASES = {

@@ -17,7 +17,7 @@ from madang.config.loading import load_config
 from madang.core.errors import MadangError
 from madang.household.checks import check_personas
 from madang.skills.install.package import from_folder, from_zip
-from madang.system.files import read_stdin
+from madang.system.files import read_stdin, stdin_lines
 from madang.testing import Reply
 from madang.triggers.flows.files import read_plan
 
@@ -143,6 +143,29 @@ def test_endless_standard_input_is_refused(monkeypatch):
     with Path("/dev/zero").open() as endless, pytest.raises(MadangError, match="over the limit of 8,388,608"):
         monkeypatch.setattr("sys.stdin", endless)
         read_stdin()
+
+
+def test_an_endless_line_of_standard_input_is_refused():
+    with Path("/dev/zero").open("rb") as endless, pytest.raises(MadangError, match="over the limit of 8,388,608"):
+        next(stdin_lines(endless))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp949"])
+def test_lines_of_standard_input_are_read_as_files_are(encoding):
+    assert list(stdin_lines(io.BytesIO("내일 회의 \r\n\r\n점심\r\n".encode(encoding)))) == ["내일 회의", "점심"]
+    with pytest.raises(MadangError, match="Standard input, line 2: this is not UTF-8"):
+        list(stdin_lines(io.BytesIO("tea\ncafé\n".encode("cp1252"))))
+
+
+async def test_commands_that_read_lines_say_what_they_cut_or_refuse(house):
+    await house.start()
+    endless = "x" * (8 << 20) + "x"
+    search = await house.cli("memory", "search", "-", stdin=f"{'tea ' * 600}\n{endless}")
+    assert search.code == 1 and "first 2,000 characters" in search.stderr and "8,388,608" in search.stderr
+    chat = await house.cli("chat", stdin=f"<<a>>\n{endless}")
+    assert (chat.code, chat.stdout) == (1, "ack:a\n") and "8,388,608" in chat.stderr
+    chat = await house.cli("chat", stdin=f"{endless[:1_000_001]}\n<<b>>")
+    assert (chat.code, chat.stdout) == (1, "ack:b\n") and "1000000 characters" in chat.stderr
 
 
 async def test_requests_beyond_a_limit_are_refused_before_any_model_call(house):

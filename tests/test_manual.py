@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the commands that it shows exist."""
+"""The manual's links lead somewhere, the commands that it shows exist, and its example files work."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ import click
 import pytest
 
 from madang.cli.main import cli
+from madang.triggers.flows.files import read_plan
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
@@ -46,7 +47,27 @@ def test_the_commands_and_flags_that_it_shows_exist(page):
     assert unknown == []
 
 
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)[1]
+
+
+def test_the_flow_example_is_valid(house):
+    assert set(read_plan(house.write("flows/release.yaml", example("flows.md", "yaml"))).inputs) == {
+        "version",
+        "language",
+    }
+
+
+async def test_the_hook_example_refuses_a_forced_push(house):
+    (folder := house.home.path / "hooks/no-force-push").mkdir(parents=True)
+    (folder / "HOOK.md").write_text(example("hooks.md", "markdown"))
+    (folder / "handler.py").write_text(example("hooks.md", "python"))
+    await house.start()
+    await house.say('[[tool exec {"command": "echo push --force"}]]')
+    assert "Ask the owner to force-push by hand." in house.model.requests[-1].tool_results[-1]
+
+
 async def test_the_plugin_pages_example_passes(tmp_path):
     names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(encoding="utf-8"), re.S)[1], names)
+    exec(example("plugins.md", "python"), names)
     await names["test_an_agent_reads_its_notes"](tmp_path)

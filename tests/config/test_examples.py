@@ -4,6 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
+import pyjson5
 import pytest
 
 from madang.config.reference import markdown
@@ -22,6 +23,21 @@ def test_every_example_in_the_manual_is_valid_and_fully_supported(files, text):
     for name in re.findall(r"""\$include"?: ["']([^"']+)""", text):
         files.write("{}", name)
     assert [warning for warning in files.load(text).warnings if "is unavailable" not in warning] == []
+
+
+def stays_on_this_machine(text):
+    """Whether it can be run without calling a service or a program that the example names."""
+    sections = {"accessGroups", "agents", "approvals", "bindings", "budget", "commands", "gateway", "messages"}
+    sections |= {"browser", "cron", "session", "skills", "tools"}
+    return set(pyjson5.loads(text)) <= sections and not re.search(r"://|\$include|model|provider|runtime", text)
+
+
+@pytest.mark.parametrize("text", [fence for fence in FENCES if stays_on_this_machine(*fence.values)])
+async def test_a_gateway_answers_under_the_manuals_examples(house, text):
+    house.env["GATEWAY_TOKEN"] = house.config["gateway"]["auth"]["token"]
+    house.configure(pyjson5.loads(text))
+    await house.start()
+    assert (await house.say("<<example>>")).text == "ack:example"
 
 
 def test_the_reference_page_matches_the_schema():

@@ -83,8 +83,10 @@ class Memory:
     ) -> Found:
         """With `progress` it waits for every line to be embedded; without, only for a short while."""
         settings = search_settings(reader.config, reader.agent_id)
-        query = storable(query.strip()[:_MAX_QUERY_CHARS])
         meaning, warnings = None, []
+        if len(query.strip()) > _MAX_QUERY_CHARS:
+            warnings.append(f"Only the first {_MAX_QUERY_CHARS:,} characters of the query were searched for.")
+        query = storable(query.strip()[:_MAX_QUERY_CHARS])
         if query:
             work = self._background.start(self.meaning(reader, query, progress, meter), "embed the notes")
             await asyncio.wait([work], timeout=None if progress else _PATIENCE_SECONDS)

@@ -7,9 +7,11 @@ import stat
 import sys
 import tempfile
 import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
+from typing import BinaryIO
 
 from madang.core.errors import MadangError
 
@@ -95,7 +97,7 @@ def _is_mixed(raw: bytes) -> bool:
     return len(lines) > 2 and _decodes(lines, "utf-8") and encoding_of(raw).startswith("utf-16")
 
 
-def decode_exact(raw: bytes, name: str) -> str:
+def decode_exact(raw: bytes, name: str, first_line: int = 1) -> str:
     """The text as it was saved, with its own line ends, for edits that must leave the rest alone."""
     if _is_mixed(raw):
         raise UnreadableError(
@@ -103,7 +105,7 @@ def decode_exact(raw: bytes, name: str) -> str:
         )
     encoding = encoding_of(raw)
     if encoding == "utf-8" and (doubt := _stray_letters(raw)):
-        line = raw.count(b"\n", 0, doubt.start()) + 1
+        line = raw.count(b"\n", 0, doubt.start()) + first_line
         raise UnreadableError(
             f'{name}, line {line}: this reads as "{doubt[0][:20].decode()}" in UTF-8 and as '
             f'"{doubt[0][:20].decode("cp949")}" in CP949. Save it as UTF-8 with a BOM.'
@@ -111,7 +113,7 @@ def decode_exact(raw: bytes, name: str) -> str:
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = raw.count(b"\n", 0, error.start) + first_line
         raise UnreadableError(
             f"{name}, line {line}: this is not UTF-8 text (perhaps Windows-1252, CP949 or binary). Save it as UTF-8."
         ) from None
@@ -120,9 +122,10 @@ def decode_exact(raw: bytes, name: str) -> str:
     return text
 
 
-def decode_text(raw: bytes, name: str) -> str:
+def decode_text(raw: bytes, name: str, first_line: int = 1) -> str:
     """The text with LF line ends and composed Hangul, whichever editor saved it."""
-    return unicodedata.normalize("NFC", decode_exact(raw, name).replace("\r\n", "\n").replace("\r", "\n"))
+    text = decode_exact(raw, name, first_line)
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def encode_like(raw: bytes, text: str) -> bytes:
@@ -154,7 +157,21 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def read_stdin() -> bytes:
-    if len(raw := sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
+    return _within_limit(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1))
+
+
+def stdin_lines(stdin: BinaryIO) -> Iterator[str]:
+    """Each line that is not blank, as it arrives. The limit is for a line, so a program may go on writing for ever."""
+    for number in count(1):
+        if not (raw := _within_limit(stdin.readline(MAX_TEXT_BYTES + 1))):
+            return
+        if b"\0" in raw or raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raw = _within_limit(raw + stdin.read(MAX_TEXT_BYTES + 1))  # UTF-16 cannot be split at a byte
+        yield from filter(None, map(str.strip, decode_text(raw, "Standard input", number).split("\n")))
+
+
+def _within_limit(raw: bytes) -> bytes:
+    if len(raw) > MAX_TEXT_BYTES:
         raise UnreadableError(f"Standard input is over the limit of {MAX_TEXT_BYTES:,} bytes. Send less.")
     return raw
 

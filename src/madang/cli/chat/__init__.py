@@ -16,6 +16,7 @@ from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice
 from madang.core.identity import Route
+from madang.system.files import UnreadableError, stdin_lines
 
 EXIT_WORDS = ("/exit", "/quit")
 
@@ -27,7 +28,7 @@ async def converse(config: Config, link: Link, route: Route) -> bool:
 
         await ChatScreen(config, link, route).run()
         return True
-    heard = False
+    heard = refused = False
     async for line in _lines():
         heard = True
         if line in EXIT_WORDS:
@@ -40,24 +41,31 @@ async def converse(config: Config, link: Link, route: Route) -> bool:
                     click.echo(event.update.text)
         except MadangError as error:
             tell(str(error))
+            refused = True
+    if refused:
+        raise click.exceptions.Exit(1)
     return heard
 
 
 async def _lines() -> AsyncIterator[str]:
     loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[str | None] = asyncio.Queue(1)
+    lines: asyncio.Queue[str | UnreadableError | None] = asyncio.Queue(1)
 
     def read() -> None:
         # A daemon thread, on a file object of its own: a read that never returns must not hold up the exit.
+        end = None
         with suppress(OSError, RuntimeError, CancelledError):
             try:
-                with os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace") as stdin:
-                    for line in stdin:
-                        asyncio.run_coroutine_threadsafe(lines.put(line.strip()), loop).result()
+                with os.fdopen(os.dup(0), "rb") as stdin:
+                    for line in stdin_lines(stdin):
+                        asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+            except UnreadableError as error:
+                end = error
             finally:
-                asyncio.run_coroutine_threadsafe(lines.put(None), loop)
+                asyncio.run_coroutine_threadsafe(lines.put(end), loop)
 
     threading.Thread(target=read, daemon=True).start()
     while (line := await lines.get()) is not None:
-        if line:
-            yield line
+        if isinstance(line, UnreadableError):
+            raise line
+        yield line

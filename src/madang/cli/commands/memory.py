@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
 
@@ -21,6 +21,7 @@ from madang.memory.embedders import Meter
 from madang.memory.journal import Change
 from madang.memory.search import Found, Memory
 from madang.memory.shelves import Reader
+from madang.system.files import stdin_lines
 from madang.system.http import Http
 
 
@@ -74,15 +75,6 @@ def _progress(done: int, total: int) -> None:
         tell(f"Embedded {done:,} of {total:,} lines.")
 
 
-def _queries(words: tuple[str, ...]) -> Iterator[str]:
-    if words != ("-",):
-        yield storable(" ".join(words))
-        return
-    while line := sys.stdin.buffer.readline():
-        if (query := line.decode("utf-8-sig", "replace").rstrip("\r\n")).strip():
-            yield query
-
-
 @command.command()
 @click.argument("query", nargs=-1, required=True)
 @agent_option
@@ -106,7 +98,7 @@ async def search(
         raise click.UsageError(f"{audience!r} is not an audience. Use owner, room:CHANNEL:ID or person:CHANNEL:ID.")
     reader, told = _reader(agent_id, audience), set[str]()
     async with _meter(reader) as meter, _memory() as memory:
-        for text in _queries(query):
+        for text in stdin_lines(sys.stdin.buffer) if query == ("-",) else [storable(" ".join(query))]:
             found = await memory.search(reader, text, max_chars=max_chars, progress=_progress, meter=meter)
             for warning in set(found.warnings) - told:
                 tell(warning)
@@ -122,7 +114,7 @@ def _print_found(query: str, found: Found, limit: int | None, *, as_json: bool) 
     elif shown:
         click.echo("\n".join(f"{p.citation}  ({p.score:.2f})\n{p.text}\n" for p in shown))
     else:
-        tell(f"Nothing found for {query!r}.")
+        tell(f"Nothing found for {query[:200]!r}.")
 
 
 @command.command()
