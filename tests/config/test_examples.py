@@ -45,6 +45,10 @@ def test_the_reference_page_matches_the_schema():
     assert page == markdown(), "Run: madang config schema --markdown > docs/config-reference.md"
 
 
+def test_every_key_that_holds_a_value_has_a_meaning():
+    assert re.findall(r"^\| (`.*?`) \|(?![^|]*object \|).*\|  \|$", markdown(), re.MULTILINE) == []
+
+
 def test_every_example_in_openclaws_manual_is_valid(files):
     examples = sorted(needs.shared("data/openclaw-configs").glob("*.json5"))
     assert len(examples) > 50

@@ -18,6 +18,7 @@ class DiscordGuild(RoomSettings):
 
 class DiscordSettings(AccountSettings):
     token: Secret = None
+    """The bot's token."""
     guilds: Mapping[str, DiscordGuild] = Field(default_factory=dict)
     """Servers, by id or `*`. Never by name, which anyone could give to a server of their own."""
     proxy: Secret = None

@@ -25,13 +25,16 @@ Address = Annotated[str, AfterValidator(_address)]
 
 class ImapLink(Section):
     port: int = Field(993, ge=1, le=65535)
+    """The IMAP server's port."""
     secure: bool | None = None
     """TLS from the first byte, and otherwise STARTTLS. Default: true, but on port 143."""
     mailbox: str = "INBOX"
+    """The folder that is read."""
 
 
 class SmtpLink(Section):
     port: int = Field(587, ge=1, le=65535)
+    """The SMTP server's port."""
     secure: bool | None = None
     """TLS from the first byte, and otherwise STARTTLS. Default: true on port 465."""
 
@@ -45,13 +48,17 @@ class SenderProof(Section):
 
 class EmailSettings(AccountSettings):
     address: Annotated[Address | None, NONE_IF_UNSET] = None
+    """The bot's own address."""
     aliases: tuple[Address, ...] = ()
     """Other addresses that reach this mailbox."""
     user: str | None = None
     """The login at both servers. Default: `address`."""
     password: Secret = None
+    """For both servers. Many providers want an app password."""
     imap_host: Annotated[str | None, NONE_IF_UNSET] = None
+    """The server that mail is read from."""
     smtp_host: Annotated[str | None, NONE_IF_UNSET] = None
+    """The server that mail is sent through."""
     imap: ImapLink = Field(default_factory=ImapLink)
     smtp: SmtpLink = Field(default_factory=SmtpLink)
     ca_file: str | None = None
@@ -61,7 +68,9 @@ class EmailSettings(AccountSettings):
     """How many mails of one sender are answered in 24 hours. It ends a loop with an undeclared robot."""
     # A code for every stranger would answer spam.
     dm_policy: Literal["pairing", "allowlist", "open", "disabled"] = "allowlist"
+    """Who may write. With `pairing`, a stranger whose address is proven gets a code."""
     reply_to_mode: ReplyToMode = "all"
+    """As on other channels, with another default."""
     stale_seconds: float = Field(180, gt=0)
     """A link that shows no sign of life for this long is replaced."""
 

@@ -34,12 +34,16 @@ class Sasl(Section):
     username: str | None = None
     """Default: `nick`."""
     password: Secret = None
+    """Turns on SASL PLAIN. The bot never carries on without the login."""
 
 
 class NickServ(Section):
     enabled: bool = True
+    """False skips this login."""
     service: Nick = "NickServ"
+    """The nick that the password is sent to."""
     password: Secret = None
+    """For a network without SASL."""
 
 
 class Flood(Section):
@@ -51,14 +55,19 @@ class Flood(Section):
 
 class IrcSettings(AccountSettings):
     host: Annotated[str | None, NONE_IF_UNSET] = None
+    """The IRC server."""
     port: int | None = Field(None, ge=1, le=65535)
     """Default: 6697, or 6667 without TLS."""
     tls: bool = True
+    """Without TLS, no password is sent beyond this machine."""
     ca_file: str | None = None
     """The full path of the certificate authority of a server that the system does not trust."""
     nick: Annotated[Nick | None, NONE_IF_UNSET] = None
+    """The bot's nick."""
     username: Nick = "madang"
+    """The name before the `@` of the bot's mask."""
     realname: str = "Madang"
+    """What `WHOIS` shows."""
     password: Secret = None
     """The server's password."""
     sasl: Sasl | None = None

@@ -11,8 +11,11 @@ class KakaoTexts(Section):
     """Kakao needs a bubble for every utterance, even when there is no answer to give."""
 
     waiting: str = Field("답변을 준비하고 있어요.", min_length=1, max_length=500)
+    """Shown while the answer is not ready."""
     nothing: str = Field("전해 드릴 답변이 없어요.", min_length=1, max_length=500)
+    """Shown when there is no answer to give."""
     not_received: str = Field("메시지를 받지 못했어요. 다시 보내 주세요.", min_length=1, max_length=500)
+    """Shown when the message could not be stored."""
     more: str = Field("더 보기", min_length=1, max_length=14)
     """The label of the button that fetches the rest."""
 

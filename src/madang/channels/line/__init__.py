@@ -13,7 +13,9 @@ _TARGET = re.compile(r"(?:user:|group:|room:|channel:)?([UCR][0-9a-f]{32})", re.
 
 class LineSettings(AccountSettings):
     channel_access_token: Secret = None
+    """Authorises the bot's calls."""
     channel_secret: Secret = None
+    """Checks the signature of each webhook."""
     token_file: str | None = None
     """A file that holds the token, instead of `channelAccessToken`."""
     secret_file: str | None = None

@@ -29,10 +29,13 @@ class MatrixSettings(AccountSettings):
     homeserver: Annotated[str | None, NONE_IF_UNSET, AfterValidator(_address)] = None
     """The address of the client API, such as `https://matrix.example.org`."""
     access_token: Secret = None
+    """In place of `userId` and `password`. For encryption, no other client may have used it."""
     user_id: Annotated[str | None, NONE_IF_UNSET] = None
     """With `password`, instead of `accessToken`."""
     password: Secret = None
+    """With `userId`, logs the bot in."""
     device_name: str = "Madang"
+    """The name of the device that a login by password makes."""
     encryption: bool | None = None
     """Whether to read and write encrypted rooms. Default: yes, if the `matrix` extra is installed."""
     auto_join: Literal["known", "always", "allowlist", "off"] = "known"

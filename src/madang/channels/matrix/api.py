@@ -64,7 +64,7 @@ class Api:
             return await self._request("GET", path("account", "whoami"), None, {"Authorization": f"Bearer {token}"})
         except MatrixError as error:
             if error.status == 404:
-                raise MatrixError(502, {"error": "it has no Matrix API there. Check homeserver."}) from None
+                raise DeliveryError(f"{self.root} has no Matrix API (HTTP 404). Check homeserver.") from None
             if error.status != 401:
                 raise
             return None

@@ -22,12 +22,15 @@ class SignalSettings(AccountSettings):
     auto_start: bool | None = None
     """Whether the gateway starts the daemon. Default: unless `httpUrl` is set."""
     cli_path: str = "signal-cli"
+    """The signal-cli program."""
     config_path: str | None = None
     """signal-cli's data folder, for a daemon that the gateway starts."""
     http_host: str = "127.0.0.1"
+    """Where its daemon listens."""
     http_port: int | None = Field(None, ge=1, le=65535)
     """Default: a free port for a daemon that the gateway starts, and otherwise 8080."""
     ignore_attachments: bool = False
+    """Fetch no files."""
 
 
 def direct_place(person: str) -> Place:

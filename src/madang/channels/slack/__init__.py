@@ -49,7 +49,9 @@ class SlackDirect(DirectSettings):
 
 class SlackSettings(AccountSettings):
     mode: Literal["socket", "http"] = "socket"
+    """How events arrive: by Socket Mode, or by signed HTTP requests."""
     bot_token: Secret = None
+    """The `xoxb-` token."""
     app_token: Secret = None
     """For `socket` mode."""
     signing_secret: Secret = None

@@ -25,22 +25,27 @@ class TelegramGroup(RoomSettings):
 
 class MenuCommand(Section):
     command: str
+    """Its name in the menu. The agent gets the command as text."""
     description: str
+    """Shown beside it."""
 
 
 class TelegramSettings(AccountSettings):
     bot_token: Secret = None
+    """The token from BotFather."""
     token_file: str | None = None
     """A file that holds the token, instead of `botToken`."""
     groups: Mapping[str, TelegramGroup] = Field(default_factory=dict)
     webhook_url: str | None = None
     """The public HTTPS address that reaches `webhookPath`. Without it, the gateway polls."""
     webhook_secret: Secret = None
+    """What Telegram must send with each webhook."""
     webhook_path: str | None = Field(None, pattern=r"^/\S*$")
     """Default: `/channels/telegram/<account>`."""
     custom_commands: tuple[MenuCommand, ...] = ()
     """More entries for the command menu."""
     link_preview: bool = True
+    """Show a preview of a link in an answer."""
     proxy: Secret = None
     """An HTTP proxy, as `http://host:port`."""
 

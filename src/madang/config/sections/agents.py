@@ -19,8 +19,11 @@ from madang.config.zones import zone_name
 
 class Identity(Section):
     name: str | None = None
+    """What the agent is called. It comes before the entry's `name`."""
     theme: str | None = None
+    """A few words that follow the name in the system prompt."""
     emoji: str | None = None
+    """Stands for the agent in the dashboard."""
 
 
 class SystemAgent(Section):

@@ -38,6 +38,7 @@ TimeOfDay = Annotated[str, AfterValidator(_time_of_day)]
 
 class ActiveHours(Section):
     start: TimeOfDay = "00:00"
+    """When ticks begin, as `HH:MM`."""
     end: TimeOfDay = "24:00"
     """Exclusive. It may be before `start`, for hours that span midnight; equal to `start` means never."""
     timezone: Annotated[str, AfterValidator(_hours_zone)] = "user"
@@ -82,6 +83,7 @@ class Heartbeat(Section):
 
 class FailureAlert(Section):
     enabled: bool = True
+    """False sends no alerts of failed jobs."""
     after: int = Field(1, ge=1)
     """Failures in a row before anyone is told."""
     cooldown_ms: int = Field(3_600_000, ge=0)
@@ -95,6 +97,7 @@ class FailureAlert(Section):
     to: str | None = None
     """A person, a room, or an Apprise URL."""
     account_id: str | None = None
+    """The account that sends the alert."""
 
 
 class Cron(Section):

@@ -14,6 +14,7 @@ class Program(Section):
     command: str | None = None
     """The program: a name on PATH, or a path."""
     args: tuple[str, ...] | None = None
+    """The program's arguments."""
     env: dict[str, str] = Field(default_factory=dict)
     """Variables added to the program's allowlisted environment."""
     clear_env: tuple[str, ...] = ()
@@ -32,9 +33,13 @@ class CliBackend(Program):
     resume_args: tuple[str, ...] | None = None
     """Used in place of `args` to continue the conversation `{sessionId}`."""
     input: Literal["arg", "stdin"] = "arg"
+    """How the program gets the message. One over 100 KB always goes to `stdin`."""
     output: Literal["text", "json", "jsonl"] = "json"
+    """What the program prints."""
     model_arg: str | None = None
+    """The flag that names the model."""
     model_aliases: dict[str, str] = Field(default_factory=dict)
+    """The program's own name for each model."""
     session_arg: str | None = None
     """The flag that is followed by the conversation's id."""
     session_args: tuple[str, ...] = ()
@@ -42,6 +47,7 @@ class CliBackend(Program):
     session_mode: Literal["always", "existing", "none"] = "always"
     """`always`: Madang makes the id up. `existing`: the program reports it. `none`: the history is sent each time."""
     session_id_fields: tuple[str, ...] = ("session_id", "sessionId", "thread_id", "conversation_id", "conversationId")
+    """The fields of its output that may hold the conversation's id."""
     system_prompt_arg: str | None = None
     """The flag that is followed by the system prompt. Without it or `{promptFile}`, the prompt opens the message."""
     image_arg: str | None = None
@@ -54,16 +60,20 @@ class AcpOptions(Program):
     mode: AcpMode = "persistent"
     """`oneshot` starts the program and a session for each turn, and ends both after it."""
     cwd: str | None = None
+    """The program's directory. Default: the agent's."""
 
 
 class AgentRuntime(Section):
     type: Literal["embedded", "acp"] = "embedded"
+    """`acp` runs the agent's turns on an ACP agent, in place of its primary model."""
     acp: AcpOptions = Field(default_factory=AcpOptions)
 
 
 class Acp(Section):
     enabled: bool = True
+    """False refuses all ACP turns."""
     default_agent: str = "claude"
+    """The program for an agent that names none."""
     agents: dict[str, Program] = Field(default_factory=dict)
     """Programs that speak the Agent Client Protocol, by name."""
 

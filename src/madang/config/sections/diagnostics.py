@@ -18,7 +18,9 @@ class Otel(Section):
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each export."""
     service_name: str = "madang"
+    """The `service.name` of each trace."""
     traces: bool = True
+    """False sends none, even with `enabled`."""
     sample_rate: float = Field(1, ge=0, le=1)
     """The share of runs that are traced."""
 

@@ -16,6 +16,7 @@ class Auth(Section):
 
 class Switch(Section):
     enabled: bool = True
+    """False turns the endpoint off."""
 
 
 class Endpoints(Section):

@@ -28,10 +28,15 @@ class Handling(Section):
     channel: str | None = None
     """With `to`, where the result goes. Default: the owner's direct chat, or else the agent's main session."""
     to: str | None = None
+    """The person or room that gets the result."""
     account_id: str | None = None
+    """The account that sends it."""
     model: str | None = None
+    """The run's model. Default: its session's, or the agent's."""
     thinking: ThinkingLevel | None = None
+    """How hard the model thinks."""
     timeout_seconds: float = Field(600, gt=0, le=86_400)
+    """The run's time limit."""
 
 
 class MappingMatch(Section):
@@ -50,9 +55,12 @@ class Transform(Section):
 
 class HookMapping(Handling):
     id: str | None = None
+    """Keeps its idempotency keys apart from those of other mappings, and labels its runs if it has no `name`."""
     name: str | None = None
+    """A label for its runs."""
     match: MappingMatch = Field(default_factory=MappingMatch)
     action: Literal["agent", "wake"] = "agent"
+    """`agent` starts a run; `wake` gives the main session an event."""
     wake_mode: Literal["now", "next-heartbeat"] | None = None
     """For `wake`: answer at once (the default), or at the next heartbeat. For `agent`: tell the main session too."""
     message_template: str | None = None
@@ -94,6 +102,7 @@ class MailTrigger(Handling):
     include_automated: bool = False
     """Also start runs for automatic replies, bounces and mailing lists."""
     include_body: bool = True
+    """False leaves out all of the mail's text."""
     max_bytes: int = Field(20_000, ge=100, le=1 << 20)
     """How much of the text and its text attachments the agent is given."""
     max_age_hours: float = Field(48, gt=0)
@@ -106,24 +115,32 @@ class ImapWatch(Section):
     mode: Literal["auto", "idle", "interval"] = "auto"
     """`auto` uses IDLE where the server has it."""
     poll_seconds: float = Field(60, ge=15)
+    """The time between two looks, when it polls."""
 
 
 class ImapAccount(MailTrigger):
     enabled: bool = True
+    """False leaves this mailbox unread."""
     host: str = ""
+    """The IMAP server."""
     port: int = Field(993, ge=1, le=65535)
+    """The server's port."""
     secure: bool = True
     """TLS from the first byte. False uses STARTTLS, and does without it only on this machine with no `caFile`."""
     ca_file: str | None = None
     """The certificate authority of a server that the system does not trust."""
     user: str = ""
+    """The login."""
     password: Secret = None
+    """The login's password. OAuth is not supported."""
     mailbox: str = "INBOX"
+    """The folder that is read."""
     watch: ImapWatch = Field(default_factory=ImapWatch)
 
 
 class Imap(Section):
     enabled: bool = True
+    """False leaves every mailbox unread."""
     accounts: dict[str, ImapAccount] = Field(default_factory=dict)
 
 
@@ -131,7 +148,9 @@ class Gmail(MailTrigger):
     account: str | None = None
     """The mailbox's address."""
     client_id: str | None = None
+    """The OAuth client's id."""
     client_secret: Secret = None
+    """The OAuth client's secret."""
     refresh_token: Secret = None
     """With the scope `gmail.readonly`. Without it, Madang does not watch the mailbox itself."""
     topic: str | None = None
@@ -141,10 +160,13 @@ class Gmail(MailTrigger):
     label: str = "INBOX"
     """A label's id."""
     renew_every_minutes: float = Field(720, ge=1, le=6 * 1440)
+    """How often the watch is renewed."""
     poll_minutes: float = Field(5, ge=1)
     """How often to look for mail whose notice was dropped."""
     api_root: str = "https://gmail.googleapis.com"
+    """The base URL of the Gmail API."""
     token_url: str = "https://oauth2.googleapis.com/token"
+    """Where the refresh token is exchanged."""
 
 
 class HookEntry(Section):
@@ -161,6 +183,7 @@ class HookFolders(Section):
 
 class LifecycleHooks(Section):
     enabled: bool = True
+    """False runs no lifecycle hook."""
     timeout_seconds: float = Field(10, gt=0, le=600)
     """How long a handler may take, unless its `HOOK.md` says otherwise."""
     entries: dict[str, HookEntry] = Field(default_factory=dict)
@@ -173,7 +196,9 @@ class Hooks(Section):
     token: Secret = None
     """The webhooks' own bearer token. It must differ from the gateway's."""
     path: Annotated[str, AfterValidator(_base_path)] = "/hooks"
+    """The path under which webhooks are served."""
     max_body_bytes: int = Field(256 << 10, ge=1, le=20 << 20)
+    """A larger request gets HTTP 413."""
     max_per_minute: int = Field(120, ge=1)
     """Requests that each gateway accepts in a minute."""
     max_pending: int = Field(500, ge=1)
@@ -192,6 +217,7 @@ class Hooks(Section):
     presets: tuple[Literal["gmail"], ...] = ()
     """`gmail` maps `/hooks/gmail` for the `gog` program."""
     transforms_dir: str = "hooks/transforms"
+    """The folder of the mappings' transforms."""
     imap: Imap = Field(default_factory=Imap)
     gmail: Gmail = Field(default_factory=Gmail)
     internal: LifecycleHooks = Field(default_factory=LifecycleHooks)

@@ -10,13 +10,16 @@ from madang.core.models import ThinkingLevel
 
 class SubagentModel(Section):
     primary: str | None = None
+    """The model, as `provider/model` or an alias."""
     fallbacks: tuple[str, ...] | None = None
+    """Tried in order when it fails."""
 
 
 class Subagents(Section):
     model: str | SubagentModel | None = None
     """The sub-agents' model. When absent, the parent's."""
     thinking: ThinkingLevel | None = None
+    """How hard sub-agents think."""
     max_concurrent: int = Field(8, ge=1)
     """The agent's sub-agents that work at once, at each depth. The others wait their turn."""
     max_children_per_agent: int = Field(5, ge=1)
@@ -71,7 +74,9 @@ class SessionReach(Section):
 
 class SubagentLists(Section):
     allow: tuple[str, ...] | None = None
+    """Sub-agents get only these tools."""
     deny: tuple[str, ...] = ()
+    """Sub-agents never get these."""
 
 
 class SubagentTools(Section):

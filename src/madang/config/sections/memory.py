@@ -11,7 +11,9 @@ class RemoteEmbeddings(Section):
     base_url: str | None = None
     """An OpenAI-compatible endpoint, without the final `/embeddings`."""
     api_key: Secret = None
+    """The endpoint's key."""
     headers: dict[str, Secret] = Field(default_factory=dict)
+    """Added to each request."""
 
 
 class LocalEmbeddings(Section):
@@ -69,12 +71,14 @@ class StartupContext(Section):
     max_file_chars: int = Field(4000, ge=100)
     """A longer note keeps its end, and the cut is marked."""
     max_total_chars: int = Field(8000, ge=100)
+    """For all the notes together. They never take more than a share of the window."""
 
 
 class MemoryFlush(Section):
     enabled: bool = True
     """Whether a silent call saves what matters to memory before each compaction."""
     model: str | None = None
+    """The model for the silent call."""
 
 
 class Compaction(Section):
@@ -95,11 +99,14 @@ class Compaction(Section):
 
 class PrunedTools(Section):
     allow: tuple[str, ...] = ("*",)
+    """The tools whose results may be pruned, as names or `*` globs."""
     deny: tuple[str, ...] = ()
+    """The tools whose results never are."""
 
 
 class ContextPruning(Section):
     mode: Literal["off", "cache-ttl"] = "cache-ttl"
+    """`cache-ttl` shortens old tool results once the provider's cache has expired."""
     ttl: str = Field("5m", pattern=r"^[0-9]{1,12}(\.[0-9]+)?(ms|s|m|h|d)?$")
     """How long the provider keeps its prompt cache. Old results are cut only after a pause this long."""
     tools: PrunedTools = Field(default_factory=PrunedTools)

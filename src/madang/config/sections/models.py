@@ -25,7 +25,9 @@ class Cost(Section):
     """US dollars for a million tokens."""
 
     input: float = Field(0, ge=0)
+    """US dollars for a million tokens of prompt."""
     output: float = Field(0, ge=0)
+    """US dollars for a million tokens of reply."""
     cache_read: float | None = Field(None, ge=0)
     """The input price when absent."""
     cache_write: float | None = Field(None, ge=0)
@@ -34,6 +36,7 @@ class Cost(Section):
 
 class ModelRow(Section):
     id: str
+    """The provider's name for the model."""
     name: str | None = None
     """A label for `madang models list`."""
     api: str | None = None
@@ -44,21 +47,26 @@ class ModelRow(Section):
     """Without `image` in this list, the model is told of each image but not sent it."""
     cost: Cost | None = None
     context_window: int | None = Field(None, ge=1)
+    """The tokens that a prompt and its reply may have together."""
     context_tokens: int | None = Field(None, ge=1)
     """Use no more of the window than this."""
     max_tokens: int | None = Field(None, ge=1)
+    """The longest reply, thinking included."""
 
 
 class ProviderSettings(Section):
     base_url: Annotated[str, AfterValidator(_http_url)] | None = None
+    """The address of the API."""
     api: str | None = None
     """The wire: `openai-completions` (the default), `anthropic-messages`, or one from the `providers` extra."""
     api_key: Secret = None
+    """If it is written but unset, the provider is off."""
     api_keys: list[Secret] = Field(default_factory=list)
     """More keys, tried in order when one is refused or rate limited."""
     auth_header: bool = False
     """Send the key as a bearer token on the Anthropic wire too."""
     headers: dict[str, Secret] = Field(default_factory=dict)
+    """Added to each request."""
     timeout_seconds: float | None = Field(None, gt=0)
     """The deadline for one whole call. Default: 3600."""
     first_byte_seconds: float | None = Field(None, gt=0)
@@ -68,6 +76,7 @@ class ProviderSettings(Section):
     max_retries: int = Field(3, ge=0, le=10)
     """How often a passing failure is retried when no fallback is left."""
     max_tokens: int | None = Field(None, ge=1)
+    """The longest reply, thinking included, for a model whose row gives none."""
     models: list[ModelRow] = Field(default_factory=list)
 
 
@@ -91,20 +100,26 @@ class ModelRootKeys(Section):
 
 class ModelChoice(Section):
     primary: str | None = None
+    """The model, as `provider/model` or an alias."""
     fallbacks: list[str] = Field(default_factory=list)
+    """Tried in order when it fails."""
 
 
 class ModelParams(Section):
     temperature: float | None = Field(None, ge=0)
+    """Sent with each call to this model."""
     max_tokens: int | None = Field(None, ge=1)
+    """The longest reply."""
 
 
 class AgentRuntime(Section):
     id: str | None = None
+    """A backend, such as `claude-cli`, that serves this model in place of its API."""
 
 
 class ModelOptions(Section):
     alias: str | None = None
+    """A short name for the model."""
     params: ModelParams = Field(default_factory=ModelParams)
     agent_runtime: AgentRuntime = Field(default_factory=AgentRuntime)
     """The backend that runs this model, such as `claude-cli`."""
@@ -126,3 +141,4 @@ class ModelAgentKeys(Section):
     agent_dir: str | None = None
     """A folder outside the workspace whose `.env` holds keys for this agent alone."""
     thinking_default: ThinkingLevel = "off"
+    """How hard the model thinks, until `/think` changes it."""

@@ -59,6 +59,7 @@ class Queue(Section):
     mode: QueueMode = "steer"
     """What a message does when its session is busy."""
     by_channel: dict[str, QueueMode] = Field(default_factory=dict)
+    """Another mode for single channels."""
     cap: int = Field(1000, ge=1)
     """Messages that may wait in one session. More are refused, and the sender is told."""
 

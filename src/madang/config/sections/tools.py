@@ -84,6 +84,7 @@ class SandboxTools(Section):
 
 class LoopDetection(Section):
     enabled: bool = True
+    """False turns off all but `maxSteps`."""
     repeats: int = Field(4, ge=2)
     """How often a call, or a short cycle of calls, may give the same result in a row."""
     max_steps: int = Field(200, ge=1)
@@ -118,12 +119,17 @@ class Docker(Section):
     cap_drop: tuple[str, ...] = ("ALL",)
     """Every capability is dropped, whatever this lists."""
     read_only_root: bool = True
+    """Mount the container's own files read-only."""
     tmpfs: tuple[str, ...] = ("/tmp", "/var/tmp", "/run")
+    """Folders that start empty and can be written."""
     user: str | None = None
     """Default: the gateway's own user and group."""
     memory: str | None = None
+    """The container's memory limit, such as `1g`."""
     cpus: float | None = Field(None, gt=0)
+    """How many cores the container may use."""
     pids_limit: int = Field(512, ge=1)
+    """How many processes the container may have."""
 
     @field_validator("binds")
     @classmethod

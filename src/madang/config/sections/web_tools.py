@@ -18,20 +18,25 @@ class SsrfPolicy(Section):
 
 class Fetch(Section):
     enabled: bool = True
+    """False takes `web_fetch` away."""
     max_chars: int = Field(1_000_000, ge=100)
     """The most text taken from one page."""
     max_response_bytes: int = Field(20_000_000, ge=1000)
     """The most bytes downloaded, after decompression."""
     max_redirects: int = Field(5, ge=0)
+    """A page that redirects more often is refused."""
     timeout_seconds: float = Field(30, gt=0)
+    """The time limit of a download."""
     readability: bool = True
     """Find the main text with trafilatura, if the `web` extra is installed."""
     user_agent: str | None = None
+    """Replaces Madang's own `User-Agent`."""
     ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)
 
 
 class Search(Section):
     enabled: bool = True
+    """False takes `web_search` away."""
     provider: str | None = None
     """`brave`, `searxng` or `duckduckgo`. Default: Brave with a key, else SearXNG with an address, else DuckDuckGo."""
     api_key: Secret = None
@@ -39,7 +44,9 @@ class Search(Section):
     base_url: str | None = None
     """The provider's address. For SearXNG the default is `SEARXNG_BASE_URL`."""
     max_results: int = Field(5, ge=1, le=20)
+    """How many results a search gives when the model names no count."""
     timeout_seconds: float = Field(30, gt=0)
+    """The time limit of a search."""
 
 
 class Web(Section):
@@ -57,14 +64,17 @@ class WebToolKeys(Section):
 
 class Browser(Section):
     enabled: bool = True
+    """False takes `browser` away."""
     executable_path: str | None = None
     """Default: the Chromium, Chrome, Brave or Edge that is installed."""
     headless: bool = True
+    """False shows the browser's window."""
     no_sandbox: bool = False
     """Turns off Chromium's own sandbox, which some containers need. It is always off for root."""
     evaluate_enabled: bool = True
     """Lets the agent run JavaScript in a page."""
     action_timeout_ms: int = Field(30_000, gt=0)
+    """How long an action on a page may take."""
     ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)
 
 
@@ -72,13 +82,16 @@ class ToolFilter(Section):
     include: tuple[str, ...] | None = None
     """Only these of the server's tools, by its own names or `*` globs."""
     exclude: tuple[str, ...] = ()
+    """Never these."""
 
 
 class McpServer(Section):
     enabled: bool = True
+    """False leaves the server out."""
     command: str | None = None
     """The program of a stdio server."""
     args: tuple[str, ...] = ()
+    """The arguments of `command`."""
     env: dict[str, str] = Field(default_factory=dict)
     """Added to the allowlisted variables and the agent's own `.env`."""
     cwd: str | None = None
@@ -88,8 +101,11 @@ class McpServer(Section):
     transport: Literal["stdio", "streamable-http", "http", "sse"] | None = None
     """Default: `stdio` with a command, `sse` for an address that ends in `/sse`, else `streamable-http`."""
     headers: dict[str, str] = Field(default_factory=dict)
+    """Sent with each request to `url`."""
     connection_timeout_ms: int = Field(30_000, gt=0)
+    """How long the server may take to start."""
     request_timeout_ms: int = Field(120_000, gt=0)
+    """How long a call may take."""
     tool_filter: ToolFilter = Field(default_factory=ToolFilter)
 
     @model_validator(mode="after")
