@@ -38,10 +38,21 @@ MEASURES = (
     Measure("First start to first answer, s", _in("boot", "wall_s"), 0.4),
     Measure("Restart to first answer, s", _in("restart", "wall_s")),
     Measure("Idle PSS, MB", _in("idle_mb", "pss"), 0.6),
+    Measure("Idle CPU in 20 s, ms", lambda reading: reading.get("idle_cpu_ms_in_20s")),
     Measure("First request, characters / 4", lambda reading: reading.get("approx_tokens"), 0.5),
     Measure("Default install without bytecode, MB", lambda reading: reading.get("install_mb"), 0.5),
     Measure("`--help`, ms", _in("--help", "wall_ms"), 0.5),
 )
+
+# A quick figure counts only if the work was done.
+FAULTS: dict[str, Callable[[Reading], bool]] = {
+    "The prefix changed": lambda it: "prefix" in it and it["prefix"]["whole_request_reused"] < it["prefix"]["pairs"],
+    "Turns were lost under load": lambda it: it.get("answered_of_200", 200) < 200,
+    "Histories were lost under load": lambda it: it.get("histories_intact_of_50", 50) < 50,
+    "The tool did not run": lambda it: it.get("tool_ran") is False,
+    "A turn that was cut off did not resume": lambda it: it.get("resumed_unprompted_after_s", 0) is None,
+    "Over two clock ticks of CPU were used at idle": lambda it: it.get("idle_cpu_ms_in_20s", 0) > 20,
+}
 
 
 def values_of(measure: Measure, readings: Iterable[Reading]) -> dict[str, list[float]]:
@@ -66,7 +77,7 @@ def cell(values: list[float]) -> str:
 def ratio_of(measure: Measure, found: dict[str, list[float]]) -> float | None:
     medians = {system: statistics.median(values) for system, values in found.items()}
     ours = medians.pop("madang", None)
-    if ours is None or not medians:
+    if ours is None or not medians or not all(medians.values()):
         return None
     return ours / (max if measure.more_is_better else min)(medians.values())
 
@@ -77,6 +88,8 @@ def main() -> None:
     readings = [json.loads(line) for line in parser.parse_args().readings.read_text().splitlines() if line.strip()]
     systems = list(dict.fromkeys(reading["system"] for reading in readings))
     faults = [f"{it['system']} failed in {it['phase']}: {it['failed']}" for it in readings if "failed" in it]
+    ours = [it for it in readings if it["system"] == "madang"]
+    faults += [name for name, shows in FAULTS.items() if any(map(shows, ours))]
     print("|", *(f"| {system}" for system in systems), "| Against the best peer | Target |")
     print("|---" * (len(systems) + 3) + "|")
     for measure in MEASURES:
