@@ -14,3 +14,8 @@ def postgres():
 async def cluster(house, postgres):
     async with Cluster(house, postgres.new_database()) as cluster:
         yield cluster
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request):
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None

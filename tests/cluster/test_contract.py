@@ -22,11 +22,6 @@ KEY = SessionKey("main", "main")
 CHAT = Destination("chat", "default", "ann")
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request):
-    return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
-
-
 @pytest.fixture
 async def stores(house, url):
     """Two connections to one database, as two processes would have."""

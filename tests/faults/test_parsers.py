@@ -29,11 +29,9 @@ from madang.config.keys import parse_key, show_key
 from madang.config.spans import with_value, without_value
 from madang.config.syntax import read_json5, read_spans
 from madang.core import templates
-from madang.core.codec import decode, encode
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
-from madang.core.messages import AssistantMessage, Text, UserMessage
 from madang.core.models import ModelError, ModelRequest
 from madang.core.tools import ToolError
 from madang.household.documents import parse_definition, parse_harness
@@ -45,7 +43,6 @@ from madang.models.wires.think_tags import ThinkTags
 from madang.skills.skill import skill_of
 from madang.system.files import UnreadableError, decode_text
 from madang.system.front_matter import parse_document
-from madang.testing import Reply
 from madang.tools import patch
 from madang.tools.shell import parsing as shell
 from madang.tools.web.charsets import decode_page
@@ -403,58 +400,10 @@ def test_a_long_run_of_one_piece_neither_hangs_nor_overflows_the_stack(check, da
         check(text[:at] + piece * data.draw(st.sampled_from([5000, 200])) + text[at:])
 
 
-def with_one_value_changed(value, other):
-    yield other
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        for changed in with_one_value_changed(inner, other):
-            yield {**value, key: changed} if isinstance(value, dict) else [*value[:key], changed, *value[key + 1 :]]
-
-
 @pytest.mark.parametrize("other", [None, "x", 1e30, [1], {}])
-def test_stream_json_of_the_wrong_shape_is_a_model_error(other):
-    for messages in islice(with_one_value_changed(CLAUDE_SAYS, other), 1, None):
+def test_stream_json_of_the_wrong_shape_is_a_model_error(misshapen, other):
+    for messages in misshapen(CLAUDE_SAYS, other):
         stream_json("\n".join(map(json.dumps, messages)))
-
-
-def block(index, start, *deltas):
-    yield {"type": "content_block_start", "index": index, "content_block": start}
-    yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-
-
-CALL = {"index": 0, "id": "a", "function": {"name": "read", "arguments": "{}"}}
-MODEL_SAYS = {
-    "openai-completions": [
-        {"choices": [{"delta": {"reasoning_content": "Hm", "reasoning_details": [{"text": "Hm"}], "content": "Hi"}}]},
-        {"choices": [{"delta": {"tool_calls": [CALL]}, "finish_reason": "tool_calls"}]},
-        {"usage": {"prompt_tokens": 3, "completion_tokens": 2, "cost": 0.1}},
-    ],
-    "anthropic-messages": [
-        {"type": "message_start", "message": {"usage": {"input_tokens": 3}}},
-        *block(0, {"type": "thinking", "thinking": "Hm"}, {"type": "signature_delta", "signature": "s"}),
-        *block(1, {"type": "text", "text": ""}, {"type": "text_delta", "text": "Hi"}),
-        *block(2, {"type": "tool_use", "id": "a", "name": "read", "input": {}}),
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 2}},
-        {"type": "message_stop"},
-    ],
-}
-
-
-@pytest.mark.parametrize("api", MODEL_SAYS)
-async def test_a_models_event_of_the_wrong_shape_is_a_model_error_or_a_reply_that_can_be_stored(house, api):
-    house.configure(models={"providers": {"fake": {**house.model.provider(api), "maxRetries": 0}}})
-    models = (await house.start()).models
-
-    async def reply_to(events):
-        house.model.script(Reply(raw="".join(f"data: {json.dumps(event)}\n\n" for event in events)))
-        request = ModelRequest("", [UserMessage((Text("Hi"),))])
-        return await models.reply("main", models.chain("main", None)[0], request, lambda _: None)
-
-    assert (await reply_to(MODEL_SAYS[api])).calls
-    for other in (None, "x", 1e30, [1], {"a": 1}):
-        for events in islice(with_one_value_changed(MODEL_SAYS[api], other), 1, None):
-            with suppress(ModelError):
-                reply = await reply_to(events)
-                assert decode(AssistantMessage, encode(reply)) == reply, events
 
 
 @pytest.mark.parametrize(
