@@ -5,6 +5,7 @@ from aiohttp import web
 
 from madang.channels.targets import resolve_target
 from madang.core.delivery import Outgoing
+from madang.store.spending import Ledger
 from madang.testing import Reply
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.service import Upload
@@ -97,6 +98,41 @@ async def test_a_voice_note_is_transcribed_and_a_failure_is_told(on_slack):
         assert "내일 회의는 3시" in rig.model.requests[-1].asked
         assert heard == [("Bearer speech-key", "whisper-1", b"sound")]
         assert "not transcribed (HTTP 500)" in (await rig.ask("failed", file=note))[-2]
+
+
+async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_slack):
+    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"s" * 20_000)
+    answers = [
+        {"usage": {"type": "duration", "seconds": 60}},
+        {"usage": {"type": "tokens", "total_tokens": 59}},
+        {"usage": {"seconds": "long"}},
+        None,
+    ]
+
+    async def transcribe(request):
+        await request.read()
+        answer = answers.pop(0)
+        return web.json_response({"text": "hello", **answer}) if answer else web.Response(status=500)
+
+    async def charged():
+        rows = await Ledger(rig.house.parts.store.db).rows("", "agent:main")
+        return [(row["kind"], row["calls"], row["input"]) for row in rows if row["model"] == "transcription/whisper-1"]
+
+    endpoint = LoopbackService()
+    endpoint.app.router.add_post("/v1/audio/transcriptions", transcribe)
+    async with endpoint:
+        rig.house.configure(messages={"transcription": {"baseUrl": f"{endpoint.url}/v1"}})
+        await rig.start()
+        for number, (calls, tokens) in enumerate(((1, 600), (2, 659), (3, 759), (3, 759))):
+            await rig.ask(f"note{number}", file=note)
+            assert await charged() == [("chat", calls, tokens)]
+            rig.house.configure(agents={"defaults": {"budget": {"dailyUsd": 100}}})
+
+        answers.append({"usage": {}})
+        rig.house.configure(agents={"defaults": {"budget": {"dailyTokens": 800}}})
+        await rig.service.say("default", "ann", "one more", file=note)
+        await rig.sees("not transcribed, because a spending cap is reached")
+        assert len(answers) == 1 and await charged() == [("chat", 3, 759)]
 
 
 async def test_a_received_file_can_be_read_in_its_own_session_alone(on_slack):

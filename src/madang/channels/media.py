@@ -7,18 +7,15 @@ import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import aiohttp
-
 from madang.channels.accounts import Configured
 from madang.channels.contract import Adapter, Attachment, DeliveryError, Downloads, Inbound
-from madang.config.sections.channels import Transcription
+from madang.channels.voice import Hear, NotHeardError
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import Image, Text
 from madang.system.files import write_atomic
-from madang.system.http import Http
 from madang.tools.files import as_image, image_type
 
 MAX_FILES = 10
@@ -44,7 +41,7 @@ class Fetched:
     problems: list[str] = field(default_factory=list)  # for the person too
 
 
-async def fetch(account: Configured, adapter: Adapter, http: Http, message: Inbound, session: SessionKey) -> Fetched:
+async def fetch(account: Configured, adapter: Adapter, hear: Hear, message: Inbound, session: SessionKey) -> Fetched:
     fetched = Fetched()
     for number, attachment in enumerate(message.attachments[:MAX_FILES]):
         name = safe_name(attachment.name)
@@ -61,7 +58,7 @@ async def fetch(account: Configured, adapter: Adapter, http: Http, message: Inbo
         elif image_type(data):
             fetched.notes.append("That image is too large to be shown to you.")
         elif attachment.voice:
-            await _hear(account.config.messages.transcription, http, name, data, fetched)
+            await _hear(hear, name, data, fetched)
     if len(message.attachments) > MAX_FILES:
         fetched.problems.append(f"Only the first {MAX_FILES} files of a message are received.")
     return fetched
@@ -88,20 +85,13 @@ async def _download(account: Configured, adapter: Adapter, attachment: Attachmen
         return await adapter.download(attachment, byte_limit(account))
 
 
-async def _hear(endpoint: Transcription, http: Http, name: str, data: bytes, fetched: Fetched) -> None:
-    if not endpoint.base_url:
-        fetched.notes.append("That is a voice note. You cannot hear it: messages.transcription is not set up.")
-        return
-    form = aiohttp.FormData({"model": endpoint.model, **({"language": endpoint.language} if endpoint.language else {})})
-    form.add_field("file", data, filename=name if "." in name else f"{name}.ogg")
-    headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-    url, timeout = f"{endpoint.base_url.rstrip('/')}/audio/transcriptions", aiohttp.ClientTimeout(total=FETCH_SECONDS)
+async def _hear(hear: Hear, name: str, data: bytes, fetched: Fetched) -> None:
     try:
-        async with http().post(url, data=form, headers=headers, timeout=timeout, raise_for_status=True) as response:
-            words = str((await response.json())["text"]).strip()
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
-        cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
-        fetched.problems.append(f"The voice note was not transcribed ({cause}). Check messages.transcription.")
+        words = await hear(name, data)
+    except NotHeardError as error:
+        fetched.problems.append(str(error))
         return
-    # With this label a transcript can never be read as a chat command.
-    fetched.content.append(Text(f"(voice note) {words}"))
+    if words is None:
+        fetched.notes.append("That is a voice note. You cannot hear it: messages.transcription is not set up.")
+    else:  # with this label a transcript can never be read as a chat command
+        fetched.content.append(Text(f"(voice note) {words}"))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from madang.channels import media
@@ -13,6 +14,7 @@ from madang.channels.catchup import CatchUp
 from madang.channels.context import RESET, describe
 from madang.channels.contract import Inbound, Place
 from madang.channels.service_clock import SKEW_SECONDS
+from madang.channels.voice import transcribe
 from madang.channels.wiring import Wiring, message_of, without_words
 from madang.core.codec import encode
 from madang.core.delivery import Outgoing
@@ -167,7 +169,8 @@ class Reception:
 
     async def _submit(self, rules: Rules, logged: Logged, message: Inbound, route: Route) -> None:
         wiring, adapter = self._wiring, await self._account.adapter()
-        fetched = await media.fetch(rules.account, adapter, wiring.http, message, route.session)
+        hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent)
+        fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
         content = (*([Text(message.text)] if message.text.strip() else ()), *fetched.content)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from madang.agent.spending.meter import SpendingMeter
 from madang.channels.contract import Inbound, Webhook
 from madang.channels.pairing import Pairings
 from madang.config.live import LiveConfig
@@ -22,6 +23,7 @@ class Wiring:
     http: Http
     runtime: Runtime
     extensions: Extensions
+    meter: SpendingMeter
     webhooks: dict[str, Webhook] = field(default_factory=dict)
 
     @property

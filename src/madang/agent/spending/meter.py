@@ -7,6 +7,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from madang.agent.spending.alerts import Alerts
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
@@ -28,6 +29,8 @@ _AMPLE_REPLY = 8192  # with room for this much, a call does not wait for more
 _LEASE_SECONDS = 180
 _PATIENCE_SECONDS = 120
 _IMAGE_TOKENS = 1600
+# Told the tokens that a call with no reply was billed for, or 0 to have them estimated.
+Billed = Callable[[int], None]
 
 
 class BudgetError(MadangError):
@@ -36,7 +39,7 @@ class BudgetError(MadangError):
 
 @dataclass(frozen=True, slots=True)
 class _Call:
-    run: Run | None  # None for a command that is no run, such as `madang memory index`
+    run: Run | None  # None outside a run, as for `madang memory index`
     charge: Charge
     price: Price | None
     prompt: int
@@ -66,30 +69,38 @@ class SpendingMeter:
         self._freed = asyncio.Event()
 
     def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
-        return self._metered(run.agent.id, run, model, request)
+        wanted = request.max_tokens or model.max_tokens
+        return self._metered(run.agent.id, run, run.input.trigger, model, partial(_estimate, request), wanted)
+
+    def embedding(
+        self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
+    ) -> AbstractAsyncContextManager[Billed]:
+        tokens = _estimate(ModelRequest("\n".join(texts), ()))
+        return self._without_reply(agent_id, run, run.input.trigger if run else "command", model, tokens)
+
+    def transcription(self, agent_id: str, model: str, tokens: int) -> AbstractAsyncContextManager[Billed]:
+        """A voice note is heard before its run begins."""
+        return self._without_reply(agent_id, None, "chat", ModelInfo("transcription", model), tokens)
 
     @asynccontextmanager
-    async def embedding(
-        self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
-    ) -> AsyncIterator[Callable[[int], None]]:
-        """A call that has no reply. It is told the tokens that were billed, or 0 to have them estimated."""
-        request, price = ModelRequest("\n".join(texts), ()), await self._price(model)
-        async with self._metered(agent_id, run, replace(model, max_tokens=0), request) as allowance:
+    async def _without_reply(
+        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, estimate: int
+    ) -> AsyncIterator[Billed]:
+        price = await self._price(model)
+        async with self._metered(agent_id, run, trigger, model, lambda: estimate, 0) as allowance:
 
             def report(tokens: int) -> None:
-                usage = Usage(tokens or _estimate(request))
+                usage = Usage(tokens or estimate)
                 allowance.report(replace(usage, cost_usd=price.of(usage) if price else None))
 
             yield report
 
     @asynccontextmanager
     async def _metered(
-        self, agent_id: str, run: Run | None, model: ModelInfo, request: ModelRequest
+        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, prompt: Callable[[], int], wanted: int
     ) -> AsyncIterator[Allowance]:
         config = self._config.current
-        via, caps, trigger = (
-            (run.authority.via, run.input.options.caps, run.input.trigger) if run else ((), (), "command")
-        )
+        via, caps = (run.authority.via, run.input.options.caps) if run else ((), ())
         # Delegating is no way round a budget: the work also counts for each agent that passed it on.
         agents = list(dict.fromkeys((agent_id, *via)))
         limits = limits_of([*configured_caps(config, agents), *caps])
@@ -104,7 +115,7 @@ class SpendingMeter:
                 if reports:
                     await _recorded(self._ledger.add(replace(charge, usage=sum(reports, Usage()))))
             return
-        call = _Call(run, charge, await self._price(model), _estimate(request), request.max_tokens or model.max_tokens)
+        call = _Call(run, charge, await self._price(model), prompt(), wanted)
         async with self._held(call, limits, reports) as output:
             yield Allowance(reports.append, output if output < call.wanted else None)
 

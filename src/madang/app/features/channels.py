@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from madang.app.features.spending import meter_of
 from madang.app.parts import Parts
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -53,7 +54,8 @@ class _Channels:
         from madang.channels.wiring import Wiring
 
         parts, extensions = self._parts, self._parts.extensions
-        wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions)
+        meter = parts.shared(meter_of)
+        wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions, meter)
         hub = self._hub = Hub(wiring)
         self._previews, context = Previews(wiring, hub), Context(wiring, hub)
         self._courier = Courier(wiring, hub, self._previews)
