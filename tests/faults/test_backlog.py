@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from madang.channels.catchup import HOLD_SECONDS, CatchUp
+from madang.channels.contract import AccountSettings, Author
 from madang.channels.discord.adapter import DiscordAdapter
 from madang.channels.slack.adapter import Slack
+from madang.core.errors import MadangError
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
@@ -56,3 +60,27 @@ async def test_a_missed_message_is_not_too_old_because_our_clock_is_days_ahead(h
         await house.start(clock)
         await rig.sees("ack:missed")
         await house.stop()
+
+
+async def test_a_link_that_keeps_dropping_does_not_renew_the_wait_for_an_unreadable_history(monkeypatch):
+    loop, passed, tries = asyncio.get_running_loop(), [0], asyncio.Queue()
+    real = loop.time
+    monkeypatch.setattr(loop, "time", lambda: real() + passed[0])
+
+    async def missed(*_):
+        tries.put_nowait(None)
+        raise MadangError("The history is closed.")
+
+    wiring = Mock(store=AsyncMock(), log=AsyncMock(), clock=FakeClock())
+    wiring.store.records.update.return_value = {"bot": "me", "first": 1, "until": 2}
+    catch_up = CatchUp(wiring, Mock(now=time.time, settings=AccountSettings()))
+    holding = []
+    for _ in range(3):
+        while not tries.empty():
+            tries.get_nowait()
+        await catch_up.begin(Mock(missed=missed), Author("me", "Me"))
+        await tries.get()
+        passed[0] += 0.4 * HOLD_SECONDS
+        holding.append(catch_up.holding)
+        await catch_up.link_lost()
+    assert holding == [True, True, False]

@@ -1,13 +1,15 @@
 import json
 import os
 import shutil
+from functools import partial
 
 import pytest
 
 from madang.config.loading import ConfigError, load_config
 from madang.core.identity import Authority, Route, SessionKey
-from madang.core.messages import Text
+from madang.core.messages import Text, UserMessage
 from madang.core.runs import Input, RunOptions
+from madang.store.imported import Imported, place
 from madang.store.retention import prune, prune_unattended
 from madang.testing.clock import FakeClock
 from madang.testing.household import TOKEN, eventually
@@ -89,11 +91,15 @@ async def test_old_attachments_go_even_with_no_channel(house):
         folder.mkdir(parents=True)
         (folder / "photo.png").touch()
     (emptied := house.home.path / "media" / "uploads-b").mkdir()
-    for folder in (old, emptied):
-        os.utime(folder, (0, 0))
+    drawn, own = (house.home.path / "media" / name for name in ("context-0123456789ab.png", "avatar.png"))
+    for file in (drawn, own):
+        file.touch()
+    for path in (old, emptied, drawn, own):
+        os.utime(path, (0, 0))
     await house.start()
-    await eventually(lambda: not old.exists() and not emptied.exists())
-    assert (new / "photo.png").exists()
+    await eventually(lambda: not any(path.exists() for path in (old, emptied, drawn)))
+    await house.stop()
+    assert (new / "photo.png").exists() and own.exists()
 
 
 async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
@@ -114,6 +120,15 @@ async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
     assert "zebra grazes" in found and "okapi sleeps" not in found and "tapir, once" not in found
     shutil.rmtree(house.home.path / "memory-index")
     assert "zebra grazes" in await search("zebra")
+
+
+async def test_search_follows_an_import_that_was_replaced_by_one_of_the_same_length(house):
+    db = (await house.start()).store.db
+    for version, text in (("1", "the door code is 4711"), ("2", "the door code is gone")):
+        said = [[(UserMessage((Text(text),)), 1e9)]]
+        await db.transact(partial(place, session=Imported(MAIN, version, said, 0, "owner", {}, None, 1e9)))
+        await house.say('[[tool sessions_search {"query": "door"}]]', session="asking")
+        assert text in house.model.requests[-1].tool_results[-1]
 
 
 async def test_a_run_that_outlived_one_round_goes_with_its_conversation(house):

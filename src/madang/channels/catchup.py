@@ -25,7 +25,9 @@ HOLD_SECONDS = 900  # a history that stays unreadable costs order, but not the a
 SAVE_SECONDS = 60
 KNOWN_PLACES, KNOWN_SECONDS = 100, 7 * 86400
 _LONGEST_PAUSE_SECONDS = 60
+_SHORTEST_HOLD_SECONDS = 30  # each new connection gets a chance to keep the order
 _MISSED = "It was missed while the link was down, and"
+_GIVES_WAY = "Missed messages still cannot be fetched, so newer ones are now answered ahead of them."
 _Fetch = Callable[[float, Sequence[Place], int], Awaitable[Sequence[Inbound]]]
 
 
@@ -52,6 +54,7 @@ class CatchUp:
         self._round: _Round | None = None
         self._open, self._hold_until = asyncio.Event(), 0.0
         self._open.set()
+        self._fruitless = 0.0  # seconds of fetching since the history was last read, over any number of connections
         self._tasks = Background()
 
     def note(self, message: Inbound) -> None:
@@ -60,7 +63,8 @@ class CatchUp:
 
     def hold(self) -> None:
         self._open.clear()
-        self._round, self._hold_until = None, asyncio.get_running_loop().time() + HOLD_SECONDS
+        left = max(HOLD_SECONDS - self._fruitless, _SHORTEST_HOLD_SECONDS)
+        self._round, self._hold_until = None, asyncio.get_running_loop().time() + left
 
     @property
     def holding(self) -> bool:
@@ -97,13 +101,11 @@ class CatchUp:
             self.hold()
 
     async def _follow(self, work: _Round, *, is_new: bool) -> None:
-        account, cursor, pause = self._account, work.cursor, 1
+        account, cursor = self._account, work.cursor
         until = account.now()
-        while not (is_new or await self._try(self._fetch(work))):
-            if not self.holding:
-                account.warn("Missed messages still cannot be fetched, so newer ones are now answered ahead of them.")
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        if not is_new:
+            await self._keep_fetching(work)
+        self._fruitless = 0
         self._open.set()
         while True:
             newest = max(self._newest, cursor.get("newest", 0))
@@ -112,6 +114,18 @@ class CatchUp:
                 await self._wiring.store.records.put(CURSOR_RECORDS, account.name, moved)
             await asyncio.sleep(SAVE_SECONDS)
             until = self.heard_at or account.now()
+
+    async def _keep_fetching(self, work: _Round) -> None:
+        account, loop, pause = self._account, asyncio.get_running_loop(), 1
+        began = loop.time()
+        try:
+            while not await self._try(self._fetch(work)):
+                if not self.holding:
+                    account.warn(_GIVES_WAY)
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        finally:
+            self._fruitless += loop.time() - began
 
     async def _try(self, fetching: Awaitable[None]) -> bool:
         try:

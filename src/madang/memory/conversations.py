@@ -75,7 +75,7 @@ def _caught_up(db: sqlite3.Connection, reader: Reader, pages: Pages, loop: async
 
     listing = Listing(
         shelf,
-        {name: hash((page.count, page.started_at)) for name, page in named.items()},
+        {name: hash((page.count, page.started_at, page.last)) for name, page in named.items()},
         read,
         None if changed.everything else {*_indexed(db, shelf, changed)} - named.keys(),
     )

@@ -197,7 +197,8 @@ class Attempt:
         transcript, claim = self.transcript, self.claim
         if claim.inputs[0].options.backend:
             return
-        if transcript.position == claim.first_seq and claim.stop_reason == "interrupted":
+        unprepared = self.run and len(claim.inputs) > 1  # several are admitted only once the prompt is ready
+        if transcript.position == claim.first_seq and (unprepared or claim.stop_reason == "interrupted"):
             await transcript.commit(*(UserMessage(input.content, input.preamble) for input in claim.inputs))
         closing: list[Entry] = [*abandoned(transcript.of_run)]
         if outcome.status == "stopped" and self._turn and (partial := self._turn.uncommitted_text.strip()):

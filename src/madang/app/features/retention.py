@@ -61,8 +61,8 @@ def _remove_older(media: Path, before: float) -> None:
                 if folder.lstat().st_mtime < before:
                     shutil.rmtree(folder, ignore_errors=True)
             if is_old:
-                with suppress(OSError):  # the folder is not empty
-                    place.rmdir() if place.is_dir() else place.unlink()
+                with suppress(OSError):  # a folder that is not empty, or a file that is not ours
+                    place.unlink() if place.match("context-*.png") else place.rmdir()
 
 
 async def _prune(parts: Parts, seconds: float) -> None:
