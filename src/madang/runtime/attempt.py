@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 
 from madang.agent.failover import advance, model_chain
@@ -21,6 +20,7 @@ from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo, Models
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
+from madang.core.values import frozen
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
 from madang.runtime.transcript import StoredTranscript, Window
@@ -37,7 +37,7 @@ _STOP_NOTICES = {
 _NUDGE_RECHECK_SECONDS = 30
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Surroundings:
     config: LiveConfig
     store: Store

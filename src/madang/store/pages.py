@@ -1,10 +1,10 @@
 """An agent's conversations in pages, and which pages may have changed since a search index last looked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
+from madang.core.values import frozen
 from madang.store.database import Database, Tx
 from madang.store.sessions import StoredEntry
 
@@ -15,7 +15,7 @@ _KEPT_REWRITES = 100_000
 _OVERLAP = 64  # in PostgreSQL, a run may be committed after one with a higher number
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Page:
     """Up to forty consecutive entries of one session."""
 
@@ -26,7 +26,7 @@ class Page:
     last: int  # a position is never used twice, so this tells entries from as many others that replaced them
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Changed:
     starts: dict[str, int]  # by session, the first page that may differ
     everything: bool  # the bookmark was of no use, so a session that is not listed is gone

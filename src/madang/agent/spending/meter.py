@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from madang.agent.spending.alerts import Alerts
@@ -19,6 +19,7 @@ from madang.core.messages import Image, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Run
 from madang.core.turn import Allowance
+from madang.core.values import frozen
 from madang.models.prices import Price
 from madang.store.spending import GATEWAY, Amount, Balance, Charge, Ledger
 from madang.system.tasks import Background
@@ -37,7 +38,7 @@ class BudgetError(MadangError):
     kind = "budget"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Call:
     run: Run | None  # None outside a run, as for `madang memory index`
     charge: Charge
