@@ -11,9 +11,10 @@ from madang.core.models import Models
 from madang.runtime.cluster.roster import cluster_status
 from madang.runtime.explain import delivery_json, run_json
 from madang.store import Store
+from madang.store.approvals import ApprovalStore
 
 
-async def stored_status(config: Config, store: Store, models: Models) -> Json:
+async def stored_status(config: Config, store: Store, models: Models, now: float) -> Json:
     """The part that is known whether or not a gateway runs."""
     status: Json = {
         "version": __version__,
@@ -23,6 +24,10 @@ async def stored_status(config: Config, store: Store, models: Models) -> Json:
         "queue": await store.inbox.depth(),
         "parked": [run_json(run) for run in await store.runs.recent(state="parked")],
         "undelivered": [delivery_json(delivery) for delivery in await store.outbox.undelivered()],
+        "approvals": [
+            {"id": each.id, "agentId": each.session.agent, "tool": each.question.tool}
+            for each in await ApprovalStore(store.db).pending(now)
+        ],
         "warnings": list(config.warnings),
     }
     if config.storage.url:
@@ -34,7 +39,7 @@ async def stored_status(config: Config, store: Store, models: Models) -> Json:
 async def live_status(parts: Parts) -> Json:
     live = parts.config
     await live.refresh()
-    status = await stored_status(live.current, parts.store, parts.models)
+    status = await stored_status(live.current, parts.store, parts.models, parts.clock.now())
     status["gateway"] = {"running": parts.role == "gateway", "role": parts.role, "pid": os.getpid(), "url": parts.url}
     if live.error:
         status["warnings"].append(f"The config on disk was refused, and the last good one is in force. {live.error}")

@@ -13,7 +13,7 @@ import click
 from madang.channels.accounts import configured, manifest_of
 from madang.cli.common import current_config, tell
 from madang.config.dotenv_file import save_variables
-from madang.config.keys import normal_id
+from madang.config.keys import account_id as read_account_id
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
@@ -140,7 +140,7 @@ class Onboarding:
         usual = next((a.channel for a in unfinished if a.id == given.account and self._interactive), "none")
         if (channel := (given.channel or self._ask("Chat app", usual, type=choices)).lower()) == "none":
             return None
-        manifest, account_id, since = manifest_of(channel), normal_id(given.account, "default"), time.time()
+        manifest, account_id, since = manifest_of(channel), read_account_id(given.account), time.time()
         name, agent = f"{channel}:{account_id}", self._agent if len(config.agent_ids) > 1 else None
         if name not in configured(config) and not given.tokens:
             tell(manifest.setup.replace("<account>", account_id))

@@ -10,6 +10,7 @@ from typing import Any
 from madang.config.closing import Closure, closure_for_unset
 from madang.config.home import Home
 from madang.config.keys import deep_merge, table_at
+from madang.config.names import check_names
 from madang.config.references import References, named_secrets
 from madang.config.renames import modernise
 from madang.config.report import ConfigError, Report
@@ -63,6 +64,7 @@ def _build(data: dict[str, Any], home: Home, env: dict[str, str], sources: Sourc
         settings=_settings(data, references) or {"main": config.agents.defaults},
     )
     settle_roster(config)
+    check_names(config)
     _check_access(config)
     report.raise_errors()
     return config

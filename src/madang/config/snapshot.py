@@ -17,7 +17,7 @@ from madang.config.sections.bindings import Binding
 from madang.config.sources import Sources, expand_path
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.identity import Agent
+from madang.core.identity import Agent, fold
 from madang.system.spellings import as_spelled
 
 
@@ -100,7 +100,14 @@ class Config(Root):
             )
         if agent := loaded.agents.get(wanted) or loaded.agents.get(normal_id(wanted)):
             return agent
-        raise NotFoundError(f'There is no agent "{wanted}". The agents are: {", ".join(loaded.agents)}.')
+        raise NotFoundError(
+            f'There is no agent "{wanted}". The agents are: {", ".join(loaded.agents)}.{self.id_hint(wanted)}'
+        )
+
+    def id_hint(self, name: str) -> str:
+        """A sentence to add to an error when an agent's name was given in place of its id, else nothing."""
+        ids = [agent.id for agent in self._loaded.agents.values() if fold(agent.name) == fold(name.strip())]
+        return f' That is the name of "{ids[0]}": give the id.' if ids else ""
 
     def settings(self, agent_id: str | None) -> AgentSettings:
         """`agents.defaults` with the agent's own keys laid over them."""

@@ -142,8 +142,13 @@ def parse_harness(text: str) -> Harness:
 
 
 def _boundary(fields: Json) -> Boundary:
-    agents = tuple(filter(None, map(normal_id, as_list(fields.get("handoff")))))
+    agents = tuple(filter(None, map(_agent_id, as_list(fields.get("handoff")))))
     return Boundary(_phrases(fields.get("doesNot")), as_text(fields.get("redirect")), agents)
+
+
+def _agent_id(written: str) -> str:
+    # A name in another script would be read as nothing, or as another id. Kept, it is reported as unknown.
+    return normal_id(written) if written.isascii() else written.strip()
 
 
 def _schedules(value: object, problems: list[str]) -> tuple[tuple[Json, ...], tuple[str, ...]]:

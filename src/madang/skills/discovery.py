@@ -152,6 +152,12 @@ class Scan:
             return True
         if not depth and any(entry.name.lower() == FILE_NAMES[0] for entry in entries):
             self.problems.append(f"The SKILL.md in {folder} is not loaded. Move it into a folder of its own there.")
+        if not depth and self.root.tier in ("workspace", "state"):
+            self.problems += [
+                f"{entry.path} is not loaded. If it is a skill, move it to {entry.name[:-3]}/SKILL.md there."
+                for entry in entries
+                if _is_loose_skill(entry)
+            ]
         self._descend([entry for entry in entries if entry.name not in _CLUTTER], real, depth + 1)
         return False
 
@@ -195,6 +201,13 @@ class Scan:
         # A guest may read a skill's folder, so a whole workspace must not pass for one.
         whole = self.root.tier != "extra" and real in self._bounds[:2]
         return not whole and any(real.is_relative_to(bound) for bound in self._bounds)
+
+
+def _is_loose_skill(entry: os.DirEntry[str]) -> bool:
+    """README.md, LICENSE.md and their like belong beside skills."""
+    stem = entry.name.removesuffix(".md")
+    usual = stem.startswith(".") or stem.isupper() or stem.lower() in ("readme", "index", "skill", "skills")
+    return stem != entry.name and not usual and entry.is_file()
 
 
 def _real(path: Path) -> Path:

@@ -11,6 +11,7 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import dumps
 from madang.core.delivery import Button, Outgoing
+from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Destination
 from madang.core.masking import Mask
@@ -129,7 +130,8 @@ class Approvals:
             pending = await self.store.pending(self._clock.now())
             here = [approval for approval in pending if approval.session == input.session]
             if not decisions or len(here) != 1:
-                return _overview(pending if input.authority.audience == OWNER_AUDIENCE else here)
+                waiting = pending if input.authority.audience == OWNER_AUDIENCE else here
+                return _overview(waiting, "Nothing was answered: give the id too.\n\n" if decisions else "")
             ids = [here[0].id]
         try:
             approval = await self.decide(ids[0], decisions[0] if decisions else "allow-once", name_of(input.authority))
@@ -162,16 +164,19 @@ def prompt(approval: Approval) -> Outgoing:
     return Outgoing(
         f"Approval needed: {approval.session.agent} wants to use `{question.tool}` for {approval.requester}"
         f"{f', `{place}`' if place else ''}.\n\n{fence}\n{text}\n{fence}\n\n"
-        f"Answer within {minutes} min: {', '.join(f'`{button.command}`' for button in buttons)}.",
+        f"Answer within {spelled(minutes * 60)}: {', '.join(f'`{button.command}`' for button in buttons)}.",
         buttons=buttons,
         kind="notice",
     )
 
 
-def _overview(pending: Sequence[Approval]) -> str | Outgoing:
+def _overview(pending: Sequence[Approval], lead: str) -> str | Outgoing:
+    if not pending:
+        return "Nothing is waiting for approval."
     if len(pending) == 1:
-        return prompt(pending[0])
-    return "\n\n".join(prompt(approval).text for approval in pending[:10]) or "Nothing is waiting for approval."
+        message = prompt(pending[0])
+        return replace(message, text=lead + message.text)
+    return lead + "\n\n".join(prompt(approval).text for approval in pending[:10])
 
 
 def _fingerprint(run: Run, question: Question) -> str:

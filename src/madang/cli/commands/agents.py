@@ -10,8 +10,9 @@ import click
 
 from madang.agent.backends.descriptors import acp_settings, runtime_model
 from madang.app.starter_files import ensure_workspace
+from madang.channels.accounts import configured
 from madang.cli.common import coroutine, current_config, json_option, print_json, stored_state, tell
-from madang.config.keys import normal_id
+from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -95,7 +96,10 @@ def _backend(config: Config, agent: str) -> Json:
 
 def _lines(facts: Json) -> Iterator[tuple[str, str]]:
     yield "Backend", f"{facts['backend']}, {facts['model'] or 'no model chosen'}"
-    yield "Accounts", ", ".join(facts["accounts"]) or "none bound"
+    yield (
+        "Accounts",
+        ", ".join(facts["accounts"]) or ("those that no binding covers" if facts["default"] else "none bound"),
+    )
     yield "Room", f"{facts['room']['session']}, running {facts['room']['runs']}"
     yield "Workspace", facts["workspace"]
     yield "Project", facts["cwd"] if facts["cwd"] != facts["workspace"] else ""
@@ -178,9 +182,11 @@ def unbind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...],
 
 def _done(config: Config, agent: str, as_json: bool, message: str) -> None:
     facts = _facts(config, agent, {})
-    for channel in dict.fromkeys(account.partition(":")[0] for account in facts["accounts"]):
-        if channel not in config.channels:
-            tell(f"No {channel} account is set up yet. Add one under channels.{channel}.")
+    for place in dict.fromkeys(each.split()[0] for each in facts["accounts"]):
+        channel, _, account = place.lower().partition(":")
+        which = "" if account == "*" else f" --account {account}"
+        if channel not in config.channels or (which and f"{channel}:{account_id(account)}" not in configured(config)):
+            tell(f"{place} is not set up yet. Add it with `madang channels add {channel}{which}`.")
     if as_json:
         print_json(facts)
     else:

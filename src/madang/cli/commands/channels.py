@@ -11,7 +11,7 @@ from madang.channels.status import account_statuses, unanswered
 from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, print_table, stored_state, tell, when
 from madang.config.dotenv_file import save_variables
 from madang.config.home import Home
-from madang.config.keys import normal_id
+from madang.config.keys import account_id
 from madang.config.loading import load_config
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.ops.onboard.accounts import add_account, may_be_shown
@@ -88,7 +88,7 @@ async def unanswered_(channel: str | None, limit: int, as_json: bool) -> None:
 @coroutine
 async def add(channel: str, account: str, agent_id: str | None, as_json: bool) -> None:
     """Print a channel's set-up steps, and add an account to the config. Its credentials go in .env."""
-    manifest, account, home = manifest_of(channel.lower()), normal_id(account, "default"), Home.from_env()
+    manifest, account, home = manifest_of(channel.lower()), account_id(account), Home.from_env()
     if not home.config_file.exists():
         await prepare(home, interactive=False, tell=tell)
     config = load_config(home)

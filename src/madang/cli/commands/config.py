@@ -16,7 +16,7 @@ from madang.config.references import MASK, named_secrets
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.config.syntax import read_json5
-from madang.core.errors import NotFoundError
+from madang.core.errors import MadangError, NotFoundError
 from madang.runtime.routing import account_notes
 from madang.system.files import decode_exact, read_stdin
 
@@ -80,8 +80,16 @@ def set_(key: str, value: str, as_json: bool) -> None:
     if value == "-":
         parsed = decode_exact(read_stdin(), "Standard input").strip()
     else:
-        parsed = read_json5(value, "The value") if _LITERAL.fullmatch(value.strip()) else value
+        parsed = _literal(value) if _LITERAL.fullmatch(value.strip()) else value
     _report(set_key(Home.from_env(), key, parsed), key, "Set", as_json)
+
+
+def _literal(value: str) -> Any:
+    try:
+        return read_json5(value, "The value")
+    except MadangError as error:
+        hint = """Text in a list or an object needs quotes that the shell leaves alone, as in '["a", "b"]'."""
+        raise MadangError(f"{error} {hint}") from None
 
 
 @command.command()

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -96,6 +97,7 @@ async def add(schedule: str | None, text: str | None, as_json: bool, disabled: b
     """
     flags = with_words(flags, schedule, text)
     _show(await _call("POST", "jobs", job_from(flags, whole=True) | {"enabled": not disabled}), as_json)
+    _note_utc(flags)
 
 
 @command.command()
@@ -109,6 +111,14 @@ async def edit(job: str, as_json: bool, enabled: bool | None, **flags: Any) -> N
     if not (patch := job_from(flags, whole=False) | ({} if enabled is None else {"enabled": enabled})):
         raise click.UsageError("Give something to change.")
     _show(await _call("PATCH", _path(job), patch), as_json)
+    _note_utc(flags)
+
+
+def _note_utc(flags: Json) -> None:
+    """OpenClaw reads such a time as UTC, and scripts rely on that, but a person means their own clock."""
+    with suppress(ValueError):
+        if flags["at"] and not flags["tz"] and not datetime.fromisoformat(flags["at"].strip().upper()).tzinfo:
+            tell(f"{flags['at']} was read as UTC. For local time, give --at with --tz, such as --tz Asia/Seoul.")
 
 
 @command.command()

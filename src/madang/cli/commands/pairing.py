@@ -1,11 +1,16 @@
 """Admit people who wrote to a bot and were given a code."""
 
+import json
+import shlex
+
 import click
 
 from madang.channels.accounts import manifest_of
 from madang.channels.pairing import Pairings, admit
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
 from madang.core.clock import SystemClock
+from madang.core.identity import Sender
+from madang.runtime.owners import is_owner, owners
 
 
 @click.group("pairing")
@@ -59,6 +64,12 @@ async def approve(words: tuple[str, ...], guest: bool, as_json: bool) -> None:
         click.echo(f"{request.name or request.id} may now write to {request.channel}:{request.account}.")
         if owner:
             click.echo("They are the owner, as there was none: see commands.ownerAllowFrom.")
+        elif not guest and not is_owner(config, Sender(request.channel, request.account, request.id)):
+            everyone = json.dumps(
+                [*(config.commands.owner_allow_from or owners(config)), f"{request.channel}:{request.id}"]
+            )
+            click.echo("They are a guest, with few tools and no private memory. If this is you, make it an owner too:")
+            click.echo(f"  madang config set commands.ownerAllowFrom {shlex.quote(everyone)}")
 
 
 @command.command()

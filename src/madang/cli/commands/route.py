@@ -3,9 +3,14 @@
 import click
 
 from madang.cli.common import current_config, json_option, print_json, tell
+from madang.config.keys import account_id
+from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.snapshot import Config
+from madang.config.vocabulary import did_you_mean
 from madang.core.identity import ChatKind, Peer, Sender
 from madang.runtime.owners import is_owner, owner_known
 from madang.runtime.routing import Inbound, account_notes, route
+from madang.system import plugins
 
 _KINDS: dict[str, ChatKind] = {"direct": "direct", "dm": "direct", "group": "group", "channel": "channel"}
 
@@ -17,6 +22,12 @@ def _peer(_ctx: click.Context, _param: click.Parameter, text: str | None) -> Pee
     if kind.lower() not in _KINDS or not peer_id:
         raise click.BadParameter("write direct:ID, group:ID or channel:ID.")
     return Peer(_KINDS[kind.lower()], peer_id)
+
+
+def _misspelt(config: Config, channel: str) -> list[str]:
+    known = {*plugins.registered(PLUGIN_GROUP), *(binding.match.channel.lower() for binding in config.bindings), "tmux"}
+    hint = "" if channel in known else did_you_mean(channel, known)
+    return [f'There is no channel "{channel}".{hint}'] if hint else []
 
 
 @click.command(help=__doc__)
@@ -40,12 +51,13 @@ def command(
     thread: str | None,
     as_json: bool,
 ) -> None:
-    config = current_config()
+    config, account = current_config(), account_id(account)
     inbound = Inbound(channel, account, peer, parent_peer, guild, team, roles, thread)
     from_owner = peer is not None and is_owner(config, Sender(channel, account, peer.id))
     chosen = route(config, inbound, owner_known=owner_known(config), from_owner=from_owner)
     agent_id, key = chosen.session.agent, str(chosen.session)
     warnings = list(dict.fromkeys([*chosen.warnings, *account_notes(config, channel, account, only_refusal=True)]))
+    warnings = _misspelt(config, channel.strip().lower()) + warnings
     if as_json:
         print_json({"agentId": agent_id, "sessionKey": key, "matchedBy": chosen.matched_by, "warnings": warnings})
         return

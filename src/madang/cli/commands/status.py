@@ -14,7 +14,19 @@ from madang.models.pool import ModelPool
 from madang.store import open_store
 from madang.system.http import Http
 
-_WORDED = ("version", "home", "gateway", "agents", "queue", "parked", "undelivered", "warnings", "cluster")
+_WORDED = (
+    "version",
+    "home",
+    "gateway",
+    "agents",
+    "queue",
+    "parked",
+    "undelivered",
+    "warnings",
+    "cluster",
+    "channels",
+    "approvals",
+)
 
 
 @click.command("status", help=__doc__)
@@ -32,7 +44,8 @@ async def command(as_json: bool) -> None:
 
 async def _offline(config: Config) -> Json:
     async with open_store(config) as store:
-        return await stored_status(config, store, ModelPool(LiveConfig(config), Http(), SystemClock()))
+        clock = SystemClock()
+        return await stored_status(config, store, ModelPool(LiveConfig(config), Http(), clock), clock.now())
 
 
 def _report(status: Json) -> list[str]:
@@ -40,7 +53,11 @@ def _report(status: Json) -> list[str]:
     running = f"running at {gateway['url']} (process {gateway['pid']})" if gateway["running"] else "not running"
     lines = [f"Madang {status['version']} in {status['home']}", f"Gateway: {running}"]
     lines += [f"Agent {agent['id']}: {agent['model'] or agent['problem']}" for agent in status["agents"]]
-    lines.append(f"Queue: {queue['running']} running, {queue['pending']} waiting")
+    begun = "running" if gateway["running"] or "cluster" in status else "unfinished"
+    lines.append(f"Queue: {queue['running']} {begun}, {queue['pending']} waiting")
+    for each in status.get("approvals", ()):
+        lines.append(f"Approval {each['id']}: {each['agentId']} waits to use {each['tool']}; see `madang approvals`")
+    lines += [line for account in status.get("channels", ()) for line in _account(account)]
     lines += _cluster(status["cluster"]) if "cluster" in status else []
     for name, report in status.items():
         if name not in _WORDED and report:
@@ -51,6 +68,14 @@ def _report(status: Json) -> list[str]:
         to = message["destination"]
         lines.append(f"Undelivered to {to['channel']}:{to['to']} ({message['state']}): {message['error'] or 'queued'}")
     return lines + [f"Warning: {warning}" for warning in status["warnings"]]
+
+
+def _account(account: Json) -> list[str]:
+    name = f"{account['channel']}:{account['account']}"
+    bot = f" as {account['botName']}" if account["botName"] else ""
+    # An error that the account has got over is history, which `madang channels status` keeps.
+    error = f". {account['lastError']}" if account["lastError"] and account["state"] != "ready" else ""
+    return [f"Account {name}: {account['state']}{bot}{error}", *(f"Warning: {each}" for each in account["warnings"])]
 
 
 def _cluster(cluster: Json) -> list[str]:
@@ -65,4 +90,6 @@ def _cluster(cluster: Json) -> list[str]:
 def _line(item: object) -> str:
     if not isinstance(item, dict):
         return str(item)
+    if item.keys() >= {"message", "fix"}:
+        return f"{item['message']} {item['fix']}"
     return ", ".join(f"{key} {v if isinstance(v, str) else dumps(v)}" for key, v in item.items() if v not in (None, []))
