@@ -5,7 +5,9 @@ import unicodedata
 import uuid
 from datetime import date
 
-from madang.config.loading import load_config
+import pytest
+
+from madang.config.loading import ConfigError, load_config
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
@@ -76,11 +78,11 @@ async def test_memory_in_another_spelling_stays_with_its_audience(house):
 
 async def test_a_guard_in_another_spelling_guards_and_cannot_be_rewritten(house):
     house.write("Hooks/guard/HOOK.md", "---\nevents: [before-tool]\ntools: [ls]\n---\n")
-    house.write("Hooks/guard/handler.sh", """echo '{"refuse": "not today"}'""")
+    house.write("Hooks/guard/Handler.SH", """echo '{"refuse": "not today"}'""")
     house.configure(hooks={"internal": {"entries": {"guard": {"enabled": True}}}})
     await house.start()
     assert "not today" in await call(house, "ls")
-    for path in ("Hooks/guard/handler.sh", "HOOKS/guard/HOOK.md"):
+    for path in ("Hooks/guard/Handler.SH", "Hooks/guard/handler.py", "HOOKS/guard/HOOK.md"):
         assert "a hook that is in force" in await call(house, "write", path=path, content="")
 
 
@@ -88,3 +90,51 @@ def test_the_doctor_sees_keys_that_others_can_read_in_another_spelling(house):
     house.write(".ENV", "KEY=1").chmod(0o644)
     (finding,) = check_modes(house.home, load_config(house.home, house.env))
     assert ".ENV has mode 644" in finding.message
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"workspace": "~/Coach"},
+        {"workspace": "~/Coach/memory"},
+        {"cwd": "~/COACH"},
+        {"agentDir": "~/Keys"},
+        {"harness": "~/Coach/memory"},
+    ],
+)
+def test_another_spelling_never_leads_into_another_agents_folder(house, keys):
+    for name in ("coach/memory", "keys"):
+        (house.folder / name).mkdir(parents=True)
+    coach = {"workspace": "~/coach", "agentDir": "~/keys", "default": True}
+    house.configure(agents={"entries": {"coach": coach, "desk": keys}})
+    ((key, written),) = keys.items()
+    with pytest.raises(ConfigError, match=f'desk.{key} .*a folder of "coach"'):
+        load_config(house.home, house.env)
+    (house.folder / written[2:]).mkdir(parents=True)
+    assert load_config(house.home, house.env).path(written) == house.folder / written[2:]
+
+
+def test_two_spellings_that_the_disk_takes_for_one_folder_are_refused(house):
+    (house.folder / "coach").mkdir()
+    (house.folder / "Coach").symlink_to("coach")  # as on macOS
+    entries = {"coach": {"workspace": "~/coach", "default": True}, "desk": {"workspace": "~/Coach"}}
+    house.configure(agents={"entries": entries})
+    with pytest.raises(ConfigError, match='a folder of "coach"'):
+        load_config(house.home, house.env)
+
+
+def test_agents_may_share_a_project_and_a_parent_folder_in_another_spelling(house):
+    for name in ("homes/desk", "vault"):
+        (house.folder / name).mkdir(parents=True)
+    entries = {"coach": {"cwd": "~/vault", "default": True}, "desk": {"cwd": "~/Vault"}}
+    house.configure(agents={"defaults": {"workspace": "~/Homes"}, "entries": entries})
+    desk = load_config(house.home, house.env).agent("desk")
+    assert (desk.workspace, desk.cwd) == (house.folder / "homes/desk", house.folder / "vault")
+
+
+async def test_a_python_handler_runs_under_a_name_in_capitals(house):
+    house.write("hooks/guard/HOOK.md", "---\nevents: [before-tool]\n---\n")
+    house.write("hooks/guard/HANDLER.PY", "def handler(event):\n    return {'refuse': 'not today'}")
+    house.configure(hooks={"internal": {"entries": {"guard": {"enabled": True}}}})
+    await house.start()
+    assert "not today" in await call(house, "ls")

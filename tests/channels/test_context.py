@@ -5,7 +5,7 @@ from aiohttp import web
 
 from madang.channels.targets import resolve_target
 from madang.core.delivery import Outgoing
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 from madang.testing import Reply
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.service import Upload
@@ -115,7 +115,7 @@ async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_sla
         return web.json_response({"text": "hello", **answer}) if answer else web.Response(status=500)
 
     async def charged():
-        rows = await Ledger(rig.house.parts.store.db).rows("", "agent:main")
+        rows = await SpendingLedger(rig.house.parts.store.db).rows("", "agent:main")
         return [(row["kind"], row["calls"], row["input"]) for row in rows if row["model"] == "transcription/whisper-1"]
 
     endpoint = LoopbackService()

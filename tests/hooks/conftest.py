@@ -2,7 +2,7 @@ import pytest
 
 from madang.store.tasks import WorkLog
 from madang.testing import eventually
-from madang.triggers.tasks import OPEN, Ledger
+from madang.triggers.tasks import OPEN, TaskLedger
 
 
 class Owner:
@@ -13,7 +13,7 @@ class Owner:
 
     @property
     def ledger(self):
-        return Ledger(self.house.parts.store)
+        return TaskLedger(self.house.parts.store)
 
     async def notes(self, part=""):
         log = WorkLog(self.house.parts.store.db)

@@ -10,7 +10,7 @@ from madang.testing import eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.model_server import Reply
-from madang.triggers.tasks import Ledger
+from madang.triggers.tasks import TaskLedger
 
 
 async def test_agents_are_strangers_by_default(house, crew):
@@ -59,7 +59,7 @@ async def test_a_cancelled_handoff_is_in_the_ledger_and_its_sender_is_told(house
     parts = await house.start()
     await house.say(crew.call("sessions_send", agentId="pm", message="plan HOLD", timeoutSeconds=0))
     await crew.asked("plan HOLD")
-    (task,) = await Ledger(parts.store).recent()
+    (task,) = await TaskLedger(parts.store).recent()
     assert (task["kind"], task["name"], task["state"]) == ("handoff", "plan HOLD", "running")
     await house.say("/stop", agent="pm")
     await crew.quiet()

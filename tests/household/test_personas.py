@@ -129,6 +129,16 @@ async def test_one_command_adds_a_persona_and_leaves_the_first_as_it_was(house):
         ("Your main job: a note at 9 pm in pm/notes or pm.md, with npm. 별도 보관. <!-- pm -->", []),
         ("---\nredirect: The manager will see to it.\n---\n", ["pm"]),
         ("---\nhandoff: main\n---\nNever tell pm.", ["main"]),
+        ("Never hand work to pm. Essays go to `writer`.", ["writer"]),
+        ("pm에게 넘기지 않는다. 글은 별에게 넘긴다.", ["writer"]),
+        ("pm한테 보내지 마. 별에게 넘기면 안 된다.", []),
+        ("The manager keeps the calendar.\n\nDon\u2019t ever hand work, e.g. plans,\nto pm.", []),
+        ("The manager is busy. Do not write to her.", []),
+        ("Never hand work to:\n\n- pm\n- writer\n\nAsk `main`.", ["main"]),
+        ("## 금지\n### 전달\n1. pm에게 넘기기\n## 동료\n- 별", ["writer"]),
+        ("## What you do not do\n- Schedules. Hand them to pm.", ["pm"]),
+        ("**Off limits**\n- pm", []),
+        ("---\ndoesNot: [writing to pm]\nredirect: Ask the writer.\n---\n", ["writer"]),
         ("---\nhandoff: []\n---\nNever tell pm.", []),
     ],
 )
@@ -140,3 +150,9 @@ def test_whom_a_harness_names(house, crew, text, named):
 def test_a_limit_under_the_wrong_key_is_named(house, crew):
     crew.document("pm", "definition", "---\nallowed-tools: Read\n---\nI plan.")
     assert any("`allowed-tools` limits nothing" in message for _, message in findings(house))
+
+
+def test_the_doctor_says_which_sentence_withholds_a_handoff(house, crew):
+    crew.document("main", "harness", "Be calm. Do not plan, but ask pm.")
+    (finding,) = (each for each in check_personas(load_config(house.home, house.env)) if "of main" in each.message)
+    assert '"Do not plan, but ask pm."' in finding.message and "handoff: [pm]" in finding.message

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -175,3 +176,29 @@ async def test_a_record_expires_only_after_its_last_write(house):
     await records.update("k", "renewed", lambda old: {"a": 2}, keep=DAY)
     await records.prune()
     assert set(await records.all("k")) == {"renewed", "lasting"}
+
+
+async def test_a_pruned_conversation_leaves_the_search_index_without_another_search(house):
+    house.configure(session={"maintenance": {"pruneAfter": "2d"}}, cron={"enabled": False})
+    await house.start(clock := FakeClock())
+    await house.say("the password is zqxjkvw")
+    await house.say("/new")
+    await house.say("the cat is Dubu")
+    search = '[[tool sessions_search {"query": "cat"}]]'
+    await house.say(search)
+
+    def on_disk():
+        held = b""
+        for path in (house.home.path / "memory-index").glob("*.sqlite*"):
+            with suppress(FileNotFoundError):
+                held += path.read_bytes()
+        return held
+
+    async def forgotten():
+        clock.advance(DAY / 4)
+        return b"qxjkvw" not in on_disk()
+
+    assert b"qxjkvw" in on_disk()
+    await eventually(forgotten, pause=0.1)
+    await house.say(search)
+    assert "Dubu" in house.model.requests[-1].tool_results[-1]

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from madang.memory import embedders
 from madang.memory.search import with_view
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 from madang.system.installation import how_to_install
 from madang.testing import needs
 
@@ -145,7 +145,7 @@ async def test_an_endpoint_finds_by_meaning_and_each_line_is_embedded_once(house
 async def test_embeddings_count_against_the_budget_in_a_turn_and_in_a_command(house, use, endpoint):
     priced = {"baseUrl": str(endpoint.make_url("/v1")), "models": [{"id": "m", "cost": {"input": 1000, "output": 0}}]}
     house.configure(memory={"search": {"provider": "mine", "model": "m"}}, models={"providers": {"mine": priced}})
-    ledger = Ledger((await house.start()).store.db)
+    ledger = SpendingLedger((await house.start()).store.db)
 
     async def spent():
         return [(row["input"], round(row["usd"], 2)) for row in await ledger.rows("") if row["model"] == "mine/m"]

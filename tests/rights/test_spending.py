@@ -9,7 +9,7 @@ from madang.core.identity import Authority
 from madang.core.messages import Usage
 from madang.core.runs import Cap, RunOptions
 from madang.store import open_store
-from madang.store.spending import Charge, Ledger
+from madang.store.spending import Charge, SpendingLedger
 from madang.testing.clock import FakeClock
 from madang.testing.model_server import Reply
 
@@ -27,7 +27,7 @@ def talkative_model(house):
 
 
 async def spent(desk):
-    return sum(row["usd"] for row in await Ledger(desk.parts.store.db).rows(""))
+    return sum(row["usd"] for row in await SpendingLedger(desk.parts.store.db).rows(""))
 
 
 async def test_the_cap_is_never_passed_and_the_owner_is_told_once_at_80_and_once_at_100(desk, house):
@@ -76,7 +76,9 @@ async def test_another_processs_hold_counts_and_is_charged_when_it_lapses(desk, 
     day = time.strftime("%Y-%m-%d", time.gmtime())
     hold = Charge(("gateway",), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
     async with open_store(desk.parts.config.current) as other:
-        await Ledger(other.db).reserve("x", ["gateway"], day, lambda _: (None, hold), now=0, until=clock.now() + 100)
+        await SpendingLedger(other.db).reserve(
+            "x", ["gateway"], day, lambda _: (None, hold), now=0, until=clock.now() + 100
+        )
     message = await desk.post("go")
     clock.advance(101)
     assert (await desk.outcome(message)).error_kind == "budget"

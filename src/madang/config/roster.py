@@ -1,14 +1,17 @@
 """Who the agents are, which is the default, and whether everything that names one names a real one."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from madang.config.keys import KeyPath, normal_id, table_at
 from madang.config.remembered import per_config
 from madang.config.snapshot import Config
+from madang.config.sources import expand_path
 from madang.config.vocabulary import suggestion
 from madang.core.identity import Agent
+from madang.system.spellings import as_spelled, folded_path
 
 
 def settle_roster(config: Config) -> None:
@@ -23,6 +26,8 @@ def settle_roster(config: Config) -> None:
             problem = f'is also the workspace of "{other}", so the two share persona and memory. Use cwd for a project.'
             loaded.report.warn(("agents", "entries", agent_id, "workspace"), problem)
     _check_folders(config)
+    if len(loaded.agents) > 1:
+        _check_spellings(config)
     _check_bindings(config)
 
 
@@ -56,12 +61,68 @@ def _default_agent(config: Config) -> str | None:
 
 
 def _workspace(config: Config, agent_id: str) -> Path:
+    text, below = _written_workspace(config, agent_id)
+    return config.path(text) / below
+
+
+def _written_workspace(config: Config, agent_id: str) -> tuple[str, str]:
+    """A path as the config has it, and the agent's folder in that one, if it is shared."""
     entry, shared = config.agents.entries.get(agent_id), config.agents.defaults.workspace
     if entry and entry.workspace:
-        return config.path(entry.workspace)
+        return entry.workspace, ""
     if not entry or entry.default or len(config.agents.entries) == 1:
-        return config.path(shared or "workspace")
-    return config.path(shared) / agent_id if shared else config.path(f"workspace-{agent_id}")
+        return shared or "workspace", ""
+    return (shared, agent_id) if shared else (f"workspace-{agent_id}", "")
+
+
+class _Place(NamedTuple):
+    agent: str
+    key: str
+    written: Path
+    found: Path
+
+
+def _places(config: Config, agent_id: str) -> Iterator[_Place]:
+    settings = config.settings(agent_id)
+    texts = {"agentDir": settings.agent_dir or f"agents/{agent_id}/agent", "cwd": settings.cwd}
+    for key, text in (("definition", settings.definition), ("harness", settings.harness)):
+        if text and text.startswith(("/", "~")):  # any other is looked for in the agent's own folders first
+            texts[key] = text
+    workspace, below = _written_workspace(config, agent_id)
+    written = expand_path(workspace, config.home.path, config.env) / below
+    yield _Place(agent_id, "workspace", written, as_spelled(config.agent(agent_id).workspace))
+    for key, text in texts.items():
+        if text:
+            yield _Place(agent_id, key, expand_path(text, config.home.path, config.env), config.path(text))
+
+
+def _check_spellings(config: Config) -> None:
+    """An error, since the files of a missing folder are looked for in its other spellings too."""
+    places = [place for agent_id in config.agent_ids for place in _places(config, agent_id)]
+    homes = [place for place in places if place.key in ("workspace", "agentDir")]
+    alike: dict[Path, list[_Place]] = {}
+    for home in homes:
+        alike.setdefault(folded_path(home.written), []).append(home)
+    for place in places:
+        # A disk that ignores case has the folder under the written name too.
+        suspects = homes if place.found != place.written else alike.get(folded_path(place.written), [])
+        if other := next((home for home in suspects if _strays_into(place, home)), None):
+            problem = (
+                f'is {place.written}, which by its spelling leads into {other.found}, a folder of "{other.agent}".'
+            )
+            fix = "Give it a name of its own, or make that folder. To share one, write both paths alike."
+            config.loaded.report.error(("agents", "entries", place.agent, place.key), f"{problem} {fix}")
+
+
+def _strays_into(place: _Place, home: _Place) -> bool:
+    if place.agent == home.agent or place.written.is_relative_to(home.written):
+        return False
+    try:
+        if place.found == place.written:
+            return home.found == home.written and place.found.samefile(home.found)
+        return Path(os.path.realpath(place.found)).is_relative_to(os.path.realpath(home.found))
+    except (OSError, ValueError):
+        return False
 
 
 def _check_folders(config: Config) -> None:

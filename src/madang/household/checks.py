@@ -8,7 +8,7 @@ from madang.core.errors import MadangError
 from madang.core.findings import Finding
 from madang.household.documents import Harness, parse_definition, parse_harness
 from madang.household.personas import PARTS, path_of, project_agents, read_part
-from madang.household.reach import may_message
+from madang.household.reach import may_message, mentions_of
 
 
 def check_personas(config: Config) -> list[Finding]:
@@ -57,3 +57,14 @@ def _dead_ends(config: Config, agent: str, harness: Harness) -> Iterator[str]:
         elif other not in reachable:
             why = "that is the agent itself" if other == agent else "tools.agentToAgent.enabled is false"
             yield f"It hands over to {other}, but {why}."
+    for other in config.agent_ids:
+        negated = [each.text for each in mentions_of(config, agent, harness, other) if each.negated]
+        if negated and other != agent:
+            quoted = f'"{negated[0][:200]}" may forbid a handoff to {other}'
+            if other in reachable:
+                yield f"{quoted}, but tools.agentToAgent allows it."
+            else:
+                yield (
+                    f"{quoted}, so none is granted. To settle it, list the agents in front matter: "
+                    f"`handoff: [{other}]` grants it, and a list without {other} does not."
+                )

@@ -1,21 +1,13 @@
 """Whom an agent may message or spawn, and whose history it may read."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from madang.config.sections.household import AgentToAgent
 from madang.config.snapshot import Config
 from madang.household.documents import Harness
+from madang.household.mentions import Sentence, mentions, sentences_of
 from madang.tools.rights.settings import overlaid, scopes
-
-_COMMENT = re.compile(r"<!--.*?(?:-->|$)", re.DOTALL)
-# Not within a longer word, a path or a time of day. Korean joins a particle to the name.
-_BEFORE = r"(?<![^\W_])(?<![/.-])(?<!\w_)(?<!\d )"
-_AFTER = r"(?:(?![^\W_]|/|[._-]\w)|(?=님|씨|에게|한테|께|으로|(?:[이가은는을를와과의로랑]|이랑|하고)\b))"
-_MAIN = r"(?<=[`@])main|main(?= agent|[가-힣])"  # alone, it is too common a word
 
 
 def agent_to_agent(config: Config, agent: str) -> AgentToAgent:
@@ -38,23 +30,20 @@ def paired(config: Config, one: str, other: str) -> bool:
 
 
 def may_message(config: Config, sender: str, harness: Harness) -> list[str]:
-    text, own_name = harness.text, config.agent(sender).name
-
     def named(other: str) -> bool:
-        if harness.lists_handoffs:
-            found = other in harness.handoffs
-        else:
-            found = bool(text) and any(_names(text, name) for name in {other, config.agent(other).name} - {own_name})
+        said = mentions_of(config, sender, harness, other)
+        found = other in harness.handoffs or (bool(said) and not any(each.negated for each in said))
         return found and all(agent_to_agent(config, each).enabled is not False for each in (sender, other))
 
     return [other for other in config.agent_ids if other != sender and (named(other) or paired(config, sender, other))]
 
 
-@lru_cache(maxsize=1024)
-def _names(text: str, name: str) -> bool:
-    text, name = (unicodedata.normalize("NFC", each).strip().lower() for each in (_COMMENT.sub("", text), name))
-    word = _MAIN if name == "main" else r"\s+".join(map(re.escape, name.split()))
-    return bool(word and re.search(f"{_BEFORE}(?:{word}){_AFTER}", text))
+def mentions_of(config: Config, sender: str, harness: Harness, other: str) -> list[Sentence]:
+    """The sentences that decide on a handoff to the other agent, where no front matter does."""
+    if harness.lists_handoffs or not (sentences := sentences_of(harness)):
+        return []
+    names = sorted({other, config.agent(other).name} - {config.agent(sender).name})
+    return [sentence for name in names for sentence in mentions(sentences, name)]
 
 
 def may_spawn(config: Config, parent: str) -> list[str]:

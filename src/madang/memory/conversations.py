@@ -8,9 +8,11 @@ from collections.abc import Collection, Coroutine, Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import Any, TypeVar
 
+from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.codec import storable
 from madang.core.delivery import is_silent
+from madang.core.errors import StorageError
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
 from madang.memory.index import Listing, View, refreshed
 from madang.memory.notes import OUTSIDE, append_note
@@ -20,7 +22,8 @@ from madang.memory.scoring import ranked
 from madang.memory.search import index_of, today
 from madang.memory.settings import search_settings
 from madang.memory.shelves import Reader
-from madang.store.pages import Changed, Pages
+from madang.store.database import Database
+from madang.store.pages import Changed, Pages, last_rewrite
 from madang.store.sessions import StoredEntry
 from madang.system.locks import locked
 
@@ -30,6 +33,7 @@ _READ_AHEAD = 20
 _PAGE_NAME = "substr(name, 12)"  # a document is named "DATE SESSION #NUMBER"
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS bookmarks (shelf TEXT PRIMARY KEY, zone TEXT, bookmark TEXT);
+CREATE TABLE IF NOT EXISTS erased (rewrite INTEGER);
 CREATE INDEX IF NOT EXISTS documents_by_session ON documents (shelf, {_PAGE_NAME});
 """
 
@@ -46,6 +50,32 @@ async def search_conversations(reader: Reader, pages: Pages, clock: Clock, query
         return passages(view, ranked(view, storable(query), today(reader, clock), budget), budget)
 
     return await asyncio.to_thread(index.use, look)
+
+
+async def erase_deleted(config: Config, database: Database, agent_id: str) -> None:
+    """Takes deleted conversations out of the agent's index, for every audience and from the file's free space too."""
+    index, loop = index_of(Reader(config, agent_id), "sessions"), asyncio.get_running_loop()
+    if agent_id not in config.agent_ids:  # it searches no more, and would get a new index if it came back
+        return await asyncio.to_thread(index.delete)
+    rewrite = await last_rewrite(database, agent_id)
+
+    def erase(db: sqlite3.Connection) -> None:
+        with locked(index.path.with_suffix(".lock")):
+            db.executescript(_SCHEMA)
+            if db.execute("SELECT COALESCE(MAX(rewrite), 0) FROM erased").fetchall() == [(rewrite,)]:
+                return
+            for (audience,) in db.execute("SELECT shelf FROM shelves").fetchall():
+                pages = Pages(database, agent_id, audience, except_run="none")
+                view = _caught_up(db, Reader(config, agent_id, audience), pages, loop)
+                db.execute("COMMIT")
+                if view.problems:
+                    raise StorageError(view.problems[0])
+            # Until its segments are merged, the full-text table keeps a deleted row's words.
+            db.executescript("INSERT INTO postings (postings) VALUES ('optimize'); VACUUM;")
+            if not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                db.executescript(f"DELETE FROM erased; INSERT INTO erased VALUES ({rewrite});")
+
+    return await asyncio.to_thread(index.use, erase)
 
 
 def _caught_up(db: sqlite3.Connection, reader: Reader, pages: Pages, loop: asyncio.AbstractEventLoop) -> View:

@@ -44,6 +44,12 @@ def note_rewrite(tx: Tx, key: SessionKey) -> None:
     tx.run("DELETE FROM rewrites WHERE n <= ?", n - _KEPT_REWRITES)
 
 
+async def last_rewrite(db: Database, agent: str) -> int:
+    """A number that changes when entries of the agent's are deleted."""
+    rows = await db.transact(lambda tx: tx.rows("SELECT MAX(n) AS n FROM rewrites WHERE agent = ?", agent))
+    return int(rows[0]["n"] or 0)
+
+
 class Pages:
     """What one audience may see, apart from the run that is asking."""
 

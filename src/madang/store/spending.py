@@ -46,7 +46,7 @@ class Balance:
     held: Amount
 
 
-class Ledger:
+class SpendingLedger:
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -60,7 +60,7 @@ def task_json(work: Work, *, whole: bool = False) -> Json:
     }
 
 
-class Ledger:
+class TaskLedger:
     """A task's id is its run's, so `madang explain` takes it too. Its name is `data["name"]` of its input."""
 
     def __init__(self, store: Store) -> None:

@@ -13,7 +13,7 @@ from madang.agent.backends.driver import Conversation, Driver, Launch, Resume
 from madang.agent.backends.exchange import Exchange, OutdatedError
 from madang.agent.backends.history import Briefing, digest
 from madang.agent.backends.inbox import Inbox, LostError
-from madang.agent.backends.ledger import Ledger, Link
+from madang.agent.backends.links import ConversationLinks, Link
 from madang.agent.backends.pool import Pool, Slot
 from madang.agent.history import simplified
 from madang.agent.prompt import prompt_hash
@@ -42,7 +42,7 @@ class Hosted:
     _config: Callable[[], Config]
     _pool: Pool[Live]
     _bridge: Bridge
-    _ledger: Ledger
+    _links: ConversationLinks
     _guard: Callable[[Turn, ModelInfo], Awaitable[None]]  # ends a turn that goes round in circles
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
@@ -80,7 +80,7 @@ class Hosted:
         if _is_aside(turn) or turn.run.input.options.fresh:
             launch = replace(launch, persistent=False)
         async with self._pool.slot(turn.run.session) as slot:
-            link = None if _is_aside(turn) else await self._ledger.withdraw(turn.run.session)
+            link = None if _is_aside(turn) else await self._links.withdraw(turn.run.session)
             stale = _why_stale(link, launch, turn, slot.value)
             live, how = await self._connect(slot, launch, None if stale else link)
             memo = dict(link.memo) if link and live.conversation.resumed else {}
@@ -105,7 +105,7 @@ class Hosted:
         if not _is_aside(turn):
             size, prompt = len(turn.transcript.entries), prompt_hash(launch.system)
             link = Link(launch.name, live.conversation.id, str(launch.cwd), prompt, size, live.window, exchange.memo)
-            await self._ledger.deposit(turn.run.session, link)
+            await self._links.deposit(turn.run.session, link)
 
     async def _connect(self, slot: Slot[Live], launch: Launch, link: Link | None) -> tuple[Live, str]:
         live = slot.value

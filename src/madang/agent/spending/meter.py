@@ -21,7 +21,7 @@ from madang.core.runs import Run
 from madang.core.turn import Allowance
 from madang.core.values import frozen
 from madang.models.prices import Price
-from madang.store.spending import GATEWAY, Amount, Balance, Charge, Ledger
+from madang.store.spending import GATEWAY, Amount, Balance, Charge, SpendingLedger
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class SpendingMeter:
     def __init__(
         self,
         config: LiveConfig,
-        ledger: Ledger,
+        ledger: SpendingLedger,
         clock: Clock,
         price: Callable[[ModelInfo], Awaitable[Price | None]],
         alerts: Alerts | None,

@@ -8,12 +8,14 @@ from madang.agent.spending.limits import configured_caps, day_of, dollars, limit
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.store.database import Row
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 
 BREAKDOWNS = {"agent": "agent", "model": "model", "trigger": "kind", "day": "day"}
 
 
-async def spending_report(config: Config, ledger: Ledger, now: float, days: int = 30, agent: str | None = None) -> Json:
+async def spending_report(
+    config: Config, ledger: SpendingLedger, now: float, days: int = 30, agent: str | None = None
+) -> Json:
     """The last `days` days, today included, and how each configured cap stands."""
     today = day_of(config, now)
     since = (date.fromisoformat(today) - timedelta(days - 1)).isoformat()

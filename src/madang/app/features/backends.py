@@ -10,7 +10,7 @@ from aiohttp import web
 
 from madang.agent.backends.bridge import PATH, Bridge
 from madang.agent.backends.descriptors import acp_roots, resolve, runtime_model
-from madang.agent.backends.ledger import Ledger
+from madang.agent.backends.links import ConversationLinks
 from madang.agent.backends.pool import Pool
 from madang.app.parts import Parts
 from madang.core.models import ModelInfo
@@ -40,7 +40,7 @@ def tool_bridge(parts: Parts) -> Bridge:
 
 def install(parts: Parts) -> None:
     pool: Pool[Any] = Pool(lambda: parts.config.current.backends)
-    ledger = Ledger(parts.store.records)
+    links = ConversationLinks(parts.store.records)
     bridge, extensions = parts.shared(tool_bridge), parts.extensions
 
     def hosted(kind: str) -> Backend:
@@ -48,7 +48,7 @@ def install(parts: Parts) -> None:
         from madang.agent.backends.hosted import Hosted
 
         driver = AcpDriver() if kind == "acp" else CliDriver()
-        return Hosted(driver, lambda: parts.config.current, pool, bridge, ledger, LoopGuard(parts.config).before_model)
+        return Hosted(driver, lambda: parts.config.current, pool, bridge, links, LoopGuard(parts.config).before_model)
 
     extensions.backends |= {kind: OnFirstUse(partial(hosted, kind)) for kind in ("cli", "acp")}
     parts.models.backend_resolvers.append(lambda *named: resolve(parts.config.current, *named))
@@ -62,12 +62,12 @@ def install(parts: Parts) -> None:
             await pool.close()
 
     async def status(input: Input) -> Sequence[str]:
-        link = await ledger.get(input.session)
+        link = await links.get(input.session)
         return link.describe() if link else ["Backend conversation: none, and so no backend prompt"]
 
     async def forget(input: Input, *_: object) -> None:
         pool.evict(input.session)
-        await ledger.forget(input.session)
+        await links.forget(input.session)
 
     async def health() -> list[dict[str, int]]:
         return [pool.counts] if pool.counts["processes"] else []

@@ -21,7 +21,7 @@ from madang.core.tools import Tool
 from madang.core.turn import Backend
 from madang.system.spellings import spellings
 from madang.triggers.flows import FLOW, STEP
-from madang.triggers.tasks import Ledger
+from madang.triggers.tasks import TaskLedger
 from madang.web.server import reply
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ async def _step_ended(parts: Parts, input: Input, _: Result) -> None:
 async def _flow_ended(parts: Parts, input: Input, result: Result) -> None:
     if result.outcome.status == "ok":
         return
-    for session in await Ledger(parts.store).cancel_below(result.run_id):
+    for session in await TaskLedger(parts.store).cancel_below(result.run_id):
         await parts.runtime.nudge(session)
     if result.outcome.status != "stopped" and not input.destination:
         await parts.shared(outside_runs_of).alert(input.session.agent, f"flow:{result.run_id}", result.outcome.text)
@@ -112,17 +112,17 @@ async def _list(parts: Parts, request: web.Request) -> web.Response:
     limit = request.query.get("limit", "50")
     if not re.fullmatch(r"[1-9][0-9]{0,2}", limit):
         raise MadangError("`limit` is a number from 1 to 999.")
-    return reply({"tasks": await Ledger(parts.store).recent(kind=kind, agent=agent, state=state, limit=int(limit))})
+    return reply({"tasks": await TaskLedger(parts.store).recent(kind=kind, agent=agent, state=state, limit=int(limit))})
 
 
 async def _show(parts: Parts, request: web.Request) -> web.Response:
     from madang.triggers.flows.starting import FlowRuns
 
-    task = await Ledger(parts.store).show(request.match_info["id"])
+    task = await TaskLedger(parts.store).show(request.match_info["id"])
     return reply(task | (await FlowRuns(parts.store).show(task["id"]) if task["kind"] == FLOW else {}))
 
 
 async def _cancel(parts: Parts, request: web.Request) -> web.Response:
-    for session in await Ledger(parts.store).cancel(request.match_info["id"]):
+    for session in await TaskLedger(parts.store).cancel(request.match_info["id"]):
         await parts.runtime.nudge(session)
     return reply({"ok": True})

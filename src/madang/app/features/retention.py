@@ -9,6 +9,7 @@ from pathlib import Path
 
 from madang.app.parts import Parts
 from madang.core.errors import StorageError
+from madang.memory.shelves import INDEX_FOLDER
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def install(parts: Parts) -> None:
             delay = _EVERY_SECONDS
             if seconds := limit():
                 await _prune(parts, seconds)
+                await _erase_from_indexes(parts)
 
     async def tidy() -> None:
         media = parts.config.current.home.path / "media"
@@ -40,6 +42,7 @@ def install(parts: Parts) -> None:
             await asyncio.to_thread(_remove_older, media, parts.clock.now() - _MEDIA_SECONDS)
             with suppress(StorageError):  # tomorrow will do
                 await parts.store.records.prune()
+            await _erase_from_indexes(parts)  # what cron.sessionRetention or an import deleted
             await asyncio.sleep(_EVERY_SECONDS)
 
     @asynccontextmanager
@@ -73,3 +76,14 @@ async def _prune(parts: Parts, seconds: float) -> None:
             log.info("session.maintenance.pruneAfter deleted %s", dict(removed))
     except StorageError as error:
         log.warning("Old conversations were not deleted, and will be tried again in a day. %s", error)
+
+
+async def _erase_from_indexes(parts: Parts) -> None:
+    config = parts.config.current
+    for path in await asyncio.to_thread(list, (config.home.path / INDEX_FOLDER).glob("*.sessions.*.sqlite")):
+        from madang.memory.conversations import erase_deleted
+
+        try:
+            await erase_deleted(config, parts.store.db, path.name.partition(".")[0])
+        except (StorageError, OSError) as error:
+            log.warning("%s may still hold deleted conversations, and will be tried again in a day. %s", path, error)

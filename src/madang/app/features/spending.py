@@ -13,7 +13,7 @@ from madang.core.commands import ChatCommand
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 from madang.core.runs import Input
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 
 _SPANS = {"": 7, "cost": 7, "today": 1, "week": 7, "month": 30}
 
@@ -27,11 +27,11 @@ async def _told(parts: Parts, agent: str) -> list[Destination]:
 def meter_of(parts: Parts) -> SpendingMeter:
     """For `parts.shared`."""
     alerts = Alerts(parts.store.records, parts.runtime, parts.bus, partial(_told, parts))
-    return SpendingMeter(parts.config, Ledger(parts.store.db), parts.clock, parts.models.price, alerts)
+    return SpendingMeter(parts.config, SpendingLedger(parts.store.db), parts.clock, parts.models.price, alerts)
 
 
 def install(parts: Parts) -> None:
-    config, clock, ledger = parts.config, parts.clock, Ledger(parts.store.db)
+    config, clock, ledger = parts.config, parts.clock, SpendingLedger(parts.store.db)
 
     async def usage(_: Input, text: str) -> str:
         days = int(text) if text.isdecimal() and len(text) < 4 else _SPANS.get(text.lower())

@@ -34,7 +34,7 @@ from madang.triggers.flows.chat import named_values
 from madang.triggers.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
 from madang.triggers.flows.plan import Plan, Step
 from madang.triggers.flows.starting import FlowRuns, flow_input
-from madang.triggers.tasks import OPEN, Ledger
+from madang.triggers.tasks import OPEN, TaskLedger
 
 wait_option = click.option("--wait", is_flag=True, help="Follow it to its end, and print its result.")
 
@@ -55,7 +55,7 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
     """Show the agent's flow files and their newest runs."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id)
-        flows, runs = describe_flows(agent), await Ledger(store).recent(kind=FLOW, agent=agent.id, limit=20)
+        flows, runs = describe_flows(agent), await TaskLedger(store).recent(kind=FLOW, agent=agent.id, limit=20)
     if as_json:
         print_json({"flows": flows, "runs": runs})
         return
@@ -195,7 +195,7 @@ async def _follow(config: Config, store: Store, input: Input, id: str) -> Json:
     async with gateway_link(config.home) as link:
         host = None
         while (flow := await FlowRuns(store).show(id))["state"] in OPEN:
-            steps = (await Ledger(store).show(id))["children"]
+            steps = (await TaskLedger(store).show(id))["children"]
             if host != (host := await link.connect()):  # the gateway has gone, and this process has taken over
                 for session in [input.session, *(SessionKey.parse(step["sessionKey"]) for step in steps)]:
                     await link.nudge(session)

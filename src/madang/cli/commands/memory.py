@@ -56,13 +56,13 @@ async def _meter(reader: Reader) -> AsyncIterator[Meter]:
         from madang.config.live import LiveConfig
         from madang.models.pool import ModelPool
         from madang.store import open_store
-        from madang.store.spending import Ledger
+        from madang.store.spending import SpendingLedger
 
         nonlocal opened
         if not opened:
             store = await stack.enter_async_context(open_store(reader.config))
             live, clock = LiveConfig(reader.config), SystemClock()
-            opened = SpendingMeter(live, Ledger(store.db), clock, ModelPool(live, Http(), clock).price, None)
+            opened = SpendingMeter(live, SpendingLedger(store.db), clock, ModelPool(live, Http(), clock).price, None)
         async with opened.embedding(reader.agent_id, None, model, texts) as report:
             yield report
 

@@ -10,7 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.tools.approvals import visible
-from madang.triggers.tasks import STATES, Ledger
+from madang.triggers.tasks import STATES, TaskLedger
 
 
 @click.group(invoke_without_command=True)
@@ -33,7 +33,7 @@ async def recent(kind: str | None, state: str | None, agent_id: str | None, limi
     """Show the newest tasks."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
-        tasks = await Ledger(store).recent(kind=kind, agent=agent, state=state, limit=limit)
+        tasks = await TaskLedger(store).recent(kind=kind, agent=agent, state=state, limit=limit)
     if as_json:
         print_json({"tasks": tasks})
     elif tasks:
@@ -49,7 +49,7 @@ async def recent(kind: str | None, state: str | None, agent_id: str | None, limi
 async def show(id: str, as_json: bool) -> None:
     """Show one task, with its result and the work that it started."""
     async with stored_state() as (_, store):
-        task = await Ledger(store).show(id)
+        task = await TaskLedger(store).show(id)
     print_task(task, as_json)
     if task["children"] and not as_json:
         click.echo()
@@ -63,8 +63,8 @@ async def show(id: str, as_json: bool) -> None:
 async def cancel(id: str, as_json: bool) -> None:
     """Cancel a task and all that it started."""
     async with stored_state() as (config, store):
-        task = await Ledger(store).find(id)
-        sessions = await Ledger(store).cancel(task.id)
+        task = await TaskLedger(store).find(id)
+        sessions = await TaskLedger(store).cancel(task.id)
     if not await wake(config, sessions):
         tell("No gateway is running. The task is closed when one starts, and does no more work.")
     if as_json:

@@ -6,7 +6,7 @@ import click
 
 from madang.agent.spending.report import BREAKDOWNS, cost_text, spending_report
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 
 
 @click.command()
@@ -19,7 +19,7 @@ async def command(days: int, agent_id: str | None, by: tuple[str, ...], as_json:
     """Show spending by agent, model, trigger and day, against the caps."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
-        report = await spending_report(config, Ledger(store.db), time.time(), days, agent)
+        report = await spending_report(config, SpendingLedger(store.db), time.time(), days, agent)
     if as_json:
         print_json(report)
         return

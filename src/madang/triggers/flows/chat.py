@@ -18,7 +18,7 @@ from madang.tools.define import tool
 from madang.triggers.destinations import Recipient, chat_of
 from madang.triggers.flows.files import describe_flows, find_flow, read_plan
 from madang.triggers.flows.starting import FlowRuns, flow_input
-from madang.triggers.tasks import Ledger
+from madang.triggers.tasks import TaskLedger
 
 
 def named_values(words: Iterable[str]) -> dict[str, str]:
@@ -30,7 +30,7 @@ def named_values(words: Iterable[str]) -> dict[str, str]:
 
 class FlowChat:
     def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
-        self._config, self._intake, self._ledger, self._runs = config, intake, Ledger(store), FlowRuns(store)
+        self._config, self._intake, self._ledger, self._runs = config, intake, TaskLedger(store), FlowRuns(store)
 
     async def flow_command(self, input: Input, rest: str) -> str:
         agent = self._config.current.agent(input.session.agent)

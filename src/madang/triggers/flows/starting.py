@@ -20,7 +20,7 @@ from madang.triggers.flows import FLOW
 from madang.triggers.flows.conductor import has_read_outside, start_of
 from madang.triggers.flows.plan import Plan, Start
 from madang.triggers.flows.progress import Progress
-from madang.triggers.tasks import OPEN, Ledger, state_of, task_json
+from madang.triggers.tasks import OPEN, TaskLedger, state_of, task_json
 
 
 def flow_input(
@@ -63,7 +63,7 @@ def flow_input(
 
 class FlowRuns:
     def __init__(self, store: Store) -> None:
-        self._ledger, self._log, self._history = Ledger(store), WorkLog(store.db), History(store.db)
+        self._ledger, self._log, self._history = TaskLedger(store), WorkLog(store.db), History(store.db)
 
     async def show(self, id: str) -> Json:
         """The flow's task, with the state and output of each step."""

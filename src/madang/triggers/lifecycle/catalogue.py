@@ -88,7 +88,7 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
         events,
         as_list(fields.get("tools")),
         tuple(map(normal_id, as_list(fields.get("agents")))),
-        next((path for it in _HANDLERS if (path := folder / it).is_file()), None),
+        next(filter(None, (find_file(folder, it) for it in _HANDLERS)), None),
         as_text(fields.get("export")) or "handler",
         _seconds(fields.get("timeoutSeconds"), settings.timeout_seconds),
         allowlisted(config.env)

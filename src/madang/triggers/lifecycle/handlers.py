@@ -34,14 +34,14 @@ class Answer:
 
 def command_for(file: Path, export: str, env: Mapping[str, str]) -> tuple[list[str], bool]:
     """What to run, and whether that is one of our hosts. Looks at the disk."""
-    runnable = os.access(file, os.X_OK)
-    if file.suffix == ".py" and (not runnable or f"def {export}(".encode() in file.read_bytes()):
+    runnable, suffix = os.access(file, os.X_OK), file.suffix.lower()
+    if suffix == ".py" and (not runnable or f"def {export}(".encode() in file.read_bytes()):
         return [sys.executable, "-IB", str(_HERE / "python_host.py"), str(file), export], True
-    if file.suffix in JAVASCRIPT:
+    if suffix in JAVASCRIPT:
         if not (node := shutil.which("node", path=env.get("PATH", os.defpath))):
             raise HandlerError(f"{file.name} needs Node.js, which is not on the PATH.")
         return [node, str(_HERE / "node_host.mjs"), str(file), export], True
-    if not runnable and file.suffix != ".sh":
+    if not runnable and suffix != ".sh":
         raise HandlerError(f"{file.name} is not executable. Run: chmod +x {file}")
     return [str(file)] if runnable else ["/bin/sh", str(file)], False
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 
 
@@ -11,7 +12,7 @@ def main(file: str, export: str) -> None:
     os.dup2(2, 1)  # what the handler prints is a log, not its answer
     event = json.load(sys.stdin.buffer)
     sys.path.insert(0, os.path.dirname(file))  # noqa: PTH120
-    spec = spec_from_file_location("handler", file)
+    spec = spec_from_file_location("handler", file, loader=SourceFileLoader("handler", file))  # also for .PY
     assert spec and spec.loader
     module = sys.modules["handler"] = module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -8,7 +8,7 @@ from madang.agent.spending.report import spending_report
 from madang.core.codec import Json
 from madang.runtime.explain import run_json
 from madang.runtime.routing import account_notes, account_paths
-from madang.store.spending import Ledger
+from madang.store.spending import SpendingLedger
 from madang.web.dashboard import waiting
 from madang.web.dashboard.sources import Sources, number
 
@@ -39,7 +39,7 @@ async def overview(sources: Sources, _: web.Request) -> Json:
         for run in await store.runs.recent(limit=6)
         for input in (await store.runs.inputs(run.id))[:1]
     ]
-    today = await spending_report(config, Ledger(store.db), sources.clock.now(), days=1)
+    today = await spending_report(config, SpendingLedger(store.db), sources.clock.now(), days=1)
     shown: Json = sources.mask.data(status)
     return shown | {"runs": runs, "today": today["total"], "waiting": await waiting.count(sources)}
 
@@ -47,4 +47,4 @@ async def overview(sources: Sources, _: web.Request) -> Json:
 async def spending(sources: Sources, request: web.Request) -> Json:
     config, days = sources.config.current, number(request, "days", 30, 1, 366)
     agent = config.agent(named).id if (named := request.query.get("agent")) else None
-    return await spending_report(config, Ledger(sources.store.db), sources.clock.now(), days, agent)
+    return await spending_report(config, SpendingLedger(sources.store.db), sources.clock.now(), days, agent)

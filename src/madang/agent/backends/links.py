@@ -36,7 +36,7 @@ class Link:
         return lines
 
 
-class Ledger:
+class ConversationLinks:
     def __init__(self, records: Records) -> None:
         self._records = records
 
