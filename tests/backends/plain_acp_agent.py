@@ -55,6 +55,9 @@ def prompt(session, texts):
         sys.exit(3)
     if "limit" in last:
         return {"error": {"code": -32603, "message": "RAW-ERROR", "data": {"errorKind": "rate_limit"}}}
+    if "recite" in last:
+        for each in json.loads(Path("updates.json").read_text()):
+            send(method="session/update", params={"sessionId": session, "update": each})
     say(session, build(session) if "build" in last else "hello")
     return {"result": {"stopReason": "end_turn"}}
 

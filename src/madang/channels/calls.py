@@ -13,7 +13,7 @@ from madang.core.values import frozen
 from madang.system.http import read_up_to, same_secret
 
 # What reading JSON of an unexpected shape raises.
-MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 _REPLY_BYTES = 1 << 20
 
 

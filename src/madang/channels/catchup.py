@@ -166,7 +166,7 @@ class CatchUp:
         stored_until = min(cursor["until"], newest)
         since = max(stored_until - OVERLAP_SECONDS, min(cursor["first"], newest), min(oldest, stored_until))
         # Twice the bound, as the bot's own answers are among them.
-        missed = await fetch(since, places, 2 * bounds.max_messages + 1)
+        missed = [m for m in await fetch(since, places, 2 * bounds.max_messages + 1) if account.can_read(m)]
         heard = [as_logged(account.name, m) for m in missed if m.at > since and m.author.id != cursor["bot"]]
         new = sorted(await store.unknown(heard), key=lambda each: each.at)
         old = [each for each in new if each.at <= oldest]

@@ -16,7 +16,7 @@ from madang.channels.catchup import CatchUp
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
 from madang.channels.reception import Reception
 from madang.channels.service_clock import ServiceClock
-from madang.channels.wiring import Wiring, as_logged, message_of
+from madang.channels.wiring import Wiring, as_logged, flaw_in, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.runtime.owners import owners
@@ -252,11 +252,18 @@ class LiveAccount:
     async def receive(self, message: Inbound, *, skip: str = "") -> None:
         if self.me and message.author.id == self.me.id:
             return
+        if not self.can_read(message):
+            return
         logged = replace(as_logged(self.name, message), reason=skip)
         if not await self._wiring.log.add(logged):
             await self._wiring.log.note_repeat(logged)
         self._catch_up.note(message)
         self.wake(message.place.chat)
+
+    def can_read(self, message: Inbound) -> bool:
+        if flaw := flaw_in(message):
+            self.warn(f"Message {message.id!r:.80} in {message.place.chat!r:.80} could not be read ({flaw}); skipped.")
+        return not flaw
 
     async def recall(self, chat: str, message_id: str) -> Quote | None:
         if not (logged := (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)):

@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass, field, replace
 
+from pydantic import ValidationError
+
 from madang.agent.spending.meter import SpendingMeter
 from madang.channels.contract import Inbound, Webhook
 from madang.channels.pairing import Pairings
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
-from madang.core.codec import decode, encode
+from madang.core.codec import adapter, decode, encode
 from madang.core.extensions import Extensions
 from madang.runtime import Runtime
 from madang.store import Store
 from madang.store.channel_log import ChannelLog, Logged
 from madang.system.http import Http
+
+_LAST_MOMENT = 2.5e11  # dates end with the year 9999
 
 
 @dataclass(slots=True)
@@ -33,6 +37,16 @@ class Wiring:
     @property
     def pairings(self) -> Pairings:
         return Pairings(self.store.records, self.clock)
+
+
+def flaw_in(message: Inbound) -> str | None:
+    """Adapters pass on a service's values unchecked, and one that cannot be read back would hold up its chat."""
+    shape = adapter(Inbound)
+    try:
+        checked = shape.validate_python(shape.dump_python(message, warnings=False))
+    except ValidationError as error:
+        return f"its {'.'.join(map(str, error.errors()[0]['loc']))} has the wrong type"
+    return None if abs(checked.at) < _LAST_MOMENT else "its time is not a date"
 
 
 def as_logged(account: str, message: Inbound) -> Logged:

@@ -156,4 +156,4 @@ def _topic_agents(table: dict[str, Any], path: KeyPath) -> Iterator[tuple[KeyPat
 
 
 def _no_agent(name: str, config: Config) -> str:
-    return f'is "{name}", and there is no such agent.{suggestion(name, config.agent_ids)}'
+    return f'is "{name}", and there is no such agent.{config.id_hint(name) or suggestion(name, config.agent_ids)}'

@@ -53,7 +53,8 @@ def _dead_ends(config: Config, agent: str, harness: Harness) -> Iterator[str]:
     reachable = may_message(config, agent, harness)
     for other in harness.handoffs:
         if other not in config.agent_ids:
-            yield f'It hands over to "{other}", and there is no such agent.{suggestion(other, config.agent_ids)}'
+            hint = config.id_hint(other) or suggestion(other, config.agent_ids)
+            yield f'It hands over to "{other}", and there is no such agent.{hint}'
         elif other not in reachable:
             why = "that is the agent itself" if other == agent else "tools.agentToAgent.enabled is false"
             yield f"It hands over to {other}, but {why}."

@@ -47,7 +47,11 @@ class Updates:
 
 def _translate(call: Json) -> list[ToolCall]:
     arguments: Json = call["rawInput"] if isinstance(call.get("rawInput"), dict) else {}
-    name = call.get("_meta", {}).get("claudeCode", {}).get("toolName")
+    match call:  # the SDK does not check what `_meta` holds
+        case {"_meta": {"claudeCode": {"toolName": str(name)}}}:
+            pass
+        case _:
+            name = ""
     kind, title = call.get("kind", "other"), call.get("title", "")
     if kind == "other" and _OURS.fullmatch(name or title):
         return []  # gated and recorded when it reaches our endpoint

@@ -9,6 +9,7 @@ from itertools import islice
 import discord
 
 from madang.channels.buttons import ButtonCodes
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.discord import DiscordSettings, direct_place, rooms
 from madang.channels.discord.api import Api
@@ -62,6 +63,8 @@ class DiscordAdapter:
             if not error.permanent:
                 raise
             self._account.warn(f"An event in channel {data.get('channel_id')} was skipped. {error}")
+        except MALFORMED as error:
+            self._account.warn(f"A {event} event could not be read ({type(error).__name__}); skipped.")
 
     async def _is_me(self, user: Json) -> bool:
         me = (await self._api.client()).user
@@ -70,7 +73,8 @@ class DiscordAdapter:
     async def _place(self, event: Json, user: Json) -> Place:
         if event.get("guild_id"):
             return await self._directory.place(event["channel_id"])
-        self._directory.note_direct(user["id"], event["channel_id"])
+        # Later posts to the person go there, so it must be an id.
+        self._directory.note_direct(user["id"], str(int(event["channel_id"])))
         return direct_place(user["id"])
 
     async def _take_press(self, press: Json) -> None:

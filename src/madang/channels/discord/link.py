@@ -10,6 +10,7 @@ from discord import ConnectionClosed
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from yarl import URL
 
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author
 from madang.channels.discord import DiscordSettings
 from madang.channels.discord.api import TOKEN_REFUSED, Api, Client
@@ -75,7 +76,12 @@ class Link:
         assert client.user
         me, ready = Author(str(client.user.id), client.user.display_name, client.user.name, bot=True), False
         while True:
-            await socket.poll_event()
+            try:
+                await socket.poll_event()
+            except MALFORMED:
+                # The library reads each event for a cache that we do not use, after it has handed the frame over.
+                if not client.frames or client.frames[-1].get("t") in (None, "READY"):
+                    raise
             self._account.alive()
             while client.frames:
                 if not (frame := client.frames.popleft()).get("t"):

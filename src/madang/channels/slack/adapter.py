@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -66,8 +67,11 @@ class Slack:
         return app
 
     async def _handle(self, payload: Json) -> None:
-        if message := await self._translator.payload(payload):
-            await self._account.receive(message)
+        try:
+            if message := await self._translator.payload(payload):
+                await self._account.receive(message)
+        except MALFORMED as error:
+            self._account.warn(f"A Slack event could not be read ({type(error).__name__}); skipped.")
 
     def render(self, markdown: str) -> Sequence[Part]:
         return [Part(text) for text in SLACK.within(self._account.settings.text_chunk_limit).split(markdown)]

@@ -143,12 +143,13 @@ class Updates:
     async def _take(self, raw: Json) -> None:
         # An update that raised would come back for ever, ahead of all the others.
         try:
-            update = Update.de_json(raw, self._bot)
-            message = update.message
-            inbound = read_message(message, self._me, await self._known_as(message.chat.id)) if message else None
+            await self._take_update(Update.de_json(raw, self._bot))
         except MALFORMED as error:
             self._account.warn(f"Update {raw.get('update_id')} could not be read ({type(error).__name__}); skipped.")
-            return
+
+    async def _take_update(self, update: Update) -> None:
+        message = update.message
+        inbound = read_message(message, self._me, await self._known_as(message.chat.id)) if message else None
         if update.callback_query:
             await self._take_press(update.callback_query)
         elif message and message.migrate_to_chat_id:
