@@ -45,7 +45,7 @@ SABOTAGE = """
         wrote = False
 
         def execute(self, sql, *params):
-            self.wrote |= sql.startswith(("INSERT INTO inbox", "UPDATE sessions"))
+            self.wrote |= sql.startswith(("INSERT INTO inbox", "INSERT INTO runs", "UPDATE runs"))
             edges = sql == "COMMIT" and self.wrote
             edges and self.edge()
             cursor = super().execute(sql, *params)
@@ -84,8 +84,9 @@ async def answered(house, message_id):
         return (await eventually(lambda: store.inbox.result(f"api:{message_id}"))).outcome
 
 
-# A turn with one tool call commits eight times: accept, claim, message, call, intent, result, reply, finish.
-@pytest.mark.parametrize("edge", [1, 2, 4, 6, 7, 8, 10, 11, 12, 13, 14, 16])
+# A turn with one tool call waits for six commits: accept, claim, call, intent, result, and the reply with the outcome.
+# Its message is stored between edges 4 and 6.
+@pytest.mark.parametrize("edge", range(1, 13))
 async def test_a_kill_at_any_commit_loses_and_repeats_nothing(house, marks, edge):
     text = '[[tool mark {"name": "once"}]] <<a>>'
     house.env["DIE_AT_EDGE"] = str(edge)
@@ -102,8 +103,8 @@ async def test_a_kill_at_any_commit_loses_and_repeats_nothing(house, marks, edge
     assert (await house.say("<<b>>")).text == "ack:b"
     history = house.model.requests[-1]
     assert [role for role, _ in history.messages] == ["user", "assistant", "tool", "assistant", "user"]
-    assert marks() == ([] if edge == 10 else ["once"])
-    assert ("outcome is unknown" if edge in (10, 11) else "marked once") in history.tool_results[0]
+    assert marks() == ([] if edge == 8 else ["once"])
+    assert ("outcome is unknown" if edge in (8, 9) else "marked once") in history.tool_results[0]
     assert not house.model.rejected
 
 

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from madang.core.errors import StorageError
 from madang.core.identity import Authority
 from madang.core.messages import Text
 from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.tools import ToolContext
 from madang.runtime.routing import route_direct
+from madang.testing import eventually
 from madang.tools.define import tool
 
 
@@ -76,3 +78,31 @@ async def test_another_backend_acts_only_once_its_run_is_flushed(watched):
     input = Input("once", route, (Text("go"),), Authority.of_owner("api"))
     await parts.runtime.submit(replace(input, options=RunOptions(backend="probe")))
     assert (await parts.runtime.result("once")).outcome.text == "unflushed=0"
+
+
+async def stored(parts):
+    (session,) = await parts.store.sessions.recent()
+    return [(item.seq, item.entry.content[0].text) for item in await parts.store.sessions.window(session.key)]
+
+
+async def test_a_message_is_in_the_transcript_while_the_model_thinks(house):
+    parts = await house.start()
+    house.model.gate.clear()
+    await house.post("<<a>>", id="m")
+    assert await eventually(lambda: stored(parts)) == [(0, "<<a>>")]
+    house.model.gate.set()
+    await parts.runtime.result("api:m")
+    assert await stored(parts) == [(0, "<<a>>"), (1, "ack:a")]
+
+
+async def test_what_nobody_waited_for_is_stored_by_the_next_commit_or_reported(house, monkeypatch, caplog):
+    parts = await house.start()
+
+    async def lost(work, failed):
+        failed(StorageError("The disk is full."))
+
+    monkeypatch.setattr(parts.store.db, "post", lost)
+    await house.say("<<a>>")
+    await house.say("<<b>>")
+    assert await stored(parts) == list(enumerate(["<<a>>", "ack:a", "<<b>>", "ack:b"]))
+    assert "missing from the spending ledger: The disk is full." in caplog.text

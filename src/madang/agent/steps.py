@@ -25,6 +25,11 @@ def next_step(entries: Sequence[Entry]) -> Step:
     return Outcome("failed", "The model gave an empty reply twice. Send the message again, or try /model.", "malformed")
 
 
+def is_answer(reply: AssistantMessage) -> bool:
+    """Whether the step after it is the outcome."""
+    return not reply.calls and not _is_empty_reply(reply)
+
+
 def _is_empty_reply(entry: Entry) -> bool:
     return isinstance(entry, AssistantMessage) and not entry.calls and not text_of(entry.content).strip()
 

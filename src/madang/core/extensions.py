@@ -57,7 +57,8 @@ class Extensions:
 
     # Tools
     tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]] = field(default_factory=list)
-    # Given every tool, returns those to show. A hidden tool can still be called, so rights need a gate too.
+    # Given every tool, returns those to show, once a step.
+    # A hidden tool can still be called, so rights need a gate too.
     tool_filters: list[Callable[[Turn, Sequence[Tool]], Sequence[Tool]]] = field(default_factory=list)
     # Raise ToolError to refuse or Suspend to wait. Asked again when the run resumes.
     tool_gates: list[Callable[[ToolContext, ToolCall], Awaitable[None]]] = field(default_factory=list)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
+from madang.core.codec import dumps
+
 MASKED = "[masked]"
 _SHORTEST = 8  # anything shorter would also hide ordinary words
 _MOST = 10_000
@@ -18,11 +20,13 @@ class Mask:
     def __init__(self) -> None:
         self._known: set[str] = set()
         self._forms: tuple[str, ...] = ()
+        self._same_in_json = True
 
     def learn(self, secrets: Iterable[str]) -> None:
         if new := {secret for secret in secrets if len(secret) >= _SHORTEST} - self._known:
             self._known = new | (self._known if len(self._known) < _MOST else set())
             self._forms = tuple({form for secret in self._known for form in _forms_of(secret)})
+            self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)
 
     def text(self, text: str) -> str:
         for form in self._forms:
@@ -39,12 +43,18 @@ class Mask:
 
     def data(self, value: Any) -> Any:
         """Plain data with every string masked."""
+        # One look at it all is quicker, and seldom finds anything.
+        if self._same_in_json and not any(map(dumps(value).__contains__, self._forms)):
+            return value
+        return self._each(value)
+
+    def _each(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, dict):
-            return {key: self.data(item) for key, item in value.items()}
+            return {key: self._each(item) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
-            return [self.data(item) for item in value]
+            return [self._each(item) for item in value]
         return value
 
     def stream(self) -> "MaskedStream":

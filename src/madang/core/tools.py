@@ -38,7 +38,7 @@ class Tool:
     run: Callable[[ToolContext, Json], Awaitable[Content]]
     repeatable: bool = False  # safe to run again when a crash hid its outcome
     deferred: bool = False  # callable, but found by search and not listed in every request
+    name: str = field(init=False)  # the spec's; a turn reads it hundreds of times
 
-    @property
-    def name(self) -> str:
-        return self.spec.name
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.spec.name)

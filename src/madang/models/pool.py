@@ -53,8 +53,8 @@ class ModelPool(Catalog):
                 await asyncio.sleep(_FIRST_BACKOFF_SECONDS)
                 reply = await self._hosted_reply(agent, model, hosted, request, emit)
         else:
-            keys = await self.keys(agent, model)
             endpoint = self._endpoint(agent, model)
+            keys = await self._keys(agent, model, endpoint)
             retries = endpoint.settings.max_retries if patient else 0
             reply = await self._retrying(self._call(agent, model, endpoint), keys, request, emit, retries, patient)
         price = await self.price(model) if reply.usage.cost_usd is None else None
@@ -62,7 +62,9 @@ class ModelPool(Catalog):
 
     async def keys(self, agent: str, model: ModelInfo) -> list[Key]:
         """The keys that a call would use. Raises a `setup` error that says why, if none could be made."""
-        endpoint = self._endpoint(agent, model)
+        return await self._keys(agent, model, self._endpoint(agent, model))
+
+    async def _keys(self, agent: str, model: ModelInfo, endpoint: Endpoint) -> list[Key]:
         endpoint.check(model.id)
         await self._caller.load(endpoint.api(model.id))
         return await self.keyring.keys(self._config.current, agent, endpoint)

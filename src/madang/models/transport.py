@@ -98,6 +98,8 @@ async def _pump(call: Call, response: aiohttp.ClientResponse, deadline: asyncio.
     async for chunk in response.content.iter_any():
         deadline.reschedule(loop.time() + call.deadlines.idle)
         if any(map(read, parser.feed(chunk))):
+            if response.content.at_eof():
+                return None
             deadline.reschedule(None)
             return await _linger(response)
     any(map(read, parser.close()))

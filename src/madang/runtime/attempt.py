@@ -138,6 +138,7 @@ class Attempt:
             turn.step("resumed", reason="the process ended in the middle of this run")
         chain = model_chain(first, claim.session.settings.get("model"), around.models)
         turn.model = chain[0]
+        self.transcript.is_native = lambda: bool(turn.model and turn.model.backend == "native")
         await turn.prepare()
         if several and not begun:
             await self.transcript.admit(claim.inputs)

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 
 from madang.agent.history import Paired
-from madang.agent.steps import next_step
+from madang.agent.steps import is_answer, next_step
 from madang.agent.toolbox import OUTCOME_UNKNOWN
 from madang.core.identity import SessionKey
-from madang.core.messages import Entry, Message, Summary, ToolResult, UserMessage, text_of
+from madang.core.messages import AssistantMessage, Entry, Message, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
 from madang.core.turn import Step
 from madang.store import Store
@@ -73,10 +73,12 @@ class StoredTranscript:
         fit: Callable[[Sequence[UserMessage]], Awaitable[bool]],
     ) -> None:
         self.window = window
+        self.is_native: Callable[[], bool] = lambda: False  # whether our own loop is the one that commits
         self._store, self._claim, self._steers, self._message_of = store, claim, steers, message_of
         self._fit = fit  # whether one run may have all of these messages
         self._writing = asyncio.Lock()
         self._steering = asyncio.Lock()
+        self._storing: asyncio.Task[None] | None = None
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -105,7 +107,15 @@ class StoredTranscript:
         return next_step(self.of_run)
 
     async def commit(self, *entries: Entry) -> None:
-        await self._append(entries)
+        match entries:
+            case [AssistantMessage() as reply] if self._ends_turn(reply):
+                self.window.extend([self._store.claims.hold(self._claim, reply)])
+            case _:
+                await self._append(entries)
+
+    def _ends_turn(self, reply: AssistantMessage) -> bool:
+        # Another backend may go on working after a reply.
+        return self.is_native() and not self._writing.locked() and is_answer(reply)
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
         """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""
@@ -120,7 +130,11 @@ class StoredTranscript:
             if others and not await self._fit([*others, message]):
                 break
             messages.append(message)
-        if not joining:
+        if not (joining or earlier) and len(inputs) == 1:
+            # The model need not wait for this commit, as the input is stored already.
+            self.window.extend([self._store.claims.hold(self._claim, messages[0])])
+            self._storing = asyncio.create_task(self._store.claims.store_held(self._claim))
+        elif not joining:
             await self._append([*earlier, *messages], left=inputs[len(messages) :])
         elif messages:
             await self._append(messages, joined=inputs[: len(messages)])
@@ -132,9 +146,10 @@ class StoredTranscript:
             return await self.admit(inputs, joining=True) if inputs else ()
 
     async def quiet(self) -> None:
-        """Wait for a commit that outlived its cancelled caller."""
+        """Wait for a commit that nobody awaited, or that outlived its cancelled caller."""
         async with self._writing:
-            pass
+            if self._storing:
+                await self._storing
 
     async def _append(self, entries: Sequence[Entry], joined: Sequence[Input] = (), left: Sequence[Input] = ()) -> None:
         # Shielded, so that a stop cannot come between a commit and its copy in memory.

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 BUNDLED = Path(__file__).with_name("bundled")
 MAX_DEPTH = 6
 MAX_FOLDERS = 20_000
+_FEW = 20  # paths, whose stats cost less than a thread
 _WATCH_FROM = 100  # paths; fewer are checked quickly enough one by one
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
@@ -108,6 +109,10 @@ class Scan:
         self._unwatched = self._stamps
         if root.tier == "extra" and not root.path.is_dir():
             self.problems.append(f"{root.path} in skills.load.extraDirs is not a folder.")
+
+    def is_plainly_current(self) -> bool:
+        """As `is_current`, by a few stats. No for a root with more."""
+        return len(self._stamps) <= _FEW and unchanged(self._stamps)
 
     def is_current(self) -> bool:
         """Once it has said no, the scan must be replaced."""

@@ -61,6 +61,20 @@ class Library:
                 known.inputs, known.shelf = (scans, programs, known.own_env), shelf
             return known.shelf
 
+    def plainly_unchanged(self, config: Config, agent_id: str) -> Shelf | None:
+        """The last shelf, if a few stats show that it still stands. It never waits for another thread."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            known = self._agents.get(agent_id)
+            if not known or known.config is not config or known.wanted or not known.env_files:
+                return None
+            same = all(scan.is_plainly_current() for scan in known.scans) and not known.env_files.changed()
+            built = known.inputs == (known.scans, known.wanted, known.own_env)  # the last look may have failed
+            return known.shelf if same and built and known.named == named_folders(config, agent_id) else None
+        finally:
+            self._lock.release()
+
     def _known(self, config: Config, agent_id: str) -> _Known:
         known, named = self._agents.get(agent_id), named_folders(config, agent_id)
         if known is None or known.config is not config or known.named != named:

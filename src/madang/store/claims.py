@@ -43,6 +43,7 @@ class Claim:
     record: Json
     usage: Usage
     working_since: float | None = None  # by the monotonic clock, as if all its tries had been one
+    held: tuple[StoredEntry, ...] = ()  # appended without a commit; the next one stores those that are not yet
 
 
 class Claims:
@@ -127,9 +128,7 @@ class Claims:
         progress: bool = False,
     ) -> list[StoredEntry]:
         """`joined` come from the queue into the run, and `left` go back from the run to the head of the queue."""
-        session, saved = claim.session, _saved(claim)
-        facts = (session.transcript_id, claim.run_id, claim.inputs[0].authority.audience, self._clock.now())
-        items = [StoredEntry(session.next_seq + i, entry, *facts) for i, entry in enumerate(entries)]
+        session, saved, items = claim.session, _saved(claim), self._placed(claim, entries)
         next_seq = session.next_seq + len(items)
 
         def work(tx: Tx) -> list[StoredEntry]:
@@ -142,9 +141,25 @@ class Claims:
 
         may_wait = entries and not joined and all(map(_is_only_talk, entries))
         stored = await self._db.transact(work, flush=not may_wait)
-        claim.session = replace(session, next_seq=next_seq)
+        claim.session, claim.held = replace(session, next_seq=next_seq), ()
         claim.inputs[len(claim.inputs) - len(left) :] = joined
         return stored
+
+    def hold(self, claim: Claim, entry: UserMessage | AssistantMessage) -> StoredEntry:
+        """Append without a commit. A crash may lose the entry, so the run must be able to make it again."""
+        item = replace(self._placed(claim, [entry])[0], size=len(encode(entry)))
+        claim.held += (item,)
+        claim.session = replace(claim.session, next_seq=item.seq + 1)
+        return item
+
+    async def store_held(self, claim: Claim) -> None:
+        """So that others see it sooner. If this fails, the next commit does it, or fails in the same way."""
+        await self._db.post(lambda tx: self._fence(tx, claim), lambda error: None)
+
+    def _placed(self, claim: Claim, entries: Sequence[Entry]) -> list[StoredEntry]:
+        session = claim.session
+        facts = (session.transcript_id, claim.run_id, claim.inputs[0].authority.audience, self._clock.now())
+        return [StoredEntry(session.next_seq + i, entry, *facts) for i, entry in enumerate(entries)]
 
     async def finish(
         self, claim: Claim, outcome: Outcome, reply: Outgoing | None, *, forget: bool, to_settle: Collection[str]
@@ -178,6 +193,10 @@ class Claims:
     def _fence(self, tx: Tx, claim: Claim, changes: str = "", *params: Param) -> None:
         key = claim.session.key
         lock_session(tx, key)
+        unstored = "UPDATE sessions SET next_seq = next_seq + 1 WHERE key = ? AND epoch = ? AND next_seq = ?"
+        for item in claim.held:
+            if tx.run(unstored, str(key), claim.epoch, item.seq):
+                insert_entry(tx, key, item)
         sql = f"UPDATE sessions SET updated_at = ?{changes} WHERE key = ? AND epoch = ?"
         if not tx.run(sql, self._clock.now(), *params, str(key), claim.epoch):
             raise StaleClaimError(str(key))

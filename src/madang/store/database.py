@@ -31,6 +31,9 @@ class Database(Protocol):
         Without `flush` it outlives the process, but may outlive a power cut only once a later write is flushed.
         """
 
+    async def post(self, work: Callable[[Tx], None], failed: Callable[[BaseException], None]) -> None:
+        """An unflushed write that comes before any later one, but may not be made yet when this returns."""
+
     async def close(self) -> None: ...
 
 

@@ -93,6 +93,12 @@ class Postgres:
             done.add_done_callback(lambda done: done.cancelled() or done.exception())
             return await asyncio.shield(done)  # as on SQLite, a cancelled caller's work is still done
 
+    async def post(self, work: Callable[[Tx], None], failed: Callable[[BaseException], None]) -> None:
+        try:
+            await self.transact(work)
+        except Exception as error:  # noqa: BLE001 - as on SQLite, where nobody is waiting to be raised to
+            failed(error)
+
     async def close(self) -> None:
         self._closed.set()
         await asyncio.to_thread(self._threads.shutdown)

@@ -82,8 +82,8 @@ class SpendingLedger:
 
         await self._db.transact(work)
 
-    async def add(self, charge: Charge) -> None:
-        await self._db.transact(lambda tx: _add(tx, charge), flush=False)  # what the reply leads to flushes it
+    async def add(self, charge: Charge, failed: Callable[[BaseException], None]) -> None:
+        await self._db.post(lambda tx: _add(tx, charge), failed)  # what the reply leads to flushes it
 
     async def settle(self, id: str, held: Charge, spent: Charge | None) -> dict[str, Balance]:
         """Replace a hold by what was really spent. Returns the balances after that."""

@@ -73,11 +73,25 @@ class Sqlite:
 
     async def transact(self, work: Callable[[Tx], T], *, flush: bool = True) -> T:
         async with self._room:
-            if self._closed:
-                raise StorageError("The database is closed, because Madang is stopping.")
-            job = _Job(work, flush, self._loop.create_future())
+            return cast(T, await self._queued(work, flush))
+
+    async def post(self, work: Callable[[Tx], None], failed: Callable[[BaseException], None]) -> None:
+        """Not waiting lets it share the commit that its caller makes next."""
+
+        def check(done: asyncio.Future[None]) -> None:
+            if error := done.exception():
+                failed(error)
+
+        async with self._room:
+            self._queued(work, flush=False).add_done_callback(check)
+
+    def _queued(self, work: Callable[[Tx], Any], flush: bool) -> asyncio.Future[Any]:
+        job = _Job(work, flush, self._loop.create_future())
+        if self._closed:
+            job.future.set_exception(StorageError("The database is closed, because Madang is stopping."))
+        else:
             self._jobs.put(job)
-            return cast(T, await job.future)
+        return job.future
 
     async def close(self) -> None:
         self._closed = True
@@ -144,6 +158,8 @@ class Sqlite:
                     raise
                 time.sleep(0.05)
         connection.execute("PRAGMA synchronous = FULL")
+        # A flush is dearer while the log still grows, so it is written over after 1 MB, not 4.
+        connection.execute("PRAGMA wal_autocheckpoint = 250")
         connection.execute("PRAGMA temp_store = MEMORY")
         return connection
 

@@ -114,7 +114,7 @@ class SpendingMeter:
                 yield Allowance(reports.append)
             finally:
                 if reports:
-                    await _recorded(self._ledger.add(replace(charge, usage=sum(reports, Usage()))))
+                    await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
             return
         call = _Call(run, charge, await self._price(model), prompt(), wanted)
         async with self._held(call, limits, reports) as output:
@@ -188,7 +188,11 @@ async def _recorded(write: Awaitable[None]) -> None:
     try:
         await asyncio.shield(write)
     except StorageError as error:
-        log.error("A model call is missing from the spending ledger: %s", error)
+        _unrecorded(error)
+
+
+def _unrecorded(error: BaseException) -> None:
+    log.error("A model call is missing from the spending ledger: %s", error)
 
 
 def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:

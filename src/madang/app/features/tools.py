@@ -15,7 +15,7 @@ from madang.tools.plugins import Plugins, load_plugins
 from madang.tools.results import Results
 from madang.tools.search import tool_search, with_found
 from madang.tools.web.addresses import Network
-from madang.tools.web.settings import switched_off
+from madang.tools.web.settings import SWITCHED, switched_off
 
 if TYPE_CHECKING:
     from madang.tools.mcp.servers import Servers
@@ -93,7 +93,8 @@ class _Shelf:
         return await self._servers.tools(run)
 
     def switched_on(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
-        return [tool for tool in tools if not switched_off(self._parts.config.current, turn.run, tool.name)]
+        off = [name for name in SWITCHED if switched_off(self._parts.config.current, turn.run, name)]
+        return [tool for tool in tools if tool.name not in off]
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
         if setting := switched_off(self._parts.config.current, ctx.run, call.name):

@@ -15,6 +15,7 @@ from madang.core.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    UserMessage,
     text_of,
 )
 from madang.core.models import ModelRequest
@@ -25,6 +26,7 @@ from madang.models.wire import Call
 from madang.models.wires.think_tags import ThinkTags
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_ROLES = {UserMessage: "user", AssistantMessage: "assistant"}
 _EFFORTS = {"adaptive": "medium", "max": "xhigh", "ultra": "xhigh"}
 _MAX_COST_USD = 10_000
 # DeepSeek and Kimi want this field back beside the tool calls that it led to.
@@ -75,6 +77,11 @@ def _messages(request: ModelRequest) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     shown: Content = ()  # a tool message cannot hold an image, so they follow the last result as the user's
     for message in request.messages:
+        content, role = message.content, _ROLES.get(type(message))
+        follows = role and messages and not shown and messages[-1]["role"] != role
+        if follows and len(content) == 1 and type(content[0]) is Text:  # most of any history
+            messages.append({"role": role, "content": content[0].text})
+            continue
         if isinstance(message, ToolResult):
             text = _plain(message.content) or "(See the image below.)"
             text = f"Error: {text}" if message.is_error and not text.startswith("Error") else text

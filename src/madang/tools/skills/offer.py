@@ -61,7 +61,9 @@ class SkillOffer:
                 _ = shelf.search  # built here, off the event loop
             return shelf
 
-        shelf = await asyncio.to_thread(look, self._config.current)
+        config, shelf = self._config.current, self._shelves.get((agent_id, limits))
+        if shelf is None or shelf is not self._library.plainly_unchanged(config, agent_id):
+            shelf = await asyncio.to_thread(look, config)
         remember(self._shelves, (agent_id, limits), shelf, _REMEMBERED)
         return shelf
 

@@ -6,6 +6,8 @@ from madang.core.runs import Run
 from madang.core.tools import ToolError
 from madang.tools.rights.settings import agents_of, overlaid, scopes
 
+SWITCHED = ("browser", "web_fetch", "web_search")
+
 
 def fetch_settings(config: Config, agent: str) -> Fetch:
     return overlaid([tools.web.fetch for _, tools in scopes(config, agent)])
@@ -25,7 +27,7 @@ def switched_off(config: Config, run: Run, name: str) -> str | None:
     """The setting that keeps a web tool from this run, if one does."""
     if name == "browser":
         return None if config.browser.enabled else "browser.enabled"
-    if name not in ("web_fetch", "web_search"):
+    if name not in SWITCHED:
         return None
     part = name.removeprefix("web_")
     blocks = (block for agent in agents_of(run.session, run.authority) for block in scopes(config, agent))

@@ -12,6 +12,7 @@ from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage, text_of
 from madang.core.runs import Input, Intake, Run
 from madang.store import Store
+from madang.triggers.lifecycle.events import hook_folders
 from madang.triggers.lifecycle.runner import HookRunner
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ class Announcements:
             self._announce(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
 
     async def received(self, input: Input) -> None:
+        if not hook_folders(self._runner.config.current, input.session.agent):
+            return
         context = about(input) | {"messageId": input.source_id, "content": input.text}
         texts = [part.text for part in input.content if isinstance(part, Text)]
         heard = "\n".join(text.removeprefix(_VOICE_NOTE) for text in texts if text.startswith(_VOICE_NOTE))
