@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from madang.core.errors import StorageError
-from madang.core.identity import Authority
+from madang.core.identity import Authority, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.tools import ToolContext
@@ -81,17 +81,17 @@ async def test_another_backend_acts_only_once_its_run_is_flushed(watched):
 
 
 async def stored(parts):
-    (session,) = await parts.store.sessions.recent()
-    return [(item.seq, item.entry.content[0].text) for item in await parts.store.sessions.window(session.key)]
+    window = await parts.store.sessions.window(SessionKey("main", "main"))
+    return [(item.seq, item.entry.content[0].text) for item in window]
 
 
 async def test_a_message_is_in_the_transcript_while_the_model_thinks(house):
     parts = await house.start()
     house.model.gate.clear()
-    await house.post("<<a>>", id="m")
+    sent = await house.post("<<a>>")
     assert await eventually(lambda: stored(parts)) == [(0, "<<a>>")]
     house.model.gate.set()
-    await parts.runtime.result("api:m")
+    await house.say("<<a>>", id=sent)
     assert await stored(parts) == [(0, "<<a>>"), (1, "ack:a")]
 
 
