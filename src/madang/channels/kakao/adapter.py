@@ -82,8 +82,8 @@ class KakaoAdapter:
     async def run(self) -> None:
         async with self._tasks:
             await self._restore_callbacks()
-            await self._account.ready(Author(f"kakao:{self._account.id}", self._account.id, bot=True))
             with self._account.serve(f"/channels/kakao/{self._account.id}", self._skill):
+                await self._account.ready(Author(f"kakao:{self._account.id}", self._account.id, bot=True))
                 await asyncio.Event().wait()
 
     async def close(self) -> None:
