@@ -308,15 +308,19 @@ async def test_jobs_run_and_pause_and_flows_show_their_steps(house, page):
 async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
     slack.add()
     await slack.start()
-    delivered = []
+    delivered, landed = [], asyncio.Event()
 
     async def courier(delivery, _):
-        if delivery.attempts == 1:
+        if delivery.key == "letter":
+            await landed.wait()
+        elif delivery.attempts == 1:
             raise DeliveryError("The room is locked.", permanent=True)
-        delivered.append(delivery.message.text)
+        else:
+            delivered.append(delivery.message.text)
 
     house.parts.extensions.couriers["pigeon"] = courier
     await house.parts.runtime.send("report", Destination("pigeon", "a", "roof"), Outgoing("the report"))
+    await house.parts.runtime.send("letter", Destination("pigeon", "a", "far"), Outgoing("the letter"))
     await slack.service.say("default", "visitor", "hello")
     await slack.sees("pairing", person="visitor")
     asked = await house.post('[[tool exec {"command": "touch made\\u202e"}]]', attended=True)
@@ -332,8 +336,13 @@ async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
     await slack.sees("You are paired", person="visitor")
     await slack.ask("welcome", person="visitor")
     await expect(card(page, "Undelivered")).to_contain_text("The room is locked.")
-    await button(page, "Retry").click()
+    await expect(card(page, "Undelivered").get_by_role("listitem").filter(has_text="the letter")).to_contain_text(
+        "On its way"
+    )
+    await button(page, "Retry").click()  # the only one, as nothing else has failed
     assert await eventually(lambda: delivered) == ["the report"]
+    landed.set()
+    await expect(card(page, "Undelivered")).to_contain_text("Every reply was delivered")
     await expect(page.locator(".tally")).to_be_hidden()
 
 

@@ -27,7 +27,7 @@ function draw({ approvals, answered, pairings, ownerKnown, undelivered, unanswer
   function message({ id, destination, text, state, attempts, error, createdAt, runId }) {
     return [
       h(".grow", words(text, "p.passage"), meta(badge(state), `to ${destination.channel}:${destination.to}`, plural(attempts, "attempt"), ago(createdAt), why(runId)), error && note(error, "bad")),
-      action("Retry", doing("retry", { id }, "It is being sent again.")),
+      error ? action("Retry", doing("retry", { id }, "It is being sent again.")) : meta("On its way"),
     ];
   }
 
