@@ -52,7 +52,7 @@ class Attempt:
         self.claim = claim
         self.run: Run | None = None
         self.transcript = StoredTranscript(
-            around.store, claim, window, QueuePolicy(around.config).steers, self._message_of, self._fit
+            around.store, claim, window, QueuePolicy(around.config).steers, self._message_of, self._fit, self._is_native
         )
         self._around = around
         self._turn: LiveTurn | None = None
@@ -138,12 +138,14 @@ class Attempt:
             turn.step("resumed", reason="the process ended in the middle of this run")
         chain = model_chain(first, claim.session.settings.get("model"), around.models)
         turn.model = chain[0]
-        self.transcript.is_native = lambda: bool(turn.model and turn.model.backend == "native")
         await turn.prepare()
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
         return await advance(turn, chain, around.extensions)
+
+    def _is_native(self) -> bool:
+        return bool(self._turn and self._turn.model and self._turn.model.backend == "native")
 
     async def _reset_if_due(self, input: Input) -> None:
         around, active_at = self._around, self.claim.session.active_at

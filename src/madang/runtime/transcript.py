@@ -71,11 +71,12 @@ class StoredTranscript:
         steers: Joins,
         message_of: Callable[[Input, Sequence[Entry]], Awaitable[UserMessage]],
         fit: Callable[[Sequence[UserMessage]], Awaitable[bool]],
+        is_native: Callable[[], bool],
     ) -> None:
         self.window = window
-        self.is_native: Callable[[], bool] = lambda: False  # whether our own loop is the one that commits
         self._store, self._claim, self._steers, self._message_of = store, claim, steers, message_of
         self._fit = fit  # whether one run may have all of these messages
+        self._is_native = is_native  # whether our own loop is the one that commits
         self._writing = asyncio.Lock()
         self._steering = asyncio.Lock()
         self._storing: asyncio.Task[None] | None = None
@@ -115,7 +116,7 @@ class StoredTranscript:
 
     def _ends_turn(self, reply: AssistantMessage) -> bool:
         # Another backend may go on working after a reply.
-        return self.is_native() and not self._writing.locked() and is_answer(reply)
+        return self._is_native() and not self._writing.locked() and is_answer(reply)
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
         """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""

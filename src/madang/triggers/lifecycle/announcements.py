@@ -12,7 +12,6 @@ from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage, text_of
 from madang.core.runs import Input, Intake, Run
 from madang.store import Store
-from madang.triggers.lifecycle.events import hook_folders
 from madang.triggers.lifecycle.runner import HookRunner
 
 if TYPE_CHECKING:
@@ -67,7 +66,7 @@ class Announcements:
             self._announce(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
 
     async def received(self, input: Input) -> None:
-        if not hook_folders(self._runner.config.current, input.session.agent):
+        if not self._runner.may_have_hooks(input.session.agent):
             return
         context = about(input) | {"messageId": input.source_id, "content": input.text}
         texts = [part.text for part in input.content if isinstance(part, Text)]

@@ -36,11 +36,16 @@ class HookRunner:
         self._records, self._clock, self._mask, self._alert = records, clock, mask, alert
         self._tasks, self._slots, self._waiting = Background(), asyncio.Semaphore(_AT_ONCE), 0
 
-    async def wanting(self, event: str, agent: str | None) -> "list[Hook]":
-        """The hooks for an event, as the files are now. With none installed, this costs a stat for each folder."""
+    def may_have_hooks(self, agent: str | None) -> bool:
+        """Costs a stat for each folder."""
         config = self.config.current
-        if not config.hooks.internal.enabled or not hook_folders(config, agent):
+        return config.hooks.internal.enabled and bool(hook_folders(config, agent))
+
+    async def wanting(self, event: str, agent: str | None) -> "list[Hook]":
+        """The hooks for an event, as the files are now."""
+        if not self.may_have_hooks(agent):
             return []
+        config = self.config.current
 
         def find() -> "list[Hook]":
             from madang.triggers.lifecycle.catalogue import find_hooks
