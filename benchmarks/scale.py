@@ -145,14 +145,23 @@ async def stored(args):
             facts |= {f"{name}CpuMs": await page(house, path) for name, path in PAGES.items()}
             memory = memory_mb(house.process.pid)
             facts["firstSearchCpuMs"] = await cost(house, [search(house)])
+            indexed = memory_mb(house.process.pid)
+            await house.stop()
+            await started(house)
+            facts["searchAfterRestartCpuMs"] = await cost(house, [search(house)])
             facts["searchCpuMs"] = await cost(house, (search(house) for _ in range(5)))
-            report(case="stored", sessions=count, **facts, pssMb=memory, searchedPssMb=memory_mb(house.process.pid))
+            facts |= {"pssMb": memory, "indexedPssMb": indexed, "searchedPssMb": memory_mb(house.process.pid)}
+            facts["commonWordCpuMs"] = await cost(house, [search(house, "note")])
+            report(case="stored", sessions=count, **facts, commonWordPssMb=memory_mb(house.process.pid))
 
 
-async def search(house):
-    """A turn in which the model searches past conversations."""
-    await house.say('[[tool sessions_search {"query": "okapi"}]]', session="asking")
-    assert "Nothing found" in (found := house.model.requests[-1].tool_results[-1]) or "okapi" in found, found
+async def search(house, word="okapi"):
+    """A turn in which the model searches past conversations, and more of them until the index is ready."""
+    found = "still being indexed"
+    while "still being indexed" in found:
+        await house.say(f'[[tool sessions_search {{"query": "{word}"}}]]', session="asking")
+        found = house.model.requests[-1].tool_results[-1]
+    assert "Nothing found" in found or word in found, found
 
 
 async def jobs(args):
@@ -166,6 +175,9 @@ async def jobs(args):
             facts = {"startCpuMs": await started(house)}
             facts["turnCpuMs"] = await cost(house, (turn(house, f"s{n}") for n in range(50)))
             facts["statusCpuMs"] = await page(house, PAGES["status"])
+            facts["pageCpuMs"] = await page(house, "/api/cron/jobs?limit=201")
+            listing = (house.say('[[tool cron {"action": "list"}]]', session=f"l{n}") for n in range(5))
+            facts["listingTurnCpuMs"] = await cost(house, listing)
             facts["idleCpuMsPerSecond"] = await idle(house)
             report(case="jobs", jobs=count, **facts, pssMb=memory_mb(house.process.pid))
 

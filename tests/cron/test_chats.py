@@ -218,3 +218,15 @@ async def test_a_script_whose_state_is_too_large_fails_with_the_cause(timed):
     job = await timed.add({"script": "state['all'] = 'x' * 65_536"}, delivery={"mode": "none"})
     await timed.after(hours=1)
     assert "over 65,536 characters" in str(await timed.last(job.id, status="error"))
+
+
+async def test_a_long_list_is_cut_and_hides_no_job_of_the_room_behind_others(chat, timed, monkeypatch):
+    monkeypatch.setattr("madang.triggers.cron.tool._LISTED", 2)
+    room = {"room": "lounge", "mention": True}
+    for name, where, hours in (("ours", room, 9), ("third", None, 3), ("first", None, 1), ("second", None, 2)):
+        job = {"name": name, "schedule": {"every": f"{hours}h"}, "payload": {"text": "x"}}
+        await use_tool(chat, where=where, action="add", job=job)
+    first, second, more = (await use_tool(chat, action="list")).splitlines()
+    assert '"first"' in first and '"second"' in second and "later ones" in more
+    [ours] = (await use_tool(chat, where=room, action="list")).splitlines()
+    assert '"ours"' in ours

@@ -11,12 +11,15 @@ from madang.channels.contract import Author, Inbound, Place
 from madang.channels.silence import about, silences
 from madang.channels.wiring import as_logged
 from madang.core.identity import Peer, SessionKey
+from madang.core.messages import Usage
+from madang.memory import conversations
 from madang.store.approvals import ApprovalStore
 from madang.store.browsing import Browsing
 from madang.store.channel_log import ChannelLog
 from madang.store.delegations import Delegations
 from madang.store.jobs import JobStore
 from madang.store.retention import prune
+from madang.store.spending import GATEWAY, Charge, SpendingLedger
 
 COPIES = 2000
 STRIDE = 20
@@ -27,7 +30,7 @@ BOT = "irc:default"
 
 
 class Steps(Counter):
-    """By statement, over every connection that is opened to the gateway's database."""
+    """By statement, over every connection that is opened to the gateway's database or to an index of conversations."""
 
     def watch(self, connection):
         current = [""]
@@ -49,7 +52,9 @@ def steps(monkeypatch):
 
     def watched(path, **options):
         connection = connect(path, **options)
-        return counted.watch(connection) if options and str(path).endswith("madang.db") else connection
+        return (
+            counted.watch(connection) if options and re.search(r"madang\.db$|\.sessions\.v", str(path)) else connection
+        )
 
     monkeypatch.setattr(sqlite3, "connect", watched)
     return counted
@@ -127,6 +132,8 @@ async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
     with steps.few():
         parts = await house.start()
         await house.say("and now?", session="long")
+        await house.say('[[tool cron {"action": "list"}]]', session="long")
+    assert house.model.requests[-1].tool_results[-1].count('"tea"') == 50
     store, config, now = parts.store, parts.config.current, parts.clock.now()
     log, jobs = ChannelLog(store.db, parts.clock), JobStore(store.db, parts.clock)
 
@@ -137,7 +144,8 @@ async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
         "tasks?kind=heartbeat&state=failed&agent=main",
         "tasks?kind=heartbeat&limit=5",
     )
-    for path in ("status", *(f"dashboard/{page}" for page in pages), *tasks, "cron/jobs/tea"):
+    cron = ("jobs/tea", "jobs?limit=20", "jobs?limit=20&agent=main", "built-in")
+    for path in ("status", *(f"dashboard/{page}" for page in pages), *tasks, *(f"cron/{it}" for it in cron)):
         with steps.few():
             await get(house, path)
 
@@ -177,17 +185,31 @@ async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
         assert not await prune(store.db, now + 101 * DAY, 90 * DAY)
 
 
-async def test_a_search_of_conversations_reads_only_what_is_new(house, steps, grown):
-    async def search(word):
-        await house.say(f'[[tool sessions_search {{"query": "{word}"}}]]', session="asking")
+async def test_the_gateways_balance_does_not_read_each_agents_spending(house, steps):
+    ledger, day = SpendingLedger((await house.start()).store.db), "2026-03-14"
+    for n in range(COPIES // 2):
+        charge = Charge((f"agent:a{n}", GATEWAY), day, f"a{n}", "fake/model", "chat", Usage(1, 2))
+        await ledger.add(charge, pytest.fail)
+    assert len(await ledger.rows(day)) == COPIES // 2
+    with steps.few():
+        assert (await ledger.balances([GATEWAY], day))[GATEWAY].month.tokens == 3 * COPIES // 2
+
+
+async def test_a_search_of_conversations_reads_only_what_is_new_even_after_a_restart(house, steps, grown, monkeypatch):
+    async def search(words):
+        await house.say(f'[[tool sessions_search {{"query": "{words}"}}]]', session="asking")
         return house.model.requests[-1].tool_results[-1]
 
+    monkeypatch.setattr(conversations, "_PATIENCE_SECONDS", 600)
     with closing(sqlite3.connect(house.home.database)) as db, db:
-        db.execute("UPDATE entries SET audience = 'room:irc:#a'")  # so that the first search is quick
+        db.execute("UPDATE entries SET audience = 'room:irc:#a' WHERE session IN (?, ?)", (str(MAIN), str(LONG)))
         db.execute("DELETE FROM runs WHERE trigger = 'heartbeat'")
         db.execute("UPDATE runs SET first_seq = ? WHERE session = ?", (2 * COPIES, str(LONG)))
     await house.start()
-    await search("zebra")
+    assert "User: hello" in await search("hello")
+    await house.stop()
+    await house.start()
     await house.say("the okapi is asleep", session="long")
     with steps.few():
-        assert "the okapi is asleep" in await search("okapi")
+        assert "the okapi is asleep" in await search("okapi 1999")
+    assert any("postings MATCH" in sql or "documents" in sql for sql in steps)

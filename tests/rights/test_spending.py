@@ -74,7 +74,7 @@ async def test_another_processs_hold_counts_and_is_charged_when_it_lapses(desk, 
     clock = FakeClock(time.time())
     await desk.open(clock, models=PRICED, budget={"monthlyUsd": 1})
     day = time.strftime("%Y-%m-%d", time.gmtime())
-    hold = Charge(("gateway",), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
+    hold = Charge(("agent:main", "gateway"), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
     async with open_store(desk.parts.config.current) as other:
         await SpendingLedger(other.db).reserve(
             "x", ["gateway"], day, lambda _: (None, hold), now=0, until=clock.now() + 100

@@ -9,7 +9,7 @@ import json
 import logging
 import sqlite3
 import uuid
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
@@ -94,7 +94,6 @@ class Listing:
     shelf: str
     stamps: Mapping[str, int | None]
     read: Callable[[str], str]
-    gone: Collection[str] | None = None  # if given, documents that are neither here nor in `stamps` are unchanged
 
 
 @dataclass(slots=True)
@@ -102,7 +101,7 @@ class View:
     """The index as one reader may see it: the documents of the listed shelves, and no others."""
 
     db: sqlite3.Connection
-    documents: dict[int, Document] = field(default_factory=dict)
+    documents: Mapping[int, Document] = field(default_factory=dict)
     unit_count: int = 0
     char_count: int = 0
     reindexed: list[str] = field(default_factory=list)
@@ -112,6 +111,10 @@ class View:
         query = "SELECT json_group_array(rowid) FROM postings WHERE postings MATCH ?"
         ids = json.loads(self.db.execute(query, (f'"{term}"',)).fetchone()[0])
         return [unit for unit in ids if unit >> PLACE_BITS in self.documents]
+
+    def written(self, nearness: Callable[[date], float]) -> Iterator[tuple[int, float]]:
+        """The documents whose day has some nearness, with that nearness."""
+        return ((n, near) for n, (_, _, day) in self.documents.items() if day and (near := nearness(day)))
 
     def frequency(self, term: str) -> int:
         """How many units hold the term, on every shelf: the cost of `holding`."""
@@ -135,7 +138,7 @@ class Index:
 
     def read(self, listings: Sequence[Listing], work: Callable[[View], T]) -> T:
         """Bring the listed shelves up to date, then do the work on one snapshot of them."""
-        return self.use(lambda db: work(refreshed(db, listings)))
+        return self.use(lambda db: work(_refreshed(db, listings)))
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -164,9 +167,10 @@ class Index:
             return work(db)
 
 
-def refreshed(db: sqlite3.Connection, listings: Sequence[Listing]) -> View:
+def _refreshed(db: sqlite3.Connection, listings: Sequence[Listing]) -> View:
     """Brings the listed shelves up to date, and leaves the connection in a snapshot of them."""
-    view = View(db)
+    documents: dict[int, Document] = {}
+    view = View(db, documents)
     db.execute("BEGIN")
     held = [_shelf(db, listing.shelf) for listing in listings]
     stale = [_stale(listing, known) for listing, known in zip(listings, held, strict=True)]
@@ -178,7 +182,7 @@ def refreshed(db: sqlite3.Connection, listings: Sequence[Listing]) -> View:
         held = [_shelf(db, listing.shelf) for listing in listings]
     for listing, shelf in zip(listings, held, strict=True):
         # Between a refresh and this snapshot, a reader who sees more of a shared folder may have refreshed it.
-        view.documents |= shelf.only(listing.stamps) if any(stale) and listing.gone is None else shelf.documents
+        documents |= shelf.only(listing.stamps) if any(stale) else shelf.documents
         view.unit_count, view.char_count = view.unit_count + shelf.units, view.char_count + shelf.chars
     return view
 
@@ -202,10 +206,10 @@ def _shelf(db: sqlite3.Connection, name: str) -> _Shelf:
 
 def _stale(listing: Listing, shelf: _Shelf) -> list[str]:
     held = shelf.stamps
-    if not listing.gone and listing.stamps == held and None not in held.values():
+    if listing.stamps == held and None not in held.values():
         return []
     changed = [name for name, stamp in listing.stamps.items() if stamp is None or held.get(name) != stamp]
-    return sorted([*changed, *(held.keys() - listing.stamps.keys() if listing.gone is None else listing.gone)])
+    return sorted([*changed, *(held.keys() - listing.stamps.keys())])
 
 
 def _refresh(view: View, listing: Listing, names: Sequence[str]) -> None:
@@ -222,7 +226,7 @@ def _refresh(view: View, listing: Listing, names: Sequence[str]) -> None:
                 pass
             except (OSError, MadangError) as error:
                 view.problems.append(f"Not searched: {error}")
-            if _replace(db, shelf, name, listing.stamps.get(name), text):
+            if replace_document(db, shelf, name, listing.stamps.get(name), text):
                 view.reindexed.append(name)
         db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (shelf, edition))
         if cached and len(batch) == len(names):  # after a few changes, the shelf need not be read again whole
@@ -234,7 +238,7 @@ def _rows(db: sqlite3.Connection, shelf: str, names: Sequence[str]) -> list[_Row
     return [row for name in names for row in db.execute(f"{_ROWS} AND name = ?", (shelf, name))]
 
 
-def _replace(db: sqlite3.Connection, shelf: str, name: str, stamp: int | None, text: str | None) -> bool:
+def replace_document(db: sqlite3.Connection, shelf: str, name: str, stamp: int | None, text: str | None) -> bool:
     """Make the index hold this text for the document, or nothing. False if it already did."""
     digest = None if text is None else hashlib.blake2b(text.encode(), digest_size=16).digest()
     old = db.execute("SELECT id, digest FROM documents WHERE shelf = ? AND name = ?", (shelf, name)).fetchone()

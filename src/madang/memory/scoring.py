@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
+from functools import cache
 from operator import mul
 from typing import NamedTuple
 
@@ -153,9 +154,9 @@ def _shortlist(view: View, matches: Matches, dated: Mapping[int, float], budget:
 def _dated(view: View, query: str, today: date) -> dict[int, float]:
     if not (periods := periods_in(query, today)[:4]):
         return {}
-    nearness: dict[int, float] = {}
-    for period in periods:
-        for n, (_, _, day) in view.documents.items():
-            if day and abs(day.year - (period.year or day.year)) <= 1 and (near := period.nearness(day)):
-                nearness[n] = max(near, nearness.get(n, 0))
-    return nearness
+
+    def nearness(day: date) -> float:
+        close = (period for period in periods if abs(day.year - (period.year or day.year)) <= 1)
+        return max((period.nearness(day) for period in close), default=0)
+
+    return dict(view.written(cache(nearness)))

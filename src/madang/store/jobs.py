@@ -18,6 +18,7 @@ from madang.store.sessions import lock_session
 
 # `idle` jobs need one of the limited slots to start and `busy` ones hold one; `free` ones need none.
 Lane = Literal["idle", "busy", "free"]
+ALL = 1 << 30  # as a limit
 _HISTORY_SECONDS, _HISTORY_AT_LEAST, _HISTORY_AT_MOST = 30 * 86400, 20, 2000
 _PRUNE_BATCH = 200
 _SHORTEST_ID = 4
@@ -90,12 +91,14 @@ class JobStore:
 
         return await self._db.transact(work)
 
-    async def select(self, limit: int = 1 << 30, **equal: Param) -> list[Row]:
-        """Soonest first. `sent` is the state of each job's last delivery."""
-        where = " AND ".join(f"j.{column} = ?" for column in equal) or "1 = 1"
+    async def select(self, limit: int = ALL, not_by: Param = None, **equal: Param) -> list[Row]:
+        """Soonest first, without the jobs of the maker `not_by`. `sent` is the state of each job's last delivery."""
+        tests = {f"j.{column} = ?": value for column, value in equal.items()}
+        tests |= {"j.maker <> ?": not_by} if not_by else {}
+        where = " AND ".join(tests) or "1 = 1"
         return await self._rows(
             f"{_WITH_DELIVERY} WHERE {where} ORDER BY j.wake_at IS NULL, j.wake_at, j.id LIMIT ?",
-            *(*equal.values(), limit),
+            *(*tests.values(), limit),
         )
 
     async def named(self, name: str) -> list[Row]:

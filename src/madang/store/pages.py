@@ -6,12 +6,15 @@ from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.core.values import frozen
 from madang.store.database import Database, Tx
+from madang.store.seeking import AFTER_ANY_TEXT
 from madang.store.sessions import StoredEntry
 
 _PAGE = 40
 _VISIBLE = "audience = ? AND hidden = 0 AND COALESCE(run_id, '') <> ?"
 _SESSIONS_AT_ONCE = 200
 _KEPT_REWRITES = 100_000
+# The most that one `Changed` covers. There must be more runs than the overlap, or it would never get further.
+_MOST_SESSIONS, _MOST_ENTRIES, _MOST_RUNS, _MOST_REWRITES = 400, 4000, 400, 100
 _OVERLAP = 64  # in PostgreSQL, a run may be committed after one with a higher number
 
 
@@ -29,8 +32,9 @@ class Page:
 @frozen
 class Changed:
     starts: dict[str, int]  # by session, the first page that may differ
-    everything: bool  # the bookmark was of no use, so a session that is not listed is gone
+    afresh: bool  # the bookmark was of no use, and neither is anything that was read with it
     bookmark: Json  # to ask with next time
+    more: bool  # this is only a part, so ask again
 
 
 def lock_rewrites(tx: Tx) -> None:
@@ -54,10 +58,11 @@ class Pages:
     """What one audience may see, apart from the run that is asking."""
 
     def __init__(self, db: Database, agent: str, audience: str, except_run: str) -> None:
-        self._db, self._agent, self._visible = db, agent, (audience, except_run)
+        self._db, self._agent, self._except_run = db, agent, except_run
+        self._visible = (audience, except_run)
 
     async def changed_since(self, bookmark: Json | None) -> Changed:
-        return await self._db.transact(lambda tx: _changed(tx, self._agent, bookmark))
+        return await self._db.transact(lambda tx: _changed(tx, self._agent, self._except_run, bookmark))
 
     async def listed(self, starts: Mapping[str, int]) -> list[Page]:
         """Each session's pages from that number on. In short transactions, so that turns go on meanwhile."""
@@ -87,27 +92,51 @@ class Pages:
         return await self._db.transact(lambda tx: [one(tx, page) for page in pages])
 
 
-def _changed(tx: Tx, agent: str, since: Json | None) -> Changed:
+def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> Changed:
     """Runs and rewrites are followed by their numbers, which no change of the clock can confuse."""
     newest = tx.row("SELECT n, id FROM runs ORDER BY n DESC LIMIT 1") or {"n": 0, "id": ""}
     unended = tx.rows("SELECT agent, session, first_seq FROM runs WHERE ended_at IS NULL")
+    # Its entries are left out, so they must be looked at again even if it has ended meanwhile.
+    unended += tx.rows("SELECT agent, session, first_seq FROM runs WHERE id = ?", except_run)
+    latest_first = sorted(unended, key=lambda row: -row["first_seq"])  # of a session's runs, the earliest counts
     now: Json = {
         "database": tx.rows("SELECT MIN(applied_at) AS made FROM migrations")[0]["made"],
         "run": newest["n"],
         "runId": newest["id"],
         "rewrite": tx.rows("SELECT MAX(n) AS n FROM rewrites")[0]["n"] or 0,
-        "open": {row["session"]: row["first_seq"] // _PAGE for row in unended if row["agent"] == agent},
+        "open": {row["session"]: row["first_seq"] // _PAGE for row in latest_first if row["agent"] == agent},
     }
     if not since or not _leads_to(tx, since, now):
-        rows = tx.rows("SELECT key FROM sessions WHERE agent = ?", agent)
-        return Changed({row["key"]: 0 for row in rows}, True, now)
-    starts = dict(since["open"])
-    sql = "SELECT session, first_seq FROM runs WHERE agent = ? AND n > ? AND trigger <> 'command' ORDER BY n"
-    for row in tx.rows(sql, agent, since["run"] - _OVERLAP):
+        return Changed({}, True, now | {"unreadAfter": ""}, True)
+    return _unread(tx, agent, since) if "unreadAfter" in since else _followed(tx, agent, since, now)
+
+
+def _unread(tx: Tx, agent: str, since: Json) -> Changed:
+    """The next of all the agent's sessions. What changes during this pass is followed after it."""
+    prefix, bookmark = f"agent:{agent}:", dict(since)
+    after, starts, entries = bookmark.pop("unreadAfter") or prefix, {}, 0
+    sql = "SELECT key, next_seq FROM sessions WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
+    for row in tx.rows(sql, after, prefix + AFTER_ANY_TEXT, _MOST_SESSIONS):
+        starts[row["key"]], bookmark["unreadAfter"] = 0, row["key"]
+        if (entries := entries + row["next_seq"]) >= _MOST_ENTRIES:
+            break
+    return Changed(starts, False, bookmark, True)
+
+
+def _followed(tx: Tx, agent: str, since: Json, now: Json) -> Changed:
+    between, starts, reached = "agent = ? AND n > ? AND n <= ?", dict(since["open"]), dict[str, object]()
+    sql = f"SELECT n, id, session, first_seq FROM runs WHERE {between} AND trigger <> 'command' ORDER BY n LIMIT ?"
+    runs = tx.rows(sql, agent, since["run"] - _OVERLAP, now["run"], _MOST_RUNS)
+    for row in runs:
         page = row["first_seq"] // _PAGE
         starts[row["session"]] = min(page, starts.get(row["session"], page))
-    rewritten = tx.rows("SELECT session FROM rewrites WHERE agent = ? AND n > ?", agent, since["rewrite"])
-    return Changed(starts | {row["session"]: 0 for row in rewritten}, False, now)
+    if len(runs) == _MOST_RUNS:
+        reached |= {"run": runs[-1]["n"], "runId": runs[-1]["id"]}
+    sql = f"SELECT n, session FROM rewrites WHERE {between} ORDER BY n LIMIT ?"
+    rewrites = tx.rows(sql, agent, since["rewrite"], now["rewrite"], _MOST_REWRITES)
+    if len(rewrites) == _MOST_REWRITES:
+        reached["rewrite"] = rewrites[-1]["n"]
+    return Changed(starts | {row["session"]: 0 for row in rewrites}, False, now | reached, bool(reached))
 
 
 def _leads_to(tx: Tx, then: Json, now: Json) -> bool:

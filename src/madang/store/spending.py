@@ -1,15 +1,21 @@
-"""What model calls have cost, summed by day, and what the calls now under way may still cost."""
+"""What model calls have cost, summed by day, and what the calls now under way may still cost.
+
+The gateway's scope gets one row a day, so that its balance is quick to read. The details are in each agent's scope.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import TypeVar
 
 from madang.core.codec import decode, encode
 from madang.core.messages import Usage
 from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
+from madang.store.seeking import AFTER_ANY_TEXT, distinct
 
 T = TypeVar("T")
 GATEWAY = "gateway"
+_AGENT = "agent:"
 _COUNTERS = ("calls", "input", "output", "cache_read", "cache_write", "usd", "unpriced")
 
 
@@ -29,7 +35,7 @@ class Amount:
 
 @frozen
 class Charge:
-    """One call's usage. It counts in full toward each of its scopes."""
+    """One call's usage. It counts in full toward each of its scopes, among which is its agent's."""
 
     scopes: tuple[str, ...]
     day: str  # YYYY-MM-DD
@@ -103,20 +109,30 @@ class SpendingLedger:
 
     async def rows(self, since: str, scope: str = GATEWAY) -> list[Row]:
         """One row for each day, agent, model and trigger (`kind`), from the day `since` on."""
-        sql = "SELECT * FROM spending WHERE scope = ? AND day >= ? AND calls > 0 ORDER BY day, agent, model, kind"
-        return await self._db.transact(lambda tx: tx.rows(sql, scope, since))
+        sql = "SELECT * FROM spending WHERE scope = ? AND day >= ? AND calls > 0"
+
+        def work(tx: Tx) -> list[Row]:
+            if scope != GATEWAY:
+                return tx.rows(sql, scope, since)
+            # An agent's scope also holds the work that it passed on, which is in the other agent's too.
+            scopes = distinct(tx, "scope", "spending", "scope < ?", _AGENT + AFTER_ANY_TEXT)
+            return [row for each in scopes for row in tx.rows(sql, each, since) if each == _AGENT + row["agent"]]
+
+        return sorted(await self._db.transact(work), key=itemgetter("day", "agent", "model", "kind"))
 
 
 def _add(tx: Tx, charge: Charge, sign: int = 1) -> None:
     usage, amount = charge.usage, Amount.of(charge.usage)
     counts = (1, usage.input, usage.output, usage.cache_read, usage.cache_write, amount.usd, amount.unpriced)
     sums = ", ".join(f"{name} = spending.{name} + excluded.{name}" for name in _COUNTERS)
-    for scope in charge.scopes:
+    # Every call writes the gateway's row, so taking that one first rules out a deadlock in PostgreSQL.
+    for scope in sorted(charge.scopes, key=GATEWAY.__ne__):
+        details = ("", "", "") if scope == GATEWAY else (charge.agent, charge.model, charge.trigger)
         tx.run(
             f"INSERT INTO spending (scope, day, agent, model, kind, {', '.join(_COUNTERS)})"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             f" ON CONFLICT (scope, day, agent, model, kind) DO UPDATE SET {sums}",
-            *(scope, charge.day, charge.agent, charge.model, charge.trigger, *(sign * count for count in counts)),
+            *(scope, charge.day, *details, *(sign * count for count in counts)),
         )
 
 

@@ -10,15 +10,13 @@ from madang.core.clock import Clock
 from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
-from madang.memory.conversations import search_conversations
+from madang.memory.conversations import Conversations
 from madang.memory.embedders import Meter
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
 from madang.memory.shelves import Reader
-from madang.store.database import Database
-from madang.store.pages import Pages
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
 
@@ -27,9 +25,14 @@ _MAX_GET_CHARS, _MAX_NOTE_CHARS = 12_000, 8000
 
 class MemoryTools:
     def __init__(
-        self, config: Callable[[], Config], memory: Memory, db: Database, clock: Clock, meter: Callable[[Run], Meter]
+        self,
+        config: Callable[[], Config],
+        memory: Memory,
+        conversations: Conversations,
+        clock: Clock,
+        meter: Callable[[Run], Meter],
     ) -> None:
-        self._config, self._memory, self._db, self._clock = config, memory, db, clock
+        self._config, self._memory, self._conversations, self._clock = config, memory, conversations, clock
         self._meter = meter
         self._tools: list[Tool] = []
 
@@ -98,9 +101,7 @@ class MemoryTools:
         @tool(repeatable=True)
         async def sessions_search(ctx: ToolContext, query: str) -> str:
             """Search what was said in past conversations."""
-            reader = self.reader(ctx.run)
-            pages = Pages(self._db, reader.agent_id, reader.audience, ctx.run.id)
-            found = await search_conversations(reader, pages, self._clock, query)
+            found = await self._conversations.search(self.reader(ctx.run), query, ctx.run.id)
             return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
         return [memory_search, memory_get, memory_note, sessions_search]

@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
+from madang.store.jobs import ALL
 from madang.triggers.cron.maker import Maker
-from madang.web.server import read_body, reply
+from madang.web.server import number, read_body, reply
 
 if TYPE_CHECKING:
     from madang.triggers.cron.job import Job
@@ -59,13 +60,17 @@ class CronApi:
             route("PATCH", "jobs/{name}", self._update),
             route("DELETE", "jobs/{name}", self._remove),
             route("POST", "jobs/{name}/run", self._run),
+            route("GET", "built-in", self._built_in),
             route("GET", "runs/{id}", self._outcome),
             route("POST", "wake", self._wake),
         ]
 
     async def _list(self, request: web.Request) -> Json:
-        jobs = await self._jobs.all(agent=request.query.get("agent"), built_in="all" in request.query)
-        return {"jobs": await asyncio.to_thread(lambda: [job.to_json() for job in jobs])}
+        query, limit = request.query, number(request, "limit", ALL, 1, ALL)
+        return await _listed(await self._jobs.all(agent=query.get("agent"), built_in="all" in query, limit=limit))
+
+    async def _built_in(self, request: web.Request) -> Json:
+        return await _listed(await self._jobs.built_in())
 
     async def _get(self, request: web.Request) -> Json:
         job = await self._jobs.get(request.match_info["name"])
@@ -105,3 +110,7 @@ class CronApi:
     async def _wake(self, request: web.Request) -> Json:
         asked = await read_body(request, _Wake)
         return {"ok": await self._jobs.wake(asked.agent, asked.text, now=asked.mode == "now")}
+
+
+async def _listed(jobs: "list[Job]") -> Json:
+    return {"jobs": await asyncio.to_thread(lambda: [job.to_json() for job in jobs])}

@@ -48,6 +48,13 @@ def refuse(status: int, message: str, code: str | None = None) -> web.Response:
     return reply(error_json(status, message, code), status)
 
 
+def number(request: web.Request, name: str, default: int, least: int, most: int) -> int:
+    text = request.query.get(name) or str(default)
+    if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+        raise MadangError(f"`{name}` is a whole number from {least} to {most}.")
+    return int(text)
+
+
 async def read_body(request: web.Request, shape: type[M]) -> M:
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)

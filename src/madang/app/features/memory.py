@@ -17,7 +17,7 @@ from madang.core.errors import MadangError
 from madang.core.messages import Entry
 from madang.core.runs import Input, Run
 from madang.core.turn import Section
-from madang.memory.conversations import note_conversation
+from madang.memory.conversations import Conversations, note_conversation
 from madang.memory.recent import recent_notes, recent_paths
 from madang.memory.search import Memory, today
 from madang.memory.shelves import Reader
@@ -42,13 +42,20 @@ def memory_of(parts: Parts) -> Memory:
     return memory
 
 
+def conversations_of(parts: Parts) -> Conversations:
+    """For `parts.shared`."""
+    conversations = Conversations(parts.store.db, parts.clock)
+    parts.resources.append(lambda: conversations)
+    return conversations
+
+
 def install(parts: Parts) -> None:
     extensions, config = parts.extensions, lambda: parts.config.current
     meter = parts.shared(meter_of)
     tools = MemoryTools(
         config,
         parts.shared(memory_of),
-        parts.store.db,
+        parts.shared(conversations_of),
         parts.clock,
         lambda run: partial(meter.embedding, run.agent.id, run),
     )

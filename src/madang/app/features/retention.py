@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from madang.app.features.memory import conversations_of
 from madang.app.parts import Parts
 from madang.core.errors import StorageError
 from madang.memory.shelves import INDEX_FOLDER
@@ -81,9 +82,7 @@ async def _prune(parts: Parts, seconds: float) -> None:
 async def _erase_from_indexes(parts: Parts) -> None:
     config = parts.config.current
     for path in await asyncio.to_thread(list, (config.home.path / INDEX_FOLDER).glob("*.sessions.*.sqlite")):
-        from madang.memory.conversations import erase_deleted
-
         try:
-            await erase_deleted(config, parts.store.db, path.name.partition(".")[0])
+            await parts.shared(conversations_of).erase_deleted(config, path.name.partition(".")[0])
         except (StorageError, OSError) as error:
             log.warning("%s may still hold deleted conversations, and will be tried again in a day. %s", path, error)

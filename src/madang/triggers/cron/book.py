@@ -10,7 +10,7 @@ from madang.core.events import Bus, Event, Nudged
 from madang.core.runs import Intake
 from madang.core.values import frozen
 from madang.store.database import Database, Param
-from madang.store.jobs import Effects, JobStore, Write
+from madang.store.jobs import ALL, Effects, JobStore, Write
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.timetable import CHANGED
 
@@ -33,8 +33,8 @@ class Book:
         rows = await self.store.select(id=id)
         return Job.of(rows[0]) if rows else None
 
-    async def select(self, limit: int = 1 << 30, **equal: Param) -> list[Job]:
-        rows = await self.store.select(limit, **equal)
+    async def select(self, limit: int = ALL, not_by: Param = None, **equal: Param) -> list[Job]:
+        rows = await self.store.select(limit, not_by, **equal)
         return await asyncio.to_thread(lambda: [Job.of(row) for row in rows]) if rows else []
 
     async def commit(self, *changes: Change) -> list[bool]:

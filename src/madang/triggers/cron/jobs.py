@@ -10,10 +10,11 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import Json, short_hash
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
+from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
 from madang.core.values import frozen
 from madang.store.database import Row
-from madang.store.jobs import Effects
+from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
 from madang.tools.approvals import name_of
 from madang.triggers import scripts
@@ -50,11 +51,22 @@ class Jobs:
     async def get(self, name: str, maker: Maker = OWNER) -> Job:
         return await find(self.book.store, name, maker.sees)
 
-    async def all(self, maker: Maker = OWNER, *, agent: str | None = None, built_in: bool = False) -> list[Job]:
+    async def all(
+        self, maker: Maker = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
+    ) -> list[Job]:
         """Soonest first."""
-        wanted = {"agent": agent, "maker": None if maker.authority.owner else name_of(maker.authority)}
-        jobs = await self.book.select(1 << 30, **{column: value for column, value in wanted.items() if value})
-        return [job for job in jobs if maker.sees(job) and (built_in or job.maker != BUILT_IN)]
+        authority, not_by = maker.authority, None if built_in else BUILT_IN
+        if authority.owner:
+            # Which jobs a room may know of is written only in their bodies.
+            most = limit if authority.audience == OWNER_AUDIENCE else ALL
+            jobs = await self.book.select(most, not_by, **({"agent": agent} if agent else {}))
+        else:
+            jobs = await self.book.select(maker=name_of(authority))
+        return [job for job in jobs if maker.sees(job) and (not agent or job.agent == agent)][:limit]
+
+    async def built_in(self) -> list[Job]:
+        """Heartbeats and sweeps, soonest first."""
+        return await self.book.select(maker=BUILT_IN)
 
     async def history(self, job_id: str | None = None, limit: int = 20) -> list[Json]:
         """Newest first; of all jobs if none is named. It outlives the job."""

@@ -42,7 +42,7 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
         job_id = job_id or str(run.input.data.get("job", ""))
         _check_standing(run, action)
         if action == "list":
-            return _listed(jobs, await jobs.all(maker, agent=run.agent.id))
+            return _listed(jobs, await jobs.all(maker, agent=run.agent.id, limit=_LISTED + 1))
         if action in ("add", "update") and not job:
             raise ToolError(f"Give job: {_JOB}.")
         if action == "add":
@@ -101,5 +101,5 @@ def _listed(jobs: "Jobs", found: "list[Job]") -> str:
         + (f"; last {job.state.last_status}" if job.state.last_status else "")
         for job in found[:_LISTED]
     ]
-    more = [f"... and {len(found) - _LISTED} later ones."] if len(found) > _LISTED else []
+    more = ["... and later ones, which `madang cron list` shows."] if len(found) > _LISTED else []
     return "\n".join(lines + more) or "There are no jobs."

@@ -10,7 +10,8 @@ from madang.runtime.explain import run_json
 from madang.runtime.routing import account_notes, account_paths
 from madang.store.spending import SpendingLedger
 from madang.web.dashboard import waiting
-from madang.web.dashboard.sources import Sources, number
+from madang.web.dashboard.sources import Sources
+from madang.web.server import number
 
 
 async def household(sources: Sources, _: web.Request) -> Json:

@@ -14,7 +14,8 @@ from madang.store.browsing import END, Browsing
 from madang.store.history import History
 from madang.store.sessions import Session
 from madang.web.dashboard.markup import tree_of
-from madang.web.dashboard.sources import Sources, number
+from madang.web.dashboard.sources import Sources
+from madang.web.server import number
 
 _SEARCH_SECONDS, _SEARCHED_SESSIONS = 10, 20_000
 _MOST_WORDS, _HITS, _BATCH = 8, 3, 50

@@ -18,8 +18,9 @@ from madang.store.browsing import END, Browsing, Leaf
 from madang.store.runs import StoredRun
 from madang.store.sessions import StoredEntry
 from madang.web.dashboard.markup import tree_of
-from madang.web.dashboard.sources import Sources, number
+from madang.web.dashboard.sources import Sources
 from madang.web.dashboard.waiting import approval_json
+from madang.web.server import number
 
 _PAGE = 80
 _RESULT_CHARS = 8000

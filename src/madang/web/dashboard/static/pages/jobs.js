@@ -4,12 +4,13 @@ import { agentOf, ago, card, empty, header, live, meta, note, rows, seal, to, wo
 import { isBuiltIn, jobControls, jobState, scheduleOf, taskRow } from "../work.js";
 
 const MOST_SHOWN = 200;
-const load = () => Promise.all([get("cron/jobs", { all: 1 }), get("tasks", { kind: "flow", limit: 20 }), get("tasks", { limit: 30 })]);
+const load = () =>
+  Promise.all([get("cron/jobs", { limit: MOST_SHOWN + 1 }), get("cron/built-in"), get("tasks", { kind: "flow", limit: 20 }), get("tasks", { limit: 30 })]);
 
 export default (_, signal) => [header("Jobs", "What the household does while you are away."), live(load, draw, signal)];
 
-function draw([{ jobs }, flows, { tasks }], reload) {
-  const own = jobs.filter((job) => !isBuiltIn(job)), task = (it) => taskRow(it, reload);
+function draw([{ jobs: own }, builtIn, flows, { tasks }], reload) {
+  const task = (it) => taskRow(it, reload);
 
   function row(job) {
     const { nextRunAtMs, lastRunAtMs, lastError, lastSkipReason, problem, lastDeliveryStatus } = job.state;
@@ -32,7 +33,7 @@ function draw([{ jobs }, flows, { tasks }], reload) {
       rows(own.slice(0, MOST_SHOWN), row, empty("No jobs yet", "Ask an agent to remind you of something, or use `madang cron add`.")),
       own.length > MOST_SHOWN && meta(["The rest are in ", h("code", "madang cron list")]),
     ),
-    card("Heartbeats and sweeps", rows(jobs.filter(isBuiltIn), row, empty("No heartbeat is set", "Set `heartbeat.every` on an agent, and write its HEARTBEAT.md."))),
+    card("Heartbeats and sweeps", rows(builtIn.jobs, row, empty("No heartbeat is set", "Set `heartbeat.every` on an agent, and write its HEARTBEAT.md."))),
     card("Flows", rows(flows.tasks, task, empty("No flow has run", "Start one with `madang flows run`, or `/flow` in a chat."))),
     card("Tasks", rows(tasks.filter((it) => it.kind !== "flow"), task, empty("No background work yet", "Runs of jobs, webhooks, mail and sub-agents are listed here."))),
   ];
