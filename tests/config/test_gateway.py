@@ -1,5 +1,11 @@
 """What the config means to a real gateway."""
 
+import json
+
+import pytest
+
+from madang.config import last_good
+from madang.config.presence import presence
 from madang.testing.household import TOKEN
 
 
@@ -18,3 +24,45 @@ async def test_an_unsupported_way_to_sign_in_closes_the_api_even_to_the_token(ho
     await house.parts.config.refresh()
     async with house.http.get(f"{house.url}/v1/models") as response:
         assert response.status >= 400
+
+
+async def test_commands_go_on_with_the_last_good_config_of_a_running_gateway(house):
+    home, secret = house.home.path, "sk-only-in-the-env-file"
+    (home / ".env").write_text(f"FAKE_KEY={secret}\n")
+    (home / "people.json5").write_text("{ main: { default: true }, coach: {} }")
+    house.configure(agents={"entries": {"$include": "people.json5"}})
+    await house.start()
+    house.home.config_file.write_text("{ agents: ")
+    (home / "people.json5").unlink()
+
+    answered = await house.cli("agent", "--agent", "coach", "-m", "hello", "--json")
+    assert (answered.code, answered.json["agentId"]) == (0, "coach")
+    assert answered.stderr.count("The config on disk is broken") == 1 and "line 1" in answered.stderr
+    listed = await house.cli("agents", "list", "--json")
+    assert listed.code == 0 and "coach" in listed.stdout and "is broken" in listed.stderr
+    checked = await house.cli("config", "validate")
+    assert checked.code == 1 and "never closed" in checked.stderr
+    holders = [file.name for file in house.folder.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
+    assert holders == [".env"]
+
+    await house.stop()
+    alone = await house.cli("explain")
+    assert alone.code == 1 and "never closed" in alone.stderr and "last good" not in alone.stderr
+
+
+async def test_no_command_puts_a_new_config_in_place_of_one_that_a_gateway_runs_on(house):
+    await house.start()
+    house.home.config_file.unlink()
+    answered = await house.cli("agent", "-m", "hello")
+    assert answered.code == 0 and "is gone" in answered.stderr
+    edited = await house.cli("config", "set", "budget.dailyUsd", "1")
+    assert edited.code == 1 and "is gone" in edited.stderr
+    assert not house.home.config_file.exists()
+
+
+@pytest.mark.parametrize(("holder", "status"), [("command", 200), ("api", 403), ("stranger", 401)])
+async def test_the_last_good_config_is_lent_only_to_who_can_read_the_state_folder(house, holder, status):
+    await house.start()
+    token = {"command": presence(house.home).token, "api": TOKEN, "stranger": ""}[holder]
+    async with house.http.get(house.url + last_good.ROUTE, headers={"Authorization": f"Bearer {token}"}) as response:
+        assert (response.status, TOKEN in json.dumps(await response.json())) == (status, status == 200)

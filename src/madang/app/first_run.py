@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from madang.config.editing import edit_config
 from madang.config.home import Home
+from madang.config.last_good import refuse_if_gone
 from madang.config.loading import load_config
 from madang.config.snapshot import Config
 from madang.config.starter import KEEP_LOOKING, starter_config
@@ -40,6 +41,7 @@ def create_home(home: Home) -> bool:
     """False if the config is there, also if another process has just made it: its token may already be in use."""
     if os.path.lexists(home.config_file):
         return False
+    refuse_if_gone(home)
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(home.path):

@@ -16,6 +16,7 @@ from madang.app import features
 from madang.app.listener import listen
 from madang.app.parts import Parts, Role
 from madang.app.placement import Alone, Options, Placement
+from madang.config import last_good
 from madang.config.live import LiveConfig
 from madang.config.presence import Presence, announced, holding_state
 from madang.config.snapshot import Config
@@ -25,9 +26,9 @@ from madang.models.pool import ModelPool
 from madang.runtime import Runtime
 from madang.runtime.attempt import Surroundings
 from madang.store import Store, open_store
-from madang.system.http import Http
+from madang.system.http import Http, same_secret
 from madang.system.tasks import Background
-from madang.web.server import TokenCheck, build_app
+from madang.web.server import RefusedError, TokenCheck, build_app, reply
 
 DRAIN_SECONDS = 20
 
@@ -101,8 +102,15 @@ async def _running(work: Coroutine[Any, Any, None], name: str) -> AsyncIterator[
 
 @asynccontextmanager
 async def _serving(parts: Parts, socket: Any, token: str) -> AsyncIterator[None]:
+    async def lend_config(request: web.Request) -> web.Response:
+        # The files hold every secret. Only whoever can read the state folder, and so those files, has this token.
+        if not same_secret(request.headers.get("Authorization", ""), f"Bearer {token}"):
+            raise RefusedError(403, "Only a `madang` command on the gateway's machine may ask for this.")
+        return reply(last_good.lent(parts.config.current))
+
     check = TokenCheck(parts.config, token, parts.clock, parts.passes)
-    app = build_app(check, parts.routes, parts.open_routes, parts.webhooks)
+    routes = [*parts.routes, web.get(last_good.ROUTE, lend_config)]
+    app = build_app(check, routes, parts.open_routes, parts.webhooks)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     try:

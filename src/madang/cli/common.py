@@ -4,16 +4,18 @@ import asyncio
 import json
 import unicodedata
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec
 
 import click
 
 from madang.config.home import Home
+from madang.config.last_good import config_in_force
 from madang.config.loading import load_config
 from madang.config.presence import presence
+from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.store import Store, open_store
@@ -28,7 +30,8 @@ def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
 
 def _agent_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
     try:
-        return [agent for agent in current_config().agent_ids if agent.startswith(typed)]
+        config, _fault = config_in_force(Home.from_env())
+        return [agent for agent in config.agent_ids if agent.startswith(typed)]
     except MadangError:
         return []
 
@@ -52,8 +55,24 @@ def coroutine(function: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, N
     return run
 
 
-def current_config() -> Config:
+def current_config(home: Home | None = None) -> Config:
+    """While the config on disk is broken, this is the one that a running gateway has kept."""
+    config, fault = config_in_force(home or Home.from_env())
+    if fault:
+        _tell_once(f"warning: The config on disk is broken. The gateway runs on its last good one.\n{fault}")
+    return config
+
+
+def checked_config() -> Config:
+    """The config on disk and no other, for a command that checks it, edits it or starts a process from it."""
     return load_config(Home.from_env())
+
+
+def warn_of_broken_config(home: Home) -> None:
+    """For a command that needs nothing but the running gateway."""
+    if presence(home):
+        with suppress(ConfigError):
+            current_config(home)
 
 
 @asynccontextmanager
@@ -77,6 +96,9 @@ def print_json(value: object) -> None:
 def tell(message: str) -> None:
     """A message for the person, kept out of what a script reads."""
     click.echo(message, err=True)
+
+
+_tell_once = cache(tell)
 
 
 def when(moment: float | None) -> str:

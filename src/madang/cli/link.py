@@ -14,6 +14,7 @@ import aiohttp
 from madang.config.home import Home
 from madang.config.loading import load_config
 from madang.config.presence import Presence, StateHeldError, presence
+from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.codec import decode
 from madang.core.errors import MadangError
@@ -131,7 +132,11 @@ class Link:
 
 
 @asynccontextmanager
-async def gateway_link(home: Home, *, may_host: bool = True) -> AsyncIterator[Link]:
+async def gateway_link(home: Home, *, may_host: bool = True, warn: bool = True) -> AsyncIterator[Link]:
+    from madang.cli.common import warn_of_broken_config
+
+    if warn:
+        warn_of_broken_config(home)
     link = Link(home, may_host=may_host)
     try:
         yield link
@@ -142,18 +147,21 @@ async def gateway_link(home: Home, *, may_host: bool = True) -> AsyncIterator[Li
 @asynccontextmanager
 async def running_gateway(home: Home) -> AsyncIterator[Link | None]:
     """A link to the process that runs turns on this state, or None if there is none."""
-    async with gateway_link(home, may_host=False) as link:
+    async with gateway_link(home, may_host=False, warn=False) as link:
         yield link if presence(home) else None
 
 
-async def ready_config() -> Config:
-    """The config, made first if this is a new home."""
+async def ready_config(*, checked: bool = False) -> Config:
+    """The `current_config`, or the `checked_config`, made first if this is a new home."""
     from madang.app.first_run import prepare
-    from madang.cli.common import tell
+    from madang.cli.common import checked_config, current_config, tell
 
-    home = Home.from_env()
-    await prepare(home, interactive=has_terminal(), tell=tell)
-    return load_config(home)
+    try:
+        await prepare(Home.from_env(), interactive=has_terminal(), tell=tell)
+    except ConfigError:
+        if checked:
+            raise
+    return checked_config() if checked else current_config()
 
 
 def has_terminal() -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from madang.channels.accounts import configured, manifest_of
-from madang.cli.common import current_config, tell
+from madang.cli.common import checked_config, tell
 from madang.config.dotenv_file import save_variables
 from madang.config.keys import account_id as read_account_id
 from madang.config.sections.channels import PLUGIN_GROUP
@@ -49,7 +49,7 @@ class Answers:
 class Onboarding:
     def __init__(self, answers: Answers, *, interactive: bool) -> None:
         self._given, self._interactive = answers, interactive
-        config = current_config()
+        config = checked_config()
         self._agent = config.agent(answers.agent_id or config.fallback_agent_id).id
         self._service = Service(config.home, tell)
 
@@ -58,7 +58,7 @@ class Onboarding:
         await self._persona()
         account = await self._channel()
         await self._daemon()
-        config = current_config()
+        config = checked_config()
         agent = config.agent(self._agent)
         return {
             "agentId": agent.id,
@@ -82,7 +82,7 @@ class Onboarding:
             signal.signal(signal.SIGINT, previous)
 
     async def _model(self) -> None:
-        given, config = self._given, current_config()
+        given, config = self._given, checked_config()
         known = given.model or model.current_model(config, self._agent) or config.env.get("MADANG_MODEL")
         choice = Choice(known or "")
         if not known and (found := await detect(config.env)):
@@ -112,7 +112,7 @@ class Onboarding:
                 ask, key = True, None
 
     async def _try(self, choice: Choice) -> None:
-        config, test = current_config(), not self._given.skip_test
+        config, test = checked_config(), not self._given.skip_test
         if is_local := choice.provider == "local":
             from madang.app.local_setup import make_ready
 
@@ -122,10 +122,10 @@ class Onboarding:
         tell(f"Model: {choice.model}" + (", which works." if test and not is_local else "."))
 
     async def _persona(self) -> None:
-        given, config = self._given, current_config()
+        given, config = self._given, checked_config()
         name = given.name or self._ask("The agent's name", config.agent(self._agent).name)
         await asyncio.to_thread(persona.set_name, config, self._agent, name.strip())
-        config, soul = current_config(), given.soul
+        config, soul = checked_config(), given.soul
         if not soul and not persona.has_own_soul(config, self._agent):
             soul = self._ask("Its character, in a sentence or two (Enter: warm, direct and brief)")
         kept = await asyncio.to_thread(persona.set_soul, config, self._agent, soul)
@@ -133,7 +133,7 @@ class Onboarding:
         tell(f"Persona: {name}, in {persona.soul_file(config, self._agent)}.{earlier}")
 
     async def _channel(self) -> str | None:
-        given, config = self._given, current_config()
+        given, config = self._given, checked_config()
         choices = click.Choice([*plugins.registered(PLUGIN_GROUP), "none"], case_sensitive=False)
         # An account that was left without an owner is taken up where it was.
         unfinished = (a for a in configured(config).values() if not connection.has_owner(config, a.channel))
@@ -146,13 +146,13 @@ class Onboarding:
             tell(manifest.setup.replace("<account>", account_id))
         variables = await asyncio.to_thread(add_account, config, manifest, account_id, agent)
         await self._credentials(variables)
-        account = configured(current_config())[name]
+        account = configured(checked_config())[name]
         pairs, owner = account.settings.dm_policy == "pairing", given.owner
         if not (owner or pairs or connection.has_owner(account.config, channel)):  # no code would ever come
             owner = self._ask(f"Your own address or id on {manifest.title} (Enter: later)")
         if owner:
             await asyncio.to_thread(connection.name_owner, account, owner)
-        config = current_config()
+        config = checked_config()
         async with open_store(config) as store:
             try:
                 if given.pair_code:
@@ -165,20 +165,20 @@ class Onboarding:
                 async with connection.some_gateway(config, store):
                     bot = await connection.connected(configured(config)[name], store, since)
                     tell(f"{manifest.title}: connected as {bot}.")
-                    while self._interactive and pairs and not connection.has_owner(current_config(), channel):
+                    while self._interactive and pairs and not connection.has_owner(checked_config(), channel):
                         if not (code := await _typed(f"Write to {bot}, and type the code it answers (Enter: later)")):
                             break
                         try:
-                            await connection.pair_owner(current_config(), store, channel, code)
+                            await connection.pair_owner(checked_config(), store, channel, code)
                         except NotFoundError as error:
                             tell(str(error))
-        if not connection.has_owner(current_config(), channel):
+        if not connection.has_owner(checked_config(), channel):
             command = f"`madang onboard --channel {channel} {'--pair-code CODE' if pairs else '--owner ID'}`"
             tell(f"To become the owner, {'write to the bot and ' if pairs else ''}run {command}.")
         return name
 
     async def _credentials(self, variables: list[str]) -> None:
-        config, tokens = current_config(), self._given.tokens
+        config, tokens = checked_config(), self._given.tokens
         if len(tokens) > len(variables):
             takes = ", ".join(variables) or "none, as its credentials are written in the config"
             raise MadangError(f"There are too many --token values. This account takes: {takes}.")
@@ -189,7 +189,7 @@ class Onboarding:
             if typed := self._ask(question, hide_input=not may_be_shown(variable)):
                 values[variable] = typed
         await asyncio.to_thread(save_variables, config.home, values)
-        env = current_config().env
+        env = checked_config().env
         if lacking := [variable for variable in variables if not env.get(variable)]:
             raise MadangError(f"The account needs {' and '.join(lacking)}. Run this again with a --token for each.")
         if hidden := [variable for variable, value in values.items() if env[variable] != value]:

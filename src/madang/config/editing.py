@@ -11,6 +11,7 @@ from typing import Any
 
 from madang.config.home import Home
 from madang.config.keys import KeyPath, normal_id, parse_key, show_key, table_at, value_at
+from madang.config.last_good import refuse_if_gone
 from madang.config.loading import layered, load_config
 from madang.config.references import MASK
 from madang.config.report import ConfigError, Report
@@ -59,6 +60,7 @@ class Draft:
     def start_if_new(self) -> None:
         """An edit may be the first thing done in a home, which must still get its token and its search for a model."""
         if not os.path.lexists(file := self._home.config_file):
+            refuse_if_gone(self._home)
             self._originals[file], self._texts[file] = b"", starter_config()
 
     def get(self, key: str | KeyPath, missing: Any = None) -> Any:

@@ -13,7 +13,7 @@ from madang.config.keys import KeyPath, deep_merge, show_key
 from madang.config.report import ConfigError, Place, Report
 from madang.config.syntax import MAX_DEPTH, Span, read_json5, read_spans
 from madang.system.files import UnreadableError, read_text
-from madang.system.spellings import find_file
+from madang.system.spellings import find_file, folded_path
 from madang.system.stamps import Stamp, settled_stamp, unchanged
 
 INCLUDE = "$include"
@@ -33,8 +33,20 @@ def expand_path(text: str, folder: Path, environ: Mapping[str, str]) -> Path:
 class Sources:
     """Reads files and remembers how each looked. `drafts` stand in for files, to try an edit before it is saved."""
 
-    drafts: Mapping[Path, str] = field(default_factory=dict)
+    drafts: Mapping[Path, str] = field(default_factory=dict, repr=False)
+    on_disk: bool = True  # False if the drafts are the only files that there are
     stamps: dict[Path, Stamp] = field(default_factory=dict)
+    texts: dict[Path, str] = field(default_factory=dict, repr=False)
+
+    def has(self, path: Path) -> bool:
+        return path in self.drafts or (self.on_disk and os.path.lexists(path))
+
+    def find(self, path: Path) -> Path | None:
+        """The file of that name in any spelling, the exact one first."""
+        if self.on_disk:
+            return find_file(path.parent, path.name)
+        alike = (file for file in self.drafts if folded_path(file) == folded_path(path))
+        return path if path in self.drafts else next(alike, None)
 
     def watch(self, path: Path) -> None:
         self.stamps.setdefault(path, settled_stamp(path))
@@ -45,16 +57,17 @@ class Sources:
     def read(self, path: Path) -> str:
         self.watch(path)
         try:
-            return self.drafts[path] if path in self.drafts else read_text(path, MAX_FILE_BYTES)
+            self.texts[path] = self.drafts[path] if path in self.drafts else read_text(path, MAX_FILE_BYTES)
         except OSError as error:
             raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
         except (UnreadableError, ValueError) as error:
             raise ConfigError(str(error)) from None
+        return self.texts[path]
 
 
 def read_dotenv(folder: Path, sources: Sources, report: Report) -> dict[str, str]:
     sources.watch(folder / ".env")
-    if not (file := find_file(folder, ".env")):
+    if not (file := sources.find(folder / ".env")):
         return {}
     from dotenv.parser import parse_stream
 
@@ -78,7 +91,7 @@ class Document:
 
     def read(self) -> dict[str, Any]:
         self._sources.watch(self._file)
-        if not os.path.lexists(self._file) and self._file not in self._sources.drafts:
+        if not self._sources.has(self._file):
             return {}
         data = self._read((self._file,), ())
         if not isinstance(data, dict):
@@ -128,7 +141,7 @@ class Document:
     def _locate(self, name: str, chain: tuple[Path, ...], where: str) -> Path:
         file = expand_path(name, chain[-1].parent, self._environ)
         self._sources.watch(file)
-        file = find_file(file.parent, file.name) or file
+        file = self._sources.find(file) or file
         real = os.path.realpath(file)
         extra = self._environ.get("MADANG_INCLUDE_ROOTS", "").split(os.pathsep)
         roots = [self._file.parent, *(expand_path(root, self._file.parent, self._environ) for root in extra if root)]
@@ -139,7 +152,7 @@ class Document:
             raise ConfigError(f"{where} goes in a circle: {' -> '.join(step.name for step in (*chain, file))}.")
         if len(chain) > MAX_INCLUDE_DEPTH or self._includes > MAX_INCLUDES:
             raise ConfigError(f"{where} is over the limit of {MAX_INCLUDE_DEPTH} levels or {MAX_INCLUDES} files.")
-        if not file.exists():
+        if file not in self._sources.drafts and not file.exists():
             raise ConfigError(f"{where} names {file}, which does not exist.")
         return file
 

@@ -11,7 +11,7 @@ import click
 from madang.agent.backends.descriptors import acp_settings, runtime_model
 from madang.app.starter_files import ensure_workspace
 from madang.channels.accounts import configured
-from madang.cli.common import coroutine, current_config, json_option, print_json, stored_state, tell
+from madang.cli.common import checked_config, coroutine, json_option, print_json, stored_state, tell
 from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -140,7 +140,7 @@ def add(
         if value
     }
     new = roster.NewAgent(id, keys, description, handoff, binds)
-    config = roster.add_agent(current_config(), new)
+    config = roster.add_agent(checked_config(), new)
     agent = config.agent(id)
     ensure_workspace(agent, skip_bootstrap=config.settings(id).skip_bootstrap)
     roster.write_documents(config, new)
@@ -167,7 +167,7 @@ def _agent_and_places(words: tuple[str, ...], agent_id: str | None, binds: tuple
 def bind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...], as_json: bool) -> None:
     """Let a persona answer on an account or in a tmux session."""
     agent, places = _agent_and_places(words, agent_id, binds)
-    config = roster.bind_agent(current_config(), agent, places)
+    config = roster.bind_agent(checked_config(), agent, places)
     _done(config, config.agent(agent).id, as_json, f"{agent} answers on {', '.join(places)}.")
 
 
@@ -176,7 +176,7 @@ def bind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...], a
 def unbind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...], as_json: bool) -> None:
     """Take a binding away."""
     agent, places = _agent_and_places(words, agent_id, binds)
-    config = roster.unbind_agent(current_config(), agent, places)
+    config = roster.unbind_agent(checked_config(), agent, places)
     _done(config, config.agent(agent).id, as_json, f"{agent} is no longer bound to {', '.join(places)}.")
 
 
@@ -199,7 +199,7 @@ def _done(config: Config, agent: str, as_json: bool, message: str) -> None:
 @json_option
 def remove(id: str, as_json: bool) -> None:
     """Remove a persona and its bindings. Its files and history stay."""
-    config = current_config()
+    config = checked_config()
     agent = config.agent(id).id
     freed = [roster.described(each) for each in config.bindings if normal_id(each.agent_id) == agent]
     workspace = roster.remove_agent(config, agent)

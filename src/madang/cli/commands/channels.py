@@ -8,11 +8,21 @@ import click
 from madang.app.first_run import prepare
 from madang.channels.accounts import configured, manifest_of
 from madang.channels.status import account_statuses, unanswered
-from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import (
+    checked_config,
+    coroutine,
+    current_config,
+    gateway_is_up,
+    json_option,
+    print_json,
+    print_table,
+    stored_state,
+    tell,
+    when,
+)
 from madang.config.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.keys import account_id
-from madang.config.loading import load_config
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.ops.onboard.accounts import add_account, may_be_shown
 from madang.system import plugins
@@ -27,7 +37,7 @@ def command() -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """The installed channels, and the accounts that are set up."""
-    accounts = configured(load_config(Home.from_env())).values()
+    accounts = configured(current_config()).values()
     found = {name: [each.id for each in accounts if each.channel == name] for name in plugins.registered(PLUGIN_GROUP)}
     if as_json:
         print_json([{"channel": name, "accounts": ids} for name, ids in found.items()])
@@ -91,7 +101,7 @@ async def add(channel: str, account: str, agent_id: str | None, as_json: bool) -
     manifest, account, home = manifest_of(channel.lower()), account_id(account), Home.from_env()
     if not home.config_file.exists():
         await prepare(home, interactive=False, tell=tell)
-    config = load_config(home)
+    config = checked_config()
     agent = config.agent(agent_id).id if agent_id else account if account in config.agent_ids else None
     variables = await asyncio.to_thread(add_account, config, manifest, account, agent)
     steps = manifest.setup.replace("<account>", account)

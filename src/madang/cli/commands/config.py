@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from madang.cli.common import current_config, json_option, print_json, tell
+from madang.cli.common import checked_config, json_option, print_json, tell
 from madang.config.editing import Draft, set_key, unset_key
 from madang.config.home import Home
 from madang.config.keys import parse_key, show_key, table_at, value_at
@@ -36,7 +36,7 @@ def validate(as_json: bool) -> None:
     file = Home.from_env().config_file
     errors: list[str] = []
     try:
-        config = current_config()
+        config = checked_config()
         warnings = list(dict.fromkeys([*config.warnings, *_routing_warnings(config)]))
     except ConfigError as error:
         errors, warnings = error.errors, error.warnings
@@ -57,7 +57,7 @@ def validate(as_json: bool) -> None:
 @json_option
 def get(key: str, reveal: bool, as_json: bool) -> None:
     """Print a key's value as it is written, or else its default."""
-    config = current_config()
+    config = checked_config()
     value = _ABSENT if reveal else Draft(config.home, os.environ).get(key, _ABSENT)
     if value is _ABSENT:
         value = _in_force(config, key)

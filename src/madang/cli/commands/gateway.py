@@ -10,7 +10,7 @@ import click
 from madang.app.gateway import open_gateway
 from madang.app.parts import Parts
 from madang.app.placement import Options
-from madang.cli.common import coroutine, json_option, print_json, tell
+from madang.cli.common import coroutine, json_option, print_json, tell, warn_of_broken_config
 from madang.cli.link import gateway_link, has_terminal, ready_config, running_gateway
 from madang.cli.logs import start_logging
 from madang.cli.serving import settle_in
@@ -41,7 +41,7 @@ def command() -> None:
 @coroutine
 async def run(chat: bool, verbose: bool, quiet: bool, port: int | None, advertise: str | None) -> None:
     """Run in the foreground. Ctrl-C or SIGTERM lets running turns finish first."""
-    config = await ready_config()
+    config = await ready_config(checked=True)
     start_logging(config.home, console=not (chat or quiet), verbose=verbose, clustered=bool(config.storage.url))
     async with AsyncExitStack() as stack:
         parts = await _start(stack, config, Options(port=port, advertise=advertise))
@@ -58,7 +58,7 @@ async def run(chat: bool, verbose: bool, quiet: bool, port: int | None, advertis
 @coroutine
 async def install(as_json: bool) -> None:
     """Install and start a systemd user unit or a launchd agent. Run it again after moving Madang or changing PATH."""
-    service = _service((await ready_config()).home)
+    service = _service((await ready_config(checked=True)).home)
     await service.install()
     await _report(service, as_json)
 
@@ -88,7 +88,8 @@ async def start(as_json: bool) -> None:
 @coroutine
 async def stop(as_json: bool) -> None:
     """Stop the gateway, however it was started. Running turns get a moment to finish."""
-    service = _service(Home.from_env())
+    service = _service(home := Home.from_env())
+    warn_of_broken_config(home)
     await service.stop()
     await _report(service, as_json)
 
@@ -108,7 +109,8 @@ async def restart(as_json: bool) -> None:
 @coroutine
 async def status(as_json: bool) -> None:
     """Say whether the gateway runs, and what the service manager says of it."""
-    await _report(_service(Home.from_env()), as_json)
+    warn_of_broken_config(home := Home.from_env())
+    await _report(_service(home), as_json)
 
 
 def _service(home: Home) -> "Service":

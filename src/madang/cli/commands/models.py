@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import click
 
 from madang.app.first_run import prepare
-from madang.cli.common import agent_option, coroutine, current_config, json_option, print_json, print_table, tell
+from madang.cli.common import agent_option, checked_config, coroutine, json_option, print_json, print_table, tell
 from madang.cli.link import gateway_link
 from madang.config.editing import edit_config
 from madang.config.home import Home
@@ -101,7 +101,7 @@ async def set_model(model: str, agent_id: str | None, fallbacks: tuple[str, ...]
     """Choose the model: `provider/model` or an alias."""
     if not (home := Home.from_env()).config_file.exists():
         await prepare(home, interactive=False, tell=lambda _: None)  # else the new config would have no gateway token
-    config = current_config()
+    config = checked_config()
     agent = config.agent(agent_id or config.fallback_agent_id).id
     chosen = (await _ask("GET", "", agent=agent, name=[model, *fallbacks]))["models"]
     if unknown := [found["problem"] for found in chosen if not found["known"]]:

@@ -2,7 +2,7 @@
 
 import click
 
-from madang.cli.common import coroutine, current_config, json_option, print_json, print_table, stored_state, tell
+from madang.cli.common import checked_config, coroutine, json_option, print_json, print_table, stored_state, tell
 from madang.config.presence import holding_state
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError, NotFoundError
@@ -24,7 +24,7 @@ def command() -> None:
 @coroutine
 async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
     """Copy the SQLite state to PostgreSQL and verify every row. The SQLite file is kept."""
-    config = current_config()
+    config = checked_config()
     if not (url := url or config.storage.url):
         raise MadangError(
             config.unavailable("storage.url") or "Name the database: set storage.url, or pass --to postgresql://..."

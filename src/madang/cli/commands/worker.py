@@ -6,7 +6,7 @@ import click
 
 from madang.app.gateway import open_gateway
 from madang.app.placement import Options
-from madang.cli.common import coroutine, current_config
+from madang.cli.common import checked_config, coroutine
 from madang.cli.logs import start_logging
 from madang.cli.serving import settle_in
 from madang.core.errors import MadangError
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 @click.option("--verbose", is_flag=True, help="Log more.")
 @coroutine
 async def command(agents: tuple[str, ...], slots: int | None, verbose: bool) -> None:
-    config = current_config()
+    config = checked_config()
     if not config.storage.url:
         raise MadangError(
             config.unavailable("storage.url")
