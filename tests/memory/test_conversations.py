@@ -112,3 +112,30 @@ async def test_a_page_that_cannot_be_read_is_not_passed_over(house, clock, bring
         patch.setattr(pages.Pages, "read", broken)
         await past.search(reader(), "okapi", "none")
     assert "okapi sleeps" in (await past.search(reader(), "okapi", "none"))[0].text
+
+
+async def test_searches_that_wait_for_the_index_leave_threads_for_other_turns(
+    house, clock, bring, use, reader, monkeypatch
+):
+    async def slow(self, wanted):
+        reached.set()
+        await gate.wait()
+        return await read(self, wanted)
+
+    reached, gate, read = asyncio.Event(), asyncio.Event(), pages.Pages.read
+    house.write("MEMORY.md", "- The tapir is awake\n")
+    past = (await house.start(clock)).shared(conversations_of)
+    await bring(one="the okapi sleeps")
+    await past.search(reader(audience=ROOM), "okapi", "none")
+    monkeypatch.setattr(pages.Pages, "read", slow)
+    waiting = [asyncio.create_task(past.search(reader(), "okapi", "none"))]
+    try:
+        await reached.wait()
+        owner = reader()
+        waiting += [asyncio.create_task(past.search(owner, "okapi", "none")) for _ in range(32)]  # the largest pool
+        assert "awake" in await use("memory_get", {"path": "MEMORY.md"})
+    finally:
+        for task in waiting[1:]:
+            task.cancel()
+        gate.set()
+    assert "okapi sleeps" in (await waiting[0])[0].text

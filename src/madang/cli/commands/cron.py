@@ -161,7 +161,7 @@ async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None
 
     async with stored_state() as (config, store):
         equal = {"agent": config.agent(agent_id).id} if agent_id else {}
-        rows = await JobStore(store.db, SystemClock()).select(1 << 30, **equal)
+        rows = await JobStore(store.db, SystemClock()).select(**equal)
     jobs = [Job.of(row) for row in rows if everything or row["maker"] != BUILT_IN]
     if as_json:
         print_json({"jobs": [job.to_json() for job in jobs]})
