@@ -1,6 +1,7 @@
 import json
 import re
 
+import pytest
 from aiohttp import web
 
 from madang.channels.targets import resolve_target
@@ -133,6 +134,40 @@ async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_sla
         await rig.service.say("default", "ann", "one more", file=note)
         await rig.sees("not transcribed, because a spending cap is reached")
         assert len(answers) == 1 and await charged() == [("chat", 3, 759)]
+
+
+async def test_a_transcription_costs_what_its_setting_says(on_slack):
+    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"s" * 20_000)
+    cases = [
+        ({"perMinute": 0.5}, {"type": "duration", "seconds": 90}, 0.75),
+        ({"input": 1000, "output": 5000}, {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}, 0.2),
+        ({}, {"type": "duration", "seconds": 90}, 0),
+    ]
+    usages = [usage for _, usage, _ in cases]
+
+    async def transcribe(request):
+        await request.read()
+        return web.json_response({"text": "hello", "usage": usages.pop(0)})
+
+    def set_price(model, cost):
+        rig.house.configure(messages={"transcription": None})
+        rig.house.configure(messages={"transcription": {"baseUrl": f"{endpoint.url}/v1", "model": model, "cost": cost}})
+
+    endpoint = LoopbackService()
+    endpoint.app.router.add_post("/v1/audio/transcriptions", transcribe)
+    async with endpoint:
+        rig.house.configure(budget={"dailyUsd": 5})
+        await rig.start()
+        for number, (cost, _, usd) in enumerate(cases):
+            set_price(f"m{number}", cost)
+            await rig.ask(f"note{number}", file=note)
+            rows = await SpendingLedger(rig.house.parts.store.db).rows("")
+            (row,) = (row for row in rows if row["model"] == f"transcription/m{number}")
+            assert (row["usd"], row["unpriced"]) == (pytest.approx(usd), 0)
+
+        set_price("dear", {"perMinute": 60})
+        await rig.service.say("default", "ann", "one more", file=note)
+        await rig.sees("not transcribed, because a spending cap is reached")
 
 
 async def test_a_received_file_can_be_read_in_its_own_session_alone(on_slack):

@@ -131,6 +131,16 @@ async def test_overview_draws_which_account_reaches_which_agent(house, page, sla
     await expect(card(page, "Workers")).to_have_count(0)
 
 
+async def test_overview_shows_a_paused_run_and_a_budget_that_is_used_up(house, page):
+    await house.start()
+    await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
+    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    house.configure(budget={"dailyTokens": 1})
+    await enter(house, page)
+    await expect(card(page, "To look at")).to_contain_text("budget.dailyTokens is used up")
+    await expect(page.get_by_text("0 running, 1 paused")).to_be_visible()
+
+
 async def test_overview_shows_a_clusters_queue_and_workers(house, page):
     with PostgresServer() as postgres:
         async with Cluster(house, postgres.new_database()) as cluster:

@@ -168,3 +168,11 @@ async def test_an_unsupported_limit_on_approvals_lets_nothing_be_approved(desk, 
     await desk.open(approvals={"approvers": ["chat:boss"]})
     assert "approvals.approvers" in await desk.call("exec", command="touch made")
     assert not (house.workspace / "made").exists()
+
+
+async def test_status_counts_a_run_that_waits_for_an_approval_as_paused(desk, house):
+    await desk.open()
+    await desk.post(TOUCH)
+    await desk.question()
+    assert (await house.link.call("GET", "/api/status"))["queue"] == {"running": 0, "pending": 0, "paused": 1}
+    assert "0 waiting, 1 paused" in (await desk.say("/status")).text

@@ -163,3 +163,35 @@ async def test_dollars_that_stand_for_unpriced_tokens_say_so(desk):
     await desk.open(budget={"dailyUsd": 5})
     await desk.say("hello")
     assert "counting 100,000 tokens with no price as a dollar" in (await desk.say("/usage")).text
+
+
+async def budgets(house):
+    return {each["setting"]: each["message"] for each in (await house.link.call("GET", "/api/status"))["budgets"]}
+
+
+async def test_status_shows_a_cap_that_is_used_up_until_it_is_raised(desk, house):
+    await desk.open(models=PRICED, budget={"dailyUsd": 0.1, "monthlyUsd": 5})
+    assert await budgets(house) == {}
+    await desk.say("go")
+    assert await budgets(house) == {"budget.dailyUsd": "budget.dailyUsd is used up: $0.10 of $0.10 today."}
+    await house.stop()
+    assert "Budget: budget.dailyUsd is used up" in (await house.cli("status")).stdout
+    await desk.open(budget={"dailyUsd": 1})
+    assert await budgets(house) == {}
+
+
+async def test_status_shows_a_cap_that_refuses_calls_before_it_is_reached(desk, house):
+    await desk.open(clock := FakeClock(), models=PRICED, agents={"defaults": {"budget": {"dailyUsd": 0.01}}})
+    assert (await desk.say("go")).error_kind == "budget"
+    assert "has refused a call" in (await budgets(house))["agents.entries.main.budget.dailyUsd"]
+    house.configure(agents={"defaults": {"budget": {"dailyUsd": 1}}})
+    assert await budgets(house) == {}
+
+    async def job(most):
+        return (await desk.say("go", options=RunOptions(caps=(Cap("job:news", most),)))).error_kind
+
+    assert await job(0.01) == "budget" and list(await budgets(house)) == ["budget.dailyUsd of job news"]
+    assert await job(1) is None and await budgets(house) == {}
+    assert await job(0.1) == "budget" and await budgets(house)
+    clock.advance(86400)
+    assert await budgets(house) == {}

@@ -12,16 +12,20 @@ from madang.runtime.cluster.roster import cluster_status
 from madang.runtime.explain import delivery_json, run_json
 from madang.store import Store
 from madang.store.approvals import ApprovalStore
+from madang.store.spending import SpendingLedger
 
 
 async def stored_status(config: Config, store: Store, models: Models, now: float) -> Json:
     """The part that is known whether or not a gateway runs."""
+    from madang.agent.spending.exhaustion import used_up
+
     status: Json = {
         "version": __version__,
         "home": str(config.home.path),
         "gateway": {"running": False},
         "agents": [_agent(config, models, agent) for agent in config.agent_ids],
-        "queue": await store.inbox.depth(),
+        "queue": {"paused": 0} | await store.inbox.depth(),
+        "budgets": await used_up(config, SpendingLedger(store.db), store.records, now),
         "parked": [run_json(run) for run in await store.runs.recent(state="parked")],
         "undelivered": [delivery_json(delivery) for delivery in await store.outbox.undelivered()],
         "approvals": [

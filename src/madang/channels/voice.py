@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from madang.agent.spending.meter import BudgetError, SpendingMeter
-from madang.config.sections.channels import Transcription
+from madang.config.sections.channels import Transcription, TranscriptionCost
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.models.prices import Price
 from madang.system.http import Http
 
 _SECONDS = 120
-_TOKENS_A_SECOND = 10  # tokens with no price count as 100,000 to the dollar, so a minute is $0.006
+_TOKENS_A_SECOND = 10  # how time is booked; with no price, 100,000 tokens are a dollar, so a minute is $0.006
 _BYTES_A_SECOND = 2000  # 16 kbit/s: few recordings are leaner, so the length is guessed on the high side
 # Given a file's name and bytes: its words, or None if no endpoint is set.
 Hear = Callable[[str, bytes], Awaitable[str | None]]
@@ -31,13 +32,13 @@ async def transcribe(
         return None
     estimate = math.ceil(len(data) / _BYTES_A_SECOND) * _TOKENS_A_SECOND
     try:
-        async with meter.transcription(agent_id, endpoint.model, estimate) as billed:
+        async with meter.transcription(agent_id, endpoint.model, estimate, _price(endpoint.cost)) as billed:
             try:
                 answer = await _ask(http, endpoint.base_url, endpoint, name, data)
             except (TimeoutError, ValueError, aiohttp.ContentTypeError):  # it was not turned away, so it may be billed
                 billed(0)
                 raise
-            billed(_tokens_in(answer))
+            billed(*_tokens_in(answer))
         return str(answer["text"]).strip()
     except BudgetError:  # its own text gives the amounts, and the sender may be a guest
         raise NotHeardError(
@@ -58,11 +59,17 @@ async def _ask(http: Http, base_url: str, endpoint: Transcription, name: str, da
         return answer
 
 
-def _tokens_in(answer: object) -> int:
-    """Some models bill tokens, and others seconds. 0 if the answer gives neither."""
+def _price(cost: TranscriptionCost | None) -> Price | None:
+    return Price(cost.input + cost.per_minute * 1e6 / (60 * _TOKENS_A_SECOND), cost.output) if cost else None
+
+
+def _tokens_in(answer: object) -> tuple[int, int]:
+    """Those of the audio and of the transcript. Some models bill tokens, and others seconds. 0 if it gives neither."""
     match answer:
+        case {"usage": {"input_tokens": int(heard), "output_tokens": int(made)}} if 0 < heard < 1e9 and 0 <= made < 1e9:
+            return heard, made
         case {"usage": {"total_tokens": int(tokens)}} if 0 < tokens < 1e9:
-            return tokens
+            return tokens, 0
         case {"usage": {"seconds": int(seconds) | float(seconds)}} if 0 < seconds < 1e6:
-            return math.ceil(seconds * _TOKENS_A_SECOND)
-    return 0
+            return math.ceil(seconds * _TOKENS_A_SECOND), 0
+    return 0, 0

@@ -14,6 +14,7 @@ from madang.core.turn import Turn
 from madang.runtime.attempt import Surroundings
 from madang.runtime.intake import Runtime
 from madang.runtime.queueing import QueuePolicy
+from madang.store.inbox import queue_text
 
 _DEFAULT = ("default", "reset")
 
@@ -68,8 +69,7 @@ class BasicCommands:
             f"Transcript: {f'`{session.transcript_id}`' if session else 'none yet'}",
             f"Model: {self._models(input, settings)}",
             f"Thinking: {self._thinking(input, settings)}",
-            f"Queue: {QueuePolicy(around.config).mode(settings, input)}, "
-            f"{depth['running']} running, {depth['pending']} waiting",
+            f"Queue: {QueuePolicy(around.config).mode(settings, input)}, {queue_text(depth)}",
         ]
         for last in await self._store.runs.recent(session=key, limit=1):
             cost = "" if last.usage.cost_usd is None else f", ${last.usage.cost_usd:.4f}"

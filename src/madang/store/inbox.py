@@ -1,7 +1,7 @@
 """Accepted inputs. A row goes pending, running, (settling,) done; its source id is never accepted twice."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from madang.core.clock import Clock
 from madang.core.codec import Json, decode, encode, short_hash
@@ -54,6 +54,11 @@ def insert_input(tx: Tx, input: Input, now: float) -> bool:
         return False
     ensure_session(tx, input.session, now)
     return True
+
+
+def queue_text(depth: Mapping[str, int], begun: str = "running") -> str:
+    paused = f", {depth['paused']} paused" if depth.get("paused") else ""
+    return f"{depth['running']} {begun}, {depth['pending']} waiting{paused}"
 
 
 def end_wait(tx: Tx, session: SessionKey) -> None:
@@ -155,9 +160,12 @@ class Inbox:
         return result_of(row) if row else None
 
     async def depth(self, session: SessionKey | None = None) -> dict[str, int]:
-        """How many inputs are `pending` and `running`."""
-        where, params = ("AND session = ?", [str(session)]) if session else ("", [])
-        sql = f"SELECT state, COUNT(*) AS n FROM inbox WHERE state <> 'done' {where} GROUP BY state"
+        """How many inputs are `pending` and `running`; and, if there are any, `paused` in a run that waits."""
+        where, params = ("AND i.session = ?", [str(session)]) if session else ("", [])
+        sql = (
+            "SELECT CASE WHEN r.state = 'waiting' THEN 'paused' ELSE i.state END AS state, COUNT(*) AS n"
+            f" FROM inbox i LEFT JOIN runs r ON r.id = i.run_id WHERE i.state <> 'done' {where} GROUP BY 1"
+        )
         rows = await self._db.transact(lambda tx: tx.rows(sql, *params))
         return {"pending": 0, "running": 0} | {row["state"]: row["n"] for row in rows}
 

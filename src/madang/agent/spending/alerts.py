@@ -37,6 +37,13 @@ class Alerts:
         text = f"The cap {limit.setting} is reached: {limit.standing(balances)}. Calls that would pass it are refused."
         await self._tell(run, f"{limit.setting}:100", f"{limit.period(day)}:{limit.most}", text)
 
+    async def refused(self, run: Run | None, limit: Limit, balances: Mapping[str, Balance], day: str) -> None:
+        from madang.agent.spending.exhaustion import note_refusal
+
+        await note_refusal(self._records, limit, limit.spent(balances), day)
+        if run:
+            await self.reached(run, limit, balances, day)
+
     async def unpriced(self, run: Run, model: str) -> None:
         text = (
             f"{model} has no known price, so it is capped by tokens: by budget.dailyTokens where that is set, otherwise"

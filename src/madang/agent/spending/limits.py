@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from madang.config.snapshot import Config
+from madang.core.codec import Json
 from madang.core.runs import Cap
 from madang.core.values import frozen
 from madang.store.spending import GATEWAY, Amount, Balance
@@ -28,6 +29,10 @@ class Limit:
             return f"agents.entries.{name}.budget.{self.key}"
         return f"budget.{self.key}" if kind == GATEWAY else f"budget.{self.key} of {kind} {name}".rstrip()
 
+    @property
+    def renewal(self) -> str:
+        return "on the first of the month" if self.key == "monthlyUsd" else "at midnight"
+
     def period(self, day: str) -> str:
         return day[:7] if self.key == "monthlyUsd" else day
 
@@ -48,6 +53,10 @@ class Limit:
         if self._amount(balances).unpriced and self.cap.daily_tokens is None:
             when += f" (counting {1 / ASSUMED_USD_PER_TOKEN:,.0f} tokens with no price as a dollar)"
         return f"{self.show(self.spent(balances))} of {self.show(self.most)} {when}"
+
+    def to_json(self, balances: Mapping[str, Balance]) -> Json:
+        names = {"scope": self.cap.scope, "key": self.key, "setting": self.setting}
+        return names | {"limit": self.most, "spent": self.spent(balances), "text": self.standing(balances)}
 
     def _amount(self, balances: Mapping[str, Balance]) -> Amount:
         balance = balances[self.cap.scope]

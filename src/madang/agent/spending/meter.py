@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from madang.agent.spending.alerts import Alerts
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
@@ -30,8 +31,11 @@ _AMPLE_REPLY = 8192  # with room for this much, a call does not wait for more
 _LEASE_SECONDS = 180
 _PATIENCE_SECONDS = 120
 _IMAGE_TOKENS = 1600
-# Told the tokens that a call with no reply was billed for, or 0 to have them estimated.
-Billed = Callable[[int], None]
+
+
+class Billed(Protocol):
+    def __call__(self, tokens: int, output: int = 0, /) -> None:
+        """Told the tokens that a call with no reply was billed for, or 0 to have them estimated."""
 
 
 class BudgetError(MadangError):
@@ -79,26 +83,35 @@ class SpendingMeter:
         tokens = _estimate(ModelRequest("\n".join(texts), ()))
         return self._without_reply(agent_id, run, run.input.trigger if run else "command", model, tokens)
 
-    def transcription(self, agent_id: str, model: str, tokens: int) -> AbstractAsyncContextManager[Billed]:
+    def transcription(
+        self, agent_id: str, model: str, tokens: int, price: Price | None
+    ) -> AbstractAsyncContextManager[Billed]:
         """A voice note is heard before its run begins."""
-        return self._without_reply(agent_id, None, "chat", ModelInfo("transcription", model), tokens)
+        return self._without_reply(agent_id, None, "chat", ModelInfo("transcription", model), tokens, price)
 
     @asynccontextmanager
     async def _without_reply(
-        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, estimate: int
+        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, estimate: int, price: Price | None = None
     ) -> AsyncIterator[Billed]:
-        price = await self._price(model)
-        async with self._metered(agent_id, run, trigger, model, lambda: estimate, 0) as allowance:
+        price = price or await self._price(model)
+        async with self._metered(agent_id, run, trigger, model, lambda: estimate, 0, price) as allowance:
 
-            def report(tokens: int) -> None:
-                usage = Usage(tokens or estimate)
+            def report(tokens: int, output: int = 0) -> None:
+                usage = Usage(tokens or estimate, output)
                 allowance.report(replace(usage, cost_usd=price.of(usage) if price else None))
 
             yield report
 
     @asynccontextmanager
     async def _metered(
-        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, prompt: Callable[[], int], wanted: int
+        self,
+        agent_id: str,
+        run: Run | None,
+        trigger: str,
+        model: ModelInfo,
+        prompt: Callable[[], int],
+        wanted: int,
+        price: Price | None = None,
     ) -> AsyncIterator[Allowance]:
         config = self._config.current
         via, caps = (run.authority.via, run.input.options.caps) if run else ((), ())
@@ -116,7 +129,7 @@ class SpendingMeter:
                 if reports:
                     await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
             return
-        call = _Call(run, charge, await self._price(model), prompt(), wanted)
+        call = _Call(run, charge, price or await self._price(model), prompt(), wanted)
         async with self._held(call, limits, reports) as output:
             yield Allowance(reports.append, output if output < call.wanted else None)
 
@@ -156,8 +169,8 @@ class SpendingMeter:
                 return answer
             later, limit = longest_reply(limits, answer, call.cost, call.wanted, held=False)
             if later < shortest:
-                if self._alerts and call.run:
-                    await self._alerts.reached(call.run, limit, answer, day)
+                if self._alerts:
+                    await self._alerts.refused(call.run, limit, answer, day)
                 raise BudgetError(_refusal(call, limit, answer))
             if time.monotonic() > deadline + 2:
                 raise BudgetError("What is left of the budget is held by calls still under way. Try again shortly.")
@@ -196,13 +209,12 @@ def _unrecorded(error: BaseException) -> None:
 
 
 def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
-    renewal = "on the first of the month" if limit.key == "monthlyUsd" else "at midnight"
     if call.run and not call.run.authority.owner:
-        return f"The spending cap is reached. It starts again {renewal}, or the owner can raise {limit.setting}."
+        return f"The spending cap is reached. It starts again {limit.renewal}, or the owner can raise {limit.setting}."
     need = limit.show(limit.measure(call.cost(min(call.wanted, SHORTEST_REPLY))))
     return (
         f"The spending cap is reached: {limit.standing(balances)}, and the next call needs up to {need}."
-        f" It starts again {renewal}, or you can raise {limit.setting}."
+        f" It starts again {limit.renewal}, or you can raise {limit.setting}."
     )
 
 

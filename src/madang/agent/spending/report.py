@@ -27,17 +27,7 @@ async def spending_report(
         "until": today,
         "total": _total(rows),
         **{f"by{name.title()}": _grouped(rows, name, column) for name, column in BREAKDOWNS.items()},
-        "caps": [
-            {
-                "scope": limit.cap.scope,
-                "key": limit.key,
-                "setting": limit.setting,
-                "limit": limit.most,
-                "spent": limit.spent(balances),
-                "text": limit.standing(balances),
-            }
-            for limit in limits
-        ],
+        "caps": [limit.to_json(balances) for limit in limits],
         "unpricedModels": sorted({row["model"] for row in rows if row["unpriced"]}),
     }
 

@@ -47,8 +47,9 @@ def _show(result: Examination) -> None:
 
 
 def _show_cluster(cluster: Json) -> None:
-    queue = cluster["queue"]
-    click.echo(f"Workers: {len(cluster['workers'])}. Queue: {queue['running']} running, {queue['pending']} waiting.")
+    from madang.store.inbox import queue_text
+
+    click.echo(f"Workers: {len(cluster['workers'])}. Queue: {queue_text(cluster['queue'])}.")
     for worker in cluster["workers"]:
         load = f"{worker['busy']} of {worker['slots']} slots busy"
         click.echo(f"  {worker['host']}, process {worker['pid']}: {load}, for {', '.join(worker['agents'])}")

@@ -12,6 +12,7 @@ from madang.core.clock import SystemClock
 from madang.core.codec import Json, dumps
 from madang.models.pool import ModelPool
 from madang.store import open_store
+from madang.store.inbox import queue_text
 from madang.system.http import Http
 
 _WORDED = (
@@ -26,6 +27,7 @@ _WORDED = (
     "cluster",
     "channels",
     "approvals",
+    "budgets",
 )
 
 
@@ -54,7 +56,8 @@ def _report(status: Json) -> list[str]:
     lines = [f"Madang {status['version']} in {status['home']}", f"Gateway: {running}"]
     lines += [f"Agent {agent['id']}: {agent['model'] or agent['problem']}" for agent in status["agents"]]
     begun = "running" if gateway["running"] or "cluster" in status else "unfinished"
-    lines.append(f"Queue: {queue['running']} {begun}, {queue['pending']} waiting")
+    lines.append(f"Queue: {queue_text(queue, begun)}")
+    lines += [f"Budget: {_line(each)}" for each in status.get("budgets", ())]
     for each in status.get("approvals", ()):
         lines.append(f"Approval {each['id']}: {each['agentId']} waits to use {each['tool']}; see `madang approvals`")
     lines += [line for account in status.get("channels", ()) for line in _account(account)]

@@ -227,6 +227,15 @@ class ChannelAgentKeys(Section):
     group_chat: GroupChat = Field(default_factory=GroupChat)
 
 
+class TranscriptionCost(Section):
+    per_minute: float = Field(0, ge=0, allow_inf_nan=False)
+    """US dollars for a minute of audio."""
+    input: float = Field(0, ge=0, allow_inf_nan=False)
+    """US dollars for a million tokens of audio."""
+    output: float = Field(0, ge=0, allow_inf_nan=False)
+    """US dollars for a million tokens of transcript."""
+
+
 class Transcription(Section):
     base_url: str | None = None
     """An OpenAI-compatible API root that has `/audio/transcriptions`. Without it, voice notes are only saved."""
@@ -236,6 +245,8 @@ class Transcription(Section):
     """The model that is asked for."""
     language: str | None = None
     """A code such as `ko`. When absent, the endpoint decides."""
+    cost: TranscriptionCost | None = None
+    """The price, for budgets. Set what the service bills by; `{}` is free. When absent, a minute counts as $0.006."""
 
 
 class ChannelMessageKeys(Section):

@@ -4,6 +4,7 @@ import { compact, cost, count, gist, plural, sessionName } from "../format.js";
 import { agentOf, ago, badge, card, empty, figures, header, household, hueOf, live, meta, meter, note, rows, seal, to, words } from "../ui.js";
 
 const nameOf = (account) => `${account.channel}:${account.account}`;
+const begun = (queue) => `${queue.running} running${queue.paused ? `, ${queue.paused} paused` : ""}`;
 
 export default (_, signal) => live(() => get("dashboard/overview"), draw, signal);
 
@@ -15,7 +16,7 @@ function draw(status) {
     header("The courtyard", lead, meta(`Madang ${status.version}`)),
     figures(
       ["Accounts", `${connected} of ${accounts.length}`, "connected"],
-      ["Queue", count(status.queue.pending), `waiting, ${status.queue.running} running`],
+      ["Queue", count(status.queue.pending), `waiting, ${begun(status.queue)}`],
       ["At the gate", count(status.waiting), h("a", { href: to("waiting") }, "waiting for you")],
       ["Today", cost(status.today), h("a", { href: to("spending") }, `${compact(status.today.tokens)} tokens`)],
     ),
@@ -33,6 +34,7 @@ function problemsIn(status, accounts) {
     stuck > 0 && h("p.note.bad", `${plural(stuck, "message")} could not be delivered. `, h("a", { href: to("waiting") }, "See why")),
     !status.gateway.running && note("No gateway is running, so no account is connected and no job fires. Run `madang gateway run`."),
     ...status.agents.filter((agent) => agent.problem).map((agent) => note(`${agent.name}: ${agent.problem}`, "bad")),
+    ...status.budgets.map((cap) => note(`${cap.message} ${cap.fix}`, "bad")),
     ...failing.map((account) => note(`${nameOf(account)}: ${account.lastError}`, "bad")),
     ...accounts.flatMap((account) => account.warnings.filter((text) => text !== account.lastError).map((text) => note(text))),
     ...(status.schedules ?? []).map((found) => note(`${found.message} ${found.fix}`, found.severity === "error" ? "bad" : "busy")),
@@ -93,7 +95,7 @@ function workers(cluster, queue) {
   return card(
     "Workers",
     meta(
-      `Queue depth: ${queue.pending} waiting, ${queue.running} running`,
+      `Queue depth: ${queue.pending} waiting, ${begun(queue)}`,
       cluster.leader && `${cluster.leader.host} leads`,
       ...Object.entries(cluster.pinned).map(([agent, host]) => `${agent} is kept on ${host}`),
     ),
