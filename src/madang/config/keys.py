@@ -70,9 +70,14 @@ def normal_id(text: str | None, empty: str = "") -> str:
     return re.sub(r"[^a-z0-9_-]+", "-", lowered).strip("-")[:64] or empty
 
 
+def loses_letters(text: str) -> bool:
+    """Whether `normal_id` would drop any, as it does Hangul."""
+    return any(char.isalnum() and not char.isascii() for char in text)
+
+
 def account_id(text: str | None) -> str:
     """As `normal_id`, but refuses a name whose letters would be lost: it would stand for another account."""
-    if text and any(char.isalnum() and not char.isascii() for char in text):
+    if text and loses_letters(text):
         raise MadangError(
             f'"{text}" cannot be an account\'s id, as it would be read as "{normal_id(text, "default")}". '
             "Use a-z, 0-9, - and _."

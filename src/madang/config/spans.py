@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 from madang.config.keys import KeyPath, show_key
 from madang.config.syntax import Span, read_spans
@@ -45,6 +45,18 @@ def without_value(text: str, path: KeyPath) -> str:
     if _starts_line(text, span.start) and (blank := re.match(r"[ \t]*\r?\n", after)):
         return before.rstrip(" \t") + after[blank.end() :]
     return before + after.lstrip(" \t")
+
+
+def with_key(text: str, path: KeyPath, name: str) -> str:
+    """The value at that path, which must be there, under another key."""
+    span = root = read_spans(text)
+    for step in path:
+        span = span.child(step) or _missing(path)
+    return text[: span.start] + _Style(text, root).key(name) + text[span.value_start :]
+
+
+def _missing(path: KeyPath) -> NoReturn:
+    raise MadangError(f"{show_key(path)} is not set.")
 
 
 def nested(path: KeyPath, value: Any) -> Any:

@@ -55,6 +55,9 @@ async def bring_jobs(move: Move, state: Tables, jobs: Jobs, default_agent: str |
 async def _put(move: Move, jobs: Jobs, name: str, job: Json, default_agent: str | None) -> None:
     key = f"openclaw:{job.get('id') or job.get('jobId') or name}"
     given, dropped = _translated(job)
+    for part in ("delivery", "failureAlert"):
+        if isinstance(given.get(part), dict):
+            given[part] = move.accounts.within(given[part])
     if not given.get("agentId") and not given.get("sessionKey") and not default_agent:
         given["agentId"] = "main"
     if given["schedule"]["kind"] == "cron" and not given["schedule"].get("tz"):  # there, the host's and not the user's

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from madang.config.home import Home
 from madang.core.codec import Json, short_hash
 from madang.core.errors import MadangError, StorageError
+from madang.ops.openclaw.accounts import AccountIds
 from madang.ops.openclaw.source import Source
 from madang.system.files import write_atomic
 
@@ -49,6 +50,7 @@ class Move:
     def __init__(self, source: Source, home: Home, *, dry_run: bool, overwrite: bool) -> None:
         self.source, self.home, self.dry_run, self.overwrite = source, home, dry_run, overwrite
         self.report = Report(str(source.root), dry_run)
+        self.accounts = AccountIds()
         self._brought = source.document(home.path / LEDGER)
 
     def wanted(self, kind: str, name: object, theirs: str, ours: str | None) -> bool:

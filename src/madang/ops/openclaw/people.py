@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from madang.channels.pairing import Pairings, Request
-from madang.config.keys import normal_id, table_at
+from madang.config.keys import loses_letters, normal_id, table_at
 from madang.config.snapshot import Config
 from madang.ops.openclaw.move import Move
 from madang.ops.openclaw.source import Tables
@@ -12,7 +12,10 @@ _SUFFIX = "-allowFrom.json"
 
 
 async def bring_people(move: Move, config: Config, state: Tables, pairings: Pairings) -> None:
-    for channel, account, person in dict.fromkeys(_approved(move, config, state)):
+    for channel, written, person in dict.fromkeys(_approved(move, config, state)):
+        account = move.accounts.of(channel, written or "")
+        if not loses_letters(account):  # else it is no account's name, and must not be read as `default`
+            account = normal_id(account, "default")
         name = f"{person} on {channel}, account {account}"
         paired = await pairings.is_paired(f"{channel}:{account}", person)
         if person != "*" and move.wanted("sender", name, "paired", "paired" if paired else None):
@@ -32,4 +35,4 @@ def _approved(move: Move, config: Config, state: Tables) -> Iterator[tuple[str, 
         people = []
         with move.reading("senders", file):
             people = [str(person).strip() for person in move.source.document(file).get("allowFrom", ())]
-        yield from ((channel, normal_id(stem[len(channel) :], "default"), person) for person in people if person)
+        yield from ((channel, stem[len(channel) + 1 :], person) for person in people if person)

@@ -67,7 +67,7 @@ class Sessions:
             *(key, digest(repr(entries)), entries, held[-1].window_start),
             audience=_audience(self._config, key, _chat(facts)),
             settings=self._settings(key, facts),
-            destination=await self._destination(key, _chat(facts)),
+            destination=await self._destination(key, self._move.accounts.within(_chat(facts))),
             active_at=active or max(at for each in entries for _, at in each),
         )
         placed = await self._store.db.transact(partial(place, session=session, again=self._move.overwrite))

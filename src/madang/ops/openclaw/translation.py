@@ -7,17 +7,18 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from madang.config.keys import KeyPath, normal_id, parse_key, show_key, table_at, value_at
+from madang.config.keys import KeyPath, loses_letters, normal_id, parse_key, show_key, table_at, value_at
 from madang.config.references import VARIABLE
 from madang.config.report import Report
 from madang.config.schema import Root
 from madang.config.shapes import fields_of
 from madang.config.sources import Document, Sources
-from madang.config.spans import with_value, without_value
+from madang.config.spans import with_key, with_value, without_value
 from madang.config.syntax import read_json5
 from madang.config.vocabulary import OPENCLAW_ROOT_KEYS
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
+from madang.ops.openclaw.accounts import ids_in
 from madang.ops.openclaw.move import Move
 
 # They describe OpenClaw's own stores, or are its notes to itself.
@@ -42,6 +43,7 @@ class Translation:
         self.companions: dict[Path, Path] = {}  # other things in the state folder that the config names
 
         self._leave_out(without)
+        self._rename_accounts()
         self._name_default_agent()
         self._keep_model_allowlist()
         self._move_workspaces()
@@ -83,6 +85,66 @@ class Translation:
             self._move.report.skip("setting", key, "Madang has no such section.")
             self._unset((key,))
 
+    def _rename_accounts(self) -> None:
+        """Each account whose name cannot be an id, and every key that names it."""
+        move, changed = self._move, {}
+        for channel, keys in table_at(self.data, "channels").items():
+            names = list(filter(loses_letters, table_at(keys, "accounts")))
+            if not names:
+                continue
+            earlier = {name: id for name in names if (id := move.last("account", f"{channel}:{name}"))}
+            for name, id in move.accounts.choose(channel, keys, self._variables(), earlier).items():
+                self._rewrite(with_key(self.text, ("channels", channel, "accounts", name), id))
+                move.brought("account", f"{channel}:{name}", id)
+                changed[channel, name] = id
+        followed = list(self._follow_accounts())
+        for (channel, name), id in changed.items():
+            note = f'The {channel} account "{name}" is "{id}" here, as an id holds only a-z, 0-9, - and _.'
+            if id != (theirs := normal_id(name, "default")):
+                note += self._part_from(channel, id, theirs)
+            move.report.notes.append(note)
+        if followed:
+            move.report.notes.append(f"These keys follow the accounts' new ids: {', '.join(followed)}.")
+
+    def _follow_accounts(self) -> Iterator[str]:
+        for key, name in list(_texts(self.data)):
+            if key[-1] in ("accountId", "defaultAccount"):
+                beside = table_at(self.data, *key[:-1])
+                channel = key[1] if key[0] == "channels" else beside.get("channel") or beside.get("target")
+                if (id := self._move.accounts.of(channel, name)) != name:
+                    self.set(key, id)
+                    yield show_key(key)
+
+    def _part_from(self, channel: str, id: str, shared: str) -> str:
+        """For an account that shared its id, and so its bindings, with another. Who answers is never guessed."""
+        bindings = self.data.get("bindings")
+        matches = [table_at(each, "match") for each in bindings] if isinstance(bindings, list) else []
+        bound = {
+            index: "*"
+            if (written := str(match.get("accountId") or "").strip()) == "*"
+            else normal_id(written, "default")
+            for index, match in enumerate(matches)
+            if str(match.get("channel")).strip().lower() == channel
+        }
+        stranded = [f"bindings[{index}]" for index, account in bound.items() if account == shared]
+        if stranded and shared not in ids_in(channel, table_at(self.data, "channels", channel), self._variables()):
+            raise MadangError(
+                f'OpenClaw reads several {channel} accounts as "{shared}", and it is not clear which one is meant in '
+                f"{', '.join(stranded)}, so nothing was imported. In {self._move.source.config_file}, set "
+                'match.accountId there to the account\'s name or to "*"; or leave it out with --without KEY.'
+            )
+        note = f' In OpenClaw it shared the id "{shared}", so its senders may have to pair again.'
+        if len(self.agents()) > 1 and not {id, "*"} & {*bound.values()}:
+            self.set(at := ("channels", channel, "accounts", id, "enabled"), False)
+            note += (
+                " No binding names it, so it is off. Turn it on with "
+                f"`madang agents bind AGENT {channel}:{id}` and `madang config set {show_key(at)} true`."
+            )
+        return note
+
+    def _variables(self) -> Json:
+        return {**table_at(self.data, "env"), **table_at(self.data, "env", "vars"), **self._env}
+
     def _name_default_agent(self) -> None:
         """Older releases let the first of a list answer."""
         entries = list(self.agents().values())
@@ -100,7 +162,7 @@ class Translation:
     def _folder(self, text: object) -> Path | None:
         if not isinstance(text, str) or not text.strip():
             return None
-        env = {**table_at(self.data, "env"), **table_at(self.data, "env", "vars"), **self._env}
+        env = self._variables()
         filled = VARIABLE.sub(lambda found: str(env.get(found[2], found[0])), text.strip())
         if "${" in filled:
             raise MadangError(f"The workspace {text} needs a variable that is not set. Set it, then import again.")
