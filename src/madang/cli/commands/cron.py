@@ -160,7 +160,7 @@ async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None
     from madang.triggers.cron.timetable import BUILT_IN
 
     async with stored_state() as (config, store):
-        equal = {"agent": config.agent(agent_id).id} if agent_id else {}
+        equal: Json = {"agent": config.agent(agent_id).id} if agent_id else {}
         rows = await JobStore(store.db, SystemClock()).select(**equal)
     jobs = [Job.of(row) for row in rows if everything or row["maker"] != BUILT_IN]
     if as_json:
