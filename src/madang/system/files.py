@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from madang.core.errors import MadangError
 
@@ -86,6 +86,29 @@ def _is_korean_legacy(raw: bytes) -> bool:
     symbols = sum(0xA1 <= pair[0] <= 0xA9 and pair[1] >= 0xA1 for pair in pairs)
     # The ÇÃ of Portuguese capitals is a common syllable too, but never stands beside another.
     return common >= 0.9 * (len(pairs) - symbols) and bool(_KOREAN_WORD.search(raw.decode("cp949")))
+
+
+class Guess(NamedTuple):
+    line: int
+    as_korean: str
+    as_utf8: str | None  # None if the file is taken for CP949
+
+
+def guess_in(raw: bytes) -> Guess | None:
+    """The first words of a file that is read although its bytes do not settle its encoding."""
+    if raw.isascii() or (encoding := encoding_of(raw)) not in ("cp949", "utf-8"):
+        return None
+    start = next(_BEYOND_ASCII.finditer(raw))
+    line = raw.count(b"\n", 0, start.start()) + 1
+    if encoding == "cp949":
+        words = raw[start.start() :].decode("cp949")[:20].partition("\n")[0].strip()
+        return Guess(line, words, None)
+    if _NOT_ALSO_KOREAN.search(raw) or not _decodes(raw, "utf-8") or _stray_letters(raw):
+        return None
+    # An accent inside a word speaks for UTF-8, and signs such as the degree are far too common to doubt.
+    if re.search(rb"[A-Za-z][\xc3-\xc8]|[\xc3-\xc8].[A-Za-z]", raw) or not re.search(rb"[\xc3-\xc8]", raw):
+        return None
+    return Guess(line, start[0][:20].decode("cp949"), start[0][:20].decode())
 
 
 def _is_mixed(raw: bytes) -> bool:
