@@ -1,4 +1,6 @@
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -71,6 +73,28 @@ async def test_a_jobs_whole_group_is_ended(desk, house, how):
     else:
         await (desk.say("/stop") if how == "stop" else house.stop())
     assert await ended(house)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "setsid sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' & wait",
+        "(set -m; sleep 600 & echo $! > pid); sleep 600",  # in a group of its own, and its parent is gone
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="It takes /proc to find them.")
+async def test_a_stopped_command_takes_along_what_left_its_group_but_not_a_daemon(desk, house, line):
+    await desk.open(tools=FULL)
+    os.mkfifo(door := house.workspace / "door")
+    with door.open("r+b", buffering=0) as knock:
+        daemon = "(setsid sh -c 'exec < door; touch up; read word; touch alive' &); "
+        await desk.call("exec", command=daemon + line, background=True)
+        await started(house)
+        await eventually((house.workspace / "up").exists)
+        assert "killed" in await desk.call("process", action="kill", sessionId=desk.job_id())
+        assert await ended(house)
+        knock.write(b"\n")
+        await eventually((house.workspace / "alive").exists)
 
 
 async def test_stop_ends_a_command_in_the_foreground(desk, house):

@@ -15,8 +15,10 @@ GRACE_SECONDS = 2
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "TMPDIR")
 _TRUST_STORES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 # Reads the child's group from a pipe that only we hold. If we die, even by SIGKILL, the second read fails.
+# Its arguments, if it has any, are a command that goes first.
 _WATCHER = (
-    f'read -r group && ! read -r _ && kill -s TERM -- "-$group" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$group"'
+    'read -r group && ! read -r _ && { [ $# = 0 ] || "$@" "$group"; kill -s TERM -- "-$group"; } '
+    f'&& sleep {GRACE_SECONDS} && kill -s KILL -- "-$group"'
 )
 
 
@@ -53,11 +55,15 @@ async def child(
     stdout: int = PIPE,
     stderr: int = PIPE,
     line_limit: int = 1 << 16,
+    descendants: bool = False,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Run a program in a process group of its own, and end that whole group when the block ends."""
+    """Run a program in a process group of its own, and end that whole group when the block ends.
+
+    With `descendants`, a program that is still running then takes along those that left its group, but no daemon.
+    """
     async with AsyncExitStack() as stack:
         try:
-            lifeline = await stack.enter_async_context(_watched())
+            lifeline = await stack.enter_async_context(_watched(descendants))
             process = await asyncio.create_subprocess_exec(
                 *argv,
                 cwd=cwd,
@@ -76,17 +82,19 @@ async def child(
         try:
             yield process
         finally:
-            await asyncio.shield(_end(process, lifeline, stack.pop_all()))
+            await asyncio.shield(_end(process, lifeline, stack.pop_all(), descendants))
 
 
 @asynccontextmanager
-async def _watched() -> AsyncIterator[int]:
+async def _watched(descendants: bool) -> AsyncIterator[int]:
     """Starts a watcher, and gives our end of its pipe."""
+    ending = (sys.executable, "-I", "-S", str(Path(__file__).with_name("descendants.py")), str(GRACE_SECONDS))
     theirs, ours = os.pipe()
     watcher = None
     try:
         watcher = await asyncio.create_subprocess_exec(
             *("/bin/sh", "-c", _WATCHER, "madang-watcher"),
+            *(ending if descendants else ()),
             env={"PATH": os.defpath},
             stdin=theirs,
             stdout=DEVNULL,
@@ -101,9 +109,16 @@ async def _watched() -> AsyncIterator[int]:
             await watcher.wait()
 
 
-async def _end(process: asyncio.subprocess.Process, lifeline: int, watching: AsyncExitStack) -> None:
+async def _end(process: asyncio.subprocess.Process, lifeline: int, watching: AsyncExitStack, descendants: bool) -> None:
     async with watching:
+        found = []
+        if descendants and process.returncode is None:  # before any signal, as a parent's end cuts the trail
+            from madang.system.descendants import descendants_of, signal_groups
+
+            found = [it for it in await asyncio.to_thread(descendants_of, process.pid) if it.group != process.pid]
         for number in (signal.SIGTERM, signal.SIGKILL):
+            if found:
+                await asyncio.to_thread(signal_groups, found, number)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
             with suppress(TimeoutError):

@@ -16,6 +16,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.models import ModelError
 from madang.system.children import child
+from madang.system.descendants import all_entries, entry_of
 from madang.system.tasks import Background
 
 LINE_LIMIT = 64 << 20  # a line can hold several images
@@ -85,7 +86,7 @@ async def started(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str])
             Background() as tasks,
             child(argv, cwd=cwd, env={**env, _MARK: mark}, stdin=PIPE, line_limit=LINE_LIMIT) as handle,
         ):
-            born = _start_time(Path("/proc", str(handle.pid))) or 0
+            born = entry.born if (entry := entry_of(handle.pid)) else 0
             yield Process(Path(argv[0]).name, handle, tasks)
     except MadangError as error:
         if born is None:
@@ -96,16 +97,9 @@ async def started(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str])
             await asyncio.shield(asyncio.to_thread(_end_strays, f"{_MARK}={mark}".encode(), born))
 
 
-def _start_time(folder: Path) -> int | None:
-    try:
-        return int((folder / "stat").read_bytes().rpartition(b")")[2].split()[19])
-    except (OSError, IndexError):
-        return None
-
-
 def _end_strays(mark: bytes, born: int) -> None:
     """A killed CLI leaves its shell commands behind in process groups of their own. They inherited its mark."""
-    for folder in Path("/proc").glob("[0-9]*"):
+    for entry in all_entries():
         with suppress(OSError):
-            if (_start_time(folder) or 0) >= born and mark in (folder / "environ").read_bytes():
-                os.kill(int(folder.name), signal.SIGKILL)
+            if entry.born >= born and mark in Path(f"/proc/{entry.pid}/environ").read_bytes():
+                os.kill(entry.pid, signal.SIGKILL)

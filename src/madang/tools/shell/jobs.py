@@ -72,12 +72,14 @@ class Job:
         return self.interruption or (f"ended by signal {-code}" if code < 0 else f"exit code {code}")
 
     async def run(self) -> None:
-        """Runs to the end. Cancelling it ends the command's whole process group."""
+        """Runs to the end. Cancelling it ends the command and all that it started, but for a daemon."""
         try:
             with self._streams() as (prefix, stdin, stdout):
                 launch = self._launch
                 argv = (*prefix, *launch.argv)
-                async with child(argv, cwd=launch.cwd, env=launch.env, stdin=stdin, stdout=stdout, stderr=stdout) as it:
+                async with child(
+                    argv, cwd=launch.cwd, env=launch.env, stdin=stdin, stdout=stdout, stderr=stdout, descendants=True
+                ) as it:
                     self._started.set()
                     await self._watch(it)
         except (MadangError, OSError) as error:
