@@ -44,6 +44,15 @@ def build(session):
     return chosen
 
 
+def petition(params):
+    send(id="ask", method="session/request_permission", params=params)
+    return receive().get("result", {}).get("outcome", {}).get("optionId")
+
+
+def script(name):
+    return json.loads(Path(f"{name}.json").read_text())
+
+
 def prompt(session, texts):
     log(session=session, text="\n".join(texts))
     last = texts[-1]
@@ -56,8 +65,15 @@ def prompt(session, texts):
     if "limit" in last:
         return {"error": {"code": -32603, "message": "RAW-ERROR", "data": {"errorKind": "rate_limit"}}}
     if "recite" in last:
-        for each in json.loads(Path("updates.json").read_text()):
+        for each in script("updates"):
             send(method="session/update", params={"sessionId": session, "update": each})
+    if "mumble" in last:
+        print(*script("lines"), sep="\n")
+        say(session, "hello")
+        return script("answer")
+    if "petition" in last:
+        say(session, json.dumps([petition(each) for each in script("requests")]))
+        return {"result": {"stopReason": "end_turn"}}
     say(session, build(session) if "build" in last else "hello")
     return {"result": {"stopReason": "end_turn"}}
 
@@ -80,5 +96,5 @@ def answer(method, params):
 
 
 while True:
-    if "id" in (request := receive()):
+    if "id" in (request := receive()) and "method" in request:
         send(id=request["id"], **answer(request["method"], request["params"]))

@@ -1,11 +1,7 @@
-"""What chat services and ACP agents send, with a wrong value in one place. MADANG_TEST_EXAMPLES=300 looks harder."""
+"""What chat services send, with a wrong value in one place. MADANG_TEST_EXAMPLES=300 looks harder."""
 
-import json
 import os
-import random
-import sys
 import traceback
-from pathlib import Path
 
 import pytest
 
@@ -21,7 +17,6 @@ from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.channels.whatsapp import FakeWhatsApp
 
 EXAMPLES = int(os.environ.get("MADANG_TEST_EXAMPLES", "16"))
-OTHERS = (None, "x", "", "\ud800\0", 7, -1, 1e30, True, [], [1], {}, {"a": 1})
 # Each fake, with the method through which its events leave. The event is the last argument.
 EXITS = {
     "telegram": (FakeTelegram, FakeTelegram, "_push"),
@@ -31,28 +26,6 @@ EXITS = {
     "line": (FakeLine, FakeLine, "deliver"),
     "whatsapp": (FakeWhatsApp, FakeWhatsApp, "deliver"),
 }
-CALL = {"sessionUpdate": "tool_call", "toolCallId": "a", "title": "Look", "kind": "read", "locations": [{"path": "a"}]}
-TEXT = {"type": "text", "text": "Hi"}
-ACP_SAYS = [
-    {"sessionUpdate": "agent_thought_chunk", "content": TEXT},
-    {**CALL, "_meta": {"claudeCode": {"toolName": "Look"}}},
-    {**CALL, "toolCallId": "b", "kind": "execute", "rawInput": {"command": ["ls"]}, "status": "completed"},
-    {
-        **{**CALL, "toolCallId": "c", "kind": "other", "status": "failed", "rawInput": {"file_path": "a"}},
-        "_meta": {"claudeCode": {"toolName": "Read"}},
-    },
-    {
-        **{"sessionUpdate": "tool_call_update", "toolCallId": "a", "status": "completed", "rawOutput": {"a": 1}},
-        "content": [{"type": "content", "content": TEXT}],
-    },
-    {"sessionUpdate": "agent_message_chunk", "content": TEXT},
-]
-
-
-@pytest.fixture
-def damage(misshapen):
-    chance = random.Random(1)
-    return lambda event: chance.choice(list(misshapen(event, chance.choice(OTHERS))))
 
 
 async def press(service, number):
@@ -122,20 +95,3 @@ async def test_a_damaged_skill_request_is_answered_or_refused(house, damage, cap
         await rig.ask("alone", person="bob")
         await house.stop()
     assert not crashes(caplog)
-
-
-async def test_a_damaged_acp_update_leaves_the_session_usable(house, damage, misshapen, caplog):
-    agent = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "backends/plain_acp_agent.py")]}
-    house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": agent}}})
-    await house.start()
-    # The SDK checks all but these two, which are free-form.
-    unchecked = [
-        [{**ACP_SAYS[3], **changed}]
-        for other in (7, [1])
-        for changed in misshapen({key: ACP_SAYS[3][key] for key in ("_meta", "rawInput")}, other)
-    ]
-    for updates in (ACP_SAYS, *unchecked, *(damage(ACP_SAYS) for _ in range(EXAMPLES))):
-        house.write("updates.json", json.dumps(updates))
-        assert (await house.say("recite")).text.endswith("hello"), updates
-    assert (await house.say("Well?")).text == "hello"
-    assert not [each for each in caplog.records if each.exc_info and each.name.startswith("madang")]

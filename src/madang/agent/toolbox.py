@@ -57,7 +57,9 @@ class GatedToolbox:
 
     async def check(self, call: ToolCall) -> None:
         if call.name in _FILE_ACCESS:
-            await asyncio.to_thread(self._resolve, str(call.arguments.get("path", "")), _FILE_ACCESS[call.name])
+            if not (isinstance(path := call.arguments.get("path"), str) and path):
+                raise ToolError("The call names no path, so it cannot be judged.")
+            await asyncio.to_thread(self._resolve, path, _FILE_ACCESS[call.name])
         await self._pass_gates(replace(self._context(call), foreign=True), call)
 
     async def _pass_gates(self, context: ToolContext, call: ToolCall) -> None:

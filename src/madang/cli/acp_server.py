@@ -6,8 +6,11 @@ from typing import Any, cast
 
 import acp
 from acp import schema
+from pydantic import ValidationError
 
 from madang import __version__
+from madang.agent.backends.acp_wire import Wire
+from madang.agent.backends.process import LINE_LIMIT
 from madang.cli.link import Link
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -35,7 +38,8 @@ _ANSWERS = {
 
 
 async def serve(config: Config, link: Link, agent: str, fixed: SessionKey | None) -> None:
-    await acp.run_agent(cast(acp.Agent, Persona(config, link, agent, fixed)))
+    wire = Wire(*await acp.stdio_streams(limit=LINE_LIMIT))
+    await acp.run_agent(cast(acp.Agent, Persona(config, link, agent, fixed)), wire)
 
 
 class Persona:
@@ -116,9 +120,11 @@ class Persona:
         question = waiting.reason.rpartition("\n\n")[0] or waiting.reason  # without the commands to type
         call = schema.ToolCallUpdate(tool_call_id=f"approval-{waiting.token}", title=question, kind="execute")
         word = "deny"
-        with suppress(acp.RequestError):
+        with suppress(acp.RequestError, ValidationError):
             answer = await self._editor.request_permission(session_id=str(key), tool_call=call, options=options)
-            word = getattr(answer.outcome, "option_id", word)
+            chosen = getattr(answer.outcome, "option_id", None)
+            # Only what was offered: `/approve` with no word at all means "once".
+            word = next((option.option_id for option in options if option.option_id == chosen), word)
         async for _ in self._link.send(f"/approve {waiting.token} {word}", session=str(key), attended=True):
             pass
 

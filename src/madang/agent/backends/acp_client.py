@@ -4,6 +4,7 @@ The SDK takes a second to import, so this module is loaded on first use.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 from madang import __version__
 from madang.agent.backends import claude_code
 from madang.agent.backends.acp_updates import Updates
+from madang.agent.backends.acp_wire import Wire
 from madang.agent.backends.bridge import SERVER, Grant
 from madang.agent.backends.claude_stream import ClaudeStream
 from madang.agent.backends.driver import Launch, Resume
@@ -26,6 +28,7 @@ from madang.core.codec import Json
 from madang.core.messages import Content, StopReason, Text, Usage
 from madang.core.models import ErrorKind, ModelError
 
+log = logging.getLogger(__name__)
 _START_SECONDS = 120
 _AUTH_REQUIRED, _NOT_FOUND = -32000, -32002
 _ERROR_KINDS: dict[str, ErrorKind] = {
@@ -55,6 +58,9 @@ class _Client:
         self._inbox = inbox
         self.updates = Updates()
 
+    def inspect(self, message: Json) -> None:
+        self.updates.inspect(message)
+
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         message = update.model_dump(mode="json", by_alias=True, exclude_none=True)
         self.updates.note(message)
@@ -62,16 +68,20 @@ class _Client:
 
     async def ext_notification(self, method: str, params: Json) -> None:
         if method.endswith("claude/sdkMessage"):
-            self._inbox.put({"claude": params["message"]})
+            self._inbox.put({"claude": params.get("message")})
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
         own_id = tool_call.tool_call_id
         self.updates.note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
-        calls = self.updates.to_check(own_id)
-        allowed = True
-        for call in calls:
+        flaw = self.updates.flaw_in(own_id)
+        if len({option.option_id for option in options}) < len(options):  # our "no" could be taken for a "yes"
+            flaw, options = "two of its options have one id", []
+        if flaw:
+            log.warning("An ACP agent's permission request %.80r was refused: %s", own_id, flaw)
+        allowed = not flaw
+        for call in () if flaw else self.updates.to_check(own_id):
             allowed = allowed and await self._inbox.ask(call, own_id) is None
         # Never "always": the agent would stop asking, and our policy can change.
         wanted = "allow_once" if allowed else "reject_once"
@@ -85,7 +95,8 @@ class AcpAgent:
         self.id, self.resumed = "", False
         self._process, self._launch, self._inbox, self._grant = process, launch, inbox, grant
         self._client = _Client(inbox)
-        self._agent = acp.connect_to_agent(cast(acp.Client, self._client), process.stdin, process.stdout)
+        wire = Wire(process.stdout, process.stdin, self._client.inspect)
+        self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
         self._abilities: Json = {}
         self._prompting: asyncio.Task[None] | None = None
 

@@ -2,6 +2,10 @@
 
 import re
 import shlex
+from collections.abc import Callable
+from typing import Any, get_args
+
+from acp.schema import ToolKind
 
 from madang.agent.backends import claude_code
 from madang.agent.backends.bridge import SERVER, new_call_id
@@ -13,10 +17,40 @@ _OURS = re.compile(rf"(mcp__|mcp\.|Tool: )?{SERVER}(__|[./_])\w+")
 _FILE_TOOLS = {"read": "read", "search": "read", "edit": "write", "delete": "write", "move": "write"}
 
 
+def _are_places(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(it, dict) and isinstance(it.get("path"), str) for it in value)
+
+
+# What a call is judged by. The SDK drops a wrong value without a word, and what is left would pass for the whole.
+_SOUND: dict[str, Callable[[Any], bool]] = {
+    "kind": lambda value: isinstance(value, str),
+    "title": lambda value: isinstance(value, str),
+    "locations": _are_places,
+    "_meta": lambda value: isinstance(value, dict),
+}
+
+
 class Updates:
     def __init__(self) -> None:
         self._calls: dict[str, Json] = {}  # a call is described piece by piece
         self._recorded: set[str] = set()
+        self._unsound: set[tuple[str, str]] = set()  # a call's id and a field, until a later piece replaces that
+
+    def inspect(self, message: Json) -> None:
+        """Looks at a message as it was sent."""
+        match message.get("params"):
+            case {"toolCall": {"toolCallId": str(id)} as call} | {"update": {"toolCallId": str(id)} as call}:
+                for field, is_sound in _SOUND.items():
+                    if call.get(field) is not None:
+                        (self._unsound.discard if is_sound(call[field]) else self._unsound.add)((id, field))
+                if isinstance(call.get("kind"), str) and call["kind"] not in get_args(ToolKind):
+                    call["kind"] = "other"  # a newer kind; dropped, it would leave an earlier one standing
+
+    def flaw_in(self, id: str) -> str | None:
+        """Why a call cannot be judged."""
+        if id not in self._calls:
+            return "it has no toolCallId"
+        return next((f"its {field} could not be read" for field in _SOUND if (id, field) in self._unsound), None)
 
     def note(self, update: Json) -> None:
         if id := update.get("toolCallId"):
@@ -61,8 +95,8 @@ def _translate(call: Json) -> list[ToolCall]:
     if kind in _FILE_TOOLS and paths:
         return [ToolCall(new_call_id(), _FILE_TOOLS[kind], {"path": path}) for path in paths]
     command = arguments.get("command") if kind == "execute" else None
-    if isinstance(command, list):
-        command = shlex.join(map(str, command))
+    if isinstance(command, list) and all(isinstance(word, str) for word in command):
+        command = shlex.join(command)
     # What cannot be judged by a path counts as a command that no allowlist knows, so the owner is asked.
     described = shlex.join([f"agent-tool:{kind}", title, *([dumps(arguments)] if arguments else [])])
     return [ToolCall(new_call_id(), "exec", {"command": command if isinstance(command, str) else described})]

@@ -12,7 +12,7 @@ from madang.channels.contract import Account, Attachment, DeliveryError, Destina
 from madang.channels.matrix import MatrixSettings
 from madang.channels.matrix.api import path
 from madang.channels.matrix.client import Client
-from madang.channels.matrix.events import BOT_MARK
+from madang.channels.matrix.events import BOT_MARK, list_at
 from madang.channels.matrix.rooms import Room
 from madang.channels.matrix.sync import Sync
 from madang.channels.render.html import html_parts
@@ -118,7 +118,7 @@ class MatrixAdapter:
             where = path("rooms", room.id, "messages")
         page = await self._api.call("GET", where, dir="b", limit=limit)
         root = [await client.event(room, place.thread)] if place.thread else []
-        read = [await client.as_it_stands(room, event) for event in (*root, *reversed(page["chunk"]))]
+        read = [await client.as_it_stands(room, event) for event in (*root, *reversed(list_at(page, "chunk")))]
         return [message for message in read if message and message.place.thread in (None, place.thread)]
 
     async def can_see(self, person: str, place: Place) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
@@ -15,6 +16,9 @@ from madang.core.codec import Json
 REQUEST_SECONDS = 60
 _UPLOAD_SECONDS = 300
 _REFUSED = "The homeserver refused the access token. Give a new accessToken, or userId and password."
+
+_MAX_DEPTH = 64
+_STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 
 
 class MatrixError(DeliveryError):
@@ -30,6 +34,20 @@ class MatrixError(DeliveryError):
 
 def path(*segments: str, api: str = "client/v3") -> str:
     return f"/_matrix/{api}/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+def _shallow(raw: bytes) -> bytes:
+    """With null for what is nested too deeply. Anyone in a room could otherwise make every sync unreadable."""
+    if raw.count(b"[") + raw.count(b"{") <= _MAX_DEPTH:
+        return raw
+    kept, start, depth = [], 0, 0
+    for token in _STRUCTURE.finditer(raw):
+        if token[0] in (b"[", b"{") and (depth := depth + 1) == _MAX_DEPTH + 1:
+            kept += [raw[start : token.start()], b"null"]
+            start = len(raw)  # unless it is closed
+        elif token[0] in (b"]", b"}") and (depth := depth - 1) == _MAX_DEPTH:
+            start = token.end()
+    return b"".join([*kept, raw[start:]])
 
 
 class Api:
@@ -133,8 +151,8 @@ class Api:
                 raw = await response.read()
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise DeliveryError(f"The homeserver cannot be reached ({type(error).__name__}).") from None
-        try:
-            answer: Json = dict(json.loads(raw))
+        try:  # Python refuses a number of thousands of digits
+            answer: Json = dict(json.loads(_shallow(raw), parse_int=lambda digits: int(digits[:100])))
         except (ValueError, TypeError):
             said = {"error": "that is not Matrix's API. If this lasts, check homeserver."}
             raise MatrixError(max(response.status, 300), said) from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from madang.channels.contract import Account, DeliveryError, Inbound, Quote
 from madang.channels.matrix import MatrixSettings
 from madang.channels.matrix.api import Api, path
-from madang.channels.matrix.events import message_of, related, replied_to, value_at
+from madang.channels.matrix.events import is_event, message_of, related, replied_to, value_at
 from madang.channels.matrix.rooms import Room, Rooms
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -82,10 +82,14 @@ class Client:
 
     async def as_it_stands(self, room: Room, event: Json | None) -> Inbound | None:
         """An earlier message, after its latest edit."""
-        if not event or related(event, "m.replace") or not (clear := await self.opened(room, event)):
+        if (
+            not (event and is_event(event))
+            or related(event, "m.replace")
+            or not (clear := await self.opened(room, event))
+        ):
             return None
         edit = value_at(event, "unsigned", "m.relations", "m.replace")
-        if value_at(edit, "sender") == event["sender"] and "content" in edit:
+        if is_event(edit) and edit["sender"] == event["sender"] and "content" in edit:
             newer = value_at(await self.opened(room, edit), "content", "m.new_content")
             if isinstance(newer, dict):
                 clear = clear | {"content": newer | {"m.relates_to": value_at(clear, "content", "m.relates_to")}}

@@ -16,7 +16,7 @@ from nio.store import SqliteStore
 from madang.channels.contract import DeliveryError
 from madang.channels.matrix.api import Api, path
 from madang.channels.matrix.cross_signing import sign_own_device
-from madang.channels.matrix.events import text_at, value_at
+from madang.channels.matrix.events import list_at, text_at
 from madang.channels.matrix.rooms import Room
 from madang.channels.media import digest
 from madang.core.codec import Json
@@ -87,12 +87,13 @@ class Encryption:
 
     async def follow(self, batch: Json) -> None:
         """Take in a sync's room keys and device changes. Taking them twice is harmless."""
-        for event in value_at(batch, "to_device", "events") or ():
-            if event.get("type") == _ENCRYPTED:
+        for event in list_at(batch, "to_device", "events"):
+            if text_at(event, "type") == _ENCRYPTED:
                 await _run(self._take_key, event)
-        self._current -= {user for users in batch.get("device_lists", {}).values() for user in users}
-        if (counts := batch.get("device_one_time_keys_count")) is not None:
-            self._olm.uploaded_key_count = left = counts.get(_ONE_TIME_KEY, 0)
+        self._current -= {str(user) for kind in ("changed", "left") for user in list_at(batch, "device_lists", kind)}
+        counts = batch.get("device_one_time_keys_count")
+        if isinstance(counts, dict) and isinstance(left := counts.get(_ONE_TIME_KEY, 0), int) and left >= 0:
+            self._olm.uploaded_key_count = left
             if left < self._olm.account.max_one_time_keys // 2:
                 try:
                     await self._upload_keys()

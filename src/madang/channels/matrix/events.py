@@ -26,6 +26,16 @@ def text_at(value: Any, *keys: str) -> str:
     return storable(found) if isinstance(found := value_at(value, *keys), str) else ""
 
 
+def list_at(value: Any, *keys: str) -> list[Any]:
+    return found if isinstance(found := value_at(value, *keys), list) else []
+
+
+def is_event(value: Any) -> bool:
+    """Whether it has what the rest of this package takes for granted."""
+    named = all(text_at(value, key) and text_at(value, key) == value[key] for key in ("type", "event_id", "sender"))
+    return named and isinstance(value.get("origin_server_ts"), int | float)
+
+
 def related(event: Json, kind: str) -> str:
     """The event that this one is a thread's reply to, an edit of, and so on."""
     relation = value_at(event, "content", "m.relates_to")

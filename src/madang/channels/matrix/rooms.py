@@ -7,12 +7,13 @@ from contextlib import suppress
 from madang.channels.contract import Account, DeliveryError, Peer, Place
 from madang.channels.matrix import MatrixSettings
 from madang.channels.matrix.api import Api, MatrixError, path
-from madang.channels.matrix.events import text_at
+from madang.channels.matrix.events import text_at, value_at
 from madang.core.caches import remember
 from madang.core.codec import Json
 from madang.core.values import frozen
 
 MEGOLM = "m.megolm.v1.aes-sha2"
+_MEMBERSHIPS = ("join", "invite", "knock", "leave", "ban")
 _MAX_CACHED = 200
 _ALIAS_SECONDS = 300
 
@@ -24,6 +25,7 @@ class Room:
     members: Mapping[str, str]  # the display name of each who has joined or is invited
     joined: frozenset[str]
     encrypted: bool
+    complete: bool  # whether every member could be read
 
 
 class Rooms:
@@ -52,11 +54,19 @@ class Rooms:
             self._api.get(path("rooms", id, "state", "m.room.name", "")),
             self._api.get(path("rooms", id, "state", "m.room.encryption", "")),
         )
-        states = {event["state_key"]: event["content"] for event in members["chunk"]}
-        present = {user: state for user, state in states.items() if state.get("membership") in ("join", "invite")}
+        if not isinstance(listed := members.get("chunk"), list):
+            raise DeliveryError(f"The homeserver did not list the members of {id}.")
+        states = {
+            user: event["content"]
+            for event in listed
+            if (user := text_at(event, "state_key")) and value_at(event, "content", "membership") in _MEMBERSHIPS
+        }
+        if not (complete := len(states) == len(listed)):
+            self._account.warn(f"A member of {id} could not be read, so it does not count as a direct chat.")
+        present = {user: state for user, state in states.items() if state["membership"] in ("join", "invite")}
         names = {user: text_at(state, "displayname") for user, state in present.items()}
         joined = frozenset(user for user, state in present.items() if state["membership"] == "join")
-        room = Room(id, text_at(name, "name"), names, joined, encryption is not None)
+        room = Room(id, text_at(name, "name"), names, joined, encryption is not None, complete)
         if self._cached is not None and changes == self._changes:
             remember(self._cached, id, room, _MAX_CACHED)
         return room
@@ -85,7 +95,9 @@ class Rooms:
     def partner(self, room: Room) -> str | None:
         """A direct chat has the bot and one other, and neither a name nor an entry in the config."""
         others = room.members.keys() - {self._api.user_id}
-        return others.pop() if len(others) == 1 and not (room.name or self._is_listed(room.id)) else None
+        return (
+            others.pop() if len(others) == 1 and room.complete and not (room.name or self._is_listed(room.id)) else None
+        )
 
     def place(self, room: Room, sender: str) -> Place:
         partner = self.partner(room)

@@ -3,13 +3,15 @@
 import json
 import time
 from contextlib import suppress
+from typing import Any
 
 from madang.channels.contract import Author, DeliveryError
 from madang.channels.matrix.api import REQUEST_SECONDS, MatrixError, path
 from madang.channels.matrix.client import ENCRYPTED, Client
-from madang.channels.matrix.events import envelope, related, text_at, value_at
+from madang.channels.matrix.events import envelope, is_event, list_at, related, text_at, value_at
 from madang.channels.matrix.rooms import Room
 from madang.channels.media import digest
+from madang.config.keys import table_at
 from madang.core.codec import Json
 from madang.system.installation import how_to_install
 
@@ -58,40 +60,51 @@ class Sync:
     async def _poll(self, token: str | None, wait: float) -> Json:
         query = {"since": token, "timeout": int(wait * 1000), "filter": _filter(_TIMELINE_EVENTS if token else 1)}
         try:
-            return await self._api.call("GET", path("sync"), None, seconds=wait + 2 * REQUEST_SECONDS, **query)
+            batch = await self._api.call("GET", path("sync"), None, seconds=wait + 2 * REQUEST_SECONDS, **query)
         except MatrixError as error:
             if token and error.status == 400:
                 await self._account.save("sync", None)
                 raise DeliveryError(f"The sync token is void, so missed messages are lost. {error}") from None
             raise
+        if not text_at(batch, "next_batch"):
+            raise DeliveryError("The homeserver's sync has no next_batch, so it is asked for again.")
+        return batch
 
     async def _take(self, batch: Json, since: str | None) -> None:
-        rooms, client = batch.get("rooms", {}), self._client
+        rooms, client = table_at(batch, "rooms"), self._client
         if client.encryption:
             await client.encryption.follow(batch)
-        for id in rooms.get("leave", {}):
+        for id in table_at(rooms, "leave"):
             client.rooms.changed(id)
-        for id, invitation in rooms.get("invite", {}).items():
-            if await self._accepts(id, value_at(invitation, "invite_state", "events") or []):
+        for id, invitation in table_at(rooms, "invite").items():
+            if await self._accepts(id, list_at(invitation, "invite_state", "events")):
                 self._invited.setdefault(id, _JOIN_TRIES)
         await self._join()
         waiting, self._waiting = self._waiting, []
         for each in waiting:
             await self._hear(each["room"], [each["event"]], each["since"])
         # What was said before the first start is left alone.
-        for id, news in rooms.get("join", {}).items() if since else ():
-            timeline = news.get("timeline", {})
-            events = timeline.get("events", [])
-            if timeline.get("limited") or any("state_key" in e for e in events):
+        for id, news in table_at(rooms, "join").items() if since else ():
+            timeline = table_at(news, "timeline")
+            sent, start = list_at(timeline, "events"), text_at(timeline, "prev_batch")
+            events = self._readable(id, sent)
+            if timeline.get("limited") or len(events) < len(sent) or any("state_key" in e for e in events):
                 client.rooms.changed(id)
-            if timeline.get("limited") and timeline.get("prev_batch") and self._since_invited(id, events) is events:
-                events = [*await self._gap(id, timeline["prev_batch"], since), *events]
+            if timeline.get("limited") and start and self._since_invited(id, events) is events:
+                events = [*await self._gap(id, start, since), *events]
             await self._hear(id, self._since_invited(id, events), time.time())
             self._accepted.discard(id)
 
-    async def _accepts(self, room: str, state: list[Json]) -> bool:
+    def _readable(self, room: str, sent: list[Any]) -> list[Json]:
+        """An event that raised would come back for ever, ahead of all the others."""
+        events = list(filter(is_event, sent))
+        if unreadable := len(sent) - len(events):
+            self._account.warn(f"{unreadable} event(s) in {room} could not be read; skipped.")
+        return events
+
+    async def _accepts(self, room: str, state: list[Any]) -> bool:
         settings = self._account.settings
-        own = next((e for e in state if e.get("state_key") == self._api.user_id), {})
+        own: Json = next((e for e in state if text_at(e, "state_key") == self._api.user_id), {})
         inviter, accepted = text_at(own, "sender"), settings.auto_join == "always"
         if settings.auto_join == "allowlist":
             for entry in settings.auto_join_allowlist:
@@ -138,12 +151,18 @@ class Sync:
         most, events = self._account.settings.catch_up.max_messages * _EVENTS_A_MESSAGE, list[Json]()
         while len(events) < most and self._since_invited(room, events) is events:
             query = {"from": start, "to": end, "dir": "b", "limit": 100, "filter": json.dumps({"types": _TYPES})}
-            page = await self._api.get(path("rooms", room, "messages"), **query) or {}
-            self._account.alive()
-            events[:0] = reversed(page.get("chunk", []))
-            if page.get("end") in (None, start):
+            try:
+                page = await self._api.get(path("rooms", room, "messages"), **query)
+            except MatrixError as error:
+                if not error.permanent:
+                    raise
+                self._account.warn(f"Missed messages in {room} could not be read. {error}")
                 return events
-            start = page["end"]
+            self._account.alive()
+            events[:0] = reversed(self._readable(room, list_at(page, "chunk")))
+            if text_at(page, "end") in ("", start):
+                return events
+            start = text_at(page, "end")
         if len(events) >= most:
             self._account.warn(f"Missed messages in {room} may be beyond catchUp.maxMessages, and get no answer.")
         return events
@@ -166,7 +185,8 @@ class Sync:
             if not (clear := await client.opened(room, event)):
                 await self._unreadable(room, event, since)
             elif message := client.message(room, clear):
-                age = value_at(event, "unsigned", "age") or 0  # by the server's clock, in milliseconds
+                age = value_at(event, "unsigned", "age")  # by the server's clock, in milliseconds
+                age = age if isinstance(age, int | float) else 0
                 late = age > 60_000 and (left > bounds.max_messages or age > bounds.max_age_minutes * 60_000)
                 skip = "It was missed while the link was down, and is beyond the bounds of catchUp." if late else ""
                 await self._account.receive(await client.with_quote(room, clear, message), skip=skip)
