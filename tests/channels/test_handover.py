@@ -73,3 +73,18 @@ async def test_a_message_that_the_replaced_gateway_stored_last_is_answered(on_sl
     late = Inbound("1.1", place, Author(ann), "<<late>>", parts.clock.now())
     await ChannelLog(parts.store.db, parts.clock).add(as_logged("slack:default", late))
     await rig.sees("ack:late")
+
+
+async def test_a_killed_gateways_ready_is_not_taken_for_its_successors(on_slack):
+    house = on_slack.house
+    on_slack.add()
+    await on_slack.start(process=True)
+    await house.kill()
+    on_slack.add(enabled=False)  # so that the successor never gets as far as to connect
+    house.configure(gateway={"reload": {"mode": "off"}})
+    await house.start()
+
+    on_slack.add(enabled=True)
+
+    status = (await on_slack.statuses())["default"]
+    assert status["state"] == "stopped" and status["botName"]

@@ -1,12 +1,14 @@
 """What is stored about each account, and about messages that got no answer."""
 
+from contextlib import suppress
+
 from madang.channels.accounts import configured
 from madang.channels.supervision import STATUS_RECORDS
 from madang.channels.wiring import message_of
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json
-from madang.core.errors import MadangError
+from madang.core.errors import MadangError, StorageError
 from madang.store import Store
 from madang.store.channel_log import ChannelLog
 
@@ -34,6 +36,14 @@ async def account_statuses(config: Config, store: Store, *, running: bool) -> li
                 status |= {"state": "failed", "lastError": str(error)}
         statuses.append(status)
     return statuses
+
+
+async def mark_stopped(store: Store) -> None:
+    """A gateway that was killed leaves its accounts' states behind, and `ready` among them."""
+    with suppress(StorageError):
+        for name, stored in (await store.records.all(STATUS_RECORDS)).items():
+            if stored.get("state") != "stopped":
+                await store.records.put(STATUS_RECORDS, name, stored | {"state": "stopped"})
 
 
 async def unanswered(store: Store, limit: int = 20, channel: str | None = None) -> list[Json]:

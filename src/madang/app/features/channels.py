@@ -82,6 +82,10 @@ class _Channels:
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
+        if self._hub and not self._parts.config.current.storage.url:  # in a cluster, another gateway may have them
+            from madang.channels.status import mark_stopped
+
+            await mark_stopped(self._parts.store)
         try:
             yield
         finally:
