@@ -64,14 +64,14 @@ def test_a_note_is_added_to_the_days_file_however_it_is_spelled(house):
 async def test_memory_in_another_spelling_stays_with_its_audience(house):
     (vault := house.workspace / "vault").mkdir()
     (house.workspace / "Memory").symlink_to(vault)
-    house.write("Memory/door.md", "- The door code is 4821")
-    curated = house.write("Memory.md", "- The bike code is 9933")
+    house.write("Memory/door.md", "- The door code is 48213706")
+    curated = house.write("Memory.md", "- The bike code is 99337204")
     await house.start()
-    await call(house, "memory_note", "room:irc:kitchen", text="The fridge code is 1100")
+    await call(house, "memory_note", "room:irc:kitchen", text="The fridge code is 11006275")
     in_room = await call(house, "memory_search", "room:irc:kitchen", query="code")
     alone = await call(house, "memory_search", query="code")
-    assert "1100" in in_room and "4821" not in in_room and "9933" not in in_room
-    assert "1100" not in alone and "4821" in alone and "9933" in alone
+    assert "11006275" in in_room and "48213706" not in in_room and "99337204" not in in_room
+    assert "11006275" not in alone and "48213706" in alone and "99337204" in alone
     assert "Refused" in await call(house, "read", "room:irc:kitchen", path="vault/door.md")
     assert {curated, house.workspace / "Memory"} < set(memory_places(house.workspace))  # what a sandbox hides
 

@@ -15,6 +15,7 @@ from madang.testing.model_replies import AnthropicAnswer
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 UNGATED = {"exec": {"security": "full", "ask": "off"}}
+SLEEPING = "sleep\x00987"  # the number alone can turn up by chance, in a port or an id among the CLI's arguments
 
 
 def claude_settings(house, **settings):
@@ -160,7 +161,7 @@ async def test_the_clis_own_shell_command_does_not_outlive_it(house, kind, how, 
     house.model.script(Reply(calls=[("Bash", {"command": "echo ran >> runs; sleep 98$((7))"})]))
     await (house.spawn() if how == "kill gateway" else house.start())
     message = await house.post("go")
-    await processes.until(lambda: processes.matching("987"))
+    await processes.until(lambda: processes.matching(SLEEPING))
 
     if how == "kill":
         os.kill(processes.matching(".bin/claude")[0], signal.SIGKILL)
@@ -168,7 +169,7 @@ async def test_the_clis_own_shell_command_does_not_outlive_it(house, kind, how, 
         await house.say("/stop")
     else:
         await house.kill()
-    await processes.gone("987")
+    await processes.gone(SLEEPING)
     if how == "kill gateway":
         await house.spawn()
 

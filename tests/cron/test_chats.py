@@ -48,7 +48,7 @@ async def test_a_procedure_moved_from_chat_to_a_job_keeps_its_route_and_shows_wh
 
 
 async def test_a_guests_job_has_a_guests_rights(chat, timed):
-    timed.house.write("MEMORY.md", "The door code is 4821.")
+    timed.house.write("MEMORY.md", "The door code is 48213706.")
     owners = await timed.add({"text": "secret plan"}, {"every": "1d"})
     job = {"schedule": {"every": "1h"}, "payload": {"message": '[[tool write {"path": "x", "content": "x"}]] <<mine>>'}}
     assert "Only an owner" in await use_tool(chat, "bob", action="add", job=job)
@@ -62,7 +62,7 @@ async def test_a_guests_job_has_a_guests_rights(chat, timed):
     assert "secret plan" not in await use_tool(chat, "bob", action="list", includeDisabled=True)
     await timed.after(hours=1)
     await chat.sees("ack:mine", person="bob")
-    assert "4821" not in chat.model.requests[-1].text and not (timed.house.workspace / "x").exists()
+    assert "48213706" not in chat.model.requests[-1].text and not (timed.house.workspace / "x").exists()
 
 
 async def test_a_command_is_approved_when_the_job_is_made(chat, timed):
@@ -88,12 +88,12 @@ async def test_a_run_from_outside_may_not_touch_jobs_even_if_granted_the_tool(ti
 
 
 async def test_memory_follows_the_audience_of_heartbeats_and_jobs(chat, timed):
-    timed.house.write("MEMORY.md", "The door code is 4821.")
+    timed.house.write("MEMORY.md", "The door code is 48213706.")
     timed.house.write("HEARTBEAT.md", "- <<beat>>")
-    await chat.ask("private", text="My salary is 9999.")
+    await chat.ask("private", text="My salary is 99990462.")
     await timed.after(minutes=30)
     await chat.sees("ack:beat")
-    assert "4821" in chat.model.requests[-1].system
+    assert "48213706" in chat.model.requests[-1].system
     room = "channel:" + next(iter(chat.service.room_keys("lounge")["channels"]))
     timed.house.configure(agents={"defaults": {"heartbeat": {"target": "slack", "to": room}}})
     with pytest.raises(MadangError, match="may not see"):
@@ -102,7 +102,9 @@ async def test_memory_follows_the_audience_of_heartbeats_and_jobs(chat, timed):
     await timed.after(minutes=30)
     await chat.sees("ack:beat", room="lounge")
     await chat.sees("ack:job", room="lounge")
-    assert not any(secret in request.text for request in chat.model.requests[-2:] for secret in ("4821", "9999"))
+    assert not any(
+        secret in request.text for request in chat.model.requests[-2:] for secret in ("48213706", "99990462")
+    )
 
 
 async def test_a_silent_or_blocked_heartbeat_reaches_nobody(chat, timed):

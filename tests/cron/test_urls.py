@@ -34,7 +34,7 @@ async def test_a_job_a_heartbeat_and_an_alert_reach_an_apprise_url_that_is_never
     beat = {"target": "apprise", "to": f"{url}/beat", "every": "2h", "private": True}
     timed.house.configure(agents={"defaults": {"heartbeat": beat}}, cron={"failureAlert": {"to": f"{url}/alert"}})
     timed.house.write("HEARTBEAT.md", "- <<beat>>")
-    timed.house.write("MEMORY.md", "The door code is 4821.")
+    timed.house.write("MEMORY.md", "The door code is 48213706.")
     await timed.start()
     job = await timed.add({"message": "x"}, {"at": "1h"}, delivery={"to": f"{url}/job"}, deleteAfterRun=False)
     await timed.add({"command": "exit 9"}, {"at": "1h"})
@@ -46,7 +46,7 @@ async def test_a_job_a_heartbeat_and_an_alert_reach_an_apprise_url_that_is_never
     got = {path: body["message"] for path, _, body in receiver.posts}
     assert got["/job"] == "비 와요 [masked]" and got["/beat"] == "ack:beat" and "failed" in got["/alert"]
     assert all(headers["Authorization"].startswith("Basic ") for _, headers, _ in receiver.posts)
-    assert ["4821" in request.system for request in timed.model.requests] == [False, True]
+    assert ["48213706" in request.system for request in timed.model.requests] == [False, True]
     run = await timed.last(job.id, deliveryStatus="delivered")
     shown = [(await timed.jobs.get(job.id)).to_json(), run, await timed.house.explain(run["runId"])]
     assert PASSWORD not in json.dumps(shown) + caplog.text + timed.model.requests[0].text

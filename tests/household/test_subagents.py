@@ -18,16 +18,16 @@ async def test_a_child_starts_clean_on_its_own_model_and_reports_once(house, cre
     crew.document("main", "definition", "I keep bees.")
     crew.document("main", "harness", "Speak in rhyme.")
     await house.start()
-    handle = json.loads(await crew.result_of("door code 4711 " + crew.call("sessions_spawn", task="<<kid>> HOLD")))
+    handle = json.loads(await crew.result_of("door code 47110815 " + crew.call("sessions_spawn", task="<<kid>> HOLD")))
     child = await crew.asked("<<kid>> HOLD")
     assert child.model == "cheap"
     assert "I keep bees." in child.system
-    assert "4711" not in child.text
+    assert "47110815" not in child.text
     assert "rhyme" not in child.text
     crew.release.set()
     await crew.quiet()
     assert await crew.reports() == [f"[Sub-agent {handle['runId']} finished]\nack:kid"]
-    assert "4711" in (await crew.asked("ack:kid")).text
+    assert "47110815" in (await crew.asked("ack:kid")).text
     facts = await house.explain(handle["runId"])
     parent = (await house.explain(facts["parentRunId"]))["cost"]
     assert parent["withChildren"]["total"] > parent["total"] + facts["cost"]["total"] > parent["total"]
@@ -35,8 +35,8 @@ async def test_a_child_starts_clean_on_its_own_model_and_reports_once(house, cre
 
 async def test_a_fork_sees_the_conversation(house, crew):
     await house.start()
-    await house.say("door code 4711 " + crew.call("sessions_spawn", task="<<kid>> go", context="fork"))
-    assert "4711" in (await crew.asked("<<kid>> go")).text
+    await house.say("door code 47110815 " + crew.call("sessions_spawn", task="<<kid>> go", context="fork"))
+    assert "47110815" in (await crew.asked("<<kid>> go")).text
     await crew.quiet()
     assert not house.model.rejected
 

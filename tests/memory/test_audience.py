@@ -6,7 +6,7 @@ from madang.memory import index
 from madang.memory.search import index_of, with_view
 
 ROOM, OTHER_ROOM, GUEST = "room:slack:C1", "room:slack:c1", "person:telegram:42"
-SECRETS = ("4711", "8822", "9933", "5566")
+SECRETS = ("47110815", "88225917", "99337204", "55661938")
 
 
 @pytest.fixture
@@ -15,9 +15,9 @@ async def home(house, clock):
     entries = {name: {"workspace": str(house.folder / "project" / name)} for name in ("main", "other")}
     entries["main"]["default"] = True
     house.configure(agents={"defaults": {"cwd": str(house.folder / "project")}, "entries": entries})
-    house.write("MEMORY.md", "- The door code is 4711\n")
-    house.write("memory/2026-03-14.md", "- The safe code is 8822\n")
-    house.write("DREAMS.md", "- The bike code is 9933\n")
+    house.write("MEMORY.md", "- The door code is 47110815\n")
+    house.write("memory/2026-03-14.md", "- The safe code is 88225917\n")
+    house.write("DREAMS.md", "- The bike code is 99337204\n")
     house.write("AGENTS.md", "Be brief.", agent="other")
     await house.start(clock)
     return house.folder / "project/main"
@@ -37,18 +37,18 @@ async def pry(home, use, **who):
 
 
 async def test_the_owner_reaches_memory_every_way(house, home, speak, use):
-    await speak("The gym code is 5566", session="earlier")
-    assert "4711" in (system := house.model.requests[0].system) and "8822" in system
-    assert "MEMORY.md#L1\n- The door code is 4711" in await use("memory_search", {"query": "door"})
-    assert "8822" in await use("memory_get", {"path": "memory/2026-03-14.md"})
-    assert "9933" in await use("read", {"path": "main/DREAMS.md"})
-    assert "5566" in await use("sessions_search", {"query": "gym"})
+    await speak("The gym code is 55661938", session="earlier")
+    assert "47110815" in (system := house.model.requests[0].system) and "88225917" in system
+    assert "MEMORY.md#L1\n- The door code is 47110815" in await use("memory_search", {"query": "door"})
+    assert "88225917" in await use("memory_get", {"path": "memory/2026-03-14.md"})
+    assert "99337204" in await use("read", {"path": "main/DREAMS.md"})
+    assert "55661938" in await use("sessions_search", {"query": "gym"})
 
 
 @pytest.mark.parametrize("who", [{"audience": ROOM}, {"audience": GUEST}, {"agent": "other"}], ids=str)
 async def test_private_memory_reaches_no_group_no_other_person_and_no_other_agent(house, home, speak, use, who):
     (home / "link.md").symlink_to(home / "MEMORY.md")
-    await speak("The gym code is 5566")
+    await speak("The gym code is 55661938")
     await use("sessions_search", {"query": "code"})  # so that the indexes hold the secrets
     await use("memory_search", {"query": "code"})
     house.model.requests.clear()
@@ -84,14 +84,14 @@ async def test_a_link_among_a_rooms_notes_does_not_open_private_memory(house, ho
 
 async def test_a_team_shares_its_notes_but_not_its_conversations(house, home, speak, use):
     house.configure(agents={"entries": {"main": {"memory": {"audience": "team"}}}})
-    await speak("The gym code is 5566", audience=GUEST)
+    await speak("The gym code is 55661938", audience=GUEST)
     await speak("/new", audience=GUEST)
     house.model.requests.clear()
     await use("memory_note", {"text": "Lunch is at Olive"}, audience=ROOM)
-    assert "4711" in house.model.requests[-1].system
+    assert "47110815" in house.model.requests[-1].system
     assert "Olive" in await use("memory_search", {"query": "lunch code"}, audience=OTHER_ROOM)
     await use("sessions_search", {"query": "gym"}, audience=ROOM)
-    assert leaked(house) == ["4711", "8822"]
+    assert leaked(house) == ["47110815", "88225917"]
     assert "Nothing found" in await use("memory_search", {"query": "code"}, agent="other")
 
 
@@ -109,7 +109,7 @@ async def test_extra_paths_share_a_folder_but_not_the_memory_inside_it(house, ho
 
 
 async def test_a_session_that_two_audiences_used_leaves_each_its_own_note(house, home, speak, search):
-    await speak("The gym code is 5566", session="mixed")
+    await speak("The gym code is 55661938", session="mixed")
     await speak("Lunch is at Olive", session="mixed", audience=GUEST)
     await speak("/new", session="mixed", audience=GUEST)
     assert (await search("gym")).passages and not (await search("gym", audience=GUEST)).passages
@@ -123,7 +123,7 @@ async def test_a_shared_session_withholds_what_tools_fetched_for_the_owner(house
     await speak("What are the codes?", session="main", audience=GUEST)
     assert "fetched for another audience" in house.model.requests[-1].text and leaked(house) == []
     await speak("And for me?", session="main")
-    assert "9933" in house.model.requests[-1].text
+    assert "99337204" in house.model.requests[-1].text
 
 
 async def test_a_reader_never_sees_what_another_indexed_meanwhile(house, home, reader, monkeypatch):

@@ -191,14 +191,14 @@ async def test_recalled_notes_stay_out_of_the_summary_and_listeners_are_told(hou
         told.append((phase, "tokensAfter" in facts))
 
     told = []
-    house.write("memory/2020-01-01.md", "- The door code is 4711\n")
+    house.write("memory/2020-01-01.md", "- The door code is 47110815\n")
     await start()
     house.parts.extensions.on_compaction.append(listen)
-    assert "4711" in await use("memory_search", {"query": "door"}, session="main")
+    assert "47110815" in await use("memory_search", {"query": "door"}, session="main")
     for text in (PADDING, "Thanks.", "/compact"):
         await speak(text, session="main")
     [summary] = filter(summarising, house.model.requests)
-    assert "memory_search" in summary.text and "4711" not in summary.text
+    assert "memory_search" in summary.text and "47110815" not in summary.text
     assert told == [("before", False), ("after", True)]
 
 

@@ -15,13 +15,13 @@ SECRET = "wk-7Qm2xLp9Zr4Tn8Vb"
 
 
 async def test_a_guest_gets_no_shell_and_no_files_and_is_told_the_setting(desk, house):
-    house.write("diary.txt", "the door code is 4417")
+    house.write("diary.txt", "the door code is 44179350")
     await desk.open(tools=FULL)
     assert '"channel:chat:guest": {alsoAllow: ["exec"]}' in await desk.call("exec", "guest", command="touch made")
     assert 'alsoAllow: ["write"]' in await desk.call("write", "guest", path="made", content="x")
     assert 'alsoAllow: ["read"]' in await desk.call("read", "guest", path="diary.txt")
     assert not (house.workspace / "made").exists()
-    assert not any("4417" in request.text for request in house.model.requests)
+    assert not any("44179350" in request.text for request in house.model.requests)
     assert not {"exec", "write", "edit"} & set(house.model.requests[-1].tools)
     rights = (await house.explain())["rights"]
     assert (rights["standing"], rights["exec"]) == ("guest", "deny")

@@ -88,12 +88,12 @@ async def test_state_and_other_workspaces_are_hidden_inside_a_wide_cwd(bubblewra
 
 
 async def test_a_sandboxed_colleague_does_not_see_the_owners_memory(bubblewrap, desk, house):
-    house.write("MEMORY.md", "the door code is 4417")
-    house.write("memory/2026-01-01.md", "the safe is 9902")
+    house.write("MEMORY.md", "the door code is 44179350")
+    house.write("memory/2026-01-01.md", "the safe is 99026481")
     await desk.open(tools={**FULL, "trusted": ["chat:colleague"]}, agents=sandboxed(workspaceAccess="ro"))
     seen = await desk.call("exec", "colleague", command="cat MEMORY.md memory/*.md")
-    assert "4417" not in seen and "9902" not in seen
-    assert "4417" in await desk.call("exec", command="cat MEMORY.md")
+    assert "44179350" not in seen and "99026481" not in seen
+    assert "44179350" in await desk.call("exec", command="cat MEMORY.md")
 
 
 async def test_a_sandboxed_job_has_a_terminal_and_ends_when_killed(bubblewrap, desk, house):
