@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from madang.channels.pairing import Pairings, Request, admit
 from madang.config import last_good
 from madang.config.presence import presence
+from madang.config.report import ConfigError
 from madang.testing.household import TOKEN
 
 
@@ -58,6 +60,26 @@ async def test_no_command_puts_a_new_config_in_place_of_one_that_a_gateway_runs_
     edited = await house.cli("config", "set", "budget.dailyUsd", "1")
     assert edited.code == 1 and "is gone" in edited.stderr
     assert not house.home.config_file.exists()
+    for words in (("config", "validate"), ("doctor",)):  # the defaults are not what applies
+        checked = await house.cli(*words)
+        assert checked.code == 1 and "is gone" in checked.stdout + checked.stderr
+
+
+async def test_a_pairing_does_not_replace_an_owner_whom_only_the_broken_config_names(house):
+    parts = await house.start()
+    pairings = Pairings(parts.store.records, parts.clock)
+    request = Request("telegram", "default", "8", "A friend", "8", 0, "ABCD2345")
+    last_good_one = parts.config.current
+    house.configure(commands={"ownerAllowFrom": {"telegram": "7"}})
+    written = house.home.config_file.read_text()
+    with pytest.raises(ConfigError, match="ownerAllowFrom"):
+        await admit(last_good_one, parts.store, pairings, request, guest=False)
+    assert house.home.config_file.read_text() == written and not await pairings.is_paired("telegram:default", "8")
+
+    house.configure(commands={"ownerAllowFrom": ["telegram:7"]})  # mended, and not yet reloaded
+    written = house.home.config_file.read_text()
+    assert not await admit(last_good_one, parts.store, pairings, request, guest=False)
+    assert house.home.config_file.read_text() == written and await pairings.is_paired("telegram:default", "8")
 
 
 @pytest.mark.parametrize(("holder", "status"), [("command", 200), ("api", 403), ("stranger", 401)])

@@ -54,6 +54,9 @@ async def test_restart_replaces_a_gateway_run_by_hand_but_never_for_a_broken_con
     house.home.config_file.write_text("{ gateway: ")
     with pytest.raises(MadangError, match="line 1"):
         await Service(house.home, print, house.env).restart()
+    house.home.config_file.unlink()
+    with pytest.raises(MadangError, match="is gone"):
+        await Service(house.home, print, house.env).restart()
     assert house.process.returncode is None
 
     house.configure()

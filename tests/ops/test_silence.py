@@ -61,6 +61,14 @@ async def test_a_duplicate_leads_to_the_run_that_answered_it(rig, house):
     assert await about(house.parts.config.current, house.parts.store, sent) == ([duplicate], duplicate.run_id)
 
 
+async def test_the_doctor_counts_a_paused_message_that_no_gateway_will_take_up(house):
+    await house.start()
+    await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
+    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    await house.stop()
+    assert "queue.waiting" in [each.id for each in (await examine(house.home, house.env)).findings]
+
+
 async def test_a_queued_message_names_what_it_waits_for(house):
     house.configure(messages={"queue": {"mode": "followup"}})
     await house.start()

@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 from madang.channels.accounts import manifest_of
 from madang.channels.contract import Author
-from madang.config.editing import set_key
+from madang.config.editing import edit_config
+from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.codec import Json
@@ -101,9 +102,7 @@ async def admit(config: Config, store: Store, pairings: Pairings, request: Reque
     # Written first, so that their first message already has an owner's rights.
     if owner := not (guest or owner_known(config)):
         try:
-            await asyncio.to_thread(
-                set_key, config.home, "commands.ownerAllowFrom", [f"{request.channel}:{request.id}"]
-            )
+            owner = await asyncio.to_thread(_name_first_owner, config.home, request)
         except OSError as error:
             raise MadangError(
                 f"The owner was not saved: {error}. Set commands.ownerAllowFrom, or admit them as a guest (--guest)."
@@ -115,3 +114,12 @@ async def admit(config: Config, store: Store, pairings: Pairings, request: Reque
             f"paired:{request.code}", Destination(request.channel, request.account, request.chat), notice
         )
     return owner
+
+
+def _name_first_owner(home: Home, request: Request) -> bool:
+    """The file decides: the config in force may be older, and an owner written since must not be replaced."""
+    with edit_config(home) as draft:
+        if owner_known(draft.preview()):
+            return False
+        draft.set("commands.ownerAllowFrom", [f"{request.channel}:{request.id}"])
+    return True

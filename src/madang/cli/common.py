@@ -12,8 +12,7 @@ from typing import Any, ParamSpec
 import click
 
 from madang.config.home import Home
-from madang.config.last_good import config_in_force
-from madang.config.loading import load_config
+from madang.config.last_good import config_in_force, config_on_disk
 from madang.config.presence import presence
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
@@ -65,7 +64,7 @@ def current_config(home: Home | None = None) -> Config:
 
 def checked_config() -> Config:
     """The config on disk and no other, for a command that checks it, edits it or starts a process from it."""
-    return load_config(Home.from_env())
+    return config_on_disk(Home.from_env())
 
 
 def warn_of_broken_config(home: Home) -> None:

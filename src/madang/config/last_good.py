@@ -5,6 +5,7 @@ The gateway lends the text of its files from memory, so no copy of a secret is e
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -33,13 +34,18 @@ def lent(config: Config) -> Json:
 def config_in_force(home: Home) -> tuple[Config, ConfigError | None]:
     """The config on disk; or else the gateway's, and what is wrong on disk. Raises that if there is no gateway."""
     try:
-        refuse_if_gone(home)
-        return load_config(home), None
+        return config_on_disk(home), None
     except ConfigError as fault:
         if sources := _borrowed(home):
             with suppress(ConfigError):
                 return load_config(home, sources=sources), fault
         raise
+
+
+def config_on_disk(home: Home, environ: Mapping[str, str] = os.environ, sources: Sources | None = None) -> Config:
+    """As `load_config`, but the defaults do not stand in for a file that a gateway still runs on."""
+    refuse_if_gone(home)
+    return load_config(home, environ, sources)
 
 
 def refuse_if_gone(home: Home) -> None:

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from madang import __version__
 from madang.config.home import Home
-from madang.config.loading import ConfigError, load_config
+from madang.config.last_good import config_on_disk
+from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.config.sources import Sources
 from madang.core.codec import encode
@@ -45,7 +46,7 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
     notes: list[str] = []
     sources, config = Sources(), None
     try:
-        config = load_config(home, environ, sources)
+        config = config_on_disk(home, environ, sources)
     except ConfigError as error:
         notes.append(
             "The config does not load, so workspaces outside the state folder and PostgreSQL, if you use them, "

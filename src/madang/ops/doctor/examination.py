@@ -7,7 +7,8 @@ from dataclasses import field, replace
 from pathlib import Path
 
 from madang.config.home import Home
-from madang.config.loading import ConfigError, load_config
+from madang.config.last_good import config_on_disk
+from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -61,7 +62,7 @@ async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Examin
     """With a config that does not load, the checks that need none are still made."""
     config, cluster = None, None
     try:
-        config = await asyncio.to_thread(load_config, home, environ)
+        config = await asyncio.to_thread(config_on_disk, home, environ)
         found = _of_config(config)
     except ConfigError as error:
         fix = "Correct it; `madang config validate` checks it. Most other checks wait for that."

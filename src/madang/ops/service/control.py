@@ -10,6 +10,7 @@ from contextlib import suppress
 import aiohttp
 
 from madang.config.home import Home
+from madang.config.last_good import config_on_disk
 from madang.config.loading import load_config
 from madang.config.presence import Presence, presences
 from madang.core.codec import Json
@@ -112,7 +113,7 @@ class Service:
     async def restart(self) -> None:
         # A gateway that runs on its last good config is not stopped for one that could not start.
         self._installed()
-        load_config(self._home, self._environ)
+        config_on_disk(self._home, self._environ)
         await self.stop()
         await self.start()
 
