@@ -77,6 +77,18 @@ async def test_an_account_keeps_the_id_and_the_senders_that_it_had_alone(house, 
     assert who_answers(house) == {1: ("default", "aide"), 2: ("work", "main"), 3: ("kochi", "coach")}
 
 
+async def test_no_account_gets_the_senders_of_another(house, openclaw):
+    openclaw.configure({"channels": bots("비서", "코치", "biseo-둘")})
+    openclaw.write("credentials/telegram-default-allowFrom.json", {"allowFrom": ["11"]})
+    openclaw.write("credentials/telegram-biseo-allowFrom.json", {"allowFrom": ["22"]})
+    report = await openclaw.move()
+    assert who_answers(house)[3] == ("biseo", "main") and "Several accounts shared that id" in str(report.to_json())
+    async with open_store(load_config(house.home, house.env)) as store:
+        pairings = Pairings(store.records, SystemClock())
+        assert await pairings.is_paired("telegram:biseo", "22")
+        assert not await pairings.is_paired("telegram:default", "11")
+
+
 @pytest.mark.parametrize(("accounts", "named"), [(("비서", "코치"), "default"), (("비서",), "코치")])
 async def test_a_binding_that_could_mean_another_bot_stops_the_import(house, openclaw, accounts, named):
     openclaw.configure({"agents": AGENTS, "channels": bots(*accounts), "bindings": bound(aide="비서", coach=named)})

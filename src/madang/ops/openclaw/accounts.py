@@ -26,6 +26,7 @@ class AccountIds:
 
     def __init__(self) -> None:
         self._ids: dict[tuple[str, str], str] = {}
+        self.vacated: set[tuple[str, str]] = set()  # by channel, the ids that were shared and are now nobody's
 
     def choose(self, channel: str, keys: Json, env: Mapping[str, str], earlier: Mapping[str, str]) -> dict[str, str]:
         """An account keeps the id that it had in OpenClaw, where its pairings and sessions are, unless that was shared.
@@ -36,11 +37,16 @@ class AccountIds:
         sharing, chosen = Counter(normal_id(name, "default") for name in renamed), {}
         for name in sorted(renamed, key=lambda name: name not in earlier):
             theirs, spelled = normal_id(name, "default"), _spelled(name)
-            wishes = (earlier.get(name), theirs if sharing[theirs] == 1 else None, spelled)
+            wishes = (
+                earlier.get(name),
+                theirs if sharing[theirs] == 1 else None,
+                None if spelled in sharing else spelled,
+            )
             free = (id for id in wishes if id and id not in taken)
             chosen[name] = next(free, f"{spelled[:50] or 'account'}-{short_hash(name, 6)}")
             taken.add(chosen[name])
             self._ids[channel, _plain(name)] = chosen[name]
+        self.vacated |= {(channel, id) for id in sharing if id not in taken}
         return chosen
 
     def of(self, channel: object, name: str) -> str:

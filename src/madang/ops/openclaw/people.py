@@ -17,6 +17,9 @@ async def bring_people(move: Move, config: Config, state: Tables, pairings: Pair
         if not loses_letters(account):  # else it is no account's name, and must not be read as `default`
             account = normal_id(account, "default")
         name = f"{person} on {channel}, account {account}"
+        if (channel, account) in move.accounts.vacated:  # a bot that is added under that id must not admit them
+            move.report.skip("sender", name, "Several accounts shared that id. Pair again with the one that is meant.")
+            continue
         paired = await pairings.is_paired(f"{channel}:{account}", person)
         if person != "*" and move.wanted("sender", name, "paired", "paired" if paired else None):
             await pairings.approve(Request(channel, account, person, "", "", 0, ""))
