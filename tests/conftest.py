@@ -1,9 +1,12 @@
 import os
+import random
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
+from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
 from madang.testing import Household
 
@@ -26,6 +29,21 @@ def clean_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.setenv("OLLAMA_HOST", "off")
     monkeypatch.setenv("LMSTUDIO_HOST", "off")
+
+
+@pytest.fixture(autouse=True)
+def late_commits(monkeypatch):
+    """With MADANG_TEST_LATE=SEED, a quarter of this process's commits come late, as on a crowded machine."""
+    if not (seed := os.environ.get("MADANG_TEST_LATE")):
+        return
+    chance, commit = random.Random(seed), Sqlite._commit
+
+    def late(self, batch):
+        if chance.random() < 0.25:
+            time.sleep(chance.uniform(0, 0.08))
+        commit(self, batch)
+
+    monkeypatch.setattr(Sqlite, "_commit", late)
 
 
 @pytest.fixture
