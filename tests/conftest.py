@@ -9,6 +9,7 @@ import pytest
 from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
 from madang.testing import Household
+from madang.testing.ports import reserved_port
 
 ROOT = Path(__file__).parent.parent
 os.environ.setdefault("MADANG_TEST_TOOLS", str(ROOT / ".tools"))
@@ -44,6 +45,12 @@ def late_commits(monkeypatch):
         commit(self, batch)
 
     monkeypatch.setattr(Sqlite, "_commit", late)
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as number:
+        yield number
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import socket
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -12,6 +11,7 @@ import aiohttp
 from aiohttp import web
 from multidict import MultiDict, MultiDictProxy
 
+from madang.system.loopback import free_port
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.household import eventually
 from madang.testing.model_server import FakeModelServer, RecordedRequest, Reply, default_reply
@@ -95,8 +95,7 @@ def respond(request: RecordedRequest) -> Reply:
 
 
 async def begin(command: list[str], home: Path, model: FakeModelServer, telegram: FakeTelegram) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     for name, text in (FILES | {"openclaw.json": json.dumps(config(model, telegram, port), indent=2)}).items():
         (path := home / ".openclaw" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")

@@ -242,11 +242,11 @@ async def test_attachments_reach_the_agent_and_markup_stays_text(house, page):
         assert ("삼백만" in str(house.model.requests[-1].body)) is readable
 
 
-async def test_a_message_outlasts_a_gateway_that_is_away(house, page):
+async def test_a_message_outlasts_a_gateway_that_is_away(house, page, port):
+    house.configure(gateway={"port": port})
     await house.start()
     await enter(house, page, "chat")
     await expect(page.get_by_text("is listening")).to_be_visible()
-    house.configure(gateway={"port": int(house.url.rpartition(":")[2])})
     await house.stop()
     await page.get_by_label("Message", exact=True).fill("<<later>>")
     await button(page, "Send").click()

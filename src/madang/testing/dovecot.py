@@ -18,8 +18,8 @@ from typing import Self
 from madang.core.codec import Json
 from madang.core.values import frozen
 from madang.testing import needs
-from madang.testing.channels.relay import free_ports
 from madang.testing.household import PATIENCE_SECONDS
+from madang.testing.ports import reserved_port
 
 PASSWORD = 'mail "비밀" 0123456789'
 AUTHSERV_ID = "mx.test.example"
@@ -131,7 +131,7 @@ class Dovecot:
             request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
             files = f"-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out {self.certificate.name}"
             subprocess.run([openssl, *request.split(), *files.split()], cwd=self.root, check=True, capture_output=True)
-            self.port, self.tls_port = free_ports(2)
+            self.port, self.tls_port = (stack.enter_context(reserved_port()) for _ in range(2))
             names = {"user": self._user.pw_name, "group": grp.getgrgid(self._user.pw_gid).gr_name}
             text = _CONFIG.format(root=self.root, port=self.port, tls_port=self.tls_port, **names)
             (self.root / "dovecot.conf").write_text(text)

@@ -5,11 +5,12 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from madang.system.loopback import free_port
 from madang.testing import needs
+from madang.testing.ports import reserved_port
 
 
 class PostgresServer:
@@ -21,22 +22,25 @@ class PostgresServer:
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
 
     def __enter__(self) -> Self:
-        self._folder = Path(tempfile.mkdtemp(prefix="madang-postgres-"))
-        if self._user:
-            shutil.chown(self._folder, self._user)
-        self._port = free_port()
-        self._run("initdb", "--auth=trust", "--username=madang", "--encoding=UTF8", "--no-locale", "--no-sync")
-        self.start()
+        with ExitStack() as stack:
+            self._folder = Path(tempfile.mkdtemp(prefix="madang-postgres-"))
+            stack.callback(shutil.rmtree, self._folder)
+            if self._user:
+                shutil.chown(self._folder, self._user)
+            self._port, self._log = stack.enter_context(reserved_port()), self._folder / "log"
+            self._run("initdb", "--auth=trust", "--username=madang", "--encoding=UTF8", "--no-locale", "--no-sync")
+            self.start()
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if (self._folder / "data/postmaster.pid").exists():
-            self.crash()
-        shutil.rmtree(self._folder)
+        with self._stack:
+            if (self._folder / "data/postmaster.pid").exists():
+                self.crash()
 
     def start(self) -> None:
         options = f"-h 127.0.0.1 -p {self._port} -k '' -c max_connections=200 -c fsync={self._fsync}"
-        self._run("pg_ctl", "start", "--wait", "--log", str(self._folder / "log"), "-o", options)
+        self._run("pg_ctl", "start", "--wait", "--log", str(self._log), "-o", options)
 
     def crash(self) -> None:
         """End every connection without warning. The next start recovers from the write-ahead log."""
@@ -54,4 +58,6 @@ class PostgresServer:
     def _run(self, program: str, *args: str) -> None:
         command, env = [str(self._programs / program), *args], {"PGDATA": str(self._folder / "data")}
         done = subprocess.run(command, user=self._user, cwd=self._folder, env=env, capture_output=True, timeout=120)
-        assert done.returncode == 0, done.stderr.decode()
+        if done.returncode:
+            logged = self._log.read_text()[-3000:] if self._log.exists() else ""
+            raise AssertionError(f"{program} failed: {done.stderr.decode()}{logged}")

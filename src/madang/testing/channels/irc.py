@@ -12,9 +12,10 @@ from typing import Any, Self
 
 from madang.core.codec import Json
 from madang.testing import needs
-from madang.testing.channels.relay import Relay, free_ports, wait_for_port
+from madang.testing.channels.relay import Relay
 from madang.testing.channels.service import Ability, Shown
 from madang.testing.household import eventually
+from madang.testing.ports import reserved_port, wait_for_port
 
 PASSWORD = "irc-password-0123456789"
 _CONFIG = """
@@ -57,7 +58,7 @@ class Ngircd:
             issued.cert_chain_pems[0].write_to_path(root / "cert.pem")
             issued.private_key_pem.write_to_path(root / "key.pem")
             (root / "none").mkdir()
-            self.port, self.tls_port = free_ports(2)
+            self.port, self.tls_port = (stack.enter_context(reserved_port()) for _ in range(2))
             text = _CONFIG.format(root=root, port=self.port, tls_port=self.tls_port, password=PASSWORD)
             (root / "ngircd.conf").write_text(text)
             log = stack.enter_context((root / "log").open("wb"))

@@ -1,36 +1,14 @@
-"""For real servers: their ports, and a relay by which a test can cut or silence the gateway's connections."""
+"""A relay by which a test can cut or silence the gateway's connections to a real server."""
 
 import asyncio
-import socket
-import subprocess
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Self
 
 from madang.system.tasks import Background
-from madang.testing.household import PATIENCE_SECONDS
 
 # Given each line, and a way to answer its sender. Returns what to pass on.
 Rewrite = Callable[[bytes, Callable[[bytes], None]], bytes]
-
-
-def free_ports(count: int) -> list[int]:
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports
-
-
-def wait_for_port(process: "subprocess.Popen[bytes]", port: int, log: Path) -> None:
-    deadline = time.monotonic() + 2 * PATIENCE_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=5):
-            return
-        time.sleep(0.05)
-    raise AssertionError(f"The server did not start:\n{log.read_text()[-3000:]}")
 
 
 class Relay:

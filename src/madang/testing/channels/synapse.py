@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from madang.testing import needs
-from madang.testing.channels.relay import free_ports, wait_for_port
+from madang.testing.ports import reserved_port, wait_for_port
 
 SERVER_NAME = "test.example"
 _FREE = {"per_second": 1000, "burst_count": 1000}
@@ -43,7 +43,7 @@ class Synapse:
         python = needs.tool("synapse/bin/synapse_homeserver").with_name("python")
         with ExitStack() as stack:
             root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="synapse-")))
-            (port,) = free_ports(1)
+            port = stack.enter_context(reserved_port())
             self.url = f"http://127.0.0.1:{port}"
             listener = {"port": port, "bind_addresses": ["127.0.0.1"], "type": "http"}
             own = {
