@@ -120,7 +120,7 @@ async def test_nothing_is_acknowledged_while_the_database_is_away(house, monkeyp
             assert (await house.say("x", id=running)).text == "ack:a"
             assert (await house.say("<<b>>")).text == "ack:b"
             assert not any("refused" in request.text for request in house.model.requests)
-            assert (await cluster.store.inbox.depth()) == {"pending": 0, "running": 0}
+            assert (await cluster.store.inbox.depth()) == {"pending": 0, "running": 0, "paused": 0}
 
 
 async def test_a_command_runs_its_turn_itself_when_nothing_else_is_up(house, cluster):

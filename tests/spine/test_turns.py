@@ -50,7 +50,7 @@ async def test_sessions_run_in_parallel_up_to_the_limit(house):
     house.model.gate.clear()
     ids = [await house.post(f"<<s{n}>>", session=f"s{n}") for n in range(5)]
     await house.model.wait_for(3)
-    assert await parts.store.inbox.depth() == {"running": 3, "pending": 2}
+    assert await parts.store.inbox.depth() == {"running": 3, "pending": 2, "paused": 0}
     house.model.gate.set()
     answers = [await house.say("again", id=id, session=f"s{n}") for n, id in enumerate(ids)]
     assert [answer.text for answer in answers] == [f"ack:s{n}" for n in range(5)]

@@ -24,7 +24,7 @@ async def stored_status(config: Config, store: Store, models: Models, now: float
         "home": str(config.home.path),
         "gateway": {"running": False},
         "agents": [_agent(config, models, agent) for agent in config.agent_ids],
-        "queue": {"paused": 0} | await store.inbox.depth(),
+        "queue": await store.inbox.depth(),
         "budgets": await used_up(config, SpendingLedger(store.db), store.records, now),
         "parked": [run_json(run) for run in await store.runs.recent(state="parked")],
         "undelivered": [delivery_json(delivery) for delivery in await store.outbox.undelivered()],

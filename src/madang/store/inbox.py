@@ -160,14 +160,14 @@ class Inbox:
         return result_of(row) if row else None
 
     async def depth(self, session: SessionKey | None = None) -> dict[str, int]:
-        """How many inputs are `pending` and `running`; and, if there are any, `paused` in a run that waits."""
+        """How many inputs are `pending`, `running`, and `paused` in a run that waits."""
         where, params = ("AND i.session = ?", [str(session)]) if session else ("", [])
         sql = (
             "SELECT CASE WHEN r.state = 'waiting' THEN 'paused' ELSE i.state END AS state, COUNT(*) AS n"
             f" FROM inbox i LEFT JOIN runs r ON r.id = i.run_id WHERE i.state <> 'done' {where} GROUP BY 1"
         )
         rows = await self._db.transact(lambda tx: tx.rows(sql, *params))
-        return {"pending": 0, "running": 0} | {row["state"]: row["n"] for row in rows}
+        return {"pending": 0, "running": 0, "paused": 0} | {row["state"]: row["n"] for row in rows}
 
     async def waiting(self) -> tuple[bool, bool]:
         """Whether any input is unfinished, and whether any message is unsent: all that an idle gateway asks."""

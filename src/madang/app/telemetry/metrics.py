@@ -85,8 +85,8 @@ class _Metrics:
     async def scrape(self, _: web.Request) -> web.Response:
         store, channels = self._parts.store, self._parts.health.get("channels")
         for gauge, depths in ((self._inbox, await store.inbox.depth()), (self._outbox, await store.outbox.depth())):
-            for state in ("pending", "running", "paused") if gauge is self._inbox else ("pending", "failed"):
-                gauge.labels(state).set(depths.get(state, 0))
+            for state, count in depths.items():
+                gauge.labels(state).set(count)
         accounts = await channels() if channels else []
         self._accounts.clear()
         for each in (each for each in accounts if each["state"] != "disabled"):

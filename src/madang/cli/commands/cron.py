@@ -161,8 +161,8 @@ async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None
 
     async with stored_state() as (config, store):
         equal: Json = {"agent": config.agent(agent_id).id} if agent_id else {}
-        rows = await JobStore(store.db, SystemClock()).select(**equal)
-    jobs = [Job.of(row) for row in rows if everything or row["maker"] != BUILT_IN]
+        rows = await JobStore(store.db, SystemClock()).select(not_by=None if everything else BUILT_IN, **equal)
+    jobs = [Job.of(row) for row in rows]
     if as_json:
         print_json({"jobs": [job.to_json() for job in jobs]})
     elif not jobs:
