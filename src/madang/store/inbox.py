@@ -160,7 +160,7 @@ class Inbox:
         return result_of(row) if row else None
 
     async def depth(self, session: SessionKey | None = None) -> dict[str, int]:
-        """How many inputs are `pending`, `running`, and `paused` in a run that waits."""
+        """How many inputs are `pending`, `running`, and `paused` in a run that waits; and any still `settling`."""
         where, params = ("AND i.session = ?", [str(session)]) if session else ("", [])
         sql = (
             "SELECT CASE WHEN r.state = 'waiting' THEN 'paused' ELSE i.state END AS state, COUNT(*) AS n"

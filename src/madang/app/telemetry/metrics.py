@@ -84,9 +84,11 @@ class _Metrics:
 
     async def scrape(self, _: web.Request) -> web.Response:
         store, channels = self._parts.store, self._parts.health.get("channels")
-        for gauge, depths in ((self._inbox, await store.inbox.depth()), (self._outbox, await store.outbox.depth())):
-            for state, count in depths.items():
-                gauge.labels(state).set(count)
+        inputs, messages = await store.inbox.depth(), await store.outbox.depth()
+        for state in ("pending", "running", "paused"):
+            self._inbox.labels(state).set(inputs[state])
+        for state in ("pending", "failed"):
+            self._outbox.labels(state).set(messages[state])
         accounts = await channels() if channels else []
         self._accounts.clear()
         for each in (each for each in accounts if each["state"] != "disabled"):

@@ -77,7 +77,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
                 cluster = await cluster_status(config, store) | {"queue": queue}
                 running = bool(cluster["leader"])
                 found += [_of_cluster(problem) for problem in cluster["problems"]]
-            elif not host and (waiting := sum(queue.values())):
+            elif not host and (waiting := queue["pending"] + queue["running"] + queue["paused"]):
                 message = f"{waiting} message(s) wait, and no gateway is running."
                 found.append(Finding("queue.waiting", "warning", message, "Run `madang gateway start`."))
             return found + await _undelivered(store) + (await _links(config, store) if running else []), cluster
