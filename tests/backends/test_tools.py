@@ -177,6 +177,7 @@ async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house):
     from madang.core.messages import Usage
 
     use_backend(house, "claude-cli")
+    house.live_at_midday()
     house.configure(budget={"dailyTokens": 100_000})
     house.write("note.md", "text")
     house.model.responder = lambda _: Reply(calls=[("mcp__gw__read", {"path": "note.md"})], usage=Usage(100_000, 1))

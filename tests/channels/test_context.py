@@ -103,6 +103,7 @@ async def test_a_voice_note_is_transcribed_and_a_failure_is_told(on_slack):
 
 async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_slack):
     rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"s" * 20_000)
+    rig.house.live_at_midday()
     answers = [
         {"usage": {"type": "duration", "seconds": 60}},
         {"usage": {"type": "tokens", "total_tokens": 59}},

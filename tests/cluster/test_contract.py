@@ -156,6 +156,7 @@ async def test_steering_and_stopping_reach_the_running_turn(house, start):
 
 
 async def test_a_cap_holds_against_concurrent_calls(house, start):
+    house.live_at_midday()
     priced = {"id": "model", "maxTokens": 1000, "cost": {"input": 0, "output": 100}}
     await start(models={"providers": {"fake": {"models": [priced]}}}, budget={"dailyUsd": 0.3})
     house.model.responder = lambda _: Reply("ok", usage=Usage(10, 1000))

@@ -19,7 +19,11 @@ async def test_schedulers_in_two_processes_on_one_database_fire_each_job_once(ho
                 async def all_delivered():
                     return [run["deliveryStatus"] for run in await jobs.history()] == ["delivered"] * 6
 
+                async def all_settled():  # a run shows in the history before its input is done, and is kept until then
+                    return not any((await gateway.store.inbox.depth()).values())
+
                 await eventually(all_delivered)
+                await eventually(all_settled)
             finally:
                 racing.cancel()
             assert len(house.model.requests) == 6

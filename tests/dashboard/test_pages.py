@@ -132,6 +132,7 @@ async def test_overview_draws_which_account_reaches_which_agent(house, page, sla
 
 
 async def test_overview_shows_a_paused_run_and_a_budget_that_is_used_up(house, page):
+    house.live_at_midday()
     await house.start()
     await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
     await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
@@ -394,6 +395,7 @@ async def test_skills_say_why_they_are_offered_or_not(house, page):
 
 
 async def test_spending_is_drawn_against_its_caps(house, page):
+    house.live_at_midday()
     priced = {"models": [{"id": "model", "cost": {"input": 10, "output": 10}}]}
     house.configure(agents=TWO_AGENTS, budget={"monthlyUsd": 10, "dailyUsd": 2}, models={"providers": {"fake": priced}})
     await house.start()

@@ -11,7 +11,8 @@ import pytest
 from madang.ops.openclaw import import_openclaw
 from madang.testing.household import merged
 
-RECORDED = json.loads(Path(__file__).with_name("openclaw_state.json").read_text(encoding="utf-8"))
+_STATE = Path(__file__).with_name("openclaw_state.json").read_text(encoding="utf-8")
+RECORDED = json.loads(_STATE.replace('"at": "2036-', '"at": "2136-'))  # the one-shot job must stay in the future
 
 
 def _cell(column, value):

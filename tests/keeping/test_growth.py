@@ -42,8 +42,9 @@ class Steps(Counter):
     def few(self):
         self.clear()
         yield
-        assert self, "nothing was counted"
-        assert not {sql: count for sql, count in self.items() if count >= MOST_STEPS}
+        counted = dict(self)  # the gateway's background work goes on counting, on the database's thread
+        assert counted, "nothing was counted"
+        assert not {sql: count for sql, count in counted.items() if count >= MOST_STEPS}
 
 
 @pytest.fixture
@@ -212,4 +213,4 @@ async def test_a_search_of_conversations_reads_only_what_is_new_even_after_a_res
     await house.say("the okapi is asleep", session="long")
     with steps.few():
         assert "the okapi is asleep" in await search("okapi 1999")
-    assert any("postings MATCH" in sql or "documents" in sql for sql in steps)
+    assert any("postings MATCH" in sql or "documents" in sql for sql in list(steps))

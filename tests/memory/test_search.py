@@ -143,6 +143,7 @@ async def test_an_endpoint_finds_by_meaning_and_each_line_is_embedded_once(house
 
 
 async def test_embeddings_count_against_the_budget_in_a_turn_and_in_a_command(house, use, endpoint):
+    house.live_at_midday()
     priced = {"baseUrl": str(endpoint.make_url("/v1")), "models": [{"id": "m", "cost": {"input": 1000, "output": 0}}]}
     house.configure(memory={"search": {"provider": "mine", "model": "m"}}, models={"providers": {"mine": priced}})
     ledger = SpendingLedger((await house.start()).store.db)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from madang.agent.spending.limits import day_of
 from madang.core.events import Notice
 from madang.core.identity import Authority
 from madang.core.messages import Usage
@@ -19,6 +20,11 @@ PRICED = {"providers": {"fake": {"models": [{"id": "model", "maxTokens": 1000, "
 
 def ceiling(request):
     return request.body.get("max_tokens") or request.body.get("max_completion_tokens") or 1000
+
+
+@pytest.fixture(autouse=True)
+def one_day(house):
+    house.live_at_midday()
 
 
 @pytest.fixture(autouse=True)
@@ -73,7 +79,7 @@ async def test_calls_wait_for_a_hold_that_turns_out_cheap(desk, house):
 async def test_another_processs_hold_counts_and_is_charged_when_it_lapses(desk, house):
     clock = FakeClock(time.time())
     await desk.open(clock, models=PRICED, budget={"monthlyUsd": 1})
-    day = time.strftime("%Y-%m-%d", time.gmtime())
+    day = day_of(desk.parts.config.current, clock.now())
     hold = Charge(("agent:main", "gateway"), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
     async with open_store(desk.parts.config.current) as other:
         await SpendingLedger(other.db).reserve(

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import sys
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
@@ -116,6 +117,10 @@ class Household:
         """Merge keys into the config file. A running gateway takes them up by its next message."""
         self.config = merged(self.config, {**(changes or {}), **more})
         write_atomic(self.home.config_file, json.dumps(self.config, indent=1, ensure_ascii=False), mode=0o600)
+
+    def live_at_midday(self) -> None:
+        """Take the time zone where it is noon now, so that no day's budget starts afresh in the middle of a test."""
+        self.configure(agents={"defaults": {"userTimezone": f"Etc/GMT{time.gmtime().tm_hour - 12:+d}"}})
 
     def write(self, relative: str, text: str, agent: str | None = None) -> Path:
         """Write a file in an agent's workspace."""
