@@ -6,6 +6,7 @@ import pytest
 
 from madang.channels.contract import Button, Destination
 from madang.channels.kakao import KakaoTexts
+from madang.channels.kakao.adapter import KakaoAdapter
 from madang.channels.kakao.held import Held
 from madang.channels.kakao.wire import trusted
 from madang.core.delivery import Outgoing
@@ -73,6 +74,24 @@ async def test_a_slow_answer_comes_once_by_callback(rig, kakao):
     rig.model.gate.set()
     assert await eventually(lambda: screen(kakao)) == [("ack:slow", "callback")]
     assert [each.text for each in await kakao.shown("default", person="ann")] == ["ack:slow"]
+
+
+async def test_on_a_slow_disk_the_callback_still_follows_the_response(rig, kakao, monkeypatch):
+    save = KakaoAdapter._save_callbacks
+
+    async def on_a_slow_disk(adapter):
+        monkeypatch.setattr(KakaoAdapter, "_save_callbacks", save)
+        rig.model.gate.set()
+        await asyncio.sleep(1)
+        await save(adapter)
+
+    monkeypatch.setattr(KakaoAdapter, "_save_callbacks", on_a_slow_disk)
+    rig.add(**HURRIED)
+    await rig.start()
+    rig.model.gate.clear()
+    await kakao.say("default", "ann", "<<slow>>")
+    assert not kakao.violations
+    assert await eventually(lambda: screen(kakao)) == [("ack:slow", "callback")]
 
 
 async def test_an_open_callback_survives_a_kill(rig, house, kakao):

@@ -130,8 +130,10 @@ class KakaoAdapter:
             return await self._respond(request, chat)
         callback = _Callback(address, chat.person, began + self._account.settings.callback_seconds, awaited)
         self._callbacks.add(callback)
-        self._tasks.start(self._call_back(callback, chat, questions), "KakaoTalk callback")
-        await self._save_callbacks()
+        try:
+            await self._save_callbacks()
+        finally:  # only now, or a slow disk would use up the gap between the response and the callback
+            self._tasks.start(self._call_back(callback, chat, questions), "KakaoTalk callback")
         return web.json_response(wire.promise(self._account.settings.texts.waiting))
 
     async def _accept(self, chat: _Chat, utterance: wire.Utterance, at: float) -> tuple[Inbound, ...]:
