@@ -316,6 +316,22 @@ async def test_jobs_run_and_pause_and_flows_show_their_steps(house, page):
     await expect(page.locator(".page-head .badge")).to_have_text("cancelled")
 
 
+async def test_a_press_counts_though_the_list_changes_under_it(house, page):
+    await house.start()
+    job = {"name": "tea", "schedule": {"kind": "every", "everyMs": 86_400_000}, "delivery": {"mode": "none"}}
+    await house.link.call("POST", "/api/cron/jobs", job | {"payload": {"kind": "agentTurn", "message": "boil"}})
+    await enter(house, page, "jobs")
+    await button(card(page, "Scheduled"), "Pause").hover()
+    await page.mouse.down()
+    loaded = []
+    page.on("requestfinished", lambda it: re.search("/api/(cron|tasks)", it.url) and loaded.append(it))
+    await button(card(page, "Scheduled"), "Run now").dispatch_event("click")
+    await eventually(lambda: len(loaded) >= 5)  # the run, and the page's four lists
+    await page.evaluate("new Promise(requestAnimationFrame)")
+    await page.mouse.up()
+    await expect(button(page, "Resume")).to_be_visible()
+
+
 async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
     slack.add()
     await slack.start()

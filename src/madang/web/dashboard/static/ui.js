@@ -4,7 +4,7 @@ import { query } from "./api.js";
 import { fill, h, languageOf, refill, worded } from "./dom.js";
 import { moment, relative, spaced } from "./format.js";
 
-const POLL_MS = 5000;
+const POLL_MS = 5000, LONGEST_PRESS_MS = 10000;
 const TONES = {
   good: "ready ok sent succeeded offered delivered returned allow-once allow-always",
   busy: "starting running waiting queued pending retrying on-demand",
@@ -102,15 +102,25 @@ export function every(signal, work, ms = POLL_MS) {
   signal.addEventListener("abort", () => clearInterval(timer));
 }
 
+/** Resolves once the pointer has been let go, and its click delivered. */
+function released() {
+  const over = new AbortController(), end = () => over.abort();
+  for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, end, { signal: over.signal });
+  setTimeout(end, LONGEST_PRESS_MS);
+  return new Promise((resolve) => over.signal.addEventListener("abort", () => setTimeout(resolve)));
+}
+
 /** An element that shows `draw(await load(), reload)` and, given a signal, stays current until that aborts. */
 export function live(load, draw, signal) {
   const element = h(".stack", h("p.loading", "Loading…"));
-  let drawn, loading = 0, latest = 0;
+  let drawn, press, loading = 0, latest = 0;
+  element.addEventListener("pointerdown", ({ target }) => target.closest("a, button, summary") && (press = released()));
   async function reload() {
     const turn = ++latest;
     loading++;
     try {
       const data = await load();
+      await press; // a control that is replaced while it is held down gets no click
       const text = JSON.stringify(data);
       if (turn !== latest || text === drawn) return;
       refill(element, draw(data, reload));
