@@ -151,7 +151,7 @@ class TestIrc(ChannelContract):
 
     async def test_a_dead_link_is_replaced_and_a_taken_nick_is_won_back(self, rig):
         irc = rig.service
-        rig.add(staleSeconds=1.5)
+        rig.add(staleSeconds=6)  # longer than a busy machine stalls: IRC does not repeat what a replaced link missed
         squatter = await irc.client("default")
         await rig.start()
         await rig.reports("is taken")

@@ -79,12 +79,12 @@ async def test_an_acp_binding_alone_never_leaves_the_bot_to_the_default_agent(on
 
 async def test_private_memory_stays_out_of_rooms_and_guests_chats(on_slack):
     rig = on_slack
-    rig.house.write("MEMORY.md", "The door code is 4721.")
+    rig.house.write("MEMORY.md", "The door code is plum-4721.")
     await rig.start()
-    await rig.ask("owner", text="the safe opens with 9930")
+    await rig.ask("owner", text="the safe opens with pear-9930")
     await rig.ask("room", room="lounge", mention=True)
     await rig.ask("guest", person="bob")
-    known = [("4721" in request.text, "9930" in request.text) for request in rig.model.requests]
+    known = [("plum-4721" in request.text, "pear-9930" in request.text) for request in rig.model.requests]
     assert known == [(True, True), (False, False), (False, False)]
 
 

@@ -1,8 +1,9 @@
 import re
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from madang.channels.render import DISCORD, PLAIN, SLACK, TELEGRAM, Format, strip_html, utf8_bytes
@@ -193,12 +194,14 @@ def letters(text):
 @every_format
 @quick
 @given(markdown=documents, limit=st.integers(64, 300))
+@example(markdown="가나다|ξψ\n|-|-|\n漢字|한", limit=64)
 def test_every_part_fits_and_no_word_is_lost(form, markdown, limit):
     parts = form.within(limit).split(markdown)
     assert all(part.strip() and form.measure(part) <= limit for part in parts)
+    assert Counter(letters(markdown)) <= Counter(letters("".join(parts)))
+    # A table that becomes records repeats its headings, each before its cell. All else keeps its order.
     shown = iter(letters("".join(parts)))
-    assert all(letter in shown for letter in letters(markdown))
-    # A table that becomes records repeats its headings.
+    assert all(letter in shown for letter in letters(re.sub(r".*\n\|-\|-\|", "", markdown)))
     assert "|-|-|" in markdown or letters("".join(parts)) == letters(markdown)
 
 

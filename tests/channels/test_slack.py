@@ -58,9 +58,9 @@ async def test_eight_mentions_on_a_dead_socket_are_each_answered_once(on_slack):
 
 
 async def test_a_quiet_link_with_pongs_is_left_alone(on_slack):
-    on_slack.add(staleSeconds=2)
+    on_slack.add(staleSeconds=6)  # longer than a busy machine stalls
     await on_slack.start()
-    await asyncio.sleep(2.5)
+    await eventually(lambda: on_slack.service.pongs > 5)  # five span staleSeconds
     assert on_slack.service.connections == 1
 
 
@@ -94,8 +94,8 @@ async def test_catch_up_is_bounded_and_says_what_it_left(on_slack):
     await slack.say("default", "ann", "<<too-old>>")
     await asyncio.sleep(0.1)
     await rig.start()
+    await rig.reports("maxAgeMinutes")  # first, or the catch-up could find the next message too old as well
     assert await rig.ask("new") == ["ack:2", "ack:3", "ack:new"]
-    await rig.reports("maxAgeMinutes")
 
 
 async def test_an_unreadable_message_does_not_hold_up_the_catch_up(on_slack):

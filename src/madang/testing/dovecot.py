@@ -103,7 +103,9 @@ class MailUser:
 
     def deliver(self, mail: EmailMessage | bytes, folder: str = "", received_at: float | None = None) -> None:
         """As a mail server does: written aside, then moved into the maildir."""
-        draft = self.maildir / folder / "tmp" / f"{time.time_ns()}.{uuid.uuid4().hex}.test"
+        # Dovecot numbers new mail by the time in its name, which it takes for seconds and microseconds.
+        seconds, micros = divmod(time.time_ns() // 1000, 10**6)
+        draft = self.maildir / folder / "tmp" / f"{seconds}.M{micros:06}R{uuid.uuid4().hex}.test"
         draft.write_bytes(bytes(mail))
         self.server.hand_over(draft)
         if received_at:

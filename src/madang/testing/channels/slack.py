@@ -22,6 +22,7 @@ from madang.system.tasks import Background
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.slack_api import App, Refusal, Workspace
+from madang.testing.household import PATIENCE_SECONDS
 
 MAX_SOCKETS = 10
 RETRY_SECONDS = (0.1, 1, 3)  # Slack's own are at once, one minute and five
@@ -44,7 +45,7 @@ class FakeSlack(LoopbackService):
         self.workspace = Workspace(self._announce)
         self.ever_shown, self.violations = self.workspace.ever_shown, self.workspace.violations
         self.links: dict[str, list[_Link]] = {}
-        self.connections = 0
+        self.connections = self.pongs = 0
         self.mention_first = False  # which twin of a mention is sent first
         self._serial = itertools.count(1)
         self._tasks = Background()
@@ -204,6 +205,7 @@ class FakeSlack(LoopbackService):
             async for frame in socket:
                 if frame.type is WSMsgType.PING and not link.silent:
                     await socket.pong(frame.data)
+                    self.pongs += 1
                 elif frame.type is WSMsgType.TEXT:
                     link.acks.pop(frame.json()["envelope_id"], asyncio.Event()).set()
         except ConnectionError:
@@ -248,7 +250,10 @@ class FakeSlack(LoopbackService):
 
 
 class FakeSlackOverHttp(FakeSlack):
-    """The same workspace, with apps that take signed HTTP events."""
+    """The same workspace, with apps that take signed HTTP events.
+
+    Slack's 3 s deadline is not enforced: a busy test machine would miss it, and a later event would overtake the retry.
+    """
 
     abilities = FakeSlack.abilities - {"link"}
 
@@ -282,7 +287,7 @@ class FakeSlackOverHttp(FakeSlack):
         digest = hmac.new((secret or f"signing-{account}").encode(), f"v0:{stamp}:{body}".encode(), hashlib.sha256)
         headers = {"X-Slack-Request-Timestamp": stamp, "X-Slack-Signature": f"v0={digest.hexdigest()}"}
         url = f"{self.gateway_url}/slack/events" + ("" if account == "default" else f"/{account}")
-        timeout = aiohttp.ClientTimeout(total=3)
+        timeout = aiohttp.ClientTimeout(total=PATIENCE_SECONDS)
         async with aiohttp.request(
             "POST", url, data=body, headers={**headers, "Content-Type": media_type}, timeout=timeout
         ) as response:
