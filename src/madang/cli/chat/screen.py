@@ -3,11 +3,12 @@
 import shutil
 import sys
 import uuid
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import patch_stdout
 
@@ -28,6 +29,13 @@ READY, BUSY = "❯ ", "… "
 _RECALLED_MESSAGES = 6
 
 
+class _Keyboard(Vt100Input):
+    """Stays raw while text is printed. Otherwise Ctrl-C would end the chat at that moment, and Ctrl-D would be lost."""
+
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
 class ChatScreen:
     def __init__(self, config: Config, link: Link, route: Route) -> None:
         self._config, self._link, self._route = config, link, route
@@ -41,7 +49,11 @@ class ChatScreen:
         history = config.home.path / "chat-history"
         history.touch(mode=0o600)
         self._prompt: PromptSession[str] = PromptSession(
-            self._above_cursor, history=FileHistory(history), key_bindings=self._keys(), erase_when_done=True
+            self._above_cursor,
+            history=FileHistory(history),
+            key_bindings=self._keys(),
+            erase_when_done=True,
+            input=_Keyboard(sys.stdin),
         )
         self._prompt.app.min_redraw_interval = 0.05
 
@@ -50,7 +62,7 @@ class ChatScreen:
         _show(aside(f"{agent.name} · {self._route.session}", "bold"))
         _show(aside("/help lists commands. Ctrl-C stops a turn, Alt-Enter adds a line, Ctrl-D leaves.\n"))
         await self._recall()
-        with patch_stdout(raw=True), suppress(EOFError):
+        with self._prompt.input.raw_mode(), patch_stdout(raw=True), suppress(EOFError):
             async with self._tasks:
                 self._tasks.start(self._watch_session(), "session events")
                 while (line := (await self._prompt.prompt_async(handle_sigint=False)).strip()) not in EXIT_WORDS:
