@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
@@ -30,6 +31,12 @@ def clean_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PATH", os.defpath)
     monkeypatch.setenv("OLLAMA_HOST", "off")
     monkeypatch.setenv("LMSTUDIO_HOST", "off")
+
+
+@pytest.fixture(autouse=True)
+def same_examples(monkeypatch):
+    """Hypothesis mixes in the constants of the modules imported so far, which depend on the tests that ran before."""
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
 
 
 @pytest.fixture(autouse=True)

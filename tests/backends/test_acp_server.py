@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import sys
 from contextlib import asynccontextmanager
 
@@ -22,11 +24,17 @@ async def acpx(house, *args):
         "--format",
         "quiet",
         "--ttl",
-        "1",
+        "120",  # also how long its queue owner waits for the first prompt
     ]
     async with child([*argv, *args], cwd=house.workspace, env=house.env | clean_env(house.folder)) as process:
         out, err = await asyncio.wait_for(process.communicate(), 90)
     return out.decode().strip() or err.decode()
+
+
+async def end_queue_owner(processes):
+    [owner] = processes.matching("__queue-owner")
+    os.kill(owner, signal.SIGTERM)
+    await processes.gone()
 
 
 async def test_acpx_holds_a_conversation_with_a_persona(house, processes):
@@ -36,14 +44,14 @@ async def test_acpx_holds_a_conversation_with_a_persona(house, processes):
 
     await acpx(house, "sessions", "new")
     assert await acpx(house, "prompt", "안녕 <<a>>") == "ack:a"
-    await processes.gone()  # so that the next prompt has to load the session
+    await end_queue_owner(processes)  # so that the next prompt has to load the session
     touch = f"[[tool exec {json.dumps({'command': 'touch made'})}]]"
     assert await acpx(house, "--approve-all", "prompt", f"{touch} <<b>>") == "ack:b"
 
     request = house.model.requests[-1]
     assert "SOUL-OF-JUNO" in request.system and "안녕" in request.text
     assert soul.with_name("made").exists()
-    await processes.gone()
+    await end_queue_owner(processes)
 
 
 class Editor:

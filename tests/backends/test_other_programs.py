@@ -30,7 +30,7 @@ print(json.dumps({"result": "hello", "usage": {"input_tokens": 5, "output_tokens
 
 def logged(folder):
     path = folder / "agent.log"
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def use_cli(house, name, descriptor, model="default"):
@@ -167,7 +167,8 @@ async def test_a_plain_acp_agent_is_loaded_asks_our_approval_and_is_rebuilt_afte
     assert limited.error_kind == "rate_limit" and "RAW-ERROR" not in limited.text
 
 
-async def test_an_acp_agent_is_given_its_model_and_cancelled_by_stop_and_by_its_deadline(house, processes):
+async def test_an_acp_agent_is_given_its_model_and_cancelled_by_stop_and_by_its_deadline(house, processes, monkeypatch):
+    monkeypatch.setattr("madang.agent.backends.acp_client._CANCEL_SECONDS", 60)
     house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": plain_agent()}}})
     await house.start()
     assert "refused the model huge" in (await house.say("hi", model="acp/huge")).text

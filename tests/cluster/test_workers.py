@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from madang.channels.supervision import STATE_RECORDS
 from madang.core.errors import MadangError
 from madang.core.events import Notice
 from madang.core.identity import SessionKey
@@ -91,6 +92,12 @@ async def test_any_gateway_takes_a_webhook_and_the_channel_moves_when_its_holder
         assert (await cluster.status())["leader"]["pid"] == first.pid
 
         before = (await rig.statuses())["default"]["since"]
+
+        async def noted_as_shown():  # a kill before that would rightly repeat the answer
+            held = await cluster.store.records.get(STATE_RECORDS, f"kakao:default:held:{kakao.person('ann')}")
+            return not held["bubbles"]
+
+        await eventually(noted_as_shown)
         first.kill()
 
         async def moved():
@@ -104,7 +111,6 @@ async def test_any_gateway_takes_a_webhook_and_the_channel_moves_when_its_holder
 
 
 async def test_nothing_is_acknowledged_while_the_database_is_away(house, monkeypatch):
-    monkeypatch.setattr("madang.store.postgres.PATIENCE_SECONDS", 0.5)
     with PostgresServer() as server:
         async with Cluster(house, server.new_database()) as cluster:
             await house.start()
@@ -113,9 +119,11 @@ async def test_nothing_is_acknowledged_while_the_database_is_away(house, monkeyp
             running = await house.post("<<a>>")
             await house.model.wait_for(1)
             server.crash()
-            house.model.gate.set()
-            with pytest.raises(MadangError, match=r"cannot be used.*storage\.url"):
-                await house.post("<<refused>>", session="other")
+            with monkeypatch.context() as patch:  # only for the outage, as reconnecting may take longer
+                patch.setattr("madang.store.postgres.PATIENCE_SECONDS", 0.5)
+                house.model.gate.set()
+                with pytest.raises(MadangError, match=r"cannot be used.*storage\.url"):
+                    await house.post("<<refused>>", session="other")
             server.start()
             assert (await house.say("x", id=running)).text == "ack:a"
             assert (await house.say("<<b>>")).text == "ack:b"

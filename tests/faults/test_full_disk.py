@@ -1,6 +1,7 @@
 """Writes that the kernel cuts short, by a file-size limit. benchmarks/full_disk.py fills a real disk."""
 
 import resource
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -8,6 +9,12 @@ import pytest
 from madang.app.starter_files import ensure_workspace, starter_text
 from madang.config.loading import load_config
 from madang.memory.notes import append_lines
+
+
+@pytest.fixture(autouse=True)
+def no_bytecode(monkeypatch):
+    """Python 3.11 would keep a .pyc file that is cut short, and no other test could import that module."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 @contextmanager

@@ -68,7 +68,8 @@ async def test_an_architecture_that_cannot_be_converted_is_refused_before_its_we
     assert hub.sent == ["config.json"]
 
 
-async def test_a_stopped_download_leaves_no_partial_file(hub, tmp_path):
+async def test_a_stopped_download_leaves_no_partial_file(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("madang.system.children.GRACE_SECONDS", 60)  # a fetcher that is killed cannot tidy up
     hub.files = {"endless.gguf": b"weights"}
     download = asyncio.create_task(hub.obtain("a/b"))
     await eventually(lambda: hub.progress or download.done())

@@ -49,6 +49,8 @@ def start(scratch_home, monkeypatch):
 
 @pytest.fixture
 async def serve(monkeypatch):
+    monkeypatch.setattr(detect, "PROBE_SECONDS", 60)
+
     async def start_server(variable, models, without_tools=()):
         async def listing(_):
             if isinstance(models, str):

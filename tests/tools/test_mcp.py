@@ -63,7 +63,7 @@ async def test_a_stdio_server_runs_only_while_it_is_needed(house, call):
     house.env["GATEWAY_ONLY"] = "hidden"
     house.write(".env", "OWN=mine")
     house.configure(mcp={"servers": {"kitchen": STDIO}}, tools={"deny": ["kitchen__*"]})
-    await house.start()
+    await house.start(clock := FakeClock())  # for both starts, or the stored list would be as old as today's date says
     await house.say("Hello")
     assert not starts(house)
     house.configure(tools={"deny": None})
@@ -77,7 +77,7 @@ async def test_a_stdio_server_runs_only_while_it_is_needed(house, call):
     (first,) = starts(house)
     assert has_ended(first)
 
-    await house.start(clock := FakeClock())
+    await house.start(clock)
     await house.say("Hello", session="new")
     assert "kitchen__add" in house.model.requests[-1].tools
     assert starts(house) == [first]

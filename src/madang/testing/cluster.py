@@ -1,6 +1,7 @@
 """Gateways and workers of one `Household`, on PostgreSQL."""
 
 import asyncio
+import os
 from contextlib import AsyncExitStack
 from subprocess import DEVNULL
 from typing import Self
@@ -40,7 +41,14 @@ class Cluster:
         worker = open_gateway(
             load_config(self.house.home, env), "worker", environ=env, drain_seconds=0, options=options
         )
-        return await self._stack.enter_async_context(worker)
+        earlier = {each["id"] for each in (await self.status())["workers"]}
+        parts = await self._stack.enter_async_context(worker)
+
+        async def listed() -> bool:
+            return any(w["pid"] == os.getpid() and w["id"] not in earlier for w in (await self.status())["workers"])
+
+        await eventually(listed, pause=0.05)
+        return parts
 
     async def spawn_worker(self, *args: str) -> Process:
         process = await self._spawn("worker", *args)

@@ -30,6 +30,7 @@ from madang.core.models import ErrorKind, ModelError
 
 log = logging.getLogger(__name__)
 _START_SECONDS = 120
+_CANCEL_SECONDS = 1  # to answer a cancellation, before its process is ended
 _AUTH_REQUIRED, _NOT_FOUND = -32000, -32002
 _ERROR_KINDS: dict[str, ErrorKind] = {
     "rate_limit": "rate_limit",
@@ -257,7 +258,7 @@ class AcpAgent:
         with suppress(ConnectionError, TimeoutError):
             if self._prompting and not self._prompting.done():
                 await asyncio.wait_for(self._agent.cancel(session_id=self.id), 1)
-                await asyncio.wait([self._prompting], timeout=1)
+                await asyncio.wait([self._prompting], timeout=_CANCEL_SECONDS)
         if self._prompting:
             self._prompting.cancel()
         with suppress(ConnectionError, TimeoutError):

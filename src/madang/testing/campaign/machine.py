@@ -32,6 +32,8 @@ class Machine:
         self._offset = site / "offset"
         self._offset.write_bytes(struct.pack("d", 0))
         house.env["PYTHONPATH"] = str(site)
+        # Python 3.11 keeps a .pyc file that a full disk cut short, and every later import of that module fails.
+        house.env["PYTHONDONTWRITEBYTECODE"] = "1"
 
     def set_clock(self, seconds_ahead: float) -> None:
         if seconds_ahead < self._ahead:
