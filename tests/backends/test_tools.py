@@ -8,7 +8,6 @@ import pytest
 from madang.core.events import ToolStarted, Waiting
 from madang.testing import Reply
 from madang.testing.backends import use_backend
-from madang.testing.clock import FakeClock
 
 
 def call(name, **arguments):
@@ -182,7 +181,7 @@ async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house):
     house.configure(budget={"dailyTokens": 100_000})
     house.write("note.md", "text")
     house.model.responder = lambda _: Reply(calls=[("mcp__gw__read", {"path": "note.md"})], usage=Usage(100_000, 1))
-    await house.start(FakeClock())  # midnight would renew the cap
+    await house.start()
 
     answer = await house.say("go")
 

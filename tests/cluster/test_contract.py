@@ -1,7 +1,6 @@
 """What holds on SQLite holds on PostgreSQL, where workers run the turns and only the database joins them."""
 
 import asyncio
-import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -159,8 +158,6 @@ async def test_steering_and_stopping_reach_the_running_turn(house, start):
 async def test_a_cap_holds_against_concurrent_calls(house, start):
     house.live_at_midday()
     priced = {"id": "model", "maxTokens": 1000, "cost": {"input": 0, "output": 100}}
-    at_noon = f"Etc/GMT{time.gmtime().tm_hour - 12:+d}"  # midnight would renew the cap
-    house.configure(agents={"defaults": {"userTimezone": at_noon}})
     await start(models={"providers": {"fake": {"models": [priced]}}}, budget={"dailyUsd": 0.3})
     house.model.responder = lambda _: Reply("ok", usage=Usage(10, 1000))
     answers = await asyncio.gather(*(house.say("go", session=f"s{n}") for n in range(8)))

@@ -82,6 +82,31 @@ async def test_chat_streams_markdown_recalls_lines_and_stops_a_turn_on_ctrl_c(ho
     await eventually(lambda: presence(house.home) is None)
 
 
+NOTING_MODES = """
+import runpy, sys, termios
+path, set_mode = sys.argv.pop(1), termios.tcsetattr
+def noted(terminal, when, mode):
+    set_mode(terminal, when, mode)
+    with open(path, "a") as modes:
+        print("cooked" if mode[3] & termios.ISIG else "raw", file=modes)
+termios.tcsetattr = noted
+runpy.run_module("madang", run_name="__main__")
+"""
+
+
+async def test_ctrl_c_stays_a_key_while_the_chat_prints_and_is_a_signal_again_after_it(house, terminal):
+    modes = house.folder / "modes"
+    terminal.run("new-session", "-d", sys.executable, "-c", NOTING_MODES, str(modes), "chat")
+    await terminal.ready()
+    terminal.run("send-keys", "<<a>>", "Enter")
+    await terminal.shows("ack:a")
+    await terminal.ready()
+    assert set(modes.read_text().split()) == {"raw"}
+    terminal.run("send-keys", "C-d")
+    await eventually(lambda: not terminal.screen())
+    assert modes.read_text().split()[-1] == "cooked"
+
+
 async def test_a_chat_hands_its_turns_over_to_a_gateway_that_starts_later(house, terminal):
     terminal.open("chat")
     await terminal.ready()

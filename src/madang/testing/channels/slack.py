@@ -188,7 +188,10 @@ class FakeSlack(LoopbackService):
 
     async def _link(self, request: web.Request) -> web.StreamResponse:
         socket = web.WebSocketResponse(autoping=False)
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:  # the gateway was killed in mid-handshake
+            return web.Response()
         links, link = self.links.setdefault(request.match_info["app"], []), _Link(socket, request.transport)
         links.append(link)
         self.connections += 1
