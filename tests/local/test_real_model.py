@@ -108,4 +108,3 @@ async def test_the_official_client_gets_a_real_answer_from_the_gateway(house):
         stream = await client.chat.completions.create(model="madang", messages=[QUESTION], stream=True)
         pieces = [chunk.choices[0].delta.content async for chunk in stream if chunk.choices]
     assert "Paris" in "".join(filter(None, pieces))
-    assert len(list(filter(None, pieces))) > 1

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 
 import aiohttp
@@ -55,6 +56,16 @@ async def test_a_stream_carries_each_step_once_and_ends_with_usage(client, house
     text, chunks = await streamed(client, stream_options={"include_usage": True})
     assert text == "Let me look.\n\n없습니다. Nothing there."
     assert chunks[-2].choices[0].finish_reason == "stop" and chunks[-1].usage.completion_tokens > 0
+
+
+async def test_a_stream_begins_while_the_model_is_still_writing(client, house):
+    story, rest = "A long story begins and goes on", asyncio.Event()
+    house.model.script(Reply(text=story, hold=rest))
+    stream = await client.chat.completions.create(model="madang", messages=[user("hi")], stream=True)
+    pieces = (text async for chunk in stream if chunk.choices and (text := chunk.choices[0].delta.content))
+    first = await anext(pieces)
+    rest.set()
+    assert first != story and first + "".join([piece async for piece in pieces]) == story
 
 
 async def test_a_silent_reply_is_empty_even_when_streamed(client, house):
