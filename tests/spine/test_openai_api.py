@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from madang.testing import Reply
-from madang.testing.household import TOKEN
+from madang.testing.household import PATIENCE_SECONDS, TOKEN
 
 
 @pytest.fixture
@@ -63,9 +63,9 @@ async def test_a_stream_begins_while_the_model_is_still_writing(client, house):
     house.model.script(Reply(text=story, hold=rest))
     stream = await client.chat.completions.create(model="madang", messages=[user("hi")], stream=True)
     pieces = (text async for chunk in stream if chunk.choices and (text := chunk.choices[0].delta.content))
-    first = await anext(pieces)
+    first = await asyncio.wait_for(anext(pieces), PATIENCE_SECONDS)  # the model cannot end its reply before this
     rest.set()
-    assert first != story and first + "".join([piece async for piece in pieces]) == story
+    assert first + "".join([piece async for piece in pieces]) == story
 
 
 async def test_a_silent_reply_is_empty_even_when_streamed(client, house):
