@@ -1,4 +1,6 @@
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 
@@ -94,7 +96,8 @@ runpy.run_module("madang", run_name="__main__")
 """
 
 
-async def test_ctrl_c_stays_a_key_while_the_chat_prints_and_is_a_signal_again_after_it(house, terminal):
+@pytest.mark.parametrize("ending", ["C-d", "SIGTERM"])
+async def test_ctrl_c_stays_a_key_while_the_chat_prints_and_is_a_signal_again_after_it(house, terminal, ending):
     modes = house.folder / "modes"
     terminal.run("new-session", "-d", sys.executable, "-c", NOTING_MODES, str(modes), "chat")
     await terminal.ready()
@@ -102,7 +105,10 @@ async def test_ctrl_c_stays_a_key_while_the_chat_prints_and_is_a_signal_again_af
     await terminal.shows("ack:a")
     await terminal.ready()
     assert set(modes.read_text().split()) == {"raw"}
-    terminal.run("send-keys", "C-d")
+    if ending == "SIGTERM":
+        os.kill(int(terminal.run("display-message", "-p", "#{pane_pid}")), signal.SIGTERM)
+    else:
+        terminal.run("send-keys", ending)
     await eventually(lambda: not terminal.screen())
     assert modes.read_text().split()[-1] == "cooked"
 

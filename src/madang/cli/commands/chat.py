@@ -1,5 +1,10 @@
 """Chat with an agent in this terminal."""
 
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
 import click
 
 from madang.cli.chat import converse
@@ -23,4 +28,16 @@ async def command(agent_id: str | None, session: str | None) -> None:
     start_logging(config.home, console=False)
     async with gateway_link(config.home) as link:
         await link.connect()
-        await converse(config, link, route)
+        await _until_terminated(converse(config, link, route))
+
+
+async def _until_terminated(chat: Coroutine[Any, Any, object]) -> None:
+    """Left to itself, SIGTERM would end the process with the terminal still raw."""
+    loop, chatting = asyncio.get_running_loop(), asyncio.create_task(chat)
+    loop.add_signal_handler(signal.SIGTERM, chatting.cancel)
+    try:
+        await chatting
+    except asyncio.CancelledError:
+        raise click.Abort from None
+    finally:
+        loop.remove_signal_handler(signal.SIGTERM)
