@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +14,10 @@ from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text, Usage, UserMessage
 from madang.core.runs import Input, Outcome
 from madang.store import open_store
+from madang.store import postgres as postgres_store
+from madang.store.browsing import END, Browsing
+from madang.store.inbox import run_id_for
+from madang.store.tasks import WorkLog
 from madang.testing import Reply
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
@@ -63,6 +68,34 @@ async def test_racing_messages_cannot_pass_the_queues_cap(stores):
     results = await asyncio.gather(*tries, return_exceptions=True)
     assert results.count(True) == 3 and sum(isinstance(result, BusyError) for result in results) == 7
     assert (await stores[1].inbox.depth())["pending"] == 3
+
+
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("reader", ["by id", "by parent", "by session"])
+async def test_work_that_begins_between_two_reads_is_seen_once(stores, monkeypatch, reader):
+    one, other = stores
+    await one.inbox.accept(replace(message("a"), trigger="hook", parent_run="parent"))
+    loop, rows = asyncio.get_running_loop(), postgres_store._Transaction.rows
+
+    def claimed_before_the_queue_is_read(tx, sql, *params):
+        if "'pending'" in sql:
+            monkeypatch.setattr(postgres_store._Transaction, "rows", rows)
+            assert asyncio.run_coroutine_threadsafe(other.claims.take(KEY, alone), loop).result(60)
+        return rows(tx, sql, *params)
+
+    monkeypatch.setattr(postgres_store._Transaction, "rows", claimed_before_the_queue_is_read)
+    if reader == "by session":
+        leaf = await Browsing(one.db).leaf(KEY, END, 10)
+        seen = [*leaf.runs, *leaf.queued]
+    else:
+        log = WorkLog(one.db)
+        seen = await (log.starting_with(run_id_for("a")) if reader == "by id" else log.children("parent"))
+    assert len(seen) == 1 and (await one.inbox.depth())["running"] == 1
+
+
+async def test_a_queued_task_is_explained_by_its_id(house, stores):
+    await stores[0].inbox.accept(replace(message("a"), trigger="hook"))
+    assert "queued: " in (await house.cli("explain", run_id_for("a"))).stdout
 
 
 async def test_a_claim_that_was_taken_over_writes_nothing(stores):

@@ -12,6 +12,7 @@ from madang.core.values import frozen
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store
 from madang.store.channel_log import ChannelLog, Logged
+from madang.store.tasks import WorkLog
 from madang.store.unanswered import Accepted, Unanswered
 
 Kind = Literal["refused", "skipped", "duplicate", "queued", "waiting", "budget", "failed", "silent", "undelivered"]
@@ -50,13 +51,15 @@ async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | N
 
 
 async def about(config: Config, store: Store, message_id: str) -> tuple[list[Silence], str | None]:
-    """What is known of one message, by Madang's id for it or the chat service's own; and its run, if it has one."""
+    """What is known of one message, by Madang's id for it, the chat service's or its queued task's; and its run."""
     log, inputs = ChannelLog(store.db, SystemClock()), Unanswered(store.db)
     found, source_id = [], message_id
     if row := await log.named(message_id):
         source_id = row.source_id
         found += [_at_the_door(row)] if row.state in (*_AT_THE_DOOR, "pending") else []
         found += [await _duplicate(inputs, row)] if row.repeats else []
+    elif queued := [work for work in await WorkLog(store.db).queued() if work.id == message_id]:
+        source_id = queued[0].input.source_id
     accepted = await inputs.get(source_id)
     if accepted and not (accepted.run and accepted.run.outcome):
         found += await _in_the_queue(config, store, [accepted])

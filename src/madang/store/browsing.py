@@ -32,6 +32,7 @@ class Browsing:
         """The last `limit` entries before that position."""
 
         def work(tx: Tx) -> Leaf:
+            tx.snapshot()
             name = str(key)
             sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
             rows = tx.rows(sql, name, before, limit + 1)

@@ -21,6 +21,9 @@ class Tx(Protocol):
     def lock(self, name: str) -> None:
         """Until this transaction ends, others that lock the same name wait. Take it before a read-then-write."""
 
+    def snapshot(self) -> None:
+        """Call it first, in work that only reads, to have all its reads see one moment."""
+
 
 class Database(Protocol):
     dialect: str

@@ -65,6 +65,9 @@ class _Transaction:
     def lock(self, name: str) -> None:
         self.run("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", name)
 
+    def snapshot(self) -> None:
+        self.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
 
 def _number(value: Any) -> Any:
     """Flags and sums, as SQLite has them."""

@@ -56,6 +56,9 @@ class _Transaction:
     def lock(self, name: str) -> None:
         """Every transaction already holds the database's one write lock."""
 
+    def snapshot(self) -> None:
+        """With that lock held, nothing changes between reads."""
+
 
 class Sqlite:
     dialect = "sqlite"

@@ -63,6 +63,7 @@ class WorkLog:
         """Newest first: one `kind` of trigger, or all but the `hidden`."""
 
         def work(tx: Tx) -> list[Work]:
+            tx.snapshot()
             kinds = [kind] if kind else sorted({"chat", *distinct(tx, "trigger", "runs", _UNATTENDED)} - {*hidden})
             numbers = sorted(n for each in kinds for n in _latest(tx, each, agent, states, limit))[-limit:]
             sql = f"{_SELECT} FROM runs r CROSS JOIN inbox i WHERE i.run_id = r.id AND r.n = ?"
@@ -72,6 +73,7 @@ class WorkLog:
 
     async def starting_with(self, prefix: str) -> list[Work]:
         def work(tx: Tx) -> list[Work]:
+            tx.snapshot()
             rows = tx.rows(f"{_ACCEPTED} WHERE i.run_id >= ? AND i.run_id < ? LIMIT 50", prefix, prefix + "z")
             return [item for row in [*rows, *tx.rows(_QUEUED)] if (item := Work.of(row)).id.startswith(prefix)]
 
@@ -81,6 +83,7 @@ class WorkLog:
         """Oldest first."""
 
         def work(tx: Tx) -> list[Work]:
+            tx.snapshot()
             rows = tx.rows(f"{_ACCEPTED} WHERE r.parent_run = ? ORDER BY i.id", run_id)
             items = map(Work.of, [*rows, *reversed(tx.rows(_QUEUED))])
             return [item for item in items if item.input.parent_run == run_id]

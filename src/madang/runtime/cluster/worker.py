@@ -148,8 +148,8 @@ class _Sweep:
     strays: set[int]  # this worker's, yet not running at the last look: the answer to a fetch was lost
 
     def __call__(self, tx: Tx, *, judge: bool) -> set[int]:
-        alive = {row["id"] for row in tx.rows(ALIVE)}
         jobs = tx.rows("SELECT id, lock, worker_id FROM procrastinate_jobs WHERE status = 'doing'")
+        alive = {row["id"] for row in tx.rows(ALIVE)}  # second, or a worker that joins in between would seem gone
         strays = {job["id"] for job in jobs if job["worker_id"] == self.worker} - self.running
         for job in jobs:
             stalled = judge and job["worker_id"] not in alive | {self.worker}
