@@ -1,5 +1,6 @@
 """What a power cut would keep: nothing is done or answered on the strength of a write that is not yet flushed."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from madang.core.messages import Text
 from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.tools import ToolContext
 from madang.runtime.routing import route_direct
+from madang.store.claims import Claims
 from madang.testing import eventually
 from madang.tools.define import tool
 
@@ -106,3 +108,20 @@ async def test_what_nobody_waited_for_is_stored_by_the_next_commit_or_reported(h
     await house.say("<<b>>")
     assert await stored(parts) == list(enumerate(["<<a>>", "ack:a", "<<b>>", "ack:b"]))
     assert "missing from the spending ledger: The disk is full." in caplog.text
+
+
+async def test_a_stop_just_as_a_run_is_committed_leaves_it_ended(house, monkeypatch):
+    finish, committed = Claims.finish, asyncio.Event()
+
+    async def never_reports_back(*args, **options):
+        await finish(*args, **options)
+        committed.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Claims, "finish", never_reports_back)
+    await house.start()
+    await house.post("<<a>>")
+    await committed.wait()
+    await house.stop()
+    facts = await house.explain()
+    assert (facts["status"], facts["text"]) == ("ok", "ack:a")

@@ -106,7 +106,9 @@ class Claims:
 
         def work(tx: Tx) -> None:
             self._fence(tx, claim)
-            tx.run(f"UPDATE runs SET record = ?, usage = ?, {changes} WHERE id = ?", *saved, *params, claim.run_id)
+            # A stop can interrupt the wait for `finish`, whose commit still goes through.
+            sql = f"UPDATE runs SET record = ?, usage = ?, {changes} WHERE id = ? AND ended_at IS NULL"
+            tx.run(sql, *saved, *params, claim.run_id)
 
         await self._db.transact(work)
 
