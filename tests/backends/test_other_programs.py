@@ -210,7 +210,7 @@ async def test_an_acp_binding_runs_one_shot_in_its_own_directory_and_other_chats
     parts = await house.start()
     assert (await house.say("<<native>>")).text == "ack:native"
 
-    bound = route(parts.config.current, Inbound("slack", peer=Peer("direct", "U1")))
+    bound = route(parts.config.current, Inbound("slack", peer=Peer("direct", "U1")), from_owner=True)
     assert (await outcome(parts, bound, Authority.of_owner("channel"))).text == "hello"
 
     assert "ack:native" in logged(project)[0]["text"]

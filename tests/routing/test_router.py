@@ -42,7 +42,8 @@ def test_routes_agree_with_openclaws_resolver():
         peers = (given[key] and Peer(**given[key]) for key in ("peer", "parentPeer"))
         rest = given["guildId"], given["teamId"], tuple(given["memberRoleIds"])
         inbound = Inbound(given["channel"], given["accountId"] or "", *peers, *rest)
-        chosen = route(parse_config(case["config"], HOME), inbound)
+        session = {"dmScope": "main"} | case["config"].get("session", {})  # OpenClaw's default
+        chosen = route(parse_config(case["config"] | {"session": session}, HOME), inbound)
         answer = {"agentId": chosen.session.agent, "sessionKey": str(chosen.session), "matchedBy": chosen.matched_by}
         assert answer == case["expect"], line
         tiers.add(chosen.matched_by)
@@ -51,7 +52,7 @@ def test_routes_agree_with_openclaws_resolver():
 
 def test_a_second_bots_direct_messages_are_kept_under_its_own_agent():
     config = household(bindings=[bind("work", accountId="second")])
-    keys = [str(route(config, dm("U1", account=account)).session) for account in ("second", "default")]
+    keys = [str(route(config, dm("U1", account=account), from_owner=True).session) for account in ("second", "default")]
     assert keys == ["agent:work:main", "agent:home:main"]
 
 
@@ -103,17 +104,16 @@ def test_threads_and_topics_have_sessions_of_their_own():
 
 
 @pytest.mark.parametrize(
-    ("session", "known", "from_owner", "rest"),
+    ("session", "from_owner", "rest"),
     [
-        ({}, False, False, "main"),
-        ({}, True, True, "main"),
-        ({}, True, False, "slack:direct:u1"),
-        ({"dmScope": "main"}, True, False, "main"),
-        ({"dmScope": "per-peer"}, True, True, "direct:u1"),
+        ({}, True, "main"),
+        ({}, False, "slack:direct:u1"),
+        ({"dmScope": "main"}, False, "main"),
+        ({"dmScope": "per-peer"}, True, "direct:u1"),
     ],
 )
-def test_once_an_owner_is_known_others_stay_out_of_the_main_session(session, known, from_owner, rest):
-    assert route(household(session=session), dm("U1"), owner_known=known, from_owner=from_owner).session.rest == rest
+def test_only_an_owner_joins_the_main_session_unless_a_scope_is_written(session, from_owner, rest):
+    assert route(household(session=session), dm("U1"), from_owner=from_owner).session.rest == rest
 
 
 def test_taking_the_name_of_an_identity_link_does_not_lead_into_its_session():
@@ -204,7 +204,7 @@ def test_the_best_tier_wins_then_file_order_whatever_the_bindings_type(bindings,
 @given(BINDINGS, INBOUNDS, INBOUNDS)
 def test_guests_and_rooms_never_share_a_session_and_a_cleared_account_never_falls_to_the_default(bindings, one, other):
     config = household(bindings=bindings)
-    first, second = (route(config, inbound, owner_known=True) for inbound in (one, other))
+    first, second = (route(config, inbound) for inbound in (one, other))
     assert first.session.rest != "main"
     assert first.session != second.session or (one.channel, one.peer) == (other.channel, other.peer)
     if first.matched_by == "default" and one.account == "work":

@@ -25,7 +25,7 @@ class RoomPlan:
 def bound_route(config: Config, session: str) -> Route | None:
     """None if no binding claims that tmux session."""
     with suppress(RoutingError):
-        found = route(config, Inbound(CHANNEL, peer=Peer("direct", session)))
+        found = route(config, Inbound(CHANNEL, peer=Peer("direct", session)), from_owner=True)
         if found.binding is not None:
             return found
     return None

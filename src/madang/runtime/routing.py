@@ -52,7 +52,7 @@ def route(config: Config, inbound: Inbound, *, owner_known: bool = False, from_o
     hits = ((_tier(binding.match, inbound), index) for index, binding in enumerate(config.bindings))
     tier, index = min(((TIERS.index(tier), index) for tier, index in hits if tier), default=(0, None))
     binding = None if index is None else config.bindings[index]
-    rest = _session_rest(config, inbound, binding.session if binding else Scopes(), owner_known and not from_owner)
+    rest = _session_rest(config, inbound, binding.session if binding else Scopes(), from_owner)
     if topic_agent := _topic_agent(config, inbound):
         return Route(SessionKey(config.agent(topic_agent).id, rest), "topic")
     if binding:
@@ -125,6 +125,10 @@ def account_paths(config: Config, channel: str, account: str) -> list[Json]:
             known = paths.setdefault(agent, {"agentId": agent, "whole": False, "why": ""})
             known["why"] = ", ".join(filter(None, (known["why"], why)))
     return list(paths.values())
+
+
+def dm_scope_written(config: Config) -> bool:
+    return bool(config.session.dm_scope or any(binding.session.dm_scope for binding in config.bindings))
 
 
 def _narrowed_to(match: Match) -> str:
@@ -236,12 +240,12 @@ def _binding_to_add(agent_id: str, channel: str, account: str) -> str:
     return f"Add to bindings: {{ agentId: {json.dumps(agent_id)}, match: {match} }}"
 
 
-def _session_rest(config: Config, inbound: Inbound, scopes: Scopes, from_guest: bool) -> str:
+def _session_rest(config: Config, inbound: Inbound, scopes: Scopes, from_owner: bool) -> str:
     peer, channel = inbound.peer, inbound.channel
     if peer is None:
         rest = "main"
     elif peer.kind == "direct":
-        scope = scopes.dm_scope or config.session.dm_scope or ("per-channel-peer" if from_guest else "main")
+        scope = scopes.dm_scope or config.session.dm_scope or ("main" if from_owner else "per-channel-peer")
         person = f"direct:{_person(config, channel, peer.id)}"
         rest = {
             "main": "main",

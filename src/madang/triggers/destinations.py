@@ -14,7 +14,7 @@ from madang.core.masking import Mask
 from madang.core.runs import Input
 from madang.core.values import frozen
 from madang.runtime.owners import is_owner
-from madang.runtime.routing import route_direct
+from madang.runtime.routing import dm_scope_written, route_direct
 from madang.store import Store
 from madang.triggers import notifications
 from madang.triggers.notifications import APPRISE
@@ -158,7 +158,14 @@ class Destinations:
         return destination
 
     async def last(self, session: SessionKey) -> Recipient | None:
-        """The chat from which a person last wrote in that session."""
+        """The chat from which a person last wrote in that session, unless it has left the session since."""
+        chat = await self._last_heard(session)
+        config = self._config.current
+        if chat and chat.person and session.rest == "main" and not dm_scope_written(config):
+            return chat if is_owner(config, chat.person) else None
+        return chat
+
+    async def _last_heard(self, session: SessionKey) -> Recipient | None:
         for run in await self._store.runs.recent(session=session, trigger="chat", limit=_RECENT_RUNS):
             if (input := (await self._store.runs.inputs(run.id))[-1]).destination:
                 return chat_of(input)

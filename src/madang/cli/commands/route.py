@@ -8,7 +8,7 @@ from madang.config.sections.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.config.vocabulary import did_you_mean
 from madang.core.identity import ChatKind, Peer, Sender
-from madang.runtime.owners import is_owner, owner_known
+from madang.runtime.owners import is_owner
 from madang.runtime.routing import Inbound, account_notes, route
 from madang.system import plugins
 
@@ -54,7 +54,7 @@ def command(
     config, account = current_config(), account_id(account)
     inbound = Inbound(channel, account, peer, parent_peer, guild, team, roles, thread)
     from_owner = peer is not None and is_owner(config, Sender(channel, account, peer.id))
-    chosen = route(config, inbound, owner_known=owner_known(config), from_owner=from_owner)
+    chosen = route(config, inbound, from_owner=from_owner)
     agent_id, key = chosen.session.agent, str(chosen.session)
     warnings = list(dict.fromkeys([*chosen.warnings, *account_notes(config, channel, account, only_refusal=True)]))
     warnings = _misspelt(config, channel.strip().lower()) + warnings

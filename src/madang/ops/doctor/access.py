@@ -10,7 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.findings import Finding
 from madang.core.identity import Authority, Peer, SessionKey
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
-from madang.runtime.owners import owners
+from madang.runtime.owners import owner_known, owners
 from madang.runtime.routing import Inbound, RoutingError, route
 from madang.tools.rights.policy import rights_of
 from madang.tools.rights.settings import exec_settings
@@ -24,6 +24,13 @@ def check_owner(config: Config) -> Iterator[Finding]:
             "warning",
             "There is no owner on any chat service: everyone is a guest, and approvals and heartbeats reach nobody.",
             f'Set commands.ownerAllowFrom to ["{accounts[0].channel}:<your id>"], or pair with `madang onboard`.',
+        )
+    if accounts and not owner_known(config) and not config.session.dm_scope:
+        yield Finding(
+            "dm.separate",
+            "warning",
+            "No direct chat continues the main conversation, as only an owner's joins it. Each has its own.",
+            'Name yourself in commands.ownerAllowFrom. If all who write may read it, set session.dmScope to "main".',
         )
 
 

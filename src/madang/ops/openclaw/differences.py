@@ -78,7 +78,7 @@ def stricter_defaults(config: Config) -> Iterator[Json]:
         ),
         (
             chats and not owner_known(config),
-            "Nobody in a chat is an owner yet.",
+            "Nobody in a chat is an owner yet, and only an owner's direct chat continues the main conversation.",
             *("commands.ownerAllowFrom", ["CHANNEL:ID"]),
         ),
         (chats, "Someone who is not an owner has a session of their own.", "session.dmScope", "main"),
