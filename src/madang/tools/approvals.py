@@ -34,6 +34,14 @@ CONFIRMATIONS = {
 _LONGEST = 20_000
 
 
+class NobodyToAskError(ToolError):
+    """A call needs approval in a run that nobody attends."""
+
+    def __init__(self, message: str, question: Question) -> None:
+        super().__init__(message)
+        self.question = question
+
+
 class Approvals:
     def __init__(
         self, config: LiveConfig, store: ApprovalStore, clock: Clock, intake: Intake, mask: Mask, owners: OwnerChats
@@ -43,7 +51,7 @@ class Approvals:
 
     async def stands(self, run: Run, question: Question) -> Consent | None:
         """An owner's "always" to exactly this, if there is one."""
-        return await self.store.stands(_fingerprint(run, question)) if question.may_stand else None
+        return await self.store.stands(fingerprint_of(run, question)) if question.may_stand else None
 
     async def require(self, run: Run, question: Question, *, advice: str = "") -> Consent:
         """Returns once an owner has allowed it, for one use. Until then raises Suspend; on a refusal, ToolError."""
@@ -53,14 +61,14 @@ class Approvals:
             return standing
         if len(question.text) > _LONGEST:
             raise ToolError(f"This needs approval, but is too long to show (over {_LONGEST:,} characters). Split it.")
-        places = await self._where_to_ask(run, f"This needs an owner's approval: {question.reason}.", advice)
+        places = await self._where_to_ask(run, question, advice)
         now, id = self._clock.now(), new_id()
         approval = await self.store.open_or_use(
             Approval(
                 id=id,
                 run_id=run.id,
                 session=run.session,
-                fingerprint=_fingerprint(run, question),
+                fingerprint=fingerprint_of(run, question),
                 question=replace(
                     question, text=self._mask.text(question.text), reason=self._mask.text(question.reason)
                 ),
@@ -98,11 +106,13 @@ class Approvals:
                 key = f"approval:{approval.id}:behind:{chat.lane}:{input.authority.owner}"
                 await self._intake.send(key, chat, Outgoing(text, kind="notice"), approval.run_id)
 
-    async def _where_to_ask(self, run: Run, need: str, advice: str) -> Sequence[Destination]:
+    async def _where_to_ask(self, run: Run, question: Question, advice: str) -> Sequence[Destination]:
         """Empty for an owner at a terminal or on the API, who sees the reason that the run waits."""
         authority = run.authority
+        need = f"This needs an owner's approval: {question.reason}."
         if not authority.attended:
-            raise ToolError(f"{need} Nobody can be asked in this run, so nothing was done. {advice}".strip())
+            refusal = f"{need} Nobody can be asked in this run, so nothing was done. {advice}"
+            raise NobodyToAskError(refusal.strip(), question)
         if authority.owner and authority.origin != "outside":
             if run.input.destination:
                 return [run.input.destination]
@@ -179,6 +189,6 @@ def _overview(pending: Sequence[Approval], lead: str) -> str | Outgoing:
     return lead + "\n\n".join(prompt(approval).text for approval in pending[:10])
 
 
-def _fingerprint(run: Run, question: Question) -> str:
+def fingerprint_of(run: Run, question: Question) -> str:
     identity = (agents_of(run.session, run.authority), question.tool, question.text, question.place)
     return hashlib.sha256(dumps(identity).encode()).hexdigest()
