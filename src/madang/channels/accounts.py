@@ -15,7 +15,7 @@ from madang.config.sections.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Route
-from madang.runtime import owners, routing
+from madang.runtime import routing
 from madang.system import plugins
 
 M = TypeVar("M", bound=BaseModel)
@@ -98,7 +98,7 @@ class Configured:
         source = routing.Inbound(
             self.channel, self.id, place.peer, place.parent, place.guild, place.team, roles, thread
         )
-        return routing.route(self.config, source, owner_known=owners.owner_known(self.config), from_owner=from_owner)
+        return routing.route(self.config, source, from_owner=from_owner)
 
 
 def configured(config: Config) -> Mapping[str, Configured]:
