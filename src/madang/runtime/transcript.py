@@ -17,6 +17,7 @@ from madang.store.sessions import StoredEntry
 
 _CACHED_SESSIONS = 256
 _CACHED_BYTES = 8 << 20
+_BROUGHT = "broughtEntries"  # how many of the run's first entries are its input's history, and not its own work
 
 
 class Window:
@@ -92,7 +93,8 @@ class StoredTranscript:
     @property
     def of_run(self) -> Sequence[Entry]:
         stored, start = self.window.stored, len(self.window.stored)
-        while start and stored[start - 1].seq >= self._claim.first_seq:
+        first = self._claim.first_seq + self._claim.record.get(_BROUGHT, 0)
+        while start and stored[start - 1].seq >= first:
             start -= 1
         return [entry for entry in self.window.entries[start:] if not isinstance(entry, Summary)]
 
@@ -136,6 +138,8 @@ class StoredTranscript:
             self.window.extend([self._store.claims.hold(self._claim, messages[0])])
             self._storing = asyncio.create_task(self._store.claims.store_held(self._claim))
         elif not joining:
+            if earlier:
+                self._claim.record[_BROUGHT] = len(earlier)
             await self._append([*earlier, *messages], left=inputs[len(messages) :])
         elif messages:
             await self._append(messages, joined=inputs[: len(messages)])
