@@ -1,12 +1,11 @@
 """Stored entries become a model's messages here, and nowhere else."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from madang.core.envelope import defuse, defused
 from madang.core.messages import (
     AssistantMessage,
-    Content,
     Entry,
     Image,
     Message,
@@ -17,29 +16,20 @@ from madang.core.messages import (
     UserMessage,
 )
 
-_TAG = re.compile(r"[<＜](?=[\s/\u200b-\u200f\u2060\ufeff]*gateway)", re.IGNORECASE)
-
-
-def defuse(text: str) -> str:
-    """Make text unable to open or close a `<gateway>` block."""
-    return _TAG.sub("&lt;", text)
-
-
-def _defused(content: Content) -> Content:
-    return tuple(Text(defuse(part.text)) if isinstance(part, Text) else part for part in content)
-
 
 def shown(entry: Entry) -> Entry:
     """The entry as a model sees it, with the gateway's words in a block that no other text can imitate."""
     match entry:
         case UserMessage(content, preamble):
-            parts = _defused(content)
+            parts = defused(content)
             if not preamble:
-                return UserMessage(parts)
+                return UserMessage(parts, trigger=entry.trigger)
             block = f"<gateway>\n{defuse(preamble)}\n</gateway>"
             if parts and isinstance(first := parts[0], Text):
-                return UserMessage((Text(f"{block}\n{first.text}"), *parts[1:]))
-            return UserMessage((Text(block), *parts))
+                return UserMessage((Text(f"{block}\n{first.text}"), *parts[1:]), trigger=entry.trigger)
+            return UserMessage((Text(block), *parts), trigger=entry.trigger)
+        case ToolResult():
+            return replace(entry, content=defused(entry.content))
         case Summary(text):
             return shown(UserMessage((Text(text),), "What follows is a summary of the conversation so far."))
     return entry

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from madang.config.remembered import per_config
 from madang.config.sections.agents import AgentSettings
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
+from madang.core.envelope import defuse
 from madang.core.errors import MadangError
 from madang.core.extensions import Extensions
 from madang.core.identity import OWNER_AUDIENCE, Agent
@@ -62,7 +63,7 @@ async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prom
         files = await amend(run, files)
     sections = [Section("gateway", _introduction(agent, settings)), *files]
     for source in extensions.sections:
-        sections += await source(run)
+        sections += [replace(section, text=defuse(section.text)) for section in await source(run)]
     if run.input.directive:
         sections.append(Section("directive", run.input.directive))
     return Prompt(tuple(sections))
@@ -105,7 +106,7 @@ def workspace_sections(
             rest, cut = shorten(rest, max(limit - len(orders), 0), path)
             text = f"{rest}\n\n{orders}".strip()
         left = max(left - min(len(text), limit), 0)
-        sections.append(Section(name, f'<file path="{path}">\n{text}\n</file>', str(path), cut))
+        sections.append(Section(name, f'<file path="{path}">\n{defuse(text)}\n</file>', str(path), cut))
     return sections
 
 

@@ -100,7 +100,13 @@ class UserMessage:
     # The gateway's own words for this turn: who speaks, thread context, fitting skills. Stored with the
     # message so that later requests repeat it byte for byte.
     preamble: str = ""
+    trigger: str = "chat"  # of the input that it came from
     type: Literal["user"] = "user"
+
+    @property
+    def from_gateway(self) -> bool:
+        """Whether no person typed it, as with a reminder, a heartbeat, a webhook or a sub-agent's report."""
+        return self.trigger not in ("chat", "command")
 
 
 @frozen

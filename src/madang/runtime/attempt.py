@@ -172,7 +172,7 @@ class Attempt:
         now = datetime.fromtimestamp(around.clock.now(), around.config.current.timezone(input.session.agent))
         notes = [f"Time: {now:%a %Y-%m-%d %H:%M %Z}", input.preamble]
         notes += [await source(self.run, input, history) for source in around.extensions.preambles]
-        return UserMessage(input.content, "\n".join(filter(None, notes)))
+        return UserMessage(input.content, "\n".join(filter(None, notes)), input.trigger)
 
     async def _fit(self, messages: Sequence[UserMessage]) -> bool:
         assert self._turn and self._turn.model
@@ -202,7 +202,7 @@ class Attempt:
             return
         unprepared = self.run and len(claim.inputs) > 1  # several are admitted only once the prompt is ready
         if transcript.position == claim.first_seq and (unprepared or claim.stop_reason == "interrupted"):
-            await transcript.commit(*(UserMessage(input.content, input.preamble) for input in claim.inputs))
+            await transcript.commit(*(UserMessage(it.content, it.preamble, it.trigger) for it in claim.inputs))
         closing: list[Entry] = [*abandoned(transcript.of_run)]
         if outcome.status == "stopped" and self._turn and (partial := self._turn.uncommitted_text.strip()):
             model = str(self._turn.model or "")

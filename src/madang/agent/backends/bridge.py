@@ -13,6 +13,7 @@ from aiohttp import web
 
 from madang import __version__
 from madang.core.codec import Json, dumps
+from madang.core.envelope import defused
 from madang.core.messages import Text, ToolCall, ToolResult
 from madang.core.models import ToolSpec
 from madang.core.values import frozen
@@ -124,7 +125,7 @@ def _result(result: ToolResult) -> Json:
         {"type": "text", "text": part.text}
         if isinstance(part, Text)
         else {"type": "image", "data": part.data, "mimeType": part.media_type}
-        for part in result.content
+        for part in defused(result.content)
     ]
     return {"content": content, "isError": result.is_error}
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from madang.core.codec import dumps, short_hash
+from madang.core.envelope import defuse
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, ToolResult, UserMessage, text_of
 from madang.core.values import frozen
 
@@ -32,7 +33,7 @@ class Briefing:
         parts: list[Text | Image] = [Text(f"<instructions>\n{system}\n</instructions>")] if system else []
         if self.past:
             # One JSON object a line, so that nobody's text can pose as another speaker's.
-            lines = "\n".join(dumps(_plain(message)).replace("</", "<\\/") for message in self.past)
+            lines = "\n".join(_line(message) for message in self.past)
             parts.append(
                 Text(f"The conversation so far, in which you are the assistant:\n<history>\n{lines}\n</history>")
             )
@@ -42,6 +43,12 @@ class Briefing:
 
 def joined(messages: Iterable[UserMessage]) -> Content:
     return tuple(part for message in messages for part in message.content)
+
+
+def _line(message: Message) -> str:
+    line = dumps(_plain(message))
+    # Here the assistant's words are part of a user's message, where a tag that it repeated would count.
+    return (defuse(line) if isinstance(message, AssistantMessage) else line).replace("</", "<\\/")
 
 
 def _plain(message: Message) -> dict[str, object]:
