@@ -17,6 +17,7 @@ from madang.config.presence import presence
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
+from madang.core.printable import printable
 from madang.store import Store, open_store
 
 P = ParamSpec("P")
@@ -105,7 +106,7 @@ def when(moment: float | None) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(header), *([" ".join(str(cell).split()) for cell in row] for row in rows)]
+    lines = [list(header), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
     widths = [max(_width(line[column]) for line in lines) for column in range(len(header))]
     for line in lines:
         cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from madang import __version__
+from madang.cli.terminal import guard_output
 from madang.core.errors import MadangError
 
 if TYPE_CHECKING:
@@ -67,9 +67,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
+    guard_output()
     # Imports make many objects and little garbage, and at exit none of it is worth collecting.
     gc.set_threshold(400_000)
     try:

@@ -7,15 +7,22 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from pathlib import Path
 
+from markdown_it import MarkdownIt
+
 from madang.config.snapshot import Config
 from madang.core.codec import adapter, dumps, short_hash, storable
 from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Content, Image, Summary, ToolResult, UserMessage, text_of
+from madang.core.printable import INDENT, hanging, printable
 from madang.store import Store
 from madang.store.sessions import Session, StoredEntry
 from madang.system.files import write_atomic
 
 _PAGE = 200
+_MARKDOWN = MarkdownIt()
+_REACHING = {"heading_close", "html_block", "html_inline", "image"}
+# What would pass for a line of the export itself, with whoever reads the file unrendered.
+_LIKE_OURS = re.compile(r"^ {0,3}(##|>|(Calls|Result of|Error from) `)", re.MULTILINE)
 
 
 class Export:
@@ -33,7 +40,7 @@ class Export:
 
     async def pieces(self, session: Session) -> AsyncIterator[str]:
         if self._markdown:
-            yield f"# {session.key}\n"
+            yield f"# {_label(str(session.key))}\n"
         start, transcript = 0, None
         while page := await self._store.sessions.entries(session.key, start=start, limit=_PAGE):
             start = page[-1].seq + 1
@@ -61,31 +68,56 @@ class Export:
             "audience": item.audience,
             "hidden": item.hidden,
         }
-        line = dumps(facts | self._mask.data(adapter(type(item.entry)).dump_python(item.entry)))
-        # Some readers of lines also break at these.
-        return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
+        return printable(dumps(facts | self._mask.data(adapter(type(item.entry)).dump_python(item.entry)))) + "\n"
 
     def _block(self, session: Session, item: StoredEntry) -> str:
         at = f"{self._time(item):%Y-%m-%d %H:%M}"
         match entry := item.entry:
             case UserMessage():
-                context = "".join(f"> {line}\n" for line in entry.preamble.splitlines())
-                return f"### User, {at}\n\n{context}{chr(10) * bool(context)}{_words(entry.content)}"
+                context = "\n".join(f"> {line}" for line in self._prose(entry.preamble).splitlines())
+                parts = [f"### User, {at}", context, self._prose(_words(entry.content))]
             case AssistantMessage():
                 agent = session.key.agent
                 name = self._config.agent(agent).name if agent in self._config.agent_ids else agent
-                calls = [
-                    f"Calls `{call.name}`:\n\n{_fenced(json.dumps(call.arguments, ensure_ascii=False, indent=2))}"
-                    for call in entry.calls
-                ]
-                return "\n\n".join(filter(None, [f"### {name}, {at}", text_of(entry.content), *calls]))
+                parts = [f"### {_label(name)}, {at}", self._prose(text_of(entry.content))]
+                for call in entry.calls:
+                    arguments = json.dumps(call.arguments, ensure_ascii=False, indent=2)
+                    parts += [f"Calls `{_label(call.name)}`:", self._code(arguments)]
             case ToolResult():
-                return f"{'Error from' if entry.is_error else 'Result of'} `{entry.name}`:\n\n" + _fenced(
-                    _words(entry.content)
-                )
+                head = f"{'Error from' if entry.is_error else 'Result of'} `{_label(entry.name)}`:"
+                parts = [head, self._code(_words(entry.content))]
             case Summary():
-                return f"### Summary, {at}\n\n{entry.text}"
-        return ""
+                parts = [f"### Summary, {at}", self._prose(entry.text)]
+            case _:
+                parts = []
+        return "\n\n".join(filter(None, parts))
+
+    def _prose(self, text: str) -> str:
+        """As it was written, or as a literal block if its markup could reach beyond the message."""
+        text = printable(self._mask.text(text))
+        return text if _is_contained(text) else _indented(text)
+
+    def _code(self, text: str) -> str:
+        text = printable(self._mask.text(text))
+        return _indented(text) if _LIKE_OURS.search(text) else _fenced(text)
+
+
+def _is_contained(text: str) -> bool:
+    """No heading, HTML, image or link definition, and no block left open to swallow the heading that follows."""
+    if _LIKE_OURS.search(text):
+        return False
+    found: dict[str, object] = {}
+    *blocks, last = _MARKDOWN.parse(f"{text}\n\n#", found)
+    kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
+    return last.type == "heading_close" and not found and not kinds & _REACHING
+
+
+def _indented(text: str) -> str:
+    return INDENT + hanging(text.rstrip())
+
+
+def _label(name: str) -> str:
+    return printable(" ".join(re.sub(r"[`<\[]", " ", name).split()))
 
 
 def _words(content: Content) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from madang.config.home import Home
+from madang.core.printable import CONTROLS, INDENT, hanging
 from madang.core.values import frozen
 
 FORMAT = "%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"
@@ -22,7 +23,6 @@ _STALE_SECONDS = 30 * 86400
 _QUIET_SECONDS = 60
 _FILE = re.compile(r"madang(?:-(.+))?\.log(?:\.(\d+))?")
 _HEAD = re.compile(r"(\d{4}-\d\d-\d\d [\d:,]{12}) ([A-Z]+) (?:\[(\d+)\] )?(\S+): (.*)")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def log_folder(home: Home) -> Path:
@@ -47,6 +47,10 @@ class SharedLog(WatchedFileHandler):
         super().__init__(path, encoding="utf-8", errors="backslashreplace")
         self._path, self._max_bytes = path, max_bytes
         self._quiet_until = 0.0
+
+    def format(self, record: logging.LogRecord) -> str:
+        """Strangers' names reach the log. They must neither forge an entry nor steer the terminal that shows it."""
+        return hanging(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         """On a full disk every line fails, and a traceback for each would bury the console."""
@@ -90,7 +94,7 @@ class Entry:
     def __str__(self) -> str:
         process = ":".join(str(part) for part in (self.host, self.pid) if part)
         text = f"{self.time} {self.level} [{process}] {self.logger}: {self.message}" if self.time else self.message
-        return _CONTROL.sub("\ufffd", text)  # strangers' names reach the log, and must not steer a terminal
+        return hanging(CONTROLS.sub("\ufffd", text))
 
 
 class LogReader:
@@ -136,7 +140,7 @@ def _entries(text: str, host: str | None) -> list[Entry]:
         if head := _HEAD.match(line):
             entries.append(Entry(head[1], head[2], host, int(head[3]) if head[3] else None, head[4], head[5]))
         elif entries:
-            entries[-1] = replace(entries[-1], message=f"{entries[-1].message}\n{line}")
+            entries[-1] = replace(entries[-1], message=f"{entries[-1].message}\n{line.removeprefix(INDENT)}")
         else:
             entries.append(Entry("", "ERROR", host, None, "", line))
     return entries

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 
 import click
 
@@ -26,7 +26,8 @@ async def converse(config: Config, link: Link, route: Route) -> bool:
     if has_terminal() and sys.stdout.isatty():
         from madang.cli.chat.screen import ChatScreen
 
-        await ChatScreen(config, link, route).run()
+        with redirect_stdout(sys.__stdout__):  # the screen sends codes of its own, and `styles` guards its text
+            await ChatScreen(config, link, route).run()
         return True
     heard = refused = False
     async for line in _lines():

@@ -8,9 +8,10 @@ from itertools import groupby
 from wcwidth import wrap
 
 from madang.channels.render.runs import Run, spell_out_links, text_of
+from madang.core.printable import CONTROLS
 
 # A model's text must not move the cursor or talk to the terminal. Markdown can spell these too, as `%1B` or `&#13;`.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(rf"{CONTROLS.pattern}|[\ud800-\udfff]")
 _EFFECTS = {"bold": "1", "dim": "2", "italic": "3", "underline": "4", "strike": "9"}
 _COLOURS = {"red": "31", "yellow": "33", "blue": "94", "magenta": "35", "cyan": "36"}
 _LONGEST_COLOURED = 20_000  # characters; a block is coloured again each time it grows

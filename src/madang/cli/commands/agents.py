@@ -12,6 +12,7 @@ from madang.agent.backends.descriptors import acp_settings, runtime_model
 from madang.app.starter_files import ensure_workspace
 from madang.channels.accounts import configured
 from madang.cli.common import checked_config, coroutine, json_option, print_json, stored_state, tell
+from madang.cli.terminal import coloured
 from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -49,7 +50,7 @@ async def list_agents(as_json: bool) -> None:
         return
     for facts in agents:
         name = f" ({facts['name']})" if facts["name"] != facts["id"] else ""
-        click.secho(f"{facts['id']}{name}{', the default' if facts['default'] else ''}", bold=True)
+        click.echo(coloured(f"{facts['id']}{name}{', the default' if facts['default'] else ''}", bold=True))
         for title, text in _lines(facts):
             if text:
                 click.echo(f"  {title:<11}{text}")

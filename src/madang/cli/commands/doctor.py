@@ -5,6 +5,7 @@ from collections import Counter
 import click
 
 from madang.cli.common import coroutine, json_option, print_json
+from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.ops.doctor import Examination, examine, treat
@@ -30,12 +31,12 @@ def _show(result: Examination) -> None:
     if result.backup:
         click.echo(f"Backed up to {result.backup}")
     for finding in result.fixed:
-        click.echo(f"{click.style('fixed  ', fg='green')} {finding.message}")
+        click.echo(f"{coloured('fixed  ', fg='green')} {finding.message}")
     if result.cluster:
         _show_cluster(result.cluster)
     for finding in result.findings:
-        label = click.style(f"{finding.severity:<7}", fg=_COLOURS[finding.severity])
-        click.echo(f"{label} {finding.message} {click.style(f'[{finding.id}]', dim=True)}")
+        label = coloured(f"{finding.severity:<7}", fg=_COLOURS[finding.severity])
+        click.echo(f"{label} {finding.message} {coloured(f'[{finding.id}]', dim=True)}")
         click.echo(f"        Fix: {finding.fix}".replace("\n", "\n        "))
     counts = Counter(finding.severity for finding in result.findings)
     if counts["error"] or counts["warning"]:

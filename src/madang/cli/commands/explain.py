@@ -7,8 +7,10 @@ import click
 
 from madang.channels.silence import KINDS, Kind, Silence, about, silences
 from madang.cli.common import coroutine, json_option, print_json, stored_state, when
+from madang.cli.terminal import coloured
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
+from madang.core.printable import hanging
 from madang.runtime.explain import explain
 from madang.store import Store
 
@@ -39,7 +41,7 @@ async def command(run: str, kind: Kind | None, limit: int, as_json: bool) -> Non
         click.echo("No message has gone unanswered.")
     for label, lines in (*(_report(facts) if facts.get("runId") else ()), *map(_silence, unanswered)):
         for number, line in enumerate(lines):
-            click.echo(f"{click.style(f'{label:<9}', bold=True) if number == 0 else ' ' * 9} {line}")
+            click.echo(f"{coloured(f'{label:<9}', bold=True) if number == 0 else ' ' * 9} {hanging(line, ' ' * 12)}")
 
 
 async def _latest(config: Config, store: Store, limit: int) -> tuple[Json, list[Silence]]:
@@ -61,7 +63,7 @@ def _silence(silence: Silence) -> tuple[str, list[str]]:
     who = f"from {silence.sender} in" if silence.sender else "to"
     lines = [f"{when(silence.at)}, {who} {silence.place}" + (f": {_brief(silence.text, 80)}" if silence.text else "")]
     run = f", run {silence.run_id}" if silence.run_id else ""
-    return "No answer", [*lines, f"{silence.kind}: {silence.reason}", click.style(f"{silence.id}{run}", dim=True)]
+    return "No answer", [*lines, f"{silence.kind}: {silence.reason}", coloured(f"{silence.id}{run}", dim=True)]
 
 
 def _report(facts: Json) -> Iterator[tuple[str, list[str]]]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from madang.cli.common import coroutine, json_option, print_json, tell
+from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.core.codec import Json, dumps
 
@@ -72,7 +73,7 @@ def _show(report: "Report") -> None:
     }
     for title, lines in sections.items():
         if lines:
-            click.echo(click.style(title, bold=True) + "".join(f"\n  - {line}" for line in lines) + "\n")
+            click.echo(coloured(title, bold=True) + "".join(f"\n  - {line}" for line in lines) + "\n")
     if report.dry_run:
         tell("Nothing was changed. Run it without --dry-run to import.")
     else:

@@ -11,6 +11,7 @@ from dataclasses import asdict
 import click
 
 from madang.cli.common import json_option, tell
+from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.ops.logs import Entry, LogReader, log_folder
 
@@ -34,7 +35,7 @@ def command(follow: bool, limit: int, level: str | None, as_json: bool) -> None:
             if as_json:
                 click.echo(json.dumps(asdict(entry), ensure_ascii=False))
             else:
-                click.secho(str(entry), fg=_COLOURS.get(entry.level))
+                click.echo(coloured(str(entry), fg=_COLOURS.get(entry.level)))
 
     with closing(LogReader(folder)) as reader, suppress(KeyboardInterrupt):
         past = reader.read()

@@ -10,6 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps
 from madang.core.errors import NotFoundError
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolResult, UserMessage, text_of
+from madang.core.printable import hanging
 from madang.runtime.explain import run_json
 from madang.runtime.routing import route_direct
 from madang.store import Store
@@ -72,7 +73,7 @@ async def show(session: str, agent_id: str | None, as_json: bool) -> None:
     if as_json:
         print_json(session_json(found) | {"messages": [adapter(type(e)).dump_python(e) for e in entries]})
     else:
-        click.echo("\n\n".join(filter(None, map(_readable, entries))))
+        click.echo("\n\n".join(hanging(text) for text in map(_readable, entries) if text))
 
 
 async def _find(config: Config, store: Store, agent_id: str | None, name: str) -> Session:
@@ -90,7 +91,7 @@ def _readable(entry: Entry) -> str:
             calls = [f"calls {call.name} {dumps(call.arguments)}" for call in entry.calls]
             return "agent: " + "\n".join(filter(None, [text_of(content), *calls]))
         case ToolResult(_, name, content):
-            return f"{name}: {text_of(content)[:1000]}"
+            return f"result of {name}: {text_of(content)[:1000]}"
         case Summary(text):
             return f"summary: {text}"
     return ""
