@@ -28,7 +28,7 @@ _FILES: dict[PromptScope, tuple[str, ...]] = {
     "orders": ("AGENTS.md",),
     "none": ("AGENTS.md",),  # its standing orders alone
 }
-_PRIVATE = "MEMORY.md"
+_PRIVATE = ("USER.md", "MEMORY.md")
 _HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
 _UNDERLINE = re.compile(r" {0,3}(=+|-{2,})\s*")
 _BOLD_LINE = re.compile(r"\*\*([^*]+)\*\*:?\s*")
@@ -92,7 +92,7 @@ def workspace_sections(
     stamps = {} if stamps is None else stamps
     stamps |= {str(folder): settled_stamp(folder) for folder in (agent.workspace, agent.cwd)}
     for name, path in _present(agent, scope):
-        if name == _PRIVATE and not private:
+        if name in _PRIVATE and not private:
             continue
         stamps[str(path)] = settled_stamp(path)
         text = _read(path)

@@ -11,6 +11,7 @@ ChatKind = Literal["direct", "group", "channel"]
 Origin = Literal["terminal", "api", "channel", "schedule", "outside", "agent"]
 
 OWNER_AUDIENCE = "owner"
+OWNER_CALLER = "owner"
 
 
 @frozen
@@ -92,6 +93,15 @@ class Authority:
     @classmethod
     def of_owner(cls, origin: Origin) -> "Authority":
         return cls(origin, owner=True, audience=OWNER_AUDIENCE)
+
+    @property
+    def caller(self) -> str:
+        """Whose rights its tool calls use: `owner`, `outside`, or one other person's. It is stored with messages."""
+        if self.origin == "outside":
+            return "outside"
+        if self.owner:
+            return OWNER_CALLER
+        return f"{self.sender.channel}:{self.sender.id}" if self.sender else "guest"
 
     def narrowed(self, limit: ToolLimit) -> "Authority":
         return replace(self, limits=(*self.limits, limit))

@@ -101,7 +101,13 @@ class UserMessage:
     # message so that later requests repeat it byte for byte.
     preamble: str = ""
     trigger: str = "chat"  # of the input that it came from
+    caller: str = ""  # the `Authority.caller` of its run; empty if that is unknown
     type: Literal["user"] = "user"
+
+    @property
+    def is_result(self) -> bool:
+        """Whether it brings the result of a call that went on in the background: a command, sub-agent or handoff."""
+        return self.trigger in ("exec", "report")
 
     @property
     def from_gateway(self) -> bool:
@@ -144,11 +150,23 @@ class ToolResult:
 
 
 @frozen
+class EarlierSummary:
+    """An owner's summary, kept beside a later one by a run that could not read it."""
+
+    text: str
+    audience: str
+    caller: str
+
+
+@frozen
 class Summary:
     """Stands in for everything before it, except the last `keep` entries. Nothing is deleted."""
 
     text: str
     keep: int = 0
+    caller: str = ""  # whose tool results `text` may hold
+    shared: str = ""  # the same without any tool's result, for everyone else; empty if none was written
+    earlier: tuple[EarlierSummary, ...] = ()
     type: Literal["summary"] = "summary"
 
 

@@ -56,7 +56,7 @@ class Transcript(Protocol):
 
     @property
     def entries(self) -> Sequence[Entry]:
-        """The live window, oldest first. A summary, if there is one, comes first."""
+        """The live window as this run may see it, oldest first. A summary, if there is one, comes first."""
 
     @property
     def of_run(self) -> Sequence[Entry]:

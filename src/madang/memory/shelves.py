@@ -19,6 +19,7 @@ from madang.system.files import UnreadableError, read_text
 from madang.system.spellings import as_spelled, find_file, spellings
 
 CURATED, DREAMS, NOTES, AUDIENCES = "MEMORY.md", "DREAMS.md", "memory", "audiences"
+PROFILE = "USER.md"
 INDEX_FOLDER = "memory-index"
 MAX_NOTE_BYTES = 32 << 20
 _SUFFIXES = (".md", ".markdown")
@@ -36,7 +37,7 @@ def folder_name(audience: str) -> str:
 
 def memory_places(workspace: Path) -> list[Path]:
     """The files and folders that are a workspace's memory, or would be, in each spelling."""
-    usual = [workspace / name for name in (CURATED, DREAMS, NOTES)]
+    usual = [workspace / name for name in (PROFILE, CURATED, DREAMS, NOTES)]
     places = list(dict.fromkeys(path for place in usual for path in (place, *spellings(place))))
     return places + [path / AUDIENCES for path in places if path.name.lower() == NOTES]
 
@@ -55,7 +56,7 @@ class Reader:
 
     @property
     def sees_main(self) -> bool:
-        """Whether MEMORY.md and the daily notes are open to this audience."""
+        """Whether USER.md, MEMORY.md and the daily notes are open to this audience."""
         return self.audience == OWNER_AUDIENCE or self.config.settings(self.agent_id).memory.audience == "team"
 
     @property

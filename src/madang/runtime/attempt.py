@@ -139,6 +139,8 @@ class Attempt:
         chain = model_chain(first, claim.session.settings.get("model"), around.models)
         turn.model = chain[0]
         await turn.prepare()
+        if not self.transcript.viewer.sees_all:
+            self.transcript.viewer = self.transcript.viewer.with_tools(turn.tools.findable)
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
@@ -172,7 +174,7 @@ class Attempt:
         now = datetime.fromtimestamp(around.clock.now(), around.config.current.timezone(input.session.agent))
         notes = [f"Time: {now:%a %Y-%m-%d %H:%M %Z}", input.preamble]
         notes += [await source(self.run, input, history) for source in around.extensions.preambles]
-        return UserMessage(input.content, "\n".join(filter(None, notes)), input.trigger)
+        return _stored_as(input, "\n".join(filter(None, notes)))
 
     async def _fit(self, messages: Sequence[UserMessage]) -> bool:
         assert self._turn and self._turn.model
@@ -202,13 +204,17 @@ class Attempt:
             return
         unprepared = self.run and len(claim.inputs) > 1  # several are admitted only once the prompt is ready
         if transcript.position == claim.first_seq and (unprepared or claim.stop_reason == "interrupted"):
-            await transcript.commit(*(UserMessage(it.content, it.preamble, it.trigger) for it in claim.inputs))
+            await transcript.commit(*(_stored_as(it, it.preamble) for it in claim.inputs))
         closing: list[Entry] = [*abandoned(transcript.of_run)]
         if outcome.status == "stopped" and self._turn and (partial := self._turn.uncommitted_text.strip()):
             model = str(self._turn.model or "")
             closing.append(AssistantMessage((Text(f"{partial}\n[stopped here]"),), model, "aborted"))
         if closing:
             await transcript.commit(*closing)
+
+
+def _stored_as(input: Input, preamble: str) -> UserMessage:
+    return UserMessage(input.content, preamble, trigger=input.trigger, caller=input.authority.caller)
 
 
 def _stopped(reason: str) -> Outcome:

@@ -3,14 +3,16 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 
-from madang.agent.history import Paired
+from madang.agent.history import Paired, to_messages
 from madang.agent.steps import is_answer, next_step
 from madang.agent.toolbox import OUTCOME_UNKNOWN
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Message, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
 from madang.core.turn import Step
+from madang.memory.withholding import Viewer, visible
 from madang.store import Store
 from madang.store.claims import Claim, Joins
 from madang.store.sessions import StoredEntry
@@ -63,6 +65,15 @@ class WindowCache:
             self._bytes -= self._kept.popitem(last=False)[1][2].size
 
 
+@dataclass(slots=True)
+class _View:
+    """The window as one viewer may see it."""
+
+    made_from: tuple[Window, int, Viewer] | None = None
+    entries: list[Entry] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)  # made when first asked for
+
+
 class StoredTranscript:
     def __init__(
         self,
@@ -75,6 +86,9 @@ class StoredTranscript:
         is_native: Callable[[], bool],
     ) -> None:
         self.window = window
+        authority = claim.inputs[0].authority
+        self.viewer = Viewer(authority.audience, authority.caller, claim.run_id)
+        self._view = _View()
         self._store, self._claim, self._steers, self._message_of = store, claim, steers, message_of
         self._fit = fit  # whether one run may have all of these messages
         self._is_native = is_native  # whether our own loop is the one that commits
@@ -84,11 +98,26 @@ class StoredTranscript:
 
     @property
     def entries(self) -> Sequence[Entry]:
-        return self.window.entries
+        return self._current_view().entries
 
     @property
     def messages(self) -> Sequence[Message]:
-        return self.window.paired.messages.copy()
+        view = self._current_view()
+        if view.entries is self.window.entries:
+            return self.window.paired.messages.copy()
+        view.messages = view.messages or to_messages(view.entries)
+        return view.messages.copy()
+
+    def _current_view(self) -> _View:
+        window = self.window
+        if self._view.made_from != (made_from := (window, len(window.stored), self.viewer)):
+            # An owner is shown everything, and only a summary has parts that must be put together.
+            as_stored = self.viewer.sees_all and not any(
+                isinstance(e, Summary) and e.earlier for e in window.entries[:1]
+            )
+            entries = window.entries if as_stored else visible(window.stored, self.viewer)
+            self._view = _View(made_from, window.entries if as_stored or entries == window.entries else entries)
+        return self._view
 
     @property
     def of_run(self) -> Sequence[Entry]:
@@ -122,7 +151,7 @@ class StoredTranscript:
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
         """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""
-        earlier: Sequence[Entry] = () if self.entries else inputs[0].history
+        earlier: Sequence[Entry] = () if self.window.entries else inputs[0].history
         held = [UserMessage(input.content) for input in self.inputs] if joining else []
         messages: list[UserMessage] = []
         for input in inputs:

@@ -21,15 +21,6 @@ class History:
         sql = "SELECT * FROM entries WHERE session = ? AND hidden = 0 ORDER BY seq DESC LIMIT ?"
         return await self._db.transact(lambda tx: [StoredEntry.of(row) for row in tx.rows(sql, str(key), limit)][::-1])
 
-    async def before_others(self, key: SessionKey, audience: str) -> list[StoredEntry]:
-        """The entries in the session's window that were made before any other audience."""
-        sql = (
-            "SELECT * FROM entries WHERE session = ? AND audience <> ?"
-            " AND seq >= (SELECT window_start FROM sessions WHERE key = ?)"
-        )
-        params = (str(key), audience, str(key))
-        return await self._db.transact(lambda tx: [StoredEntry.of(row) for row in tx.rows(sql, *params)])
-
     async def outside_runs(self, key: SessionKey) -> set[str]:
         """The runs in the session's window that answered a webhook or another outside trigger."""
         sql = (

@@ -1,4 +1,4 @@
-"""Cuts a large result for the model, and keeps it whole in a folder that only its own session can read."""
+"""Cuts a large result for the model, and keeps it whole in a folder that only its own session and sender can read."""
 
 import asyncio
 import logging
@@ -14,6 +14,7 @@ from madang.core.messages import Text, ToolResult, text_of
 from madang.core.outside import is_marked
 from madang.core.runs import Run
 from madang.core.tools import Access, ToolContext
+from madang.memory.withholding import Viewer
 from madang.system.files import write_atomic
 from madang.tools.files import OUTSIDE_SUFFIX, PAGE_CHARS
 from madang.tools.rights.settings import overlaid, scopes
@@ -61,7 +62,12 @@ class Results:
         return overlaid([tools for _, tools in scopes(self._config.current, run.agent.id)]).max_result_chars
 
     def _folder(self, run: Run) -> Path:
-        return self._config.current.home.path / "results" / _digest(str(run.session))
+        reader = f"{run.session} {run.authority.audience} {run.authority.caller}"
+        return (
+            self._config.current.home.path
+            / "results"
+            / _digest(str(run.session) if Viewer.of(run).sees_all else reader)
+        )
 
     def _write(self, path: Path, content: bytes) -> None:
         now = time.time()  # compared with the disk's own times

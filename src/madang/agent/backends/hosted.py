@@ -144,7 +144,9 @@ def _is_aside(turn: Turn) -> bool:
 
 
 def _window(turn: Turn, entries: Sequence[Entry]) -> str:
-    return digest(turn.run.transcript_id, *entries)
+    # A program remembers more than our transcript shows, so it never carries on for another sender or audience.
+    authority = turn.run.authority
+    return digest(turn.run.transcript_id, authority.audience, authority.caller, *entries)
 
 
 def _has_images(turn: Turn) -> bool:

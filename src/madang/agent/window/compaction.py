@@ -11,6 +11,7 @@ from madang.agent.window.summary import notes_from, summary_of
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StorageError
+from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage
 from madang.core.models import ModelError, ModelInfo, Models
 from madang.core.tokens import Scale, entry_size, text_size
@@ -20,8 +21,9 @@ from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import today
 from madang.memory.shelves import Reader
+from madang.memory.withholding import Viewer, carried_over, visible
 from madang.store.history import History
-from madang.store.sessions import Sessions
+from madang.store.sessions import Sessions, StoredEntry
 
 _MIN_SUMMARY_TOKENS, _MAX_SUMMARY_TOKENS = 200, 4000
 
@@ -80,27 +82,41 @@ class Compactor:
             cut = min(cut, unread)
         if all(isinstance(entry, Summary) for entry in entries[:cut]):
             return None
-        notes = await self._flush(turn, model, fill.scale, cut) if settings.memory_flush.enabled else 0
+        stored = await self.sessions.window(turn.run.session)
+        notes = await self._flush(turn, model, fill.scale, stored[:cut]) if settings.memory_flush.enabled else 0
         length = min(max(fill.room // 6, _MIN_SUMMARY_TOKENS), _MAX_SUMMARY_TOKENS)
-        text = await summary_of(self._aside(turn, model, settings.model), entries[:cut], fill.scale, length, focus)
-        if text_size(text).tokens() > max(sum(sizes[:cut]), 2 * length):
-            raise ModelError("malformed", "The summary came out longer than what it was to replace.")
+
+        async def summarised(leaving: Sequence[Entry]) -> str:
+            text = await summary_of(self._aside(turn, model, settings.model), leaving, fill.scale, length, focus)
+            if text_size(text).tokens() > max(sum(sizes[:cut]), 2 * length):
+                raise ModelError("malformed", "The summary came out longer than what it was to replace.")
+            return text
+
+        authority = turn.run.authority
+        text = shared = await summarised(entries[:cut])
+        if _has_more(entries[:cut], talk := visible(stored[:cut], Viewer(authority.audience))):
+            shared = await summarised(talk) if _is_shared(stored, authority.audience) else ""
         if turn.transcript.of_run:
             room = max(fill.message_room, fill.room - length - sum(sizes[cut:]))
             text += _open_requests(turn, entries[cut:], room, fill.scale)
-        await turn.transcript.commit(Summary(text, keep=len(entries) - cut))
+        earlier = carried_over(stored, Viewer.of(turn.run))
+        summary = Summary(text, keep=len(entries) - cut, caller=authority.caller, shared=shared, earlier=earlier)
+        await turn.transcript.commit(summary)
         return Compacted(cut, len(entries) - cut, notes)
 
-    async def _flush(self, turn: Turn, model: ModelInfo, scale: Scale, cut: int) -> int:
+    async def _flush(self, turn: Turn, model: ModelInfo, scale: Scale, leaving: Sequence[StoredEntry]) -> int:
         """Each audience's words go to its own notes. A failure is recorded and passed over: the transcript remains."""
         config, run, saved = self.config(), turn.run, 0
         settings = config.settings(run.agent.id).compaction
-        leaving = (await self.sessions.window(run.session))[:cut]
         outside_runs = await self.history.outside_runs(run.session)
         outside = any(item.run_id in outside_runs or holds_outside_content([item.entry]) for item in leaving)
         for audience in dict.fromkeys(item.audience for item in leaving):
             reader = Reader(config, run.agent.id, audience)
-            day, entries = today(reader, self.clock), [item.entry for item in leaving if item.audience == audience]
+            # Notes are read by the whole audience, so results go into them only where the run's sender is all of it.
+            alone = audience == OWNER_AUDIENCE or (audience.startswith("person:") and not run.authority.owner)
+            viewer = Viewer.of(run) if alone else Viewer(audience)
+            heard = [item for item in leaving if item.audience == audience]
+            day, entries = today(reader, self.clock), visible(heard, viewer)
             try:
                 aside = self._aside(turn, model, settings.memory_flush.model or settings.model)
                 if notes := await notes_from(aside, entries, scale, str(day)):
@@ -117,6 +133,20 @@ class Compactor:
         seconds = self.config().settings(turn.run.agent.id).compaction.timeout_seconds
         aside = Aside(turn, model, self.backends, seconds)
         return replace(aside, model=self.models.resolve(turn.run.agent.id, chosen)) if chosen else aside
+
+
+def _has_more(entries: Sequence[Entry], talk: Sequence[Entry]) -> bool:
+    """Whether they hold a result that the talk does not. A reply differs only if there is one, or by its thinking."""
+    pairs = zip(entries, talk, strict=False)
+    return any(_words(own) != _words(said) for own, said in pairs if not isinstance(own, AssistantMessage))
+
+
+def _words(entry: Entry) -> object:
+    return entry.text if isinstance(entry, Summary) else entry
+
+
+def _is_shared(stored: Sequence[StoredEntry], audience: str) -> bool:
+    return audience.startswith("room:") or any(item.audience != audience for item in stored)
 
 
 def _sizes(entries: Sequence[Entry], turn: Turn, model: ModelInfo, scale: Scale) -> list[int]:

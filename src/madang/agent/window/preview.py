@@ -15,6 +15,7 @@ from madang.core.messages import Usage
 from madang.core.models import Models
 from madang.core.runs import Input, Run
 from madang.core.values import frozen
+from madang.memory.withholding import Viewer, visible
 from madang.store import Store
 from madang.store.history import History
 
@@ -43,7 +44,7 @@ class Previews:
         agent, session = config.agent(key.agent), await self.store.sessions.get(key)
         settings, transcript_id = (session.settings, session.transcript_id) if session else ({}, "")
         run = Run("preview", agent, replace(input, content=()), transcript_id, self.clock.now(), settings)
-        transcript = Scratch([item.entry for item in await self.store.sessions.window(key)])
+        transcript = Scratch(visible(await self.store.sessions.window(key), Viewer.of(run)))
         turn = LiveTurn(run, transcript, _Unsaved(), config, self.models, self.extensions, lambda _: None, _never)
         model = turn.model = model_chain(input, settings.get("model"), self.models)[0]
         await turn.prepare()

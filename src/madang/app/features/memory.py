@@ -21,7 +21,6 @@ from madang.memory.conversations import Conversations, note_conversation
 from madang.memory.recent import recent_notes, recent_paths
 from madang.memory.search import Memory, today
 from madang.memory.shelves import Reader
-from madang.memory.withholding import Withholding
 from madang.store.history import History
 from madang.tools.memory import MemoryTools
 from madang.web.server import read_body, reply
@@ -61,9 +60,6 @@ def install(parts: Parts) -> None:
     )
     extensions.private_grants.append(lambda run: tools.reader(run).sees_main)
     extensions.sections.append(lambda run: _notes(parts, tools.reader(run), run))
-    withholding = Withholding(History(parts.store.db))
-    extensions.turn_starts.append(withholding.start)
-    extensions.request_filters.insert(0, withholding.amend)  # it knows results as they were stored, before any cut
     extensions.tool_sources.append(tools.offered)
     extensions.tool_gates.append(tools.gate)
     extensions.path_roots.append(tools.shared_roots)

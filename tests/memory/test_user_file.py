@@ -1,0 +1,30 @@
+"""USER.md follows the audience rule of MEMORY.md."""
+
+import pytest
+
+FACT = "Mina has diabetes"
+OTHERS = ["room:slack:C1", "person:telegram:42"]
+
+
+@pytest.mark.parametrize("name", ["USER.md", "user.md"])
+@pytest.mark.parametrize("audience", OTHERS)
+async def test_it_reaches_no_room_and_no_other_person(house, use, name, audience):
+    house.configure(memory={"search": {"extraPaths": ["."]}})
+    house.write(name, FACT)
+    await house.start()
+
+    await use("memory_search", {"query": "Mina"}, audience=audience)
+    await use("memory_get", {"path": name}, audience=audience)
+    assert "Refused" in await use("read", {"path": name}, audience=audience)
+
+    assert not any(FACT in request.text for request in house.model.requests)
+
+
+@pytest.mark.parametrize(("audience", "setting"), [("owner", "private"), *((each, "team") for each in OTHERS)])
+async def test_the_owner_and_a_team_have_it(house, use, audience, setting):
+    house.configure(agents={"defaults": {"memory": {"audience": setting}}})
+    house.write("USER.md", FACT)
+    await house.start()
+
+    assert FACT in await use("read", {"path": "USER.md"}, audience=audience)
+    assert FACT in house.model.requests[0].system
