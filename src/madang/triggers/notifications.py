@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from madang.core.codec import short_hash
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import MadangError
+from madang.core.links import defanged
 from madang.core.masking import Mask
 from madang.store.records import Records
 from madang.system.installation import how_to_install
@@ -16,6 +17,13 @@ from madang.system.installation import how_to_install
 APPRISE = "apprise"
 _URLS = "apprise-url"
 _MAX_ATTEMPTS = 8  # Apprise does not say whether a refusal is for good
+_WANTS_PREVIEWS = re.compile(r"[?&]preview=(?:yes|true|on|1)(?:&|$)", re.IGNORECASE)
+_SUPPRESS_EMBEDS = 1 << 2
+# Push, mail and plain HTTP. Any other may be a chat, or a text message that the phone previews.
+_FETCH_NOTHING = {
+    *("ntfy", "gotify", "pover", "bark", "prowl", "pushdeer", "simplepush", "hassio", "macosx", "dbus", "syslog"),
+    *("mailto", "mailgun", "sendgrid", "ses", "json", "xml", "form", "mqtt"),
+}
 _HOST = re.compile(r"localhost|[0-9.]+|[\w.-]+\.[a-z]{2,12}")
 
 
@@ -72,10 +80,23 @@ def _notify(url: str, text: str, is_notice: bool) -> bool:
         raise DeliveryError("Apprise no longer understands this URL. Give the job a new one.", permanent=True)
     if "overflow=" not in url:
         service.overflow_mode = OverflowMode.SPLIT
+    if not _WANTS_PREVIEWS.search(url):
+        text = _without_previews(service, text)
     sender = Apprise()
     sender.add(service)
     kind = NotifyType.WARNING if is_notice else NotifyType.INFO
     return bool(sender.notify(text, notify_type=kind, body_format=NotifyFormat.MARKDOWN))
+
+
+def _without_previews(service: Any, text: str) -> str:
+    """Switches the service's link previews off. Where Apprise has no switch, the text is left without links."""
+    if "preview" in service.template_args:
+        service.preview = False
+    elif "flags" in service.template_args:  # Discord, and those that copy its API
+        service.flags = (service.flags or 0) | _SUPPRESS_EMBEDS
+    elif not _FETCH_NOTHING & service.schemas():
+        return defanged(text)
+    return text
 
 
 class AppriseCourier:

@@ -21,6 +21,8 @@ class DiscordSettings(AccountSettings):
     """The bot's token."""
     guilds: Mapping[str, DiscordGuild] = Field(default_factory=dict)
     """Servers, by id or `*`. Never by name, which anyone could give to a server of their own."""
+    suppress_embeds: bool | None = None
+    """OpenClaw's key: `false` shows link previews. Default: the opposite of `linkPreview`."""
     proxy: Secret = None
     """An HTTP proxy, as `http://host:port`."""
 

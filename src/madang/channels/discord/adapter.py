@@ -29,6 +29,7 @@ _UPLOAD_BYTES = 10 << 20
 _TEXT_TYPES = (0, 2, 5, *THREAD_TYPES)
 _PEOPLE_CHECKED = 50
 _BUTTON_PRESS = 3
+_SUPPRESS_EMBEDS = 1 << 2
 _EPHEMERAL = 1 << 6
 
 
@@ -104,7 +105,10 @@ class DiscordAdapter:
             {"type": 2, "style": 2, "label": text[:_LABEL_LIMIT], "custom_id": code} for code, text in labels.items()
         ]
         rows = [{"type": 1, "components": keys[start : start + _ROW]} for start in range(0, len(keys), _ROW)]
-        return {"content": post.part.text, "components": rows, "allowed_mentions": {"parse": []}}
+        settings = self._account.settings
+        previews = settings.link_preview if settings.suppress_embeds is None else not settings.suppress_embeds
+        flags = 0 if previews else _SUPPRESS_EMBEDS
+        return {"content": post.part.text, "components": rows, "allowed_mentions": {"parse": []}, "flags": flags}
 
     async def send(self, to: Destination, post: Post) -> str:
         body = await self._body(post) | {"nonce": post.key, "enforce_nonce": True}

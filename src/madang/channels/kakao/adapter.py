@@ -20,6 +20,7 @@ from madang.channels.contract import Account, Attachment, Author, Button, Destin
 from madang.channels.kakao import KakaoSettings, place_of, wire
 from madang.channels.kakao.held import Held, Page
 from madang.channels.render import PLAIN
+from madang.channels.render.link_buttons import plain_parts
 from madang.channels.transfer import fetch
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
@@ -90,7 +91,10 @@ class KakaoAdapter:
         await self._dropping.close(grace_seconds=3)
 
     def render(self, markdown: str) -> Sequence[Part]:
-        return [Part(text) for text in _FORMAT.within(self._account.settings.text_chunk_limit).split(markdown)]
+        parts = plain_parts(_FORMAT, markdown, self._account.settings)
+        links = parts[-1].data.get("links", ()) if parts else ()
+        cards = (links[start : start + wire.CARD_BUTTONS] for start in range(0, len(links), wire.CARD_BUTTONS))
+        return [*(Part(part.text) for part in parts), *(Part("🔗", {"links": card}) for card in cards)]
 
     async def send(self, to: Destination, post: Post) -> str:
         if len(post.buttons) >= wire.QUICK_REPLIES:
@@ -124,7 +128,7 @@ class KakaoAdapter:
             awaited = await self._accept(chat, utterance, began)
         except MadangError as error:
             self._account.warn(f"An utterance could not be stored: {error}")
-            return web.json_response(wire.response([self._account.settings.texts.not_received]))
+            return web.json_response(wire.response([Part(self._account.settings.texts.not_received)]))
         in_time = await chat.wait(awaited, questions, began + self._account.settings.reply_seconds)
         if in_time or not (address := self._callback_address(utterance)):
             return await self._respond(request, chat)
@@ -139,7 +143,7 @@ class KakaoAdapter:
     async def _accept(self, chat: _Chat, utterance: wire.Utterance, at: float) -> tuple[Inbound, ...]:
         """Returns the messages whose answers this utterance waits for."""
         if utterance.text == MORE:
-            return () if (await self._held.page(chat.person)).texts else tuple(chat.unanswered.values())[:1]
+            return () if (await self._held.page(chat.person)).bubbles else tuple(chat.unanswered.values())[:1]
         # Kakao gives no message id, and never sends an utterance twice.
         message = Inbound(uuid.uuid4().hex, place_of(chat.person), Author(chat.person), utterance.text, at)
         if photo := self._photo(utterance.text):
@@ -181,7 +185,7 @@ class KakaoAdapter:
     def _body(self, page: Page) -> Json:
         texts = self._account.settings.texts
         more = (Button(texts.more, MORE),) if page.more else ()
-        return wire.response(page.texts or [texts.waiting if more else texts.nothing], page.buttons + more)
+        return wire.response(page.bubbles or [Part(texts.waiting if more else texts.nothing)], page.buttons + more)
 
     async def _respond(self, request: web.Request, chat: _Chat) -> web.StreamResponse:
         try:
@@ -218,7 +222,7 @@ class KakaoAdapter:
             late = any(each.id in chat.unanswered for each in callback.messages)
             page = await self._page(chat)
             # With no answer yet, the callback is spent on a button with which to ask for it.
-            if page.texts or late:
+            if page.bubbles or late:
                 if problem := await self._post(callback.address, self._body(page)):
                     self._account.warn(f"A callback failed ({problem}). The answer waits for the next utterance.")
                 else:

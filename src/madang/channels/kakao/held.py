@@ -2,7 +2,7 @@
 
 import asyncio
 
-from madang.channels.contract import Account, AccountSettings, Button, DeliveryError, Post
+from madang.channels.contract import Account, AccountSettings, Button, DeliveryError, Part, Post
 from madang.channels.kakao.wire import BUBBLES
 from madang.core.codec import Json
 from madang.core.values import frozen
@@ -16,7 +16,7 @@ _REMEMBERED_KEYS = 20
 class Page:
     """What fits one response."""
 
-    texts: tuple[str, ...]
+    bubbles: tuple[Part, ...]
     buttons: tuple[Button, ...]
     more: bool
 
@@ -33,7 +33,8 @@ class Held:
                 return
             if len(state["bubbles"]) >= _MOST_HELD:
                 raise DeliveryError(f"{_MOST_HELD} messages already wait for this person to write on KakaoTalk.")
-            bubble = {"text": post.part.text, "buttons": [[each.label, each.command] for each in post.buttons]}
+            buttons = [[each.label, each.command] for each in post.buttons]
+            bubble = {"text": post.part.text, "data": post.part.data, "buttons": buttons}
             keys = [*state["keys"], post.key][-_REMEMBERED_KEYS:]
             await self._account.save(f"held:{person}", {"bubbles": [*state["bubbles"], bubble], "keys": keys})
 
@@ -44,13 +45,14 @@ class Held:
         # Buttons show under the last bubble, so the one that has them ends the page.
         size = next((index for index, each in enumerate(bubbles[:BUBBLES], 1) if each["buttons"]), BUBBLES)
         buttons = tuple(Button(*pair) for each in bubbles[:size] for pair in each["buttons"])
-        return Page(tuple(each["text"] for each in bubbles[:size]), buttons, more=len(bubbles) > size)
+        parts = tuple(Part(each["text"], each.get("data", {})) for each in bubbles[:size])
+        return Page(parts, buttons, more=len(bubbles) > size)
 
     async def drop(self, person: str, page: Page) -> None:
-        if page.texts:
+        if page.bubbles:
             async with self._writing:
                 state = await self._load(person)
-                left = state["bubbles"][len(page.texts) :]
+                left = state["bubbles"][len(page.bubbles) :]
                 await self._account.save(
                     f"held:{person}", state | {"bubbles": left}, keep=None if left else _KEYS_SECONDS
                 )

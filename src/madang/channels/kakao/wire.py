@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from yarl import URL
 
-from madang.channels.contract import Button
+from madang.channels.contract import Button, Part
 from madang.core.codec import Json, storable
 from madang.core.values import frozen
 
 TEXT_LIMIT = 1000
 BUBBLES = 3
 QUICK_REPLIES = 10
+CARD_BUTTONS = 3
 _LABEL_LIMIT = 14
 
 
@@ -31,14 +32,21 @@ def read_utterance(body: object) -> Utterance:
     raise ValueError("The body must be a skill payload, with userRequest.utterance and userRequest.user.id.")
 
 
-def response(texts: Sequence[str], buttons: Sequence[Button] = ()) -> Json:
-    template: Json = {"outputs": [{"simpleText": {"text": text}} for text in texts]}
+def response(bubbles: Sequence[Part], buttons: Sequence[Button] = ()) -> Json:
+    template: Json = {"outputs": [_output(bubble) for bubble in bubbles]}
     if buttons:
         template["quickReplies"] = [
             {"label": button.label[:_LABEL_LIMIT], "action": "message", "messageText": button.command}
             for button in buttons
         ]
     return {"version": "2.0", "template": template}
+
+
+def _output(bubble: Part) -> Json:
+    if not (links := bubble.data.get("links")):
+        return {"simpleText": {"text": bubble.text}}
+    buttons = [{"action": "webLink", "label": label[:_LABEL_LIMIT], "webLinkUrl": address} for label, address in links]
+    return {"textCard": {"description": bubble.text, "buttons": buttons}}
 
 
 def promise(waiting: str) -> Json:

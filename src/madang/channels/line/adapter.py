@@ -26,10 +26,13 @@ from madang.channels.line.api import TOKEN_REFUSED, Api, accepted, credential
 from madang.channels.line.events import read_message
 from madang.channels.line.tokens import Token, Tokens
 from madang.channels.render import PLAIN, utf16_units
+from madang.channels.render.link_buttons import plain_parts
 from madang.core.codec import Json
+from madang.core.links import defanged
 
 _FORMAT = replace(PLAIN, limit=5000)
 _BUTTONS, _BUTTON_LABEL, _BUTTON_TEXT, _MESSAGES = 13, 20, 300, 5
+_CARD_BUTTONS = 4
 
 
 class LineAdapter:
@@ -83,7 +86,7 @@ class LineAdapter:
         await self._account.receive(message, skip="LINE has given this chat to another module." if standby else "")
 
     def render(self, markdown: str) -> Sequence[Part]:
-        return [Part(text) for text in _FORMAT.within(self._account.settings.text_chunk_limit).split(markdown)]
+        return plain_parts(_FORMAT, markdown, self._account.settings)
 
     async def send(self, to: Destination, post: Post) -> str:
         messages = _messages(post)
@@ -125,9 +128,17 @@ def _messages(post: Post) -> list[Json]:
     """A quick reply types its command. Buttons that cannot be one are written out."""
     quick = [each for each in post.buttons if utf16_units(each.command) <= _BUTTON_TEXT][:_BUTTONS]
     others = "\n".join(f"{each.label}: `{each.command}`" for each in post.buttons if each not in quick)
-    texts = [post.part.text, *_FORMAT.split(others)][:_MESSAGES]
+    texts = [post.part.text, *_FORMAT.split(defanged(others))][:_MESSAGES]
     messages: list[Json] = [{"type": "text", "text": text} for text in texts]
+    links = post.part.data.get("links", ())
+    cards = [_link_card(links[start : start + _CARD_BUTTONS]) for start in range(0, len(links), _CARD_BUTTONS)]
+    messages += cards[: _MESSAGES - len(messages)]
     if quick:
         actions = ({"type": "message", "label": each.label[:_BUTTON_LABEL], "text": each.command} for each in quick)
         messages[-1]["quickReply"] = {"items": [{"type": "action", "action": action} for action in actions]}
     return messages
+
+
+def _link_card(links: Sequence[Sequence[str]]) -> Json:
+    actions = [{"type": "uri", "label": label[:_BUTTON_LABEL], "uri": address} for label, address in links]
+    return {"type": "template", "altText": "🔗", "template": {"type": "buttons", "text": "🔗", "actions": actions}}

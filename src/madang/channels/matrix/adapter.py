@@ -18,6 +18,7 @@ from madang.channels.matrix.sync import Sync
 from madang.channels.render.html import html_parts
 from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
+from madang.core.links import defanged
 
 _CHARACTERS = 8000
 _JSON_BYTES = 40_000  # an event has 65,536, and encryption adds a third
@@ -45,12 +46,18 @@ class MatrixAdapter:
         await self._client.close()
 
     def render(self, markdown: str) -> Sequence[Part]:
-        limit = self._account.settings.text_chunk_limit
-        return html_parts(markdown, characters=_CHARACTERS, json_bytes=_JSON_BYTES, limit=limit)
+        settings = self._account.settings
+        return html_parts(
+            markdown,
+            characters=_CHARACTERS,
+            json_bytes=_JSON_BYTES,
+            limit=settings.text_chunk_limit,
+            links_as_code=not settings.link_preview,
+        )
 
     async def send(self, to: Destination, post: Post) -> str:
         room = await self._client.room(to.to)
-        content = await self._file(room, post.files[0]) if post.files else _text(post.part)
+        content = await self._file(room, post.files[0]) if post.files else self._text(post.part)
         if to.thread:
             quoted = {"m.in_reply_to": {"event_id": to.reply_to or to.thread}}
             fallback = to.reply_to in (None, to.thread)
@@ -64,7 +71,10 @@ class MatrixAdapter:
         data = await read_upload(file, _UPLOAD_BYTES)
         media_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
         kind = family if (family := media_type.partition("/")[0]) in ("image", "audio", "video") else "file"
-        content = _text(Part(file.name)) | {"msgtype": f"m.{kind}", "info": {"mimetype": media_type, "size": len(data)}}
+        content = self._text(Part(file.name)) | {
+            "msgtype": f"m.{kind}",
+            "info": {"mimetype": media_type, "size": len(data)},
+        }
         if not room.encrypted:
             return content | {"url": await self._api.upload(data, media_type)}
         data, keys = await self._client.keys().seal_file(data)
@@ -75,9 +85,9 @@ class MatrixAdapter:
         # The server accepts an edit of a deleted message, and nobody would see it.
         if not (await self._client.event(room, message_id) or {}).get("content"):
             raise DeliveryError("The message has been deleted.", permanent=True)
-        content = _text(Part(f"* {post.part.text[:_FALLBACK_CHARACTERS]}"))
+        content = self._text(Part(f"* {defanged(post.part.text)[:_FALLBACK_CHARACTERS]}"))
         content |= {
-            "m.new_content": _text(post.part),
+            "m.new_content": self._text(post.part),
             "m.relates_to": {"rel_type": "m.replace", "event_id": message_id},
         }
         await self._client.post(room, content, uuid.uuid4().hex)
@@ -132,10 +142,11 @@ class MatrixAdapter:
         room = await self._client.room(place.chat)
         return replace(self._client.rooms.place(room, self._api.user_id), thread=place.thread)
 
-
-def _text(part: Part) -> Json:
-    # With `m.mentions` present and empty, no words of the body notify anyone.
-    content: Json = {"msgtype": "m.text", "body": part.text, "m.mentions": {}, BOT_MARK: True}
-    if "html" in part.data:
-        content |= {"format": "org.matrix.custom.html", "formatted_body": part.data["html"]}
-    return content
+    def _text(self, part: Part) -> Json:
+        # With `m.mentions` present and empty, no words of the body notify anyone.
+        content: Json = {"msgtype": "m.text", "body": part.text, "m.mentions": {}, BOT_MARK: True}
+        if "html" in part.data:
+            content |= {"format": "org.matrix.custom.html", "formatted_body": part.data["html"]}
+        if not self._account.settings.link_preview:  # MSC4095, under both its names
+            content |= {"m.url_previews": [], "com.beeper.linkpreviews": []}
+        return content

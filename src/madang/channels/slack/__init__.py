@@ -58,6 +58,10 @@ class SlackSettings(AccountSettings):
     """For `http` mode."""
     webhook_path: str | None = Field(None, pattern="^/")
     """Default: `/slack/events` for account `default`, and `/slack/events/<account>` for others."""
+    unfurl_links: bool | None = None
+    """Show previews of links to pages. Default: `linkPreview`."""
+    unfurl_media: bool | None = None
+    """Show previews of links to pictures and videos. Default: `linkPreview`."""
     dm: SlackDirect = Field(default_factory=SlackDirect)
     channels: dict[str, RoomSettings] = Field(default_factory=dict)
     """Rooms, by id, `#name` or `*`."""

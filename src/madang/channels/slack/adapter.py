@@ -91,9 +91,11 @@ class Slack:
                         channel=chat, thread_ts=to.thread, filename=post.files[0].name, content=content
                     )
             return ""
-        answer = await self._api.call(
-            "chat.postMessage", channel=chat, thread_ts=to.thread, unfurl_links=False, **_content(post)
-        )
+        # Slack unfurls only what is in a message when it is posted, so an edit needs neither key.
+        settings = self._account.settings
+        chosen = {"unfurl_links": settings.unfurl_links, "unfurl_media": settings.unfurl_media}
+        unfurl: Json = {key: settings.link_preview if value is None else value for key, value in chosen.items()}
+        answer = await self._api.call("chat.postMessage", channel=chat, thread_ts=to.thread, **unfurl, **_content(post))
         return str(answer["ts"])
 
     async def edit(self, to: Destination, message_id: str, post: Post) -> None:

@@ -44,8 +44,6 @@ class TelegramSettings(AccountSettings):
     """Default: `/channels/telegram/<account>`."""
     custom_commands: tuple[MenuCommand, ...] = ()
     """More entries for the command menu."""
-    link_preview: bool = True
-    """Show a preview of a link in an answer."""
     proxy: Secret = None
     """An HTTP proxy, as `http://host:port`."""
 

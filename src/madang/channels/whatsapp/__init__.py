@@ -27,8 +27,6 @@ class WhatsAppSettings(AccountSettings):
     """Default: `/channels/whatsapp/<account>`."""
     api_version: str = Field("v24.0", pattern=r"^v\d+\.\d+$")
     """The version of Meta's Graph API."""
-    link_preview: bool = True
-    """Show a preview of a link in an answer."""
 
 
 def place_of(person: str) -> Place:

@@ -147,6 +147,8 @@ class AccountSettings(Section):
     reply_to_mode_by_chat_type: dict[ChatKind, ReplyToMode] = Field(default_factory=dict)
     """The same, for `direct`, `group` or `channel` chats."""
     streaming: Streaming = Field(default_factory=Streaming)
+    link_preview: bool = False
+    """Let the service fetch the links in a post and show previews. A link can carry private facts to its site."""
     text_chunk_limit: int | None = Field(None, ge=100)
     """A lower limit than the service's own for one message, in the service's unit."""
     media_max_mb: float = Field(20, gt=0)

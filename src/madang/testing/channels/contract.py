@@ -127,6 +127,32 @@ class ChannelContract:
         assert "마감(금요일)은" in shown.text.replace("\u200b", "")
         assert not shown.pings_everyone
 
+    @needs("link_previews")
+    async def test_no_link_is_fetched_for_a_preview(self, rig: Rig) -> None:
+        links = "https://example.org/a.png, [this](https://example.org/b), `https://example.org/c` or d.example.com"
+        rig.add(streaming=QUICK_PREVIEWS)
+        send = ("message", {"action": "send", "message": f"By tool: {links}"})
+        rig.model.script(Reply(f"Draft: {links}", calls=[send], hold=(hold := asyncio.Event())), f"{links} THE-END")
+        await rig.start()
+        await asyncio.gather(rig.service.say("default", "ann", "give me links"), _release_later(rig, hold))
+        await rig.sees("By tool")
+        await rig.sees("THE-END")
+        parts, channel = rig.house.parts, rig.service.channel
+        target = resolve_target(parts.config.current, f"{channel}:user:{rig.service.person('ann')}")
+        question = Outgoing(f"May I open {links}?", buttons=(Button("Allow", "/approve 1"),), kind="notice")
+        await parts.runtime.send("question", target.destination, question)
+        await rig.sees("May I open")
+        assert rig.service.previewed == []
+
+    @needs("link_previews")
+    async def test_link_previews_can_be_switched_on(self, rig: Rig) -> None:
+        rig.add(linkPreview=True, streaming="off")
+        rig.model.script("See https://example.org/a THE-END")
+        await rig.start()
+        await rig.service.say("default", "ann", "give me a link")
+        await rig.sees("THE-END")
+        assert set(rig.service.previewed) == {"https://example.org/a"}
+
     async def test_no_reply_never_shows(self, rig: Rig) -> None:
         rig.add(streaming=QUICK_PREVIEWS)
         rig.model.script(Reply("NO_REPLY", hold=(hold := asyncio.Event())))

@@ -12,10 +12,11 @@ from aiohttp import web
 from madang.core.codec import Json
 from madang.core.values import frozen
 from madang.testing.channels.discord_gateway import GUILD, FakeBot, Gateway
-from madang.testing.channels.loopback import Refusal, bad_gateway, cut, units
+from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, units
 from madang.testing.channels.service import Upload
 
 _EPOCH_MS = 1_420_070_400_000
+_SUPPRESS_EMBEDS = 1 << 2
 
 
 @frozen
@@ -171,7 +172,7 @@ class RestApi(Gateway):
         earlier = [each for each in self.messages[self._channel(call)["id"]].values() if int(each["id"]) < before]
         return earlier[::-1][:limit]
 
-    def _checked(self, body: Json) -> Json:
+    def _checked(self, body: Json, flags: int = 0) -> Json:
         content, rows = body.get("content", ""), body.get("components", [])
         keys = [key for row in rows for key in row["components"]]
         rules = {
@@ -184,8 +185,11 @@ class RestApi(Gateway):
         }
         if broken := [rule for rule, kept in rules.items() if not kept]:
             raise Refusal(400, f"Invalid Form Body: {', '.join(broken)}", code=50035)
+        if not body.get("flags", flags) & _SUPPRESS_EMBEDS:
+            self.previewed += links_in(content)
         may_ping = "everyone" in body.get("allowed_mentions", {"parse": ["everyone"]}).get("parse", ())
-        return {"components": rows, "mention_everyone": may_ping and bool(re.search("@(everyone|here)", content))}
+        pings = may_ping and bool(re.search("@(everyone|here)", content))
+        return {"components": rows, "mention_everyone": pings, "flags": body.get("flags", flags)}
 
     async def _post(self, call: Call) -> object:
         channel, body, fault = self._channel(call), call.body, self.next_fault()
@@ -215,7 +219,7 @@ class RestApi(Gateway):
         message = self._message(call)
         if message["author"] != call.bot.user:
             raise Refusal(403, "Cannot edit a message authored by another user", code=50005)
-        message |= self._checked(call.body) | {"content": call.body["content"].strip()}
+        message |= self._checked(call.body, message["flags"]) | {"content": call.body["content"].strip()}
         self.ever_shown.append(message["content"])
         return message
 

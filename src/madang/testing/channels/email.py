@@ -26,6 +26,7 @@ class PostOffice:
     def __init__(self, server: Dovecot) -> None:
         self.server, self.gateway_url = server, ""
         self.ever_shown: list[str] = []
+        self.previewed: list[str] = []
         self.violations: list[str] = []
         self.users: dict[str, MailUser] = {}
         self.sent: list[EmailMessage] = []  # by the bots

@@ -109,6 +109,7 @@ class IrcNetwork:
 
     def __init__(self, server: Ngircd) -> None:
         self.server, self.gateway_url = server, ""
+        self.previewed: list[str] = []
         self.violations: list[str] = []
         self._suffix = uuid.uuid4().hex[:6]
         self._clients: dict[str, Client] = {}

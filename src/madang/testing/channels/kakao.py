@@ -11,7 +11,7 @@ from aiohttp import ClientError, web
 from madang.channels.kakao import KakaoTexts
 from madang.core.codec import Json
 from madang.core.values import frozen
-from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, units
+from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, links_in, units
 from madang.testing.channels.service import Ability, Shown, Upload
 
 _MORE = "/more"
@@ -36,7 +36,7 @@ class FakeKakao(LoopbackService):
     """The 5 s deadline is not enforced, since a busy test machine would miss it; accounts wait 1 s instead of 4."""
 
     channel = "kakao"
-    abilities: frozenset[Ability] = frozenset({"buttons"})
+    abilities: frozenset[Ability] = frozenset({"buttons", "link_previews"})
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,19 +121,28 @@ class FakeKakao(LoopbackService):
 
     def _show(self, chat: tuple[str, str], body: Json, way: str) -> None:
         template = body.get("template", {})
-        texts = [output["simpleText"]["text"] for output in template.get("outputs", ())]
+        outputs = template.get("outputs", ())
+        texts = [
+            each["textCard"]["description"] if "textCard" in each else each["simpleText"]["text"] for each in outputs
+        ]
+        cards = [each["textCard"] for each in outputs if "textCard" in each]
+        links = [button for card in cards for button in card["buttons"]]
         quick = template.get("quickReplies", ())
         rules = {
             "version must be 2.0": body.get("version") == "2.0",
             "1 to 3 outputs": 1 <= len(texts) <= 3,
             "1 to 1,000 characters of text": all(text.strip() and units(text) <= 1000 for text in texts),
             "at most 10 quick replies": len(quick) <= 10,
-            "labels of 1 to 14 characters": all(0 < len(each["label"]) <= 14 for each in quick),
+            "labels of 1 to 14 characters": all(0 < len(each["label"]) <= 14 for each in (*quick, *links)),
+            "a card has 400 characters": all(units(card["description"]) <= 400 for card in cards),
+            "a card has 3 buttons": all(len(card["buttons"]) <= 3 for card in cards),
+            "a web link has an address": all(each["action"] == "webLink" and each["webLinkUrl"] for each in links),
         }
         if broken := [rule for rule, kept in rules.items() if not kept]:
             self.violations += broken
             return
         self.ever_shown += texts
+        self.previewed += [link for each in outputs for link in links_in(each.get("simpleText", {}).get("text", ""))]
         for number, text in enumerate(texts, 1):
             buttons = {each["label"]: each["messageText"] for each in quick} if number == len(texts) else {}
             self._chats[chat].append(Bubble(uuid.uuid4().hex, text, way, buttons))

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from madang.core.codec import Json
-from madang.testing.channels.loopback import Refusal, bad_gateway, cut, require, units
+from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, require, units
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.webhooks import WebhookService
 
@@ -17,7 +18,7 @@ from madang.testing.channels.webhooks import WebhookService
 class FakeLine(WebhookService):
     channel = "line"
     abilities: frozenset[Ability] = frozenset(
-        {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "exactly_once"}
+        {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "link_previews", "exactly_once"}
     )
 
     def __init__(self) -> None:
@@ -179,10 +180,12 @@ class FakeLine(WebhookService):
         return str(body["to"])
 
     def _read(self, chat: str, message: Json) -> Shown:
-        text, id = message["text"], _new_id()
+        is_card = message["type"] == "template"
+        text, id = (_card_text(message) if is_card else message["text"]), _new_id()
         actions = [item["action"] for item in message.get("quickReply", {}).get("items", ())]
         rules = {
-            "Text is 1 to 5,000 UTF-16 units": message["type"] == "text" and text.strip() and units(text) <= 5000,
+            "Text is 1 to 5,000 UTF-16 units": text.strip() and units(text) <= 5000,
+            "The type is known": is_card or message["type"] == "text",
             "At most 13 quick replies": len(actions) <= 13,
             "Labels are 1 to 20 characters": all(0 < len(each["label"]) <= 20 for each in actions),
             "An action's text is at most 300": all(len(each["text"]) <= 300 for each in actions),
@@ -190,8 +193,23 @@ class FakeLine(WebhookService):
             or self._quote_tokens[message["quoteToken"]] == chat,
         }
         require(rules)
+        self.previewed += [] if is_card else links_in(text)
         self._buttons |= {(id, each["label"]): each["text"] for each in actions}
         return Shown(id, text, buttons=tuple(each["label"] for each in actions))
+
+
+def _card_text(message: Json) -> str:
+    card = message["template"]
+    rules = {
+        "altText is 1 to 400 characters": 0 < len(message["altText"]) <= 400,
+        "A buttons template has 1 to 160 characters": card["type"] == "buttons" and 0 < len(card["text"]) <= 160,
+        "1 to 4 actions": 0 < len(card["actions"]) <= 4,
+        "Labels are 1 to 20 characters": all(0 < len(each["label"]) <= 20 for each in card["actions"]),
+        "Invalid action URI": all(re.fullmatch(r"https?://[!-~]{1,992}", each["uri"]) for each in card["actions"]),
+        "A template cannot quote": "quoteToken" not in message,
+    }
+    require(rules)
+    return str(card["text"])
 
 
 def _account_of(request: web.Request) -> str:

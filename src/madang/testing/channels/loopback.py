@@ -1,6 +1,7 @@
 """What the fake services share: a loopback server, names that become ids, and planned faults."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Self
@@ -24,6 +25,7 @@ class LoopbackService:
         self.url = self.gateway_url = ""
         self.ever_shown: list[str] = []
         self.violations: list[str] = []
+        self.previewed: list[str] = []
         self.calls: list[tuple[str, Json]] = []  # each request's method and parameters
         self.app = web.Application(client_max_size=64 << 20)
         self.faults: deque[Fault] = deque()
@@ -91,3 +93,8 @@ def require(rules: Mapping[str, object]) -> None:
     for rule, kept in rules.items():
         if not kept:
             raise Refusal(400, rule)
+
+
+def links_in(text: str) -> list[str]:
+    """What a chat app takes for a link."""
+    return re.findall(r"https?://[^\s<>|\"]+|[\w-]+\.(?:com|org)\b", text)

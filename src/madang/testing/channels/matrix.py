@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+import re
 import uuid
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from aiohttp import web
 from yarl import URL
 
 from madang.core.codec import Json
-from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut
+from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, links_in
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.synapse import SERVER_NAME, Synapse
 from madang.testing.household import eventually
@@ -61,6 +62,7 @@ class MatrixService(LoopbackService):
         if posting:
             content = json.loads(body)
             self.ever_shown.append(content.get("m.new_content", content).get("body", ""))
+            self.previewed += [*_previewed(content), *_previewed(content.get("m.new_content", {}))]
         if response.status in (400, 413) or b"M_UNRECOGNIZED" in answer:
             self.violations.append(f"{request.method} {request.path}: {answer!r}")
         if fault == "lost_reply":
@@ -187,3 +189,10 @@ class MatrixService(LoopbackService):
     async def go_silent(self) -> None:
         await eventually(lambda: self._polls)
         self._silent |= self._polls.keys()
+
+
+def _previewed(content: Json) -> list[str]:
+    """Element asks the homeserver about each link outside code and quotations. Other clients go by MSC4095."""
+    shown = content.get("formatted_body") or content.get("body", "")
+    links = links_in(re.sub(r"<(code|blockquote)\b.*?</\1>", "", shown, flags=re.DOTALL))
+    return links if content.get("com.beeper.linkpreviews") == [] else links + links_in(content.get("body", ""))

@@ -22,6 +22,7 @@ Ability = Literal[
     "backlog",  # what is said while the gateway is down can be had later
     "bad_token",  # the service refuses `bad_account`
     "faults",  # `fail_next` works
+    "link_previews",  # the service fetches a posted link unless it is kept from it: `previewed` works
     "exactly_once",  # a post whose reply was lost is not shown twice
 ]
 Fault = Literal["rate_limit", "bad_gateway", "lost_reply"]
@@ -51,6 +52,7 @@ class ChatService(Protocol):
     abilities: frozenset[Ability]
     gateway_url: str  # set by the suite once the gateway listens, for webhooks
     ever_shown: list[str]  # every text that a bot posted or edited in, previews too
+    previewed: list[str]  # the links that the service has fetched, or would, to show a preview
     violations: list[str]  # requests that the real service would have refused; the suite expects none
 
     async def __aenter__(self) -> Self: ...

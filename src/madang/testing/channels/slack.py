@@ -44,6 +44,7 @@ class FakeSlack(LoopbackService):
         super().__init__()
         self.workspace = Workspace(self._announce)
         self.ever_shown, self.violations = self.workspace.ever_shown, self.workspace.violations
+        self.previewed = self.workspace.previewed
         self.links: dict[str, list[_Link]] = {}
         self.connections = self.pongs = 0
         self.mention_first = False  # which twin of a mention is sent first

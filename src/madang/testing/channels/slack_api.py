@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from madang.channels.slack import BOT_SCOPES
 from madang.core.codec import Json
+from madang.testing.channels.loopback import links_in
 from madang.testing.channels.service import Upload
 
 PAGE_SIZE = 100  # Slack may return fewer items than were asked for
@@ -61,6 +62,7 @@ class Workspace:
         self.statuses: dict[str, str] = {}  # by thread
         self.calls: Counter[str] = Counter()
         self.ever_shown: list[str] = []
+        self.previewed: list[str] = []
         self.violations: list[str] = []
         self._announce = announce
         self._last_micros = 0
@@ -221,6 +223,9 @@ class Workspace:
 
     def _chat_postmessage(self, app: App, given: Json) -> Json:
         item = {"user": app.user, "bot_id": app.bot, **self._content(given)}
+        # A bot's links to media unfurl by default, and Slack must fetch a link to learn its kind. An edit unfurls none.
+        if given.get("unfurl_links", False) or given.get("unfurl_media", True):
+            self.previewed += links_in(item["text"])
         self.add(given["channel"], item, given.get("thread_ts"))
         return {"channel": given["channel"], "ts": item["ts"], "message": item}
 

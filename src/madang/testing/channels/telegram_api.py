@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from aiohttp import web
 
 from madang.core.codec import Json
-from madang.testing.channels.loopback import LoopbackService, Refusal, bad_gateway, cut, units, wait_until
+from madang.testing.channels.loopback import LoopbackService, Refusal, bad_gateway, cut, links_in, units, wait_until
 from madang.testing.channels.service import Upload
 
 _TAGS = {"b", "i", "u", "s", "a", "code", "pre", "blockquote", "tg-spoiler"}
@@ -173,6 +173,8 @@ class BotApi(LoopbackService):
         if len(tags) > 100:
             self.violations.append("more than 100 entities")
         self.ever_shown.append(text)
+        if not json.loads(given.get("link_preview_options", "{}")).get("is_disabled"):
+            self.previewed += links_in(given["text"])
         return {"text": text}
 
     def _own(self, bot: FakeBot, given: Json, verb: str) -> Sent:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from madang.core.codec import Json
 from madang.system.tasks import Background
-from madang.testing.channels.loopback import Refusal, bad_gateway, cut, require, units
+from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, require, units
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.webhooks import WebhookService
 
@@ -22,7 +22,9 @@ class FakeWhatsApp(WebhookService):
     """As at Meta, a post outside the 24-hour window is accepted, and a later webhook says that it failed."""
 
     channel = "whatsapp"
-    abilities: frozenset[Ability] = frozenset({"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults"})
+    abilities: frozenset[Ability] = frozenset(
+        {"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults", "link_previews"}
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -184,6 +186,7 @@ class FakeWhatsApp(WebhookService):
             return None
         if kind == "text":
             require({"Text is 1 to 4,096 characters": content["body"].strip() and units(content["body"]) <= 4096})
+            self.previewed += links_in(content["body"]) if content.get("preview_url") else []
             return Shown(id, _without_markup(content["body"]))
         if kind == "interactive":
             text, buttons = content["body"]["text"], [each["reply"] for each in content["action"]["buttons"]]
