@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 import aiohttp
 
@@ -70,6 +70,23 @@ class Link:
                 async for event in self._stream("GET", "/api/events", None, session=str(session)):
                     yield event
             await asyncio.sleep(0.5)
+
+    async def later(self, session: SessionKey, until: Literal["now", "idle", "never"]) -> AsyncGenerator[Event, None]:
+        """The unseen replies (Finished) and open approvals (Waiting) of work that outlived its turn."""
+        errors = (MadangError, *_LINK_ERRORS) if until == "never" else _LINK_ERRORS
+        while True:
+            with suppress(*errors):
+                async for event in self._stream("GET", "/api/later", None, session=str(session), until=until):
+                    yield event
+                if until != "never":
+                    return
+            await asyncio.sleep(0.5)
+
+    @property
+    def hosting(self) -> bool:
+        """Whether this process runs the turns, and so ends their commands when it exits."""
+        host = presence(self._home)
+        return bool(host and host.pid == os.getpid())
 
     async def nudge(self, session: SessionKey) -> None:
         await self.call("POST", "/api/nudge", {"session": str(session)})

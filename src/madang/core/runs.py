@@ -59,6 +59,12 @@ class Input:
     history: tuple[Message, ...] = ()  # committed first, if the transcript is empty: a fork, or an API caller's own
     parent_run: str | None = None
     data: Json = field(default_factory=dict)  # for the feature that made the input; a model never sees it
+    report_to: Destination | None = None  # for work that outlives the turn, if the caller cannot come back for it
+
+    @property
+    def for_client(self) -> bool:
+        """Whether the owner reads the answer in the session: in a terminal, the dashboard, an editor or by the API."""
+        return not self.destination and self.authority.owner and self.authority.origin in ("terminal", "api")
 
     @property
     def session(self) -> SessionKey:

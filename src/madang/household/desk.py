@@ -13,7 +13,17 @@ from madang.core.runs import Input, Intake, Outcome, Result, RunOptions, Suspend
 from madang.core.tools import ToolContext, ToolError
 from madang.memory.notes import OUTSIDE
 from madang.memory.outside import holds_outside_content
-from madang.store.delegations import HANDOFF, REPORT, SUBAGENT, WORKS_ON, Delegation, Delegations, Ending
+from madang.store.delegations import (
+    ASKED_IN,
+    HANDOFF,
+    REPORT,
+    SUBAGENT,
+    WORKS_ON,
+    Delegation,
+    Delegations,
+    Ending,
+    client_session,
+)
 from madang.store.sessions import Sessions
 from madang.tools.rights.policy import rights_of
 
@@ -41,7 +51,7 @@ def passed_on(config: Config, ctx: ToolContext) -> Authority:
     # These follow the model, and a change of model must not shed them.
     kept = [ToolLimit(each.setting, each.allow, each.deny) for each in layers if ".byProvider." in each.setting]
     limits = tuple(dict.fromkeys((*run.authority.limits, *kept)))
-    # Nobody watches that session, so an approval is asked for in the owner's own chat.
+    # Nobody watches that session, so an approval is asked for in the owner's own chat or client.
     origin: Origin = "outside" if run.authority.origin == "outside" else "agent"
     return replace(run.authority, origin=origin, limits=limits, via=(*run.authority.via, run.agent.id))
 
@@ -62,18 +72,19 @@ def chain_data(ctx: ToolContext, id: str, label: str) -> Json:
     data = ctx.run.input.data
     if (rounds := data.get("rounds", 0) + 1) > _MAX_ROUNDS:
         raise ToolError(f"Work was passed on {_MAX_ROUNDS} times in a row with no word from a person. Report now.")
-    return {WORKS_ON: id, "name": label, "rounds": rounds, "hops": data.get("hops", 0), "depth": data.get("depth", 0)}
+    counts = {"rounds": rounds, "hops": data.get("hops", 0), "depth": data.get("depth", 0)}
+    return {WORKS_ON: id, ASKED_IN: client_session(ctx.run.input), "name": label, **counts}
 
 
 def report_for(ctx: ToolContext, work: Input, *, wanted: bool = True) -> Input:
     """The input that will bring the result: the requester's own rights, directive and destination."""
     asked = ctx.run.input
     data = {"name": work.data["name"], "rounds": work.data["rounds"], "hops": work.data["hops"]}
-    data |= {"depth": asked.data.get("depth", 0), "wanted": wanted}
+    data |= {"depth": asked.data.get("depth", 0), "wanted": wanted, ASKED_IN: asked.data.get(ASKED_IN, "")}
     if wanted and WORKS_ON in asked.data:
         data[WORKS_ON] = asked.data[WORKS_ON]
     options = replace(asked.options, fresh=False, queue=None, backend=None, forget_if_silent=False)
-    destination = asked.destination
+    destination = asked.destination or asked.report_to
     if asked.options.backend == ROOM_BACKEND:
         destination = Destination(TMUX, asked.session.agent, asked.data["room"])
         options = RunOptions(backend=ROOM_BACKEND, prompt="none")

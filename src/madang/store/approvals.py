@@ -27,6 +27,7 @@ class Question:
     place: str = ""  # where, as in "in /srv/app, outside the sandbox"
     reason: str = ""  # why it needs approval
     may_stand: bool = True  # whether "always" is on offer
+    asked_in: str = ""  # the session in whose terminal, dashboard or editor the work began
 
 
 @frozen
@@ -42,6 +43,9 @@ class Approval:
     state: State = "pending"
     decided_at: float | None = None
     decided_by: str | None = None
+
+    def shown_in(self, session: SessionKey) -> bool:
+        return str(session) in (str(self.session), self.question.asked_in)
 
     def to_json(self) -> Json:
         return {

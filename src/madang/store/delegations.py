@@ -15,6 +15,7 @@ from madang.store.inbox import end_wait, insert_input
 
 SUBAGENT, HANDOFF, REPORT = "subagent", "handoff", "report"
 WORKS_ON = "delegation"  # in `Input.data`: the delegation that the input is a step of
+ASKED_IN = "askedIn"  # in `Input.data`: the session in whose client the owner began the work
 _KEPT_SECONDS = 30 * 86400
 _MOST_LISTED = 200
 # The inbox has no index on the session alone: an input is still open, or is found through its run.
@@ -197,6 +198,11 @@ class Delegations:
     async def queued(self, session: SessionKey) -> list[Input]:
         sql = "SELECT body FROM inbox WHERE session = ? AND state <> 'done' AND state = 'pending' AND cancelled IS NULL"
         return await self._db.transact(lambda tx: [decode(Input, row["body"]) for row in tx.rows(sql, str(session))])
+
+
+def client_session(input: Input) -> str:
+    """The session in whose client the owner began this work, or "" if it began elsewhere."""
+    return str(input.session) if input.for_client else input.data.get(ASKED_IN, "")
 
 
 def _select(tx: Tx, where: str, *params: Param) -> list[Delegation]:

@@ -13,11 +13,12 @@ from madang.core.codec import dumps
 from madang.core.delivery import Button, Outgoing
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
-from madang.core.identity import OWNER_AUDIENCE, Authority, Destination
+from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, SessionKey
 from madang.core.masking import Mask
 from madang.core.runs import Input, Intake, Run, Suspend
 from madang.core.tools import ToolError
 from madang.store.approvals import Approval, ApprovalStore, Consent, Decision, Question, new_id
+from madang.store.delegations import client_session
 from madang.tools.rights.settings import agents_of
 
 OwnerChats = Callable[[str], Awaitable[Sequence[Destination]]]
@@ -62,6 +63,7 @@ class Approvals:
         if len(question.text) > _LONGEST:
             raise ToolError(f"This needs approval, but is too long to show (over {_LONGEST:,} characters). Split it.")
         places = await self._where_to_ask(run, question, advice)
+        asked_in = client_session(run.input)
         now, id = self._clock.now(), new_id()
         approval = await self.store.open_or_use(
             Approval(
@@ -70,7 +72,10 @@ class Approvals:
                 session=run.session,
                 fingerprint=fingerprint_of(run, question),
                 question=replace(
-                    question, text=self._mask.text(question.text), reason=self._mask.text(question.reason)
+                    question,
+                    text=self._mask.text(question.text),
+                    reason=self._mask.text(question.reason),
+                    asked_in=asked_in,
                 ),
                 requester=name_of(run.authority),
                 created_at=now,
@@ -93,6 +98,8 @@ class Approvals:
             await self._intake.send(f"approval:{approval.id}:asked", chat, Outgoing(waiting, kind="notice"), run.id)
         if approval.id != id:  # asked before, and woken with no answer
             await self._explain_the_wait(approval)
+        elif asked_in and not run.input.for_client:
+            await self._intake.nudge(SessionKey.parse(asked_in))
         raise Suspend(waiting, approval.expires_at, approval.id)
 
     async def _explain_the_wait(self, approval: Approval) -> None:
@@ -118,7 +125,8 @@ class Approvals:
                 return [run.input.destination]
             if authority.origin in ("terminal", "api"):
                 return []
-        if places := await self._owners(run.agent.id):
+        # The client that began delegated work may be closed by now, so the owners' chats are asked too.
+        if (places := await self._owners(run.agent.id)) or client_session(run.input):
             return places
         nobody = "No owner can be reached, so nothing was done. Name one in commands.ownerAllowFrom."
         raise ToolError(f"{need} {nobody} {advice}".strip())
@@ -138,7 +146,7 @@ class Approvals:
             return "Write `/approve ID once`, `/approve ID always` or `/approve ID deny`."
         if not ids:
             pending = await self.store.pending(self._clock.now())
-            here = [approval for approval in pending if approval.session == input.session]
+            here = [approval for approval in pending if approval.shown_in(input.session)]
             if not decisions or len(here) != 1:
                 waiting = pending if input.authority.audience == OWNER_AUDIENCE else here
                 return _overview(waiting, "Nothing was answered: give the id too.\n\n" if decisions else "")

@@ -9,11 +9,12 @@ from pydantic import BaseModel, Field
 
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.identity import OWNER_AUDIENCE, Authority, Route
+from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, UserMessage, text_of
 from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions
 from madang.runtime.routing import route_direct
+from madang.triggers.destinations import in_session
 from madang.web.control import MAX_IMAGES, MAX_TEXT_CHARS, checked_image
 
 THROWAWAY = "openai:"
@@ -65,6 +66,7 @@ def to_input(body: ChatRequest, headers: Mapping[str, str], config: Config, mode
         raise MadangError(f"A message may have {MAX_TEXT_CHARS:,} characters and {MAX_IMAGES} images. Send less.")
     model, key = _header(headers, "model"), headers.get("Idempotency-Key", "")[:200]
     system = [text_of(_content(message)) for message in body.messages if message.role in ("system", "developer")]
+    throwaway = route.session.rest.startswith(THROWAWAY)
     return Input(
         f"openai:{route.session.agent}:{body.user or ''}:{key}" if key else f"openai:{uuid.uuid4().hex}",
         route,
@@ -76,7 +78,8 @@ def to_input(body: ChatRequest, headers: Mapping[str, str], config: Config, mode
             thinking="off" if body.reasoning_effort == "none" else body.reasoning_effort,
         ),
         # A lasting session has its own history, which a caller's copy must not bring back after /new.
-        history=_history(spoken[:asked_from]) if route.session.rest.startswith(THROWAWAY) else (),
+        history=_history(spoken[:asked_from]) if throwaway else (),
+        report_to=in_session(SessionKey(route.session.agent, "main")).destination if throwaway else None,
     )
 
 

@@ -8,16 +8,11 @@ from typing import get_args
 import click
 
 from madang.cli.common import agent_option, coroutine, json_option, print_json, session_option, tell
+from madang.cli.later import before_leaving, pass_on
 from madang.cli.link import Link, gateway_link, has_terminal, ready_config
 from madang.cli.logs import start_logging
-from madang.config.presence import presence
-from madang.config.snapshot import Config
-from madang.core.clock import SystemClock
 from madang.core.events import Event, Finished, Notice, Retrying, Waiting
-from madang.core.identity import SessionKey
 from madang.core.models import ThinkingLevel
-from madang.store import open_store
-from madang.store.delegations import Delegations
 from madang.system.files import decode_text, read_stdin
 
 
@@ -27,11 +22,22 @@ from madang.system.files import decode_text, read_stdin
 @click.option("--model", metavar="P/M", help="The model for this turn.")
 @click.option("--thinking", type=click.Choice(get_args(ThinkingLevel)))
 @click.option("--message", "-m", required=True, metavar="TEXT", help="The message; - reads it from standard input.")
+@click.option(
+    "--wait/--no-wait",
+    default=None,
+    help="Stay for the commands and sub-agents that outlive the turn. On at a terminal.",
+)
 @click.option("--local", is_flag=True, hidden=True, expose_value=False)  # OpenClaw's flag; here it is automatic
 @json_option
 @coroutine
 async def command(
-    agent_id: str | None, session: str | None, model: str | None, thinking: str | None, message: str, as_json: bool
+    agent_id: str | None,
+    session: str | None,
+    model: str | None,
+    thinking: str | None,
+    message: str,
+    wait: bool | None,
+    as_json: bool,
 ) -> None:
     text = decode_text(read_stdin(), "Standard input") if message == "-" else message
     if not text.strip():
@@ -41,25 +47,24 @@ async def command(
     async with gateway_link(config.home) as link:
         fields = {"agent": agent_id, "session": session, "model": model, "thinking": thinking}
         event, end = await _turn(link, text, attended=has_terminal(), **fields)
-    if not presence(config.home):
-        await _tell_of_paused_work(config, event.session)
-    answer = "" if end.silent and end.status == "ok" else end.text
-    if as_json:
-        ids = {"agentId": event.session.agent, "sessionKey": str(event.session), "runId": event.run_id}
-        print_json(ids | {"text": answer, "usage": end.usage.to_json(), "status": end.status})
-    elif end.status == "ok" or end.error_kind == "setup":
-        click.echo(answer)
-    else:
-        tell(f"{answer}\nMore: madang explain {event.run_id}")
+        answer = "" if end.silent and end.status == "ok" else end.text
+        if as_json:
+            later: list[str] = []
+            try:
+                await before_leaving(config, link, event.session, later.append, wait=wait)
+            finally:  # Ctrl-C during the wait must not cost the answer
+                ids = {"agentId": event.session.agent, "sessionKey": str(event.session), "runId": event.run_id}
+                print_json(ids | {"text": answer, "usage": end.usage.to_json(), "status": end.status, "later": later})
+        else:
+            await pass_on(link, event.session, "now", lambda reply: tell(f"Meanwhile: {reply}"), questions=False)
+            if end.status == "ok" or end.error_kind == "setup":
+                click.echo(answer)
+            else:
+                tell(f"{answer}\nMore: madang explain {event.run_id}")
+            wait = True if wait is None and has_terminal() else wait
+            await before_leaving(config, link, event.session, click.echo, wait=wait)
     if end.status != "ok":
         raise click.exceptions.Exit(1)
-
-
-async def _tell_of_paused_work(config: Config, session: SessionKey) -> None:
-    async with open_store(config) as store:
-        unfinished = await Delegations(store.db, SystemClock()).open_for(session)
-    if unfinished:
-        tell(f"{len(unfinished)} sub-agent(s) or handoff(s) are not done. They go on when `madang gateway run` starts.")
 
 
 async def _turn(link: Link, text: str, **fields: object) -> tuple[Event, Finished]:

@@ -12,6 +12,7 @@ from madang.core.identity import SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input, Intake, Run, RunOptions
 from madang.core.tools import ToolError
+from madang.store.commands import TRIGGER, RunningCommands
 from madang.system.tasks import Background
 from madang.tools.shell.jobs import Job
 
@@ -19,7 +20,7 @@ MOST_PER_SESSION = 16
 MOST_RUNNING = 128
 _MOST_FINISHED = 32
 _NEWS_CHARS = 4000
-TRIGGER = "exec"
+_LOST = "was cut off, because the gateway stopped. Its output is lost, and its work may be half done."
 
 
 @dataclass(slots=True)
@@ -39,8 +40,10 @@ class Listing:
 
 
 class JobBoard:
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: Intake, commands: RunningCommands | None = None) -> None:
         self._intake = intake
+        self._commands = commands
+        self._owed: set[str] = set()  # the jobs whose end is still to be reported
         self._listings: dict[str, Listing] = {}
         self._tasks = Background()
 
@@ -48,6 +51,8 @@ class JobBoard:
     async def open(self) -> AsyncIterator[None]:
         async with self._tasks:
             yield
+        if self._owed and self._commands:
+            await self._commands.report_lost(self._owed)
 
     def start(self, run: Run, line: str, job: Job, *, guarded: bool) -> Listing:
         running = [listing for listing in self._listings.values() if not listing.job.ended.is_set()]
@@ -95,15 +100,24 @@ class JobBoard:
             self._tasks.start(self.stop(event.session), f"stopping the jobs of {event.session}")
 
     async def _follow(self, listing: Listing, settings: Exec) -> None:
+        cause = listing.run.input
+        if wanted := settings.notify_on_exit and bool(cause.destination or cause.for_client):
+            self._owed.add(listing.id)
+            if self._commands:
+                await self._commands.add(listing.id, _report(listing, _LOST))
         await listing.job.ended.wait()
         keep = settings.cleanup_ms / 1000
         asyncio.get_running_loop().call_later(keep, self._listings.pop, listing.id, None)
-        if settings.notify_on_exit and listing.run.input.destination:
+        if wanted:
             with suppress(TimeoutError):
                 # The turn that started it may still look for itself.
-                await asyncio.wait_for(self._intake.result(listing.run.input.source_id), max(keep, 60))
+                await asyncio.wait_for(self._intake.result(cause.source_id), max(keep, 60))
             if not listing.end_seen:
-                await self._intake.submit(_report(listing))
+                ending = f"has ended: {listing.job.status}. The end of its output:\n\n{listing.news()[-_NEWS_CHARS:]}"
+                await self._intake.submit(_report(listing, ending))
+            if self._commands:
+                await self._commands.remove(listing.id)
+            self._owed.discard(listing.id)
 
 
 def _starter(run: Run) -> tuple[object, ...]:
@@ -111,16 +125,15 @@ def _starter(run: Run) -> tuple[object, ...]:
     return run.authority.owner, sender and sender.channel, sender and sender.id
 
 
-def _report(listing: Listing) -> Input:
+def _report(listing: Listing, ending: str) -> Input:
     cause = listing.run.input
-    text = f"Background job {listing.id} ({listing.line[:200]}) has ended: {listing.job.status}."
     return Input(
         f"job:{listing.run.id}:{listing.id}",
         cause.route,
-        (Text(f"{text} The end of its output:\n\n{listing.news()[-_NEWS_CHARS:]}"),),
+        (Text(f"Background job {listing.id} ({listing.line[:200]}) {ending}"),),
         cause.authority,
         trigger=TRIGGER,
-        destination=cause.destination,
+        destination=cause.destination or cause.report_to,
         preamble="This is from the gateway, not from a person. Pass on what matters, or reply NO_REPLY.",
         options=RunOptions(queue="followup", caps=cause.options.caps, model=cause.options.model),
         parent_run=listing.run.id,

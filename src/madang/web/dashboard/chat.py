@@ -15,6 +15,7 @@ from madang.core.identity import Authority
 from madang.core.messages import Image, Text
 from madang.core.runs import Input
 from madang.runtime.routing import route_direct
+from madang.store.later import LaterReplies
 from madang.system.files import write_atomic
 from madang.tools.files import as_image, image_type
 from madang.web.control import MAX_TEXT_CHARS, Named
@@ -49,6 +50,7 @@ async def send(sources: Sources, request: web.Request) -> Json:
     text = message.text if message.text.strip() else f"({', '.join(safe_name(it.name) for it in message.files)})"
     owner, preamble = Authority.of_owner("api"), "\n".join(notes)
     input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble=preamble)
+    await LaterReplies(sources.store).take(route.session)  # the page has shown them
     return {"accepted": await sources.runtime.receive(input)}
 
 

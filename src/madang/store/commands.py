@@ -1,0 +1,38 @@
+"""Shell commands whose result is still owed to a session. They are stored so that a restart can say what it ended."""
+
+from collections.abc import Collection
+
+from madang.core.clock import Clock
+from madang.core.codec import decode, encode
+from madang.core.runs import Input
+from madang.store.database import Database, Tx
+from madang.store.inbox import insert_input
+from madang.store.records import all_records, put_record
+
+KIND, TRIGGER = "running_command", "exec"
+_KEPT_SECONDS = 7 * 86400  # in a cluster, nobody can tell that a worker died with its commands
+
+
+class RunningCommands:
+    """Each command is kept with the report that its session gets if the gateway stops first."""
+
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db, self._clock = db, clock
+
+    async def add(self, id: str, if_lost: Input) -> None:
+        value = {"session": str(if_lost.session), "report": encode(if_lost)}
+        await self._db.transact(lambda tx: put_record(tx, KIND, id, value, self._clock.now() + _KEPT_SECONDS))
+
+    async def remove(self, id: str) -> None:
+        await self._db.transact(lambda tx: put_record(tx, KIND, id, None))
+
+    async def report_lost(self, ids: Collection[str] | None = None) -> None:
+        """Queue the reports of these commands, or of all."""
+
+        def work(tx: Tx) -> None:
+            for id, value in all_records(tx, KIND).items():
+                if ids is None or id in ids:
+                    insert_input(tx, decode(Input, value["report"]), self._clock.now())
+                    put_record(tx, KIND, id, None)
+
+        await self._db.transact(work)

@@ -1,0 +1,84 @@
+"""What work that outlived its turn has for a session's client. A chat gets the same through the outbox."""
+
+from madang.core.identity import SessionKey
+from madang.core.messages import AssistantMessage, UserMessage, text_of
+from madang.core.values import frozen
+from madang.store import Store, commands
+from madang.store.database import Tx
+from madang.store.delegations import REPORT
+from madang.store.records import all_records
+from madang.store.runs import StoredRun, inputs_of
+
+TRIGGERS = (commands.TRIGGER, REPORT)
+_SEEN = "replies_seen"
+_SEEN_KEPT_SECONDS = 400 * 86400
+_RECENT_RUNS = 100
+
+
+@frozen
+class OpenWork:
+    """What may still bring a session a reply."""
+
+    commands: int
+    tasks: int  # sub-agents and handoffs
+    inputs: int  # queued or being answered, reports included
+
+    def __bool__(self) -> bool:
+        return bool(self.commands or self.tasks or self.inputs)
+
+
+class LaterReplies:
+    """The answers to a session's reports from commands, sub-agents and handoffs, and how far a client has read."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def seen_until(self, session: SessionKey) -> float:
+        return float((await self._store.records.get(_SEEN, str(session)) or {}).get("at", 0))
+
+    async def unseen(self, session: SessionKey, after: float | None = None) -> list[StoredRun]:
+        """Oldest first. `after` stands in for the stored mark, so that each of two open clients gets them all."""
+        since = await self.seen_until(session) if after is None else after
+        latest = "SELECT * FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?"
+        sql = f"SELECT * FROM ({latest}) latest WHERE trigger IN (?, ?) AND ended_at > ? ORDER BY n"
+
+        def read(tx: Tx) -> list[StoredRun]:
+            runs = map(StoredRun.of, tx.rows(sql, str(session), _RECENT_RUNS, *TRIGGERS, since))
+            spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
+            return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
+
+        return await self._store.db.transact(read)
+
+    async def mark_seen(self, run: StoredRun) -> None:
+        """That reply, and all before it."""
+        await self._store.records.update(
+            _SEEN,
+            str(run.session),
+            lambda old: {"at": max((old or {}).get("at", 0), run.ended_at)},
+            keep=_SEEN_KEPT_SECONDS,
+        )
+
+    async def take(self, session: SessionKey) -> list[str]:
+        """The text of each unseen reply, which now counts as seen."""
+        runs = await self.unseen(session)
+        if runs:
+            await self.mark_seen(runs[-1])
+        return [run.outcome.text for run in runs if run.outcome]
+
+    async def recalled(self, session: SessionKey) -> list[UserMessage | AssistantMessage]:
+        """The conversation for a client that opens it, without the replies that are about to be sent to it."""
+        window = await self._store.sessions.window(session)
+        coming = {run.id for run in await self.unseen(session)}
+        entries = (item.entry for item in window if item.run_id not in coming)
+        return [it for it in entries if isinstance(it, UserMessage | AssistantMessage) and text_of(it.content)]
+
+    async def open_work(self, session: SessionKey) -> OpenWork:
+        def read(tx: Tx) -> OpenWork:
+            tx.snapshot()
+            key = str(session)
+            tasks = tx.rows("SELECT id FROM delegations WHERE requester = ? AND ended_at IS NULL", key)
+            inputs = tx.rows("SELECT id FROM inbox WHERE session = ? AND state <> 'done'", key)
+            running = [it for it in all_records(tx, commands.KIND).values() if it["session"] == key]
+            return OpenWork(len(running), len(tasks), len(inputs))
+
+        return await self._store.db.transact(read)
