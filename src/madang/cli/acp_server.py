@@ -68,7 +68,10 @@ class Persona:
         view = _View(self._editor, session_id)
         for entry in (stored.entry for stored in window):
             if isinstance(entry, UserMessage | AssistantMessage) and (text := text_of(entry.content)):
-                await view.chunk("user_message" if isinstance(entry, UserMessage) else "agent_message", text)
+                if isinstance(entry, UserMessage) and entry.from_gateway:
+                    await view.chunk("agent_message", f"Gateway: {text}")
+                else:
+                    await view.chunk("user_message" if isinstance(entry, UserMessage) else "agent_message", text)
         return schema.LoadSessionResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:

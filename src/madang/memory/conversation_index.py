@@ -22,6 +22,7 @@ from madang.system.locks import locked
 
 T = TypeVar("T")
 _READ_AT_ONCE, _CLEARED_AT_ONCE = 20, 400
+_WORDING = 2  # of a page's text. It is kept with the zone, as a change of either means indexing afresh
 _PAGE_NAME = "substr(name, 12)"  # a document is named "DATE SESSION #NUMBER"
 # A shelf's progress commits with its documents, and is lost with them.
 _SCHEMA = f"""
@@ -62,7 +63,7 @@ class Indexer:
         return _ShelfView(db, _Documents(db, self.shelf, documents), units, chars, shelf=self.shelf)
 
     def _step(self, db: sqlite3.Connection) -> bool:
-        ours = (self.shelf, str(self.zone))
+        ours = (self.shelf, f"{self.zone} {_WORDING}")
         saved = db.execute("SELECT bookmark FROM progress WHERE shelf = ? AND zone = ?", ours).fetchall()
         changed = self._wait(self.pages.changed_since(json.loads(saved[0][0]) if saved else None))
         bookmark = json.dumps(changed.bookmark)

@@ -13,6 +13,7 @@ from madang.core.clock import Clock
 from madang.core.codec import storable
 from madang.core.delivery import is_silent
 from madang.core.errors import BusyError
+from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
 from madang.memory.index import View
 from madang.memory.notes import OUTSIDE, append_note
@@ -107,15 +108,24 @@ def _nothing(_: View) -> None:
 
 
 def _dated_text(zone: tzinfo, stored: Sequence[StoredEntry]) -> str:
-    said = ((_said(item.entry), datetime.fromtimestamp(item.created_at, zone)) for item in stored)
+    said = ((_said(item.entry), datetime.fromtimestamp(item.created_at, zone)) for item in stored if _is_shared(item))
     return "\n".join(f"{line} ({at:%Y-%m-%d})" for line, at in said if line)
+
+
+def _is_shared(item: StoredEntry) -> bool:
+    """Not everyone in a room may have the result of a command or a sub-agent."""
+    return item.audience == OWNER_AUDIENCE or not (isinstance(item.entry, UserMessage) and item.entry.is_result)
+
+
+def _is_gateways(entry: Entry) -> bool:
+    return isinstance(entry, UserMessage) and entry.from_gateway
 
 
 def _said(entry: Entry) -> str:
     if not isinstance(entry, UserMessage | AssistantMessage):
         return ""
     text = " ".join(text_of(entry.content).split())
-    speaker = "User" if isinstance(entry, UserMessage) else "Assistant"
+    speaker = "Gateway" if _is_gateways(entry) else "User" if isinstance(entry, UserMessage) else "Assistant"
     return f"{speaker}: {text}" if text and not is_silent(text) else ""
 
 
@@ -133,6 +143,6 @@ def _marked_lines(stored: Sequence[StoredEntry], outside_runs: Collection[str]) 
     for item in stored:
         outside = item.run_id in outside_runs or holds_outside_content([item.entry])
         exposed |= outside
-        if line := _said(item.entry):
+        if not _is_gateways(item.entry) and (line := _said(item.entry)):
             line = line if len(line) <= _NOTED_CHARS else f"{line[:_NOTED_CHARS]} [...]"
             yield f"{line} {OUTSIDE}" if outside or (exposed and isinstance(item.entry, AssistantMessage)) else line

@@ -59,7 +59,8 @@ async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[J
     job = await shell.prepare(
         turn.run, spec.command, verdict, stdin="pipe" if stdin else "closed", timeout=spec.timeout_seconds
     )
-    await turn.transcript.commit(UserMessage(turn.run.input.content, turn.run.input.preamble))
+    input = turn.run.input
+    await turn.transcript.commit(UserMessage(input.content, input.preamble, input.trigger))
     async with Background() as tasks:
         tasks.start(job.run(), f"command of {turn.run.id}")
         yield job

@@ -43,7 +43,7 @@ class NoteBackend:
         if not turn.transcript.of_run:
             source = await self._outside_source(input.parent_run) if input.trigger == NOTICE else None
             content = (Text(mark_outside(input.text, source)),) if source else input.content
-            await turn.transcript.commit(UserMessage(content, input.preamble))
+            await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger))
         if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
             await self._chats.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
         return Outcome("ok", input.text)

@@ -104,7 +104,10 @@ class ChatScreen:
         spoken = [item.entry for item in window if isinstance(item.entry, UserMessage | AssistantMessage)]
         for message in [message for message in spoken if text_of(message.content)][-_RECALLED_MESSAGES:]:
             text = text_of(message.content)
-            _show(aside(f"> {text[:500]}\n", "cyan") if isinstance(message, UserMessage) else rendered(text) + "\n")
+            if isinstance(message, UserMessage):
+                _show(aside(f"{'Gateway:' if message.from_gateway else '>'} {text[:500]}\n", "cyan"))
+            else:
+                _show(rendered(text) + "\n")
 
     async def _send(self, message_id: str, text: str) -> None:
         route = self._route

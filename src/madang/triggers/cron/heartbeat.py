@@ -33,6 +33,7 @@ _DIRECTIVE = (
     f"infer or repeat tasks from earlier conversation. If nothing needs attention, reply exactly {HEARTBEAT_OK}.\n"
     + DIRECTIVE
 )
+_PREAMBLE = "The user did not write this."
 _REQUEST = "Heartbeat: see whether anything here needs attention now."
 _LONGEST_SECONDS = 600
 _STALE_SECONDS, _STALE_CHARS = 86400, 20_000
@@ -121,7 +122,9 @@ class Heartbeats:
         shared = await self._destinations.may_share(home, audience)
         alone = alone or not shared or await self._is_isolated(settings, home, now)
         route, options = Route(job.own_session if alone else home, HEARTBEAT), await self._options(job, home, alone)
-        input = Input(source_id, route, _message(parts, events), authority, HEARTBEAT, place, "", _DIRECTIVE, options)
+        input = Input(
+            source_id, route, _message(parts, events), authority, HEARTBEAT, place, _PREAMBLE, _DIRECTIVE, options
+        )
         return reporting(replace(input, data={"job": job.id, "name": job.spec.name}), home if shared else None)
 
     async def for_outside(self, job: Job, now: float, *, asked: bool) -> Input | None:

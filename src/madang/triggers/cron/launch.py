@@ -15,6 +15,7 @@ from madang.store import Store
 from madang.tools.rights.policy import rights_of
 from madang.triggers import commands, notes, scripts
 from madang.triggers.cron.job import Job
+from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import AgentTurn, Command, Script, SystemEvent
 from madang.triggers.cron.timetable import JOB
 from madang.triggers.destinations import Destinations, described, in_session
@@ -92,6 +93,8 @@ class Launcher:
             caps=spec.budget.caps(f"job:{job.id}") if spec.budget else (),
         )
         data = {"job": job.id, "name": spec.name, "bestEffort": bool(spec.delivery and spec.delivery.best_effort)}
+        if job.kind == "systemEvent" or isinstance(spec.schedule, At):
+            data["reminder"] = True
         input = Input(source_id, Route(session, JOB), (Text(spec.text),), authority, JOB, place, facts)
         input = _with_payload(job, replace(input, options=options, data=data))
         if conversation and job.kind == "agentTurn" and spec.session_target == "current":
@@ -100,14 +103,21 @@ class Launcher:
 
     async def _tail(self, session: SessionKey, audience: str) -> str:
         lines = [
-            f"{'User' if isinstance(item.entry, UserMessage) else 'You'}: {' '.join(text.split())[:_TAIL_CHARS]}"
+            f"{_speaker(item.entry)}: {' '.join(text.split())[:_TAIL_CHARS]}"
             for item in await self._store.sessions.window(session)
             if isinstance(item.entry, UserMessage | AssistantMessage)
+            and not (isinstance(item.entry, UserMessage) and item.entry.is_result)
             and audience in (item.audience, OWNER_AUDIENCE)
             and (text := text_of(item.entry.content))
         ]
         heading = "\nThe end of the conversation that made the job, as context and not as requests:\n"
         return heading + "\n".join(lines[-_TAIL_MESSAGES:]) if lines else ""
+
+
+def _speaker(message: UserMessage | AssistantMessage) -> str:
+    if isinstance(message, AssistantMessage):
+        return "You"
+    return "Gateway" if message.from_gateway else "User"
 
 
 def _with_payload(job: Job, input: Input) -> Input:

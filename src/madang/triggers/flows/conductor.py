@@ -54,7 +54,7 @@ class Conductor:
         if await has_read_outside(self._history, progress):
             # Whatever passes a run's result on looks for the mark in that run's own transcript.
             marked = mark_outside(outcome.text, f"the steps of {progress.start.plan.name}")
-            await turn.transcript.commit(UserMessage((Text(marked),)))
+            await turn.transcript.commit(UserMessage((Text(marked),), trigger=run.input.trigger))
         return outcome
 
     async def _go_on(self, run: Run, progress: Progress) -> Outcome:

@@ -125,7 +125,11 @@ class Announcements:
         return inputs[0].session if inputs else None
 
 
+def _role(entry: UserMessage | AssistantMessage) -> str:
+    return "gateway" if isinstance(entry, UserMessage) and entry.from_gateway else entry.type
+
+
 def _spoken(entries: Sequence[Entry]) -> list[Json]:
     said = [entry for entry in entries if isinstance(entry, UserMessage | AssistantMessage)][-_RECENT_MESSAGES:]
-    lines = [("user" if isinstance(entry, UserMessage) else "assistant", text_of(entry.content)) for entry in said]
+    lines = [(_role(entry), text_of(entry.content)) for entry in said]
     return [{"role": role, "content": text} for role, text in lines if text]

@@ -56,14 +56,8 @@ async def image(sources: Sources, request: web.Request) -> Json:
 
 def _items(leaf: Leaf, mask: Mask) -> list[Json]:
     items = [*_of_entries(leaf.entries), *(it for run in leaf.runs for it in _of_run(run, leaf.unrecorded.get(run.id)))]
-    triggers = {run.id: run.trigger for run in leaf.runs if run.trigger not in ("chat", "command")}
-    for item in items:  # what a job or a hook put in the session must not pass for the owner's words
-        if item["kind"] == "said" and (trigger := triggers.get(item["runId"])):
-            item |= {"kind": "notice", "status": "ok"} if trigger == "notice" else {"trigger": trigger}
     items.sort(key=lambda item: item["at"])
-    items += [
-        {"key": it.source_id, **_said(it.content, it.preamble), "images": 0, "queued": True} for it in leaf.queued
-    ]
+    items += [{"key": it.source_id, **_said(_unstored(it)), "images": 0, "queued": True} for it in leaf.queued]
     masked: list[Json] = mask.data(items)
     for item in masked:
         if item["kind"] in ("reply", "notice", "summary"):
@@ -81,7 +75,7 @@ def _of_entries(entries: list[StoredEntry]) -> list[Json]:
             items.append({"key": f"{key}:new", "at": stored.created_at, "kind": "break"})
         match entry:
             case UserMessage():
-                items.append(base | _said(entry.content, entry.preamble))
+                items.append(base | _said(entry))
             case Summary():
                 items.append(base | {"kind": "summary", "text": entry.text})
             case AssistantMessage():
@@ -107,16 +101,24 @@ def _of_run(run: StoredRun, unrecorded: list[Input] | None) -> Iterator[Json]:
     """What a transcript does not hold: chat commands, their answers, and failures."""
     for input in unrecorded or ():
         if input.trigger == "chat":
-            said = _said(input.content, input.preamble) | {"images": 0}
+            said = _said(_unstored(input)) | {"images": 0}
             yield {"key": input.source_id, "at": run.started_at, "runId": run.id, **said}
     if (outcome := run.outcome) and (outcome.status != "ok" or (unrecorded and not outcome.silent)):
         facts = {"kind": "notice", "status": outcome.status, "text": outcome.text or "Stopped."}
         yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, **facts}
 
 
-def _said(content: Content, preamble: str) -> Json:
-    attached = {"images": len(_images(content)), "files": _ATTACHED.findall(preamble)}
-    return {"kind": "said", "text": text_of(content), "preamble": preamble, **attached}
+def _unstored(input: Input) -> UserMessage:
+    return UserMessage(input.content, input.preamble, input.trigger)
+
+
+def _said(message: UserMessage) -> Json:
+    """What a job or a hook put in the session must not pass for the owner's words."""
+    attached = {"images": len(_images(message.content)), "files": _ATTACHED.findall(message.preamble)}
+    said = {"kind": "said", "text": text_of(message.content), "preamble": message.preamble, **attached}
+    if message.trigger == "notice":
+        return said | {"kind": "notice", "status": "ok"}
+    return said | {"trigger": message.trigger} if message.from_gateway else said
 
 
 def _images(content: Content) -> list[Image]:

@@ -44,11 +44,12 @@ function tool(item, session) {
 function draw(item, session) {
   switch (item.kind) {
     case "said":
+      if (item.trigger) return folded(`From the gateway: ${item.trigger}`, h("pre", [item.preamble, item.text].filter(Boolean).join("\n\n")));
       return h(
         "article.said",
         h(".bubble", words(item.text, "p"), item.files.map((name) => h("span.chip", name)), pictures(session, item)),
         item.preamble && folded("What the gateway added", h("pre", item.preamble)),
-        meta(item.trigger && `sent by a ${item.trigger} run`, item.queued ? "queued" : ago(item.at), item.hidden && "not in the model's history"),
+        meta(item.queued ? "queued" : ago(item.at), item.hidden && "not in the model's history"),
       );
     case "reply":
       return reply(session.split(":")[1], prose(item.tree), meta(ago(item.at), why(item.runId)));
