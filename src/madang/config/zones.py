@@ -1,11 +1,12 @@
 """Time zones by name, and the host's own with its daylight saving rules."""
 
-import os
+import time
 from contextlib import suppress
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
-from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from madang.system.stamps import Stamp, stamp_of
 
 _NO_ZONE = (ZoneInfoNotFoundError, ValueError, OSError)
 
@@ -20,12 +21,27 @@ def zone_name(text: str) -> str:
     raise ValueError(f'"{text}" is not a time zone. Use a name such as Asia/Seoul')
 
 
-@lru_cache(maxsize=8)
 def host_zone(tz_variable: str) -> tzinfo:
-    system = Path("/etc/localtime")
-    for name in (tz_variable.removeprefix(":"), os.path.realpath(system).partition("zoneinfo/")[2]):
-        with suppress(*_NO_ZONE):
-            return ZoneInfo(name)
-    with suppress(*_NO_ZONE), system.open("rb") as file:
-        return ZoneInfo.from_file(file)
-    return UTC
+    """As it is now: a laptop's zone changes under a running gateway."""
+    name = tz_variable.removeprefix(":")
+    return _host_zone(name, stamp_of(name if name.startswith("/") else "/etc/localtime"))
+
+
+@lru_cache(maxsize=1)
+def _host_zone(name: str, _: Stamp) -> tzinfo:
+    with suppress(*_NO_ZONE):
+        return ZoneInfo(name)
+    import tzlocal
+
+    time.tzset()  # for the log's times, and for tzlocal's own check
+    try:
+        return tzlocal.reload_localzone()
+    except _NO_ZONE:  # such as TZ=KST-9, which only the C library reads
+        return datetime.now().astimezone().tzinfo or UTC
+
+
+def name_of_zone(zone: tzinfo) -> str | None:
+    """None for a zone that was read from a file or a rule, and that the database does not know."""
+    with suppress(*_NO_ZONE):
+        return ZoneInfo(str(zone)).key
+    return None

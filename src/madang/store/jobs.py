@@ -8,13 +8,14 @@ from typing import Literal
 from madang.core.clock import Clock
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination, SessionKey
+from madang.core.messages import Entry
 from madang.core.runs import Input
 from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
 from madang.store.seeking import AFTER_ANY_TEXT, distinct
-from madang.store.sessions import lock_session
+from madang.store.sessions import StoredEntry, lock_session
 
 # `idle` jobs need one of the limited slots to start and `busy` ones hold one; `free` ones need none.
 Lane = Literal["idle", "busy", "free"]
@@ -130,6 +131,18 @@ class JobStore:
     async def set_after(self, moment: float, limit: int) -> list[Row]:
         """The jobs that were given their time when the clock read later than this."""
         return await self._rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
+
+    async def left_behind(self, zone: str, limit: int) -> list[Row]:
+        """The jobs that follow the host's time zone, and have another than this."""
+        sql = "SELECT * FROM jobs WHERE body LIKE ? AND body NOT LIKE ? LIMIT ?"
+        return await self._rows(sql, '%"host_zone":"%', f'%"host_zone":"{zone}"%', limit)
+
+    async def entries_of(self, run_id: str) -> list[Entry]:
+        """All that the run committed, also if it has been left out of the history."""
+        sql = "SELECT e.* FROM runs r JOIN entries e ON e.session = r.session AND e.seq >= r.first_seq WHERE r.id = ?"
+        return [
+            StoredEntry.of(row).entry for row in await self._rows(f"{sql} AND e.run_id = r.id ORDER BY seq", run_id)
+        ]
 
     async def worrying(self, overdue_before: float, limit: int) -> list[Row]:
         delivering = "SELECT id FROM jobs WHERE last_delivery IN (SELECT key FROM outbox WHERE {})".format

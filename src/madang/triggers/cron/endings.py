@@ -14,17 +14,19 @@ from madang.store.jobs import Effects, JobRun
 from madang.triggers.cron.alerts import Alerts
 from madang.triggers.cron.book import Book, Change
 from madang.triggers.cron.job import Job, Running
+from madang.triggers.cron.retries import cause_of, next_try
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.timetable import BUILT_IN
 from madang.triggers.cron.waking import wake
 from madang.triggers.destinations import described
 from madang.triggers.notes import note_input
-from madang.triggers.unattended import TRANSIENT
+from madang.triggers.unattended import REFUSED
 
 BACKOFF_SECONDS = (30, 60, 300, 900, 3600)
-DISABLE_AFTER, ONE_SHOT_RETRIES = 10, 3
+DISABLE_AFTER = 10
 PAUSE_AFTER, PAUSE_SECONDS = 3, 6 * 3600
 _NEEDS_A_PERSON = ("auth", "billing", "setup")
+_OWN_FAILURES = ("reported", "script")
 _NOTE_CHARS = 2000
 
 
@@ -58,6 +60,11 @@ class Endings:
             delivery=f"reply:{result.run_id}" if spoke and input.destination else None,
             tokens=result.usage.total,
         )
+        refused: dict[str, str] = stored.record.get(REFUSED, {})
+        if refused and run.status != "skipped":
+            run = replace(
+                run, status="error", note=" ".join([*refused.values(), "" if outcome.silent else run.note]).strip()
+            )
         if spoke and (mode := input.data.get("wake")):
             await wake(
                 self._book,
@@ -71,30 +78,41 @@ class Endings:
 
         async def decide(job: Job | None) -> Change | None:
             running = job.state.running if job else None
-            if job and running and running.source_id == input.source_id:
-                return await self.ended(job, running, run, outcome)
-            return None
+            if not (job and running and running.source_id == input.source_id):
+                return None
+            if retry := await next_try(self._book.store, job, input, stored, self._clock.now()):
+                again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - self._clock.now())}.")
+                return Change(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
+            # A failure that the run itself reports is put down to the refusal, while the owner has yet to answer.
+            if refused and (outcome.status == "ok" or ("pending" in refused and outcome.error_kind in _OWN_FAILURES)):
+                return await self._refused(job, running, run, refused.get("forbidden"))
+            return await self.ended(job, running, run, outcome)
 
         if not await self._book.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
             await self._book.store.record(run)
-            if run.status == "error":
+            if run.status == "error" and outcome.status != "ok":
                 text = f'The job "{run.name}" failed in its last run: {run.note}'
                 for message in await self._alerts.message(None, input.session.agent, run.source_id, text):
                     await self._intake.send(*message)
 
+    async def _refused(self, job: Job, running: Running, run: JobRun, forbidden: str | None) -> Change:
+        """It never counts towards disabling the job. `Refusals` has told of all that an approval can allow."""
+        text = f"{job.title}: {forbidden}" if forbidden and not job.state.told_forbidden else ""
+        events = tuple(event for event in job.state.events if event.key not in running.events)
+        job = _after(job, running, run).having(events=events, errors=0, forbidden=forbidden)
+        job = job.having(told_forbidden=job.state.told_forbidden or bool(forbidden))
+        if self._is_spent(job):
+            job = job.disabled(f"A command was refused. Once it is allowed, run `madang cron run {job.id}`.")
+        messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
+        return Change(job, Effects(runs=(run,), messages=messages))
+
+    def _is_spent(self, job: Job) -> bool:
+        """A trial run by hand, or an edit during the run, leaves a one-shot job with a time still to come."""
+        return isinstance(job.spec.schedule, At) and job.due_after(self._clock.now()) is None
+
     async def ended(self, job: Job, running: Running, run: JobRun, outcome: Outcome) -> Change:
-        began = run.started_at or running.since
-        job = job.having(
-            running=None,
-            last_at=began,
-            last_status=run.status,
-            last_note=None if run.status == "ok" else run.note,
-            last_seconds=(run.ended_at or began) - began,
-            last_late=max(began - run.due_at, 0),
-            last_delivery=run.delivery,
-        )
-        # A trial run by hand, or an edit during the run, leaves a one-shot job with a time still to come.
-        spent = isinstance(job.spec.schedule, At) and job.due_after(self._clock.now()) is None
+        job = _after(job, running, run)
+        spent = self._is_spent(job)
         if run.status == "error":
             job, text = self._failed(job, running, outcome, spent)
         else:
@@ -103,7 +121,7 @@ class Endings:
                 events = tuple(event for event in job.state.events if event.key not in running.events)
                 if job.maker == BUILT_IN and job.state.problem:
                     job = job.having(next_due=job.due_after(self._clock.now()) if job.spec.enabled else None)
-                job = job.having(errors=0, alert_open=False, events=events, problem=None)
+                job = job.having(errors=0, alert_open=False, events=events, problem=None, forbidden=None)
             job = job.disabled() if spent else job
         messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
         remove = spent and run.status == "ok" and bool(job.spec.delete_after_run)
@@ -111,16 +129,15 @@ class Endings:
 
     def _failed(self, job: Job, running: Running, outcome: Outcome, spent: bool) -> tuple[Job, str]:
         """The job as it now stands, and the alert to send, if one is due."""
-        now, cause, errors = self._clock.now(), outcome.error_kind or "error", job.state.errors + 1
+        now, cause, errors = self._clock.now(), cause_of(job, outcome), job.state.errors + 1
         job, backoff = job.having(errors=errors), BACKOFF_SECONDS[min(errors, len(BACKOFF_SECONDS)) - 1]
         due, last_word = job.state.next_due, ""
-        if spent and job.spec.enabled and cause in TRANSIENT and job.kind == "agentTurn" and errors <= ONE_SHOT_RETRIES:
-            return job.having(next_due=now + backoff), ""
         if spent:
             last_word = f"It will not run unless you start it: `madang cron run {job.id}`."
             job = job.disabled(last_word)
-        elif running.manual or due is None or cause == "budget":
-            pass  # a cap costs nothing to meet, and lifts by itself
+            last_word += _quoted(job.spec.text)
+        elif running.manual or due is None or cause in ("budget", "network"):
+            pass  # a cap or a lost network costs nothing to meet, and passes by itself
         elif job.maker == BUILT_IN and cause in _NEEDS_A_PERSON and errors >= PAUSE_AFTER:
             paused = f"It is paused for {spelled(PAUSE_SECONDS)}, or until the config changes or the gateway restarts."
             last_word = "" if job.state.problem else paused
@@ -158,5 +175,24 @@ class Endings:
             f"{delivery.error}\nIt is kept. `madang explain {delivery.run_id}` shows it, "
             f"and `madang cron resend {delivery.run_id}` tries again."
         )
+        if inputs[0].data.get("reminder"):
+            text += _quoted(delivery.message.text)
         for message in await self._alerts.message(job, inputs[0].session.agent, key, text, delivery.destination):
             await self._intake.send(*message)
+
+
+def _after(job: Job, running: Running, run: JobRun) -> Job:
+    began = run.started_at or running.since
+    return job.having(
+        running=None,
+        last_at=began,
+        last_status=run.status,
+        last_note=None if run.status == "ok" else run.note,
+        last_seconds=(run.ended_at or began) - began,
+        last_late=max(began - run.due_at, 0),
+        last_delivery=run.delivery,
+    )
+
+
+def _quoted(text: str) -> str:
+    return "\nIts text:\n" + "\n".join(f"> {line}" for line in text[:_NOTE_CHARS].splitlines())

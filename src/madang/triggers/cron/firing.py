@@ -17,11 +17,13 @@ from madang.triggers.cron.endings import Endings
 from madang.triggers.cron.heartbeat import Heartbeats
 from madang.triggers.cron.job import Job, Running
 from madang.triggers.cron.launch import LATE_SECONDS, Launcher, Skip
+from madang.triggers.cron.retries import retried
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.timetable import BUILT_IN
 
 log = logging.getLogger(__name__)
 _MISSED_COUNTED = 1000
+_LEAST_RETRY_SECONDS = 20
 
 
 class Firing:
@@ -43,6 +45,11 @@ class Firing:
         if state.running and state.running.deadline is not None and state.running.deadline <= now:
             return await self._go_alone(job, state.running, now)
         if (due := state.next_due) is None or due > now:
+            if retry := state.retry:
+                if due is not None and due - now < _LEAST_RETRY_SECONDS:  # the next run stands in for it
+                    return Change(job.having(retry=None))
+                again = Running(source_id, job.own_session, retry.due, now, retries=retry.number, resume=retry.resume)
+                return await self.start(job, again)
             return await self.start(job, Running(source_id, job.own_session, now, now, manual=True))
         try:
             passed = takewhile(lambda moment: moment <= now, job.spec.schedule.times(due, job.id))
@@ -67,10 +74,13 @@ class Firing:
     async def input(self, job: Job, running: Running, *, alone: bool = False) -> Input | Skip:
         if job.kind == "heartbeat":
             asked = running.manual or job.state.woken or alone
-            return await self._heartbeats.input(job, running.source_id, running.since, asked=asked, alone=alone)
-        return await self._launcher.input(job, running.source_id, running.since - running.due)
+            input = await self._heartbeats.input(job, running.source_id, running.since, asked=asked, alone=alone)
+        else:
+            input = await self._launcher.input(job, running.source_id, running.since - running.due)
+        return retried(job, running, input) if running.retries and isinstance(input, Input) else input
 
     async def start(self, job: Job, running: Running, *, alone: bool = False) -> Change:
+        job = job.having(retry=None)
         outside = None
         if job.kind == "heartbeat":
             with suppress(MadangError):  # the events stay, and `cron status` names what keeps a report from going out

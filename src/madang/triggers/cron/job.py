@@ -32,6 +32,7 @@ class Plan:
     thinking: ThinkingLevel | None = None
     approved: bool = False
     checked: bool = True  # False for an imported job that preflight refused
+    host_zone: str | None = None  # set if the job named no zone and has the host's, which it then follows
 
 
 @frozen
@@ -44,6 +45,18 @@ class Running:
     manual: bool = False
     deadline: float | None = None  # a heartbeat that has not begun by then runs isolated
     events: tuple[str, ...] = ()  # the keys of those that it was given
+    retries: int = 0  # the earlier tries for this due time
+    resume: bool = False
+
+
+@frozen
+class Retry:
+    """Another try for a due time whose run failed for a passing reason."""
+
+    at: float
+    due: float
+    number: int
+    resume: bool = False  # an earlier try has acted, so this one goes on with its transcript
 
 
 @frozen
@@ -73,6 +86,9 @@ class State:
     seen: tuple[str, ...] = ()  # the keys of recent events
     woken: bool = False
     held: bool = False  # the owner has paused this heartbeat
+    retry: Retry | None = None
+    forbidden: str | None = None  # a command of the last run that the config refuses, whatever an owner answers
+    told_forbidden: bool = False
 
 
 @frozen
@@ -137,12 +153,13 @@ class Job:
 
     def disabled(self, problem: str | None = None) -> "Job":
         return replace(self, spec=self.spec.model_copy(update={"enabled": False})).having(
-            next_due=None, problem=problem
+            next_due=None, retry=None, problem=problem
         )
 
     def to_row(self) -> JobRow:
         state, place = self.state, self.plan.recipient.destination
         moments = [state.next_due, state.running.deadline if state.running else None]
+        moments.append(state.retry.at if state.retry else None)
         if state.woken and not state.running:
             moments.append(self.updated_at)
         needs_slot = not isinstance(self.spec.payload, BuiltIn | SystemEvent)
@@ -154,7 +171,7 @@ class Job:
             lane=lane,
             wake_at=min((moment for moment in moments if moment is not None), default=None),
             account=f"{place.channel}:{place.account}" if place else None,
-            troubled=int(bool(state.problem or (state.errors and self.spec.enabled))),
+            troubled=int(bool(state.problem or ((state.errors or state.forbidden) and self.spec.enabled))),
             last_delivery=state.last_delivery,
             body=dumps(body),
         )
@@ -168,7 +185,7 @@ class Job:
     def to_json(self) -> Json:
         state = self.state
         facts = {
-            "nextRunAtMs": _ms(state.next_due),
+            "nextRunAtMs": _ms(state.retry.at if state.retry else state.next_due),
             "runningAtMs": _ms(state.running.since if state.running else None),
             "lastRunAtMs": _ms(state.last_at),
             "lastRunStatus": state.last_status,

@@ -27,6 +27,7 @@ from madang.triggers.cron.outlook import Outlook, next_runs
 from madang.triggers.cron.preflight import Preflight, completed
 from madang.triggers.cron.spec import Spec, read_spec
 from madang.triggers.cron.timetable import BUILT_IN
+from madang.triggers.cron.travel import moved, takes_host_zone
 from madang.triggers.cron.waking import wake
 from madang.triggers.destinations import Recipient
 
@@ -145,7 +146,10 @@ class Jobs:
                 raise NotFoundError(f'The job "{name}" has just been removed.')
             if dict(patch) == {"enabled": False}:  # switching off must work whatever else is wrong
                 return Change(replace(old.disabled(), updated_at=self.clock.now()))
-            return Change(await self.preflight.job(job_id, read_spec(patch, old.spec), maker, old))
+            base = old.spec
+            if old.plan.host_zone and takes_host_zone(self.config.current, old.agent):  # it still names no zone
+                base = read_spec({"schedule": {"tz": None}}, base)
+            return Change(await self.preflight.job(job_id, read_spec(patch, base), maker, old))
 
         await self.book.change(job_id, decide)
         return await self.get(job_id)
@@ -190,6 +194,10 @@ class Jobs:
         """For the scheduler: the clock has been set back since these jobs were given their times."""
         jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
         await self.book.commit(*(Change(job, Effects(retimed=True)) for job in jobs))
+
+    async def move(self, rows: Sequence[Row], zone: str) -> None:
+        """For the scheduler: the host has a new time zone, which these jobs follow."""
+        await self.book.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
 
     async def run(self, name: str, maker: Maker = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""

@@ -21,8 +21,9 @@ from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.job import Job, Plan
 from madang.triggers.cron.launch import authority_of, script_run, session_of
 from madang.triggers.cron.maker import Maker
-from madang.triggers.cron.schedule import At, iso, read_time, zone_of
+from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
 from madang.triggers.cron.spec import AgentTurn, Command, Delivery, Script, Spec
+from madang.triggers.cron.travel import takes_host_zone
 from madang.triggers.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
 from madang.triggers.notifications import APPRISE
 from madang.triggers.posting import addresses_of
@@ -49,7 +50,7 @@ class Preflight:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
         config, now = self._config.current, self._clock.now()
         spec = completed(config, given, maker, now, old)
-        plan = _inherited(config, maker, old)
+        plan = replace(_inherited(config, maker, old), host_zone=_host_zone(config, given, spec))
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
         was = old if old and old.plan.checked else None
         if not was or (spec.delivery, spec.agent_id) != (was.spec.delivery, was.spec.agent_id):
@@ -68,7 +69,7 @@ class Preflight:
     def _timed(self, config: Config, job: Job, maker: Maker, old: Job | None) -> Job:
         schedule, now = job.spec.schedule, job.updated_at
         if not job.spec.enabled:
-            return job.having(next_due=None)
+            return job.having(next_due=None, retry=None)
         if old and old.spec.enabled and old.spec.schedule == schedule:
             return job
         due = job.due_after(now - _JUST_PAST_SECONDS if isinstance(schedule, At) else now)
@@ -79,7 +80,7 @@ class Preflight:
             raise MadangError(f"{then} is in the past: it is now {iso(now, zone)}. Give a later time, or a delay.")
         if maker.run and (job.due_after(due) or float("inf")) - due < _SHORTEST_FROM_CHAT_SECONDS:
             raise MadangError("A job made in a chat runs at most once a minute. The owner can use `madang cron add`.")
-        return job.having(next_due=due, errors=0, problem=None)
+        return job.having(next_due=due, retry=None, errors=0, problem=None)
 
     async def _addressed(self, job: Job, maker: Maker) -> Job:
         recipient = await self._recipient(job, maker)
@@ -191,6 +192,12 @@ class Preflight:
         place = f"{verdict.question.place}, unattended, {job.spec.schedule}"
         await self._approvals.require(maker.run, Question("cron", text, place, verdict.question.reason, False))
         return True
+
+
+def _host_zone(config: Config, given: Spec, spec: Spec) -> str | None:
+    if isinstance(given.schedule, Expression) and isinstance(spec.schedule, Expression) and not given.schedule.tz:
+        return spec.schedule.tz if takes_host_zone(config, spec.agent_id or "") else None
+    return None
 
 
 def _what_runs(job: Job) -> object:

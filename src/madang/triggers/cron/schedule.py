@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field
 
-from madang.config.zones import zone_name
+from madang.config.zones import name_of_zone, zone_name
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
 from madang.triggers.cron.shape import Shape
@@ -69,13 +69,17 @@ class Expression(Shape):
     stagger_ms: int | None = Field(None, ge=0, le=86_400_000)
 
     def fixed(self, now: float, zone: tzinfo) -> "Expression":
-        name = zone_of(self.tz).key if self.tz else "UTC" if zone is UTC else getattr(zone, "key", None)
+        name = zone_of(self.tz).key if self.tz else name_of_zone(zone)
         if not name:
             raise MadangError("This machine's time zone has no name. Give one with --tz, or set userTimezone.")
         fixed = Expression(expr=" ".join(self.expr.split()), tz=name, stagger_ms=self.stagger_ms)
         if next(fixed.times(now), None) is None:
             raise MadangError(f'"{self.expr}" never comes round. Check its day and month.')
         return fixed
+
+    @property
+    def has_fixed_hours(self) -> bool:
+        return not _NICKNAMES.get(self.expr.lower(), self.expr).split()[-4].startswith(("*", "?"))
 
     def times(self, after: float, seed: str = "") -> Iterator[float]:
         """A fixed time of day fires once when clocks go back, and just after the gap when they go forward."""

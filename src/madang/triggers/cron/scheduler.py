@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
+from madang.config.zones import host_zone, name_of_zone
 from madang.core.clock import Clock
 from madang.core.durations import seconds_in
 from madang.core.errors import StorageError
@@ -42,6 +43,7 @@ class Scheduler:
         self._config, self._models, self._clock, self._store, self._jobs = config, models, clock, store, jobs
         self._changed = asyncio.Event()
         self._in_step_with: Config | None = None
+        self._zone: str | None = None  # the host's, when the jobs last followed it
         self._up_since = clock.now()
         self._prune_at = self._up_since + 600  # not while the gateway is starting
         bus.listen(self._on_event)
@@ -61,6 +63,13 @@ class Scheduler:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def take_up_config(self) -> None:
+        """Also takes up the host's time zone."""
+        zone = name_of_zone(host_zone(self._config.current.env.get("TZ", "")))
+        if zone != self._zone:
+            while zone and (rows := await self._store.left_behind(zone, _BATCH)):
+                await self._jobs().move(rows, zone)
+            self._zone = zone
+            self._in_step_with = None
         while (config := self._config.current) is not self._in_step_with:
             rows, models = await self._store.select(maker=BUILT_IN), self._models
             if is_in_step(rows, config, models, self._clock.now()) or await self._keep_built_in(config):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
+from madang.config.zones import name_of_zone
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
@@ -61,7 +62,7 @@ def timetable(config: Config, models: Models) -> Iterator[Wanted]:
         yield Wanted(heartbeat_id(agent), agent, _interval(config, models, agent))
     for agent in config.agent_ids:
         if dream_settings(config, agent).enabled:
-            yield Wanted(f"sweep-{agent}", agent, zone=getattr(config.timezone(agent), "key", None) or "UTC")
+            yield Wanted(f"sweep-{agent}", agent, zone=name_of_zone(config.timezone(agent)) or "UTC")
 
 
 def is_in_step(rows: Sequence[Row], config: Config, models: Models, now: float) -> bool:
