@@ -6,6 +6,7 @@ from madang.core.identity import SessionKey
 from madang.store import Store
 from madang.store.tasks import Work, WorkLog
 from madang.triggers.destinations import described
+from madang.triggers.unattended import REFUSED
 
 # Each state, with the states of a run that it can come from.
 _RUN_STATES = {
@@ -13,6 +14,7 @@ _RUN_STATES = {
     "running": ("running",),
     "waiting": ("waiting",),
     "succeeded": ("ok",),
+    "refused": ("ok",),  # it ended well, but without a command that it needed
     "failed": ("failed",),
     "timed_out": ("failed",),
     "cancelled": ("stopped",),
@@ -31,6 +33,8 @@ def state_of(work: Work) -> str:
         return "cancelled" if work.cancelled else "queued"
     if run.outcome and run.outcome.error_kind == "timeout":
         return "timed_out"
+    if run.state == "ok" and REFUSED in run.record:
+        return "refused"
     return next(state for state, sources in _RUN_STATES.items() if run.state in sources)
 
 
@@ -80,8 +84,8 @@ class TaskLedger:
             and agent in (None, work.input.session.agent)
         ]
         if sources := [source for name in wanted for source in _RUN_STATES[name]]:
-            # Failures and timeouts are told apart only after they are read.
-            reach = limit * 20 if state in ("failed", "timed_out") else limit
+            # States that share a run's state are told apart only after they are read.
+            reach = limit * 20 if state in ("succeeded", "refused", "failed", "timed_out") else limit
             found += await self._log.begun(kind=kind, hidden=_HIDDEN, agent=agent, states=sources, limit=reach)
         unique = {work.id: work for work in found if state_of(work) in wanted}
         return [task_json(work) for work in list(unique.values())[:limit]]

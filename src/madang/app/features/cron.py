@@ -16,6 +16,7 @@ from madang.core.delivery import Delivery
 from madang.core.runs import Input, Result, Run
 from madang.core.tools import Tool
 from madang.store import Store
+from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.system.tasks import Background
 from madang.triggers.cron.alerts import Alerts
@@ -78,11 +79,12 @@ def _book(parts: Parts) -> "Book":
 
 
 async def check_schedules(config: Config, store: Store, clock: Clock | None = None) -> "list[Finding]":
-    """What cannot deliver, keeps failing or is late. Works with no gateway."""
-    from madang.triggers.cron.checks import findings
+    """What cannot deliver, keeps failing, is late or was refused a command. Works with no gateway."""
+    from madang.triggers.cron.checks import findings, refusals
 
     clock = clock or SystemClock()
-    return await findings(config, JobStore(store.db, clock), standalone_destinations(config, store), clock.now())
+    found = await findings(config, JobStore(store.db, clock), standalone_destinations(config, store), clock.now())
+    return found + await refusals(ApprovalStore(store.db), clock.now())
 
 
 def install(parts: Parts) -> None:

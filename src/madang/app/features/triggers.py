@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
 
-from madang.app.features.rights import shell_of
+from madang.app.features.rights import guard_of, shell_of
 from madang.app.parts import Parts
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
@@ -12,9 +12,12 @@ from madang.core.masking import Mask
 from madang.core.runs import Outcome, Run
 from madang.store import Store
 from madang.store.channel_log import ChannelLog
+from madang.store.offers import Offers
 from madang.triggers import commands, notes, notifications, scripts
+from madang.triggers.cron.alerts import Alerts
 from madang.triggers.destinations import SESSION, WEBHOOK, Chats, Destinations
 from madang.triggers.posting import WebhookCourier
+from madang.triggers.refusals import Refusals
 from madang.triggers.unattended import DIRECTIVE, HEARTBEAT_OK, concluded
 
 _HEARTBEAT_CHATTER = 300
@@ -51,7 +54,24 @@ def install(parts: Parts) -> None:
         await notifications.mask_known(parts.store.records, extensions.mask)
         yield
 
-    parts.resources.append(masking_urls)
+    @asynccontextmanager
+    async def telling_refusals() -> AsyncIterator[None]:
+        # The guard's gates are all in place only now, and they keep their order.
+        guard, destinations, gates = parts.shared(guard_of), parts.shared(destinations_of), extensions.tool_gates
+        refusals = Refusals(
+            clock=parts.clock,
+            intake=parts.runtime,
+            mask=extensions.mask,
+            guard=guard,
+            offers=Offers(parts.store.db),
+            destinations=destinations,
+            alerts=Alerts(parts.config, destinations),
+        )
+        gates[gates.index(guard.check_rights)] = refusals.check_rights
+        gates[gates.index(guard.check_approval)] = refusals.check_approval
+        yield
+
+    parts.resources += [masking_urls, telling_refusals]
 
 
 def _under_contract(run: Run, outcome: Outcome) -> Outcome:

@@ -10,7 +10,7 @@ from madang.core.masking import Mask
 from madang.core.runs import Run
 from madang.core.tools import ToolError
 from madang.store.approvals import Consent
-from madang.tools.approvals import Approvals
+from madang.tools.approvals import Approvals, NobodyToAskError
 from madang.tools.environment import AgentVariables
 from madang.tools.rights.known import KnownRights
 from madang.tools.rights.settings import exec_settings
@@ -59,7 +59,8 @@ class Shell:
             return await self._approvals.require(run, verdict.question, advice=_ADVICE)
         if standing := await self._approvals.stands(run, verdict.question):
             return standing
-        raise ToolError(f"Not run, as only allowlisted commands may be: {verdict.question.reason}. {_ADVICE}")
+        refusal = f"Not run, as only allowlisted commands may be: {verdict.question.reason}. {_ADVICE}"
+        raise ToolError(refusal) if run.authority.attended else NobodyToAskError(refusal, verdict.question)
 
     async def prepare(
         self, run: Run, command: Command, verdict: Verdict, *, stdin: Stdin = "closed", timeout: float | None = None

@@ -8,7 +8,10 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.findings import Finding
 from madang.core.identity import Destination
+from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
+from madang.store.offers import UNATTENDED
+from madang.tools.approvals import visible
 from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.heartbeat import CHECKLIST, read_checklist, recipient_of
 from madang.triggers.cron.job import Job
@@ -46,6 +49,22 @@ async def findings(config: Config, store: JobStore, destinations: Destinations, 
     return found + [finding for row in rows.values() for finding in _of_job(Job.of(row), now)]
 
 
+async def refusals(approvals: ApprovalStore, now: float) -> list[Finding]:
+    """The commands that unattended work was refused, until an owner allows or denies them."""
+    offers = [it for it in await approvals.pending(now) if it.run_id.startswith(UNATTENDED)][:_MOST_JOBS]
+    return [
+        Finding(
+            "unattended.refused",
+            "warning",
+            f"{it.session.agent} was refused `{visible(' '.join(it.question.text.split()))[:200]}` in {it.requester}.",
+            f"Run `madang approvals allow {it.id}{' --always' * it.question.may_stand}`, "
+            f"or `madang approvals deny {it.id}`.",
+        )
+        for it in offers
+        if not await approvals.stands(it.fingerprint)
+    ]
+
+
 async def _of_heartbeat(config: Config, destinations: Destinations, agent: str, is_enrolled: bool) -> list[Finding]:
     try:
         if not await asyncio.to_thread(read_checklist, config, agent):
@@ -70,6 +89,8 @@ def _of_job(job: Job, now: float) -> Iterator[Finding]:
         failing = f"has failed {state.errors} time(s) in a row" if state.errors else "does not run"
         cause = f": {state.last_note}" if state.last_status == "error" else "."
         yield Finding(f"{topic}.failing", "error", f"{job.title} {failing}{cause}", state.problem or look)
+    if state.forbidden:
+        yield Finding(f"{topic}.refused", "warning", f"{job.title} may not run commands.", state.forbidden)
     if job.sent == "failed" or (job.sent == "pending" and now - (state.last_at or now) > LATE_SECONDS):
         yield Finding(f"{topic}.undelivered", "error", f"{job.title} has a result that is not delivered.", look)
     waiting = state.running.due if state.running and state.running.deadline else state.next_due

@@ -1,0 +1,128 @@
+"""Telling the owner that unattended work was refused a command, whatever the model then replies."""
+
+import re
+from dataclasses import replace
+
+from madang.core.clock import Clock
+from madang.core.delivery import Button, Outgoing
+from madang.core.identity import Destination, SessionKey
+from madang.core.masking import Mask
+from madang.core.messages import ToolCall
+from madang.core.runs import Intake, Run
+from madang.core.tools import ToolContext, ToolError
+from madang.core.values import frozen
+from madang.store.approvals import Approval, Question, new_id
+from madang.store.offers import UNATTENDED, Offers
+from madang.tools.approvals import NobodyToAskError, fingerprint_of, visible
+from madang.tools.rights.guard import Guard
+from madang.tools.rights.names import canonical
+from madang.triggers.cron.alerts import Alerts
+from madang.triggers.destinations import Destinations
+from madang.triggers.unattended import REFUSED
+
+_OPEN_SECONDS = 30 * 86400
+_NOTED_CHARS = 300
+
+
+@frozen
+class Refusals:
+    """Its two gates stand in for the guard's, so they see the calls of every backend and of scripts."""
+
+    clock: Clock
+    intake: Intake
+    mask: Mask
+    guard: Guard
+    offers: Offers
+    destinations: Destinations
+    alerts: Alerts
+
+    async def check_rights(self, ctx: ToolContext, call: ToolCall) -> None:
+        try:
+            await self.guard.check_rights(ctx, call)
+        except ToolError as error:
+            if canonical(call.name) == "exec" and ctx.run.authority.origin == "schedule":
+                _record(ctx, str(call.arguments.get("command")), "forbidden", str(error).removeprefix("Refused. "))
+            raise
+
+    async def check_approval(self, ctx: ToolContext, call: ToolCall) -> None:
+        run = ctx.run
+        # A caller at a terminal or on the API reads the refusal itself.
+        if run.authority.attended or (run.input.trigger == "chat" and run.authority.origin in ("terminal", "api")):
+            return await self.guard.check_approval(ctx, call)
+        try:
+            await self.guard.check_approval(ctx, call)
+        except NobodyToAskError as error:
+            if not await self._is_allowed_once(ctx, call, error.question):
+                raise
+        if canonical(call.name) == "exec":
+            await self.offers.withdraw(_work(run), self.mask.text(str(call.arguments.get("command"))))
+        return None
+
+    async def _is_allowed_once(self, ctx: ToolContext, call: ToolCall, question: Question) -> bool:
+        """If it is not, the owner has now been offered to allow it."""
+        run, now = ctx.run, self.clock.now()
+        offer = Approval(
+            id=new_id(),
+            run_id=_work(run),
+            session=SessionKey(run.agent.id, f"cron:{run.input.data.get('job', run.input.trigger)}"),
+            fingerprint=fingerprint_of(run, question),
+            question=replace(question, text=self.mask.text(question.text), reason=self.mask.text(question.reason)),
+            requester=_title(run),
+            created_at=now,
+            expires_at=now + _OPEN_SECONDS,
+        )
+        notice = (f"approval:{offer.id}", await self._place(run.agent.id), _notice(offer))
+        id, state, told = await self.offers.open_or_use(offer, notice)
+        if told:
+            await self.intake.send(*notice)  # already stored under this key, so it only wakes the sender
+        if state != "allow-once":
+            _record(ctx, question.text, state, "The owner denied it." if state == "deny" else "See `madang approvals`.")
+        elif ctx.turn:
+            ctx.turn.step("approval", id=id, tool=call.name, decision=state, by="an owner")
+        return state == "allow-once"
+
+    async def _place(self, agent: str) -> Destination:
+        """An owner's chat before the place for alerts, as it can be answered there."""
+        chats = (owner.destination for owner in self.destinations.owners(agent))
+        usable = (chat for chat in chats if chat and not self.destinations.problem(chat))
+        return next(usable, None) or await self.alerts.place(None, agent)
+
+
+def _record(ctx: ToolContext, text: str, state: str, advice: str) -> None:
+    """The run's record keeps the last refusal of each state, for whoever settles it."""
+    if ctx.turn:
+        ctx.turn.record(REFUSED, **{state: f"`{_inline(text)}` was refused. {advice}"})
+
+
+def _inline(text: str) -> str:
+    return visible(" ".join(text.split())[:_NOTED_CHARS]).replace("`", "'")
+
+
+def _work(run: Run) -> str:
+    return UNATTENDED + run.input.data.get("job", f"{run.input.trigger}:{run.agent.id}")
+
+
+def _title(run: Run) -> str:
+    """Only a job is named: the name of a webhook's run comes from its caller."""
+    input = run.input
+    if input.trigger == "heartbeat":
+        return "its heartbeat"
+    return f'the job "{_inline(input.data["name"])}"' if "job" in input.data else f"an unattended {input.trigger} run"
+
+
+def _notice(offer: Approval) -> Outgoing:
+    question, text = offer.question, visible(offer.question.text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    answers = {"Always allow": "always"} if question.may_stand else {}
+    answers |= {"Allow once": "once", "Deny": "deny"}
+    buttons = tuple(Button(label, f"/approve {offer.id} {word}") for label, word in answers.items())
+    word, flag, runs = ("always", " --always", "later runs") if question.may_stand else ("once", "", "the next run")
+    place = f", `{_inline(question.place)}`" if question.place else ""
+    return Outgoing(
+        f"{offer.session.agent} was refused `{question.tool}` in {offer.requester}{place}. "
+        f"It needs your approval, and nobody could be asked, so this was not done:\n\n{fence}\n{text}\n{fence}\n\n"
+        f"To allow it for {runs}, send `/approve {offer.id} {word}` or run `madang approvals allow {offer.id}{flag}`. "
+        f"`/approve {offer.id} deny` keeps it refused.",
+        buttons=buttons,
+        kind="notice",
+    )
