@@ -1,7 +1,9 @@
 """What a run does next, as a pure function of the entries it has committed."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
+from madang.agent.answers import only_writes, whole_answer
 from madang.core.delivery import is_silent
 from madang.core.messages import AssistantMessage, Entry, ToolCall, ToolIntent, ToolResult, text_of
 from madang.core.runs import Outcome
@@ -16,13 +18,26 @@ def next_step(entries: Sequence[Entry]) -> Step:
         return CallTools(calls)
     if not entries or not isinstance(last := entries[-1], AssistantMessage):
         return AskModel()
-    if text := text_of(last.content).strip():
-        return Outcome("ok", text + (_CUT_OFF if last.stop == "length" else ""), silent=is_silent(text))
-    if last.stop == "refusal":
+    closing = text_of(last.content).strip()
+    if not closing and last.stop == "refusal":
         return Outcome("failed", "The model declined to answer. Rephrase the message, or try /model.", "refusal")
+    if text := whole_answer(_steps(entries), closing) if closing else answer_so_far(entries):
+        return Outcome("ok", text + (_CUT_OFF if closing and last.stop == "length" else ""), silent=is_silent(text))
     if sum(map(_is_empty_reply, entries)) < _EMPTY_TRIES:
         return AskModel()
+    if text := whole_answer(_steps(entries), ""):
+        return Outcome("ok", text)
     return Outcome("failed", "The model gave an empty reply twice. Send the message again, or try /model.", "malformed")
+
+
+def answer_so_far(entries: Sequence[Entry]) -> str:
+    """What the run wrote beside its last calls, if those only saved something. It stands whatever follows."""
+    saving = takewhile(lambda step: all(map(only_writes, step.calls)), reversed(_steps(entries)))
+    return whole_answer(list(saving)[::-1], "")
+
+
+def _steps(entries: Sequence[Entry]) -> list[AssistantMessage]:
+    return [entry for entry in entries if isinstance(entry, AssistantMessage) and entry.calls]
 
 
 def is_answer(reply: AssistantMessage) -> bool:

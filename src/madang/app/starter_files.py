@@ -12,7 +12,7 @@ _STARTERS = {
     "- Ask before doing anything that cannot be undone.\n- Write down what is worth remembering.\n",
     "SOUL.md": "# Character\n\nWarm, direct and brief. Answer in the language you are spoken to in.\n",
     "IDENTITY.md": "# Identity\n\n- Name: {name}\n",
-    "USER.md": "# The user\n\nNothing is known yet. Note the owner's name and preferences here. It is private.\n",
+    "USER.md": "# The user\n\nNothing is known yet. Note their name and preferences here.\n",
     "TOOLS.md": "# Tool notes\n\nNone yet.\n",
 }
 

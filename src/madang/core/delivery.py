@@ -1,6 +1,6 @@
 """Messages on their way out."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import field
 from typing import Literal
 
@@ -21,6 +21,14 @@ def is_silent(text: str) -> bool:
 def may_become_silent(text: str) -> bool:
     """Whether a partly streamed reply could still turn out silent, and so must not be shown yet."""
     return SILENT_REPLY.startswith(text.strip(" \t\r\n`*.\"'").upper())
+
+
+def not_yet_shown(answer: str, earlier: Iterable[str]) -> str:
+    """The answer without the parts that a stream has shown already, which are the texts of the run's earlier steps."""
+    for text in filter(None, map(str.strip, earlier)):
+        if f"{answer}\n\n".startswith(f"{text}\n\n"):
+            answer = answer.removeprefix(text).lstrip()
+    return answer
 
 
 @frozen

@@ -5,10 +5,11 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 
 from madang.agent.failover import advance, model_chain
-from madang.agent.steps import abandoned
+from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import LiveTurn
 from madang.agent.window.gauge import Fill, learned_scale, measure
 from madang.config.live import LiveConfig
@@ -77,7 +78,10 @@ class Attempt:
     async def outcome(self) -> Outcome:
         """Whatever goes wrong in the turn becomes its outcome. Raises Suspend, and the store's own errors."""
         with self._timed() as worked:
-            return await self._outcome(worked)
+            outcome = await self._outcome(worked)
+        if outcome.status == "failed" and (answer := answer_so_far(self.transcript.of_run)):
+            return replace(outcome, text=f"{answer}\n\n{outcome.text}")
+        return outcome
 
     @contextmanager
     def _timed(self) -> Iterator[float]:

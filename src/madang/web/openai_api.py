@@ -8,9 +8,9 @@ from aiohttp import web
 
 from madang.config.live import LiveConfig
 from madang.core.codec import Json, dumps
-from madang.core.delivery import may_become_silent
+from madang.core.delivery import may_become_silent, not_yet_shown
 from madang.core.errors import NotFoundError
-from madang.core.events import Event, Finished, Retrying, TextDelta, ToolStarted, Update
+from madang.core.events import Event, Finished, Retrying, TextDelta, ToolFinished, ToolStarted, Update
 from madang.core.messages import Usage
 from madang.core.models import Models
 from madang.runtime import Runtime
@@ -113,22 +113,32 @@ class _Pieces:
         self._step = ""  # what the current model call has written
         self._sent = 0
         self._gap = ""
+        self._earlier: list[str] = []  # what the finished calls wrote
 
     def add(self, update: Update) -> str:
         match update:
             case TextDelta(text):
                 self._step = (self._step + text).lstrip()
-                return "" if not self._sent and may_become_silent(self._step) else self._rest_of(self._step)
-            case ToolStarted() | Retrying():
-                if self._sent:
-                    self._gap = "\n\n" if isinstance(update, ToolStarted) else "\n\n[That was cut off. Again:]\n\n"
+                return "" if not self._sent and self._may_be_left_out() else self._rest_of(self._step)
+            case ToolStarted() | ToolFinished() | Retrying():
+                if self._sent and isinstance(update, Retrying):
+                    self._gap = "\n\n[That was cut off. Again:]\n\n"
+                elif self._sent:
+                    self._gap = "\n\n"
+                    self._earlier.append(self._step)
                 self._step, self._sent = "", 0
             case Finished() if not _failure(update):
-                answer = _answer(update)
-                if self._sent and not answer.startswith(self._step[: self._sent].rstrip()):
+                answer, sent = _answer(update), self._step[: self._sent].rstrip()
+                if not (sent and answer.startswith(sent)):
+                    answer = not_yet_shown(answer, self._earlier)
+                if not answer.startswith(sent):
                     self._gap, self._sent = "\n\n", 0
                 return self._rest_of(answer)
         return ""
+
+    def _may_be_left_out(self) -> bool:
+        """Whether the current call could still turn out to be silence, or to repeat an earlier one."""
+        return may_become_silent(self._step) or any(text.startswith(self._step.rstrip()) for text in self._earlier)
 
     def _rest_of(self, text: str) -> str:
         if not (piece := text[self._sent :]):

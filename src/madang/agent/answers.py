@@ -1,0 +1,74 @@
+"""A run's whole answer. Models often write it beside a tool call, and close with "Noted.", NO_REPLY or nothing."""
+
+import re
+from collections.abc import Sequence
+
+from madang.agent.narration import is_narration, sentences_in
+from madang.core.messages import AssistantMessage, Text, ToolCall, text_of
+
+_DRESS = r"[\s`*_\"'.!]{0,16}"
+_QUIET_WORD = "(?:NO_REPLY|HEARTBEAT_OK|REPLY_SKIP)"
+_QUIET = re.compile(rf"\A{_DRESS}{_QUIET_WORD}{_DRESS}|[`*_\"']{{0,3}}{_QUIET_WORD}{_DRESS}\Z", re.IGNORECASE)
+_FAILED = re.compile(r"[\s*_#]*FAILED[*_]*:")
+_JSON = re.compile(r"(?:```(?:json)?\s*)?(?:\{\s*\"|\[\s*[{\"])")
+_WRITING_TOOLS = ("memory_note", "write", "edit", "apply_patch")
+_WRITING_ACTIONS = ("add", "update", "remove", "send", "react")
+_FULL_ANSWER_BYTES = 120  # in UTF-8, so that it means about as much in Korean as in English
+_HEARTBEAT_CHATTER = 300
+
+
+def whole_answer(steps: Sequence[AssistantMessage], closing: str) -> str:
+    """The closing text, after whatever the earlier steps said that is neither narration nor said again."""
+    rest, quiet_words = _QUIET.subn("", closing)
+    if _JSON.match(closing) or not (earlier := _answers(steps, closing, quiet=bool(quiet_words) or not closing)):
+        return closing
+    if _FAILED.match(closing):  # a job's failure is known by its first word
+        return "\n\n".join([closing, *earlier])
+    adds_nothing = set(sentences_in(rest)) <= set(sentences_in("\n".join(earlier)))
+    return "\n\n".join(earlier if adds_nothing else [*earlier, rest.strip()])
+
+
+def joined_answer(earlier: Sequence[str], closing: str) -> str:
+    """For a program that shows what it said between calls, and not the calls."""
+    return whole_answer([AssistantMessage((Text(text), ToolCall("", "unknown"))) for text in earlier], closing)
+
+
+def _answers(steps: Sequence[AssistantMessage], closing: str, *, quiet: bool) -> list[str]:
+    found: list[str] = []
+    said = set(sentences_in(closing))  # what the reader gets anyway
+    looked_up = False  # whether a result came afterwards that the text could not take into account
+    for age, step in enumerate(reversed(steps)):
+        looked_up = looked_up or not all(map(only_writes, step.calls))
+        for call in step.calls:
+            if call.name == "message":
+                said.update(sentences_in("\n".join(map(str, call.arguments.values()))))
+        text, quiet_words = _QUIET.subn("", text_of(step.content).strip())
+        if quiet_words and len(text) <= _HEARTBEAT_CHATTER:
+            continue
+        if is_narration(text, or_no_news=quiet and bool(closing)) or _is_repeated(text, said):
+            continue
+        if looked_up and _is_commentary(text, closing, quiet=quiet, is_last=not (age if quiet else found)):
+            continue
+        found.append(text.strip())
+        said.update(sentences_in(text))
+    return found[::-1]
+
+
+def only_writes(call: ToolCall) -> bool:
+    acts = call.name in ("cron", "message") and call.arguments.get("action", "send") in _WRITING_ACTIONS
+    return acts or call.name in _WRITING_TOOLS
+
+
+def _is_commentary(text: str, closing: str, *, quiet: bool, is_last: bool) -> bool:
+    """For text that a look-up followed: whether it was a remark on the way, which the closing text overrules."""
+    if not quiet:
+        return not is_last and len(closing.encode()) >= max(len(text.encode()), _FULL_ANSWER_BYTES)
+    if len(text) > _HEARTBEAT_CHATTER:
+        return False
+    if "HEARTBEAT_OK" in closing.upper():
+        return True
+    return bool(closing) and not is_last and is_narration(sentences_in(text)[-1])
+
+
+def _is_repeated(text: str, said: set[str]) -> bool:
+    return all(sentence in said or is_narration(sentence) for sentence in sentences_in(text))
