@@ -14,6 +14,7 @@ from madang.core.events import Event, Finished, Retrying, TextDelta, ToolFinishe
 from madang.core.messages import Usage
 from madang.core.models import Models
 from madang.runtime import Runtime
+from madang.store.later import LaterReplies
 from madang.web.control import with_pauses
 from madang.web.openai_request import THROWAWAY, ChatRequest, agent_named, to_input
 from madang.web.server import error_json, read_body, refuse, reply
@@ -24,8 +25,9 @@ _STATUSES = {"rate_limit": 429, "budget": 429, "overflow": 400, "request": 400, 
 
 
 class OpenAIApi:
-    def __init__(self, config: LiveConfig, runtime: Runtime, models: Models) -> None:
+    def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies | None = None) -> None:
         self._config, self._runtime, self._models = config, runtime, models
+        self._later = later
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -57,7 +59,9 @@ class OpenAIApi:
         async with aclosing(self._runtime.follow(input)) as events:
             await anext(events)
             try:
-                return await (_stream(request, body, events) if body.stream else _whole(body, events))
+                return await (
+                    _stream(request, body, events, self._later) if body.stream else _whole(body, events, self._later)
+                )
             except ConnectionError:
                 # Nobody can ever read a throwaway session's answer. A lasting session keeps its own.
                 if input.session.rest.startswith(THROWAWAY):
@@ -92,14 +96,20 @@ def _answer(end: Finished) -> str:
     return "" if end.silent and end.status == "ok" else end.text
 
 
-async def _whole(body: ChatRequest, events: AsyncIterator[Event]) -> web.Response:
+async def _meanwhile(later: LaterReplies | None, event: Event) -> str:
+    """Replies that came since the caller's last request. This protocol can only carry them ahead of an answer."""
+    return "".join(f"{text}\n\n" for text in await later.take(event.session)) if later else ""
+
+
+async def _whole(body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies | None) -> web.Response:
     while not isinstance(end := (event := await anext(events)).update, Finished):
         pass
     if status := _failure(end):
         response = refuse(status, end.text, end.error_kind)
         response.headers["x-should-retry"] = "false"  # the turn has run; a retry would add the message again
     else:
-        choice = {"index": 0, "message": {"role": "assistant", "content": _answer(end)}, "finish_reason": "stop"}
+        text = await _meanwhile(later, event) + _answer(end)
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         head = _head(body, event.run_id, "chat.completion")
         response = reply(head | {"choices": [choice], "usage": _usage(end.usage)})
     response.headers["x-madang-run-id"] = event.run_id
@@ -147,7 +157,9 @@ class _Pieces:
         return gap + piece
 
 
-async def _stream(request: web.Request, body: ChatRequest, events: AsyncIterator[Event]) -> web.StreamResponse:
+async def _stream(
+    request: web.Request, body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies | None
+) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await response.prepare(request)
     pieces, role = _Pieces(), {"role": "assistant"}
@@ -161,7 +173,10 @@ async def _stream(request: web.Request, body: ChatRequest, events: AsyncIterator
                 await response.write(b": working\n\n")
                 continue
             head, end = _head(body, event.run_id, "chat.completion.chunk"), event.update
-            if text := pieces.add(end):
+            text = pieces.add(end)
+            if role and (text or (isinstance(end, Finished) and not _failure(end))):
+                text = await _meanwhile(later, event) + text
+            if text:
                 await send(head | {"choices": [{"index": 0, "delta": role | {"content": text}, "finish_reason": None}]})
                 role = {}
             if isinstance(end, Finished) and (status := _failure(end)):
