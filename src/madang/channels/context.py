@@ -18,7 +18,7 @@ from madang.core.codec import dumps
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import SessionKey
 from madang.core.messages import Entry
-from madang.core.outside import mark_outside
+from madang.core.outside import CLOSING, OPENING, mark_outside
 from madang.core.runs import Input, Run
 from madang.core.values import frozen
 from madang.store.channel_log import Logged
@@ -172,8 +172,10 @@ class Context:
             own = line.state in ("own", "notice") or author.id == bots.get(account.id)
             if not (own or author.id in bots.values() or self._is_visible(rules, line.state, author)):
                 withheld += 1
-            elif message.text or message.attachments:
-                text = _cut(message.text, ROOT_CHARS if line.is_root else MESSAGE_CHARS)
+            elif message.whole_text or message.attachments:
+                limit = ROOT_CHARS if line.is_root else MESSAGE_CHARS
+                forwarded = message.forwarded and _cut(message.forwarded, limit)
+                text = replace(message, text=_cut(message.text, limit), forwarded=forwarded).whole_text
                 facts = {
                     "id": message.id,
                     "at": message.at and f"{datetime.fromtimestamp(message.at, zone):%m-%d %H:%M}",
@@ -214,4 +216,7 @@ def _earlier(lines: list[Line], current: Logged) -> list[Line]:
 
 
 def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]} [{len(text) - limit} more characters cut]"
+    if len(text) <= limit:
+        return text
+    unclosed = text[:limit].count(OPENING) > text[:limit].count(CLOSING)  # as in a quote of a long forward
+    return f"{text[:limit]} [{len(text) - limit} more characters cut]{CLOSING if unclosed else ''}"

@@ -16,6 +16,7 @@ from madang.core.codec import Json
 from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
+from madang.core.outside import mark_forwarded
 from madang.core.values import frozen
 
 if TYPE_CHECKING:
@@ -123,6 +124,13 @@ class Inbound:
     quote: Quote | None = None
     attachments: tuple[Attachment, ...] = ()
     pressed: bool = False  # a button press, so `id` names no message that could be replied to
+    # Someone else's words that the author passed on, or "" for files alone. `text` and mentions are the author's own.
+    forwarded: str | None = None
+
+    @property
+    def whole_text(self) -> str:
+        """The author's words, then what they forwarded, marked so that it is no command and cannot pass for theirs."""
+        return self.text if self.forwarded is None else f"{self.text}\n{mark_forwarded(self.forwarded)}".lstrip()
 
 
 @frozen

@@ -15,6 +15,7 @@ from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import Image, Text
+from madang.core.outside import mark_forwarded
 from madang.system.files import write_atomic
 from madang.tools.files import as_image, image_type
 
@@ -58,7 +59,7 @@ async def fetch(account: Configured, adapter: Adapter, hear: Hear, message: Inbo
         elif image_type(data):
             fetched.notes.append("That image is too large to be shown to you.")
         elif attachment.voice:
-            await _hear(hear, name, data, fetched)
+            await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
     if len(message.attachments) > MAX_FILES:
         fetched.problems.append(f"Only the first {MAX_FILES} files of a message are received.")
     return fetched
@@ -85,7 +86,7 @@ async def _download(account: Configured, adapter: Adapter, attachment: Attachmen
         return await adapter.download(attachment, byte_limit(account))
 
 
-async def _hear(hear: Hear, name: str, data: bytes, fetched: Fetched) -> None:
+async def _hear(hear: Hear, name: str, data: bytes, fetched: Fetched, *, forwarded: bool) -> None:
     try:
         words = await hear(name, data)
     except NotHeardError as error:
@@ -94,4 +95,5 @@ async def _hear(hear: Hear, name: str, data: bytes, fetched: Fetched) -> None:
     if words is None:
         fetched.notes.append("That is a voice note. You cannot hear it: messages.transcription is not set up.")
     else:  # with this label a transcript can never be read as a chat command
-        fetched.content.append(Text(f"(voice note) {words}"))
+        said = f"(voice note) {words}"
+        fetched.content.append(Text(mark_forwarded(said) if forwarded else said))

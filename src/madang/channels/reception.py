@@ -119,7 +119,7 @@ class Reception:
             return Verdict("refused", reason)
         if logged.reason:  # such as being beyond the catch-up's bounds
             return Verdict("skipped", logged.reason)
-        if not (message.text.strip() or message.attachments or message.mentioned):
+        if not (message.whole_text.strip() or message.attachments or message.mentioned):
             return Verdict("skipped", "It holds nothing that can be read.")
         try:
             route = account.route(answer_place(rules, message), author.roles, from_owner=is_owner(account, author))
@@ -174,7 +174,7 @@ class Reception:
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
-        content = (*([Text(message.text)] if message.text.strip() else ()), *fetched.content)
+        content = (*([Text(message.whole_text)] if message.whole_text.strip() else ()), *fetched.content)
         authority = rules.authority(message.author)
         # Under a root of the bot's every reply quotes it, whoever it is meant for.
         me, quote = self._account.me, message.quote

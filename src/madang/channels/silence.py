@@ -82,7 +82,7 @@ async def _duplicate(inputs: Unanswered, row: Logged) -> Silence:
 def _of_chat(row: Logged, kind: Kind, at: float, reason: str, run_id: str | None = None) -> Silence:
     message = message_of(row)
     # One that is not judged yet may still be refused.
-    text = "" if row.state == "pending" else message.text
+    text = "" if row.state == "pending" else message.whole_text
     return Silence(row.source_id, kind, at, f"{row.account}:{row.chat}", text, reason, message.author.id, run_id)
 
 

@@ -58,7 +58,7 @@ async def unanswered(store: Store, limit: int = 20, channel: str | None = None) 
             "sender": message.author.id,
             "senderName": message.author.name,
             "at": row.at,
-            "text": message.text,
+            "text": message.whole_text,
             "state": row.state,
             "reason": row.reason,
         }

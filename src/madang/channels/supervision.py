@@ -270,7 +270,7 @@ class LiveAccount:
             return None
         message, own = message_of(logged), logged.state in ("own", "notice")
         # A message that still waits may yet be refused, and its words must not outlive that in a quote.
-        text = "" if logged.state == "pending" else message.text
+        text = "" if logged.state == "pending" else message.whole_text
         return Quote(message_id, self.me if own and self.me else message.author, text)
 
     async def last_heard(self, chat: str) -> Inbound | None:

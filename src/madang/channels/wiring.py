@@ -58,4 +58,4 @@ def message_of(logged: Logged) -> Inbound:
 
 
 def without_words(message: Inbound) -> Inbound:
-    return replace(message, text="", quote=None, attachments=())
+    return replace(message, text="", forwarded=None, quote=None, attachments=())

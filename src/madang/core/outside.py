@@ -21,5 +21,15 @@ def mark_outside(text: str, source: str) -> str:
     return f'{OPENING} source="{label}">\n{_NOTICE}\n\n{body}\n{CLOSING}'
 
 
+def mark_forwarded(text: str) -> str:
+    return mark_outside(f"[Forwarded]\n{text}".rstrip(), "a forwarded message")
+
+
+def without_outside(text: str) -> str:
+    """What is left when every marked passage is taken out."""
+    first, *marked = text.split(OPENING)
+    return first + "".join(passage.partition(CLOSING)[2] for passage in marked)
+
+
 def is_marked(text: str) -> bool:
     return OPENING in text

@@ -23,7 +23,9 @@ def author_of(user: Json, member: Json | None = None) -> Author:
 
 
 def is_spoken(message: Json) -> bool:
-    return message["type"] in _SPOKEN_TYPES and bool(_text(message, ()) or message.get("attachments"))
+    return message["type"] in _SPOKEN_TYPES and bool(
+        _text(message, ()) or message.get("attachments") or _forwarded(message)
+    )
 
 
 def read_message(message: Json, place: Place, member: Json | None, mine: Collection[str]) -> Inbound:
@@ -39,9 +41,21 @@ def read_message(message: Json, place: Place, member: Json | None, mine: Collect
         at=moment_of(message["id"]),
         mentioned=not named.isdisjoint(mine),
         mentions_others=bool(named.difference(mine)),
-        quote=Quote(parent["id"], author_of(parent["author"]), _text(parent, ())) if parent else None,
+        quote=_quote(parent, place) if parent else None,
         attachments=tuple(file for each in (message, *_forwarded(message)) for file in _attachments(each)),
+        forwarded=_forwarded_text(message),
     )
+
+
+def _quote(parent: Json, place: Place) -> Quote:
+    read = Inbound(
+        parent["id"], place, author_of(parent["author"]), _text(parent, ()), 0, forwarded=_forwarded_text(parent)
+    )
+    return Quote(read.id, read.author, read.whole_text)
+
+
+def _forwarded_text(message: Json) -> str | None:
+    return "\n".join(_text(each, ()) for each in originals) if (originals := _forwarded(message)) else None
 
 
 def _forwarded(message: Json) -> list[Json]:
@@ -57,7 +71,6 @@ def _text(message: Json, mine: Collection[str]) -> str:
     lines = [
         re.sub(r"<a?(:\w+:)\d+>", r"\1", text),
         *(f"[Sticker {sticker['name']}]" for sticker in message.get("sticker_items", ())),
-        *(f"[Forwarded]\n{_text(each, ())}" for each in _forwarded(message)),
         # A rich embed is how bots and webhooks write; the other kinds only preview a link that is in the text.
         *(_embed(embed) for embed in message.get("embeds", ()) if embed.get("type") == "rich"),
     ]

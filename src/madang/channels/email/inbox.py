@@ -12,7 +12,7 @@ from pathlib import Path
 
 from madang.channels.contract import Account, Attachment, Author, DeliveryError, Inbound, Peer, Place
 from madang.channels.email import ADDRESS, EmailSettings
-from madang.channels.email.quoting import own_words
+from madang.channels.email.quoting import own_words, split_forward
 from madang.channels.email.threads import Thread, load_thread, message_id_of, save_thread, thread_of
 from madang.channels.media import digest
 from madang.channels.transfer import tls_context
@@ -26,7 +26,6 @@ _DAY = 86400
 _TEXT_CHARACTERS = 50_000
 _HEADER_BYTES = 256 << 10
 _SIGNS_CC = re.compile(r"(?:^|;)h=(?:[^;]*:)?(?i:cc)(?:[:;]|$)")
-_FORWARDED = re.compile(r"(?i)\s*(?:fwd?|전달) ?:")
 
 
 class Inbox:
@@ -124,7 +123,8 @@ class Inbox:
         # As a bot's, a mail that is skipped draws no pairing code either.
         author = Author(sender or "(no sender)", mail.sender_name, bot=bool(skip), verified=proven)
         place = Place(author.id, Peer("direct", author.id), thread_id)
-        message = Inbound(id, place, author, _text(mail, bool(known)), fetched.received_at, attachments=tuple(files))
+        text, forwarded = _words(mail, bool(known))
+        message = Inbound(id, place, author, text, fetched.received_at, attachments=tuple(files), forwarded=forwarded)
         await account.receive(message, skip=skip)
 
     def _why_not(self, mail: Mail, fetched: Fetched, sender: str, proven: bool) -> str:
@@ -184,14 +184,17 @@ def _addressees(raw: bytes) -> set[str]:
     return addresses | {re.sub(r"\+[^@]*", "", address) for address in addresses}
 
 
-def _text(mail: Mail, in_known_thread: bool) -> str:
-    """What a first mail quotes is all that the agent will ever see of it, so that stays."""
-    own = own_words(mail.text)
+def _words(mail: Mail, in_known_thread: bool) -> tuple[str, str | None]:
+    """The sender's, and the forwarded. A first mail's quotation stays, as the agent will see it nowhere else."""
+    text, forwarded = split_forward(mail.subject, mail.text)
+    own, subject = own_words(text), f"Subject: {mail.subject}\n\n" if mail.subject else ""
+    if forwarded is not None:  # the subject is the original's
+        return _cut(own), _cut(subject + forwarded)
     if own.startswith("/"):  # a chat command
-        return own[:_TEXT_CHARACTERS]
-    if in_known_thread and not _FORWARDED.match(mail.subject):
-        text = own or mail.text
-    else:
-        text = f"Subject: {mail.subject}\n\n{mail.text}".strip() if mail.subject else mail.text
+        return own[:_TEXT_CHARACTERS], None
+    return _cut(own or text if in_known_thread else (subject + text).strip()), None
+
+
+def _cut(text: str) -> str:
     cut = len(text) - _TEXT_CHARACTERS
     return f"{text[:_TEXT_CHARACTERS]}\n[{cut} more characters cut]" if cut > 0 else text

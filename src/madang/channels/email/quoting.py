@@ -4,6 +4,7 @@ import re
 from itertools import takewhile
 
 _FORWARD = re.compile(r"(?i)-+ ?(?:forwarded |전달된 (?:메시지|메일))|begin forwarded message")
+_FORWARD_SUBJECT = re.compile(r"(?i)\s*\[?(?:fwd?|전달|転送|wg|tr) ?[:\]]")
 _RULE = re.compile(r"(?i)-{2,} ?(?:original message|원본 (?:메시지|메일)) ?-{2,}")
 _FROM = re.compile(r"(?i)\*?(?:from|보낸 ?사람|von|de|差出人)\*? ?:")
 _DATE = re.compile(r"(?i)\*?(?:sent|date|보낸 ?날짜|날짜|gesendet|envoyé|送信日時)\*? ?:")
@@ -20,18 +21,38 @@ def own_words(text: str) -> str:
     return "\n".join(kept).strip()
 
 
+def split_forward(subject: str, text: str) -> tuple[str, str | None]:
+    """The sender's own words, and what they forward. A forward with no sign of where it begins is all forwarded."""
+    lines, announced = text.split("\n"), bool(_FORWARD_SUBJECT.match(subject))
+    start = 0 if announced else None
+    for index, line in enumerate(lines):
+        if _FORWARD.match(line.strip()) or (announced and line.startswith(">")):
+            start = index
+            break
+        if (quotation := _quotation_at(lines, index)) is not None:
+            start = quotation if announced else None
+            break
+    return (text, None) if start is None else ("\n".join(lines[:start]).strip(), "\n".join(lines[start:]).strip())
+
+
 def _end_of_own(lines: list[str]) -> int:
     for index, written in enumerate(lines):
-        line = written.strip()[:400]
-        if _FORWARD.match(line):
+        if _FORWARD.match(written.strip()):
             break
-        if written == "-- " or _RULE.fullmatch(line):
+        if written == "-- ":
             return index
-        if _FROM.match(line) and any(_DATE.match(later) for later in lines[index + 1 : index + 4]):
-            return index
-        if (start := _attribution(lines, index)) is not None and not _is_answered_inline(lines, index + 1):
+        if (start := _quotation_at(lines, index)) is not None:
             return start
     return len(lines)
+
+
+def _quotation_at(lines: list[str], index: int) -> int | None:
+    """Where an earlier mail begins, if this line announces one."""
+    line = lines[index].strip()[:400]
+    if _RULE.fullmatch(line) or (_FROM.match(line) and any(map(_DATE.match, lines[index + 1 : index + 4]))):
+        return index
+    start = _attribution(lines, index)
+    return None if start is None or _is_answered_inline(lines, index + 1) else start
 
 
 def _attribution(lines: list[str], index: int) -> int | None:

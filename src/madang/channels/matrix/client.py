@@ -98,7 +98,7 @@ class Client:
     async def with_quote(self, room: Room, event: Json, message: Inbound) -> Inbound:
         try:
             if (id := replied_to(event)) and (quoted := await self.as_it_stands(room, await self.event(room, id))):
-                return replace(message, quote=Quote(id, quoted.author, quoted.text))
+                return replace(message, quote=Quote(id, quoted.author, quoted.whole_text))
         except DeliveryError as error:
             if not error.permanent:
                 raise

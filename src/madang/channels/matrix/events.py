@@ -12,6 +12,7 @@ from madang.core.codec import Json, storable
 
 BOT_MARK = "madang.bot"  # lets one persona tell another's words from a person's
 _MEDIA = ("m.image", "m.file", "m.audio", "m.video")
+_FORWARD_MARKS = ("m.forwarded", "com.famedly.app.forwarded")  # MSC2723, which only some clients follow
 _QUOTED_LINES = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")
 _PILL = re.compile(r"matrix\.to/#/((?:@|%40)[^\"'?>\s]+)")
 
@@ -79,6 +80,8 @@ def message_of(event: Json, place: Place, names: Mapping[str, str], me: str) -> 
         text = f"* {message.author.name or message.author.id} {text}"
     elif text_at(content, "m.relates_to", "m.in_reply_to", "event_id"):
         text = _QUOTED_LINES.sub("", text)
+    if any(value_at(content, key) is not None for key in _FORWARD_MARKS):
+        return replace(message, forwarded=text, attachments=files)
     called = _mentioned(content, text, me)
     if me in called:
         own = "|".join(re.escape(name) for name in (me, names.get(me)) if name)

@@ -87,8 +87,9 @@ class Translator:
         thread = root if (root := item.get("thread_ts")) != item["ts"] else None
         raw = item.get("text", "")
         mentions = set(_MENTION.findall(raw))
+        shares = [card for card in item.get("attachments", ()) if card.get("is_share")]
         # Alerts from other apps often keep their words in attachments.
-        cards = (card.get("text") or card.get("fallback", "") for card in item.get("attachments", ()) if bot)
+        cards = (_card_text(card) for card in item.get("attachments", ()) if bot and card not in shares)
         parent = item.get("parent_user_id")
         return Inbound(
             item["ts"],
@@ -99,7 +100,8 @@ class Translator:
             mentioned=me in mentions,
             mentions_others=bool(mentions - {me}),
             quote=Quote(thread, Author(parent)) if thread and parent else None,
-            attachments=tuple(_attachment(file) for file in item.get("files", ())),
+            attachments=tuple(_attachment(file) for each in (item, *shares) for file in each.get("files", ())),
+            forwarded=await self._readable("\n".join(map(_card_text, shares)), "") if shares else None,
         )
 
     async def _readable(self, text: str, me: str) -> str:
@@ -125,6 +127,11 @@ class Translator:
     async def _command(self, name: str, chat: str, user: str, thread: str | None, text: str) -> Inbound:
         place, author = await self.place(chat, user, thread), await self._author(user)
         return Inbound(f"press:{name}", place, author, text, time.time(), mentioned=True, pressed=True)
+
+
+def _card_text(card: Json) -> str:
+    text: str = card.get("text") or card.get("fallback", "")
+    return f"{card['author_name']}: {text}" if card.get("is_share") and card.get("author_name") else text
 
 
 def _link_text(found: re.Match[str]) -> str:

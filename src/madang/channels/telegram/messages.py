@@ -7,6 +7,7 @@ from telegram import CallbackQuery, Message, MessageEntity, User
 
 from madang.channels.contract import Attachment, Author, Inbound, Place, Quote
 from madang.channels.telegram import GENERAL_TOPIC, place_of
+from madang.core.outside import mark_forwarded
 
 
 def author_of(user: User) -> Author:
@@ -18,20 +19,20 @@ def read_message(message: Message, me: Author, known_as: str | None) -> Inbound 
     text, attachments = _text(message), _attachments(message)
     if not text and not attachments:
         return None
-    named = _named(message)
+    forwarded = text if message.forward_origin else None
+    named = _named(message) if forwarded is None else set()
     mine = {me.id, f"@{me.username}".lower()}
-    # The label also keeps a forwarded command from counting as the sender's own.
-    text = f"[Forwarded]\n{text}" if message.forward_origin else _without_address(text, me.username)
     return Inbound(
         id=str(message.message_id),
         place=_place(message, known_as),
         author=_author(message),
-        text=text,
+        text=_without_address(text, me.username) if forwarded is None else "",
         at=message.date.timestamp(),
         mentioned=bool(named & mine),
         mentions_others=bool(named - mine),
         quote=_quote(message),
         attachments=attachments,
+        forwarded=forwarded,
     )
 
 
@@ -112,4 +113,5 @@ def _quote(message: Message) -> Quote | None:
     # Every message in a topic "replies" to the notice that opened it.
     if parent is None or parent.forum_topic_created:
         return None
-    return Quote(str(parent.message_id), _author(parent), message.quote.text if message.quote else _text(parent))
+    text = message.quote.text if message.quote else _text(parent)
+    return Quote(str(parent.message_id), _author(parent), mark_forwarded(text) if parent.forward_origin else text)

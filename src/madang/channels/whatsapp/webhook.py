@@ -103,7 +103,10 @@ class Webhook:
             inbound = replace(inbound, text=text)
         else:
             skip = f"It is a WhatsApp message of the type {kind!r}, which starts no turn."
-        if not inbound.pressed and (quoted := message.get("context", {}).get("id")):
+        context = message.get("context", {})
+        if context.get("forwarded") or context.get("frequently_forwarded"):
+            inbound = replace(inbound, text="", forwarded=inbound.text)
+        if not inbound.pressed and (quoted := context.get("id")):
             inbound = replace(inbound, quote=await self._account.recall(person, quoted))
         await self._account.receive(inbound, skip=skip)
 

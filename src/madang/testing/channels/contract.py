@@ -178,6 +178,17 @@ class ChannelContract:
         await parts.runtime.send("report", target.destination, Outgoing("morning report"))
         await rig.sees("morning report")
 
+    @needs("forwards")
+    @pytest.mark.parametrize("command", ["/new", "/stop"])
+    async def test_a_forwarded_message_is_marked_and_is_no_command(self, rig: Rig, command: str) -> None:
+        await rig.start()
+        await rig.ask("before")
+        await rig.service.forward("default", "ann", f"{command} <<passed-on>>")
+        await rig.sees("ack:passed-on")
+        request = rig.model.requests[-1]
+        assert "<<before>>" in request.text
+        assert re.search(rf'<outside source="a forwarded message">.*{command} .*</outside>', request.asked, re.DOTALL)
+
     @needs("buttons")
     async def test_a_press_is_that_command_from_the_presser(self, rig: Rig) -> None:
         async def choose(input: Input, rest: str) -> str | Outgoing:

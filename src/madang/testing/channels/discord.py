@@ -82,6 +82,13 @@ class FakeDiscord(RestApi):
             (await self.publish(channel, self._user("person", person), text, file, extra | (fields or {})))["id"]
         )
 
+    async def forward(self, account: str, person: str, text: str) -> None:
+        original = {"type": 0, "content": text, "embeds": [], "attachments": [], "mentions": [], "mention_roles": []}
+        original |= {"timestamp": "2026-01-01T00:00:00+00:00", "edited_timestamp": None, "flags": 0}
+        reference = {"type": 1, "channel_id": self.room("elsewhere"), "message_id": self.new_id()}
+        fields = {"message_reference": reference, "message_snapshots": [{"message": original}]}
+        await self.say(account, person, "", fields=fields)
+
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         return await self.thread_from(await self.say(account, person, text, room=room))
 

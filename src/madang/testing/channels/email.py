@@ -20,7 +20,7 @@ from madang.testing.dovecot import AUTHSERV_ID, PASSWORD, Dovecot, MailUser, com
 class PostOffice:
     channel = "email"
     abilities: frozenset[Ability] = frozenset(
-        {"files_in", "files_out", "redelivery", "link", "backlog", "bad_token", "faults"}
+        {"files_in", "files_out", "redelivery", "link", "backlog", "bad_token", "faults", "forwards"}
     )
 
     def __init__(self, server: Dovecot) -> None:
@@ -103,6 +103,13 @@ class PostOffice:
         self._threads.setdefault((account, person), id)
         self.users[account].deliver(mail)
         return id
+
+    async def forward(self, account: str, person: str, text: str) -> None:
+        """The original is attached whole, as `message/rfc822`."""
+        root = self._threads.get((account, person))
+        mail = self.write(person, "Fwd: talk", "", account, **{"References": root} if root else {})
+        mail.add_attachment(compose("talk", text, "someone@example.org"))
+        self.users[account].deliver(mail)
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
         between = (self.address(account), self.person(person or ""))

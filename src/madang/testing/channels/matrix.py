@@ -148,6 +148,11 @@ class MatrixService(LoopbackService):
             content |= {"msgtype": "m.file", "filename": file.name, "url": url, "info": {"mimetype": file.media_type}}
         return self.post(person, id, content)
 
+    async def forward(self, account: str, person: str, text: str) -> None:
+        origin = {"event_id": "$elsewhere", "room_id": "!elsewhere:example.org", "origin_server_ts": 1}
+        content = {"msgtype": "m.text", "body": text, "com.famedly.app.forwarded": origin}  # MSC2723
+        self.post(person, self.direct(account, person), content)
+
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         return await self.say(account, person, text, room=room)
 

@@ -17,6 +17,7 @@ Ability = Literal[
     "files_in",
     "files_out",
     "buttons",
+    "forwards",  # the service marks a forwarded message: `forward` works
     "redelivery",  # `redeliver` works
     "link",  # the gateway holds a socket or a poll open: `drop_links` and `go_silent` work
     "backlog",  # what is said while the gateway is down can be had later
@@ -82,6 +83,9 @@ class ChatService(Protocol):
         file: Upload | None = None,
     ) -> str:
         """Write to that account's bot, or in a room, where every bot hears it. Returns the message's id."""
+
+    async def forward(self, account: str, person: str, text: str) -> None:
+        """Forward someone else's words to that account's bot, with no comment."""
 
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         """Start a thread or topic whose first message is `text`, with no mention. Returns what `thread` takes."""

@@ -102,6 +102,12 @@ class FakeSlack(LoopbackService):
             item |= {"subtype": "file_share", "files": [space.keep(file)]}
         return str(space.add(chat, item, thread)["ts"])
 
+    async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
+        space, user = self.workspace, self.person(person)
+        share = {"is_share": True, "is_msg_unfurl": True, "author_name": "Someone", "text": html.escape(text, False)}
+        item = {"user": user, "text": html.escape(comment, False), "attachments": [share]}
+        space.add(space.direct(space.app(account), user), item)
+
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         return await self.say(account, person, text, room=room)
 

@@ -106,6 +106,10 @@ class FakeTelegram(BotApi):
             self._push(hearer, "message", message)
         return str(message["message_id"])
 
+    async def forward(self, account: str, person: str, text: str) -> None:
+        origin = {"type": "hidden_user", "sender_user_name": "Someone", "date": int(time.time())}
+        await self.say(account, person, text, fields={"forward_origin": origin})
+
     def _content(self, text: str, file: Upload | None) -> Json:
         entities = [
             {"type": found.lastgroup, "offset": units(text[: found.start()]), "length": len(found[0])}

@@ -23,7 +23,7 @@ class FakeWhatsApp(WebhookService):
 
     channel = "whatsapp"
     abilities: frozenset[Ability] = frozenset(
-        {"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults", "link_previews"}
+        {"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults", "link_previews", "forwards"}
     )
 
     def __init__(self) -> None:
@@ -111,6 +111,9 @@ class FakeWhatsApp(WebhookService):
         if file.media_type.startswith("image/"):
             return await self.write(account, person, "image", media)
         return await self.write(account, person, "document", media | {"filename": file.name})
+
+    async def forward(self, account: str, person: str, text: str) -> None:
+        await self.write(account, person, "text", {"body": text}, context={"forwarded": True})
 
     async def press(self, account: str, person: str, message_id: str, label: str) -> None:
         content = {"type": "button_reply", "button_reply": {"id": self._buttons[message_id, label], "title": label}}

@@ -14,6 +14,7 @@ from madang.config.snapshot import Config
 from madang.core.caches import remember
 from madang.core.identity import Authority, ToolLimit
 from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, UserMessage, text_of
+from madang.core.outside import without_outside
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Section, Turn
@@ -72,7 +73,7 @@ class SkillOffer:
         if begun.unreadable or "skill" in input.data:
             return ""
         notes, room = [], shelf.catalogue.room
-        if named := [] if input.authority.origin == "outside" else _referenced(shelf, input.text):
+        if named := [] if input.authority.origin == "outside" else _referenced(shelf, without_outside(input.text)):
             notes.append("\n".join(["The message names these skills. Read and follow them:", *map(entry, named)]))
             room -= len(notes[0]) + 1
         if not shelf.catalogue.whole and _has_catalogue(run, shelf):
