@@ -16,7 +16,7 @@ from madang.system.front_matter import as_flag, as_list, as_text, parse_document
         ("name: tea\n<<<<<<< ours\nos: [linux]\n=======\n>>>>>>> theirs", {"name": "tea", "os": ["linux"]}, None),
         ("tags: [a]\ndescription: Use when: thirsty", {"tags": ["a"], "description": "Use when: thirsty"}, "line 3"),
         ('description: "Say "hi" twice"', {"description": 'Say "hi" twice'}, "plain text"),
-        ('metadata: {"a":{"b":\\["c"]}', {"metadata": {"a": {"b": ["c"]}}}, "repaired"),
+        ("tools: a\ntools: b", {"tools": "b"}, "line 3: `tools` is there twice"),
         ("deep: " + "[" * 5000, {"deep": "[" * 5000}, "plain text"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

@@ -126,4 +126,5 @@ def _line(entry: Entry, with_tools: bool) -> Json | None:
     else:
         return None
     cut = " [cut]" if len(text) > _MESSAGE_CHARS else ""
-    return {"role": entry.type, "text": text[:_MESSAGE_CHARS] + cut} if text else None
+    role = "gateway" if isinstance(entry, UserMessage) and entry.from_gateway else entry.type
+    return {"role": role, "text": text[:_MESSAGE_CHARS] + cut} if text else None

@@ -10,6 +10,7 @@ from typing import Any
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
 from madang.core.values import frozen
+from madang.skills.lenient import repaired_json, unescaped
 from madang.system.front_matter import Document, as_flag, as_list, as_text, parse_document, read_document
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
@@ -92,7 +93,7 @@ def with_folder(text: str, skill: Skill) -> str:
 def skill_of(document: Document, path: Path) -> Skill:
     fields = {key.lower().replace("_", "-"): value for key, value in document.fields.items()}
     warnings = list(document.problems)
-    name = _clean(as_text(fields.get("name")))[:_MAX_NAME] or _folder_name(path)
+    name = _clean(unescaped(as_text(fields.get("name"))))[:_MAX_NAME] or _folder_name(path)
     description = _description(fields, document.body, warnings)
     if not description:
         return unusable(path, f"{path} has no description and no text. Add `description:` to its front matter.")
@@ -158,7 +159,7 @@ def _description(fields: Mapping[str, Any], body: str, warnings: list[str]) -> s
 def _own_metadata(fields: Mapping[str, Any], warnings: list[str]) -> Mapping[str, Any]:
     """The gateway's part of `metadata`, under whichever of its names."""
     metadata = fields.get("metadata")
-    if isinstance(metadata, str) and metadata.strip():  # JSON in quotes or in a block
+    if isinstance(metadata, str) and metadata.strip():  # JSON in quotes, in a block, or damaged
         metadata = _parsed(metadata)
         if not isinstance(metadata, dict):
             warnings.append("Its `metadata` is not a mapping, so what it requires is not checked.")
@@ -168,7 +169,9 @@ def _own_metadata(fields: Mapping[str, Any], warnings: list[str]) -> Mapping[str
 
 
 def _parsed(text: str) -> object:
-    return parse_document(f"---\nmetadata: {' '.join(text.split())}\n---\n").fields.get("metadata")
+    line = " ".join(text.split())
+    value = parse_document(f"---\nmetadata: {line}\n---\n").fields.get("metadata")
+    return value if isinstance(value, dict) else repaired_json(line)
 
 
 def _flag(fields: Mapping[str, Any], key: str, warnings: list[str], *, absent: bool, unclear: bool) -> bool:

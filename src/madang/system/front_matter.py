@@ -1,8 +1,8 @@
-"""Markdown with front matter, as people really write it. Skills, personas, hooks and flows share this reader."""
+"""Markdown with front matter, as people really write it. Skills, personas and hooks share this reader."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,14 @@ import pyjson5
 
 from madang.core.values import frozen
 from madang.system.files import MAX_TEXT_BYTES, read_text
-from madang.system.simple_yaml import read_simple
 from madang.system.yaml import MAX_DEPTH, YamlError, read_yaml
 
 _MAX_CHARS, _MAX_KEYS = 32_000, 200
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+---+[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
-_KEY = re.compile(r"""["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)(.*)""")
-_CONFLICT_MARK = re.compile(r"<{7}|={7}|>{7}")
-_MARKDOWN_ESCAPE = re.compile(r"\\([_\[\]*#&-])")
-_PROSE_KEYS = ("description", "summary")
+_KEY = re.compile(r"""^["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
+_CONFLICT_MARK = re.compile(r"^(?:<{7}|={7}|>{7}).*", re.MULTILINE)
+_PROSE_KEYS = ("description", "summary", "whentouse", "message", "tone", "owns", "doesnot", "redirect", "boundaries")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -42,34 +40,22 @@ def parse_document(text: str) -> Document:
     opening = _OPENING.match(text)
     if not opening:
         return Document({}, text.strip())
-    first, rest, problems = opening[0].count("\n") + 1, text[opening.end() :], []
+    first = opening[0].count("\n") + 1
+    rest = text[opening.end() :]
     closing = _CLOSING.search(rest)
     block, body = (rest[: closing.start()], rest[closing.end() :]) if closing else (rest, "")
-    block = block.replace("\u00a0", " ")  # as text copied from a web page has
-    fields = (read_simple(block, _json5) or _yaml(block)) if closing else None
-    if not isinstance(fields, dict) and (end := _start_of_prose(block, closed=bool(closing))) is not None:
+    whole = _mapping(block, first) if closing else None
+    unclosed = []
+    if not whole and (end := _start_of_prose(block, closed=bool(closing))) is not None:
         block, body = rest[:end], re.sub(r"\A\s*---+[ \t]*$", "", rest[end:], flags=re.MULTILINE)
-        problems.append(f"line {first - 1}: the front matter is not closed. End it with a line of `---`.")
-        fields = _yaml(block)
-    valid = isinstance(fields, dict)
-    entries = list(_entries(block if valid else block[:_MAX_CHARS]))
-    if not valid and (len(block) > _MAX_CHARS or len(entries) > _MAX_KEYS):
-        del entries[_MAX_KEYS:]
-        problems.append(
-            f"line {first - 1}: only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter "
-            "were read. Move long text into the body."
-        )
-    fields = fields if isinstance(fields, dict) else {}
-    for offset, key, value in entries:
-        if (exact := _as_typed(key, value)) is not None:
+        unclosed = [f"line {first - 1}: the front matter is not closed. End it with a line of `---`."]
+    fields, problems = whole or _key_by_key(block, first)
+    for _, key, value in _entries(block):
+        if (exact := read_json5(value)) is not None:  # YAML accepts `{os:'linux'}`, and misreads it
             fields[key] = exact
-        elif not valid:
-            fields[key], problem = _salvaged(value)
-            if problem:
-                problems.append(f"line {first + offset}: `{key}` {problem}")
     if not fields and block.strip() and closing:  # a rule at the top of plain Markdown
         return Document({}, text.strip())
-    return Document(fields, body.strip(), tuple(problems) if fields else ())
+    return Document(fields, body.strip(), (*unclosed, *problems) if fields else ())
 
 
 def as_text(value: object) -> str:
@@ -92,16 +78,20 @@ def as_flag(value: object) -> bool | None:
     return _FLAGS.get(as_text(value).lower())
 
 
-def _yaml(text: str) -> Any:
-    """The value, or None if the text is not YAML or would be too costly to build."""
-    with suppress(YamlError):
-        return read_yaml(text) if len(text) <= _MAX_CHARS else None
+def read_json5(text: str) -> Any:
+    """The object, or None."""
+    with suppress(pyjson5.Json5Exception):
+        return pyjson5.decode(text, maxdepth=MAX_DEPTH) if text.lstrip().startswith("{") else None
     return None
 
 
-def _json5(text: str) -> Any:
-    with suppress(pyjson5.Json5Exception):
-        return pyjson5.decode(text, maxdepth=MAX_DEPTH)
+def _mapping(text: str, line: int) -> tuple[dict[str, Any], list[str]] | None:
+    """The fields and their warnings, or None if the text is no YAML mapping or would be too costly to build."""
+    if len(text) <= _MAX_CHARS:
+        with suppress(YamlError):
+            # Text that is copied from a web page has no-break spaces.
+            fields, warnings = read_yaml(text.replace("\u00a0", " "), prose=_PROSE_KEYS, first_line=line)
+            return (fields, warnings) if isinstance(fields, dict) else None
     return None
 
 
@@ -116,40 +106,31 @@ def _start_of_prose(block: str, *, closed: bool) -> int | None:
     return None if closed else len(block)
 
 
-def _entries(block: str) -> Iterator[tuple[int, str, str]]:
-    """Each top-level key with its line and the text of its value."""
-    found: list[tuple[int, str, list[str]]] = []
-    for number, line in enumerate(block.split("\n")):
-        if key := _KEY.match(line):
-            found.append((number, key[1], [key[2]]))
-        elif found and not line.startswith("#") and not _CONFLICT_MARK.match(line):
-            found[-1][2].append(line)
-    return ((number, key, "\n".join(lines).rstrip()) for number, key, lines in found)
+def _entries(block: str) -> list[tuple[int, str, str]]:
+    """Each top-level key, with the number of lines before it and the text of its value."""
+    parts = _KEY.split(_CONFLICT_MARK.sub("", block[:_MAX_CHARS].replace("\u00a0", " ")))
+    lines = accumulate(part.count("\n") for part in parts[::2])
+    return list(zip(lines, parts[1::2], parts[2::2], strict=False))[:_MAX_KEYS]
 
 
-def _as_typed(key: str, value: str) -> Any:
-    """The cases that YAML accepts but misreads: JSON5, and a sentence in which ` #` starts no comment."""
-    value = value.strip()
-    if value.startswith("{"):
-        return _json5(value)
-    if key in _PROSE_KEYS and " #" in value and "\n" not in value and value[0] not in "\"'|>[#":
-        return value
-    return None
-
-
-def _salvaged(value: str) -> tuple[Any, str]:
-    """The likeliest meaning of one value, and what was wrong with it."""
-    for spelling in (value, value.expandtabs(2)):
-        if isinstance(alone := _yaml(f"key: {spelling}"), dict) and len(alone) == 1:
-            plain = alone["key"]
-            return _MARKDOWN_ESCAPE.sub(r"\1", plain) if isinstance(plain, str) else plain, ""
-    text = _MARKDOWN_ESCAPE.sub(r"\1", value.strip())
-    if text.startswith("{"):
-        missing = text.count("{") - text.count("}")
-        balanced = text + "}" * missing if missing >= 0 else text[:missing]
-        if (repaired := _json5(balanced)) is not None:
-            return repaired, "is not valid JSON5, and was repaired. Check its brackets and backslashes."
-    text = " ".join(re.sub(r"\A[|>][+-]?\s*\n", "", text).split())
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
-        text = text[1:-1]
-    return text, "is not valid YAML, and was read as plain text. Put text in quotes, and check the indentation."
+def _key_by_key(block: str, first: int) -> tuple[dict[str, Any], list[str]]:
+    """One bad line must not cost the others: they may limit an agent's tools, or make a hook a guard."""
+    fields: dict[str, Any] = {}
+    problems = []
+    if len(block) > _MAX_CHARS or len(_KEY.findall(block)) > _MAX_KEYS:
+        problems.append(
+            f"line {first - 1}: only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter "
+            "were read. Move long text into the body."
+        )
+    for offset, key, value in _entries(block):
+        if alone := _mapping(f"{key}: {value.expandtabs(2).removeprefix(' ')}", first + offset):
+            fields |= alone[0]
+            problems += alone[1]
+        elif read_json5(value) is None:
+            text = " ".join(re.sub(r"\A\s*[|>][+-]?\s*\n|\n#.*", "", value).split())
+            fields[key] = re.sub(r"""\A(["'])(.*)\1\Z""", r"\2", text)
+            problems.append(
+                f"line {first + offset}: `{key}` is not valid YAML, and was read as plain text. "
+                "Put text in quotes, and check the indentation."
+            )
+    return fields, problems

@@ -1,7 +1,8 @@
 """YAML within limits, with each scalar as it was typed: `no`, `1.10` and `08:30` are not False, 1.1 and 510."""
 
-from collections.abc import Iterator
-from functools import cache
+import json
+import re
+from collections.abc import Collection
 from typing import Any
 
 from madang.core.codec import storable
@@ -10,12 +11,19 @@ MAX_DEPTH = 32
 _MAX_VALUES = 10_000
 _MAX_ALIASES = 8  # aliases of aliases multiply
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
+_TOO_MANY = f"there are more than {_MAX_VALUES:,} keys and values"
+# JSON writes an emoji as two escapes, which libyaml refuses.
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}", re.IGNORECASE)
+_HASH = re.compile(r"([ \t]+)#(.*)")
 
 
 class YamlError(Exception):
+    """A fault in the text, with its place."""
+
     def __init__(self, problem: str, text: str, offset: int) -> None:
         super().__init__(problem)
-        self.text, self.offset = text, offset
+        self.text = text
+        self.offset = offset
         self.line = text.count("\n", 0, offset) + 1
 
 
@@ -23,108 +31,92 @@ class YamlLimitError(YamlError):
     """The text would be too costly to build."""
 
 
-def read_yaml(text: str, *, strict: bool = False) -> Any:
-    """`strict` refuses what would silently drop or multiply a part of the text: a repeated key, and an alias.
+def read_yaml(
+    text: str, *, prose: Collection[str] = (), strict: bool = False, first_line: int = 1
+) -> tuple[Any, list[str]]:
+    """The value, and a warning for each place where YAML drops what may have been meant.
 
-    It also reads a key's bare `null` as nothing, as a program that wrote the file meant it.
+    Under the keys in `prose` (in lower case, without separators), a word such as `#team` is text. `strict` refuses
+    a repeated key and an alias, and reads a bare `null` as nothing, as a program that wrote the file meant it.
     """
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import MarkedYAMLError
-    from ruamel.yaml.reader import ReaderError
+    import yaml
 
-    reader = YAML(typ="base", pure=True)
-    reader.Scanner = _shallow_scanner()
-    builder = _Builder(text, reader.parse(text), strict)
+    text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), storable(text))
     try:
-        return builder.document()
-    except MarkedYAMLError as error:
-        raise YamlError(error.problem, text, error.problem_mark.index) from None
-    except ReaderError as error:
-        raise YamlError(f"the character U+{error.character:04X} is not allowed", text, error.position) from None
-    except (ValueError, OverflowError, AssertionError):  # how the library meets `"\UFFFFFFFF"` and `%YAML 1.7`
-        raise YamlError("an escape or a directive is out of range", text, builder.offset) from None
+        _check_size(text, most_aliases=0 if strict else _MAX_ALIASES)
+        root = yaml.compose(text, yaml.CBaseLoader)
+    except yaml.MarkedYAMLError as error:
+        raise YamlError(str(error.problem), text, error.problem_mark.index if error.problem_mark else 0) from None
+    except yaml.reader.ReaderError as error:
+        offset = len(text.encode()[: error.position].decode(errors="ignore"))
+        raise YamlError(f"the character U+{ord(text[offset]):04X} is not allowed", text, offset) from None
+    values = _Values(text, prose, strict, first_line)
+    return root and values.of(root), values.warnings
 
 
-@cache
-def _shallow_scanner() -> Any:
-    """The scanner reads ahead of the events, and a line of open brackets would cost it half a second."""
-    from ruamel.yaml.scanner import Scanner
+def _check_size(text: str, most_aliases: int) -> None:
+    """Before any node is built: the C loader recurses without a bound, and deep nesting would crash the process."""
+    import yaml
 
-    class ShallowScanner(Scanner):
-        def fetch_more_tokens(self) -> Any:
-            if self.flow_level > MAX_DEPTH:
-                raise YamlLimitError(_TOO_DEEP, self.reader.buffer, self.reader.index)
-            return super().fetch_more_tokens()
+    depth = aliases = nodes = 0
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        aliases += isinstance(event, yaml.AliasEvent)
+        nodes += isinstance(event, yaml.NodeEvent)
+        if depth > MAX_DEPTH or nodes > _MAX_VALUES:
+            raise YamlLimitError(_TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY, text, event.start_mark.index)
+        if aliases > most_aliases:
+            problem = f"there are more than {most_aliases} aliases" if most_aliases else "aliases are not read"
+            raise YamlError(problem, text, event.start_mark.index)
 
-    return ShallowScanner
 
+class _Values:
+    """Turns nodes into values. A node knows its place in the text, and so what follows it on its line."""
 
-class _Builder:
-    """Builds values from the parser's events, so that a limit stops the parser at once."""
+    def __init__(self, text: str, prose: Collection[str], strict: bool, first_line: int) -> None:
+        self.warnings: list[str] = []
+        self._text = text
+        self._prose = prose
+        self._strict = strict
+        self._first_line = first_line
+        self._count = 0
 
-    def __init__(self, text: str, events: Iterator[Any], strict: bool) -> None:
-        self.offset = 0
-        self._text, self._events, self._strict = text, events, strict
-        self._anchors: dict[str, Any] = {}
-        self._values = self._aliases = 0
-
-    def document(self) -> Any:
-        value = None
-        for kind, _ in self._until("StreamEndEvent"):
-            if kind == "DocumentStartEvent":
-                if value is not None:
-                    raise self._error("a second document starts here")
-                [value] = (self._value(*event, depth=1) for event in self._until("DocumentEndEvent"))
-        return value
-
-    def _until(self, end: str) -> Iterator[tuple[str, Any]]:
-        while (kind := type(event := next(self._events)).__name__) != end:
-            self.offset = event.start_mark.index
-            yield kind, event
-
-    def _value(self, kind: str, event: Any, depth: int) -> Any:
-        self._values += 1
-        if depth > MAX_DEPTH:
-            raise self._error(_TOO_DEEP, YamlLimitError)
-        if self._values > _MAX_VALUES:
-            raise self._error(f"there are more than {_MAX_VALUES:,} keys and values", YamlLimitError)
-        value: Any
-        match kind:
-            case "AliasEvent":
-                return self._alias(event.anchor)
-            case "SequenceStartEvent":
-                value = [self._value(*item, depth + 1) for item in self._until("SequenceEndEvent")]
-            case "MappingStartEvent":
-                value = self._mapping(depth + 1)
-            case _:
-                value = storable(event.value)  # JSON escapes an emoji as two halves, which YAML leaves apart
-        if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
-
-    def _mapping(self, depth: int) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
-        events = self._until("MappingEndEvent")
-        for event in events:
-            if not isinstance(key := self._value(*event, depth), str):
-                raise self._error("text that starts with {{ needs quotes")
-            if not key and event[0] == "ScalarEvent" and not event[1].style:
-                raise self._error("a colon has no key before it")
-            if self._strict and key in mapping:
-                raise self._error(f"`{key}` is there twice; each item of a list starts with a dash")
-            kind, given = next(events)
-            is_null = self._strict and kind == "ScalarEvent" and given.value == "null" and not given.style
-            value = self._value(kind, given, depth)
-            mapping[key] = None if is_null else value
+    def of(self, node: Any, key: str = "", depth: int = 0, in_brackets: bool = False) -> Any:
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > _MAX_VALUES:  # through aliases
+            raise YamlLimitError(_TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY, self._text, node.start_mark.index)
+        if node.id == "scalar":
+            return node.value if node.style else self._unquoted(node, key, in_brackets)
+        if node.id == "sequence":
+            return [self.of(item, key, depth + 1, node.flow_style) for item in node.value]
+        mapping = {}
+        for name, item in node.value:
+            if name.id != "scalar":
+                raise YamlError("text that starts with {{ needs quotes", self._text, name.start_mark.index)
+            if name.value in mapping:
+                problem = f"`{name.value}` is there twice; each item of a list starts with a dash"
+                if self._strict:
+                    raise YamlError(problem, self._text, name.start_mark.index)
+                self._warn(name, f"{problem}. Only the last counts.")
+            is_null = self._strict and item.value == "null" and not item.style
+            mapping[name.value] = None if is_null else self.of(item, name.value, depth + 1, node.flow_style)
         return mapping
 
-    def _alias(self, name: str) -> Any:
-        self._aliases += 1
-        if self._strict or name not in self._anchors:
-            raise self._error("aliases are not read" if self._strict else f"*{name} names no anchor")
-        if self._aliases > _MAX_ALIASES:
-            raise self._error(f"there are more than {_MAX_ALIASES} aliases", YamlLimitError)
-        return self._anchors[name]
+    def _unquoted(self, node: Any, key: str, in_brackets: bool) -> str:
+        """To YAML every ` #` starts a comment, but people also write channels, tags and numbers so."""
+        value: str = node.value
+        if not (rest := _HASH.match(self._text, node.end_mark.index)):
+            return value
+        name = re.sub("[-_]", "", key.lower())
+        is_word = bool(rest[2][:1].strip("# \t"))
+        is_prose = name in self._prose or (name == "to" and not value)
+        set_apart = rest[1] != " "
+        if is_word and is_prose and not (in_brackets or (set_apart and value)):
+            return (value + rest[0]).strip()
+        if is_word or (is_prose and not set_apart):
+            advice = "If it is text, put the whole value in quotes. If not, write two spaces before # and one after."
+            self._warn(node, f"in `{key}`, `#{rest[2][:40].rstrip()}` was read as a comment. {advice}")
+        return value
 
-    def _error(self, problem: str, kind: type[YamlError] = YamlError) -> YamlError:
-        return kind(problem, self._text, self.offset)
+    def _warn(self, node: Any, problem: str) -> None:
+        self.warnings.append(f"line {node.end_mark.line + self._first_line}: {problem}")

@@ -154,7 +154,10 @@ async def show(id: str, as_json: bool) -> None:
 def _plan(agent: Agent, flow: str) -> Plan:
     path = Path(flow)
     is_path = len(path.parts) > 1 or (path.suffix.lower() in SUFFIXES and path.exists())
-    return read_plan(path if is_path else find_flow(agent, path.stem if path.suffix.lower() in SUFFIXES else flow))
+    plan = read_plan(path if is_path else find_flow(agent, path.stem if path.suffix.lower() in SUFFIXES else flow))
+    for warning in plan.warnings:
+        tell(warning)
+    return plan
 
 
 def _note(step: Json) -> str:

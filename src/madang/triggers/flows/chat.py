@@ -95,7 +95,8 @@ class FlowChat:
         )
         await self._intake.submit(input)
         where = "Its result will arrive here." if recipient.destination else "Its result is kept in `madang tasks`."
-        return f"Started the flow {plan.name} as `{run_id_for(input.source_id)}`. {where}"
+        started = f"Started the flow {plan.name} as `{run_id_for(input.source_id)}`. {where}"
+        return "\n\n".join([started, *plan.warnings])
 
     async def _cancel(self, id: str) -> str:
         for session in await self._ledger.cancel(id):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +28,7 @@ SUFFIXES = (".yaml", ".yml", ".json")
 MAX_STEPS = 100
 _MAX_BYTES = 256 << 10
 _KINDS: tuple[Kind, ...] = ("agent", "run", "approve", "wait")
+_PROSE_KEYS = ("name", "description", "agent", "approve", "run", "stdin", "output")
 _OPTIONS = {
     "agent": {"agent_id", "model", "thinking", "tools", "timeout", "retries", "continue_on_error"},
     "run": {"stdin", "env", "cwd", "repeatable", "timeout", "retries", "continue_on_error"},
@@ -112,10 +114,9 @@ def describe_flows(agent: Agent) -> list[Json]:
 
 def read_plan(path: Path) -> Plan:
     try:
-        return _plan(
-            unicodedata.normalize("NFC", path.stem),
-            _File.model_validate(read_yaml(_without_idle_tabs(read_text(path, _MAX_BYTES)), strict=True)),
-        )
+        fields, warnings = read_yaml(_without_idle_tabs(read_text(path, _MAX_BYTES)), prose=_PROSE_KEYS, strict=True)
+        plan = _plan(unicodedata.normalize("NFC", path.stem), _File.model_validate(fields))
+        return replace(plan, warnings=tuple(f"{path}, {warning}" for warning in warnings))
     except YamlLimitError as error:
         raise MadangError(f"{path}: {error}. A flow has at most {MAX_STEPS} steps.") from None
     except YamlError as error:

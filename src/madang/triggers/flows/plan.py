@@ -45,6 +45,7 @@ class Plan:
     steps: tuple[Step, ...]
     output: str | None = None
     caps: tuple[Cap, ...] = ()
+    warnings: tuple[str, ...] = ()  # places where the file may not say what was meant
 
 
 @frozen

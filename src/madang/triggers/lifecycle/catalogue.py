@@ -42,6 +42,7 @@ class Hook:
     env: Mapping[str, str] = field(default_factory=dict)
     off: str | None = None  # why it is not meant to run here
     problem: str | None = None  # why it cannot run, though it is meant to
+    warnings: tuple[str, ...] = ()  # places where HOOK.md may not say what was meant
 
     def wants(self, event: str, agent: str | None) -> bool:
         listens = event in self.events or event.partition(":")[0] in self.events
@@ -71,9 +72,9 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
     folder, settings = file.parent, config.hooks.internal
     try:
         stamp = file.stat()
-        fields, fault, guards = _read(file, stamp.st_mtime_ns, stamp.st_size)
+        fields, fault, guards, warnings = _read(file, stamp.st_mtime_ns, stamp.st_size)
     except OSError as error:
-        fields, fault, guards = {}, f"HOOK.md cannot be read: {error.strerror}.", True
+        fields, fault, guards, warnings = {}, f"HOOK.md cannot be read: {error.strerror}.", True, ()
     name = as_text(fields.get("name")) or folder.name
     # An agent can write in its workspace, so there a hook cannot claim the entry of another by naming itself.
     folder_name = unicodedata.normalize("NFC", folder.name)  # as the config's text is
@@ -94,6 +95,7 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
         allowlisted(config.env)
         | {it: config.env[it] for it in _required(fields, "env") if it in config.env}
         | {variable: value for variable, value in (entry.env if entry else {}).items() if value is not None},
+        warnings=warnings,
     )
     if not settings.enabled:
         return replace(hook, off="hooks.internal.enabled is false.")
@@ -116,20 +118,21 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
 
 
 @lru_cache(maxsize=256)
-def _read(file: Path, *_stamp: int) -> tuple[dict[str, Any], str | None, bool]:
-    """The fields, whether at the top or under `metadata.openclaw`; what is wrong; whether it reads like a guard."""
+def _read(file: Path, *_stamp: int) -> tuple[dict[str, Any], str | None, bool, tuple[str, ...]]:
+    """The fields, at the top or under `metadata.openclaw`; its fault; whether it reads like a guard; its warnings."""
     try:
         document = read_document(file)
     except MadangError as error:
-        return {}, str(error), True
+        return {}, str(error), True, ()
     if not document.fields and not document.body:  # as a failed save leaves it, so it may have been a guard
-        return {}, "HOOK.md is empty. Restore it, or remove the folder.", True
+        return {}, "HOOK.md is empty. Restore it, or remove the folder.", True, ()
     fields = dict(document.fields)
     if isinstance(metadata := fields.get("metadata"), dict):
         for vendor in ("clawdbot", "openclaw", "madang"):
             fields |= metadata[vendor] if isinstance(metadata.get(vendor), dict) else {}
     fault = f"HOOK.md, {document.problems[0]}" if document.problems and not fields.get("events") else None
-    return fields, fault, bool(re.search(r"befo\w*[-_: ]?tool", str(document.fields or document.body), re.IGNORECASE))
+    guards = bool(re.search(r"befo\w*[-_: ]?tool", str(document.fields or document.body), re.IGNORECASE))
+    return fields, fault, guards, () if fault else tuple(f"HOOK.md, {problem}" for problem in document.problems)
 
 
 def _event_name(written: str) -> str:

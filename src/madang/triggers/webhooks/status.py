@@ -46,7 +46,8 @@ async def lifecycle_status(config: Config, records: Records, agent: str | None =
                 f'"{name}" in `tools` matches no tool, so it guards nothing.{hints[name]}'
                 for name in guarded.get(hook.folder, ())
                 if name in hints
-            ],
+            ]
+            + list(() if hook.off else hook.warnings),
             "lastFailure": failures.get(str(hook.folder)),
         }
         for hook in hooks
