@@ -6,6 +6,7 @@ import re
 import struct
 import sys
 import zlib
+from contextlib import nullcontext
 
 import pytest
 from aiohttp import web
@@ -13,7 +14,8 @@ from aiohttp.test_utils import TestServer
 
 from madang.core.codec import decode, encode
 from madang.core.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage, text_of
-from madang.core.models import ModelError, ToolSpec
+from madang.core.models import ModelError, ModelRequest, ToolSpec
+from madang.core.turn import Allowance
 from madang.system.installation import how_to_install
 from madang.testing.model_replies import server_sent
 
@@ -136,6 +138,17 @@ async def test_a_stream_that_stops_early_is_not_taken_for_a_reply(bridged):
     with pytest.raises(ModelError) as caught:
         await bridged.ask()
     assert (caught.value.kind, bridged.streamed) == ("network", "안녕")
+
+
+async def test_a_stream_that_stops_early_is_charged(bridged):
+    bridged.events_sent = bridged.events_sent[: -1 if len(bridged.events_sent) == 2 else -3]
+    reports, request = [], ModelRequest("word " * 800, [UserMessage((Text("hi"),))])
+    model, allowance = bridged.pool.chain("main")[0], nullcontext(Allowance(reports.append))
+    with pytest.raises(ModelError):
+        await bridged.pool.reply("main", model, request, bridged.events.append, meter=lambda _: allowance)
+    (used,) = reports
+    assert used.input == pytest.approx(1000, rel=0.1)
+    assert used.output >= 2
 
 
 async def test_without_the_extra_the_error_gives_the_install_command(rig, monkeypatch):

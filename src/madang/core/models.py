@@ -1,15 +1,19 @@
 """The boundary between an agent and whatever it thinks with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.messages import AssistantMessage, Message
 from madang.core.values import frozen
+
+if TYPE_CHECKING:
+    from madang.core.turn import Allowance
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "adaptive", "max", "ultra"]
 ErrorKind = Literal[
@@ -25,6 +29,7 @@ ErrorKind = Literal[
     "overflow",  # the request does not fit the context window
     "request",  # the request's own fault: no key or model is to blame
 ]
+MAYBE_BILLED = ("timeout", "malformed")  # the provider may have done the work, though nothing of it arrived
 
 
 @frozen
@@ -64,6 +69,10 @@ class ModelRequest:
     max_tokens: int | None = None
 
 
+# Entered around each request to a provider, as a retry is billed like any other.
+RequestMeter = Callable[[ModelRequest], AbstractAsyncContextManager["Allowance"]]
+
+
 class ModelError(MadangError):
     """A failed model call, classified from the raw error. The message is safe to show; `detail` is for explain."""
 
@@ -82,6 +91,13 @@ class Models(Protocol):
         """The models to try, in order. With none set up, raises a `setup` ModelError that says how to add one."""
 
     async def reply(
-        self, agent: str, model: ModelInfo, request: ModelRequest, emit: Emit, *, patient: bool = True
+        self,
+        agent: str,
+        model: ModelInfo,
+        request: ModelRequest,
+        emit: Emit,
+        *,
+        patient: bool = True,
+        meter: RequestMeter | None = None,
     ) -> AssistantMessage:
         """Make one call, rotating keys. A `patient` call also waits and retries, as no fallback is left."""

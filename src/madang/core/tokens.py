@@ -1,5 +1,6 @@
 """Token counts without a tokenizer. ASCII and other text are counted apart, as their rates differ about fourfold."""
 
+import string
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,18 @@ from madang.core.values import frozen
 
 _IMAGE_TOKENS, _FRAME_TOKENS = 1200, 4
 _MIN_RATE, _MAX_RATE = 0.3, 4.0
+_CLASSES = bytes.maketrans(
+    (string.ascii_lowercase + string.ascii_uppercase + string.digits + string.punctuation).encode(),
+    b"a" * 26 + b"A" * 26 + b"0" * 10 + b"." * len(string.punctuation),
+)
+# Extra tokens where one class of character meets another. Rare in prose, these fill Base64, hex and tables of numbers.
+_BREAKS = {b"aA": 1.75, b"0a": 1.2, b"0A": 1.2, b".0": 1.0, b"0": 0.2}
+# Extra tokens by a character's first bytes: the letters of decomposed Hangul, and emoji.
+_RARE = {b"\xe1\x84": 2.0, b"\xe1\x85": 2.0, b"\xe1\x86": 2.0, b"\xf0": 0.75}
 
 
 class Size(NamedTuple):
-    """Tokens at the usual rates: one for four ASCII characters, and one for a CJK character."""
+    """Tokens at the usual rates: one for four ASCII characters of prose, and one for a CJK character."""
 
     narrow: float = 0
     wide: float = 0
@@ -49,11 +58,14 @@ def total(sizes: Iterable[Size]) -> Size:
 
 
 def text_size(text: str) -> Size:
+    data = text.encode(errors="replace")
+    classes = data.translate(_CLASSES)
+    breaks = sum(extra * classes.count(pair) for pair, extra in _BREAKS.items())
     if text.isascii():
-        return Size(len(text) / 4)
-    # By UTF-8 length: half a token for Cyrillic or an accent, one for CJK, and more for an emoji.
-    wide = (len(text.encode(errors="replace")) - len(text)) / 2
-    return Size(len(text.encode("ascii", "ignore")) / 4, wide)
+        return Size(len(text) / 4 + breaks)
+    # By UTF-8 length: half a token for Cyrillic or an accent, and one for CJK.
+    wide = (len(data) - len(text)) / 2 + sum(extra * data.count(start) for start, extra in _RARE.items())
+    return Size(len(text.encode("ascii", "ignore")) / 4 + breaks, wide)
 
 
 def block_size(block: Block | Image) -> Size:
@@ -97,3 +109,7 @@ def tool_size(spec: ToolSpec) -> Size:
 def fixed_size(request: ModelRequest) -> Size:
     """The system prompt and the tools: what compaction cannot shrink."""
     return text_size("".join([request.system, *(spec.text for spec in request.tools)]))
+
+
+def prompt_tokens(request: ModelRequest) -> int:
+    return total([fixed_size(request), messages_size(request.messages)]).tokens()

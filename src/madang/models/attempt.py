@@ -1,15 +1,18 @@
 """One call with one key: loads the wire, fits the request to the model, and finishes the reply."""
 
 import asyncio
+from contextlib import nullcontext
 from dataclasses import replace
 
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice, Retrying
-from madang.core.messages import AssistantMessage
-from madang.core.models import ModelError, ModelRequest
+from madang.core.messages import AssistantMessage, Usage
+from madang.core.models import MAYBE_BILLED, ModelError, ModelRequest, RequestMeter
+from madang.core.turn import Allowance
 from madang.models import failures, quirks
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable
+from madang.models.prices import Price
 from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
@@ -30,7 +33,9 @@ class Caller:
         if api not in self._wires:
             self._wires[api] = await asyncio.to_thread(_load, api)
 
-    async def call(self, call: Call, request: ModelRequest, emit: Emit) -> AssistantMessage:
+    async def call(
+        self, call: Call, request: ModelRequest, emit: Emit, *, meter: RequestMeter | None, price: Price | None
+    ) -> AssistantMessage:
         await self.load(call.api)
         server = (call.base_url, call.model.id)
         call = replace(call, quirks=call.quirks | self._learned.get(server, frozenset()))
@@ -38,7 +43,7 @@ class Caller:
         tried: list[quirks.Quirk] = []
         while True:
             try:
-                reply = await self._once(call, request, emit)
+                reply = await self._once(call, request, emit, meter, price)
                 break
             except ModelError as error:
                 if not (quirk := quirks.behind(error, call, request)):
@@ -54,7 +59,9 @@ class Caller:
                 self._learned[server] = self._learned.get(server, frozenset()) | {quirk.name}
         return reply
 
-    async def _once(self, call: Call, request: ModelRequest, emit: Emit) -> AssistantMessage:
+    async def _once(
+        self, call: Call, request: ModelRequest, emit: Emit, meter: RequestMeter | None, price: Price | None
+    ) -> AssistantMessage:
         model = call.model
         request = replace(
             request,
@@ -65,10 +72,26 @@ class Caller:
         )
         if "no_temperature" in call.quirks:
             call = replace(call, temperature=None)
-        draft = Draft(request, emit)
+        async with meter(request) if meter else nullcontext(Allowance(lambda _: None)) as allowance:
+            if allowance.max_tokens:
+                request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
+            draft = Draft(request, emit)
+            try:
+                await self._stream(call, request, draft)
+            except BaseException as error:
+                if not _turned_away(error, draft):
+                    allowance.report(_priced(draft.usage(), price))
+                raise
+            usage = _priced(draft.usage(), price)
+            allowance.report(usage)
+        return replace(draft.finish(str(model)), usage=usage)
+
+    async def _stream(self, call: Call, request: ModelRequest, draft: Draft) -> None:
+        model = call.model
         try:
             async with asyncio.timeout(call.deadlines.total):
                 await self._wires[call.api](call, request, draft)
+            draft.whole = True
         except OverrunError:
             draft.stop = "length"
         except TimeoutError as error:
@@ -76,7 +99,17 @@ class Caller:
             raise ModelError("timeout", f"{model} took over {call.deadlines.total:g} seconds. {fix}") from error
         except _WRONG_SHAPE as error:
             raise failures.unreadable(call, f"{type(error).__name__}: {error}") from error
-        return draft.finish(str(model))
+
+
+def _turned_away(error: BaseException, draft: Draft) -> bool:
+    """Whether the request never arrived or was refused outright, so that nothing is billed."""
+    if draft.begun or not isinstance(error, ModelError) or error.kind in MAYBE_BILLED:
+        return False
+    return not (error.kind == "network" and draft.accepted)
+
+
+def _priced(usage: Usage, price: Price | None) -> Usage:
+    return replace(usage, cost_usd=price.of(usage)) if price and usage.cost_usd is None else usage
 
 
 def _load(api: str) -> Wire:

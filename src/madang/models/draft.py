@@ -1,6 +1,7 @@
 """A reply as it streams in. Whatever a model sends, the finished message can be stored and sent back."""
 
 import json
+import math
 import re
 import secrets
 from collections.abc import Hashable
@@ -11,6 +12,7 @@ from madang.core.codec import Json, storable
 from madang.core.events import Emit, TextDelta, ThinkingDelta
 from madang.core.messages import AssistantMessage, Block, Opaque, StopReason, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelRequest
+from madang.core.tokens import prompt_tokens, text_size
 from madang.models.history import VALID_ID, tool_name
 
 _CHARS_PER_TOKEN_AT_MOST = 8
@@ -43,12 +45,13 @@ class Draft:
     def __init__(self, request: ModelRequest, emit: Emit) -> None:
         self.stop: StopReason = "end"
         self.parts: dict[Hashable, Part] = {}
-        self.request_bytes = 0
+        self.accepted = False  # the provider has taken the request on
+        self.whole = False  # the stream was read to its end, where the counts are
         self.cost_usd: float | None = None  # when the provider itself reports it
         self._request = request
         self._emit = emit
         self._tokens: dict[str, int] = {}
-        self._chars = 0
+        self._left_out = ""
         # Some servers do not count thinking against the limit, so it has room of its own.
         room = max(_MIN_CHARS, (request.max_tokens or 0) * _CHARS_PER_TOKEN_AT_MOST)
         self._room = {"answer": room, "thinking": 4 * room}
@@ -68,7 +71,7 @@ class Draft:
         account = "answer" if part.kind in ("text", "call") else "thinking"
         kept = piece[: self._room[account]]
         self._room[account] -= len(kept)
-        self._chars += len(kept)
+        self._left_out = piece[len(kept) :]
         part.pieces.append(kept)
         if part.kind in ("text", "thinking"):
             self._show(part, kept)
@@ -81,6 +84,28 @@ class Draft:
             if isinstance(value, int | float) and 0 < value < _MAX_TOKEN_COUNT:
                 self._tokens[name] = int(value)
 
+    @property
+    def begun(self) -> bool:
+        return bool(self.parts or self._tokens)
+
+    def usage(self) -> Usage:
+        """What the server did not report is estimated, so that every call is counted."""
+        tokens = dict(self._tokens)
+        if not tokens.keys() - {"output"}:
+            tokens["input"] = prompt_tokens(self._request)
+        if not (self.whole and "output" in tokens):
+            tokens["output"] = max(tokens.get("output", 0), self._written())
+        return Usage(**tokens, cost_usd=self.cost_usd)
+
+    def _written(self) -> int:
+        # A wire's scratch part holds the arguments of calls that have no part yet.
+        copy = "scratch" if any(part.kind == "call" for part in self.parts.values()) else None
+        pieces = (piece for part in self.parts.values() if part.kind != copy for piece in part.pieces)
+        tokens = math.ceil(sum(text_size("".join(pieces) + self._left_out)))
+        if self.whole and self.stop == "length":  # the server kept to the limit, by its own count
+            return min(tokens, self._request.max_tokens or tokens)
+        return tokens
+
     def finish(self, model: str) -> AssistantMessage:
         calling = any(part.kind == "call" for part in self.parts.values())
         taken = self._earlier_ids() if calling else set()
@@ -88,7 +113,7 @@ class Draft:
         stop = self.stop
         if stop in ("end", "tool_use"):
             stop = "tool_use" if calling else "end"
-        return AssistantMessage(blocks, model, stop, self._usage())
+        return AssistantMessage(blocks, model, stop)
 
     def _show(self, part: Part, piece: str) -> None:
         piece, part.held = part.held + piece, ""
@@ -123,13 +148,6 @@ class Draft:
         if (arguments := json_object(text)) is not None:
             return ToolCall(call_id, name, arguments)
         return ToolCall(call_id, name, malformed=text[:_MAX_MALFORMED_CHARS] or "(cut off)")
-
-    def _usage(self) -> Usage:
-        """A server that reports nothing gets an estimate, so that spending caps still count the call."""
-        tokens = {"output": -(-self._chars // 3), **self._tokens}
-        if not self._tokens.keys() - {"output"}:
-            tokens["input"] = self.request_bytes // 4
-        return Usage(**tokens, cost_usd=self.cost_usd)
 
 
 def json_object(text: str) -> Json | None:

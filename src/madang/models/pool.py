@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from madang.config.sections.models import ProviderSettings
 from madang.core.clock import Clock
 from madang.core.events import Emit, Retrying
 from madang.core.messages import AssistantMessage
-from madang.core.models import ModelError, ModelInfo, ModelRequest
+from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter
 from madang.models.attempt import Caller
 from madang.models.catalog import Catalog, Hosted
 from madang.models.endpoints import Endpoint, find_endpoint
@@ -28,6 +28,8 @@ _ANOTHER_KEY_MAY_HELP = ("auth", "billing", "rate_limit")
 _PASSING = ("rate_limit", "overloaded", "network")
 _WORTH_ONE_RETRY = ("timeout", "malformed")
 
+_Send = Callable[[Call], Awaitable[AssistantMessage]]
+
 
 class ModelPool(Catalog):
     def __init__(self, config: LiveConfig, http: Http, clock: Clock) -> None:
@@ -40,25 +42,32 @@ class ModelPool(Catalog):
         self._caller = Caller()
 
     async def reply(
-        self, agent: str, model: ModelInfo, request: ModelRequest, emit: Emit, *, patient: bool = True
+        self,
+        agent: str,
+        model: ModelInfo,
+        request: ModelRequest,
+        emit: Emit,
+        *,
+        patient: bool = True,
+        meter: RequestMeter | None = None,
     ) -> AssistantMessage:
+        async def send(call: Call) -> AssistantMessage:
+            return await self._caller.call(call, request, emit, meter=meter, price=await self.price(model))
+
         if hosted := self.hosted(model.provider):
             try:
-                reply = await self._hosted_reply(agent, model, hosted, request, emit)
+                return await self._hosted_reply(agent, model, hosted, send, emit)
             except ModelError as error:
                 if error.kind not in ("network", "malformed"):
                     raise
                 # The engine may have died, and serving again restarts it.
                 emit(Retrying(str(model), str(error)))
                 await asyncio.sleep(_FIRST_BACKOFF_SECONDS)
-                reply = await self._hosted_reply(agent, model, hosted, request, emit)
-        else:
-            endpoint = self._endpoint(agent, model)
-            keys = await self._keys(agent, model, endpoint)
-            retries = endpoint.settings.max_retries if patient else 0
-            reply = await self._retrying(self._call(agent, model, endpoint), keys, request, emit, retries, patient)
-        price = await self.price(model) if reply.usage.cost_usd is None else None
-        return replace(reply, usage=replace(reply.usage, cost_usd=price.of(reply.usage))) if price else reply
+                return await self._hosted_reply(agent, model, hosted, send, emit)
+        endpoint = self._endpoint(agent, model)
+        keys = await self._keys(agent, model, endpoint)
+        retries = endpoint.settings.max_retries if patient else 0
+        return await self._retrying(self._call(agent, model, endpoint), keys, send, emit, retries, patient)
 
     async def keys(self, agent: str, model: ModelInfo) -> list[Key]:
         """The keys that a call would use. Raises a `setup` error that says why, if none could be made."""
@@ -91,11 +100,11 @@ class ModelPool(Catalog):
         return await self._prices.find(model.provider, endpoint.base_url, model.id)
 
     async def _hosted_reply(
-        self, agent: str, model: ModelInfo, hosted: Hosted, request: ModelRequest, emit: Emit
+        self, agent: str, model: ModelInfo, hosted: Hosted, send: _Send, emit: Emit
     ) -> AssistantMessage:
         async with hosted.serve(model.id, emit) as served:
             endpoint = Endpoint(model.provider, Provider(served.base_url, quirks=served.quirks), ProviderSettings(), {})
-            return await self._caller.call(replace(self._call(agent, model, endpoint), key=served.key), request, emit)
+            return await send(replace(self._call(agent, model, endpoint), key=served.key))
 
     def _endpoint(self, agent: str, model: ModelInfo) -> Endpoint:
         self.find(agent, str(model).removesuffix("/"))  # a bad name in a chain fails here, with its reason
@@ -125,13 +134,13 @@ class ModelPool(Catalog):
         )
 
     async def _retrying(
-        self, call: Call, keys: Sequence[Key], request: ModelRequest, emit: Emit, retries: int, patient: bool
+        self, call: Call, keys: Sequence[Key], send: _Send, emit: Emit, retries: int, patient: bool
     ) -> AssistantMessage:
         attempt = 0
         while True:
             usable = await self._usable(call.model, keys, patient=patient)
             try:
-                return await self._rotating(call, usable, request, emit)
+                return await self._rotating(call, usable, send, emit)
             except ModelError as error:
                 allowed = retries if error.kind in _PASSING else min(retries, error.kind in _WORTH_ONE_RETRY)
                 if attempt >= allowed:
@@ -160,13 +169,13 @@ class ModelPool(Catalog):
             await asyncio.wait_for(self._clock.sleep_until(rest.until), left + 1)
         return [key]
 
-    async def _rotating(self, call: Call, keys: Sequence[Key], request: ModelRequest, emit: Emit) -> AssistantMessage:
+    async def _rotating(self, call: Call, keys: Sequence[Key], send: _Send, emit: Emit) -> AssistantMessage:
         errors: list[ModelError] = []
         for key in keys:
             if errors:
                 emit(Retrying(str(call.model), f"{errors[-1]} Trying the next key."))
             try:
-                reply = await self._caller.call(replace(call, key=key.value), request, emit)
+                reply = await send(replace(call, key=key.value))
             except ModelError as error:
                 self.cooldowns.failed(call.model, key, error)
                 if error.kind not in _ANOTHER_KEY_MAY_HELP:

@@ -38,7 +38,6 @@ def encode(body: object) -> bytes:
 
 async def exchange(call: Call, path: str, headers: Mapping[str, str], body: Json, draft: Draft, read: Reader) -> None:
     data = encode(body)
-    draft.request_bytes = len(data)
     started = False
 
     def note_and_read(event: Any) -> bool:
@@ -58,6 +57,7 @@ async def exchange(call: Call, path: str, headers: Mapping[str, str], body: Json
         ):
             if response.status != 200:
                 raise failures.from_response(call, response.status, await _error_text(response), response.headers)
+            draft.accepted = True
             await _pump(call, response, deadline, note_and_read)
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
         raise _unreachable(call, error) from error

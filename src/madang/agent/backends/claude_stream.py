@@ -78,7 +78,10 @@ class ClaudeStream:
                 self._exchange.show(text)
             case {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": str(text)}}:
                 self._exchange.show(text, thinking=True)
+            case {"type": "content_block_delta", "delta": {"partial_json": str(arguments)}}:
+                self._exchange.tally.streamed(arguments)
             case {"type": "message_delta", "usage": dict(usage)}:
+                self._exchange.tally.forget_streamed()
                 self._count(usage)
                 if reason := event.get("delta", {}).get("stop_reason"):
                     self._before_call, self._cut_off = None, reason == "max_tokens"
@@ -147,6 +150,8 @@ class ClaudeStream:
         memo = self._exchange.memo
         self._spend(_beyond(_usage(result.get("usage") or {}), self._counted))
         self._counted = Usage()
+        if self._before_call is None:
+            self._exchange.tally.forget_streamed()
         # Under a plan it is a list price that nobody pays.
         if (cost := turn_cost(result, memo)) and memo.get("payer") != "login":
             self._exchange.spend(Usage(cost_usd=cost))

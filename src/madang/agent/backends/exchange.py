@@ -7,6 +7,7 @@ from pathlib import Path
 
 from madang.agent.backends.history import joined
 from madang.agent.backends.inbox import Ask, Inbox
+from madang.agent.backends.tally import Tally
 from madang.agent.history import shown
 from madang.core.codec import Json
 from madang.core.events import Retrying, TextDelta, ThinkingDelta, ToolStarted
@@ -57,10 +58,12 @@ class Exchange:
         self._tools = list(turn.tools.specs)
         self._text = ""
         self._narration = 0  # how much of the text came before a tool call, and so is no part of the reply
-        self._unreported = self._uncommitted = Usage()
+        self._uncommitted = Usage()
+        self.tally = Tally()
         self._running: dict[str, list[ToolCall]] = {}  # the program's own calls, by its ids
 
     def show(self, text: str, *, thinking: bool = False) -> None:
+        self.tally.streamed(text)
         self.turn.emit(ThinkingDelta(text) if thinking else TextDelta(text))
 
     def say(self, text: str) -> None:
@@ -77,10 +80,11 @@ class Exchange:
         """A model call broke off. What was said before it began is `keep`."""
         self._text = keep if self._text.startswith(keep) else ""
         self._narration = min(self._narration, len(self._text))
+        self.tally.broke_off()
         self.turn.emit(Retrying(str(self.model), reason))
 
     def spend(self, usage: Usage) -> None:
-        self._unreported += usage
+        self.tally.reported(usage)
         self._uncommitted += usage
 
     async def follow(
@@ -98,16 +102,14 @@ class Exchange:
         """
         ask, answer = None, None
         while True:
-            async with self.turn.metered(self.model, self.turn.request(self.model)) as allowance:
-                try:
+            request = self.turn.request(self.model)
+            async with self.turn.metered(self.model, request) as allowance:
+                with self.tally.stretch(request, allowance.report, counts_each_call=claude):
                     if ask:
                         ask.reply(answer)
                     else:
                         await begin()
                     ask = await self._until_asked(read, silence, steer)
-                finally:
-                    allowance.report(self._unreported)
-                    self._unreported = Usage()
             if ask is None:
                 return
             answer = await self._serve(ask, claude)

@@ -63,6 +63,7 @@ class GenericCli:
 
             async def read(message: Json) -> bool:
                 if "line" in message:
+                    exchange.tally.streamed(message["line"])
                     output.add(message["line"])
                     return False
                 self._conclude(exchange, output, message["code"], message["stderr"])
@@ -107,13 +108,17 @@ class GenericCli:
 
     def _conclude(self, exchange: Exchange, output: "_Output", code: int | None, stderr: str) -> None:
         output.close()
-        if code or output.error or not output.text:
-            raise self._failure(code, output.error or stderr or output.text[-2000:])
         usage = output.usage
         if output.cumulative:
             before, exchange.memo["usage"] = exchange.memo.get("usage", [0] * 4), astuple(usage)[:4]
             usage = Usage(*(max(0, now - then) for now, then in zip(astuple(usage), before, strict=False)))
         exchange.spend(usage)
+        failed = code or output.error or not output.text
+        failure = self._failure(code, output.error or stderr or output.text[-2000:]) if failed else None
+        if not failure or not output.text or failure.kind in _CAUSES:
+            exchange.tally.forget_streamed()  # the lines were a refusal, or the wrapping of the text shown below
+        if failure:
+            raise failure
         exchange.show(output.text)
         exchange.say(output.text)
         self.id = output.session or self.id

@@ -1,6 +1,7 @@
 """Our own loop, on a model API."""
 
 from dataclasses import replace
+from functools import partial
 
 from madang.agent.history import simplified
 from madang.agent.loop import run_turn
@@ -22,12 +23,8 @@ async def metered_reply(
     purpose: str,
     patient: bool = True,
 ) -> AssistantMessage:
-    async with turn.metered(model, request, purpose) as allowance:
-        if allowance.max_tokens:
-            request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
-        reply = await models.reply(turn.run.agent.id, model, request, emit, patient=patient)
-        allowance.report(reply.usage)
-    return reply
+    meter = partial(turn.metered, model, purpose=purpose)
+    return await models.reply(turn.run.agent.id, model, request, emit, patient=patient, meter=meter)
 
 
 class NativeBackend:

@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -14,11 +14,11 @@ from madang.agent.spending.alerts import Alerts
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
-from madang.core.codec import dumps
 from madang.core.errors import MadangError, StorageError
-from madang.core.messages import Image, Text, Thinking, ToolCall, Usage
-from madang.core.models import ModelError, ModelInfo, ModelRequest
+from madang.core.messages import Usage
+from madang.core.models import MAYBE_BILLED, ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Run
+from madang.core.tokens import prompt_tokens, text_size
 from madang.core.turn import Allowance
 from madang.core.values import frozen
 from madang.models.prices import Price
@@ -30,7 +30,7 @@ SHORTEST_REPLY = 256
 _AMPLE_REPLY = 8192  # with room for this much, a call does not wait for more
 _LEASE_SECONDS = 180
 _PATIENCE_SECONDS = 120
-_IMAGE_TOKENS = 1600
+_MARGIN = 4 / 3  # held for each estimated token of a prompt, as tokenizers differ
 
 
 class Billed(Protocol):
@@ -51,11 +51,11 @@ class _Call:
     wanted: int
 
     def at_most(self, output: int) -> Usage:
-        usage = Usage(self.prompt, output)
+        usage = Usage(round(self.prompt * _MARGIN), output)
         if not self.price:
             return usage
         # Writing to the cache is the dearest thing that can happen to a prompt.
-        return replace(usage, cost_usd=max(self.price.of(usage), self.price.of(Usage(0, output, 0, self.prompt))))
+        return replace(usage, cost_usd=max(self.price.of(usage), self.price.of(Usage(0, output, 0, usage.input))))
 
     def cost(self, output: int) -> Amount:
         return Amount.of(self.at_most(output))
@@ -75,12 +75,12 @@ class SpendingMeter:
 
     def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
         wanted = request.max_tokens or model.max_tokens
-        return self._metered(run.agent.id, run, run.input.trigger, model, partial(_estimate, request), wanted)
+        return self._metered(run.agent.id, run, run.input.trigger, model, partial(prompt_tokens, request), wanted)
 
     def embedding(
         self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
     ) -> AbstractAsyncContextManager[Billed]:
-        tokens = _estimate(ModelRequest("\n".join(texts), ()))
+        tokens = text_size("\n".join(texts)).tokens() or 1
         return self._without_reply(agent_id, run, run.input.trigger if run else "command", model, tokens)
 
     def transcription(
@@ -122,16 +122,24 @@ class SpendingMeter:
         day = day_of(config, self._clock.now())
         charge = Charge(tuple(sorted(scopes)), day, agent_id, str(model), trigger)
         reports: list[Usage] = []
-        if not limits:
+        async with AsyncExitStack() as stack:
+            output = wanted
+            if limits:
+                call = _Call(run, charge, price or await self._price(model), prompt(), wanted)
+                output = await stack.enter_async_context(self._held(call, limits, reports))
+            else:
+                stack.push_async_callback(self._add, charge, reports)
             try:
-                yield Allowance(reports.append)
-            finally:
-                if reports:
-                    await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
-            return
-        call = _Call(run, charge, price or await self._price(model), prompt(), wanted)
-        async with self._held(call, limits, reports) as output:
-            yield Allowance(reports.append, output if output < call.wanted else None)
+                yield Allowance(reports.append, output if output < wanted else None)
+            except (asyncio.CancelledError, MadangError) as error:
+                if not reports and _was_cut_off(error):
+                    usage = Usage(prompt())
+                    reports.append(replace(usage, cost_usd=price.of(usage) if price else None))
+                raise
+
+    async def _add(self, charge: Charge, reports: Sequence[Usage]) -> None:
+        if reports:
+            await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
 
     @asynccontextmanager
     async def _held(self, call: _Call, limits: Sequence[Limit], reports: list[Usage]) -> AsyncIterator[int]:
@@ -141,11 +149,6 @@ class SpendingMeter:
             async with Background() as tasks:
                 tasks.start(self._keep(id), "spending hold")
                 yield hold.usage.output
-        except (asyncio.CancelledError, MadangError) as error:
-            # A call that was cut off is billed without being reported. One that was turned away is not.
-            if not reports and (not isinstance(error, ModelError) or error.kind in ("timeout", "malformed")):
-                reports.append(call.at_most(0))
-            raise
         finally:
             await _recorded(self._settle(id, call, hold, limits, sum(reports, Usage()) if reports else None))
 
@@ -218,16 +221,6 @@ def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
     )
 
 
-def _estimate(request: ModelRequest) -> int:
-    """Prompt tokens, on the high side: three bytes are a Hangul syllable, or less than a token of English."""
-    texts = [request.system, *(dumps([spec.name, spec.description, spec.parameters]) for spec in request.tools)]
-    images = 0
-    for message in request.messages:
-        for part in message.content:
-            if isinstance(part, Text | Thinking):
-                texts.append(part.text)
-            elif isinstance(part, Image):
-                images += 1
-            else:
-                texts.append(dumps([part.name, part.arguments] if isinstance(part, ToolCall) else part.data))
-    return len("".join(texts).encode(errors="replace")) // 3 + 8 * len(texts) + images * _IMAGE_TOKENS
+def _was_cut_off(error: BaseException) -> bool:
+    """Such a call is billed without being reported. One that was turned away is not."""
+    return not isinstance(error, ModelError) or error.kind in MAYBE_BILLED

@@ -15,6 +15,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from madang.core.codec import Json, storable
+from madang.core.errors import MadangError
 from madang.core.messages import AssistantMessage, Content, Image, Message, Opaque, Text, ToolResult, text_of
 from madang.core.models import ModelError, ModelRequest
 from madang.models import failures, transport
@@ -37,7 +38,7 @@ async def wire(build: "Build", call: Call, request: ModelRequest, draft: Draft) 
         )
         async with http:
             response = await _stream(await asyncio.to_thread(build, call, http), call, request, draft)
-    except (ModelError, OverrunError):
+    except (MadangError, OverrunError):  # ours, such as the loop guard's
         raise
     except Exception as error:  # each provider's SDK has errors of its own
         raise _classified(call, error, draft) from error
@@ -67,6 +68,7 @@ async def _stream(model: Model, call: Call, request: ModelRequest, draft: Draft)
             model_request_parameters=ModelRequestParameters(function_tools=tools),
         ) as stream,
     ):
+        draft.accepted = True
         async for event in stream:
             deadline.reschedule(asyncio.get_running_loop().time() + call.deadlines.idle)
             if isinstance(event, ai.PartStartEvent):
@@ -82,7 +84,7 @@ def _progress(index: int, piece: object, draft: Draft) -> None:
             draft.add(index, "text", text)
         case ai.ThinkingPart(content=thought) | ai.ThinkingPartDelta(content_delta=thought):
             draft.add(index, "thinking", thought or "")
-        case ai.ToolCallPartDelta(args_delta=str(arguments)):
+        case ai.ToolCallPart(args=str(arguments)) | ai.ToolCallPartDelta(args_delta=str(arguments)):
             draft.add("arguments", "scratch", arguments)  # counted against the limit; whole calls come at the end
 
 
