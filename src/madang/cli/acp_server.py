@@ -17,8 +17,9 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice, Retrying, TextDelta, ThinkingDelta, ToolFinished, ToolStarted, Waiting
 from madang.core.identity import SessionKey
-from madang.core.messages import AssistantMessage, UserMessage, text_of
+from madang.core.messages import UserMessage, text_of
 from madang.store import open_store
+from madang.store.later import LaterReplies
 from madang.system.tasks import Background
 
 _INTERNAL_ERROR = -32603
@@ -39,15 +40,18 @@ _ANSWERS = {
 
 async def serve(config: Config, link: Link, agent: str, fixed: SessionKey | None) -> None:
     wire = Wire(*await acp.stdio_streams(limit=LINE_LIMIT))
-    await acp.run_agent(cast(acp.Agent, Persona(config, link, agent, fixed)), wire)
+    async with Background() as tasks:
+        await acp.run_agent(cast(acp.Agent, Persona(config, link, agent, fixed, tasks)), wire)
 
 
 class Persona:
     """An ACP session's id is the session key."""
 
-    def __init__(self, config: Config, link: Link, agent: str, fixed: SessionKey | None) -> None:
+    def __init__(self, config: Config, link: Link, agent: str, fixed: SessionKey | None, tasks: Background) -> None:
         self._config, self._link, self._agent, self._fixed = config, link, agent, fixed
         self._running: dict[str, str] = {}  # each message under way, with its session
+        self._tasks = tasks
+        self._watched: dict[SessionKey, bool] = {}  # True if work began that the open stream may not know of
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -64,14 +68,15 @@ class Persona:
 
     async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
         async with open_store(self._config) as store:
-            window = await store.sessions.window(self._key(session_id))
+            spoken = await LaterReplies(store).recalled(self._key(session_id))
         view = _View(self._editor, session_id)
-        for entry in (stored.entry for stored in window):
-            if isinstance(entry, UserMessage | AssistantMessage) and (text := text_of(entry.content)):
-                if isinstance(entry, UserMessage) and entry.from_gateway:
-                    await view.chunk("agent_message", f"Gateway: {text}")
-                else:
-                    await view.chunk("user_message" if isinstance(entry, UserMessage) else "agent_message", text)
+        for entry in spoken:
+            text = text_of(entry.content)
+            if isinstance(entry, UserMessage) and entry.from_gateway:
+                await view.chunk("agent_message", f"Gateway: {text}")
+            else:
+                await view.chunk("user_message" if isinstance(entry, UserMessage) else "agent_message", text)
+        self._watch(self._key(session_id))
         return schema.LoadSessionResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
@@ -100,18 +105,38 @@ class Persona:
     async def _turn(self, key: SessionKey, message_id: str, blocks: list[Json]) -> Finished:
         text = "\n\n".join(_text(block) for block in blocks if block["type"] != "image")
         images = [{"media_type": b["mimeType"], "data": b["data"]} for b in blocks if b["type"] == "image"]
-        view, asked = _View(self._editor, str(key)), set()
+        view = _View(self._editor, str(key))
         events = self._link.send(text, id=message_id, images=images, session=str(key), attended=True, matched_by="acp")
-        async with aclosing(events), Background() as questions:
+        async with aclosing(events):
+            await anext(events)  # accepted, so the session has work for as long as the turn lasts
+            self._watch(key)
             while not isinstance(update := (await anext(events)).update, Finished):
                 if not (isinstance(update, Waiting) and f"/approve {update.token} " in update.reason):
                     await view.show(update)
-                elif update.token not in asked:
-                    asked.add(update.token)
-                    questions.start(self._ask(key, update), "ACP permission request")
         if update.status == "ok" and not update.silent:
             await view.conclude(update.text)
         return update
+
+    def _watch(self, key: SessionKey) -> None:
+        if key not in self._watched:
+            self._tasks.start(self._pass_on(key), "later replies")
+        self._watched[key] = True
+
+    async def _pass_on(self, key: SessionKey) -> None:
+        """While the session has work: its approvals, and the replies that come after a turn."""
+        asked = set()
+        async with Background() as questions:
+            try:
+                while self._watched[key]:
+                    self._watched[key] = False
+                    async for event in self._link.later(key, "idle"):
+                        if isinstance(update := event.update, Finished):
+                            await _View(self._editor, str(key)).chunk("agent_message", f"\n\n{update.text}\n\n")
+                        elif isinstance(update, Waiting) and update.token not in asked:
+                            asked.add(update.token)
+                            questions.start(self._ask(key, update), "ACP permission request")
+            finally:
+                del self._watched[key]
 
     async def _ask(self, key: SessionKey, waiting: Waiting) -> None:
         """In the background, as the approval can also be answered elsewhere, or expire."""

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import uuid
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from prompt_toolkit import PromptSession
@@ -21,8 +22,9 @@ from madang.core.delivery import may_become_silent
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice, Retrying, TextDelta, ToolStarted, Update, Waiting
 from madang.core.identity import Route
-from madang.core.messages import AssistantMessage, UserMessage, text_of
+from madang.core.messages import UserMessage, text_of
 from madang.store import open_store
+from madang.store.later import TRIGGERS, LaterReplies
 from madang.system.tasks import Background
 
 READY, BUSY = "❯ ", "… "
@@ -46,6 +48,7 @@ class ChatScreen:
         self._printed = 0
         self._tail: tuple[str, str] = ("", "")
         self._waiting_for = ""
+        self._asked: deque[str] = deque(maxlen=100)  # an approval can come by its turn and by `_watch_later`
         history = config.home.path / "chat-history"
         history.touch(mode=0o600)
         self._prompt: PromptSession[str] = PromptSession(
@@ -65,6 +68,7 @@ class ChatScreen:
         with self._prompt.input.raw_mode(), patch_stdout(raw=True), suppress(EOFError):
             async with self._tasks:
                 self._tasks.start(self._watch_session(), "session events")
+                self._tasks.start(self._watch_later(), "later replies")
                 while (line := (await self._prompt.prompt_async(handle_sigint=False)).strip()) not in EXIT_WORDS:
                     if line:
                         _show(aside(f"> {line}\n", "bold cyan"))
@@ -100,9 +104,8 @@ class ChatScreen:
 
     async def _recall(self) -> None:
         async with open_store(self._config) as store:
-            window = await store.sessions.window(self._route.session)
-        spoken = [item.entry for item in window if isinstance(item.entry, UserMessage | AssistantMessage)]
-        for message in [message for message in spoken if text_of(message.content)][-_RECALLED_MESSAGES:]:
+            spoken = await LaterReplies(store).recalled(self._route.session)
+        for message in spoken[-_RECALLED_MESSAGES:]:
             text = text_of(message.content)
             if isinstance(message, UserMessage):
                 _show(aside(f"{'Gateway:' if message.from_gateway else '>'} {text[:500]}\n", "cyan"))
@@ -145,7 +148,7 @@ class ChatScreen:
             case Waiting(reason) if reason != self._waiting_for:
                 self._flush(self._streamed)
                 self._waiting_for = reason
-                _show(aside(reason, "yellow"))
+                self._show_wait(update)
             case Finished(status="ok"):
                 self._flush("" if update.silent else update.text)
             case Finished():
@@ -161,16 +164,31 @@ class ChatScreen:
         self._streamed, self._printed = "", 0
 
     async def _watch_session(self) -> None:
-        """Shows what arrives unasked: a job's result, a handoff, a sub-agent's report."""
+        """Shows what arrives unasked: a job's result, or a handoff."""
         async for event in self._link.events(self._route.session):
             if event.trigger in ("chat", "command"):
                 continue
-            if isinstance(update := event.update, Finished) and not update.silent:
+            comes_later = event.trigger in TRIGGERS and not event.destination
+            if isinstance(update := event.update, Finished) and not (update.silent or comes_later):
                 _show(aside(f"[{event.trigger}]", "magenta") + rendered(update.text) + "\n")
             elif isinstance(update, Notice):
                 _show(aside(update.text, "magenta"))
             elif isinstance(update, Waiting):
-                _show(aside(update.reason, "yellow"))
+                self._show_wait(update)
+
+    async def _watch_later(self) -> None:
+        """Shows the replies and questions of commands and sub-agents, also from while the chat was closed."""
+        async for event in self._link.later(self._route.session, "never"):
+            if isinstance(update := event.update, Finished):
+                _show(aside(f"[{event.trigger}]", "magenta") + rendered(update.text) + "\n")
+            elif isinstance(update, Waiting):
+                self._show_wait(update)
+
+    def _show_wait(self, waiting: Waiting) -> None:
+        if waiting.token not in self._asked:
+            _show(aside(waiting.reason, "yellow"))
+        if waiting.token:
+            self._asked.append(waiting.token)
 
 
 def _show(text: str) -> None:

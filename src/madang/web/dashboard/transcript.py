@@ -39,7 +39,7 @@ async def transcript(sources: Sources, request: web.Request) -> Json:
         "items": await asyncio.to_thread(_items, leaf, sources.mask),
         "earlier": leaf.entries[0].seq if leaf.has_earlier else None,
         "state": next((run.state for run in leaf.runs if not run.ended_at), "queued" if leaf.queued else "idle"),
-        "approvals": [approval_json(it) for it in approvals if it.session == key],
+        "approvals": [approval_json(it) for it in approvals if it.shown_in(key)],
     }
 
 
