@@ -46,8 +46,7 @@ class Refusals:
 
     async def check_approval(self, ctx: ToolContext, call: ToolCall) -> None:
         run = ctx.run
-        # A caller at a terminal or on the API reads the refusal itself.
-        if run.authority.attended or (run.input.trigger == "chat" and run.authority.origin in ("terminal", "api")):
+        if run.authority.attended or run.input.trigger == "chat":  # a script or an API's caller reads the reply itself
             return await self.guard.check_approval(ctx, call)
         try:
             await self.guard.check_approval(ctx, call)
