@@ -9,10 +9,12 @@ from contextlib import suppress
 
 import aiohttp
 
+from madang.config.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.last_good import config_on_disk
 from madang.config.loading import load_config
 from madang.config.presence import Presence, presences
+from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.ops.service.launchd import Launchd
@@ -25,13 +27,19 @@ _LOOK_SECONDS = 0.2
 _ASK = aiohttp.ClientTimeout(total=10)
 
 
+def find_manager(home: Home, environ: Mapping[str, str]) -> Manager | None:
+    for name, kind in (("launchctl", Launchd), ("systemctl", Systemd)):
+        if program := shutil.which(name, path=environ.get("PATH", os.defpath)):
+            return kind(program, home, environ)
+    return None
+
+
 class Service:
+    """The gateway of one state folder, under this machine's service manager."""
+
     def __init__(self, home: Home, tell: Callable[[str], None], environ: Mapping[str, str] = os.environ) -> None:
         self._home, self._tell, self._environ = home, tell, environ
-        self._manager: Manager | None = None
-        for name, kind in (("launchctl", Launchd), ("systemctl", Systemd)):
-            if not self._manager and (program := shutil.which(name, path=environ.get("PATH", os.defpath))):
-                self._manager = kind(program, home, environ)
+        self._manager = find_manager(home, environ)
 
     @property
     def possible(self) -> bool:
@@ -47,16 +55,12 @@ class Service:
 
     async def install(self) -> None:
         """Also starts it. If it is running already, it is restarted only when its definition has changed."""
-        # Here, so that `gateway run` does not load the chat channels for nothing.
-        from madang.ops.service.variables import keep_shell_variables, process_variables
-
         if not (manager := self._manager):
             raise MadangError("This machine has neither systemd nor launchd. Have `madang gateway run` supervised.")
         config = load_config(self._home, self._environ)
         await manager.state()  # fails, before anything is written, if the manager cannot be reached
-        if kept := await asyncio.to_thread(keep_shell_variables, config, self._environ):
-            self._tell(f"A service cannot see this shell, so {', '.join(kept)} went into {self._home.path / '.env'}.")
-        definition = manager.definition(process_variables(config, self._environ))
+        variables = await asyncio.to_thread(self._keep_variables, config, manager)
+        definition = manager.definition(variables)
         changed = not self.installed or manager.file.read_bytes() != definition
         await asyncio.to_thread(write_atomic, manager.file, definition, 0o600)  # a proxy's URL can hold a password
         advice = await manager.register()
@@ -64,6 +68,29 @@ class Service:
         if changed:
             await manager.stop()
         await self.start()
+
+    def _keep_variables(self, config: Config, manager: Manager) -> dict[str, str]:
+        """Adds to `.env`, and returns the variables for the service's file. Blocks."""
+        # Here, so that `gateway run` does not load the chat channels for nothing.
+        from madang.ops.service.variables import service_variables, still_needed
+
+        wanted = service_variables(config, self._environ)
+        dotenv = self._home.path / ".env"
+        save_variables(self._home, wanted.dotenv)
+        if wanted.dotenv:
+            self._tell(f"A service cannot see this shell, so {', '.join(wanted.dotenv)} went into {dotenv}.")
+        if wanted.overriding:
+            self._tell(
+                f"This shell and {dotenv} differ over {', '.join(wanted.overriding)}. The shell wins, in the service "
+                "too. To go by the file, unset that here and install again."
+            )
+        earlier = still_needed(config, manager.variables() if self.installed else {}, self._environ)
+        if kept := [name for name in earlier if name not in wanted.process]:
+            self._tell(
+                f"The service keeps {', '.join(kept)} from its last install. "
+                f"To drop one, give it no value: `{kept[0]}= madang gateway install`."
+            )
+        return dict(sorted((earlier | wanted.process).items()))
 
     async def uninstall(self) -> None:
         if self._manager and self.installed:

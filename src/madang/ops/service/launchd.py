@@ -6,6 +6,7 @@ import plistlib
 import re
 import time
 from collections.abc import Mapping
+from xml.parsers.expat import ExpatError
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
@@ -41,6 +42,12 @@ class Launchd:
                 "SoftResourceLimits": {"NumberOfFiles": 4096},  # the default is 256
             }
         )
+
+    def variables(self) -> dict[str, str]:
+        try:
+            return dict(plistlib.loads(self.file.read_bytes()).get("EnvironmentVariables", {}))
+        except (ValueError, ExpatError):  # `install` replaces a damaged file
+            return {}
 
     async def register(self) -> str | None:
         await self._do("enable", self._target)

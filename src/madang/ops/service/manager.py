@@ -33,6 +33,9 @@ class Manager(Protocol):
 
     def definition(self, variables: Mapping[str, str]) -> bytes: ...
 
+    def variables(self) -> dict[str, str]:
+        """Those in the installed file."""
+
     async def register(self) -> str | None:
         """Take up the file, to start at each login. Returns advice, if there is any."""
 

@@ -53,6 +53,10 @@ class Systemd:
             stop_seconds=STOP_SECONDS,
         ).encode(errors="surrogateescape")
 
+    def variables(self) -> dict[str, str]:
+        unit = self.file.read_text("utf-8", "surrogateescape")
+        return {name: _unquoted(value) for name, value in re.findall(r'(?m)^Environment="(\w+)=(.*)"$', unit)}
+
     async def register(self) -> str | None:
         await self._do("daemon-reload")
         await self._do("enable", self._name)
@@ -81,6 +85,10 @@ class Systemd:
             advice = _NO_SESSION if "Failed to connect" in said or "not been booted" in said else ""
             raise MadangError(f"`systemctl --user {' '.join(words)}` failed: {said.rstrip('.')}.{advice}")
         return said
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"\\x([0-9a-f]{2})", lambda found: chr(int(found[1], 16)), text.replace("%%", "%"))
 
 
 def _quoted(word: str) -> str:
