@@ -28,6 +28,7 @@ from madang.runtime.attempt import Surroundings
 from madang.store import Store, open_store
 from madang.system.http import Http, same_secret
 from madang.system.tasks import Background
+from madang.web.listening import serving
 from madang.web.server import RefusedError, TokenCheck, build_app, reply
 
 DRAIN_SECONDS = 20
@@ -111,10 +112,5 @@ async def _serving(parts: Parts, socket: Any, token: str) -> AsyncIterator[None]
     check = TokenCheck(parts.config, token, parts.clock, parts.passes)
     routes = [*parts.routes, web.get(last_good.ROUTE, lend_config)]
     app = build_app(check, routes, parts.open_routes, parts.webhooks)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, socket, backlog=2048).start()
+    async with serving(app, socket, shutdown_seconds=0.2):
         yield
-    finally:
-        await runner.cleanup()

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import socket
 import uuid
 from contextlib import suppress
 from dataclasses import asdict
@@ -21,6 +22,7 @@ from madang.core.errors import MadangError
 from madang.core.messages import ToolCall, ToolResult
 from madang.core.models import ToolSpec
 from madang.system.children import allowlisted
+from madang.web.listening import serving
 
 _TERMINAL = ("TMUX", "TMUX_PANE", "COLORTERM", "EDITOR", "VISUAL")
 
@@ -37,19 +39,13 @@ async def run_claude(config: Config, agent: str) -> int:
                 return ToolResult.failure(wanted, str(error))
             return result
 
-        bridge, app = (
-            Bridge(lambda: f"http://127.0.0.1:{runner.addresses[0][1]}"),
-            web.Application(client_max_size=1 << 25),
-        )
+        listener = socket.create_server(("127.0.0.1", 0))
+        bridge = Bridge(lambda: f"http://127.0.0.1:{listener.getsockname()[1]}")
+        app = web.Application(client_max_size=1 << 25)
         app.router.add_route("*", PATH, bridge.handle)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
+        async with serving(app, listener, shutdown_seconds=1):
             with bridge.grant([ToolSpec(**each) for each in persona["tools"]], call) as grant:
                 return await _converse(config, agent, persona["prompt"], grant)
-        finally:
-            await runner.cleanup()
 
 
 async def _ask(link: Link, agent: str, call: ToolCall | None) -> Json:

@@ -4,18 +4,20 @@ Request interception would miss redirects, WebSockets and workers, and would lea
 """
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from ipaddress import ip_address
 
 from madang.core.tools import ToolError
+from madang.system.connections import TimedConnection, accepting
 from madang.system.tasks import Background
 
 Judge = Callable[[str, int], Awaitable[Sequence[str]]]
 _CONNECT, _NAMED = 1, 3
 _ADDRESS_BYTES = {1: 4, 4: 16}
 _GRANTED, _REFUSED = (bytes((5, code, 0, 1, 0, 0, 0, 0, 0, 0)) for code in (0, 2))
-_HANDSHAKE_SECONDS, _CONNECT_SECONDS = 30, 10
+_CONNECT_SECONDS = 10
 
 
 @asynccontextmanager
@@ -26,15 +28,22 @@ async def guarded_proxy(judge: Judge, failed: Callable[[str], None]) -> AsyncIte
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             tasks.start(_serve(reader, writer, judge, failed), "a browser connection")
 
-        with closing(await asyncio.start_server(accept, "127.0.0.1", 0)) as server:
-            yield f"socks5://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        def protocol() -> asyncio.Protocol:
+            return asyncio.StreamReaderProtocol(asyncio.StreamReader(), accept)
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        # Each connection holds a second file for its far end.
+        async with accepting(listener, protocol, share=1 / 8):
+            yield f"socks5://127.0.0.1:{listener.getsockname()[1]}"
 
 
 async def _serve(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, judge: Judge, failed: Callable[[str], None]
 ) -> None:
     with closing(writer), suppress(OSError, EOFError, ValueError):
-        host, port = await asyncio.wait_for(_destination(reader, writer), _HANDSHAKE_SECONDS)
+        host, port = await _destination(reader, writer)
+        if isinstance(connection := writer.transport.get_protocol(), TimedConnection):
+            connection.serve()
         try:
             far_reader, far_writer = await _connect(host, await judge(host, port), port)
         except ToolError as error:
