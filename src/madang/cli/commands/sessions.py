@@ -86,7 +86,7 @@ async def _find(config: Config, store: Store, agent_id: str | None, name: str) -
 def _readable(entry: Entry) -> str:
     match entry:
         case UserMessage(content):
-            return f"user: {text_of(content) or '(an image)'}"
+            return f"{'gateway' if entry.from_gateway else 'user'}: {text_of(content) or '(an image)'}"
         case AssistantMessage(content):
             calls = [f"calls {call.name} {dumps(call.arguments)}" for call in entry.calls]
             return "agent: " + "\n".join(filter(None, [text_of(content), *calls]))
