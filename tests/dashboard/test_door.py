@@ -1,8 +1,10 @@
 """Who gets in, and what the API refuses."""
 
+import hashlib
 import re
 import signal
 import sys
+import time
 from subprocess import DEVNULL, PIPE, run
 
 import aiohttp
@@ -28,6 +30,10 @@ async def ask(house):
 
 async def signed_in(ask, token=TOKEN):
     return (await ask("POST /api/dashboard/sign-in", token)).data["token"]
+
+
+def events(house, token):
+    return aiohttp.request("GET", f"{house.url}/api/events", headers={"Authorization": f"Bearer {token}"})
 
 
 async def test_the_page_is_open_under_a_strict_policy_and_its_data_is_not(house, ask):
@@ -107,6 +113,42 @@ async def test_a_ticket_works_once_and_a_sign_in_ends(house, ask):
     token = await signed_in(ask)
     house.configure(gateway={"auth": {"token": "another-gateway-token-0123456789"}})
     assert (await ask("GET /api/status", token)).status == 401
+
+
+async def test_signing_out_ends_that_browsers_streams_and_earlier_tokens(house, ask):
+    await house.start()
+    signing_in = (f"POST /api/dashboard/sign-in?browser={name}" for name in ("laptop", "laptop", "phone"))
+    earlier, later, phone = [(await ask(route, TOKEN)).data["token"] for route in signing_in]
+    await house.stop()
+    await house.start()
+    async with events(house, earlier) as ended, events(house, phone) as going_on:
+        await ask("POST /api/dashboard/sign-out", later)
+        await house.say("said after the sign-out")
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await ended.content.readline()
+        assert await going_on.content.readline()
+    await house.stop()
+    await house.start()
+    assert [(await ask("GET /api/status", token)).status for token in (earlier, later, phone)] == [401, 401, 200]
+
+
+async def test_a_token_that_names_no_browser_works_until_any_sign_out(house, ask):
+    await house.start()
+    old = "madang-dashboard.as-the-first-release-made-them"
+    stored = {hashlib.sha256(f"{old}\n{TOKEN}".encode()).hexdigest(): time.time() + 3600}
+    await house.parts.store.records.update("dashboard", "browsers", lambda _: stored)
+    assert (await ask("GET /api/status", old)).status == 200
+    await ask("POST /api/dashboard/sign-out", await signed_in(ask))
+    assert (await ask("GET /api/status", old)).status == 401
+
+
+async def test_a_stream_ends_when_the_gateways_token_is_changed(house, ask):
+    await house.start()
+    async with events(house, await signed_in(ask)) as stream:
+        house.configure(gateway={"auth": {"token": "another-gateway-token-0123456789"}})
+        await house.parts.config.refresh()
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await stream.content.readline()
 
 
 async def test_only_persona_and_memory_files_can_be_named(house, ask):

@@ -1,6 +1,6 @@
 // Every request to the gateway.
 
-const KEY = "madang.token";
+const KEY = "madang.token", BROWSER = "madang.browser";
 
 class ApiError extends Error {
   constructor(status, message) {
@@ -38,7 +38,9 @@ export const send = async (method, path, body = {}) => (await request(method, pa
 export const post = (path, body) => send("POST", path, body);
 
 export async function signIn(token) {
-  const response = await request("POST", "dashboard/sign-in", { token });
+  // It outlasts a sign-out, so that the gateway knows which tokens are this browser's.
+  if (!localStorage.getItem(BROWSER)) localStorage.setItem(BROWSER, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const response = await request("POST", `dashboard/sign-in${query({ browser: localStorage.getItem(BROWSER) })}`, { token });
   localStorage.setItem(KEY, (await response.json()).token);
 }
 
