@@ -332,6 +332,103 @@ async def test_a_press_counts_though_the_list_changes_under_it(house, page):
     await expect(button(page, "Resume")).to_be_visible()
 
 
+async def two_rows(kind, house, page, slack):
+    """Shows two rows with the button `kind`. Returns a list that gets each action which the page sends."""
+    slack.add()
+    await slack.start()
+    for name in ("first", "second"):
+        if kind == "Allow once":
+            await house.post(f'[[tool exec {{"command": "touch {name}"}}]]', session=name, attended=True)
+        elif kind == "Admit":
+            await slack.service.say("default", name, "hello")
+            await slack.sees("pairing", person=name)
+        else:
+            job = {"name": name, "schedule": {"kind": "every", "everyMs": 86_400_000}, "delivery": {"mode": "none"}}
+            await house.link.call("POST", "/api/cron/jobs", job | {"payload": {"kind": "agentTurn", "message": name}})
+    await enter(house, page, "waiting" if kind in ("Allow once", "Admit") else "jobs")
+    await expect(button(page, kind).nth(1)).to_be_enabled()
+    acts = []
+    page.on("request", lambda it: it.method != "GET" and acts.append(it.post_data_json or it.url))
+    return acts
+
+
+async def settled(page):
+    await expect(page.locator("button[aria-disabled]")).to_have_count(0)
+
+
+async def answer_elsewhere(house, page, command):
+    """As from a phone. Returns once the page has caught up."""
+    waiting = (await house.link.call("GET", "/api/dashboard/waiting"))["approvals"]
+    answer = {"id": next(it["id"] for it in waiting if it["command"] == command), "decision": "deny"}
+    await house.link.call("POST", "/api/dashboard/approval", answer)
+    await expect(page.locator(".approval")).to_have_count(len(waiting) - 1)
+    await settled(page)
+
+
+@pytest.mark.parametrize("kind", ["Allow once", "Admit", "Pause", "Run now"])
+async def test_a_double_click_is_one_action(house, page, slack, kind):
+    acts = await two_rows(kind, house, page, slack)
+    await button(page, kind).first.hover()
+    # The page itself times the second press, so that a crowded machine cannot stretch the gap.
+    await page.evaluate("""addEventListener("click", ({ clientX, clientY }) => window.second = new Promise((done) =>
+        setTimeout(() => done(document.elementFromPoint(clientX, clientY).click()), 200)), { once: true })""")
+    await page.mouse.down()
+    await page.mouse.up()
+    await page.evaluate("window.second")
+    await settled(page)
+    await page.mouse.down(click_count=2)  # as a system with a slow double-click counts it
+    await page.mouse.up(click_count=2)
+    await settled(page)
+    assert len(acts) == 1
+
+
+async def test_a_refresh_keeps_the_focus_on_its_own_row_or_on_none(house, page, slack):
+    acts = await two_rows("Allow once", house, page, slack)
+    await button(page, "Allow once").nth(1).focus()
+    command = await page.locator(".approval:focus-within pre").inner_text()
+    await house.post('[[tool exec {"command": "touch third"}]]', session="third", attended=True)
+    await expect(page.locator(".approval")).to_have_count(3)
+    await expect(page.locator(".approval:focus-within pre")).to_have_text(command)
+
+    await answer_elsewhere(house, page, command)
+    await page.keyboard.press("Enter")
+    await settled(page)
+    assert acts == []
+
+
+async def test_a_row_that_slides_under_a_resting_pointer_is_not_acted_on_unasked(house, page, slack):
+    acts = await two_rows("Allow once", house, page, slack)
+    await button(page, "Allow once").first.hover()
+    await answer_elsewhere(house, page, await page.locator(".approval pre").first.inner_text())
+    await page.mouse.down()
+    await page.mouse.up()
+    await expect(page.get_by_text("The list changed under the pointer")).to_be_visible()
+    assert acts == []
+    await button(page, "Allow once").click()
+    await expect(page.locator(".approval")).to_have_count(0)
+
+
+async def test_a_double_click_removes_one_attachment(house, page):
+    await house.start()
+    await enter(house, page, "chat")
+    files = [{"name": f"{name}.txt", "mimeType": "text/plain", "buffer": b"x"} for name in "12"]
+    await page.locator("input[type=file]").set_input_files(files)
+    await button(page, "Remove 1.txt").dblclick(delay=100)
+    await expect(page.locator(".composer .chip")).to_have_text(["2.txt"])
+
+
+async def test_signing_out_ends_the_token_of_an_earlier_sign_in(house, page):
+    await house.start()
+    await enter(house, page)
+    earlier = await page.evaluate("localStorage['madang.token']")
+    await enter(house, page)
+    await page.wait_for_function("(old) => localStorage['madang.token'] !== old", arg=earlier)
+    await button(page, "Sign out").click()
+    await page.get_by_label("Gateway token").wait_for()
+    answer = await page.request.get(f"{house.url}/api/status", headers={"Authorization": f"Bearer {earlier}"})
+    assert answer.status == 401
+
+
 async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
     slack.add()
     await slack.start()

@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { h, worded } from "./dom.js";
-import { action, agentOf, ago, changed, meta, why } from "./ui.js";
+import { agentOf, ago, changed, meta, rowAction, why } from "./ui.js";
 
 export function approvalCard(approval, reload) {
   const answer = (decision) => () =>
@@ -18,9 +18,9 @@ export function approvalCard(approval, reload) {
     meta(approval.place, `for ${approval.requester}`, ["expires ", ago(approval.expiresAt)], why(approval.runId)),
     h(
       ".controls",
-      action("Allow once", answer("allow-once"), "primary"),
-      approval.mayStand && action("Always allow", answer("allow-always")),
-      action("Deny", answer("deny")),
+      rowAction(approval.id, "Allow once", answer("allow-once"), "primary"),
+      approval.mayStand && rowAction(approval.id, "Always allow", answer("allow-always")),
+      rowAction(approval.id, "Deny", answer("deny")),
     ),
   );
 }

@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
-import { action, note } from "./ui.js";
+import { action, note, rowAction } from "./ui.js";
 
 const MOST_FILES = 10, MOST_BYTES = 14e6; // as Base64, within the gateway's limit on a request
 const drafts = new Map();
@@ -39,7 +39,8 @@ export function composer(session, name, sent) {
       edited();
       box.focus();
     };
-    const chip = (file) => h("span.chip", file.name, h("button", { type: "button", "aria-label": `Remove ${file.name}`, onclick: remove(file) }, icon("close")));
+    const cross = (file, at) => Object.assign(rowAction(at, icon("close"), remove(file)), { ariaLabel: `Remove ${file.name}` });
+    const chip = (file, at) => h("span.chip", file.name, cross(file, at));
     fill(chips, draft.files.map(chip));
   }
 

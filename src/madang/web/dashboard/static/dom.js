@@ -30,13 +30,16 @@ export const fill = (element, ...children) => element.replaceChildren(...shown(c
 
 /** Like `fill`, but the keyboard keeps its place and what was unfolded stays so. */
 export function refill(element, ...children) {
-  const label = (node) => `${node.tagName} ${node.getAttribute("href")} ${node.ariaLabel ?? node.textContent}`;
+  const label = (node) => `${node.tagName} ${node.dataset.row ?? node.getAttribute("href")} ${node.ariaLabel ?? node.textContent}`;
   const controls = () => [...element.querySelectorAll("a, button, summary, select, [tabindex]")];
-  const focused = element.contains(document.activeElement) && label(document.activeElement);
+  const focused = element !== document.activeElement && element.contains(document.activeElement) && label(document.activeElement);
   const open = new Set([...element.querySelectorAll("details[open] > summary")].map(label));
   fill(element, children);
   for (const node of controls()) if (open.has(label(node))) node.parentElement.open = true;
-  if (focused) controls().find((node) => label(node) === focused)?.focus({ preventScroll: true });
+  if (!focused) return;
+  const same = controls().find((node) => label(node) === focused);
+  if (!same) element.tabIndex = -1; // its row is gone, and the next row's button must not take the next key
+  (same ?? element).focus({ preventScroll: true });
 }
 
 const TAGS = new Set("a blockquote br code em hr li ol p pre s strong table tbody td th thead tr ul".split(" "));

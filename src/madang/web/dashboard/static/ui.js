@@ -3,6 +3,7 @@
 import { query } from "./api.js";
 import { fill, h, languageOf, refill, worded } from "./dom.js";
 import { moment, relative, spaced } from "./format.js";
+import { pressOnce } from "./presses.js";
 
 const POLL_MS = 5000, LONGEST_PRESS_MS = 10000;
 const TONES = {
@@ -80,8 +81,8 @@ export function toast(text, tone = "good") {
 
 /** A button that cannot be pressed twice at once, and that says why its work failed. */
 export function action(label, work, kind = "") {
-  async function onclick({ currentTarget: button }) {
-    if (button.ariaDisabled) return;
+  async function onclick({ currentTarget: button, detail }) {
+    if (button.ariaDisabled || detail > 1) return;
     button.ariaDisabled = "true";
     try {
       await work();
@@ -91,6 +92,12 @@ export function action(label, work, kind = "") {
     button.ariaDisabled = null;
   }
   return h(`button.${kind}`, { type: "button", onclick }, label);
+}
+
+/** A button in a list that can change. `row` names what it acts on. */
+export function rowAction(row, label, work, kind = "") {
+  const onclick = (event) => pressOnce(event, work).catch((error) => toast(error.message, "bad"));
+  return h(`button.${kind}`, { type: "button", "data-row": row, onclick }, label);
 }
 
 export function failure(error, retry) {

@@ -3,7 +3,7 @@
 import { post, send } from "./api.js";
 import { h } from "./dom.js";
 import { duration, moment } from "./format.js";
-import { action, agentOf, ago, badge, meta, seal, to, toast, words } from "./ui.js";
+import { agentOf, ago, badge, meta, rowAction, seal, to, toast, words } from "./ui.js";
 
 const isOpen = (task) => ["queued", "running", "waiting"].includes(task.state);
 export const isBuiltIn = (job) => job.createdBy === "madang";
@@ -27,10 +27,10 @@ export function jobControls(job, reload) {
     await reload();
   };
   const toggle = () => send("PATCH", jobPath(job.id), { enabled: !job.enabled }).then(reload);
-  return [action("Run now", run), !isBuiltIn(job) && action(job.enabled ? "Pause" : "Resume", toggle)];
+  return [rowAction(job.id, "Run now", run), !isBuiltIn(job) && rowAction(job.id, job.enabled ? "Pause" : "Resume", toggle)];
 }
 
-export const cancelButton = (task, reload) => isOpen(task) && action("Cancel", () => post(`tasks/${task.id}/cancel`).finally(reload));
+export const cancelButton = (task, reload) => isOpen(task) && rowAction(task.id, "Cancel", () => post(`tasks/${task.id}/cancel`).finally(reload));
 
 export function taskRow(task, reload) {
   return [

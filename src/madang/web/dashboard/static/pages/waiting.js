@@ -2,7 +2,7 @@ import { get, post } from "../api.js";
 import { approvalCard } from "../approval.js";
 import { h } from "../dom.js";
 import { plural, spaced } from "../format.js";
-import { action, agentOf, ago, badge, card, changed, empty, header, live, meta, note, rows, toast, why, words } from "../ui.js";
+import { agentOf, ago, badge, card, changed, empty, header, live, meta, note, rowAction, rows, toast, why, words } from "../ui.js";
 
 export default (_, signal) => [
   header("At the gate", "What waits for your word, and what did not get through."),
@@ -20,14 +20,14 @@ function draw({ approvals, answered, pairings, ownerKnown, undelivered, unanswer
     const admit = (owner) => doing("pairing", { code, owner }, `${name || id} may now write to ${channel}:${account}.`);
     return [
       h(".grow", words(name || id, "strong"), " ", h("code", code), meta(`${channel}:${account}`, `id ${id}`, ["expires ", ago(expiresAt)])),
-      h(".controls", action("Admit", admit(false), "primary"), !ownerKnown && action("Admit as the owner", admit(true))),
+      h(".controls", rowAction(code, "Admit", admit(false), "primary"), !ownerKnown && rowAction(code, "Admit as the owner", admit(true))),
     ];
   }
 
   function message({ id, destination, text, state, attempts, error, createdAt, runId }) {
     return [
       h(".grow", words(text, "p.passage"), meta(badge(state), `to ${destination.channel}:${destination.to}`, plural(attempts, "attempt"), ago(createdAt), why(runId)), error && note(error, "bad")),
-      error ? action("Retry", doing("retry", { id }, "It is being sent again.")) : meta("On its way"),
+      error ? rowAction(id, "Retry", doing("retry", { id }, "It is being sent again.")) : meta("On its way"),
     ];
   }
 
