@@ -11,12 +11,14 @@ from contextlib import redirect_stdout, suppress
 import click
 
 from madang.cli.common import tell
+from madang.cli.later import before_leaving, pass_on
 from madang.cli.link import Link, has_terminal
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice
 from madang.core.identity import Route
 from madang.system.files import UnreadableError, stdin_lines
+from madang.system.tasks import Background
 
 EXIT_WORDS = ("/exit", "/quit")
 
@@ -30,19 +32,25 @@ async def converse(config: Config, link: Link, route: Route) -> bool:
             await ChatScreen(config, link, route).run()
         return True
     heard = refused = False
-    async for line in _lines():
-        heard = True
-        if line in EXIT_WORDS:
-            break
-        try:
-            async for event in link.send(line, session=str(route.session), matched_by=route.matched_by):
-                if isinstance(event.update, Notice):
-                    tell(event.update.text)
-                elif isinstance(event.update, Finished) and not event.update.silent:
-                    click.echo(event.update.text)
-        except MadangError as error:
-            tell(str(error))
-            refused = True
+    async with Background() as watching:
+        async for line in _lines():
+            if not heard:
+                await pass_on(link, route.session, "now", click.echo, questions=False)
+                watching.start(pass_on(link, route.session, "never", click.echo), "later replies")
+            heard = True
+            if line in EXIT_WORDS:
+                break
+            try:
+                async for event in link.send(line, session=str(route.session), matched_by=route.matched_by):
+                    if isinstance(event.update, Notice):
+                        tell(event.update.text)
+                    elif isinstance(event.update, Finished) and not event.update.silent:
+                        click.echo(event.update.text)
+            except MadangError as error:
+                tell(str(error))
+                refused = True
+    if heard and not refused:
+        await before_leaving(config, link, route.session, click.echo, wait=None)
     if refused:
         raise click.exceptions.Exit(1)
     return heard
