@@ -345,6 +345,7 @@ async def two_rows(kind, house, page, slack):
         else:
             job = {"name": name, "schedule": {"kind": "every", "everyMs": 86_400_000}, "delivery": {"mode": "none"}}
             await house.link.call("POST", "/api/cron/jobs", job | {"payload": {"kind": "agentTurn", "message": name}})
+    await page.add_init_script("{ const every = setInterval; setInterval = (work, ms) => every(work, ms / 10); }")
     await enter(house, page, "waiting" if kind in ("Allow once", "Admit") else "jobs")
     await expect(button(page, kind).nth(1)).to_be_enabled()
     acts = []
