@@ -17,6 +17,7 @@ from madang.core.tools import Tool, ToolContext, ToolError
 from madang.household.desk import Desk
 from madang.household.personas import Personas, project_agents, read_persona
 from madang.household.reach import may_message, may_spawn, paired, visibility
+from madang.memory.withholding import Viewer, visible
 from madang.runtime.routing import route_direct
 from madang.store.delegations import SUBAGENT
 from madang.store.sessions import Sessions
@@ -115,7 +116,8 @@ class Directory:
 
     async def _readable(self, run: Run, key: SessionKey) -> list[Entry]:
         audience = run.authority.audience
-        return [item.entry for item in await self._sessions.window(key) if audience in (OWNER_AUDIENCE, item.audience)]
+        heard = [item for item in await self._sessions.window(key) if audience in (OWNER_AUDIENCE, item.audience)]
+        return visible(heard, Viewer.of(run))
 
 
 def _line(entry: Entry, with_tools: bool) -> Json | None:

@@ -9,6 +9,7 @@ from madang.app.parts import Parts
 from madang.app.status import live_status
 from madang.runtime.attempt import Surroundings
 from madang.runtime.commands import BasicCommands
+from madang.store.later import LaterReplies
 from madang.web.control import ControlApi
 from madang.web.openai_api import OpenAIApi
 from madang.web.server import reply
@@ -22,7 +23,7 @@ def install(parts: Parts) -> None:
     parts.routes += ControlApi(
         parts.config, parts.runtime, parts.bus, parts.models, partial(live_status, parts)
     ).routes()
-    parts.routes += OpenAIApi(parts.config, parts.runtime, parts.models).routes()
+    parts.routes += OpenAIApi(parts.config, parts.runtime, parts.models, LaterReplies(parts.store)).routes()
 
     async def leave(_: web.Request) -> web.Response:
         parts.leave.set()

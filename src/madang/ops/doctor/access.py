@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from madang.app.starter_files import starter_text
 from madang.channels.access import Rules, listed_ids
 from madang.channels.accounts import Configured
 from madang.channels.contract import Author, Place
 from madang.config.snapshot import Config
+from madang.core.errors import MadangError
 from madang.core.findings import Finding
-from madang.core.identity import Authority, Peer, SessionKey
+from madang.core.identity import Authority, Peer, Sender, SessionKey
+from madang.memory.shelves import PROFILE
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
-from madang.runtime.owners import owner_known, owners
+from madang.runtime.owners import is_owner, owner_known, owners
 from madang.runtime.routing import Inbound, RoutingError, route
+from madang.system.files import read_text
+from madang.system.spellings import find_file
 from madang.tools.rights.policy import rights_of
 from madang.tools.rights.settings import exec_settings
 from madang.tools.shell.judge import mode_of
@@ -75,6 +80,36 @@ def check_team_memory(config: Config) -> Iterator[Finding]:
                 f"{agent} answers in {channel} rooms, but its memory is private, so there it cannot use MEMORY.md.",
                 f'For a team bot, set {key}.memory.audience to "team". Write "private" if this is meant.',
             )
+    yield from _check_user_file(config)
+
+
+def _check_user_file(config: Config) -> Iterator[Finding]:
+    """For those who keep in USER.md what rooms and guests need."""
+    agents = set()
+    for inbound in (*_room_messages(config), *_guest_messages(config)):
+        with suppress(RoutingError):
+            agents.add(route(config, inbound).session.agent)
+    for agent in map(config.agent, sorted(agents)):
+        path = find_file(agent.workspace, PROFILE)
+        if not path or "audience" in config.settings(agent.id).memory.model_fields_set:
+            continue
+        with suppress(OSError, MadangError):  # another check reports a file that cannot be read
+            if read_text(path).strip() not in ("", (starter_text(agent, PROFILE) or "").strip()):
+                yield Finding(
+                    "memory.user-file",
+                    "info",
+                    f"{agent.id} answers rooms or guests, and there it does not see {path}, which is private.",
+                    'Move what they need into AGENTS.md, or set memory.audience to "team" to share all of its memory.',
+                )
+
+
+def _guest_messages(config: Config) -> Iterator[Inbound]:
+    """A direct message from each admitted person who is no owner."""
+    for account in enabled_accounts(config):
+        for id in listed_ids(account, account.settings.allow_from):
+            person = ANYONE if id == "*" else id
+            if not is_owner(config, Sender(account.channel, account.id, person)):
+                yield Inbound(account.channel, account.id, Peer("direct", person))
 
 
 def _room_messages(config: Config) -> Iterator[Inbound]:
