@@ -63,7 +63,9 @@ class Extensions:
     # Raise ToolError to refuse or Suspend to wait. Asked again when the run resumes.
     tool_gates: list[Callable[[ToolContext, ToolCall], Awaitable[None]]] = field(default_factory=list)
     result_filters: list[Callable[[ToolContext, ToolResult], Awaitable[ToolResult]]] = field(default_factory=list)
-    # Folders that file tools may reach besides the workspace and cwd, and checks that raise ToolError on a real path.
+    # Folders that count as the agent's `cwd` does: only a run with the right to a file tool reaches them.
+    working_folders: list[Callable[[Run], Sequence[Path]]] = field(default_factory=list)
+    # More folders for file tools, which even a guest may read, and checks that raise ToolError on a real path.
     path_roots: list[Callable[[Run, Access], Sequence[Path]]] = field(default_factory=list)
     path_guards: list[Callable[[Run, Path, Access], None]] = field(default_factory=list)
     env_sources: list[Callable[[Run], Awaitable[Mapping[str, str]]]] = field(default_factory=list)

@@ -17,7 +17,8 @@ def resolve_path(config: Config, extensions: Extensions, run: Run, text: str, ac
     except (OSError, RuntimeError, ValueError) as error:
         raise ToolError(f"{text!r} is not a usable path: {error}.") from None
     granted = [root.resolve() for source in extensions.path_roots for root in source(run, access)]
-    if reason := _secret(config, path) or _out_of_bounds(config, run, path, granted):
+    working = [run.agent.cwd, *(folder for source in extensions.working_folders for folder in source(run))]
+    if reason := _secret(config, path) or _out_of_bounds(config, run, path, granted, working):
         raise ToolError(f"Refused: {text} {reason}.")
     for guard in extensions.path_guards:
         guard(run, path, access)
@@ -35,7 +36,7 @@ def _secret(config: Config, path: Path) -> str | None:
     return None
 
 
-def _out_of_bounds(config: Config, run: Run, path: Path, granted: list[Path]) -> str | None:
+def _out_of_bounds(config: Config, run: Run, path: Path, granted: list[Path], working: list[Path]) -> str | None:
     """The innermost folder around the path decides. Of two that are the same folder, the one listed first does."""
     agent = run.agent
     others = [config.agent(other) for other in config.agent_ids if other != agent.id]
@@ -44,7 +45,7 @@ def _out_of_bounds(config: Config, run: Run, path: Path, granted: list[Path]) ->
         (agent.workspace.resolve(), None),
         *((root, None) for root in granted),
         *((other.workspace.resolve(), f"is in the workspace of another agent, {other.id}") for other in others),
-        (agent.cwd.resolve(), None),
+        *((folder.resolve(), None) for folder in working),
     ]
     around = [
         (folder, refusal)
@@ -53,5 +54,5 @@ def _out_of_bounds(config: Config, run: Run, path: Path, granted: list[Path]) ->
     ]
     if around:
         return max(around, key=lambda found: len(found[0].parts))[1]
-    places = " and ".join(dict.fromkeys(map(str, (agent.workspace, agent.cwd))))
+    places = " and ".join(dict.fromkeys(map(str, (agent.workspace, *working))))
     return f"is outside {places}. The owner can open another folder by setting this agent's `cwd`"

@@ -74,6 +74,6 @@ def install(parts: Parts) -> None:
 
     parts.resources.append(processes)
     parts.health["backends"] = health
-    extensions.path_roots.append(lambda run, _: acp_roots(parts.config.current, run))
+    extensions.working_folders.append(lambda run: acp_roots(parts.config.current, run))
     extensions.status_lines.append(status)
     extensions.on_reset.append(forget)
