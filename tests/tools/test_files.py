@@ -55,6 +55,7 @@ async def test_a_patch_adds_updates_moves_and_deletes(house, call):
     house.write("old.txt", "gone")
     (house.workspace / "memo.txt").write_bytes("첫째 줄입니다\r\n둘째 줄입니다\r\n".encode("cp949"))
     await house.start()
+    await call("read", path="old.txt")
     text = patch(
         *("*** Add File: new/a.txt", "+hello", "+", "+world", ""),
         *("*** Update File: run.sh", "*** Move to: bin/run.sh", "@@ two() {", "-echo x", "+  echo y", " }"),

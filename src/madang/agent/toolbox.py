@@ -118,4 +118,5 @@ class GatedToolbox:
 
     def _context(self, call: ToolCall) -> ToolContext:
         turn = self._turn
-        return ToolContext(turn.run, call.id, self._resolve, turn.env, tuple(turn.transcript.entries), turn=turn)
+        history, mask = tuple(turn.transcript.entries), self._extensions.mask
+        return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=mask)

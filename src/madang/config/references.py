@@ -10,6 +10,7 @@ from madang.config.keys import KeyPath, table_at, value_at
 from madang.config.report import ConfigError, Report
 from madang.config.sources import Sources, expand_path
 from madang.config.syntax import read_json5
+from madang.core.masking import is_plain_setting
 
 MASK = "********"
 VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
@@ -35,8 +36,12 @@ def named_secrets(value: Any, name: str = "") -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from named_secrets(item, name)
-    elif isinstance(value, str) and _SECRET_NAME.search(name) and not VARIABLE.search(value):
+    elif isinstance(value, str) and _is_named_secret(name, value.strip()):
         yield value.strip().removeprefix("Bearer ")
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not VARIABLE.search(value) and not is_plain_setting(name, value)
 
 
 @dataclass(slots=True)

@@ -12,6 +12,22 @@ from madang.core.codec import dumps
 MASKED = "[masked]"
 _SHORTEST = 8  # anything shorter would also hide ordinary words
 _MOST = 10_000
+# What set-up guides put where no secret is needed.
+_PLACEHOLDERS = frozenset(
+    {"password", "changeme", "postgres", "anything", "placeholder", "not-needed", "lm-studio", "lmstudio", "localhost"}
+)
+_ONLY_FOR_SECRETS = re.compile(
+    r"PASS(WORD|WD|PHRASE|$)|_PWD?$|SECRET|TOKEN(_\w{1,2})?$|CREDENTIAL|AUTHORIZATION"
+    r"|(API|PRIVATE|ACCESS|MASTER|ENCRYPTION|SIGNING)[_-]?KEY",
+    re.IGNORECASE,
+)
+_WORD = r"(?:[a-z]{1,15}|[A-Z][a-z]{1,14}(?:[A-Z][a-z]{2,14})?|[a-z]{2,14}[A-Z][a-z]{1,14}|[A-Z]{1,15}|[가-힣]{1,15})"
+_PLAIN = re.compile(rf"{_WORD}(?:[-_. ](?:{_WORD}|\d{{1,4}}))?")
+
+
+def is_plain_setting(name: str, value: str) -> bool:
+    """A word or two under a name that need not mean a credential, as in `JIRA_PROJECT_KEY=marketing`."""
+    return bool(_PLAIN.fullmatch(value)) and not _ONLY_FOR_SECRETS.search(name)
 
 
 class Mask:
@@ -23,7 +39,8 @@ class Mask:
         self._same_in_json = True
 
     def learn(self, secrets: Iterable[str]) -> None:
-        if new := {secret for secret in secrets if len(secret) >= _SHORTEST} - self._known:
+        real = {secret for secret in secrets if len(secret) >= _SHORTEST and secret.lower() not in _PLACEHOLDERS}
+        if new := real - self._known:
             self._known = new | (self._known if len(self._known) < _MOST else set())
             self._forms = tuple({form for secret in self._known for form in _forms_of(secret)})
             self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)
@@ -35,11 +52,20 @@ class Mask:
         else:
             return text
         pieces, done = [], 0
-        for start, end in self._spans(text):
-            if start >= done:
-                pieces += [text[done:start], MASKED]
-            done = max(done, end)
+        for start, end in self.spans(text):
+            pieces += [text[done:start], MASKED]
+            done = end
         return "".join(pieces) + text[done:]
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where each mask goes, in order. Secrets that overlap share one."""
+        merged: list[tuple[int, int]] = []
+        for start, end in self._spans(text):
+            if merged and start < merged[-1][1]:
+                merged[-1] = merged[-1][0], max(merged[-1][1], end)
+            else:
+                merged.append((start, end))
+        return merged
 
     def data(self, value: Any) -> Any:
         """Plain data with every string masked."""

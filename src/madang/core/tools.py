@@ -7,6 +7,7 @@ from typing import Literal
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.masking import Mask
 from madang.core.messages import Content, Entry
 from madang.core.models import ToolSpec
 from madang.core.runs import Run
@@ -30,6 +31,7 @@ class ToolContext:
     history: tuple[Entry, ...] = ()
     foreign: bool = False  # a backend will run this call itself, outside our sandbox
     turn: Turn | None = None  # set inside a run: for `record`, `emit`, and calling other tools
+    mask: Mask = field(default_factory=Mask)  # the secrets that results hide
 
 
 @frozen

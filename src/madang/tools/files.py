@@ -2,32 +2,28 @@
 
 import asyncio
 import base64
-import re
-import threading
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
-
-from pydantic import Field
 
 from madang.core.codec import storable
 from madang.core.messages import Content, Image, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
-from madang.tools.define import Arguments, tool
+from madang.system.files import UnreadableError, decode_exact, decode_text, encode_like, read_bytes, write_atomic
+from madang.system.locks import locked
+from madang.tools.define import tool
+from madang.tools.edits import Edit, edited
+from madang.tools.hidden import mask_warning, restored
+from madang.tools.seen import SeenFiles
 
 MAX_FILE_BYTES = 32 << 20
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64, the strictest provider's limit
 PAGE_CHARS = 15_000
 OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of which must carry the marker
 _USUAL_ENTRIES, _MAX_ENTRIES = 300, 5000
-_LETTER_ENDS = r"(?![\u0300-\u036f\u1161-\u11c2\u3099\u309a])"  # no accent, jamo or voicing mark follows
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
-# Sessions run side by side, and one must not overwrite the other between its read and its write.
-_LOCKS = tuple(threading.Lock() for _ in range(16))
 
 
 def image_type(raw: bytes) -> str | None:
@@ -44,10 +40,28 @@ def as_image(raw: bytes) -> Image | None:
 
 @contextmanager
 def changing(*paths: Path) -> Iterator[None]:
-    with ExitStack() as held:
-        for number in sorted({hash(path) % len(_LOCKS) for path in paths}):  # one order, so no deadlock
-            held.enter_context(_LOCKS[number])
-        yield
+    """Keeps other sessions, memory's writers and the dashboard from coming between a read and its write."""
+    while True:
+        folders = _folders_of(paths)
+        with ExitStack() as held:
+            for _, folder in sorted(folders.items()):  # one order, so no deadlock
+                held.enter_context(locked(folder))
+            if _folders_of(paths) == folders:  # or the last holder has made a folder, which is now the one to lock
+                yield
+                return
+
+
+def _folders_of(paths: tuple[Path, ...]) -> dict[tuple[int, int], Path]:
+    """The nearest that exist, by inode: a disk that ignores case gives one folder several names."""
+    nearest = (next(folder for folder in path.parents if folder.is_dir()) for path in paths)
+    return {((info := folder.stat()).st_dev, info.st_ino): folder for folder in nearest}
+
+
+def text_or_nothing(raw: bytes) -> str:
+    try:
+        return decode_text(raw, "")
+    except UnreadableError:
+        return ""
 
 
 def load(path: Path) -> bytes:
@@ -105,22 +119,21 @@ def _page(text: str, first: int, limit: int) -> str:
 
 @tool()
 async def write(ctx: ToolContext, path: str, content: str) -> str:
-    """Create or replace a file, and any folders it needs."""
+    """Create a file and any folders it needs, or replace one that you have read whole."""
+    seen = SeenFiles(ctx)
 
     def work() -> str:
         target = ctx.resolve(path, "write")
         if target.is_dir():
             raise ToolError(f"{target} is a folder, not a file.")
         with changing(target):
-            write_atomic(target, content)
-        return f"Wrote {len(content)} characters to {target}."
+            if raw := load(target) if target.exists() else b"":
+                seen.require(target, raw)
+            old = text_or_nothing(raw)
+            write_atomic(target, new := restored(ctx.mask, old, content))
+        return f"Wrote {len(content)} characters to {target}.{mask_warning(old, new)}"
 
     return await asyncio.to_thread(work)
-
-
-class Edit(Arguments):
-    old_text: Annotated[str, Field(min_length=1)]
-    new_text: str
 
 
 @tool()
@@ -140,31 +153,11 @@ async def edit(
     def work() -> str:
         target = ctx.resolve(path, "write")
         with changing(target):
-            raw = load(target)
-            write_atomic(target, encode_like(raw, _apply(decode_exact(raw, path), edits)))
-        return f"Made {len(edits)} edit(s) in {target}."
+            old = decode_exact(raw := load(target), path)
+            write_atomic(target, encode_like(raw, new := edited(ctx.mask, old, edits)))
+        return f"Made {len(edits)} edit(s) in {target}.{mask_warning(old, new)}"
 
     return await asyncio.to_thread(work)
-
-
-def _apply(text: str, edits: Sequence[Edit]) -> str:
-    """`read` shows LF and composed Hangul, so the text is also looked for as the file may really spell it."""
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    for number, change in enumerate(edits, 1):
-        native = change.old_text.replace("\r\n", "\n").replace("\n", line_end)
-        spellings = (native, change.old_text, unicodedata.normalize("NFD", native))
-        places = next(filter(None, (_places(text, spelling) for spelling in spellings)), [])
-        if (found := len(places)) != 1:
-            fix = "Add surrounding text to make it unique" if found else "Read the file and copy the text exactly"
-            raise ToolError(f"Nothing changed: the oldText of edit {number} occurs {found} times. {fix}.")
-        start, end = places[0]
-        text = text[:start] + change.new_text.replace("\r\n", "\n").replace("\n", line_end) + text[end:]
-    return text
-
-
-def _places(text: str, wanted: str) -> list[tuple[int, int]]:
-    """Not those that end inside a decomposed letter, as 바 would in 밥, or `cafe` in `café`."""
-    return [found.span() for found in re.finditer(re.escape(wanted) + _LETTER_ENDS, text)]
 
 
 @tool(repeatable=True)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from madang.core.masking import Mask
+from madang.core.masking import Mask, is_plain_setting
 from madang.core.messages import Text, ToolResult
 
 _SECRET_NAME = re.compile(
@@ -21,7 +21,7 @@ def secrets_in(env: Mapping[str, str]) -> Iterator[str]:
     """The values that are named like a credential or look like one. A region or a folder stays readable."""
     for name, value in env.items():
         yield from _URL_PASSWORD.findall(value)
-        if _ABOUT_A_SECRET.search(name.upper()):
+        if _ABOUT_A_SECRET.search(name.upper()) or is_plain_setting(name, value):
             continue
         if _SECRET_NAME.search(name.upper()) or (_RANDOM_LOOKING.search(value) and not value.startswith(("/", "~"))):
             yield value

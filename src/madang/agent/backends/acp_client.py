@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, cast
 
 import acp
@@ -20,13 +21,14 @@ from madang.agent.backends.acp_wire import Wire
 from madang.agent.backends.bridge import SERVER, Grant
 from madang.agent.backends.claude_stream import ClaudeStream
 from madang.agent.backends.driver import Launch, Resume
-from madang.agent.backends.exchange import Exchange
+from madang.agent.backends.exchange import Exchange, OutdatedError
 from madang.agent.backends.history import Briefing
 from madang.agent.backends.inbox import Inbox, LostError
 from madang.agent.backends.process import Process, started
 from madang.core.codec import Json
-from madang.core.messages import Content, StopReason, Text, Usage
+from madang.core.messages import Content, StopReason, Text, ToolResult, Usage, text_of
 from madang.core.models import ErrorKind, ModelError
+from madang.tools.own_tools import CORRECTABLE
 
 log = logging.getLogger(__name__)
 _START_SECONDS = 120
@@ -55,9 +57,9 @@ async def open_acp(launch: Launch, resume: Resume | None, inbox: Inbox, grant: G
 class _Client:
     """Our side of the connection. It offers no files and no terminal: those are our tools, under our policy."""
 
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox, cwd: Path) -> None:
         self._inbox = inbox
-        self.updates = Updates()
+        self.updates = Updates(cwd)
 
     def inspect(self, message: Json) -> None:
         self.updates.inspect(message)
@@ -83,7 +85,10 @@ class _Client:
             log.warning("An ACP agent's permission request %.80r was refused: %s", own_id, flaw)
         allowed = not flaw
         for call in () if flaw else self.updates.to_check(own_id):
-            allowed = allowed and await self._inbox.ask(call, own_id) is None
+            if refusal := await self._inbox.ask(call, own_id):
+                self._inbox.put({"refused": text_of(refusal.content)})
+                allowed = False
+                break
         # Never "always": the agent would stop asking, and our policy can change.
         wanted = "allow_once" if allowed else "reject_once"
         chosen = next((option for option in options if option.kind == wanted), None)
@@ -91,11 +96,16 @@ class _Client:
         return schema.RequestPermissionResponse.model_validate({"outcome": outcome})
 
 
+def _is_news(exchange: Exchange, reason: str) -> bool:
+    results = (entry for entry in exchange.turn.transcript.of_run if isinstance(entry, ToolResult))
+    return sum(text_of(result.content) == reason for result in results) == 1
+
+
 class AcpAgent:
     def __init__(self, process: Process, launch: Launch, inbox: Inbox, grant: Grant) -> None:
         self.id, self.resumed = "", False
         self._process, self._launch, self._inbox, self._grant = process, launch, inbox, grant
-        self._client = _Client(inbox)
+        self._client = _Client(inbox, launch.cwd)
         wire = Wire(process.stdout, process.stdin, self._client.inspect)
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
         self._abilities: Json = {}
@@ -196,7 +206,7 @@ class AcpAgent:
         content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._launch.system)
         # Claude's adapter mixes errors and warnings into the agent's text; its raw messages keep them apart.
         stream = ClaudeStream(exchange) if self._is_claude else None
-        updates = self._client.updates = Updates()
+        updates = self._client.updates = Updates(self._launch.cwd)
 
         async def begin() -> None:
             self._prompting = self._process.tasks.start(self._prompt(content), "ACP prompt")
@@ -207,6 +217,9 @@ class AcpAgent:
                     await stream.read(raw)
                 case {"update": dict(update)} if not stream:
                     await updates.read(update, exchange)
+                case {"refused": str(reason)} if reason.startswith(CORRECTABLE) and _is_news(exchange, reason):
+                    # ACP cannot carry a reason, but the history of a new conversation does.
+                    raise OutdatedError("a refusal had to be explained")
                 case {"answer": schema.PromptResponse() as answer}:
                     if answer.stop_reason == "cancelled":
                         raise LostError(f"{self._launch.name} cancelled the turn by itself.")

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, get_args
 
 from acp.schema import ToolKind
@@ -31,7 +32,8 @@ _SOUND: dict[str, Callable[[Any], bool]] = {
 
 
 class Updates:
-    def __init__(self) -> None:
+    def __init__(self, cwd: Path) -> None:
+        self._cwd = cwd
         self._calls: dict[str, Json] = {}  # a call is described piece by piece
         self._recorded: set[str] = set()
         self._unsound: set[tuple[str, str]] = set()  # a call's id and a field, until a later piece replaces that
@@ -60,7 +62,7 @@ class Updates:
     def to_check(self, id: str) -> list[ToolCall]:
         """The calls of ours whose rights a permission request needs."""
         self._recorded.add(id)
-        return _translate(self._calls[id])
+        return _translate(self._calls[id], self._cwd)
 
     async def read(self, update: Json, exchange: Exchange) -> None:
         match update:
@@ -71,7 +73,7 @@ class Updates:
                 exchange.show(text, thinking=True)
             case {"toolCallId": str(id), "status": "completed" | "failed" as status}:
                 described = self._calls.get(id, update)
-                if id not in self._recorded and (calls := _translate(described)):
+                if id not in self._recorded and (calls := _translate(described, self._cwd)):
                     self._recorded.add(id)
                     await exchange.witness(id, calls[0])
                 await exchange.own_result(id, (Text(_output(described)),), is_error=status == "failed")
@@ -79,7 +81,7 @@ class Updates:
                 exchange.end_narration()
 
 
-def _translate(call: Json) -> list[ToolCall]:
+def _translate(call: Json, cwd: Path) -> list[ToolCall]:
     arguments: Json = call["rawInput"] if isinstance(call.get("rawInput"), dict) else {}
     match call:  # the SDK does not check what `_meta` holds
         case {"_meta": {"claudeCode": {"toolName": str(name)}}}:
@@ -91,15 +93,25 @@ def _translate(call: Json) -> list[ToolCall]:
         return []  # gated and recorded when it reaches our endpoint
     if name in claude_code.OWN_TOOLS:
         return [claude_code.as_our_call(name, arguments)]
-    paths = [place["path"] for place in call.get("locations", [])]
-    if kind in _FILE_TOOLS and paths:
-        return [ToolCall(new_call_id(), _FILE_TOOLS[kind], {"path": path}) for path in paths]
+    diffs = [part for part in call.get("content", []) if part.get("type") == "diff"]
+    changed = {cwd / diff["path"] for diff in diffs}
+    paths = [path for place in call.get("locations", []) if (path := cwd / place["path"]) not in changed]
+    if kind in _FILE_TOOLS and (paths or diffs):
+        changes = [_change(diff, cwd, is_edit=kind == "edit" and "content" not in arguments) for diff in diffs]
+        return [*changes, *(ToolCall(new_call_id(), _FILE_TOOLS[kind], {"path": str(path)}) for path in paths)]
     command = arguments.get("command") if kind == "execute" else None
     if isinstance(command, list) and all(isinstance(word, str) for word in command):
         command = shlex.join(command)
     # What cannot be judged by a path counts as a command that no allowlist knows, so the owner is asked.
     described = shlex.join([f"agent-tool:{kind}", title, *([dumps(arguments)] if arguments else [])])
     return [ToolCall(new_call_id(), "exec", {"command": command if isinstance(command, str) else described})]
+
+
+def _change(diff: Json, cwd: Path, *, is_edit: bool) -> ToolCall:
+    path, old, new = str(cwd / diff["path"]), diff.get("oldText"), diff["newText"]
+    if old and is_edit:
+        return ToolCall(new_call_id(), "edit", {"path": path, "oldText": old, "newText": new})
+    return ToolCall(new_call_id(), "write", {"path": path, "content": new})
 
 
 def _output(call: Json) -> str:

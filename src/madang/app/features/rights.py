@@ -18,6 +18,7 @@ from madang.store.approvals import ApprovalStore
 from madang.tools.approvals import Approvals
 from madang.tools.environment import AgentVariables
 from madang.tools.loops import LoopGuard
+from madang.tools.own_tools import check_own_tool
 from madang.tools.rights.guard import Guard
 from madang.tools.rights.known import KnownRights
 from madang.tools.secrets import masked_logs, masked_result, secrets_in
@@ -40,7 +41,7 @@ def install(parts: Parts) -> None:
     @asynccontextmanager
     async def asking_last() -> AsyncIterator[None]:
         # Added once every feature is installed, so that nobody is asked about a call that another gate refuses.
-        extensions.tool_gates.append(guard.check_approval)
+        extensions.tool_gates += [check_own_tool, guard.check_approval]
         yield
 
     extensions.env_sources.append(parts.shared(_variables))
@@ -72,7 +73,10 @@ def shell_of(parts: Parts) -> Shell:
     def view(run: Run) -> View:
         reader = Reader(parts.config.current, run.agent.id, run.authority.audience)
         memory = memory_places(reader.workspace)
-        return View(_offered(parts, run), [real for path in memory if reader.refusal(real := path.resolve())])
+        readable, sandbox = _offered(parts, run), rights(run).sandbox
+        if sandbox and sandbox.workspace_access != "none":
+            readable += [folder for source in parts.extensions.working_folders for folder in source(run)]
+        return View(readable, [real for path in memory if reader.refusal(real := path.resolve())])
 
     rights, approvals = parts.shared(_rights), parts.shared(approvals_of)
     return Shell(parts.config, rights, approvals, parts.shared(_variables), parts.extensions.mask, view)

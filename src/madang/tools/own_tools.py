@@ -1,0 +1,40 @@
+"""Holds a backend's own file tools to what ours guarantee, since Madang cannot amend what they read or write."""
+
+import asyncio
+from collections import Counter
+
+from madang.core.messages import ToolCall
+from madang.core.tools import ToolContext, ToolError
+from madang.tools.files import MAX_FILE_BYTES, load, text_or_nothing
+from madang.tools.hidden import restored
+from madang.tools.seen import SeenFiles
+
+# Opens each refusal that the model can put right by itself, and so must be told.
+CORRECTABLE = "Nothing changed: "
+
+
+async def check_own_tool(ctx: ToolContext, call: ToolCall) -> None:
+    if ctx.foreign and call.name in ("read", "write", "edit"):
+        await asyncio.to_thread(_check, ctx, call, SeenFiles(ctx))
+
+
+def _check(ctx: ToolContext, call: ToolCall, seen: SeenFiles) -> None:
+    path = ctx.resolve(call.arguments["path"], "read" if call.name == "read" else "write")
+    if not path.is_file():
+        if call.name == "write" and path.is_dir() and any(path.iterdir()):
+            raise ToolError(f"{CORRECTABLE}{path} is a folder with files in it. Name each file, or use exec.")
+        return
+    text = text_or_nothing(load(path)) if path.stat().st_size <= MAX_FILE_BYTES else ""
+    advice = f"Use the gateway's {call.name} tool (mcp__gw__{call.name}) for it."
+    if call.name == "read":
+        if ctx.mask.spans(text):
+            raise ToolError(f"{CORRECTABLE}{path} holds a secret, which this tool would not mask. {advice}")
+        return
+    old, new = str(call.arguments.get("oldText", "")), str(call.arguments.get("newText", ""))
+    # Some programs describe even a blind rewrite as a change from the whole old text.
+    is_rewrite = old.strip() == text.strip() and Counter(old.splitlines()) - Counter(new.splitlines())
+    if call.name == "write" or is_rewrite:
+        seen.require(path, load(path))
+    new = str(call.arguments.get("content", new))
+    if restored(ctx.mask, text if call.name == "write" else old, new) != new:
+        raise ToolError(f"{CORRECTABLE}this tool would save the stand-ins for what is hidden in {path}. {advice}")
