@@ -15,6 +15,7 @@ from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
 from madang.memory.shelves import Reader, memory_places
 from madang.store.approvals import ApprovalStore
+from madang.store.commands import RunningCommands
 from madang.tools.approvals import Approvals
 from madang.tools.environment import AgentVariables
 from madang.tools.loops import LoopGuard
@@ -105,7 +106,7 @@ def _variables(parts: Parts) -> AgentVariables:
 
 
 def _board(parts: Parts) -> JobBoard:
-    return JobBoard(parts.runtime)
+    return JobBoard(parts.runtime, RunningCommands(parts.store.db, parts.clock))
 
 
 def _calls(parts: Parts) -> ShellCalls:
