@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice, Retrying
-from madang.core.messages import AssistantMessage, Usage
+from madang.core.messages import AssistantMessage
 from madang.core.models import MAYBE_BILLED, ModelError, ModelRequest, RequestMeter
 from madang.core.turn import Allowance
 from madang.models import failures, quirks
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable
-from madang.models.prices import Price
+from madang.models.prices import Price, priced
 from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
@@ -80,9 +80,9 @@ class Caller:
                 await self._stream(call, request, draft)
             except BaseException as error:
                 if not _turned_away(error, draft):
-                    allowance.report(_priced(draft.usage(), price))
+                    allowance.report(priced(draft.usage(), price))
                 raise
-            usage = _priced(draft.usage(), price)
+            usage = priced(draft.usage(), price)
             allowance.report(usage)
         return replace(draft.finish(str(model)), usage=usage)
 
@@ -106,10 +106,6 @@ def _turned_away(error: BaseException, draft: Draft) -> bool:
     if draft.begun or not isinstance(error, ModelError) or error.kind in MAYBE_BILLED:
         return False
     return not (error.kind == "network" and draft.accepted)
-
-
-def _priced(usage: Usage, price: Price | None) -> Usage:
-    return replace(usage, cost_usd=price.of(usage)) if price and usage.cost_usd is None else usage
 
 
 def _load(api: str) -> Wire:

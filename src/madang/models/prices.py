@@ -36,6 +36,11 @@ class Price:
         return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
 
 
+def priced(usage: Usage, price: Price | None) -> Usage:
+    """With its cost, unless the provider has given one."""
+    return replace(usage, cost_usd=price.of(usage)) if price and usage.cost_usd is None else usage
+
+
 class ListPrices:
     """Looks each model up once. The table is the one installed with genai-prices: nothing goes online."""
 

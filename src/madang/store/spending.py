@@ -3,7 +3,7 @@
 The gateway's scope gets one row a day, so that its balance is quick to read. The details are in each agent's scope.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import TypeVar
 
@@ -24,13 +24,19 @@ class Amount:
     usd: float = 0.0
     tokens: int = 0
     unpriced: int = 0  # those of the tokens that have no price, and so are not in `usd`
+    cached: int = 0  # those of the tokens that were read from the provider's cache
 
     @classmethod
     def of(cls, usage: Usage) -> "Amount":
-        return cls(usage.cost_usd or 0.0, usage.total, usage.total if usage.cost_usd is None else 0)
+        return cls(usage.cost_usd or 0.0, usage.total, usage.total if usage.cost_usd is None else 0, usage.cache_read)
 
     def __add__(self, other: "Amount") -> "Amount":
-        return Amount(self.usd + other.usd, self.tokens + other.tokens, self.unpriced + other.unpriced)
+        return Amount(
+            usd=self.usd + other.usd,
+            tokens=self.tokens + other.tokens,
+            unpriced=self.unpriced + other.unpriced,
+            cached=self.cached + other.cached,
+        )
 
 
 @frozen
@@ -107,6 +113,19 @@ class SpendingLedger:
     async def balances(self, scopes: Sequence[str], day: str) -> dict[str, Balance]:
         return await self._db.transact(lambda tx: _balances(tx, scopes, day))
 
+    async def days(self, scope: str, first: str, last: str) -> dict[str, Amount]:
+        return await self._db.transact(lambda tx: _days(tx, scope, first, last))
+
+    async def busiest(self, prefix: str, day: str, limit: int) -> list[str]:
+        """The scopes that start with `prefix` and used the most tokens on that day."""
+
+        def work(tx: Tx) -> list[str]:
+            scopes = _scopes(tx, prefix)
+            used = {scope: days[day].tokens for scope in scopes if (days := _days(tx, scope, day, day))}
+            return sorted(used, key=used.__getitem__, reverse=True)[:limit]
+
+        return await self._db.transact(work)
+
     async def rows(self, since: str, scope: str = GATEWAY) -> list[Row]:
         """One row for each day, agent, model and trigger (`kind`), from the day `since` on."""
         sql = "SELECT * FROM spending WHERE scope = ? AND day >= ? AND calls > 0"
@@ -136,16 +155,29 @@ def _add(tx: Tx, charge: Charge, sign: int = 1) -> None:
         )
 
 
+def _scopes(tx: Tx, prefix: str) -> Iterator[str]:
+    sql, scope = "SELECT scope FROM spending WHERE scope > ? ORDER BY scope LIMIT 1", prefix
+    while (row := tx.row(sql, scope)) and (scope := row["scope"]).startswith(prefix):
+        yield scope
+
+
+def _days(tx: Tx, scope: str, first: str, last: str) -> dict[str, Amount]:
+    rows = tx.rows(
+        "SELECT day, SUM(usd) AS usd, SUM(input + output + cache_read + cache_write) AS tokens,"
+        " SUM(unpriced) AS unpriced, SUM(cache_read) AS cached"
+        " FROM spending WHERE scope = ? AND day >= ? AND day <= ? GROUP BY day",
+        *(scope, first, last),
+    )
+    return {
+        row["day"]: Amount(row["usd"], int(row["tokens"]), int(row["unpriced"]), int(row["cached"])) for row in rows
+    }
+
+
 def _balances(tx: Tx, scopes: Sequence[str], day: str) -> dict[str, Balance]:
     holds = [decode(Charge, row["charge"]) for row in tx.rows("SELECT charge FROM spending_holds")]
     balances = {}
     for scope in scopes:
-        rows = tx.rows(
-            "SELECT day, SUM(usd) AS usd, SUM(input + output + cache_read + cache_write) AS tokens,"
-            " SUM(unpriced) AS unpriced FROM spending WHERE scope = ? AND day >= ? AND day <= ? GROUP BY day",
-            *(scope, f"{day[:7]}-01", f"{day[:7]}-31"),
-        )
-        days = {row["day"]: Amount(row["usd"], int(row["tokens"]), int(row["unpriced"])) for row in rows}
+        days = _days(tx, scope, f"{day[:7]}-01", f"{day[:7]}-31")
         held = sum((Amount.of(hold.usage) for hold in holds if scope in hold.scopes), Amount())
         balances[scope] = Balance(days.get(day, Amount()), sum(days.values(), Amount()), held)
     return balances

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from madang.agent.spending.allowances import DailyAllowance
 from madang.agent.spending.limits import ASSUMED_USD_PER_TOKEN, Limit
 from madang.core.delivery import Outgoing
 from madang.core.events import Bus, Event, Notice
@@ -29,13 +30,18 @@ class Alerts:
                 continue
             if spent >= limit.most:
                 await self.reached(run, limit, balances, day)
-            elif spent >= round(WARN_AT * limit.most, 9):
+            elif spent >= round(WARN_AT * limit.most, 9) and not isinstance(limit, DailyAllowance):
                 text = f"Spending has passed 80% of {limit.setting}: {limit.standing(balances)}."
-                await self._tell(run, f"{limit.setting}:80", f"{limit.period(day)}:{limit.most}", text)
+                await self._tell(run, f"{limit.topic}:80", f"{limit.period(day)}:{limit.most}", text)
 
     async def reached(self, run: Run, limit: Limit, balances: Mapping[str, Balance], day: str) -> None:
         text = f"The cap {limit.setting} is reached: {limit.standing(balances)}. Calls that would pass it are refused."
-        await self._tell(run, f"{limit.setting}:100", f"{limit.period(day)}:{limit.most}", text)
+        if isinstance(limit, DailyAllowance):
+            text = (
+                f"The daily allowance {limit.setting} is reached: {limit.standing(balances)}. That work is refused"
+                f" until midnight. To allow more: `madang config set {limit.setting} {2 * limit.most:.0f}`, or false."
+            )
+        await self._tell(run, f"{limit.topic}:100", f"{limit.period(day)}:{limit.most}", text)
 
     async def refused(self, run: Run | None, limit: Limit, balances: Mapping[str, Balance], day: str) -> None:
         from madang.agent.spending.exhaustion import note_refusal
@@ -43,6 +49,9 @@ class Alerts:
         await note_refusal(self._records, limit, limit.spent(balances), day)
         if run:
             await self.reached(run, limit, balances, day)
+
+    async def unusual(self, run: Run, text: str, day: str) -> None:
+        await self._tell(run, "unusual-day", day, text)
 
     async def unpriced(self, run: Run, model: str) -> None:
         text = (

@@ -1,5 +1,6 @@
 """Which caps are stopping work. A call is refused as soon as it does not fit, so the sums alone cannot tell."""
 
+from madang.agent.spending.allowances import allowances_today
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of
 from madang.config.snapshot import Config
 from madang.core.codec import Json, decode, encode
@@ -25,8 +26,7 @@ async def used_up(config: Config, ledger: SpendingLedger, records: Records, now:
         for name, refusal in refusals.items()
         if name.startswith(_OUTSIDE_THE_CONFIG)
     ]
-    if not limits:
-        return []
+    limits += await allowances_today(config, ledger, day)
     balances, found = await ledger.balances(list({limit.cap.scope for limit in limits}), day), []
     for limit in limits:
         spent, refusal = limit.spent(balances), refusals.get(_name(limit), {})

@@ -30,6 +30,11 @@ class Limit:
         return f"budget.{self.key}" if kind == GATEWAY else f"budget.{self.key} of {kind} {name}".rstrip()
 
     @property
+    def topic(self) -> str:
+        """Names the alerts about it."""
+        return self.setting
+
+    @property
     def renewal(self) -> str:
         return "on the first of the month" if self.key == "monthlyUsd" else "at midnight"
 

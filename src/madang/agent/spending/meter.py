@@ -11,17 +11,20 @@ from functools import partial
 from typing import Protocol
 
 from madang.agent.spending.alerts import Alerts
+from madang.agent.spending.allowances import allowance_scopes, allowances_of
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
+from madang.agent.spending.unusual import DayWatch
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StorageError
+from madang.core.identity import Authority
 from madang.core.messages import Usage
 from madang.core.models import MAYBE_BILLED, ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Run
 from madang.core.tokens import prompt_tokens, text_size
 from madang.core.turn import Allowance
 from madang.core.values import frozen
-from madang.models.prices import Price
+from madang.models.prices import Price, priced
 from madang.store.spending import GATEWAY, Amount, Balance, Charge, SpendingLedger
 from madang.system.tasks import Background
 
@@ -40,6 +43,14 @@ class Billed(Protocol):
 
 class BudgetError(MadangError):
     kind = "budget"
+
+
+@frozen
+class _Payer:
+    agent_id: str
+    run: Run | None
+    trigger: str
+    authority: Authority | None  # whose allowance it counts toward
 
 
 @frozen
@@ -72,60 +83,55 @@ class SpendingMeter:
     ) -> None:
         self._config, self._ledger, self._clock, self._price, self._alerts = config, ledger, clock, price, alerts
         self._freed = asyncio.Event()
+        self._day = DayWatch(ledger)
 
     def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
-        wanted = request.max_tokens or model.max_tokens
-        return self._metered(run.agent.id, run, run.input.trigger, model, partial(prompt_tokens, request), wanted)
+        payer = _Payer(run.agent.id, run, run.input.trigger, run.authority)
+        return self._metered(payer, model, partial(prompt_tokens, request), request.max_tokens or model.max_tokens)
 
     def embedding(
         self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
     ) -> AbstractAsyncContextManager[Billed]:
-        tokens = text_size("\n".join(texts)).tokens() or 1
-        return self._without_reply(agent_id, run, run.input.trigger if run else "command", model, tokens)
+        """The index serves everyone, so it is on nobody's allowance."""
+        payer = _Payer(agent_id, run, run.input.trigger if run else "command", None)
+        return self._without_reply(payer, model, text_size("\n".join(texts)).tokens() or 1)
 
     def transcription(
-        self, agent_id: str, model: str, tokens: int, price: Price | None
+        self, agent_id: str, model: str, tokens: int, price: Price | None, authority: Authority | None = None
     ) -> AbstractAsyncContextManager[Billed]:
         """A voice note is heard before its run begins."""
-        return self._without_reply(agent_id, None, "chat", ModelInfo("transcription", model), tokens, price)
+        payer = _Payer(agent_id, None, "chat", authority)
+        return self._without_reply(payer, ModelInfo("transcription", model), tokens, price)
 
     @asynccontextmanager
     async def _without_reply(
-        self, agent_id: str, run: Run | None, trigger: str, model: ModelInfo, estimate: int, price: Price | None = None
+        self, payer: _Payer, model: ModelInfo, estimate: int, price: Price | None = None
     ) -> AsyncIterator[Billed]:
         price = price or await self._price(model)
-        async with self._metered(agent_id, run, trigger, model, lambda: estimate, 0, price) as allowance:
-
-            def report(tokens: int, output: int = 0) -> None:
-                usage = Usage(tokens or estimate, output)
-                allowance.report(replace(usage, cost_usd=price.of(usage) if price else None))
-
-            yield report
+        async with self._metered(payer, model, lambda: estimate, 0, price) as allowance:
+            yield lambda tokens, output=0: allowance.report(priced(Usage(tokens or estimate, output), price))
 
     @asynccontextmanager
     async def _metered(
-        self,
-        agent_id: str,
-        run: Run | None,
-        trigger: str,
-        model: ModelInfo,
-        prompt: Callable[[], int],
-        wanted: int,
-        price: Price | None = None,
+        self, payer: _Payer, model: ModelInfo, prompt: Callable[[], int], wanted: int, price: Price | None = None
     ) -> AsyncIterator[Allowance]:
-        config = self._config.current
+        config, run = self._config.current, payer.run
+        price = price or await self._price(model)
         via, caps = (run.authority.via, run.input.options.caps) if run else ((), ())
         # Delegating is no way round a budget: the work also counts for each agent that passed it on.
-        agents = list(dict.fromkeys((agent_id, *via)))
-        limits = limits_of([*configured_caps(config, agents), *caps])
-        scopes = {GATEWAY, *(f"agent:{agent}" for agent in agents), *(cap.scope for cap in caps)}
+        agents = list(dict.fromkeys((payer.agent_id, *via)))
+        free = price is not None and not price.of(Usage(1, 1))
+        shared = allowance_scopes(config, payer.authority, caps) if payer.authority and not free else []
+        limits = [*limits_of([*configured_caps(config, agents), *caps]), *allowances_of(config, shared)]
+        scopes = {GATEWAY, *(f"agent:{agent}" for agent in agents), *(cap.scope for cap in caps), *shared}
         day = day_of(config, self._clock.now())
-        charge = Charge(tuple(sorted(scopes)), day, agent_id, str(model), trigger)
+        charge = Charge(tuple(sorted(scopes)), day, payer.agent_id, str(model), payer.trigger)
         reports: list[Usage] = []
         async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._watch_day, run, day, reports)
             output = wanted
             if limits:
-                call = _Call(run, charge, price or await self._price(model), prompt(), wanted)
+                call = _Call(run, charge, price, prompt(), wanted)
                 output = await stack.enter_async_context(self._held(call, limits, reports))
             else:
                 stack.push_async_callback(self._add, charge, reports)
@@ -133,13 +139,20 @@ class SpendingMeter:
                 yield Allowance(reports.append, output if output < wanted else None)
             except (asyncio.CancelledError, MadangError) as error:
                 if not reports and _was_cut_off(error):
-                    usage = Usage(prompt())
-                    reports.append(replace(usage, cost_usd=price.of(usage) if price else None))
+                    reports.append(priced(Usage(prompt()), price))
                 raise
 
     async def _add(self, charge: Charge, reports: Sequence[Usage]) -> None:
         if reports:
             await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
+
+    async def _watch_day(self, run: Run | None, day: str, reports: Sequence[Usage]) -> None:
+        settings = self._config.current.spending.unusual_day
+        if not (settings and run and self._alerts and self._day.is_due(settings, Amount.of(sum(reports, Usage())))):
+            return
+        with suppress(StorageError):  # the next look will tell
+            if text := await self._day.news(settings, day):
+                await self._alerts.unusual(run, text, day)
 
     @asynccontextmanager
     async def _held(self, call: _Call, limits: Sequence[Limit], reports: list[Usage]) -> AsyncIterator[int]:
@@ -187,8 +200,7 @@ class SpendingMeter:
                 await self._ledger.renew(id, self._clock.now() + _LEASE_SECONDS)
 
     async def _settle(self, id: str, call: _Call, hold: Charge, limits: Sequence[Limit], used: Usage | None) -> None:
-        if used and used.cost_usd is None and call.price:
-            used = replace(used, cost_usd=call.price.of(used))
+        used = used and priced(used, call.price)
         balances = await self._ledger.settle(id, hold, replace(hold, usage=used) if used else None)
         freed, self._freed = self._freed, asyncio.Event()
         freed.set()

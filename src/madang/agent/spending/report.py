@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
 
+from madang.agent.spending.allowances import allowances_today
 from madang.agent.spending.limits import configured_caps, day_of, dollars, limits_of
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -16,18 +17,20 @@ BREAKDOWNS = {"agent": "agent", "model": "model", "trigger": "kind", "day": "day
 async def spending_report(
     config: Config, ledger: SpendingLedger, now: float, days: int = 30, agent: str | None = None
 ) -> Json:
-    """The last `days` days, today included, and how each configured cap stands."""
+    """The last `days` days, today included, and how each configured cap and each allowance stands."""
     today = day_of(config, now)
     since = (date.fromisoformat(today) - timedelta(days - 1)).isoformat()
     rows = [row for row in await ledger.rows(since) if agent in (None, row["agent"])]
     limits = limits_of(configured_caps(config, [agent] if agent else config.agent_ids))
-    balances = await ledger.balances([limit.cap.scope for limit in limits], today)
+    allowances = await allowances_today(config, ledger, today)
+    balances = await ledger.balances([limit.cap.scope for limit in (*limits, *allowances)], today)
     return {
         "since": since,
         "until": today,
         "total": _total(rows),
         **{f"by{name.title()}": _grouped(rows, name, column) for name, column in BREAKDOWNS.items()},
         "caps": [limit.to_json(balances) for limit in limits],
+        "allowances": [allowance.to_json(balances) for allowance in allowances],
         "unpricedModels": sorted({row["model"] for row in rows if row["unpriced"]}),
     }
 
@@ -49,6 +52,8 @@ def as_markdown(report: Json) -> str:
             blocks.append("\n".join([f"By {name}:", *(f"- {group[name]}: {line(group)}" for group in groups)]))
     caps = [f"- {cap['setting']}: {cap['text']}" for cap in report["caps"]]
     blocks.append("\n".join(["Caps:", *caps]) if caps else "No `budget` is set for the gateway or an agent.")
+    if allowances := [f"- {each['setting']}: {each['text']}" for each in report["allowances"]]:
+        blocks.append("\n".join(["Daily allowances:", *allowances]))
     return "\n\n".join(blocks)
 
 

@@ -35,5 +35,8 @@ async def command(days: int, agent_id: str | None, by: tuple[str, ...], as_json:
         print_table(("CAP", "SPENT"), ((cap["setting"], cap["text"]) for cap in report["caps"]))
     else:
         click.echo("No cap is set for the gateway or an agent. To set one: madang config set budget.dailyUsd 5")
+    if report["allowances"]:
+        click.echo()
+        print_table(("ALLOWANCE", "SPENT"), ((each["setting"], each["text"]) for each in report["allowances"]))
     for model in report["unpricedModels"]:
         click.echo(f"{model} has no known price. Give it a `cost` in models.providers.")

@@ -5,6 +5,7 @@ import { agentOf, agentSelect, card, empty, figures, go, header, live, meta, met
 
 const SPANS = [["7", "7 days"], ["30", "30 days"], ["90", "90 days"]];
 const PERIODS = { dailyUsd: "a day", monthlyUsd: "a month", dailyTokens: "tokens a day" };
+const ALLOWANCES = { guest: "One guest", allGuests: "All guests", outside: "Webhooks and mail", unattended: "Heartbeats and jobs" };
 const UNITS = {
   dollars: { field: "costUsd", cap: "dailyUsd", show: dollars },
   tokens: { field: "tokens", cap: "dailyTokens", show: compact },
@@ -36,6 +37,7 @@ export default function spending({ agent = "", days = "30", unit }, signal) {
       report.unpricedModels.length > 0 && note(unpriced),
       card("By day", total.calls ? chart(report, measure, cap) : empty("Nothing was spent in this time")),
       card("Caps", rows(report.caps, capRow, empty("No cap is set", "Set one with `madang config set budget.dailyUsd 5`."))),
+      report.allowances.length > 0 && card("Daily allowances", rows(report.allowances, allowanceRow)),
       total.calls > 0 &&
         h(
           ".pair",
@@ -69,6 +71,11 @@ function capRow({ scope, key, setting, limit, spent, text }) {
   const whose = scope.startsWith("agent:") ? agentOf(scope.slice("agent:".length)).name : "All agents";
   const title = `${whose}, ${key === "dailyTokens" ? count(limit) : dollars(limit)} ${PERIODS[key]}`;
   return h(".grow", h("strong", title), meter(limit ? spent / limit : 1, title), meta(text, h("code", setting)));
+}
+
+function allowanceRow({ scope, setting, limit, spent, text }) {
+  const title = ALLOWANCES[scope.split(":")[0]];
+  return h(".grow", h("strong", title), meter(spent / limit, title), meta(text, h("code", setting)));
 }
 
 function share(label, group, { field }, total) {
