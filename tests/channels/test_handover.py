@@ -5,8 +5,7 @@ import pytest
 from madang.app.features import channels as feature
 from madang.channels import reception
 from madang.channels.contract import Author, Destination, Inbound, Peer, Place
-from madang.channels.supervision import STATUS_RECORDS
-from madang.channels.wiring import as_logged
+from madang.channels.wiring import STATUS_RECORDS, as_logged
 from madang.core.events import Event, TextDelta
 from madang.core.identity import SessionKey
 from madang.store.channel_log import ChannelLog

@@ -1,9 +1,13 @@
+import asyncio
+import json
+
 import pytest
 
 from madang.channels.targets import resolve_target
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Button, Outgoing
 from madang.core.errors import MadangError
+from madang.store.channel_log import ChannelLog
 from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.line import FakeLine
 from madang.testing.model_replies import Reply
@@ -118,3 +122,29 @@ async def test_credentials_come_from_files_and_a_missing_file_is_named(rig):
     assert (await rig.reports("Cannot read secretFile", "lost"))["state"] == "failed"
     with pytest.raises(MadangError, match="not the LINE ID"):
         resolve_target(rig.house.parts.config.current, "line:@someone")
+
+
+async def test_a_batch_that_is_being_stored_at_a_stop_is_stored_whole(rig, monkeypatch):
+    add, began, line = ChannelLog.add, asyncio.Event(), rig.service
+
+    async def slow_disk(log, *messages, **options):
+        began.set()
+        await asyncio.sleep(0.15)
+        await add(log, *messages, **options)
+
+    await rig.start()
+    monkeypatch.setattr(ChannelLog, "add", slow_disk)
+    events = [line.event("default", "ann", {"type": "text", "text": f"<<m{number}>>"}) for number in range(8)]
+    raw = json.dumps(line.webhook("default", *events)).encode()
+
+    async def deliver_once():
+        url = f"{rig.house.url}/channels/line/default"
+        async with line.http.post(url, data=raw, headers=line.signed("default", raw)) as response:
+            return response.status
+
+    delivery = asyncio.create_task(deliver_once())
+    await began.wait()
+    await rig.house.stop()
+    assert await delivery == 200
+    await rig.start()
+    await rig.sees("ack:m7")

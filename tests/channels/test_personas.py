@@ -1,7 +1,7 @@
 import html
 import re
 
-from madang.channels.supervision import STATUS_RECORDS
+from madang.channels.wiring import STATUS_RECORDS
 from madang.core.errors import StorageError
 from madang.store.records import Records
 from madang.testing import eventually
@@ -165,3 +165,31 @@ async def test_a_burst_from_a_bot_starts_a_cooldown(on_slack):
         space.add(space.room("lounge"), {"subtype": "bot_message", "bot_id": "B1", "text": text})
     assert all("loop guard" in each["reason"] for each in await rig.unanswered(3))
     assert [each.text for each in await rig.sees("ack:1", room="lounge")] == ["ack:0", "ack:1"]
+
+
+async def test_under_one_personas_post_the_other_takes_over_and_a_persons_mention_changes_nothing(on_slack):
+    rig, space = on_slack, on_slack.service.workspace
+    rig.house.configure(agents=AGENTS)
+    rig.add("coach", agent="coach", rooms=["lounge"])
+    await rig.start()
+    await rig.ask("root", room="lounge", mention=True)
+    (root,) = await rig.sees("ack:root", room="lounge")
+    where = {"room": "lounge", "thread": root.id}
+    await rig.ask("a1", **where)
+    await rig.service.say("coach", "ann", "<<b1>>", mention=True, **where)
+    space.add(space.room("lounge"), {"user": space.user("ann"), "text": f"<@{space.user('bob')}> look"}, root.id)
+    await rig.ask("b2", "coach", **where)
+    await rig.service.say("default", "ann", "/whoami", **where)
+    await rig.sees("an owner", "coach", room="lounge")
+    assert await rig.ask("a2", mention=True, **where) == ["ack:root", "ack:a1", "ack:a2"]
+
+
+async def test_the_name_of_a_persona_that_is_not_in_the_room_takes_no_thread_away(on_slack):
+    rig, space = on_slack, on_slack.service.workspace
+    rig.house.configure(agents=AGENTS)
+    rig.add("coach", agent="coach", rooms=["lounge"])
+    space.chats[space.room("lounge")].members = {space.app("default").user, space.user("ann")}
+    await rig.start()
+    where = {"room": "lounge", "thread": await rig.service.open_thread("default", "ann", "lounge", "plans")}
+    await rig.ask("first", mention=True, **where)
+    assert await rig.ask("second", text="코치가 그러던데", **where) == ["ack:first", "ack:second"]

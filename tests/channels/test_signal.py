@@ -148,3 +148,28 @@ async def test_a_guest_writes_only_to_a_group_that_they_are_in(rig):
         await rig.ask(words.replace(" ", "-"), person="bob")
         await rig.service.say("default", "bob", "I am here now", room="lounge")
     assert [each.text for each in await rig.sees("from inside", room="lounge")] == ["from inside"]
+
+
+async def test_forty_messages_and_then_sigterm_are_all_answered(rig):
+    tags = {f"<<m{number}>>" for number in range(40)}
+    rig.house.configure(messages={"queue": {"mode": "collect"}})
+    await rig.start(process=True)
+    for tag in tags:
+        await rig.service.say("default", "ann", tag)
+    await eventually(lambda: not rig.service.waiting["default"], pause=0.001)
+    rig.house.process.terminate()
+    await rig.house.process.wait()
+    await rig.start()
+    await rig.ask("last")
+    assert {tag for tag in tags if tag not in rig.model.requests[-1].text} == set()
+
+
+async def test_a_message_that_waits_for_the_database_outlives_a_cut_stream(rig, monkeypatch):
+    await rig.start()
+    refused = disk_full_once(monkeypatch)
+    for tag in ("one", "two"):
+        await rig.service.say("default", "ann", f"<<{tag}>>")
+    await refused.wait()
+    await eventually(lambda: not rig.service.waiting["default"])
+    await rig.service.drop_links()
+    assert [each.text for each in await rig.sees("ack:two")] == ["ack:one", "ack:two"]

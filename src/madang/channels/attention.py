@@ -1,42 +1,27 @@
 """Whether an admitted message is meant for the agent: mentions, and the guard against bots that answer each other."""
 
-import re
-from collections.abc import Sequence
-
 from madang.channels.access import Rules
-from madang.channels.contract import Inbound
+from madang.channels.addressing import Addressee, addressee, is_called
+from madang.channels.contract import Inbound, Place
+from madang.channels.wiring import Wiring
 from madang.config.sections.channels import LoopProtection
-from madang.config.snapshot import Config
-from madang.core.clock import Clock
 from madang.core.codec import Json
-from madang.store.channel_log import ChannelLog
-from madang.store.records import Records
 
 _LOOPS, _LOOP_KEPT_SECONDS = "bot_loops", 30 * 86400
+_ADDRESSED, _ADDRESSED_KEPT_SECONDS = "thread_addressed", 90 * 86400
 CHAIN_SECONDS = 1800  # after this much quiet, a bot's message starts a new chain of hops
-_SEARCHED_CHARS = 4000
-
-
-def _patterns(config: Config, agent_id: str) -> Sequence[str]:
-    settings = config.settings(agent_id)
-    for chosen in (settings.group_chat.mention_patterns, config.messages.group_chat.mention_patterns):
-        if chosen is not None:
-            return chosen
-    name = (settings.identity.name or "").strip()
-    # A Korean particle attaches to a name, so only a Latin letter after it makes it another word.
-    return [rf"(?<!\w){re.escape(name)}(?![a-z0-9])"] if name else []
-
-
-def is_called(config: Config, message: Inbound, agent_id: str) -> bool:
-    text = message.text[:_SEARCHED_CHARS]
-    return message.mentioned or any(re.search(pattern, text, re.I) for pattern in _patterns(config, agent_id))
 
 
 class Attention:
-    def __init__(self, log: ChannelLog, records: Records, clock: Clock) -> None:
-        self._log, self._records, self._clock = log, records, clock
+    """Decides whether a message starts a turn, and remembers whom each thread last addressed."""
 
-    async def why_not(self, rules: Rules, message: Inbound, agent_id: str, me: str, *, command: bool) -> str | None:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._records = wiring.store.records
+
+    async def why_not(
+        self, rules: Rules, message: Inbound, *, answered_in: Place, agent_id: str, me: str, command: str | None
+    ) -> str | None:
         called = is_called(rules.account.config, message, agent_id)
         if message.author.bot:
             if not rules.allow_bots:
@@ -47,30 +32,51 @@ class Attention:
             await self._records.update(
                 _LOOPS, _conversation(rules, message), lambda old: old and {**old, "hops": 0}, keep=_LOOP_KEPT_SECONDS
             )
-        if not (called or rules.direct):
-            if message.mentions_others and (rules.require_mention or rules.room.ignore_other_mentions):
+        if not rules.direct:
+            addressed = await addressee(self._wiring, rules.account, message, agent_id, me)
+            last = await self._last_addressed(rules, message, answered_in, addressed)
+            if not called and message.mentions_others and (rules.require_mention or rules.room.ignore_other_mentions):
                 return "It mentions someone else."
-            if rules.require_mention and not command and not await self._is_implied(rules, message, me):
+            if rules.require_mention and last == "other" and command != "stop":  # a bare /stop is for all of them
+                return "Another persona was the last one addressed here."
+            if rules.require_mention and not (addressed or command or await self._is_implied(rules, message, me, last)):
                 return "It does not mention the bot, and requireMention is on."
         return await self._loop(rules, message) if message.author.bot else None
 
-    async def _is_implied(self, rules: Rules, message: Inbound, me: str) -> bool:
+    async def _last_addressed(
+        self, rules: Rules, message: Inbound, place: Place, addressed: Addressee | None
+    ) -> Addressee | None:
+        if not _is_thread(place):
+            return addressed
+        key = f"{rules.account.name}:{place.chat}:{place.thread or ''}"
+        if not addressed:
+            return (await self._records.get(_ADDRESSED, key) or {}).get("to")
+        # The other accounts hear neither a press nor their own posts, and all must come to the same result.
+        if not (message.pressed or message.author.bot):
+            await self._records.put(_ADDRESSED, key, {"to": addressed}, keep=_ADDRESSED_KEPT_SECONDS)
+        return addressed
+
+    async def _is_implied(self, rules: Rules, message: Inbound, me: str, last: Addressee | None) -> bool:
         implicit, place = rules.account.settings.implicit_mentions, message.place
         if implicit.reply_to_bot and message.quote and message.quote.author.id == me:
             return True
-        # A forum topic, which has both a parent and a thread, is a room: having spoken there once means little.
-        if not implicit.thread_participation or bool(place.thread) == bool(place.parent):
+        if not (implicit.thread_participation and _is_thread(place)):
             return False
-        return await self._log.spoke_in(rules.account.name, place.chat, place.thread or "")
+        return last == "me" or await self._wiring.log.spoke_in(rules.account.name, place.chat, place.thread or "")
 
     async def _loop(self, rules: Rules, message: Inbound) -> str | None:
-        limits, now = rules.loop_protection, self._clock.now()
+        limits, now = rules.loop_protection, self._wiring.clock.now()
         if not limits.enabled:
             return None
         state = await self._records.update(
             _LOOPS, _conversation(rules, message), lambda old: _counted(old or {}, limits, now), keep=_LOOP_KEPT_SECONDS
         )
         return state["refusal"] if state else None
+
+
+def _is_thread(place: Place) -> bool:
+    """A forum topic, which has both a parent and a thread, is a room: having spoken there once means little."""
+    return bool(place.thread) != bool(place.parent)
 
 
 def _conversation(rules: Rules, message: Inbound) -> str:

@@ -126,6 +126,7 @@ class Inbound:
     pressed: bool = False  # a button press, so `id` names no message that could be replied to
     # Someone else's words that the author passed on, or "" for files alone. `text` and mentions are the author's own.
     forwarded: str | None = None
+    mentions: tuple[str, ...] = ()  # the `Author.id` of each who is mentioned, so that personas can share a thread
 
     @property
     def whole_text(self) -> str:
@@ -207,6 +208,9 @@ class Account(Protocol[S_co]):
 
         With `skip` it starts no turn, and `madang channels unanswered` gives that as the reason.
         """
+
+    async def receive_all(self, messages: Sequence[Inbound]) -> None:
+        """As `receive`, for a batch, in one transaction."""
 
     async def recall(self, chat: str, message_id: str) -> Quote | None:
         """A message or an own post from the gateway's log, for a service whose replies name only an id."""

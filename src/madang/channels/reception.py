@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from madang.channels import media
 from madang.channels.access import Rules, is_owner
-from madang.channels.attention import Attention, is_called
+from madang.channels.addressing import is_called, replied_to
+from madang.channels.attention import Attention
 from madang.channels.catchup import CatchUp
 from madang.channels.context import RESET, describe
 from madang.channels.contract import Inbound, Place
@@ -59,7 +60,7 @@ def destination_of(rules: Rules, message: Inbound) -> Destination:
 class Reception:
     def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
         self._wiring, self._account, self._catch_up, self._tasks = wiring, account, catch_up, tasks
-        self._attention = Attention(wiring.log, wiring.store.records, wiring.clock)
+        self._attention = Attention(wiring)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
 
@@ -128,7 +129,14 @@ class Reception:
             return Verdict("failed", str(error))
         command = None if author.bot else self._command_in(message.text)
         me = self._account.me.id if self._account.me else ""
-        if reason := await self._attention.why_not(rules, message, route.session.agent, me, command=bool(command)):
+        if reason := await self._attention.why_not(
+            rules,
+            message,
+            answered_in=answer_place(rules, message),
+            agent_id=route.session.agent,
+            me=me,
+            command=command,
+        ):
             return Verdict("skipped", reason)
         try:
             await self._submit(rules, logged, message, route)
@@ -176,9 +184,7 @@ class Reception:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
         content = (*([Text(message.whole_text)] if message.whole_text.strip() else ()), *fetched.content)
         authority = rules.authority(message.author)
-        # Under a root of the bot's every reply quotes it, whoever it is meant for.
-        me, quote = self._account.me, message.quote
-        replies = bool(me and quote and quote.author.id == me.id and quote.id != message.place.thread)
+        replies = self._account.me is not None and replied_to(message) == self._account.me.id
         addressed = replies or is_called(rules.account.config, message, route.session.agent)
         who_and_where = describe(rules, message, owner=authority.owner, addressed=addressed)
         input = Input(

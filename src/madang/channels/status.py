@@ -3,8 +3,7 @@
 from contextlib import suppress
 
 from madang.channels.accounts import configured
-from madang.channels.supervision import STATUS_RECORDS
-from madang.channels.wiring import message_of
+from madang.channels.wiring import STATUS_RECORDS, message_of
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json

@@ -7,6 +7,7 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,7 +17,7 @@ from madang.channels.catchup import CatchUp
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
 from madang.channels.reception import Reception
 from madang.channels.service_clock import ServiceClock
-from madang.channels.wiring import Wiring, as_logged, flaw_in, message_of
+from madang.channels.wiring import STATUS_RECORDS, Wiring, as_logged, flaw_in, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.runtime.owners import owners
@@ -24,12 +25,13 @@ from madang.system.installation import how_to_install
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
-    from aiohttp import ClientSession
+    from aiohttp import ClientSession, web
 
 log = logging.getLogger(__name__)
 State = Literal["starting", "ready", "retrying", "failed", "stopped"]
-STATUS_RECORDS, STATE_RECORDS = "channel_status", "channel_state"
+STATE_RECORDS = "channel_state"
 CONNECT_SECONDS = 120
+REQUEST_GRACE_SECONDS = 5
 FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.25, 60
 LONG_BACKOFF_SECONDS = 20
 STEADY_SECONDS = 30  # a link that lasted this long starts the backoff afresh
@@ -48,6 +50,7 @@ class LiveAccount:
         self._adapter: Adapter | None = None
         self._loading, self._saving = asyncio.Lock(), asyncio.Lock()
         self._tasks = Background()
+        self._requests: set[asyncio.Future[None]] = set()
         self._deadline: asyncio.Timeout | None = None
         self._service_clock = ServiceClock(wiring.clock)
         self._catch_up = CatchUp(wiring, self)
@@ -78,6 +81,8 @@ class LiveAccount:
     async def stop(self) -> None:
         was, self.state = self.state, "stopped"
         await self._tasks.close()
+        if self._requests:  # not every service repeats a webhook that was cut off
+            await asyncio.wait(self._requests, timeout=REQUEST_GRACE_SECONDS)
         if isinstance(self._adapter, Closes):
             try:
                 await self._adapter.close()
@@ -199,11 +204,19 @@ class LiveAccount:
         webhooks = self._wiring.webhooks
         if path in webhooks:
             raise AccountError(f"Another account already answers {path}. Give each its own webhookPath.")
-        webhooks[path] = handler
+        webhooks[path] = partial(self._answer, handler)
         try:
             yield
         finally:
             del webhooks[path]
+
+    async def _answer(self, handler: Webhook, request: "web.Request") -> "web.StreamResponse":
+        self._requests.add(answered := asyncio.get_running_loop().create_future())
+        try:
+            return await handler(request)
+        finally:
+            self._requests.discard(answered)
+            answered.set_result(None)
 
     async def ready(self, me: Author) -> None:
         self.me = me
@@ -250,15 +263,16 @@ class LiveAccount:
             self._tasks.start(self._save_status(problem), f"status of {self.name}")
 
     async def receive(self, message: Inbound, *, skip: str = "") -> None:
-        if self.me and message.author.id == self.me.id:
-            return
-        if not self.can_read(message):
-            return
-        logged = replace(as_logged(self.name, message), reason=skip)
-        if not await self._wiring.log.add(logged):
-            await self._wiring.log.note_repeat(logged)
-        self._catch_up.note(message)
-        self.wake(message.place.chat)
+        await self.receive_all([message], skip=skip)
+
+    async def receive_all(self, messages: Sequence[Inbound], *, skip: str = "") -> None:
+        messages = [each for each in messages if not (self.me and each.author.id == self.me.id) and self.can_read(each)]
+        rows = [replace(as_logged(self.name, message), reason=skip) for message in messages]
+        if rows:
+            await self._wiring.log.add(*rows, count_repeats=True)
+        for message in messages:
+            self._catch_up.note(message)
+            self.wake(message.place.chat)
 
     def can_read(self, message: Inbound) -> bool:
         if flaw := flaw_in(message):

@@ -16,6 +16,7 @@ from madang.store import Store
 from madang.store.channel_log import ChannelLog, Logged
 from madang.system.http import Http
 
+STATUS_RECORDS = "channel_status"
 _LAST_MOMENT = 2.5e11  # dates end with the year 9999
 
 

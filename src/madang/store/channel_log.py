@@ -50,16 +50,19 @@ class ChannelLog:
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 
-    async def add(self, *messages: Logged) -> int:
-        """Store those that are new, and count them."""
-        return await self._db.transact(lambda tx: sum(self._insert(tx, each, "NOTHING") for each in messages))
-
-    async def note_repeat(self, message: Logged) -> None:
-        sql = (
+    async def add(self, *messages: Logged, count_repeats: bool = False) -> None:
+        """Store those that are new, in one transaction."""
+        repeat = (
             "UPDATE channel_messages SET repeats = repeats + 1, repeated_at = ?"
             " WHERE account = ? AND chat = ? AND id = ?"
         )
-        await self._db.transact(lambda tx: tx.run(sql, self._clock.now(), message.account, message.chat, message.id))
+
+        def work(tx: Tx) -> None:
+            for each in messages:
+                if not self._insert(tx, each, "NOTHING") and count_repeats:
+                    tx.run(repeat, self._clock.now(), each.account, each.chat, each.id)
+
+        await self._db.transact(work)
 
     async def unknown(self, messages: Sequence[Logged]) -> list[Logged]:
         sql = "SELECT seq FROM channel_messages WHERE account = ? AND chat = ? AND id = ?"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import discord
 
@@ -75,7 +76,11 @@ class Directory:
             self.note_member(place.guild, person, member)
         elif place.guild and person not in mine and not message.get("webhook_id"):
             member = await self._member(place.guild, person)  # history comes without roles, which rules may need
-        return read_message(message, place, member, mine)
+        read = read_message(message, place, member, mine)
+        # The mention picker offers a bot's own role under the bot's name.
+        roles = guild.roles if guild and read.mentions else ()
+        bots = {str(role.id): str(role.tags.bot_id) for role in roles if role.tags and role.tags.bot_id}
+        return replace(read, mentions=tuple(bots.get(id, id) for id in read.mentions))
 
     async def newest(self, place: Place, limit: int, since: float = 0) -> list[Inbound]:
         """Up to `limit` messages later than `since`, oldest first."""

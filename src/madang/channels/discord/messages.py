@@ -41,6 +41,7 @@ def read_message(message: Json, place: Place, member: Json | None, mine: Collect
         at=moment_of(message["id"]),
         mentioned=not named.isdisjoint(mine),
         mentions_others=bool(named.difference(mine)),
+        mentions=tuple(sorted(named)),
         quote=_quote(parent, place) if parent else None,
         attachments=tuple(file for each in (message, *_forwarded(message)) for file in _attachments(each)),
         forwarded=_forwarded_text(message),

@@ -7,20 +7,21 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from madang.channels.buffer import ReceiveBuffer
 from madang.channels.contract import Account, Author, DeliveryError, Destination, Inbound, Part, Peer, Place, Post
 from madang.channels.irc import ACCOUNT, NICK, PERSON, ROOM, IrcSettings, room_place
 from madang.channels.irc.link import Link, connect
 from madang.channels.irc.wire import Line, lines_of, plain, room_for_text
 from madang.channels.render import PLAIN, utf8_bytes
 from madang.core.caches import remember
-from madang.core.errors import StorageError
 from madang.core.identity import fold
 
 # A post is a few lines. After a broken link, only the post that was under way is sent again.
 _POSTS = replace(PLAIN, limit=1600, measure=utf8_bytes, accepts=lambda text: text.count("\n") < 8, monospace=True)
 _LINK_SECONDS = 10
-_STORE_PAUSES = (0.2, 1, 5, 15)
+_QUIT_SECONDS = 2
 _MAX_KNOWN_NICKS = 1000
 _NICK_LETTER = r"[A-Za-z0-9_\[\]\\`^{|}-]"
 _NOT_SENT = {"401", "403", "404", "407", "412", "439", "477", "486", "493", "531", "707", "716"}
@@ -31,22 +32,30 @@ class IrcAdapter:
     def __init__(self, account: Account[IrcSettings]) -> None:
         self._account = account
         self._link: Link | None = None
+        self._buffer = ReceiveBuffer(account)
         self._up = asyncio.Event()
         self._nicks: dict[str, str] = {}  # the nick under which each services account last wrote
 
     async def run(self) -> None:
         async with connect(self._account.settings) as link:
             await link.log_in()
-            work = [link.listen(lambda line: self._hear(link, line)), self._tend(link)]
-            tasks = [asyncio.create_task(each) for each in work]
+            listening = asyncio.create_task(link.listen(lambda line: self._hear(link, line)))
+            tending = asyncio.create_task(self._tend(link))
             try:
-                await asyncio.gather(*tasks)
+                ended, _ = await asyncio.wait([listening, tending], return_when=asyncio.FIRST_COMPLETED)
+                (listening if listening in ended else tending).result()
             finally:
                 self._link = None
                 self._up.clear()
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
+                tending.cancel()
+                # The server closes the link behind the last line that it has for us, and will not say that again.
+                link.write("QUIT")
+                await asyncio.wait([listening], timeout=_QUIT_SECONDS)
+                listening.cancel()
+                await asyncio.gather(listening, tending, return_exceptions=True)
+
+    async def close(self) -> None:
+        await self._buffer.close()
 
     async def _tend(self, link: Link) -> None:
         account, tried = self._account, set[str]()
@@ -101,29 +110,25 @@ class IrcAdapter:
         if line.command == "KICK" and link.is_me(line.param(1)):
             self._account.warn(f"{line.nick} kicked the bot from {line.param(0)}. It joins again at the next start.")
         # A NOTICE must never be answered.
-        elif line.command == "PRIVMSG" and "!" in line.source and (message := await self._message(link, line)):
-            for pause in _STORE_PAUSES:  # the server will not say it again
-                with suppress(StorageError):
-                    await self._account.receive(message)
-                    return
-                await asyncio.sleep(pause)
-            await self._account.receive(message)
+        elif line.command == "PRIVMSG" and "!" in line.source:
+            await self._buffer.put(partial(self._message, line, link.nick, time.time()))
 
-    async def _message(self, link: Link, line: Line) -> Inbound | None:
+    async def _message(self, line: Line, own_nick: str, at: float) -> Inbound | None:
         target, text = line.param(0), line.param(1)
         if text.startswith("\x01ACTION "):
             text = f"* {line.nick} {text[8:]}"
         elif text.startswith("\x01"):
             return None
-        if link.is_me(line.nick) or not (link.is_me(target) or ROOM.fullmatch(target)):
+        direct = fold(target) == fold(own_nick)
+        if fold(line.nick) == fold(own_nick) or not (direct or ROOM.fullmatch(target)):
             return None
         author, text = await self._author(line), plain(text)
-        place = Place(author.id, Peer("direct", author.id)) if link.is_me(target) else room_place(target)
-        names = "|".join(re.escape(nick) for nick in (link.nick, self._account.settings.nick) if nick)
+        place = Place(author.id, Peer("direct", author.id)) if direct else room_place(target)
+        names = "|".join(re.escape(nick) for nick in (own_nick, self._account.settings.nick) if nick)
         called = rf"(?<!{_NICK_LETTER})(?:{names})(?!{_NICK_LETTER})"
         words = re.sub(rf"(?i)^@?{called}(?:[:,]\s*|\s+(?=/))", "", text)
         id = line.tags.get("msgid") or uuid.uuid4().hex
-        return Inbound(id, place, author, words, time.time(), mentioned=bool(re.search(called, text, re.I)))
+        return Inbound(id, place, author, words, at, mentioned=bool(re.search(called, text, re.I)))
 
     async def _author(self, line: Line) -> Author:
         id, strict = fold(line.source), self._account.settings.require_account

@@ -86,7 +86,14 @@ def message_of(event: Json, place: Place, names: Mapping[str, str], me: str) -> 
     if me in called:
         own = "|".join(re.escape(name) for name in (me, names.get(me)) if name)
         text = re.sub(rf"\A@?(?:{own})(?:[:,]\s*|\s+|\Z)", "", text)
-    return replace(message, text=text, mentioned=me in called, mentions_others=bool(called - {me}), attachments=files)
+    return replace(
+        message,
+        text=text,
+        mentioned=me in called,
+        mentions_others=bool(called - {me}),
+        mentions=tuple(sorted(map(storable, called))),
+        attachments=files,
+    )
 
 
 def _mentioned(content: Any, text: str, me: str) -> set[str]:

@@ -4,11 +4,12 @@ import asyncio
 import base64
 import mimetypes
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
-from madang.channels.calls import MALFORMED
+from madang.channels.buffer import ReceiveBuffer
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -16,6 +17,7 @@ from madang.channels.contract import (
     Author,
     DeliveryError,
     Destination,
+    Inbound,
     Part,
     Place,
     Post,
@@ -26,56 +28,81 @@ from madang.channels.signal.daemon import Daemon, check_sent
 from madang.channels.signal.messages import LONG_TEXT, parts_of, read_message
 from madang.channels.transfer import read_upload
 from madang.core.codec import Json
-from madang.core.errors import StorageError
 
 _UPLOAD_BYTES = 100 << 20
 _LONG_TEXT_BYTES = 256 << 10
-_STORE_PAUSE_SECONDS = 1
+_QUIET_SECONDS = 0.2
+_DRAIN_SECONDS = 5
 
 
 class SignalAdapter:
     def __init__(self, account: Account[SignalSettings]) -> None:
         self._account, self._daemon = account, Daemon(account)
+        self._buffer = ReceiveBuffer(account)
+        self._events_read = 0
 
     async def run(self) -> None:
         if not self._daemon.number:
             raise AccountError("account must be the bot's phone number with its country code, such as +821012345678.")
-        async with self._daemon.running(), self._daemon.events() as events:
-            await self._account.ready(Author(self._daemon.number, bot=True))
+        async with AsyncExitStack() as process:
+            await process.enter_async_context(self._daemon.running())
+            async with self._daemon.events() as events:
+                # At once: the daemon hands over what has waited as soon as the stream is open.
+                reading = asyncio.create_task(self._listen(events))
+                try:
+                    await self._account.ready(Author(self._daemon.number, bot=True))
+                    self._account.alive()
+                    await asyncio.shield(reading)
+                finally:
+                    await self._drain(reading, process)
+
+    async def _drain(self, reading: asyncio.Task[None], process: AsyncExitStack) -> None:
+        """The stream has no acknowledgement and no replay, so what is on its way when it is closed would be lost."""
+        try:
+            await self._until_quiet(reading)
+            if self._daemon.is_ours and not reading.done():
+                await self._buffer.emptied()  # a long text is fetched from the daemon
+                await process.aclose()
+                await self._until_quiet(reading)
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+
+    async def _until_quiet(self, reading: asyncio.Task[None]) -> None:
+        for _ in range(int(_DRAIN_SECONDS / _QUIET_SECONDS)):
+            before = self._events_read
+            await asyncio.wait([reading], timeout=_QUIET_SECONDS)
+            if self._events_read == before:
+                return
+
+    async def close(self) -> None:
+        await self._buffer.close()
+
+    async def _listen(self, events: AsyncIterator[Json | None]) -> None:
+        async for event in events:
             self._account.alive()
-            async for event in events:
-                self._account.alive()
-                if event:
-                    await self._take(event)
+            if not isinstance(event, dict):
+                continue
+            # A daemon that was started for one number ignores which one it is asked for.
+            if event.get("account", self._daemon.number) != self._daemon.number:
+                raise AccountError(
+                    f"That signal-cli daemon serves {event['account']}, not this account. Check httpUrl."
+                )
+            self._events_read += 1
+            await self._buffer.put(partial(self._message, event))
 
-    async def _take(self, event: Json) -> None:
-        """The stream has no acknowledgement and no replay, so a message is held until it can be stored."""
-        while True:
-            try:
-                return await self._receive(event)
-            except StorageError as error:
-                self._account.warn(f"A Signal message waits for the database: {error}")
-                self._account.alive()
-                await asyncio.sleep(_STORE_PAUSE_SECONDS)
-            except MALFORMED as error:
-                return self._account.warn(f"A Signal event could not be read ({type(error).__name__}).")
-
-    async def _receive(self, event: Json) -> None:
-        me, envelope = self._daemon.number, event.get("envelope") or {}
-        # A daemon that was started for one number ignores which one it is asked for.
-        if event.get("account", me) != me:
-            raise AccountError(f"That signal-cli daemon serves {event['account']}, not this account. Check httpUrl.")
+    async def _message(self, event: Json) -> Inbound | None:
+        envelope = event.get("envelope") or {}
         if failure := event.get("exception"):
             sender = envelope.get("sourceNumber") or envelope.get("sourceUuid") or "someone"
             self._account.warn(f"signal-cli could not read a message from {sender}: {failure.get('message')}")
         data = envelope.get("dataMessage") or {}
         if not any(data.get(key) for key in ("message", "attachments", "sticker")):
-            return  # a receipt, a typing sign, a reaction, an edit or a change of settings
+            return None  # a receipt, a typing sign, a reaction, an edit or a change of settings
         quote = data.get("quote")
         person = await self._person(envelope, "source")
         quoted = await self._person(quote, "author") if quote else ""
-        data = await self._unfolded(data)
-        await self._account.receive(read_message(envelope, data, person, quoted, me))
+        return read_message(envelope, await self._unfolded(data), person, quoted, self._daemon.number)
 
     async def _person(self, holder: Json, role: str) -> str:
         uuid = holder.get(f"{role}Uuid")

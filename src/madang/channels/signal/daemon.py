@@ -38,7 +38,7 @@ class Daemon:
         self._account, settings = account, account.settings
         self.number = phone_number(settings.account or "") or ""
         self._given = settings.http_url or settings.api_root
-        self._is_ours = not self._given if settings.auto_start is None else settings.auto_start
+        self.is_ours = not self._given if settings.auto_start is None else settings.auto_start
 
     def _url_at(self, port: int) -> URL:
         return URL.build(scheme="http", host=self._account.settings.http_host, port=port)
@@ -46,7 +46,7 @@ class Daemon:
     async def _url(self) -> URL:
         if self._given:
             return URL(self._given)
-        if (port := self._account.settings.http_port) or not self._is_ours:
+        if (port := self._account.settings.http_port) or not self.is_ours:
             return self._url_at(port or _USUAL_PORT)
         if started := await self._account.load("daemon"):  # perhaps by another process
             return self._url_at(started["port"])
@@ -54,7 +54,7 @@ class Daemon:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        if not self._is_ours:
+        if not self.is_ours:
             yield
             return
         command, said = await self._command(), deque[str](maxlen=5)

@@ -99,6 +99,7 @@ class Translator:
             float(item["ts"]),
             mentioned=me in mentions,
             mentions_others=bool(mentions - {me}),
+            mentions=tuple(sorted(mentions)),
             quote=Quote(thread, Author(parent)) if thread and parent else None,
             attachments=tuple(_attachment(file) for each in (item, *shares) for file in each.get("files", ())),
             forwarded=await self._readable("\n".join(map(_card_text, shares)), "") if shares else None,

@@ -46,7 +46,7 @@ def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
     """The next message that arrives cannot be stored. The event is set once that has happened."""
     add, happened = ChannelLog.add, asyncio.Event()
 
-    async def fail(*_: object, **__: object) -> int:
+    async def fail(*_: object, **__: object) -> None:
         monkeypatch.setattr(ChannelLog, "add", add)
         happened.set()
         raise StorageError("The disk is full.")
@@ -251,6 +251,31 @@ class ChannelContract:
         assert "words of a stranger" not in sent
         assert [each.thread for each in await rig.service.shown("default", room="lounge")] == [thread, thread]
 
+    @needs("threads", "thread_participation")
+    async def test_of_two_personas_in_a_thread_the_last_one_addressed_answers(self, rig: Rig) -> None:
+        rig.house.configure(agents={"entries": {"main": {"default": True}, "coach": {"identity": {"name": "코치"}}}})
+        rig.add(rooms=["lounge"])
+        rig.add("coach", agent="coach", rooms=["lounge"])
+        await rig.start()
+        await rig.ask("hello", "coach", room="lounge", mention=True)
+        where: dict[str, Any] = {
+            "room": "lounge",
+            "thread": await rig.service.open_thread("default", "bob", "lounge", "plans"),
+        }
+        await rig.ask("a1", mention=True, **where)
+        await rig.ask("b1", "coach", mention=True, **where)
+        await rig.ask("b2", "coach", **where)
+        await eventually(lambda: _nothing_undelivered(rig))
+        await rig.house.stop()
+        await rig.service.say("coach", "ann", "<<b3>>", **where)
+        await rig.service.say("default", "ann", "<<a2>>", mention=True, **where)
+        await rig.service.say("default", "bob", "<<a3>>", **where)
+        await rig.start()
+        await rig.ask("b4", "coach", text="코치야", **where)
+        await rig.ask("b5", "coach", **where)
+        assert await rig.ask("a4", mention=True, **where) == [f"ack:a{n}" for n in range(1, 5)]
+        assert (await rig.ask("b6", "coach", mention=True, **where))[1:] == [f"ack:b{n}" for n in range(1, 7)]
+
     @needs("previews")
     async def test_a_preview_is_finished_in_place(self, rig: Rig) -> None:
         rig.add(streaming=QUICK_PREVIEWS)
@@ -308,6 +333,27 @@ class ChannelContract:
         await rig.sees("ack:deaf")
         await rig.service.drop_links()
         assert await rig.ask("cut") == ["ack:before", "ack:deaf", "ack:cut"]
+
+    @needs("unacknowledged")
+    async def test_all_that_was_handed_over_before_a_stop_is_answered(
+        self, rig: Rig, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        add, stopping, tags = ChannelLog.add, asyncio.Event(), [f"m{number}" for number in range(40)]
+
+        async def slow_disk(log: ChannelLog, *messages: Any, **options: Any) -> None:
+            await stopping.wait()
+            await asyncio.sleep(0.05)
+            await add(log, *messages, **options)
+
+        await rig.start()
+        monkeypatch.setattr(ChannelLog, "add", slow_disk)
+        for tag in tags:
+            await rig.service.say("default", "ann", f"<<{tag}>>")
+        await asyncio.sleep(0.1)  # for the service to hand them over
+        stopping.set()
+        await rig.house.stop()
+        await rig.start()
+        assert list(dict.fromkeys(await rig.ask("last"))) == [f"ack:{tag}" for tag in (*tags, "last")]
 
     @needs("backlog")
     async def test_what_was_said_while_the_gateway_was_down_is_answered_in_order(self, rig: Rig) -> None:

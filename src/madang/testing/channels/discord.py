@@ -15,7 +15,7 @@ _VOICE_FLAG = 1 << 13
 
 class FakeDiscord(RestApi):
     channel = "discord"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability))
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
 
     def _id(self, kind: str, name: str) -> str:
         return str(100_000_000_000_000_000 + self.number(kind, name))

@@ -105,7 +105,7 @@ class Client:
 
 class IrcNetwork:
     channel = "irc"
-    abilities: frozenset[Ability] = frozenset({"rooms", "link", "bad_token"})
+    abilities: frozenset[Ability] = frozenset({"rooms", "link", "bad_token", "unacknowledged"})
 
     def __init__(self, server: Ngircd) -> None:
         self.server, self.gateway_url = server, ""

@@ -24,7 +24,7 @@ PASSWORD = "matrix-password-0123456789"
 
 class MatrixService(LoopbackService):
     channel = "matrix"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"buttons"}
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"buttons", "unacknowledged"}
 
     def __init__(self, server: Synapse) -> None:
         super().__init__()

@@ -13,6 +13,7 @@ from madang.core.values import frozen
 Ability = Literal[
     "rooms",
     "threads",
+    "thread_participation",  # a bot follows a thread that it has spoken in, as it does not a forum's topic
     "previews",
     "files_in",
     "files_out",
@@ -21,6 +22,7 @@ Ability = Literal[
     "redelivery",  # `redeliver` works
     "link",  # the gateway holds a socket or a poll open: `drop_links` and `go_silent` work
     "backlog",  # what is said while the gateway is down can be had later
+    "unacknowledged",  # the service hands each message over once, and waits for no acknowledgement
     "bad_token",  # the service refuses `bad_account`
     "faults",  # `fail_next` works
     "link_previews",  # the service fetches a posted link unless it is kept from it: `previewed` works

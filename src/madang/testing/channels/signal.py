@@ -30,7 +30,9 @@ class FakeSignal(LoopbackService):
     """Messages wait while nobody listens. Unlike the real daemon, this sees at once that a listener has gone."""
 
     channel = "signal"
-    abilities: frozenset[Ability] = frozenset({"rooms", "files_in", "files_out", "backlog", "bad_token", "faults"})
+    abilities: frozenset[Ability] = frozenset(
+        {"rooms", "files_in", "files_out", "backlog", "bad_token", "faults", "unacknowledged"}
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,7 +41,7 @@ class FakeSignal(LoopbackService):
         self._accounts: dict[str, str] = {}  # by number
         self._people: dict[str, str] = {}  # by number and by uuid
         self._members: defaultdict[str, set[str]] = defaultdict(set)
-        self._waiting: defaultdict[str, deque[str]] = defaultdict(deque)
+        self.waiting: defaultdict[str, deque[str]] = defaultdict(deque)
         self._streams: list[web.Request] = []
         self._chats: defaultdict[tuple[str, str], list[Shown]] = defaultdict(list)
         self._files: dict[str, bytes] = {}
@@ -80,7 +82,7 @@ class FakeSignal(LoopbackService):
 
     def emit(self, account: str, event: Json | str) -> None:
         written = event if isinstance(event, str) else json.dumps({"account": self.person(f"bot {account}"), **event})
-        self._waiting[account].append(written)
+        self.waiting[account].append(written)
 
     def write(self, account: str, person: str, data: Json, room: str | None = None) -> str:
         self._authors[at := self._tick()] = person
@@ -137,7 +139,7 @@ class FakeSignal(LoopbackService):
     async def _events(self, request: web.Request) -> web.StreamResponse:
         if not (account := self._accounts.get(request.query.get("account", ""))):
             return web.Response(status=400)
-        response, waiting = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), self._waiting[account]
+        response, waiting = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), self.waiting[account]
         await response.prepare(request)
         self._streams.append(request)
         while True:

@@ -38,7 +38,7 @@ class _Link:
 
 class FakeSlack(LoopbackService):
     channel = "slack"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability))
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
 
     def __init__(self) -> None:
         super().__init__()

@@ -23,7 +23,11 @@ class FakeTelegram(BotApi):
     """A webhook is delivered to its path on `gateway_url`, as a reverse proxy would."""
 
     channel = "telegram"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"exactly_once"}
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {
+        "exactly_once",
+        "thread_participation",
+        "unacknowledged",
+    }
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
