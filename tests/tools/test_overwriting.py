@@ -220,11 +220,29 @@ async def test_a_mask_in_another_file_is_plain_text_and_the_model_is_told(house,
 @pytest.mark.parametrize("where", ["agent", "gateway"])
 async def test_plain_words_are_not_secrets(house, call, where):
     plain = {"JIRA_PROJECT_KEY": "marketing", "SORT_KEY": "created_at", "POSTGRES_PASSWORD": "postgres"}
-    secret = {"DB_PASSWORD": "sunshine", "STRIPE_KEY": "qzkxvwjrmplhtnbd", "NOTION_API_KEY": "ntn-value"}
+    plain["SPACE_KEY"] = "K8SOPS"
+    secret = {"DB_PASSWORD": "sunshine", "STRIPE_KEY": "qzkxvwjrmplhtnbd", "MAIL_PASSWORD": "hunter2"}
     if where == "gateway":
         house.env |= plain | secret
     else:
         house.write(".env", "".join(f"{name}={value}\n" for name, value in (plain | secret).items()))
     house.write("plan.md", " ".join((plain | secret).values()))
     await house.start()
-    assert await call("read", path="plan.md") == "marketing created_at postgres [masked] [masked] [masked]"
+    assert await call("read", path="plan.md") == "marketing created_at postgres K8SOPS [masked] [masked] [masked]"
+
+
+async def test_the_secret_of_an_agent_that_has_had_no_turn_is_masked(house, call):
+    house.configure(agents={"entries": {"main": {"default": True, "workspace": str(house.workspace)}, "other": {}}})
+    house.write(".env", f"DB_PASSWORD={PASSWORD}\n", agent="other")
+    house.write("app.yaml", f"password: {PASSWORD}")
+    await house.start()
+    assert await call("read", path="app.yaml") == "password: [masked]"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp949"])
+async def test_a_rewritten_file_keeps_its_encoding_and_line_ends(house, call, encoding):
+    (path := house.workspace / "prices.csv").write_bytes("품목,가격\r\n우유,2500\r\n".encode(encoding))
+    await house.start()
+    shown = await call("read", path="prices.csv")
+    assert "keeps its encoding" in await call("write", path="prices.csv", content=shown.replace("25", "27") + "\n")
+    assert path.read_bytes() == "품목,가격\r\n우유,2700\r\n".encode(encoding)

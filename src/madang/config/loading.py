@@ -22,11 +22,12 @@ from madang.config.sources import Document, Sources, read_dotenv
 from madang.config.tool_lists import check_tool_lists
 from madang.config.validation import validate
 from madang.config.walk import Walk
+from madang.core.masking import is_maskable
 
 __all__ = ["ConfigError", "load_config", "parse_config"]
 
 # Masking anything shorter would garble ordinary text.
-_SHORTEST_SECRET, _SHORTEST_GUESSED_SECRET = 4, 8
+_SHORTEST_SECRET = 4
 
 
 def load_config(home: Home, environ: Mapping[str, str] = os.environ, sources: Sources | None = None) -> Config:
@@ -98,7 +99,7 @@ def _secrets(references: References, data: dict[str, Any]) -> frozenset[str]:
     guessed = named_secrets([dict(references.env), data])
     return frozenset(
         [secret for secret in references.secrets if len(secret) >= _SHORTEST_SECRET]
-        + [secret for secret in guessed if len(secret) >= _SHORTEST_GUESSED_SECRET]
+        + [secret for secret in guessed if is_maskable(secret)]
     )
 
 

@@ -10,7 +10,8 @@ from urllib.parse import quote
 from madang.core.codec import dumps
 
 MASKED = "[masked]"
-_SHORTEST = 8  # anything shorter would also hide ordinary words
+# Anything shorter would also hide ordinary words and numbers: eight characters, or six with a letter and a digit.
+_LONG_ENOUGH = re.compile(r".{8}|(?=.*\d)(?=.*[^\W\d]).{6}", re.DOTALL)
 _MOST = 10_000
 # What set-up guides put where no secret is needed.
 _PLACEHOLDERS = frozenset(
@@ -22,7 +23,11 @@ _ONLY_FOR_SECRETS = re.compile(
     re.IGNORECASE,
 )
 _WORD = r"(?:[a-z]{1,15}|[A-Z][a-z]{1,14}(?:[A-Z][a-z]{2,14})?|[a-z]{2,14}[A-Z][a-z]{1,14}|[A-Z]{1,15}|[가-힣]{1,15})"
-_PLAIN = re.compile(rf"{_WORD}(?:[-_. ](?:{_WORD}|\d{{1,4}}))?")
+_PLAIN = re.compile(rf".{{1,7}}|{_WORD}(?:[-_. ]{_WORD}|[-_. ]?\d{{1,4}})?")
+
+
+def is_maskable(secret: str) -> bool:
+    return bool(_LONG_ENOUGH.match(secret)) and secret.lower() not in _PLACEHOLDERS
 
 
 def is_plain_setting(name: str, value: str) -> bool:
@@ -39,8 +44,7 @@ class Mask:
         self._same_in_json = True
 
     def learn(self, secrets: Iterable[str]) -> None:
-        real = {secret for secret in secrets if len(secret) >= _SHORTEST and secret.lower() not in _PLACEHOLDERS}
-        if new := real - self._known:
+        if new := set(filter(is_maskable, set(secrets) - self._known)):
             self._known = new | (self._known if len(self._known) < _MOST else set())
             self._forms = tuple({form for secret in self._known for form in _forms_of(secret)})
             self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)

@@ -11,7 +11,15 @@ from madang.core.codec import storable
 from madang.core.messages import Content, Image, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import UnreadableError, decode_exact, decode_text, encode_like, read_bytes, write_atomic
+from madang.system.files import (
+    UnreadableError,
+    decode_exact,
+    decode_text,
+    encode_like,
+    read_bytes,
+    saved_like,
+    write_atomic,
+)
 from madang.system.locks import locked
 from madang.tools.define import tool
 from madang.tools.edits import Edit, edited
@@ -130,8 +138,12 @@ async def write(ctx: ToolContext, path: str, content: str) -> str:
             if raw := load(target) if target.exists() else b"":
                 seen.require(target, raw)
             old = text_or_nothing(raw)
-            write_atomic(target, new := restored(ctx.mask, old, content))
-        return f"Wrote {len(content)} characters to {target}.{mask_warning(old, new)}"
+            new = restored(ctx.mask, old, content)
+            # `read` shows neither, so the model cannot know the encoding and line ends that the file's program needs.
+            saved = saved_like(raw, new.replace("\r\n", "\n") if b"\r" in raw else new) if old else new.encode()
+            write_atomic(target, saved)
+        kept = "" if saved == new.encode() else " It keeps its encoding and line ends."
+        return f"Wrote {len(content)} characters to {target}.{kept}{mask_warning(old, new)}"
 
     return await asyncio.to_thread(work)
 

@@ -125,11 +125,15 @@ def _mask_secrets(parts: Parts) -> None:
     async def learn(turn: Turn) -> None:
         mask.learn(secrets_in(turn.env))
 
+    async def learn_all(*_: object) -> None:
+        await parts.shared(_variables).learn_all()
+
     async def hide(_: ToolContext, result: ToolResult) -> ToolResult:
         return masked_result(mask, result)
 
     mask.learn(parts.config.current.secrets)
     parts.config.listen(lambda config: mask.learn(config.secrets))
     parts.extensions.turn_starts.insert(0, learn)
+    parts.extensions.tool_gates.append(learn_all)  # any tool can meet the secret of an agent that has had no turn
     parts.extensions.result_filters.insert(0, hide)  # before any filter that keeps a copy
     parts.resources.insert(0, partial(masked_logs, mask))
