@@ -14,6 +14,7 @@ from madang.agent.backends.process import LINE_LIMIT
 from madang.cli.link import Link
 from madang.config.snapshot import Config
 from madang.core.codec import Json
+from madang.core.delivery import not_yet_shown
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice, Retrying, TextDelta, ThinkingDelta, ToolFinished, ToolStarted, Waiting
 from madang.core.identity import SessionKey
@@ -163,6 +164,7 @@ class _View:
     def __init__(self, editor: acp.Client, session_id: str) -> None:
         self._editor, self._session_id = editor, session_id
         self._streamed = ""  # since the last tool call or retry
+        self._earlier: list[str] = []
 
     async def show(self, update: object) -> None:
         match update:
@@ -189,8 +191,8 @@ class _View:
 
     async def conclude(self, text: str) -> None:
         """Send whatever of the reply was not streamed."""
-        shown = self._streamed.lstrip()
-        if shown.strip() != text.strip():
+        shown, text = self._streamed.lstrip(), not_yet_shown(text, self._earlier)
+        if text and shown.strip() != text.strip():
             rest = text.removeprefix(shown) if text.startswith(shown) else f"\n\n{text}"
             await self.chunk("agent_message", rest)
 
@@ -199,6 +201,7 @@ class _View:
 
     async def _break(self) -> None:
         if self._streamed:
+            self._earlier.append(self._streamed)
             self._streamed = ""
             await self.chunk("agent_message", "\n\n")
 

@@ -18,9 +18,9 @@ from madang.cli.chat.markdown import aside, rendered, split_finished
 from madang.cli.link import Link
 from madang.config.snapshot import Config
 from madang.core.codec import dumps
-from madang.core.delivery import may_become_silent
+from madang.core.delivery import may_become_silent, not_yet_shown
 from madang.core.errors import MadangError
-from madang.core.events import Finished, Notice, Retrying, TextDelta, ToolStarted, Update, Waiting
+from madang.core.events import Finished, Notice, Retrying, TextDelta, ToolFinished, ToolStarted, Update, Waiting
 from madang.core.identity import Route
 from madang.core.messages import UserMessage, text_of
 from madang.store import open_store
@@ -46,6 +46,7 @@ class ChatScreen:
         self._shown_by: dict[str, str] = {}  # a run that answers several messages is shown by the first
         self._streamed = ""  # the current model call's text
         self._printed = 0
+        self._earlier: list[str] = []  # the texts of the run's finished steps, which its answer may begin with
         self._tail: tuple[str, str] = ("", "")
         self._waiting_for = ""
         self._asked: deque[str] = deque(maxlen=100)  # an approval can come by its turn and by `_watch_later`
@@ -138,23 +139,33 @@ class ChatScreen:
                     _show(rendered(finished) + "\n")
                     self._printed = len(self._streamed) - len(rest)
             case ToolStarted(_, name, arguments):
-                self._flush(self._streamed)
+                self._end_step()
                 _show(aside(f"• {name} {dumps(arguments)[:160]}"))
+            case ToolFinished():  # a refused call never started
+                self._end_step()
             case Retrying(_, reason):
                 self._flush("")
                 _show(aside(reason, "yellow"))
             case Notice(text):
                 _show(aside(text))
             case Waiting(reason) if reason != self._waiting_for:
-                self._flush(self._streamed)
+                self._end_step()
                 self._waiting_for = reason
                 self._show_wait(update)
             case Finished(status="ok"):
-                self._flush("" if update.silent else update.text)
+                self._flush("" if update.silent else self._rest_of(update.text))
             case Finished():
                 self._flush(self._streamed)
-                _show(aside(f"{update.text}\n", "dim" if update.status == "stopped" else "red"))
+                _show(aside(f"{self._rest_of(update.text)}\n", "dim" if update.status == "stopped" else "red"))
         self._prompt.app.invalidate()
+
+    def _end_step(self) -> None:
+        self._earlier.append(self._streamed)
+        self._flush(self._streamed)
+
+    def _rest_of(self, answer: str) -> str:
+        earlier, self._earlier = self._earlier, []
+        return not_yet_shown(answer, earlier)
 
     def _flush(self, whole: str) -> None:
         """Print whatever of the whole text is not on the screen yet."""
