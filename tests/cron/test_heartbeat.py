@@ -142,3 +142,13 @@ async def test_widening_the_active_hours_takes_effect_at_the_next_tick(timed):
     await timed.tick()
     await timed.after(minutes=30)
     assert len(timed.model.requests) == 1
+
+
+async def test_many_events_from_outside_are_read_before_any_is_left_out(timed):
+    await timed.start()
+    for number in range(60):
+        await timed.jobs.leave_from_outside("main", f"event-{number:02}", f"key-{number}")
+        await timed.after()
+    await timed.after(minutes=30)
+    asked = "".join(request.asked for request in timed.model.requests)
+    assert [number for number in range(60) if f"event-{number:02}" not in asked] == []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from madang.testing import Reply
+from madang.testing import Reply, eventually
 
 DAILY = {"expr": "0 7 * * *"}
 TO_MAIN = {"mode": "announce", "channel": "session"}
@@ -97,3 +97,10 @@ async def test_only_a_lone_client_that_never_reached_its_host_is_run_again(offli
     await offline.after(hours=7)
     await offline.after(seconds=30)
     assert len(await offline.jobs.history(job.id)) == runs
+
+
+async def test_a_reminder_that_cannot_be_delivered_is_quoted(chat, timed, house):
+    await timed.add({"text": "Collect Jun."}, {"at": "1h"}, name="reminder", delivery={"mode": "announce"})
+    house.configure(channels={"slack": {"accounts": {"default": {"enabled": False}}}})
+    await timed.after(hours=1)
+    assert "> Collect Jun." in (await eventually(lambda: timed.sent("notice")))[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from madang.agent.spending.limits import day_of
+from madang.app.features.cron import check_job_zones
 from madang.triggers.cron.outlook import next_runs
 
 
@@ -87,3 +88,24 @@ async def test_a_heartbeat_that_waits_for_its_hours_starts_when_they_have_come(t
     await timed.tick()
     await timed.after(minutes=30)
     assert house.model.requests
+
+
+async def test_a_time_typed_on_the_command_line_is_the_users(timed, house, travel):
+    await timed.start()
+    await house.cli("cron", "add", "--at", "2099-01-01T09:00", "--message", "x", "--no-deliver")
+    (job,) = await timed.jobs.all()
+    assert await next_run(timed, job) == "2099-01-01T09:00:00+09:00"
+
+
+async def test_the_doctor_finds_an_older_job_that_stayed_behind(timed, house, travel):
+    await timed.start()
+    job = await timed.add({"message": "x"}, {"expr": "0 7 * * *"})
+    added = ',"host_zone":"Asia/Seoul","zone_chosen":true'
+    await timed.parts.store.db.transact(lambda tx: tx.run("UPDATE jobs SET body = REPLACE(body, ?, '')", added))
+    travel("Europe/London")
+    (finding,) = await check_job_zones(timed.parts.config.current, timed.parts.store)
+    assert f'madang cron edit {job.id} --tz ""' in finding.fix
+
+    await house.cli("cron", "edit", job.id, "--tz", "")
+    assert await next_run(timed, job) == "2027-01-04T07:00:00+00:00"
+    assert await check_job_zones(timed.parts.config.current, timed.parts.store) == []

@@ -59,7 +59,6 @@ def test_a_skill_saved_as_a_loose_file_is_named(tmp_path):
         ("route --channel slak", 0, 'Did you mean "slack"'),
         ("agents bind work telegram:work", 0, "channels add telegram --account work"),
         ("config set commands.ownerAllowFrom [telegram:1]", 1, "needs quotes"),
-        ("cron add --at 2099-01-01T09:00 --message 물 --no-deliver", 0, "read as UTC"),
     ],
 )
 async def test_a_slip_on_the_command_line_is_named(house, line, code, words):

@@ -98,7 +98,7 @@ def _inline(text: str) -> str:
 
 
 def _work(run: Run) -> str:
-    return UNATTENDED + run.input.data.get("job", f"{run.input.trigger}:{run.agent.id}")
+    return UNATTENDED + str(run.input.data.get("job", f"{run.input.trigger}:{run.agent.id}"))
 
 
 def _title(run: Run) -> str:

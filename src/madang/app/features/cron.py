@@ -87,6 +87,13 @@ async def check_schedules(config: Config, store: Store, clock: Clock | None = No
     return found + await refusals(ApprovalStore(store.db), clock.now())
 
 
+async def check_job_zones(config: Config, store: Store) -> "list[Finding]":
+    """For the doctor alone, as it reads every job."""
+    from madang.triggers.cron.checks import old_zones
+
+    return await old_zones(config, JobStore(store.db, SystemClock()))
+
+
 def install(parts: Parts) -> None:
     def jobs() -> "Jobs":
         return parts.shared(jobs_of)

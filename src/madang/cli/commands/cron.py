@@ -95,9 +95,8 @@ async def add(schedule: str | None, text: str | None, as_json: bool, disabled: b
 
     SCHEDULE ("0 7 * * *", "every 1h" or 20m) and MESSAGE may stand in for their flags.
     """
-    flags = with_words(flags, schedule, text)
+    flags = _in_own_zone(with_words(flags, schedule, text))
     _show(await _call("POST", "jobs", job_from(flags, whole=True) | {"enabled": not disabled}), as_json)
-    _note_utc(flags)
 
 
 @command.command()
@@ -108,17 +107,19 @@ async def add(schedule: str | None, text: str | None, as_json: bool, disabled: b
 @coroutine
 async def edit(job: str, as_json: bool, enabled: bool | None, **flags: Any) -> None:
     """Change a job. An empty value, as in --model "", takes a setting away."""
-    if not (patch := job_from(flags, whole=False) | ({} if enabled is None else {"enabled": enabled})):
+    if not (patch := job_from(_in_own_zone(flags), whole=False) | ({} if enabled is None else {"enabled": enabled})):
         raise click.UsageError("Give something to change.")
     _show(await _call("PATCH", _path(job), patch), as_json)
-    _note_utc(flags)
 
 
-def _note_utc(flags: Json) -> None:
-    """OpenClaw reads such a time as UTC, and scripts rely on that, but a person means their own clock."""
+def _in_own_zone(flags: Json) -> Json:
+    """A person who types a time means their own clock. The API, as OpenClaw's does, reads it as UTC."""
     with suppress(ValueError):
-        if flags["at"] and not flags["tz"] and not datetime.fromisoformat(flags["at"].strip().upper()).tzinfo:
-            tell(f"{flags['at']} was read as UTC. For local time, give --at with --tz, such as --tz Asia/Seoul.")
+        if flags["at"] and not flags["tz"] and not (at := datetime.fromisoformat(flags["at"].strip().upper())).tzinfo:
+            config = current_config()
+            zone = config.timezone(config.agent(flags["agent"]).id if flags["agent"] else None)
+            return flags | {"at": at.replace(tzinfo=zone).isoformat()}
+    return flags
 
 
 @command.command()

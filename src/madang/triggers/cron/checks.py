@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 
 from madang.config.snapshot import Config
+from madang.config.zones import name_of_zone
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.findings import Finding
@@ -16,7 +17,9 @@ from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.heartbeat import CHECKLIST, read_checklist, recipient_of
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.launch import LATE_SECONDS
-from madang.triggers.cron.timetable import enrolled, heartbeat_id
+from madang.triggers.cron.schedule import Expression
+from madang.triggers.cron.timetable import BUILT_IN, enrolled, heartbeat_id
+from madang.triggers.cron.travel import takes_host_zone
 from madang.triggers.destinations import Destinations
 
 _MOST_JOBS = 50
@@ -47,6 +50,20 @@ async def findings(config: Config, store: JobStore, destinations: Destinations, 
                 Finding("cron.alerts", "error", "cron.failureAlert names a place that cannot be used.", str(error))
             )
     return found + [finding for row in rows.values() for finding in _of_job(Job.of(row), now)]
+
+
+async def old_zones(config: Config, store: JobStore) -> list[Finding]:
+    """The jobs that may have taken a zone from the host, and do not follow it. Reads every job."""
+    found = []
+    for job in map(Job.of, await store.select(not_by=BUILT_IN)):
+        schedule = job.spec.schedule
+        if job.plan.zone_chosen or not isinstance(schedule, Expression) or not takes_host_zone(config, job.agent):
+            continue
+        if job.spec.enabled and schedule.tz != (zone := name_of_zone(config.timezone(job.agent))) and zone:
+            message = f"{job.title} runs in {schedule.tz}, and this machine is in {zone}."
+            fix = f'To follow the machine, run `madang cron edit {job.id} --tz ""`. --tz {schedule.tz} keeps it.'
+            found.append(Finding("cron.zone", "warning", message, fix))
+    return found[:_MOST_JOBS]
 
 
 async def refusals(approvals: ApprovalStore, now: float) -> list[Finding]:

@@ -33,6 +33,7 @@ class Plan:
     approved: bool = False
     checked: bool = True  # False for an imported job that preflight refused
     host_zone: str | None = None  # set if the job named no zone and has the host's, which it then follows
+    zone_chosen: bool = False  # False for a job from before `host_zone`, which may or may not have named its zone
 
 
 @frozen

@@ -50,7 +50,7 @@ class Preflight:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
         config, now = self._config.current, self._clock.now()
         spec = completed(config, given, maker, now, old)
-        plan = replace(_inherited(config, maker, old), host_zone=_host_zone(config, given, spec))
+        plan = replace(_inherited(config, maker, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
         was = old if old and old.plan.checked else None
         if not was or (spec.delivery, spec.agent_id) != (was.spec.delivery, was.spec.agent_id):

@@ -43,6 +43,8 @@ async def wake(
             seen=(*state.seen[1 - _REMEMBERED_KEYS :], key),
             woken=state.woken or at_once or not job.spec.enabled,
         )
+        if outside and state.next_due and len(job.state.events) >= MAX_EVENTS // 2:  # read them before any is left out
+            job = job.having(next_due=min(state.next_due, now))
         return Change(replace(job, updated_at=now))
 
     return await book.change(heartbeat_id(agent), decide) is not None
