@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 from contextlib import suppress
 from functools import partial
@@ -84,23 +83,6 @@ async def test_retention_is_off_unless_asked_for_and_refuses_minutes(house):
     house.configure(session={"maintenance": {"pruneAfter": "6m"}})
     with pytest.raises(ConfigError, match="under a day"):
         load_config(house.home, house.env)
-
-
-async def test_old_attachments_go_even_with_no_channel(house):
-    old, new = (house.home.path / "media" / "uploads-a" / name for name in ("old", "new"))
-    for folder in (old, new):
-        folder.mkdir(parents=True)
-        (folder / "photo.png").touch()
-    (emptied := house.home.path / "media" / "uploads-b").mkdir()
-    drawn, own = (house.home.path / "media" / name for name in ("context-0123456789ab.png", "avatar.png"))
-    for file in (drawn, own):
-        file.touch()
-    for path in (old, emptied, drawn, own):
-        os.utime(path, (0, 0))
-    await house.start()
-    await eventually(lambda: not any(path.exists() for path in (old, emptied, drawn)))
-    await house.stop()
-    assert (new / "photo.png").exists() and own.exists()
 
 
 async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):

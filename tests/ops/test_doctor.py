@@ -1,4 +1,3 @@
-import os
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -265,18 +264,6 @@ async def with_failed_delivery(house):
 async def test_a_message_that_was_not_delivered(house):
     await with_failed_delivery(house)
     assert "blocked" in (await found(house, "delivery.failed"))[0].message
-
-
-@pytest.mark.parametrize("offset", [0, 3 * 4096])
-async def test_a_damaged_database_is_reported_and_not_touched(house, offset):
-    await with_failed_delivery(house)
-    with house.home.database.open("r+b") as file:
-        os.pwrite(file.fileno(), b"\xff" * 8192, offset)
-    damaged = house.home.database.read_bytes()
-    result = await treat(house.home, house.env)
-    assert not result.ok and [each.id for each in result.findings] == ["database.damaged"]
-    assert "madang backup restore" in result.findings[0].fix
-    assert house.home.database.read_bytes() == damaged
 
 
 async def test_a_damaged_index_is_rebuilt(house):

@@ -202,4 +202,5 @@ async def test_a_database_from_a_newer_release_or_a_damaged_one_is_refused_plain
     house.home.database.write_bytes(b"not a database" * 100)
     damaged = await house.cli("sessions")
     assert (newer.code, damaged.code) == (1, 1)
-    assert "newer Madang" in newer.stderr and "Restore a backup" in damaged.stderr
+    assert "newer Madang" in newer.stderr
+    assert "madang doctor --fix" in damaged.stderr

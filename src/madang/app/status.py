@@ -10,8 +10,9 @@ from madang.core.errors import MadangError
 from madang.core.models import Models
 from madang.runtime.cluster.roster import cluster_status
 from madang.runtime.explain import delivery_json, run_json
-from madang.store import Store
+from madang.store import Store, repair_failure
 from madang.store.approvals import ApprovalStore
+from madang.store.incidents import NEXT_STEP
 from madang.store.spending import SpendingLedger
 
 
@@ -34,6 +35,9 @@ async def stored_status(config: Config, store: Store, models: Models, now: float
         ],
         "warnings": list(config.warnings),
     }
+    status["warnings"] += [f"{incident.message} {NEXT_STEP}" for incident in await store.incidents.open()]
+    if failure := repair_failure(store):
+        status["warnings"].append(failure)
     if config.storage.url:
         status["cluster"] = await cluster_status(config, store)
         status["warnings"] += status["cluster"]["problems"]

@@ -19,5 +19,11 @@ class StorageError(MadangError):
     """The database could not be read or written, so nothing was committed."""
 
 
+class DamageError(StorageError):
+    """What is stored cannot be read, and waiting will not change that."""
+
+    kind = "storage"
+
+
 class StaleClaimError(Exception):
     """Someone else has claimed the session since; this holder must stop without writing."""

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from madang.core.delivery import Outgoing
-from madang.core.errors import StaleClaimError, StorageError
+from madang.core.errors import DamageError, StaleClaimError, StorageError
 from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiting
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
 from madang.runtime.attempt import Attempt, Surroundings
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.settling import Settling
-from madang.runtime.transcript import WindowCache
+from madang.runtime.transcript import Window, WindowCache
 from madang.store.claims import Claim, Granted
 from madang.system.tasks import Background
 
@@ -25,6 +25,12 @@ _FOLLOW_UP_CHARS = 300
 _SUSPECT_WAIT_SECONDS = 120
 # Left in the history, the exchange would fail every later request in the same way.
 _POISONOUS = ("request", "overflow")
+_UNREADABLE = Outcome(
+    "failed",
+    "This conversation cannot be read, because Madang's database is damaged. /new starts a new one, and the owner "
+    "can run `madang doctor --fix`.",
+    DamageError.kind,
+)
 
 
 class Drainer:
@@ -56,7 +62,15 @@ class Drainer:
             claim = await self._around.store.claims.take(session, self._queue.collects, granted)
             if claim is None:
                 return False
-            attempt = self._attempts[session] = Attempt(self._around, claim, await self._windows.take(claim))
+            try:
+                window = await self._windows.take(claim)
+            except DamageError as error:
+                log.error("%s", error)
+                if not claim.inputs[0].options.fresh:
+                    return await self._finish(Attempt(self._around, claim, Window()), _UNREADABLE)
+                await self._around.store.claims.new_transcript(claim)
+                window = Window()
+            attempt = self._attempts[session] = Attempt(self._around, claim, window)
             if session in self._nudged_early:
                 await attempt.look_again()
             return await self._conclude(attempt)
@@ -141,7 +155,7 @@ class Drainer:
         more = await self._around.store.claims.finish(
             claim, outcome, reply, forget=forget, to_settle=extensions.settlers
         )
-        if not forget:
+        if not forget and outcome.error_kind != DamageError.kind:
             self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(Finished(outcome.status, outcome.text, outcome.error_kind, outcome.silent, claim.usage))
         for input in claim.inputs:

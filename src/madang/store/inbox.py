@@ -156,8 +156,7 @@ class Inbox:
 
     async def result(self, source_id: str) -> Result | None:
         sql = "SELECT r.* FROM inbox i JOIN runs r ON r.id = i.run_id WHERE i.source_id = ? AND r.ended_at IS NOT NULL"
-        row = await self._db.transact(lambda tx: tx.row(sql, source_id))
-        return result_of(row) if row else None
+        return await self._db.transact(lambda tx: next(map(result_of, tx.rows(sql, source_id)), None))
 
     async def depth(self, session: SessionKey | None = None) -> dict[str, int]:
         """How many inputs are `pending`, `running`, and `paused` in a run that waits; and any still `settling`."""
@@ -194,8 +193,10 @@ class Inbox:
             " AND i.state <> 'done' AND i.state = 'settling' AND ABS(r.ended_at - ?) >= ?"
             " ORDER BY i.session, i.id LIMIT ?"
         )
-        rows = await self._db.transact(lambda tx: tx.rows(sql, self._clock.now(), quiet_seconds, limit))
-        return [(decode(Input, row["body"]), result_of(row)) for row in rows]
+        params = (self._clock.now(), quiet_seconds, limit)
+        return await self._db.transact(
+            lambda tx: [(decode(Input, row["body"]), result_of(row)) for row in tx.rows(sql, *params)]
+        )
 
     async def settled(self, source_id: str) -> None:
         await self._db.transact(lambda tx: tx.run("UPDATE inbox SET state = 'done' WHERE source_id = ?", source_id))

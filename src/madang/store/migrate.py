@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Set
 from pathlib import Path
 
 from madang.core.errors import StorageError
@@ -11,23 +12,25 @@ _FOLDER = Path(__file__).with_name("migrations")
 
 
 async def migrate(db: Database) -> None:
-    def work(tx: Tx) -> None:
-        tx.lock("migrations")
-        tx.run("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY, applied_at DOUBLE PRECISION NOT NULL)")
-        applied = {row["name"] for row in tx.rows("SELECT name FROM migrations")}
-        known = {path.stem: path for path in sorted(_FOLDER.glob("*.sql"))}
-        if unknown := sorted(applied - known.keys()):
-            raise StorageError(
-                f"The database was written by a newer Madang (it has {unknown[0]}). "
-                "Upgrade Madang, or restore a backup made with this version."
-            )
-        for name, path in known.items():
-            if name not in applied:
-                for statement in _statements(path, db.dialect):
-                    tx.run(statement)
-                tx.run("INSERT INTO migrations (name, applied_at) VALUES (?, ?)", name, time.time())
+    await db.transact(lambda tx: apply_migrations(tx, db.dialect))
 
-    await db.transact(work)
+
+def apply_migrations(tx: Tx, dialect: str, only: Set[str] | None = None) -> None:
+    """With `only`, it makes the tables of a database that has had just those."""
+    tx.lock("migrations")
+    tx.run("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY, applied_at DOUBLE PRECISION NOT NULL)")
+    applied = {row["name"] for row in tx.rows("SELECT name FROM migrations")}
+    known = {path.stem: path for path in sorted(_FOLDER.glob("*.sql"))}
+    if unknown := sorted(applied.union(only or ()) - known.keys()):
+        raise StorageError(
+            f"The database was written by a newer Madang (it has {unknown[0]}). "
+            "Upgrade Madang, or restore a backup made with this version."
+        )
+    for name, path in known.items():
+        if name not in applied and (only is None or name in only):
+            for statement in _statements(path, dialect):
+                tx.run(statement)
+            tx.run("INSERT INTO migrations (name, applied_at) VALUES (?, ?)", name, time.time())
 
 
 def _statements(path: Path, dialect: str) -> list[str]:

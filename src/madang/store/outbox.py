@@ -56,8 +56,7 @@ class Outbox:
             "UPDATE outbox SET attempts = attempts + 1 WHERE next_at <= ?"
             " AND id = (SELECT MIN(id) FROM outbox WHERE state = 'pending' AND lane = ?) RETURNING *"
         )
-        row = await self._db.transact(lambda tx: tx.row(sql, self._clock.now(), lane))
-        return _delivery(row) if row else None
+        return await self._db.transact(lambda tx: next(map(_delivery, tx.rows(sql, self._clock.now(), lane)), None))
 
     async def save_progress(self, id: int, progress: Json) -> None:
         await self._db.transact(lambda tx: tx.run("UPDATE outbox SET progress = ? WHERE id = ?", dumps(progress), id))
@@ -95,5 +94,5 @@ class Outbox:
         return (await self._db.transact(lambda tx: tx.rows(sql)))[0]
 
     async def _select(self, where: str, *params: Param) -> list[Delivery]:
-        rows = await self._db.transact(lambda tx: tx.rows(f"SELECT * FROM outbox WHERE {where}", *params))
-        return [_delivery(row) for row in rows]
+        sql = f"SELECT * FROM outbox WHERE {where}"
+        return await self._db.transact(lambda tx: [_delivery(row) for row in tx.rows(sql, *params)])

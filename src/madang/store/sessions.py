@@ -9,12 +9,13 @@ from pydantic import Field
 
 from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
+from madang.core.errors import DamageError
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry, Summary
 from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 
-_ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
+ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
 
 
 @frozen
@@ -55,7 +56,13 @@ class StoredEntry:
 
     @classmethod
     def of(cls, row: Row) -> "StoredEntry":
-        entry = cast(Entry, decode(_ENTRY, row["body"]))
+        try:
+            entry = cast(Entry, decode(ENTRY, row["body"]))
+        except ValueError:
+            raise DamageError(
+                f"The database is damaged: entry {row['seq']} of {row['session']} cannot be decoded. "
+                "`madang doctor --fix` saves what can be saved."
+            ) from None
         facts = (row["transcript_id"], row["run_id"], row["audience"], row["created_at"])
         return cls(row["seq"], entry, *facts, bool(row["hidden"]), len(row["body"]))
 
@@ -100,8 +107,8 @@ class Sessions:
         self._db, self._clock = db, clock
 
     async def get(self, key: SessionKey) -> Session | None:
-        row = await self._db.transact(lambda tx: tx.row("SELECT * FROM sessions WHERE key = ?", str(key)))
-        return Session.of(row) if row else None
+        sql = "SELECT * FROM sessions WHERE key = ?"
+        return await self._db.transact(lambda tx: next(map(Session.of, tx.rows(sql, str(key))), None))
 
     async def recent(self, agent: str | None = None, limit: int = 50, since: float = 0) -> list[Session]:
         where, params = ("AND agent = ?", [agent]) if agent else ("", [])

@@ -1,6 +1,7 @@
 """SQLite on one thread. Transactions that arrive together share a commit, and so share its flush to disk."""
 
 import asyncio
+import json
 import queue
 import sqlite3
 import threading
@@ -11,14 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from madang.core.codec import storable
-from madang.core.errors import StorageError
-from madang.store.database import Param, Row, Tx
+from pydantic_core import ValidationError
+
+from madang.core.errors import DamageError, StorageError
+from madang.store.database import Tx
+from madang.store.file_guard import DisplacedError, FileGuard
+from madang.store.incidents import Incident
+from madang.store.integrity import is_damage
+from madang.store.sqlite_tx import SqliteTx
 
 T = TypeVar("T")
 _BUSY_SECONDS = 30
 _MAX_BATCH = 64
 _MAX_WAITING = 4096
+_UNDECODABLE = (json.JSONDecodeError, ValidationError)
 
 
 @dataclass(slots=True)
@@ -30,41 +37,15 @@ class _Job:
     error: BaseException | None = None
 
 
-class _Transaction:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-
-    def _execute(self, sql: str, params: tuple[Param, ...]) -> sqlite3.Cursor:
-        try:
-            return self._connection.execute(sql, params)
-        except UnicodeEncodeError:  # raised while binding, before anything has run
-            return self._connection.execute(sql, [storable(p) if isinstance(p, str) else p for p in params])
-
-    def rows(self, sql: str, *params: Param) -> list[Row]:
-        cursor = self._execute(sql, params)
-        if not (found := cursor.fetchall()):
-            return []
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, values, strict=True)) for values in found]
-
-    def row(self, sql: str, *params: Param) -> Row | None:
-        return next(iter(self.rows(sql, *params)), None)
-
-    def run(self, sql: str, *params: Param) -> int:
-        return self._execute(sql, params).rowcount
-
-    def lock(self, name: str) -> None:
-        """Every transaction already holds the database's one write lock."""
-
-    def snapshot(self) -> None:
-        """With that lock held, nothing changes between reads."""
-
-
 class Sqlite:
+    """A `Database` in one file. That of a state folder has a guard."""
+
     dialect = "sqlite"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, guard: FileGuard | None = None) -> None:
+        self.guard = guard
         self._path = path
+        self._committed = False  # by the last transaction
         self._loop = asyncio.get_running_loop()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._room = asyncio.Semaphore(_MAX_WAITING)
@@ -87,6 +68,26 @@ class Sqlite:
 
         async with self._room:
             self._queued(work, flush=False).add_done_callback(check)
+
+    async def take_charge(self, report: Callable[[Incident | str], None]) -> None:
+        """For the process that holds the state folder: repair the database from now on, and report it."""
+
+        def on_loop(news: Incident | str) -> None:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(report, news)
+
+        if guard := self.guard:
+            await self.transact(lambda tx: guard.take_charge(cast(SqliteTx, tx).connection, on_loop))
+
+    async def repair(self) -> None:
+        """For damage that was found on another connection."""
+        suspicions = [DamageError("The database is damaged.")]
+
+        def work(tx: Tx) -> None:
+            if suspicions:  # a job that meets damage has it repaired, and is then run again
+                raise suspicions.pop()
+
+        await self.transact(work)
 
     def _queued(self, work: Callable[[Tx], Any], flush: bool) -> asyncio.Future[Any]:
         job = _Job(work, flush, self._loop.create_future())
@@ -113,40 +114,90 @@ class Sqlite:
                 with suppress(RuntimeError):  # the loop is gone, and with it whoever was waiting
                     self._loop.call_soon_threadsafe(_report, batch)
             del taken, batch
+        self._leave()
+
+    def _leave(self) -> None:
+        """Closing would lose whatever is only in a file that has lost its name."""
+        if self._connection and self.guard and self.guard.repairs:
+            self._commit([])
+            with suppress(sqlite3.Error):
+                if self._connection:
+                    self.guard.closing(self._connection)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
+        self._connection = None
+        self._flushing = True
 
     def _commit(self, batch: list[_Job]) -> None:
+        error = self._try(batch)
+        if self.guard and (connection := self._connection):
+            displaced = error if isinstance(error, DisplacedError) else None
+            if displaced and not self.guard.repairs:
+                self._disconnect()
+                error = error if self._committed else self._try(batch)
+            elif displaced or any(isinstance(each, DamageError) for each in (error, *(job.error for job in batch))):
+                committed = self._committed
+                if incident := self.guard.repair(connection, displaced, last_chance=self._closed):
+                    self._disconnect()
+                    if not committed:
+                        error = self._try(batch)
+                    elif not (displaced and incident.lossy):  # the commit is in the new file
+                        error = None
+                        failed = [job for job in batch if isinstance(job.error, DamageError)]
+                        self._fail(failed, self._try(failed))
+                elif displaced:
+                    error = StorageError(self.guard.failure or str(displaced))
+        self._fail(batch, error)
+
+    def _fail(self, batch: list[_Job], error: StorageError | None) -> None:
+        for job in batch if error else ():
+            job.error = error
+
+    def _try(self, batch: list[_Job]) -> StorageError | None:
+        """One transaction. Returns what went wrong with it as a whole; a job that fails alone keeps its own error."""
+        self._committed = False
         try:
             connection = self._connection = self._connection or self._connect()
             if (flush := any(job.flush for job in batch)) != self._flushing:
                 # The log is one file, so flushing a commit flushes all those before it.
                 connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
                 self._flushing = flush
+            changes = connection.total_changes
             connection.execute("BEGIN IMMEDIATE")
+            if self.guard:
+                self.guard.check_before(connection)
             for job in batch:
                 self._apply(connection, job)
             connection.execute("COMMIT")
-        except (sqlite3.Error, OSError) as error:
+            self._committed = True
+            if self.guard and connection.total_changes != changes:
+                self.guard.check_after()
+        except (sqlite3.Error, OSError, StorageError) as error:
             if self._connection:
                 with suppress(sqlite3.Error):
                     self._connection.rollback()
-            for job in batch:
-                job.error = self._worded(error)
+            return error if isinstance(error, StorageError) else self._worded(error)
+        return None
 
     def _apply(self, connection: sqlite3.Connection, job: _Job) -> None:
         connection.execute("SAVEPOINT job")
         try:
-            job.value = job.work(_Transaction(connection))
+            job.error = None
+            job.value = job.work(SqliteTx(connection))
         except Exception as error:
             if not connection.in_transaction:  # a full disk ends the whole batch's transaction
                 raise
-            job.error = self._worded(error) if isinstance(error, sqlite3.Error) else error
+            job.error = self._worded(error) if isinstance(error, (sqlite3.Error, *_UNDECODABLE)) else error
             connection.execute("ROLLBACK TO job")
 
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._path.exists():
+        if self.guard:
+            self.guard.before_connecting()
+        elif not self._path.exists():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
         connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
         deadline = time.monotonic() + _BUSY_SECONDS
@@ -164,12 +215,20 @@ class Sqlite:
         # A flush is dearer while the log still grows, so it is written over after 1 MB, not 4.
         connection.execute("PRAGMA wal_autocheckpoint = 250")
         connection.execute("PRAGMA temp_store = MEMORY")
+        if self.guard:
+            self.guard.connected(connection)
         return connection
 
     def _worded(self, error: Exception) -> StorageError:
-        damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        fix = "Restore a backup, or move the file away." if damaged else "Check the disk's free space and permissions."
-        worded = StorageError(f"The database {self._path} cannot be used: {error}. {fix}")
+        if is_damage(error) or isinstance(error, _UNDECODABLE):
+            # The error of a row that cannot be decoded quotes it, and this one may be shown to anyone.
+            fault = error if getattr(error, "sqlite_errorcode", None) else "a row cannot be decoded"
+            worded: StorageError = DamageError(
+                f"The database {self._path} is damaged: {fault}. `madang doctor --fix` saves what can be saved."
+            )
+        else:
+            fix = "Check the disk's free space and permissions."
+            worded = StorageError(f"The database {self._path} cannot be used: {error}. {fix}")
         worded.__cause__ = error
         return worded
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from madang.app import telemetry
 from madang.app.parts import Parts
 from madang.core.errors import StorageError
+from madang.store import repair_failure
 from madang.web.server import reply
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,9 @@ def install(parts: Parts) -> None:
         if parts.leave.is_set():
             return reply({"ok": False, "reason": "stopping"}, 503)
         with suppress(StorageError, TimeoutError):
-            await asyncio.wait_for(parts.store.db.transact(lambda tx: tx.row("SELECT 1")), _READY_SECONDS)
+            incidents = await asyncio.wait_for(parts.store.incidents.open(), _READY_SECONDS)
+            if repair_failure(parts.store) or any(incident.kind == "damaged" for incident in incidents):
+                return reply({"ok": False, "reason": "database damaged"}, 503)
             return reply({"ok": True})
         return reply({"ok": False, "reason": "database"}, 503)
 

@@ -1,4 +1,4 @@
-"""Daily, deletes old attachments and records, and old conversations if `session.maintenance.pruneAfter` is set."""
+"""Daily, deletes old records, old conversations if `pruneAfter` is set, and what deleted conversations leave behind."""
 
 import asyncio
 import logging
@@ -9,13 +9,16 @@ from pathlib import Path
 
 from madang.app.features.memory import conversations_of
 from madang.app.parts import Parts
+from madang.core.codec import short_hash
 from madang.core.errors import StorageError
 from madang.memory.shelves import INDEX_FOLDER
+from madang.store import attachments
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
 _FIRST_SECONDS, _EVERY_SECONDS = 900, 86400
-_MEDIA_SECONDS = 30 * 86400
+_SENT_COPY_SECONDS = 30 * 86400
+_ARRIVAL_SECONDS = 3600  # a file is saved before the message that names it
 
 
 def install(parts: Parts) -> None:
@@ -35,12 +38,12 @@ def install(parts: Parts) -> None:
             delay = _EVERY_SECONDS
             if seconds := limit():
                 await _prune(parts, seconds)
+                await _remove_files(parts)
                 await _erase_from_indexes(parts)
 
     async def tidy() -> None:
-        media = parts.config.current.home.path / "media"
         while True:
-            await asyncio.to_thread(_remove_older, media, parts.clock.now() - _MEDIA_SECONDS)
+            await _remove_files(parts)
             with suppress(StorageError):  # tomorrow will do
                 await parts.store.records.prune()
             await _erase_from_indexes(parts)  # what cron.sessionRetention or an import deleted
@@ -56,17 +59,29 @@ def install(parts: Parts) -> None:
     parts.services["retention"] = pruning
 
 
-def _remove_older(media: Path, before: float) -> None:
-    """Each file from a chat or the dashboard has a folder of its own, in its session's."""
-    with suppress(OSError):  # another process is at it too
-        for place in list(media.iterdir()):
-            is_old = place.lstat().st_mtime < before
-            for folder in place.glob("*"):
-                if folder.lstat().st_mtime < before:
-                    shutil.rmtree(folder, ignore_errors=True)
-            if is_old:
-                with suppress(OSError):  # a folder that is not empty, or a file that is not ours
-                    place.unlink() if place.match("context-*.png") else place.rmdir()
+async def _remove_files(parts: Parts) -> None:
+    """The attachments of deleted conversations, and old copies of files that were delivered."""
+    media = parts.config.current.home.path / "media"
+    if not (places := await asyncio.to_thread(lambda: {path.name for path in media.glob("*")})):
+        return
+    db, now = parts.store.db, parts.clock.now()
+    with suppress(StorageError):  # tomorrow will do
+        for session in await attachments.sessions_with_deletions(db):
+            name = short_hash(session, 24)
+            if own := places & {name, f"uploads-{name}"}:
+                needed = await attachments.named_in_session(db, session)
+                for place in own:
+                    await asyncio.to_thread(_remove, media / place, "*", needed, now - _ARRIVAL_SECONDS)
+        unsent = await attachments.named_in_outbox(db)
+        await asyncio.to_thread(_remove, media / "outgoing", "*", unsent, now - _SENT_COPY_SECONDS)
+        await asyncio.to_thread(_remove, media, "context-*.png", set(), now - _SENT_COPY_SECONDS)
+
+
+def _remove(folder: Path, pattern: str, needed: set[str], before: float) -> None:
+    for path in list(folder.glob(pattern)):
+        with suppress(OSError):  # another process is at it too
+            if path.name not in needed and path.lstat().st_mtime < before:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 async def _prune(parts: Parts, seconds: float) -> None:

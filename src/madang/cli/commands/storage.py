@@ -1,15 +1,19 @@
-"""Move the state to PostgreSQL, and free agents that are kept on one worker."""
+"""Move the state to PostgreSQL, start a new database, and free agents that are kept on one worker."""
 
 import click
 
 from madang.cli.common import checked_config, coroutine, json_option, print_json, print_table, stored_state, tell
+from madang.config.home import Home
 from madang.config.presence import holding_state
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError, NotFoundError
 from madang.runtime.cluster.roster import PINS
 from madang.store import open_database
 from madang.store.records import Records
+from madang.store.state_files import check_present, start_afresh
 from madang.store.transfer import copy_to_postgres
+
+_BLANK_BYTES = 4096  # the header alone
 
 
 @click.group("storage", help=__doc__)
@@ -29,7 +33,7 @@ async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
         raise MadangError(
             config.unavailable("storage.url") or "Name the database: set storage.url, or pass --to postgresql://..."
         )
-    if not config.home.database.exists():
+    if not check_present(config.home):
         raise NotFoundError(f"There is no {config.home.database}, and so nothing to move.")
     with holding_state(config.home):
         async with open_database(config.home.database) as sqlite, open_database(url) as postgres:
@@ -41,6 +45,18 @@ async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
     print_table(["Table", "Rows"], counts.items())
     step = "Start" if url == config.storage.url else "Set storage.url, then start"
     tell(f"Every row was copied and read back the same. {step} `madang gateway run` and `madang worker`.")
+
+
+@command.command("start-afresh")
+@click.option("--force", is_flag=True, help="Also if there is a database.")
+def afresh(force: bool) -> None:
+    """Go on with a new SQLite database, when the old one is lost. Workspaces and the config stay."""
+    home = Home.from_env()
+    with holding_state(home):
+        if not force and home.database.exists() and home.database.stat().st_size > _BLANK_BYTES:
+            raise MadangError(f"{home.database} holds data. Pass --force to set it aside under backups/ all the same.")
+        kept = start_afresh(home)
+    tell(f"The database is new, with no conversations, jobs or pairings. Anything left of the old one is in {kept}.")
 
 
 @command.command()

@@ -25,6 +25,7 @@ from madang.core.values import frozen
 from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, Manifest
 from madang.store import open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
+from madang.store.state_files import MARKER, LostDatabaseError, check_present
 
 _REINSTALLED = frozenset({"node_modules", ".venv", "__pycache__"})
 _JOURNALS = ("-wal", "-shm", "-journal")
@@ -100,8 +101,12 @@ async def _copy_database(home: Home, config: Config | None, target: Path, notes:
         async with open_store(config) as store:
             await snapshot_postgres(store.db, target)
         return "postgresql"
-    if not home.database.exists():
-        return "none"
+    try:
+        if not await asyncio.to_thread(check_present, home):
+            return "none"
+    except LostDatabaseError as error:
+        notes.append(f"{error.cause} What is left of its files is saved as it is.")
+        return "damaged"
     try:
         await asyncio.to_thread(snapshot_sqlite, home.database, target)
     except sqlite3.DatabaseError as error:
@@ -146,7 +151,7 @@ class _Packer:
         elif database != "none":
             self._add_bytes(self._scratch / DATABASE, DATABASE, (self._scratch / DATABASE).stat())
         for child in sorted(self._home.iterdir()):
-            if child.name not in (*LOCAL, INDEXES, *own):
+            if child.name not in (*LOCAL, INDEXES, MARKER, *own):
                 self.add(child, f"{HOME}/{child.name}")
 
     def add(self, path: Path, name: str) -> None:

@@ -1,5 +1,6 @@
 """Whether the database is whole, and what in it is stuck."""
 
+import asyncio
 import sqlite3
 import tempfile
 from collections.abc import AsyncIterator
@@ -15,58 +16,79 @@ from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
-from madang.core.findings import Finding
+from madang.core.findings import Finding, Severity
 from madang.household.checks import refusals
 from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.ops.doctor.guards import check_denials, check_hooks
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
+from madang.store.incidents import NEXT_STEP, clear_incidents
+from madang.store.integrity import first_fault
+from madang.store.rescue import rescue
+from madang.store.state_files import MARKER, LostDatabaseError, check_present, write_marker
 
-_RESTORE = (
-    "Stop the gateway and run `madang backup restore ARCHIVE`. With no backup, move the file away: "
-    "workspaces stay, and conversations, jobs and pairings start afresh."
+_REBUILD = (
+    "Stop the gateway. `madang doctor --fix` then saves what can be saved and keeps the damaged file, or "
+    "`madang backup restore --force ARCHIVE` goes back to a backup."
 )
-_MOST_FAULTS = 1000
 
 
 def check_database(home: Home) -> list[Finding]:
     """Blocks, as it reads every page of the SQLite file."""
-    if not home.database.exists():
-        return []
     try:
+        if not check_present(home):
+            return []
         with closing(_connect(home)) as db:
-            faults = [row[0] for row in db.execute(f"PRAGMA integrity_check({_MOST_FAULTS})") if row[0] != "ok"]
-    except sqlite3.OperationalError as error:
+            fault = first_fault(db)
+            if not fault and (home.path / MARKER).exists() and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise LostDatabaseError(home, "empty")
+    except LostDatabaseError as error:
+        return [Finding("database.lost", "error", error.cause, error.ways_out)]
+    except (sqlite3.Error, OSError, StorageError) as error:
         message = f"The database {home.database} cannot be opened: {error}."
         return [Finding("database.unusable", "error", message, "Check its owner, its mode and the disk's free space.")]
-    except sqlite3.DatabaseError as error:
-        faults = [str(error)]
-    if not faults:
+    if not fault:
         return []
-    message = f"The database {home.database} is damaged: {' '.join(faults[0].split())}."
-    if all(" index " in fault for fault in faults):
-        fix = "Only indexes are damaged. Stop the gateway, and `madang doctor --fix` rebuilds them."
-        return [Finding("database.damaged", "error", message, fix, partial(_reindex, home))]
-    return [Finding("database.damaged", "error", message, _RESTORE)]
+    message = f"The database {home.database} is damaged: {fault}."
+    return [Finding("database.damaged", "error", message, _REBUILD, partial(_rebuild, home, fault))]
 
 
 def _connect(home: Home) -> sqlite3.Connection:
     return sqlite3.connect(f"{home.database.as_uri()}?mode=rw", uri=True, timeout=30)
 
 
-def _reindex(home: Home) -> None:
+def _rebuild(home: Home, fault: str) -> None:
     try:
         with holding_state(home), closing(_connect(home)) as db:
-            db.execute("REINDEX")
+            rescue(home, db, f"The database {home.database} was damaged ({fault}).", displaced=False, cleared=True)
+            write_marker(home)
     except sqlite3.Error as error:
-        raise StorageError(f"{error}. {_RESTORE}") from None
+        raise StorageError(f"{error}.") from None
+
+
+async def _incidents(config: Config, store: Store) -> list[Finding]:
+    async def clear() -> None:
+        async with open_store(config) as reopened:
+            await reopened.db.transact(clear_incidents)
+
+    def repair() -> None:
+        asyncio.run(clear())
+
+    found = []
+    for incident in await store.incidents.all():
+        if not incident.cleared:
+            severity: Severity = "error" if incident.kind == "damaged" else "warning"
+            found.append(Finding(f"database.{incident.kind}", severity, incident.message, NEXT_STEP, repair))
+        elif incident.lossy:
+            found.append(Finding("database.loss", "info", incident.message, "This note goes after 30 days."))
+    return found
 
 
 async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
     """The findings, and with PostgreSQL the state of the cluster."""
     try:
         async with _existing_store(config) as store:
-            found = await check_schedules(config, store)
+            found = await _incidents(config, store) + await check_schedules(config, store)
             for agent, why in (await store.records.all(SCHEDULE_REFUSALS)).items():
                 found += refusals(agent, why)
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)

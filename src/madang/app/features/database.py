@@ -1,0 +1,157 @@
+"""Has the SQLite database repaired when it is displaced or damaged, and tells the owners and those who lost by it."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+
+from madang.app.features.rights import owner_chats
+from madang.app.parts import Parts
+from madang.config.presence import Presence, StateHeldError, announced, holding_state, presence
+from madang.core.codec import Json
+from madang.core.delivery import Delivery, Outgoing
+from madang.core.errors import MadangError, StorageError
+from madang.core.identity import Destination
+from madang.core.runs import Outcome, Run
+from madang.store.file_guard import FileGuard
+from madang.store.incidents import NEXT_STEP, Incident
+from madang.store.integrity import first_fault
+from madang.store.sqlite import Sqlite
+from madang.system.tasks import Background
+
+log = logging.getLogger(__name__)
+_SCAN_EVERY_SECONDS = 86400
+_RETRY_SECONDS = 5
+_SEND_SECONDS = 60
+_GAP = "(Madang's database was damaged, and a part of this conversation is lost. /new starts a new one.)"
+
+
+def install(parts: Parts) -> None:
+    if isinstance(db := parts.store.db, Sqlite) and db.guard:
+        watch = _DatabaseWatch(parts, db, db.guard)
+        parts.resources.insert(0, watch.in_charge)
+        parts.services["database"] = watch.watching
+        parts.extensions.outcome_filters.append(watch.mention_gap)
+
+
+class _DatabaseWatch:
+    def __init__(self, parts: Parts, db: Sqlite, guard: FileGuard) -> None:
+        self._parts = parts
+        self._db = db
+        self._guard = guard
+        self._untold: set[str] = set()  # sessions that lost entries
+        self._known: set[str] = set()  # the incidents that they come from
+        self._failure: str | None = None
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def in_charge(self) -> AsyncIterator[None]:
+        await self._db.take_charge(self._hear)
+        for incident in await self._parts.store.incidents.all():
+            self._note(incident)
+        yield
+        if self._known:
+            with suppress(StorageError):
+                await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
+
+    def _hear(self, news: Incident | str) -> None:
+        log.error("%s", news if isinstance(news, str) else news.message)
+        if isinstance(news, str):
+            self._failure = news
+            self._changed.set()
+        else:
+            self._note(news)
+
+    def _note(self, incident: Incident) -> None:
+        self._known.add(incident.id)
+        self._untold.update(incident.sessions)
+        self._changed.set()
+
+    def mention_gap(self, run: Run, outcome: Outcome) -> Outcome:
+        session = str(run.session)
+        if session not in self._untold or run.input.trigger != "chat" or outcome.silent:
+            return outcome
+        self._untold.discard(session)
+        self._changed.set()
+        return outcome if run.input.options.fresh else replace(outcome, text=f"{outcome.text}\n\n{_GAP}".lstrip())
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        with ExitStack() as held:
+            async with Background() as tasks:
+                tasks.start(self._follow_up(presence(self._parts.config.current.home), held), "database notices")
+                tasks.start(self._scan_daily(), "database check")
+                yield
+
+    async def _follow_up(self, me: Presence | None, held: ExitStack) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            if failure := self._failure:
+                self._failure = None
+                await self._tell_directly(failure)
+                continue
+            try:
+                self._hold_again(me, held)
+                await self._tell_owners()
+            except (StorageError, OSError):
+                await asyncio.sleep(_RETRY_SECONDS)
+                self._changed.set()
+
+    def _hold_again(self, me: Presence | None, held: ExitStack) -> None:
+        """If the whole folder was replaced, commands would not find this gateway, and a second one could start."""
+        home = self._parts.config.current.home
+        if me and not presence(home):
+            with suppress(StateHeldError):
+                held.enter_context(holding_state(home))
+            held.enter_context(announced(home, me))
+
+    async def _owners(self) -> list[Destination]:
+        config = self._parts.config.current
+        return list(await owner_chats(self._parts, config.default_agent_id or config.agent_ids[0]))
+
+    async def _tell_owners(self) -> None:
+        incidents = self._parts.store.incidents
+        for incident in await incidents.all():
+            if not incident.told:
+                notice = Outgoing(f"{incident.message} {'' if incident.cleared else NEXT_STEP}".strip(), kind="notice")
+                for chat in await self._owners():
+                    await self._parts.runtime.send(f"database:{incident.id}:{chat.lane}", chat, notice)
+                await incidents.mark_told(incident.id)
+        await incidents.forget_sessions(self._known, but=self._untold)
+
+    async def _tell_directly(self, text: str) -> None:
+        """The outbox is in the database that cannot be used."""
+
+        async def unsaved(_: Json) -> None:
+            pass
+
+        now, notice = self._parts.clock.now(), Outgoing(text, kind="notice")
+        for chat in await self._owners():
+            delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
+            with suppress(MadangError, OSError):  # once it has posted, a courier too writes to the database
+                async with asyncio.timeout(_SEND_SECONDS):
+                    await self._parts.extensions.couriers[chat.channel](delivery, unsaved)
+
+    async def _scan_daily(self) -> None:
+        """Damage on a page that no turn reads would otherwise go unseen until every backup has it too."""
+        while True:
+            with suppress(StorageError, sqlite3.Error):
+                if await self._has_fault():
+                    await self._db.repair()
+            await asyncio.sleep(_SCAN_EVERY_SECONDS)
+
+    async def _has_fault(self) -> bool:
+        stopping = False
+
+        def scan() -> bool:
+            with self._guard.reader() as db:
+                db.set_progress_handler(lambda: stopping, 100_000)
+                return bool(first_fault(db, thorough=False))
+
+        try:
+            return await asyncio.to_thread(scan)
+        finally:
+            stopping = True

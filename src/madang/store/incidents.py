@@ -1,0 +1,77 @@
+"""What has happened to the database itself, kept in it until the owner has seen to it."""
+
+from collections.abc import Callable, Set
+from dataclasses import replace
+from typing import Literal
+
+from madang.core.codec import decode, encode
+from madang.core.values import frozen
+from madang.store.database import Database, Tx
+
+_KIND = "database-incident"
+_KEEP_SECONDS = 30 * 86400
+NEXT_STEP = "`madang doctor --fix` checks the database and clears this notice."
+
+
+@frozen
+class Incident:
+    """One time that the database was found displaced, older than it had been, or damaged."""
+
+    id: str
+    kind: Literal["displaced", "older", "damaged"]
+    message: str
+    at: float
+    lossy: bool = False
+    sessions: tuple[str, ...] = ()  # those that lost entries, and have not been told yet
+    told: bool = False  # the owners, in their chats
+    cleared: bool = False  # by `madang doctor --fix`
+
+
+def put_incident(tx: Tx, incident: Incident) -> None:
+    tx.run("DELETE FROM records WHERE kind = ? AND key = ?", _KIND, incident.id)
+    tx.run(
+        "INSERT INTO records (kind, key, value, expires_at) VALUES (?, ?, ?, ?)",
+        *(_KIND, incident.id, encode(incident), incident.at + _KEEP_SECONDS),
+    )
+
+
+def incidents_in(tx: Tx) -> list[Incident]:
+    rows = tx.rows("SELECT value FROM records WHERE kind = ? ORDER BY key", _KIND)
+    return [decode(Incident, row["value"]) for row in rows]
+
+
+def clear_incidents(tx: Tx) -> None:
+    _change(tx, lambda incident: replace(incident, cleared=True))
+
+
+def _change(tx: Tx, change: Callable[[Incident], Incident]) -> None:
+    tx.lock(_KIND)
+    for incident in incidents_in(tx):
+        if (changed := change(incident)) != incident:
+            put_incident(tx, changed)
+
+
+class Incidents:
+    """The stored incidents."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def all(self) -> list[Incident]:
+        return await self._db.transact(incidents_in)
+
+    async def open(self) -> list[Incident]:
+        return [incident for incident in await self.all() if not incident.cleared]
+
+    async def mark_told(self, id: str) -> None:
+        await self._db.transact(lambda tx: _change(tx, lambda it: replace(it, told=True) if it.id == id else it))
+
+    async def forget_sessions(self, ids: Set[str], *, but: Set[str]) -> None:
+        """Of those incidents' sessions, only the ones in `but` have yet to be told."""
+        wanted, untold = frozenset(ids), frozenset(but)
+
+        def shortened(incident: Incident) -> Incident:
+            sessions = tuple(key for key in incident.sessions if key in untold or incident.id not in wanted)
+            return replace(incident, sessions=sessions)
+
+        await self._db.transact(lambda tx: _change(tx, shortened))

@@ -1,0 +1,77 @@
+"""Makes salvaged tables agree again, so that no conversation waits for a row that is gone."""
+
+import sqlite3
+import time
+import uuid
+from collections.abc import Collection
+from contextlib import suppress
+
+from madang.core.codec import decode, encode
+from madang.core.delivery import Outgoing
+from madang.core.identity import Destination, SessionKey
+from madang.core.runs import Outcome
+from madang.store.database import Param, Tx
+from madang.store.outbox import insert_delivery
+from madang.store.sessions import ensure_session
+
+_MESSAGE_LOST = "Madang's database was damaged, and a message that was waiting here was lost. Please send it again."
+
+
+def reconcile(old: Tx, tx: Tx, lost: Collection[str]) -> tuple[str, ...]:
+    """`lost` names the tables that lack rows. Returns the sessions whose current conversation lost entries."""
+    _restore_sessions(tx)
+    _restore_queue(tx)
+    hurt: set[str] = set()
+    if "inbox" in lost:
+        _report_lost_inputs(old, tx)
+        # Whether a run read text from outside is stored with its input. Without that, no model may be shown it.
+        sql = (
+            "UPDATE entries SET hidden = 1 WHERE hidden = 0 AND run_id IS NOT NULL"
+            " AND NOT EXISTS (SELECT 1 FROM inbox WHERE run_id = entries.run_id) RETURNING session"
+        )
+        hurt.update(row["session"] for row in tx.rows(sql))
+    if "entries" in lost:
+        sql = "SELECT COUNT(*) AS n FROM entries WHERE session = ? AND seq >= ?"
+        for key, start, end in map(dict.values, tx.rows("SELECT key, window_start, next_seq FROM sessions")):
+            had = _count(old, sql, key, start)
+            if tx.rows(sql, key, start)[0]["n"] < (end - start if had is None else had):
+                hurt.add(key)
+    return tuple(sorted(hurt))
+
+
+def _count(tx: Tx, sql: str, *params: Param) -> int | None:
+    with suppress(sqlite3.Error):
+        return int(tx.rows(sql, *params)[0]["n"])
+    return None
+
+
+def _restore_sessions(tx: Tx) -> None:
+    in_use = "SELECT session FROM entries UNION SELECT session FROM inbox WHERE state <> 'done'"
+    for row in tx.rows(f"{in_use} EXCEPT SELECT key FROM sessions"):
+        key = row["session"]
+        ensure_session(tx, SessionKey.parse(key), time.time())
+        if last := tx.row("SELECT transcript_id FROM entries WHERE session = ? ORDER BY seq DESC LIMIT 1", key):
+            start = "SELECT MIN(seq) FROM entries WHERE session = key AND transcript_id = ?1"
+            sql = f"UPDATE sessions SET transcript_id = ?1, window_start = ({start}) WHERE key = ?2"
+            tx.run(sql, last["transcript_id"], key)
+    after = "SELECT COALESCE(MAX(seq) + 1, 0) FROM entries WHERE session = key"
+    tx.run(f"UPDATE sessions SET next_seq = MAX(next_seq, ({after}))")
+
+
+def _restore_queue(tx: Tx) -> None:
+    runless = "state <> 'done' AND NOT EXISTS (SELECT 1 FROM runs WHERE id = inbox.run_id)"
+    tx.run(f"UPDATE inbox SET state = 'pending', run_id = NULL WHERE state = 'running' AND {runless}")
+    tx.run(f"UPDATE inbox SET state = 'done' WHERE state = 'settling' AND {runless}")
+    tx.run(
+        "UPDATE runs SET state = 'failed', outcome = ?, ended_at = ?, wake_at = NULL"
+        " WHERE ended_at IS NULL AND NOT EXISTS (SELECT 1 FROM inbox WHERE run_id = runs.id)",
+        *(encode(Outcome("failed", _MESSAGE_LOST, "storage")), time.time()),
+    )
+
+
+def _report_lost_inputs(old: Tx, tx: Tx) -> None:
+    sql = "SELECT COUNT(*) AS n FROM inbox INDEXED BY inbox_open WHERE session = ? AND state <> 'done'"
+    for row in tx.rows("SELECT key, last_destination FROM sessions WHERE last_destination IS NOT NULL"):
+        if (_count(old, sql, row["key"]) or 0) > tx.rows(sql, row["key"])[0]["n"]:
+            to, notice = decode(Destination, row["last_destination"]), Outgoing(_MESSAGE_LOST, kind="notice")
+            insert_delivery(tx, f"lost:{uuid.uuid4()}", to, notice, None, time.time())
