@@ -135,3 +135,22 @@ async def test_postgresql_is_saved_as_sqlite_and_can_go_back(house, tmp_path):
             assert await copy_to_postgres(sqlite, postgres, replace=True) == before
         async with open_store(load_config(home, house.env)) as store:
             assert "Dubu" in str(await store.sessions.window(MAIN))
+
+
+async def test_memory_and_attachments_behind_links_are_saved_and_other_links_are_named(house):
+    vault, disk, project = (house.folder / name for name in ("vault", "disk", "project"))
+    for folder in (vault, disk, project):
+        folder.mkdir()
+        (folder / "kept.md").write_text(folder.name)
+    (house.workspace / "MEMORY.md").symlink_to(vault / "kept.md")
+    (house.home.path / "media").symlink_to(disk)
+    (house.workspace / "code").symlink_to(project)
+    backup = await create_backup(house.home, house.env)
+    for folder in (vault, disk):
+        (folder / "kept.md").unlink()
+
+    await restore_backup(backup.path, house.home, house.env, force=True)
+
+    assert (house.workspace / "MEMORY.md").read_text() == "vault"
+    assert (house.home.path / "media/kept.md").read_text() == "disk"
+    assert [note.split()[0] for note in backup.manifest.notes] == [str(house.workspace / "code")]

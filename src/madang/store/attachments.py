@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 
+from madang.core.codec import dumps
 from madang.store.database import Database, Tx
 
 _FOLDER_NAME = re.compile(r"/([0-9a-f]{24})(?=/)")
+_QUOTED_PATH = re.compile(r'(?<=")/[^"\\]*/media/((?:outgoing|(?:uploads-)?[0-9a-f]{24})/[0-9a-f]{24})(?=/)')
 _PAGE = 200
 
 
@@ -35,6 +38,20 @@ async def named_in_outbox(db: Database) -> set[str]:
     """The folders of messages that have yet to be delivered."""
     unsent = "SELECT message AS body FROM outbox WHERE state = '{}'"
     return await db.transact(lambda tx: _names(tx, unsent.format("pending")) | _names(tx, unsent.format("failed")))
+
+
+def follow_move(tx: Tx, media: Path) -> None:
+    """Messages name their files by whole paths, so these change with the state folder. For SQLite alone."""
+    here = dumps(str(media))[1:-1]
+
+    def moved(found: re.Match[str]) -> str:
+        return f"{here}/{found[1]}" if (media / found[1]).is_dir() else found[0]
+
+    for table, column in (("entries", "body"), ("inbox", "body"), ("outbox", "message")):
+        for row in tx.rows(f"SELECT rowid AS position FROM {table} WHERE {column} LIKE '%/media/%'"):
+            text = tx.rows(f"SELECT {column} FROM {table} WHERE rowid = ?", row["position"])[0][column]
+            if (changed := _QUOTED_PATH.sub(moved, text)) != text:
+                tx.run(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed, row["position"])
 
 
 def _names(tx: Tx, sql: str, *params: str | int) -> set[str]:

@@ -215,6 +215,7 @@ class Sqlite:
         # A flush is dearer while the log still grows, so it is written over after 1 MB, not 4.
         connection.execute("PRAGMA wal_autocheckpoint = 250")
         connection.execute("PRAGMA temp_store = MEMORY")
+        connection.execute("PRAGMA secure_delete = ON")  # or, in some builds, deleted text stays in the file
         if self.guard:
             self.guard.connected(connection)
         return connection

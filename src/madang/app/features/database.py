@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from madang.app.features.rights import owner_chats
 from madang.app.parts import Parts
@@ -15,6 +16,7 @@ from madang.core.delivery import Delivery, Outgoing
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Outcome, Run
+from madang.store.attachments import follow_move
 from madang.store.file_guard import FileGuard
 from madang.store.incidents import NEXT_STEP, Incident
 from madang.store.integrity import first_fault
@@ -49,12 +51,20 @@ class _DatabaseWatch:
     @asynccontextmanager
     async def in_charge(self) -> AsyncIterator[None]:
         await self._db.take_charge(self._hear)
+        with suppress(StorageError):  # the next start will do
+            await self._follow_move()
         for incident in await self._parts.store.incidents.all():
             self._note(incident)
         yield
         if self._known:
             with suppress(StorageError):
                 await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
+
+    async def _follow_move(self) -> None:
+        media, records = self._parts.config.current.home.path / "media", self._parts.store.records
+        if await asyncio.to_thread(media.is_dir) and await records.get("storage", "media") != {"path": str(media)}:
+            await self._db.transact(partial(follow_move, media=media))
+            await records.put("storage", "media", {"path": str(media)})
 
     def _hear(self, news: Incident | str) -> None:
         log.error("%s", news if isinstance(news, str) else news.message)

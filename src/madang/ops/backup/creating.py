@@ -28,6 +28,8 @@ from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, check_present
 
 _REINSTALLED = frozenset({"node_modules", ".venv", "__pycache__"})
+# In a workspace. These are often links into a notes folder, and saving the link alone would save nothing.
+_KNOWLEDGE = ("*.md", "memory", "memory/*", "skills", "skills/*", "flows", "hooks")
 _JOURNALS = ("-wal", "-shm", "-journal")
 _IN_MEMORY_BYTES = 8 << 20
 
@@ -62,7 +64,7 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
             outside = _outside(home, config, sources)
             with (scratch / "archive").open("wb") as file:
                 with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
-                    packer = _Packer(tar, scratch, home, notes)
+                    packer = _Packer(tar, scratch, home, outside, notes)
                     packer.add_state(database)
                     for number, place in enumerate(outside):
                         packer.add(place, f"{OUTSIDE}/{number}")
@@ -118,12 +120,14 @@ async def _copy_database(home: Home, config: Config | None, target: Path, notes:
 
 
 def _outside(home: Home, config: Config | None, sources: Sources) -> list[Path]:
-    """The config's files and the agents' folders that are not in the state folder, each once."""
-    places = list(sources.stamps)
+    """The config's files and the agents' folders that are not in the state folder, each once. Links are followed."""
+    places = [*sources.stamps, *(it for it in home.path.iterdir() if it.name not in (*LOCAL, INDEXES, DATABASE))]
     if config:
         for agent in config.agent_ids:
             private = config.settings(agent).agent_dir
-            places += [config.agent(agent).workspace, *([config.path(private)] if private else [])]
+            workspace = config.agent(agent).workspace
+            places += [workspace, *([config.path(private)] if private else [])]
+            places += [path for pattern in _KNOWLEDGE for path in workspace.glob(pattern)]
     found: list[Path] = []
     for place in sorted({place.resolve() for place in places if place.exists()}):
         if not any(place.is_relative_to(other) for other in (home.path.resolve(), *found)):
@@ -137,9 +141,10 @@ def _portable(place: Path, environ: Mapping[str, str]) -> str:
 
 
 class _Packer:
-    def __init__(self, tar: tarfile.TarFile, scratch: Path, home: Home, notes: list[str]) -> None:
+    def __init__(self, tar: tarfile.TarFile, scratch: Path, home: Home, outside: list[Path], notes: list[str]) -> None:
         self._tar, self._scratch, self._notes = tar, scratch, notes
         self._home = home.path.resolve()
+        self._saved = (self._home, *outside)
         self.files = 0
 
     def add_state(self, database: str) -> None:
@@ -161,6 +166,8 @@ class _Packer:
             info = path.lstat()
             if stat.S_ISLNK(info.st_mode):
                 self._tar.addfile(_member(name, info, tarfile.SYMTYPE, str(path.readlink())))
+                if path.exists() and not any(map(path.resolve().is_relative_to, self._saved)):
+                    self._notes.append(f"{path} is saved as a link, without {path.resolve()}, which it points to.")
             elif stat.S_ISDIR(info.st_mode):
                 self._tar.addfile(_member(name, info, tarfile.DIRTYPE))
                 for child in sorted(path.iterdir()):

@@ -20,6 +20,7 @@ from madang.core.findings import Finding, Severity
 from madang.household.checks import refusals
 from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.ops.doctor.guards import check_denials, check_hooks
+from madang.ops.doctor.spending import check_allowances
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
 from madang.store.incidents import NEXT_STEP, clear_incidents
@@ -92,6 +93,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             for agent, why in (await store.records.all(SCHEDULE_REFUSALS)).items():
                 found += refusals(agent, why)
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
+            found += await check_allowances(config, store, SystemClock().now())
             queue, cluster = await store.inbox.depth(), None
             host = presence(config.home)
             running = bool(host and host.role == "gateway")

@@ -11,6 +11,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.ops.openclaw.move import Move, digest
 from madang.ops.openclaw.source import Tables
+from madang.triggers.cron.job import Job
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.schedule import At, Every, Expression, iso
 from madang.triggers.cron.spec import AgentTurn, Command, Delivery, Spec, SystemEvent
@@ -68,8 +69,12 @@ async def _put(move: Move, jobs: Jobs, name: str, job: Json, default_agent: str 
     version = digest(given)
     if move.last("job", key) == version and (old.plan.checked if old else not move.overwrite):
         return  # it may have been edited or removed here since
+    if move.last("job", key) not in (None, version) and not move.overwrite and _changed_here(move, key, old):
+        move.report.skip("job", name, "It was changed in Madang too, which is kept. --overwrite takes OpenClaw's.")
+        return
     made = await jobs.put(key, given, keep_refused=True)
     move.brought("job", key, version)
+    move.brought("job as stored", key, digest(made.spec.to_json()))
     if dropped:
         move.report.skip("part of a job", name, f"Madang has no {', '.join(dropped)}. The job comes without.")
     if not made.plan.checked:
@@ -79,6 +84,12 @@ async def _put(move: Move, jobs: Jobs, name: str, job: Json, default_agent: str 
         runs = f"next at {iso(when, jobs.config.current.timezone(made.agent))}" if when else "disabled"
         command = f"; it runs, without asking: {made.spec.text}" * (made.kind == "command")
         move.report.add("job", name, f"{runs}; to {made.to_json()['deliversTo']}{command}")
+
+
+def _changed_here(move: Move, key: str, job: Job | None) -> bool:
+    if job and (stored := move.last("job as stored", key)):
+        return stored != digest(job.spec.to_json())
+    return not job or job.updated_at != job.created_at
 
 
 def _obstacle(job: Json) -> str | None:
