@@ -17,6 +17,6 @@ async def test_a_job_that_changed_on_both_sides_keeps_the_edit_made_here(house, 
     report = await openclaw.move()
 
     assert [(await jobs.get(name)).spec.text for name in ("edited", "untouched")] == ["ours", "theirs"]
-    assert [each.name for each in report.skipped if each.kind == "job"] == ["edited"]
+    assert [each["name"] for each in report.skipped if each["kind"] == "job"] == ["edited"]
     await openclaw.move(overwrite=True)
     assert (await jobs.get("edited")).spec.text == "theirs"
