@@ -58,3 +58,13 @@ async def test_a_job_that_reads_its_chat(talked, timed):
     await timed.add({"message": "Look."}, {"at": "1m"}, sessionTarget="current", sessionKey=str(MAIN))
     await timed.after(minutes=1)
     assert "Gateway: Take the insulin." in talked.model.requests[-1].asked
+
+
+async def test_the_export_the_terminal_and_the_dashboard(talked):
+    assert "gateway: Take the insulin." in (await talked.cli("sessions", "show", "main")).stdout
+    exported = (await talked.cli("sessions", "export", "main", "--format", "markdown")).stdout
+    assert (exported.count("### User"), exported.count("### Gateway")) == (1, 3)
+
+    page = await talked.http.get(f"{talked.url}/api/dashboard/transcript", params={"session": str(MAIN)})
+    own = [it["text"] for it in (await page.json())["items"] if it["kind"] == "said" and "trigger" not in it]
+    assert own == ["I keep a tortoise."]

@@ -14,6 +14,7 @@ from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
+from madang.store.records import get_record, put_record
 from madang.store.seeking import AFTER_ANY_TEXT, distinct
 from madang.store.sessions import StoredEntry, lock_session
 
@@ -23,6 +24,7 @@ ALL = 1 << 30  # as a limit
 _HISTORY_SECONDS, _HISTORY_AT_LEAST, _HISTORY_AT_MOST = 30 * 86400, 20, 2000
 _PRUNE_BATCH = 200
 _SHORTEST_ID = 4
+_ZONE = ("jobs", "zone")
 # A job's history, apart from so many of its latest runs.
 _BEYOND = "job = ? AND n <= (SELECT n FROM job_runs WHERE job = ? ORDER BY n DESC LIMIT 1 OFFSET ?)"
 _WITH_DELIVERY = "SELECT j.*, o.state AS sent FROM jobs j LEFT JOIN outbox o ON o.key = j.last_delivery"
@@ -132,8 +134,16 @@ class JobStore:
         """The jobs that were given their time when the clock read later than this."""
         return await self._rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
 
+    async def zone(self) -> str | None:
+        """The host's time zone when the jobs last followed it."""
+        record = await self._db.transact(lambda tx: get_record(tx, *_ZONE))
+        return record["name"] if record else None
+
+    async def set_zone(self, name: str) -> None:
+        await self._db.transact(lambda tx: put_record(tx, *_ZONE, {"name": name}))
+
     async def left_behind(self, zone: str, limit: int) -> list[Row]:
-        """The jobs that follow the host's time zone, and have another than this."""
+        """The jobs that follow the host's time zone, and have another than this. Reads every job."""
         sql = "SELECT * FROM jobs WHERE body LIKE ? AND body NOT LIKE ? LIMIT ?"
         return await self._rows(sql, '%"host_zone":"%', f'%"host_zone":"{zone}"%', limit)
 

@@ -66,8 +66,10 @@ class Scheduler:
         """Also takes up the host's time zone."""
         zone = name_of_zone(host_zone(self._config.current.env.get("TZ", "")))
         if zone != self._zone:
-            while zone and (rows := await self._store.left_behind(zone, _BATCH)):
-                await self._jobs().move(rows, zone)
+            if zone and zone != (before := await self._store.zone()):
+                while before and (rows := await self._store.left_behind(zone, _BATCH)):
+                    await self._jobs().move(rows, zone)
+                await self._store.set_zone(zone)
             self._zone = zone
             self._in_step_with = None
         while (config := self._config.current) is not self._in_step_with:
