@@ -26,3 +26,23 @@ async def test_a_fork_gets_all_of_its_own_steps(house):
 
     report = await eventually(lambda: [it.asked for it in house.model.requests if "[Sub-agent" in it.asked])
     assert "finished]\nack:forked" in report[0]
+
+
+async def test_a_compaction_does_not_renew_a_turns_steps(house):
+    def endless(request):
+        if not request.tools:
+            return "It is still reading."
+        steps.append(request)
+        return Reply(calls=[("read", {"path": "long.txt", "offset": len(steps)})]) if len(steps) < 30 else "At last."
+
+    steps = []
+    small = house.model.provider() | {"models": [{"id": "model", "contextWindow": 8000}]}
+    house.configure(tools={"loopDetection": {"maxSteps": 12}}, models={"providers": {"fake": small}})
+    house.write("long.txt", "A line of the file.\n" * 190)
+    house.model.responder = endless
+    await house.start()
+
+    answer = await house.say("Read on")
+
+    assert len(house.model.requests) > len(steps)  # so there was a summary
+    assert (answer.error_kind, len(steps)) == ("loop", 12)

@@ -63,6 +63,10 @@ class Scratch:
         return self.entries
 
     @property
+    def replies(self) -> int:
+        return sum(isinstance(entry, AssistantMessage) for entry in self.entries)
+
+    @property
     def messages(self) -> Sequence[Message]:
         return to_messages(self.entries)
 

@@ -63,6 +63,10 @@ class Transcript(Protocol):
         """The tail of `entries` that the current run committed, across restarts."""
 
     @property
+    def replies(self) -> int:
+        """How many replies the current run has had, with those that a summary has replaced."""
+
+    @property
     def messages(self) -> Sequence[Message]:
         """`entries` as a model must see them: preambles folded in, and each tool call followed by its result."""
 

@@ -19,6 +19,7 @@ from madang.store.sessions import StoredEntry
 
 _CACHED_SESSIONS = 256
 _CACHED_BYTES = 8 << 20
+_SUMMARISED = "summarisedReplies"
 _BROUGHT = "broughtEntries"  # how many of the run's first entries are its input's history, and not its own work
 
 
@@ -128,6 +129,11 @@ class StoredTranscript:
         return [entry for entry in self.window.entries[start:] if not isinstance(entry, Summary)]
 
     @property
+    def replies(self) -> int:
+        summarised: int = self._claim.record.get(_SUMMARISED, 0)
+        return summarised + _replies_in(self.of_run)
+
+    @property
     def inputs(self) -> Sequence[Input]:
         return self._claim.inputs
 
@@ -194,8 +200,14 @@ class StoredTranscript:
             claims, claim = self._store.claims, self._claim
             if entries and isinstance(summary := entries[0], Summary):
                 kept = self.window.last(summary.keep)
+                if leaving := _replies_in(self.of_run[: -len(kept) or None]):
+                    claim.record[_SUMMARISED] = claim.record.get(_SUMMARISED, 0) + leaving
                 stored = await claims.append(claim, entries, window_start=kept[0].seq if kept else self.position)
                 self.window = Window([stored[0], *kept, *stored[1:]])
             else:
                 progress = any(isinstance(e, ToolResult) and text_of(e.content) != OUTCOME_UNKNOWN for e in entries)
                 self.window.extend(await claims.append(claim, entries, joined=joined, left=left, progress=progress))
+
+
+def _replies_in(entries: Sequence[Entry]) -> int:
+    return sum(isinstance(entry, AssistantMessage) for entry in entries)

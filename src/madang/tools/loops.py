@@ -38,11 +38,11 @@ class LoopGuard:
             raise ToolError(_REFUSAL)
 
     async def before_model(self, turn: Turn, _: ModelInfo) -> None:
-        entries = turn.transcript.of_run
-        if len(entries) < 2:
+        if not (replies := turn.transcript.replies):
             return
+        entries = turn.transcript.of_run
         limit = loop_settings(self._config.current, turn.run.agent.id).max_steps
-        if sum(isinstance(entry, AssistantMessage) for entry in entries) >= limit:
+        if replies >= limit:
             raise LoopError(
                 f"Stopped after {limit} model calls in one turn. Say so if it should go on,"
                 " or raise tools.loopDetection.maxSteps."
