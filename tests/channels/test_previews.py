@@ -33,8 +33,21 @@ async def test_a_preview_past_the_byte_limit_continues_in_a_new_message(rig):
 
 
 async def test_a_short_answer_removes_the_rest_of_a_long_preview(rig):
-    (await previewed(rig, "가" * 1400 + " 끝입니다", "Short.")).set()
-    assert await rig.ask("next") == ["Short.", "ack:next"]
+    (await previewed(rig, "가" * 1400 + " 끝입니다", '{"short": 1}')).set()  # JSON gets nothing in front
+    assert await rig.ask("next") == ['{"short": 1}', "ack:next"]
+
+
+@pytest.mark.parametrize(("closing", "more"), [("기록했어요.", "\n\n기록했어요."), ("NO_REPLY", ""), ("", "")])
+async def test_an_answer_that_was_previewed_beside_a_call_stays_once(rig, closing, more):
+    answer = "호주의 수도는 캔버라입니다"
+    note = Reply(answer, calls=[("memory_note", {"text": "Asked about Australia"})], hold=(hold := asyncio.Event()))
+    rig.model.script(note, Reply(closing))
+    await rig.start()
+    await rig.service.say("default", "ann", "go")
+    await rig.sees(answer)
+    hold.set()
+    await rig.model.wait_for(2)  # or the next message would join the turn
+    assert await rig.ask("next") == [answer + more, "ack:next"]
 
 
 async def test_a_turn_that_ends_silent_takes_its_preview_away(rig):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from madang.ops.doctor import examine
+
 FACT = "Mina has diabetes"
 OTHERS = ["room:slack:C1", "person:telegram:42"]
 
@@ -28,3 +30,14 @@ async def test_the_owner_and_a_team_have_it(house, use, audience, setting):
 
     assert FACT in await use("read", {"path": "USER.md"}, audience=audience)
     assert FACT in house.model.requests[0].system
+
+
+@pytest.mark.parametrize(("admitted", "found"), [({}, 0), ({"allowFrom": ["7", "8"]}, 1), ({"groups": {"-5": {}}}, 1)])
+async def test_the_doctor_finds_a_written_one_that_rooms_or_guests_do_not_see(house, admitted, found):
+    bot = {"botToken": "1:abcdefgh", "apiRoot": "http://127.0.0.1:9", "allowFrom": ["7"]}
+    house.configure(channels={"telegram": bot | admitted}, commands={"ownerAllowFrom": ["telegram:7"]})
+    house.write("USER.md", FACT)
+
+    findings = (await examine(house.home, house.env)).findings
+
+    assert [finding.id for finding in findings].count("memory.user-file") == found

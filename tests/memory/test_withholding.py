@@ -31,7 +31,7 @@ def tell(house):
     """Speaks in the room, and gives everything that the model was sent meanwhile."""
     house.write("salary.txt", f"Mina earns {SALARY}")
 
-    async def tell(who, text, session="slack:group:C1", **more):
+    async def tell(who, text, session="slack:group:c1", **more):
         house.model.requests.clear()
         input = Input(uuid.uuid4().hex, Route(SessionKey("main", session), "default"), (Text(text),), who, **more)
         await house.parts.runtime.submit(input)
@@ -190,3 +190,25 @@ def test_what_was_stored_without_its_caller_is_open_only_in_a_persons_own_chat(a
     entries = [Summary(SALARY), UserMessage(()), AssistantMessage((call,)), ToolResult("1", "read", (Text(SALARY),))]
     stored = [StoredEntry(seq, entry, "t", "run", audience, 0) for seq, entry in enumerate(entries)]
     assert repr(visible(stored, Viewer(audience, "slack:U2"))).count(SALARY) == seen
+
+
+async def test_a_guest_who_may_read_the_rooms_history_gets_its_talk_alone(house, tell):
+    house.configure(tools={"toolsBySender": {"channel:slack:U2": {"alsoAllow": ["sessions_history"]}}})
+    await house.start()
+    await tell(OWNER, f"TALK-OWNER {READ}")
+
+    sent = await tell(GUEST, '[[tool sessions_history {"sessionKey": "slack:group:c1", "includeTools": true}]]')
+
+    assert "TALK-OWNER" in house.model.requests[-1].tool_results[-1]
+    assert SALARY not in sent
+
+
+async def test_a_search_of_the_rooms_past_finds_no_background_result(house, tell):
+    await house.start()
+    await tell(OWNER, "TALK-OWNER about the payroll")
+    await tell(OWNER, f"The payroll command printed {SALARY}", trigger="exec")
+
+    sent = await tell(GUEST, '[[tool sessions_search {"query": "payroll"}]]')
+
+    assert "TALK-OWNER" in house.model.requests[-1].tool_results[-1]
+    assert SALARY not in sent

@@ -122,6 +122,7 @@ def test_no_answer_is_taken_for_narration(text, closing, tool):
         "One moment. Checking the inbox…",
         "Let me save that.",
         "확인해 볼게요.",
+        "잠깐 볼게요",
         "네, 잠시만요. 오늘 일정을 확인하겠습니다.",
         "메모해 둘게요.",
         "NO_REPLY",

@@ -31,6 +31,7 @@ _ANNOUNCES = "|".join(
         rf"{_INTENT}{_ADVERBS} {_SAVE}\b(?!.*{_STATES})[^:;,—]*",
         rf"(?:i['’]m )?{_BUSY}(?!.*{_STATES})(?: {_OBJECT}\b[^:;,—]*)?",
         rf"{_WORD_KO}{{0,8}}{_LOOK_KO}{_ENDING_KO}",
+        r"(?:한 ?번 |좀 )?(?:볼게요?|보겠습니다)",
         rf"(?!.*\d){_WORD_KO}{{0,3}}{_SAVE_KO}{_ENDING_KO}",
     )
 )
