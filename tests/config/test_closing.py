@@ -37,6 +37,27 @@ def test_an_unsupported_limit_on_tools_closes_them_for_the_agents_that_it_covers
     assert "".join(name for name in "ab" if config.closed(f"agents.entries.{name}.tools", below=False)) == closed
 
 
+@pytest.mark.parametrize(
+    ("key", "on", "off", "guarded"),
+    [
+        ("tools.exec.strictInlineEval", True, False, "agents.entries.main.tools.exec"),
+        ("tools.exec.safeBinProfiles", {"jq": {"maxPositional": 1}}, {}, "agents.entries.main.tools.exec"),
+        ("agents.defaults.sandbox.sessionToolsVisibility", "spawned", "all", "agents.entries.main.tools"),
+        ("agents.defaults.sandbox.docker.ulimits", {"nproc": 64}, {}, "agents.entries.main.tools"),
+        ("browser.attachOnly", True, False, "browser"),
+        ("gateway.tls.enabled", True, False, "gateway.auth"),
+    ],
+)
+def test_openclaws_restrictions_under_other_names_close_too(files, key, on, off, guarded):
+    def closed(value):
+        for step in reversed(key.split(".")):
+            value = {step: value}
+        return files.load(value).closed(guarded)
+
+    assert closed(on)
+    assert not closed(off)
+
+
 def test_an_unsupported_limit_on_an_account_or_a_room_closes_only_that(files):
     accounts = {"one": {"denyFrom": ["7"]}, "two": {"groups": {"-1": {"blockedWords": ["x"]}, "-2": {}}}}
     config = files.load({"channels": {"telegram": {"accounts": accounts}}})

@@ -12,19 +12,22 @@ from madang.core.values import frozen
 RESTRICTING = (
     "allow", "allowFrom", "allowlist", "approvers", "deny", "denyFrom", "dmPolicy", "execApprovals", "groupAllowFrom",
     "groupChannels", "groupPolicy", "modelPolicy", "readOnlyRoot", "requireMention", "roles", "sandbox", "security",
-    "apparmorProfile", "capDrop", "seccompProfile", "sendPolicy",
+    "apparmorProfile", "capDrop", "safeBinProfiles", "seccompProfile", "sendPolicy", "sessionToolsVisibility", "ulimits",
     "toolsBySender", "users", "visibility", "workspaceAccess", "workspaceOnly",
 )
 # These grant something, or belong to a feature that does nothing at all while it is unsupported.
 _INERT = {
     "allowBundled", "allowSymlinkTargets", "alsoAllow", "capabilities", "controlUi", "elevated", "nodes", "plugins",
-    "presenceEvents", "reactionAllowlist", "remote", "tailscale", "trustedProxy", "tts", "voice", "webhookSsrfPolicy",
+    "presenceEvents", "reactionAllowlist", "remote", "tailscale", "trustedProxy", "tts", "userTokenReadOnly", "voice",
+    "webhookSsrfPolicy",
 }
 # fmt: on
 _ALLOWS = re.compile(r"allow(ed)?([A-Z].*)?|.*Allow(From|list)")
 _DENIES = re.compile(r"(deny|denied|blocked|blocklist|denylist)([A-Z].*)?|.*(Denylist|Blocklist)")
+_TIGHTENS = re.compile(r"(require|strict)[A-Z].*|.*Only")
 _OPEN_WORDS = ("off", "open", "allow", "full", "all", "*")
 _TOOL_LIMITS = ("profile", "mode", "ask", "network")
+_TLS = ("gateway", "tls")
 _EVERY_AGENT = ("agents", "entries", "*")
 _BROAD_SECTIONS = ("agents", "channels", "gateway", "messages", "session")
 
@@ -69,6 +72,8 @@ def _restricts(path: KeyPath, value: Any, outermost: bool = False) -> bool:
         return any(_denied_channels(value))
     if key == "sandbox" and isinstance(value, dict) and "tools" not in path:
         return value.get("mode") not in (None, "off")
+    if path == _TLS:
+        return table_at(value).get("enabled") is True
     if key == "execApprovals":
         return bool(table_at(value).get("approvers"))
     if key == "enabled":
@@ -77,7 +82,7 @@ def _restricts(path: KeyPath, value: Any, outermost: bool = False) -> bool:
         return not isinstance(value, bool) and value not in ("*", ["*"], "mentions")
     if _DENIES.fullmatch(key):
         return bool(value)
-    if key in RESTRICTING or (key in _TOOL_LIMITS and _limits_tools(path)):
+    if key in RESTRICTING or _TIGHTENS.fullmatch(key) or (key in _TOOL_LIMITS and _limits_tools(path)):
         return bool(value) and value not in (*_OPEN_WORDS, ["*"])
     if path[0] == "channels" and path[-2:-1] == ("actions",):
         return value is False
@@ -103,6 +108,9 @@ def _guards(path: KeyPath, value: Any) -> Iterator[KeyPath]:
     """The section that holds the key, and the same section of each agent that inherits it."""
     if path[-1] == "sendPolicy":
         yield from _denied_channels(value)
+        return
+    if path == _TLS:  # the token would cross the network in the clear
+        yield ("gateway", "auth")
         return
     agent: KeyPath = path[:3] if path[:2] == ("agents", "entries") else ()
     inner = path[3:] if agent else path[2:] if path[:2] == ("agents", "defaults") else path
