@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 from markdown_it import MarkdownIt
 
-from madang.ops.logs import FORMAT, LogReader, log_folder, open_log
+from madang.ops.logs import FORMAT, EntryFormatter, LogReader, log_folder, open_log
 from madang.testing import Reply
 
 CODES = "a\x1b]52;c;aGk=\x07b\x1b[8mc\x9b2Jd\re\u202ef\u2066g\x08h\x7fi"
@@ -92,7 +92,7 @@ async def test_no_message_forges_a_speaker(house):
 @pytest.mark.parametrize("name", [CODES, "Kim\n2026-01-01 09:00:00,000 ERROR [1] madang: forged"])
 def test_a_name_in_the_log_is_one_harmless_entry(house, name):
     with closing(open_log(house.home, clustered=False)) as handler:
-        handler.setFormatter(logging.Formatter(FORMAT))
+        handler.setFormatter(EntryFormatter(FORMAT))
         handler.handle(logging.LogRecord("madang", logging.INFO, "", 0, "%s wrote", (name,), None))
     assert not RAW.search((log_folder(house.home) / "madang.log").read_bytes().decode())
     with closing(LogReader(log_folder(house.home))) as reader:

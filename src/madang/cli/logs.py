@@ -3,12 +3,14 @@
 import logging
 
 from madang.config.home import Home
-from madang.ops.logs import FORMAT, open_log
+from madang.ops.logs import FORMAT, EntryFormatter, open_log
 
 
 def start_logging(home: Home, *, console: bool, verbose: bool = False, clustered: bool = False) -> None:
     handlers = [open_log(home, clustered=clustered)]
     if console:
         handlers.append(logging.StreamHandler())
-    logging.basicConfig(format=FORMAT, handlers=handlers)
+    for handler in handlers:
+        handler.setFormatter(EntryFormatter(FORMAT))
+    logging.basicConfig(handlers=handlers)
     logging.getLogger("madang").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -40,6 +40,13 @@ def open_log(home: Home, *, clustered: bool) -> logging.Handler:
     return SharedLog(folder / (f"madang-{os.uname().nodename}.log" if clustered else "madang.log"))
 
 
+class EntryFormatter(logging.Formatter):
+    """Strangers' names reach the log. They must neither forge an entry nor steer the terminal that shows it."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return hanging(super().format(record))
+
+
 class SharedLog(WatchedFileHandler):
     """Any process may rotate the file, and the others follow. None waits for another, which may be frozen."""
 
@@ -47,10 +54,6 @@ class SharedLog(WatchedFileHandler):
         super().__init__(path, encoding="utf-8", errors="backslashreplace")
         self._path, self._max_bytes = path, max_bytes
         self._quiet_until = 0.0
-
-    def format(self, record: logging.LogRecord) -> str:
-        """Strangers' names reach the log. They must neither forge an entry nor steer the terminal that shows it."""
-        return hanging(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
         """On a full disk every line fails, and a traceback for each would bury the console."""
