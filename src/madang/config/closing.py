@@ -12,8 +12,8 @@ from madang.core.values import frozen
 RESTRICTING = (
     "allow", "allowFrom", "allowlist", "approvers", "deny", "denyFrom", "dmPolicy", "execApprovals", "groupAllowFrom",
     "groupChannels", "groupPolicy", "modelPolicy", "readOnlyRoot", "requireMention", "roles", "sandbox", "security",
-    "apparmorProfile", "capDrop", "safeBinProfiles", "seccompProfile", "sendPolicy", "sessionToolsVisibility", "ulimits",
-    "toolsBySender", "users", "visibility", "workspaceAccess", "workspaceOnly",
+    "apparmorProfile", "capDrop", "safeBinProfiles", "seccompProfile", "sendPolicy", "sessionToolsVisibility",
+    "toolsBySender", "ulimits", "users", "visibility", "workspaceAccess", "workspaceOnly",
 )
 # These grant something, or belong to a feature that does nothing at all while it is unsupported.
 _INERT = {

@@ -108,7 +108,7 @@ def _of_features(config: Config) -> Iterator[str]:
     for account in configured(config).values():
         yield from account.manifest.env.values()
     library = Library()
-    of_children = [shelf_of(library, config, agent).env for agent in config.agent_ids]
+    of_children: list[Mapping[str, str]] = [shelf_of(library, config, agent).env for agent in config.agent_ids]
     of_children += [hook.env for hook in find_hooks(config, None) if not hook.off]
     inherited = allowlisted(config.env)
     for variables in of_children:
