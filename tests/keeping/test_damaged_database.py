@@ -6,6 +6,7 @@ import pytest
 
 from madang.ops.doctor import examine, treat
 from madang.testing.household import eventually
+from madang.testing.postgres import PostgresServer
 
 PAGE, TALKS = 4096, 12
 
@@ -151,3 +152,34 @@ async def test_when_no_repair_can_be_made_the_sender_is_told_and_new_works(rig, 
     await rig.sees("could not be repaired")
     assert await ready(house) == 503
     assert (await rig.ask("anew", person="bob", text="/new"))[-1] == "ack:anew"
+
+
+async def test_a_sender_whose_waiting_message_is_lost_is_told(rig, house, talked):
+    await rig.start()
+    house.model.gate.clear()
+    await rig.service.say("default", "bob", "<<waiting>>")
+    await house.model.wait_for(lambda request: "<<waiting>>" in request.asked)
+    await house.stop()
+    house.model.gate.set()
+    query(house, "UPDATE inbox SET body = 'x' WHERE state <> 'done'")
+    await rig.start()
+    await rig.sees("Please send it again", person="bob")
+    await rig.ask("again", person="bob")
+
+
+async def test_with_postgresql_the_sender_and_the_owner_are_told_and_new_works(rig, house):
+    from madang.testing.cluster import Cluster
+
+    with PostgresServer() as server:
+        async with Cluster(house, server.new_database()) as cluster:
+            await rig.start()
+            await cluster.start_worker()
+            await rig.ask("first", person="bob")
+            for sql in ("UPDATE entries SET body = '{'", "UPDATE sessions SET epoch = epoch + 1"):  # and not cached
+                await cluster.store.db.transact(lambda tx, sql=sql: tx.run(sql))
+            await rig.service.say("default", "bob", "Hello?")
+            await rig.sees("This conversation cannot be read", person="bob")
+            await rig.sees("cannot be decoded")
+            assert "cannot be decoded" in " ".join((await house.link.call("GET", "/api/status"))["warnings"])
+            await rig.ask("anew", person="bob", text="/new")
+            await house.stop()

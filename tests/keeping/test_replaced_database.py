@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -155,3 +156,14 @@ async def test_starting_afresh_does_not_take_a_database_that_holds_data(house):
     await used(house)
     assert "--force" in (await house.cli("storage", "start-afresh")).stderr
     assert house.home.database.read_bytes() == (house.folder / "old.db").read_bytes()
+
+
+async def test_what_does_no_harm_raises_no_alarm(house):
+    await house.start()
+    script = "import sqlite3, sys; sqlite3.connect('madang.db', timeout=30).executescript(sys.argv[1])"
+    upkeep = [f'{sys.executable} -c "{script}" "{sql}"' for sql in ("PRAGMA wal_checkpoint(TRUNCATE)", "VACUUM")]
+    for line in ("touch madang.db madang.db-wal", "cp madang.db* ..", *upkeep, upkeep[0]):
+        await house.say("<<before>>")
+        await shell(house, line)
+    assert (await house.say("<<after>>")).text == "ack:after"
+    assert (await house.link.call("GET", "/api/status"))["warnings"] == []

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
+from madang.agent.follow_up import only_follows_up
 from madang.core.delivery import Outgoing
 from madang.core.errors import DamageError, StaleClaimError, StorageError
 from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiting
@@ -21,7 +22,6 @@ from madang.system.tasks import Background
 log = logging.getLogger(__name__)
 MAX_CRASHES = 5
 _SUSPECT_AFTER = 2
-_FOLLOW_UP_CHARS = 300
 _SUSPECT_WAIT_SECONDS = 120
 # Left in the history, the exchange would fail every later request in the same way.
 _POISONOUS = ("request", "overflow")
@@ -176,7 +176,7 @@ class Drainer:
             if (it.state, it.message.kind, it.destination.lane) == ("sent", "reply", last.destination.lane)
             and not it.message.files
         )
-        return sent if len(outcome.text) <= max(len(sent), _FOLLOW_UP_CHARS) else ""
+        return sent if only_follows_up(outcome.text, sent) else ""
 
 
 def _parked(claim: Claim) -> Outcome:

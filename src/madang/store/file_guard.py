@@ -31,6 +31,7 @@ class FileGuard:
         self._version = 0
         self._report: Callable[[Incident | str], None] | None = None
         self._next_try = 0.0
+        self._was_displaced = False
         self.failure: str | None = None  # why the database needs a repair that could not be made
 
     @property
@@ -81,10 +82,18 @@ class FileGuard:
                 raise DisplacedError(f"Another program wrote over {self._home.database}{suffix}.")
         self._stats = stats
         self._version = version
+        if self._was_displaced:  # someone has put the files back
+            self._was_displaced = False
+            self.failure = None
 
     def check_after(self) -> None:
         """A commit counts only if it went into the files that the next start will open."""
         self._stats = self._in_place()
+
+    def write_failed(self) -> None:
+        """What a failed commit wrote is not another program's doing."""
+        with suppress(DisplacedError, OSError):
+            self.check_after()
 
     def _in_place(self) -> list[os.stat_result | None]:
         stats = file_stats(self._home.database)
@@ -130,6 +139,7 @@ class FileGuard:
             if not self.failure:
                 self._report(failure)
             self.failure = failure
+            self._was_displaced = bool(displaced)
             return None
         self.failure = None
         self._report(incident)

@@ -18,7 +18,7 @@ class Incident:
     """One time that the database was found displaced, older than it had been, or damaged."""
 
     id: str
-    kind: Literal["displaced", "older", "damaged"]
+    kind: Literal["displaced", "older", "damaged", "unreadable"]
     message: str
     at: float
     lossy: bool = False
@@ -62,6 +62,16 @@ class Incidents:
 
     async def open(self) -> list[Incident]:
         return [incident for incident in await self.all() if not incident.cleared]
+
+    async def add(self, incident: Incident) -> None:
+        """Unless an open one says the same."""
+
+        def work(tx: Tx) -> None:
+            tx.lock(_KIND)
+            if not any(it.message == incident.message and not it.cleared for it in incidents_in(tx)):
+                put_incident(tx, incident)
+
+        await self._db.transact(work)
 
     async def mark_told(self, id: str) -> None:
         await self._db.transact(lambda tx: _change(tx, lambda it: replace(it, told=True) if it.id == id else it))

@@ -159,6 +159,7 @@ class Sqlite:
     def _try(self, batch: list[_Job]) -> StorageError | None:
         """One transaction. Returns what went wrong with it as a whole; a job that fails alone keeps its own error."""
         self._committed = False
+        checked = False
         try:
             connection = self._connection = self._connection or self._connect()
             if (flush := any(job.flush for job in batch)) != self._flushing:
@@ -169,6 +170,7 @@ class Sqlite:
             connection.execute("BEGIN IMMEDIATE")
             if self.guard:
                 self.guard.check_before(connection)
+                checked = True
             for job in batch:
                 self._apply(connection, job)
             connection.execute("COMMIT")
@@ -179,6 +181,8 @@ class Sqlite:
             if self._connection:
                 with suppress(sqlite3.Error):
                     self._connection.rollback()
+            if self.guard and checked:
+                self.guard.write_failed()
             return error if isinstance(error, StorageError) else self._worded(error)
         return None
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,8 @@ from madang.app.parts import Parts
 from madang.config.presence import Presence, StateHeldError, announced, holding_state, presence
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
-from madang.core.errors import MadangError, StorageError
+from madang.core.errors import DamageError, MadangError, StorageError
+from madang.core.events import Event, Finished
 from madang.core.identity import Destination
 from madang.core.runs import Outcome, Run
 from madang.store.attachments import follow_move
@@ -36,6 +37,47 @@ def install(parts: Parts) -> None:
         parts.resources.insert(0, watch.in_charge)
         parts.services["database"] = watch.watching
         parts.extensions.outcome_filters.append(watch.mention_gap)
+    else:
+        parts.services["database"] = partial(_reporting_unreadable, parts)
+
+
+@asynccontextmanager
+async def _reporting_unreadable(parts: Parts) -> AsyncIterator[None]:
+    """PostgreSQL is not ours to rebuild, but a conversation that cannot be read is reported all the same."""
+    listening = True
+
+    async def report(event: Event) -> None:
+        message = f"An entry of {event.session} in PostgreSQL cannot be decoded. /new there starts a new conversation."
+        with suppress(StorageError):
+            await parts.store.incidents.add(Incident(event.run_id, "unreadable", message, parts.clock.now()))
+            await _tell_owners(parts)
+
+    def hear(event: Event) -> None:
+        if listening and isinstance(event.update, Finished) and event.update.error_kind == DamageError.kind:
+            tasks.start(report(event), "database notice")
+
+    async with Background() as tasks:
+        parts.bus.listen(hear)
+        try:
+            yield
+        finally:
+            listening = False
+
+
+async def _owners(parts: Parts) -> Sequence[Destination]:
+    config = parts.config.current
+    return await owner_chats(parts, config.default_agent_id or config.agent_ids[0])
+
+
+async def _tell_owners(parts: Parts) -> None:
+    for incident in await parts.store.incidents.all():
+        if not incident.told:
+            notice = Outgoing(
+                incident.message if incident.cleared else f"{incident.message} {NEXT_STEP}", kind="notice"
+            )
+            for chat in await _owners(parts):
+                await parts.runtime.send(f"database:{incident.id}:{chat.lane}", chat, notice)
+            await parts.store.incidents.mark_told(incident.id)
 
 
 class _DatabaseWatch:
@@ -102,10 +144,10 @@ class _DatabaseWatch:
             if failure := self._failure:
                 self._failure = None
                 await self._tell_directly(failure)
-                continue
             try:
                 self._hold_again(me, held)
-                await self._tell_owners()
+                await _tell_owners(self._parts)
+                await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
             except (StorageError, OSError):
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._changed.set()
@@ -118,20 +160,6 @@ class _DatabaseWatch:
                 held.enter_context(holding_state(home))
             held.enter_context(announced(home, me))
 
-    async def _owners(self) -> list[Destination]:
-        config = self._parts.config.current
-        return list(await owner_chats(self._parts, config.default_agent_id or config.agent_ids[0]))
-
-    async def _tell_owners(self) -> None:
-        incidents = self._parts.store.incidents
-        for incident in await incidents.all():
-            if not incident.told:
-                notice = Outgoing(f"{incident.message} {'' if incident.cleared else NEXT_STEP}".strip(), kind="notice")
-                for chat in await self._owners():
-                    await self._parts.runtime.send(f"database:{incident.id}:{chat.lane}", chat, notice)
-                await incidents.mark_told(incident.id)
-        await incidents.forget_sessions(self._known, but=self._untold)
-
     async def _tell_directly(self, text: str) -> None:
         """The outbox is in the database that cannot be used."""
 
@@ -139,7 +167,7 @@ class _DatabaseWatch:
             pass
 
         now, notice = self._parts.clock.now(), Outgoing(text, kind="notice")
-        for chat in await self._owners():
+        for chat in await _owners(self._parts):
             delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
             with suppress(MadangError, OSError):  # once it has posted, a courier too writes to the database
                 async with asyncio.timeout(_SEND_SECONDS):

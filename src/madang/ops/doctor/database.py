@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
-from madang.app.features.cron import check_schedules
+from madang.app.features.cron import check_job_zones, check_schedules
 from madang.channels.status import account_statuses
 from madang.config.home import Home
 from madang.config.presence import holding_state, presence
@@ -90,6 +90,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
     try:
         async with _existing_store(config) as store:
             found = await _incidents(config, store) + await check_schedules(config, store)
+            found += await check_job_zones(config, store)
             for agent, why in (await store.records.all(SCHEDULE_REFUSALS)).items():
                 found += refusals(agent, why)
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
