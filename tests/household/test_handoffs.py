@@ -66,13 +66,21 @@ async def test_a_cancelled_handoff_is_in_the_ledger_and_its_sender_is_told(house
     assert await crew.reports() == [f"[Handoff to pm {task['id']} was cancelled]\nStopped."]
 
 
-async def test_a_command_that_needs_approval_fails_at_once_when_no_owner_can_be_reached(house, crew):
+async def test_an_approval_is_asked_in_the_terminal_where_the_handoff_began(house, crew):
     crew.pair()
     house.configure(approvals={"tools": ["ls"]})
     await house.start()
     brief = crew.call("ls", path=".") + " <<theirs>>"
-    await house.say(crew.call("sessions_send", agentId="pm", message=brief, timeoutSeconds=600), attended=True)
-    assert "approval" in [each for each in house.model.requests if each.asked.endswith(brief)][-1].tool_results[0]
+    await house.post(crew.call("sessions_send", agentId="pm", message=brief, timeoutSeconds=600), attended=True)
+
+    async def questions():
+        return [event.update async for event in house.link.later("agent:main:main", "now")]
+
+    (question,) = await eventually(questions)
+    assert "pm wants to use `ls`" in question.reason
+    await house.say(f"/approve {question.token} deny")
+    await crew.quiet()
+    assert "denied" in [each for each in house.model.requests if each.asked.endswith(brief)][-1].tool_results[0]
 
 
 async def test_a_guests_handoff_stays_a_guests(house, crew):

@@ -156,3 +156,22 @@ def test_the_doctor_says_which_sentence_withholds_a_handoff(house, crew):
     crew.document("main", "harness", "Be calm. Do not plan, but ask pm.")
     (finding,) = (each for each in check_personas(load_config(house.home, house.env)) if "of main" in each.message)
     assert '"Do not plan, but ask pm."' in finding.message and "handoff: [pm]" in finding.message
+
+
+async def test_a_slip_in_the_yaml_of_schedules_leaves_their_jobs(house, crew):
+    path = crew.document("main", "harness", HARNESS.format("30 8 * * *"))
+    jobs = (await house.start()).shared(jobs_of)
+    await eventually(jobs.all)
+    path.write_text(HARNESS.format("30 8 * * *").replace("<<morning>>", "Say this: good morning"))
+    await eventually(house.parts.health["harnesses"], pause=0.2)
+    assert [job.spec.name for job in await jobs.all()] == ["briefing"]
+
+
+@pytest.mark.parametrize(
+    "front", ["disallowedTools: [Bash, Write", f"description: {'x' * 40_000}\ntools: Read"], ids=["invalid", "too long"]
+)
+async def test_a_limit_that_cannot_be_read_as_written_still_holds(house, crew, front):
+    crew.document("main", "definition", f"---\n{front}\n---\nI keep bees.")
+    await house.start()
+    await house.say("hello")
+    assert "exec" not in house.model.requests[-1].tools

@@ -69,6 +69,7 @@ class Harness:
     unusable: tuple[str, ...] = ()  # the names of schedules that have a mistake
     problems: tuple[str, ...] = ()
     lists_handoffs: bool = False  # the front matter says whom, so a name in the text grants nothing
+    schedules_unread: bool = False  # they are no list, as after a slip in the YAML, so their names are unknown
 
     @property
     def handoffs(self) -> tuple[str, ...]:
@@ -97,7 +98,10 @@ def parse_definition(text: str) -> Definition:
         if _plain(key) in ("tool", "allowedtools", "deniedtools"):
             problems.append(f"`{key}` limits nothing here. Write `tools` or `disallowedTools`.")
     limit = None
-    if allowed or denied or fields.get("tools") == []:
+    if document.cut:
+        limit = ToolLimit("the front matter of the agent's definition is too long to read", allow=())
+        problems.append("It has no tools until then, as what was not read may limit them.")
+    elif allowed or denied or fields.get("tools") == []:
         listed = bool(allowed) or fields.get("tools") == []
         allow = (*_ALWAYS, *(ours for name in allowed if "(" not in name for ours in _ours(name))) if listed else None
         deny = tuple(ours for name in denied for ours in _ours(name.partition("(")[0]))
@@ -109,7 +113,8 @@ def parse_definition(text: str) -> Definition:
 
 
 def _tool_names(value: object) -> list[str]:
-    return [word for name in as_list(value) for word in ([name] if "(" in name else name.split())]
+    words = (word for name in as_list(value) for word in ([name] if "(" in name else name.split()))
+    return [word.strip("[]\"'") for word in words]  # what is left of a list that was not valid YAML
 
 
 def _ours(name: str) -> tuple[str, ...]:
@@ -137,7 +142,8 @@ def parse_harness(text: str) -> Harness:
         schedules,
         unusable,
         tuple(problems),
-        lists_handoffs=any("handoff" in part for part in parts),
+        lists_handoffs=document.cut or any("handoff" in part for part in parts),
+        schedules_unread=any(not isinstance(item, dict) for item in _items(fields.get("schedules"))),
     )
 
 

@@ -92,7 +92,10 @@ class Schedules:
             await self._records.put(RECORD, agent, known.get(agent, {}))  # so that a crash leaves no job unowned
             wanted = {each["name"]: job_of(agent, each) for each in harness.schedules}
             wanted |= {name: {} for name in harness.unusable}  # refused, which leaves the job as it was
-            refused = await self._keep(f"harness:{agent}:", wanted)
+            if harness.schedules_unread:
+                refused = dict.fromkeys(harness.unusable, " ".join((*harness.problems, "Its jobs stay as they were.")))
+            else:
+                refused = await self._keep(f"harness:{agent}:", wanted)
             for problem in (*harness.problems, *(f"The schedule {name}: {why}" for name, why in refused.items())):
                 log.warning("The harness of %s: %s", agent, problem)
             await self._records.put(RECORD, agent, dict(refused) if wanted else None)

@@ -47,7 +47,7 @@ class Inbound:
     thread: str | None = None  # a thread within the peer that has a session of its own
 
 
-def route(config: Config, inbound: Inbound, *, owner_known: bool = False, from_owner: bool = False) -> Route:
+def route(config: Config, inbound: Inbound, *, from_owner: bool = False) -> Route:
     inbound = _normalised(inbound)
     hits = ((_tier(binding.match, inbound), index) for index, binding in enumerate(config.bindings))
     tier, index = min(((TIERS.index(tier), index) for tier, index in hits if tier), default=(0, None))

@@ -6,6 +6,7 @@ from madang.core.clock import Clock
 from madang.core.codec import decode, encode
 from madang.core.runs import Input
 from madang.store.database import Database, Tx
+from madang.store.delegations import WORKS_ON, Delegations
 from madang.store.inbox import insert_input
 from madang.store.records import all_records, put_record
 
@@ -18,6 +19,16 @@ class RunningCommands:
 
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
+
+    async def requester(self, cause: Input) -> Input | None:
+        """The input whose sender is told of a command's end. Delegated work may be over by then, so it is passed up."""
+        delegations = Delegations(self._db, self._clock)
+        while not (cause.destination or cause.for_client):
+            found = await delegations.get(cause.data[WORKS_ON]) if WORKS_ON in cause.data else None
+            if not found or not found.report.data["wanted"] or found.report.options.backend:
+                return None
+            cause = found.report
+        return cause
 
     async def add(self, id: str, if_lost: Input) -> None:
         value = {"session": str(if_lost.session), "report": encode(if_lost)}

@@ -28,6 +28,7 @@ class Document:
     fields: dict[str, Any]
     body: str
     problems: tuple[str, ...] = ()  # what had to be repaired, each with its line
+    cut: bool = False  # the front matter was too long to read, so a key that is absent may have been written
 
 
 def read_document(path: Path, limit: int = MAX_TEXT_BYTES) -> Document:
@@ -55,7 +56,10 @@ def parse_document(text: str) -> Document:
             fields[key] = exact
     if not fields and block.strip() and closing:  # a rule at the top of plain Markdown
         return Document({}, text.strip())
-    return Document(fields, body.strip(), (*unclosed, *problems) if fields else ())
+    if cut := not whole and bool(fields) and (len(block) > _MAX_CHARS or len(_KEY.findall(block)) > _MAX_KEYS):
+        limits = f"only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter were read"
+        problems.insert(0, f"line {first - 1}: {limits}. Move long text into the body.")
+    return Document(fields, body.strip(), (*unclosed, *problems) if fields else (), cut)
 
 
 def as_text(value: object) -> str:
@@ -117,11 +121,6 @@ def _key_by_key(block: str, first: int) -> tuple[dict[str, Any], list[str]]:
     """One bad line must not cost the others: they may limit an agent's tools, or make a hook a guard."""
     fields: dict[str, Any] = {}
     problems = []
-    if len(block) > _MAX_CHARS or len(_KEY.findall(block)) > _MAX_KEYS:
-        problems.append(
-            f"line {first - 1}: only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter "
-            "were read. Move long text into the body."
-        )
     for offset, key, value in _entries(block):
         if alone := _mapping(f"{key}: {value.expandtabs(2).removeprefix(' ')}", first + offset):
             fields |= alone[0]

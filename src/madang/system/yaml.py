@@ -63,11 +63,12 @@ def _check_size(text: str, most_aliases: int) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         nodes += isinstance(event, yaml.NodeEvent)
+        offset = event.start_mark.index if event.start_mark else 0
         if depth > MAX_DEPTH or nodes > _MAX_VALUES:
-            raise YamlLimitError(_TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY, text, event.start_mark.index)
+            raise YamlLimitError(_TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY, text, offset)
         if aliases > most_aliases:
             problem = f"there are more than {most_aliases} aliases" if most_aliases else "aliases are not read"
-            raise YamlError(problem, text, event.start_mark.index)
+            raise YamlError(problem, text, offset)
 
 
 class _Values:

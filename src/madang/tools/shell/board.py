@@ -40,7 +40,7 @@ class Listing:
 
 
 class JobBoard:
-    def __init__(self, intake: Intake, commands: RunningCommands | None = None) -> None:
+    def __init__(self, intake: Intake, commands: RunningCommands) -> None:
         self._intake = intake
         self._commands = commands
         self._owed: set[str] = set()  # the jobs whose end is still to be reported
@@ -51,7 +51,7 @@ class JobBoard:
     async def open(self) -> AsyncIterator[None]:
         async with self._tasks:
             yield
-        if self._owed and self._commands:
+        if self._owed:
             await self._commands.report_lost(self._owed)
 
     def start(self, run: Run, line: str, job: Job, *, guarded: bool) -> Listing:
@@ -100,23 +100,21 @@ class JobBoard:
             self._tasks.start(self.stop(event.session), f"stopping the jobs of {event.session}")
 
     async def _follow(self, listing: Listing, settings: Exec) -> None:
-        cause = listing.run.input
-        if wanted := settings.notify_on_exit and bool(cause.destination or cause.for_client):
+        cause = await self._commands.requester(listing.run.input) if settings.notify_on_exit else None
+        if cause:
             self._owed.add(listing.id)
-            if self._commands:
-                await self._commands.add(listing.id, _report(listing, _LOST))
+            await self._commands.add(listing.id, _report(listing, cause, _LOST))
         await listing.job.ended.wait()
         keep = settings.cleanup_ms / 1000
         asyncio.get_running_loop().call_later(keep, self._listings.pop, listing.id, None)
-        if wanted:
+        if cause:
             with suppress(TimeoutError):
                 # The turn that started it may still look for itself.
-                await asyncio.wait_for(self._intake.result(cause.source_id), max(keep, 60))
+                await asyncio.wait_for(self._intake.result(listing.run.input.source_id), max(keep, 60))
             if not listing.end_seen:
                 ending = f"has ended: {listing.job.status}. The end of its output:\n\n{listing.news()[-_NEWS_CHARS:]}"
-                await self._intake.submit(_report(listing, ending))
-            if self._commands:
-                await self._commands.remove(listing.id)
+                await self._intake.submit(_report(listing, cause, ending))
+            await self._commands.remove(listing.id)
             self._owed.discard(listing.id)
 
 
@@ -125,8 +123,7 @@ def _starter(run: Run) -> tuple[object, ...]:
     return run.authority.owner, sender and sender.channel, sender and sender.id
 
 
-def _report(listing: Listing, ending: str) -> Input:
-    cause = listing.run.input
+def _report(listing: Listing, cause: Input, ending: str) -> Input:
     return Input(
         f"job:{listing.run.id}:{listing.id}",
         cause.route,

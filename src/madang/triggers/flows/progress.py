@@ -21,6 +21,7 @@ from madang.triggers.tasks import state_of, task_json
 # `ready` is due to be submitted. `doubtful` is a command that a crash cut off, about which the owner is to be asked.
 State = Literal["pending", "ready", "doubtful", "running", "succeeded", "failed", "skipped"]
 _MAX_TRIES = 10  # a command that takes the gateway down with it must not do so for ever
+_CUT = re.compile(r"^\[[\d,]+ bytes were left out here\.\]$", re.MULTILINE)  # as `commands.clipped` marks it
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
@@ -90,7 +91,9 @@ class Progress:
             if not all(holds(condition, self._look_up) for condition in step.conditions):
                 return Standing("skipped")
             for template in step.templates:
-                self.filled(template)
+                text = self.filled(template)
+                if step.kind == "run" and _CUT.search(text):  # a program would take it for the whole
+                    raise MadangError("an output that it reads was too long to keep whole. Pass it on in a file.")
         except MadangError as error:
             return Standing("failed", str(error))
         return Standing("ready")
