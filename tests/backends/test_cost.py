@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sys
 from pathlib import Path
 
@@ -45,6 +46,18 @@ async def test_an_acp_agent_that_reports_no_usage_is_charged_an_estimate(house):
     await house.start()
     await house.say(LONG)
     assert (await usage(house))["input"] > 1000
+
+
+async def test_an_acp_agent_that_never_asks_is_stopped_at_the_cap(house):
+    agent = {"command": sys.executable, "args": [str(Path(__file__).with_name("plain_acp_agent.py"))]}
+    house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": agent}}}, budget={"dailyTokens": 40_000})
+    house.live_at_midday()
+    call = {"sessionUpdate": "tool_call", "kind": "read", "title": "Read", "status": "completed", "rawOutput": LONG}
+    calls = [{**call, "toolCallId": f"t{n}", "locations": [{"path": f"{n}.md"}]} for n in range(40)]
+    house.write("updates.json", json.dumps(calls))
+    await house.start()
+    assert "The spending cap is reached" in (await house.say("recite")).text
+    assert (await usage(house))["tokens"] <= 40_000
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,13 @@ async def test_korean_replies_with_no_counts_stay_within_a_tenth_of_the_cap(desk
     assert 6000 < sum(written) <= 11_000
 
 
+async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(desk, house, provider):
+    await desk.open(budget={"dailyUsd": 0.2})
+    house.model.script(PROSE)
+    assert len((await desk.say("go")).text) < 0.6 * len(PROSE)
+    assert await spent(desk, "usd") <= 0.22
+
+
 async def test_base64_that_would_pass_the_cap_is_not_sent(desk, house):
     await desk.open(budget={"dailyTokens": 60_000})
     blob = base64.b64encode(random.Random(1).randbytes(90_000)).decode()  # over 80,000 tokens by o200k_base

@@ -1,13 +1,16 @@
 """One call with one key: loads the wire, fits the request to the model, and finishes the reply."""
 
 import asyncio
+import logging
+from collections import deque
 from contextlib import nullcontext
 from dataclasses import replace
 
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice, Retrying
-from madang.core.messages import AssistantMessage
+from madang.core.messages import AssistantMessage, Usage
 from madang.core.models import MAYBE_BILLED, ModelError, ModelRequest, RequestMeter
+from madang.core.tokens import prompt_tokens
 from madang.core.turn import Allowance
 from madang.models import failures, quirks
 from madang.models.draft import Draft, OverrunError
@@ -17,6 +20,7 @@ from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
 
+log = logging.getLogger(__name__)
 _GROUP = "madang.wires"
 _MAX_REMEMBERED = 256
 # What reading a reply of the wrong shape raises.
@@ -27,6 +31,7 @@ class Caller:
     def __init__(self) -> None:
         self._wires: dict[str, Wire] = {}
         self._learned: dict[tuple[str, str], frozenset[str]] = {}
+        self._truncating: deque[str] = deque(maxlen=_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
 
     async def load(self, api: str) -> None:
@@ -75,7 +80,7 @@ class Caller:
         async with meter(request) if meter else nullcontext(Allowance(lambda _: None)) as allowance:
             if allowance.max_tokens:
                 request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
-            draft = Draft(request, emit)
+            draft = Draft(request, emit, allowance.max_tokens)
             try:
                 await self._stream(call, request, draft)
             except BaseException as error:
@@ -84,7 +89,20 @@ class Caller:
                 raise
             usage = priced(draft.usage(), price)
             allowance.report(usage)
+        if model.provider == "ollama":
+            self._check_was_read(str(model), request, usage, emit)
         return replace(draft.finish(str(model)), usage=usage)
+
+    def _check_was_read(self, model: str, request: ModelRequest, usage: Usage, emit: Emit) -> None:
+        """Ollama drops what does not fit its window and gives no error, but its count shows it."""
+        if model not in self._truncating and usage.prompt < (sent := prompt_tokens(request)) // 2:
+            self._truncating.append(model)
+            text = (
+                f"{model} read only {usage.prompt:,} of about {sent:,} tokens, so it missed part of the conversation."
+                " Raise OLLAMA_CONTEXT_LENGTH for Ollama, and give the model that contextWindow in models.providers."
+            )
+            log.warning("%s", text)
+            emit(Notice(text))
 
     async def _stream(self, call: Call, request: ModelRequest, draft: Draft) -> None:
         model = call.model

@@ -42,7 +42,8 @@ class Part:
 class Draft:
     """Parts are named by keys of the wire's choosing, and keep the order in which they began."""
 
-    def __init__(self, request: ModelRequest, emit: Emit) -> None:
+    def __init__(self, request: ModelRequest, emit: Emit, affordable: int | None = None) -> None:
+        """`affordable` is the output that a spending cap still covers. Some servers ignore `max_tokens`."""
         self.stop: StopReason = "end"
         self.parts: dict[Hashable, Part] = {}
         self.accepted = False  # the provider has taken the request on
@@ -52,6 +53,8 @@ class Draft:
         self._emit = emit
         self._tokens: dict[str, int] = {}
         self._left_out = ""
+        self._affordable = affordable
+        self._streamed = 0.0
         # Some servers do not count thinking against the limit, so it has room of its own.
         room = max(_MIN_CHARS, (request.max_tokens or 0) * _CHARS_PER_TOKEN_AT_MOST)
         self._room = {"answer": room, "thinking": 4 * room}
@@ -77,6 +80,10 @@ class Draft:
             self._show(part, kept)
         if len(kept) < len(piece):
             raise OverrunError
+        if self._affordable and part.kind != "scratch":
+            self._streamed += sum(text_size(kept))
+            if self._streamed > self._affordable:
+                raise OverrunError
 
     def count(self, **tokens: object) -> None:
         """Note token counts, named as in Usage. What is not a plausible count is ignored."""

@@ -60,6 +60,7 @@ class Exchange:
         self._narration = 0  # how much of the text came before a tool call, and so is no part of the reply
         self._uncommitted = Usage()
         self.tally = Tally()
+        self._unasked = False  # the program made a call without asking, so the caps are due another check
         self._running: dict[str, list[ToolCall]] = {}  # the program's own calls, by its ids
 
     def show(self, text: str, *, thinking: bool = False) -> None:
@@ -100,6 +101,7 @@ class Exchange:
 
         The program is set going, and given each answer, only once the spending caps allow another model call.
         """
+        begun = False
         ask, answer = None, None
         while True:
             request = self.turn.request(self.model)
@@ -107,10 +109,14 @@ class Exchange:
                 with self.tally.stretch(request, allowance.report, counts_each_call=claude):
                     if ask:
                         ask.reply(answer)
-                    else:
+                    elif not begun:
+                        begun = True
                         await begin()
+                    self._unasked = False
                     ask = await self._until_asked(read, silence, steer)
             if ask is None:
+                if self._unasked:
+                    continue
                 return
             answer = await self._serve(ask, claude)
             if answer:
@@ -128,9 +134,12 @@ class Exchange:
                 return item
             was_running = bool(self._running)
             if await read(item):
+                self._unasked = False
                 return None
             if was_running:
                 await self._catch_up(steer)
+            if self._unasked:
+                return None
 
     async def _serve(self, ask: Ask, claude: bool) -> ToolResult | None:
         call, tools = ask.call, self.turn.tools
@@ -187,6 +196,7 @@ class Exchange:
 
     async def witness(self, own_id: str, call: ToolCall) -> None:
         """Record a call that the program made without asking."""
+        self._unasked = True
         await self._commit(call)
         await self._start(own_id, call)
 
