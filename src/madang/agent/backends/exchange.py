@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
+from madang.agent.answers import joined_answer
 from madang.agent.backends.history import joined
 from madang.agent.backends.inbox import Ask, Inbox
 from madang.agent.backends.tally import Tally
@@ -57,7 +58,7 @@ class Exchange:
         self._inbox, self._crowded, self._cwd, self._guard = inbox, crowded, cwd, guard
         self._tools = list(turn.tools.specs)
         self._text = ""
-        self._narration = 0  # how much of the text came before a tool call, and so is no part of the reply
+        self._narration = 0  # how much of the text came before a tool call, and so may be no part of the reply
         self._uncommitted = Usage()
         self.tally = Tally()
         self._unasked = False  # the program made a call without asking, so the caps are due another check
@@ -207,7 +208,7 @@ class Exchange:
     async def finish(self) -> None:
         for own_id in list(self._running):
             await self.own_result(own_id, (Text("The backend did not report this call's outcome."),), is_error=True)
-        self._text = self._text[self._narration :]
+        self._text = joined_answer([self._text[: self._narration]], self._text[self._narration :].strip())
         await self._commit(None)
 
     async def _commit(self, call: ToolCall | None) -> None:

@@ -11,6 +11,7 @@ from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from madang.agent.answers import joined_answer
 from madang.agent.backends.bridge import Grant
 from madang.agent.backends.driver import Launch, Resume
 from madang.agent.backends.exchange import Exchange
@@ -141,6 +142,7 @@ class _Output:
         self._raw: list[str] = []
         self._size = 0
         self.text = self.session = self.error = ""
+        self._said: list[str] = []  # each of the assistant's messages, as an answer may come before a last call
         self.usage, self.cumulative = Usage(), False
 
     def add(self, line: str) -> None:
@@ -158,6 +160,7 @@ class _Output:
             self._take(value)
         elif raw:
             self.text = raw
+        self.text = joined_answer([text for text in self._said if text != self.text], self.text)
 
     def _take(self, value: Json) -> None:
         fields = self._settings.session_id_fields
@@ -165,12 +168,15 @@ class _Output:
         match value:
             case {"item": {"type": "agent_message", "text": str(text)}}:
                 self.text = text
+                self._said.append(text)
             case {"type": "turn.completed"}:  # Codex: earlier errors were retried, and usage runs on across turns
                 self.error, self.cumulative = "", True
             case _ if value.get("error") or value.get("is_error") or value.get("type") == "error":
                 self.error = str(value.get("error") or _text_in(value) or value)
             case _ if value.get("role", "assistant") == "assistant":
                 self.text = _text_in(value) or self.text
+                if "assistant" in (value.get("role"), value.get("type")):
+                    self._said.append(_text_in(value))
         if isinstance(counts := value.get("usage"), dict):
             cached = _count(counts, "cached_input_tokens")
             fresh = max(0, _count(counts, "input_tokens", "prompt_tokens", "input") - cached)
