@@ -207,3 +207,18 @@ async def test_a_rooms_prompt_and_tool_limits_go_with_its_messages(on_slack):
     assert "Speak like a pirate." in rig.model.requests[0].system
     assert input.authority.limits[0].deny == ("write",)
     assert input.authority.audience == f"room:slack:{rig.service.workspace.room('lounge')}"
+
+
+def test_guests_with_one_id_on_two_irc_networks_share_neither_session_nor_memory(config_of):
+    lee = Author("account:lee")
+    others = {"twin": {"nick": "b"}, "far": {"host": "far.example", "nick": "c"}}
+    irc = {"host": "home.example", "nick": "a", "allowFrom": ["*"], "accounts": others}
+    config, place = config_of(channels={"irc": irc}), Place(lee.id, Peer("direct", lee.id))
+    accounts = configured(config).values()
+    assert [each.route(place).session.rest for each in accounts] == [
+        "irc:direct:account:lee",
+        "irc:direct:account:lee",
+        "irc:far:direct:account:lee",
+    ]
+    audiences = [Rules(each, place).authority(lee).audience for each in accounts]
+    assert audiences == ["person:irc:account:lee", "person:irc:account:lee", "person:irc:account:lee@far.example"]

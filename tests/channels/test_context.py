@@ -184,3 +184,15 @@ async def test_a_received_file_can_be_read_in_its_own_session_alone(on_slack):
         rig.model.script(Reply(calls=[("read", {"path": path})]))
         await rig.ask(tag, **where)
         assert ("terms of the lease" in rig.model.requests[-1].text) == readable
+
+
+async def test_a_guests_voice_note_counts_toward_their_allowance(on_slack):
+    rig, endpoint = on_slack, LoopbackService()
+    async with endpoint:
+        rig.house.configure(
+            messages={"transcription": {"baseUrl": endpoint.url}}, spending={"allowances": {"guest": 1}}
+        )
+        await rig.start()
+        await rig.service.say("default", "bob", "listen", file=Upload("note.ogg", "audio/ogg", b"s" * 20_000))
+        shown = await rig.sees("not transcribed", person="bob")
+    assert "a spending cap is reached" in shown[0].text

@@ -231,3 +231,12 @@ def test_a_bare_id_could_be_either_and_is_refused():
     assert manifest.target("channel:1").peer == Peer("channel", "1")
     with pytest.raises(MadangError, match="user:<id>"):
         manifest.target("1")
+
+
+async def test_the_last_of_many_admitted_people_is_answered_after_downtime(rig, discord, house):
+    rig.add(allowFrom=[discord.person(f"p{number}") for number in range(60)])
+    await rig.start()
+    await house.stop()
+    await discord.say("default", "p59", "<<missed>>")
+    await rig.start()
+    await rig.sees("ack:missed", person="p59")

@@ -24,6 +24,19 @@ class TestEmail(ChannelContract):
     def service(self, server):
         return PostOffice(server)
 
+    async def test_answers_between_the_quoted_lines_of_an_html_mail_are_read(self, rig):
+        await rig.start()
+        first = deliver(rig, "ann", "Drinks", "<<first>>")
+        await rig.sees("ack:first")
+        for tag, rest in (("inline", "<div>Green tea.</div>"), ("on-top", "")):
+            reply = rig.service.write("ann", "Re: Drinks", "", In_Reply_To=first["Message-ID"])
+            quoted = f"<div>On 25 Dec 2026, Bot wrote:</div><blockquote><p>Tea or coffee?</p></blockquote>{rest}"
+            reply.set_content(f"<div>&lt;&lt;{tag}&gt;&gt;</div>{quoted}", subtype="html")
+            rig.service.users["default"].deliver(reply)
+            await rig.sees(f"ack:{tag}")
+        assert "Green tea." in rig.model.requests[1].asked
+        assert "Tea or coffee?" not in rig.model.requests[2].asked
+
     async def test_each_thread_is_a_session_and_replies_carry_its_headers(self, rig):
         sent, long_id = rig.service.sent, f"<{'a' * 120}@mail.example.org>"
         await rig.start()

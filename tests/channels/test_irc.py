@@ -137,6 +137,17 @@ class TestIrc(ChannelContract):
         await irc.say("default", "bob", "not logged in")
         assert "Nothing proves" in (await rig.unanswered())[0]["reason"]
 
+    async def test_after_a_restart_a_report_finds_an_account_under_its_last_nick(self, rig, services):
+        rig.add(allowFrom=["account:kim"])
+        services.accounts = {rig.service.nick("laptop"): "kim"}
+        await rig.start()
+        await rig.ask("first", person="laptop")
+        await rig.house.stop()
+        await rig.start()
+        target = resolve_target(rig.house.parts.config.current, "irc:account:kim")
+        await rig.house.parts.runtime.send("report", target.destination, Outgoing("morning report"))
+        await rig.sees("morning report", person="laptop")
+
     async def test_a_wrong_sasl_password_fails_the_account(self, rig, services):
         rig.add(sasl={"password": "wrong-password"})
         await rig.start()

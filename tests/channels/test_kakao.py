@@ -17,6 +17,7 @@ from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
+from madang.testing.model_replies import Reply
 
 TEXTS = KakaoTexts()
 HURRIED = {"replySeconds": 0.05}
@@ -270,3 +271,18 @@ async def test_a_command_is_approved_with_a_quick_reply(rig, house, kakao):
     await kakao.press("default", "ann", question.id, "Allow once")
     await rig.sees("ack:done")
     assert (house.workspace / "made").exists()
+
+
+async def test_more_after_a_restart_knows_that_an_answer_is_coming(rig, house, kakao):
+    rig.add(**HURRIED)
+    kakao.callbacks = False
+    rig.model.script(Reply("never", hold=asyncio.Event()), Reply("the answer", hold=(hold := asyncio.Event())))
+    await rig.start(process=True)
+    await kakao.say("default", "ann", "think")
+    await rig.model.wait_for(1)
+    await house.kill()
+    await rig.start()
+    await press_more(kakao)
+    hold.set()
+    assert screen(kakao)[-1] == (TEXTS.waiting, "response")
+    await rig.sees("the answer")

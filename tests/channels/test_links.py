@@ -5,7 +5,10 @@ import json
 import pytest
 import requests
 
+from madang.config.loading import load_config
 from madang.core.links import defanged, links_of
+from madang.ops.doctor.links import check_link_previews
+from madang.testing import eventually
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.line import FakeLine
@@ -79,3 +82,23 @@ def test_a_notice_through_apprise_gets_no_preview(monkeypatch, url, expected):
     monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send)  # Apprise has these services' hosts built in
     notifications._notify(url, f"See {LINK}", is_notice=False)
     assert expected in str(bodies)
+
+
+async def test_the_doctor_names_an_account_that_has_posted_links_until_the_key_is_written(opened, joined):
+    rig = joined(await opened(FakeDiscord()))
+    rig.model.script("no link", LINK)
+    await rig.start()
+
+    async def found():
+        return [
+            each.id
+            for each in await check_link_previews(load_config(rig.house.home, rig.house.env), rig.house.parts.store)
+        ]
+
+    await rig.service.say("default", "ann", "one")
+    await rig.sees("no link")
+    assert await found() == []
+    await rig.service.say("default", "ann", "two")
+    assert await eventually(found) == ["links.previews"]
+    rig.add(linkPreview=False)
+    assert await found() == []

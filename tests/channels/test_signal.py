@@ -173,3 +173,11 @@ async def test_a_message_that_waits_for_the_database_outlives_a_cut_stream(rig, 
     await eventually(lambda: not rig.service.waiting["default"])
     await rig.service.drop_links()
     assert [each.text for each in await rig.sees("ack:two")] == ["ack:one", "ack:two"]
+
+
+async def test_a_post_that_missed_some_of_a_group_is_reported(rig):
+    await rig.start()
+    rig.service.outcomes["bob"] = "IDENTITY_FAILURE"
+    await rig.service.say("default", "bob", "hello all", room="lounge")
+    await rig.ask("first", room="lounge", mention=True)
+    await rig.reports("did not reach 1 of 2")

@@ -222,3 +222,12 @@ async def test_files_beyond_the_tenth_are_reported(on_slack, slack):
     space.add(chat, {"user": ann, "text": "&lt;&lt;files&gt;&gt;", "subtype": "file_share", "files": files}, None)
     assert any("Only the first 10 files" in each.text for each in await rig.sees("ack:files"))
     assert rig.model.requests[-1].asked.count("Attached") == 10
+
+
+async def test_over_http_what_slack_could_not_deliver_is_found_without_a_restart(opened, joined, monkeypatch):
+    monkeypatch.setattr("madang.channels.catchup.SWEEP_SECONDS", 0.3, raising=False)
+    rig = joined(await opened(FakeSlackOverHttp()))
+    await rig.start()
+    await rig.ask("before")
+    rig.service.gateway_url = ""  # the proxy is down
+    assert await rig.ask("missed") == ["ack:before", "ack:missed"]

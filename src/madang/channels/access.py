@@ -193,4 +193,5 @@ def identity_of(author: Author) -> str:
 def audience_of(account: Configured, place: Place, *, owner: bool) -> str:
     if place.peer.kind != "direct":
         return f"room:{account.channel}:{place.peer.id}"
-    return OWNER_AUDIENCE if owner else f"person:{account.channel}:{place.peer.id}"
+    network = f"@{account.other_network}" if account.other_network else ""
+    return OWNER_AUDIENCE if owner else f"person:{account.channel}:{place.peer.id}{network}"

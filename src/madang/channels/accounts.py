@@ -14,7 +14,7 @@ from madang.config.keys import normal_id
 from madang.config.sections.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.identity import Route
+from madang.core.identity import Route, SessionKey
 from madang.runtime import routing
 from madang.system import plugins
 
@@ -47,6 +47,7 @@ class Configured:
     key_path: str  # where its keys are written, for advice
     # If its channel's accounts are on several networks: the `allowFrom` that was written for this one's network.
     known_here: tuple[str, ...] | None = None
+    other_network: str = ""  # and its network, unless that is the one at the channel's top level
 
     @property
     def channel(self) -> str:
@@ -98,7 +99,12 @@ class Configured:
         source = routing.Inbound(
             self.channel, self.id, place.peer, place.parent, place.guild, place.team, roles, thread
         )
-        return routing.route(self.config, source, from_owner=from_owner)
+        route = routing.route(self.config, source, from_owner=from_owner)
+        person = f"direct:{place.peer.id.lower()}"
+        if self.other_network and not from_owner and route.session.rest in (person, f"{self.channel}:{person}"):
+            # On another network the same id is someone else's.
+            return replace(route, session=SessionKey(route.session.agent, f"{self.channel}:{self.id}:{person}"))
+        return route
 
 
 def configured(config: Config) -> Mapping[str, Configured]:
@@ -134,4 +140,11 @@ def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[Configured]:
     if not network or len({network(each.settings) for each in accounts.values()}) < 2:
         return list(accounts.values())
     own_lists |= {id for id, each in accounts.items() if network(each.settings) == network(first)}
-    return [replace(it, known_here=it.settings.allow_from if it.id in own_lists else ()) for it in accounts.values()]
+    return [
+        replace(
+            it,
+            known_here=it.settings.allow_from if it.id in own_lists else (),
+            other_network="" if network(it.settings) == network(first) else network(it.settings),
+        )
+        for it in accounts.values()
+    ]

@@ -24,6 +24,7 @@ OVERLAP_SECONDS = 120  # for a service's clock that differs from ours; repeats a
 ALONE_AFTER_SECONDS = 2.0
 HOLD_SECONDS = 900  # a history that stays unreadable costs order, but not the answers to new messages
 SAVE_SECONDS = 60
+SWEEP_SECONDS = 600
 KNOWN_PLACES, KNOWN_SECONDS = 100, 7 * 86400
 _LONGEST_PAUSE_SECONDS = 60
 _SHORTEST_HOLD_SECONDS = 30  # each new connection gets a chance to keep the order
@@ -109,12 +110,19 @@ class CatchUp:
         self._fruitless = 0
         self._open.set()
         while True:
-            newest = max(self._newest, cursor.get("newest", 0))
+            moved = {**cursor, "until": until, "newest": max(self._newest, cursor.get("newest", 0))}
             with suppress(StorageError):
-                moved = {**cursor, "until": until, "newest": newest}
                 await self._wiring.store.records.put(CURSOR_RECORDS, account.name, moved)
+            until = await self._stored_until(work.adapter, moved)
+
+    async def _stored_until(self, adapter: CatchesUp, cursor: Json) -> float:
+        """After a pause, the next time for the cursor. A webhook can fail unseen, so there the history is read."""
+        if self.heard_at is not None:
             await asyncio.sleep(SAVE_SECONDS)
-            until = self.heard_at or account.now()
+            return self.heard_at or self._account.now()
+        await asyncio.sleep(SWEEP_SECONDS)
+        began = self._account.now()
+        return began if await self._try(self._fetch(_Round(adapter, cursor))) else float(cursor["until"])
 
     async def _keep_fetching(self, work: _Round) -> None:
         account, loop, pause = self._account, asyncio.get_running_loop(), 1

@@ -178,12 +178,12 @@ class Reception:
 
     async def _submit(self, rules: Rules, logged: Logged, message: Inbound, route: Route) -> None:
         wiring, adapter = self._wiring, await self._account.adapter()
-        hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent)
+        authority = rules.authority(message.author)
+        hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent, authority)
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
         content = (*([Text(message.whole_text)] if message.whole_text.strip() else ()), *fetched.content)
-        authority = rules.authority(message.author)
         replies = self._account.me is not None and replied_to(message) == self._account.me.id
         addressed = replies or is_called(rules.account.config, message, route.session.agent)
         who_and_where = describe(rules, message, owner=authority.owner, addressed=addressed)

@@ -43,7 +43,9 @@ class Messenger:
             raise ToolError(f"It was not delivered: {delivery.error}")
         home, unwatched = ctx.run.input.destination, ctx.run.authority.origin in ("schedule", "outside")
         if unwatched and not file and home and home.lane == _destination(rules, reply_to).lane:
-            return "Sent, as this run's result. A short final text will not be sent after it."
+            return (
+                "Sent, as this run's result. Your final text is sent too if it adds anything; otherwise reply NO_REPLY."
+            )
         return (
             "Sent." if rules.account.manifest.speaks_first else "It will be shown when the person can next be answered."
         )

@@ -10,6 +10,7 @@ from madang.config.sections.channels import Transcription, TranscriptionCost
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.identity import Authority
 from madang.models.prices import Price
 from madang.system.http import Http
 
@@ -25,14 +26,14 @@ class NotHeardError(MadangError):
 
 
 async def transcribe(
-    config: Config, http: Http, meter: SpendingMeter, agent_id: str, name: str, data: bytes
+    config: Config, http: Http, meter: SpendingMeter, agent_id: str, authority: Authority, name: str, data: bytes
 ) -> str | None:
     endpoint = config.messages.transcription
     if not endpoint.base_url:
         return None
     estimate = math.ceil(len(data) / _BYTES_A_SECOND) * _TOKENS_A_SECOND
     try:
-        async with meter.transcription(agent_id, endpoint.model, estimate, _price(endpoint.cost)) as billed:
+        async with meter.transcription(agent_id, endpoint.model, estimate, _price(endpoint.cost), authority) as billed:
             try:
                 answer = await _ask(http, endpoint.base_url, endpoint, name, data)
             except (TimeoutError, ValueError, aiohttp.ContentTypeError):  # it was not turned away, so it may be billed

@@ -127,6 +127,9 @@ class ChannelLog:
         where = "account = ? AND chat = ? AND thread = ? AND state = 'own' LIMIT 1"
         return bool(await self._select(where, account, chat, thread))
 
+    async def has_posted_link(self, account: str) -> bool:
+        return bool(await self._select("account = ? AND state = 'own' AND body LIKE ? LIMIT 1", account, "%://%"))
+
     async def last_heard(self, account: str, chat: str | None = None) -> Logged | None:
         where, params, order = ("AND chat = ?", [chat], "at DESC, seq") if chat else ("", [], "stored_at")
         where = f"account = ? {where} AND state NOT IN ('own', 'notice') ORDER BY {order} DESC LIMIT 1"

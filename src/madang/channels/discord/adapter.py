@@ -4,7 +4,6 @@ import asyncio
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
 import discord
 
@@ -27,7 +26,6 @@ _LABEL_LIMIT = 80
 _ROW = 5  # buttons in a row, and rows in a message
 _UPLOAD_BYTES = 10 << 20
 _TEXT_TYPES = (0, 2, 5, *THREAD_TYPES)
-_PEOPLE_CHECKED = 50
 _BUTTON_PRESS = 3
 _SUPPRESS_EMBEDS = 1 << 2
 _EPHEMERAL = 1 << 6
@@ -151,7 +149,7 @@ class DiscordAdapter:
     async def missed(self, since: float, known: Sequence[Place], limit: int) -> Sequence[Inbound]:
         # A bot cannot list its direct chats, so it looks in those that it can name.
         named = await self._account.people()
-        direct = [direct_place(person) for person in islice(filter(str.isdigit, named), _PEOPLE_CHECKED)]
+        direct = [direct_place(person) for person in named if person.isdigit()]
         # A thread that has been archived since is listed nowhere but in `known`.
         remembered = [place for place in known if place.peer.kind == "direct" or place.parent]
         places = {place.chat: place for place in (*direct, *remembered, *await self._active_rooms(since))}

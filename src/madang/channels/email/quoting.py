@@ -66,7 +66,7 @@ def _attribution(lines: list[str], index: int) -> int | None:
 
 
 def _is_answered_inline(lines: list[str], start: int) -> bool:
-    """Text from HTML has no quotation marks, so there all that follows is taken for the quotation."""
+    """Where the quotation has no marks, all that follows is taken for it."""
     rest = takewhile(lambda line: line != "-- ", (lines[at] for at in range(start, len(lines))))
     said = (line for line in rest if line.strip())
     return next(said, "").startswith(">") and not all(line.startswith(">") for line in said)

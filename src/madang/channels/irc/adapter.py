@@ -23,6 +23,7 @@ _POSTS = replace(PLAIN, limit=1600, measure=utf8_bytes, accepts=lambda text: tex
 _LINK_SECONDS = 10
 _QUIT_SECONDS = 2
 _MAX_KNOWN_NICKS = 1000
+_NICK_KEPT_SECONDS = 365 * 86400
 _NICK_LETTER = r"[A-Za-z0-9_\[\]\\`^{|}-]"
 _NOT_SENT = {"401", "403", "404", "407", "412", "439", "477", "486", "493", "531", "707", "716"}
 _NOT_JOINED = {"403", "405", "470", "471", "473", "474", "475", "476", "477", "479", "489"}
@@ -137,7 +138,9 @@ class IrcAdapter:
         # Someone who is listed by mask stays that person after logging in.
         if strict or id not in (fold(e).removeprefix("irc:") for e in (*self._listed(), *await self._account.people())):
             id = ACCOUNT + fold(name)
-            remember(self._nicks, id, line.nick, _MAX_KNOWN_NICKS)
+            if self._nicks.get(id) != line.nick:
+                await self._account.save(f"nick:{id}", {"nick": line.nick}, keep=_NICK_KEPT_SECONDS)
+                remember(self._nicks, id, line.nick, _MAX_KNOWN_NICKS)
         return Author(id, line.nick, line.nick, bot="bot" in line.tags)
 
     def render(self, markdown: str) -> Sequence[Part]:
@@ -158,7 +161,8 @@ class IrcAdapter:
 
     async def _nick_of(self, link: Link, person: str) -> str:
         """A nick changes hands, so its holder is checked before each private post."""
-        nick = self._nicks.get(person) or person.removeprefix(ACCOUNT).partition("!")[0]
+        last = self._nicks.get(person) or (await self._account.load(f"nick:{person}") or {}).get("nick")
+        nick: str = last or person.removeprefix(ACCOUNT).partition("!")[0]
         if not NICK.fullmatch(nick):
             raise DeliveryError(f"{person!r} is neither a room nor a person on IRC.", permanent=True)
         for reply in await link.ask(f"WHOIS {nick}"):

@@ -143,7 +143,12 @@ class KakaoAdapter:
     async def _accept(self, chat: _Chat, utterance: wire.Utterance, at: float) -> tuple[Inbound, ...]:
         """Returns the messages whose answers this utterance waits for."""
         if utterance.text == MORE:
-            return () if (await self._held.page(chat.person)).bubbles else tuple(chat.unanswered.values())[:1]
+            if (await self._held.page(chat.person)).bubbles:
+                return ()
+            # A restart forgets who waits, but their turn is resumed.
+            if not chat.unanswered and (last := await self._account.last_heard(place_of(chat.person).chat)):
+                self._watch(chat, last)
+            return tuple(chat.unanswered.values())[:1]
         # Kakao gives no message id, and never sends an utterance twice.
         message = Inbound(uuid.uuid4().hex, place_of(chat.person), Author(chat.person), utterance.text, at)
         if photo := self._photo(utterance.text):

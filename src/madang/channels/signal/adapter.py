@@ -127,6 +127,10 @@ class SignalAdapter:
             at, author = _named(to.reply_to)
             params |= {"quoteTimestamp": at, "quoteAuthor": author, "quoteMessage": quoted.text[:200]}
         check_sent(result := await self._daemon.call("send", params))
+        outcomes = [each.get("type") for each in result.get("results") or ()]
+        if failed := [str(kind) for kind in outcomes if kind != "SUCCESS"]:
+            why = ", ".join(sorted(set(failed)))
+            self._account.warn(f"A post to {to.to} did not reach {len(failed)} of {len(outcomes)} members ({why}).")
         return f"{result['timestamp']}:{self._daemon.number}"
 
     async def typing(self, to: Destination) -> None:

@@ -193,10 +193,16 @@ class _Visible(HTMLParser):
         super().__init__()
         self.parts: list[str] = []
         self._hidden, self._link = False, ""
+        self._quotes = 0
+
+    def _line_break(self) -> str:
+        """Quoted lines are marked as in plain text, so that answers between them can be told apart."""
+        return "\n>" if self._quotes > 0 else "\n"
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._hidden |= tag in _UNSEEN
-        self.parts.append("\n" if tag in _BLOCKS else " " if tag in ("td", "th") else "")
+        self._quotes += tag == "blockquote"
+        self.parts.append(self._line_break() if tag in _BLOCKS else " " if tag in ("td", "th") else "")
         if tag == "a":
             self._link = dict(attrs).get("href") or ""
 
@@ -204,7 +210,8 @@ class _Visible(HTMLParser):
         self._hidden &= tag not in _UNSEEN
         if tag == "a" and self._link.startswith("http"):
             self.parts.append(f" ({self._link[:300]})")
-        self.parts.append("\n" if tag in _BLOCKS else "")
+        self._quotes -= tag == "blockquote" and self._quotes > 0
+        self.parts.append(self._line_break() if tag in _BLOCKS else "")
 
     def handle_data(self, data: str) -> None:
         if not self._hidden:
@@ -216,4 +223,5 @@ def _text_of_html(html: str) -> str:
     with suppress(AssertionError):  # how the parser gives up on a malformed declaration
         parser.feed(html)
         parser.close()
-    return "\n".join(filter(None, (line.strip() for line in "".join(parser.parts).split("\n"))))
+    lines = (line.strip() for line in "".join(parser.parts).split("\n"))
+    return "\n".join(line for line in lines if line not in ("", ">"))
