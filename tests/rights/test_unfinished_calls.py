@@ -61,7 +61,7 @@ async def test_a_cut_stream_is_charged_and_shows_in_usage(desk, house, provider,
 
 async def test_each_retry_is_charged_and_must_fit_the_cap(desk, house, provider):
     provider(maxRetries=3)
-    await desk.open(budget={"dailyUsd": 0.43})
+    await desk.open(budget={"dailyUsd": 0.47})
     house.model.responder = cut
     assert (await desk.say("go")).error_kind == "budget"
     assert len(house.model.requests) == 1
@@ -136,11 +136,11 @@ async def test_korean_replies_with_no_counts_stay_within_a_tenth_of_the_cap(desk
     assert 6000 < sum(written) <= 11_000
 
 
-async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(desk, house, provider):
-    await desk.open(budget={"dailyUsd": 0.2})
-    house.model.script(PROSE)
-    assert len((await desk.say("go")).text) < 0.6 * len(PROSE)
-    assert await spent(desk, "usd") <= 0.22
+async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(desk, house):
+    await desk.open(models={"providers": {"fake": {"models": MODELS}}}, budget={"dailyUsd": 0.2})
+    house.model.script(Reply(raw=[{"choices": [{"delta": {"content": f"{word} "}}]} for word in PROSE.split()]))
+    assert "was cut off here" in (await desk.say("go")).text
+    assert await spent(desk, "usd") == pytest.approx(0.2, rel=0.02)
 
 
 async def test_base64_that_would_pass_the_cap_is_not_sent(desk, house):
