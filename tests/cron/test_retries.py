@@ -104,3 +104,18 @@ async def test_a_reminder_that_cannot_be_delivered_is_quoted(chat, timed, house)
     house.configure(channels={"slack": {"accounts": {"default": {"enabled": False}}}})
     await timed.after(hours=1)
     assert "> Collect Jun." in (await eventually(lambda: timed.sent("notice")))[0]
+
+
+async def test_a_webhooks_run_waits_for_the_network(offline, house):
+    token = "hook-token-0123456789"
+    house.configure(hooks={"enabled": True, "token": token})
+    await offline.tick()
+    body = {"message": "Look.", "waitForCompletion": True}
+    await house.http.post(f"{house.url}/hooks/agent", json=body, headers={"Authorization": f"Bearer {token}"})
+    offline.model.responder = lambda _: "The build broke."
+
+    async def sent():
+        await offline.tick(seconds=30)
+        return await offline.sent()
+
+    assert await eventually(sent) == ["The build broke."]

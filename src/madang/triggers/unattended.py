@@ -1,11 +1,13 @@
 """The contract of a run that nobody watches: its final text is the result, silence, or a stated failure."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from madang.config.snapshot import Config
 from madang.core.delivery import SILENT_REPLY
 from madang.core.identity import Authority
+from madang.core.messages import Entry, ToolIntent, ToolResult
 from madang.core.runs import Outcome
 from madang.runtime.owners import is_owner
 
@@ -17,6 +19,16 @@ DIRECTIVE = (
     "Your final text is the result and is delivered for you, so do not also send it with a tool, and do not reply "
     f"with a plan or an acknowledgement. If there is nothing to tell, reply exactly {SILENT_REPLY}. "
     "If you could not do the work, start your reply with FAILED: and say why."
+)
+_ONLY_READ = (
+    "read",
+    "ls",
+    "memory_get",
+    "memory_search",
+    "sessions_search",
+    "session_status",
+    "web_fetch",
+    "web_search",
 )
 _DRESS = r"[\s`*_\"'.!]{0,16}"
 _TOKEN = rf"(?:{HEARTBEAT_OK}|{SILENT_REPLY})"
@@ -34,6 +46,17 @@ def concluded(outcome: Outcome, *, chatter: int = 0) -> Outcome:
     if tokens and len(rest.strip()) <= chatter:
         return replace(outcome, silent=True)
     return replace(outcome, text=rest.strip())
+
+
+def has_acted(entries: Iterable[Entry]) -> bool:
+    """Whether a run began a tool call that may have changed something, so that it must not start afresh."""
+    calls: set[str] = set()
+    for entry in entries:
+        if isinstance(entry, ToolIntent):
+            calls.add(entry.call_id)
+        elif isinstance(entry, ToolResult) and entry.name in _ONLY_READ:
+            calls.discard(entry.call_id)
+    return bool(calls)
 
 
 def unattended(config: Config, creator: Authority, audience: str) -> Authority:

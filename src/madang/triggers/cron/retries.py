@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from madang.core.messages import Text, ToolIntent, ToolResult
+from madang.core.messages import Text
 from madang.core.runs import Input, Outcome
 from madang.store.claims import WORKED
 from madang.store.jobs import JobStore
@@ -12,11 +12,10 @@ from madang.tools.shell.parsing import NotPlainError, parse
 from madang.triggers.cron.job import Job, Retry, Running
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import Command
-from madang.triggers.unattended import TRANSIENT
+from madang.triggers.unattended import TRANSIENT, has_acted
 
 _WAIT_SECONDS = (30, 60, 300, 300, 600, 900, 1800, 3600, 3600)
 _PAID_RETRIES = 3  # a try with no network costs nothing, and any other may
-_ONLY_READ = ("read", "ls", "memory_get", "memory_search", "sessions_search", "web_fetch", "web_search")
 _GO_ON = (
     "The work above was cut off when the model could not be reached. Go on from where it stopped, and give its result. "
     "The tool calls above have been made, so do not repeat them."
@@ -51,7 +50,7 @@ async def next_try(store: JobStore, job: Job, input: Input, run: StoredRun, now:
     at = now + _WAIT_SECONDS[running.retries]
     if (following := job.state.next_due) is not None and at > (running.since + following) / 2:
         return None
-    resume = running.resume or await _has_acted(store, run)
+    resume = running.resume or has_acted(await store.entries_of(run.id))
     if resume and input.options.forget_if_silent:
         return None  # what it did has been taken out of the history
     return Retry(at, running.due, running.retries + 1, resume)
@@ -71,14 +70,3 @@ def retried(job: Job, running: Running, input: Input) -> Input:
 def _used_its_time(input: Input, run: StoredRun) -> bool:
     limit = input.options.timeout_seconds
     return bool(limit and run.record.get(WORKED, 0) >= limit * 0.99)
-
-
-async def _has_acted(store: JobStore, run: StoredRun) -> bool:
-    """Whether it began a tool call that may have changed something."""
-    calls: set[str] = set()
-    for entry in await store.entries_of(run.id):
-        if isinstance(entry, ToolIntent):
-            calls.add(entry.call_id)
-        elif isinstance(entry, ToolResult) and entry.name in _ONLY_READ:
-            calls.discard(entry.call_id)
-    return bool(calls)

@@ -18,18 +18,19 @@ from madang.core.turn import Turn
 from madang.core.values import frozen
 from madang.runtime.routing import route_direct
 from madang.store import Store
+from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
 from madang.triggers import notes
 from madang.triggers.cron.alerts import Alerts
 from madang.triggers.destinations import Destinations, Recipient, in_session
-from madang.triggers.unattended import DIRECTIVE, TRANSIENT
+from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
 HOOK, MAIL = "hook", "mail"
 _SOURCE = "outside:"
 # Isolated runs take turns in a few sessions, so a burst can neither crowd out the chats nor pile up sessions.
 _LANES = 4
 _ALERT_EVERY_SECONDS = 3600
-_MAIL_RETRY_SECONDS = (60, 300)  # a webhook's caller can ask again, but nobody sends a mail twice
+_RETRY_SECONDS = (60, 300)
 LeaveForHeartbeat = Callable[[str, str, str], Awaitable[None]]  # agent, text, key
 
 
@@ -74,6 +75,7 @@ class OutsideRuns:
         leave: LeaveForHeartbeat,
     ) -> None:
         self.log = WorkLog(store.db)
+        self._jobs = JobStore(store.db, clock)
         self._config, self._intake, self._destinations, self._clock = config, intake, destinations, clock
         self._alerts, self._leave_for_heartbeat = alerts, leave
 
@@ -171,10 +173,10 @@ class OutsideRuns:
 
     async def _failed(self, input: Input, result: Result) -> None:
         tries, cause = input.data.get("try", 1), result.outcome.error_kind
-        if input.trigger == MAIL and cause in TRANSIENT and tries <= len(_MAIL_RETRY_SECONDS):
+        if tries <= len(_RETRY_SECONDS) and await self._may_repeat(input, result):
             # A session for each round, so that one that waits holds up only those that are due after it.
-            route = Route(SessionKey(input.session.agent, f"hook:isolated:try-{tries + 1}"), MAIL)
-            data = input.data | {"try": tries + 1, "notBefore": self._clock.now() + _MAIL_RETRY_SECONDS[tries - 1]}
+            route = Route(SessionKey(input.session.agent, f"hook:isolated:try-{tries + 1}"), input.trigger)
+            data = input.data | {"try": tries + 1, "notBefore": self._clock.now() + _RETRY_SECONDS[tries - 1]}
             with suppress(NotFoundError):
                 await self._intake.submit(replace(input, source_id=f"{input.source_id}:again", route=route, data=data))
                 return
@@ -187,10 +189,17 @@ class OutsideRuns:
             result.run_id,
         )
 
+    async def _may_repeat(self, input: Input, result: Result) -> bool:
+        """Nobody sends a mail twice. A webhook's caller can ask again, but has been told that the work is safe."""
+        cause = result.outcome.error_kind
+        if input.trigger == MAIL:
+            return cause in TRANSIENT
+        return cause == "network" and input.options.fresh and not has_acted(await self._jobs.entries_of(result.run_id))
+
     async def hold_retry(self, turn: Turn) -> None:
         """For `turn_starts`."""
         input = turn.run.input
-        if input.trigger == MAIL and (until := input.data.get("notBefore", 0)) > self._clock.now():
+        if input.trigger in (HOOK, MAIL) and (until := input.data.get("notBefore", 0)) > self._clock.now():
             raise Suspend("another try after a failure", until)
 
     async def alert(self, agent: str, key: str, text: str, run_id: str | None = None) -> None:
