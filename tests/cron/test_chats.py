@@ -165,7 +165,9 @@ async def test_preflight_names_what_the_chat_had(timed, mode, runtime, loss):
     assert (input.route.runtime, input.authority.origin) == (None, "schedule")
 
 
-@pytest.mark.parametrize(("final", "count"), [("I have sent it.", 1), ("The whole report. " * 20 + "End.", 2)])
+@pytest.mark.parametrize(
+    ("final", "count"), [("I have sent it.", 1), ("The disk is full.", 2), ("The whole report. " * 20 + "End.", 2)]
+)
 async def test_a_result_that_the_agent_sent_itself_is_not_sent_again(chat, timed, final, count):
     job = await timed.add({"message": "Report."}, delivery=None)
     chat.model.script(Reply(calls=[("message", {"action": "send", "message": "Sales are up."})]), final)
