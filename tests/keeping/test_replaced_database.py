@@ -58,6 +58,20 @@ async def test_nothing_accepted_is_lost_and_the_owner_is_told(rig, house, strike
     assert [tag for tag in ("first", "before", "after") if f"ack:{tag}" not in asked(house)] == []
 
 
+async def test_the_database_outlives_its_folder(rig, house):
+    await rig.start()
+    await rig.ask("before")
+    await shell(house, "mv ../.madang ../gone")
+    await rig.service.say("default", "ann", "Hello?")
+    await rig.sees("Put its config, workspaces and media back")
+    await shell(house, "mv ../gone/madang.json ../gone/workspace .")
+    await rig.ask("after")
+    await house.stop()
+    await house.start()
+    await house.say("<<last>>")
+    assert [tag for tag in ("before", "after") if f"ack:{tag}" not in asked(house)] == []
+
+
 @pytest.mark.parametrize("strike", [": > madang.db", "cat ../old.db > madang.db"])
 async def test_writing_into_the_file_itself_is_noticed_and_later_messages_are_kept(rig, house, strike):
     await used(house)

@@ -33,6 +33,8 @@ _HOLDS = {
 
 def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: bool, cleared: bool = False) -> Incident:
     """Blocks. `source` must be closed afterwards, as its files have been moved."""
+    if not home.path.is_dir():
+        cause = f"Another program moved or deleted {home.path}. Put its config, workspaces and media back."
     kept = keeping_folder(home, "displaced" if displaced else "damaged")
     image, rebuilt = kept / "image.db", kept / "rebuilt.db"
     try:
@@ -42,8 +44,8 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
         if whole:
             new = image
             message = (
-                f"{cause} Madang put its own database back, and nothing was lost. Whatever was in its place is in "
-                f"{kept}. Keep sync and clean-up tools away from {home.database}*."
+                f"{cause} Madang put its own database back, and nothing was lost from it. Whatever was in its "
+                f"place is in {kept}. Keep sync and clean-up tools away from {home.database}*."
             )
             incident = Incident(kept.name, "displaced", message, time.time())
         else:

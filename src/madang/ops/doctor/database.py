@@ -20,6 +20,7 @@ from madang.core.findings import Finding, Severity
 from madang.household.checks import refusals
 from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.ops.doctor.guards import check_denials, check_hooks
+from madang.ops.doctor.links import check_link_previews
 from madang.ops.doctor.spending import check_allowances
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
@@ -95,6 +96,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
                 found += refusals(agent, why)
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
             found += await check_allowances(config, store, SystemClock().now())
+            found += await check_link_previews(config, store)
             queue, cluster = await store.inbox.depth(), None
             host = presence(config.home)
             running = bool(host and host.role == "gateway")
