@@ -25,7 +25,7 @@ _STATUSES = {"rate_limit": 429, "budget": 429, "overflow": 400, "request": 400, 
 
 
 class OpenAIApi:
-    def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies | None = None) -> None:
+    def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies) -> None:
         self._config, self._runtime, self._models = config, runtime, models
         self._later = later
 
@@ -96,12 +96,12 @@ def _answer(end: Finished) -> str:
     return "" if end.silent and end.status == "ok" else end.text
 
 
-async def _meanwhile(later: LaterReplies | None, event: Event) -> str:
+async def _meanwhile(later: LaterReplies, event: Event) -> str:
     """Replies that came since the caller's last request. This protocol can only carry them ahead of an answer."""
-    return "".join(f"{text}\n\n" for text in await later.take(event.session)) if later else ""
+    return "".join(f"{text}\n\n" for text in await later.take(event.session))
 
 
-async def _whole(body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies | None) -> web.Response:
+async def _whole(body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies) -> web.Response:
     while not isinstance(end := (event := await anext(events)).update, Finished):
         pass
     if status := _failure(end):
@@ -158,7 +158,7 @@ class _Pieces:
 
 
 async def _stream(
-    request: web.Request, body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies | None
+    request: web.Request, body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await response.prepare(request)
