@@ -28,6 +28,7 @@ _ANNOUNCES = "|".join(
         _FILLER,
         _WAIT,
         rf"{_INTENT}{_ADVERBS} {_LOOK}(?:ing)?\b(?!.*\bbut\b)[^:;—]*",
+        rf"{_INTENT}{_ADVERBS} ask(?: first| for (?:approval|permission))?",
         rf"{_INTENT}{_ADVERBS} {_SAVE}\b(?!.*{_STATES})[^:;,—]*",
         rf"(?:i['’]m )?{_BUSY}(?!.*{_STATES})(?: {_OBJECT}\b[^:;,—]*)?",
         rf"{_WORD_KO}{{0,8}}{_LOOK_KO}{_ENDING_KO}",
