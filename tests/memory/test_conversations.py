@@ -66,7 +66,7 @@ async def test_no_step_loses_a_session_a_run_or_a_deletion(house, clock, bring, 
 
     house.configure(agents={"defaults": {"userTimezone": "Asia/Seoul"}})  # every date may differ
     assert await found() == {f"no.{n}" for n in range(10, 20)}
-    assert on_disk(reader, "SELECT zone FROM progress") == [("Asia/Seoul",)]
+    assert on_disk(reader, "SELECT zone LIKE 'Asia/Seoul %' FROM progress") == [(True,)]
 
 
 async def test_a_month_that_is_named_finds_only_this_audiences_conversation(house, clock, bring, use):
