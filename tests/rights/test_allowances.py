@@ -1,5 +1,6 @@
 """What guards spending when no budget is written."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -144,8 +145,16 @@ async def test_an_allowance_that_is_no_amount_is_refused_with_the_fix(house, val
     assert "or false for no limit" in result.stdout + result.stderr
 
 
+async def test_an_allowance_written_on_an_agent_is_not_ignored_in_silence(house):
+    house.configure(agents={"defaults": {"spending": {"allowances": {"guest": 1000}}}})
+    result = await house.cli("config", "validate")
+    assert "agents.defaults.spending" in result.stdout + result.stderr
+
+
 async def test_usage_shows_the_allowances(desk, house):
-    await desk.open(spending={"allowances": {"outside": False}})
+    await house.cli("config", "set", "spending.allowances.outside", "false")
+    house.config = json.loads(house.home.config_file.read_text())
+    await desk.open()
     each_call_uses(house, 900, 100, 1000)
     await desk.say("go", "mina")
     assert "guest: 1,500 tokens of 3,000,000 tokens today, by chat:mina" in (await desk.say("/usage")).text

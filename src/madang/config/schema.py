@@ -15,7 +15,7 @@ from madang.config.sections.memory import MemoryRootKeys
 from madang.config.sections.models import ModelRootKeys
 from madang.config.sections.sessions import Commands, Messages, Sessions
 from madang.config.sections.skills import SkillRootKeys
-from madang.config.sections.spending import SpendingKeys
+from madang.config.sections.spending import SpendingRootKeys
 from madang.config.sections.tools import ToolRootKeys
 
 
@@ -24,7 +24,7 @@ class Root(
     BackendRootKeys,
     ChannelRootKeys,
     ToolRootKeys,
-    SpendingKeys,
+    SpendingRootKeys,
     MemoryRootKeys,
     SkillRootKeys,
     AutomationRootKeys,

@@ -66,6 +66,9 @@ class Spending(Section):
 
 
 class SpendingKeys(Section):
-    spending: Spending = Field(default_factory=Spending)
     budget: Budget = Field(default_factory=Budget)
     """Hard spending caps, checked before every model call."""
+
+
+class SpendingRootKeys(SpendingKeys):
+    spending: Spending = Field(default_factory=Spending)
