@@ -37,6 +37,19 @@ class TestEmail(ChannelContract):
         assert "Green tea." in rig.model.requests[1].asked
         assert "Tea or coffee?" not in rig.model.requests[2].asked
 
+    async def test_answers_written_into_outlooks_unmarked_quotation_are_read(self, rig):
+        rig.model.script("Tea or coffee?")
+        await rig.start()
+        deliver(rig, "ann", "Drinks", "ask me")
+        (question,) = await rig.sees("Tea or coffee?")
+        header = "From: Bot\nSent: 25 Dec 2026\nTo: Ann\nSubject: Re: Drinks"
+        for tag, answer in (("on-top", ""), ("inline", " Green tea.")):
+            text = f"<<{tag}>>\n\n{header}\n\nTea or coffee?{answer}\n\n{header}\n\nask me"
+            deliver(rig, "ann", "RE: Drinks", text, In_Reply_To=question.id)
+            await rig.sees(f"ack:{tag}")
+        assert "Tea or coffee?" not in rig.model.requests[1].asked
+        assert "Green tea." in rig.model.requests[2].asked
+
     async def test_each_thread_is_a_session_and_replies_carry_its_headers(self, rig):
         sent, long_id = rig.service.sent, f"<{'a' * 120}@mail.example.org>"
         await rig.start()

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from madang.channels.contract import Account, Attachment, Author, DeliveryError, Inbound, Peer, Place
 from madang.channels.email import ADDRESS, EmailSettings
-from madang.channels.email.quoting import own_words, split_forward
-from madang.channels.email.threads import Thread, load_thread, message_id_of, save_thread, thread_of
+from madang.channels.email.quoting import edited_quotation, own_words, split_forward
+from madang.channels.email.threads import Thread, answered_post, load_thread, message_id_of, save_thread, thread_of
 from madang.channels.media import digest
 from madang.channels.transfer import tls_context
 from madang.core.codec import Json
@@ -123,7 +123,8 @@ class Inbox:
         # As a bot's, a mail that is skipped draws no pairing code either.
         author = Author(sender or "(no sender)", mail.sender_name, bot=bool(skip), verified=proven)
         place = Place(author.id, Peer("direct", author.id), thread_id)
-        text, forwarded = _words(mail, bool(known))
+        answered = await account.recall(sender, key) if (key := answered_post(mail)) else None
+        text, forwarded = _words(mail, bool(known), answered.text if answered else "")
         message = Inbound(id, place, author, text, fetched.received_at, attachments=tuple(files), forwarded=forwarded)
         await account.receive(message, skip=skip)
 
@@ -184,7 +185,7 @@ def _addressees(raw: bytes) -> set[str]:
     return addresses | {re.sub(r"\+[^@]*", "", address) for address in addresses}
 
 
-def _words(mail: Mail, in_known_thread: bool) -> tuple[str, str | None]:
+def _words(mail: Mail, in_known_thread: bool, answered: str) -> tuple[str, str | None]:
     """The sender's, and the forwarded. A first mail's quotation stays, as the agent will see it nowhere else."""
     text, forwarded = split_forward(mail.subject, mail.text)
     own, subject = own_words(text), f"Subject: {mail.subject}\n\n" if mail.subject else ""
@@ -192,6 +193,8 @@ def _words(mail: Mail, in_known_thread: bool) -> tuple[str, str | None]:
         return _cut(own), _cut(subject + forwarded)
     if own.startswith("/"):  # a chat command
         return own[:_TEXT_CHARACTERS], None
+    if own and answered and (edited := edited_quotation(text, answered)) and edited not in own:
+        own += f"\n\n[Your mail as they quote it, with words of theirs in it]\n{edited}"
     return _cut(own or text if in_known_thread else (subject + text).strip()), None
 
 

@@ -1,7 +1,7 @@
 """A reply's own words, without the earlier mail that its client quotes and without the signature."""
 
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 _FORWARD = re.compile(r"(?i)-+ ?(?:forwarded |전달된 (?:메시지|메일))|begin forwarded message")
 _FORWARD_SUBJECT = re.compile(r"(?i)\s*\[?(?:fwd?|전달|転送|wg|tr) ?[:\]]")
@@ -9,6 +9,8 @@ _RULE = re.compile(r"(?i)-{2,} ?(?:original message|원본 (?:메시지|메일))
 _FROM = re.compile(r"(?i)\*?(?:from|보낸 ?사람|von|de|差出人)\*? ?:")
 _DATE = re.compile(r"(?i)\*?(?:sent|date|보낸 ?날짜|날짜|gesendet|envoyé|送信日時)\*? ?:")
 _WROTE = re.compile(r"(?i)(?:wrote|작성|작성함|a écrit|escribió|schrieb .*|写道|>) ?[:：]$")
+_HEADER = re.compile(r"(?i)\*?(?:from|sent|date|to|cc|subject|보낸 ?사람|보낸 ?날짜|날짜|받는 ?사람|참조|제목)\*? ?:")
+_WORD = re.compile(r"[^\W_]+")
 _DATED = re.compile(r"\d{4}|\d:\d\d")
 
 
@@ -33,6 +35,16 @@ def split_forward(subject: str, text: str) -> tuple[str, str | None]:
             start = quotation if announced else None
             break
     return (text, None) if start is None else ("\n".join(lines[:start]).strip(), "\n".join(lines[start:]).strip())
+
+
+def edited_quotation(text: str, original: str) -> str:
+    """The quotation of `original`, if it has words that the original lacks. Outlook marks no quoted line."""
+    lines = text.split("\n")
+    start = next((at for at in range(len(lines)) if _quotation_at(lines, at) is not None), len(lines))
+    body = list(dropwhile(lambda line: not line.strip() or _HEADER.match(line), lines[start + 1 :]))
+    end = next((begins for at in range(len(body)) if (begins := _quotation_at(body, at)) is not None), len(body))
+    quoted = "\n".join(line for line in body[:end] if not line.startswith(">")).strip()
+    return quoted if set(_WORD.findall(quoted)) - set(_WORD.findall(original)) else ""
 
 
 def _end_of_own(lines: list[str]) -> int:

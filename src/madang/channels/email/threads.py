@@ -10,7 +10,7 @@ from madang.triggers.mail.parsing import Mail
 
 _KEPT_MAILS = 20
 _KEPT_SECONDS = 180 * 86400  # after the last mail that came in; a later one brings its subject and references itself
-_OWN_ID = re.compile(r"<[0-9a-f]{24}\.([0-9a-f]{24})\.madang@")
+_OWN_ID = re.compile(r"<([0-9a-f]{24})\.([0-9a-f]{24})\.madang@")
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 
 
@@ -25,8 +25,13 @@ def message_id_of(mail: Mail) -> str:
 
 def thread_of(mail: Mail, id: str) -> str:
     """The id of the thread's first mail. `id` is this one's."""
-    ours = (found[1] for each in mail.references if (found := _OWN_ID.match(each)))
+    ours = (found[2] for each in mail.references if (found := _OWN_ID.match(each)))
     return next(ours, digest(mail.references[0]) if mail.references else id)
+
+
+def answered_post(mail: Mail) -> str | None:
+    """The key of the bot's post that this mail replies to."""
+    return found[1] if mail.references and (found := _OWN_ID.match(mail.references[-1])) else None
 
 
 @dataclass(slots=True)
