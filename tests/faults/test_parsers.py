@@ -43,7 +43,7 @@ from madang.models.wires.think_tags import ThinkTags
 from madang.skills.skill import skill_of
 from madang.system.files import UnreadableError, decode_text
 from madang.system.front_matter import parse_document
-from madang.tools import patch
+from madang.tools import patch_format
 from madang.tools.shell import parsing as shell
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.markup import readable
@@ -116,9 +116,9 @@ def shell_line(text):
 
 def apply_patch(text):
     with suppress(ToolError):
-        for change in patch._parse(f"{text}\n*** End Patch"):
-            assert (change.kind, change.path) in patch.patched_paths(text)  # what the gates are shown
-            patch._updated("one\ntwo\n\n가\none", change)
+        for change in patch_format.parse_patch(f"{text}\n*** End Patch"):
+            assert (change.kind, change.path) in patch_format.patched_paths(text)  # what the gates are shown
+            patch_format.updated_text("one\ntwo\n\n가\none", change)
 
 
 def events_in(chunks):
