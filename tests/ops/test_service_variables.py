@@ -106,6 +106,7 @@ async def test_the_doctor_names_what_an_installed_service_lacks(house, service):
     assert findings(house) == []
     await service.install()
     house.env |= {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1", "GROQ_API_KEY": "another-project", "LANG": "ko_KR.UTF-8"}
-    assert findings(house) == [
+    found = (await house.cli("doctor", "--json")).json["findings"]
+    assert [finding["message"] for finding in found if finding["id"] == "service.variables"] == [
         "The installed service lacks this shell's OPENAI_BASE_URL, so it runs with other settings."
     ]

@@ -21,6 +21,7 @@ from madang.ops.doctor.database import check_database, check_stored
 from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
 from madang.ops.doctor.modes import check_modes
+from madang.ops.doctor.service import check_service
 
 _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     routes.check_accounts,
@@ -34,6 +35,7 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     access.check_owner,
     access.check_open_doors,
     access.check_team_memory,
+    check_service,
 )
 _WORST_FIRST = ("error", "warning", "info")
 
