@@ -22,6 +22,8 @@ _NO_TOOLS = "There are no tools here. Answer in text."
 
 @frozen
 class Aside:
+    """Asks a model one question on a turn's behalf, outside its conversation."""
+
     turn: Turn
     model: ModelInfo
     backends: Mapping[str, Backend]

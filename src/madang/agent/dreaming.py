@@ -42,6 +42,8 @@ async def sweep_is_due(config: Config, agent_id: str) -> bool:
 
 @frozen
 class Dreamer:
+    """Runs the sweep that promotes facts from notes into MEMORY.md."""
+
     config: Callable[[], Config]
     models: Models
     backends: Mapping[str, Backend]

@@ -7,6 +7,8 @@ from madang.core.masking import Mask
 
 
 class MaskedEmit:
+    """Emits a turn's events with known secrets hidden."""
+
     def __init__(self, mask: Mask, emit: Emit) -> None:
         self._mask, self._emit = mask, emit
         self._kind: type[TextDelta | ThinkingDelta] = TextDelta

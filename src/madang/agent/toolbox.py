@@ -29,6 +29,8 @@ OUTCOME_UNKNOWN = (
 
 
 class GatedToolbox:
+    """A turn's tools, with the gates before each call and the filters after it."""
+
     def __init__(
         self, turn: Turn, tools: Sequence[Tool], extensions: Extensions, resolve: Callable[[str, Access], Path]
     ) -> None:

@@ -34,6 +34,8 @@ class Journal(Protocol):
 
 
 class LiveTurn:
+    """The `Turn` of a run that this process is advancing."""
+
     prompt: Prompt
     tools: Toolbox
     env: Mapping[str, str]

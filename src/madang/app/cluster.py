@@ -30,6 +30,8 @@ _WATCH_SECONDS = 3
 
 
 class InCluster:
+    """Runs this process as a gateway or a worker of a cluster."""
+
     def __init__(self, role: Role, store: Store, clock: Clock, options: Options) -> None:
         assert isinstance(store.db, Postgres)
         self._store, self._conninfo, self._options = store, store.db.conninfo, options

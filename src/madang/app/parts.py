@@ -26,6 +26,8 @@ Role = Literal["gateway", "worker", "embedded"]
 
 @dataclass(slots=True)
 class Parts:
+    """The services and routes of one running process."""
+
     role: Role
     config: LiveConfig
     store: Store

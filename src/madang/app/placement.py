@@ -30,6 +30,8 @@ class Options:
 
 
 class Placement(Protocol):
+    """Where turns run, and which process runs the services that must exist once."""
+
     @property
     def bus(self) -> Bus: ...
 
@@ -42,6 +44,8 @@ class Placement(Protocol):
 
 
 class Alone:
+    """Runs turns and services in this one process."""
+
     def __init__(self, config: LiveConfig, clock: Clock) -> None:
         self.bus = LocalBus()
         self.dispatcher = LocalDispatcher(lambda: config.current.agents.defaults.max_concurrent, clock)

@@ -40,6 +40,8 @@ def laid_over(base: M, over: BaseModel, skip: tuple[str, ...] = ()) -> M:
 
 @dataclass(frozen=True)
 class Configured:
+    """One chat account with the settings that apply to it."""
+
     config: Config
     manifest: Manifest[Any]
     id: str

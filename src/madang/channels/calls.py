@@ -19,6 +19,8 @@ _REPLY_BYTES = 1 << 20
 
 @frozen
 class Reply:
+    """A service's answer to one HTTP call."""
+
     status: int
     body: Json  # empty unless the reply was a JSON object
     retry_after: float | None

@@ -37,6 +37,8 @@ _LATER = 40  # room for messages that came after the one being answered
 
 @frozen
 class Line:
+    """One earlier message of a chat, as it is quoted to the model."""
+
     message: Inbound
     logged: Logged | None = None
     is_root: bool = False
@@ -71,6 +73,8 @@ def describe(rules: Rules, message: Inbound, *, owner: bool, addressed: bool) ->
 
 
 class Context:
+    """Builds a message's preamble from the chat around it."""
+
     def __init__(self, wiring: Wiring, hub: "Hub") -> None:
         self._wiring, self._hub = wiring, hub
 

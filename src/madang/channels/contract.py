@@ -84,6 +84,8 @@ class Place:
 
 @frozen
 class Author:
+    """Who wrote a message."""
+
     id: str
     name: str = ""
     username: str = ""
@@ -94,6 +96,8 @@ class Author:
 
 @frozen
 class Attachment:
+    """A file that came with a message, not yet downloaded."""
+
     ref: str  # what `download` needs. It is stored, so it must hold no token
     name: str = ""
     media_type: str = ""
@@ -257,6 +261,8 @@ class Edits(Protocol):
 
 @runtime_checkable
 class ShowsTyping(Protocol):
+    """An adapter that can show a typing sign."""
+
     async def typing(self, to: Destination) -> None:
         """Called every few seconds while a turn runs."""
 
@@ -270,12 +276,16 @@ class StopsTyping(Protocol):
 
 @runtime_checkable
 class Downloads(Protocol):
+    """An adapter that can fetch an attachment."""
+
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         """Stop reading and raise a permanent error past `limit` bytes."""
 
 
 @runtime_checkable
 class Reacts(Protocol):
+    """An adapter that can put an emoji on a message."""
+
     async def react(self, to: Destination, message_id: str, emoji: str) -> None: ...
 
 
@@ -323,12 +333,16 @@ class KnowsMembers(Protocol):
 
 @runtime_checkable
 class Locates(Protocol):
+    """An adapter that can fill in what a place's ids leave out."""
+
     async def locate(self, place: Place) -> Place:
         """A target's room as its messages would describe it. A target has only ids; rules may go by name or server."""
 
 
 @runtime_checkable
 class Closes(Protocol):
+    """An adapter that holds something to release when its account stops."""
+
     async def close(self) -> None:
         """Called once, when the adapter is no longer needed."""
 

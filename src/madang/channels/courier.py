@@ -15,6 +15,8 @@ from madang.core.identity import Destination
 
 
 class Courier:
+    """Sends an outbox message to a chat service."""
+
     def __init__(self, wiring: Wiring, hub: Hub, previews: Previews) -> None:
         self._wiring, self._hub, self._previews = wiring, hub, previews
 

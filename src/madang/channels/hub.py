@@ -18,6 +18,8 @@ _TIDY_SECONDS = 6 * 3600
 
 
 class Hub:
+    """Starts, restarts and stops chat accounts as the config changes."""
+
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring
         self._accounts: dict[str, LiveAccount] = {}

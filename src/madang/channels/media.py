@@ -37,6 +37,8 @@ def byte_limit(account: Configured) -> int:
 
 @dataclass(slots=True)
 class Fetched:
+    """A message's attachments as content for the model, with what went wrong."""
+
     content: list[Text | Image] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the model
     problems: list[str] = field(default_factory=list)  # for the person too

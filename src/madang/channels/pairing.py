@@ -27,6 +27,8 @@ _PENDING, _PAIRED = "pairing_requests", "paired"
 
 @frozen
 class Request:
+    """A stranger's request to be admitted, with its code."""
+
     channel: str
     account: str
     id: str
@@ -41,6 +43,8 @@ class Request:
 
 
 class Pairings:
+    """The stored pairing requests and admitted senders."""
+
     def __init__(self, records: Records, clock: Clock) -> None:
         self._records, self._clock = records, clock
 

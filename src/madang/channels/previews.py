@@ -61,6 +61,8 @@ class _Watched:
 
 
 class Previews:
+    """Shows typing signs and growing drafts for the turns that are running."""
+
     def __init__(self, wiring: Wiring, hub: Hub) -> None:
         self._wiring, self._hub = wiring, hub
         self._watched: dict[str, _Watched] = {}

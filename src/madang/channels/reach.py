@@ -26,6 +26,8 @@ def _threads_share_rules(account: Configured, place: Place) -> bool:
 
 
 class Reach:
+    """Finds a chat for a run, if the run may use it."""
+
     def __init__(self, wiring: Wiring, hub: Hub) -> None:
         self._wiring, self._hub = wiring, hub
 

@@ -39,6 +39,8 @@ _LOOK_SECONDS = 0.03
 
 @frozen
 class Verdict:
+    """What became of one inbound message, and why."""
+
     state: State
     reason: str = ""
     session: str | None = None
@@ -58,6 +60,8 @@ def destination_of(rules: Rules, message: Inbound) -> Destination:
 
 
 class Reception:
+    """Checks access, routes and queues each stored message of an account."""
+
     def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
         self._wiring, self._account, self._catch_up, self._tasks = wiring, account, catch_up, tasks
         self._attention = Attention(wiring)

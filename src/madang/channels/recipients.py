@@ -14,6 +14,8 @@ from madang.triggers.destinations import Recipient
 
 
 class ChatServices:
+    """Resolves and checks chat destinations for unattended work."""
+
     def resolve(self, config: Config, agent: str, to: str, channel: str | None, account: str | None) -> Recipient:
         target = resolve_target(config, to, channel=channel, account=account, agent_id=agent)
         peer, destination = target.place.peer, target.destination

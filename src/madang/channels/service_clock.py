@@ -9,6 +9,8 @@ SKEW_SECONDS = 60  # two clocks that differ by less count as agreeing
 
 
 class ServiceClock:
+    """Estimates a chat service's time from the stamps on its messages."""
+
     def __init__(self, ours: Clock) -> None:
         self._ours = ours
         self._told: tuple[str, float] | None = None  # the last `Date` header, and when it came by the monotonic clock

@@ -24,6 +24,8 @@ _LOOKED_AT = 1000
 
 @frozen
 class Silence:
+    """A message that got no answer, with the reason."""
+
     id: str
     kind: Kind
     at: float

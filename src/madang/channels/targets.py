@@ -16,6 +16,8 @@ from madang.runtime.routing import RoutingError
 
 @frozen
 class Target:
+    """A chat, with the account that reaches it and its audience."""
+
     account: Configured
     place: Place
     audience: str

@@ -25,6 +25,8 @@ SEND_WAIT_SECONDS = 10
 
 
 class Messenger:
+    """Carries out the actions of the `message` tool."""
+
     def __init__(self, wiring: Wiring, hub: Hub, context: Context) -> None:
         self._wiring, self._hub, self._context = wiring, hub, context
 

@@ -22,6 +22,8 @@ _LAST_MOMENT = 2.5e11  # dates end with the year 9999
 
 @dataclass(slots=True)
 class Wiring:
+    """The services that the channel code shares."""
+
     config: LiveConfig
     store: Store
     clock: Clock

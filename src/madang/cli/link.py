@@ -31,6 +31,8 @@ _LINK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 class Link:
+    """A command's HTTP connection to the gateway."""
+
     def __init__(self, home: Home, *, may_host: bool) -> None:
         self._home, self._may_host = home, may_host
         self._http, self._hosting = Http(), Background()

@@ -19,6 +19,8 @@ _COMMANDS = Path(__file__).with_name("commands")
 
 
 class LazyGroup(click.Group):
+    """The top-level command, which imports a subcommand only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(path.stem.rstrip("_") for path in _COMMANDS.glob("[a-z]*.py"))
 

@@ -31,6 +31,8 @@ from madang.system import plugins
 
 @frozen
 class Answers:
+    """The answers that were given as flags."""
+
     agent_id: str | None
     model: str | None
     api_key: str | None
@@ -47,6 +49,8 @@ class Answers:
 
 
 class Onboarding:
+    """Asks the set-up questions and applies each answer."""
+
     def __init__(self, answers: Answers, *, interactive: bool) -> None:
         self._given, self._interactive = answers, interactive
         config = checked_config()

@@ -34,6 +34,8 @@ _BROAD_SECTIONS = ("agents", "channels", "gateway", "messages", "session")
 
 @frozen
 class Closure:
+    """A restriction that Madang cannot honour, and what is closed because of it."""
+
     guards: tuple[KeyPath, ...]
     reason: str
 

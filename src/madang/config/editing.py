@@ -52,6 +52,8 @@ def edit_config(home: Home, environ: Mapping[str, str] = os.environ) -> Iterator
 
 
 class Draft:
+    """Collects changes to the config file, and saves them together."""
+
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
         self._home, self._environ = home, environ
         self._texts: dict[Path, str] = {}

@@ -10,6 +10,8 @@ from madang.system.spellings import find_file
 
 @frozen
 class Home:
+    """The paths of the state folder and the config file."""
+
     path: Path
     config_file: Path
 

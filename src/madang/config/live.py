@@ -18,6 +18,8 @@ _READ_AT_START = ("gateway.port", "gateway.bind", "storage.url", "diagnostics")
 
 
 class LiveConfig:
+    """Holds the current config, and reloads it when its files change."""
+
     def __init__(self, config: Config, environ: Mapping[str, str] = os.environ) -> None:
         self.current = config
         self.error: str | None = None  # why the files on disk are not the config in force

@@ -21,6 +21,8 @@ class StateHeldError(MadangError):
 
 @frozen
 class Presence:
+    """The contents of the pid file: which process runs, and how to call it."""
+
     pid: int
     role: str
     url: str

@@ -46,6 +46,8 @@ def _is_named_secret(name: str, value: str) -> bool:
 
 @dataclass(slots=True)
 class References:
+    """Resolves `${VAR}` and secret references."""
+
     env: Mapping[str, str]
     folder: Path
     sources: Sources

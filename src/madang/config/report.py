@@ -18,6 +18,8 @@ class ConfigError(MadangError):
 
 @frozen
 class Place:
+    """The file and line on which a key was written."""
+
     file: Path
     line: int
     path: KeyPath  # within that file
@@ -25,6 +27,8 @@ class Place:
 
 @dataclass(slots=True)
 class Report:
+    """The errors and warnings of one load."""
+
     places: dict[KeyPath, Place] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

@@ -30,6 +30,8 @@ class Root(
     AutomationRootKeys,
     HouseholdRootKeys,
 ):
+    """The top-level keys."""
+
     gateway: Gateway = Field(default_factory=Gateway)
     storage: Storage = Field(default_factory=Storage)
     diagnostics: Diagnostics = Field(default_factory=Diagnostics)

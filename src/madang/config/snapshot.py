@@ -39,6 +39,8 @@ class Loaded:
 
 
 class Config(Root):
+    """A validated config, with where it came from."""
+
     # A slot, because pydantic's private attributes are slow to read, and a turn reads this a hundred times.
     __slots__ = ("_loaded",)
     if TYPE_CHECKING:

@@ -18,6 +18,8 @@ _NOTES = ("$schema", "meta", "wizard")  # written by tools, and without effect a
 
 @dataclass(slots=True)
 class Walk:
+    """Visits each key of a config beside its schema."""
+
     references: References
     report: Report
     closures: list[Closure] = field(default_factory=list)

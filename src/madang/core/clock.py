@@ -8,6 +8,8 @@ _RECHECK_SECONDS = 30
 
 
 class Clock(Protocol):
+    """Tells the time, and waits for one."""
+
     def now(self) -> float:
         """Seconds since the epoch."""
 
@@ -15,6 +17,8 @@ class Clock(Protocol):
 
 
 class SystemClock:
+    """The machine's own clock."""
+
     def now(self) -> float:
         return time.time()
 

@@ -41,6 +41,8 @@ class Button:
 
 @frozen
 class Outgoing:
+    """A message to send."""
+
     text: str  # Markdown
     files: tuple[str, ...] = ()  # absolute paths, already checked against the sender's rights
     buttons: tuple[Button, ...] = ()

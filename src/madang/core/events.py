@@ -14,17 +14,23 @@ Status = Literal["ok", "failed", "stopped", "parked"]
 
 @frozen
 class Started:
+    """A run has begun."""
+
     type: Literal["started"] = "started"
 
 
 @frozen
 class TextDelta:
+    """More of the reply's text."""
+
     text: str
     type: Literal["text"] = "text"
 
 
 @frozen
 class ThinkingDelta:
+    """More of the model's reasoning."""
+
     text: str
     type: Literal["thinking"] = "thinking"
 
@@ -40,6 +46,8 @@ class Retrying:
 
 @frozen
 class ToolStarted:
+    """A tool call has begun."""
+
     call_id: str
     name: str
     arguments: Json
@@ -48,6 +56,8 @@ class ToolStarted:
 
 @frozen
 class ToolFinished:
+    """A tool call has ended."""
+
     call_id: str
     name: str
     is_error: bool
@@ -99,6 +109,8 @@ Emit = Callable[[Update], None]
 
 @frozen
 class Event:
+    """An update, with the run that it is about."""
+
     session: SessionKey
     update: Update
     run_id: str = ""
@@ -108,6 +120,8 @@ class Event:
 
 
 class Bus(Protocol):
+    """Carries events to whoever listens."""
+
     def publish(self, event: Event) -> None: ...
 
     def listen(self, callback: Callable[[Event], None]) -> None:

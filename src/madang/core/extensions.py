@@ -21,6 +21,8 @@ Meter = Callable[[Run, ModelInfo, ModelRequest], AbstractAsyncContextManager[All
 
 @dataclass(slots=True)
 class Extensions:
+    """What the features add to a turn."""
+
     # Before a turn is queued
     commands: list[ChatCommand] = field(default_factory=list)
     # Commands that depend on the agent or the sender, such as skills. Asked only about unknown names and by /help.

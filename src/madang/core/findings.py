@@ -12,6 +12,8 @@ Severity = Literal["error", "warning", "info"]
 
 @frozen
 class Finding:
+    """A problem, with its fix."""
+
     id: str
     severity: Severity
     message: str

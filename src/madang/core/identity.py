@@ -16,6 +16,8 @@ OWNER_CALLER = "owner"
 
 @frozen
 class Agent:
+    """A persona's id, name and folders."""
+
     id: str
     name: str
     workspace: Path
@@ -42,6 +44,8 @@ class SessionKey:
 
 @frozen
 class Peer:
+    """The person or room at the other end of a chat."""
+
     kind: ChatKind
     id: str
 
@@ -59,6 +63,8 @@ class Route:
 
 @frozen
 class Sender:
+    """Who sent a message, and through which account."""
+
     channel: str
     account: str
     id: str

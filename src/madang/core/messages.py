@@ -50,12 +50,16 @@ class Usage:
 
 @frozen
 class Text:
+    """A piece of text in a message."""
+
     text: str
     type: Literal["text"] = "text"
 
 
 @frozen
 class Image:
+    """A picture in a message, in Base64."""
+
     media_type: str
     data: str  # base64
     type: Literal["image"] = "image"
@@ -63,6 +67,8 @@ class Image:
 
 @frozen
 class Thinking:
+    """A model's reasoning, with the provider's signature."""
+
     text: str
     signature: str = ""
     type: Literal["thinking"] = "thinking"
@@ -70,6 +76,8 @@ class Thinking:
 
 @frozen
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
     arguments: Json = field(default_factory=dict)
@@ -96,6 +104,8 @@ def text_of(content: tuple[Block | Image, ...]) -> str:
 
 @frozen
 class UserMessage:
+    """A message to the model, with the gateway's preamble kept apart."""
+
     content: Content
     # The gateway's own words for this turn: who speaks, thread context, fitting skills. Stored with the
     # message so that later requests repeat it byte for byte.
@@ -117,6 +127,8 @@ class UserMessage:
 
 @frozen
 class AssistantMessage:
+    """One reply of a model."""
+
     content: tuple[Block, ...]
     model: str = ""  # provider/model
     stop: StopReason = "end"
@@ -138,6 +150,8 @@ class ToolIntent:
 
 @frozen
 class ToolResult:
+    """What a tool call returned."""
+
     call_id: str
     name: str
     content: Content

@@ -48,6 +48,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as a model is told of it."""
+
     name: str
     description: str
     parameters: Json
@@ -84,6 +86,8 @@ class ModelError(MadangError):
 
 
 class Models(Protocol):
+    """Finds models by name, and calls them."""
+
     def resolve(self, agent: str, name: str) -> ModelInfo:
         """Turn an alias or `provider/model` into a model that this agent may use, or raise MadangError."""
 

@@ -77,6 +77,8 @@ class Input:
 
 @frozen
 class Run:
+    """One input being answered by one agent."""
+
     id: str
     agent: Agent
     input: Input  # the first, when several were collected or steered in

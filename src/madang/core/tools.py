@@ -23,6 +23,8 @@ class ToolError(MadangError):
 
 @frozen
 class ToolContext:
+    """What a tool is given besides its arguments."""
+
     run: Run
     call_id: str  # with the run's id, a key that is the same when the call is tried again
     # Resolves a path that the model gave, or raises ToolError if this run may not touch it. Blocks on the disk.
@@ -36,6 +38,8 @@ class ToolContext:
 
 @frozen
 class Tool:
+    """A tool's description, and the function that runs it."""
+
     spec: ToolSpec
     run: Callable[[ToolContext, Json], Awaitable[Content]]
     repeatable: bool = False  # safe to run again when a crash hid its outcome

@@ -23,6 +23,8 @@ class Section:
 
 @frozen
 class Prompt:
+    """The system prompt, in named sections."""
+
     sections: tuple[Section, ...]
 
     @property
@@ -40,11 +42,13 @@ class Allowance:
 
 @frozen
 class AskModel:
-    pass
+    """The next step is a model call."""
 
 
 @frozen
 class CallTools:
+    """The next step is to run these tool calls."""
+
     calls: tuple[ToolCall, ...]
 
 
@@ -88,6 +92,8 @@ class Transcript(Protocol):
 
 
 class Toolbox(Protocol):
+    """The tools of one turn."""
+
     @property
     def specs(self) -> Sequence[ToolSpec]:
         """The tools to show the model."""
@@ -107,6 +113,8 @@ class Toolbox(Protocol):
 
 
 class Turn(Protocol):
+    """A run with its transcript, prompt and tools."""
+
     @property
     def run(self) -> Run: ...
 
@@ -155,6 +163,8 @@ class Turn(Protocol):
 
 
 class Backend(Protocol):
+    """What thinks for a turn."""
+
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         """Take the transcript to its outcome. Safe to call again after a crash, or after another backend failed.
 

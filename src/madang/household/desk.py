@@ -128,6 +128,8 @@ def _reported(found: Delegation, outcome: Outcome) -> Input | None:
 
 
 class Desk:
+    """Opens, awaits, cancels and reports delegated work."""
+
     def __init__(self, store: Delegations, sessions: Sessions, intake: Intake, clock: Clock) -> None:
         self.store, self._sessions, self.intake, self.clock = store, sessions, intake, clock
 

@@ -29,6 +29,8 @@ Count = Annotated[int, Field(ge=1, le=200)]
 
 
 class Directory:
+    """The tools that list agents and sessions, and read a session's history."""
+
     def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, sessions: Sessions) -> None:
         self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
 

@@ -44,6 +44,8 @@ _SCHEDULE_KEYS = (
 
 @frozen
 class Definition:
+    """A persona's definition file: who it is."""
+
     name: str = ""
     description: str = ""
     text: str = ""
@@ -54,6 +56,8 @@ class Definition:
 
 @frozen
 class Boundary:
+    """Topics that a persona leaves to another."""
+
     topics: tuple[str, ...]
     redirect: str
     handoff: tuple[str, ...]
@@ -61,6 +65,8 @@ class Boundary:
 
 @frozen
 class Harness:
+    """A persona's harness file: its duties, boundaries and schedules."""
+
     body: str = ""
     tone: str = ""
     owns: tuple[str, ...] = ()

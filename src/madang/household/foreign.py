@@ -53,6 +53,8 @@ async def store_reply(store: Delegations, id: str, text: str, agent: str | None 
 
 
 class ForeignRooms:
+    """Exchanges handoffs and tool calls with programs that run in tmux."""
+
     def __init__(self, config: LiveConfig, desk: Desk) -> None:
         self._config, self._desk = config, desk
 

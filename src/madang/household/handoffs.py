@@ -39,6 +39,8 @@ _SHOWN_CHARS = 2000
 
 
 class Handoffs:
+    """The `sessions_send` tool."""
+
     def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, sessions: Sessions) -> None:
         self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
 

@@ -34,6 +34,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?。])(?<!\b\w\.\w\.)(?<!etc\.)\s+")
 
 
 class Sentence(NamedTuple):
+    """A sentence that names an agent."""
+
     text: str
     negated: bool
 

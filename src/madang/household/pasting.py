@@ -40,6 +40,8 @@ class _View:
 
 
 class Paster:
+    """Pastes one message into a tmux pane."""
+
     def __init__(self, config: Config, session: str, prompt: str | None = None) -> None:
         self._tmux, self._session, self._home = Tmux(config), session, config.home.path
         self._prompt, self._busy = (prompt or config.tmux.prompt).strip(), config.tmux.busy

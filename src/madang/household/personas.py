@@ -29,6 +29,8 @@ _MOST_PROJECT_AGENTS = 200
 
 @frozen
 class Persona:
+    """An agent's definition and harness."""
+
     definition: Definition
     harness: Harness
 
@@ -89,6 +91,8 @@ def _allows(limit: ToolLimit | None, tool: str) -> bool:
 
 
 class Personas:
+    """Loads persona documents, and applies them to turns."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
         self._read: dict[str, Persona] = {}

@@ -16,6 +16,8 @@ CHANNEL = "tmux"
 
 @frozen
 class RoomPlan:
+    """What an agent's tmux session should run."""
+
     agent: str
     session: str
     runs: str

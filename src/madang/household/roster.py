@@ -35,6 +35,8 @@ Keep to your own work. When a request belongs to someone else, say so and hand i
 
 @frozen
 class NewAgent:
+    """An agent that is about to be added."""
+
     id: str
     keys: Json  # of its entry
     description: str = ""

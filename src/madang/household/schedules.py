@@ -54,6 +54,8 @@ def _harnesses(config: Config, sources: Sources) -> dict[str, Harness | None]:
 
 
 class Schedules:
+    """Keeps a job for each schedule in each harness."""
+
     def __init__(self, config: LiveConfig, records: Records, keep: Keep) -> None:
         self._config, self._records, self._keep = config, records, keep
         self._changed = asyncio.Event()

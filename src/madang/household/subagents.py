@@ -55,6 +55,8 @@ _LISTED = 20
 
 
 class Subagents:
+    """The tools that start and manage sub-agents."""
+
     def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, models: Models) -> None:
         self._config, self._desk, self._personas, self._models = config, desk, personas, models
 

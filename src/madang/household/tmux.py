@@ -17,6 +17,8 @@ _PANE_FIELDS = ("pane_id", "window_active", "pane_active", "pane_dead", MARK, "p
 
 @frozen
 class Pane:
+    """One tmux pane."""
+
     id: str
     session: str
     active: bool
@@ -27,6 +29,8 @@ class Pane:
 
 
 class Tmux:
+    """Runs tmux commands on one socket."""
+
     def __init__(self, config: Config) -> None:
         self._env = allowlisted(config.env, names=("TMUX", "TMUX_TMPDIR"))
         self._socket = ["-S", str(config.path(config.tmux.socket))] if config.tmux.socket else []

@@ -41,6 +41,8 @@ class _Held(NamedTuple):
 
 @frozen
 class Indexer:
+    """Brings the index of conversations up to date."""
+
     index: Index
     shelf: str
     zone: tzinfo

@@ -39,6 +39,8 @@ _MAX_NOTE_CHARS, _MAX_FACT_CHARS = 1000, 400
 
 @frozen
 class Note:
+    """One line of a note that the sweep reads."""
+
     path: str
     line: int
     text: str

@@ -47,12 +47,16 @@ class EmbeddingError(MadangError):
 
 
 class Embedder(Protocol):
+    """Turns texts into vectors."""
+
     name: str  # vectors are comparable only under one name
 
     async def embed(self, texts: Sequence[str]) -> list[Vector]: ...
 
 
 class RemoteEmbedder:
+    """Embeds at an OpenAI-compatible endpoint."""
+
     def __init__(
         self, http: Http, base_url: str, model: ModelInfo, headers: dict[str, str], proxy: str | None, meter: Meter
     ) -> None:
@@ -103,6 +107,8 @@ def _tokens_in(usage: object) -> int:
 
 
 class LocalEmbedder:
+    """Embeds in a child process."""
+
     def __init__(self, model: str, cache: Path, background: Background) -> None:
         self.name, self._cache, self._background = model, cache, background
         self._turn = asyncio.Lock()
@@ -154,6 +160,8 @@ class LocalEmbedder:
 
 
 class Embedders:
+    """Gives each agent the embedder that its settings name."""
+
     def __init__(self, http: Http, background: Background) -> None:
         self._http, self._background = http, background
         self._local: dict[str, LocalEmbedder] = {}

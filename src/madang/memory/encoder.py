@@ -35,6 +35,8 @@ def locate(model: str, cache: str) -> Path:
 
 
 class Encoder:
+    """A loaded BERT model and its tokenizer."""
+
     def __init__(self, folder: Path) -> None:
         self._config = json.loads((folder / "config.json").read_text())
         if self._config.get("model_type") != "bert":

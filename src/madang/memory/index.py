@@ -51,12 +51,16 @@ _Row = tuple[Any, ...]
 
 
 class Document(NamedTuple):
+    """A note or a page of conversation, ready to index."""
+
     name: str
     units: int
     day: date | None
 
 
 class Line(NamedTuple):
+    """One line as the index holds it."""
+
     number: int
     traits: int
     label: str
@@ -133,6 +137,8 @@ class View:
 
 
 class Index:
+    """One agent's search index file."""
+
     def __init__(self, folder: Path, name: str) -> None:
         self.path = folder / f"{name}.v{_VERSION}.sqlite"
 

@@ -35,12 +35,16 @@ class Change:
 
 @frozen
 class Sweep:
+    """One past sweep and its changes."""
+
     at: str
     changes: tuple[Change, ...]
 
 
 @dataclass(slots=True)
 class Journal:
+    """What all the sweeps of a workspace have read and changed."""
+
     read: dict[str, Progress] = field(default_factory=dict)
     sweeps: list[Sweep] = field(default_factory=list)
 

@@ -12,6 +12,8 @@ Scored = tuple[float, Candidate]
 
 @frozen
 class Passage:
+    """Lines of one note that answer a query."""
+
     path: str
     start_line: int
     end_line: int

@@ -17,6 +17,8 @@ from madang.memory.units import PERSONAL, PROPER_NAME, QUESTION, REPLACED, TELLS
 
 
 class Signals(NamedTuple):
+    """The evidence that a line answers a query."""
+
     line: float  # BM25 of the line
     before: float  # terms that only the line before it has
     asked: float  # the same, when that line is a question
@@ -53,6 +55,8 @@ Similarity = Callable[[Collection[int]], Mapping[int, float]]
 
 
 class Candidate(NamedTuple):
+    """A line with its signals."""
+
     id: int
     line: Line
     signals: Signals

@@ -33,6 +33,8 @@ _MAX_QUERY_CHARS = 2000
 
 @frozen
 class Found:
+    """The passages that a search found, and how it searched."""
+
     passages: list[Passage]
     mode: str  # `keywords` or `hybrid`
     warnings: list[str]

@@ -31,6 +31,8 @@ _TRAITS = {
 
 @frozen
 class Unit:
+    """A line, or a piece of a long one, with its search terms."""
+
     line: int
     text: str
     terms: str

@@ -28,6 +28,8 @@ _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionErr
 
 
 class Caller:
+    """Makes one model call on its wire."""
+
     def __init__(self) -> None:
         self._wires: dict[str, Wire] = {}
         self._learned: dict[tuple[str, str], frozenset[str]] = {}

@@ -39,6 +39,8 @@ BackendResolver = Callable[[str, str, str, str | None], ModelInfo | None]
 
 
 class Catalog:
+    """Resolves model names for an agent."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
         self._hosted: dict[str, Hosted] = {}

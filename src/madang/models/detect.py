@@ -26,6 +26,8 @@ Env = Mapping[str, str]
 
 @frozen
 class Found:
+    """A model that this machine can use, and why."""
+
     model: str
     reason: str  # completes "Using <model>, because ..."
     providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # what `models.providers` needs for it

@@ -30,6 +30,8 @@ class OverrunError(Exception):
 
 @dataclass(slots=True)
 class Part:
+    """One block of a streaming reply."""
+
     kind: str  # text, thinking, call or opaque
     pieces: list[str] = field(default_factory=list)
     id: str = ""

@@ -19,6 +19,8 @@ _SDK_KNOWS_THE_URL = ("google-generative-ai", "google-vertex", "bedrock-converse
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A provider's address, keys and quirks."""
+
     name: str
     known: Provider
     settings: ProviderSettings

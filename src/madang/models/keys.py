@@ -27,6 +27,8 @@ _OF_THE_MODEL = ("rate_limit", "timeout")
 
 @frozen
 class Key:
+    """An API key and where it came from."""
+
     value: str = field(repr=False)
     source: str  # where it came from, which is safe to show
 
@@ -35,6 +37,8 @@ NO_KEY = Key("", "no key needed")
 
 
 class Keyring:
+    """Finds the keys that an agent may use."""
+
     def __init__(self) -> None:
         self._files: dict[Path, tuple[Sources, dict[str, str]]] = {}
 
@@ -99,6 +103,8 @@ def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "")
 
 @frozen
 class Rest:
+    """The time for which a failed key or model is not used."""
+
     since: float
     until: float
     strikes: int

@@ -32,6 +32,8 @@ _Send = Callable[[Call], Awaitable[AssistantMessage]]
 
 
 class ModelPool(Catalog):
+    """Calls models, with retries and a choice of keys."""
+
     def __init__(self, config: LiveConfig, http: Http, clock: Clock) -> None:
         super().__init__(config)
         self.cooldowns = Cooldowns(clock)

@@ -10,6 +10,8 @@ OPENAI = "openai-completions"
 
 @frozen
 class Provider:
+    """What is built in about a provider."""
+
     base_url: str = ""
     key_variables: tuple[str, ...] = ()  # with none, it needs no key
     api: str = OPENAI

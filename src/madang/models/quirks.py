@@ -20,6 +20,8 @@ from madang.models.wire import Call
 
 @frozen
 class Quirk:
+    """One departure from a wire's standard, and the refusal that reveals it."""
+
     name: str
     refusal: str  # a pattern
     applies: Callable[[Call, ModelRequest], object]

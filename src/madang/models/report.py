@@ -21,6 +21,8 @@ _LIST_SECONDS = 30
 
 
 class Report:
+    """Describes an agent's models and providers."""
+
     def __init__(self, pool: ModelPool, config: Config, agent: str | None) -> None:
         self._pool, self._config = pool, config
         self.agent = config.agent(agent).id

@@ -11,6 +11,8 @@ from madang.system.http import Http
 
 @frozen
 class Deadlines:
+    """The seconds that a call may take."""
+
     first_byte: float
     idle: float
     total: float

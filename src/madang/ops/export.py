@@ -26,6 +26,8 @@ _LIKE_OURS = re.compile(r"^ {0,3}(##|>|(Calls|Result of|Error from) `)", re.MULT
 
 
 class Export:
+    """Writes out one session's history."""
+
     def __init__(self, config: Config, store: Store, *, markdown: bool, current: bool = False) -> None:
         self._config, self._store, self._markdown, self._current = config, store, markdown, current
         self._mask = Mask()

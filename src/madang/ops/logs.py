@@ -87,6 +87,8 @@ class SharedLog(WatchedFileHandler):
 
 @frozen
 class Entry:
+    """One parsed log record."""
+
     time: str
     level: str
     host: str | None

@@ -40,6 +40,8 @@ _NUDGE_RECHECK_SECONDS = 30
 
 @frozen
 class Surroundings:
+    """The long-lived objects of a process, built once and passed to whatever needs them."""
+
     config: LiveConfig
     store: Store
     models: Models
@@ -49,6 +51,8 @@ class Surroundings:
 
 
 class Attempt:
+    """Advances one claimed run."""
+
     def __init__(self, around: Surroundings, claim: Claim, window: Window) -> None:
         self.claim = claim
         self.run: Run | None = None

@@ -48,6 +48,8 @@ class Backlog:
 
 
 class LocalBus:
+    """A bus for one process."""
+
     def __init__(self) -> None:
         self._listeners: list[Callable[[Event], None]] = []
         self._subscriptions: dict[SessionKey | None, set[Backlog]] = {}

@@ -27,6 +27,8 @@ class Acknowledge:
 
 
 class BasicCommands:
+    """`/new`, `/stop`, `/status`, `/model` and the like."""
+
     def __init__(self, around: Surroundings, runtime: Runtime) -> None:
         self._around, self._store, self._runtime = around, around.store, runtime
 

@@ -34,6 +34,8 @@ _UNREADABLE = Outcome(
 
 
 class Drainer:
+    """Claims a session's next run, attempts it and commits the outcome."""
+
     def __init__(self, around: Surroundings, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
         self._around, self._wake_at = around, wake_at
         self._queue = QueuePolicy(around.config)

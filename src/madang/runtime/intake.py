@@ -28,6 +28,8 @@ _OUTBOX = SessionKey("-", "outbox")
 
 
 class Runtime:
+    """Accepts inputs, and lets callers follow or stop their runs."""
+
     def __init__(self, around: Surroundings, dispatcher: Dispatcher) -> None:
         self._config, self._store, self._bus = around.config, around.store, around.bus
         self._extensions, self._clock = around.extensions, around.clock

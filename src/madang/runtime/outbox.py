@@ -21,6 +21,8 @@ _POLL_SECONDS = 5  # while anything is unsent. With nothing, it sleeps until `Ru
 
 
 class OutboxSender:
+    """Delivers the outbox, retrying what fails."""
+
     def __init__(self, store: Store, extensions: Extensions, clock: Clock) -> None:
         self._outbox, self._extensions, self._clock = store.outbox, extensions, clock
         self._woken = asyncio.Event()

@@ -9,6 +9,8 @@ from madang.core.runs import Input, QueueMode
 
 
 class QueuePolicy:
+    """Finds the queue mode that applies to an input."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
 

@@ -10,6 +10,8 @@ log = logging.getLogger(__name__)
 
 
 class Settling:
+    """Calls the handler for each finished input's trigger, at least once."""
+
     def __init__(self, store: Store, extensions: Extensions) -> None:
         self._store, self._extensions = store, extensions
 

@@ -46,6 +46,8 @@ class Window:
 
 
 class WindowCache:
+    """Keeps recent sessions' transcripts in memory between turns."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._kept: OrderedDict[SessionKey, tuple[int, int, Window]] = OrderedDict()
@@ -76,6 +78,8 @@ class _View:
 
 
 class StoredTranscript:
+    """A running turn's transcript, which commits to the store."""
+
     def __init__(
         self,
         store: Store,

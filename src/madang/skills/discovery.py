@@ -29,6 +29,8 @@ _CLUTTER = (".DS_Store",)
 
 @frozen
 class Root:
+    """A folder that holds skills."""
+
     tier: str
     path: Path
     # Where its links may lead; None for anywhere. An agent can write its own folders, so theirs are held in.
@@ -37,6 +39,8 @@ class Root:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Found:
+    """A skill with where it was found."""
+
     skill: Skill
     tier: str
     real: Path  # the file, with links followed

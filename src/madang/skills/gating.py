@@ -19,6 +19,8 @@ _NO_ENTRY = ("", SkillEntry())
 
 
 class Gate:
+    """Decides whether an agent may use a skill."""
+
     def __init__(self, config: Config, agent_id: str, own_env: Mapping[str, str], programs: frozenset[str]) -> None:
         """`own_env` holds the agent's own variables, and `programs` those of the wanted ones that are installed."""
         self._config, self._agent_id, self._programs = config, agent_id, programs

@@ -36,6 +36,8 @@ class _Known:
 
 
 class Library:
+    """Gives each agent its current set of skills."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._agents: dict[str, _Known] = {}

@@ -32,6 +32,8 @@ class _Evidence(NamedTuple):
 
 
 class SkillSearch:
+    """Ranks one set of skills."""
+
     def __init__(self, skills: Sequence[Skill]) -> None:
         self._named = {folded(skill.name): skill for skill in skills}
         evidence = [(skill, _evidence(skill)) for skill in skills]

@@ -26,6 +26,8 @@ _MAX_NARROWED = 64
 
 @frozen
 class Standing:
+    """Whether an agent has a skill, and if not, why."""
+
     found: Found
     state: State
     reasons: tuple[str, ...] = ()

@@ -35,6 +35,8 @@ class Needs:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Skill:
+    """A skill's name, description and needs."""
+
     name: str
     description: str
     path: Path

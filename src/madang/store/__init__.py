@@ -26,6 +26,8 @@ from madang.system.installation import how_to_install
 
 
 class Store:
+    """All the tables of one database."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self.db = db
         self.inbox = Inbox(db, clock)

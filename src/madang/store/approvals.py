@@ -22,6 +22,8 @@ _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 @frozen
 class Question:
+    """What an owner is asked to allow."""
+
     tool: str
     text: str  # exactly what would be done
     place: str = ""  # where, as in "in /srv/app, outside the sandbox"
@@ -32,6 +34,8 @@ class Question:
 
 @frozen
 class Approval:
+    """A stored question and its answer."""
+
     id: str
     run_id: str
     session: SessionKey
@@ -79,6 +83,8 @@ def new_id() -> str:
 
 
 class ApprovalStore:
+    """The tables of approvals and standing approvals."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

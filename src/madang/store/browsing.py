@@ -25,6 +25,8 @@ class Leaf:
 
 
 class Browsing:
+    """Reads conversations a page at a time."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

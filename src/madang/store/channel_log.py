@@ -25,6 +25,8 @@ _PRUNE_BATCH = 1000
 
 @frozen
 class Logged:
+    """One row of the channel log."""
+
     account: str
     chat: str
     thread: str
@@ -47,6 +49,8 @@ class Logged:
 
 
 class ChannelLog:
+    """The table of messages that chat accounts heard and posted."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

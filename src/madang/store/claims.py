@@ -47,6 +47,8 @@ class Claim:
 
 
 class Claims:
+    """Claims sessions, and writes on a claim's behalf."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

@@ -26,6 +26,8 @@ class Tx(Protocol):
 
 
 class Database(Protocol):
+    """Runs transactions."""
+
     dialect: str
 
     async def transact(self, work: Callable[[Tx], T], *, flush: bool = True) -> T:

@@ -28,6 +28,8 @@ _LOCK = "delegations"
 
 @frozen
 class Delegation:
+    """One piece of work that was given to a sub-agent or another agent."""
+
     id: str  # that of its first run
     kind: str
     label: str
@@ -68,6 +70,8 @@ CANCELLED = Outcome("stopped", "Cancelled.", "cancelled")
 
 
 class Delegations:
+    """The table of delegated work."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

@@ -13,6 +13,8 @@ _FROM_OUTSIDE = '%"origin":"outside"%'
 
 
 class History:
+    """Queries over stored conversations."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

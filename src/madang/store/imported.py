@@ -20,6 +20,8 @@ Placed = Literal["new", "updated", "after its own", "unchanged", "diverged", "bu
 
 @frozen
 class Imported:
+    """Conversations from elsewhere, ready to be written into a session."""
+
     key: SessionKey
     version: str  # differs whenever the conversations do
     conversations: Sequence[Sequence[tuple[Entry, float]]]  # the last is the live one

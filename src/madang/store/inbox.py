@@ -21,6 +21,8 @@ Interrupts = Callable[[Json, Input], bool]
 
 @frozen
 class Stopped:
+    """What a stop request found running and waiting."""
+
     running: bool
     waiting: int
 
@@ -73,6 +75,8 @@ def _stop_run(tx: Tx, session: SessionKey, reason: str) -> bool:
 
 
 class Inbox:
+    """The durable queue of inputs."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

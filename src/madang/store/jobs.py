@@ -32,6 +32,8 @@ _WITH_DELIVERY = "SELECT j.*, o.state AS sent FROM jobs j LEFT JOIN outbox o ON 
 
 @frozen
 class JobRow:
+    """A job as its table holds it."""
+
     id: str
     revision: int
     key: str | None
@@ -49,6 +51,8 @@ class JobRow:
 
 @frozen
 class JobRun:
+    """One row of a job's history."""
+
     source_id: str
     job: str
     name: str
@@ -65,6 +69,8 @@ class JobRun:
 
 @frozen
 class Effects:
+    """The inputs and messages that commit with a change to a job."""
+
     inputs: tuple[Input, ...] = ()
     runs: tuple[JobRun, ...] = ()
     messages: tuple[tuple[str, Destination, Outgoing], ...] = ()
@@ -74,6 +80,8 @@ class Effects:
 
 @frozen
 class Write:
+    """A change to one job, at the revision that was read."""
+
     id: str
     revision: int  # the one that was read; 0 for a job that does not exist
     row: JobRow | None  # None removes the job
@@ -81,6 +89,8 @@ class Write:
 
 
 class JobStore:
+    """The tables of jobs and their history."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

@@ -36,6 +36,8 @@ def _delivery(row: Row) -> Delivery:
 
 
 class Outbox:
+    """The durable queue of messages to send."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

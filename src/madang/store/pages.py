@@ -31,6 +31,8 @@ class Page:
 
 @frozen
 class Changed:
+    """The pages that an index must read again."""
+
     starts: dict[str, int]  # by session, the first page that may differ
     afresh: bool  # the bookmark was of no use, and neither is anything that was read with it
     bookmark: Json  # to ask with next time

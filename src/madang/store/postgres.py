@@ -77,6 +77,8 @@ def _number(value: Any) -> Any:
 
 
 class Postgres:
+    """A `Database` on PostgreSQL."""
+
     dialect = "postgresql"
 
     def __init__(self, url: str) -> None:

@@ -11,6 +11,8 @@ _BATCH = 500
 
 
 class Records:
+    """The table of small JSON documents."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

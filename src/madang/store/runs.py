@@ -13,6 +13,8 @@ from madang.store.database import Database, Param, Row, Tx
 
 @frozen
 class StoredRun:
+    """One row of the runs table."""
+
     id: str
     session: SessionKey
     trigger: str
@@ -52,6 +54,8 @@ def inputs_of(tx: Tx, run_id: str) -> list[Input]:
 
 
 class Runs:
+    """Queries over runs."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -20,6 +20,8 @@ ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
 
 @frozen
 class Session:
+    """One row of the sessions table."""
+
     key: SessionKey
     transcript_id: str
     next_seq: int
@@ -45,6 +47,8 @@ class Session:
 
 @frozen
 class StoredEntry:
+    """A transcript entry with its place and audience."""
+
     seq: int
     entry: Entry
     transcript_id: str
@@ -103,6 +107,8 @@ def insert_entry(tx: Tx, key: SessionKey, item: StoredEntry) -> int:
 
 
 class Sessions:
+    """Queries over sessions and their transcripts."""
+
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 

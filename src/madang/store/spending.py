@@ -21,6 +21,8 @@ _COUNTERS = ("calls", "input", "output", "cache_read", "cache_write", "usd", "un
 
 @frozen
 class Amount:
+    """Dollars and tokens."""
+
     usd: float = 0.0
     tokens: int = 0
     unpriced: int = 0  # those of the tokens that have no price, and so are not in `usd`
@@ -53,12 +55,16 @@ class Charge:
 
 @frozen
 class Balance:
+    """What one scope has spent and reserved."""
+
     today: Amount
     month: Amount
     held: Amount
 
 
 class SpendingLedger:
+    """The tables of spending and reservations."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -50,6 +50,8 @@ def _latest(tx: Tx, kind: str, agent: str | None, states: Sequence[str], limit: 
 
 
 class WorkLog:
+    """Queries over work that runs in the background."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -11,12 +11,16 @@ _COLUMNS = "SELECT i.body, i.accepted_at, r.*"
 
 @frozen
 class Accepted:
+    """An accepted input with its run, if it has one."""
+
     input: Input
     at: float
     run: StoredRun | None  # None while it is queued
 
 
 class Unanswered:
+    """Queries over inputs that have no answer."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

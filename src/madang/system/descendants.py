@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 
 class Entry(NamedTuple):
+    """One process, as `/proc` lists it."""
+
     pid: int
     parent: int
     group: int

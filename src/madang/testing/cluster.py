@@ -20,6 +20,8 @@ Process = asyncio.subprocess.Process
 
 
 class Cluster:
+    """Starts gateways and workers on one database."""
+
     def __init__(self, house: Household, url: str) -> None:
         self.house, self._stack = house, AsyncExitStack()
         house.configure(storage={"url": url})

@@ -82,6 +82,8 @@ def compose(
 
 @frozen
 class MailUser:
+    """One mailbox on the test server."""
+
     server: "Dovecot"
     name: str
 

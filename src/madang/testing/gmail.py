@@ -20,6 +20,8 @@ _WEEK = 7 * 86400
 
 
 class FakeGmail(LoopbackService):
+    """A Gmail that tests can deliver to."""
+
     def __init__(self, clock: Clock) -> None:
         super().__init__()
         self.mails: dict[str, Json] = {}

@@ -57,6 +57,8 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Json:
 
 @frozen
 class Answer:
+    """How a message was answered."""
+
     text: str
     status: str
     error_kind: str | None
@@ -67,6 +69,8 @@ class Answer:
 
 @frozen
 class Completed:
+    """The exit code and output of a `madang` command."""
+
     code: int
     stdout: str
     stderr: str

@@ -29,6 +29,8 @@ _ERROR_TYPES = {
 
 @frozen
 class Reply:
+    """What the fake model is to answer."""
+
     text: str = ""  # with an error status, the error's message
     # (name, arguments), or a ToolCall to choose the id. Arguments given as a string are sent as they are.
     calls: Sequence[tuple[str, Json | str] | ToolCall] = ()
@@ -76,6 +78,8 @@ class _Answer:
 
 
 class AnthropicAnswer(_Answer):
+    """A reply in the form of Anthropic's Messages API."""
+
     def whole(self) -> Json:
         content: list[Json] = []
         if thinking := self.reply.thinking:
@@ -125,6 +129,8 @@ class AnthropicAnswer(_Answer):
 
 
 class OpenAIAnswer(_Answer):
+    """A reply in the form of OpenAI's Chat Completions API."""
+
     def whole(self) -> Json:
         message: Json = {"role": "assistant", "content": self.reply.text or None}
         if self.reply.thinking:

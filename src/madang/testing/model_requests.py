@@ -47,6 +47,8 @@ def _openai_turns(message: Json) -> list[_Turn]:
 
 @dataclass
 class RecordedRequest:
+    """One request that the fake model received."""
+
     wire: str
     headers: Mapping[str, str]
     body: Json

@@ -14,6 +14,8 @@ from madang.testing.ports import reserved_port
 
 
 class PostgresServer:
+    """Starts, crashes and restarts a PostgreSQL server."""
+
     def __init__(self, *, fsync: bool = False) -> None:
         self._fsync = fsync  # without it, only a crash of the machine could lose data
         needs.module("procrastinate")

@@ -44,6 +44,8 @@ class NobodyToAskError(ToolError):
 
 
 class Approvals:
+    """Asks for approvals, and takes the answers."""
+
     def __init__(
         self, config: LiveConfig, store: ApprovalStore, clock: Clock, intake: Intake, mask: Mask, owners: OwnerChats
     ) -> None:

@@ -23,6 +23,8 @@ Exchange = tuple[tuple[str, Json], Content]
 
 
 class LoopError(MadangError):
+    """A turn was stopped because it was going nowhere."""
+
     kind = "loop"
 
 

@@ -24,6 +24,8 @@ _MAX_GET_CHARS, _MAX_NOTE_CHARS = 12_000, 8000
 
 
 class MemoryTools:
+    """The memory tools, and the audience checks for other tools."""
+
     def __init__(
         self,
         config: Callable[[], Config],

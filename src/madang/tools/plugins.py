@@ -19,6 +19,8 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # one name that a provider 
 
 @dataclass(slots=True)
 class Plugins:
+    """The tools that entry points gave, and the plugins that failed."""
+
     tools: list[Tool] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # by plugin
 

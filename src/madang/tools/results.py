@@ -25,6 +25,8 @@ _NOTICE_CHARS = 400
 
 
 class Results:
+    """Shortens large tool results, and saves them whole."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
         self._swept = 0.0

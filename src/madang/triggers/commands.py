@@ -28,11 +28,15 @@ _FAILURE_CHARS = 1500
 
 
 class InterruptedWork(MadangError):
+    """A restart cut off work that is not safe to repeat."""
+
     kind = "interrupted"
 
 
 @frozen
 class CommandRun:
+    """The command that a run executes."""
+
     line: str
     cwd: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -80,6 +84,8 @@ def failure(what: str, job: Job, output: str) -> Outcome:
 
 
 class CommandBackend:
+    """Runs a shell command in place of a model."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
 

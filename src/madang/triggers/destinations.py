@@ -25,6 +25,8 @@ _RECENT_RUNS = 20
 
 @frozen
 class Recipient:
+    """A destination and its audience."""
+
     destination: Destination | None  # None: the result is only kept
     audience: str
     person: Sender | None = None  # in a direct chat, whose it is
@@ -92,6 +94,8 @@ def described(destination: Destination | None) -> str:
 
 
 class Destinations:
+    """Finds and checks the destinations of unattended work."""
+
     def __init__(self, config: LiveConfig, store: Store, chats: Callable[[], Chats], mask: Mask) -> None:
         """`chats` is called only when it is needed, as it imports the channels."""
         self._config, self._store, self._chats = config, store, chats

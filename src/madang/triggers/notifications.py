@@ -100,6 +100,8 @@ def _without_previews(service: Any, text: str) -> str:
 
 
 class AppriseCourier:
+    """Delivers a message through Apprise."""
+
     def __init__(self, records: Records, mask: Mask) -> None:
         self._records, self._mask = records, mask
 

@@ -57,6 +57,8 @@ class _Pinned(AbstractResolver):
 
 
 class WebhookCourier:
+    """Delivers a message as a JSON POST."""
+
     def __init__(self, config: LiveConfig, store: Store) -> None:
         self._config, self._store = config, store
 

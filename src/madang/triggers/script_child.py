@@ -14,6 +14,8 @@ class ToolError(Exception):
 
 
 class Tools:
+    """The `tools` object that a script is given."""
+
     def __init__(self, mark: str) -> None:
         self._mark = mark
 

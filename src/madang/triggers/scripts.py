@@ -34,11 +34,15 @@ MAX_STATE_CHARS = 65_536
 
 
 class ScriptError(MadangError):
+    """A script failed."""
+
     kind = "script"
 
 
 @frozen
 class ScriptRun:
+    """The script that a run executes."""
+
     source: str
     state_key: str  # runs with one key share the script's `state`
     timeout_seconds: float = 300
@@ -59,6 +63,8 @@ def _child_source() -> str:
 
 
 class ScriptBackend:
+    """Runs a Python script in place of a model."""
+
     def __init__(self, config: LiveConfig, shell: Shell, records: Records) -> None:
         self._config, self._shell, self._records = config, shell, records
 

@@ -28,6 +28,8 @@ _KEEPALIVE_SECONDS = 15
 
 
 class Message(BaseModel):
+    """The body of a request to send a message."""
+
     id: str = Field(min_length=1, max_length=200)  # sending it again follows the same run
     text: str = Field(max_length=MAX_TEXT_CHARS)
     images: list[Image] = Field(default_factory=list, max_length=MAX_IMAGES)
@@ -41,10 +43,14 @@ class Message(BaseModel):
 
 
 class Named(BaseModel):
+    """The body of a request that names a session."""
+
     session: str
 
 
 class ControlApi:
+    """The routes that the `madang` command calls."""
+
     def __init__(
         self, config: LiveConfig, runtime: Runtime, bus: Bus, models: Models, status: Callable[[], Awaitable[Json]]
     ) -> None:

@@ -38,6 +38,8 @@ class _Wake(BaseModel, defer_build=True):
 
 
 class CronApi:
+    """The routes for jobs."""
+
     def __init__(self, jobs: "Callable[[], Jobs]", prepare: Callable[[], Awaitable[None]]) -> None:
         self._load, self._prepare = jobs, prepare
 

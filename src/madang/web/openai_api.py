@@ -25,6 +25,8 @@ _STATUSES = {"rate_limit": 429, "budget": 429, "overflow": 400, "request": 400, 
 
 
 class OpenAIApi:
+    """The routes under `/v1`."""
+
     def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies) -> None:
         self._config, self._runtime, self._models = config, runtime, models
         self._later = later

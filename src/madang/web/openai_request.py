@@ -24,25 +24,35 @@ _RESERVED = ("subagent:", "cron:", "acp:")
 
 
 class ImageUrl(BaseModel):
+    """A picture in a request."""
+
     url: str
 
 
 class Part(BaseModel):
+    """One part of a message's content."""
+
     type: Literal["text", "image_url", "refusal"]
     text: str = ""
     image_url: ImageUrl | None = None
 
 
 class ChatMessage(BaseModel):
+    """One message of a request."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[Part] | str | None = None
 
 
 class StreamOptions(BaseModel):
+    """A request's `stream_options`."""
+
     include_usage: bool = False
 
 
 class ChatRequest(BaseModel):
+    """A chat-completions request."""
+
     model: str = "madang"
     messages: list[ChatMessage] = Field(min_length=1, max_length=10_000)
     stream: bool | None = False

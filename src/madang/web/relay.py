@@ -14,6 +14,8 @@ _OF_ONE_HOP = {"connection", "content-encoding", "content-length", "expect", "ke
 
 
 class Relay:
+    """Forwards a channel's webhook to the leading gateway."""
+
     def __init__(self, http: Http, leader: Callable[[], Awaitable[str | None]]) -> None:
         self._http, self._leader = http, leader
 

@@ -20,6 +20,8 @@ _HOLD_SECONDS = 60
 
 
 class RoomRequest(BaseModel):
+    """The body of a request from a tmux room."""
+
     id: str = Field(min_length=1, max_length=200)  # sending it again follows the same run
     call: ToolCall | None = None
 

@@ -102,6 +102,8 @@ def _is_news(exchange: Exchange, reason: str) -> bool:
 
 
 class AcpAgent:
+    """One ACP agent process and the conversation that it holds."""
+
     def __init__(self, process: Process, launch: Launch, inbox: Inbox, grant: Grant) -> None:
         self.id, self.resumed = "", False
         self._process, self._launch, self._inbox, self._grant = process, launch, inbox, grant

@@ -32,6 +32,8 @@ _SOUND: dict[str, Callable[[Any], bool]] = {
 
 
 class Updates:
+    """Translates an ACP agent's session updates into transcript entries and events."""
+
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
         self._calls: dict[str, Json] = {}  # a call is described piece by piece

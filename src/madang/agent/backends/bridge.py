@@ -26,6 +26,8 @@ _KEEPALIVE_SECONDS = 20
 
 @frozen
 class Grant:
+    """The address and token at which one program may call one run's tools."""
+
     url: str
     token: str = field(repr=False)
     tools: Sequence[ToolSpec]
@@ -43,6 +45,8 @@ def new_call_id() -> str:
 
 
 class Bridge:
+    """Serves Madang's tools over MCP to the programs that hold a grant."""
+
     def __init__(self, base_url: Callable[[], str]) -> None:
         self._base_url = base_url
         self._grants: dict[bytes, Grant] = {}

@@ -58,6 +58,8 @@ async def open_claude(launch: Launch, resume: Resume | None, inbox: Inbox, grant
 
 
 class ClaudeCli:
+    """One Claude Code process and the conversation that it holds."""
+
     def __init__(self, process: Process, launch: Launch, inbox: Inbox, id: str, *, resumed: bool) -> None:
         self.id, self.resumed = id, resumed
         self._process, self._launch, self._inbox = process, launch, inbox

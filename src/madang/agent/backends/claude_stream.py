@@ -28,6 +28,8 @@ _FAILURES: dict[str, tuple[ErrorKind, str]] = {
 
 
 class ClaudeStream:
+    """Translates one turn of Claude Code's stream-json into transcript entries and events."""
+
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._call: Json = {}  # the usage of the model call under way

@@ -48,11 +48,15 @@ class Launch:
 
 @frozen
 class Resume:
+    """The earlier backend conversation to continue."""
+
     id: str
     same_prompt: bool
 
 
 class Conversation(Protocol):
+    """A conversation that another program holds."""
+
     @property
     def id(self) -> str: ...
 
@@ -65,6 +69,8 @@ class Conversation(Protocol):
 
 
 class Driver(Protocol):
+    """Starts one kind of program for a run."""
+
     async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> Launch:
         """Raises a `setup` or `auth` ModelError if the program cannot serve."""
 

@@ -70,6 +70,8 @@ def _without_stray_key(launch: Launch) -> Launch:
 
 
 class CliDriver:
+    """Starts Claude Code or another command-line agent."""
+
     def __init__(self) -> None:
         self._logins = _Logins()
 
@@ -101,6 +103,8 @@ class CliDriver:
 
 
 class AcpDriver:
+    """Starts an ACP agent."""
+
     def __init__(self) -> None:
         self._logins = _Logins()
 

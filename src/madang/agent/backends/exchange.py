@@ -40,6 +40,8 @@ class OutdatedError(Exception):
 
 
 class Exchange:
+    """Records what a backend's program says and calls in Madang's transcript."""
+
     def __init__(
         self,
         turn: Turn,

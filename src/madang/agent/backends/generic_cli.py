@@ -42,6 +42,8 @@ async def open_cli(
 
 
 class GenericCli:
+    """A command-line agent that is started anew for each turn."""
+
     def __init__(self, launch: Launch, settings: CliBackend, id: str, inbox: Inbox, grant: Grant) -> None:
         self._launch, self._settings, self._inbox, self._grant = launch, settings, inbox, grant
         takes_id = settings.session_arg or settings.session_args or "{sessionId}" in str(settings.args)

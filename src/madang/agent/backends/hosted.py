@@ -30,6 +30,8 @@ _RESTARTS = 2
 
 @dataclass(slots=True)
 class Live:
+    """A running backend process, with what it was started from."""
+
     conversation: Conversation
     inbox: Inbox
     launch: Launch
@@ -38,6 +40,8 @@ class Live:
 
 @frozen
 class Hosted:
+    """Advances a turn in another program, resuming or rebuilding its conversation."""
+
     _driver: Driver
     _config: Callable[[], Config]
     _pool: Pool[Live]

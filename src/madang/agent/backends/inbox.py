@@ -35,6 +35,8 @@ class Ask:
 
 
 class Inbox:
+    """The queue of what a backend's program has said or asked."""
+
     def __init__(self) -> None:
         self._items: asyncio.Queue[Json | Ask | ModelError] = asyncio.Queue()
         self._asks: list[Ask] = []

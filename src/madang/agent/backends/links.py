@@ -14,6 +14,8 @@ _KEPT_SECONDS = 30 * 86_400
 
 @frozen
 class Link:
+    """The backend conversation that mirrors one session, and how far it has got."""
+
     backend: str
     id: str
     cwd: str
@@ -37,6 +39,8 @@ class Link:
 
 
 class ConversationLinks:
+    """The stored links, by session."""
+
     def __init__(self, records: Records) -> None:
         self._records = records
 

@@ -28,6 +28,8 @@ async def metered_reply(
 
 
 class NativeBackend:
+    """Advances a turn with Madang's own loop."""
+
     def __init__(self, models: Models, extensions: Extensions) -> None:
         self._models, self._extensions = models, extensions
 

@@ -30,6 +30,8 @@ class Slot(Generic[T]):
 
 
 class Pool(Generic[T]):
+    """Keeps backend processes running between turns, within a limit."""
+
     def __init__(self, limits: Callable[[], BackendPool]) -> None:
         self._limits = limits
         self._idle: dict[SessionKey, Slot[T]] = {}  # longest idle first

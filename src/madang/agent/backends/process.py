@@ -25,6 +25,8 @@ _STDERR_KEPT = 2000
 
 
 class Process:
+    """A child process that is read line by line."""
+
     def __init__(self, name: str, handle: asyncio.subprocess.Process, tasks: Background) -> None:
         assert handle.stdin and handle.stdout
         self.name, self.handle, self.tasks = name, handle, tasks

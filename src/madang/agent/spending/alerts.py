@@ -18,6 +18,8 @@ _KIND = "spending-alert"
 
 
 class Alerts:
+    """Tells the owner when a cap is near or met."""
+
     def __init__(
         self, records: Records, intake: Intake, bus: Bus, owners: Callable[[str], Awaitable[Sequence[Destination]]]
     ) -> None:

@@ -18,6 +18,8 @@ _ROUNDING = 1e-9
 
 @frozen
 class Limit:
+    """One number of one cap, such as its daily dollars."""
+
     cap: Cap
     key: Literal["dailyUsd", "monthlyUsd", "dailyTokens"]
     most: float

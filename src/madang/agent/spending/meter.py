@@ -37,11 +37,15 @@ _MARGIN = 4 / 3  # held for each estimated token of a prompt, as tokenizers diff
 
 
 class Billed(Protocol):
+    """Reports what a call with no reply was billed for."""
+
     def __call__(self, tokens: int, output: int = 0, /) -> None:
         """Told the tokens that a call with no reply was billed for, or 0 to have them estimated."""
 
 
 class BudgetError(MadangError):
+    """A call was refused because it does not fit under a cap."""
+
     kind = "budget"
 
 
@@ -73,6 +77,8 @@ class _Call:
 
 
 class SpendingMeter:
+    """Reserves each call's greatest cost, then records its real one."""
+
     def __init__(
         self,
         config: LiveConfig,

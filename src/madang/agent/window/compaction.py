@@ -30,6 +30,8 @@ _MIN_SUMMARY_TOKENS, _MAX_SUMMARY_TOKENS = 200, 4000
 
 @frozen
 class Compacted:
+    """What a compaction summarised, kept and noted."""
+
     summarised: int  # entries
     kept: int
     notes: int
@@ -63,6 +65,8 @@ def _first_unread(entries: Sequence[Entry], sizes: Sequence[int], own: int, room
 
 @frozen
 class Compactor:
+    """Replaces a transcript's older entries with a summary."""
+
     config: Callable[[], Config]
     models: Models
     backends: Mapping[str, Backend]

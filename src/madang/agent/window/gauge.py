@@ -13,6 +13,8 @@ _RUNS_LEARNED_FROM = 6
 
 @frozen
 class Fill:
+    """How much of a model's window a request takes."""
+
     size: Size
     scale: Scale
     fixed: int  # the system prompt and the tools

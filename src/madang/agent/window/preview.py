@@ -32,6 +32,8 @@ async def _never(until: float | None) -> None:
 
 @frozen
 class Previews:
+    """Reports on the request that an input would produce."""
+
     config: LiveConfig
     store: Store
     models: Models

@@ -21,6 +21,8 @@ _SKILL = re.compile(r"<skill\b.*?(?:name=\"|<name>)([^\"<]+).*?</skill>|^- ([^\s
 
 @frozen
 class Item:
+    """One part of a request, with its size."""
+
     group: str
     name: str
     tokens: int
@@ -30,6 +32,8 @@ class Item:
 
 @frozen
 class Report:
+    """The parts of a session's next request, with their sizes."""
+
     session: str
     model: ModelInfo
     fill: Fill

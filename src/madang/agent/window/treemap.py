@@ -19,6 +19,8 @@ _COLOURS: dict[str, Colour] = {
 
 
 class Box(NamedTuple):
+    """A rectangle of the picture, in pixels."""
+
     x: float
     y: float
     width: float

@@ -29,6 +29,8 @@ _LONG_POLL_SECONDS = 60
 
 
 class DreamRequest(BaseModel):
+    """The body of a request for a memory sweep."""
+
     id: str = Field(min_length=1, max_length=200)  # asking again follows the same sweep
     agent: str | None = None
     preview: bool = False

@@ -12,11 +12,15 @@ PERSON_PREFIX = "user:"
 
 
 class DiscordGuild(RoomSettings):
+    """Settings for one Discord server."""
+
     channels: Mapping[str, RoomSettings] = Field(default_factory=dict)
     """By id, name or `*`. Once any is listed, the server's other channels are not."""
 
 
 class DiscordSettings(AccountSettings):
+    """Settings for a Discord account."""
+
     token: Secret = None
     """The bot's token."""
     guilds: Mapping[str, DiscordGuild] = Field(default_factory=dict)

@@ -32,6 +32,8 @@ _EPHEMERAL = 1 << 6
 
 
 class DiscordAdapter:
+    """Receives and sends for one Discord bot."""
+
     def __init__(self, account: Account[DiscordSettings]) -> None:
         self._account = account
         self._api = Api(account.settings, account.note_date)

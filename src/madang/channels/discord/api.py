@@ -62,6 +62,8 @@ class Client(discord.Client):
 
 
 class Api:
+    """Makes one account's calls through discord.py."""
+
     def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
         self._settings, self._note_date = settings, note_date
         self._client: Client | None = None

@@ -20,6 +20,8 @@ _MEMBER_SECONDS = 60
 
 
 class Directory:
+    """Looks up Discord's channels, members and history."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._channels: dict[str, Json] = {}

@@ -28,6 +28,8 @@ _FATAL = {
 
 
 class Link:
+    """One bot's WebSocket connection."""
+
     def __init__(
         self, account: Account[DiscordSettings], api: Api, take: Callable[[str, Json], Awaitable[None]]
     ) -> None:

@@ -24,6 +24,8 @@ Address = Annotated[str, AfterValidator(_address)]
 
 
 class ImapLink(Section):
+    """How to reach the IMAP server."""
+
     port: int = Field(993, ge=1, le=65535)
     """The IMAP server's port."""
     secure: bool | None = None
@@ -33,6 +35,8 @@ class ImapLink(Section):
 
 
 class SmtpLink(Section):
+    """How to reach the SMTP server."""
+
     port: int = Field(587, ge=1, le=65535)
     """The SMTP server's port."""
     secure: bool | None = None
@@ -40,6 +44,8 @@ class SmtpLink(Section):
 
 
 class SenderProof(Section):
+    """How a sender's address must be authenticated."""
+
     trusted_authserv_ids: tuple[str, ...] = ()
     """The name with which your provider starts its `Authentication-Results` header. Gmail's is known."""
     required: bool = True
@@ -47,6 +53,8 @@ class SenderProof(Section):
 
 
 class EmailSettings(AccountSettings):
+    """Settings for an e-mail account."""
+
     address: Annotated[Address | None, NONE_IF_UNSET] = None
     """The bot's own address."""
     aliases: tuple[Address, ...] = ()

@@ -32,6 +32,8 @@ class _Policy(policy.EmailPolicy):
 
 
 class EmailAdapter:
+    """Receives and sends for one mailbox."""
+
     def __init__(self, account: Account[EmailSettings]) -> None:
         self._account, self._inbox = account, Inbox(account)
 

@@ -29,6 +29,8 @@ _SIGNS_CC = re.compile(r"(?:^|;)h=(?:[^;]*:)?(?i:cc)(?:[:;]|$)")
 
 
 class Inbox:
+    """Reads a mailbox's new mail as messages."""
+
     def __init__(self, account: Account[EmailSettings]) -> None:
         self._account = account
 

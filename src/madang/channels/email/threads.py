@@ -36,6 +36,8 @@ def answered_post(mail: Mail) -> str | None:
 
 @dataclass(slots=True)
 class Thread:
+    """The subject and message ids of one mail conversation."""
+
     subject: str
     references: list[str] = field(default_factory=list)  # Message-IDs, oldest first
     arrivals: dict[str, float] = field(default_factory=dict)  # when each of the latest mails came, by its id

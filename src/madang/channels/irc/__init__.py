@@ -31,6 +31,8 @@ Joined = Annotated[str, _shaped(rf"{ROOM.pattern}(?: \S+)?", 'write "#room", or 
 
 
 class Sasl(Section):
+    """Credentials for SASL."""
+
     username: str | None = None
     """Default: `nick`."""
     password: Secret = None
@@ -38,6 +40,8 @@ class Sasl(Section):
 
 
 class NickServ(Section):
+    """How to identify to NickServ."""
+
     enabled: bool = True
     """False skips this login."""
     service: Nick = "NickServ"
@@ -47,6 +51,8 @@ class NickServ(Section):
 
 
 class Flood(Section):
+    """How fast lines may be sent."""
+
     burst: int = Field(4, ge=1)
     """Lines that are sent at once."""
     interval_seconds: float = Field(1, ge=0)
@@ -54,6 +60,8 @@ class Flood(Section):
 
 
 class IrcSettings(AccountSettings):
+    """Settings for an IRC account."""
+
     host: Annotated[str | None, NONE_IF_UNSET] = None
     """The IRC server."""
     port: int | None = Field(None, ge=1, le=65535)

@@ -30,6 +30,8 @@ _NOT_JOINED = {"403", "405", "470", "471", "473", "474", "475", "476", "477", "4
 
 
 class IrcAdapter:
+    """Receives and sends for one nick."""
+
     def __init__(self, account: Account[IrcSettings]) -> None:
         self._account = account
         self._link: Link | None = None

@@ -50,6 +50,8 @@ async def connect(settings: IrcSettings) -> AsyncIterator["Link"]:
 
 
 class Link:
+    """One connection to an IRC server."""
+
     def __init__(self, settings: IrcSettings, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.nick = settings.nick or ""
         self.user_and_host = f"~{settings.username}@{'x' * 63}"  # the longest, until the server tells

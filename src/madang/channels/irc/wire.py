@@ -18,6 +18,8 @@ _TAG_ESCAPES = {":": ";", "s": " ", "r": "\r", "n": "\n"}
 
 @frozen
 class Line:
+    """One parsed line of the IRC protocol."""
+
     tags: Mapping[str, str]
     source: str
     command: str

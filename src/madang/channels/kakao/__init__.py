@@ -21,6 +21,8 @@ class KakaoTexts(Section):
 
 
 class KakaoSettings(AccountSettings):
+    """Settings for a KakaoTalk chatbot."""
+
     secret: Secret = None
     """What the skill's `X-Madang-Secret` header must hold."""
     reply_seconds: float = Field(4, gt=0, le=4.5)

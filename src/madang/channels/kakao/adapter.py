@@ -72,6 +72,8 @@ class _Callback:
 
 
 class KakaoAdapter:
+    """Answers the skill requests of one KakaoTalk chatbot."""
+
     def __init__(self, account: Account[KakaoSettings]) -> None:
         self._account = account
         self._held = Held(account)

@@ -22,6 +22,8 @@ class Page:
 
 
 class Held:
+    """The stored answers that each person has yet to be shown."""
+
     def __init__(self, account: Account[AccountSettings]) -> None:
         self._account = account
         self._writing = asyncio.Lock()

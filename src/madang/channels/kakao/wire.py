@@ -17,6 +17,8 @@ _LABEL_LIMIT = 14
 
 @frozen
 class Utterance:
+    """What a person said, from one skill request."""
+
     person: str
     text: str
     callback: str | None

@@ -12,6 +12,8 @@ _TARGET = re.compile(r"(?:user:|group:|room:|channel:)?([UCR][0-9a-f]{32})", re.
 
 
 class LineSettings(AccountSettings):
+    """Settings for a LINE account."""
+
     channel_access_token: Secret = None
     """Authorises the bot's calls."""
     channel_secret: Secret = None

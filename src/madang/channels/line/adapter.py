@@ -36,6 +36,8 @@ _CARD_BUTTONS = 4
 
 
 class LineAdapter:
+    """Receives and sends for one LINE Official Account."""
+
     def __init__(self, account: Account[LineSettings]) -> None:
         self._account, self._api, self._tokens = account, Api(account), Tokens(account)
 

@@ -52,6 +52,8 @@ def accepted(reply: Reply) -> Json:
 
 
 class Api:
+    """Makes one account's calls to the Messaging API."""
+
     def __init__(self, account: Account[LineSettings]) -> None:
         self._account = account
         self._names: dict[str, str] = {}

@@ -14,6 +14,8 @@ _REPLY_SECONDS = 50  # LINE promises a minute
 
 @dataclass(slots=True)
 class Token:
+    """The reply and quote tokens of one message."""
+
     chat: str
     message: str
     reply: str
@@ -23,6 +25,8 @@ class Token:
 
 
 class Tokens:
+    """The tokens of the latest messages."""
+
     def __init__(self, account: Account[AccountSettings]) -> None:
         self._account, self._changing = account, asyncio.Lock()
 

@@ -21,11 +21,15 @@ def _address(text: str | None) -> str | None:
 
 
 class MatrixStreaming(Streaming):
+    """Streaming settings with a pace that homeservers allow."""
+
     interval_seconds: float = Field(5, gt=0)
     """The wait before the first preview and between its edits. Synapse allows one message in 5 s, after a burst."""
 
 
 class MatrixSettings(AccountSettings):
+    """Settings for a Matrix account."""
+
     homeserver: Annotated[str | None, NONE_IF_UNSET, AfterValidator(_address)] = None
     """The address of the client API, such as `https://matrix.example.org`."""
     access_token: Secret = None

@@ -29,6 +29,8 @@ _MEDIA_URI = re.compile(r"mxc://([\w.:\[\]-]+)/([\w-]+)", re.ASCII)
 
 
 class MatrixAdapter:
+    """Receives and sends for one Matrix user."""
+
     def __init__(self, account: Account[MatrixSettings]) -> None:
         self._account, self._client = account, Client(account)
         self._api = self._client.api

@@ -22,6 +22,8 @@ _STRUCTURE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 
 
 class MatrixError(DeliveryError):
+    """The homeserver refused a request."""
+
     def __init__(self, status: int, body: Json) -> None:
         self.status, self.code = status, str(body.get("errcode", ""))
         wait = body.get("retry_after_ms")
@@ -51,6 +53,8 @@ def _shallow(raw: bytes) -> bytes:
 
 
 class Api:
+    """Makes one user's requests to the homeserver."""
+
     def __init__(self, account: Account[MatrixSettings]) -> None:
         self.user_id = self.device_id = ""
         self.root = (account.settings.api_root or account.settings.homeserver or "").rstrip("/")

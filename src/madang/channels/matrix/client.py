@@ -21,6 +21,8 @@ ENCRYPTED = "m.room.encrypted"
 
 
 class Client:
+    """Reads and posts room events, encrypting where the room asks for it."""
+
     def __init__(self, account: Account[MatrixSettings]) -> None:
         self.account, self.api = account, Api(account)
         self.rooms = Rooms(account, self.api)

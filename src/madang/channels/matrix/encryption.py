@@ -42,6 +42,8 @@ def _load(folder: Path, user: str, device: str) -> Any:
 
 
 class Encryption:
+    """One device's end-to-end encryption keys and sessions."""
+
     def __init__(self, api: Api, olm: Any) -> None:
         self.device_id, self._api, self._olm = api.device_id, api, olm
         self._current: set[str] = set()  # users whose devices are known, and unchanged since

@@ -20,6 +20,8 @@ _ALIAS_SECONDS = 300
 
 @frozen
 class Room:
+    """What is known of one room."""
+
     id: str
     name: str
     members: Mapping[str, str]  # the display name of each who has joined or is invited
@@ -29,6 +31,8 @@ class Room:
 
 
 class Rooms:
+    """The rooms that one user is in."""
+
     def __init__(self, account: Account[MatrixSettings], api: Api) -> None:
         self._account, self._api = account, api
         self._cached: dict[str, Room] | None = None  # only while a sync reports changes

@@ -31,6 +31,8 @@ def _filter(events: int) -> str:
 
 
 class Sync:
+    """The loop that long-polls `/sync`."""
+
     def __init__(self, client: Client) -> None:
         self._client, self._account, self._api = client, client.account, client.api
         self._invited: dict[str, int] = {}  # the tries that are left for each room

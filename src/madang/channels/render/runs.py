@@ -9,6 +9,8 @@ from madang.core.values import frozen
 
 @frozen
 class Style:
+    """How a span of text is formatted."""
+
     bold: bool = False
     italic: bool = False
     strike: bool = False
@@ -20,6 +22,8 @@ class Style:
 
 @frozen
 class Run:
+    """A span of text in one style."""
+
     text: str
     style: Style = Style()
 

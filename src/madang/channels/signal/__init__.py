@@ -15,6 +15,8 @@ _GROUP = re.compile(r"(?:group:|channel:)?([A-Za-z0-9+/]{43}=)")
 
 
 class SignalSettings(AccountSettings):
+    """Settings for a Signal account."""
+
     account: Annotated[str | None, NONE_IF_UNSET] = None
     """The bot's phone number, as registered with signal-cli."""
     http_url: str | None = Field(None, pattern=r"^https?://\S+$")

@@ -36,6 +36,8 @@ _DRAIN_SECONDS = 5
 
 
 class SignalAdapter:
+    """Receives and sends for one Signal number."""
+
     def __init__(self, account: Account[SignalSettings]) -> None:
         self._account, self._daemon = account, Daemon(account)
         self._buffer = ReceiveBuffer(account)

@@ -34,6 +34,8 @@ _FAILURES = {
 
 
 class Daemon:
+    """Starts and calls signal-cli's HTTP daemon."""
+
     def __init__(self, account: Account[SignalSettings]) -> None:
         self._account, settings = account, account.settings
         self.number = phone_number(settings.account or "") or ""

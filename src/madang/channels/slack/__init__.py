@@ -43,11 +43,15 @@ _TARGET = re.compile(r"(?:(?:user|channel|group):|<[@#])?([UWCGD][A-Z0-9]+)>?(?:
 
 
 class SlackDirect(DirectSettings):
+    """Settings for Slack's direct messages."""
+
     group_enabled: bool = True
     """Whether direct messages with several people count as rooms."""
 
 
 class SlackSettings(AccountSettings):
+    """Settings for a Slack account."""
+
     mode: Literal["socket", "http"] = "socket"
     """How events arrive: by Socket Mode, or by signed HTTP requests."""
     bot_token: Secret = None

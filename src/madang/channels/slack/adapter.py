@@ -35,6 +35,8 @@ _EMOJI = {"👍": "+1", "👎": "-1", "✅": "white_check_mark", "❌": "x", "�
 
 
 class Slack:
+    """Receives and sends for one Slack app."""
+
     def __init__(self, account: Account[SlackSettings]) -> None:
         self._account = account
         self._api = Api(account)

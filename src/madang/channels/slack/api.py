@@ -33,6 +33,8 @@ _ADVICE = {
 
 
 class SlackError(DeliveryError):
+    """Slack refused a call."""
+
     def __init__(self, method: str, code: str, *, permanent: bool = False, retry_after: float | None = None) -> None:
         message = f"Slack's {method} failed: {code}. {_ADVICE.get(code, '')}".strip()
         super().__init__(message, permanent=permanent, retry_after=retry_after)
@@ -63,6 +65,8 @@ def _from_response(method: str, response: object) -> SlackError:
 
 
 class Api:
+    """Makes one app's calls to the Web API."""
+
     def __init__(self, account: Account[SlackSettings]) -> None:
         self._account = account
         root = (account.settings.api_root or "https://slack.com").rstrip("/").removesuffix("/api")

@@ -24,6 +24,8 @@ def room_of(chat: str, info: Json) -> Place:
 
 
 class Translator:
+    """Turns Slack's events into inbound messages."""
+
     def __init__(self, account: Account[SlackSettings], api: Api) -> None:
         self._account, self._api = account, api
         self._cache: dict[str, tuple[float, Json]] = {}

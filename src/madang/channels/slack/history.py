@@ -15,6 +15,8 @@ CLOCK_SKEW_SECONDS = 120
 
 
 class History:
+    """Reads the earlier messages of Slack's chats and threads."""
+
     def __init__(self, account: Account[SlackSettings], api: Api, translator: Translator) -> None:
         self._account, self._api, self._translator = account, api, translator
 

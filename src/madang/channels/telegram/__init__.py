@@ -14,16 +14,22 @@ _TARGET = re.compile(r"(?:tg:)?(?:user:|group:|channel:)?(-?\d+|@\w{4,})(?::(?:t
 
 
 class TelegramTopic(RoomSettings):
+    """Settings for one topic of a forum group."""
+
     agent_id: str | None = None
     """The agent that answers in this topic, whatever the bindings say."""
 
 
 class TelegramGroup(RoomSettings):
+    """Settings for one Telegram group."""
+
     topics: Mapping[str, TelegramTopic] = Field(default_factory=dict)
     """Forum topics, by id or `*`. General is 1."""
 
 
 class MenuCommand(Section):
+    """An entry of the bot's command menu."""
+
     command: str
     """Its name in the menu. The agent gets the command as text."""
     description: str
@@ -31,6 +37,8 @@ class MenuCommand(Section):
 
 
 class TelegramSettings(AccountSettings):
+    """Settings for a Telegram account."""
+
     bot_token: Secret = None
     """The token from BotFather."""
     token_file: str | None = None

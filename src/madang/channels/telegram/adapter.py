@@ -33,6 +33,8 @@ _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 
 class TelegramAdapter:
+    """Receives and sends for one Telegram bot."""
+
     def __init__(self, account: Account[TelegramSettings]) -> None:
         self._account = account
         self._buttons = ButtonCodes(account, _CALLBACK_BYTES)

@@ -32,6 +32,8 @@ async def note_upgrade(account: Account[TelegramSettings], old: str, new: str) -
 
 
 class Updates:
+    """Receives one bot's updates."""
+
     def __init__(self, account: Account[TelegramSettings], bot: Bot, buttons: ButtonCodes) -> None:
         self._account, self._bot, self._buttons = account, bot, buttons
         self._me = Author("")

@@ -15,6 +15,8 @@ _REQUIRED = ("phone_number_id", "access_token", "app_secret", "verify_token")
 
 
 class WhatsAppSettings(AccountSettings):
+    """Settings for a WhatsApp account."""
+
     phone_number_id: Annotated[str | None, NONE_IF_UNSET] = None
     """The number's id on the Meta app's API Setup page, not the number itself."""
     access_token: Secret = None

@@ -57,6 +57,8 @@ _UPLOADS = {
 
 
 class WhatsAppAdapter:
+    """Receives and sends for one WhatsApp business number."""
+
     def __init__(self, account: Account[WhatsAppSettings]) -> None:
         self._account, self._graph = account, Graph(account)
         self._number_id = account.settings.phone_number_id or ""

@@ -32,6 +32,8 @@ def explained(error: Json) -> str:
 
 
 class Graph:
+    """Makes one number's calls to Meta's Graph API."""
+
     def __init__(self, account: Account[WhatsAppSettings]) -> None:
         self._account = account
 

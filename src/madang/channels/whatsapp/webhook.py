@@ -24,6 +24,8 @@ _listening: dict[tuple[str | None, ...], "Webhook"] = {}
 
 
 class Webhook:
+    """Handles what Meta delivers for one number."""
+
     def __init__(self, account: Account[WhatsAppSettings], buttons: ButtonCodes) -> None:
         self._account, self._buttons = account, buttons
         self._signed = SignedWebhook(account, "X-Hub-Signature-256", self._signature, "appSecret", self._take)

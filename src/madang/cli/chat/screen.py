@@ -39,6 +39,8 @@ class _Keyboard(Vt100Input):
 
 
 class ChatScreen:
+    """The prompt and the streaming replies of `madang chat`."""
+
     def __init__(self, config: Config, link: Link, route: Route) -> None:
         self._config, self._link, self._route = config, link, route
         self._tasks = Background()

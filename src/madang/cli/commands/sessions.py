@@ -18,6 +18,8 @@ from madang.store.sessions import Session
 
 
 class ListByDefault(click.Group):
+    """A command group that runs `list` when no subcommand is named."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = args and (args[0] in ctx.help_option_names or not args[0].startswith("-"))
         return super().parse_args(ctx, args if named else ["list", *args])

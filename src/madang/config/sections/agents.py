@@ -18,6 +18,8 @@ from madang.config.zones import zone_name
 
 
 class Identity(Section):
+    """An agent's `identity`."""
+
     name: str | None = None
     """What the agent is called. It comes before the entry's `name`."""
     theme: str | None = None
@@ -27,6 +29,8 @@ class Identity(Section):
 
 
 class SystemAgent(Section):
+    """Which agent takes work that names none."""
+
     agent_id: str | None = None
     """With explicit ownership, the agent for whatever no binding claims. Read from `agents.defaults`."""
 
@@ -42,6 +46,8 @@ class AgentSettings(
     AutomationAgentKeys,
     HouseholdAgentKeys,
 ):
+    """One agent's keys, or the defaults for all."""
+
     default: bool = False
     """Marks the one agent that answers when no binding matches."""
     system_agent: SystemAgent = Field(default_factory=SystemAgent)
@@ -67,6 +73,8 @@ class AgentSettings(
 
 
 class Agents(Section):
+    """The `agents` block."""
+
     ownership: Literal["explicit"] | None = None
     """`explicit`: no agent is the default, so every account needs a binding."""
     defaults: AgentSettings = Field(default_factory=AgentSettings)

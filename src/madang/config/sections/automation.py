@@ -37,6 +37,8 @@ TimeOfDay = Annotated[str, AfterValidator(_time_of_day)]
 
 
 class ActiveHours(Section):
+    """The hours of the day in which a heartbeat runs."""
+
     start: TimeOfDay = "00:00"
     """When ticks begin, as `HH:MM`."""
     end: TimeOfDay = "24:00"
@@ -46,6 +48,8 @@ class ActiveHours(Section):
 
 
 class Heartbeat(Section):
+    """An agent's `heartbeat`."""
+
     every: Duration | None = None
     """Default: `30m`, or `1h` on a CLI or ACP backend. `0m` is off."""
     agent_id: str | None = None
@@ -82,6 +86,8 @@ class Heartbeat(Section):
 
 
 class FailureAlert(Section):
+    """When and where a failing job is reported."""
+
     enabled: bool = True
     """False sends no alerts of failed jobs."""
     after: int = Field(1, ge=1)
@@ -101,6 +107,8 @@ class FailureAlert(Section):
 
 
 class Cron(Section):
+    """The `cron` block."""
+
     enabled: bool = True
     """False stops every job, heartbeat and nightly sweep."""
     skip_missed_jobs: bool = False
@@ -116,8 +124,12 @@ class Cron(Section):
 
 
 class AutomationRootKeys(HookRootKeys):
+    """The top-level keys for jobs and hooks."""
+
     cron: Cron = Field(default_factory=Cron)
 
 
 class AutomationAgentKeys(Section):
+    """An agent's keys for heartbeats."""
+
     heartbeat: Heartbeat = Field(default_factory=Heartbeat)

@@ -11,6 +11,8 @@ AcpMode = Literal["persistent", "oneshot"]
 
 
 class Program(Section):
+    """How to start a backend's program."""
+
     command: str | None = None
     """The program: a name on PATH, or a path."""
     args: tuple[str, ...] | None = None
@@ -30,6 +32,8 @@ class Program(Section):
 
 
 class CliBackend(Program):
+    """One entry of `cliBackends`."""
+
     resume_args: tuple[str, ...] | None = None
     """Used in place of `args` to continue the conversation `{sessionId}`."""
     input: Literal["arg", "stdin"] = "arg"
@@ -55,6 +59,8 @@ class CliBackend(Program):
 
 
 class AcpOptions(Program):
+    """Which ACP agent a persona runs on, and how."""
+
     agent: str | None = None
     """A name from `acp.agents`, or `claude`, `codex`, `gemini` or `opencode`. Not needed with `command`."""
     mode: AcpMode = "persistent"
@@ -64,12 +70,16 @@ class AcpOptions(Program):
 
 
 class AgentRuntime(Section):
+    """An agent's `runtime`."""
+
     type: Literal["embedded", "acp"] = "embedded"
     """`acp` runs the agent's turns on an ACP agent, in place of its primary model."""
     acp: AcpOptions = Field(default_factory=AcpOptions)
 
 
 class Acp(Section):
+    """The `acp` block."""
+
     enabled: bool = True
     """False refuses all ACP turns."""
     default_agent: str = "claude"
@@ -79,6 +89,8 @@ class Acp(Section):
 
 
 class BackendPool(Section):
+    """The `backends` block: how many processes are kept, and for how long."""
+
     max_processes: int = Field(8, ge=1)
     """CLI and ACP conversations that may have a process at once."""
     idle_seconds: float = Field(600, ge=0)
@@ -86,11 +98,15 @@ class BackendPool(Section):
 
 
 class BackendRootKeys(Section):
+    """The top-level keys for backends."""
+
     acp: Acp = Field(default_factory=Acp)
     backends: BackendPool = Field(default_factory=BackendPool)
 
 
 class BackendAgentKeys(Section):
+    """An agent's keys for backends."""
+
     cli_backends: dict[str, CliBackend] = Field(default_factory=dict)
     """Command-line programs that serve the models `<name>/<model>`."""
     runtime: AgentRuntime = Field(default_factory=AgentRuntime)

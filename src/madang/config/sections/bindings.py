@@ -14,6 +14,8 @@ Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class PeerMatch(Section):
+    """The person or room that a binding matches."""
+
     kind: ChatKind
     """`group` and `channel` match each other."""
     id: Id
@@ -21,6 +23,8 @@ class PeerMatch(Section):
 
 
 class Match(Section):
+    """The messages that a binding matches."""
+
     channel: Id
     """The chat service, such as `slack`."""
     account_id: str | None = None
@@ -35,6 +39,8 @@ class Match(Section):
 
 
 class Scopes(Section):
+    """How chats are divided into sessions."""
+
     dm_scope: DmScope | None = None
     """Which direct messages share a session. When absent: `main` for owners, `per-channel-peer` for others."""
     group_scope: GroupScope | None = None
@@ -42,6 +48,8 @@ class Scopes(Section):
 
 
 class AcpBinding(Section):
+    """A binding's options for an ACP agent."""
+
     cwd: str | None = None
     """The ACP agent's working directory in these conversations."""
     mode: AcpMode | None = None
@@ -49,6 +57,8 @@ class AcpBinding(Section):
 
 
 class Binding(Section):
+    """One entry of `bindings`."""
+
     type: Literal["route", "acp"] = "route"
     """`acp` routes in the same way, and runs the turn on the agent's ACP runtime."""
     agent_id: Id

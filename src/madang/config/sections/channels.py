@@ -19,6 +19,8 @@ AllowBots = bool | Literal["mentions"]
 
 
 class LoopProtection(Section):
+    """Limits on bots that answer each other."""
+
     enabled: bool = True
     """Count bots' messages in each conversation, and skip those beyond the limits."""
     max_events_per_window: int = Field(20, ge=1)
@@ -32,6 +34,8 @@ class LoopProtection(Section):
 
 
 class RoomTools(Section):
+    """The tools that are allowed or denied in a room."""
+
     allow: tuple[str, ...] | None = None
     """Only these tools here."""
     deny: tuple[str, ...] = ()
@@ -68,11 +72,15 @@ class RoomSettings(Section):
 
 
 class DirectSettings(Section):
+    """An account's settings for direct messages."""
+
     enabled: bool = True
     """False refuses all direct messages."""
 
 
 class Streaming(Section):
+    """Whether and how often a reply is shown as it grows."""
+
     mode: Literal["off", "partial", "block", "progress"] = "partial"
     """`partial` previews the text as it comes, `block` by whole paragraphs, `progress` names the tool at work."""
     interval_seconds: float = Field(1.5, gt=0)
@@ -87,6 +95,8 @@ class Streaming(Section):
 
 
 class ImplicitMentions(Section):
+    """What counts as a mention without naming the agent."""
+
     reply_to_bot: bool = True
     """A reply to the bot counts as a mention."""
     thread_participation: bool = True
@@ -94,6 +104,8 @@ class ImplicitMentions(Section):
 
 
 class CatchUp(Section):
+    """How much is fetched after time offline."""
+
     max_age_minutes: float = Field(24 * 60, ge=0)
     """A missed message that is older is listed as unanswered."""
     max_messages: int = Field(200, ge=0)
@@ -192,6 +204,8 @@ def channel_model(name: str) -> type[Section] | None:
 
 
 class AccessGroup(Section):
+    """A named list of senders."""
+
     type: str = "message.senders"
     """Only `message.senders` is understood; a group of another type matches nobody."""
     members: dict[str, tuple[str, ...]] = Field(default_factory=dict)
@@ -199,6 +213,8 @@ class AccessGroup(Section):
 
 
 class ChannelRootKeys(Section):
+    """The top-level keys for chat services."""
+
     channels: Annotated[dict[str, Any], channel_model] = Field(default_factory=dict)
     access_groups: dict[str, AccessGroup] = Field(default_factory=dict)
 
@@ -219,6 +235,8 @@ class ChannelRootKeys(Section):
 
 
 class GroupChat(Section):
+    """How an agent listens in rooms."""
+
     mention_patterns: tuple[Regex, ...] | None = None
     """Regular expressions that count as a mention. Default: the agent's `identity.name`."""
     history_limit: int | None = Field(None, ge=0)
@@ -226,10 +244,14 @@ class GroupChat(Section):
 
 
 class ChannelAgentKeys(Section):
+    """An agent's keys for chat services."""
+
     group_chat: GroupChat = Field(default_factory=GroupChat)
 
 
 class TranscriptionCost(Section):
+    """The price of transcription."""
+
     per_minute: float = Field(0, ge=0, allow_inf_nan=False)
     """US dollars for a minute of audio."""
     input: float = Field(0, ge=0, allow_inf_nan=False)
@@ -239,6 +261,8 @@ class TranscriptionCost(Section):
 
 
 class Transcription(Section):
+    """The endpoint that transcribes voice notes."""
+
     base_url: str | None = None
     """An OpenAI-compatible API root that has `/audio/transcriptions`. Without it, voice notes are only saved."""
     api_key: Secret = None
@@ -252,5 +276,7 @@ class Transcription(Section):
 
 
 class ChannelMessageKeys(Section):
+    """The keys of `messages` that chat services read."""
+
     group_chat: GroupChat = Field(default_factory=GroupChat)
     transcription: Transcription = Field(default_factory=Transcription)

@@ -6,11 +6,15 @@ from madang.config.base import Section
 
 
 class Prometheus(Section):
+    """Whether metrics are served."""
+
     enabled: bool = False
     """Serve `/metrics`, behind the gateway token. Needs the `metrics` extra."""
 
 
 class Otel(Section):
+    """Where traces are sent."""
+
     enabled: bool = False
     """Send a trace of each run over OTLP/HTTP. Needs the `otel` extra."""
     endpoint: str | None = Field(None, pattern=r"^https?://")
@@ -26,6 +30,8 @@ class Otel(Section):
 
 
 class Diagnostics(Section):
+    """The `diagnostics` block."""
+
     enabled: bool = True
     """False turns off both."""
     prometheus: Prometheus = Field(default_factory=Prometheus)

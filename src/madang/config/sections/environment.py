@@ -8,11 +8,15 @@ from madang.config.base import Section
 
 
 class Environment(Section):
+    """The `env` block."""
+
     vars: dict[str, str] = Field(default_factory=dict)
     """Variables, used where neither the process nor `.env` defines them."""
 
 
 class SecretProvider(Section):
+    """One source of secrets."""
+
     source: str | None = None
     """`env` or `file`."""
     path: str | None = None
@@ -24,6 +28,8 @@ class SecretProvider(Section):
 
 
 class SecretSources(Section):
+    """The `secrets` block."""
+
     providers: dict[str, SecretProvider] = Field(default_factory=dict)
     defaults: dict[str, str] = Field(default_factory=dict)
     """For each source, the provider of a reference that names none."""

@@ -8,6 +8,8 @@ from madang.config.base import Secret, Section
 
 
 class Auth(Section):
+    """How callers authenticate to the gateway."""
+
     mode: Literal["token", "password", "trusted-proxy", "none"] = "token"
     """Only `token` works. `password` and `trusted-proxy` close the API; `none` still needs the token."""
     token: Secret = None
@@ -15,24 +17,34 @@ class Auth(Section):
 
 
 class Switch(Section):
+    """Something that is only on or off."""
+
     enabled: bool = True
     """False turns the endpoint off."""
 
 
 class Endpoints(Section):
+    """The optional HTTP endpoints."""
+
     chat_completions: Switch = Field(default_factory=Switch)
 
 
 class Http(Section):
+    """The `gateway.http` block."""
+
     endpoints: Endpoints = Field(default_factory=Endpoints)
 
 
 class Reload(Section):
+    """Whether config edits apply while the gateway runs."""
+
     mode: Literal["hybrid", "hot", "restart", "off"] = "hybrid"
     """`off` reads the config only at start. The others all reload it live."""
 
 
 class ControlUi(Section):
+    """Settings for the dashboard."""
+
     enabled: bool = True
     """Whether the dashboard is served."""
     allowed_origins: tuple[str, ...] = ()
@@ -40,6 +52,8 @@ class ControlUi(Section):
 
 
 class Gateway(Section):
+    """The `gateway` block."""
+
     port: int = Field(18789, ge=0, le=65535)
     """The port of the HTTP API."""
     bind: str = "loopback"
@@ -51,5 +65,7 @@ class Gateway(Section):
 
 
 class Storage(Section):
+    """The `storage` block."""
+
     url: Secret = None
     """`postgresql://...` to share the work between machines. SQLite when absent."""

@@ -40,6 +40,8 @@ class Handling(Section):
 
 
 class MappingMatch(Section):
+    """The requests that a webhook mapping matches."""
+
     path: str | None = None
     """What follows `/hooks/` in the address."""
     source: str | None = None
@@ -47,6 +49,8 @@ class MappingMatch(Section):
 
 
 class Transform(Section):
+    """The program that rewrites a webhook's request."""
+
     module: str
     """A Python or JavaScript file, or an executable, in `hooks.transformsDir`."""
     export: str | None = None
@@ -54,6 +58,8 @@ class Transform(Section):
 
 
 class HookMapping(Handling):
+    """One entry of `hooks.mappings`."""
+
     id: str | None = None
     """Keeps its idempotency keys apart from those of other mappings, and labels its runs if it has no `name`."""
     name: str | None = None
@@ -81,6 +87,8 @@ class HookMapping(Handling):
 
 
 class AddressToken(Section):
+    """A secret in the recipient's address that vouches for senders."""
+
     token: Secret = None
     """Mail to `you+TOKEN@...` needs no other proof of its sender."""
     senders: tuple[str, ...] = ()
@@ -88,6 +96,8 @@ class AddressToken(Section):
 
 
 class SenderAuth(Section):
+    """How well a mail's sender must be authenticated."""
+
     min: Literal["verified", "asserted", "unverified", "mutable"] = "verified"
     """`verified`: a trusted server reports DMARC or aligned DKIM. `asserted`: any server does. Else: no check."""
     trusted_authserv_ids: tuple[str, ...] = ()
@@ -95,6 +105,8 @@ class SenderAuth(Section):
 
 
 class MailTrigger(Handling):
+    """The keys that all mail triggers share."""
+
     allowed_senders: tuple[str, ...] = ()
     """Addresses, `@domain` or `*`. While it is empty, no mail is read."""
     sender_auth: SenderAuth = Field(default_factory=SenderAuth)
@@ -112,6 +124,8 @@ class MailTrigger(Handling):
 
 
 class ImapWatch(Section):
+    """How a mailbox is watched."""
+
     mode: Literal["auto", "idle", "interval"] = "auto"
     """`auto` uses IDLE where the server has it."""
     poll_seconds: float = Field(60, ge=15)
@@ -119,6 +133,8 @@ class ImapWatch(Section):
 
 
 class ImapAccount(MailTrigger):
+    """One watched IMAP mailbox."""
+
     enabled: bool = True
     """False leaves this mailbox unread."""
     host: str = ""
@@ -139,12 +155,16 @@ class ImapAccount(MailTrigger):
 
 
 class Imap(Section):
+    """The `hooks.imap` block."""
+
     enabled: bool = True
     """False leaves every mailbox unread."""
     accounts: dict[str, ImapAccount] = Field(default_factory=dict)
 
 
 class Gmail(MailTrigger):
+    """The `hooks.gmail` block."""
+
     account: str | None = None
     """The mailbox's address."""
     client_id: str | None = None
@@ -170,6 +190,8 @@ class Gmail(MailTrigger):
 
 
 class HookEntry(Section):
+    """Settings for one lifecycle hook."""
+
     enabled: bool | None = None
     """A hook in a workspace runs only if this is true."""
     env: dict[str, Secret] = Field(default_factory=dict)
@@ -177,11 +199,15 @@ class HookEntry(Section):
 
 
 class HookFolders(Section):
+    """More folders that hold lifecycle hooks."""
+
     extra_dirs: tuple[str, ...] = ()
     """More folders of hooks."""
 
 
 class LifecycleHooks(Section):
+    """Settings for lifecycle hooks."""
+
     enabled: bool = True
     """False runs no lifecycle hook."""
     timeout_seconds: float = Field(10, gt=0, le=600)
@@ -191,6 +217,8 @@ class LifecycleHooks(Section):
 
 
 class Hooks(Section):
+    """The `hooks` block."""
+
     enabled: bool = False
     """Serve the webhook routes. Mail and lifecycle hooks do not depend on it."""
     token: Secret = None
@@ -224,4 +252,6 @@ class Hooks(Section):
 
 
 class HookRootKeys(Section):
+    """The top-level key for webhooks, mail and lifecycle hooks."""
+
     hooks: Hooks = Field(default_factory=Hooks)

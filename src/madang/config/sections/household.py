@@ -9,6 +9,8 @@ from madang.core.models import ThinkingLevel
 
 
 class SubagentModel(Section):
+    """The models that sub-agents use."""
+
     primary: str | None = None
     """The model, as `provider/model` or an alias."""
     fallbacks: tuple[str, ...] | None = None
@@ -16,6 +18,8 @@ class SubagentModel(Section):
 
 
 class Subagents(Section):
+    """An agent's `subagents`."""
+
     model: str | SubagentModel | None = None
     """The sub-agents' model. When absent, the parent's."""
     thinking: ThinkingLevel | None = None
@@ -35,6 +39,8 @@ class Subagents(Section):
 
 
 class Room(Section):
+    """What runs in an agent's tmux session."""
+
     run: Literal["chat", "claude"] = "chat"
     """What the persona's tmux room runs: `madang chat`, or the interactive Claude Code."""
     args: tuple[str, ...] = ()
@@ -50,6 +56,8 @@ class Room(Section):
 
 
 class HouseholdAgentKeys(Section):
+    """An agent's keys for persona documents, sub-agents and tmux."""
+
     definition: str | None = None
     """A Markdown file that says what the agent is. A relative path is tried in the workspace, `cwd` and the home."""
     harness: str | None = None
@@ -59,6 +67,8 @@ class HouseholdAgentKeys(Section):
 
 
 class AgentToAgent(Section):
+    """Which agents may hand work to each other."""
+
     enabled: bool | None = None
     """False forbids every handoff, those of a harness too. True with no `allow` lets all agents message each other."""
     allow: tuple[str, ...] | None = None
@@ -68,11 +78,15 @@ class AgentToAgent(Section):
 
 
 class SessionReach(Section):
+    """Whose sessions an agent may read."""
+
     visibility: Literal["self", "tree", "agent", "all"] = "agent"
     """Whose history may be read: the session's, its sub-agents' too, the agent's, or that of `agentToAgent.allow`."""
 
 
 class SubagentLists(Section):
+    """The tools that sub-agents are allowed or denied."""
+
     allow: tuple[str, ...] | None = None
     """Sub-agents get only these tools."""
     deny: tuple[str, ...] = ()
@@ -80,17 +94,23 @@ class SubagentLists(Section):
 
 
 class SubagentTools(Section):
+    """The `tools.subagents` block."""
+
     tools: SubagentLists = Field(default_factory=SubagentLists)
     """Further limits for sub-agents."""
 
 
 class HouseholdToolKeys(Section):
+    """The keys of `tools` for handoffs and sub-agents."""
+
     agent_to_agent: AgentToAgent = Field(default_factory=AgentToAgent)
     sessions: SessionReach = Field(default_factory=SessionReach)
     subagents: SubagentTools = Field(default_factory=SubagentTools)
 
 
 class TmuxSettings(Section):
+    """The `tmux` block."""
+
     socket: str | None = None
     """The path of the tmux server's socket. When absent, tmux chooses."""
     prompt: str = Field("❯", pattern=r"\S")
@@ -102,4 +122,6 @@ class TmuxSettings(Section):
 
 
 class HouseholdRootKeys(Section):
+    """The top-level key for tmux."""
+
     tmux: TmuxSettings = Field(default_factory=TmuxSettings)

@@ -8,6 +8,8 @@ from madang.config.base import Secret, Section
 
 
 class RemoteEmbeddings(Section):
+    """The endpoint that makes embeddings."""
+
     base_url: str | None = None
     """An OpenAI-compatible endpoint, without the final `/embeddings`."""
     api_key: Secret = None
@@ -17,11 +19,15 @@ class RemoteEmbeddings(Section):
 
 
 class LocalEmbeddings(Section):
+    """The embedding model that runs on this machine."""
+
     model_path: str | None = None
     """A folder that holds a BERT sentence encoder. With it nothing is downloaded."""
 
 
 class SearchLimits(Section):
+    """How much a memory search returns."""
+
     max_chars: int = Field(4000, ge=200, le=64_000)
     """Results are added until they hold this many characters."""
     max_results: int | None = Field(None, ge=1)
@@ -29,6 +35,8 @@ class SearchLimits(Section):
 
 
 class MemorySearch(Section):
+    """The `memory.search` block."""
+
     enabled: bool = True
     """False takes `memory_search` and `sessions_search` away from the agent."""
     provider: str = "none"
@@ -43,6 +51,8 @@ class MemorySearch(Section):
 
 
 class Dreaming(Section):
+    """Settings for the nightly memory sweep."""
+
     enabled: bool = True
     """False stops the scheduled sweep. `madang memory dream` still works."""
     model: str | None = None
@@ -54,16 +64,22 @@ class Dreaming(Section):
 
 
 class RootMemory(Section):
+    """The `memory` block."""
+
     search: MemorySearch = Field(default_factory=MemorySearch)
     dreaming: Dreaming = Field(default_factory=Dreaming)
 
 
 class AgentMemory(RootMemory):
+    """An agent's `memory`."""
+
     audience: Literal["private", "team"] = "private"
     """`team` opens the agent's memory to every room and person that it answers."""
 
 
 class StartupContext(Section):
+    """Which recent notes are put in the prompt."""
+
     enabled: bool = True
     """Whether recent daily notes are in the prompt."""
     daily_memory_days: int = Field(2, ge=1, le=14)
@@ -75,6 +91,8 @@ class StartupContext(Section):
 
 
 class MemoryFlush(Section):
+    """Whether notes are saved before a compaction."""
+
     enabled: bool = True
     """Whether a silent call saves what matters to memory before each compaction."""
     model: str | None = None
@@ -82,6 +100,8 @@ class MemoryFlush(Section):
 
 
 class Compaction(Section):
+    """When and how a conversation is summarised."""
+
     enabled: bool = True
     """False leaves only `/compact`."""
     reserve_tokens: int = Field(20_000, ge=0)
@@ -98,6 +118,8 @@ class Compaction(Section):
 
 
 class PrunedTools(Section):
+    """The tools whose old results may be shortened."""
+
     allow: tuple[str, ...] = ("*",)
     """The tools whose results may be pruned, as names or `*` globs."""
     deny: tuple[str, ...] = ()
@@ -105,6 +127,8 @@ class PrunedTools(Section):
 
 
 class ContextPruning(Section):
+    """When old tool results are shortened."""
+
     mode: Literal["off", "cache-ttl"] = "cache-ttl"
     """`cache-ttl` shortens old tool results once the provider's cache has expired."""
     ttl: str = Field("5m", pattern=r"^[0-9]{1,12}(\.[0-9]+)?(ms|s|m|h|d)?$")
@@ -114,10 +138,14 @@ class ContextPruning(Section):
 
 
 class MemoryRootKeys(Section):
+    """The top-level key for memory."""
+
     memory: RootMemory = Field(default_factory=RootMemory)
 
 
 class MemoryAgentKeys(Section):
+    """An agent's keys for memory and its context window."""
+
     memory: AgentMemory = Field(default_factory=AgentMemory)
     """Overrides the root's `memory`, key by key."""
     startup_context: StartupContext = Field(default_factory=StartupContext)

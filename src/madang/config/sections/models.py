@@ -35,6 +35,8 @@ class Cost(Section):
 
 
 class ModelRow(Section):
+    """One model of a provider."""
+
     id: str
     """The provider's name for the model."""
     name: str | None = None
@@ -55,6 +57,8 @@ class ModelRow(Section):
 
 
 class ProviderSettings(Section):
+    """One entry of `models.providers`."""
+
     base_url: Annotated[str, AfterValidator(_http_url)] | None = None
     """The address of the API."""
     api: str | None = None
@@ -81,6 +85,8 @@ class ProviderSettings(Section):
 
 
 class LocalSettings(Section):
+    """Settings for the embedded model engine."""
+
     context_window: int = Field(16_384, ge=2048)
     """Tokens that a `local/` model is given room for. More takes more memory."""
     idle_minutes: float = Field(15, gt=0)
@@ -88,6 +94,8 @@ class LocalSettings(Section):
 
 
 class ModelSettings(Section):
+    """The `models` block."""
+
     mode: Literal["merge", "replace"] = "merge"
     """`replace` turns off the built-in providers that `providers` does not name."""
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
@@ -95,10 +103,14 @@ class ModelSettings(Section):
 
 
 class ModelRootKeys(Section):
+    """The top-level key for models."""
+
     models: ModelSettings = Field(default_factory=ModelSettings)
 
 
 class ModelChoice(Section):
+    """A primary model and its fallbacks."""
+
     primary: str | None = None
     """The model, as `provider/model` or an alias."""
     fallbacks: list[str] = Field(default_factory=list)
@@ -106,6 +118,8 @@ class ModelChoice(Section):
 
 
 class ModelParams(Section):
+    """Sampling parameters for a model."""
+
     temperature: float | None = Field(None, ge=0)
     """Sent with each call to this model."""
     max_tokens: int | None = Field(None, ge=1)
@@ -113,11 +127,15 @@ class ModelParams(Section):
 
 
 class AgentRuntime(Section):
+    """The backend that a model is run on."""
+
     id: str | None = None
     """A backend, such as `claude-cli`, that serves this model in place of its API."""
 
 
 class ModelOptions(Section):
+    """An agent's options for one model."""
+
     alias: str | None = None
     """A short name for the model."""
     params: ModelParams = Field(default_factory=ModelParams)
@@ -126,11 +144,15 @@ class ModelOptions(Section):
 
 
 class ModelPolicy(Section):
+    """The models that an agent may use."""
+
     allow: list[str] = Field(default_factory=list)
     """The models that may be chosen besides the configured ones; `provider/*` works. Empty allows any."""
 
 
 class ModelAgentKeys(Section):
+    """An agent's keys for models."""
+
     model: Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)] = Field(
         default_factory=ModelChoice
     )

@@ -12,6 +12,8 @@ from madang.core.runs import QueueMode
 
 
 class Reset(Section):
+    """When a conversation starts afresh."""
+
     mode: Literal["none", "daily", "idle"] | None = None
     """When a conversation starts afresh. When absent, it follows from `atHour` and `idleMinutes`."""
     at_hour: int | None = Field(None, ge=0, le=23)
@@ -21,12 +23,16 @@ class Reset(Section):
 
 
 class ResetByType(Section):
+    """Reset rules for each kind of chat."""
+
     direct: Reset | None = None
     group: Reset | None = None
     thread: Reset | None = None
 
 
 class Maintenance(Section):
+    """Whether and when old conversations are deleted."""
+
     mode: Literal["enforce", "warn"] = "enforce"
     """`warn` deletes nothing."""
     prune_after: str | Literal[False] = False
@@ -45,6 +51,8 @@ class Maintenance(Section):
 
 
 class Sessions(Scopes):
+    """The `session` block."""
+
     identity_links: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """A name for one person's ids, each `<channel>:<id>`. It stands for them in session keys."""
     reset: Reset = Field(default_factory=Reset)
@@ -56,6 +64,8 @@ class Sessions(Scopes):
 
 
 class Queue(Section):
+    """What a message does when its session is busy."""
+
     mode: QueueMode = "steer"
     """What a message does when its session is busy."""
     by_channel: dict[str, QueueMode] = Field(default_factory=dict)
@@ -65,10 +75,14 @@ class Queue(Section):
 
 
 class Messages(ChannelMessageKeys):
+    """The `messages` block."""
+
     queue: Queue = Field(default_factory=Queue)
 
 
 class Commands(Section):
+    """The `commands` block."""
+
     owner_allow_from: tuple[str, ...] = ()
     """The owners, each as `<channel>:<id>`."""
     allow_from: dict[str, tuple[str, ...]] | None = None

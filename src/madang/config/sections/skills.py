@@ -8,6 +8,8 @@ from madang.config.base import Secret, Section
 
 
 class SkillEntry(Section):
+    """Settings for one skill."""
+
     enabled: bool = True
     """False takes the skill from every agent."""
     api_key: Secret = None
@@ -19,6 +21,8 @@ class SkillEntry(Section):
 
 
 class SkillLoading(Section):
+    """Where else skills are loaded from."""
+
     extra_dirs: tuple[str, ...] = ()
     """More folders of skills, weaker than all the usual ones."""
     allow_symlink_targets: tuple[str, ...] = ()
@@ -26,11 +30,15 @@ class SkillLoading(Section):
 
 
 class SkillLimits(Section):
+    """How much of the prompt skills may take."""
+
     max_skills_prompt_chars: int = Field(18_000, ge=0)
     """The most that the catalogue and one message's best fits take together. 0 leaves only the chat commands."""
 
 
 class Skills(Section):
+    """The `skills` block."""
+
     allow_bundled: tuple[str, ...] | None = None
     """The bundled skills to offer. When absent, all."""
     load: SkillLoading = Field(default_factory=SkillLoading)
@@ -40,10 +48,14 @@ class Skills(Section):
 
 
 class SkillRootKeys(Section):
+    """The top-level key for skills."""
+
     skills: Skills = Field(default_factory=Skills)
 
 
 class SkillAgentKeys(Section):
+    """An agent's keys for skills."""
+
     skills: tuple[str, ...] | None = None
     """The skills that the agent may use, by name or `*` glob. When absent, all. It replaces the default list."""
     skills_limits: SkillLimits = Field(default_factory=SkillLimits)

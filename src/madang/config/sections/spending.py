@@ -9,6 +9,8 @@ from madang.core.runs import Cap
 
 
 class Budget(Section):
+    """Caps on spending."""
+
     daily_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
     """US dollars a day. Days begin at midnight in the default agent's time zone."""
     monthly_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
@@ -66,9 +68,13 @@ class Spending(Section):
 
 
 class SpendingKeys(Section):
+    """The `budget` key, at the top level or on an agent."""
+
     budget: Budget = Field(default_factory=Budget)
     """Hard spending caps, checked before every model call."""
 
 
 class SpendingRootKeys(SpendingKeys):
+    """The top-level keys for spending."""
+
     spending: Spending = Field(default_factory=Spending)

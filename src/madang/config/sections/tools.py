@@ -15,6 +15,8 @@ ElevatedLevel = Literal["off", "on", "ask", "full"]
 
 
 class ToolLists(Section):
+    """Tools to allow and to deny."""
+
     allow: tuple[str, ...] | None = None
     """Only these tools: names, `*` globs or groups such as `group:fs`."""
     also_allow: tuple[str, ...] = ()
@@ -24,11 +26,15 @@ class ToolLists(Section):
 
 
 class ToolPolicy(ToolLists):
+    """A tool profile, with changes to it."""
+
     profile: Literal["minimal", "coding", "messaging", "full"] | None = None
     """A ready-made list of tools. An agent's own profile replaces the root's."""
 
 
 class ProgramRule(Section):
+    """One entry of the command allowlist."""
+
     pattern: str = Field(min_length=1)
     """A program's name, or a glob on its path."""
     arg_pattern: Regex | None = None
@@ -36,6 +42,8 @@ class ProgramRule(Section):
 
 
 class Exec(Section):
+    """The `tools.exec` block."""
+
     mode: ExecMode | None = None
     """`ask` (the default) asks about commands off the allowlist, `allowlist` refuses them, `full` runs them."""
     security: Literal["deny", "allowlist", "full"] | None = None
@@ -66,11 +74,15 @@ class Exec(Section):
 
 
 class Files(Section):
+    """The `tools.fs` block."""
+
     workspace_only: bool = True
     """File tools always stay inside the workspace, `cwd` and skill folders. `false` opens nothing; set `cwd`."""
 
 
 class Elevated(Section):
+    """Who may run commands outside the sandbox."""
+
     enabled: bool | None = None
     """Lets `exec` leave the sandbox. Off unless the root turns it on; an agent can turn it off again."""
     allow_from: dict[str, tuple[str, ...]] | None = None
@@ -78,11 +90,15 @@ class Elevated(Section):
 
 
 class SandboxTools(Section):
+    """The tools that a sandboxed run has."""
+
     tools: ToolLists = Field(default_factory=ToolLists)
     """Applies to sandboxed runs only."""
 
 
 class LoopDetection(Section):
+    """When a model that repeats itself is stopped."""
+
     enabled: bool = True
     """False turns off all but `maxSteps`."""
     repeats: int = Field(4, ge=2)
@@ -92,6 +108,8 @@ class LoopDetection(Section):
 
 
 class Tools(ToolPolicy, WebToolKeys, HouseholdToolKeys):
+    """The `tools` block."""
+
     by_provider: dict[str, ToolPolicy] = Field(default_factory=dict)
     """Further limits by `provider` or `provider/model`."""
     tools_by_sender: dict[str, ToolLists] = Field(default_factory=dict)
@@ -108,6 +126,8 @@ class Tools(ToolPolicy, WebToolKeys, HouseholdToolKeys):
 
 
 class Docker(Section):
+    """Settings for the container sandbox."""
+
     image: str | None = Field(None, pattern=r"^\w\S*$")
     """Default: `debian:stable-slim`. Pull it beforehand."""
     network: str = "none"
@@ -141,6 +161,8 @@ class Docker(Section):
 
 
 class Sandbox(Section):
+    """An agent's `sandbox`."""
+
     mode: Literal["off", "non-main", "all"] = "off"
     """Which sessions run their commands in a sandbox."""
     backend: Literal["bubblewrap", "docker", "podman", "ssh", "openshell"] | None = None
@@ -153,6 +175,8 @@ class Sandbox(Section):
 
 
 class Approvals(Section):
+    """The `approvals` block."""
+
     timeout_seconds: float = Field(1800, gt=0, le=30 * 86400)
     """An approval that nobody has answered by then is refused."""
     tools: tuple[str, ...] = ()
@@ -160,11 +184,15 @@ class Approvals(Section):
 
 
 class ToolRootKeys(WebRootKeys):
+    """The top-level keys for tools and approvals."""
+
     tools: Tools = Field(default_factory=Tools)
     approvals: Approvals = Field(default_factory=Approvals)
 
 
 class ToolAgentKeys(Section):
+    """An agent's keys for tools and its sandbox."""
+
     tools: Tools = Field(default_factory=Tools)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     elevated_default: ElevatedLevel = "off"

@@ -8,6 +8,8 @@ from madang.config.base import Secret, Section
 
 
 class SsrfPolicy(Section):
+    """Which hosts and private addresses may be reached."""
+
     allowed_hostnames: tuple[str, ...] = ()
     """Private hosts that may be reached: a name, `*.name`, an address or a network; all but the last take `:port`."""
     dangerously_allow_private_network: bool = False
@@ -17,6 +19,8 @@ class SsrfPolicy(Section):
 
 
 class Fetch(Section):
+    """Settings for `web_fetch`."""
+
     enabled: bool = True
     """False takes `web_fetch` away."""
     max_chars: int = Field(1_000_000, ge=100)
@@ -35,6 +39,8 @@ class Fetch(Section):
 
 
 class Search(Section):
+    """Settings for `web_search`."""
+
     enabled: bool = True
     """False takes `web_search` away."""
     provider: str | None = None
@@ -50,6 +56,8 @@ class Search(Section):
 
 
 class Web(Section):
+    """The `tools.web` block."""
+
     fetch: Fetch = Field(default_factory=Fetch)
     search: Search = Field(default_factory=Search)
 
@@ -63,6 +71,8 @@ class WebToolKeys(Section):
 
 
 class Browser(Section):
+    """The `browser` block."""
+
     enabled: bool = True
     """False takes `browser` away."""
     executable_path: str | None = None
@@ -79,6 +89,8 @@ class Browser(Section):
 
 
 class ToolFilter(Section):
+    """Which of an MCP server's tools are offered."""
+
     include: tuple[str, ...] | None = None
     """Only these of the server's tools, by its own names or `*` globs."""
     exclude: tuple[str, ...] = ()
@@ -86,6 +98,8 @@ class ToolFilter(Section):
 
 
 class McpServer(Section):
+    """One entry of `mcp.servers`."""
+
     enabled: bool = True
     """False leaves the server out."""
     command: str | None = None
@@ -116,6 +130,8 @@ class McpServer(Section):
 
 
 class Mcp(Section):
+    """The `mcp` block."""
+
     servers: dict[str, McpServer] = Field(default_factory=dict)
     """Each server's tools are called `<name>__<tool>`."""
     session_idle_ttl_ms: int = Field(600_000, ge=0)

@@ -28,6 +28,8 @@ _FOR_ENGINES = ("LLAMA_ARG_THREADS", "LLAMA_ARG_N_GPU_LAYERS", "GGML_", "CUDA_",
 
 @frozen
 class Server:
+    """A running llama.cpp server."""
+
     url: str
     key: str
     context_window: int

@@ -19,6 +19,8 @@ _FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PRO
 
 @frozen
 class Progress:
+    """How far a download or conversion has got."""
+
     step: str
     done: int
     total: int

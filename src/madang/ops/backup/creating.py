@@ -36,6 +36,8 @@ _IN_MEMORY_BYTES = 8 << 20
 
 @frozen
 class Backup:
+    """An archive that was written."""
+
     path: Path
     size: int
     manifest: Manifest

@@ -28,6 +28,8 @@ from madang.store.snapshot import check_sqlite
 
 @frozen
 class Restored:
+    """What a restore put back and replaced."""
+
     manifest: Manifest
     outside: list[Path]
     replaced: Path | None  # the folder that now holds what was there before

@@ -42,6 +42,8 @@ _WORST_FIRST = ("error", "warning", "info")
 
 @frozen
 class Examination:
+    """What the doctor found and repaired."""
+
     findings: list[Finding]
     cluster: Json | None = None  # with PostgreSQL: workers, the leading gateway and the queue's depth
     fixed: list[Finding] = field(default_factory=list)

@@ -17,6 +17,8 @@ from madang.ops.doctor.models import check_models
 
 @frozen
 class Choice:
+    """The model that was chosen, with what it needs in the config."""
+
     model: str
     providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # keys for `models.providers`
     key: str | None = field(default=None, repr=False)

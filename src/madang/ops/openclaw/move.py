@@ -18,6 +18,8 @@ LEDGER = "imported-from-openclaw.json"
 
 @dataclass(slots=True)
 class Report:
+    """What an import brought, skipped and failed on."""
+
     source: str
     dry_run: bool
     imported: list[Json] = field(default_factory=list)  # kind, name, detail
@@ -47,6 +49,8 @@ def counted(count: int, noun: str) -> str:
 
 
 class Move:
+    """The source, target and report of one import."""
+
     def __init__(self, source: Source, home: Home, *, dry_run: bool, overwrite: bool) -> None:
         self.source, self.home, self.dry_run, self.overwrite = source, home, dry_run, overwrite
         self.report = Report(str(source.root), dry_run)

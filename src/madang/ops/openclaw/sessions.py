@@ -31,6 +31,8 @@ _REFUSALS = {
 
 
 class Sessions:
+    """Imports conversations."""
+
     def __init__(self, move: Move, config: Config, store: Store, models: Models, destinations: Destinations) -> None:
         self._move, self._config, self._store = move, config, store
         self._models, self._destinations = models, destinations

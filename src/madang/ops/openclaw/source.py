@@ -27,6 +27,8 @@ _LARGEST_INDEX = 256 << 20
 
 @frozen
 class Source:
+    """OpenClaw's state folder and config."""
+
     root: Path
     config_file: Path
     environ: Mapping[str, str]

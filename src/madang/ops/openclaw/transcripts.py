@@ -16,6 +16,8 @@ from madang.system.installation import how_to_install
 
 @frozen
 class Found:
+    """One of OpenClaw's sessions, with a way to read its events."""
+
     key: str
     facts: Json  # OpenClaw's entry for the session
     read: Callable[[], list[list[Json]]]  # the events of each of its transcripts, the current one last

@@ -17,6 +17,8 @@ _NOT_LOADED = State("not loaded")
 
 
 class Launchd:
+    """The service manager of macOS."""
+
     kind = "launchd"
 
     def __init__(self, program: str, home: Home, environ: Mapping[str, str]) -> None:

@@ -21,12 +21,16 @@ COMMAND = tuple(python_child("madang", "gateway", "run"))
 
 @frozen
 class State:
+    """What a service manager says of the gateway."""
+
     word: str  # the manager's own
     pid: int | None = None
     crashed: bool = False  # it ended with an error, whether or not it is about to be started again
 
 
 class Manager(Protocol):
+    """What the gateway needs of systemd or launchd."""
+
     kind: str
     file: Path
     output: str  # where to read what the process printed

@@ -36,6 +36,8 @@ _NO_SESSION = (
 
 
 class Systemd:
+    """The service manager of Linux."""
+
     kind = "systemd"
 
     def __init__(self, program: str, home: Home, environ: Mapping[str, str]) -> None:

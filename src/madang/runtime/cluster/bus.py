@@ -23,6 +23,8 @@ _GATHER_SECONDS = 0.02
 
 
 class PostgresBus(LocalBus):
+    """A bus for all the processes on one database."""
+
     def __init__(self, conninfo: str, *, live: bool) -> None:
         super().__init__()
         self._conninfo, self._channels = conninfo, (_CONTROL, _LIVE) if live else (_CONTROL,)

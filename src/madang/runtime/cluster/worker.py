@@ -32,6 +32,8 @@ _QUEUES = "SELECT DISTINCT queue_name FROM procrastinate_jobs WHERE status = 'to
 
 
 class Worker:
+    """Takes sessions from the cluster's queue and drains them."""
+
     def __init__(
         self, around: Surroundings, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
     ) -> None:

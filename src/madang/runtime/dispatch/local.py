@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class LocalDispatcher:
+    """Drains sessions in this process."""
+
     def __init__(self, slots: Callable[[], int], clock: Clock) -> None:
         self._slots = slots
         self._advance: Callable[[SessionKey], Awaitable[bool]] | None = None

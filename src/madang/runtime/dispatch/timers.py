@@ -9,6 +9,8 @@ from madang.system.tasks import Background
 
 
 class Timers:
+    """One pending wake-up for each suspended session."""
+
     def __init__(self, clock: Clock, wake: Callable[[SessionKey], Awaitable[None]]) -> None:
         self._clock, self._wake = clock, wake
         self._set: dict[SessionKey, tuple[float, asyncio.Task[None]]] = {}

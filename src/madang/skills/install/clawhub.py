@@ -20,6 +20,8 @@ _SECONDS = 120
 
 
 class ClawHub:
+    """A client for the ClawHub registry."""
+
     def __init__(self, http: Http, env: Mapping[str, str]) -> None:
         self.url = (env.get("OPENCLAW_CLAWHUB_URL") or env.get("CLAWHUB_URL") or DEFAULT_URL).rstrip("/")
         self._http, self._token = http, env.get("CLAWHUB_TOKEN")

@@ -32,6 +32,8 @@ def folder_name(fetched: Fetched, chosen: str | None) -> str:
 
 
 class Installer:
+    """Installs and removes the skills of one folder."""
+
     def __init__(self, base: Path, trash: Path) -> None:
         """`base` is a workspace or the state folder. Whatever cannot be fetched again goes to `trash`, not away."""
         self.folder, self._lock_file, self._trash = as_spelled(base / "skills"), base / LOCK_FILE, trash

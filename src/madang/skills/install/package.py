@@ -27,6 +27,8 @@ _LEFT_OUT = frozenset({".git", ".clawhub", ".clawdhub", "__MACOSX", "__pycache__
 
 @dataclass
 class Package:
+    """The files of one skill."""
+
     folder: str  # the name of the folder that it came in
     files: dict[str, bytes] = field(default_factory=dict)
     executable: set[str] = field(default_factory=set)

@@ -26,6 +26,8 @@ _SKILLS_SH = re.compile(rf"skills-sh:({_WORD}/{_WORD})/({_WORD})")
 
 @frozen
 class Fetched:
+    """A skill's files, with where they came from."""
+
     package: Package
     source: str  # fetches it again, from any working directory
     version: str | None = None

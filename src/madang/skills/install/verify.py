@@ -54,6 +54,8 @@ _MACHINE_CODE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90"
 
 @frozen
 class Finding:
+    """Something in a skill that its installer should know."""
+
     kind: str
     message: str
     file: str = ""

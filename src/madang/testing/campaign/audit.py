@@ -31,6 +31,8 @@ _EXCUSES = ("rate_limit", "overloaded", "network", "malformed", "timeout", "cras
 
 @dataclass
 class Audit:
+    """Checks the campaign's invariants."""
+
     database: Path
     actor: Actor
     chats: list[Chat]

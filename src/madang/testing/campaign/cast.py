@@ -25,6 +25,8 @@ _PADDING = " 창을 채우는 잡담입니다." * 150
 
 @frozen
 class Chat:
+    """One person's chat with one persona."""
+
     service: FakeSlack | FakeTelegram
     persona: str
     person: str
@@ -43,6 +45,8 @@ class Chat:
 
 @frozen
 class Message:
+    """One numbered message."""
+
     number: int
     kind: str
     chat: Chat

@@ -24,6 +24,8 @@ def enter_private_mounts() -> None:
 
 
 class SmallDisk:
+    """A tmpfs that can be filled."""
+
     def __init__(self, folder: Path) -> None:
         if not os.environ.get(_INSIDE):
             raise RuntimeError("Call enter_private_mounts() first.")

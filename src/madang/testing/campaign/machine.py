@@ -23,6 +23,8 @@ time.time = lambda: real() + struct.unpack_from("d", offset)[0]
 
 
 class Machine:
+    """Causes faults for one gateway process."""
+
     def __init__(self, house: Household, disk: SmallDisk | None) -> None:
         self.relived: list[tuple[float, float]] = []
         self._disk, self._ahead = disk, 0.0

@@ -36,6 +36,8 @@ _MODEL_ERRORS = (
 
 @dataclass
 class Report:
+    """The faults that were caused, and the invariants that broke."""
+
     faults: Counter[str] = field(default_factory=Counter)
     work: Counter[str] = field(default_factory=Counter)
     broken: list[str] = field(default_factory=list)

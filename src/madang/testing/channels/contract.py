@@ -56,6 +56,8 @@ def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
 
 
 class ChannelContract:
+    """Subclass this and set `make_service` to test a channel."""
+
     make_service: ClassVar[Callable[[], ChatService]]
 
     @pytest.fixture

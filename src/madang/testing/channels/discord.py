@@ -14,6 +14,8 @@ _VOICE_FLAG = 1 << 13
 
 
 class FakeDiscord(RestApi):
+    """A Discord that tests can speak in."""
+
     channel = "discord"
     abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
 

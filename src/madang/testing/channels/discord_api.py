@@ -21,6 +21,8 @@ _SUPPRESS_EMBEDS = 1 << 2
 
 @frozen
 class Call:
+    """One request to the fake REST API."""
+
     bot: FakeBot
     ids: dict[str, str]
     body: Json  # with the query's parameters
@@ -31,6 +33,8 @@ Handler = Callable[[Call], Awaitable[object]]
 
 
 class RestApi(Gateway):
+    """The fake Discord's REST routes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.users: dict[str, Json] = {}

@@ -18,6 +18,8 @@ _VIEW_SEND_HISTORY = 1 << 10 | 1 << 11 | 1 << 16
 
 
 class Socket:
+    """One bot's WebSocket."""
+
     def __init__(self, request: web.Request) -> None:
         self.request, self.wire, self.silent = request, web.WebSocketResponse(), False
         self._packer = zlib.compressobj() if request.query.get("compress") == "zlib-stream" else None
@@ -35,6 +37,8 @@ class Socket:
 
 @dataclass(eq=False)
 class Session:
+    """A resumable session and its events."""
+
     bot: "FakeBot"
     intents: int
     socket: Socket | None = None
@@ -48,6 +52,8 @@ class Session:
 
 @dataclass(eq=False)
 class FakeBot:
+    """One bot that the fake Discord knows."""
+
     user: Json
     role: str  # the role that Discord makes for each bot
     may_read_content: bool = True

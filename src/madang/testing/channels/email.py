@@ -18,6 +18,8 @@ from madang.testing.dovecot import AUTHSERV_ID, PASSWORD, Dovecot, MailUser, com
 
 
 class PostOffice:
+    """Mail servers, and people who write through them."""
+
     channel = "email"
     abilities: frozenset[Ability] = frozenset(
         {"files_in", "files_out", "redelivery", "link", "backlog", "bad_token", "faults", "forwards"}

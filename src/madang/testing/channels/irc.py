@@ -104,6 +104,8 @@ class Client:
 
 
 class IrcNetwork:
+    """An IRC server, and people who talk on it."""
+
     channel = "irc"
     abilities: frozenset[Ability] = frozenset({"rooms", "link", "bad_token", "unacknowledged"})
 

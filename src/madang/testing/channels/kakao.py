@@ -26,6 +26,8 @@ class _Ticket:
 
 @frozen
 class Bubble:
+    """One answer as KakaoTalk shows it."""
+
     id: str
     text: str
     way: str  # `response` or `callback`

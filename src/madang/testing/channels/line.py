@@ -16,6 +16,8 @@ from madang.testing.channels.webhooks import WebhookService
 
 
 class FakeLine(WebhookService):
+    """A LINE that tests can speak in."""
+
     channel = "line"
     abilities: frozenset[Ability] = frozenset(
         {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "link_previews", "exactly_once"}

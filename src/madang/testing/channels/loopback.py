@@ -21,6 +21,8 @@ class Refusal(Exception):
 
 
 class LoopbackService:
+    """The base of the fake services."""
+
     def __init__(self) -> None:
         self.url = self.gateway_url = ""
         self.ever_shown: list[str] = []

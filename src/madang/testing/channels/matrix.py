@@ -23,6 +23,8 @@ PASSWORD = "matrix-password-0123456789"
 
 
 class MatrixService(LoopbackService):
+    """A homeserver, and people who talk on it."""
+
     channel = "matrix"
     abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"buttons", "unacknowledged"}
 

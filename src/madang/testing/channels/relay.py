@@ -12,6 +12,8 @@ Rewrite = Callable[[bytes, Callable[[bytes], None]], bytes]
 
 
 class Relay:
+    """Forwards TCP connections until it is told to fail."""
+
     def __init__(self, server_port: int, to_server: Rewrite | None = None, to_client: Rewrite | None = None) -> None:
         self._server_port, self._to_server, self._to_client = server_port, to_server, to_client
         self._open: set[asyncio.StreamWriter] = set()

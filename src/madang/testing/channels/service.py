@@ -33,6 +33,8 @@ Fault = Literal["rate_limit", "bad_gateway", "lost_reply"]
 
 @frozen
 class Upload:
+    """A file that a person sends."""
+
     name: str
     media_type: str
     data: bytes
@@ -51,6 +53,8 @@ class Shown:
 
 
 class ChatService(Protocol):
+    """A chat service that the contract suite can drive."""
+
     channel: str
     abilities: frozenset[Ability]
     gateway_url: str  # set by the suite once the gateway listens, for webhooks

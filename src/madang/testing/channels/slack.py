@@ -37,6 +37,8 @@ class _Link:
 
 
 class FakeSlack(LoopbackService):
+    """A Slack that tests can speak in."""
+
     channel = "slack"
     abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
 

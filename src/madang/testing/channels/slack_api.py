@@ -34,6 +34,8 @@ class Refusal(Exception):
 
 @dataclass
 class App:
+    """One Slack app and its tokens."""
+
     name: str
     user: str
     bot: str
@@ -44,6 +46,8 @@ class App:
 
 @dataclass
 class Chat:
+    """One channel or direct chat."""
+
     name: str
     members: set[str] | None = None  # None: everyone
     messages: list[Json] = field(default_factory=list)
@@ -53,6 +57,8 @@ class Chat:
 
 
 class Workspace:
+    """The fake Slack's users, chats and methods."""
+
     def __init__(self, announce: Callable[[str, Json], None]) -> None:
         self.url = ""
         self.apps: dict[str, App] = {}

@@ -21,6 +21,8 @@ _POSTS = ("sendmessage", "sendphoto", "senddocument")
 
 @dataclass(slots=True)
 class Sent:
+    """A message that a bot sent."""
+
     message: Json
     written: tuple[object, ...]  # the text and keyboard as given, to notice an edit that changes nothing
     file: Upload | None = None
@@ -28,6 +30,8 @@ class Sent:
 
 @dataclass(slots=True)
 class FakeBot:
+    """One bot that the fake Telegram knows."""
+
     user: Json
     updates: list[Json] = field(default_factory=list)  # not yet confirmed
     next_update: int = 5000
@@ -42,6 +46,8 @@ class FakeBot:
 
 
 class BotApi(LoopbackService):
+    """The fake Telegram's methods."""
+
     def __init__(self) -> None:
         super().__init__()
         self.bots: dict[str, FakeBot] = {}  # by token; remove one to revoke it

@@ -15,6 +15,8 @@ _ATTEMPTS = 5
 
 
 class WebhookService(LoopbackService):
+    """The base of the fake services that deliver by webhook."""
+
     channel: str
 
     def __init__(self) -> None:

@@ -28,6 +28,8 @@ _MAX_MESSAGE_BYTES, _MAX_TOOLS, _MAX_PAGES, _CLUE_BYTES = 32 << 20, 2000, 100, 6
 
 
 class Connection:
+    """A client session with one MCP server."""
+
     client: Client
 
     def __init__(self, launch: Launch, lost: Callable[[], None]) -> None:

@@ -17,6 +17,8 @@ class SessionGoneError(ToolError):
 
 @frozen
 class Launch:
+    """How one MCP server is started for one agent."""
+
     name: str
     agent: str
     settings: McpServer = field(repr=False)

@@ -50,6 +50,8 @@ class _Known:
 
 
 class Servers:
+    """Offers the tools of the configured MCP servers."""
+
     def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask) -> None:
         self._config, self._records, self._clock, self._mask = config, records, clock, mask
         self._variables = AgentVariables(config, mask)

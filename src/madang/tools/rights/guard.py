@@ -26,6 +26,8 @@ ShellGate = Callable[[ToolContext, ToolCall], Awaitable[Consent | None]]
 
 
 class Guard:
+    """Enforces a run's rights."""
+
     def __init__(
         self,
         config: LiveConfig,

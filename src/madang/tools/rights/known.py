@@ -8,6 +8,8 @@ from madang.tools.rights.settings import agents_of, scopes
 
 
 class KnownRights:
+    """Works out a run's rights under the current config."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
 

@@ -44,6 +44,8 @@ class Layer:
 
 @frozen
 class Rights:
+    """The tools that a run may call."""
+
     standing: str  # owner, trusted, guest or outside
     layers: tuple[Layer, ...]
     grants: tuple[Layer, ...]  # what a guest or an outside trigger was given by name, for each agent

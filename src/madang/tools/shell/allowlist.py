@@ -23,6 +23,8 @@ _FILTER = re.compile(r"(head|tail)( -\d+| -[nc] ?[+-]?\d+)?|wc( -[lwcm]+)*")
 
 @frozen
 class Surroundings:
+    """The folder and variables that a command would run with."""
+
     cwd: Path
     env: Mapping[str, str]
     start: Path  # the agent's `cwd`, which a relative pattern starts from

@@ -25,6 +25,8 @@ _LOST = "was cut off, because the gateway stopped. Its output is lost, and its w
 
 @dataclass(slots=True)
 class Listing:
+    """A background process, and how much of it its session has seen."""
+
     id: str
     run: Run
     line: str
@@ -40,6 +42,8 @@ class Listing:
 
 
 class JobBoard:
+    """The background processes of each session."""
+
     def __init__(self, intake: Intake, commands: RunningCommands) -> None:
         self._intake = intake
         self._commands = commands

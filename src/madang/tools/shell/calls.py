@@ -38,6 +38,8 @@ _CHANGES_NOTHING = (("host", "auto"), ("host", "gateway"), ("ask", "off"), ("ask
 
 
 class ShellCalls:
+    """The `exec` and `process` tools."""
+
     def __init__(self, config: LiveConfig, shell: Shell, board: JobBoard, approvals: Approvals) -> None:
         self._config, self._shell, self._board, self._approvals = config, shell, board, approvals
 

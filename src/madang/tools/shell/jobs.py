@@ -52,6 +52,8 @@ class Output:
 
 
 class Job:
+    """One running command."""
+
     def __init__(self, launch: Launch, mask: Mask, *, stdin: Stdin = "closed", timeout: float = 0) -> None:
         self.output = Output(mask)
         self.exit_code: int | None = None

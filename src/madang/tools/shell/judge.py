@@ -22,6 +22,8 @@ _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
 @frozen
 class Command:
+    """A command that a run wants to execute."""
+
     line: str
     workdir: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -30,6 +32,8 @@ class Command:
 
 @frozen
 class Verdict:
+    """Where a command runs, and what must be asked first."""
+
     cwd: Path
     env: Mapping[str, str]
     sandbox: Sandbox | None

@@ -42,6 +42,8 @@ class NotPlainError(Exception):
 
 @dataclass(slots=True)
 class Simple:
+    """One program and its arguments."""
+
     words: list[str] = field(default_factory=list)
     piped: bool = False  # it reads the output of the command before it
     expanding: set[int] = field(default_factory=set)  # the words with a glob or a `~`, which the shell will replace

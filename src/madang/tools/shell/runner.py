@@ -22,6 +22,8 @@ _ADVICE = "The owner can add the command to tools.exec.allowlist, or change tool
 
 
 class Shell:
+    """Checks and runs commands."""
+
     def __init__(
         self,
         config: LiveConfig,

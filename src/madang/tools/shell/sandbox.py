@@ -49,6 +49,8 @@ class Launch:
 
 @frozen
 class Mount:
+    """A path inside the sandbox."""
+
     inside: Path
     mode: Literal["ro", "rw", "hidden"]
     source: Path | None = None  # for a hidden folder, none

@@ -28,6 +28,8 @@ _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
 
 
 class SkillCommands:
+    """The chat commands that use skills."""
+
     def __init__(self, offer: SkillOffer, extensions: Extensions) -> None:
         self._offer, self._extensions = offer, extensions
 

@@ -47,6 +47,8 @@ class _Begun:
 
 
 class SkillOffer:
+    """Adds an agent's skills to its turns."""
+
     def __init__(self, config: LiveConfig) -> None:
         self._config, self._library = config, Library()
         self._shelves: dict[tuple[str, tuple[ToolLimit, ...]], Shelf] = {}

@@ -18,12 +18,16 @@ _MAX_WAIT_MS = 30_000
 
 
 class FormField(Arguments):
+    """One field to fill."""
+
     ref: str
     value: bool | str
     type: str = ""
 
 
 class Act(Arguments):
+    """One action in the page."""
+
     kind: Kind
     ref: str = ""
     text: Annotated[str, Field(description="To type, or to wait for")] = ""

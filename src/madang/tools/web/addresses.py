@@ -26,6 +26,8 @@ async def system_resolver(host: str) -> Sequence[str]:
 
 @dataclass(slots=True)
 class Network:
+    """How host names are looked up."""
+
     resolver: Resolver = system_resolver
 
 
@@ -62,6 +64,8 @@ def _unwrapped(address: Address) -> Address:
 
 @frozen
 class AddressGuard:
+    """Resolves a host, and refuses the addresses that are not allowed."""
+
     network: Network
     policies: Sequence[SsrfPolicy]  # delegated work answers to each agent that it passed through
     key: str  # where a policy is in the config

@@ -34,6 +34,8 @@ _Key = tuple[SessionKey, str]  # with the audience
 
 
 class Browsing:
+    """The `browser` tool and its Chromium."""
+
     def __init__(self, config: LiveConfig, clock: Clock, network: Network, results: Results, parser: Parser) -> None:
         self._config, self._network, self._results, self._parser = config, network, results, parser
         self._browsers: Warm[tuple[object, ...], Browser] = Warm(clock, 1)

@@ -21,6 +21,8 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 @frozen
 class Download:
+    """The response to a GET."""
+
     url: URL
     status: int
     media_type: str

@@ -26,6 +26,8 @@ _DUCKDUCKGO_REGIONS |= {code: f"{code}-en" for code in ("us", "ca", "au", "nz", 
 
 @frozen
 class Query:
+    """A web search and its filters."""
+
     text: str
     count: int
     country: str = ""
@@ -43,6 +45,8 @@ class _Hit:
 
 @frozen
 class Engines:
+    """Calls the configured search provider."""
+
     http: aiohttp.ClientSession
     settings: Search
     env: Mapping[str, str]

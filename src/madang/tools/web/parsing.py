@@ -23,6 +23,8 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
 
 
 class Parser:
+    """Extracts text and pictures in a child process."""
+
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(2)
 

@@ -44,6 +44,8 @@ async def open_window(
 
 
 class Window:
+    """One session's tabs."""
+
     def __init__(
         self,
         context: BrowserContext,

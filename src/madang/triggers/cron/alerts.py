@@ -25,6 +25,8 @@ async def named_place(destinations: Destinations, agent: str, alert: FailureAler
 
 
 class Alerts:
+    """Words and addresses the alerts about jobs."""
+
     def __init__(self, config: LiveConfig, destinations: Destinations) -> None:
         self._config, self._destinations = config, destinations
 

@@ -19,12 +19,16 @@ _TRIES = 50
 
 @frozen
 class Change:
+    """A job's new state, with what commits beside it."""
+
     job: Job  # with the revision that was read
     effects: Effects = field(default_factory=Effects)
     remove: bool = False
 
 
 class Book:
+    """Loads and saves jobs."""
+
     def __init__(self, db: Database, clock: Clock, intake: Intake, bus: Bus) -> None:
         self.store = JobStore(db, clock)
         self._intake, self._bus = intake, bus

@@ -31,6 +31,8 @@ _NOTE_CHARS = 2000
 
 
 class Endings:
+    """Updates a job when its run ends."""
+
     def __init__(self, book: Book, store: Store, clock: Clock, intake: Intake, alerts: Alerts) -> None:
         self._book, self._store, self._clock, self._intake, self._alerts = book, store, clock, intake, alerts
 

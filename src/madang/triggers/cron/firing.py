@@ -27,6 +27,8 @@ _LEAST_RETRY_SECONDS = 20
 
 
 class Firing:
+    """Starts or skips a job that is due."""
+
     def __init__(
         self,
         config: LiveConfig,

@@ -100,6 +100,8 @@ def _message(parts: list[str], events: list[Happening]) -> Content:
 
 
 class Heartbeats:
+    """Builds the input for a heartbeat."""
+
     def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
         self._config, self._store, self._destinations = config, store, destinations
 

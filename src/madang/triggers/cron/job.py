@@ -38,6 +38,8 @@ class Plan:
 
 @frozen
 class Running:
+    """The run of a job that is under way."""
+
     source_id: str
     session: SessionKey
     due: float
@@ -71,6 +73,8 @@ class Happening:
 
 @frozen
 class State:
+    """When a job is next due, and how it last went."""
+
     next_due: float | None = None
     running: Running | None = None
     last_at: float | None = None
@@ -94,6 +98,8 @@ class State:
 
 @frozen
 class Job:
+    """A stored job."""
+
     id: str
     spec: Spec
     plan: Plan

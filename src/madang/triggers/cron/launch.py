@@ -29,6 +29,8 @@ _TAIL_MESSAGES, _TAIL_CHARS = 12, 800
 
 @frozen
 class Skip:
+    """Why a due job does not run."""
+
     reason: str
     routine: bool = False  # nothing to do, as opposed to something left undone; it leaves no line in the history
     until: float | None = None
@@ -63,6 +65,8 @@ def reporting(input: Input, conversation: SessionKey | None) -> Input:
 
 
 class Launcher:
+    """Builds the input for a job."""
+
     def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
         self._config, self._store, self._destinations = config, store, destinations
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @frozen
 class Maker:
+    """Who makes or changes a job."""
+
     authority: Authority
     run: Run | None = None  # set when an agent asks, through the tool
     model: str | None = None  # the model of that run

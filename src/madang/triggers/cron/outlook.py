@@ -33,6 +33,8 @@ def next_runs(config: Config, job: Job) -> list[str]:
 
 
 class Outlook:
+    """Describes what a job will do."""
+
     def __init__(self, previews: Previews) -> None:
         self._previews = previews
 

@@ -34,6 +34,8 @@ _SHORTEST_FROM_CHAT_SECONDS = 60
 
 
 class Preflight:
+    """Checks a job's spec, and makes its plan."""
+
     def __init__(
         self,
         config: LiveConfig,

@@ -24,6 +24,8 @@ _NICKNAMES = {
 
 
 class At(Shape):
+    """Once, at a given time."""
+
     kind: Literal["at"] = "at"
     at: str
     tz: str | None = None
@@ -42,6 +44,8 @@ class At(Shape):
 
 
 class Every(Shape):
+    """At a fixed interval."""
+
     kind: Literal["every"] = "every"
     every_ms: int = Field(ge=1000, le=_CENTURY_MS)
     anchor_ms: int | None = Field(None, ge=0, le=2 * _CENTURY_MS)
@@ -63,6 +67,8 @@ class Every(Shape):
 
 
 class Expression(Shape):
+    """By a cron expression."""
+
     kind: Literal["cron"] = "cron"
     expr: str = Field(max_length=500)
     tz: str | None = None

@@ -28,6 +28,8 @@ _PRUNE_EVERY_SECONDS = 86400
 
 
 class Scheduler:
+    """Wakes when a job is due."""
+
     def __init__(
         self,
         config: LiveConfig,

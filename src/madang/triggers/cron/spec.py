@@ -33,6 +33,8 @@ _SHELLS = (("sh", "-lc"), ("sh", "-c"))
 
 
 class AgentTurn(Shape):
+    """A payload that gives a model a message."""
+
     kind: Literal["agentTurn"] = "agentTurn"
     message: Words
     model: str | None = None
@@ -44,11 +46,15 @@ class AgentTurn(Shape):
 
 
 class SystemEvent(Shape):
+    """A payload that gives the heartbeat an event."""
+
     kind: Literal["systemEvent"] = "systemEvent"
     text: Words
 
 
 class Command(Shape):
+    """A payload that runs a shell command."""
+
     kind: Literal["command"] = "command"
     argv: tuple[str, ...] = Field(min_length=1)
     cwd: str | None = None
@@ -68,6 +74,8 @@ class Command(Shape):
 
 
 class Script(Shape):
+    """A payload that runs a Python script."""
+
     kind: Literal["script"] = "script"
     script: str = Field(min_length=1, max_length=100_000)
     timeout_seconds: Seconds = 300
@@ -82,6 +90,8 @@ class BuiltIn(Shape):
 
 
 class Delivery(Shape):
+    """Where a job's result goes."""
+
     mode: Literal["announce", "webhook", "none"] = "announce"
     channel: str | None = None
     to: str | None = None
@@ -92,6 +102,8 @@ class Delivery(Shape):
 
 
 class Spec(Shape):
+    """A job as it was written."""
+
     name: str = Field("", max_length=200)
     description: str | None = Field(None, max_length=5000)
     enabled: bool = True

@@ -23,6 +23,8 @@ USUAL_SECONDS, _ON_A_SUBSCRIPTION_SECONDS = 1800, 3600
 
 @frozen
 class Wanted:
+    """A heartbeat or a sweep that the config asks for."""
+
     id: str
     agent: str
     seconds: float = 0  # a heartbeat's interval; 0 is off

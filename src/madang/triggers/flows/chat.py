@@ -29,6 +29,8 @@ def named_values(words: Iterable[str]) -> dict[str, str]:
 
 
 class FlowChat:
+    """The `flow` tool and the commands `/flow` and `/tasks`."""
+
     def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
         self._config, self._intake, self._ledger, self._runs = config, intake, TaskLedger(store), FlowRuns(store)
 

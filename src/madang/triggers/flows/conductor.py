@@ -42,6 +42,8 @@ async def has_read_outside(history: History, progress: Progress) -> bool:
 
 
 class Conductor:
+    """Submits a flow's steps as they become ready."""
+
     def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
         self._config, self._intake, self._clock = config, intake, clock
         self._log, self._history = WorkLog(db), History(db)

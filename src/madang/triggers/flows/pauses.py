@@ -17,6 +17,8 @@ _QUESTION_CHARS = 20_000
 
 
 class Pauses:
+    """Runs a step that waits for a time or an approval."""
+
     def __init__(self, db: Database, intake: Intake, destinations: Destinations, clock: Clock, mask: Mask) -> None:
         self._approvals, self._log = ApprovalStore(db), WorkLog(db)
         self._intake, self._destinations, self._clock, self._mask = intake, destinations, clock, mask

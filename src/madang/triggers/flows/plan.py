@@ -12,6 +12,8 @@ Kind = Literal["agent", "run", "approve", "wait"]
 
 @frozen
 class Step:
+    """One step of a flow."""
+
     id: str
     kind: Kind
     text: str = ""  # the message, the shell line or the question
@@ -39,6 +41,8 @@ class Step:
 
 @frozen
 class Plan:
+    """A flow's inputs, steps and caps."""
+
     name: str
     description: str
     inputs: dict[str, str | None]  # each with its default; None is required
@@ -50,6 +54,8 @@ class Plan:
 
 @frozen
 class Start:
+    """A plan with the inputs and rights that it was started with."""
+
     plan: Plan
     inputs: dict[str, str]
     approved: bool = False  # the owner started it at a terminal, which is consent to its commands

@@ -27,12 +27,16 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 @frozen
 class Standing:
+    """How one step stands."""
+
     state: State
     output: str = ""
     tries: Sequence[Work] = ()
 
 
 class Progress:
+    """How all the steps of a flow stand."""
+
     def __init__(self, start: Start, children: Sequence[Work]) -> None:
         self.start = start
         self.steps: dict[str, Standing] = {}

@@ -62,6 +62,8 @@ def flow_input(
 
 
 class FlowRuns:
+    """Looks up and retries started flows."""
+
     def __init__(self, store: Store) -> None:
         self._ledger, self._log, self._history = TaskLedger(store), WorkLog(store.db), History(store.db)
 

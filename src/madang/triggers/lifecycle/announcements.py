@@ -37,6 +37,8 @@ def about(input: Input) -> Json:
 
 
 class Announcements:
+    """Tells lifecycle hooks of events."""
+
     def __init__(self, runner: HookRunner, store: Store, intake: Intake) -> None:
         self._runner, self._store, self._intake = runner, store, intake
 

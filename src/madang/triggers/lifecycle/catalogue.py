@@ -30,6 +30,8 @@ _LONGEST_SECONDS = 600
 
 @frozen
 class Hook:
+    """One `HOOK.md` and its handler."""
+
     name: str
     folder: Path
     description: str = ""

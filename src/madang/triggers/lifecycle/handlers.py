@@ -23,11 +23,13 @@ _HERE = Path(__file__).parent
 
 
 class HandlerError(MadangError):
-    pass
+    """A hook's handler failed or ran out of time."""
 
 
 @frozen
 class Answer:
+    """What a handler returned, and the event as it left it."""
+
     result: Any  # what a function returned, or a program printed
     event: Json  # as a function left it
 

@@ -31,6 +31,8 @@ Alert = Callable[[str, str, str], Awaitable[None]]  # agent, key, text
 
 
 class HookRunner:
+    """Calls the hooks that want an event."""
+
     def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask, alert: Alert) -> None:
         self.config = config
         self._records, self._clock, self._mask, self._alert = records, clock, mask, alert

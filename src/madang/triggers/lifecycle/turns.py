@@ -23,6 +23,8 @@ _FILE = re.compile(r'<file path="[^\n]*">\n(.*)\n</file>', re.DOTALL)
 
 
 class TurnHooks:
+    """Applies lifecycle hooks to a turn."""
+
     def __init__(self, runner: HookRunner) -> None:
         self._runner = runner
 

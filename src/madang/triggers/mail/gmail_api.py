@@ -18,10 +18,12 @@ _MAX_PAGES = 200
 
 
 class GmailError(MadangError):
-    pass
+    """Gmail refused a call, or gave no usable answer."""
 
 
 class GmailApi:
+    """Makes one mailbox's calls to the Gmail API."""
+
     def __init__(self, settings: Gmail, http: Http, clock: Clock) -> None:
         self._settings, self._http, self._clock = settings, http, clock
         self._token, self._expires_at = "", 0.0

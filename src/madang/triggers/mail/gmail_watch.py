@@ -19,6 +19,8 @@ NAME = "gmail"
 
 
 class GmailWatcher:
+    """Follows one Gmail mailbox."""
+
     def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
         self.room = Mailroom(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
         self._settings, self._api = settings, GmailApi(settings, http, parts.clock)

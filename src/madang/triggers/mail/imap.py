@@ -35,6 +35,8 @@ class ImapRefusal(ImapError):
 
 @frozen
 class Server:
+    """An IMAP server's address and login."""
+
     host: str
     port: int
     user: str
@@ -45,12 +47,16 @@ class Server:
 
 @frozen
 class Mailbox:
+    """A mailbox's UID validity and newest UID."""
+
     validity: int  # UIDs mean the same only while this does
     last_uid: int
 
 
 @frozen
 class Fetched:
+    """One mail's bytes."""
+
     raw: bytes
     size: int  # of the whole mail, which may be more than was fetched
     received_at: float
@@ -92,6 +98,8 @@ def _worded(host: str) -> Iterator[None]:
 
 
 class Imap:
+    """One connection to an IMAP server."""
+
     def __init__(self, server: Server, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.capabilities: set[str] = set()
         self._server, self._reader, self._writer = server, reader, writer

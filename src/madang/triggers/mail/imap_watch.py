@@ -17,6 +17,8 @@ _FETCH_BYTES = 5 << 20
 
 
 class ImapWatcher:
+    """Follows one IMAP mailbox."""
+
     def __init__(self, parts: MailParts, name: str, account: ImapAccount) -> None:
         known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
         self.room = Mailroom(parts, name, account, known)

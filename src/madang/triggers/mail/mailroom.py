@@ -24,6 +24,8 @@ _KEPT_REFUSALS = 20
 
 @frozen
 class MailParts:
+    """The services that mail triggers use."""
+
     config: LiveConfig
     records: Records
     runs: OutsideRuns
@@ -32,6 +34,8 @@ class MailParts:
 
 
 class Mailroom:
+    """Starts a run for each mail that is allowed."""
+
     def __init__(self, parts: MailParts, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()) -> None:
         self.name, self.clock = name, parts.clock
         self._parts, self._rules = parts, rules

@@ -25,6 +25,8 @@ _UNSEEN = {"script", "style", "title"}
 
 @frozen
 class Attachment:
+    """A file in a mail."""
+
     name: str  # without any folder
     media_type: str
     data: bytes
@@ -33,6 +35,8 @@ class Attachment:
 
 @frozen
 class Mail:
+    """A parsed mail."""
+
     sender: str  # the address in From, in lower case; empty unless there is exactly one, and it is plain
     sender_name: str
     recipients: tuple[str, ...]

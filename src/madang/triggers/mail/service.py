@@ -26,6 +26,8 @@ _PAUSE_AFTER_REFUSAL_SECONDS = 900
 
 
 class Watcher(Protocol):
+    """Follows one mailbox."""
+
     room: Mailroom
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
@@ -40,6 +42,8 @@ def mailboxes(config: Config) -> dict[str, ImapAccount | Gmail]:
 
 
 class MailService:
+    """Runs the watchers that the config asks for."""
+
     def __init__(self, parts: MailParts, http: Http) -> None:
         self._parts, self._http = parts, http
         self._tasks = Background()

@@ -54,11 +54,15 @@ class _Body(Handling):
 
 
 class WakeBody(_Body):
+    """The body of `/hooks/wake`."""
+
     text: Words
     mode: WakeMode = "now"
 
 
 class AgentBody(_Body):
+    """The body of `/hooks/agent`."""
+
     message: Words
     name: str = Field("agent", max_length=200)
     session_mode: Literal["isolated", "persistent"] | None = None
@@ -67,6 +71,8 @@ class AgentBody(_Body):
 
 
 class Webhooks:
+    """Handles requests under `/hooks`."""
+
     def __init__(
         self,
         config: LiveConfig,

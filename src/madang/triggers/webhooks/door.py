@@ -25,6 +25,8 @@ _READ_SECONDS = 30
 
 
 class Refusal(MadangError):
+    """A request is refused, with its HTTP status."""
+
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = status

@@ -44,6 +44,8 @@ class Call:
 
 @frozen
 class Mapped:
+    """The message that a mapping made of a request."""
+
     settings: HookMapping  # with its templates filled in
     text: str
     session_from_request: bool

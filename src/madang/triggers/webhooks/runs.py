@@ -40,6 +40,8 @@ class SessionConflict(MadangError):
 
 @frozen
 class OutsideWork:
+    """The work that a webhook or a mail asks for."""
+
     source_id: str
     trigger: str
     name: str
@@ -64,6 +66,8 @@ def source_id(*identity: object) -> str:
 
 
 class OutsideRuns:
+    """Starts runs for webhooks and mail, and reports their failures."""
+
     def __init__(
         self,
         config: LiveConfig,

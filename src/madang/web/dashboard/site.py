@@ -48,6 +48,8 @@ _CALLS: dict[str, Callable[[Sources, web.Request], Awaitable[Json]]] = {
 
 
 class Site:
+    """Serves the dashboard's files and API."""
+
     def __init__(self, sources: Sources) -> None:
         self._config = sources.config
         door = self.door = Door(sources.config, sources.store.records, sources.clock)

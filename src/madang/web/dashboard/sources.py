@@ -14,6 +14,8 @@ from madang.tools.approvals import Approvals
 
 @frozen
 class Sources:
+    """The services that the dashboard uses."""
+
     config: LiveConfig
     store: Store
     clock: Clock
