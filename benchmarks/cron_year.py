@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 from madang.app.features.cron import jobs_of, scheduler_of
 from madang.testing import Household
 from madang.testing.clock import FakeClock, moment
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 
 START, DAY = moment("2027-01-01T00:00:07Z"), 86400
 END = START + 365 * DAY
@@ -92,7 +92,7 @@ async def simulate(house, count, seed, restart_chance=0.03):
     parts = await house.start(clock)
     for kind in rng.choices(("daily", "weekly", "monthly", "every", "at"), (1, 12, 42, 20, 25), k=count):
         schedule, times = random_schedule(rng, kind)
-        due[(await parts.shared(jobs_of).add(job_of(schedule), Maker.of_file())).id] = times
+        due[(await parts.shared(jobs_of).add(job_of(schedule), Creator.of_file())).id] = times
     for at in sorted({at for times in due.values() for at in times}):
         if at <= clock.now():
             continue
@@ -135,7 +135,7 @@ async def hold(house, count):
 
     async def add_all():
         for n in range(count):
-            await jobs.add(job_of({"everyMs": (3600 + n) * 1000}), Maker.of_file())
+            await jobs.add(job_of({"everyMs": (3600 + n) * 1000}), Creator.of_file())
 
     async def fire(some):
         for _ in range(some):

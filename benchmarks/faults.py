@@ -8,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from madang.testing.campaign import Report, run_campaign
+from madang.testing.campaign import CampaignReport, run_campaign
 from madang.testing.campaign.disk import SmallDisk, enter_private_mounts
 
 
-async def one(seed: int, faults: int, real_disk: bool) -> Report:
+async def one(seed: int, faults: int, real_disk: bool) -> CampaignReport:
     folder = Path(tempfile.mkdtemp(prefix=f"madang-faults-{seed}-"))
     disk = SmallDisk(folder / ".madang") if real_disk else None
     report = await run_campaign(folder, seed=seed, faults=faults, disk=disk)
@@ -36,7 +36,7 @@ async def main() -> int:
     given = parser.parse_args()
     if given.real_disk:
         enter_private_mounts()
-    share, total = -(-given.faults // given.gateways), Report()
+    share, total = -(-given.faults // given.gateways), CampaignReport()
     for report in await asyncio.gather(*(one(given.seed + n, share, given.real_disk) for n in range(given.gateways))):
         total.faults.update(report.faults)
         total.work.update(report.work)

@@ -27,7 +27,7 @@ from madang.core.clock import SystemClock
 from madang.memory import scoring, vectors
 from madang.memory.index import PLACE_BITS
 from madang.memory.search import Memory, with_view
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.system.http import Http
 
 BUDGET = 4000
@@ -40,7 +40,7 @@ def reader_for(home, workspace, hybrid):
         "memory": {"search": {"provider": "local" if hybrid else "none"}},
     }
     (home / "madang.json").write_text(json.dumps(config))
-    return Reader(load_config(Home(home, home / "madang.json")), name)
+    return MemoryScope(load_config(Home(home, home / "madang.json")), name)
 
 
 def workspaces(folder):

@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from madang.skills.catalogue import MAX_FITS
-from madang.skills.discovery import Root, Scan
+from madang.skills.discovery import Scan, SkillRoot
 from madang.skills.search import SkillSearch
 from madang.skills.skill import Skill, folded
 from madang.testing import Household
@@ -35,7 +35,7 @@ def requests():
 
 
 def real_skills(corpus):
-    return list({folded(found.skill.name): found.skill for found in Scan(Root("extra", corpus)).found}.values())
+    return list({folded(found.skill.name): found.skill for found in Scan(SkillRoot("extra", corpus)).found}.values())
 
 
 def decoys(real, count):

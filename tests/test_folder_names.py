@@ -12,7 +12,7 @@ from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.notes import append_note
-from madang.memory.shelves import Reader, memory_places
+from madang.memory.shelves import MemoryScope, memory_places
 from madang.ops.doctor.modes import check_modes
 
 
@@ -56,7 +56,7 @@ async def test_memory_get_takes_a_name_as_a_model_would_type_it(house):
 
 def test_a_note_is_added_to_the_days_file_however_it_is_spelled(house):
     path = house.write("Memory/2026-03-02.MD", "- Stew\n")
-    append_note(Reader(load_config(house.home, house.env), "main"), date(2026, 3, 2), "Rice")
+    append_note(MemoryScope(load_config(house.home, house.env), "main"), date(2026, 3, 2), "Rice")
     assert path.read_text() == "- Stew\n- Rice\n"
     assert [it.name for it in house.workspace.iterdir()] == ["Memory"]
 

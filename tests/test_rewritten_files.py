@@ -12,7 +12,7 @@ from madang.config.editing import edit_config
 from madang.config.loading import load_config
 from madang.memory.curated import change_curated
 from madang.memory.notes import append_note
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.ops.onboard.persona import set_name
 from madang.system.files import read_text
 
@@ -78,7 +78,7 @@ def test_notes_settings_and_the_name_keep_the_way_they_were_saved(house, way):
     set_name(loaded := load_config(house.home, house.env), "main", "돌쇠")
     save_variables(house.home, {"NEXT": "냉면"})
     change_curated(house.workspace, lambda lines: [*lines, "- 냉면"])
-    append_note(Reader(loaded, "main"), date(2026, 3, 2), "냉면")
+    append_note(MemoryScope(loaded, "main"), date(2026, 3, 2), "냉면")
     assert {path: path.read_bytes() for path in files} == {path: saved(way, it[1]) for path, it in files.items()}
 
 

@@ -13,7 +13,7 @@ from madang.core.events import TextDelta, Waiting
 from madang.core.identity import Authority, Peer, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
-from madang.runtime.routing import Inbound, route
+from madang.runtime.routing import MessageOrigin, route
 from madang.testing import eventually
 from madang.testing.backends import claude_env, claude_home, clean_env, program
 
@@ -210,7 +210,7 @@ async def test_an_acp_binding_runs_one_shot_in_its_own_directory_and_other_chats
     parts = await house.start()
     assert (await house.say("<<native>>")).text == "ack:native"
 
-    bound = route(parts.config.current, Inbound("slack", peer=Peer("direct", "U1")), from_owner=True)
+    bound = route(parts.config.current, MessageOrigin("slack", peer=Peer("direct", "U1")), from_owner=True)
     assert (await outcome(parts, bound, Authority.of_owner("channel"))).text == "hello"
 
     assert "ack:native" in logged(project)[0]["text"]

@@ -11,7 +11,7 @@ from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.irc import IrcNetwork, Ngircd
-from madang.testing.channels.relay import Relay
+from madang.testing.channels.relay import TcpRelay
 from madang.testing.household import eventually
 
 SASL_PASSWORD = "비밀" * 60  # its proof takes two lines
@@ -67,7 +67,7 @@ class TestIrc(ChannelContract):
     @pytest.fixture
     async def services(self, rig, server):
         services = Services()
-        async with Relay(server.port, services.to_server, services.to_client) as relay:
+        async with TcpRelay(server.port, services.to_server, services.to_client) as relay:
             rig.add(tls=False, port=relay.port, sasl={"username": "bot", "password": SASL_PASSWORD})
             yield services
             await rig.house.stop()

@@ -7,7 +7,7 @@ import pytest
 from madang.channels.contract import Button, Destination
 from madang.channels.kakao import KakaoTexts
 from madang.channels.kakao.adapter import KakaoAdapter
-from madang.channels.kakao.held import Held
+from madang.channels.kakao.held import HeldAnswers
 from madang.channels.kakao.wire import trusted
 from madang.core.delivery import Outgoing
 from madang.core.errors import StorageError
@@ -140,13 +140,13 @@ async def test_a_failed_callback_keeps_the_answer_for_the_next_utterance(rig, ka
 
 
 async def test_a_page_shown_just_before_a_stop_is_not_shown_again(rig, house, kakao, monkeypatch):
-    drop = Held.drop
+    drop = HeldAnswers.drop
 
     async def on_a_slow_disk(*arguments):
         await asyncio.sleep(0.3)
         await drop(*arguments)
 
-    monkeypatch.setattr(Held, "drop", on_a_slow_disk)
+    monkeypatch.setattr(HeldAnswers, "drop", on_a_slow_disk)
     rig.add()
     await rig.start()
     assert await rig.ask("first") == ["ack:first"]

@@ -4,7 +4,7 @@ import pytest
 
 from madang.channels.posts import spoken
 from madang.testing import Reply, eventually
-from madang.testing.channels.slack_api import Refusal
+from madang.testing.channels.slack_api import SlackRefusal
 
 LOOK = [("read", {"path": "x"})]
 
@@ -82,7 +82,7 @@ async def test_an_answer_survives_the_deletion_of_its_preview(rig):
 
 async def test_a_preview_that_can_no_longer_be_edited_does_not_stay_beside_the_answer(rig, monkeypatch):
     def refuse(app, given):
-        raise Refusal("edit_window_closed")
+        raise SlackRefusal("edit_window_closed")
 
     hold = await previewed(rig, "잠깐 볼게요", "Done.")
     monkeypatch.setattr(rig.service.workspace, "_chat_update", refuse)

@@ -6,7 +6,7 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 
 from madang.channels.contract import DeliveryError
-from madang.channels.slack.adapter import Slack
+from madang.channels.slack.adapter import SlackAdapter
 from madang.testing import eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
@@ -114,7 +114,7 @@ async def test_an_unreadable_message_does_not_hold_up_the_catch_up(on_slack):
 
 @pytest.mark.parametrize("rate_limited", [False, True])
 async def test_a_link_that_is_back_ends_a_long_backoff_but_not_a_rate_limit(on_slack, monkeypatch, rate_limited):
-    rig, slack, send = on_slack, on_slack.service, Slack.send
+    rig, slack, send = on_slack, on_slack.service, SlackAdapter.send
 
     async def refuse(*_):
         raise DeliveryError("Not now.", retry_after=600 if rate_limited else None)
@@ -124,11 +124,11 @@ async def test_a_link_that_is_back_ends_a_long_backoff_but_not_a_rate_limit(on_s
 
     await rig.start()
     outbox = rig.house.parts.store.outbox
-    monkeypatch.setattr(Slack, "send", refuse)
+    monkeypatch.setattr(SlackAdapter, "send", refuse)
     await slack.say("default", "ann", "<<held>>")
     held = await eventually(waiting)
     await outbox.mark(held.id, "pending", held.error, later := held.created_at + 600)
-    monkeypatch.setattr(Slack, "send", send)
+    monkeypatch.setattr(SlackAdapter, "send", send)
     await slack.drop_links()
     await rig.ask("other", person="bob")
     if rate_limited:

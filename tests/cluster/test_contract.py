@@ -15,7 +15,7 @@ from madang.core.messages import Text, Usage, UserMessage
 from madang.core.runs import Input, Outcome
 from madang.store import open_store
 from madang.store import postgres as postgres_store
-from madang.store.browsing import END, Browsing
+from madang.store.browsing import END, SessionBrowser
 from madang.store.inbox import run_id_for
 from madang.store.tasks import WorkLog
 from madang.testing import Reply
@@ -85,7 +85,7 @@ async def test_work_that_begins_between_two_reads_is_seen_once(stores, monkeypat
 
     monkeypatch.setattr(postgres_store._Transaction, "rows", claimed_before_the_queue_is_read)
     if reader == "by session":
-        leaf = await Browsing(one.db).leaf(KEY, END, 10)
+        leaf = await SessionBrowser(one.db).leaf(KEY, END, 10)
         seen = [*leaf.runs, *leaf.queued]
     else:
         log = WorkLog(one.db)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from madang.channels.pairing import Pairings, Request, admit
+from madang.channels.pairing import PairingRequest, Pairings, admit
 from madang.config import last_good
 from madang.config.presence import presence
 from madang.config.report import ConfigError
@@ -68,7 +68,7 @@ async def test_no_command_puts_a_new_config_in_place_of_one_that_a_gateway_runs_
 async def test_a_pairing_does_not_replace_an_owner_whom_only_the_broken_config_names(house):
     parts = await house.start()
     pairings = Pairings(parts.store.records, parts.clock)
-    request = Request("telegram", "default", "8", "A friend", "8", 0, "ABCD2345")
+    request = PairingRequest("telegram", "default", "8", "A friend", "8", 0, "ABCD2345")
     last_good_one = parts.config.current
     house.configure(commands={"ownerAllowFrom": {"telegram": "7"}})
     written = house.home.config_file.read_text()

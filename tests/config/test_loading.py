@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from madang.config.home import Home
 from madang.config.loading import ConfigError, load_config, parse_config
-from madang.config.schema import Root
+from madang.config.schema import RootSettings
 from madang.config.shapes import fields_of
 from madang.config.vocabulary import OPENCLAW_KEYS
 from madang.core.errors import MadangError, NotFoundError
@@ -80,7 +80,7 @@ def test_a_key_that_madang_lacks_is_a_warning_by_name(files):
 
 
 def test_no_real_openclaw_key_is_taken_for_a_misspelling(files):
-    lacking = dict.fromkeys(OPENCLAW_KEYS - fields_of(type(Root().gateway)).keys(), 1)
+    lacking = dict.fromkeys(OPENCLAW_KEYS - fields_of(type(RootSettings().gateway)).keys(), 1)
     assert len(files.load({"gateway": lacking}).warnings) == len(lacking)
 
 
@@ -243,7 +243,7 @@ def test_text_that_cannot_be_read_for_sure_is_named_and_not_garbled(files):
 
 WORDS = st.sampled_from(
     [
-        *fields_of(Root),
+        *fields_of(RootSettings),
         *("entries", "list", "defaults", "id", "source", "env", "file", "vars", "match", "agentId", "dm", "topics"),
         *("telegram", "accounts", "auth", "token", "sendPolicy", "rules", "sandbox", "deny", "providers", "${X}", ""),
     ]
@@ -256,7 +256,7 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=int(os.environ.get("MADANG_TEST_EXAMPLES", 200)), deadline=None, derandomize=True, database=None)
-@given(st.dictionaries(st.sampled_from(list(fields_of(Root))), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(fields_of(RootSettings))), VALUES, max_size=2))
 def test_any_shape_of_config_loads_or_is_refused_in_words(data):
     try:
         assert parse_config(data, Home(Path("/nowhere"), Path("/nowhere/madang.json"))).agent_ids

@@ -12,7 +12,7 @@ from madang.core.outside import mark_outside
 from madang.core.runs import Input, Run
 from madang.testing import eventually
 from madang.testing.model_server import Reply
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 
 
 async def use_tool(chat, person="ann", where=None, **arguments):
@@ -156,7 +156,7 @@ async def test_preflight_names_what_the_chat_had(timed, mode, runtime, loss):
     await timed.start()
     route, owner = Route(SessionKey("main", "main"), "test", runtime=runtime), Authority.of_owner("terminal")
     run = Run("r", timed.parts.config.current.agent("main"), Input("i", route, (), owner), "", timed.clock.now())
-    maker = Maker(owner, run)
+    maker = Creator(owner, run)
     job = await timed.jobs.add({"schedule": {"every": "1h"}, "payload": {"message": "x"}}, maker)
     lost = (await timed.jobs.preview(job, maker))["loses"]
     assert [line for line in lost if line.startswith(("elevation", "the host", "this chat's"))] == [loss]

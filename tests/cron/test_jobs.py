@@ -8,7 +8,7 @@ from madang.core.identity import SessionKey
 from madang.testing import eventually
 from madang.testing.clock import moment
 from madang.testing.model_server import Reply
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 
 TO_SESSION = {"channel": "session"}
 
@@ -190,12 +190,12 @@ async def test_keyed_jobs_are_kept_in_step(timed):
     await timed.start()
     water = {"schedule": {"every": "1h"}, "payload": {"text": "water"}}
     shell = {"schedule": "0 9 * * *", "payload": {"command": "touch x"}, "delivery": {"mode": "none"}}
-    refused = await timed.jobs.keep("file:", {"a": water, "b": water, "c": shell}, Maker.of_file())
+    refused = await timed.jobs.keep("file:", {"a": water, "b": water, "c": shell}, Creator.of_file())
     assert list(refused) == ["c"] and "approval" in refused["c"]
     await timed.jobs.update("file:b", {"enabled": False})
     before = await timed.jobs.get("file:a")
     timed.clock.advance(minutes=10)
-    await timed.jobs.keep("file:", {"a": water | {"payload": {"text": "drink"}}, "b": water}, Maker.of_file())
+    await timed.jobs.keep("file:", {"a": water | {"payload": {"text": "drink"}}, "b": water}, Creator.of_file())
     after = await timed.jobs.get("file:a")
     assert (after.id, after.state.next_due, after.spec.text) == (before.id, before.state.next_due, "drink")
     assert not (await timed.jobs.get("file:b")).spec.enabled

@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 from madang.testing.channels.discord import FakeDiscord
-from madang.testing.channels.discord_gateway import Session
+from madang.testing.channels.discord_gateway import GatewaySession
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.line import FakeLine
 from madang.testing.channels.rig import Rig
@@ -20,7 +20,7 @@ EXAMPLES = int(os.environ.get("MADANG_TEST_EXAMPLES", "16"))
 # Each fake, with the method through which its events leave. The event is the last argument.
 EXITS = {
     "telegram": (FakeTelegram, FakeTelegram, "_push"),
-    "discord": (FakeDiscord, Session, "dispatch"),
+    "discord": (FakeDiscord, GatewaySession, "dispatch"),
     "slack": (FakeSlack, FakeSlack, "_deliver"),
     "signal": (FakeSignal, FakeSignal, "emit"),
     "line": (FakeLine, FakeLine, "deliver"),

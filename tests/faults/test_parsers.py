@@ -269,7 +269,7 @@ def imap_answer(text):
         (reader := asyncio.StreamReader()).feed_data(text.encode())
         reader.feed_eof()
         with suppress(imap.ImapError):
-            await imap.Imap(Mock(), reader, Mock()).examine("INBOX")
+            await imap.ImapSession(Mock(), reader, Mock()).examine("INBOX")
 
     with closing(asyncio.new_event_loop()) as loop:
         loop.run_until_complete(examine())

@@ -10,7 +10,7 @@ from madang.channels.pairing import Pairings
 from madang.config.loading import load_config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
-from madang.runtime.routing import Inbound, route
+from madang.runtime.routing import MessageOrigin, route
 from madang.store import open_store
 
 AGENTS = {"entries": {"main": {"default": True}, "aide": {}, "coach": {}}}
@@ -29,7 +29,7 @@ def who_answers(house):
     """For each bot that is on, by the number in its token: its id and its agent."""
     config = load_config(house.home, house.env)
     return {
-        int(it.settings.bot_token[0]): (it.id, route(config, Inbound("telegram", it.id)).session.agent)
+        int(it.settings.bot_token[0]): (it.id, route(config, MessageOrigin("telegram", it.id)).session.agent)
         for it in configured(config).values()
         if it.settings.enabled
     }

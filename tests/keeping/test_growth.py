@@ -14,7 +14,7 @@ from madang.core.identity import Peer, SessionKey
 from madang.core.messages import Usage
 from madang.memory import conversations
 from madang.store.approvals import ApprovalStore
-from madang.store.browsing import Browsing
+from madang.store.browsing import SessionBrowser
 from madang.store.channel_log import ChannelLog
 from madang.store.delegations import Delegations
 from madang.store.jobs import JobStore
@@ -160,7 +160,7 @@ async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
         lambda: store.runs.recent(session=MAIN, trigger="chat"),
         lambda: store.runs.recent(session=MAIN, state="waiting"),
         lambda: store.runs.recent(parent_run="long5"),
-        lambda: Browsing(store.db).leaf(LONG, COPIES, 20),
+        lambda: SessionBrowser(store.db).leaf(LONG, COPIES, 20),
         lambda: ApprovalStore(store.db).pending(now),
         lambda: Delegations(store.db, parts.clock).open_for(MAIN),
         lambda: log.recent(BOT, ["#a", "#b"], "", 20),

@@ -18,7 +18,7 @@ from madang.config.loading import load_config
 from madang.core.errors import MadangError
 from madang.models import detect
 from madang.models.local import extra
-from madang.models.local.source import Source
+from madang.models.local.source import ModelSource
 from madang.system.installation import how_to_install
 
 
@@ -181,7 +181,7 @@ async def test_a_terminal_is_offered_the_embedded_model(
     start, scratch_home, monkeypatch, fake_engine_path, fake_weights
 ):
     monkeypatch.setenv("PATH", fake_engine_path)
-    downloaded = Source.parse(detect.EMBEDDED_DEFAULT.removeprefix("local/"), scratch_home).stored(".path")
+    downloaded = ModelSource.parse(detect.EMBEDDED_DEFAULT.removeprefix("local/"), scratch_home).stored(".path")
     downloaded.parent.mkdir(parents=True)
     downloaded.write_text(fake_weights())
     said, model = await start(typed="n\n")

@@ -8,7 +8,7 @@ from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.search import Memory
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.system.http import Http
 from madang.testing.clock import FakeClock
 
@@ -28,7 +28,7 @@ def clock():
 
 @pytest.fixture
 def reader(house):
-    return lambda agent="main", audience="owner": Reader(load_config(house.home, house.env), agent, audience)
+    return lambda agent="main", audience="owner": MemoryScope(load_config(house.home, house.env), agent, audience)
 
 
 @pytest.fixture

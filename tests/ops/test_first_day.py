@@ -8,7 +8,7 @@ import pytest
 from madang.config.loading import load_config
 from madang.core.errors import MadangError
 from madang.household.checks import check_personas
-from madang.skills.discovery import Root, Scan
+from madang.skills.discovery import Scan, SkillRoot
 from madang.testing import eventually
 from madang.testing.channels.telegram import FakeTelegram
 
@@ -48,7 +48,7 @@ def test_a_name_in_place_of_an_id_is_pointed_out(house):
 def test_a_skill_saved_as_a_loose_file_is_named(tmp_path):
     for name in ("가계부.md", "README.md", "notes.txt"):
         (tmp_path / name).write_text("글", encoding="utf-8")
-    (problem,) = Scan(Root("workspace", tmp_path)).problems
+    (problem,) = Scan(SkillRoot("workspace", tmp_path)).problems
     assert "가계부/SKILL.md" in problem
 
 

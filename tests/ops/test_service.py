@@ -8,7 +8,7 @@ import pytest
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.ops.service import Service
+from madang.ops.service import GatewayService
 from madang.ops.service.systemd import Systemd
 from madang.testing import Reply, eventually, needs
 
@@ -19,7 +19,7 @@ async def test_a_service_answers_with_the_shells_key_and_finishes_its_turn_when_
     key = house.config["models"]["providers"]["fake"]["apiKey"]
     house.configure(models={"providers": {"fake": {"apiKey": "${FAKE_KEY}"}}})
     house.env |= {"FAKE_KEY": key, "UNRELATED_TOKEN": "not-for-madang"}
-    service = Service(house.home, told.append, house.env)
+    service = GatewayService(house.home, told.append, house.env)
     await service.install()
     first = await service.status()
     assert first["ready"] and first["service"]["pid"] == first["pid"] and state()["enabled"]
@@ -53,10 +53,10 @@ async def test_restart_replaces_a_gateway_run_by_hand_but_never_for_a_broken_con
     assert refused.code == 1 and "madang gateway restart" in refused.stderr
     house.home.config_file.write_text("{ gateway: ")
     with pytest.raises(MadangError, match="line 1"):
-        await Service(house.home, print, house.env).restart()
+        await GatewayService(house.home, print, house.env).restart()
     house.home.config_file.unlink()
     with pytest.raises(MadangError, match="is gone"):
-        await Service(house.home, print, house.env).restart()
+        await GatewayService(house.home, print, house.env).restart()
     assert house.process.returncode is None
 
     house.configure()
@@ -68,7 +68,7 @@ async def test_restart_replaces_a_gateway_run_by_hand_but_never_for_a_broken_con
 @pytest.mark.parametrize("program", ["systemctl", "launchctl"])
 async def test_a_gateway_that_cannot_start_is_not_reported_as_started(house, manager, program):
     manager(program)
-    service = Service(house.home, print, house.env)
+    service = GatewayService(house.home, print, house.env)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         house.configure(gateway={"port": taken.getsockname()[1]})
         with pytest.raises(MadangError, match="did not come up"):
@@ -78,10 +78,10 @@ async def test_a_gateway_that_cannot_start_is_not_reported_as_started(house, man
 
 async def test_with_no_manager_or_no_session_nothing_is_written(house, manager):
     with pytest.raises(MadangError, match="neither systemd nor launchd"):
-        await Service(house.home, print, house.env).install()
+        await GatewayService(house.home, print, house.env).install()
     manager("systemctl")
     (house.folder / "no-session").touch()
-    service = Service(house.home, print, house.env)
+    service = GatewayService(house.home, print, house.env)
     with pytest.raises(MadangError, match="no systemd user session"):
         await service.install()
     with pytest.raises(MadangError, match="madang gateway install"):

@@ -6,7 +6,7 @@ import pytest
 
 from madang.config.loading import load_config
 from madang.ops.doctor.service import check_service
-from madang.ops.service import Service
+from madang.ops.service import GatewayService
 
 both = pytest.mark.parametrize("program", ["systemctl", "launchctl"])
 NEEDED = {
@@ -36,7 +36,7 @@ NEEDED = {
 async def service(house, manager, program):
     manager(program)
     told = []
-    service = Service(house.home, told.append, house.env)
+    service = GatewayService(house.home, told.append, house.env)
     service.told = told
     yield service
     await service.stop()

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from madang.config.sections.tools import ProgramRule
-from madang.tools.shell.allowlist import Surroundings, miss
+from madang.tools.shell.allowlist import CommandEnvironment, miss
 from madang.tools.shell.parsing import NotPlainError, parse
 
 RULES = [
@@ -33,7 +33,7 @@ def around(tmp_path):
     for path in (*(programs / name for name in names), work / "ls", work / "scripts/go.sh"):
         path.touch(0o755)
     (work / "away").symlink_to(tmp_path)
-    return Surroundings(work, {"PATH": str(programs), "HOME": str(tmp_path)}, work, [work])
+    return CommandEnvironment(work, {"PATH": str(programs), "HOME": str(tmp_path)}, work, [work])
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_everything_else_is_a_miss_that_names_its_cause(line, cause, around):
 
 def test_a_program_that_the_agent_could_have_planted_does_not_pass_by_name(around):
     env = {"PATH": f".:{around.env['PATH']}"}
-    assert miss("ls", RULES, Surroundings(around.cwd, env, around.start, around.writable))
+    assert miss("ls", RULES, CommandEnvironment(around.cwd, env, around.start, around.writable))
 
 
 def test_bash_runs_exactly_what_the_parser_saw(tmp_path):

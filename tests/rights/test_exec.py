@@ -9,7 +9,7 @@ from madang.core.masking import Mask
 from madang.core.runs import Outcome, RunOptions
 from madang.testing.household import eventually
 from madang.tools.shell.jobs import KEPT_CHARS, Output
-from madang.tools.shell.judge import Command
+from madang.tools.shell.judge import ShellCommand
 
 FULL = {"exec": {"mode": "full", "notifyOnExit": False}}
 LINGER = "sleep 600 & echo $! > pid; "
@@ -160,7 +160,7 @@ async def test_work_with_no_model_is_judged_and_run_like_a_tool_call(desk, house
 
     class CommandBackend:
         async def advance(self, turn, model, *, last_resort):
-            job = await desk.parts.shared(shell_of).run(turn.run, Command(turn.run.input.text), turn.env)
+            job = await desk.parts.shared(shell_of).run(turn.run, ShellCommand(turn.run.input.text), turn.env)
             return Outcome("ok", f"{job.exit_code} {job.output.since()}")
 
     desk.parts.extensions.backends["plain"] = CommandBackend()

@@ -12,7 +12,7 @@ from madang.config.loading import parse_config
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Peer, Sender
 from madang.runtime.owners import is_owner, owner_known, owners
-from madang.runtime.routing import TIERS, Inbound, RoutingError, check_account, route, route_direct
+from madang.runtime.routing import TIERS, MessageOrigin, RoutingError, check_account, route, route_direct
 
 HOME = Home(Path("/nowhere"), Path("/nowhere/madang.json"))
 ROSTER = {"entries": {"home": {"default": True}, "work": {"name": "Atlas"}}}
@@ -30,7 +30,7 @@ def bind(agent, channel="slack", **match):
 
 
 def dm(person, channel="slack", account="default"):
-    return Inbound(channel, account, Peer("direct", person))
+    return MessageOrigin(channel, account, Peer("direct", person))
 
 
 def test_routes_agree_with_openclaws_resolver():
@@ -41,7 +41,7 @@ def test_routes_agree_with_openclaws_resolver():
         given = case["inbound"]
         peers = (given[key] and Peer(**given[key]) for key in ("peer", "parentPeer"))
         rest = given["guildId"], given["teamId"], tuple(given["memberRoleIds"])
-        inbound = Inbound(given["channel"], given["accountId"] or "", *peers, *rest)
+        inbound = MessageOrigin(given["channel"], given["accountId"] or "", *peers, *rest)
         session = {"dmScope": "main"} | case["config"].get("session", {})  # OpenClaw's default
         chosen = route(parse_config(case["config"] | {"session": session}, HOME), inbound)
         answer = {"agentId": chosen.session.agent, "sessionKey": str(chosen.session), "matchedBy": chosen.matched_by}
@@ -93,8 +93,8 @@ def test_without_a_default_nobody_is_guessed():
 def test_threads_and_topics_have_sessions_of_their_own():
     config = household(channels={"telegram": {"groups": {"-1": {"topics": {"3": {"agentId": "work"}}}}}})
     inbounds = [
-        Inbound("slack", peer=Peer("channel", "C1"), thread="17.01"),
-        *(Inbound("telegram", peer=Peer("group", f"-1:topic:{topic}")) for topic in (2, 3)),
+        MessageOrigin("slack", peer=Peer("channel", "C1"), thread="17.01"),
+        *(MessageOrigin("telegram", peer=Peer("group", f"-1:topic:{topic}")) for topic in (2, 3)),
     ]
     assert [str(route(config, inbound).session) for inbound in inbounds] == [
         "agent:home:slack:channel:c1:thread:17.01",
@@ -184,7 +184,14 @@ BINDINGS = st.lists(st.fixed_dictionaries({"agentId": one_of("home", "work"), "m
 PEERS = st.builds(Peer, KINDS, one_of("1", "2", "3"))
 ACCOUNTS = one_of("work", "default")
 INBOUNDS = st.builds(
-    Inbound, CHANNELS, ACCOUNTS, PEERS, st.none() | PEERS, one_of(None, "g"), one_of(None, "t"), one_of((), ("r",))
+    MessageOrigin,
+    CHANNELS,
+    ACCOUNTS,
+    PEERS,
+    st.none() | PEERS,
+    one_of(None, "g"),
+    one_of(None, "t"),
+    one_of((), ("r",)),
 )
 
 

@@ -7,7 +7,7 @@ import pytest
 from madang.core.identity import Authority, Peer, Sender
 from madang.core.messages import Text
 from madang.core.runs import Input
-from madang.runtime.routing import Inbound, route
+from madang.runtime.routing import MessageOrigin, route
 from madang.system.stamps import TOO_FRESH, settled_stamp
 from madang.testing import eventually
 
@@ -20,7 +20,7 @@ async def test_a_second_bots_dms_stay_with_its_own_persona(house):
     house.write("SOUL.md", "I am the coach.", "coach")
     parts = await house.start()
     for number, account in enumerate(["default", "two", "default", "two"]):
-        routed = route(parts.config.current, Inbound("slack", account, Peer("direct", "U1")), from_owner=True)
+        routed = route(parts.config.current, MessageOrigin("slack", account, Peer("direct", "U1")), from_owner=True)
         authority = Authority("channel", True, "owner", Sender("slack", account, "U1"))
         await parts.runtime.receive(Input(f"m{number}", routed, (Text(f"to-{account}"),), authority))
         await parts.runtime.result(f"m{number}")

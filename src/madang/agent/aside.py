@@ -14,14 +14,14 @@ from madang.core.messages import AssistantMessage, Entry, Message, Text, ToolCal
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ToolSpec
 from madang.core.runs import Input
 from madang.core.tools import ToolError
-from madang.core.turn import Backend, Prompt, Section, Step, Turn
+from madang.core.turn import Backend, Prompt, PromptSection, Step, Turn
 from madang.core.values import frozen
 
 _NO_TOOLS = "There are no tools here. Answer in text."
 
 
 @frozen
-class Aside:
+class SideCall:
     """Asks a model one question on a turn's behalf, outside its conversation."""
 
     turn: Turn
@@ -54,7 +54,7 @@ class Aside:
 
 
 @dataclass(slots=True)
-class Scratch:
+class ScratchTranscript:
     """A transcript that is stored nowhere."""
 
     entries: list[Entry] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Scratch:
 
 @frozen
 class _NoTools:
-    transcript: Scratch
+    transcript: ScratchTranscript
     specs: Sequence[ToolSpec] = ()
 
     async def check(self, call: ToolCall) -> None:
@@ -113,9 +113,9 @@ class _AsideTurn:
         route = replace(input.route, session=SessionKey(input.session.agent, f"{input.session.rest}:aside"))
         input = replace(input, route=route, destination=None, data={"aside": True})
         self.run = replace(turn.run, input=input, transcript_id=str(uuid.uuid4()))
-        self.transcript = Scratch(list(request.messages))
+        self.transcript = ScratchTranscript(list(request.messages))
         self.tools = _NoTools(self.transcript)
-        self.prompt = Prompt((Section(purpose, request.system),))
+        self.prompt = Prompt((PromptSection(purpose, request.system),))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._turn, name)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from madang.agent.aside import Aside
+from madang.agent.aside import SideCall
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.codec import dumps
@@ -16,7 +16,7 @@ from madang.core.turn import Backend, Turn
 from madang.core.values import frozen
 from madang.memory.curated import curated_lines
 from madang.memory.settings import dream_settings
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 
 BACKEND = "dream"
 _SECONDS, _TOKENS_A_FACT = 600, 300
@@ -37,11 +37,11 @@ async def sweep_is_due(config: Config, agent_id: str) -> bool:
     from madang.memory import dreaming
 
     enabled = dream_settings(config, agent_id).enabled
-    return enabled and await asyncio.to_thread(dreaming.has_new_notes, Reader(config, agent_id))
+    return enabled and await asyncio.to_thread(dreaming.has_new_notes, MemoryScope(config, agent_id))
 
 
 @frozen
-class Dreamer:
+class MemorySweep:
     """Runs the sweep that promotes facts from notes into MEMORY.md."""
 
     config: Callable[[], Config]
@@ -53,7 +53,7 @@ class Dreamer:
         from madang.memory import dreaming
 
         config, agent_id, preview = self.config(), turn.run.agent.id, bool(turn.run.input.data.get("preview"))
-        reader, settings = Reader(config, agent_id), dream_settings(config, agent_id)
+        reader, settings = MemoryScope(config, agent_id), dream_settings(config, agent_id)
         material, done = dreaming.Material(), []
         if await asyncio.to_thread(dreaming.has_new_notes, reader):
             model = self.models.chain(agent_id, settings.model)[0]
@@ -61,7 +61,7 @@ class Dreamer:
             material = await asyncio.to_thread(dreaming.gather, reader, budget)
             answer_tokens = min(_TOKENS_A_FACT * (settings.max_facts + 2), model.context_window // 4)
             instructions = dreaming.INSTRUCTIONS.format(most=settings.max_facts)
-            aside = Aside(turn, model, self.backends, _SECONDS)
+            aside = SideCall(turn, model, self.backends, _SECONDS)
             answer = await aside.ask("dream", instructions, material.text, answer_tokens)
             changes = dreaming.proposed(answer, material)[: settings.max_facts]
             if preview:

@@ -17,7 +17,7 @@ from madang.core.errors import MadangError
 from madang.core.extensions import Extensions
 from madang.core.identity import OWNER_AUDIENCE, Agent
 from madang.core.runs import PromptScope, Run
-from madang.core.turn import Prompt, Section
+from madang.core.turn import Prompt, PromptSection
 from madang.system.files import read_text
 from madang.system.stamps import Stamp, settled_stamp, unchanged
 
@@ -43,7 +43,7 @@ def sees_private_files(run: Run, extensions: Extensions) -> bool:
 @dataclass(slots=True)
 class _LastRead:
     stamps: dict[str, Stamp] | None = None
-    sections: Sequence[Section] = ()
+    sections: Sequence[PromptSection] = ()
 
 
 @per_config
@@ -61,11 +61,11 @@ async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prom
     files = last.sections
     for amend in extensions.file_filters:
         files = await amend(run, files)
-    sections = [Section("gateway", _introduction(agent, settings)), *files]
+    sections = [PromptSection("gateway", _introduction(agent, settings)), *files]
     for source in extensions.sections:
         sections += [replace(section, text=defuse(section.text)) for section in await source(run)]
     if run.input.directive:
-        sections.append(Section("directive", run.input.directive))
+        sections.append(PromptSection("directive", run.input.directive))
     return Prompt(tuple(sections))
 
 
@@ -86,7 +86,7 @@ def _introduction(agent: Agent, settings: AgentSettings) -> str:
 
 def workspace_sections(
     agent: Agent, settings: AgentSettings, scope: PromptScope, *, private: bool, stamps: dict[str, Stamp] | None = None
-) -> list[Section]:
+) -> list[PromptSection]:
     """The files in order, each within its own limit and all within the total. `stamps` learns what they depend on."""
     sections, left = [], settings.bootstrap_total_max_chars
     stamps = {} if stamps is None else stamps
@@ -106,7 +106,7 @@ def workspace_sections(
             rest, cut = shorten(rest, max(limit - len(orders), 0), path)
             text = f"{rest}\n\n{orders}".strip()
         left = max(left - min(len(text), limit), 0)
-        sections.append(Section(name, f'<file path="{path}">\n{defuse(text)}\n</file>', str(path), cut))
+        sections.append(PromptSection(name, f'<file path="{path}">\n{defuse(text)}\n</file>', str(path), cut))
     return sections
 
 

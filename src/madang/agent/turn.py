@@ -26,7 +26,7 @@ MAX_RECORDED_STEPS = 500
 _GUARD_EVERY_CHARS = 4000
 
 
-class Journal(Protocol):
+class TurnRecorder(Protocol):
     """Saved with each of the run's commits."""
 
     record: Json
@@ -45,7 +45,7 @@ class LiveTurn:
         self,
         run: Run,
         transcript: Transcript,
-        journal: Journal,
+        journal: TurnRecorder,
         config: Config,
         models: Models,
         extensions: Extensions,

@@ -14,7 +14,7 @@ from madang.app.placement import Duties, Options
 from madang.core.clock import Clock
 from madang.core.errors import StorageError
 from madang.core.events import Event, Notice, Nudged
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.cluster import roster
 from madang.runtime.cluster.bus import PostgresBus
 from madang.runtime.cluster.jobs import JobDispatcher, install_schema
@@ -23,13 +23,13 @@ from madang.runtime.drain import Drainer
 from madang.store import Store
 from madang.store.postgres import Postgres
 from madang.system.tasks import Background
-from madang.web.relay import Relay
+from madang.web.relay import WebhookRelay
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 3
 
 
-class InCluster:
+class ClusterDeployment:
     """Runs this process as a gateway or a worker of a cluster."""
 
     def __init__(self, role: Role, store: Store, clock: Clock, options: Options) -> None:
@@ -40,7 +40,7 @@ class InCluster:
 
     @asynccontextmanager
     async def running(
-        self, parts: Parts, around: Surroundings, duties: Duties, drain_seconds: float
+        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
     ) -> AsyncIterator[None]:
         await install_schema(self._store.db)
         async with AsyncExitStack() as stack:
@@ -48,7 +48,7 @@ class InCluster:
             await stack.enter_async_context(self.dispatcher.running())
             tasks = await stack.enter_async_context(Background())
             if parts.role == "gateway":
-                parts.webhooks.append(Relay(parts.http, partial(self._other_leader, parts)))
+                parts.webhooks.append(WebhookRelay(parts.http, partial(self._other_leader, parts)))
                 tasks.start(lead_when_free(self._conninfo, duties, partial(self._announce, parts)), "leading")
             # A command that finds no worker runs its turns itself, as it does without a cluster.
             if parts.role == "worker" or (
@@ -59,7 +59,7 @@ class InCluster:
                 tasks.start(self._watch_workers(parts), "watching workers")
             yield
 
-    async def _work(self, stack: AsyncExitStack, around: Surroundings, drain_seconds: float) -> None:
+    async def _work(self, stack: AsyncExitStack, around: Services, drain_seconds: float) -> None:
         from madang.runtime.cluster.worker import Worker
 
         slots = self._options.slots or around.config.current.agents.defaults.max_concurrent

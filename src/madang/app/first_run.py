@@ -11,7 +11,7 @@ from madang.config.loading import load_config
 from madang.config.snapshot import Config
 from madang.config.starter import KEEP_LOOKING, starter_config
 from madang.core.errors import MadangError
-from madang.models.detect import Found, detect, setup_help
+from madang.models.detect import DetectedModel, detect, setup_help
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
 
@@ -86,7 +86,7 @@ async def _choose(config: Config, interactive: bool, tell: Tell) -> None:
         tell(f"Found {found.model}, but cannot write it to {config.home.config_file}: {error}")
 
 
-def _remember(home: Home, found: Found) -> bool:
+def _remember(home: Home, found: DetectedModel) -> bool:
     with edit_config(home) as draft:
         written = draft.get("agents.defaults.model")
         if isinstance(written, str) or (written and written.get("primary")):

@@ -15,16 +15,16 @@ from aiohttp import web
 from madang.app import features
 from madang.app.listener import listen
 from madang.app.parts import Parts, Role
-from madang.app.placement import Alone, Options, Placement
+from madang.app.placement import Deployment, Options, SingleProcess
 from madang.config import last_good
 from madang.config.live import LiveConfig
-from madang.config.presence import Presence, announced, holding_state
+from madang.config.presence import GatewayInfo, announced, holding_state
 from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
 from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
 from madang.runtime import Runtime
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.store import Store, open_store
 from madang.system.http import Http, same_secret
 from madang.system.tasks import Background
@@ -55,8 +55,8 @@ async def open_gateway(
         stack.push_async_callback(http.close)
         models = ModelPool(live, http, clock)
 
-        placement = _in_cluster(role, store, clock, options) if clustered else Alone(live, clock)
-        around = Surroundings(live, store, models, extensions, placement.bus, clock)
+        placement = _in_cluster(role, store, clock, options) if clustered else SingleProcess(live, clock)
+        around = Services(live, store, models, extensions, placement.bus, clock)
         runtime = Runtime(around, placement.dispatcher)
         parts = Parts(role, live, store, clock, placement.bus, http, models, runtime, extensions, url)
         _install_features(parts)
@@ -66,16 +66,16 @@ async def open_gateway(
         token = secrets.token_hex(24)
         await stack.enter_async_context(_serving(parts, socket, token))
         if role != "worker":
-            stack.enter_context(announced(config.home, Presence(os.getpid(), role, url, token), shared=clustered))
+            stack.enter_context(announced(config.home, GatewayInfo(os.getpid(), role, url, token), shared=clustered))
         await stack.enter_async_context(_running(live.watch(), "config watcher"))
         await stack.enter_async_context(placement.running(parts, around, partial(_duties, parts), drain_seconds))
         yield parts
 
 
-def _in_cluster(role: Role, store: Store, clock: Clock, options: Options) -> Placement:
-    from madang.app.cluster import InCluster
+def _in_cluster(role: Role, store: Store, clock: Clock, options: Options) -> Deployment:
+    from madang.app.cluster import ClusterDeployment
 
-    return InCluster(role, store, clock, options)
+    return ClusterDeployment(role, store, clock, options)
 
 
 @asynccontextmanager

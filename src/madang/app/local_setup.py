@@ -14,21 +14,21 @@ import click
 from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.models.detect import EMBEDDED_DEFAULT, EMBEDDED_DEFAULT_SIZE, Found
+from madang.models.detect import EMBEDDED_DEFAULT, EMBEDDED_DEFAULT_SIZE, DetectedModel
 from madang.models.local import extra, process, weights
-from madang.models.local.source import Source
+from madang.models.local.source import ModelSource
 from madang.system.children import child
 from madang.system.installation import how_to_install, installer, requirements
 
 
-async def offer_embedded(config: Config, tell: Callable[[str], None]) -> Found | None:
+async def offer_embedded(config: Config, tell: Callable[[str], None]) -> DetectedModel | None:
     """It is only chosen once it is on disk, so a failed attempt leaves the search for a model open."""
     question = (
         "No model key, Claude Code, Ollama or LM Studio was found.\n"
         f"Run {EMBEDDED_DEFAULT} on this machine? It is a {EMBEDDED_DEFAULT_SIZE} download."
     )
     if _confirm(question) and await make_ready([EMBEDDED_DEFAULT], config, tell):
-        return Found(EMBEDDED_DEFAULT, "you chose it")
+        return DetectedModel(EMBEDDED_DEFAULT, "you chose it")
     return None
 
 
@@ -36,7 +36,7 @@ async def make_ready(models: Iterable[str], config: Config, tell: Callable[[str]
     """A failure is told and no more: the gateway still starts, and the first turn tries again."""
     try:
         for name in (model.removeprefix("local/") for model in models):
-            if _lacks_extra(Source.parse(name, config.home), config.env):
+            if _lacks_extra(ModelSource.parse(name, config.home), config.env):
                 await _install_extra()
             await _download(name, config.home, config.env)
     except MadangError as error:
@@ -54,7 +54,7 @@ def _confirm(question: str) -> bool:
         signal.signal(signal.SIGINT, previous)
 
 
-def _lacks_extra(source: Source, env: Mapping[str, str]) -> bool:
+def _lacks_extra(source: ModelSource, env: Mapping[str, str]) -> bool:
     try:
         process.program(env)
     except MadangError:
@@ -77,7 +77,7 @@ async def _install_extra() -> None:
 async def _download(name: str, home: Home, env: Mapping[str, str]) -> None:
     bars: dict[str, Any] = {}
 
-    def show(progress: weights.Progress) -> None:
+    def show(progress: weights.DownloadProgress) -> None:
         if progress.step not in bars:
             open_bar.close()
             click.echo(progress.step, err=True)

@@ -16,7 +16,7 @@ from madang.models.pool import ModelPool
 from madang.runtime import Runtime
 from madang.store import Store
 from madang.system.http import Http
-from madang.web.server import Pass
+from madang.web.server import Authenticator
 
 T = TypeVar("T")
 Service = Callable[[], AbstractAsyncContextManager[Any]]
@@ -40,7 +40,7 @@ class Parts:
     url: str = ""  # this process's own HTTP address, known before any service starts
     routes: list[web.AbstractRouteDef] = field(default_factory=list)  # behind the gateway token
     open_routes: list[web.AbstractRouteDef] = field(default_factory=list)  # they check a secret of their own
-    passes: list[Pass] = field(default_factory=list)  # tokens that stand in for the gateway's
+    passes: list[Authenticator] = field(default_factory=list)  # tokens that stand in for the gateway's
     # Asked, without the token, about a request that matched no route: for paths that come from the config.
     webhooks: list[Callable[[web.Request], Awaitable[web.StreamResponse | None]]] = field(default_factory=list)
     # Entered before any turn runs and left after the last, in every role: process pools, MCP clients.

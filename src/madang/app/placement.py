@@ -10,7 +10,7 @@ from madang.core.clock import Clock
 from madang.core.events import Bus
 from madang.core.runs import Dispatcher
 from madang.core.values import frozen
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.bus import LocalBus
 from madang.runtime.dispatch.local import LocalDispatcher
 from madang.runtime.drain import Drainer
@@ -29,7 +29,7 @@ class Options:
     slots: int | None = None
 
 
-class Placement(Protocol):
+class Deployment(Protocol):
     """Where turns run, and which process runs the services that must exist once."""
 
     @property
@@ -39,11 +39,11 @@ class Placement(Protocol):
     def dispatcher(self) -> Dispatcher: ...
 
     def running(
-        self, parts: Parts, around: Surroundings, duties: Duties, drain_seconds: float
+        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
     ) -> AbstractAsyncContextManager[None]: ...
 
 
-class Alone:
+class SingleProcess:
     """Runs turns and services in this one process."""
 
     def __init__(self, config: LiveConfig, clock: Clock) -> None:
@@ -52,7 +52,7 @@ class Alone:
 
     @asynccontextmanager
     async def running(
-        self, parts: Parts, around: Surroundings, duties: Duties, drain_seconds: float
+        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
     ) -> AsyncIterator[None]:
         drainer = Drainer(around, self.dispatcher.wake)
         async with duties() if parts.role == "gateway" else nullcontext():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from madang.channels.accounts import Configured, laid_over
+from madang.channels.accounts import ConfiguredAccount, laid_over
 from madang.channels.contract import Author, Peer, Place, RoomSettings
 from madang.config.sections.channels import AllowBots, LoopProtection
 from madang.core.identity import OWNER_AUDIENCE, Authority, Sender, ToolLimit, fold
@@ -13,28 +13,28 @@ from madang.runtime import owners
 _GROUP = "accessGroup:"
 
 
-def is_owner(account: Configured, author: Author) -> bool:
+def is_owner(account: ConfiguredAccount, author: Author) -> bool:
     return author.verified and not author.bot and _has_owners_id(account, author) and not _namesake(account, author)
 
 
-def _has_owners_id(account: Configured, author: Author) -> bool:
+def _has_owners_id(account: ConfiguredAccount, author: Author) -> bool:
     return owners.is_owner(account.config, Sender(account.channel, account.id, author.id))
 
 
-def _namesake(account: Configured, author: Author) -> bool:
+def _namesake(account: ConfiguredAccount, author: Author) -> bool:
     """Whether this may be a stranger who has registered an owner's id on another network."""
     if account.known_here is None or not _has_owners_id(account, author):
         return False
     return fold(author.id) not in map(fold, listed_ids(account, account.known_here))
 
 
-def is_listed(account: Configured, entries: Iterable[str], author: Author) -> bool:
+def is_listed(account: ConfiguredAccount, entries: Iterable[str], author: Author) -> bool:
     """By id alone, because anyone can take a name."""
     ids = map(fold, listed_ids(account, entries))
     return any(each == "*" or (author.verified and each == fold(author.id)) for each in ids)
 
 
-def listed_ids(account: Configured, entries: Iterable[str]) -> Iterator[str]:
+def listed_ids(account: ConfiguredAccount, entries: Iterable[str]) -> Iterator[str]:
     """The people on a list, with access groups written out. `*` stays as it is."""
     for entry in entries:
         if entry.startswith(_GROUP):
@@ -46,14 +46,14 @@ def listed_ids(account: Configured, entries: Iterable[str]) -> Iterator[str]:
             yield person
 
 
-def _person(account: Configured, entry: str) -> str:
+def _person(account: ConfiguredAccount, entry: str) -> str:
     return account.manifest.person(re.sub(rf"(?i)^{re.escape(account.channel)}:", "", entry.strip()))
 
 
 class Rules:
     """The settings in force at one place: those of its entries, narrowest first, then the account's."""
 
-    def __init__(self, account: Configured, place: Place) -> None:
+    def __init__(self, account: ConfiguredAccount, place: Place) -> None:
         self.account, self.place = account, place
         self.direct = place.peer.kind == "direct"
         settings = account.settings
@@ -190,7 +190,7 @@ def identity_of(author: Author) -> str:
     return author.id if author.verified else f"unverified:{author.id}"
 
 
-def audience_of(account: Configured, place: Place, *, owner: bool) -> str:
+def audience_of(account: ConfiguredAccount, place: Place, *, owner: bool) -> str:
     if place.peer.kind != "direct":
         return f"room:{account.channel}:{place.peer.id}"
     network = f"@{account.other_network}" if account.other_network else ""

@@ -19,7 +19,7 @@ from madang.runtime import routing
 from madang.system import plugins
 
 M = TypeVar("M", bound=BaseModel)
-_latest: list[tuple[Config, Mapping[str, "Configured"]]] = []
+_latest: list[tuple[Config, Mapping[str, "ConfiguredAccount"]]] = []
 
 
 def manifest_of(channel: str) -> Manifest[Any]:
@@ -39,7 +39,7 @@ def laid_over(base: M, over: BaseModel, skip: tuple[str, ...] = ()) -> M:
 
 
 @dataclass(frozen=True)
-class Configured:
+class ConfiguredAccount:
     """One chat account with the settings that apply to it."""
 
     config: Config
@@ -98,7 +98,7 @@ class Configured:
     def route(self, place: Place, roles: tuple[str, ...] = (), *, from_owner: bool = False) -> Route:
         own_session = not place.parent and (place.peer.kind != "direct" or self.manifest.direct_threads)
         thread = place.thread if own_session else None
-        source = routing.Inbound(
+        source = routing.MessageOrigin(
             self.channel, self.id, place.peer, place.parent, place.guild, place.team, roles, thread
         )
         route = routing.route(self.config, source, from_owner=from_owner)
@@ -109,7 +109,7 @@ class Configured:
         return route
 
 
-def configured(config: Config) -> Mapping[str, Configured]:
+def configured(config: Config) -> Mapping[str, ConfiguredAccount]:
     """Every account, disabled ones too, by `<channel>:<id>`."""
     if not _latest or _latest[0][0] is not config:
         names = (name for name in config.channels if name != "defaults")
@@ -117,7 +117,7 @@ def configured(config: Config) -> Mapping[str, Configured]:
     return _latest[0][1]
 
 
-def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[Configured]:
+def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[ConfiguredAccount]:
     top, path = config.channels[manifest.name], f"channels.{manifest.name}"
     base = manifest.settings()
     if defaults := config.channels.get("defaults"):
@@ -130,12 +130,12 @@ def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[Configured]:
     accounts, own_lists = {}, set()
     given = (getattr(first, name) or config.unavailable(f"{path}.{to_camel(name)}") for name in manifest.credentials)
     if not top.accounts or any(given):
-        accounts["default"] = Configured(config, manifest, "default", first, path)
+        accounts["default"] = ConfiguredAccount(config, manifest, "default", first, path)
     for written, own in top.accounts.items():
         id = normal_id(written, "default")
         settings = laid_over(first if id == "default" else inherited, own)
         settings = settings.model_copy(update={"enabled": top.enabled and settings.enabled})
-        accounts[id] = Configured(config, manifest, id, settings, f"{path}.accounts.{written}")
+        accounts[id] = ConfiguredAccount(config, manifest, id, settings, f"{path}.accounts.{written}")
         if "allow_from" in own.model_fields_set:
             own_lists.add(id)
     network = manifest.network

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Literal
 
 from madang.channels.access import Rules
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.contract import Inbound
 from madang.channels.wiring import STATUS_RECORDS, Wiring
 from madang.config.snapshot import Config
@@ -42,7 +42,9 @@ def replied_to(message: Inbound) -> str | None:
     return message.quote.author.id if message.quote and message.quote.id != message.place.thread else None
 
 
-async def addressee(wiring: Wiring, account: Configured, message: Inbound, agent_id: str, me: str) -> Addressee | None:
+async def addressee(
+    wiring: Wiring, account: ConfiguredAccount, message: Inbound, agent_id: str, me: str
+) -> Addressee | None:
     """None if it addresses no persona. A mention or a name goes before a reply."""
     if is_called(account.config, message, agent_id):
         return "me"
@@ -58,14 +60,14 @@ async def addressee(wiring: Wiring, account: Configured, message: Inbound, agent
     return "me" if replied == me and account.settings.implicit_mentions.reply_to_bot else None
 
 
-def _others_here(account: Configured, message: Inbound) -> list[Configured]:
+def _others_here(account: ConfiguredAccount, message: Inbound) -> list[ConfiguredAccount]:
     """The channel's other accounts that would answer this person here."""
     others = (each for each in configured(account.config).values() if each.channel == account.channel)
     rules = (Rules(each, message.place) for each in others if each.id != account.id and each.settings.enabled)
     return [each.account for each in rules if not (each.closed() or each.refusal(message.author))]
 
 
-def _names_its_agent(account: Configured, message: Inbound) -> bool:
+def _names_its_agent(account: ConfiguredAccount, message: Inbound) -> bool:
     with suppress(RoutingError):
         return _is_named(account.config, message, account.route(message.place, message.author.roles).session.agent)
     return False

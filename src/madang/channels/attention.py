@@ -12,7 +12,7 @@ _ADDRESSED, _ADDRESSED_KEPT_SECONDS = "thread_addressed", 90 * 86400
 CHAIN_SECONDS = 1800  # after this much quiet, a bot's message starts a new chain of hops
 
 
-class Attention:
+class MentionGate:
     """Decides whether a message starts a turn, and remembers whom each thread last addressed."""
 
     def __init__(self, wiring: Wiring) -> None:

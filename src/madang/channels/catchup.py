@@ -12,7 +12,7 @@ from madang.channels.wiring import Wiring, as_logged, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.core.values import frozen
-from madang.store.channel_log import Logged
+from madang.store.channel_log import LoggedMessage
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ class CatchUp:
         new = sorted(await store.unknown(heard), key=lambda each: each.at)
         old = [each for each in new if each.at <= oldest]
         # The bound is for each chat, so that a busy room cannot crowd out a direct message.
-        chats: dict[str, list[Logged]] = {each.chat: [] for each in new}
+        chats: dict[str, list[LoggedMessage]] = {each.chat: [] for each in new}
         for each in new[len(old) :]:
             chats[each.chat].append(each)
         surplus = [each for chat in chats.values() for each in chat[: -bounds.max_messages]]

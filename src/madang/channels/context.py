@@ -21,11 +21,11 @@ from madang.core.messages import Entry
 from madang.core.outside import CLOSING, OPENING, mark_outside
 from madang.core.runs import Input, Run
 from madang.core.values import frozen
-from madang.store.channel_log import Logged
+from madang.store.channel_log import LoggedMessage
 from madang.store.history import History
 
 if TYPE_CHECKING:
-    from madang.channels.hub import Hub
+    from madang.channels.hub import AccountManager
 
 RESET = "reset"  # the reason stored with /new: context starts after it
 THREAD_MESSAGES = 80
@@ -36,11 +36,11 @@ _LATER = 40  # room for messages that came after the one being answered
 
 
 @frozen
-class Line:
+class ContextLine:
     """One earlier message of a chat, as it is quoted to the model."""
 
     message: Inbound
-    logged: Logged | None = None
+    logged: LoggedMessage | None = None
     is_root: bool = False
     outside: bool = False  # the agent posted it, but a webhook or a mail made it do so
 
@@ -72,10 +72,10 @@ def describe(rules: Rules, message: Inbound, *, owner: bool, addressed: bool) ->
     return f"{lines}\nYou were not mentioned. If this needs no answer from you, reply NO_REPLY."
 
 
-class Context:
+class ChatContext:
     """Builds a message's preamble from the chat around it."""
 
-    def __init__(self, wiring: Wiring, hub: "Hub") -> None:
+    def __init__(self, wiring: Wiring, hub: "AccountManager") -> None:
         self._wiring, self._hub = wiring, hub
 
     async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
@@ -104,11 +104,11 @@ class Context:
             notes += [self.written(rules, await self.traced(fresh), run.agent.id)]
         quote = message.quote
         if quote and quote.text and quote.id not in (line.message.id for line in fresh):
-            quoted = Line(Inbound(quote.id, message.place, quote.author, quote.text, 0))
+            quoted = ContextLine(Inbound(quote.id, message.place, quote.author, quote.text, 0))
             notes.append(f"It replies to: {self.written(rules, [quoted], run.agent.id)}")
         return "\n".join(notes)
 
-    async def traced(self, lines: Sequence[Line]) -> list[Line]:
+    async def traced(self, lines: Sequence[ContextLine]) -> list[ContextLine]:
         runs = [line.logged.run_id if line.logged else None for line in lines]
         outside = await History(self._wiring.store.db).outside_among([*filter(None, runs)])
         return [replace(line, outside=run in outside) for line, run in zip(lines, runs, strict=True)]
@@ -119,19 +119,19 @@ class Context:
         chosen = (rules.account.settings.history_limit, of_agent, config.messages.group_chat.history_limit)
         return next((limit for limit in chosen if limit is not None), ROOM_MESSAGES)
 
-    async def _top_level(self, rules: Rules, current: Logged, session: SessionKey) -> list[Line]:
+    async def _top_level(self, rules: Rules, current: LoggedMessage, session: SessionKey) -> list[ContextLine]:
         """Skipped chatter, and what other sessions said here, such as a job's report."""
         limit, chats = self._limit(rules, session.agent), [current.chat]
         if rules.direct:  # a job knows the person, and not the chat's own id
             chats.append(rules.account.manifest.target(f"user:{rules.place.peer.id}").chat)
         rows = await self._wiring.log.recent(current.account, chats, "", limit + _LATER)
-        lines = _earlier([Line(message_of(row), row) for row in rows], current)
+        lines = _earlier([ContextLine(message_of(row), row) for row in rows], current)
         if rules.direct:
             lines = lines[max((n + 1 for n, line in enumerate(lines) if line.state == "submitted"), default=0) :]
         lines = [line for line in lines if line.logged and line.logged.session != str(session)]
         return lines[-limit:] if limit else []
 
-    async def _thread(self, rules: Rules, current: Logged, place: Place, notes: list[str]) -> list[Line]:
+    async def _thread(self, rules: Rules, current: LoggedMessage, place: Place, notes: list[str]) -> list[ContextLine]:
         limit = max(THREAD_MESSAGES, rules.account.settings.history_limit or 0)
         try:
             lines = await self.read(rules, place, limit + _LATER)
@@ -147,7 +147,7 @@ class Context:
             notes.append(f"Of this thread, only the first message and the newest {limit} are given.")
         return [*root, *replies[-limit:]]
 
-    async def read(self, rules: Rules, place: Place, limit: int) -> list[Line]:
+    async def read(self, rules: Rules, place: Place, limit: int) -> list[ContextLine]:
         """A chat's newest messages, after its root if it is a thread: from the service, or else from our own log."""
         name = rules.account.name
         adapter = await (await self._hub.account(name)).adapter()
@@ -157,16 +157,16 @@ class Context:
             messages = await adapter.history(place, limit)
         known = await self._wiring.log.get(name, place.chat, *(message.id for message in messages))
         in_thread = bool(place.thread or place.parent)
-        return [Line(each, known.get(each.id), in_thread and n == 0) for n, each in enumerate(messages)]
+        return [ContextLine(each, known.get(each.id), in_thread and n == 0) for n, each in enumerate(messages)]
 
-    async def _from_log(self, name: str, place: Place, limit: int) -> list[Line]:
+    async def _from_log(self, name: str, place: Place, limit: int) -> list[ContextLine]:
         store = self._wiring.log
         rows = await store.recent(name, [place.chat], place.thread or "", limit)
         root = await store.root(name, place.chat, place.thread or "") if place.thread or place.parent else None
-        lines = [Line(message_of(row), row) for row in rows if row != root]
-        return [Line(message_of(root), root, is_root=True), *lines] if root else lines
+        lines = [ContextLine(message_of(row), row) for row in rows if row != root]
+        return [ContextLine(message_of(root), root, is_root=True), *lines] if root else lines
 
-    def written(self, rules: Rules, lines: Sequence[Line], agent_id: str) -> str:
+    def written(self, rules: Rules, lines: Sequence[ContextLine], agent_id: str) -> str:
         """One line of JSON each. Words of people who may not talk to the agent are left out, and counted."""
         account, zone = rules.account, rules.account.config.timezone(agent_id)
         bots = self._hub.bots(account.channel)
@@ -204,9 +204,9 @@ class Context:
         return rules.refusal(author) is None
 
 
-def _earlier(lines: list[Line], current: Logged) -> list[Line]:
+def _earlier(lines: list[ContextLine], current: LoggedMessage) -> list[ContextLine]:
     """Those before the current message and after the last /new, without commands and the gateway's notices."""
-    kept: list[Line] = []
+    kept: list[ContextLine] = []
     for line in lines:
         # Our own clock stamps our posts, so the order of storing counts too.
         stored_before = line.logged and line.logged.seq < current.seq and line.state != "pending"

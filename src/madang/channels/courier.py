@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from madang.channels.accounts import Configured
+from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Post
-from madang.channels.hub import Hub
+from madang.channels.hub import AccountManager
 from madang.channels.posts import for_post, own_post, posts_of, spoken
-from madang.channels.previews import Preview, Previews
+from madang.channels.previews import StreamedDraft, StreamedDrafts
 from madang.channels.wiring import Wiring
 from madang.core.delivery import Delivery, SaveProgress
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 
 
-class Courier:
+class ChatSender:
     """Sends an outbox message to a chat service."""
 
-    def __init__(self, wiring: Wiring, hub: Hub, previews: Previews) -> None:
+    def __init__(self, wiring: Wiring, hub: AccountManager, previews: StreamedDrafts) -> None:
         self._wiring, self._hub, self._previews = wiring, hub, previews
 
     async def __call__(self, delivery: Delivery, save: SaveProgress) -> None:
@@ -34,7 +34,9 @@ class Courier:
                 account.warn(f"A message was not delivered: {error}")
             raise
 
-    async def _deliver(self, account: Configured, adapter: Adapter, delivery: Delivery, save: SaveProgress) -> None:
+    async def _deliver(
+        self, account: ConfiguredAccount, adapter: Adapter, delivery: Delivery, save: SaveProgress
+    ) -> None:
         to, message, run_id, clock = delivery.destination, delivery.message, delivery.run_id, self._wiring.clock
         preview = await self._previews.take_over(run_id) if run_id and delivery.key == f"reply:{run_id}" else None
         # With the preview's keys, a service that takes them can tell whether a preview's post went through.
@@ -56,7 +58,13 @@ class Courier:
             await self._previews.clear(run_id, preview, keep=_text_posts(posts))
 
     async def _place(
-        self, adapter: Adapter, to: Destination, index: int, post: Post, preview: Preview | None, doubt: float | None
+        self,
+        adapter: Adapter,
+        to: Destination,
+        index: int,
+        post: Post,
+        preview: StreamedDraft | None,
+        doubt: float | None,
     ) -> str:
         """`doubt` is the time since which an earlier try may have shown this post."""
         if not (preview and isinstance(adapter, Edits)) or post.files:

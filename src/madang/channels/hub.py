@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.contract import DeliveryError
 from madang.channels.supervision import LiveAccount
 from madang.channels.wiring import Wiring
@@ -17,7 +17,7 @@ KEEP_SECONDS = 30 * 86400
 _TIDY_SECONDS = 6 * 3600
 
 
-class Hub:
+class AccountManager:
     """Starts, restarts and stops chat accounts as the config changes."""
 
     def __init__(self, wiring: Wiring) -> None:
@@ -92,14 +92,14 @@ class Hub:
             await asyncio.sleep(_TIDY_SECONDS)
 
 
-def _is_stale(live: LiveAccount, wanted: Configured | None) -> bool:
+def _is_stale(live: LiveAccount, wanted: ConfiguredAccount | None) -> bool:
     built_from = live.built_from
     if wanted is None or built_from.connection != wanted.connection:
         return True
     return wanted is not built_from and (live.state == "failed" or _verdict(wanted) != _verdict(built_from))
 
 
-def _verdict(account: Configured) -> object:
+def _verdict(account: ConfiguredAccount) -> object:
     try:
         return account.check()
     except MadangError as error:

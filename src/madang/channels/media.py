@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from madang.channels.accounts import Configured
+from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Adapter, Attachment, DeliveryError, Downloads, Inbound
 from madang.channels.voice import Hear, NotHeardError
 from madang.config.snapshot import Config
@@ -31,12 +31,12 @@ def session_folder(config: Config, session: SessionKey) -> Path:
     return config.home.path / "media" / digest(str(session))
 
 
-def byte_limit(account: Configured) -> int:
+def byte_limit(account: ConfiguredAccount) -> int:
     return int(account.settings.media_max_mb * (1 << 20))
 
 
 @dataclass(slots=True)
-class Fetched:
+class FetchedMedia:
     """A message's attachments as content for the model, with what went wrong."""
 
     content: list[Text | Image] = field(default_factory=list)
@@ -44,8 +44,10 @@ class Fetched:
     problems: list[str] = field(default_factory=list)  # for the person too
 
 
-async def fetch(account: Configured, adapter: Adapter, hear: Hear, message: Inbound, session: SessionKey) -> Fetched:
-    fetched = Fetched()
+async def fetch(
+    account: ConfiguredAccount, adapter: Adapter, hear: Hear, message: Inbound, session: SessionKey
+) -> FetchedMedia:
+    fetched = FetchedMedia()
     for number, attachment in enumerate(message.attachments[:MAX_FILES]):
         name = safe_name(attachment.name)
         path = session_folder(account.config, session) / digest(f"{message.place.chat}:{message.id}:{number}") / name
@@ -72,7 +74,7 @@ def safe_name(name: str) -> str:
     return cleaned[-60:].lstrip(".") or "file"
 
 
-async def _download(account: Configured, adapter: Adapter, attachment: Attachment) -> bytes:
+async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:
     if not isinstance(adapter, Downloads):
         raise MadangError(f"files cannot be fetched from {account.manifest.title}")
     if (attachment.size or 0) > byte_limit(account):
@@ -88,7 +90,7 @@ async def _download(account: Configured, adapter: Adapter, attachment: Attachmen
         return await adapter.download(attachment, byte_limit(account))
 
 
-async def _hear(hear: Hear, name: str, data: bytes, fetched: Fetched, *, forwarded: bool) -> None:
+async def _hear(hear: Hear, name: str, data: bytes, fetched: FetchedMedia, *, forwarded: bool) -> None:
     try:
         words = await hear(name, data)
     except NotHeardError as error:

@@ -26,7 +26,7 @@ _PENDING, _PAIRED = "pairing_requests", "paired"
 
 
 @frozen
-class Request:
+class PairingRequest:
     """A stranger's request to be admitted, with its code."""
 
     channel: str
@@ -53,24 +53,24 @@ class Pairings:
             id: each for id, each in (stored or {}).items() if each["created_at"] + VALID_SECONDS > self._clock.now()
         }
 
-    async def request(self, channel: str, account: str, author: Author, chat: str) -> Request | None:
+    async def request(self, channel: str, account: str, author: Author, chat: str) -> PairingRequest | None:
         """The person's open request, made now if need be. None while too many others are waiting."""
         code = "".join(secrets.choice(ALPHABET) for _ in range(8))
         name = "".join(filter(str.isprintable, author.name or author.username))[:80]
-        new = Request(channel, account, author.id, name, code, self._clock.now(), chat)
+        new = PairingRequest(channel, account, author.id, name, code, self._clock.now(), chat)
 
         def change(stored: Json | None) -> Json:
             live = self._live(stored)
             return {author.id: asdict(new), **live} if len(live) < MAX_PENDING else live
 
         pending = await self._records.update(_PENDING, f"{channel}:{account}", change) or {}
-        return Request(**pending[author.id]) if author.id in pending else None
+        return PairingRequest(**pending[author.id]) if author.id in pending else None
 
-    async def pending(self) -> list[Request]:
+    async def pending(self) -> list[PairingRequest]:
         accounts = (await self._records.all(_PENDING)).values()
-        return [Request(**each) for stored in accounts for each in self._live(stored).values()]
+        return [PairingRequest(**each) for stored in accounts for each in self._live(stored).values()]
 
-    async def find(self, code: str, channel: str | None = None) -> Request:
+    async def find(self, code: str, channel: str | None = None) -> PairingRequest:
         wanted = code.strip().upper()
         found = next((r for r in await self.pending() if r.code == wanted and channel in (None, r.channel)), None)
         if not found:
@@ -80,7 +80,7 @@ class Pairings:
             )
         return found
 
-    async def approve(self, found: Request) -> None:
+    async def approve(self, found: PairingRequest) -> None:
         paired = {"channel": found.channel, "account": found.account, "id": found.id, "name": found.name}
         key = f"{found.channel}:{found.account}"
         await self._records.put(_PAIRED, f"{key}:{found.id}", {**paired, "approvedAt": self._clock.now()})
@@ -101,7 +101,7 @@ class Pairings:
             await self._records.put(_PAIRED, f"{channel}:{each['account']}:{person}", None)
 
 
-async def admit(config: Config, store: Store, pairings: Pairings, request: Request, *, guest: bool) -> bool:
+async def admit(config: Config, store: Store, pairings: Pairings, request: PairingRequest, *, guest: bool) -> bool:
     """Approve the request and tell the person. True if they became the owner, as there was none."""
     # Written first, so that their first message already has an owner's rights.
     if owner := not (guest or owner_known(config)):
@@ -120,7 +120,7 @@ async def admit(config: Config, store: Store, pairings: Pairings, request: Reque
     return owner
 
 
-def _name_first_owner(home: Home, request: Request) -> bool:
+def _name_first_owner(home: Home, request: PairingRequest) -> bool:
     """The file decides: the config in force may be older, and an owner written since must not be replaced."""
     with edit_config(home) as draft:
         if owner_known(draft.preview()):

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from madang.channels.accounts import Configured
+from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Adapter, Author, Inbound, Part, Peer, Place, Post
 from madang.channels.media import byte_limit, digest
 from madang.channels.wiring import as_logged
 from madang.core.delivery import SILENT_REPLY, Outgoing, is_silent
 from madang.core.identity import Destination
-from madang.store.channel_log import Logged
+from madang.store.channel_log import LoggedMessage
 
 _RENDER_IN_THREAD_CHARS = 2000
 _TAGS = re.compile(r"\[\[\s*reply_to(?:_current|:[^\]]*)\s*\]\]")
@@ -36,7 +36,7 @@ async def rendered(adapter: Adapter, markdown: str) -> Sequence[Part]:
     return adapter.render(markdown) if markdown.strip() else ()
 
 
-def file_problem(account: Configured, path: Path) -> str | None:
+def file_problem(account: ConfiguredAccount, path: Path) -> str | None:
     if account.manifest.files == "none":
         return f"{account.manifest.title} takes no files"
     if not path.is_file():
@@ -46,7 +46,7 @@ def file_problem(account: Configured, path: Path) -> str | None:
     return None if size else "it is empty"
 
 
-async def posts_of(account: Configured, adapter: Adapter, message: Outgoing, seed: str) -> list[Post]:
+async def posts_of(account: ConfiguredAccount, adapter: Adapter, message: Outgoing, seed: str) -> list[Post]:
     manifest, lines, files = account.manifest, [spoken(message.text)], []
     if not manifest.buttons:
         lines += [f"{button.label}: `{button.command}`" for button in message.buttons]
@@ -70,6 +70,8 @@ def for_post(to: Destination, index: int) -> Destination:
     return replace(to, reply_to=None) if index else to
 
 
-def own_post(to: Destination, id: str, text: str, at: float, run_id: str | None, *, notice: bool = False) -> Logged:
+def own_post(
+    to: Destination, id: str, text: str, at: float, run_id: str | None, *, notice: bool = False
+) -> LoggedMessage:
     message = Inbound(id, Place(to.to, Peer("channel", to.to), to.thread), Author("", bot=True), text, at)
     return replace(as_logged(f"{to.channel}:{to.account}", message), state="notice" if notice else "own", run_id=run_id)

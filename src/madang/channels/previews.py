@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 
 from madang.channels.access import Rules
 from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Part, Post, ShowsTyping, StopsTyping
-from madang.channels.hub import Hub
+from madang.channels.hub import AccountManager
 from madang.channels.posts import for_post, own_post, post_key, rendered, spoken
 from madang.channels.wiring import Wiring, message_of
 from madang.core.codec import adapter as codec
@@ -27,7 +27,7 @@ _RECORDS = "channel_previews"
 
 
 @dataclass(slots=True)
-class Preview:
+class StreamedDraft:
     """Stored before each post, so that after a crash the answer still replaces it."""
 
     to: Destination
@@ -60,10 +60,10 @@ class _Watched:
         return spoken(text).replace(SILENT_REPLY, "")
 
 
-class Previews:
+class StreamedDrafts:
     """Shows typing signs and growing drafts for the turns that are running."""
 
-    def __init__(self, wiring: Wiring, hub: Hub) -> None:
+    def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
         self._wiring, self._hub = wiring, hub
         self._watched: dict[str, _Watched] = {}
         self._tasks = Background()
@@ -140,7 +140,7 @@ class Previews:
     async def _stream(self, adapter: Adapter, run_id: str, to: Destination, watched: _Watched) -> None:
         assert isinstance(adapter, Edits)
         account = await self._hub.account(f"{to.channel}:{to.account}")
-        preview = await self.stored(run_id) or Preview(to, self._wiring.clock.now())
+        preview = await self.stored(run_id) or StreamedDraft(to, self._wiring.clock.now())
         shown: dict[int, Part] = {}
         while not preview.unsure:
             pause = account.settings.streaming.interval_seconds
@@ -163,7 +163,7 @@ class Previews:
             if await watched.ends_within(pause):
                 return
 
-    async def _add(self, adapter: Adapter, run_id: str, preview: Preview, post: Post) -> None:
+    async def _add(self, adapter: Adapter, run_id: str, preview: StreamedDraft, post: Post) -> None:
         preview.unsure = True
         await self.save(run_id, preview)
         try:
@@ -177,14 +177,14 @@ class Previews:
         await self.save(run_id, preview)
         await self._wiring.log.put(own_post(preview.to, preview.ids[-1], "", self._wiring.clock.now(), run_id))
 
-    async def stored(self, run_id: str) -> Preview | None:
+    async def stored(self, run_id: str) -> StreamedDraft | None:
         record = await self._wiring.store.records.get(_RECORDS, run_id)
-        return codec(Preview).validate_python(record) if record else None
+        return codec(StreamedDraft).validate_python(record) if record else None
 
-    async def save(self, run_id: str, preview: Preview | None) -> None:
+    async def save(self, run_id: str, preview: StreamedDraft | None) -> None:
         await self._wiring.store.records.put(_RECORDS, run_id, asdict(preview) if preview else None)
 
-    async def take_over(self, run_id: str) -> Preview | None:
+    async def take_over(self, run_id: str) -> StreamedDraft | None:
         """Stop previewing, wait for an edit that is under way, and return what is on screen."""
         if (watched := self._stop(run_id)) and watched.task:
             await asyncio.wait([watched.task])
@@ -213,7 +213,7 @@ class Previews:
             except MadangError as error:
                 log.warning("A preview in %s could not be removed: %s", preview.to.lane, error)
 
-    async def clear(self, run_id: str, preview: Preview, *, keep: int) -> None:
+    async def clear(self, run_id: str, preview: StreamedDraft, *, keep: int) -> None:
         """Delete the preview's messages after the first `keep`, and forget it."""
         to = preview.to
         adapter = await (await self._hub.account(f"{to.channel}:{to.account}")).adapter()

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from madang.channels.access import Rules
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.contract import Author, KnowsMembers, Locates, Place
-from madang.channels.hub import Hub
+from madang.channels.hub import AccountManager
 from madang.channels.targets import agent_at, resolve_target
 from madang.channels.wiring import Wiring, message_of
 from madang.core.identity import Authority, Destination
@@ -13,7 +13,7 @@ from madang.core.runs import Run
 from madang.core.tools import ToolError
 
 
-def is_here(run: Run, account: Configured, place: Place) -> bool:
+def is_here(run: Run, account: ConfiguredAccount, place: Place) -> bool:
     here = run.input.destination
     if not here or (here.channel, here.account, here.to) != (account.channel, account.id, place.chat):
         return False
@@ -21,14 +21,14 @@ def is_here(run: Run, account: Configured, place: Place) -> bool:
     return here.thread == place.thread or _threads_share_rules(account, place)
 
 
-def _threads_share_rules(account: Configured, place: Place) -> bool:
+def _threads_share_rules(account: ConfiguredAccount, place: Place) -> bool:
     return account.manifest.opens_threads or place.peer.kind == "direct"
 
 
-class Reach:
+class ChatAccess:
     """Finds a chat for a run, if the run may use it."""
 
-    def __init__(self, wiring: Wiring, hub: Hub) -> None:
+    def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
         self._wiring, self._hub = wiring, hub
 
     async def find(self, run: Run, target: str, channel: str, account_id: str, thread: str) -> Rules:
@@ -53,13 +53,13 @@ class Reach:
         form = f"channel:{thread}" if place.guild else f"{place.chat}:topic:{thread}"
         return Rules(account, await self._located(account, account.manifest.target(form)))
 
-    async def _current_place(self, run: Run, account: Configured, here: Destination) -> Place:
+    async def _current_place(self, run: Run, account: ConfiguredAccount, here: Destination) -> Place:
         log, id = self._wiring.log, run.input.data.get("message", [""])[-1]
         logged = (await log.get(account.name, here.to, id)).get(id) or await log.last_heard(account.name, here.to)
         place = message_of(logged).place if logged else await self._located(account, account.manifest.target(here.to))
         return replace(place, chat=here.to, thread=here.thread)
 
-    async def _located(self, account: Configured, place: Place) -> Place:
+    async def _located(self, account: ConfiguredAccount, place: Place) -> Place:
         adapter = await (await self._hub.account(account.name)).adapter()
         return await adapter.locate(place) if place.peer.kind != "direct" and isinstance(adapter, Locates) else place
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from madang.channels import media
 from madang.channels.access import Rules, is_owner
 from madang.channels.addressing import is_called, replied_to
-from madang.channels.attention import Attention
+from madang.channels.attention import MentionGate
 from madang.channels.catchup import CatchUp
 from madang.channels.context import RESET, describe
 from madang.channels.contract import Inbound, Place
@@ -25,7 +25,7 @@ from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.core.values import frozen
 from madang.runtime.routing import RoutingError
-from madang.store.channel_log import Logged, State
+from madang.store.channel_log import LoggedMessage, State
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _LOOK_SECONDS = 0.03
 
 
 @frozen
-class Verdict:
+class InboundVerdict:
     """What became of one inbound message, and why."""
 
     state: State
@@ -59,12 +59,12 @@ def destination_of(rules: Rules, message: Inbound) -> Destination:
     return Destination(account.channel, account.id, place.chat, place.thread, message.id if quotes else None)
 
 
-class Reception:
+class InboundProcessor:
     """Checks access, routes and queues each stored message of an account."""
 
     def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
         self._wiring, self._account, self._catch_up, self._tasks = wiring, account, catch_up, tasks
-        self._attention = Attention(wiring)
+        self._attention = MentionGate(wiring)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
 
@@ -99,7 +99,7 @@ class Reception:
         finally:
             del self._woken[chat]
 
-    async def _take(self, logged: Logged) -> None:
+    async def _take(self, logged: LoggedMessage) -> None:
         await self._wiring.config.refresh()
         message = message_of(logged)
         try:
@@ -108,7 +108,7 @@ class Reception:
             raise
         except Exception as error:
             log.exception("%s could not take a message", self._account.name)
-            verdict = Verdict(
+            verdict = InboundVerdict(
                 "failed", self._wiring.extensions.mask.text(f"Something went wrong inside Madang: {error!r}")
             )
             self._account.warn(verdict.reason)
@@ -117,20 +117,20 @@ class Reception:
         body = encode(without_words(message)) if verdict.state == "refused" else logged.body
         await self._wiring.log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
 
-    async def _decide(self, logged: Logged, message: Inbound) -> Verdict:
+    async def _decide(self, logged: LoggedMessage, message: Inbound) -> InboundVerdict:
         account, author = self._account.configured, message.author
         rules = Rules(account, message.place)
         if reason := rules.closed() or rules.doubt(author) or await self._refusal(rules, logged, message):
-            return Verdict("refused", reason)
+            return InboundVerdict("refused", reason)
         if logged.reason:  # such as being beyond the catch-up's bounds
-            return Verdict("skipped", logged.reason)
+            return InboundVerdict("skipped", logged.reason)
         if not (message.whole_text.strip() or message.attachments or message.mentioned):
-            return Verdict("skipped", "It holds nothing that can be read.")
+            return InboundVerdict("skipped", "It holds nothing that can be read.")
         try:
             route = account.route(answer_place(rules, message), author.roles, from_owner=is_owner(account, author))
         except RoutingError as error:
             self._account.warn(str(error))
-            return Verdict("failed", str(error))
+            return InboundVerdict("failed", str(error))
         command = None if author.bot else self._command_in(message.text)
         me = self._account.me.id if self._account.me else ""
         if reason := await self._attention.why_not(
@@ -141,17 +141,19 @@ class Reception:
             me=me,
             command=command,
         ):
-            return Verdict("skipped", reason)
+            return InboundVerdict("skipped", reason)
         try:
             await self._submit(rules, logged, message, route)
         except StorageError:
             raise
         except MadangError as error:
             await self._tell(f"failed:{logged.source_id}", rules, message, str(error))
-            return Verdict("failed", str(error))
-        return Verdict("command" if command else "submitted", RESET if command == "new" else "", str(route.session))
+            return InboundVerdict("failed", str(error))
+        return InboundVerdict(
+            "command" if command else "submitted", RESET if command == "new" else "", str(route.session)
+        )
 
-    async def _refusal(self, rules: Rules, logged: Logged, message: Inbound) -> str | None:
+    async def _refusal(self, rules: Rules, logged: LoggedMessage, message: Inbound) -> str | None:
         account, author, pairings = rules.account, message.author, self._wiring.pairings
         reason = rules.refusal(author)
         if reason and not author.verified:  # the id may well be on the list
@@ -180,7 +182,7 @@ class Reception:
         commands = self._wiring.extensions.commands if word.startswith("/") else ()
         return next((each.name for each in commands if word[1:] in (each.name, *each.aliases)), None)
 
-    async def _submit(self, rules: Rules, logged: Logged, message: Inbound, route: Route) -> None:
+    async def _submit(self, rules: Rules, logged: LoggedMessage, message: Inbound, route: Route) -> None:
         wiring, adapter = self._wiring, await self._account.adapter()
         authority = rules.authority(message.author)
         hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent, authority)

@@ -11,7 +11,7 @@ from madang.core.delivery import Delivery
 from madang.core.values import frozen
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store
-from madang.store.channel_log import ChannelLog, Logged
+from madang.store.channel_log import ChannelLog, LoggedMessage
 from madang.store.tasks import WorkLog
 from madang.store.unanswered import Accepted, Unanswered
 
@@ -23,7 +23,7 @@ _LOOKED_AT = 1000
 
 
 @frozen
-class Silence:
+class UnansweredMessage:
     """A message that got no answer, with the reason."""
 
     id: str
@@ -40,7 +40,7 @@ class Silence:
         return facts | {"runId": self.run_id}
 
 
-async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | None = None) -> list[Silence]:
+async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | None = None) -> list[UnansweredMessage]:
     """Newest first."""
     log, inputs = ChannelLog(store.db, SystemClock()), Unanswered(store.db)
     most = max(limit, _LOOKED_AT) if kind else limit
@@ -52,7 +52,7 @@ async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | N
     return sorted((each for each in found if kind in (None, each.kind)), key=lambda each: -each.at)[:limit]
 
 
-async def about(config: Config, store: Store, message_id: str) -> tuple[list[Silence], str | None]:
+async def about(config: Config, store: Store, message_id: str) -> tuple[list[UnansweredMessage], str | None]:
     """What is known of one message, by Madang's id for it, the chat service's or its queued task's; and its run."""
     log, inputs = ChannelLog(store.db, SystemClock()), Unanswered(store.db)
     found, source_id = [], message_id
@@ -68,27 +68,29 @@ async def about(config: Config, store: Store, message_id: str) -> tuple[list[Sil
     return found, accepted.run.id if accepted and accepted.run else None
 
 
-def _at_the_door(row: Logged) -> Silence:
+def _at_the_door(row: LoggedMessage) -> UnansweredMessage:
     waits = f"It is stored, and is read when {row.account} is connected. See `madang channels status`."
     reason = waits if row.state == "pending" else row.reason
     return _of_chat(row, _AT_THE_DOOR.get(row.state, "queued"), row.stored_at, reason)
 
 
-async def _duplicate(inputs: Unanswered, row: Logged) -> Silence:
+async def _duplicate(inputs: Unanswered, row: LoggedMessage) -> UnansweredMessage:
     accepted = await inputs.get(row.source_id)
     reason = f"The service delivered it {row.repeats + 1} times. Only the first counts; the rest are duplicates."
     run_id = accepted.run.id if accepted and accepted.run else None
     return _of_chat(row, "duplicate", row.repeated_at or row.stored_at, reason, run_id)
 
 
-def _of_chat(row: Logged, kind: Kind, at: float, reason: str, run_id: str | None = None) -> Silence:
+def _of_chat(row: LoggedMessage, kind: Kind, at: float, reason: str, run_id: str | None = None) -> UnansweredMessage:
     message = message_of(row)
     # One that is not judged yet may still be refused.
     text = "" if row.state == "pending" else message.whole_text
-    return Silence(row.source_id, kind, at, f"{row.account}:{row.chat}", text, reason, message.author.id, run_id)
+    return UnansweredMessage(
+        row.source_id, kind, at, f"{row.account}:{row.chat}", text, reason, message.author.id, run_id
+    )
 
 
-async def _in_the_queue(config: Config, store: Store, accepted: list[Accepted]) -> list[Silence]:
+async def _in_the_queue(config: Config, store: Store, accepted: list[Accepted]) -> list[UnansweredMessage]:
     if not accepted:
         return []
     if config.storage.url:
@@ -116,7 +118,7 @@ async def _in_the_queue(config: Config, store: Store, accepted: list[Accepted]) 
     return found
 
 
-def _in_its_run(accepted: Accepted) -> Silence:
+def _in_its_run(accepted: Accepted) -> UnansweredMessage:
     run = accepted.run
     assert run and run.outcome and run.ended_at is not None
     outcome = run.outcome
@@ -126,13 +128,13 @@ def _in_its_run(accepted: Accepted) -> Silence:
     return _of_input(accepted, "budget" if outcome.error_kind == "budget" else "failed", run.ended_at, outcome.text)
 
 
-def _of_input(accepted: Accepted, kind: Kind, at: float, reason: str) -> Silence:
+def _of_input(accepted: Accepted, kind: Kind, at: float, reason: str) -> UnansweredMessage:
     input, sender = accepted.input, accepted.input.authority.sender
     who, run_id = sender.id if sender else input.authority.origin, accepted.run.id if accepted.run else None
-    return Silence(input.source_id, kind, at, str(input.session), input.text, reason, who, run_id)
+    return UnansweredMessage(input.source_id, kind, at, str(input.session), input.text, reason, who, run_id)
 
 
-def _on_the_way_back(delivery: Delivery) -> Silence:
+def _on_the_way_back(delivery: Delivery) -> UnansweredMessage:
     cause = (delivery.error or "").rstrip(".")
     if delivery.state == "failed":
         reason = f"Delivery failed: {cause}. It is kept; `madang outbox retry {delivery.id}` sends it again."
@@ -142,6 +144,6 @@ def _on_the_way_back(delivery: Delivery) -> Silence:
         reason = "It is in the outbox, and a running gateway sends it in its turn."
     to = delivery.destination
     place, text = f"{to.channel}:{to.account}:{to.to}", delivery.message.text
-    return Silence(
+    return UnansweredMessage(
         f"outbox:{delivery.id}", "undelivered", delivery.created_at, place, text, reason, None, delivery.run_id
     )

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from madang.channels.access import listed_ids
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.catchup import CatchUp
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
-from madang.channels.reception import Reception
+from madang.channels.reception import InboundProcessor
 from madang.channels.service_clock import ServiceClock
 from madang.channels.wiring import STATUS_RECORDS, Wiring, as_logged, flaw_in, message_of
 from madang.core.codec import Json
@@ -40,7 +40,7 @@ STEADY_SECONDS = 30  # a link that lasted this long starts the backoff afresh
 class LiveAccount:
     """The adapter's `Account`. It can send without being started, as it must in a worker."""
 
-    def __init__(self, wiring: Wiring, account: Configured) -> None:
+    def __init__(self, wiring: Wiring, account: ConfiguredAccount) -> None:
         self.id, self.name, self.built_from = account.id, account.name, account
         self.state: State = "stopped"
         self.me: Author | None = None
@@ -54,10 +54,10 @@ class LiveAccount:
         self._deadline: asyncio.Timeout | None = None
         self._service_clock = ServiceClock(wiring.clock)
         self._catch_up = CatchUp(wiring, self)
-        self._reception = Reception(wiring, self, self._catch_up, self._tasks)
+        self._reception = InboundProcessor(wiring, self, self._catch_up, self._tasks)
 
     @property
-    def configured(self) -> Configured:
+    def configured(self) -> ConfiguredAccount:
         return configured(self._wiring.config.current).get(self.name, self.built_from)
 
     async def adapter(self) -> Adapter:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from madang.channels.access import Rules, audience_of, is_owner
-from madang.channels.accounts import Configured, configured, manifest_of
+from madang.channels.accounts import ConfiguredAccount, configured, manifest_of
 from madang.channels.contract import Author, Place
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
@@ -18,7 +18,7 @@ from madang.runtime.routing import RoutingError
 class Target:
     """A chat, with the account that reaches it and its audience."""
 
-    account: Configured
+    account: ConfiguredAccount
     place: Place
     audience: str
 
@@ -27,7 +27,7 @@ class Target:
         return Destination(self.account.channel, self.account.id, self.place.chat, self.place.thread)
 
 
-def agent_at(account: Configured, place: Place) -> str | None:
+def agent_at(account: ConfiguredAccount, place: Place) -> str | None:
     """The agent that would answer there."""
     try:
         return account.route(place).session.agent

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 from madang.channels import media as files
 from madang.channels.access import Rules
-from madang.channels.context import Context
+from madang.channels.context import ChatContext
 from madang.channels.contract import Reacts
-from madang.channels.hub import Hub
+from madang.channels.hub import AccountManager
 from madang.channels.posts import file_problem, spoken
-from madang.channels.reach import Reach, is_here
+from madang.channels.reach import ChatAccess, is_here
 from madang.channels.wiring import Wiring
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, StorageError
@@ -27,7 +27,7 @@ SEND_WAIT_SECONDS = 10
 class Messenger:
     """Carries out the actions of the `message` tool."""
 
-    def __init__(self, wiring: Wiring, hub: Hub, context: Context) -> None:
+    def __init__(self, wiring: Wiring, hub: AccountManager, context: ChatContext) -> None:
         self._wiring, self._hub, self._context = wiring, hub, context
 
     async def send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
@@ -85,8 +85,8 @@ def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
     return Path(shutil.copyfile(source, folder / source.name))
 
 
-def message_tool(wiring: Wiring, hub: Hub, context: Context) -> Tool:
-    messenger, reach = Messenger(wiring, hub, context), Reach(wiring, hub)
+def message_tool(wiring: Wiring, hub: AccountManager, context: ChatContext) -> Tool:
+    messenger, reach = Messenger(wiring, hub, context), ChatAccess(wiring, hub)
 
     @tool()
     async def message(

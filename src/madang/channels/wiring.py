@@ -13,7 +13,7 @@ from madang.core.codec import adapter, decode, encode
 from madang.core.extensions import Extensions
 from madang.runtime import Runtime
 from madang.store import Store
-from madang.store.channel_log import ChannelLog, Logged
+from madang.store.channel_log import ChannelLog, LoggedMessage
 from madang.system.http import Http
 
 STATUS_RECORDS = "channel_status"
@@ -52,11 +52,13 @@ def flaw_in(message: Inbound) -> str | None:
     return None if abs(checked.at) < _LAST_MOMENT else "its time is not a date"
 
 
-def as_logged(account: str, message: Inbound) -> Logged:
-    return Logged(account, message.place.chat, message.place.thread or "", message.id, message.at, encode(message))
+def as_logged(account: str, message: Inbound) -> LoggedMessage:
+    return LoggedMessage(
+        account, message.place.chat, message.place.thread or "", message.id, message.at, encode(message)
+    )
 
 
-def message_of(logged: Logged) -> Inbound:
+def message_of(logged: LoggedMessage) -> Inbound:
     return decode(Inbound, logged.body)
 
 

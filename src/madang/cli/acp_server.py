@@ -9,9 +9,9 @@ from acp import schema
 from pydantic import ValidationError
 
 from madang import __version__
-from madang.agent.backends.acp_wire import Wire
+from madang.agent.backends.acp_wire import AcpTransport
 from madang.agent.backends.process import LINE_LIMIT
-from madang.cli.link import Link
+from madang.cli.link import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.delivery import not_yet_shown
@@ -39,16 +39,18 @@ _ANSWERS = {
 }
 
 
-async def serve(config: Config, link: Link, agent: str, fixed: SessionKey | None) -> None:
-    wire = Wire(*await acp.stdio_streams(limit=LINE_LIMIT))
+async def serve(config: Config, link: GatewayClient, agent: str, fixed: SessionKey | None) -> None:
+    wire = AcpTransport(*await acp.stdio_streams(limit=LINE_LIMIT))
     async with Background() as tasks:
-        await acp.run_agent(cast(acp.Agent, Persona(config, link, agent, fixed, tasks)), wire)
+        await acp.run_agent(cast(acp.Agent, PersonaAgent(config, link, agent, fixed, tasks)), wire)
 
 
-class Persona:
+class PersonaAgent:
     """An ACP session's id is the session key."""
 
-    def __init__(self, config: Config, link: Link, agent: str, fixed: SessionKey | None, tasks: Background) -> None:
+    def __init__(
+        self, config: Config, link: GatewayClient, agent: str, fixed: SessionKey | None, tasks: Background
+    ) -> None:
         self._config, self._link, self._agent, self._fixed = config, link, agent, fixed
         self._running: dict[str, str] = {}  # each message under way, with its session
         self._tasks = tasks

@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from madang.agent.backends.bridge import PATH, Bridge, Grant
+from madang.agent.backends.bridge import PATH, BridgeGrant, ToolBridge
 from madang.agent.backends.claude_code import OUR_TOOLS
 from madang.agent.backends.descriptors import CLAUDE, cli_descriptor
-from madang.cli.link import Link, gateway_link
+from madang.cli.link import GatewayClient, gateway_link
 from madang.cli.logs import start_logging
 from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps
@@ -40,7 +40,7 @@ async def run_claude(config: Config, agent: str) -> int:
             return result
 
         listener = socket.create_server(("127.0.0.1", 0))
-        bridge = Bridge(lambda: f"http://127.0.0.1:{listener.getsockname()[1]}")
+        bridge = ToolBridge(lambda: f"http://127.0.0.1:{listener.getsockname()[1]}")
         app = web.Application(client_max_size=1 << 25)
         app.router.add_route("*", PATH, bridge.handle)
         async with serving(app, listener, shutdown_seconds=1):
@@ -48,7 +48,7 @@ async def run_claude(config: Config, agent: str) -> int:
                 return await _converse(config, agent, persona["prompt"], grant)
 
 
-async def _ask(link: Link, agent: str, call: ToolCall | None) -> Json:
+async def _ask(link: GatewayClient, agent: str, call: ToolCall | None) -> Json:
     body = {"id": uuid.uuid4().hex, "call": asdict(call) if call else None}
     answer: Json = {}
     while not answer:
@@ -56,7 +56,7 @@ async def _ask(link: Link, agent: str, call: ToolCall | None) -> Json:
     return answer
 
 
-async def _converse(config: Config, agent: str, prompt: str, grant: Grant) -> int:
+async def _converse(config: Config, agent: str, prompt: str, grant: BridgeGrant) -> int:
     settings = config.settings(agent)
     program = cli_descriptor(CLAUDE, settings.cli_backends.get(CLAUDE))
     env = allowlisted(config.env, names=_TERMINAL)

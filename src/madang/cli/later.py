@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from madang.cli.common import tell
-from madang.cli.link import Link
+from madang.cli.link import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.events import Finished, Waiting
 from madang.core.identity import SessionKey
@@ -13,7 +13,7 @@ from madang.store.later import LaterReplies
 
 
 async def pass_on(
-    link: Link,
+    link: GatewayClient,
     session: SessionKey,
     until: Literal["now", "idle", "never"],
     show: Callable[[str], None],
@@ -29,7 +29,7 @@ async def pass_on(
 
 
 async def before_leaving(
-    config: Config, link: Link, session: SessionKey, show: Callable[[str], None], *, wait: bool | None
+    config: Config, link: GatewayClient, session: SessionKey, show: Callable[[str], None], *, wait: bool | None
 ) -> None:
     """Wait for the session's work, or say what is left. None waits only for commands that leaving would end."""
     async with open_store(config) as store:

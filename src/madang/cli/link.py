@@ -13,7 +13,7 @@ import aiohttp
 
 from madang.config.home import Home
 from madang.config.loading import load_config
-from madang.config.presence import Presence, StateHeldError, presence
+from madang.config.presence import GatewayInfo, StateHeldError, presence
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.codec import decode
@@ -30,7 +30,7 @@ _CALL = aiohttp.ClientTimeout(total=120)
 _LINK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
-class Link:
+class GatewayClient:
     """A command's HTTP connection to the gateway."""
 
     def __init__(self, home: Home, *, may_host: bool) -> None:
@@ -116,7 +116,7 @@ class Link:
             text = json.loads(text)["error"]["message"]
         raise MadangError(text)
 
-    async def connect(self) -> Presence:
+    async def connect(self) -> GatewayInfo:
         async with self._connecting:
             loop = asyncio.get_running_loop()
             began = loop.time()
@@ -151,12 +151,12 @@ class Link:
 
 
 @asynccontextmanager
-async def gateway_link(home: Home, *, may_host: bool = True, warn: bool = True) -> AsyncIterator[Link]:
+async def gateway_link(home: Home, *, may_host: bool = True, warn: bool = True) -> AsyncIterator[GatewayClient]:
     from madang.cli.common import warn_of_broken_config
 
     if warn:
         warn_of_broken_config(home)
-    link = Link(home, may_host=may_host)
+    link = GatewayClient(home, may_host=may_host)
     try:
         yield link
     finally:
@@ -164,7 +164,7 @@ async def gateway_link(home: Home, *, may_host: bool = True, warn: bool = True) 
 
 
 @asynccontextmanager
-async def running_gateway(home: Home) -> AsyncIterator[Link | None]:
+async def running_gateway(home: Home) -> AsyncIterator[GatewayClient | None]:
     """A link to the process that runs turns on this state, or None if there is none."""
     async with gateway_link(home, may_host=False, warn=False) as link:
         yield link if presence(home) else None

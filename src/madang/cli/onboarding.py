@@ -22,15 +22,15 @@ from madang.models.detect import EMBEDDED_DEFAULT, KEY_MODELS, detect, setup_hel
 from madang.models.providers import BUILT_IN, OPENAI
 from madang.ops.onboard import connection, model, persona
 from madang.ops.onboard.accounts import add_account, may_be_shown
-from madang.ops.onboard.model import Choice
-from madang.ops.service import Service
+from madang.ops.onboard.model import OnboardingModel
+from madang.ops.service import GatewayService
 from madang.runtime.owners import owners
 from madang.store import open_store
 from madang.system import plugins
 
 
 @frozen
-class Answers:
+class OnboardingFlags:
     """The answers that were given as flags."""
 
     agent_id: str | None
@@ -51,11 +51,11 @@ class Answers:
 class Onboarding:
     """Asks the set-up questions and applies each answer."""
 
-    def __init__(self, answers: Answers, *, interactive: bool) -> None:
+    def __init__(self, answers: OnboardingFlags, *, interactive: bool) -> None:
         self._given, self._interactive = answers, interactive
         config = checked_config()
         self._agent = config.agent(answers.agent_id or config.fallback_agent_id).id
-        self._service = Service(config.home, tell)
+        self._service = GatewayService(config.home, tell)
 
     async def run(self) -> Json:
         await self._model()
@@ -88,17 +88,17 @@ class Onboarding:
     async def _model(self) -> None:
         given, config = self._given, checked_config()
         known = given.model or model.current_model(config, self._agent) or config.env.get("MADANG_MODEL")
-        choice = Choice(known or "")
+        choice = OnboardingModel(known or "")
         if not known and (found := await detect(config.env)):
             tell(f"Found {found.model}: {found.reason}.")
-            choice = Choice(found.model, found.providers)
+            choice = OnboardingModel(found.model, found.providers)
         elif not known and self._interactive:
             tell(f"No model was found. Some to choose from:\n  {', '.join(KEY_MODELS.values())}")
             tell(f"  claude-cli/sonnet (Claude Code), {EMBEDDED_DEFAULT} (on this machine)")
         ask, key = not given.model, given.api_key
         while True:
             if ask and (named := self._ask("Model", choice.model)) != choice.model:
-                choice = Choice(named)
+                choice = OnboardingModel(named)
             if not choice.model:
                 raise MadangError(f"{setup_help()}\nOr give --model and --api-key.")
             if given.base_url:
@@ -115,7 +115,7 @@ class Onboarding:
                 tell(str(error))
                 ask, key = True, None
 
-    async def _try(self, choice: Choice) -> None:
+    async def _try(self, choice: OnboardingModel) -> None:
         config, test = checked_config(), not self._given.skip_test
         if is_local := choice.provider == "local":
             from madang.app.local_setup import make_ready

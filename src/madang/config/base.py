@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
 
 
-class Section(BaseModel):
+class ConfigSection(BaseModel):
     """Fields are snake_case here and camelCase in the file. A docstring under a field is its reference entry."""
 
     model_config = ConfigDict(
@@ -28,7 +28,7 @@ class Section(BaseModel):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         for field in cls.model_fields.values():
-            if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
+            if isinstance(field.default_factory, type) and issubclass(field.default_factory, ConfigSection):
                 field.default_factory = field.default_factory.unwritten
 
 

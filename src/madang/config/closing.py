@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from madang.config.keys import KeyPath, show_key, table_at
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.core.values import frozen
 
 # fmt: off
@@ -33,7 +33,7 @@ _BROAD_SECTIONS = ("agents", "channels", "gateway", "messages", "session")
 
 
 @frozen
-class Closure:
+class UnsupportedRestriction:
     """A restriction that Madang cannot honour, and what is closed because of it."""
 
     guards: tuple[KeyPath, ...]
@@ -47,7 +47,7 @@ class Closure:
         )
 
 
-def closure_for(path: KeyPath, value: Any, report: Report) -> Closure | None:
+def closure_for(path: KeyPath, value: Any, report: ConfigReport) -> UnsupportedRestriction | None:
     """What an unsupported key closes; None if ignoring it lets nobody do more."""
     if not _restricts(path, value, outermost=True):
         return None
@@ -55,14 +55,14 @@ def closure_for(path: KeyPath, value: Any, report: Report) -> Closure | None:
     shown = " and ".join(show_key(guard) for guard in guards if guard != path and "*" not in guard[2:3])
     what = "tools" if {"sandbox", "tools"} & {*path} and path[0] == "agents" else shown or "what it guards"
     problem = f"restricts access in a way that is not supported. Until it is removed, this stays closed: {what}."
-    return Closure((path, *guards), report.describe(path, problem))
+    return UnsupportedRestriction((path, *guards), report.describe(path, problem))
 
 
-def closure_for_unset(path: KeyPath, reason: str) -> Closure | None:
+def closure_for_unset(path: KeyPath, reason: str) -> UnsupportedRestriction | None:
     """A deny list with an unset variable in it would let through what it was meant to stop."""
     for depth, step in enumerate(path, 1):
         if _DENIES.fullmatch(str(step)):
-            return Closure(tuple(_guards(path[:depth], None)), reason)
+            return UnsupportedRestriction(tuple(_guards(path[:depth], None)), reason)
     return None
 
 

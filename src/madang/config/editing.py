@@ -14,9 +14,9 @@ from madang.config.keys import KeyPath, normal_id, parse_key, show_key, table_at
 from madang.config.last_good import refuse_if_gone
 from madang.config.loading import layered, load_config
 from madang.config.references import MASK
-from madang.config.report import ConfigError, Report
+from madang.config.report import ConfigError, ConfigReport
 from madang.config.snapshot import Config
-from madang.config.sources import INCLUDE, MAX_FILE_BYTES, Document, Sources, read_dotenv
+from madang.config.sources import INCLUDE, MAX_FILE_BYTES, ConfigDocument, ConfigSources, read_dotenv
 from madang.config.spans import nested, with_value, without_value
 from madang.config.starter import starter_config
 from madang.config.syntax import read_json5
@@ -42,16 +42,16 @@ def unset_key(home: Home, dotted: str | KeyPath, environ: Mapping[str, str] = os
 
 
 @contextmanager
-def edit_config(home: Home, environ: Mapping[str, str] = os.environ) -> Iterator["Draft"]:
+def edit_config(home: Home, environ: Mapping[str, str] = os.environ) -> Iterator["ConfigEditor"]:
     """Several changes, checked together and saved when the block ends. It waits for a lock, so call it in a thread."""
     with _locked(home.config_file.parent):
-        draft = Draft(home, environ)
+        draft = ConfigEditor(home, environ)
         draft.start_if_new()
         yield draft
         draft.save()
 
 
-class Draft:
+class ConfigEditor:
     """Collects changes to the config file, and saves them together."""
 
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
@@ -103,13 +103,13 @@ class Draft:
                 _back_up(file, self._originals[file])
                 write_atomic(file, content, mode=0o600)
 
-    def _sources(self) -> Sources:
-        return Sources({file: decode_text(text.encode(), str(file)) for file, text in self._texts.items()})
+    def _sources(self) -> ConfigSources:
+        return ConfigSources({file: decode_text(text.encode(), str(file)) for file, text in self._texts.items()})
 
-    def _read(self) -> tuple[dict[str, Any], Report]:
-        sources, report = self._sources(), Report()
+    def _read(self) -> tuple[dict[str, Any], ConfigReport]:
+        sources, report = self._sources(), ConfigReport()
         env = layered(self._environ, read_dotenv(self._home.path, sources, report))
-        return Document(self._home.config_file, env, sources, report).read(), report
+        return ConfigDocument(self._home.config_file, env, sources, report).read(), report
 
     def _text(self, file: Path) -> str:
         raw = self._originals.setdefault(file, _bytes_of(file))

@@ -14,7 +14,7 @@ from madang.config.loading import load_config
 from madang.config.presence import presence
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
+from madang.config.sources import ConfigSources
 from madang.core.codec import Json
 
 ROUTE = "/api/config/last-good"
@@ -42,7 +42,7 @@ def config_in_force(home: Home) -> tuple[Config, ConfigError | None]:
         raise
 
 
-def config_on_disk(home: Home, environ: Mapping[str, str] = os.environ, sources: Sources | None = None) -> Config:
+def config_on_disk(home: Home, environ: Mapping[str, str] = os.environ, sources: ConfigSources | None = None) -> Config:
     """As `load_config`, but the defaults do not stand in for a file that a gateway still runs on."""
     refuse_if_gone(home)
     return load_config(home, environ, sources)
@@ -55,7 +55,7 @@ def refuse_if_gone(home: Home) -> None:
         raise ConfigError(f"{file} is gone. Put it back, or stop the gateway to start afresh.")
 
 
-def _borrowed(home: Home) -> Sources | None:
+def _borrowed(home: Home) -> ConfigSources | None:
     host = presence(home)
     if not host or host.pid == os.getpid():  # this blocks, so a gateway in this process could not answer
         return None
@@ -70,4 +70,4 @@ def _borrowed(home: Home) -> Sources | None:
         return None
     if not files or home.path / files["file"] != home.config_file:
         return None
-    return Sources({home.path / name: text for name, text in files["texts"].items()}, on_disk=False)
+    return ConfigSources({home.path / name: text for name, text in files["texts"].items()}, on_disk=False)

@@ -9,7 +9,7 @@ from madang.config.keys import parse_key, value_at
 from madang.config.loading import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
+from madang.config.sources import ConfigSources
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class LiveConfig:
         async with self._reloading:
             if not self._sources.changed():
                 return
-            sources = Sources()
+            sources = ConfigSources()
             try:
                 self._adopt(await asyncio.to_thread(self._load, sources))
             except ConfigError as error:
@@ -59,7 +59,7 @@ class LiveConfig:
             await asyncio.sleep(WATCH_SECONDS)
             await self.refresh()
 
-    def _load(self, sources: Sources) -> Config:
+    def _load(self, sources: ConfigSources) -> Config:
         file = self.current.home.config_file
         config = load_config(self.current.home, self._environ, sources)
         if self._had_file and not sources.stamps[file]:

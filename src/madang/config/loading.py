@@ -7,21 +7,21 @@ from itertools import starmap
 from types import MappingProxyType
 from typing import Any
 
-from madang.config.closing import Closure, closure_for_unset
+from madang.config.closing import UnsupportedRestriction, closure_for_unset
 from madang.config.home import Home
 from madang.config.keys import deep_merge, table_at
 from madang.config.names import check_names
-from madang.config.references import References, named_secrets
+from madang.config.references import ReferenceResolver, named_secrets
 from madang.config.renames import modernise
-from madang.config.report import ConfigError, Report
+from madang.config.report import ConfigError, ConfigReport
 from madang.config.roster import dotenv_folders, settle_roster
 from madang.config.sections.agents import AgentSettings
 from madang.config.sections.environment import Environment, SecretSources
 from madang.config.snapshot import Config, Loaded
-from madang.config.sources import Document, Sources, read_dotenv
+from madang.config.sources import ConfigDocument, ConfigSources, read_dotenv
 from madang.config.tool_lists import check_tool_lists
 from madang.config.validation import validate
-from madang.config.walk import Walk
+from madang.config.walk import SchemaWalk
 from madang.core.masking import is_maskable
 
 __all__ = ["ConfigError", "load_config", "parse_config"]
@@ -30,16 +30,16 @@ __all__ = ["ConfigError", "load_config", "parse_config"]
 _SHORTEST_SECRET = 4
 
 
-def load_config(home: Home, environ: Mapping[str, str] = os.environ, sources: Sources | None = None) -> Config:
+def load_config(home: Home, environ: Mapping[str, str] = os.environ, sources: ConfigSources | None = None) -> Config:
     """The home's config, or the defaults if it has no file. Raises ConfigError."""
-    sources, report = sources or Sources(), Report()
+    sources, report = sources or ConfigSources(), ConfigReport()
     env = layered(environ, read_dotenv(home.path, sources, report))
-    return _build(Document(home.config_file, env, sources, report).read(), home, env, sources, report)
+    return _build(ConfigDocument(home.config_file, env, sources, report).read(), home, env, sources, report)
 
 
 def parse_config(data: Mapping[str, Any], home: Home, environ: Mapping[str, str] = MappingProxyType({})) -> Config:
     """A config from values in memory. Neither the config file nor `.env` is read."""
-    return _build(deepcopy(dict(data)), home, dict(environ), Sources(), Report())
+    return _build(deepcopy(dict(data)), home, dict(environ), ConfigSources(), ConfigReport())
 
 
 def layered(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
@@ -47,10 +47,12 @@ def layered(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, st
     return {**second, **{name: value for name, value in first.items() if value or name not in second}}
 
 
-def _build(data: dict[str, Any], home: Home, env: dict[str, str], sources: Sources, report: Report) -> Config:
+def _build(
+    data: dict[str, Any], home: Home, env: dict[str, str], sources: ConfigSources, report: ConfigReport
+) -> Config:
     modernise(data, report)
-    references = References(env, home.path, sources, report)
-    walk = Walk(references, report)
+    references = ReferenceResolver(env, home.path, sources, report)
+    walk = SchemaWalk(references, report)
     data = _resolve(data, walk)
     config = validate(Config, data, (), report, references.unavailable)
     config._loaded = Loaded(
@@ -71,7 +73,7 @@ def _build(data: dict[str, Any], home: Home, env: dict[str, str], sources: Sourc
     return config
 
 
-def _resolve(data: dict[str, Any], walk: Walk) -> dict[str, Any]:
+def _resolve(data: dict[str, Any], walk: SchemaWalk) -> dict[str, Any]:
     """`env` and `secrets` come first, because every other section may refer to them."""
     references, first = walk.references, {}
     if "env" in data:
@@ -85,7 +87,7 @@ def _resolve(data: dict[str, Any], walk: Walk) -> dict[str, Any]:
     return {**first, **walk.resolve(data, Config, ())}
 
 
-def _settings(data: dict[str, Any], references: References) -> dict[str, AgentSettings]:
+def _settings(data: dict[str, Any], references: ReferenceResolver) -> dict[str, AgentSettings]:
     defaults, settings = table_at(data, "agents", "defaults"), {}
     for agent_id, entry in table_at(data, "agents", "entries").items():
         # An agent that chooses its model does not inherit the fallbacks of another.
@@ -95,7 +97,7 @@ def _settings(data: dict[str, Any], references: References) -> dict[str, AgentSe
     return settings
 
 
-def _secrets(references: References, data: dict[str, Any]) -> frozenset[str]:
+def _secrets(references: ReferenceResolver, data: dict[str, Any]) -> frozenset[str]:
     guessed = named_secrets([dict(references.env), data])
     return frozenset(
         [secret for secret in references.secrets if len(secret) >= _SHORTEST_SECRET]
@@ -112,7 +114,7 @@ def _check_access(config: Config) -> None:
         report.warn(path, 'is "none", which is not supported: the token is still required.')
     elif mode != "token":
         reason = report.describe(path, f'is "{mode}", which is not supported. The API is closed until it is "token".')
-        config.loaded.closures.append(Closure((("gateway", "auth"),), reason))
+        config.loaded.closures.append(UnsupportedRestriction((("gateway", "auth"),), reason))
         report.warnings.append(reason)
     for index, owner in enumerate(config.commands.owner_allow_from):
         if ":" not in owner or owner.strip().endswith("*"):
@@ -120,7 +122,7 @@ def _check_access(config: Config) -> None:
             report.warn(("commands", "ownerAllowFrom", index), problem)
 
 
-def read_agent_dotenv(config: Config, agent_id: str, sources: Sources, report: Report) -> dict[str, str]:
+def read_agent_dotenv(config: Config, agent_id: str, sources: ConfigSources, report: ConfigReport) -> dict[str, str]:
     """An agent's own variables. Blocks."""
     values: dict[str, str] = {}
     for folder in dotenv_folders(config, agent_id):

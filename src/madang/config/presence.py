@@ -20,7 +20,7 @@ class StateHeldError(MadangError):
 
 
 @frozen
-class Presence:
+class GatewayInfo:
     """The contents of the pid file: which process runs, and how to call it."""
 
     pid: int
@@ -29,12 +29,12 @@ class Presence:
     token: str
 
 
-def presence(home: Home) -> Presence | None:
+def presence(home: Home) -> GatewayInfo | None:
     """A process on this machine that serves the state now, a gateway before any other."""
     return min(presences(home), key=lambda each: each.role != "gateway", default=None)
 
 
-def presences(home: Home) -> list[Presence]:
+def presences(home: Home) -> list[GatewayInfo]:
     """There are several only in a cluster."""
     paths = [home.path / "gateway.json", *sorted(_cluster_folder(home).glob("*.json"))]
     return [found for path in paths if (found := _read(path))]
@@ -44,21 +44,21 @@ def _cluster_folder(home: Home) -> Path:
     return home.path / "gateways" / os.uname().nodename  # machines may share the state folder
 
 
-def _read(path: Path) -> Presence | None:
+def _read(path: Path) -> GatewayInfo | None:
     """A file left by a killed process is told apart by its lock."""
     try:
         with path.open(encoding="utf-8") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return Presence(**json.load(file))
+                return GatewayInfo(**json.load(file))
     except (OSError, ValueError, TypeError):
         pass
     return None
 
 
 @contextmanager
-def announced(home: Home, me: Presence, *, shared: bool = False) -> Iterator[None]:
+def announced(home: Home, me: GatewayInfo, *, shared: bool = False) -> Iterator[None]:
     path = _cluster_folder(home) / f"{me.pid}.json" if shared else home.path / "gateway.json"
     for other in _cluster_folder(home).glob("*.json"):
         with suppress(OSError):

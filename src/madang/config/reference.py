@@ -14,9 +14,9 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from madang.config.schema import Root
+from madang.config.schema import RootSettings
 from madang.config.sections.channels import PLUGIN_GROUP, channel_model
-from madang.config.shapes import Shape, annotation_of, fields_of, shape_of
+from madang.config.shapes import ValueShape, annotation_of, fields_of, shape_of
 from madang.system import plugins
 
 _INTRO = """# Config reference
@@ -39,7 +39,7 @@ class _WithMeanings(GenerateJsonSchema):
 
 
 def json_schema() -> dict[str, Any]:
-    schema = Root.model_json_schema(schema_generator=_WithMeanings)
+    schema = RootSettings.model_json_schema(schema_generator=_WithMeanings)
     channels = {}
     for name, section in _channels():
         channels[name] = section.model_json_schema(
@@ -53,8 +53,8 @@ def json_schema() -> dict[str, Any]:
 def markdown() -> str:
     page = [_INTRO]
     explained: _Explained = {}
-    for key, info in sorted(fields_of(Root).items()):
-        rows = _rows(key, Root, info, explained)
+    for key, info in sorted(fields_of(RootSettings).items()):
+        rows = _rows(key, RootSettings, info, explained)
         page += [f"## {key}\n", "| Key | Type | Default | Meaning |", "|---|---|---|---|", *rows, ""]
     return "\n".join(page)
 
@@ -72,7 +72,7 @@ def _rows(key: str, section: type[BaseModel], info: FieldInfo, explained: _Expla
     yield from _inside(key, shape, explained)
 
 
-def _inside(key: str, shape: Shape, explained: _Explained) -> Iterator[str]:
+def _inside(key: str, shape: ValueShape, explained: _Explained) -> Iterator[str]:
     if shape.section_for:
         for name, section in _channels():
             yield from _section(f"{key}.{name}", section, explained)
@@ -125,7 +125,7 @@ def _docstrings(owner: type) -> dict[str, str]:
     return found
 
 
-def _type(shape: Shape) -> str:
+def _type(shape: ValueShape) -> str:
     if shape.anything:
         return "any"
     kinds = [f"`{choice if isinstance(choice, str) else json.dumps(choice)}`" for choice in shape.choices]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from madang.config.keys import KeyPath, table_at, value_at
-from madang.config.report import ConfigError, Report
-from madang.config.sources import Sources, expand_path
+from madang.config.report import ConfigError, ConfigReport
+from madang.config.sources import ConfigSources, expand_path
 from madang.config.syntax import read_json5
 from madang.core.masking import is_plain_setting
 
@@ -45,13 +45,13 @@ def _is_named_secret(name: str, value: str) -> bool:
 
 
 @dataclass(slots=True)
-class References:
+class ReferenceResolver:
     """Resolves `${VAR}` and secret references."""
 
     env: Mapping[str, str]
     folder: Path
-    sources: Sources
-    report: Report
+    sources: ConfigSources
+    report: ConfigReport
     settings: dict[str, Any] = field(default_factory=dict)  # the `secrets` section
     secrets: set[str] = field(default_factory=set)
     unavailable: dict[KeyPath, str] = field(default_factory=dict)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from madang.config.keys import KeyPath, normal_id, show_key, table_at
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 
 
-def modernise(data: dict[str, Any], report: Report) -> None:
+def modernise(data: dict[str, Any], report: ConfigReport) -> None:
     _read_roster(table_at(data, "agents"), report)
     rename = _Renamer(data, report)
     rename((), "heartbeat", "agents.defaults.heartbeat")
@@ -33,7 +33,7 @@ def modernise(data: dict[str, Any], report: Report) -> None:
 
 
 class _Renamer:
-    def __init__(self, data: dict[str, Any], report: Report) -> None:
+    def __init__(self, data: dict[str, Any], report: ConfigReport) -> None:
         self.data, self.report = data, report
 
     def __call__(self, at: KeyPath, old: str, new: str, value: Any = None, quietly: bool = False) -> None:
@@ -116,7 +116,7 @@ def _matrix(rename: _Renamer, at: KeyPath) -> None:
         del account["threadReplies"]
 
 
-def _read_roster(agents: dict[str, Any], report: Report) -> None:
+def _read_roster(agents: dict[str, Any], report: ConfigReport) -> None:
     """Both shapes of the roster become `entries`, under the ids that session keys use."""
     listed = agents.pop("list", None)
     rows: list[tuple[KeyPath, Any, Any]] = []

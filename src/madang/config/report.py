@@ -17,7 +17,7 @@ class ConfigError(MadangError):
 
 
 @frozen
-class Place:
+class SourceLocation:
     """The file and line on which a key was written."""
 
     file: Path
@@ -26,10 +26,10 @@ class Place:
 
 
 @dataclass(slots=True)
-class Report:
+class ConfigReport:
     """The errors and warnings of one load."""
 
-    places: dict[KeyPath, Place] = field(default_factory=dict)
+    places: dict[KeyPath, SourceLocation] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     includes: dict[KeyPath, Path] = field(default_factory=dict)  # the last file included at each key

@@ -9,17 +9,17 @@ from madang.config.sections.bindings import Binding
 from madang.config.sections.channels import ChannelRootKeys
 from madang.config.sections.diagnostics import Diagnostics
 from madang.config.sections.environment import Environment, SecretSources
-from madang.config.sections.gateway import Gateway, Storage
+from madang.config.sections.gateway import GatewaySettings, Storage
 from madang.config.sections.household import HouseholdRootKeys
 from madang.config.sections.memory import MemoryRootKeys
 from madang.config.sections.models import ModelRootKeys
-from madang.config.sections.sessions import Commands, Messages, Sessions
+from madang.config.sections.sessions import Commands, Messages, SessionSettings
 from madang.config.sections.skills import SkillRootKeys
 from madang.config.sections.spending import SpendingRootKeys
 from madang.config.sections.tools import ToolRootKeys
 
 
-class Root(
+class RootSettings(
     ModelRootKeys,
     BackendRootKeys,
     ChannelRootKeys,
@@ -32,12 +32,12 @@ class Root(
 ):
     """The top-level keys."""
 
-    gateway: Gateway = Field(default_factory=Gateway)
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
     storage: Storage = Field(default_factory=Storage)
     diagnostics: Diagnostics = Field(default_factory=Diagnostics)
     agents: Agents = Field(default_factory=Agents)
     bindings: tuple[Binding, ...] = ()
-    session: Sessions = Field(default_factory=Sessions)
+    session: SessionSettings = Field(default_factory=SessionSettings)
     messages: Messages = Field(default_factory=Messages)
     commands: Commands = Field(default_factory=Commands)
     environment: Environment = Field(default_factory=Environment, alias="env")

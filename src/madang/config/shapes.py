@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 
 @dataclass(slots=True)
-class Shape:
+class ValueShape:
     """An annotation with its unions and wrappers undone."""
 
     sections: list[type[BaseModel]] = field(default_factory=list)
@@ -25,8 +25,8 @@ class Shape:
     anything: bool = False
 
 
-def shape_of(annotation: Any, shape: Shape | None = None) -> Shape:
-    shape = shape or Shape()
+def shape_of(annotation: Any, shape: ValueShape | None = None) -> ValueShape:
+    shape = shape or ValueShape()
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
         shape.secret |= "secret" in arguments[1:]

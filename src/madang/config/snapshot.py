@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from madang.config.closing import Closure
+from madang.config.closing import UnsupportedRestriction
 from madang.config.home import Home
 from madang.config.keys import KeyPath, normal_id, parse_key
-from madang.config.report import Report
-from madang.config.schema import Root
+from madang.config.report import ConfigReport
+from madang.config.schema import RootSettings
 from madang.config.sections.agents import AgentSettings
 from madang.config.sections.bindings import Binding
-from madang.config.sources import Sources, expand_path
+from madang.config.sources import ConfigSources, expand_path
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Agent, fold
@@ -28,17 +28,17 @@ class Loaded:
     home: Home
     env: Mapping[str, str]
     data: dict[str, Any]
-    report: Report
-    sources: Sources
+    report: ConfigReport
+    sources: ConfigSources
     secrets: frozenset[str]
     unavailable: dict[KeyPath, str]
-    closures: list[Closure]
+    closures: list[UnsupportedRestriction]
     settings: dict[str, AgentSettings]
     agents: dict[str, Agent] = field(default_factory=dict)
     default_agent: str | None = None
 
 
-class Config(Root):
+class Config(RootSettings):
     """A validated config, with where it came from."""
 
     # A slot, because pydantic's private attributes are slow to read, and a turn reads this a hundred times.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from madang.config.keys import KeyPath, deep_merge, show_key
-from madang.config.report import ConfigError, Place, Report
+from madang.config.report import ConfigError, ConfigReport, SourceLocation
 from madang.config.syntax import MAX_DEPTH, Span, read_json5, read_spans
 from madang.system.files import UnreadableError, read_text
 from madang.system.spellings import find_file, folded_path
@@ -30,7 +30,7 @@ def expand_path(text: str, folder: Path, environ: Mapping[str, str]) -> Path:
 
 
 @dataclass(slots=True)
-class Sources:
+class ConfigSources:
     """Reads files and remembers how each looked. `drafts` stand in for files, to try an edit before it is saved."""
 
     drafts: Mapping[Path, str] = field(default_factory=dict, repr=False)
@@ -65,7 +65,7 @@ class Sources:
         return self.texts[path]
 
 
-def read_dotenv(folder: Path, sources: Sources, report: Report) -> dict[str, str]:
+def read_dotenv(folder: Path, sources: ConfigSources, report: ConfigReport) -> dict[str, str]:
     sources.watch(folder / ".env")
     if not (file := sources.find(folder / ".env")):
         return {}
@@ -82,10 +82,10 @@ def read_dotenv(folder: Path, sources: Sources, report: Report) -> dict[str, str
     return values
 
 
-class Document:
+class ConfigDocument:
     """The main file with its includes merged in. Every key's file and line go to the report."""
 
-    def __init__(self, file: Path, environ: Mapping[str, str], sources: Sources, report: Report) -> None:
+    def __init__(self, file: Path, environ: Mapping[str, str], sources: ConfigSources, report: ConfigReport) -> None:
         self._file, self._environ, self._sources, self._report = file, environ, sources, report
         self._includes = 0
 
@@ -124,7 +124,7 @@ class Document:
 
         return visit(data, read_spans(text), ())
 
-    def _include(self, names: Any, chain: tuple[Path, ...], at: KeyPath, place: Place) -> Any:
+    def _include(self, names: Any, chain: tuple[Path, ...], at: KeyPath, place: SourceLocation) -> Any:
         where = f"{place.file}, line {place.line}: {INCLUDE}"
         names = [names] if isinstance(names, str) else names
         if not isinstance(names, list) or not all(isinstance(name, str) and "\0" not in name for name in names):
@@ -157,10 +157,10 @@ class Document:
         return file
 
 
-def _places(file: Path, span: Span, local: KeyPath, line_ends: list[int]) -> dict[str | int, Place]:
-    places: dict[str | int, Place] = {}
+def _places(file: Path, span: Span, local: KeyPath, line_ends: list[int]) -> dict[str | int, SourceLocation]:
+    places: dict[str | int, SourceLocation] = {}
     for child in span.children:
-        place = Place(file, bisect(line_ends, child.start) + 1, (*local, child.key))
+        place = SourceLocation(file, bisect(line_ends, child.start) + 1, (*local, child.key))
         if first := places.get(child.key):
             raise ConfigError(
                 f"{file}, line {place.line}: {show_key(place.path)} is already set on line {first.line}. "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from madang.config.keys import KeyPath
-from madang.config.sections.tools import ToolLists, Tools
+from madang.config.sections.tools import ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.config.vocabulary import near_miss, suggestion
 from madang.core.tool_groups import ALIASES, BUILT_IN, GROUPS, PLUGINS
@@ -32,14 +32,14 @@ def tool_lists(config: Config) -> Iterator[tuple[KeyPath, Sequence[str]]]:
             yield from (((*at, *steps, key), names) for key, names in keys.items())
 
 
-def _blocks(config: Config) -> Iterator[tuple[KeyPath, Tools]]:
+def _blocks(config: Config) -> Iterator[tuple[KeyPath, ToolSettings]]:
     yield ("tools",), config.tools
     yield ("agents", "defaults", "tools"), config.agents.defaults.tools
     for agent in config.agent_ids:
         yield ("agents", "entries", agent, "tools"), config.entry(agent).tools
 
 
-def _lists_in(tools: Tools) -> Iterator[tuple[KeyPath, ToolLists]]:
+def _lists_in(tools: ToolSettings) -> Iterator[tuple[KeyPath, ToolLists]]:
     yield (), tools
     yield ("outside",), tools.outside
     yield ("sandbox", "tools"), tools.sandbox.tools

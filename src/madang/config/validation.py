@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from madang.config.keys import KeyPath, value_at
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 
 S = TypeVar("S", bound=BaseModel)
 
@@ -23,7 +23,9 @@ _KINDS = {
 }
 
 
-def validate(section: type[S], data: dict[str, Any], at: KeyPath, report: Report, unset: Mapping[KeyPath, str]) -> S:
+def validate(
+    section: type[S], data: dict[str, Any], at: KeyPath, report: ConfigReport, unset: Mapping[KeyPath, str]
+) -> S:
     """Raises ConfigError with these faults and any that the report has already."""
     try:
         return section.model_validate(data)

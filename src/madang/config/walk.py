@@ -6,23 +6,23 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from madang.config.closing import RESTRICTING, Closure, closure_for
+from madang.config.closing import RESTRICTING, UnsupportedRestriction, closure_for
 from madang.config.keys import KeyPath
-from madang.config.references import References, is_reference
-from madang.config.report import Report
-from madang.config.shapes import Shape, annotation_of, fields_of, other_keys_of, shape_of
+from madang.config.references import ReferenceResolver, is_reference
+from madang.config.report import ConfigReport
+from madang.config.shapes import ValueShape, annotation_of, fields_of, other_keys_of, shape_of
 from madang.config.vocabulary import OPENCLAW_CHANNELS, OPENCLAW_KEYS, OPENCLAW_ROOT_KEYS, near_miss, suggestion
 
 _NOTES = ("$schema", "meta", "wizard")  # written by tools, and without effect anywhere
 
 
 @dataclass(slots=True)
-class Walk:
+class SchemaWalk:
     """Visits each key of a config beside its schema."""
 
-    references: References
-    report: Report
-    closures: list[Closure] = field(default_factory=list)
+    references: ReferenceResolver
+    report: ConfigReport
+    closures: list[UnsupportedRestriction] = field(default_factory=list)
 
     def resolve(self, value: Any, annotation: Any, path: KeyPath) -> Any:
         shape = shape_of(annotation)
@@ -98,7 +98,7 @@ def _fit(section: type[BaseModel], table: dict[str, Any]) -> int:
     return sum(1 + 100 * (table[key] in shape_of(fields[key].annotation).choices) for key in table if key in fields)
 
 
-def _as_chosen(text: str, shape: Shape) -> Any:
+def _as_chosen(text: str, shape: ValueShape) -> Any:
     """One of a fixed set of words may be written in any case, with stray spaces."""
     wanted = text.strip().lower()
     return next((choice for choice in shape.choices if isinstance(choice, str) and choice.lower() == wanted), text)

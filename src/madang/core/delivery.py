@@ -75,4 +75,4 @@ class DeliveryError(MadangError):
 
 
 SaveProgress = Callable[[Json], Awaitable[None]]
-Courier = Callable[[Delivery, SaveProgress], Awaitable[None]]
+DeliverySender = Callable[[Delivery, SaveProgress], Awaitable[None]]

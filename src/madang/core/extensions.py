@@ -7,14 +7,14 @@ from pathlib import Path
 
 from madang.core.codec import Json
 from madang.core.commands import ChatCommand
-from madang.core.delivery import Courier, Delivery
+from madang.core.delivery import Delivery, DeliverySender
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
 from madang.core.messages import Entry, ToolCall, ToolResult
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Access, Tool, ToolContext
-from madang.core.turn import Allowance, Backend, Section, Turn
+from madang.core.turn import Allowance, Backend, PromptSection, Turn
 
 Meter = Callable[[Run, ModelInfo, ModelRequest], AbstractAsyncContextManager[Allowance]]
 
@@ -34,9 +34,11 @@ class Extensions:
 
     # The prompt
     # Given the workspace's files, returns those to send.
-    file_filters: list[Callable[[Run, Sequence[Section]], Awaitable[Sequence[Section]]]] = field(default_factory=list)
+    file_filters: list[Callable[[Run, Sequence[PromptSection]], Awaitable[Sequence[PromptSection]]]] = field(
+        default_factory=list
+    )
     # System prompt parts, after the workspace files. Keep them byte-stable: a change breaks the provider's cache.
-    sections: list[Callable[[Run], Awaitable[Sequence[Section]]]] = field(default_factory=list)
+    sections: list[Callable[[Run], Awaitable[Sequence[PromptSection]]]] = field(default_factory=list)
     # Text for one message's preamble, made once as it enters the transcript. Also given the history before it.
     preambles: list[Callable[[Run, Input, Sequence[Entry]], Awaitable[str]]] = field(default_factory=list)
     # Whether the run may see the owner's private files, MEMORY.md among them. By default, by audience alone.
@@ -79,7 +81,7 @@ class Extensions:
     outcome_filters: list[Callable[[Run, Outcome], Outcome]] = field(default_factory=list)
     # By trigger. Called at least once for each finished input, across crashes, so they must be idempotent.
     settlers: dict[str, Callable[[Input, Result], Awaitable[None]]] = field(default_factory=dict)
-    couriers: dict[str, Courier] = field(default_factory=dict)  # by `Destination.channel`
+    couriers: dict[str, DeliverySender] = field(default_factory=dict)  # by `Destination.channel`
     on_delivery: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)  # sent, or failed for good
     # A transcript has ended: the input that ended it, the reason (new, reset, daily, idle, fresh), its entries.
     on_reset: list[Callable[[Input, str, Sequence[Entry]], Awaitable[None]]] = field(default_factory=list)

@@ -12,7 +12,7 @@ from madang.core.values import frozen
 
 
 @frozen
-class Section:
+class PromptSection:
     """A part of the system prompt. `cut` counts the characters that a limit left out."""
 
     name: str
@@ -25,7 +25,7 @@ class Section:
 class Prompt:
     """The system prompt, in named sections."""
 
-    sections: tuple[Section, ...]
+    sections: tuple[PromptSection, ...]
 
     @property
     def text(self) -> str:

@@ -127,7 +127,7 @@ def _reported(found: Delegation, outcome: Outcome) -> Input | None:
     return replace(found.report, content=(Text(result_text(found, outcome)),))
 
 
-class Desk:
+class DelegationService:
     """Opens, awaits, cancels and reports delegated work."""
 
     def __init__(self, store: Delegations, sessions: Sessions, intake: Intake, clock: Clock) -> None:

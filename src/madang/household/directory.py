@@ -14,7 +14,7 @@ from madang.core.identity import OWNER_AUDIENCE, SessionKey
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
-from madang.household.desk import Desk
+from madang.household.desk import DelegationService
 from madang.household.personas import Personas, project_agents, read_persona
 from madang.household.reach import may_message, may_spawn, paired, visibility
 from madang.memory.withholding import Viewer, visible
@@ -28,10 +28,10 @@ _MESSAGE_CHARS = 4000
 Count = Annotated[int, Field(ge=1, le=200)]
 
 
-class Directory:
+class DirectoryTools:
     """The tools that list agents and sessions, and read a session's history."""
 
-    def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, sessions: Sessions) -> None:
+    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
         self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
 
     @cached_property

@@ -14,7 +14,7 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, RunOptions, Suspend
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.household.desk import ROOM_BACKEND, Desk
+from madang.household.desk import ROOM_BACKEND, DelegationService
 from madang.household.pasting import NotReadyError, Paster
 from madang.household.rooms import room_of
 from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Delegations
@@ -52,10 +52,10 @@ async def store_reply(store: Delegations, id: str, text: str, agent: str | None 
     return found
 
 
-class ForeignRooms:
+class ExternalRooms:
     """Exchanges handoffs and tool calls with programs that run in tmux."""
 
-    def __init__(self, config: LiveConfig, desk: Desk) -> None:
+    def __init__(self, config: LiveConfig, desk: DelegationService) -> None:
         self._config, self._desk = config, desk
 
     @cached_property

@@ -15,7 +15,7 @@ from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.household.desk import (
     ROOM_BACKEND,
-    Desk,
+    DelegationService,
     call_key,
     caution,
     chain_data,
@@ -41,7 +41,7 @@ _SHOWN_CHARS = 2000
 class Handoffs:
     """The `sessions_send` tool."""
 
-    def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, sessions: Sessions) -> None:
+    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
         self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
 
     @cached_property

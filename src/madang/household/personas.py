@@ -15,7 +15,7 @@ from madang.core.identity import Agent, ToolLimit
 from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
-from madang.core.turn import Section, Turn
+from madang.core.turn import PromptSection, Turn
 from madang.core.values import frozen
 from madang.household.documents import Definition, Harness, parse_definition, parse_harness
 from madang.system.files import read_text
@@ -101,7 +101,7 @@ class Personas:
         """As it was when the agent's latest turn here was set up."""
         return self._read.get(agent_id) or Persona(Definition(), Harness())
 
-    async def sections(self, run: Run) -> Sequence[Section]:
+    async def sections(self, run: Run) -> Sequence[PromptSection]:
         config, agent_id, options = self._config.current, run.agent.id, run.input.options
         settings = config.settings(agent_id)
         if not (settings.definition or settings.harness):
@@ -113,7 +113,7 @@ class Personas:
         self._read[agent_id] = persona
         return found
 
-    def _load(self, config: Config, run: Run) -> tuple[Persona, list[Section]]:
+    def _load(self, config: Config, run: Run) -> tuple[Persona, list[PromptSection]]:
         agent_id, scope = run.agent.id, run.input.options.prompt
         persona, found = read_persona(config, agent_id), []
         wears_another = run.input.data.get("depth") and "<definition>" in run.input.directive
@@ -124,7 +124,7 @@ class Personas:
         for part, whole in texts.items():
             if whole and (path := path_of(config, agent_id, part)):
                 text, cut = shorten(whole, config.settings(agent_id).bootstrap_max_chars, path)
-                found.append(Section(part, f"<{part}>\n{text}\n</{part}>", str(path), cut))
+                found.append(PromptSection(part, f"<{part}>\n{text}\n</{part}>", str(path), cut))
         return persona, found
 
     def shown(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:

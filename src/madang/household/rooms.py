@@ -8,7 +8,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route
 from madang.core.values import frozen
 from madang.household.tmux import MARK, Tmux, pane_of
-from madang.runtime.routing import Inbound, RoutingError, route
+from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.children import python_child
 
 CHANNEL = "tmux"
@@ -27,7 +27,7 @@ class RoomPlan:
 def bound_route(config: Config, session: str) -> Route | None:
     """None if no binding claims that tmux session."""
     with suppress(RoutingError):
-        found = route(config, Inbound(CHANNEL, peer=Peer("direct", session)), from_owner=True)
+        found = route(config, MessageOrigin(CHANNEL, peer=Peer("direct", session)), from_owner=True)
         if found.binding is not None:
             return found
     return None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from madang.config.editing import Draft, edit_config
+from madang.config.editing import ConfigEditor, edit_config
 from madang.config.keys import normal_id
 from madang.config.loading import load_config
 from madang.config.sections.bindings import Binding, Match
@@ -98,7 +98,7 @@ def write_documents(config: Config, new: NewAgent) -> None:
             write_atomic(path, texts[part])
 
 
-def _pin_only_agent(config: Config, draft: Draft) -> None:
+def _pin_only_agent(config: Config, draft: ConfigEditor) -> None:
     """An only agent is the default and has the plain workspace without saying so. Company must change neither."""
     only = config.agent_ids[0]
     if config.agents.ownership != "explicit":
@@ -113,7 +113,7 @@ def bind_agent(config: Config, agent_id: str, binds: Sequence[str]) -> Config:
     return load_config(config.home)
 
 
-def _bind(config: Config, draft: Draft, agent: str, binds: Sequence[str]) -> None:
+def _bind(config: Config, draft: ConfigEditor, agent: str, binds: Sequence[str]) -> None:
     added = []
     for text in dict.fromkeys(binds):
         wanted = match_of(text)

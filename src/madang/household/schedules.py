@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
+from madang.config.sources import ConfigSources
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.household.documents import Harness, parse_harness
@@ -38,7 +38,7 @@ def job_of(agent: str, schedule: Json) -> Json:
     return job | {"sessionTarget": session if session == "isolated" else f"session:{session}"}
 
 
-def _harnesses(config: Config, sources: Sources) -> dict[str, Harness | None]:
+def _harnesses(config: Config, sources: ConfigSources) -> dict[str, Harness | None]:
     """None for one that cannot be read now. An editor may be saving it, so its jobs stay."""
     found: dict[str, Harness | None] = {}
     for agent in config.agent_ids:
@@ -53,7 +53,7 @@ def _harnesses(config: Config, sources: Sources) -> dict[str, Harness | None]:
     return found
 
 
-class Schedules:
+class HarnessSchedules:
     """Keeps a job for each schedule in each harness."""
 
     def __init__(self, config: LiveConfig, records: Records, keep: Keep) -> None:
@@ -67,7 +67,7 @@ class Schedules:
             self._changed.clear()
             config = self._config.current
             watching = any(config.settings(agent).harness for agent in config.agent_ids)
-            sources = Sources()
+            sources = ConfigSources()
             harnesses = await asyncio.to_thread(_harnesses, config, sources) if watching else {}
             try:
                 if not applied or applied[0] is not config or applied[1] != harnesses:
@@ -79,7 +79,7 @@ class Schedules:
                 continue
             await (self._until_edited(sources) if watching else self._changed.wait())
 
-    async def _until_edited(self, sources: Sources) -> None:
+    async def _until_edited(self, sources: ConfigSources) -> None:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             if self._changed.is_set() or sources.changed():

@@ -20,7 +20,7 @@ from madang.core.runs import Input, RunOptions, Suspend
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.household.desk import (
-    Desk,
+    DelegationService,
     call_key,
     caution,
     chain_data,
@@ -57,7 +57,7 @@ _LISTED = 20
 class Subagents:
     """The tools that start and manage sub-agents."""
 
-    def __init__(self, config: LiveConfig, desk: Desk, personas: Personas, models: Models) -> None:
+    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, models: Models) -> None:
         self._config, self._desk, self._personas, self._models = config, desk, personas, models
 
     @cached_property

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from madang.core.values import frozen
 from madang.memory.dates import day_of
-from madang.memory.index import PLACE_BITS, Document, Index, View, replace_document
+from madang.memory.index import PLACE_BITS, Index, IndexDocument, IndexView, replace_document
 from madang.store.pages import Pages
 from madang.store.seeking import AFTER_ANY_TEXT
 from madang.store.sessions import StoredEntry
@@ -40,7 +40,7 @@ class _Held(NamedTuple):
 
 
 @frozen
-class Indexer:
+class ConversationIndexer:
     """Brings the index of conversations up to date."""
 
     index: Index
@@ -50,7 +50,7 @@ class Indexer:
     text_of: Callable[[Sequence[StoredEntry]], str]
     loop: asyncio.AbstractEventLoop  # where `pages` is read
 
-    def advance(self, db: sqlite3.Connection) -> View | None:
+    def advance(self, db: sqlite3.Connection) -> IndexView | None:
         """Indexes some of what was said or deleted since the bookmark. If that was all, gives a snapshot."""
         with _writing(self.index):
             db.executescript(_SCHEMA)
@@ -141,15 +141,15 @@ def _sums(held: Mapping[str, _Held]) -> tuple[int, int, int]:
     return len(held), sum(it.units for it in held.values()), sum(it.chars for it in held.values())
 
 
-class _Documents(Mapping[int, Document]):
+class _Documents(Mapping[int, IndexDocument]):
     def __init__(self, db: sqlite3.Connection, shelf: str, count: int) -> None:
         self._db, self._shelf, self._count = db, shelf, count
 
-    def __getitem__(self, number: int) -> Document:
+    def __getitem__(self, number: int) -> IndexDocument:
         sql = "SELECT name, units FROM documents WHERE id = ? AND shelf = ?"
         if not (row := self._db.execute(sql, (number, self._shelf)).fetchone()):
             raise KeyError(number)
-        return Document(row[0], row[1], day_of(row[0]))
+        return IndexDocument(row[0], row[1], day_of(row[0]))
 
     def __iter__(self) -> Iterator[int]:
         return (number for (number,) in self._db.execute("SELECT id FROM documents WHERE shelf = ?", (self._shelf,)))
@@ -159,7 +159,7 @@ class _Documents(Mapping[int, Document]):
 
 
 @dataclass(slots=True, kw_only=True)
-class _ShelfView(View):
+class _ShelfView(IndexView):
     shelf: str
 
     def holding(self, term: str) -> list[int]:

@@ -15,14 +15,14 @@ from madang.core.delivery import is_silent
 from madang.core.errors import BusyError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
-from madang.memory.index import View
+from madang.memory.index import IndexView
 from madang.memory.notes import OUTSIDE, append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.results import Passage, passages
 from madang.memory.scoring import ranked
 from madang.memory.search import index_of, today
 from madang.memory.settings import search_settings
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.store.database import Database
 from madang.store.pages import Pages, last_rewrite
 from madang.store.sessions import StoredEntry
@@ -52,11 +52,11 @@ class Conversations:
     async def __aexit__(self, *_: object) -> None:
         await self._background.close()
 
-    async def search(self, reader: Reader, query: str, except_run: str) -> list[Passage]:
+    async def search(self, reader: MemoryScope, query: str, except_run: str) -> list[Passage]:
         """Only what was said before this very audience: a team shares its notes, never its conversations."""
         budget = search_settings(reader.config, reader.agent_id).query.max_chars
 
-        def look(view: View) -> list[Passage]:
+        def look(view: IndexView) -> list[Passage]:
             return passages(view, ranked(view, storable(query), today(reader, self._clock), budget), budget)
 
         with suppress(TimeoutError):
@@ -72,24 +72,26 @@ class Conversations:
         """Takes deleted conversations out of the agent's index, for every audience and from its free space too."""
         from madang.memory.conversation_index import compact, unerased
 
-        index = index_of(Reader(config, agent_id), "sessions")
+        index = index_of(MemoryScope(config, agent_id), "sessions")
         if agent_id not in config.agent_ids:  # it searches no more, and would get a new index if it came back
             return await asyncio.to_thread(index.delete)
         rewrite = await last_rewrite(self._database, agent_id)
         if (audiences := await asyncio.to_thread(index.use, partial(unerased, rewrite=rewrite))) is None:
             return None
         for audience in audiences:
-            await self._caught_up(Reader(config, agent_id, audience), _nothing)
+            await self._caught_up(MemoryScope(config, agent_id, audience), _nothing)
         async with self._queue(agent_id):
             return await asyncio.to_thread(index.use, partial(compact, index=index, rewrite=rewrite))
 
-    async def _caught_up(self, reader: Reader, work: Callable[[View], T], except_run: str = "none") -> T:
+    async def _caught_up(self, reader: MemoryScope, work: Callable[[IndexView], T], except_run: str = "none") -> T:
         """Does the work once the audience's shelf holds all that it should, and nothing else."""
-        from madang.memory.conversation_index import Indexer
+        from madang.memory.conversation_index import ConversationIndexer
 
         index, zone = index_of(reader, "sessions"), reader.config.timezone(reader.agent_id)
         pages = Pages(self._database, reader.agent_id, reader.audience, except_run)
-        indexer = Indexer(index, reader.audience, zone, pages, partial(_dated_text, zone), asyncio.get_running_loop())
+        indexer = ConversationIndexer(
+            index, reader.audience, zone, pages, partial(_dated_text, zone), asyncio.get_running_loop()
+        )
 
         def step(db: sqlite3.Connection) -> list[T]:
             return [work(view)] if (view := indexer.advance(db)) else []
@@ -103,7 +105,7 @@ class Conversations:
         return self._queues.setdefault(agent_id, asyncio.Lock())
 
 
-def _nothing(_: View) -> None:
+def _nothing(_: IndexView) -> None:
     pass
 
 
@@ -129,7 +131,7 @@ def _said(entry: Entry) -> str:
     return f"{speaker}: {text}" if text and not is_silent(text) else ""
 
 
-def note_conversation(reader: Reader, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> str | None:
+def note_conversation(reader: MemoryScope, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> str | None:
     """Write how a conversation ended, in its own words. It needs no model, and doing it twice adds nothing."""
     if not (lines := list(_marked_lines(stored, outside_runs))[-_NOTED_MESSAGES:]):
         return None

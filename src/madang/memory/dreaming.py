@@ -17,9 +17,9 @@ from madang.core.tokens import text_size
 from madang.core.values import frozen
 from madang.memory.curated import change_curated, curated_lines
 from madang.memory.dates import day_of
-from madang.memory.journal import Change, Progress, Sweep, digest, editing_journal, load_journal
+from madang.memory.journal import MemoryChange, ReadProgress, Sweep, digest, editing_journal, load_journal
 from madang.memory.notes import OUTSIDE, append_lines
-from madang.memory.shelves import AUDIENCES, DREAMS, NOTES, Reader
+from madang.memory.shelves import AUDIENCES, DREAMS, NOTES, MemoryScope
 from madang.memory.units import without_bullet
 from madang.system.spellings import as_spelled
 
@@ -52,7 +52,7 @@ class Material:
 
     notes: dict[str, Note] = field(default_factory=dict)
     known: dict[str, str] = field(default_factory=dict)
-    progress: dict[str, Progress] = field(default_factory=dict)
+    progress: dict[str, ReadProgress] = field(default_factory=dict)
     more: bool = False  # some notes did not fit
 
     @property
@@ -62,20 +62,23 @@ class Material:
         return "\n".join(["<memory>", *known, "</memory>", "<notes>", *notes, "</notes>"])
 
 
-def has_new_notes(reader: Reader) -> bool:
+def has_new_notes(reader: MemoryScope) -> bool:
     return any(note for _, _, unread in _unread(reader) for note in unread)
 
 
-def gather(reader: Reader, tokens: int) -> Material:
+def gather(reader: MemoryScope, tokens: int) -> Material:
     """The newest unread notes, and the lines of MEMORY.md that bear on them most, within `tokens`."""
     material, left = Material(), tokens * 2 // 3
     notes: list[Note] = []
     for name, (lines, stamp), unread in _unread(reader):
-        material.progress[name] = Progress(len(lines), digest(lines), stamp)
+        material.progress[name] = ReadProgress(len(lines), digest(lines), stamp)
         for note in unread:
             left -= text_size(note.text).tokens() + 8
             if left < 0 and notes:
-                material.progress[name], material.more = Progress(note.line - 1, digest(lines[: note.line - 1])), True
+                material.progress[name], material.more = (
+                    ReadProgress(note.line - 1, digest(lines[: note.line - 1])),
+                    True,
+                )
                 break
             notes.append(note)
         if material.more:
@@ -87,12 +90,12 @@ def gather(reader: Reader, tokens: int) -> Material:
     return material
 
 
-def _unread(reader: Reader) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
+def _unread(reader: MemoryScope) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
     """Only the main notes are listed: never another audience's, a shared folder's, or imported ones."""
     journal, stamps = load_journal(reader.workspace), reader.listings()[0].stamps
     names = [it for it in stamps if it.lower().startswith(f"{NOTES}/") and not it.lower().startswith(_NEVER_PROMOTED)]
     for name in sorted(names, key=lambda name: (day_of(name) or date.max, name), reverse=True):
-        past = journal.read.get(name, Progress(0, ""))
+        past = journal.read.get(name, ReadProgress(0, ""))
         if past.stamp is not None and past.stamp == stamps[name]:
             continue
         try:
@@ -124,7 +127,7 @@ def _related(lines: Sequence[str], notes: Sequence[Note], tokens: int) -> list[s
     return [line for line in facts if line in chosen]
 
 
-def proposed(answer: str, material: Material) -> list[Change]:
+def proposed(answer: str, material: Material) -> list[MemoryChange]:
     """The facts that cite a note they were shown. An older note never replaces a fact from a newer one."""
     try:
         facts = json.JSONDecoder().raw_decode(answer, answer.index("{"))[0]["facts"]
@@ -141,7 +144,7 @@ def proposed(answer: str, material: Material) -> list[Change]:
         replaced = [material.known[label] for label in _labels(fact.get("replaces"), "M") if label in material.known]
         line = f"- {text} (from {', '.join(f'{note.path}#L{note.line}' for note in sources[-3:])})"
         if sources and 0 < len(text) <= _MAX_FACT_CHARS and not any(_newer(old, line) for old in replaced):
-            changes.append(Change(line, tuple(replaced)))
+            changes.append(MemoryChange(line, tuple(replaced)))
     return changes
 
 
@@ -155,7 +158,7 @@ def _newer(one: str, other: str) -> bool:
     return all(days) and max(days[0]) > max(days[1])
 
 
-def with_changes(lines: list[str], changes: Sequence[Change]) -> list[Change]:
+def with_changes(lines: list[str], changes: Sequence[MemoryChange]) -> list[MemoryChange]:
     """Apply the changes to the lines. Returns those that took effect: a fact is never added twice."""
     done = []
     for change in changes:
@@ -171,7 +174,7 @@ def with_changes(lines: list[str], changes: Sequence[Change]) -> list[Change]:
         while end > start and not lines[end - 1].strip():
             end -= 1
         lines.insert(end, change.line)
-        done.append(Change(change.line, replaced))
+        done.append(MemoryChange(change.line, replaced))
     return done
 
 
@@ -184,8 +187,10 @@ def _struck(line: str) -> str:
     return line.replace(text, f"~~{text}~~ (replaced by a newer fact)", 1)
 
 
-def promote(reader: Reader, changes: Sequence[Change], read: dict[str, Progress], now: datetime) -> list[Change]:
-    done: list[Change] = []
+def promote(
+    reader: MemoryScope, changes: Sequence[MemoryChange], read: dict[str, ReadProgress], now: datetime
+) -> list[MemoryChange]:
+    done: list[MemoryChange] = []
 
     def change(lines: list[str]) -> list[str]:
         done[:] = with_changes(lines, changes)
@@ -200,7 +205,7 @@ def promote(reader: Reader, changes: Sequence[Change], read: dict[str, Progress]
     return done
 
 
-def undo(reader: Reader, now: datetime) -> Sweep:
+def undo(reader: MemoryScope, now: datetime) -> Sweep:
     """Take back the last sweep that changed something. Lines that were edited since stay as they are."""
     with editing_journal(reader.workspace) as journal:
         if not journal.sweeps:
@@ -220,7 +225,7 @@ def undo(reader: Reader, now: datetime) -> Sweep:
     return sweep
 
 
-def described(changes: Sequence[Change]) -> list[str]:
+def described(changes: Sequence[MemoryChange]) -> list[str]:
     return [
         line
         for change in changes
@@ -228,6 +233,6 @@ def described(changes: Sequence[Change]) -> list[str]:
     ]
 
 
-def _log(reader: Reader, now: datetime, lines: Sequence[str]) -> None:
+def _log(reader: MemoryScope, now: datetime, lines: Sequence[str]) -> None:
     path = as_spelled(reader.workspace / DREAMS)
     append_lines(path, [f"## {now:%Y-%m-%d %H:%M}", "", *lines, ""], "# Dreams", repeat=True)

@@ -50,7 +50,7 @@ _ROWS = "SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?"
 _Row = tuple[Any, ...]
 
 
-class Document(NamedTuple):
+class IndexDocument(NamedTuple):
     """A note or a page of conversation, ready to index."""
 
     name: str
@@ -58,7 +58,7 @@ class Document(NamedTuple):
     day: date | None
 
 
-class Line(NamedTuple):
+class IndexedLine(NamedTuple):
     """One line as the index holds it."""
 
     number: int
@@ -70,7 +70,7 @@ class Line(NamedTuple):
 @frozen
 class _Shelf:
     stamps: dict[str, int | None]
-    documents: dict[int, Document]
+    documents: dict[int, IndexDocument]
     units: int
     chars: int
 
@@ -79,11 +79,11 @@ class _Shelf:
         for row in old:
             del stamps[row[1]], documents[row[0]]
         for number, name, stamp, units, _ in new:
-            stamps[name], documents[number] = stamp, Document(name, units, day_of(name))
+            stamps[name], documents[number] = stamp, IndexDocument(name, units, day_of(name))
         units, chars = (sum(row[at] for row in new) - sum(row[at] for row in old) for at in (3, 4))
         return _Shelf(stamps, documents, self.units + units, self.chars + chars)
 
-    def only(self, names: Container[str]) -> dict[int, Document]:
+    def only(self, names: Container[str]) -> dict[int, IndexDocument]:
         return {number: document for number, document in self.documents.items() if document.name in names}
 
 
@@ -92,7 +92,7 @@ _shelves: dict[str, _Shelf] = {}
 
 
 @frozen
-class Listing:
+class IndexListing:
     """What a shelf holds now: each document's name with a stamp that changes when it does. None means unsure."""
 
     shelf: str
@@ -101,11 +101,11 @@ class Listing:
 
 
 @dataclass(slots=True)
-class View:
+class IndexView:
     """The index as one reader may see it: the documents of the listed shelves, and no others."""
 
     db: sqlite3.Connection
-    documents: Mapping[int, Document] = field(default_factory=dict)
+    documents: Mapping[int, IndexDocument] = field(default_factory=dict)
     unit_count: int = 0
     char_count: int = 0
     reindexed: list[str] = field(default_factory=list)
@@ -129,11 +129,11 @@ class View:
         query = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
         return [term for (term,) in self.db.execute(query, (prefix, prefix + "\U0010ffff", limit))]
 
-    def units(self, ids: Iterable[int]) -> dict[int, Line]:
+    def units(self, ids: Iterable[int]) -> dict[int, IndexedLine]:
         """Those that exist."""
         query = "SELECT id, line, traits, label, text FROM units WHERE id IN (SELECT value FROM json_each(?))"
         wanted = json.dumps([unit for unit in ids if unit >> PLACE_BITS in self.documents])
-        return {row[0]: Line._make(row[1:]) for row in self.db.execute(query, (wanted,))}
+        return {row[0]: IndexedLine._make(row[1:]) for row in self.db.execute(query, (wanted,))}
 
 
 class Index:
@@ -142,7 +142,7 @@ class Index:
     def __init__(self, folder: Path, name: str) -> None:
         self.path = folder / f"{name}.v{_VERSION}.sqlite"
 
-    def read(self, listings: Sequence[Listing], work: Callable[[View], T]) -> T:
+    def read(self, listings: Sequence[IndexListing], work: Callable[[IndexView], T]) -> T:
         """Bring the listed shelves up to date, then do the work on one snapshot of them."""
         return self.use(lambda db: work(_refreshed(db, listings)))
 
@@ -173,10 +173,10 @@ class Index:
             return work(db)
 
 
-def _refreshed(db: sqlite3.Connection, listings: Sequence[Listing]) -> View:
+def _refreshed(db: sqlite3.Connection, listings: Sequence[IndexListing]) -> IndexView:
     """Brings the listed shelves up to date, and leaves the connection in a snapshot of them."""
-    documents: dict[int, Document] = {}
-    view = View(db, documents)
+    documents: dict[int, IndexDocument] = {}
+    view = IndexView(db, documents)
     db.execute("BEGIN")
     held = [_shelf(db, listing.shelf) for listing in listings]
     stale = [_stale(listing, known) for listing, known in zip(listings, held, strict=True)]
@@ -210,7 +210,7 @@ def _shelf(db: sqlite3.Connection, name: str) -> _Shelf:
     return shelf
 
 
-def _stale(listing: Listing, shelf: _Shelf) -> list[str]:
+def _stale(listing: IndexListing, shelf: _Shelf) -> list[str]:
     held = shelf.stamps
     if listing.stamps == held and None not in held.values():
         return []
@@ -218,7 +218,7 @@ def _stale(listing: Listing, shelf: _Shelf) -> list[str]:
     return sorted([*changed, *(held.keys() - listing.stamps.keys())])
 
 
-def _refresh(view: View, listing: Listing, names: Sequence[str]) -> None:
+def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> None:
     db, shelf = view.db, listing.shelf
     for start in range(0, len(names), _DOCUMENTS_PER_COMMIT):
         batch, edition = names[start : start + _DOCUMENTS_PER_COMMIT], uuid.uuid4().hex

@@ -17,7 +17,7 @@ _UNDOABLE = 30
 
 
 @frozen
-class Progress:
+class ReadProgress:
     """How far a note has been read. `stamp` is the file's, once there is nothing left in it."""
 
     lines: int
@@ -26,7 +26,7 @@ class Progress:
 
 
 @frozen
-class Change:
+class MemoryChange:
     """A line added to MEMORY.md, and the lines that it replaced, as they were."""
 
     line: str
@@ -38,14 +38,14 @@ class Sweep:
     """One past sweep and its changes."""
 
     at: str
-    changes: tuple[Change, ...]
+    changes: tuple[MemoryChange, ...]
 
 
 @dataclass(slots=True)
-class Journal:
+class SweepJournal:
     """What all the sweeps of a workspace have read and changed."""
 
-    read: dict[str, Progress] = field(default_factory=dict)
+    read: dict[str, ReadProgress] = field(default_factory=dict)
     sweeps: list[Sweep] = field(default_factory=list)
 
 
@@ -57,18 +57,18 @@ def _folder(workspace: Path) -> Path:
     return as_spelled(workspace / NOTES) / ".dreams"
 
 
-def load_journal(workspace: Path) -> Journal:
+def load_journal(workspace: Path) -> SweepJournal:
     path = _folder(workspace) / "journal.json"
     with suppress(FileNotFoundError):
         try:
-            return decode(Journal, read_text(path))
+            return decode(SweepJournal, read_text(path))
         except ValueError:
             raise MadangError(f"{path} is damaged. Delete it; sweeps will then read the notes again.") from None
-    return Journal()
+    return SweepJournal()
 
 
 @contextmanager
-def editing_journal(workspace: Path) -> Iterator[Journal]:
+def editing_journal(workspace: Path) -> Iterator[SweepJournal]:
     with locked(_folder(workspace)):
         yield (journal := load_journal(workspace))
         del journal.sweeps[:-_UNDOABLE]

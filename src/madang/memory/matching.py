@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from madang.core.ranking import rarity, saturation, terms
-from madang.memory.index import PLACE_BITS, View
+from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.units import TOPIC
 
 # Terms are read rarest first. In a large collection the commonest, which say least, fall outside this bound.
@@ -17,7 +17,7 @@ _NEAR_MATCH = 0.6  # the worth of a related word, or of the word in the heading 
 class Matches:
     """Each term has two bits, one for the term and one for anything near it. A unit's mask has the bits it earns."""
 
-    def __init__(self, view: View, query: str) -> None:
+    def __init__(self, view: IndexView, query: str) -> None:
         self.terms = list(dict.fromkeys(terms(query) or terms(query, keep_stop_words=True)))[:_MAX_TERMS]
         self.masks: dict[int, int] = {}
         self.by_document: dict[int, float] = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from madang.core.codec import storable
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
-from madang.memory.shelves import MAX_NOTE_BYTES, Reader
+from madang.memory.shelves import MAX_NOTE_BYTES, MemoryScope
 from madang.memory.units import MAX_UNIT_CHARS, without_bullet
 from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
 from madang.system.locks import locked
@@ -23,7 +23,7 @@ _LINE_BREAK = re.compile(r"[\r\n\0]+")
 
 
 def append_note(
-    reader: Reader, day: date, text: str, *, outside: bool = False, deliberate: bool = True, slug: str = ""
+    reader: MemoryScope, day: date, text: str, *, outside: bool = False, deliberate: bool = True, slug: str = ""
 ) -> str:
     """Add each line of the text that the day's note lacks, as a list item. Returns the note's relative path.
 

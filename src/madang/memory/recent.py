@@ -4,13 +4,13 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from madang.core.errors import MadangError
-from madang.core.turn import Section
+from madang.core.turn import PromptSection
 from madang.memory.notes import OUTSIDE
-from madang.memory.shelves import MAX_NOTE_BYTES, Reader
+from madang.memory.shelves import MAX_NOTE_BYTES, MemoryScope
 from madang.system.files import read_text
 
 
-def recent_paths(reader: Reader, today: date) -> list[Path]:
+def recent_paths(reader: MemoryScope, today: date) -> list[Path]:
     """Those that exist, newest first."""
     settings = reader.config.settings(reader.agent_id).startup_context
     days = [today - timedelta(back) for back in range(settings.daily_memory_days if settings.enabled else 0)]
@@ -23,7 +23,7 @@ def recent_paths(reader: Reader, today: date) -> list[Path]:
     return list(filter(None, found))
 
 
-def recent_notes(reader: Reader, paths: list[Path], window_tokens: int) -> list[Section]:
+def recent_notes(reader: MemoryScope, paths: list[Path], window_tokens: int) -> list[PromptSection]:
     """Oldest first, so that a new note changes only the end. A long note keeps its last lines."""
     settings = reader.config.settings(reader.agent_id).startup_context
     # A character can be a whole token, and notes must not crowd a small window.
@@ -35,14 +35,14 @@ def recent_notes(reader: Reader, paths: list[Path], window_tokens: int) -> list[
         try:
             whole = read_text(path, MAX_NOTE_BYTES).strip()
         except (OSError, MadangError) as error:
-            sections.append(Section(name, f"[{name} could not be read: {error}]", str(path)))
+            sections.append(PromptSection(name, f"[{name} could not be read: {error}]", str(path)))
             continue
         # Outside content never gains the authority of the system prompt.
         trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE not in line)
         text = _last_lines(trusted, min(settings.max_file_chars, left))
         left, cut = left - len(text), len(whole) - len(text)
         mark = f"[... {cut:,} characters of this note were cut. memory_search finds them. ...]\n" if cut else ""
-        sections.append(Section(name, f'<notes path="{name}">\n{mark}{text}\n</notes>', str(path), cut))
+        sections.append(PromptSection(name, f'<notes path="{name}">\n{mark}{text}\n</notes>', str(path), cut))
     return sections[::-1]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from madang.core.codec import Json
 from madang.core.values import frozen
-from madang.memory.index import PLACE_BITS, View
+from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.scoring import Candidate
 
 Scored = tuple[float, Candidate]
@@ -34,7 +34,7 @@ class Passage:
         }
 
 
-def passages(view: View, ranking: Sequence[Scored], budget: int) -> list[Passage]:
+def passages(view: IndexView, ranking: Sequence[Scored], budget: int) -> list[Passage]:
     """The best lines, joined where they touch. The line that crosses the budget comes last, on its own."""
     taken: list[Scored] = []
     last: list[list[Scored]] = []
@@ -53,7 +53,7 @@ def passages(view: View, ranking: Sequence[Scored], budget: int) -> list[Passage
     return sorted((_passage(view, run) for run in runs + last), key=lambda passage: -passage.score)
 
 
-def _passage(view: View, run: Sequence[Scored]) -> Passage:
+def _passage(view: IndexView, run: Sequence[Scored]) -> Passage:
     first = run[0][1]
     text, line = first.line.text, first.line.number
     for _, unit in run[1:]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from madang.core.ranking import saturation
 from madang.memory.dates import periods_in
-from madang.memory.index import PLACE_BITS, PLACE_MASK, Line, View
+from madang.memory.index import PLACE_BITS, PLACE_MASK, IndexedLine, IndexView
 from madang.memory.matching import Matches
 from madang.memory.units import PERSONAL, PROPER_NAME, QUESTION, REPLACED, TELLS_TIME
 
@@ -58,12 +58,12 @@ class Candidate(NamedTuple):
     """A line with its signals."""
 
     id: int
-    line: Line
+    line: IndexedLine
     signals: Signals
 
 
 def ranked(
-    view: View, query: str, today: date, budget: int, similarity: Similarity | None = None
+    view: IndexView, query: str, today: date, budget: int, similarity: Similarity | None = None
 ) -> list[tuple[float, Candidate]]:
     """Best first, with scores from 1 down, and enough of them to fill a budget of characters."""
     weights = HYBRID_WEIGHTS if similarity else KEYWORD_WEIGHTS
@@ -84,7 +84,7 @@ def ranked(
 
 
 def candidates(
-    view: View, query: str, today: date, budget: int, similarity: Similarity | None = None
+    view: IndexView, query: str, today: date, budget: int, similarity: Similarity | None = None
 ) -> list[Candidate]:
     matches = Matches(view, query)
     dated = _dated(view, query, today)
@@ -134,7 +134,7 @@ def _coverage(matches: Matches, units: Iterable[int]) -> list[tuple[float, float
     return found
 
 
-def _shortlist(view: View, matches: Matches, dated: Mapping[int, float], budget: int) -> set[int]:
+def _shortlist(view: IndexView, matches: Matches, dated: Mapping[int, float], budget: int) -> set[int]:
     """The best matches with their neighbours, and the notes of a day that the query names."""
     worths = {mask: matches.worth(mask) for mask in set(matches.masks.values())}
     best, best_note = max(worths.values(), default=1), max(matches.by_document.values(), default=1)
@@ -155,7 +155,7 @@ def _shortlist(view: View, matches: Matches, dated: Mapping[int, float], budget:
     return ids
 
 
-def _dated(view: View, query: str, today: date) -> dict[int, float]:
+def _dated(view: IndexView, query: str, today: date) -> dict[int, float]:
     if not (periods := periods_in(query, today)[:4]):
         return {}
 

@@ -14,11 +14,11 @@ from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.memory import vectors
 from madang.memory.embedders import Embedder, Embedders, EmbeddingError, Meter, unmetered
-from madang.memory.index import Index, View
+from madang.memory.index import Index, IndexView
 from madang.memory.results import Passage, passages
 from madang.memory.scoring import ranked
 from madang.memory.settings import search_settings
-from madang.memory.shelves import INDEX_FOLDER, Reader
+from madang.memory.shelves import INDEX_FOLDER, MemoryScope
 from madang.system.http import Http
 from madang.system.tasks import Background
 
@@ -32,7 +32,7 @@ _MAX_QUERY_CHARS = 2000
 
 
 @frozen
-class Found:
+class SearchResult:
     """The passages that a search found, and how it searched."""
 
     passages: list[Passage]
@@ -40,18 +40,18 @@ class Found:
     warnings: list[str]
 
 
-def today(reader: Reader, clock: Clock) -> date:
+def today(reader: MemoryScope, clock: Clock) -> date:
     return datetime.fromtimestamp(clock.now(), reader.config.timezone(reader.agent_id)).date()
 
 
-def index_of(reader: Reader, kind: str = "notes") -> Index:
+def index_of(reader: MemoryScope, kind: str = "notes") -> Index:
     return Index(reader.config.home.path / INDEX_FOLDER, f"{reader.agent_id}.{kind}")
 
 
-async def with_view(reader: Reader, work: Callable[[View], T]) -> T:
+async def with_view(reader: MemoryScope, work: Callable[[IndexView], T]) -> T:
     left_out: list[str] = []
 
-    def told(view: View) -> T:
+    def told(view: IndexView) -> T:
         view.problems[:0] = left_out
         return work(view)
 
@@ -76,13 +76,13 @@ class Memory:
 
     async def search(
         self,
-        reader: Reader,
+        reader: MemoryScope,
         query: str,
         *,
         max_chars: int | None = None,
         progress: Progress | None = None,
         meter: Meter = unmetered,
-    ) -> Found:
+    ) -> SearchResult:
         """With `progress` it waits for every line to be embedded; without, only for a short while."""
         settings = search_settings(reader.config, reader.agent_id)
         meaning, warnings = None, []
@@ -97,17 +97,19 @@ class Memory:
             warnings.append(f"Semantic search is unavailable, so only keywords were used: {meaning}.")
             meaning = None
 
-        def look(view: View) -> Found:
+        def look(view: IndexView) -> SearchResult:
             similarity = partial(vectors.similarity, view, *meaning) if meaning else None
             budget = max_chars or settings.query.max_chars
             ranking = ranked(view, query, today(reader, self._clock), budget, similarity)
             found = passages(view, ranking, budget)[: settings.query.max_results]
-            return Found(found, "hybrid" if meaning else "keywords", warnings + view.problems[:5] + _absent(reader))
+            return SearchResult(
+                found, "hybrid" if meaning else "keywords", warnings + view.problems[:5] + _absent(reader)
+            )
 
         return await with_view(reader, look)
 
     async def update(
-        self, reader: Reader, progress: Progress | None = None, *, rebuild: bool = False, meter: Meter = unmetered
+        self, reader: MemoryScope, progress: Progress | None = None, *, rebuild: bool = False, meter: Meter = unmetered
     ) -> Json:
         """Index and embed what has changed, and report as `status` does."""
         if rebuild:
@@ -118,14 +120,14 @@ class Memory:
         await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
         return await self.status(reader) | {"reindexed": changed}
 
-    async def status(self, reader: Reader) -> Json:
+    async def status(self, reader: MemoryScope) -> Json:
         embedder, warnings = None, []
         try:
             embedder = self._embedder(reader, unmetered)
         except EmbeddingError as error:
             warnings.append(f"Semantic search is unavailable: {error}.")
 
-        def report(view: View) -> Json:
+        def report(view: IndexView) -> Json:
             return {
                 "agentId": reader.agent_id,
                 "audience": reader.config.settings(reader.agent_id).memory.audience,
@@ -141,11 +143,11 @@ class Memory:
 
         return await with_view(reader, report)
 
-    def _embedder(self, reader: Reader, meter: Meter) -> Embedder | None:
+    def _embedder(self, reader: MemoryScope, meter: Meter) -> Embedder | None:
         return self._embedders.chosen(reader.config, search_settings(reader.config, reader.agent_id), meter)
 
     async def meaning(
-        self, reader: Reader, query: str, progress: Progress | None, meter: Meter = unmetered
+        self, reader: MemoryScope, query: str, progress: Progress | None, meter: Meter = unmetered
     ) -> tuple[str, vectors.Vector] | str | None:
         """The model's name with the query's vector, or why there is none. None if no model is configured."""
         try:
@@ -157,7 +159,7 @@ class Memory:
             log.info("Semantic search failed for %s: %s", reader.agent_id, error)
             return str(error).rstrip(".")
 
-    async def _embed_missing(self, reader: Reader, embedder: Embedder, progress: Progress | None) -> None:
+    async def _embed_missing(self, reader: MemoryScope, embedder: Embedder, progress: Progress | None) -> None:
         async with self._embedding.setdefault(reader.agent_id, asyncio.Lock()):
             texts = await with_view(reader, lambda view: vectors.missing(view, embedder.name))
             waiting, done = iter(texts.items()), 0
@@ -171,5 +173,5 @@ class Memory:
                 await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
 
 
-def _absent(reader: Reader) -> list[str]:
+def _absent(reader: MemoryScope) -> list[str]:
     return [f"Not searched: {path} in extraPaths does not exist." for path in reader.shared_paths if not path.exists()]

@@ -2,11 +2,11 @@
 
 from typing import TypeVar
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.sections.memory import Dreaming, MemorySearch
 from madang.config.snapshot import Config
 
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=ConfigSection)
 
 
 def search_settings(config: Config, agent_id: str) -> MemorySearch:
@@ -19,5 +19,5 @@ def dream_settings(config: Config, agent_id: str) -> Dreaming:
 
 def _over(base: S, top: S) -> S:
     given = {name: getattr(top, name) for name in top.model_fields_set}
-    merged = {k: _over(getattr(base, k), v) if isinstance(v, Section) else v for k, v in given.items()}
+    merged = {k: _over(getattr(base, k), v) if isinstance(v, ConfigSection) else v for k, v in given.items()}
     return base.model_copy(update=merged) if merged else base

@@ -13,7 +13,7 @@ from pathlib import Path
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash, storable
 from madang.core.identity import OWNER_AUDIENCE
-from madang.memory.index import Listing
+from madang.memory.index import IndexListing
 from madang.memory.settings import search_settings
 from madang.system.files import UnreadableError, read_text
 from madang.system.spellings import as_spelled, find_file, spellings
@@ -43,7 +43,7 @@ def memory_places(workspace: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Reader:
+class MemoryScope:
     """An agent that is talking to an audience. Methods that take or list paths block on the disk."""
 
     config: Config
@@ -112,7 +112,7 @@ class Reader:
         inside = (path for path, _ in self._claims if _within(_key(path), _key(folder)))
         return any(self.refusal(path) and path.exists() for path in inside)
 
-    def listings(self, problems: list[str] | None = None) -> list[Listing]:
+    def listings(self, problems: list[str] | None = None) -> list[IndexListing]:
         """Every Markdown file that this reader may search. What had to be left out is added to `problems`."""
         problems = [] if problems is None else problems
         shelves = {folder: self._walk(self.on_disk(folder), problems, check_each=False) for folder in self.folders}
@@ -123,7 +123,7 @@ class Reader:
             files = self._walk([name], problems, check_each=True) if root.is_dir() else self._single(name)
             listed = {name for stamps in shelves.values() for name in stamps}
             shelves.setdefault(f"shared:{root}", {name: stamp for name, stamp in files.items() if name not in listed})
-        return [Listing(shelf, stamps, self.read) for shelf, stamps in shelves.items()]
+        return [IndexListing(shelf, stamps, self.read) for shelf, stamps in shelves.items()]
 
     def read(self, name: str) -> str:
         """The text of a file from `listings`."""

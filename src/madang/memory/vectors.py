@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Collection, Mapping, Sequence
 from operator import mul
 
-from madang.memory.index import PLACE_BITS, View
+from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.units import without_bullet
 
 Vector = Sequence[float]
@@ -16,7 +16,7 @@ _NEAREST, _SAMPLE = 150, 48
 _JOIN = "units LEFT JOIN vectors ON model = ? AND vectors.digest = units.digest"
 
 
-def missing(view: View, model: str) -> dict[int, str]:
+def missing(view: IndexView, model: str) -> dict[int, str]:
     """The texts that have no vector yet, by digest. A line keeps its vector when its file changes around it."""
     rows = view.db.execute(f"SELECT id, units.digest, text FROM {_JOIN} WHERE model IS NULL", (model,))
     return {digest: without_bullet(text) or text for n, digest, text in rows if n >> PLACE_BITS in view.documents}
@@ -37,7 +37,7 @@ def forget_unused(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM units)")
 
 
-def similarity(view: View, model: str, query: Vector, shortlist: Collection[int]) -> dict[int, float]:
+def similarity(view: IndexView, model: str, query: Vector, shortlist: Collection[int]) -> dict[int, float]:
     """Scaled so that a typical line has 0 and the nearest has 1, which makes one weight fit every model."""
     signs = _signs(query)
     rows = view.db.execute(f"SELECT id, signs FROM {_JOIN} WHERE length(vector) = ?", (model, len(query)))

@@ -27,7 +27,7 @@ _MAX_REMEMBERED = 256
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
-class Caller:
+class WireCaller:
     """Makes one model call on its wire."""
 
     def __init__(self) -> None:

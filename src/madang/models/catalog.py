@@ -27,7 +27,7 @@ class Served:
 
 
 @frozen
-class Hosted:
+class HostedProvider:
     """A provider whose server the gateway runs itself. Its calls are free."""
 
     serve: Callable[[str, Emit], AbstractAsyncContextManager[Served]]
@@ -43,7 +43,7 @@ class Catalog:
 
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
-        self._hosted: dict[str, Hosted] = {}
+        self._hosted: dict[str, HostedProvider] = {}
         self.backend_resolvers: list[BackendResolver] = []
         # Asked with the agent's id and its configured primary. Each gives a name to use in its place, or None.
         self.overrides: list[Callable[[str, str | None], str | None]] = []
@@ -57,7 +57,7 @@ class Catalog:
         describe: Callable[[str], ModelInfo],
     ) -> None:
         """`serve(model id, emit)` is held for each call, outside its deadlines. The config can shadow the name."""
-        self._hosted[name] = Hosted(serve, describe)
+        self._hosted[name] = HostedProvider(serve, describe)
 
     def resolve(self, agent: str, name: str) -> ModelInfo:
         model = self.find(agent, name)
@@ -115,7 +115,7 @@ class Catalog:
         limit = (options and options.params.max_tokens) or config.settings(agent).params.max_tokens
         return replace(model, max_tokens=limit) if limit else model
 
-    def hosted(self, provider: str) -> Hosted | None:
+    def hosted(self, provider: str) -> HostedProvider | None:
         return None if provider in self._config.current.models.providers else self._hosted.get(provider)
 
     def _lenient(self, agent: str, name: str) -> ModelInfo:

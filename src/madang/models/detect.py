@@ -25,7 +25,7 @@ Env = Mapping[str, str]
 
 
 @frozen
-class Found:
+class DetectedModel:
     """A model that this machine can use, and why."""
 
     model: str
@@ -33,7 +33,7 @@ class Found:
     providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # what `models.providers` needs for it
 
 
-Detector = Callable[[Env], Awaitable[Found | None]]
+Detector = Callable[[Env], Awaitable[DetectedModel | None]]
 
 
 def setup_help() -> str:
@@ -54,15 +54,17 @@ def model_from_keys(env: Env) -> str | None:
     return KEY_MODELS[name] if (name := _first_key(env)) else None
 
 
-async def api_key(env: Env) -> Found | None:
-    return Found(KEY_MODELS[name], f"{name} is set") if (name := _first_key(env)) else None
+async def api_key(env: Env) -> DetectedModel | None:
+    return DetectedModel(KEY_MODELS[name], f"{name} is set") if (name := _first_key(env)) else None
 
 
-async def claude_code(env: Env) -> Found | None:
-    return Found(CLAUDE_MODEL, "Claude Code is installed and logged in") if await has_usable_claude(env) else None
+async def claude_code(env: Env) -> DetectedModel | None:
+    return (
+        DetectedModel(CLAUDE_MODEL, "Claude Code is installed and logged in") if await has_usable_claude(env) else None
+    )
 
 
-async def ollama(env: Env) -> Found | None:
+async def ollama(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("OLLAMA_HOST", ""), 11434)):
         return None
     names = _chat_models(await _ask(f"{root}/v1/models"))
@@ -74,7 +76,7 @@ async def ollama(env: Env) -> Found | None:
     return _served("ollama", "Ollama", root, next(able, None))
 
 
-async def lm_studio(env: Env) -> Found | None:
+async def lm_studio(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("LMSTUDIO_HOST", ""), 1234)):
         return None
     return _served("lmstudio", "LM Studio", root, next(iter(_chat_models(await _ask(f"{root}/v1/models"))), None))
@@ -84,7 +86,7 @@ async def lm_studio(env: Env) -> Found | None:
 DETECTORS: list[Detector] = [api_key, claude_code, ollama, lm_studio]
 
 
-async def detect(env: Env) -> Found | None:
+async def detect(env: Env) -> DetectedModel | None:
     for detector in DETECTORS:
         if found := await detector(env):
             return found
@@ -128,8 +130,8 @@ def _chat_models(listing: Mapping[str, Any]) -> list[str]:
     return [name for name in names if name and isinstance(name, str) and not _NOT_FOR_CHAT.search(name)][:20]
 
 
-def _served(provider: str, product: str, root: str, name: str | None) -> Found | None:
+def _served(provider: str, product: str, root: str, name: str | None) -> DetectedModel | None:
     if name is None:
         return None
     settings = {"baseUrl": f"{root}/v1", "api": "openai-completions"}
-    return Found(f"{provider}/{name}", f"{product} serves it at {root}", {provider: settings})
+    return DetectedModel(f"{provider}/{name}", f"{product} serves it at {root}", {provider: settings})

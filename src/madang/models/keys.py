@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
 
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
-from madang.config.sources import Sources, read_dotenv
+from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import Json
@@ -26,23 +26,23 @@ _OF_THE_MODEL = ("rate_limit", "timeout")
 
 
 @frozen
-class Key:
+class ApiKey:
     """An API key and where it came from."""
 
     value: str = field(repr=False)
     source: str  # where it came from, which is safe to show
 
 
-NO_KEY = Key("", "no key needed")
+NO_KEY = ApiKey("", "no key needed")
 
 
 class Keyring:
     """Finds the keys that an agent may use."""
 
     def __init__(self) -> None:
-        self._files: dict[Path, tuple[Sources, dict[str, str]]] = {}
+        self._files: dict[Path, tuple[ConfigSources, dict[str, str]]] = {}
 
-    async def keys(self, config: Config, agent: str, endpoint: Endpoint) -> list[Key]:
+    async def keys(self, config: Config, agent: str, endpoint: Endpoint) -> list[ApiKey]:
         """The agent's own keys if it has any, else those in the config, else those in the environment."""
         found = await self._own(config, agent, endpoint) or _shared(endpoint)
         usable = {key.value: key for key in reversed(found) if re.fullmatch(r"[ -~]+", key.value)}
@@ -55,7 +55,7 @@ class Keyring:
             raise ModelError("setup", f"There is no API key for {endpoint.name}. {fix}")
         return [key for key in found if usable.get(key.value) is key] or [NO_KEY]
 
-    async def _own(self, config: Config, agent: str, endpoint: Endpoint) -> list[Key]:
+    async def _own(self, config: Config, agent: str, endpoint: Endpoint) -> list[ApiKey]:
         # Only keys are taken from these files. An agent can write to its workspace, and must not choose a URL.
         for folder in reversed(dotenv_folders(config, agent)):
             variables = await self._variables(folder)
@@ -69,16 +69,16 @@ class Keyring:
         return self._files[folder][1]
 
 
-def _read_variables(folder: Path) -> tuple[Sources, dict[str, str]]:
-    sources = Sources()
+def _read_variables(folder: Path) -> tuple[ConfigSources, dict[str, str]]:
+    sources = ConfigSources()
     try:
-        values = read_dotenv(folder, sources, Report())  # its warnings are logged where tools read the file
+        values = read_dotenv(folder, sources, ConfigReport())  # its warnings are logged where tools read the file
     except (OSError, MadangError) as error:
         raise ModelError("setup", f"Cannot read this agent's keys from {folder / '.env'}: {error}") from error
     return sources, {name: value for name, value in values.items() if value}
 
 
-def _shared(endpoint: Endpoint) -> list[Key]:
+def _shared(endpoint: Endpoint) -> list[ApiKey]:
     settings, where = endpoint.settings, f"models.providers.{endpoint.name}"
     if not settings.model_fields_set & {"api_key", "api_keys"}:
         return _from_variables(endpoint.env, endpoint)
@@ -86,23 +86,23 @@ def _shared(endpoint: Endpoint) -> list[Key]:
     written |= {f"{where}.apiKeys[{index}]": value for index, value in enumerate(settings.api_keys)}
     # OpenClaw also takes a variable's bare name in place of a key.
     return [
-        Key((endpoint.env.get(value, value) if _VARIABLE.fullmatch(value) else value).strip(), source)
+        ApiKey((endpoint.env.get(value, value) if _VARIABLE.fullmatch(value) else value).strip(), source)
         for source, value in written.items()
         if value and value.strip()
     ]
 
 
-def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "") -> list[Key]:
-    keys: list[Key] = []
+def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "") -> list[ApiKey]:
+    keys: list[ApiKey] = []
     for name in endpoint.key_variables if env else ():
         values = {variable: env.get(variable, "") for variable in (name, *(f"{name}_{n}" for n in range(1, 10)))}
         values |= {f"{name}S[{i}]": value for i, value in enumerate(re.split(r"[\s,;]+", env.get(f"{name}S", "")))}
-        keys += [Key(value.strip(), source + where) for source, value in values.items() if value.strip()]
+        keys += [ApiKey(value.strip(), source + where) for source, value in values.items() if value.strip()]
     return keys
 
 
 @frozen
-class Rest:
+class Cooldown:
     """The time for which a failed key or model is not used."""
 
     since: float
@@ -122,14 +122,14 @@ class Cooldowns:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._rests: dict[tuple[str, str, str], Rest] = {}
+        self._rests: dict[tuple[str, str, str], Cooldown] = {}
 
-    def resting(self, model: ModelInfo, key: Key) -> Rest | None:
+    def resting(self, model: ModelInfo, key: ApiKey) -> Cooldown | None:
         now = self._clock.now()
         rests = [rest for slot in _slots(model, key) if (rest := self._rests.get(slot)) and rest.holds(now)]
         return max(rests, key=lambda rest: rest.until, default=None)
 
-    def failed(self, model: ModelInfo, key: Key, error: ModelError) -> None:
+    def failed(self, model: ModelInfo, key: ApiKey, error: ModelError) -> None:
         told_to_wait = error.kind == "overloaded" and error.retry_after is not None
         if error.kind not in (*_OF_THE_KEY, *_OF_THE_MODEL) and not told_to_wait:
             return
@@ -142,9 +142,9 @@ class Cooldowns:
         until = now + (seconds if error.retry_after is None else error.retry_after)
         # A copy, since the raised error's traceback holds the whole request.
         kept = ModelError(error.kind, str(error), detail=error.detail, retry_after=error.retry_after)
-        remember(self._rests, slot, Rest(now, until, strikes, kept, subject, key.source), _MAX_REMEMBERED)
+        remember(self._rests, slot, Cooldown(now, until, strikes, kept, subject, key.source), _MAX_REMEMBERED)
 
-    def succeeded(self, model: ModelInfo, key: Key) -> None:
+    def succeeded(self, model: ModelInfo, key: ApiKey) -> None:
         for slot in _slots(model, key):
             self._rests.pop(slot, None)
 
@@ -157,5 +157,5 @@ class Cooldowns:
         ]
 
 
-def _slots(model: ModelInfo, key: Key) -> tuple[tuple[str, str, str], tuple[str, str, str]]:
+def _slots(model: ModelInfo, key: ApiKey) -> tuple[tuple[str, str, str], tuple[str, str, str]]:
     return (model.provider, key.value, ""), (model.provider, key.value, model.id)

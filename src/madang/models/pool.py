@@ -13,10 +13,10 @@ from madang.core.clock import Clock
 from madang.core.events import Emit, Retrying
 from madang.core.messages import AssistantMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter
-from madang.models.attempt import Caller
-from madang.models.catalog import Catalog, Hosted
+from madang.models.attempt import WireCaller
+from madang.models.catalog import Catalog, HostedProvider
 from madang.models.endpoints import Endpoint, find_endpoint
-from madang.models.keys import Cooldowns, Key, Keyring
+from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
 from madang.models.wire import Call
@@ -41,7 +41,7 @@ class ModelPool(Catalog):
         self._clock = clock
         self.keyring = Keyring()
         self._prices = ListPrices()
-        self._caller = Caller()
+        self._caller = WireCaller()
 
     async def reply(
         self,
@@ -71,11 +71,11 @@ class ModelPool(Catalog):
         retries = endpoint.settings.max_retries if patient else 0
         return await self._retrying(self._call(agent, model, endpoint), keys, send, emit, retries, patient)
 
-    async def keys(self, agent: str, model: ModelInfo) -> list[Key]:
+    async def keys(self, agent: str, model: ModelInfo) -> list[ApiKey]:
         """The keys that a call would use. Raises a `setup` error that says why, if none could be made."""
         return await self._keys(agent, model, self._endpoint(agent, model))
 
-    async def _keys(self, agent: str, model: ModelInfo, endpoint: Endpoint) -> list[Key]:
+    async def _keys(self, agent: str, model: ModelInfo, endpoint: Endpoint) -> list[ApiKey]:
         endpoint.check(model.id)
         await self._caller.load(endpoint.api(model.id))
         return await self.keyring.keys(self._config.current, agent, endpoint)
@@ -102,7 +102,7 @@ class ModelPool(Catalog):
         return await self._prices.find(model.provider, endpoint.base_url, model.id)
 
     async def _hosted_reply(
-        self, agent: str, model: ModelInfo, hosted: Hosted, send: _Send, emit: Emit
+        self, agent: str, model: ModelInfo, hosted: HostedProvider, send: _Send, emit: Emit
     ) -> AssistantMessage:
         async with hosted.serve(model.id, emit) as served:
             endpoint = Endpoint(model.provider, Provider(served.base_url, quirks=served.quirks), ProviderSettings(), {})
@@ -136,7 +136,7 @@ class ModelPool(Catalog):
         )
 
     async def _retrying(
-        self, call: Call, keys: Sequence[Key], send: _Send, emit: Emit, retries: int, patient: bool
+        self, call: Call, keys: Sequence[ApiKey], send: _Send, emit: Emit, retries: int, patient: bool
     ) -> AssistantMessage:
         attempt = 0
         while True:
@@ -155,7 +155,7 @@ class ModelPool(Catalog):
                     emit(Retrying(str(call.model), str(error)))
                 attempt += 1
 
-    async def _usable(self, model: ModelInfo, keys: Sequence[Key], *, patient: bool) -> list[Key]:
+    async def _usable(self, model: ModelInfo, keys: Sequence[ApiKey], *, patient: bool) -> list[ApiKey]:
         """Keys that are not resting. With no fallback left our own cooldowns give way, but a Retry-After holds."""
         rests = {key: rest for key in keys if (rest := self.cooldowns.resting(model, key))}
         if awake := [key for key in keys if key not in rests]:
@@ -171,7 +171,7 @@ class ModelPool(Catalog):
             await asyncio.wait_for(self._clock.sleep_until(rest.until), left + 1)
         return [key]
 
-    async def _rotating(self, call: Call, keys: Sequence[Key], send: _Send, emit: Emit) -> AssistantMessage:
+    async def _rotating(self, call: Call, keys: Sequence[ApiKey], send: _Send, emit: Emit) -> AssistantMessage:
         errors: list[ModelError] = []
         for key in keys:
             if errors:

@@ -20,7 +20,7 @@ _PROBE_SECONDS = 60
 _LIST_SECONDS = 30
 
 
-class Report:
+class ModelReport:
     """Describes an agent's models and providers."""
 
     def __init__(self, pool: ModelPool, config: Config, agent: str | None) -> None:

@@ -86,7 +86,7 @@ class SharedLog(WatchedFileHandler):
 
 
 @frozen
-class Entry:
+class LogEntry:
     """One parsed log record."""
 
     time: str
@@ -109,7 +109,7 @@ class LogReader:
         self._folder = folder
         self._files: dict[int, tuple[BinaryIO, str | None]] = {}  # by inode
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[LogEntry]:
         """What was written since the last call, by time."""
         self._open_new()
         entries = []
@@ -138,14 +138,14 @@ class LogReader:
                         file.close()
 
 
-def _entries(text: str, host: str | None) -> list[Entry]:
+def _entries(text: str, host: str | None) -> list[LogEntry]:
     """A line with no time, as in a traceback, belongs to the entry above it."""
-    entries: list[Entry] = []
+    entries: list[LogEntry] = []
     for line in text.split("\n"):
         if head := _HEAD.match(line):
-            entries.append(Entry(head[1], head[2], host, int(head[3]) if head[3] else None, head[4], head[5]))
+            entries.append(LogEntry(head[1], head[2], host, int(head[3]) if head[3] else None, head[4], head[5]))
         elif entries:
             entries[-1] = replace(entries[-1], message=f"{entries[-1].message}\n{line.removeprefix(INDENT)}")
         else:
-            entries.append(Entry("", "ERROR", host, None, "", line))
+            entries.append(LogEntry("", "ERROR", host, None, "", line))
     return entries

@@ -11,7 +11,7 @@ from datetime import datetime
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import LiveTurn
-from madang.agent.window.gauge import Fill, learned_scale, measure
+from madang.agent.window.gauge import ContextUsage, learned_scale, measure
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StaleClaimError, StorageError
@@ -24,7 +24,7 @@ from madang.core.tokens import messages_size
 from madang.core.values import frozen
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
-from madang.runtime.transcript import StoredTranscript, Window
+from madang.runtime.transcript import CachedTranscript, StoredTranscript
 from madang.store import Store
 from madang.store.claims import WORKED, Claim
 from madang.store.history import History
@@ -39,7 +39,7 @@ _NUDGE_RECHECK_SECONDS = 30
 
 
 @frozen
-class Surroundings:
+class Services:
     """The long-lived objects of a process, built once and passed to whatever needs them."""
 
     config: LiveConfig
@@ -53,7 +53,7 @@ class Surroundings:
 class Attempt:
     """Advances one claimed run."""
 
-    def __init__(self, around: Surroundings, claim: Claim, window: Window) -> None:
+    def __init__(self, around: Services, claim: Claim, window: CachedTranscript) -> None:
         self.claim = claim
         self.run: Run | None = None
         self.transcript = StoredTranscript(
@@ -61,7 +61,7 @@ class Attempt:
         )
         self._around = around
         self._turn: LiveTurn | None = None
-        self._measured: tuple[ModelInfo, Fill] | None = None
+        self._measured: tuple[ModelInfo, ContextUsage] | None = None
         self._deadline: asyncio.Timeout | None = None
         self._nudge = asyncio.Event()
 
@@ -174,7 +174,7 @@ class Attempt:
                 log.warning("While resetting %s: %s", input.session, error)
                 self.claim.record["reset"] = f"{reason} ({error})"
         await around.store.claims.new_transcript(self.claim)
-        self.transcript.window = Window()
+        self.transcript.window = CachedTranscript()
 
     async def _message_of(self, input: Input, history: Sequence[Entry]) -> UserMessage:
         assert self.run

@@ -11,7 +11,7 @@ from madang.core.messages import Content, Image, Text
 from madang.core.models import ModelInfo, ThinkingLevel
 from madang.core.runs import Input, Outcome, QueueMode
 from madang.core.turn import Turn
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.intake import Runtime
 from madang.runtime.queueing import QueuePolicy
 from madang.store.inbox import queue_text
@@ -29,7 +29,7 @@ class Acknowledge:
 class BasicCommands:
     """`/new`, `/stop`, `/status`, `/model` and the like."""
 
-    def __init__(self, around: Surroundings, runtime: Runtime) -> None:
+    def __init__(self, around: Services, runtime: Runtime) -> None:
         self._around, self._store, self._runtime = around, around.store, runtime
 
     def install(self) -> None:

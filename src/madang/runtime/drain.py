@@ -12,10 +12,10 @@ from madang.core.errors import DamageError, StaleClaimError, StorageError
 from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiting
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
-from madang.runtime.attempt import Attempt, Surroundings
+from madang.runtime.attempt import Attempt, Services
 from madang.runtime.queueing import QueuePolicy
-from madang.runtime.settling import Settling
-from madang.runtime.transcript import Window, WindowCache
+from madang.runtime.settling import CompletionHandlers
+from madang.runtime.transcript import CachedTranscript, TranscriptCache
 from madang.store.claims import Claim, Granted
 from madang.system.tasks import Background
 
@@ -36,11 +36,11 @@ _UNREADABLE = Outcome(
 class Drainer:
     """Claims a session's next run, attempts it and commits the outcome."""
 
-    def __init__(self, around: Surroundings, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
+    def __init__(self, around: Services, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
         self._around, self._wake_at = around, wake_at
         self._queue = QueuePolicy(around.config)
-        self._windows = WindowCache(around.store)
-        self._settling = Settling(around.store, around.extensions)
+        self._windows = TranscriptCache(around.store)
+        self._settling = CompletionHandlers(around.store, around.extensions)
         self._attempts: dict[SessionKey, Attempt | None] = {}
         self._nudged_early: set[SessionKey] = set()
         self._suspects = asyncio.Lock()
@@ -69,9 +69,9 @@ class Drainer:
             except DamageError as error:
                 log.error("%s", error)
                 if not claim.inputs[0].options.fresh:
-                    return await self._finish(Attempt(self._around, claim, Window()), _UNREADABLE)
+                    return await self._finish(Attempt(self._around, claim, CachedTranscript()), _UNREADABLE)
                 await self._around.store.claims.new_transcript(claim)
-                window = Window()
+                window = CachedTranscript()
             attempt = self._attempts[session] = Attempt(self._around, claim, window)
             if session in self._nudged_early:
                 await attempt.look_again()

@@ -13,10 +13,10 @@ from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.core.events import Event, Finished, Nudged
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Dispatcher, Input, Outcome, Result
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.outbox import OutboxSender
 from madang.runtime.queueing import QueuePolicy
-from madang.runtime.settling import Settling
+from madang.runtime.settling import CompletionHandlers
 from madang.store.inbox import Stopped
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _OUTBOX = SessionKey("-", "outbox")
 class Runtime:
     """Accepts inputs, and lets callers follow or stop their runs."""
 
-    def __init__(self, around: Surroundings, dispatcher: Dispatcher) -> None:
+    def __init__(self, around: Services, dispatcher: Dispatcher) -> None:
         self._config, self._store, self._bus = around.config, around.store, around.bus
         self._extensions, self._clock = around.extensions, around.clock
         self._dispatcher = dispatcher
@@ -196,7 +196,7 @@ class Runtime:
 
     async def recover(self) -> None:
         """Resume what a crash cut off. Then keep looking for work that another process stored, or an error left."""
-        settling, first = Settling(self._store, self._extensions), True
+        settling, first = CompletionHandlers(self._store, self._extensions), True
         while True:
             try:
                 inputs, messages = await self._store.inbox.waiting()

@@ -34,7 +34,7 @@ class RoutingError(MadangError):
 
 
 @frozen
-class Inbound:
+class MessageOrigin:
     """Where a message came from. A forum topic is the peer `<chat>:topic:<id>`."""
 
     channel: str
@@ -47,7 +47,7 @@ class Inbound:
     thread: str | None = None  # a thread within the peer that has a session of its own
 
 
-def route(config: Config, inbound: Inbound, *, from_owner: bool = False) -> Route:
+def route(config: Config, inbound: MessageOrigin, *, from_owner: bool = False) -> Route:
     inbound = _normalised(inbound)
     hits = ((_tier(binding.match, inbound), index) for index, binding in enumerate(config.bindings))
     tier, index = min(((TIERS.index(tier), index) for tier, index in hits if tier), default=(0, None))
@@ -112,7 +112,7 @@ def account_paths(config: Config, channel: str, account: str) -> list[Json]:
         check_account(config, channel, account)
         wildcards = {_kind(it.match.peer.kind) for it in own if it.match.peer and _is_wildcard(it.match)}
         if wildcards != {"direct", "group"}:
-            rest = route(config, Inbound(channel, account))
+            rest = route(config, MessageOrigin(channel, account))
             why = "by default" if rest.binding is None else "bound"
             paths[rest.session.agent] = {"agentId": rest.session.agent, "whole": True, "why": why}
     narrow = [(config.bound_agent_id(it), _narrowed_to(it.match)) for it in own]
@@ -137,7 +137,7 @@ def _narrowed_to(match: Match) -> str:
     return " ".join([*peer, *(f"{name} {value}" for name, value in places.items() if value)])
 
 
-def _normalised(inbound: Inbound) -> Inbound:
+def _normalised(inbound: MessageOrigin) -> MessageOrigin:
     peer, parent = inbound.peer, inbound.parent_peer
     if peer and not parent and ":topic:" in peer.id:
         parent = Peer(peer.kind, peer.id.partition(":topic:")[0])
@@ -159,7 +159,7 @@ def _is_wildcard(match: Match) -> bool:
     return bool(match.peer and match.peer.id == "*" and not (match.guild_id or match.team_id or match.roles))
 
 
-def _tier(match: Match, inbound: Inbound) -> str | None:
+def _tier(match: Match, inbound: MessageOrigin) -> str | None:
     """The tier in which a binding claims the message. Every field that it gives must match."""
     if (
         not _on_account(match, inbound.channel, inbound.account)
@@ -177,7 +177,7 @@ def _tier(match: Match, inbound: Inbound) -> str | None:
     return "binding.channel" if _any_account(match) else "binding.account"
 
 
-def _peer_tier(wanted: PeerMatch, inbound: Inbound) -> str | None:
+def _peer_tier(wanted: PeerMatch, inbound: MessageOrigin) -> str | None:
     decorated = _SLACK_ID.fullmatch(wanted.id) if inbound.channel == "slack" else None
     ids = (wanted.id, decorated[1]) if decorated else (wanted.id,)
     for tier, peer in (("binding.peer", inbound.peer), ("binding.peer.parent", inbound.parent_peer)):
@@ -192,7 +192,7 @@ def _kind(kind: str) -> str:
     return "direct" if kind == "direct" else "group"
 
 
-def _topic_agent(config: Config, inbound: Inbound) -> str | None:
+def _topic_agent(config: Config, inbound: MessageOrigin) -> str | None:
     if inbound.channel != "telegram" or not inbound.peer or ":topic:" not in inbound.peer.id:
         return None
     chat, _, topic = inbound.peer.id.partition(":topic:")
@@ -240,7 +240,7 @@ def _binding_to_add(agent_id: str, channel: str, account: str) -> str:
     return f"Add to bindings: {{ agentId: {json.dumps(agent_id)}, match: {match} }}"
 
 
-def _session_rest(config: Config, inbound: Inbound, scopes: Scopes, from_owner: bool) -> str:
+def _session_rest(config: Config, inbound: MessageOrigin, scopes: Scopes, from_owner: bool) -> str:
     peer, channel = inbound.peer, inbound.channel
     if peer is None:
         rest = "main"

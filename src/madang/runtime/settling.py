@@ -9,7 +9,7 @@ from madang.store import Store
 log = logging.getLogger(__name__)
 
 
-class Settling:
+class CompletionHandlers:
     """Calls the handler for each finished input's trigger, at least once."""
 
     def __init__(self, store: Store, extensions: Extensions) -> None:

@@ -23,7 +23,7 @@ _SUMMARISED = "summarisedReplies"
 _BROUGHT = "broughtEntries"  # how many of the run's first entries are its input's history, and not its own work
 
 
-class Window:
+class CachedTranscript:
     """Each entry is converted for the model once, so a turn's cost hardly grows with the history."""
 
     def __init__(self, stored: Sequence[StoredEntry] = ()) -> None:
@@ -45,23 +45,23 @@ class Window:
         return plain[-count:] if count else []
 
 
-class WindowCache:
+class TranscriptCache:
     """Keeps recent sessions' transcripts in memory between turns."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._kept: OrderedDict[SessionKey, tuple[int, int, Window]] = OrderedDict()
+        self._kept: OrderedDict[SessionKey, tuple[int, int, CachedTranscript]] = OrderedDict()
         self._bytes = 0
 
-    async def take(self, claim: Claim) -> Window:
+    async def take(self, claim: Claim) -> CachedTranscript:
         session = claim.session
-        epoch, next_seq, window = self._kept.pop(session.key, (None, None, Window()))
+        epoch, next_seq, window = self._kept.pop(session.key, (None, None, CachedTranscript()))
         self._bytes -= window.size
         if (epoch, next_seq) == (claim.epoch - 1, session.next_seq):  # nobody else has written since
             return window
-        return Window(await self._store.sessions.window(session.key) if session.next_seq else ())
+        return CachedTranscript(await self._store.sessions.window(session.key) if session.next_seq else ())
 
-    def give_back(self, claim: Claim, window: Window) -> None:
+    def give_back(self, claim: Claim, window: CachedTranscript) -> None:
         self._kept[claim.session.key] = claim.epoch, claim.session.next_seq, window
         self._bytes += window.size
         while len(self._kept) > 1 and (len(self._kept) > _CACHED_SESSIONS or self._bytes > _CACHED_BYTES):
@@ -72,7 +72,7 @@ class WindowCache:
 class _View:
     """The window as one viewer may see it."""
 
-    made_from: tuple[Window, int, Viewer] | None = None
+    made_from: tuple[CachedTranscript, int, Viewer] | None = None
     entries: list[Entry] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)  # made when first asked for
 
@@ -84,7 +84,7 @@ class StoredTranscript:
         self,
         store: Store,
         claim: Claim,
-        window: Window,
+        window: CachedTranscript,
         steers: Joins,
         message_of: Callable[[Input, Sequence[Entry]], Awaitable[UserMessage]],
         fit: Callable[[Sequence[UserMessage]], Awaitable[bool]],
@@ -207,7 +207,7 @@ class StoredTranscript:
                 if leaving := _replies_in(self.of_run[: -len(kept) or None]):
                     claim.record[_SUMMARISED] = claim.record.get(_SUMMARISED, 0) + leaving
                 stored = await claims.append(claim, entries, window_start=kept[0].seq if kept else self.position)
-                self.window = Window([stored[0], *kept, *stored[1:]])
+                self.window = CachedTranscript([stored[0], *kept, *stored[1:]])
             else:
                 progress = any(isinstance(e, ToolResult) and text_of(e.content) != OUTCOME_UNKNOWN for e in entries)
                 self.window.extend(await claims.append(claim, entries, joined=joined, left=left, progress=progress))

@@ -28,7 +28,7 @@ _CLUTTER = (".DS_Store",)
 
 
 @frozen
-class Root:
+class SkillRoot:
     """A folder that holds skills."""
 
     tier: str
@@ -38,7 +38,7 @@ class Root:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Found:
+class DiscoveredSkill:
     """A skill with where it was found."""
 
     skill: Skill
@@ -58,7 +58,7 @@ def named_folders(config: Config, agent_id: str) -> list[Sequence[Path]]:
     return [spellings(folder) or (folder,) for folder in _usual_folders(config, agent_id)]
 
 
-def roots_of(config: Config, agent_id: str) -> tuple[Root, ...]:
+def roots_of(config: Config, agent_id: str) -> tuple[SkillRoot, ...]:
     """Strongest first."""
     agent, loading = config.agent(agent_id), config.skills.load
     personal, (in_workspace, in_state) = config.path("~/.agents/skills"), named_folders(config, agent_id)
@@ -66,16 +66,16 @@ def roots_of(config: Config, agent_id: str) -> tuple[Root, ...]:
     trusted = (personal, *in_state, *extras, *map(config.path, loading.allow_symlink_targets))
     own = (agent.workspace, agent.cwd, *trusted)
     roots = [
-        *(Root("workspace", path, own) for path in in_workspace),
-        Root("project", agent.workspace / ".agents/skills", own),
-        Root("project", agent.workspace / ".claude/skills", own),
-        Root("project", agent.cwd / ".claude/skills", own),
-        Root("personal", personal),
-        *(Root("state", path) for path in in_state),
-        Root("state", config.home.path / "agents" / agent.id / "agent/workshop-skills"),
-        Root("bundled", BUNDLED),
-        *(Root("extra", path, trusted) for path in extras),
-        *(Root("plugin", path) for path in _plugin_folders()),
+        *(SkillRoot("workspace", path, own) for path in in_workspace),
+        SkillRoot("project", agent.workspace / ".agents/skills", own),
+        SkillRoot("project", agent.workspace / ".claude/skills", own),
+        SkillRoot("project", agent.cwd / ".claude/skills", own),
+        SkillRoot("personal", personal),
+        *(SkillRoot("state", path) for path in in_state),
+        SkillRoot("state", config.home.path / "agents" / agent.id / "agent/workshop-skills"),
+        SkillRoot("bundled", BUNDLED),
+        *(SkillRoot("extra", path, trusted) for path in extras),
+        *(SkillRoot("plugin", path) for path in _plugin_folders()),
     ]
     return tuple(dict.fromkeys(roots))
 
@@ -95,9 +95,9 @@ def _plugin_folders() -> tuple[Path, ...]:
 class Scan:
     """One root's skills. After a change, only the files that differ are read again."""
 
-    def __init__(self, root: Root, before: "Scan | None" = None) -> None:
+    def __init__(self, root: SkillRoot, before: "Scan | None" = None) -> None:
         self.root = root
-        self.found: list[Found] = []
+        self.found: list[DiscoveredSkill] = []
         self.problems: list[str] = []
         self._stamps: dict[str, Stamp] = {}
         self._skills: dict[str, Skill] = {}
@@ -202,7 +202,7 @@ class Scan:
             skill = self._skills[key] = before._skills[key]
         else:
             skill = self._skills[key] = load_skill(path)
-        self.found.append(Found(skill, self.root.tier, real, real_folder))
+        self.found.append(DiscoveredSkill(skill, self.root.tier, real, real_folder))
 
     def _within_bounds(self, real: Path) -> bool:
         if self._bounds is None:

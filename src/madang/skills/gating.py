@@ -18,7 +18,7 @@ from madang.system.children import allowlisted
 _NO_ENTRY = ("", SkillEntry())
 
 
-class Gate:
+class SkillGate:
     """Decides whether an agent may use a skill."""
 
     def __init__(self, config: Config, agent_id: str, own_env: Mapping[str, str], programs: frozenset[str]) -> None:
@@ -29,7 +29,7 @@ class Gate:
         self.allowlist = config.settings(agent_id).skills
         self.limits: tuple[ToolLimit, ...] = ()
 
-    def within(self, limits: tuple[ToolLimit, ...]) -> "Gate":
+    def within(self, limits: tuple[ToolLimit, ...]) -> "SkillGate":
         narrowed = copy.copy(self)
         narrowed.limits = limits
         return narrowed

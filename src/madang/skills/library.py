@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.loading import read_agent_dotenv
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
-from madang.skills.discovery import Root, Scan, named_folders, roots_of
-from madang.skills.gating import Gate
-from madang.skills.shelf import Shelf
+from madang.config.sources import ConfigSources
+from madang.skills.discovery import Scan, SkillRoot, named_folders, roots_of
+from madang.skills.gating import SkillGate
+from madang.skills.shelf import SkillSet
 from madang.system.stamps import Stamp, settled_stamp, stamp_of
 
 log = logging.getLogger(__name__)
@@ -26,25 +26,25 @@ class _Known:
 
     config: Config
     named: list[Sequence[Path]]
-    roots: tuple[Root, ...]
-    env_files: Sources | None = None
+    roots: tuple[SkillRoot, ...]
+    env_files: ConfigSources | None = None
     own_env: dict[str, str] = field(default_factory=dict)
     scans: list[Scan] = field(default_factory=list)
     wanted: frozenset[str] = frozenset()
     inputs: object = None
-    shelf: Shelf | None = None
+    shelf: SkillSet | None = None
 
 
-class Library:
+class SkillRegistry:
     """Gives each agent its current set of skills."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._agents: dict[str, _Known] = {}
-        self._scans: dict[Root, Scan] = {}
+        self._scans: dict[SkillRoot, Scan] = {}
         self._listings: dict[str, tuple[Stamp, frozenset[str]]] = {}
 
-    def shelf(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> Shelf:
+    def shelf(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
         """Blocks on the disk. `program_folders` come before PATH."""
         with self._lock:
             known = self._known(config, agent_id)
@@ -53,17 +53,17 @@ class Library:
                 needs = [found.skill.needs for scan in scans for found in scan.found]
                 known.scans, known.wanted = scans, frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
             if known.env_files is None or known.env_files.changed():
-                sources = Sources()
-                known.env_files, known.own_env = sources, read_agent_dotenv(config, agent_id, sources, Report())
+                sources = ConfigSources()
+                known.env_files, known.own_env = sources, read_agent_dotenv(config, agent_id, sources, ConfigReport())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
             programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
             if known.shelf is None or known.inputs != (scans, programs, known.own_env):
-                shelf = Shelf(scans, Gate(config, agent_id, known.own_env, programs), _budget(config, agent_id))
+                shelf = SkillSet(scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id))
                 _log_new_faults(shelf, known.shelf)
                 known.inputs, known.shelf = (scans, programs, known.own_env), shelf
             return known.shelf
 
-    def plainly_unchanged(self, config: Config, agent_id: str) -> Shelf | None:
+    def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
         """The last shelf, if a few stats show that it still stands. It never waits for another thread."""
         if not self._lock.acquire(blocking=False):
             return None
@@ -87,7 +87,7 @@ class Library:
             self._listings.clear()
         return known
 
-    def _scan(self, root: Root) -> Scan:
+    def _scan(self, root: SkillRoot) -> Scan:
         scan = self._scans.get(root)
         if scan is None or not scan.is_current():
             scan = self._scans[root] = Scan(root, scan)
@@ -114,8 +114,8 @@ def _budget(config: Config, agent_id: str) -> int:
     return (own if own.model_fields_set else config.skills.limits).max_skills_prompt_chars
 
 
-def _log_new_faults(shelf: Shelf, before: Shelf | None) -> None:
-    def faults(of: Shelf) -> list[str]:
+def _log_new_faults(shelf: SkillSet, before: SkillSet | None) -> None:
+    def faults(of: SkillSet) -> list[str]:
         return [*of.problems, *(standing.skill.error for standing in of.standings if standing.state == "broken")]
 
     known = set(faults(before)) if before else set()

@@ -12,8 +12,8 @@ from madang.core.errors import NotFoundError
 from madang.core.identity import ToolLimit
 from madang.core.values import frozen
 from madang.skills.catalogue import catalogue_of
-from madang.skills.discovery import Found, Scan
-from madang.skills.gating import Gate
+from madang.skills.discovery import DiscoveredSkill, Scan
+from madang.skills.gating import SkillGate
 from madang.skills.skill import Skill, folded
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ _MAX_NARROWED = 64
 
 
 @frozen
-class Standing:
+class SkillStatus:
     """Whether an agent has a skill, and if not, why."""
 
-    found: Found
+    found: DiscoveredSkill
     state: State
     reasons: tuple[str, ...] = ()
 
@@ -37,13 +37,13 @@ class Standing:
         return self.found.skill
 
 
-class Shelf:
+class SkillSet:
     """It never changes: an edit makes another. Building one, or its search, takes a thread."""
 
-    def __init__(self, scans: Sequence[Scan], gate: Gate, budget: int) -> None:
+    def __init__(self, scans: Sequence[Scan], gate: SkillGate, budget: int) -> None:
         self.gate, self.budget = gate, budget
         self._scans = scans
-        self._narrowed: dict[tuple[ToolLimit, ...], Shelf] = {}
+        self._narrowed: dict[tuple[ToolLimit, ...], SkillSet] = {}
         self.standings = _judged(scans, gate)
         self.problems = [problem for scan in scans for problem in scan.problems]
         self.ready = [standing.skill for standing in self.standings if standing.state == "ready"]
@@ -54,7 +54,7 @@ class Shelf:
         self.env: dict[str, str] = {}
         for skill in reversed(self.ready):
             self.env |= gate.variables(skill)
-        self._by_name: dict[str, Standing] = {}
+        self._by_name: dict[str, SkillStatus] = {}
         in_force = sorted(self.standings, key=lambda standing: standing.state in ("shadowed", "broken"))
         for name, standing in [*((s.skill.name, s) for s in in_force), *((s.skill.folder.name, s) for s in in_force)]:
             self._by_name.setdefault(folded(name), standing)
@@ -65,20 +65,20 @@ class Shelf:
 
         return SkillSearch(self.offered)
 
-    def within(self, limits: tuple[ToolLimit, ...]) -> "Shelf":
+    def within(self, limits: tuple[ToolLimit, ...]) -> "SkillSet":
         """What is left under a room's list of skills."""
         if not limits:
             return self
         if (shelf := self._narrowed.get(limits)) is None:
-            shelf = Shelf(self._scans, self.gate.within(limits), self.budget)
+            shelf = SkillSet(self._scans, self.gate.within(limits), self.budget)
             self._narrowed = dict([*self._narrowed.items(), (limits, shelf)][-_MAX_NARROWED:])
         return shelf
 
-    def get(self, name: str) -> Standing | None:
+    def get(self, name: str) -> SkillStatus | None:
         """By its name or its folder's, in any state."""
         return self._by_name.get(folded(name))
 
-    def named(self, name: str) -> Standing:
+    def named(self, name: str) -> SkillStatus:
         if standing := self.get(name):
             return standing
         near = get_close_matches(folded(name), [folded(skill.name) for skill in self.ready])
@@ -98,7 +98,7 @@ class Shelf:
         return list(dict.fromkeys(folders))
 
 
-def _judged(scans: Sequence[Scan], gate: Gate) -> list[Standing]:
+def _judged(scans: Sequence[Scan], gate: SkillGate) -> list[SkillStatus]:
     standings, seen = [], set()
     winners: dict[str, Skill] = {}
     for found in (found for scan in scans for found in scan.found):
@@ -106,15 +106,15 @@ def _judged(scans: Sequence[Scan], gate: Gate) -> list[Standing]:
         if found.real in seen:  # one file, linked into two roots
             continue
         if skill.error:
-            standings.append(Standing(found, "broken", (skill.error,)))
+            standings.append(SkillStatus(found, "broken", (skill.error,)))
             continue
         seen.add(found.real)
         if (winner := winners.setdefault(folded(skill.name), skill)) is not skill:
-            standings.append(Standing(found, "shadowed", (f"Shadowed by {winner.path}, which has the same name.",)))
+            standings.append(SkillStatus(found, "shadowed", (f"Shadowed by {winner.path}, which has the same name.",)))
             continue
         refusals, lacks = tuple(gate.refusals(skill, found.tier)), tuple(gate.lacks(skill))
         standings.append(
-            Standing(found, "not-allowed" if refusals else "gated" if lacks else "ready", refusals + lacks)
+            SkillStatus(found, "not-allowed" if refusals else "gated" if lacks else "ready", refusals + lacks)
         )
     return standings
 

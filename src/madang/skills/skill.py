@@ -11,7 +11,7 @@ from madang.config.keys import table_at
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.skills.lenient import repaired_json, unescaped
-from madang.system.front_matter import Document, as_flag, as_list, as_text, parse_document, read_document
+from madang.system.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
 MAX_FILE_BYTES = 256_000
@@ -92,7 +92,7 @@ def with_folder(text: str, skill: Skill) -> str:
     return FOLDER_MARK.sub(lambda _: str(skill.folder), text)
 
 
-def skill_of(document: Document, path: Path) -> Skill:
+def skill_of(document: MarkdownDocument, path: Path) -> Skill:
     fields = {key.lower().replace("_", "-"): value for key, value in document.fields.items()}
     warnings = list(document.problems)
     name = _clean(unescaped(as_text(fields.get("name"))))[:_MAX_NAME] or _folder_name(path)

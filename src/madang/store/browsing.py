@@ -14,7 +14,7 @@ _MOST_QUEUED = 50
 
 
 @frozen
-class Leaf:
+class EntryPage:
     """A stretch of one session, oldest first."""
 
     entries: list[StoredEntry]
@@ -24,16 +24,16 @@ class Leaf:
     has_earlier: bool
 
 
-class Browsing:
+class SessionBrowser:
     """Reads conversations a page at a time."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    async def leaf(self, key: SessionKey, before: int, limit: int) -> Leaf:
+    async def leaf(self, key: SessionKey, before: int, limit: int) -> EntryPage:
         """The last `limit` entries before that position."""
 
-        def work(tx: Tx) -> Leaf:
+        def work(tx: Tx) -> EntryPage:
             tx.snapshot()
             name = str(key)
             sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
@@ -51,7 +51,7 @@ class Browsing:
             recorded = {item.run_id for item in entries}
             unrecorded = {run.id: inputs_of(tx, run.id) for run in runs if run.id not in recorded}
             queued = [] if after else [it for it, cancelled in pending_inputs(tx, key, _MOST_QUEUED) if not cancelled]
-            return Leaf(entries, runs, unrecorded, queued, has_earlier)
+            return EntryPage(entries, runs, unrecorded, queued, has_earlier)
 
         return await self._db.transact(work)
 

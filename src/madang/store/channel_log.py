@@ -24,7 +24,7 @@ _PRUNE_BATCH = 1000
 
 
 @frozen
-class Logged:
+class LoggedMessage:
     """One row of the channel log."""
 
     account: str
@@ -54,7 +54,7 @@ class ChannelLog:
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 
-    async def add(self, *messages: Logged, count_repeats: bool = False) -> None:
+    async def add(self, *messages: LoggedMessage, count_repeats: bool = False) -> None:
         """Store those that are new, in one transaction."""
         repeat = (
             "UPDATE channel_messages SET repeats = repeats + 1, repeated_at = ?"
@@ -68,17 +68,17 @@ class ChannelLog:
 
         await self._db.transact(work)
 
-    async def unknown(self, messages: Sequence[Logged]) -> list[Logged]:
+    async def unknown(self, messages: Sequence[LoggedMessage]) -> list[LoggedMessage]:
         sql = "SELECT seq FROM channel_messages WHERE account = ? AND chat = ? AND id = ?"
         unique = {(each.account, each.chat, each.id): each for each in messages}.values()
         return await self._db.transact(lambda tx: [m for m in unique if not tx.row(sql, m.account, m.chat, m.id)])
 
-    async def put(self, message: Logged) -> None:
+    async def put(self, message: LoggedMessage) -> None:
         """Store an own post, or what it has been edited into."""
         change = "UPDATE SET body = excluded.body, state = excluded.state"
         await self._db.transact(lambda tx: self._insert(tx, message, change))
 
-    def _insert(self, tx: Tx, new: Logged, on_conflict: str) -> int:
+    def _insert(self, tx: Tx, new: LoggedMessage, on_conflict: str) -> int:
         return tx.run(
             "INSERT INTO channel_messages"
             " (account, chat, thread, id, at, body, state, reason, run_id, session, stored_at)"
@@ -100,7 +100,7 @@ class ChannelLog:
         sql = "DELETE FROM channel_messages WHERE account = ? AND state <> 'pending'"
         await self._db.transact(lambda tx: tx.run(sql, account))
 
-    async def next_pending(self, account: str, chat: str) -> Logged | None:
+    async def next_pending(self, account: str, chat: str) -> LoggedMessage | None:
         where = "account = ? AND chat = ? AND state = 'pending' ORDER BY at, seq LIMIT 1"
         return next(iter(await self._select(where, account, chat)), None)
 
@@ -109,18 +109,18 @@ class ChannelLog:
         sql = "SELECT chat FROM channel_messages WHERE account = ? AND state = 'pending' ORDER BY chat, at"
         return list(dict.fromkeys(row["chat"] for row in await self._db.transact(lambda tx: tx.rows(sql, account))))
 
-    async def get(self, account: str, chat: str, *ids: str) -> dict[str, Logged]:
+    async def get(self, account: str, chat: str, *ids: str) -> dict[str, LoggedMessage]:
         if not ids:
             return {}
         found = await self._select(f"account = ? AND chat = ? AND id IN ({marks(ids)})", account, chat, *ids)
         return {message.id: message for message in found}
 
-    async def recent(self, account: str, chats: Sequence[str], thread: str, limit: int) -> list[Logged]:
+    async def recent(self, account: str, chats: Sequence[str], thread: str, limit: int) -> list[LoggedMessage]:
         """The newest messages of a thread, or with "" of a chat's top level, oldest first."""
         where = f"account = ? AND chat IN ({marks(chats)}) AND thread = ? AND state <> 'refused'"
         return (await self._select(f"{where} ORDER BY at DESC, seq DESC LIMIT ?", account, *chats, thread, limit))[::-1]
 
-    async def root(self, account: str, chat: str, thread: str) -> Logged | None:
+    async def root(self, account: str, chat: str, thread: str) -> LoggedMessage | None:
         """The message that the thread is named after, or else its first."""
         if named := await self.get(account, chat, thread):
             return named[thread]
@@ -134,12 +134,12 @@ class ChannelLog:
     async def has_posted_link(self, account: str) -> bool:
         return bool(await self._select("account = ? AND state = 'own' AND body LIKE ? LIMIT 1", account, "%://%"))
 
-    async def last_heard(self, account: str, chat: str | None = None) -> Logged | None:
+    async def last_heard(self, account: str, chat: str | None = None) -> LoggedMessage | None:
         where, params, order = ("AND chat = ?", [chat], "at DESC, seq") if chat else ("", [], "stored_at")
         where = f"account = ? {where} AND state NOT IN ('own', 'notice') ORDER BY {order} DESC LIMIT 1"
         return next(iter(await self._select(where, account, *params)), None)
 
-    async def active(self, account: str, since: float, limit: int) -> list[Logged]:
+    async def active(self, account: str, since: float, limit: int) -> list[LoggedMessage]:
         """The last admitted message of each chat and thread that had one lately."""
         latest = (
             "SELECT MAX(seq) FROM channel_messages WHERE account = ? AND stored_at > ?"
@@ -147,7 +147,7 @@ class ChannelLog:
         )
         return await self._select(f"seq IN ({latest}) ORDER BY seq DESC LIMIT ?", account, since, limit)
 
-    async def unanswered(self, limit: int = 50, account_prefix: str = "") -> list[Logged]:
+    async def unanswered(self, limit: int = 50, account_prefix: str = "") -> list[LoggedMessage]:
         """Messages that started no turn, newest first, each with its reason."""
         sql = f"SELECT * FROM channel_messages WHERE account = ? AND {_UNANSWERED} ORDER BY seq DESC LIMIT ?"
 
@@ -155,16 +155,18 @@ class ChannelLog:
             accounts = (each for each in _accounts(tx) if f"{each}:".startswith(account_prefix))
             return [row for account in accounts for row in tx.rows(sql, account, limit)]
 
-        return [Logged(**row) for row in sorted(await self._db.transact(work), key=lambda row: -row["seq"])[:limit]]
+        return [
+            LoggedMessage(**row) for row in sorted(await self._db.transact(work), key=lambda row: -row["seq"])[:limit]
+        ]
 
-    async def waiting(self, limit: int) -> list[Logged]:
+    async def waiting(self, limit: int) -> list[LoggedMessage]:
         # Without `+ 0`, SQLite would walk the whole log in order rather than sort the few pending rows.
         return await self._select("state = 'pending' ORDER BY seq + 0 DESC LIMIT ?", limit)
 
-    async def repeated(self, limit: int) -> list[Logged]:
+    async def repeated(self, limit: int) -> list[LoggedMessage]:
         return await self._select("repeats > 0 ORDER BY repeated_at DESC LIMIT ?", limit)
 
-    async def named(self, name: str) -> Logged | None:
+    async def named(self, name: str) -> LoggedMessage | None:
         """The newest message that has this source id, or this id on its service."""
         source = name.rpartition("@")[0]
         ids = [name, *[source[at + 1 :] for at, char in enumerate(source) if char == ":"][:100]]
@@ -179,7 +181,7 @@ class ChannelLog:
         sql = "SELECT id FROM outbox WHERE state = 'pending' AND lane = ? LIMIT 1"
         return bool(await self._db.transact(lambda tx: tx.row(sql, lane)))
 
-    async def bounce(self, post: Logged, reason: str) -> None:
+    async def bounce(self, post: LoggedMessage, reason: str) -> None:
         """Mark the outbox message that a run's post belonged to as undelivered, so that it can be sent again whole."""
         sql = (
             "UPDATE outbox SET state = 'failed', error = ?, progress = '{}' WHERE state = 'sent' AND id ="
@@ -220,10 +222,10 @@ class ChannelLog:
         while await self._db.transact(some) >= _PRUNE_BATCH:
             pass
 
-    async def _select(self, where: str, *params: Param) -> list[Logged]:
+    async def _select(self, where: str, *params: Param) -> list[LoggedMessage]:
         sql = f"SELECT * FROM channel_messages WHERE {where}"
         rows: list[Row] = await self._db.transact(lambda tx: tx.rows(sql, *params))
-        return [Logged(**row) for row in rows]
+        return [LoggedMessage(**row) for row in rows]
 
 
 def _accounts(tx: Tx) -> Iterable[str]:

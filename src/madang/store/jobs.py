@@ -79,7 +79,7 @@ class Effects:
 
 
 @frozen
-class Write:
+class JobWrite:
     """A change to one job, at the revision that was read."""
 
     id: str
@@ -94,7 +94,7 @@ class JobStore:
     def __init__(self, db: Database, clock: Clock) -> None:
         self._db, self._clock = db, clock
 
-    async def write(self, writes: Sequence[Write]) -> list[bool]:
+    async def write(self, writes: Sequence[JobWrite]) -> list[bool]:
         """False for each job that someone else changed first. None of its effects then happen."""
         now = self._clock.now()
 
@@ -218,7 +218,7 @@ class JobStore:
         return await self._db.transact(lambda tx: tx.rows(sql, *params))
 
 
-def _write(tx: Tx, write: Write, now: float) -> bool:
+def _write(tx: Tx, write: JobWrite, now: float) -> bool:
     stored, row, effects = tx.row("SELECT revision, wake_at FROM jobs WHERE id = ?", write.id), write.row, write.effects
     if (stored["revision"] if stored else 0) != write.revision:
         return False

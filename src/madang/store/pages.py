@@ -30,7 +30,7 @@ class Page:
 
 
 @frozen
-class Changed:
+class ChangedPages:
     """The pages that an index must read again."""
 
     starts: dict[str, int]  # by session, the first page that may differ
@@ -63,7 +63,7 @@ class Pages:
         self._db, self._agent, self._except_run = db, agent, except_run
         self._visible = (audience, except_run)
 
-    async def changed_since(self, bookmark: Json | None) -> Changed:
+    async def changed_since(self, bookmark: Json | None) -> ChangedPages:
         return await self._db.transact(lambda tx: _changed(tx, self._agent, self._except_run, bookmark))
 
     async def listed(self, starts: Mapping[str, int]) -> list[Page]:
@@ -94,7 +94,7 @@ class Pages:
         return await self._db.transact(lambda tx: [one(tx, page) for page in pages])
 
 
-def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> Changed:
+def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> ChangedPages:
     """Runs and rewrites are followed by their numbers, which no change of the clock can confuse."""
     newest = tx.row("SELECT n, id FROM runs ORDER BY n DESC LIMIT 1") or {"n": 0, "id": ""}
     unended = tx.rows("SELECT agent, session, first_seq FROM runs WHERE ended_at IS NULL")
@@ -109,11 +109,11 @@ def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> Changed
         "open": {row["session"]: row["first_seq"] // _PAGE for row in latest_first if row["agent"] == agent},
     }
     if not since or not _leads_to(tx, since, now):
-        return Changed({}, True, now | {"unreadAfter": ""}, True)
+        return ChangedPages({}, True, now | {"unreadAfter": ""}, True)
     return _unread(tx, agent, since) if "unreadAfter" in since else _followed(tx, agent, since, now)
 
 
-def _unread(tx: Tx, agent: str, since: Json) -> Changed:
+def _unread(tx: Tx, agent: str, since: Json) -> ChangedPages:
     """The next of all the agent's sessions. What changes during this pass is followed after it."""
     prefix, bookmark = f"agent:{agent}:", dict(since)
     after, starts, entries = bookmark.pop("unreadAfter") or prefix, {}, 0
@@ -122,10 +122,10 @@ def _unread(tx: Tx, agent: str, since: Json) -> Changed:
         starts[row["key"]], bookmark["unreadAfter"] = 0, row["key"]
         if (entries := entries + row["next_seq"]) >= _MOST_ENTRIES:
             break
-    return Changed(starts, False, bookmark, True)
+    return ChangedPages(starts, False, bookmark, True)
 
 
-def _followed(tx: Tx, agent: str, since: Json, now: Json) -> Changed:
+def _followed(tx: Tx, agent: str, since: Json, now: Json) -> ChangedPages:
     between, starts, reached = "agent = ? AND n > ? AND n <= ?", dict(since["open"]), dict[str, object]()
     sql = f"SELECT n, id, session, first_seq FROM runs WHERE {between} AND trigger <> 'command' ORDER BY n LIMIT ?"
     runs = tx.rows(sql, agent, since["run"] - _OVERLAP, now["run"], _MOST_RUNS)
@@ -138,7 +138,7 @@ def _followed(tx: Tx, agent: str, since: Json, now: Json) -> Changed:
     rewrites = tx.rows(sql, agent, since["rewrite"], now["rewrite"], _MOST_REWRITES)
     if len(rewrites) == _MOST_REWRITES:
         reached["rewrite"] = rewrites[-1]["n"]
-    return Changed(starts | {row["session"]: 0 for row in rewrites}, False, now | reached, bool(reached))
+    return ChangedPages(starts | {row["session"]: 0 for row in rewrites}, False, now | reached, bool(reached))
 
 
 def _leads_to(tx: Tx, then: Json, now: Json) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class ProcessEntry(NamedTuple):
     """One process, as `/proc` lists it."""
 
     pid: int
@@ -23,15 +23,15 @@ class Entry(NamedTuple):
     born: int
 
 
-def entry_of(pid: int) -> Entry | None:
+def entry_of(pid: int) -> ProcessEntry | None:
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return Entry(pid, int(fields[1]), int(fields[2]), int(fields[3]), born=int(fields[19]))
+        return ProcessEntry(pid, int(fields[1]), int(fields[2]), int(fields[3]), born=int(fields[19]))
     except (OSError, IndexError):
         return None
 
 
-def all_entries() -> list[Entry]:
+def all_entries() -> list[ProcessEntry]:
     """None without /proc, or with that of another PID namespace, where the same numbers mean other processes."""
     with suppress(OSError):
         if Path("/proc/self").readlink().name == str(os.getpid()):
@@ -39,7 +39,7 @@ def all_entries() -> list[Entry]:
     return []
 
 
-def descendants_of(leader: int) -> list[Entry]:
+def descendants_of(leader: int) -> list[ProcessEntry]:
     """The members of the leader's session, and of each session that a child of a member is in.
 
     A session can only be inherited, so it holds nothing foreign. A daemon has neither such a session nor such a
@@ -53,7 +53,7 @@ def descendants_of(leader: int) -> list[Entry]:
         sessions |= more
 
 
-def signal_groups(entries: Iterable[Entry], number: int) -> None:
+def signal_groups(entries: Iterable[ProcessEntry], number: int) -> None:
     """By group, which includes children born since. A number that has passed to another process is left alone."""
     signalled = set()
     for known in entries:

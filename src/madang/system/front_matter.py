@@ -22,7 +22,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 
 @frozen
-class Document:
+class MarkdownDocument:
     """A YAML scalar in `fields` is text. Read values with `as_text`, `as_list` and `as_flag`, or with pydantic."""
 
     fields: dict[str, Any]
@@ -31,16 +31,16 @@ class Document:
     cut: bool = False  # the front matter was too long to read, so a key that is absent may have been written
 
 
-def read_document(path: Path, limit: int = MAX_TEXT_BYTES) -> Document:
+def read_document(path: Path, limit: int = MAX_TEXT_BYTES) -> MarkdownDocument:
     """Raises only what `read_text` does."""
     return parse_document(read_text(path, limit))
 
 
-def parse_document(text: str) -> Document:
+def parse_document(text: str) -> MarkdownDocument:
     """Takes text with LF line ends, and never fails. Where the YAML is invalid, each key is read by itself."""
     opening = _OPENING.match(text)
     if not opening:
-        return Document({}, text.strip())
+        return MarkdownDocument({}, text.strip())
     first = opening[0].count("\n") + 1
     rest = text[opening.end() :]
     closing = _CLOSING.search(rest)
@@ -55,11 +55,11 @@ def parse_document(text: str) -> Document:
         if (exact := read_json5(value)) is not None:  # YAML accepts `{os:'linux'}`, and misreads it
             fields[key] = exact
     if not fields and block.strip() and closing:  # a rule at the top of plain Markdown
-        return Document({}, text.strip())
+        return MarkdownDocument({}, text.strip())
     if cut := not whole and bool(fields) and (len(block) > _MAX_CHARS or len(_KEY.findall(block)) > _MAX_KEYS):
         limits = f"only the first {_MAX_CHARS:,} characters and {_MAX_KEYS} keys of the front matter were read"
         problems.insert(0, f"line {first - 1}: {limits}. Move long text into the body.")
-    return Document(fields, body.strip(), (*unclosed, *problems) if fields else (), cut)
+    return MarkdownDocument(fields, body.strip(), (*unclosed, *problems) if fields else (), cut)
 
 
 def as_text(value: object) -> str:

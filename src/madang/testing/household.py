@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import aiohttp
 
-from madang.cli.link import Link
+from madang.cli.link import GatewayClient
 from madang.config.home import Home
 from madang.config.loading import load_config
 from madang.config.presence import presence
@@ -102,7 +102,7 @@ class Household:
         await self._stack.enter_async_context(self.model)
         headers = {"Authorization": f"Bearer {TOKEN}"}
         self.http = await self._stack.enter_async_context(aiohttp.ClientSession(headers=headers))
-        self.link = Link(self.home, may_host=False)
+        self.link = GatewayClient(self.home, may_host=False)
         self._stack.push_async_callback(self.link.close)
         self._stack.push_async_callback(self.stop)
         self.workspace.mkdir(parents=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from madang.config.live import LiveConfig
 from madang.config.loading import read_agent_dotenv
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
+from madang.config.sources import ConfigSources
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.runs import Run
@@ -24,7 +24,7 @@ class AgentVariables:
 
     def __init__(self, config: LiveConfig, mask: Mask) -> None:
         self._config, self._mask = config, mask
-        self._read: dict[str, tuple[Sequence[Path], Sources, dict[str, str]]] = {}
+        self._read: dict[str, tuple[Sequence[Path], ConfigSources, dict[str, str]]] = {}
 
     async def __call__(self, run: Run) -> Mapping[str, str]:
         """From `.env` in the workspace, then in the agent's private folder. An edit counts from the next turn."""
@@ -53,8 +53,8 @@ def read_agent_variables(config: Config, agent: str) -> dict[str, str]:
     return _read(config, agent)[1]
 
 
-def _read(config: Config, agent: str) -> tuple[Sources, dict[str, str]]:
-    sources, report = Sources(), Report()
+def _read(config: Config, agent: str) -> tuple[ConfigSources, dict[str, str]]:
+    sources, report = ConfigSources(), ConfigReport()
     values = read_agent_dotenv(config, agent, sources, report)
     for warning in report.warnings:
         log.warning("%s", warning)

@@ -16,7 +16,7 @@ from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
 
@@ -38,8 +38,8 @@ class MemoryTools:
         self._meter = meter
         self._tools: list[Tool] = []
 
-    def reader(self, run: Run) -> Reader:
-        return Reader(self._config(), run.agent.id, run.authority.audience)
+    def reader(self, run: Run) -> MemoryScope:
+        return MemoryScope(self._config(), run.agent.id, run.authority.audience)
 
     async def offered(self, run: Run) -> Sequence[Tool]:
         self._tools = self._tools or self._define()
@@ -124,7 +124,7 @@ def _took_in_outside_content(ctx: ToolContext) -> bool:
     return ctx.run.authority.origin == "outside" or holds_outside_content(entries)
 
 
-def _excerpt(reader: Reader, name: str, first: int, count: int) -> str:
+def _excerpt(reader: MemoryScope, name: str, first: int, count: int) -> str:
     """Exactly the files that search reaches. A refusal does not tell whether the file exists."""
     name = name.partition("#L")[0].removeprefix(f"{reader.workspace}/").removeprefix("./")
     notes = [note for listing in reader.listings() for note in listing.stamps]

@@ -18,16 +18,16 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # one name that a provider 
 
 
 @dataclass(slots=True)
-class Plugins:
+class ToolPlugins:
     """The tools that entry points gave, and the plugins that failed."""
 
     tools: list[Tool] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # by plugin
 
 
-def load_plugins(taken: Iterable[str]) -> Plugins:
+def load_plugins(taken: Iterable[str]) -> ToolPlugins:
     """Imports every plugin, so call it off the event loop. None may replace a tool that is `taken` or built in."""
-    points, names, found = plugins.registered(GROUP), set(taken), Plugins()
+    points, names, found = plugins.registered(GROUP), set(taken), ToolPlugins()
     own = [name for name, point in points.items() if point.module.startswith("madang.")]
     others = []
     for name in dict.fromkeys((*own, *points)):

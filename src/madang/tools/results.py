@@ -24,7 +24,7 @@ _KEPT_SECONDS, _SWEEP_SECONDS = 7 * 86400, 3600
 _NOTICE_CHARS = 400
 
 
-class Results:
+class LargeResults:
     """Shortens large tool results, and saves them whole."""
 
     def __init__(self, config: LiveConfig) -> None:

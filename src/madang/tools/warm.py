@@ -25,7 +25,7 @@ class _Held(Generic[T]):
         self.retired = False
 
 
-class Warm(Generic[K, T]):
+class IdlePool(Generic[K, T]):
     """Each thing lives in a task of its own, so stopping the turn that opened it harms no other turn."""
 
     def __init__(self, clock: Clock, limit: int) -> None:

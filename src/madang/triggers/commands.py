@@ -18,8 +18,8 @@ from madang.core.tools import ToolError
 from madang.core.turn import Turn
 from madang.core.values import frozen
 from madang.system.tasks import Background
-from madang.tools.shell.jobs import Job
-from madang.tools.shell.judge import Command
+from madang.tools.shell.jobs import ShellProcess
+from madang.tools.shell.judge import ShellCommand
 from madang.tools.shell.runner import Shell
 
 BACKEND = "command"
@@ -47,12 +47,12 @@ class CommandRun:
     approved: bool = False  # an owner has agreed to exactly this, so being off the allowlist does not stop it
 
     @property
-    def command(self) -> Command:
-        return Command(self.line, self.cwd, self.env)
+    def command(self) -> ShellCommand:
+        return ShellCommand(self.line, self.cwd, self.env)
 
 
 @asynccontextmanager
-async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[Job]:
+async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[ShellProcess]:
     """The running process, which ends with the block. It is started at most once for a run, even across a crash."""
     if turn.transcript.of_run:
         raise InterruptedWork("The gateway restarted while this ran. Its outcome is unknown, and it was not repeated.")
@@ -78,7 +78,7 @@ def clipped(text: str, max_bytes: int) -> str:
     return f"{head}\n[{len(raw) - max_bytes:,} bytes were left out here.]\n{tail}"
 
 
-def failure(what: str, job: Job, output: str) -> Outcome:
+def failure(what: str, job: ShellProcess, output: str) -> Outcome:
     text = f"The {what} failed ({job.status}).\n{output.strip()[-_FAILURE_CHARS:]}"
     return Outcome("failed", text.strip(), what)
 
@@ -104,7 +104,7 @@ class CommandBackend:
         return Outcome("ok", output, silent=not output or is_silent(output))
 
 
-async def _until_ended(job: Job, spec: CommandRun) -> None:
+async def _until_ended(job: ShellProcess, spec: CommandRun) -> None:
     limit, seen, heard_at = spec.no_output_seconds, 0, time.monotonic()
     while not await job.wait(min(limit / 4, 5) if limit else spec.timeout_seconds):
         if job.output.length != seen:

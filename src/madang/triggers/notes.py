@@ -58,7 +58,7 @@ class NoteBackend:
         return f"the result of {first.data.get('name', first.trigger)}"
 
 
-class SessionCourier:
+class SessionSender:
     """For someone who has only a terminal or the dashboard: both show what happens in a session."""
 
     def __init__(self, intake: Intake) -> None:

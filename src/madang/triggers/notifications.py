@@ -99,7 +99,7 @@ def _without_previews(service: Any, text: str) -> str:
     return text
 
 
-class AppriseCourier:
+class AppriseSender:
     """Delivers a message through Apprise."""
 
     def __init__(self, records: Records, mask: Mask) -> None:

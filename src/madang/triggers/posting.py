@@ -56,7 +56,7 @@ class _Pinned(AbstractResolver):
         pass
 
 
-class WebhookCourier:
+class WebhookSender:
     """Delivers a message as a JSON POST."""
 
     def __init__(self, config: LiveConfig, store: Store) -> None:

@@ -14,9 +14,9 @@ from madang.core.values import frozen
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
 from madang.tools.approvals import NobodyToAskError, fingerprint_of, visible
-from madang.tools.rights.guard import Guard
+from madang.tools.rights.guard import PermissionGuard
 from madang.tools.rights.names import canonical
-from madang.triggers.cron.alerts import Alerts
+from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.destinations import Destinations
 from madang.triggers.unattended import REFUSED
 
@@ -31,10 +31,10 @@ class Refusals:
     clock: Clock
     intake: Intake
     mask: Mask
-    guard: Guard
+    guard: PermissionGuard
     offers: Offers
     destinations: Destinations
-    alerts: Alerts
+    alerts: JobAlerts
 
     async def check_rights(self, ctx: ToolContext, call: ToolCall) -> None:
         try:

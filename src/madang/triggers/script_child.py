@@ -13,7 +13,7 @@ class ToolError(Exception):
     """The call failed or was refused."""
 
 
-class Tools:
+class ScriptTools:
     """The `tools` object that a script is given."""
 
     def __init__(self, mark: str) -> None:
@@ -36,7 +36,7 @@ class Tools:
 
 def main() -> None:
     given = json.loads(sys.stdin.readline())
-    tools, notices = Tools(given["mark"]), list[object]()
+    tools, notices = ScriptTools(given["mark"]), list[object]()
     scope = {"__name__": "__main__", "tools": tools, "ToolError": ToolError, "state": given["state"]}
     scope["notify"] = notices.append
     linecache.cache[FILE] = (0, None, given["source"].splitlines(True), FILE)

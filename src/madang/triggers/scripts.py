@@ -24,7 +24,7 @@ from madang.core.values import frozen
 from madang.store.records import Records
 from madang.tools.rights.names import allowed_by
 from madang.tools.rights.settings import sandbox_of
-from madang.tools.shell.jobs import Job
+from madang.tools.shell.jobs import ShellProcess
 from madang.tools.shell.runner import Shell
 from madang.triggers.commands import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
 
@@ -102,7 +102,7 @@ async def _call(turn: Turn, spec: ScriptRun, call: ToolCall, count: int) -> Tool
     return await turn.tools.call(call)
 
 
-async def _tell(job: Job, message: Json) -> None:
+async def _tell(job: ShellProcess, message: Json) -> None:
     try:
         await job.write(f"{json.dumps(message)}\n".encode())
     except MadangError:
@@ -110,7 +110,7 @@ async def _tell(job: Job, message: Json) -> None:
             raise
 
 
-async def _messages(job: Job, mark: str) -> AsyncIterator[Json]:
+async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
     position, rest, pause = 0, "", 0.002
     while True:
         ended = await job.wait(pause)

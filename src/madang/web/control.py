@@ -27,7 +27,7 @@ MAX_IMAGES = 8
 _KEEPALIVE_SECONDS = 15
 
 
-class Message(BaseModel):
+class SendRequest(BaseModel):
     """The body of a request to send a message."""
 
     id: str = Field(min_length=1, max_length=200)  # sending it again follows the same run
@@ -42,7 +42,7 @@ class Message(BaseModel):
     origin: Literal["terminal", "api"] = "terminal"
 
 
-class Named(BaseModel):
+class SessionRequest(BaseModel):
     """The body of a request that names a session."""
 
     session: str
@@ -66,13 +66,13 @@ class ControlApi:
         ]
 
     async def send(self, request: web.Request) -> web.StreamResponse:
-        message = await read_body(request, Message)
+        message = await read_body(request, SendRequest)
         await self._config.refresh()
         async with aclosing(self._runtime.follow(self._input(message))) as events:
             accepted = await anext(events)
             return await stream_events(request, events, accepted)
 
-    def _input(self, message: Message) -> Input:
+    def _input(self, message: SendRequest) -> Input:
         if not message.text.strip() and not message.images:
             raise MadangError("The message is empty.")
         matched_by = message.matched_by or ("explicit" if message.agent else "default")
@@ -98,7 +98,7 @@ class ControlApi:
             return await stream_events(request, events)
 
     async def nudge(self, request: web.Request) -> web.Response:
-        await self._runtime.nudge(SessionKey.parse((await read_body(request, Named)).session))
+        await self._runtime.nudge(SessionKey.parse((await read_body(request, SessionRequest)).session))
         self._runtime.outbox.wake()
         return reply({"ok": True})
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
 from madang.store.jobs import ALL
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 from madang.web.server import number, read_body, reply
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from madang.triggers.cron.jobs import Jobs
 
 _LONG_POLL_SECONDS = 60
-_OWNER = Maker.owner("api")
+_OWNER = Creator.owner("api")
 
 
 class _Given(BaseModel, defer_build=True, extra="allow"):

@@ -17,7 +17,7 @@ def is_beyond_guessing(token: str) -> bool:
     return len(token) >= 32 and len(set(token)) >= 10
 
 
-class Guesses:
+class AuthRateLimiter:
     """Only different tokens count, so a client that keeps sending an old one locks nobody out."""
 
     def __init__(self, clock: Clock) -> None:

@@ -29,7 +29,7 @@ class ImageUrl(BaseModel):
     url: str
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     """One part of a message's content."""
 
     type: Literal["text", "image_url", "refusal"]
@@ -41,7 +41,7 @@ class ChatMessage(BaseModel):
     """One message of a request."""
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[Part] | str | None = None
+    content: list[ContentPart] | str | None = None
 
 
 class StreamOptions(BaseModel):
@@ -127,7 +127,9 @@ def _history(messages: list[ChatMessage]) -> tuple[Message, ...]:
 
 
 def _content(message: ChatMessage) -> Content:
-    parts = [Part(type="text", text=message.content)] if isinstance(message.content, str) else message.content or []
+    parts = (
+        [ContentPart(type="text", text=message.content)] if isinstance(message.content, str) else message.content or []
+    )
     return tuple(
         _image(part.image_url.url) if part.image_url else Text(part.text)
         for part in parts

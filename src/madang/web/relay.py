@@ -13,7 +13,7 @@ _MARK = "X-Madang-Relayed"
 _OF_ONE_HOP = {"connection", "content-encoding", "content-length", "expect", "keep-alive", "transfer-encoding"}
 
 
-class Relay:
+class WebhookRelay:
     """Forwards a channel's webhook to the leading gateway."""
 
     def __init__(self, http: Http, leader: Callable[[], Awaitable[str | None]]) -> None:

@@ -15,13 +15,13 @@ from madang.core.clock import Clock
 from madang.core.codec import Json, dumps, storable
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
 from madang.system.http import same_secret
-from madang.web.guesses import Guesses, is_beyond_guessing
+from madang.web.guesses import AuthRateLimiter, is_beyond_guessing
 
 log = logging.getLogger(__name__)
 M = TypeVar("M", bound=BaseModel)
 Webhook = Callable[[web.Request], Awaitable[web.StreamResponse | None]]
 # Given a request and its bearer token, says whether it is one that a feature issued. It may raise RefusedError.
-Pass = Callable[[web.Request, str], Awaitable[bool]]
+Authenticator = Callable[[web.Request, str], Awaitable[bool]]
 MAX_BODY_BYTES = 20 << 20
 _STATUSES = ((NotFoundError, 404), (BusyError, 429), (StorageError, 503), (MadangError, 400))
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
@@ -75,9 +75,9 @@ async def read_body(request: web.Request, shape: type[M]) -> M:
 class TokenCheck:
     """`local_token` is made at each start and kept in a private file, for commands on this machine."""
 
-    def __init__(self, config: LiveConfig, local_token: str, clock: Clock, passes: Sequence[Pass]) -> None:
+    def __init__(self, config: LiveConfig, local_token: str, clock: Clock, passes: Sequence[Authenticator]) -> None:
         self._config, self._local_token, self._passes = config, local_token, passes
-        self._guesses = Guesses(clock)
+        self._guesses = AuthRateLimiter(clock)
 
     async def refusal(self, request: web.Request) -> web.Response | None:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")

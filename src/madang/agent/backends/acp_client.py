@@ -16,15 +16,15 @@ from pydantic import ValidationError
 
 from madang import __version__
 from madang.agent.backends import claude_code
-from madang.agent.backends.acp_updates import Updates
-from madang.agent.backends.acp_wire import Wire
-from madang.agent.backends.bridge import SERVER, Grant
+from madang.agent.backends.acp_updates import AcpUpdates
+from madang.agent.backends.acp_wire import AcpTransport
+from madang.agent.backends.bridge import SERVER, BridgeGrant
 from madang.agent.backends.claude_stream import ClaudeStream
-from madang.agent.backends.driver import Launch, Resume
+from madang.agent.backends.driver import BackendLaunch, Resume
 from madang.agent.backends.exchange import Exchange, OutdatedError
 from madang.agent.backends.history import Briefing
-from madang.agent.backends.inbox import Inbox, LostError
-from madang.agent.backends.process import Process, started
+from madang.agent.backends.inbox import BackendEvents, LostError
+from madang.agent.backends.process import BackendProcess, started
 from madang.core.codec import Json
 from madang.core.messages import Content, StopReason, Text, ToolResult, Usage, text_of
 from madang.core.models import ErrorKind, ModelError
@@ -44,7 +44,9 @@ _ASKING_MODES = ("default", "ask", "read-only")
 
 
 @asynccontextmanager
-async def open_acp(launch: Launch, resume: Resume | None, inbox: Inbox, grant: Grant) -> AsyncIterator["AcpAgent"]:
+async def open_acp(
+    launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+) -> AsyncIterator["AcpAgent"]:
     async with started([launch.program, *(launch.settings.args or ())], launch.cwd, launch.env) as process:
         agent = AcpAgent(process, launch, inbox, grant)
         try:
@@ -57,9 +59,9 @@ async def open_acp(launch: Launch, resume: Resume | None, inbox: Inbox, grant: G
 class _Client:
     """Our side of the connection. It offers no files and no terminal: those are our tools, under our policy."""
 
-    def __init__(self, inbox: Inbox, cwd: Path) -> None:
+    def __init__(self, inbox: BackendEvents, cwd: Path) -> None:
         self._inbox = inbox
-        self.updates = Updates(cwd)
+        self.updates = AcpUpdates(cwd)
 
     def inspect(self, message: Json) -> None:
         self.updates.inspect(message)
@@ -104,11 +106,13 @@ def _is_news(exchange: Exchange, reason: str) -> bool:
 class AcpAgent:
     """One ACP agent process and the conversation that it holds."""
 
-    def __init__(self, process: Process, launch: Launch, inbox: Inbox, grant: Grant) -> None:
+    def __init__(
+        self, process: BackendProcess, launch: BackendLaunch, inbox: BackendEvents, grant: BridgeGrant
+    ) -> None:
         self.id, self.resumed = "", False
         self._process, self._launch, self._inbox, self._grant = process, launch, inbox, grant
         self._client = _Client(inbox, launch.cwd)
-        wire = Wire(process.stdout, process.stdin, self._client.inspect)
+        wire = AcpTransport(process.stdout, process.stdin, self._client.inspect)
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
         self._abilities: Json = {}
         self._prompting: asyncio.Task[None] | None = None
@@ -208,7 +212,7 @@ class AcpAgent:
         content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._launch.system)
         # Claude's adapter mixes errors and warnings into the agent's text; its raw messages keep them apart.
         stream = ClaudeStream(exchange) if self._is_claude else None
-        updates = self._client.updates = Updates(self._launch.cwd)
+        updates = self._client.updates = AcpUpdates(self._launch.cwd)
 
         async def begin() -> None:
             self._prompting = self._process.tasks.start(self._prompt(content), "ACP prompt")

@@ -31,7 +31,7 @@ _SOUND: dict[str, Callable[[Any], bool]] = {
 }
 
 
-class Updates:
+class AcpUpdates:
     """Translates an ACP agent's session updates into transcript entries and events."""
 
     def __init__(self, cwd: Path) -> None:

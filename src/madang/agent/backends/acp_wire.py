@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _NOT_A_MESSAGE = {"jsonrpc": "2.0", "id": None, "error": {"code": -32700, "message": "Parse error"}}
 
 
-class Wire:
+class AcpTransport:
     """A transport for the SDK. `inspect` sees each message before the SDK drops what it cannot read of it."""
 
     def __init__(

@@ -25,7 +25,7 @@ _KEEPALIVE_SECONDS = 20
 
 
 @frozen
-class Grant:
+class BridgeGrant:
     """The address and token at which one program may call one run's tools."""
 
     url: str
@@ -44,17 +44,19 @@ def new_call_id() -> str:
     return f"call_{uuid.uuid4().hex[:24]}"
 
 
-class Bridge:
+class ToolBridge:
     """Serves Madang's tools over MCP to the programs that hold a grant."""
 
     def __init__(self, base_url: Callable[[], str]) -> None:
         self._base_url = base_url
-        self._grants: dict[bytes, Grant] = {}
+        self._grants: dict[bytes, BridgeGrant] = {}
 
     @contextmanager
-    def grant(self, tools: Sequence[ToolSpec], call: Callable[[ToolCall], Awaitable[ToolResult]]) -> Iterator[Grant]:
+    def grant(
+        self, tools: Sequence[ToolSpec], call: Callable[[ToolCall], Awaitable[ToolResult]]
+    ) -> Iterator[BridgeGrant]:
         """A token that lists `tools` and sends calls to `call`, until the block ends."""
-        grant = Grant(self._base_url() + PATH, secrets.token_urlsafe(32), tools, call)
+        grant = BridgeGrant(self._base_url() + PATH, secrets.token_urlsafe(32), tools, call)
         self._grants[_hashed(grant.token)] = grant
         try:
             yield grant
@@ -95,7 +97,7 @@ def _error(id: object, code: int, message: str) -> Json:
     return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}
 
 
-async def _answer(grant: Grant, message: Json) -> Json:
+async def _answer(grant: BridgeGrant, message: Json) -> Json:
     params = message.get("params", {})
     result: Json
     match message["method"]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from madang.agent.backends import claude_code
-from madang.agent.backends.bridge import Grant
+from madang.agent.backends.bridge import BridgeGrant
 from madang.agent.backends.claude_stream import ClaudeStream
-from madang.agent.backends.driver import Launch, Resume
+from madang.agent.backends.driver import BackendLaunch, Resume
 from madang.agent.backends.exchange import Exchange
 from madang.agent.backends.history import Briefing
-from madang.agent.backends.inbox import Inbox
-from madang.agent.backends.process import Process, json_object, started
+from madang.agent.backends.inbox import BackendEvents
+from madang.agent.backends.process import BackendProcess, json_object, started
 from madang.core.codec import Json, dumps
 from madang.core.messages import AssistantMessage, Content, Message, text_of
 from madang.core.models import ModelError
@@ -33,7 +33,9 @@ _START_SECONDS = 120
 
 
 @asynccontextmanager
-async def open_claude(launch: Launch, resume: Resume | None, inbox: Inbox, grant: Grant) -> AsyncIterator["ClaudeCli"]:
+async def open_claude(
+    launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+) -> AsyncIterator["ClaudeCli"]:
     id = resume.id if resume else str(uuid.uuid4())
     folder = TemporaryDirectory(prefix="madang-claude-")
     with folder:
@@ -60,7 +62,9 @@ async def open_claude(launch: Launch, resume: Resume | None, inbox: Inbox, grant
 class ClaudeCli:
     """One Claude Code process and the conversation that it holds."""
 
-    def __init__(self, process: Process, launch: Launch, inbox: Inbox, id: str, *, resumed: bool) -> None:
+    def __init__(
+        self, process: BackendProcess, launch: BackendLaunch, inbox: BackendEvents, id: str, *, resumed: bool
+    ) -> None:
         self.id, self.resumed = id, resumed
         self._process, self._launch, self._inbox = process, launch, inbox
         self._unanswered: set[str] = set()

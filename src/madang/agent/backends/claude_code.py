@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from madang.agent.backends.bridge import SERVER, new_call_id
-from madang.agent.backends.driver import Launch
+from madang.agent.backends.driver import BackendLaunch
 from madang.core.codec import Json
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, ToolCall, ToolResult
 from madang.core.models import ThinkingLevel
@@ -29,7 +29,7 @@ _ENVIRONMENT = {
 _EFFORT = {"minimal": "low", "ultra": "max"}
 
 
-def additions(launch: Launch) -> dict[str, str]:
+def additions(launch: BackendLaunch) -> dict[str, str]:
     """The variables to add to the launch's own."""
     wanted = _ENVIRONMENT | ({"MAX_THINKING_TOKENS": "0"} if launch.thinking == "off" else {})
     return {name: value for name, value in wanted.items() if name not in launch.settings.env}
@@ -39,7 +39,7 @@ def effort(level: ThinkingLevel) -> str | None:
     return None if level in ("off", "adaptive") else _EFFORT.get(level, level)
 
 
-def own_tools(launch: Launch, default: Sequence[str]) -> list[str]:
+def own_tools(launch: BackendLaunch, default: Sequence[str]) -> list[str]:
     wanted = default if launch.settings.tools is None else launch.settings.tools
     return [name for name in wanted if launch.offers(OWN_TOOLS[name][0])]
 

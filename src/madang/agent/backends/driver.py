@@ -5,10 +5,10 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol
 
-from madang.agent.backends.bridge import Grant
+from madang.agent.backends.bridge import BridgeGrant
 from madang.agent.backends.exchange import Exchange
 from madang.agent.backends.history import Briefing
-from madang.agent.backends.inbox import Inbox
+from madang.agent.backends.inbox import BackendEvents
 from madang.config.sections.backends import Program
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
@@ -17,7 +17,7 @@ from madang.core.values import frozen
 
 
 @frozen
-class Launch:
+class BackendLaunch:
     """All that a process is started with. When any of it changes, the process is replaced and resumes."""
 
     name: str
@@ -54,7 +54,7 @@ class Resume:
     same_prompt: bool
 
 
-class Conversation(Protocol):
+class BackendConversation(Protocol):
     """A conversation that another program holds."""
 
     @property
@@ -71,10 +71,10 @@ class Conversation(Protocol):
 class Driver(Protocol):
     """Starts one kind of program for a run."""
 
-    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> Launch:
+    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> BackendLaunch:
         """Raises a `setup` or `auth` ModelError if the program cannot serve."""
 
     def open(
-        self, launch: Launch, resume: Resume | None, inbox: Inbox, grant: Grant
-    ) -> AbstractAsyncContextManager[Conversation]:
+        self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+    ) -> AbstractAsyncContextManager[BackendConversation]:
         """Raises LostError if the conversation to resume is gone."""

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from madang.agent.backends.bridge import Grant
+from madang.agent.backends.bridge import BridgeGrant
 from madang.agent.backends.claude_cli import open_claude
 from madang.agent.backends.descriptors import (
     acp_binding,
@@ -19,10 +19,10 @@ from madang.agent.backends.descriptors import (
     is_claude,
     is_claude_adapter,
 )
-from madang.agent.backends.driver import Conversation, Launch, Resume
+from madang.agent.backends.driver import BackendConversation, BackendLaunch, Resume
 from madang.agent.backends.exchange import LOCAL_TOOLS
 from madang.agent.backends.generic_cli import open_cli
-from madang.agent.backends.inbox import Inbox
+from madang.agent.backends.inbox import BackendEvents
 from madang.agent.backends.process import locate
 from madang.config.sections.backends import CliBackend, Program
 from madang.config.snapshot import Config
@@ -42,7 +42,7 @@ class _Logins:
         self._known: dict[object, bool] = {}
         self._since = 0.0
 
-    async def has(self, launch: Launch, through: Sequence[str] = ()) -> bool:
+    async def has(self, launch: BackendLaunch, through: Sequence[str] = ()) -> bool:
         """`through` are the arguments that lead from an ACP adapter to the CLI inside it."""
         if time.monotonic() - self._since > _RECHECK_SECONDS:
             self.forget()
@@ -58,7 +58,7 @@ class _Logins:
         self._known, self._since = {}, time.monotonic()
 
 
-def _without_stray_key(launch: Launch) -> Launch:
+def _without_stray_key(launch: BackendLaunch) -> BackendLaunch:
     """A key in the agent's `.env`, perhaps meant for a skill, would silently be billed in place of the login.
 
     Its address and headers go with it, or the login's token would be sent to that key's server.
@@ -75,7 +75,7 @@ class CliDriver:
     def __init__(self) -> None:
         self._logins = _Logins()
 
-    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> Launch:
+    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> BackendLaunch:
         name = backend_name(config, turn.run.agent.id, model)
         settings = cli_descriptor(name, config.settings(turn.run.agent.id).cli_backends.get(name))
         chosen = settings.model_aliases.get(model.id, model.id)
@@ -86,7 +86,7 @@ class CliDriver:
         launch.require("exec")
         return launch
 
-    async def _checked_claude(self, launch: Launch) -> Launch:
+    async def _checked_claude(self, launch: BackendLaunch) -> BackendLaunch:
         for candidate in (_without_stray_key(launch), launch):
             if await self._logins.has(candidate):
                 return candidate
@@ -94,8 +94,8 @@ class CliDriver:
         raise ModelError("auth", "Claude Code is not logged in. Run `claude auth login` as the gateway's user.")
 
     def open(
-        self, launch: Launch, resume: Resume | None, inbox: Inbox, grant: Grant
-    ) -> AbstractAsyncContextManager[Conversation]:
+        self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+    ) -> AbstractAsyncContextManager[BackendConversation]:
         assert isinstance(launch.settings, CliBackend)
         if is_claude(launch.name, launch.settings):
             return open_claude(launch, resume, inbox, grant)
@@ -108,7 +108,7 @@ class AcpDriver:
     def __init__(self) -> None:
         self._logins = _Logins()
 
-    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> Launch:
+    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> BackendLaunch:
         if not config.acp.enabled:
             raise ModelError("setup", "This conversation runs on ACP, which is off. Set acp.enabled to true.")
         run = turn.run
@@ -128,8 +128,8 @@ class AcpDriver:
 
     @asynccontextmanager
     async def open(
-        self, launch: Launch, resume: Resume | None, inbox: Inbox, grant: Grant
-    ) -> AsyncIterator[Conversation]:
+        self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+    ) -> AsyncIterator[BackendConversation]:
         client = await asyncio.to_thread(importlib.import_module, "madang.agent.backends.acp_client")
         async with client.open_acp(launch, resume, inbox, grant) as conversation:
             yield conversation
@@ -144,7 +144,7 @@ async def _launch(
     settings: Program,
     key: str,
     cwd: Path,
-) -> Launch:
+) -> BackendLaunch:
     if not settings.command:
         raise ModelError("setup", f"Madang does not know how to start {name}. Set {key}.command.")
     env = _environment(turn.env, settings)
@@ -155,7 +155,9 @@ async def _launch(
     rights = rights_of(config, turn.run.session, turn.run.authority, str(model))
     granted = (tool for tool in LOCAL_TOOLS if not rights.refusal(tool) and not rights.ungranted(tool))
     free = frozenset(() if rights.sandbox else granted)
-    return Launch(name, program, settings, cwd, env, None, request.system, tuple(request.tools), request.thinking, free)
+    return BackendLaunch(
+        name, program, settings, cwd, env, None, request.system, tuple(request.tools), request.thinking, free
+    )
 
 
 def _environment(inherited: Mapping[str, str], settings: Program) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from madang.agent.answers import joined_answer
 from madang.agent.backends.history import joined
-from madang.agent.backends.inbox import Ask, Inbox
+from madang.agent.backends.inbox import Ask, BackendEvents
 from madang.agent.backends.tally import Tally
 from madang.agent.history import shown
 from madang.core.codec import Json
@@ -46,7 +46,7 @@ class Exchange:
         self,
         turn: Turn,
         model: ModelInfo,
-        inbox: Inbox,
+        inbox: BackendEvents,
         crowded: asyncio.Event,
         memo: Json,
         cwd: Path,

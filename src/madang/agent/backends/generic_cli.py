@@ -12,12 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from madang.agent.answers import joined_answer
-from madang.agent.backends.bridge import Grant
-from madang.agent.backends.driver import Launch, Resume
+from madang.agent.backends.bridge import BridgeGrant
+from madang.agent.backends.driver import BackendLaunch, Resume
 from madang.agent.backends.exchange import Exchange
 from madang.agent.backends.history import Briefing
-from madang.agent.backends.inbox import Inbox, LostError
-from madang.agent.backends.process import Process, json_object, started
+from madang.agent.backends.inbox import BackendEvents, LostError
+from madang.agent.backends.process import BackendProcess, json_object, started
 from madang.config.sections.backends import CliBackend
 from madang.core.codec import Json
 from madang.core.messages import Content, Image, Usage, text_of
@@ -35,7 +35,7 @@ _CAUSES: dict[ErrorKind, tuple[tuple[str, ...], str]] = {
 
 @asynccontextmanager
 async def open_cli(
-    launch: Launch, settings: CliBackend, resume: Resume | None, inbox: Inbox, grant: Grant
+    launch: BackendLaunch, settings: CliBackend, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
 ) -> AsyncIterator["GenericCli"]:
     # Such programs keep the prompt that they began with, so a new prompt needs a new conversation.
     yield GenericCli(launch, settings, resume.id if resume and resume.same_prompt else "", inbox, grant)
@@ -44,7 +44,9 @@ async def open_cli(
 class GenericCli:
     """A command-line agent that is started anew for each turn."""
 
-    def __init__(self, launch: Launch, settings: CliBackend, id: str, inbox: Inbox, grant: Grant) -> None:
+    def __init__(
+        self, launch: BackendLaunch, settings: CliBackend, id: str, inbox: BackendEvents, grant: BridgeGrant
+    ) -> None:
         self._launch, self._settings, self._inbox, self._grant = launch, settings, inbox, grant
         takes_id = settings.session_arg or settings.session_args or "{sessionId}" in str(settings.args)
         self._continues = settings.session_mode != "none" and bool(takes_id or settings.resume_args)
@@ -100,7 +102,7 @@ class GenericCli:
             return argv, text
         return [*argv, f" {text}" if text.startswith(("-", "/", "@")) else text], ""  # chat text is never a flag
 
-    async def _read(self, process: Process) -> None:
+    async def _read(self, process: BackendProcess) -> None:
         try:
             async for line in process.lines():
                 self._inbox.put({"line": line})
@@ -210,7 +212,7 @@ def _saved_images(content: Content, folder: Path) -> Iterable[str]:
         yield str(path)
 
 
-async def _feed(process: Process, text: str) -> None:
+async def _feed(process: BackendProcess, text: str) -> None:
     with suppress(ConnectionError):
         process.stdin.write(text.encode())
         await process.stdin.drain()

@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from madang.agent.backends.bridge import Bridge
-from madang.agent.backends.driver import Conversation, Driver, Launch, Resume
+from madang.agent.backends.bridge import ToolBridge
+from madang.agent.backends.driver import BackendConversation, BackendLaunch, Driver, Resume
 from madang.agent.backends.exchange import Exchange, OutdatedError
 from madang.agent.backends.history import Briefing, digest
-from madang.agent.backends.inbox import Inbox, LostError
-from madang.agent.backends.links import ConversationLinks, Link
-from madang.agent.backends.pool import Pool, Slot
+from madang.agent.backends.inbox import BackendEvents, LostError
+from madang.agent.backends.links import ConversationLink, ConversationLinks
+from madang.agent.backends.pool import ProcessPool, Slot
 from madang.agent.history import simplified
 from madang.agent.prompt import prompt_hash
 from madang.config.snapshot import Config
@@ -29,23 +29,23 @@ _RESTARTS = 2
 
 
 @dataclass(slots=True)
-class Live:
+class LiveConversation:
     """A running backend process, with what it was started from."""
 
-    conversation: Conversation
-    inbox: Inbox
-    launch: Launch
+    conversation: BackendConversation
+    inbox: BackendEvents
+    launch: BackendLaunch
     window: str = ""  # the digest of what this very process has seen
 
 
 @frozen
-class Hosted:
+class HostedBackend:
     """Advances a turn in another program, resuming or rebuilding its conversation."""
 
     _driver: Driver
     _config: Callable[[], Config]
-    _pool: Pool[Live]
-    _bridge: Bridge
+    _pool: ProcessPool[LiveConversation]
+    _bridge: ToolBridge
     _links: ConversationLinks
     _guard: Callable[[Turn, ModelInfo], Awaitable[None]]  # ends a turn that goes round in circles
 
@@ -104,27 +104,31 @@ class Hosted:
             await self._remember(live, exchange)
             slot.keep = bool(live.window)
 
-    async def _remember(self, live: Live, exchange: Exchange) -> None:
+    async def _remember(self, live: LiveConversation, exchange: Exchange) -> None:
         turn, launch = exchange.turn, live.launch
         if not _is_aside(turn):
             size, prompt = len(turn.transcript.entries), prompt_hash(launch.system)
-            link = Link(launch.name, live.conversation.id, str(launch.cwd), prompt, size, live.window, exchange.memo)
+            link = ConversationLink(
+                launch.name, live.conversation.id, str(launch.cwd), prompt, size, live.window, exchange.memo
+            )
             await self._links.deposit(turn.run.session, link)
 
-    async def _connect(self, slot: Slot[Live], launch: Launch, link: Link | None) -> tuple[Live, str]:
+    async def _connect(
+        self, slot: Slot[LiveConversation], launch: BackendLaunch, link: ConversationLink | None
+    ) -> tuple[LiveConversation, str]:
         live = slot.value
         if live and link and (live.launch, live.window) == (launch, link.window):
             return live, "warm"
         await slot.clear()
-        inbox = Inbox()
+        inbox = BackendEvents()
         grant = slot.stack.enter_context(self._bridge.grant(launch.tools, inbox.call))
         resume = Resume(link.id, link.prompt == prompt_hash(launch.system)) if link else None
         conversation = await slot.stack.enter_async_context(self._driver.open(launch, resume, inbox, grant))
-        slot.value = Live(conversation, inbox, launch)
+        slot.value = LiveConversation(conversation, inbox, launch)
         return slot.value, "resumed" if conversation.resumed else "built"
 
 
-async def _converse(live: Live, exchange: Exchange, request: ModelRequest) -> None:
+async def _converse(live: LiveConversation, exchange: Exchange, request: ModelRequest) -> None:
     briefing = Briefing.of(request.messages, known=live.conversation.resumed)
     live.inbox.begin_turn()
     try:
@@ -157,7 +161,7 @@ def _has_images(turn: Turn) -> bool:
     return any(isinstance(part, Image) for message in turn.transcript.messages for part in message.content)
 
 
-def _why_stale(link: Link | None, launch: Launch, turn: Turn, warm: Live | None) -> str:
+def _why_stale(link: ConversationLink | None, launch: BackendLaunch, turn: Turn, warm: LiveConversation | None) -> str:
     entries = turn.transcript.entries
     if not launch.persistent:
         return "each turn has its own"

@@ -34,7 +34,7 @@ class Ask:
             self.answer.set_result(result)
 
 
-class Inbox:
+class BackendEvents:
     """The queue of what a backend's program has said or asked."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ _KEPT_SECONDS = 30 * 86_400
 
 
 @frozen
-class Link:
+class ConversationLink:
     """The backend conversation that mirrors one session, and how far it has got."""
 
     backend: str
@@ -44,17 +44,17 @@ class ConversationLinks:
     def __init__(self, records: Records) -> None:
         self._records = records
 
-    async def get(self, session: SessionKey) -> Link | None:
+    async def get(self, session: SessionKey) -> ConversationLink | None:
         stored = await self._records.get(_KIND, str(session))
-        return Link(**stored["link"]) if stored else None
+        return ConversationLink(**stored["link"]) if stored else None
 
-    async def withdraw(self, session: SessionKey) -> Link | None:
+    async def withdraw(self, session: SessionKey) -> ConversationLink | None:
         """The link, which from now on counts as unfinished, also after a crash, until it is deposited again."""
         if link := await self.get(session):
             await self._put(session, {**asdict(link), "window": ""})
         return link
 
-    async def deposit(self, session: SessionKey, link: Link) -> None:
+    async def deposit(self, session: SessionKey, link: ConversationLink) -> None:
         await self._put(session, asdict(link))
 
     async def forget(self, session: SessionKey) -> None:

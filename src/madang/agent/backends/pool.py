@@ -29,7 +29,7 @@ class Slot(Generic[T]):
         await self.stack.aclose()
 
 
-class Pool(Generic[T]):
+class ProcessPool(Generic[T]):
     """Keeps backend processes running between turns, within a limit."""
 
     def __init__(self, limits: Callable[[], BackendPool]) -> None:

@@ -24,7 +24,7 @@ _MARK = "MADANG_BACKEND_ID"
 _STDERR_KEPT = 2000
 
 
-class Process:
+class BackendProcess:
     """A child process that is read line by line."""
 
     def __init__(self, name: str, handle: asyncio.subprocess.Process, tasks: Background) -> None:
@@ -80,7 +80,7 @@ def locate(command: str, env: Mapping[str, str], fix: str) -> str:
 
 
 @asynccontextmanager
-async def started(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> AsyncIterator[Process]:
+async def started(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str]) -> AsyncIterator[BackendProcess]:
     mark = uuid.uuid4().hex
     born = None
     try:
@@ -89,7 +89,7 @@ async def started(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str])
             child(argv, cwd=cwd, env={**env, _MARK: mark}, stdin=PIPE, line_limit=LINE_LIMIT) as handle,
         ):
             born = entry.born if (entry := entry_of(handle.pid)) else 0
-            yield Process(Path(argv[0]).name, handle, tasks)
+            yield BackendProcess(Path(argv[0]).name, handle, tasks)
     except MadangError as error:
         if born is None:
             raise ModelError("setup", str(error)) from None

@@ -17,7 +17,7 @@ WARN_AT = 0.8
 _KIND = "spending-alert"
 
 
-class Alerts:
+class SpendingAlerts:
     """Tells the owner when a cap is near or met."""
 
     def __init__(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from madang.agent.spending.alerts import Alerts
+from madang.agent.spending.alerts import SpendingAlerts
 from madang.agent.spending.allowances import allowance_scopes, allowances_of
 from madang.agent.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
 from madang.agent.spending.unusual import DayWatch
@@ -85,7 +85,7 @@ class SpendingMeter:
         ledger: SpendingLedger,
         clock: Clock,
         price: Callable[[ModelInfo], Awaitable[Price | None]],
-        alerts: Alerts | None,
+        alerts: SpendingAlerts | None,
     ) -> None:
         self._config, self._ledger, self._clock, self._price, self._alerts = config, ledger, clock, price, alerts
         self._freed = asyncio.Event()

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from madang.agent.aside import Aside
-from madang.agent.window.gauge import Fill
+from madang.agent.aside import SideCall
+from madang.agent.window.gauge import ContextUsage
 from madang.agent.window.summary import notes_from, summary_of
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
@@ -20,7 +20,7 @@ from madang.core.values import frozen
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.search import today
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.memory.withholding import Viewer, carried_over, visible
 from madang.store.history import History
 from madang.store.sessions import Sessions, StoredEntry
@@ -74,7 +74,9 @@ class Compactor:
     history: History
     clock: Clock
 
-    async def compact(self, turn: Turn, model: ModelInfo, fill: Fill, keep: int, focus: str = "") -> Compacted | None:
+    async def compact(
+        self, turn: Turn, model: ModelInfo, fill: ContextUsage, keep: int, focus: str = ""
+    ) -> Compacted | None:
         """None if there is nothing to summarise. The summary is the one commit, so a failure changes nothing."""
         settings, entries = self.config().settings(turn.run.agent.id).compaction, list(turn.transcript.entries)
         sizes = _sizes(entries, turn, model, fill.scale)
@@ -115,7 +117,7 @@ class Compactor:
         outside_runs = await self.history.outside_runs(run.session)
         outside = any(item.run_id in outside_runs or holds_outside_content([item.entry]) for item in leaving)
         for audience in dict.fromkeys(item.audience for item in leaving):
-            reader = Reader(config, run.agent.id, audience)
+            reader = MemoryScope(config, run.agent.id, audience)
             # Notes are read by the whole audience, so results go into them only where the run's sender is all of it.
             alone = audience == OWNER_AUDIENCE or (audience.startswith("person:") and not run.authority.owner)
             viewer = Viewer.of(run) if alone else Viewer(audience)
@@ -133,9 +135,9 @@ class Compactor:
                 turn.step("memory flush", error=str(error))
         return saved
 
-    def _aside(self, turn: Turn, model: ModelInfo, chosen: str | None) -> Aside:
+    def _aside(self, turn: Turn, model: ModelInfo, chosen: str | None) -> SideCall:
         seconds = self.config().settings(turn.run.agent.id).compaction.timeout_seconds
-        aside = Aside(turn, model, self.backends, seconds)
+        aside = SideCall(turn, model, self.backends, seconds)
         return replace(aside, model=self.models.resolve(turn.run.agent.id, chosen)) if chosen else aside
 
 

@@ -12,7 +12,7 @@ _RUNS_LEARNED_FROM = 6
 
 
 @frozen
-class Fill:
+class ContextUsage:
     """How much of a model's window a request takes."""
 
     size: Size
@@ -32,11 +32,11 @@ class Fill:
         return self.room // 3
 
 
-def measure(request: ModelRequest, model: ModelInfo, settings: Compaction, scale: Scale) -> Fill:
+def measure(request: ModelRequest, model: ModelInfo, settings: Compaction, scale: Scale) -> ContextUsage:
     fixed = fixed_size(request)
     size = total([fixed, messages_size(request.messages)])
     tokens = scale.tokens(fixed) + scale.extra
-    return Fill(size, scale, tokens, scale.tokens(size) + scale.extra, limit_for(model, settings, tokens))
+    return ContextUsage(size, scale, tokens, scale.tokens(size) + scale.extra, limit_for(model, settings, tokens))
 
 
 def limit_for(model: ModelInfo, settings: Compaction, fixed: int) -> int:
@@ -46,7 +46,7 @@ def limit_for(model: ModelInfo, settings: Compaction, fixed: int) -> int:
     return max(window - reserve, fixed + (window - fixed) * 2 // 3)
 
 
-def record_fill(turn: Turn, model: ModelInfo, fill: Fill) -> None:
+def record_fill(turn: Turn, model: ModelInfo, fill: ContextUsage) -> None:
     """For `madang explain`, and for `learned_scale` to compare with what the provider then reports."""
     estimate = {"model": str(model), "ascii": round(fill.size.narrow), "other": round(fill.size.wide)}
     turn.record("context", tokens=fill.used, window=model.context_window, compactAt=fill.limit, estimate=estimate)

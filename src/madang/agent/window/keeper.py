@@ -8,7 +8,7 @@ from dataclasses import replace
 from madang.agent.failover import model_chain
 from madang.agent.window import pruning
 from madang.agent.window.compaction import Compacted, Compactor
-from madang.agent.window.gauge import Fill, learned_scale, limit_for, measure, record_fill
+from madang.agent.window.gauge import ContextUsage, learned_scale, limit_for, measure, record_fill
 from madang.config.sections.agents import AgentSettings
 from madang.core.codec import Json
 from madang.core.delivery import Outgoing
@@ -27,7 +27,7 @@ _PRUNE_FROM = 0.3  # of the window
 _UNCHANGED = "The history is unchanged. Try /compact again, set compaction.model, or start afresh with /new."
 
 
-class Keeper:
+class ContextBudget:
     """Also the backend that `/compact` runs on, so that it waits its turn like any other message."""
 
     def __init__(self, compactor: Compactor, intake: Intake, listeners: Sequence[Listener]) -> None:
@@ -89,11 +89,11 @@ class Keeper:
             return Outcome("failed", f"Compaction failed: {error} {_UNCHANGED}", error.kind)
         return Outcome("ok", _told(done, fill, self._measure(turn, model, fill.scale)))
 
-    async def fill(self, turn: Turn, model: ModelInfo) -> Fill:
+    async def fill(self, turn: Turn, model: ModelInfo) -> ContextUsage:
         return self._measure(turn, model, await learned_scale(self._history, turn.run.session, model))
 
     async def _compact(
-        self, turn: Turn, model: ModelInfo, fill: Fill, reason: str, keep: int, focus: str = ""
+        self, turn: Turn, model: ModelInfo, fill: ContextUsage, reason: str, keep: int, focus: str = ""
     ) -> Compacted | None:
         facts: Json = {"reason": reason, "tokensBefore": fill.used}
         for listener in self._listeners:
@@ -117,7 +117,7 @@ class Keeper:
                 await self._intake.send(key, run.input.destination, Outgoing(notice, kind="notice"), run.id)
         return done
 
-    async def _prune(self, turn: Turn, model: ModelInfo, fill: Fill) -> Fill:
+    async def _prune(self, turn: Turn, model: ModelInfo, fill: ContextUsage) -> ContextUsage:
         settings, run = self._settings(turn).context_pruning, turn.run
         if settings.mode == "off" or model.backend != "native" or fill.used < _PRUNE_FROM * model.context_window:
             return fill
@@ -140,7 +140,7 @@ class Keeper:
         replies = [item.created_at for item in latest if isinstance(item.entry, AssistantMessage)]
         return self._compactor.clock.now() - replies[-1] if replies else 0
 
-    def _measure(self, turn: Turn, model: ModelInfo, scale: Scale) -> Fill:
+    def _measure(self, turn: Turn, model: ModelInfo, scale: Scale) -> ContextUsage:
         return measure(turn.request(model), model, self._settings(turn).compaction, scale)
 
     def _settings(self, turn: Turn) -> AgentSettings:
@@ -151,7 +151,7 @@ def _last_reported(turn: Turn) -> int:
     return next((e.usage.prompt for e in reversed(turn.transcript.entries) if isinstance(e, AssistantMessage)), 0)
 
 
-def _told(done: Compacted | None, before: Fill, after: Fill) -> str:
+def _told(done: Compacted | None, before: ContextUsage, after: ContextUsage) -> str:
     if done is None:
         return "There is nothing to compact yet."
     return (

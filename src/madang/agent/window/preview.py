@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 
-from madang.agent.aside import Scratch
+from madang.agent.aside import ScratchTranscript
 from madang.agent.failover import model_chain
 from madang.agent.turn import LiveTurn
 from madang.agent.window.gauge import learned_scale, measure
-from madang.agent.window.report import Report, report_of
+from madang.agent.window.report import ContextReport, report_of
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import Json
@@ -31,7 +31,7 @@ async def _never(until: float | None) -> None:
 
 
 @frozen
-class Previews:
+class RequestPreview:
     """Reports on the request that an input would produce."""
 
     config: LiveConfig
@@ -40,13 +40,13 @@ class Previews:
     extensions: Extensions
     clock: Clock
 
-    async def report(self, input: Input) -> Report:
+    async def report(self, input: Input) -> ContextReport:
         """The window as the input's sender would get it: the audience decides what is in the prompt."""
         config, key = self.config.current, input.session
         agent, session = config.agent(key.agent), await self.store.sessions.get(key)
         settings, transcript_id = (session.settings, session.transcript_id) if session else ({}, "")
         run = Run("preview", agent, replace(input, content=()), transcript_id, self.clock.now(), settings)
-        transcript = Scratch(visible(await self.store.sessions.window(key), Viewer.of(run)))
+        transcript = ScratchTranscript(visible(await self.store.sessions.window(key), Viewer.of(run)))
         turn = LiveTurn(run, transcript, _Unsaved(), config, self.models, self.extensions, lambda _: None, _never)
         model = turn.model = model_chain(input, settings.get("model"), self.models)[0]
         await turn.prepare()

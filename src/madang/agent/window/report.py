@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from madang.agent.window.gauge import Fill
+from madang.agent.window.gauge import ContextUsage
 from madang.agent.window.pruning import CUT
 from madang.core.codec import Json
 from madang.core.messages import AssistantMessage, Message, Summary, ToolResult, text_of
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, entry_size, text_size, tool_size
-from madang.core.turn import Section, Turn
+from madang.core.turn import PromptSection, Turn
 from madang.core.values import frozen
 
 GROUPS = ("system", "files", "skills", "tools", "history")
@@ -20,7 +20,7 @@ _SKILL = re.compile(r"<skill\b.*?(?:name=\"|<name>)([^\"<]+).*?</skill>|^- ([^\s
 
 
 @frozen
-class Item:
+class ContextItem:
     """One part of a request, with its size."""
 
     group: str
@@ -31,15 +31,15 @@ class Item:
 
 
 @frozen
-class Report:
+class ContextReport:
     """The parts of a session's next request, with their sizes."""
 
     session: str
     model: ModelInfo
-    fill: Fill
-    items: tuple[Item, ...]
+    fill: ContextUsage
+    items: tuple[ContextItem, ...]
 
-    def groups(self) -> dict[str, list[Item]]:
+    def groups(self) -> dict[str, list[ContextItem]]:
         """Largest item first."""
         ordered = sorted(self.items, key=lambda item: -item.tokens)
         return {group: items for group in GROUPS if (items := [item for item in ordered if item.group == group])}
@@ -75,26 +75,28 @@ class Report:
         }
 
 
-def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: Fill) -> Report:
+def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: ContextUsage) -> ContextReport:
     scale = fill.scale
     items = [item for section in turn.prompt.sections if section.text for item in _section(section, scale)]
-    items += (Item("tools", spec.name, scale.tokens(tool_size(spec))) for spec in request.tools)
+    items += (ContextItem("tools", spec.name, scale.tokens(tool_size(spec))) for spec in request.tools)
     summarised = any(isinstance(entry, Summary) for entry in turn.transcript.entries[:1])
     items += _history(request.messages, scale, summarised=summarised)
     if scale.extra:
-        items.append(Item("system", "added by the provider", scale.extra))
-    return Report(str(turn.run.session), model, fill, tuple(items))
+        items.append(ContextItem("system", "added by the provider", scale.extra))
+    return ContextReport(str(turn.run.session), model, fill, tuple(items))
 
 
-def _section(section: Section, scale: Scale) -> Iterator[Item]:
+def _section(section: PromptSection, scale: Scale) -> Iterator[ContextItem]:
     group, text = "files" if section.source else "system", section.text
     if section.name.startswith("skill"):
         group, text = "skills", _SKILL.sub("", text)
-        yield from (Item(group, m[1] or m[2], scale.tokens(text_size(m[0]))) for m in _SKILL.finditer(section.text))
-    yield Item(group, section.name, scale.tokens(text_size(text)), section.cut, section.source)
+        yield from (
+            ContextItem(group, m[1] or m[2], scale.tokens(text_size(m[0]))) for m in _SKILL.finditer(section.text)
+        )
+    yield ContextItem(group, section.name, scale.tokens(text_size(text)), section.cut, section.source)
 
 
-def _history(messages: Sequence[Message], scale: Scale, *, summarised: bool) -> Iterator[Item]:
+def _history(messages: Sequence[Message], scale: Scale, *, summarised: bool) -> Iterator[ContextItem]:
     tokens: Counter[str] = Counter()
     cuts: Counter[str] = Counter()
     for at, message in enumerate(messages):
@@ -105,4 +107,4 @@ def _history(messages: Sequence[Message], scale: Scale, *, summarised: bool) -> 
             name = f"{message.name} results"
             cuts[name] += sum(int(count.replace(",", "")) for count in CUT.findall(text_of(message.content)))
         tokens[name] += scale.tokens(entry_size(message))
-    return (Item("history", name, count, cuts[name]) for name, count in tokens.items())
+    return (ContextItem("history", name, count, cuts[name]) for name, count in tokens.items())

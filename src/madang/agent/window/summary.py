@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from madang.agent.aside import Aside
+from madang.agent.aside import SideCall
 from madang.core.codec import dumps
 from madang.core.delivery import is_silent
 from madang.core.messages import AssistantMessage, Entry, Image, Summary, ToolResult, UserMessage, text_of
@@ -31,7 +31,7 @@ _SMALLEST_PART = 300
 _ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d+[.)]) +(\S.*)", re.MULTILINE)
 
 
-async def notes_from(aside: Aside, entries: Sequence[Entry], scale: Scale, today: str) -> list[str]:
+async def notes_from(aside: SideCall, entries: Sequence[Entry], scale: Scale, today: str) -> list[str]:
     notes: list[str] = []
     answer_tokens = min(_NOTES_TOKENS, aside.model.context_window // 4)
 
@@ -44,7 +44,7 @@ async def notes_from(aside: Aside, entries: Sequence[Entry], scale: Scale, today
     return notes
 
 
-async def summary_of(aside: Aside, entries: Sequence[Entry], scale: Scale, tokens: int, focus: str) -> str:
+async def summary_of(aside: SideCall, entries: Sequence[Entry], scale: Scale, tokens: int, focus: str) -> str:
     """About `tokens` long. A conversation too long for one call is folded in part by part."""
     window = aside.model.context_window
     tokens = min(tokens, window // 8)

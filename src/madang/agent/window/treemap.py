@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from madang.agent.window.report import Item, Report
+from madang.agent.window.report import ContextItem, ContextReport
 from madang.system.picture import CHAR_WIDTH, LINE_HEIGHT, Colour, Picture
 
 _WIDTH, _HEIGHT, _MARGIN, _TOP = 1200, 800, 16, 104
@@ -43,7 +43,7 @@ def tiles(weights: Sequence[int], box: Box) -> Iterator[Box]:
     yield from tiles(weights[half:], second)
 
 
-def treemap(report: Report) -> bytes:
+def treemap(report: ContextReport) -> bytes:
     picture, groups, window = Picture(_WIDTH, _HEIGHT, _PAPER), report.groups(), report.model.context_window
     totals = {group: sum(item.tokens for item in items) for group, items in groups.items()}
     inner, used = _WIDTH - 2 * _MARGIN, report.fill.used
@@ -62,7 +62,7 @@ def treemap(report: Report) -> bytes:
     return picture.png()
 
 
-def _draw(picture: Picture, item: Item, box: Box) -> None:
+def _draw(picture: Picture, item: ContextItem, box: Box) -> None:
     x, y = round(box.x), round(box.y)
     width, height = round(box.x + box.width) - x - 2, round(box.y + box.height) - y - 2
     picture.fill(x, y, width, height, _CUT if item.cut else _COLOURS[item.group])

@@ -8,10 +8,10 @@ from typing import Any
 
 from aiohttp import web
 
-from madang.agent.backends.bridge import PATH, Bridge
+from madang.agent.backends.bridge import PATH, ToolBridge
 from madang.agent.backends.descriptors import acp_roots, resolve, runtime_model
 from madang.agent.backends.links import ConversationLinks
-from madang.agent.backends.pool import Pool
+from madang.agent.backends.pool import ProcessPool
 from madang.app.parts import Parts
 from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome
@@ -31,24 +31,26 @@ class OnFirstUse:
         return await self._backend.advance(turn, model, last_resort=last_resort)
 
 
-def tool_bridge(parts: Parts) -> Bridge:
+def tool_bridge(parts: Parts) -> ToolBridge:
     """Through `parts.shared`, for any feature that lends our tools to another program."""
-    bridge = Bridge(lambda: parts.url)
+    bridge = ToolBridge(lambda: parts.url)
     parts.open_routes.append(web.route("*", PATH, bridge.handle))
     return bridge
 
 
 def install(parts: Parts) -> None:
-    pool: Pool[Any] = Pool(lambda: parts.config.current.backends)
+    pool: ProcessPool[Any] = ProcessPool(lambda: parts.config.current.backends)
     links = ConversationLinks(parts.store.records)
     bridge, extensions = parts.shared(tool_bridge), parts.extensions
 
     def hosted(kind: str) -> Backend:
         from madang.agent.backends.drivers import AcpDriver, CliDriver
-        from madang.agent.backends.hosted import Hosted
+        from madang.agent.backends.hosted import HostedBackend
 
         driver = AcpDriver() if kind == "acp" else CliDriver()
-        return Hosted(driver, lambda: parts.config.current, pool, bridge, links, LoopGuard(parts.config).before_model)
+        return HostedBackend(
+            driver, lambda: parts.config.current, pool, bridge, links, LoopGuard(parts.config).before_model
+        )
 
     extensions.backends |= {kind: OnFirstUse(partial(hosted, kind)) for kind in ("cli", "acp")}
     parts.models.backend_resolvers.append(lambda *named: resolve(parts.config.current, *named))

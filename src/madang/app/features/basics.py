@@ -7,7 +7,7 @@ from aiohttp import web
 from madang.agent.backends.native import NativeBackend
 from madang.app.parts import Parts
 from madang.app.status import live_status
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.commands import BasicCommands
 from madang.store.later import LaterReplies
 from madang.web.control import ControlApi
@@ -18,7 +18,7 @@ from madang.web.server import reply
 def install(parts: Parts) -> None:
     extensions = parts.extensions
     extensions.backends["native"] = NativeBackend(parts.models, extensions)
-    around = Surroundings(parts.config, parts.store, parts.models, extensions, parts.bus, parts.clock)
+    around = Services(parts.config, parts.store, parts.models, extensions, parts.bus, parts.clock)
     BasicCommands(around, parts.runtime).install()
     parts.routes += ControlApi(
         parts.config, parts.runtime, parts.bus, parts.models, partial(live_status, parts)

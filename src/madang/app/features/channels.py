@@ -16,8 +16,8 @@ from madang.core.tools import Tool
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
-    from madang.channels.hub import Hub
-    from madang.channels.previews import Previews
+    from madang.channels.hub import AccountManager
+    from madang.channels.previews import StreamedDrafts
 
 
 def install(parts: Parts) -> None:
@@ -31,8 +31,8 @@ def install(parts: Parts) -> None:
 class _Channels:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._hub: Hub | None = None
-        self._previews: Previews | None = None
+        self._hub: AccountManager | None = None
+        self._previews: StreamedDrafts | None = None
         self._named = asyncio.Event()
 
     def take_up(self, config: Config) -> None:
@@ -44,11 +44,11 @@ class _Channels:
             self._parts.extensions.couriers[name] = self._courier
 
     def _build(self) -> None:
-        from madang.channels.context import Context
-        from madang.channels.courier import Courier
-        from madang.channels.hub import Hub
+        from madang.channels.context import ChatContext
+        from madang.channels.courier import ChatSender
+        from madang.channels.hub import AccountManager
         from madang.channels.media import session_folder
-        from madang.channels.previews import Previews
+        from madang.channels.previews import StreamedDrafts
         from madang.channels.status import account_statuses
         from madang.channels.tool import message_tool
         from madang.channels.wiring import Wiring
@@ -56,9 +56,9 @@ class _Channels:
         parts, extensions = self._parts, self._parts.extensions
         meter = parts.shared(meter_of)
         wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions, meter)
-        hub = self._hub = Hub(wiring)
-        self._previews, context = Previews(wiring, hub), Context(wiring, hub)
-        self._courier = Courier(wiring, hub, self._previews)
+        hub = self._hub = AccountManager(wiring)
+        self._previews, context = StreamedDrafts(wiring, hub), ChatContext(wiring, hub)
+        self._courier = ChatSender(wiring, hub, self._previews)
         message = message_tool(wiring, hub, context)
 
         async def tools(run: Run) -> Sequence[Tool]:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from madang.agent.window import keeper
 from madang.agent.window.compaction import Compactor
-from madang.agent.window.preview import Previews
+from madang.agent.window.preview import RequestPreview
 from madang.agent.window.treemap import treemap
 from madang.app.parts import Parts
 from madang.core.codec import short_hash
@@ -29,8 +29,8 @@ def install(parts: Parts) -> None:
     extensions, store = parts.extensions, parts.store
     config, history = lambda: parts.config.current, History(store.db)
     compactor = Compactor(config, parts.models, extensions.backends, store.sessions, history, parts.clock)
-    window = keeper.Keeper(compactor, parts.runtime, extensions.on_compaction)
-    previews = Previews(parts.config, store, parts.models, extensions, parts.clock)
+    window = keeper.ContextBudget(compactor, parts.runtime, extensions.on_compaction)
+    previews = RequestPreview(parts.config, store, parts.models, extensions, parts.clock)
     extensions.request_filters.append(window.amend)
     extensions.before_model.append(window.before_model)
     extensions.on_overflow.append(window.on_overflow)
@@ -43,7 +43,7 @@ def install(parts: Parts) -> None:
     parts.routes.append(web.get("/api/context", partial(_api, parts, previews)))
 
 
-async def _status(previews: Previews, input: Input) -> Sequence[str]:
+async def _status(previews: RequestPreview, input: Input) -> Sequence[str]:
     try:
         report = await previews.report(input)
     except MadangError as error:
@@ -52,7 +52,7 @@ async def _status(previews: Previews, input: Input) -> Sequence[str]:
     return [report.headline, *([f"Cut to fit: {', '.join(cut)}. See /context."] if cut else [])]
 
 
-async def _show(previews: Previews, input: Input, rest: str) -> str | Outgoing:
+async def _show(previews: RequestPreview, input: Input, rest: str) -> str | Outgoing:
     if (view := rest.lower() or "list") not in ("list", "detail", "map"):
         raise MadangError(f"{rest!r} is not a view. Use /context list, /context detail or /context map.")
     report = await previews.report(input)
@@ -64,7 +64,7 @@ async def _show(previews: Previews, input: Input, rest: str) -> str | Outgoing:
     return Outgoing(report.headline, (str(path),)) if input.destination else f"{report.headline}\nThe map is in {path}"
 
 
-async def _api(parts: Parts, previews: Previews, request: web.Request) -> web.Response:
+async def _api(parts: Parts, previews: RequestPreview, request: web.Request) -> web.Response:
     """`?agent=&session=` name the session. `view=list|detail` adds `text`, and `view=map` adds `png` in Base64."""
     await parts.config.refresh()
     query = request.query

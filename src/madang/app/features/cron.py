@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from madang.agent.window.preview import Previews
+from madang.agent.window.preview import RequestPreview
 from madang.app.features.rights import approvals_of, shell_of
 from madang.app.features.triggers import destinations_of, standalone_destinations
 from madang.app.parts import Parts
@@ -19,7 +19,7 @@ from madang.store import Store
 from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.system.tasks import Background
-from madang.triggers.cron.alerts import Alerts
+from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.scheduler import Scheduler
 from madang.triggers.cron.timetable import HEARTBEAT, JOB, SWEEP
 from madang.triggers.cron.tool import cron_tool
@@ -27,28 +27,28 @@ from madang.web.cron_api import CronApi
 
 if TYPE_CHECKING:
     from madang.core.findings import Finding
-    from madang.triggers.cron.book import Book
-    from madang.triggers.cron.endings import Endings
+    from madang.triggers.cron.book import JobRepository
+    from madang.triggers.cron.endings import JobResultHandler
     from madang.triggers.cron.jobs import Jobs
 
 
 def jobs_of(parts: Parts) -> "Jobs":
     """For `parts.shared`."""
-    from madang.triggers.cron.firing import Firing
+    from madang.triggers.cron.firing import JobRunner
     from madang.triggers.cron.heartbeat import Heartbeats
     from madang.triggers.cron.jobs import Jobs
-    from madang.triggers.cron.launch import Launcher
-    from madang.triggers.cron.outlook import Outlook
+    from madang.triggers.cron.launch import JobInputs
+    from madang.triggers.cron.outlook import JobPreview
     from madang.triggers.cron.preflight import Preflight
 
     config, store, clock, destinations = parts.config, parts.store, parts.clock, parts.shared(destinations_of)
     book = parts.shared(_book)
-    starters = (Launcher(config, store, destinations), Heartbeats(config, store, destinations))
+    starters = (JobInputs(config, store, destinations), Heartbeats(config, store, destinations))
     return Jobs(
         *(config, clock, parts.runtime, store.records, book),
         Preflight(config, clock, parts.models, destinations, parts.shared(shell_of), parts.shared(approvals_of)),
-        Firing(config, book.store, *starters, parts.shared(_endings), parts.shared(alerts_of)),
-        Outlook(Previews(config, store, parts.models, parts.extensions, clock)),
+        JobRunner(config, book.store, *starters, parts.shared(_endings), parts.shared(alerts_of)),
+        JobPreview(RequestPreview(config, store, parts.models, parts.extensions, clock)),
     )
 
 
@@ -62,20 +62,20 @@ def scheduler_of(parts: Parts) -> Scheduler:
     return Scheduler(parts.config, parts.models, parts.clock, parts.bus, store, jobs, keep_built_in)
 
 
-def alerts_of(parts: Parts) -> Alerts:
-    return Alerts(parts.config, parts.shared(destinations_of))
+def alerts_of(parts: Parts) -> JobAlerts:
+    return JobAlerts(parts.config, parts.shared(destinations_of))
 
 
-def _endings(parts: Parts) -> "Endings":
-    from madang.triggers.cron.endings import Endings
+def _endings(parts: Parts) -> "JobResultHandler":
+    from madang.triggers.cron.endings import JobResultHandler
 
-    return Endings(parts.shared(_book), parts.store, parts.clock, parts.runtime, parts.shared(alerts_of))
+    return JobResultHandler(parts.shared(_book), parts.store, parts.clock, parts.runtime, parts.shared(alerts_of))
 
 
-def _book(parts: Parts) -> "Book":
-    from madang.triggers.cron.book import Book
+def _book(parts: Parts) -> "JobRepository":
+    from madang.triggers.cron.book import JobRepository
 
-    return Book(parts.store.db, parts.clock, parts.runtime, parts.bus)
+    return JobRepository(parts.store.db, parts.clock, parts.runtime, parts.bus)
 
 
 async def check_schedules(config: Config, store: Store, clock: Clock | None = None) -> "list[Finding]":

@@ -13,7 +13,7 @@ from madang.core.tools import Access
 from madang.web.dashboard import API, TOKEN_PREFIX, uploads_folder
 
 if TYPE_CHECKING:
-    from madang.web.dashboard.site import Site
+    from madang.web.dashboard.site import DashboardSite
 
 
 def install(parts: Parts) -> None:
@@ -38,10 +38,10 @@ def install(parts: Parts) -> None:
         parts.routes.append(web.route("*", API + "{name}", call))
 
 
-def _site(parts: Parts) -> "Site":
+def _site(parts: Parts) -> "DashboardSite":
     from madang.app.status import live_status
-    from madang.web.dashboard.site import Site
+    from madang.web.dashboard.site import DashboardSite
     from madang.web.dashboard.sources import Sources
 
     approvals, mask, status = parts.shared(approvals_of), parts.extensions.mask, partial(live_status, parts)
-    return Site(Sources(parts.config, parts.store, parts.clock, parts.runtime, approvals, mask, status))
+    return DashboardSite(Sources(parts.config, parts.store, parts.clock, parts.runtime, approvals, mask, status))

@@ -10,7 +10,7 @@ from functools import partial
 
 from madang.app.features.rights import owner_chats
 from madang.app.parts import Parts
-from madang.config.presence import Presence, StateHeldError, announced, holding_state, presence
+from madang.config.presence import GatewayInfo, StateHeldError, announced, holding_state, presence
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
 from madang.core.errors import DamageError, MadangError, StorageError
@@ -137,7 +137,7 @@ class _DatabaseWatch:
                 tasks.start(self._scan_daily(), "database check")
                 yield
 
-    async def _follow_up(self, me: Presence | None, held: ExitStack) -> None:
+    async def _follow_up(self, me: GatewayInfo | None, held: ExitStack) -> None:
         while True:
             await self._changed.wait()
             self._changed.clear()
@@ -152,7 +152,7 @@ class _DatabaseWatch:
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._changed.set()
 
-    def _hold_again(self, me: Presence | None, held: ExitStack) -> None:
+    def _hold_again(self, me: GatewayInfo | None, held: ExitStack) -> None:
         """If the whole folder was replaced, commands would not find this gateway, and a second one could start."""
         home = self._parts.config.current.home
         if me and not presence(home):

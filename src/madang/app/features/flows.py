@@ -60,15 +60,15 @@ def install(parts: Parts) -> None:
 
 
 def _conductor(parts: Parts) -> Backend:
-    from madang.triggers.flows.conductor import Conductor
+    from madang.triggers.flows.conductor import FlowRunner
 
-    return Conductor(parts.config, parts.store.db, parts.runtime, parts.clock)
+    return FlowRunner(parts.config, parts.store.db, parts.runtime, parts.clock)
 
 
 def _pauses(parts: Parts) -> Backend:
-    from madang.triggers.flows.pauses import Pauses
+    from madang.triggers.flows.pauses import WaitStep
 
-    return Pauses(parts.store.db, parts.runtime, parts.shared(destinations_of), parts.clock, parts.extensions.mask)
+    return WaitStep(parts.store.db, parts.runtime, parts.shared(destinations_of), parts.clock, parts.extensions.mask)
 
 
 def _chat(parts: Parts) -> "FlowChat":

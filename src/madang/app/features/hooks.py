@@ -11,7 +11,7 @@ from madang.app.features.cron import alerts_of, jobs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
 from madang.config.snapshot import Config
-from madang.triggers.lifecycle.announcements import Announcements
+from madang.triggers.lifecycle.announcements import HookNotifier
 from madang.triggers.lifecycle.events import hook_folders
 from madang.triggers.lifecycle.runner import HookRunner
 from madang.triggers.lifecycle.turns import TurnHooks
@@ -101,7 +101,7 @@ def _watch_mail(parts: Parts) -> None:
 
 def _join_lifecycle(parts: Parts, runner: HookRunner) -> None:
     extensions, turns = parts.extensions, TurnHooks(runner)
-    news = Announcements(runner, parts.store, parts.runtime)
+    news = HookNotifier(runner, parts.store, parts.runtime)
     extensions.file_filters.append(turns.files)
     extensions.preambles.append(turns.context)
     extensions.tool_gates.append(turns.guard)

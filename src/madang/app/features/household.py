@@ -16,29 +16,29 @@ from madang.core.runs import Input, Outcome, Run
 from madang.core.tools import Tool
 from madang.core.turn import Turn
 from madang.household.checks import refusals
-from madang.household.desk import ROOM_BACKEND, TMUX, Desk
-from madang.household.directory import Directory
+from madang.household.desk import ROOM_BACKEND, TMUX, DelegationService
+from madang.household.directory import DirectoryTools
 from madang.household.handoffs import Handoffs
 from madang.household.personas import Personas
-from madang.household.schedules import RECORD, Schedules
+from madang.household.schedules import RECORD, HarnessSchedules
 from madang.household.subagents import Subagents
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT, Delegations
 from madang.system.tasks import Background
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 
 if TYPE_CHECKING:
-    from madang.household.foreign import ForeignRooms
+    from madang.household.foreign import ExternalRooms
 
 
 class _RoomsOnFirstUse:
-    def __init__(self, parts: Parts, desk: Desk) -> None:
+    def __init__(self, parts: Parts, desk: DelegationService) -> None:
         self._parts, self._desk = parts, desk
         self.rooms = cache(self._build)
 
-    def _build(self) -> "ForeignRooms":
-        from madang.household.foreign import ForeignRooms
+    def _build(self) -> "ExternalRooms":
+        from madang.household.foreign import ExternalRooms
 
-        return ForeignRooms(self._parts.config, self._desk)
+        return ExternalRooms(self._parts.config, self._desk)
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         return await self.rooms().advance(turn, model, last_resort=last_resort)
@@ -55,11 +55,11 @@ class _RoomsOnFirstUse:
 def install(parts: Parts) -> None:
     config, extensions, sessions = parts.config, parts.extensions, parts.store.sessions
     desk, personas = (
-        Desk(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock),
+        DelegationService(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock),
         Personas(config),
     )
     subagents, foreign = Subagents(config, desk, personas, parts.models), _RoomsOnFirstUse(parts, desk)
-    handoffs, directory = Handoffs(config, desk, personas, sessions), Directory(config, desk, personas, sessions)
+    handoffs, directory = Handoffs(config, desk, personas, sessions), DirectoryTools(config, desk, personas, sessions)
 
     async def tools(run: Run) -> Sequence[Tool]:
         in_room = [foreign.rooms().tool] if run.input.options.backend == ROOM_BACKEND else []
@@ -91,9 +91,9 @@ def install(parts: Parts) -> None:
 
 def _keep_schedules(parts: Parts) -> None:
     async def keep(prefix: str, wanted: Mapping[str, Json]) -> dict[str, str]:
-        return await parts.shared(jobs_of).keep(prefix, wanted, Maker.of_file())
+        return await parts.shared(jobs_of).keep(prefix, wanted, Creator.of_file())
 
-    schedules = Schedules(parts.config, parts.store.records, keep)
+    schedules = HarnessSchedules(parts.config, parts.store.records, keep)
 
     @asynccontextmanager
     async def watching() -> AsyncIterator[None]:

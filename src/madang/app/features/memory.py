@@ -16,11 +16,11 @@ from madang.app.parts import Parts
 from madang.core.errors import MadangError
 from madang.core.messages import Entry
 from madang.core.runs import Input, Run
-from madang.core.turn import Section
+from madang.core.turn import PromptSection
 from madang.memory.conversations import Conversations, note_conversation
 from madang.memory.recent import recent_notes, recent_paths
 from madang.memory.search import Memory, today
-from madang.memory.shelves import Reader
+from madang.memory.shelves import MemoryScope
 from madang.store.history import History
 from madang.tools.memory import MemoryTools
 from madang.web.server import read_body, reply
@@ -67,11 +67,11 @@ def install(parts: Parts) -> None:
     extensions.path_roots.append(tools.shared_roots)
     extensions.path_guards.append(tools.guard)
     extensions.on_reset.append(partial(_note_ending, parts))
-    extensions.backends[dreaming.BACKEND] = dreaming.Dreamer(config, parts.models, extensions.backends, parts.clock)
+    extensions.backends[dreaming.BACKEND] = dreaming.MemorySweep(config, parts.models, extensions.backends, parts.clock)
     parts.routes.append(web.post("/api/memory/dream", partial(_dream, parts)))
 
 
-async def _notes(parts: Parts, reader: Reader, run: Run) -> Sequence[Section]:
+async def _notes(parts: Parts, reader: MemoryScope, run: Run) -> Sequence[PromptSection]:
     if run.input.options.prompt != "full":
         return ()
     if not (paths := recent_paths(reader, today(reader, parts.clock))):  # a few stats cost less than a thread
@@ -87,7 +87,7 @@ async def _note_ending(parts: Parts, input: Input, reason: str, entries: Sequenc
     stored = await parts.store.sessions.window(input.session)
     outside_runs = await History(parts.store.db).outside_runs(input.session)
     for audience in dict.fromkeys(item.audience for item in stored):
-        reader = Reader(parts.config.current, input.session.agent, audience)
+        reader = MemoryScope(parts.config.current, input.session.agent, audience)
         heard = [item for item in stored if item.audience == audience]
         await asyncio.to_thread(note_conversation, reader, heard, outside_runs)
 

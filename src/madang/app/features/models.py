@@ -4,13 +4,13 @@ from aiohttp import web
 
 from madang.app.parts import Parts
 from madang.core.codec import Json
-from madang.models.report import Report
+from madang.models.report import ModelReport
 
 
 def install(parts: Parts) -> None:
-    async def report_for(request: web.Request) -> Report:
+    async def report_for(request: web.Request) -> ModelReport:
         await parts.config.refresh()
-        return Report(parts.models, parts.config.current, request.query.get("agent"))
+        return ModelReport(parts.models, parts.config.current, request.query.get("agent"))
 
     async def listing(request: web.Request) -> web.Response:
         report = await report_for(request)

@@ -13,21 +13,21 @@ from madang.core.messages import ToolResult
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.memory.shelves import Reader, memory_places
+from madang.memory.shelves import MemoryScope, memory_places
 from madang.store.approvals import ApprovalStore
 from madang.store.commands import RunningCommands
 from madang.tools.approvals import Approvals
 from madang.tools.environment import AgentVariables
 from madang.tools.loops import LoopGuard
 from madang.tools.own_tools import check_own_tool
-from madang.tools.rights.guard import Guard
-from madang.tools.rights.known import KnownRights
+from madang.tools.rights.guard import PermissionGuard
+from madang.tools.rights.known import RightsResolver
 from madang.tools.secrets import masked_logs, masked_result, secrets_in
-from madang.tools.shell.board import JobBoard
-from madang.tools.shell.calls import ShellCalls
+from madang.tools.shell.board import ProcessRegistry
+from madang.tools.shell.calls import ShellTools
 from madang.tools.shell.elevation import elevated_command
 from madang.tools.shell.runner import Shell
-from madang.tools.shell.sandbox import View
+from madang.tools.shell.sandbox import SandboxView
 
 
 def install(parts: Parts) -> None:
@@ -71,21 +71,21 @@ def approvals_of(parts: Parts) -> Approvals:
 
 
 def shell_of(parts: Parts) -> Shell:
-    def view(run: Run) -> View:
-        reader = Reader(parts.config.current, run.agent.id, run.authority.audience)
+    def view(run: Run) -> SandboxView:
+        reader = MemoryScope(parts.config.current, run.agent.id, run.authority.audience)
         memory = memory_places(reader.workspace)
         readable, sandbox = _offered(parts, run), rights(run).sandbox
         if sandbox and sandbox.workspace_access != "none":
             readable += [folder for source in parts.extensions.working_folders for folder in source(run)]
-        return View(readable, [real for path in memory if reader.refusal(real := path.resolve())])
+        return SandboxView(readable, [real for path in memory if reader.refusal(real := path.resolve())])
 
     rights, approvals = parts.shared(_rights), parts.shared(approvals_of)
     return Shell(parts.config, rights, approvals, parts.shared(_variables), parts.extensions.mask, view)
 
 
-def guard_of(parts: Parts) -> Guard:
+def guard_of(parts: Parts) -> PermissionGuard:
     rights, approvals = parts.shared(_rights), parts.shared(approvals_of)
-    return Guard(parts.config, rights, approvals, parts.shared(_calls).gate, partial(_offered, parts))
+    return PermissionGuard(parts.config, rights, approvals, parts.shared(_calls).gate, partial(_offered, parts))
 
 
 async def owner_chats(parts: Parts, agent: str) -> Sequence[Destination]:
@@ -97,20 +97,20 @@ async def owner_chats(parts: Parts, agent: str) -> Sequence[Destination]:
     return await asyncio.to_thread(find)
 
 
-def _rights(parts: Parts) -> KnownRights:
-    return KnownRights(parts.config)
+def _rights(parts: Parts) -> RightsResolver:
+    return RightsResolver(parts.config)
 
 
 def _variables(parts: Parts) -> AgentVariables:
     return AgentVariables(parts.config, parts.extensions.mask)
 
 
-def _board(parts: Parts) -> JobBoard:
-    return JobBoard(parts.runtime, RunningCommands(parts.store.db, parts.clock))
+def _board(parts: Parts) -> ProcessRegistry:
+    return ProcessRegistry(parts.runtime, RunningCommands(parts.store.db, parts.clock))
 
 
-def _calls(parts: Parts) -> ShellCalls:
-    return ShellCalls(parts.config, parts.shared(shell_of), parts.shared(_board), parts.shared(approvals_of))
+def _calls(parts: Parts) -> ShellTools:
+    return ShellTools(parts.config, parts.shared(shell_of), parts.shared(_board), parts.shared(approvals_of))
 
 
 def _offered(parts: Parts, run: Run) -> list[Path]:

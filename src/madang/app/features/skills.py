@@ -7,13 +7,13 @@ from aiohttp import web
 from madang.app.parts import Parts
 from madang.core.commands import ChatCommand
 from madang.tools.skills.commands import BACKEND, SkillCommands
-from madang.tools.skills.offer import SkillOffer
+from madang.tools.skills.offer import SkillPrompt
 from madang.tools.skills.report import report_on
 from madang.web.server import reply
 
 
 def install(parts: Parts) -> None:
-    extensions, offer = parts.extensions, SkillOffer(parts.config)
+    extensions, offer = parts.extensions, SkillPrompt(parts.config)
     commands = SkillCommands(offer, extensions)
     extensions.preambles.append(offer.preamble)
     extensions.sections.insert(0, offer.sections)  # it changes less often than notes do, so it stays in the cache

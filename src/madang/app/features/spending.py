@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from madang.agent.spending.alerts import Alerts
+from madang.agent.spending.alerts import SpendingAlerts
 from madang.agent.spending.limits import configured_caps, day_of, limits_of
 from madang.agent.spending.meter import SpendingMeter
 from madang.agent.spending.report import as_markdown, spending_report
@@ -26,7 +26,7 @@ async def _told(parts: Parts, agent: str) -> list[Destination]:
 
 def meter_of(parts: Parts) -> SpendingMeter:
     """For `parts.shared`."""
-    alerts = Alerts(parts.store.records, parts.runtime, parts.bus, partial(_told, parts))
+    alerts = SpendingAlerts(parts.store.records, parts.runtime, parts.bus, partial(_told, parts))
     return SpendingMeter(parts.config, SpendingLedger(parts.store.db), parts.clock, parts.models.price, alerts)
 
 

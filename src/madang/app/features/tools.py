@@ -11,14 +11,14 @@ from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
-from madang.tools.plugins import Plugins, load_plugins
-from madang.tools.results import Results
+from madang.tools.plugins import ToolPlugins, load_plugins
+from madang.tools.results import LargeResults
 from madang.tools.search import tool_search, with_found
 from madang.tools.web.addresses import Network
 from madang.tools.web.settings import SWITCHED, switched_off
 
 if TYPE_CHECKING:
-    from madang.tools.mcp.servers import Servers
+    from madang.tools.mcp.servers import McpServers
 
 
 def network_of(parts: Parts) -> Network:
@@ -27,7 +27,7 @@ def network_of(parts: Parts) -> Network:
 
 
 def install(parts: Parts) -> None:
-    extensions, results = parts.extensions, Results(parts.config)
+    extensions, results = parts.extensions, LargeResults(parts.config)
     shelf = _Shelf(parts, results)
     extensions.tool_sources += [shelf.tools, shelf.mcp_tools]
     extensions.tool_filters += [shelf.switched_on, with_found]
@@ -42,11 +42,11 @@ def install(parts: Parts) -> None:
 class _Shelf:
     """Imports and defines the tools when the first turn needs them."""
 
-    def __init__(self, parts: Parts, results: Results) -> None:
+    def __init__(self, parts: Parts, results: LargeResults) -> None:
         self._parts, self._results = parts, results
         self._own: list[Tool] = []
-        self._plugins = Plugins()
-        self._servers: Servers | None = None
+        self._plugins = ToolPlugins()
+        self._servers: McpServers | None = None
         self._loading, self._closing = asyncio.Lock(), AsyncExitStack()
 
     @asynccontextmanager
@@ -60,16 +60,16 @@ class _Shelf:
                 self._own, self._plugins = await asyncio.to_thread(self._load)
         return [*self._plugins.tools, *self._own]
 
-    def _load(self) -> tuple[list[Tool], Plugins]:
+    def _load(self) -> tuple[list[Tool], ToolPlugins]:
         from madang.tools.patch import apply_patch
         from madang.tools.status import status_tool
-        from madang.tools.web.browser import Browsing
-        from madang.tools.web.parsing import Parser
+        from madang.tools.web.browser import BrowserTool
+        from madang.tools.web.parsing import Extractor
         from madang.tools.web.tools import web_tools
 
-        parts, parser = self._parts, Parser()
+        parts, parser = self._parts, Extractor()
         network = parts.shared(network_of)
-        browsing = Browsing(parts.config, parts.clock, network, self._results, parser)
+        browsing = BrowserTool(parts.config, parts.clock, network, self._results, parser)
         self._closing.push_async_callback(browsing.close)
         status = status_tool(parts.config, parts.clock, parts.extensions.commands)
         own = [
@@ -86,9 +86,9 @@ class _Shelf:
         if not parts.config.current.mcp.servers:
             return ()
         if not self._servers:
-            from madang.tools.mcp.servers import Servers
+            from madang.tools.mcp.servers import McpServers
 
-            self._servers = Servers(parts.config, parts.store.records, parts.clock, parts.extensions.mask)
+            self._servers = McpServers(parts.config, parts.store.records, parts.clock, parts.extensions.mask)
             self._closing.push_async_callback(self._servers.close)
         return await self._servers.tools(run)
 

@@ -14,9 +14,9 @@ from madang.store import Store
 from madang.store.channel_log import ChannelLog
 from madang.store.offers import Offers
 from madang.triggers import commands, notes, notifications, scripts
-from madang.triggers.cron.alerts import Alerts
+from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.destinations import SESSION, WEBHOOK, Chats, Destinations
-from madang.triggers.posting import WebhookCourier
+from madang.triggers.posting import WebhookSender
 from madang.triggers.refusals import Refusals
 from madang.triggers.unattended import DIRECTIVE, HEARTBEAT_OK, concluded
 
@@ -44,9 +44,9 @@ def install(parts: Parts) -> None:
     extensions.backends[commands.BACKEND] = commands.CommandBackend(shell)
     extensions.backends[scripts.BACKEND] = scripts.ScriptBackend(parts.config, shell, parts.store.records)
     extensions.backends[notes.BACKEND] = notes.NoteBackend(parts.store, ChannelLog(parts.store.db, parts.clock))
-    extensions.couriers[SESSION] = notes.SessionCourier(parts.runtime)
-    extensions.couriers[WEBHOOK] = WebhookCourier(parts.config, parts.store)
-    extensions.couriers[notifications.APPRISE] = notifications.AppriseCourier(parts.store.records, extensions.mask)
+    extensions.couriers[SESSION] = notes.SessionSender(parts.runtime)
+    extensions.couriers[WEBHOOK] = WebhookSender(parts.config, parts.store)
+    extensions.couriers[notifications.APPRISE] = notifications.AppriseSender(parts.store.records, extensions.mask)
     extensions.outcome_filters.append(_under_contract)
 
     @asynccontextmanager
@@ -65,7 +65,7 @@ def install(parts: Parts) -> None:
             guard=guard,
             offers=Offers(parts.store.db),
             destinations=destinations,
-            alerts=Alerts(parts.config, destinations),
+            alerts=JobAlerts(parts.config, destinations),
         )
         gates[gates.index(guard.check_rights)] = refusals.check_rights
         gates[gates.index(guard.check_approval)] = refusals.check_approval

@@ -11,9 +11,9 @@ from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.discord import DiscordSettings, direct_place, rooms
-from madang.channels.discord.api import Api
-from madang.channels.discord.directory import THREAD_TYPES, Directory
-from madang.channels.discord.link import Link
+from madang.channels.discord.api import DiscordApi
+from madang.channels.discord.directory import THREAD_TYPES, DiscordDirectory
+from madang.channels.discord.link import DiscordConnection
 from madang.channels.discord.messages import author_of, is_spoken, moment_of
 from madang.channels.render import DISCORD
 from madang.channels.transfer import fetch, read_upload
@@ -36,10 +36,10 @@ class DiscordAdapter:
 
     def __init__(self, account: Account[DiscordSettings]) -> None:
         self._account = account
-        self._api = Api(account.settings, account.note_date)
-        self._directory = Directory(self._api)
+        self._api = DiscordApi(account.settings, account.note_date)
+        self._directory = DiscordDirectory(self._api)
         self._buttons = ButtonCodes(account, _CUSTOM_ID_LIMIT)
-        self._link = Link(account, self._api, self._take)
+        self._link = DiscordConnection(account, self._api, self._take)
 
     async def run(self) -> None:
         await self._link.run()

@@ -19,7 +19,7 @@ TOKEN_REFUSED = "Discord refused the bot token. Choose Reset Token under Bot in 
 _CALL_SECONDS = 90
 
 
-class Client(discord.Client):
+class DiscordClient(discord.Client):
     """Hands over the gateway's frames in order, where the library would start a task for each event."""
 
     def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
@@ -61,16 +61,16 @@ class Client(discord.Client):
             self.frames.append(json.loads(args[0]))
 
 
-class Api:
+class DiscordApi:
     """Makes one account's calls through discord.py."""
 
     def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
         self._settings, self._note_date = settings, note_date
-        self._client: Client | None = None
+        self._client: DiscordClient | None = None
         self._logging_in = asyncio.Lock()
         self._refused = False
 
-    async def client(self) -> Client:
+    async def client(self) -> DiscordClient:
         async with self._logging_in:
             # Discord bans an address that keeps sending a bad token.
             if self._refused:
@@ -79,8 +79,8 @@ class Api:
                 self._client = await self._log_in()
             return self._client
 
-    async def _log_in(self) -> Client:
-        client = Client(self._settings, self._note_date)
+    async def _log_in(self) -> DiscordClient:
+        client = DiscordClient(self._settings, self._note_date)
         try:
             async with translated():
                 await client.login(self._settings.token or "")
@@ -93,7 +93,7 @@ class Api:
         return client
 
     @asynccontextmanager
-    async def calling(self) -> AsyncIterator[Client]:
+    async def calling(self) -> AsyncIterator[DiscordClient]:
         try:
             client = await self.client()
         except AccountError as error:

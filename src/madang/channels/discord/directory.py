@@ -8,7 +8,7 @@ import discord
 
 from madang.channels.contract import DeliveryError, Inbound, Peer, Place
 from madang.channels.discord import PERSON_PREFIX
-from madang.channels.discord.api import Api
+from madang.channels.discord.api import DiscordApi
 from madang.channels.discord.messages import is_spoken, moment_of, read_message
 from madang.core.caches import remember
 from madang.core.codec import Json
@@ -19,10 +19,10 @@ _REMEMBERED = 2000
 _MEMBER_SECONDS = 60
 
 
-class Directory:
+class DiscordDirectory:
     """Looks up Discord's channels, members and history."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: DiscordApi) -> None:
         self._api = api
         self._channels: dict[str, Json] = {}
         self._direct: dict[str, str] = {}

@@ -13,7 +13,7 @@ from yarl import URL
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author
 from madang.channels.discord import DiscordSettings
-from madang.channels.discord.api import TOKEN_REFUSED, Api, Client
+from madang.channels.discord.api import TOKEN_REFUSED, DiscordApi, DiscordClient
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 
@@ -27,11 +27,11 @@ _FATAL = {
 }
 
 
-class Link:
+class DiscordConnection:
     """One bot's WebSocket connection."""
 
     def __init__(
-        self, account: Account[DiscordSettings], api: Api, take: Callable[[str, Json], Awaitable[None]]
+        self, account: Account[DiscordSettings], api: DiscordApi, take: Callable[[str, Json], Awaitable[None]]
     ) -> None:
         self._account, self._api, self._take = account, api, take
         self._resume: dict[str, Any] | None = None
@@ -74,7 +74,7 @@ class Link:
             )
         return URL(gateway["url"])
 
-    async def _listen(self, client: Client, socket: DiscordWebSocket) -> None:
+    async def _listen(self, client: DiscordClient, socket: DiscordWebSocket) -> None:
         assert client.user
         me, ready = Author(str(client.user.id), client.user.display_name, client.user.name, bot=True), False
         while True:

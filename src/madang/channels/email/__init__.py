@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
-from madang.config.base import NONE_IF_UNSET, Section
+from madang.config.base import NONE_IF_UNSET, ConfigSection
 from madang.config.sections.channels import ReplyToMode
 from madang.core.errors import MadangError
 
@@ -23,7 +23,7 @@ def _address(text: str) -> str:
 Address = Annotated[str, AfterValidator(_address)]
 
 
-class ImapLink(Section):
+class ImapSettings(ConfigSection):
     """How to reach the IMAP server."""
 
     port: int = Field(993, ge=1, le=65535)
@@ -34,7 +34,7 @@ class ImapLink(Section):
     """The folder that is read."""
 
 
-class SmtpLink(Section):
+class SmtpSettings(ConfigSection):
     """How to reach the SMTP server."""
 
     port: int = Field(587, ge=1, le=65535)
@@ -43,7 +43,7 @@ class SmtpLink(Section):
     """TLS from the first byte, and otherwise STARTTLS. Default: true on port 465."""
 
 
-class SenderProof(Section):
+class SenderProof(ConfigSection):
     """How a sender's address must be authenticated."""
 
     trusted_authserv_ids: tuple[str, ...] = ()
@@ -67,8 +67,8 @@ class EmailSettings(AccountSettings):
     """The server that mail is read from."""
     smtp_host: Annotated[str | None, NONE_IF_UNSET] = None
     """The server that mail is sent through."""
-    imap: ImapLink = Field(default_factory=ImapLink)
-    smtp: SmtpLink = Field(default_factory=SmtpLink)
+    imap: ImapSettings = Field(default_factory=ImapSettings)
+    smtp: SmtpSettings = Field(default_factory=SmtpSettings)
     ca_file: str | None = None
     """The full path of the certificate authority of servers that the system does not trust."""
     sender_auth: SenderProof = Field(default_factory=SenderProof)

@@ -11,9 +11,9 @@ from email.utils import formatdate
 
 from madang.channels.contract import Account, AccountError, Attachment, DeliveryError, Destination, Part, Post
 from madang.channels.email import ADDRESS, EmailSettings
-from madang.channels.email.inbox import Inbox
+from madang.channels.email.inbox import MailboxFollower
 from madang.channels.email.smtp import submit
-from madang.channels.email.threads import Thread, load_thread, own_message_id, save_thread
+from madang.channels.email.threads import MailThread, load_thread, own_message_id, save_thread
 from madang.channels.render.html import html_parts
 from madang.channels.transfer import read_upload
 from madang.triggers.mail.imap import MAX_MAIL_BYTES, ImapRefusal
@@ -35,7 +35,7 @@ class EmailAdapter:
     """Receives and sends for one mailbox."""
 
     def __init__(self, account: Account[EmailSettings]) -> None:
-        self._account, self._inbox = account, Inbox(account)
+        self._account, self._inbox = account, MailboxFollower(account)
 
     async def run(self) -> None:
         try:
@@ -66,7 +66,7 @@ class EmailAdapter:
                 headers |= {"In-Reply-To": chain[-1], "References": " ".join(chain)}
         else:
             headers["Subject"] = _subject_for(post)
-            await save_thread(account, to.to, thread_id, Thread(headers["Subject"], [id]))
+            await save_thread(account, to.to, thread_id, MailThread(headers["Subject"], [id]))
         # These ask other robots not to answer.
         headers |= {"Auto-Submitted": "auto-replied" if earlier else "auto-generated"}
         headers |= {"X-Auto-Response-Suppress": "OOF, AutoReply"}

@@ -13,11 +13,11 @@ from pathlib import Path
 from madang.channels.contract import Account, Attachment, Author, DeliveryError, Inbound, Peer, Place
 from madang.channels.email import ADDRESS, EmailSettings
 from madang.channels.email.quoting import edited_quotation, own_words, split_forward
-from madang.channels.email.threads import Thread, answered_post, load_thread, message_id_of, save_thread, thread_of
+from madang.channels.email.threads import MailThread, answered_post, load_thread, message_id_of, save_thread, thread_of
 from madang.channels.media import digest
 from madang.channels.transfer import tls_context
 from madang.core.codec import Json
-from madang.triggers.mail.imap import MAX_MAIL_BYTES, Fetched, Imap, ImapError, Mailbox, Server, connect
+from madang.triggers.mail.imap import MAX_MAIL_BYTES, FetchedMail, ImapError, ImapServer, ImapSession, Mailbox, connect
 from madang.triggers.mail.parsing import Mail, parse_mail
 from madang.triggers.mail.senders import GMAIL_AUTHSERV_ID, is_authentic
 
@@ -28,19 +28,19 @@ _HEADER_BYTES = 256 << 10
 _SIGNS_CC = re.compile(r"(?:^|;)h=(?:[^;]*:)?(?i:cc)(?:[:;]|$)")
 
 
-class Inbox:
+class MailboxFollower:
     """Reads a mailbox's new mail as messages."""
 
     def __init__(self, account: Account[EmailSettings]) -> None:
         self._account = account
 
     @asynccontextmanager
-    async def _opened(self) -> AsyncIterator[tuple[Imap, Mailbox]]:
+    async def _opened(self) -> AsyncIterator[tuple[ImapSession, Mailbox]]:
         settings = self._account.settings
         link, authority = settings.imap, Path(settings.ca_file) if settings.ca_file else None
         login = (settings.user or settings.address or "", settings.password or "")
         secure = link.port != 143 if link.secure is None else link.secure
-        async with connect(Server(settings.imap_host or "", link.port, *login, secure, authority)) as imap:
+        async with connect(ImapServer(settings.imap_host or "", link.port, *login, secure, authority)) as imap:
             yield imap, await imap.examine(link.mailbox)
 
     async def follow(self) -> None:
@@ -92,7 +92,7 @@ class Inbox:
         gmail = (settings.imap_host or "").lower() in ("imap.gmail.com", "imap.googlemail.com")
         return [*settings.sender_auth.trusted_authserv_ids, *([GMAIL_AUTHSERV_ID] if gmail else [])]
 
-    async def _take(self, imap: Imap, mailbox: Mailbox, uid: int, not_before: float = 0) -> None:
+    async def _take(self, imap: ImapSession, mailbox: Mailbox, uid: int, not_before: float = 0) -> None:
         account, fetched = self._account, await imap.fetch(uid)
         account.alive()
         if not fetched or fetched.received_at < not_before:
@@ -109,7 +109,7 @@ class Inbox:
         thread_id = thread_of(mail, id)
         known = await load_thread(account, sender, thread_id)
         if not skip and await self._may_be_answered(sender):
-            thread = known or Thread("")
+            thread = known or MailThread("")
             thread.add(mail, id, fetched.received_at)
             await save_thread(account, sender, thread_id, thread)
             if thread.is_racing(LOOP_SECONDS):
@@ -130,7 +130,7 @@ class Inbox:
         message = Inbound(id, place, author, text, fetched.received_at, attachments=tuple(files), forwarded=forwarded)
         await account.receive(message, skip=skip)
 
-    def _why_not(self, mail: Mail, fetched: Fetched, sender: str, proven: bool) -> str:
+    def _why_not(self, mail: Mail, fetched: FetchedMail, sender: str, proven: bool) -> str:
         settings = self._account.settings
         if mail.automated:
             return f"It is {mail.automated}, and an answer could start a loop."

@@ -35,7 +35,7 @@ def answered_post(mail: Mail) -> str | None:
 
 
 @dataclass(slots=True)
-class Thread:
+class MailThread:
     """The subject and message ids of one mail conversation."""
 
     subject: str
@@ -58,10 +58,10 @@ class Thread:
         return self.references[: ids.index(id) + 1] if id in ids else self.references
 
 
-async def load_thread(account: Account[EmailSettings], person: str, id: str) -> Thread | None:
+async def load_thread(account: Account[EmailSettings], person: str, id: str) -> MailThread | None:
     kept = await account.load(f"thread:{person}:{id}")
-    return Thread(**kept) if kept else None
+    return MailThread(**kept) if kept else None
 
 
-async def save_thread(account: Account[EmailSettings], person: str, id: str, thread: Thread) -> None:
+async def save_thread(account: Account[EmailSettings], person: str, id: str, thread: MailThread) -> None:
     await account.save(f"thread:{person}:{id}", asdict(thread), keep=_KEPT_SECONDS)

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.base import NONE_IF_UNSET, Section
+from madang.config.base import NONE_IF_UNSET, ConfigSection
 from madang.core.errors import MadangError
 from madang.core.identity import fold
 
@@ -30,7 +30,7 @@ Nick = Annotated[str, _shaped(NICK.pattern, "write one word without any of , * ?
 Joined = Annotated[str, _shaped(rf"{ROOM.pattern}(?: \S+)?", 'write "#room", or "#room key" if it has a key')]
 
 
-class Sasl(Section):
+class Sasl(ConfigSection):
     """Credentials for SASL."""
 
     username: str | None = None
@@ -39,7 +39,7 @@ class Sasl(Section):
     """Turns on SASL PLAIN. The bot never carries on without the login."""
 
 
-class NickServ(Section):
+class NickServ(ConfigSection):
     """How to identify to NickServ."""
 
     enabled: bool = True
@@ -50,7 +50,7 @@ class NickServ(Section):
     """For a network without SASL."""
 
 
-class Flood(Section):
+class Flood(ConfigSection):
     """How fast lines may be sent."""
 
     burst: int = Field(4, ge=1)

@@ -12,8 +12,8 @@ from functools import partial
 from madang.channels.buffer import ReceiveBuffer
 from madang.channels.contract import Account, Author, DeliveryError, Destination, Inbound, Part, Peer, Place, Post
 from madang.channels.irc import ACCOUNT, NICK, PERSON, ROOM, IrcSettings, room_place
-from madang.channels.irc.link import Link, connect
-from madang.channels.irc.wire import Line, lines_of, plain, room_for_text
+from madang.channels.irc.link import IrcConnection, connect
+from madang.channels.irc.wire import IrcLine, lines_of, plain, room_for_text
 from madang.channels.render import PLAIN, utf8_bytes
 from madang.core.caches import remember
 from madang.core.identity import fold
@@ -34,7 +34,7 @@ class IrcAdapter:
 
     def __init__(self, account: Account[IrcSettings]) -> None:
         self._account = account
-        self._link: Link | None = None
+        self._link: IrcConnection | None = None
         self._buffer = ReceiveBuffer(account)
         self._up = asyncio.Event()
         self._nicks: dict[str, str] = {}  # the nick under which each services account last wrote
@@ -60,7 +60,7 @@ class IrcAdapter:
     async def close(self) -> None:
         await self._buffer.close()
 
-    async def _tend(self, link: Link) -> None:
+    async def _tend(self, link: IrcConnection) -> None:
         account, tried = self._account, set[str]()
         nick, nickserv = account.settings.nick or "", account.settings.nickserv
         if nickserv and nickserv.enabled and nickserv.password:
@@ -80,7 +80,7 @@ class IrcAdapter:
                 await link.ask(f"NICK {nick}")
             await self._join(link, tried)
 
-    def _advise(self, link: Link) -> None:
+    def _advise(self, link: IrcConnection) -> None:
         settings = self._account.settings
         if not link.is_me(settings.nick or ""):
             self._account.warn(f"The nick {settings.nick} is taken. The bot is {link.nick} until it is free.")
@@ -96,7 +96,7 @@ class IrcAdapter:
         in_rooms = (entry for room in settings.groups.values() for entry in room.users or room.allow_from or ())
         return [*settings.allow_from, *(settings.group_allow_from or ()), *in_rooms]
 
-    async def _join(self, link: Link, tried: set[str]) -> None:
+    async def _join(self, link: IrcConnection, tried: set[str]) -> None:
         """Once for each connection: a bot that was refused or kicked does not insist."""
         settings = self._account.settings
         named = (name for name, room in settings.groups.items() if room.enabled and ROOM.fullmatch(name))
@@ -107,7 +107,7 @@ class IrcAdapter:
                     if reply.command in _NOT_JOINED:
                         self._account.warn(f"{room} could not be joined: {reply.param(-1)}")
 
-    async def _hear(self, link: Link, line: Line) -> None:
+    async def _hear(self, link: IrcConnection, line: IrcLine) -> None:
         if self._link:
             self._account.alive()
         if line.command == "KICK" and link.is_me(line.param(1)):
@@ -116,7 +116,7 @@ class IrcAdapter:
         elif line.command == "PRIVMSG" and "!" in line.source:
             await self._buffer.put(partial(self._message, line, link.nick, time.time()))
 
-    async def _message(self, line: Line, own_nick: str, at: float) -> Inbound | None:
+    async def _message(self, line: IrcLine, own_nick: str, at: float) -> Inbound | None:
         target, text = line.param(0), line.param(1)
         if text.startswith("\x01ACTION "):
             text = f"* {line.nick} {text[8:]}"
@@ -133,7 +133,7 @@ class IrcAdapter:
         id = line.tags.get("msgid") or uuid.uuid4().hex
         return Inbound(id, place, author, words, at, mentioned=bool(re.search(called, text, re.I)))
 
-    async def _author(self, line: Line) -> Author:
+    async def _author(self, line: IrcLine) -> Author:
         id, strict = fold(line.source), self._account.settings.require_account
         if not NICK.fullmatch(name := line.tags.get("account", "")):
             return Author(id, line.nick, line.nick, bot="bot" in line.tags, verified=not strict)
@@ -161,7 +161,7 @@ class IrcAdapter:
                 raise DeliveryError(f"The server did not pass it on to {target}: {reply.param(-1)}")
         return ""
 
-    async def _nick_of(self, link: Link, person: str) -> str:
+    async def _nick_of(self, link: IrcConnection, person: str) -> str:
         """A nick changes hands, so its holder is checked before each private post."""
         last = self._nicks.get(person) or (await self._account.load(f"nick:{person}") or {}).get("nick")
         nick: str = last or person.removeprefix(ACCOUNT).partition("!")[0]

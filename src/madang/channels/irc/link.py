@@ -9,7 +9,7 @@ from itertools import count
 
 from madang.channels.contract import AccountError, DeliveryError
 from madang.channels.irc import IrcSettings
-from madang.channels.irc.wire import Line, parse
+from madang.channels.irc.wire import IrcLine, parse
 from madang.channels.transfer import tls_context
 from madang.core.identity import fold
 from madang.system.loopback import is_loopback
@@ -28,7 +28,7 @@ _FATAL = {
 
 
 @asynccontextmanager
-async def connect(settings: IrcSettings) -> AsyncIterator["Link"]:
+async def connect(settings: IrcSettings) -> AsyncIterator["IrcConnection"]:
     host, port = settings.host or "", settings.port or (6697 if settings.tls else 6667)
     secrets = (settings.password, *(part.password for part in (settings.sasl, settings.nickserv) if part))
     if any(secrets) and not (settings.tls or is_loopback(host)):
@@ -42,14 +42,14 @@ async def connect(settings: IrcSettings) -> AsyncIterator["Link"]:
     except (OSError, UnicodeError) as error:
         cause = str(error) or "no answer"
         raise DeliveryError(f"{host}:{port} cannot be reached ({cause}). Check host, port and tls.") from None
-    link = Link(settings, reader, writer)
+    link = IrcConnection(settings, reader, writer)
     try:
         yield link
     finally:
         link.close()
 
 
-class Link:
+class IrcConnection:
     """One connection to an IRC server."""
 
     def __init__(self, settings: IrcSettings, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -57,7 +57,7 @@ class Link:
         self.user_and_host = f"~{settings.username}@{'x' * 63}"  # the longest, until the server tells
         self._settings, self._reader, self._writer = settings, reader, writer
         self._asking, self._numbers = asyncio.Lock(), count(1)
-        self._question: tuple[str, list[Line], asyncio.Event] | None = None
+        self._question: tuple[str, list[IrcLine], asyncio.Event] | None = None
         self._paid_until = 0.0  # each line costs one interval, and a burst may be owed
 
     @property
@@ -80,7 +80,7 @@ class Link:
         if self._question:
             self._question[2].set()
 
-    async def _read(self) -> Line:
+    async def _read(self) -> IrcLine:
         try:
             raw = await self._reader.readline()
         except ValueError:
@@ -138,7 +138,7 @@ class Link:
         for start in range(0, len(proof) + 1, _SASL_CHUNK):
             self.write(f"AUTHENTICATE {proof[start : start + _SASL_CHUNK] or '+'}")
 
-    async def listen(self, hear: Callable[[Line], Awaitable[None]]) -> None:
+    async def listen(self, hear: Callable[[IrcLine], Awaitable[None]]) -> None:
         while True:
             line = await self._read()
             self._follow_own_mask(line)
@@ -150,7 +150,7 @@ class Link:
                     replies.append(line)
             await hear(line)
 
-    def _follow_own_mask(self, line: Line) -> None:
+    def _follow_own_mask(self, line: IrcLine) -> None:
         own = self.is_me(line.nick)
         if line.command == "NICK" and own:
             self.nick = line.param(0)
@@ -164,13 +164,13 @@ class Link:
             user = self.user_and_host.partition("@")[0]
             self.user_and_host = line.param(1) if "@" in line.param(1) else f"{user}@{line.param(1)}"
 
-    async def ask(self, *commands: str) -> Sequence[Line]:
+    async def ask(self, *commands: str) -> Sequence[IrcLine]:
         """Send at the allowed pace, and return the numeric replies.
 
         IRC acknowledges nothing, but it works in order: the answer to a closing PING proves that all was taken.
         """
         async with self._asking:
-            token, replies, answered = self._question = f"m{next(self._numbers)}", list[Line](), asyncio.Event()
+            token, replies, answered = self._question = f"m{next(self._numbers)}", list[IrcLine](), asyncio.Event()
             try:
                 for command in commands:
                     await self._pace()

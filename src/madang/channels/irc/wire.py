@@ -17,7 +17,7 @@ _TAG_ESCAPES = {":": ";", "s": " ", "r": "\r", "n": "\n"}
 
 
 @frozen
-class Line:
+class IrcLine:
     """One parsed line of the IRC protocol."""
 
     tags: Mapping[str, str]
@@ -33,7 +33,7 @@ class Line:
         return self.params[index] if -len(self.params) <= index < len(self.params) else ""
 
 
-def parse(raw: bytes) -> Line:
+def parse(raw: bytes) -> IrcLine:
     try:
         rest = raw.decode()
     except UnicodeDecodeError as error:
@@ -49,7 +49,7 @@ def parse(raw: bytes) -> Line:
         source, _, rest = rest[1:].partition(" ")
     middle, colon, trailing = rest.partition(" :")
     command, *params = [word for word in middle.split(" ") if word] or [""]
-    return Line(tags, source, command.upper(), (*params, trailing) if colon else tuple(params))
+    return IrcLine(tags, source, command.upper(), (*params, trailing) if colon else tuple(params))
 
 
 def plain(text: str) -> str:

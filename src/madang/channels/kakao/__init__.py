@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.core.errors import MadangError
 
 
-class KakaoTexts(Section):
+class KakaoTexts(ConfigSection):
     """Kakao needs a bubble for every utterance, even when there is no answer to give."""
 
     waiting: str = Field("답변을 준비하고 있어요.", min_length=1, max_length=500)

@@ -18,7 +18,7 @@ from yarl import URL
 
 from madang.channels.contract import Account, Attachment, Author, Button, Destination, Inbound, Part, Post
 from madang.channels.kakao import KakaoSettings, place_of, wire
-from madang.channels.kakao.held import Held, Page
+from madang.channels.kakao.held import HeldAnswers, HeldPage
 from madang.channels.render import PLAIN
 from madang.channels.render.link_buttons import plain_parts
 from madang.channels.transfer import fetch
@@ -76,7 +76,7 @@ class KakaoAdapter:
 
     def __init__(self, account: Account[KakaoSettings]) -> None:
         self._account = account
-        self._held = Held(account)
+        self._held = HeldAnswers(account)
         self._chats: WeakValueDictionary[str, _Chat] = WeakValueDictionary()
         self._callbacks: set[_Callback] = set()
         self._saving = asyncio.Lock()
@@ -183,13 +183,13 @@ class KakaoAdapter:
             chat.unanswered[message.id] = message
             self._tasks.start(watch(), "KakaoTalk answer")
 
-    async def _page(self, chat: _Chat) -> Page:
+    async def _page(self, chat: _Chat) -> HeldPage:
         # Looked at first: an answer that arrives during the read must still get its button.
         coming = bool(chat.unanswered)
         page = await self._held.page(chat.person)
         return replace(page, more=page.more or coming)
 
-    def _body(self, page: Page) -> Json:
+    def _body(self, page: HeldPage) -> Json:
         texts = self._account.settings.texts
         more = (Button(texts.more, MORE),) if page.more else ()
         return wire.response(page.bubbles or [Part(texts.waiting if more else texts.nothing)], page.buttons + more)
@@ -198,7 +198,7 @@ class KakaoAdapter:
         try:
             await asyncio.wait_for(chat.showing.acquire(), _TURN_SECONDS)
         except TimeoutError:  # a slow callback has the next page
-            return web.json_response(self._body(Page((), (), more=True)))
+            return web.json_response(self._body(HeldPage((), (), more=True)))
         try:
             page = await self._page(chat)
             response = web.json_response(self._body(page))
@@ -210,7 +210,7 @@ class KakaoAdapter:
         finally:
             chat.showing.release()
 
-    async def _drop(self, chat: _Chat, page: Page) -> None:
+    async def _drop(self, chat: _Chat, page: HeldPage) -> None:
         """The page has been shown, so neither Kakao hanging up nor the gateway stopping may cancel this."""
         await asyncio.shield(self._dropping.start(self._held.drop(chat.person, page), "KakaoTalk page"))
 

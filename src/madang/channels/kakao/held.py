@@ -13,7 +13,7 @@ _REMEMBERED_KEYS = 20
 
 
 @frozen
-class Page:
+class HeldPage:
     """What fits one response."""
 
     bubbles: tuple[Part, ...]
@@ -21,7 +21,7 @@ class Page:
     more: bool
 
 
-class Held:
+class HeldAnswers:
     """The stored answers that each person has yet to be shown."""
 
     def __init__(self, account: Account[AccountSettings]) -> None:
@@ -40,7 +40,7 @@ class Held:
             keys = [*state["keys"], post.key][-_REMEMBERED_KEYS:]
             await self._account.save(f"held:{person}", {"bubbles": [*state["bubbles"], bubble], "keys": keys})
 
-    async def page(self, person: str) -> Page:
+    async def page(self, person: str) -> HeldPage:
         """The next bubbles. They stay held until `drop`, so a crash repeats them rather than losing them."""
         async with self._writing:
             bubbles = (await self._load(person))["bubbles"]
@@ -48,9 +48,9 @@ class Held:
         size = next((index for index, each in enumerate(bubbles[:BUBBLES], 1) if each["buttons"]), BUBBLES)
         buttons = tuple(Button(*pair) for each in bubbles[:size] for pair in each["buttons"])
         parts = tuple(Part(each["text"], each.get("data", {})) for each in bubbles[:size])
-        return Page(parts, buttons, more=len(bubbles) > size)
+        return HeldPage(parts, buttons, more=len(bubbles) > size)
 
-    async def drop(self, person: str, page: Page) -> None:
+    async def drop(self, person: str, page: HeldPage) -> None:
         if page.bubbles:
             async with self._writing:
                 state = await self._load(person)

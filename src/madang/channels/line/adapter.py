@@ -22,9 +22,9 @@ from madang.channels.contract import (
     Post,
 )
 from madang.channels.line import LineSettings
-from madang.channels.line.api import TOKEN_REFUSED, Api, accepted, credential
+from madang.channels.line.api import TOKEN_REFUSED, LineApi, accepted, credential
 from madang.channels.line.events import read_message
-from madang.channels.line.tokens import Token, Tokens
+from madang.channels.line.tokens import ReplyToken, ReplyTokens
 from madang.channels.render import PLAIN, utf16_units
 from madang.channels.render.link_buttons import plain_parts
 from madang.core.codec import Json
@@ -39,7 +39,7 @@ class LineAdapter:
     """Receives and sends for one LINE Official Account."""
 
     def __init__(self, account: Account[LineSettings]) -> None:
-        self._account, self._api, self._tokens = account, Api(account), Tokens(account)
+        self._account, self._api, self._tokens = account, LineApi(account), ReplyTokens(account)
 
     async def run(self) -> None:
         account, settings = self._account, self._account.settings
@@ -102,7 +102,7 @@ class LineAdapter:
             sent = reply.body if reply.status == 409 else accepted(reply)  # 409: an earlier try was accepted
         return str(next((each["id"] for each in sent.get("sentMessages", ())), ""))
 
-    async def _reply(self, token: Token, messages: list[Json], *, again: bool) -> Json | None:
+    async def _reply(self, token: ReplyToken, messages: list[Json], *, again: bool) -> Json | None:
         """None if the post has to be pushed."""
         reply = await self._api("POST", "message/reply", json={"replyToken": token.reply, "messages": messages})
         if reply.status != 400 or "reply token" not in str(reply.body.get("message")).lower():

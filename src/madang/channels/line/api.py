@@ -51,7 +51,7 @@ def accepted(reply: Reply) -> Json:
     )
 
 
-class Api:
+class LineApi:
     """Makes one account's calls to the Messaging API."""
 
     def __init__(self, account: Account[LineSettings]) -> None:

@@ -13,7 +13,7 @@ _REPLY_SECONDS = 50  # LINE promises a minute
 
 
 @dataclass(slots=True)
-class Token:
+class ReplyToken:
     """The reply and quote tokens of one message."""
 
     chat: str
@@ -24,17 +24,17 @@ class Token:
     post: str = ""  # the key of the post that it was spent on
 
 
-class Tokens:
+class ReplyTokens:
     """The tokens of the latest messages."""
 
     def __init__(self, account: Account[AccountSettings]) -> None:
         self._account, self._changing = account, asyncio.Lock()
 
-    async def _stored(self) -> list[Token]:
-        return [Token(**each) for each in (await self._account.load("tokens") or {}).get("latest", ())]
+    async def _stored(self) -> list[ReplyToken]:
+        return [ReplyToken(**each) for each in (await self._account.load("tokens") or {}).get("latest", ())]
 
     @asynccontextmanager
-    async def _changed(self) -> AsyncIterator[list[Token]]:
+    async def _changed(self) -> AsyncIterator[list[ReplyToken]]:
         async with self._changing:
             tokens = await self._stored()
             yield tokens
@@ -44,9 +44,9 @@ class Tokens:
         until = min(message.at, time.time()) + _REPLY_SECONDS if reply else 0
         async with self._changed() as tokens:
             if not any(each.message == message.id for each in tokens):
-                tokens.append(Token(message.place.chat, message.id, reply, quote, until))
+                tokens.append(ReplyToken(message.place.chat, message.id, reply, quote, until))
 
-    async def claim(self, chat: str, post: Post) -> Token | None:
+    async def claim(self, chat: str, post: Post) -> ReplyToken | None:
         """A post that is tried again keeps to its way: LINE could not match a reply with an earlier push."""
         async with self._changed() as tokens:
             wanted = post.key if post.again else ""
@@ -55,7 +55,7 @@ class Tokens:
                 token.post = post.key
         return token
 
-    async def void(self, token: Token) -> None:
+    async def void(self, token: ReplyToken) -> None:
         async with self._changed() as tokens:
             for each in tokens:
                 if each.message == token.message:

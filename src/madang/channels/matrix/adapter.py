@@ -11,10 +11,10 @@ from pathlib import Path
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.matrix import MatrixSettings
 from madang.channels.matrix.api import path
-from madang.channels.matrix.client import Client
+from madang.channels.matrix.client import MatrixClient
 from madang.channels.matrix.events import BOT_MARK, list_at
-from madang.channels.matrix.rooms import Room
-from madang.channels.matrix.sync import Sync
+from madang.channels.matrix.rooms import MatrixRoom
+from madang.channels.matrix.sync import MatrixSync
 from madang.channels.render.html import html_parts
 from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
@@ -32,7 +32,7 @@ class MatrixAdapter:
     """Receives and sends for one Matrix user."""
 
     def __init__(self, account: Account[MatrixSettings]) -> None:
-        self._account, self._client = account, Client(account)
+        self._account, self._client = account, MatrixClient(account)
         self._api = self._client.api
 
     async def run(self) -> None:
@@ -40,7 +40,7 @@ class MatrixAdapter:
         await self._client.start_encryption()
         self._client.rooms.follow(True)
         try:
-            await Sync(self._client).run()
+            await MatrixSync(self._client).run()
         finally:
             self._client.rooms.follow(False)
 
@@ -69,7 +69,7 @@ class MatrixAdapter:
             content["m.relates_to"] = {"m.in_reply_to": {"event_id": to.reply_to}}
         return await self._client.post(room, content, post.key)
 
-    async def _file(self, room: Room, file: Path) -> Json:
+    async def _file(self, room: MatrixRoom, file: Path) -> Json:
         data = await read_upload(file, _UPLOAD_BYTES)
         media_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
         kind = family if (family := media_type.partition("/")[0]) in ("image", "audio", "video") else "file"

@@ -52,7 +52,7 @@ def _shallow(raw: bytes) -> bytes:
     return b"".join([*kept, raw[start:]])
 
 
-class Api:
+class MatrixApi:
     """Makes one user's requests to the homeserver."""
 
     def __init__(self, account: Account[MatrixSettings]) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from madang.channels.contract import Account, DeliveryError, Inbound, Quote
 from madang.channels.matrix import MatrixSettings
-from madang.channels.matrix.api import Api, path
+from madang.channels.matrix.api import MatrixApi, path
 from madang.channels.matrix.events import is_event, message_of, related, replied_to, value_at
-from madang.channels.matrix.rooms import Room, Rooms
+from madang.channels.matrix.rooms import MatrixRoom, MatrixRooms
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.installation import how_to_install
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 ENCRYPTED = "m.room.encrypted"
 
 
-class Client:
+class MatrixClient:
     """Reads and posts room events, encrypting where the room asks for it."""
 
     def __init__(self, account: Account[MatrixSettings]) -> None:
-        self.account, self.api = account, Api(account)
-        self.rooms = Rooms(account, self.api)
+        self.account, self.api = account, MatrixApi(account)
+        self.rooms = MatrixRooms(account, self.api)
         self.encryption: Encryption | None = None
         self.why_no_encryption = ""  # empty too in a process that does not receive, and so holds no keys
 
@@ -53,7 +53,7 @@ class Client:
         if encryption:
             await encryption.close()
 
-    async def room(self, target: str) -> Room:
+    async def room(self, target: str) -> MatrixRoom:
         await self.api.log_in()
         return await self.rooms.resolve(target, encrypt=bool(self.encryption))
 
@@ -64,25 +64,25 @@ class Client:
             raise DeliveryError(f"The room is encrypted. {self.why_no_encryption}", permanent=True)
         raise DeliveryError("The room is encrypted, so the message waits for the gateway, which holds the keys.")
 
-    async def post(self, room: Room, content: Json, key: str, kind: str = "m.room.message") -> str:
+    async def post(self, room: MatrixRoom, content: Json, key: str, kind: str = "m.room.message") -> str:
         """The server shows one event for a key, however often it is sent."""
         if room.encrypted:
             kind, content = ENCRYPTED, await self.keys().encrypt(room, kind, content)
         return str((await self.api.call("PUT", path("rooms", room.id, "send", kind, key), content))["event_id"])
 
-    async def event(self, room: Room, id: str) -> Json | None:
+    async def event(self, room: MatrixRoom, id: str) -> Json | None:
         return await self.api.get(path("rooms", room.id, "event", id))
 
-    async def opened(self, room: Room, event: Json) -> Json | None:
+    async def opened(self, room: MatrixRoom, event: Json) -> Json | None:
         """None if it is encrypted and its key is not here."""
         if event["type"] != ENCRYPTED:
             return event
         return await self.encryption.decrypt(room.id, event) if self.encryption else None
 
-    def message(self, room: Room, event: Json) -> Inbound | None:
+    def message(self, room: MatrixRoom, event: Json) -> Inbound | None:
         return message_of(event, self.rooms.place(room, event["sender"]), room.members, self.api.user_id)
 
-    async def as_it_stands(self, room: Room, event: Json | None) -> Inbound | None:
+    async def as_it_stands(self, room: MatrixRoom, event: Json | None) -> Inbound | None:
         """An earlier message, after its latest edit."""
         if (
             not (event and is_event(event))
@@ -97,7 +97,7 @@ class Client:
                 clear = clear | {"content": newer | {"m.relates_to": value_at(clear, "content", "m.relates_to")}}
         return self.message(room, clear)
 
-    async def with_quote(self, room: Room, event: Json, message: Inbound) -> Inbound:
+    async def with_quote(self, room: MatrixRoom, event: Json, message: Inbound) -> Inbound:
         try:
             if (id := replied_to(event)) and (quoted := await self.as_it_stands(room, await self.event(room, id))):
                 return replace(message, quote=Quote(id, quoted.author, quoted.whole_text))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from madang.channels.matrix.api import Api, MatrixError, path
+from madang.channels.matrix.api import MatrixApi, MatrixError, path
 from madang.channels.matrix.events import value_at
 from madang.channels.media import digest
 from madang.core.codec import Json
@@ -44,7 +44,7 @@ def _seeds(file: Path) -> list[bytes]:
     return [data[:32], data[32:64], data[64:]]
 
 
-async def sign_own_device(api: Api, folder: Path) -> None:
+async def sign_own_device(api: MatrixApi, folder: Path) -> None:
     """An identity that another client made is left alone."""
     user, device = api.user_id, api.device_id
     seeds = await asyncio.to_thread(_seeds, folder / f"identity-{digest(user)}.key")

@@ -14,10 +14,10 @@ from nio.exceptions import EncryptionError
 from nio.store import SqliteStore
 
 from madang.channels.contract import DeliveryError
-from madang.channels.matrix.api import Api, path
+from madang.channels.matrix.api import MatrixApi, path
 from madang.channels.matrix.cross_signing import sign_own_device
 from madang.channels.matrix.events import list_at, text_at
-from madang.channels.matrix.rooms import Room
+from madang.channels.matrix.rooms import MatrixRoom
 from madang.channels.media import digest
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -44,14 +44,14 @@ def _load(folder: Path, user: str, device: str) -> Any:
 class Encryption:
     """One device's end-to-end encryption keys and sessions."""
 
-    def __init__(self, api: Api, olm: Any) -> None:
+    def __init__(self, api: MatrixApi, olm: Any) -> None:
         self.device_id, self._api, self._olm = api.device_id, api, olm
         self._current: set[str] = set()  # users whose devices are known, and unchanged since
         self._readers: dict[str, set[tuple[str, str]]] = {}  # the devices that hold each room's current key
         self._sending = asyncio.Lock()
 
     @classmethod
-    async def open(cls, api: Api, folder: Path) -> Self:
+    async def open(cls, api: MatrixApi, folder: Path) -> Self:
         """Raises MadangError, and not DeliveryError, if this login can never encrypt."""
         user, device = api.user_id, api.device_id
         if not device:
@@ -121,7 +121,7 @@ class Encryption:
             return None
         return event | {"type": text_at(clear, "type"), "content": clear["content"]}
 
-    async def encrypt(self, room: Room, kind: str, content: Json) -> Json:
+    async def encrypt(self, room: MatrixRoom, kind: str, content: Json) -> Json:
         async with self._sending:
             readers = await self._devices(list(room.members))
             # A new key whenever the readers change, so that nobody who has left can read on.
@@ -149,7 +149,7 @@ class Encryption:
         devices = (device for user in users for device in olm.device_store.active_user_devices(user))
         return await _run(lambda: {(it.user_id, it.id) for it in devices if olm.session_store.get(it.curve25519)})
 
-    async def _share_key(self, room: Room, readers: set[tuple[str, str]]) -> None:
+    async def _share_key(self, room: MatrixRoom, readers: set[tuple[str, str]]) -> None:
         self._readers.pop(room.id, None)
         await _run(self._olm.create_outbound_group_session, room.id)
         sharing = self._olm.share_group_session_parallel(room.id, list(room.members), ignore_unverified_devices=True)

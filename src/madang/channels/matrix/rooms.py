@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from madang.channels.contract import Account, DeliveryError, Peer, Place
 from madang.channels.matrix import MatrixSettings
-from madang.channels.matrix.api import Api, MatrixError, path
+from madang.channels.matrix.api import MatrixApi, MatrixError, path
 from madang.channels.matrix.events import text_at, value_at
 from madang.core.caches import remember
 from madang.core.codec import Json
@@ -19,7 +19,7 @@ _ALIAS_SECONDS = 300
 
 
 @frozen
-class Room:
+class MatrixRoom:
     """What is known of one room."""
 
     id: str
@@ -30,12 +30,12 @@ class Room:
     complete: bool  # whether every member could be read
 
 
-class Rooms:
+class MatrixRooms:
     """The rooms that one user is in."""
 
-    def __init__(self, account: Account[MatrixSettings], api: Api) -> None:
+    def __init__(self, account: Account[MatrixSettings], api: MatrixApi) -> None:
         self._account, self._api = account, api
-        self._cached: dict[str, Room] | None = None  # only while a sync reports changes
+        self._cached: dict[str, MatrixRoom] | None = None  # only while a sync reports changes
         self._changes, self._opening = 0, asyncio.Lock()
         self._aliases: dict[str, str] = {}  # the room that each alias under `groups` stands for
         self._asked_at: dict[str, float] = {}
@@ -48,7 +48,7 @@ class Rooms:
         if self._cached:
             self._cached.pop(id, None)
 
-    async def get(self, id: str) -> Room:
+    async def get(self, id: str) -> MatrixRoom:
         await self._look_up_aliases()
         if self._cached and id in self._cached:
             return self._cached[id]
@@ -70,7 +70,7 @@ class Rooms:
         present = {user: state for user, state in states.items() if state["membership"] in ("join", "invite")}
         names = {user: text_at(state, "displayname") for user, state in present.items()}
         joined = frozenset(user for user, state in present.items() if state["membership"] == "join")
-        room = Room(id, text_at(name, "name"), names, joined, encryption is not None, complete)
+        room = MatrixRoom(id, text_at(name, "name"), names, joined, encryption is not None, complete)
         if self._cached is not None and changes == self._changes:
             remember(self._cached, id, room, _MAX_CACHED)
         return room
@@ -96,14 +96,14 @@ class Rooms:
     def _is_listed(self, id: str) -> bool:
         return any(key in self._account.settings.groups for key in (id, f"room:{id}")) or bool(self._alias(id))
 
-    def partner(self, room: Room) -> str | None:
+    def partner(self, room: MatrixRoom) -> str | None:
         """A direct chat has the bot and one other, and neither a name nor an entry in the config."""
         others = room.members.keys() - {self._api.user_id}
         return (
             others.pop() if len(others) == 1 and room.complete and not (room.name or self._is_listed(room.id)) else None
         )
 
-    def place(self, room: Room, sender: str) -> Place:
+    def place(self, room: MatrixRoom, sender: str) -> Place:
         partner = self.partner(room)
         if partner and sender in (partner, self._api.user_id):
             return Place(room.id, Peer("direct", partner))
@@ -116,7 +116,7 @@ class Rooms:
     def _direct_key(self, person: str) -> str:
         return f"direct:{self._api.user_id}:{person}"
 
-    async def resolve(self, target: str, *, encrypt: bool) -> Room:
+    async def resolve(self, target: str, *, encrypt: bool) -> MatrixRoom:
         """The room of an id, an alias or a person. `encrypt` applies to a direct chat that has to be opened."""
         if target.startswith("@"):
             async with self._opening:
@@ -130,7 +130,7 @@ class Rooms:
     async def id_of(self, alias: str) -> str:
         return text_at(await self._api.get(path("directory", "room", alias)), "room_id")
 
-    async def _direct(self, person: str, encrypt: bool) -> Room:
+    async def _direct(self, person: str, encrypt: bool) -> MatrixRoom:
         joined = (await self._api.call("GET", path("joined_rooms")))["joined_rooms"]
         kept = text_at(await self._account.load(self._direct_key(person)), "room")
         # Others may have been invited since, and what is meant for one person must not reach them.

@@ -7,9 +7,9 @@ from typing import Any
 
 from madang.channels.contract import Author, DeliveryError
 from madang.channels.matrix.api import REQUEST_SECONDS, MatrixError, path
-from madang.channels.matrix.client import ENCRYPTED, Client
+from madang.channels.matrix.client import ENCRYPTED, MatrixClient
 from madang.channels.matrix.events import envelope, is_event, list_at, related, text_at, value_at
-from madang.channels.matrix.rooms import Room
+from madang.channels.matrix.rooms import MatrixRoom
 from madang.channels.media import digest
 from madang.config.keys import table_at
 from madang.core.codec import Json
@@ -30,10 +30,10 @@ def _filter(events: int) -> str:
     return json.dumps({"presence": none, "account_data": none, "room": room})
 
 
-class Sync:
+class MatrixSync:
     """The loop that long-polls `/sync`."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: MatrixClient) -> None:
         self._client, self._account, self._api = client, client.account, client.api
         self._invited: dict[str, int] = {}  # the tries that are left for each room
         self._accepted: set[str] = set()  # rooms that were joined by invitation, until a sync shows them
@@ -194,7 +194,7 @@ class Sync:
                 await self._account.receive(await client.with_quote(room, clear, message), skip=skip)
             self._account.alive()
 
-    async def _unreadable(self, room: Room, event: Json, since: float) -> None:
+    async def _unreadable(self, room: MatrixRoom, event: Json, since: float) -> None:
         client = self._client
         if related(event, "m.annotation"):
             return

@@ -24,7 +24,7 @@ from madang.channels.contract import (
 )
 from madang.channels.phones import person_id
 from madang.channels.signal import SignalSettings
-from madang.channels.signal.daemon import Daemon, check_sent
+from madang.channels.signal.daemon import SignalDaemon, check_sent
 from madang.channels.signal.messages import LONG_TEXT, parts_of, read_message
 from madang.channels.transfer import read_upload
 from madang.core.codec import Json
@@ -39,7 +39,7 @@ class SignalAdapter:
     """Receives and sends for one Signal number."""
 
     def __init__(self, account: Account[SignalSettings]) -> None:
-        self._account, self._daemon = account, Daemon(account)
+        self._account, self._daemon = account, SignalDaemon(account)
         self._buffer = ReceiveBuffer(account)
         self._events_read = 0
 

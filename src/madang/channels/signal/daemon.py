@@ -33,7 +33,7 @@ _FAILURES = {
 }
 
 
-class Daemon:
+class SignalDaemon:
     """Starts and calls signal-cli's HTTP daemon."""
 
     def __init__(self, account: Account[SignalSettings]) -> None:

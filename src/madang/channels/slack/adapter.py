@@ -21,9 +21,9 @@ from madang.channels.contract import (
 )
 from madang.channels.render import SLACK
 from madang.channels.slack import SlackSettings, transport
-from madang.channels.slack.api import BAD_TOKEN, Api, SlackError, classified
-from madang.channels.slack.events import Translator
-from madang.channels.slack.history import History
+from madang.channels.slack.api import BAD_TOKEN, SlackApi, SlackError, classified
+from madang.channels.slack.events import SlackTranslator
+from madang.channels.slack.history import SlackHistory
 from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
 
@@ -34,14 +34,14 @@ SECTION_CHARS = 3000
 _EMOJI = {"👍": "+1", "👎": "-1", "✅": "white_check_mark", "❌": "x", "❤": "heart", "🎉": "tada", "🙏": "pray"}
 
 
-class Slack:
+class SlackAdapter:
     """Receives and sends for one Slack app."""
 
     def __init__(self, account: Account[SlackSettings]) -> None:
         self._account = account
-        self._api = Api(account)
-        self._translator = Translator(account, self._api)
-        self._history = History(account, self._api, self._translator)
+        self._api = SlackApi(account)
+        self._translator = SlackTranslator(account, self._api)
+        self._history = SlackHistory(account, self._api, self._translator)
 
     async def run(self) -> None:
         try:

@@ -64,7 +64,7 @@ def _from_response(method: str, response: object) -> SlackError:
     return SlackError(method, code, permanent=code not in _PASSING and code not in BAD_TOKEN)
 
 
-class Api:
+class SlackApi:
     """Makes one app's calls to the Web API."""
 
     def __init__(self, account: Account[SlackSettings]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, Author, Inbound, Peer, Place, Quote
 from madang.channels.slack import SlackSettings
-from madang.channels.slack.api import Api, SlackError
+from madang.channels.slack.api import SlackApi, SlackError
 from madang.core.caches import remember
 from madang.core.codec import Json
 
@@ -23,10 +23,10 @@ def room_of(chat: str, info: Json) -> Place:
     return Place(chat, Peer("group" if info.get("is_mpim") else "channel", chat), name=info.get("name", ""))
 
 
-class Translator:
+class SlackTranslator:
     """Turns Slack's events into inbound messages."""
 
-    def __init__(self, account: Account[SlackSettings], api: Api) -> None:
+    def __init__(self, account: Account[SlackSettings], api: SlackApi) -> None:
         self._account, self._api = account, api
         self._cache: dict[str, tuple[float, Json]] = {}
         self._identity: Json = {}

@@ -6,18 +6,18 @@ from typing import Any
 
 from madang.channels.contract import Account, Inbound, Place, Post
 from madang.channels.slack import SlackSettings, rooms
-from madang.channels.slack.api import Api, SlackError
-from madang.channels.slack.events import Translator, room_of
+from madang.channels.slack.api import SlackApi, SlackError
+from madang.channels.slack.events import SlackTranslator, room_of
 from madang.core.codec import Json
 
 PAGE = 200
 CLOCK_SKEW_SECONDS = 120
 
 
-class History:
+class SlackHistory:
     """Reads the earlier messages of Slack's chats and threads."""
 
-    def __init__(self, account: Account[SlackSettings], api: Api, translator: Translator) -> None:
+    def __init__(self, account: Account[SlackSettings], api: SlackApi, translator: SlackTranslator) -> None:
         self._account, self._api, self._translator = account, api, translator
 
     async def _newest(self, chat: str, thread: str | None, limit: int, **options: Any) -> list[Json]:

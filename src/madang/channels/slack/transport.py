@@ -15,7 +15,7 @@ from slack_sdk.signature import SignatureVerifier
 
 from madang.channels.contract import Account, AccountError, Author, DeliveryError
 from madang.channels.slack import SlackSettings
-from madang.channels.slack.api import CALL_SECONDS, Api
+from madang.channels.slack.api import CALL_SECONDS, SlackApi
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 
@@ -23,7 +23,9 @@ Handler = Callable[[Json], Awaitable[None]]
 Socket = aiohttp.ClientWebSocketResponse
 
 
-async def by_socket(account: Account[SlackSettings], api: Api, me: Author, app: str | None, handle: Handler) -> None:
+async def by_socket(
+    account: Account[SlackSettings], api: SlackApi, me: Author, app: str | None, handle: Handler
+) -> None:
     """`app` is the id of the bot token's app, if Slack told it."""
     socket = await _connect(account, api)
     try:
@@ -39,7 +41,7 @@ async def by_socket(account: Account[SlackSettings], api: Api, me: Author, app: 
         await socket.close()
 
 
-async def _connect(account: Account[SlackSettings], api: Api) -> Socket:
+async def _connect(account: Account[SlackSettings], api: SlackApi) -> Socket:
     url = (await api.call("apps.connections.open", account.settings.app_token))["url"]
     try:
         async with asyncio.timeout(CALL_SECONDS):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.core.errors import MadangError
 
 GENERAL_TOPIC = "1"
@@ -27,7 +27,7 @@ class TelegramGroup(RoomSettings):
     """Forum topics, by id or `*`. General is 1."""
 
 
-class MenuCommand(Section):
+class MenuCommand(ConfigSection):
     """An entry of the bot's command menu."""
 
     command: str

@@ -22,7 +22,7 @@ from madang.channels.contract import Account, AccountError, Attachment, Delivery
 from madang.channels.render import TELEGRAM, strip_html
 from madang.channels.telegram import GENERAL_TOPIC, TelegramSettings
 from madang.channels.telegram.api import TOKEN_REFUSED, delivery_error, make_bot
-from madang.channels.telegram.updates import Updates, note_upgrade
+from madang.channels.telegram.updates import TelegramUpdates, note_upgrade
 from madang.channels.transfer import fetch, read_upload
 
 _CALLBACK_BYTES = 64
@@ -43,7 +43,7 @@ class TelegramAdapter:
     async def run(self) -> None:
         self._bot = await make_bot(self._account)
         try:
-            await Updates(self._account, self._bot, self._buttons).run()
+            await TelegramUpdates(self._account, self._bot, self._buttons).run()
         except InvalidToken:
             raise AccountError(TOKEN_REFUSED) from None
         except TelegramError as error:

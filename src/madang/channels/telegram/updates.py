@@ -31,7 +31,7 @@ async def note_upgrade(account: Account[TelegramSettings], old: str, new: str) -
     account.warn(f"Telegram renumbered group {old} to {new}. It still counts as {old} until `groups` lists {new}.")
 
 
-class Updates:
+class TelegramUpdates:
     """Receives one bot's updates."""
 
     def __init__(self, account: Account[TelegramSettings], bot: Bot, buttons: ButtonCodes) -> None:

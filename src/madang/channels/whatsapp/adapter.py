@@ -24,8 +24,8 @@ from madang.channels.contract import (
 from madang.channels.render import WHATSAPP, utf16_units
 from madang.channels.transfer import fetch, read_upload
 from madang.channels.whatsapp import WhatsAppSettings
-from madang.channels.whatsapp.api import WINDOW_CLOSED, Graph, TokenRefused
-from madang.channels.whatsapp.webhook import Webhook
+from madang.channels.whatsapp.api import WINDOW_CLOSED, GraphApi, TokenRefused
+from madang.channels.whatsapp.webhook import WhatsAppWebhook
 from madang.core.codec import Json
 
 _WINDOW_SECONDS = 24 * 3600
@@ -60,13 +60,13 @@ class WhatsAppAdapter:
     """Receives and sends for one WhatsApp business number."""
 
     def __init__(self, account: Account[WhatsAppSettings]) -> None:
-        self._account, self._graph = account, Graph(account)
+        self._account, self._graph = account, GraphApi(account)
         self._number_id = account.settings.phone_number_id or ""
         self._buttons = ButtonCodes(account, _BUTTON_ID_BYTES)
 
     async def run(self) -> None:
         me = await self._identify()
-        with Webhook(self._account, self._buttons).serving():
+        with WhatsAppWebhook(self._account, self._buttons).serving():
             await self._account.ready(me)
             await asyncio.Future()
 

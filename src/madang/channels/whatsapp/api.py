@@ -31,7 +31,7 @@ def explained(error: Json) -> str:
     return _ADVICE.get(code or 0) or f"WhatsApp answered with error {code}: {detail}"
 
 
-class Graph:
+class GraphApi:
     """Makes one number's calls to Meta's Graph API."""
 
     def __init__(self, account: Account[WhatsAppSettings]) -> None:

@@ -20,10 +20,10 @@ from madang.system.http import same_secret
 
 _MEDIA = ("image", "audio", "video", "document", "sticker")
 # A Meta app has one webhook address for all its numbers, so an account is also handed its siblings' messages.
-_listening: dict[tuple[str | None, ...], "Webhook"] = {}
+_listening: dict[tuple[str | None, ...], "WhatsAppWebhook"] = {}
 
 
-class Webhook:
+class WhatsAppWebhook:
     """Handles what Meta delivers for one number."""
 
     def __init__(self, account: Account[WhatsAppSettings], buttons: ButtonCodes) -> None:

@@ -12,7 +12,7 @@ import click
 
 from madang.cli.common import tell
 from madang.cli.later import before_leaving, pass_on
-from madang.cli.link import Link, has_terminal
+from madang.cli.link import GatewayClient, has_terminal
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice
@@ -23,7 +23,7 @@ from madang.system.tasks import Background
 EXIT_WORDS = ("/exit", "/quit")
 
 
-async def converse(config: Config, link: Link, route: Route) -> bool:
+async def converse(config: Config, link: GatewayClient, route: Route) -> bool:
     """Chat until the person leaves. False if there was neither a terminal nor any input."""
     if has_terminal() and sys.stdout.isatty():
         from madang.cli.chat.screen import ChatScreen

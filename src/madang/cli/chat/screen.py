@@ -15,7 +15,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from madang.cli.chat import EXIT_WORDS
 from madang.cli.chat.markdown import aside, rendered, split_finished
-from madang.cli.link import Link
+from madang.cli.link import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.codec import dumps
 from madang.core.delivery import may_become_silent, not_yet_shown
@@ -41,7 +41,7 @@ class _Keyboard(Vt100Input):
 class ChatScreen:
     """The prompt and the streaming replies of `madang chat`."""
 
-    def __init__(self, config: Config, link: Link, route: Route) -> None:
+    def __init__(self, config: Config, link: GatewayClient, route: Route) -> None:
         self._config, self._link, self._route = config, link, route
         self._tasks = Background()
         self._unanswered: list[str] = []

@@ -9,7 +9,7 @@ import click
 
 from madang.cli.common import agent_option, coroutine, json_option, print_json, session_option, tell
 from madang.cli.later import before_leaving, pass_on
-from madang.cli.link import Link, gateway_link, has_terminal, ready_config
+from madang.cli.link import GatewayClient, gateway_link, has_terminal, ready_config
 from madang.cli.logs import start_logging
 from madang.core.events import Event, Finished, Notice, Retrying, Waiting
 from madang.core.models import ThinkingLevel
@@ -67,7 +67,7 @@ async def command(
         raise click.exceptions.Exit(1)
 
 
-async def _turn(link: Link, text: str, **fields: object) -> tuple[Event, Finished]:
+async def _turn(link: GatewayClient, text: str, **fields: object) -> tuple[Event, Finished]:
     message_id = uuid.uuid4().hex
     try:
         async with aclosing(link.send(text, id=message_id, **fields)) as events:

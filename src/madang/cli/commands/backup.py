@@ -8,7 +8,7 @@ from madang.cli.common import coroutine, json_option, print_json, tell, when
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.ops.backup import create_backup, restore_backup, verify_backup
-from madang.ops.backup.layout import Manifest
+from madang.ops.backup.layout import BackupManifest
 
 archive_argument = click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
@@ -18,7 +18,7 @@ def command() -> None:
     pass
 
 
-def _facts(manifest: Manifest) -> Json:
+def _facts(manifest: BackupManifest) -> Json:
     return {
         "ok": True,
         "createdAt": manifest.created_at,

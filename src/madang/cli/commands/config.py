@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from madang.cli.common import checked_config, json_option, print_json, tell
-from madang.config.editing import Draft, set_key, unset_key
+from madang.config.editing import ConfigEditor, set_key, unset_key
 from madang.config.home import Home
 from madang.config.keys import parse_key, show_key, table_at, value_at
 from madang.config.references import MASK, named_secrets
@@ -58,7 +58,7 @@ def validate(as_json: bool) -> None:
 def get(key: str, reveal: bool, as_json: bool) -> None:
     """Print a key's value as it is written, or else its default."""
     config = checked_config()
-    value = _ABSENT if reveal else Draft(config.home, os.environ).get(key, _ABSENT)
+    value = _ABSENT if reveal else ConfigEditor(config.home, os.environ).get(key, _ABSENT)
     if value is _ABSENT:
         value = _in_force(config, key)
     if not reveal:

@@ -8,7 +8,7 @@ from madang.cli.common import coroutine, json_option, print_json
 from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.core.codec import Json
-from madang.ops.doctor import Examination, examine, treat
+from madang.ops.doctor import DoctorReport, examine, treat
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
@@ -27,7 +27,7 @@ async def command(fix: bool, as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _show(result: Examination) -> None:
+def _show(result: DoctorReport) -> None:
     if result.backup:
         click.echo(f"Backed up to {result.backup}")
     for finding in result.fixed:

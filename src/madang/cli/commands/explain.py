@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from madang.channels.silence import KINDS, Kind, Silence, about, silences
+from madang.channels.silence import KINDS, Kind, UnansweredMessage, about, silences
 from madang.cli.common import coroutine, json_option, print_json, stored_state, when
 from madang.cli.terminal import coloured
 from madang.config.snapshot import Config
@@ -44,7 +44,7 @@ async def command(run: str, kind: Kind | None, limit: int, as_json: bool) -> Non
             click.echo(f"{coloured(f'{label:<9}', bold=True) if number == 0 else ' ' * 9} {hanging(line, ' ' * 12)}")
 
 
-async def _latest(config: Config, store: Store, limit: int) -> tuple[Json, list[Silence]]:
+async def _latest(config: Config, store: Store, limit: int) -> tuple[Json, list[UnansweredMessage]]:
     unanswered = await silences(config, store, limit)
     if unanswered and not await store.runs.recent(limit=1):
         return {"runId": None}, unanswered
@@ -52,14 +52,14 @@ async def _latest(config: Config, store: Store, limit: int) -> tuple[Json, list[
     return facts, [each for each in unanswered if each.at >= facts["startedAt"]]
 
 
-async def _named(config: Config, store: Store, name: str) -> tuple[Json, list[Silence]]:
+async def _named(config: Config, store: Store, name: str) -> tuple[Json, list[UnansweredMessage]]:
     unanswered, run_id = await about(config, store, name)
     if unanswered and not run_id:
         return {"runId": None}, unanswered
     return await explain(store, run_id or name), unanswered
 
 
-def _silence(silence: Silence) -> tuple[str, list[str]]:
+def _silence(silence: UnansweredMessage) -> tuple[str, list[str]]:
     who = f"from {silence.sender} in" if silence.sender else "to"
     lines = [f"{when(silence.at)}, {who} {silence.place}" + (f": {_brief(silence.text, 80)}" if silence.text else "")]
     run = f", run {silence.run_id}" if silence.run_id else ""

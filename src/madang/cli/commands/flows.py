@@ -32,7 +32,7 @@ from madang.triggers.destinations import Recipient, described
 from madang.triggers.flows import FLOW
 from madang.triggers.flows.chat import named_values
 from madang.triggers.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
-from madang.triggers.flows.plan import Plan, Step
+from madang.triggers.flows.plan import FlowPlan, Step
 from madang.triggers.flows.starting import FlowRuns, flow_input
 from madang.triggers.tasks import OPEN, TaskLedger
 
@@ -151,7 +151,7 @@ async def show(id: str, as_json: bool) -> None:
         print_table(("STEP", "STATE", "RUN", "OUTPUT"), rows)
 
 
-def _plan(agent: Agent, flow: str) -> Plan:
+def _plan(agent: Agent, flow: str) -> FlowPlan:
     path = Path(flow)
     is_path = len(path.parts) > 1 or (path.suffix.lower() in SUFFIXES and path.exists())
     plan = read_plan(path if is_path else find_flow(agent, path.stem if path.suffix.lower() in SUFFIXES else flow))

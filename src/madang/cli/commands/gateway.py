@@ -21,7 +21,7 @@ from madang.core.errors import MadangError
 from madang.runtime.routing import route_direct
 
 if TYPE_CHECKING:
-    from madang.ops.service import Service
+    from madang.ops.service import GatewayService
 
 log = logging.getLogger(__name__)
 _HANDOVER_TRIES = 200
@@ -113,13 +113,13 @@ async def status(as_json: bool) -> None:
     await _report(_service(home), as_json)
 
 
-def _service(home: Home) -> "Service":
-    from madang.ops.service import Service
+def _service(home: Home) -> "GatewayService":
+    from madang.ops.service import GatewayService
 
-    return Service(home, tell)
+    return GatewayService(home, tell)
 
 
-async def _report(service: "Service", as_json: bool) -> None:
+async def _report(service: "GatewayService", as_json: bool) -> None:
     facts = await service.status()
     if as_json:
         print_json(facts)

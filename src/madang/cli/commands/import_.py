@@ -12,7 +12,7 @@ from madang.config.home import Home
 from madang.core.codec import Json, dumps
 
 if TYPE_CHECKING:
-    from madang.ops.openclaw import Report
+    from madang.ops.openclaw import ImportReport
 
 _LISTED_SESSIONS = 10
 
@@ -53,7 +53,7 @@ def _undoing(item: Json) -> str:
     return shlex.join(["madang", "config", "set", item["key"], value])
 
 
-def _show(report: "Report") -> None:
+def _show(report: "ImportReport") -> None:
     sessions = [item for item in report.imported if item["kind"] == "session"]
     hidden = {id(item) for item in sessions[_LISTED_SESSIONS:]}
     brought = [

@@ -13,7 +13,7 @@ import click
 from madang.cli.common import json_option, tell
 from madang.cli.terminal import coloured
 from madang.config.home import Home
-from madang.ops.logs import Entry, LogReader, log_folder
+from madang.ops.logs import LogEntry, LogReader, log_folder
 
 _POLL_SECONDS = 0.25
 _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
@@ -27,10 +27,10 @@ _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 def command(follow: bool, limit: int, level: str | None, as_json: bool) -> None:
     folder, levels = log_folder(Home.from_env()), logging.getLevelNamesMapping()
 
-    def wanted(entries: Iterable[Entry]) -> Iterable[Entry]:
+    def wanted(entries: Iterable[LogEntry]) -> Iterable[LogEntry]:
         return (entry for entry in entries if not level or levels.get(entry.level, 0) >= levels[level.upper()])
 
-    def show(entries: Iterable[Entry]) -> None:
+    def show(entries: Iterable[LogEntry]) -> None:
         for entry in entries:
             if as_json:
                 click.echo(json.dumps(asdict(entry), ensure_ascii=False))

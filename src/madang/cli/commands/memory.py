@@ -18,9 +18,9 @@ from madang.core.identity import OWNER_AUDIENCE
 from madang.core.models import ModelInfo
 from madang.memory import dreaming
 from madang.memory.embedders import Meter
-from madang.memory.journal import Change
-from madang.memory.search import Found, Memory
-from madang.memory.shelves import Reader
+from madang.memory.journal import MemoryChange
+from madang.memory.search import Memory, SearchResult
+from madang.memory.shelves import MemoryScope
 from madang.system.files import stdin_lines
 from madang.system.http import Http
 
@@ -30,9 +30,9 @@ def command() -> None:
     pass
 
 
-def _reader(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> Reader:
+def _reader(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
     config = current_config()
-    return Reader(config, config.agent(agent_id).id, audience)
+    return MemoryScope(config, config.agent(agent_id).id, audience)
 
 
 @asynccontextmanager
@@ -46,7 +46,7 @@ async def _memory() -> AsyncIterator[Memory]:
 
 
 @asynccontextmanager
-async def _meter(reader: Reader) -> AsyncIterator[Meter]:
+async def _meter(reader: MemoryScope) -> AsyncIterator[Meter]:
     """Puts an endpoint's calls under the agent's budget. The database is opened only if there is such a call."""
     opened = None
 
@@ -106,7 +106,7 @@ async def search(
             _print_found(text, found, max_results, as_json=as_json)
 
 
-def _print_found(query: str, found: Found, limit: int | None, *, as_json: bool) -> None:
+def _print_found(query: str, found: SearchResult, limit: int | None, *, as_json: bool) -> None:
     shown = found.passages[:limit]
     if as_json:
         row = {"query": query, "results": [p.to_json() for p in shown], "mode": found.mode, "warnings": found.warnings}
@@ -174,13 +174,13 @@ async def dream(agent_id: str | None, preview: bool, undo: bool, as_json: bool) 
         click.echo("\n".join(lines))
 
 
-def _undo(reader: Reader) -> tuple[Json, list[str]]:
+def _undo(reader: MemoryScope) -> tuple[Json, list[str]]:
     sweep = dreaming.undo(reader, datetime.now(reader.config.timezone(reader.agent_id)))
     report = {"agentId": reader.agent_id, "undone": sweep.at, "facts": [change.line for change in sweep.changes]}
     return report, [f"Undid the sweep of {sweep.at}:", *dreaming.described(sweep.changes)]
 
 
-async def _sweep(reader: Reader, *, preview: bool) -> tuple[Json, list[str]]:
+async def _sweep(reader: MemoryScope, *, preview: bool) -> tuple[Json, list[str]]:
     from madang.cli.link import gateway_link
     from madang.cli.logs import start_logging
 
@@ -191,7 +191,7 @@ async def _sweep(reader: Reader, *, preview: bool) -> tuple[Json, list[str]]:
             tell("The model is still reading the notes.")
     if not report["notesRead"]:
         return report, ["There are no new notes."]
-    changes = [Change(fact["line"], tuple(fact["replaces"])) for fact in report["facts"]]
+    changes = [MemoryChange(fact["line"], tuple(fact["replaces"])) for fact in report["facts"]]
     head = f"Notes read: {report['notesRead']}. Facts {'that would be ' * preview}promoted: {len(changes)}."
     more = ["More notes are waiting for the next sweep."] if report["more"] else []
     return report, [head, *dreaming.described(changes), *more]

@@ -10,7 +10,7 @@ from madang.channels.accounts import manifest_of
 from madang.cli.common import agent_option, coroutine, json_option, print_json, tell
 from madang.cli.link import has_terminal
 from madang.cli.logs import start_logging
-from madang.cli.onboarding import Answers, Onboarding
+from madang.cli.onboarding import Onboarding, OnboardingFlags
 from madang.config.home import Home
 from madang.system.files import read_text
 
@@ -53,7 +53,9 @@ async def command(soul_file: Path | None, non_interactive: bool, as_json: bool, 
     if create_home(home := Home.from_env()):
         tell(f"Created {home.config_file} with a new gateway token.")
     start_logging(home, console=False)
-    result = await Onboarding(Answers(**given), interactive=has_terminal() and not (non_interactive or as_json)).run()
+    result = await Onboarding(
+        OnboardingFlags(**given), interactive=has_terminal() and not (non_interactive or as_json)
+    ).run()
     if as_json:
         print_json({"ok": True, **result})
         return

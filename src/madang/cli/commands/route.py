@@ -9,7 +9,7 @@ from madang.config.snapshot import Config
 from madang.config.vocabulary import did_you_mean
 from madang.core.identity import ChatKind, Peer, Sender
 from madang.runtime.owners import is_owner
-from madang.runtime.routing import Inbound, account_notes, route
+from madang.runtime.routing import MessageOrigin, account_notes, route
 from madang.system import plugins
 
 _KINDS: dict[str, ChatKind] = {"direct": "direct", "dm": "direct", "group": "group", "channel": "channel"}
@@ -52,7 +52,7 @@ def command(
     as_json: bool,
 ) -> None:
     config, account = current_config(), account_id(account)
-    inbound = Inbound(channel, account, peer, parent_peer, guild, team, roles, thread)
+    inbound = MessageOrigin(channel, account, peer, parent_peer, guild, team, roles, thread)
     from_owner = peer is not None and is_owner(config, Sender(channel, account, peer.id))
     chosen = route(config, inbound, from_owner=from_owner)
     agent_id, key = chosen.session.agent, str(chosen.session)

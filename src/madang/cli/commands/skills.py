@@ -17,11 +17,11 @@ from madang.skills.catalogue import MAX_FITS
 from madang.skills.install.clawhub import ClawHub
 from madang.skills.install.installer import Installer, folder_name
 from madang.skills.install.package import from_folder
-from madang.skills.install.sources import Fetched, fetch
-from madang.skills.install.verify import Finding, verify
-from madang.skills.library import Library
+from madang.skills.install.sources import FetchedSkill, fetch
+from madang.skills.install.verify import SkillFinding, verify
+from madang.skills.library import SkillRegistry
 from madang.skills.search import SkillSearch
-from madang.skills.shelf import Shelf
+from madang.skills.shelf import SkillSet
 from madang.skills.skill import folded
 from madang.system.http import Http
 from madang.tools.skills.offer import shelf_of
@@ -222,7 +222,7 @@ async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: 
     config = current_config()
     installed = None if "/" in target or target.startswith(".") else _look(config, agent_id)[0].get(target)
     if installed:
-        fetched = Fetched(from_folder(installed.skill.folder), str(installed.skill.folder))
+        fetched = FetchedSkill(from_folder(installed.skill.folder), str(installed.skill.folder))
     else:
         async with _hub(config) as hub:
             fetched = await fetch(target, pick, hub, config.env)
@@ -236,9 +236,9 @@ async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: 
     sys.exit(1 if findings else 0)
 
 
-def _look(config: Config, agent_id: str | None) -> tuple[Shelf, Json]:
+def _look(config: Config, agent_id: str | None) -> tuple[SkillSet, Json]:
     agent_id = config.agent(agent_id).id
-    shelf = shelf_of(Library(), config, agent_id)
+    shelf = shelf_of(SkillRegistry(), config, agent_id)
     return shelf, report_on(config, agent_id, shelf)
 
 
@@ -267,11 +267,11 @@ async def _hub(config: Config) -> AsyncIterator[ClawHub]:
         await http.close()
 
 
-def _findings(fetched: Fetched) -> list[Finding]:
-    return [*([Finding("registry", fetched.objection)] if fetched.objection else ()), *verify(fetched.package)]
+def _findings(fetched: FetchedSkill) -> list[SkillFinding]:
+    return [*([SkillFinding("registry", fetched.objection)] if fetched.objection else ()), *verify(fetched.package)]
 
 
-def _put(installer: Installer, name: str, fetched: Fetched, *, replace: bool, yes: bool) -> Json:
+def _put(installer: Installer, name: str, fetched: FetchedSkill, *, replace: bool, yes: bool) -> Json:
     if findings := _findings(fetched):
         listed = "".join(f"\n  {finding}" for finding in findings)
         if not yes and not (sys.stdin.isatty() and sys.stderr.isatty()):

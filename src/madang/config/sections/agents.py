@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.sections.automation import AutomationAgentKeys
 from madang.config.sections.backends import BackendAgentKeys
 from madang.config.sections.channels import ChannelAgentKeys
@@ -17,7 +17,7 @@ from madang.config.sections.tools import ToolAgentKeys
 from madang.config.zones import zone_name
 
 
-class Identity(Section):
+class Identity(ConfigSection):
     """An agent's `identity`."""
 
     name: str | None = None
@@ -28,7 +28,7 @@ class Identity(Section):
     """Stands for the agent in the dashboard."""
 
 
-class SystemAgent(Section):
+class SystemAgent(ConfigSection):
     """Which agent takes work that names none."""
 
     agent_id: str | None = None
@@ -72,7 +72,7 @@ class AgentSettings(
     """A zone such as `Asia/Seoul`. When absent, the host's."""
 
 
-class Agents(Section):
+class Agents(ConfigSection):
     """The `agents` block."""
 
     ownership: Literal["explicit"] | None = None

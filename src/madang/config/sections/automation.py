@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 from madang.config.sections.hooks import HookRootKeys
 from madang.config.sections.spending import Budget
 from madang.config.sections.web_tools import SsrfPolicy
@@ -36,7 +36,7 @@ Duration = Annotated[str, AfterValidator(_duration)]
 TimeOfDay = Annotated[str, AfterValidator(_time_of_day)]
 
 
-class ActiveHours(Section):
+class ActiveHours(ConfigSection):
     """The hours of the day in which a heartbeat runs."""
 
     start: TimeOfDay = "00:00"
@@ -47,7 +47,7 @@ class ActiveHours(Section):
     """`user` (the agent's `userTimezone`), `local` (the host's), or a name such as `Asia/Seoul`."""
 
 
-class Heartbeat(Section):
+class Heartbeat(ConfigSection):
     """An agent's `heartbeat`."""
 
     every: Duration | None = None
@@ -85,7 +85,7 @@ class Heartbeat(Section):
     """Spending caps for this agent's heartbeats alone."""
 
 
-class FailureAlert(Section):
+class FailureAlert(ConfigSection):
     """When and where a failing job is reported."""
 
     enabled: bool = True
@@ -106,7 +106,7 @@ class FailureAlert(Section):
     """The account that sends the alert."""
 
 
-class Cron(Section):
+class Cron(ConfigSection):
     """The `cron` block."""
 
     enabled: bool = True
@@ -129,7 +129,7 @@ class AutomationRootKeys(HookRootKeys):
     cron: Cron = Field(default_factory=Cron)
 
 
-class AutomationAgentKeys(Section):
+class AutomationAgentKeys(ConfigSection):
     """An agent's keys for heartbeats."""
 
     heartbeat: Heartbeat = Field(default_factory=Heartbeat)

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 
 ClaudeTool = Literal["Bash", "Read", "Write", "Edit"]
 AcpMode = Literal["persistent", "oneshot"]
 
 
-class Program(Section):
+class Program(ConfigSection):
     """How to start a backend's program."""
 
     command: str | None = None
@@ -69,7 +69,7 @@ class AcpOptions(Program):
     """The program's directory. Default: the agent's."""
 
 
-class AgentRuntime(Section):
+class RuntimeSettings(ConfigSection):
     """An agent's `runtime`."""
 
     type: Literal["embedded", "acp"] = "embedded"
@@ -77,7 +77,7 @@ class AgentRuntime(Section):
     acp: AcpOptions = Field(default_factory=AcpOptions)
 
 
-class Acp(Section):
+class Acp(ConfigSection):
     """The `acp` block."""
 
     enabled: bool = True
@@ -88,7 +88,7 @@ class Acp(Section):
     """Programs that speak the Agent Client Protocol, by name."""
 
 
-class BackendPool(Section):
+class BackendPool(ConfigSection):
     """The `backends` block: how many processes are kept, and for how long."""
 
     max_processes: int = Field(8, ge=1)
@@ -97,16 +97,16 @@ class BackendPool(Section):
     """A process is closed after this long without a turn. Its conversation goes on."""
 
 
-class BackendRootKeys(Section):
+class BackendRootKeys(ConfigSection):
     """The top-level keys for backends."""
 
     acp: Acp = Field(default_factory=Acp)
     backends: BackendPool = Field(default_factory=BackendPool)
 
 
-class BackendAgentKeys(Section):
+class BackendAgentKeys(ConfigSection):
     """An agent's keys for backends."""
 
     cli_backends: dict[str, CliBackend] = Field(default_factory=dict)
     """Command-line programs that serve the models `<name>/<model>`."""
-    runtime: AgentRuntime = Field(default_factory=AgentRuntime)
+    runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.sections.backends import AcpMode
 from madang.core.identity import ChatKind
 
@@ -13,7 +13,7 @@ GroupScope = Literal["per-group", "main"]
 Id = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class PeerMatch(Section):
+class PeerMatch(ConfigSection):
     """The person or room that a binding matches."""
 
     kind: ChatKind
@@ -22,7 +22,7 @@ class PeerMatch(Section):
     """The person's or room's id, or `*` for all of that kind."""
 
 
-class Match(Section):
+class Match(ConfigSection):
     """The messages that a binding matches."""
 
     channel: Id
@@ -38,7 +38,7 @@ class Match(Section):
     """A Slack workspace."""
 
 
-class Scopes(Section):
+class Scopes(ConfigSection):
     """How chats are divided into sessions."""
 
     dm_scope: DmScope | None = None
@@ -47,7 +47,7 @@ class Scopes(Section):
     """`main` puts rooms in the main session. When absent, each room has its own."""
 
 
-class AcpBinding(Section):
+class AcpBinding(ConfigSection):
     """A binding's options for an ACP agent."""
 
     cwd: str | None = None
@@ -56,7 +56,7 @@ class AcpBinding(Section):
     """In place of the agent's `runtime.acp.mode`."""
 
 
-class Binding(Section):
+class Binding(ConfigSection):
     """One entry of `bindings`."""
 
     type: Literal["route", "acp"] = "route"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, create_model, field_validator, model_validator
 
-from madang.config.base import Regex, Secret, Section
+from madang.config.base import ConfigSection, Regex, Secret
 from madang.core.errors import MadangError
 from madang.core.identity import ChatKind
 from madang.system import plugins
@@ -18,7 +18,7 @@ ReplyToMode = Literal["off", "first", "all", "batched"]
 AllowBots = bool | Literal["mentions"]
 
 
-class LoopProtection(Section):
+class LoopProtection(ConfigSection):
     """Limits on bots that answer each other."""
 
     enabled: bool = True
@@ -33,7 +33,7 @@ class LoopProtection(Section):
     """Messages from bots that are answered in a row, however slowly, before a person must speak."""
 
 
-class RoomTools(Section):
+class RoomTools(ConfigSection):
     """The tools that are allowed or denied in a room."""
 
     allow: tuple[str, ...] | None = None
@@ -42,7 +42,7 @@ class RoomTools(Section):
     """Never these tools here."""
 
 
-class RoomSettings(Section):
+class RoomSettings(ConfigSection):
     """A key that is left out is taken from the wider entry, then from the account."""
 
     enabled: bool = True
@@ -71,14 +71,14 @@ class RoomSettings(Section):
     """Narrows the agent's skills in this room, by name or `*` glob. When absent, all of them; `[]` is none."""
 
 
-class DirectSettings(Section):
+class DirectSettings(ConfigSection):
     """An account's settings for direct messages."""
 
     enabled: bool = True
     """False refuses all direct messages."""
 
 
-class Streaming(Section):
+class Streaming(ConfigSection):
     """Whether and how often a reply is shown as it grows."""
 
     mode: Literal["off", "partial", "block", "progress"] = "partial"
@@ -94,7 +94,7 @@ class Streaming(Section):
         return {"mode": value} if isinstance(value, str) else value
 
 
-class ImplicitMentions(Section):
+class ImplicitMentions(ConfigSection):
     """What counts as a mention without naming the agent."""
 
     reply_to_bot: bool = True
@@ -103,7 +103,7 @@ class ImplicitMentions(Section):
     """So does a message in a thread where the bot has spoken."""
 
 
-class CatchUp(Section):
+class CatchUpSettings(ConfigSection):
     """How much is fetched after time offline."""
 
     max_age_minutes: float = Field(24 * 60, ge=0)
@@ -112,7 +112,7 @@ class CatchUp(Section):
     """The most missed messages that are answered in one chat."""
 
 
-class Actions(Section):
+class Actions(ConfigSection):
     """What the `message` tool may do through this account."""
 
     send: bool = True
@@ -123,7 +123,7 @@ class Actions(Section):
     """Whether it may read history."""
 
 
-class AccountSettings(Section):
+class AccountSettings(ConfigSection):
     """The keys that every channel has. An account inherits its channel's, but for credentials."""
 
     enabled: bool = True
@@ -165,13 +165,13 @@ class AccountSettings(Section):
     """A lower limit than the service's own for one message, in the service's unit."""
     media_max_mb: float = Field(20, gt=0)
     """The largest file that is fetched from a message."""
-    catch_up: CatchUp = Field(default_factory=CatchUp)
+    catch_up: CatchUpSettings = Field(default_factory=CatchUpSettings)
     stale_seconds: float = Field(55, gt=0)
     """A link that shows no sign of life for this long is replaced."""
     actions: Actions = Field(default_factory=Actions)
 
 
-class ChannelSettings(Section):
+class ChannelSettings(ConfigSection):
     """`channels.<name>`. The real model also has every key of the channel's own account settings."""
 
     default_account: str | None = None
@@ -179,7 +179,7 @@ class ChannelSettings(Section):
     accounts: Mapping[str, Any] = Field(default_factory=dict)
 
 
-class ChannelDefaults(Section):
+class ChannelDefaults(ConfigSection):
     """`channels.defaults`."""
 
     group_policy: GroupPolicy = "allowlist"
@@ -190,7 +190,7 @@ class ChannelDefaults(Section):
 
 
 @cache
-def channel_model(name: str) -> type[Section] | None:
+def channel_model(name: str) -> type[ConfigSection] | None:
     """The model of `channels.<name>`, or None if no such channel is installed. Imports a manifest, never an SDK."""
     if name == "defaults":
         return ChannelDefaults
@@ -199,11 +199,11 @@ def channel_model(name: str) -> type[Section] | None:
     except MadangError:
         return None
     accounts: Any = (GenericAlias(dict, (str, settings)), Field(default_factory=dict))
-    bases: tuple[type[Section], ...] = (settings, ChannelSettings)
+    bases: tuple[type[ConfigSection], ...] = (settings, ChannelSettings)
     return create_model(f"{name.title()}Channel", __base__=bases, accounts=accounts)
 
 
-class AccessGroup(Section):
+class AccessGroup(ConfigSection):
     """A named list of senders."""
 
     type: str = "message.senders"
@@ -212,7 +212,7 @@ class AccessGroup(Section):
     """The people's ids, by channel."""
 
 
-class ChannelRootKeys(Section):
+class ChannelRootKeys(ConfigSection):
     """The top-level keys for chat services."""
 
     channels: Annotated[dict[str, Any], channel_model] = Field(default_factory=dict)
@@ -220,8 +220,8 @@ class ChannelRootKeys(Section):
 
     @field_validator("channels")
     @classmethod
-    def _by_manifest(cls, raw: dict[str, Any]) -> dict[str, Section]:
-        checked: dict[str, Section] = {}
+    def _by_manifest(cls, raw: dict[str, Any]) -> dict[str, ConfigSection]:
+        checked: dict[str, ConfigSection] = {}
         faults: list[Any] = []
         for name, keys in raw.items():
             if model := channel_model(name):
@@ -234,7 +234,7 @@ class ChannelRootKeys(Section):
         return checked
 
 
-class GroupChat(Section):
+class GroupChat(ConfigSection):
     """How an agent listens in rooms."""
 
     mention_patterns: tuple[Regex, ...] | None = None
@@ -243,13 +243,13 @@ class GroupChat(Section):
     """How many earlier messages of a room the model is shown, unless the account says."""
 
 
-class ChannelAgentKeys(Section):
+class ChannelAgentKeys(ConfigSection):
     """An agent's keys for chat services."""
 
     group_chat: GroupChat = Field(default_factory=GroupChat)
 
 
-class TranscriptionCost(Section):
+class TranscriptionCost(ConfigSection):
     """The price of transcription."""
 
     per_minute: float = Field(0, ge=0, allow_inf_nan=False)
@@ -260,7 +260,7 @@ class TranscriptionCost(Section):
     """US dollars for a million tokens of transcript."""
 
 
-class Transcription(Section):
+class Transcription(ConfigSection):
     """The endpoint that transcribes voice notes."""
 
     base_url: str | None = None
@@ -275,7 +275,7 @@ class Transcription(Section):
     """The price, for budgets. Set what the service bills by; `{}` is free. When absent, a minute counts as $0.006."""
 
 
-class ChannelMessageKeys(Section):
+class ChannelMessageKeys(ConfigSection):
     """The keys of `messages` that chat services read."""
 
     group_chat: GroupChat = Field(default_factory=GroupChat)

@@ -2,17 +2,17 @@
 
 from pydantic import Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 
 
-class Prometheus(Section):
+class Prometheus(ConfigSection):
     """Whether metrics are served."""
 
     enabled: bool = False
     """Serve `/metrics`, behind the gateway token. Needs the `metrics` extra."""
 
 
-class Otel(Section):
+class Otel(ConfigSection):
     """Where traces are sent."""
 
     enabled: bool = False
@@ -29,7 +29,7 @@ class Otel(Section):
     """The share of runs that are traced."""
 
 
-class Diagnostics(Section):
+class Diagnostics(ConfigSection):
     """The `diagnostics` block."""
 
     enabled: bool = True

@@ -4,17 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 
 
-class Environment(Section):
+class Environment(ConfigSection):
     """The `env` block."""
 
     vars: dict[str, str] = Field(default_factory=dict)
     """Variables, used where neither the process nor `.env` defines them."""
 
 
-class SecretProvider(Section):
+class SecretProvider(ConfigSection):
     """One source of secrets."""
 
     source: str | None = None
@@ -27,7 +27,7 @@ class SecretProvider(Section):
     """The only variables that an `env` provider may read."""
 
 
-class SecretSources(Section):
+class SecretSources(ConfigSection):
     """The `secrets` block."""
 
     providers: dict[str, SecretProvider] = Field(default_factory=dict)

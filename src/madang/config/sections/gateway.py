@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 
 
-class Auth(Section):
+class Auth(ConfigSection):
     """How callers authenticate to the gateway."""
 
     mode: Literal["token", "password", "trusted-proxy", "none"] = "token"
@@ -16,33 +16,33 @@ class Auth(Section):
     """Bearer token for the HTTP API. Whoever holds it is the owner."""
 
 
-class Switch(Section):
+class Switch(ConfigSection):
     """Something that is only on or off."""
 
     enabled: bool = True
     """False turns the endpoint off."""
 
 
-class Endpoints(Section):
+class Endpoints(ConfigSection):
     """The optional HTTP endpoints."""
 
     chat_completions: Switch = Field(default_factory=Switch)
 
 
-class Http(Section):
+class HttpSettings(ConfigSection):
     """The `gateway.http` block."""
 
     endpoints: Endpoints = Field(default_factory=Endpoints)
 
 
-class Reload(Section):
+class Reload(ConfigSection):
     """Whether config edits apply while the gateway runs."""
 
     mode: Literal["hybrid", "hot", "restart", "off"] = "hybrid"
     """`off` reads the config only at start. The others all reload it live."""
 
 
-class ControlUi(Section):
+class ControlUi(ConfigSection):
     """Settings for the dashboard."""
 
     enabled: bool = True
@@ -51,7 +51,7 @@ class ControlUi(Section):
     """Where else the dashboard is opened, such as `https://madang.example.org`. `localhost` and IPs need no entry."""
 
 
-class Gateway(Section):
+class GatewaySettings(ConfigSection):
     """The `gateway` block."""
 
     port: int = Field(18789, ge=0, le=65535)
@@ -60,11 +60,11 @@ class Gateway(Section):
     """Where the HTTP API listens."""
     auth: Auth = Field(default_factory=Auth)
     control_ui: ControlUi = Field(default_factory=ControlUi)
-    http: Http = Field(default_factory=Http)
+    http: HttpSettings = Field(default_factory=HttpSettings)
     reload: Reload = Field(default_factory=Reload)
 
 
-class Storage(Section):
+class Storage(ConfigSection):
     """The `storage` block."""
 
     url: Secret = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 from madang.config.sections.spending import Budget
 from madang.core.models import ThinkingLevel
 
@@ -18,7 +18,7 @@ def _base_path(text: str) -> str:
     return f"/{path}"
 
 
-class Handling(Section):
+class Handling(ConfigSection):
     """How a run that was started from outside is carried out."""
 
     agent_id: str | None = None
@@ -39,7 +39,7 @@ class Handling(Section):
     """The run's time limit."""
 
 
-class MappingMatch(Section):
+class MappingMatch(ConfigSection):
     """The requests that a webhook mapping matches."""
 
     path: str | None = None
@@ -48,7 +48,7 @@ class MappingMatch(Section):
     """The `source` field of the body."""
 
 
-class Transform(Section):
+class Transform(ConfigSection):
     """The program that rewrites a webhook's request."""
 
     module: str
@@ -86,7 +86,7 @@ class HookMapping(Handling):
     """Do not mark the message as outside content. The run's rights stay as they are."""
 
 
-class AddressToken(Section):
+class AddressToken(ConfigSection):
     """A secret in the recipient's address that vouches for senders."""
 
     token: Secret = None
@@ -95,7 +95,7 @@ class AddressToken(Section):
     """Who may use the token."""
 
 
-class SenderAuth(Section):
+class SenderAuth(ConfigSection):
     """How well a mail's sender must be authenticated."""
 
     min: Literal["verified", "asserted", "unverified", "mutable"] = "verified"
@@ -123,7 +123,7 @@ class MailTrigger(Handling):
     """What the agent is asked to do with each mail."""
 
 
-class ImapWatch(Section):
+class ImapWatch(ConfigSection):
     """How a mailbox is watched."""
 
     mode: Literal["auto", "idle", "interval"] = "auto"
@@ -154,7 +154,7 @@ class ImapAccount(MailTrigger):
     watch: ImapWatch = Field(default_factory=ImapWatch)
 
 
-class Imap(Section):
+class ImapTriggers(ConfigSection):
     """The `hooks.imap` block."""
 
     enabled: bool = True
@@ -189,7 +189,7 @@ class Gmail(MailTrigger):
     """Where the refresh token is exchanged."""
 
 
-class HookEntry(Section):
+class HookEntry(ConfigSection):
     """Settings for one lifecycle hook."""
 
     enabled: bool | None = None
@@ -198,14 +198,14 @@ class HookEntry(Section):
     """Variables for its handler."""
 
 
-class HookFolders(Section):
+class HookFolders(ConfigSection):
     """More folders that hold lifecycle hooks."""
 
     extra_dirs: tuple[str, ...] = ()
     """More folders of hooks."""
 
 
-class LifecycleHooks(Section):
+class LifecycleHooks(ConfigSection):
     """Settings for lifecycle hooks."""
 
     enabled: bool = True
@@ -216,7 +216,7 @@ class LifecycleHooks(Section):
     load: HookFolders = Field(default_factory=HookFolders)
 
 
-class Hooks(Section):
+class Hooks(ConfigSection):
     """The `hooks` block."""
 
     enabled: bool = False
@@ -246,12 +246,12 @@ class Hooks(Section):
     """`gmail` maps `/hooks/gmail` for the `gog` program."""
     transforms_dir: str = "hooks/transforms"
     """The folder of the mappings' transforms."""
-    imap: Imap = Field(default_factory=Imap)
+    imap: ImapTriggers = Field(default_factory=ImapTriggers)
     gmail: Gmail = Field(default_factory=Gmail)
     internal: LifecycleHooks = Field(default_factory=LifecycleHooks)
 
 
-class HookRootKeys(Section):
+class HookRootKeys(ConfigSection):
     """The top-level key for webhooks, mail and lifecycle hooks."""
 
     hooks: Hooks = Field(default_factory=Hooks)

@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.core.models import ThinkingLevel
 
 
-class SubagentModel(Section):
+class SubagentModel(ConfigSection):
     """The models that sub-agents use."""
 
     primary: str | None = None
@@ -17,7 +17,7 @@ class SubagentModel(Section):
     """Tried in order when it fails."""
 
 
-class Subagents(Section):
+class SubagentSettings(ConfigSection):
     """An agent's `subagents`."""
 
     model: str | SubagentModel | None = None
@@ -38,7 +38,7 @@ class Subagents(Section):
     """`sessions_spawn` must name an agent."""
 
 
-class Room(Section):
+class TmuxRoomSettings(ConfigSection):
     """What runs in an agent's tmux session."""
 
     run: Literal["chat", "claude"] = "chat"
@@ -55,18 +55,18 @@ class Room(Section):
         return bool(self.command) or self.run != "chat"
 
 
-class HouseholdAgentKeys(Section):
+class HouseholdAgentKeys(ConfigSection):
     """An agent's keys for persona documents, sub-agents and tmux."""
 
     definition: str | None = None
     """A Markdown file that says what the agent is. A relative path is tried in the workspace, `cwd` and the home."""
     harness: str | None = None
     """A Markdown file that says how it behaves as a channel: tone, boundaries, handoffs and schedules."""
-    subagents: Subagents = Field(default_factory=Subagents)
-    room: Room = Field(default_factory=Room)
+    subagents: SubagentSettings = Field(default_factory=SubagentSettings)
+    room: TmuxRoomSettings = Field(default_factory=TmuxRoomSettings)
 
 
-class AgentToAgent(Section):
+class AgentToAgent(ConfigSection):
     """Which agents may hand work to each other."""
 
     enabled: bool | None = None
@@ -77,14 +77,14 @@ class AgentToAgent(Section):
     """The handoffs that one request may lead to, one after another."""
 
 
-class SessionReach(Section):
+class SessionVisibility(ConfigSection):
     """Whose sessions an agent may read."""
 
     visibility: Literal["self", "tree", "agent", "all"] = "agent"
     """Whose history may be read: the session's, its sub-agents' too, the agent's, or that of `agentToAgent.allow`."""
 
 
-class SubagentLists(Section):
+class SubagentLists(ConfigSection):
     """The tools that sub-agents are allowed or denied."""
 
     allow: tuple[str, ...] | None = None
@@ -93,22 +93,22 @@ class SubagentLists(Section):
     """Sub-agents never get these."""
 
 
-class SubagentTools(Section):
+class SubagentTools(ConfigSection):
     """The `tools.subagents` block."""
 
     tools: SubagentLists = Field(default_factory=SubagentLists)
     """Further limits for sub-agents."""
 
 
-class HouseholdToolKeys(Section):
+class HouseholdToolKeys(ConfigSection):
     """The keys of `tools` for handoffs and sub-agents."""
 
     agent_to_agent: AgentToAgent = Field(default_factory=AgentToAgent)
-    sessions: SessionReach = Field(default_factory=SessionReach)
+    sessions: SessionVisibility = Field(default_factory=SessionVisibility)
     subagents: SubagentTools = Field(default_factory=SubagentTools)
 
 
-class TmuxSettings(Section):
+class TmuxSettings(ConfigSection):
     """The `tmux` block."""
 
     socket: str | None = None
@@ -121,7 +121,7 @@ class TmuxSettings(Section):
     """How long `madang tmux send` waits for the prompt."""
 
 
-class HouseholdRootKeys(Section):
+class HouseholdRootKeys(ConfigSection):
     """The top-level key for tmux."""
 
     tmux: TmuxSettings = Field(default_factory=TmuxSettings)

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 
 
-class RemoteEmbeddings(Section):
+class RemoteEmbeddings(ConfigSection):
     """The endpoint that makes embeddings."""
 
     base_url: str | None = None
@@ -18,14 +18,14 @@ class RemoteEmbeddings(Section):
     """Added to each request."""
 
 
-class LocalEmbeddings(Section):
+class LocalEmbeddings(ConfigSection):
     """The embedding model that runs on this machine."""
 
     model_path: str | None = None
     """A folder that holds a BERT sentence encoder. With it nothing is downloaded."""
 
 
-class SearchLimits(Section):
+class SearchLimits(ConfigSection):
     """How much a memory search returns."""
 
     max_chars: int = Field(4000, ge=200, le=64_000)
@@ -34,7 +34,7 @@ class SearchLimits(Section):
     """A cap on the number of passages. It lowers recall, so there is none by default."""
 
 
-class MemorySearch(Section):
+class MemorySearch(ConfigSection):
     """The `memory.search` block."""
 
     enabled: bool = True
@@ -50,7 +50,7 @@ class MemorySearch(Section):
     query: SearchLimits = Field(default_factory=SearchLimits)
 
 
-class Dreaming(Section):
+class Dreaming(ConfigSection):
     """Settings for the nightly memory sweep."""
 
     enabled: bool = True
@@ -63,7 +63,7 @@ class Dreaming(Section):
     """The most that one sweep reads. Notes that do not fit wait for the next."""
 
 
-class RootMemory(Section):
+class RootMemory(ConfigSection):
     """The `memory` block."""
 
     search: MemorySearch = Field(default_factory=MemorySearch)
@@ -77,7 +77,7 @@ class AgentMemory(RootMemory):
     """`team` opens the agent's memory to every room and person that it answers."""
 
 
-class StartupContext(Section):
+class StartupContext(ConfigSection):
     """Which recent notes are put in the prompt."""
 
     enabled: bool = True
@@ -90,7 +90,7 @@ class StartupContext(Section):
     """For all the notes together. They never take more than a share of the window."""
 
 
-class MemoryFlush(Section):
+class MemoryFlush(ConfigSection):
     """Whether notes are saved before a compaction."""
 
     enabled: bool = True
@@ -99,7 +99,7 @@ class MemoryFlush(Section):
     """The model for the silent call."""
 
 
-class Compaction(Section):
+class Compaction(ConfigSection):
     """When and how a conversation is summarised."""
 
     enabled: bool = True
@@ -117,7 +117,7 @@ class Compaction(Section):
     memory_flush: MemoryFlush = Field(default_factory=MemoryFlush)
 
 
-class PrunedTools(Section):
+class PrunedTools(ConfigSection):
     """The tools whose old results may be shortened."""
 
     allow: tuple[str, ...] = ("*",)
@@ -126,7 +126,7 @@ class PrunedTools(Section):
     """The tools whose results never are."""
 
 
-class ContextPruning(Section):
+class ContextPruning(ConfigSection):
     """When old tool results are shortened."""
 
     mode: Literal["off", "cache-ttl"] = "cache-ttl"
@@ -137,13 +137,13 @@ class ContextPruning(Section):
     """Whose results may be cut: names or `*` globs."""
 
 
-class MemoryRootKeys(Section):
+class MemoryRootKeys(ConfigSection):
     """The top-level key for memory."""
 
     memory: RootMemory = Field(default_factory=RootMemory)
 
 
-class MemoryAgentKeys(Section):
+class MemoryAgentKeys(ConfigSection):
     """An agent's keys for memory and its context window."""
 
     memory: AgentMemory = Field(default_factory=AgentMemory)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 from madang.core.models import ThinkingLevel
 
 
@@ -21,7 +21,7 @@ def _short_choice(value: Any) -> Any:
     return {"primary": value} if isinstance(value, str) else value
 
 
-class Cost(Section):
+class Cost(ConfigSection):
     """US dollars for a million tokens."""
 
     input: float = Field(0, ge=0)
@@ -34,7 +34,7 @@ class Cost(Section):
     """The input price when absent."""
 
 
-class ModelRow(Section):
+class ModelRow(ConfigSection):
     """One model of a provider."""
 
     id: str
@@ -56,7 +56,7 @@ class ModelRow(Section):
     """The longest reply, thinking included."""
 
 
-class ProviderSettings(Section):
+class ProviderSettings(ConfigSection):
     """One entry of `models.providers`."""
 
     base_url: Annotated[str, AfterValidator(_http_url)] | None = None
@@ -84,7 +84,7 @@ class ProviderSettings(Section):
     models: list[ModelRow] = Field(default_factory=list)
 
 
-class LocalSettings(Section):
+class LocalSettings(ConfigSection):
     """Settings for the embedded model engine."""
 
     context_window: int = Field(16_384, ge=2048)
@@ -93,7 +93,7 @@ class LocalSettings(Section):
     """How long an unused `local/` model stays in memory."""
 
 
-class ModelSettings(Section):
+class ModelSettings(ConfigSection):
     """The `models` block."""
 
     mode: Literal["merge", "replace"] = "merge"
@@ -102,13 +102,13 @@ class ModelSettings(Section):
     local: LocalSettings = Field(default_factory=LocalSettings)
 
 
-class ModelRootKeys(Section):
+class ModelRootKeys(ConfigSection):
     """The top-level key for models."""
 
     models: ModelSettings = Field(default_factory=ModelSettings)
 
 
-class ModelChoice(Section):
+class ModelChoice(ConfigSection):
     """A primary model and its fallbacks."""
 
     primary: str | None = None
@@ -117,7 +117,7 @@ class ModelChoice(Section):
     """Tried in order when it fails."""
 
 
-class ModelParams(Section):
+class ModelParams(ConfigSection):
     """Sampling parameters for a model."""
 
     temperature: float | None = Field(None, ge=0)
@@ -126,31 +126,31 @@ class ModelParams(Section):
     """The longest reply."""
 
 
-class AgentRuntime(Section):
+class ModelRuntime(ConfigSection):
     """The backend that a model is run on."""
 
     id: str | None = None
     """A backend, such as `claude-cli`, that serves this model in place of its API."""
 
 
-class ModelOptions(Section):
+class ModelOptions(ConfigSection):
     """An agent's options for one model."""
 
     alias: str | None = None
     """A short name for the model."""
     params: ModelParams = Field(default_factory=ModelParams)
-    agent_runtime: AgentRuntime = Field(default_factory=AgentRuntime)
+    agent_runtime: ModelRuntime = Field(default_factory=ModelRuntime)
     """The backend that runs this model, such as `claude-cli`."""
 
 
-class ModelPolicy(Section):
+class ModelPolicy(ConfigSection):
     """The models that an agent may use."""
 
     allow: list[str] = Field(default_factory=list)
     """The models that may be chosen besides the configured ones; `provider/*` works. Empty allows any."""
 
 
-class ModelAgentKeys(Section):
+class ModelAgentKeys(ConfigSection):
     """An agent's keys for models."""
 
     model: Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)] = Field(

@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.sections.bindings import Scopes
 from madang.config.sections.channels import ChannelMessageKeys
 from madang.core.durations import seconds_in
 from madang.core.runs import QueueMode
 
 
-class Reset(Section):
+class Reset(ConfigSection):
     """When a conversation starts afresh."""
 
     mode: Literal["none", "daily", "idle"] | None = None
@@ -22,7 +22,7 @@ class Reset(Section):
     """Reset after this much silence; 60 when absent in `idle` mode. With `daily`, the earlier wins."""
 
 
-class ResetByType(Section):
+class ResetByType(ConfigSection):
     """Reset rules for each kind of chat."""
 
     direct: Reset | None = None
@@ -30,7 +30,7 @@ class ResetByType(Section):
     thread: Reset | None = None
 
 
-class Maintenance(Section):
+class Maintenance(ConfigSection):
     """Whether and when old conversations are deleted."""
 
     mode: Literal["enforce", "warn"] = "enforce"
@@ -50,7 +50,7 @@ class Maintenance(Section):
         return seconds_in(self.prune_after, "d") if self.prune_after and self.mode == "enforce" else None
 
 
-class Sessions(Scopes):
+class SessionSettings(Scopes):
     """The `session` block."""
 
     identity_links: dict[str, tuple[str, ...]] = Field(default_factory=dict)
@@ -63,7 +63,7 @@ class Sessions(Scopes):
     maintenance: Maintenance = Field(default_factory=Maintenance)
 
 
-class Queue(Section):
+class Queue(ConfigSection):
     """What a message does when its session is busy."""
 
     mode: QueueMode = "steer"
@@ -80,7 +80,7 @@ class Messages(ChannelMessageKeys):
     queue: Queue = Field(default_factory=Queue)
 
 
-class Commands(Section):
+class Commands(ConfigSection):
     """The `commands` block."""
 
     owner_allow_from: tuple[str, ...] = ()

@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 
 
-class SkillEntry(Section):
+class SkillEntry(ConfigSection):
     """Settings for one skill."""
 
     enabled: bool = True
@@ -20,7 +20,7 @@ class SkillEntry(Section):
     """Free settings, which a skill's `requires.config` can ask for."""
 
 
-class SkillLoading(Section):
+class SkillLoading(ConfigSection):
     """Where else skills are loaded from."""
 
     extra_dirs: tuple[str, ...] = ()
@@ -29,14 +29,14 @@ class SkillLoading(Section):
     """Folders that links in a workspace's or an extra folder's skills may point into."""
 
 
-class SkillLimits(Section):
+class SkillLimits(ConfigSection):
     """How much of the prompt skills may take."""
 
     max_skills_prompt_chars: int = Field(18_000, ge=0)
     """The most that the catalogue and one message's best fits take together. 0 leaves only the chat commands."""
 
 
-class Skills(Section):
+class Skills(ConfigSection):
     """The `skills` block."""
 
     allow_bundled: tuple[str, ...] | None = None
@@ -47,13 +47,13 @@ class Skills(Section):
     """By the skill's `skillKey` or name."""
 
 
-class SkillRootKeys(Section):
+class SkillRootKeys(ConfigSection):
     """The top-level key for skills."""
 
     skills: Skills = Field(default_factory=Skills)
 
 
-class SkillAgentKeys(Section):
+class SkillAgentKeys(ConfigSection):
     """An agent's keys for skills."""
 
     skills: tuple[str, ...] | None = None

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.core.runs import Cap
 
 
-class Budget(Section):
+class Budget(ConfigSection):
     """Caps on spending."""
 
     daily_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
@@ -35,7 +35,7 @@ def _tokens_or_off(value: object) -> object:
 DailyTokens = Annotated[Literal[False] | int, BeforeValidator(_tokens_or_off)]
 
 
-class Allowances(Section):
+class Allowances(ConfigSection):
     """Tokens a day for work that no owner is watching. Free models do not count, and cached tokens only in part."""
 
     guest: DailyTokens = 3_000_000
@@ -48,7 +48,7 @@ class Allowances(Section):
     """For the owners' heartbeats, jobs and flows together, with their sub-agents."""
 
 
-class UnusualDay(Section):
+class UnusualDay(ConfigSection):
     """When a day's spending is worth a message to the owner."""
 
     factor: float = Field(2, ge=1, allow_inf_nan=False)
@@ -59,7 +59,7 @@ class UnusualDay(Section):
     """The same in tokens, for models with no price."""
 
 
-class Spending(Section):
+class Spending(ConfigSection):
     """What guards spending when no budget is written."""
 
     allowances: Allowances = Field(default_factory=Allowances)
@@ -67,7 +67,7 @@ class Spending(Section):
     """The owner is told of a day that costs far more than usual. `false` turns that off."""
 
 
-class SpendingKeys(Section):
+class SpendingKeys(ConfigSection):
     """The `budget` key, at the top level or on an agent."""
 
     budget: Budget = Field(default_factory=Budget)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from madang.config.base import Regex, Section
+from madang.config.base import ConfigSection, Regex
 from madang.config.sections.household import HouseholdToolKeys
 from madang.config.sections.web_tools import WebRootKeys, WebToolKeys
 
@@ -14,7 +14,7 @@ ExecMode = Literal["deny", "allowlist", "ask", "auto", "full"]
 ElevatedLevel = Literal["off", "on", "ask", "full"]
 
 
-class ToolLists(Section):
+class ToolLists(ConfigSection):
     """Tools to allow and to deny."""
 
     allow: tuple[str, ...] | None = None
@@ -32,7 +32,7 @@ class ToolPolicy(ToolLists):
     """A ready-made list of tools. An agent's own profile replaces the root's."""
 
 
-class ProgramRule(Section):
+class ProgramRule(ConfigSection):
     """One entry of the command allowlist."""
 
     pattern: str = Field(min_length=1)
@@ -41,7 +41,7 @@ class ProgramRule(Section):
     """A regular expression that the arguments, joined by spaces, must match in full."""
 
 
-class Exec(Section):
+class Exec(ConfigSection):
     """The `tools.exec` block."""
 
     mode: ExecMode | None = None
@@ -73,14 +73,14 @@ class Exec(Section):
         return rules
 
 
-class Files(Section):
+class Files(ConfigSection):
     """The `tools.fs` block."""
 
     workspace_only: bool = True
     """File tools always stay inside the workspace, `cwd` and skill folders. `false` opens nothing; set `cwd`."""
 
 
-class Elevated(Section):
+class Elevated(ConfigSection):
     """Who may run commands outside the sandbox."""
 
     enabled: bool | None = None
@@ -89,14 +89,14 @@ class Elevated(Section):
     """Who may, by channel. The owner at a terminal or on the API needs no entry."""
 
 
-class SandboxTools(Section):
+class SandboxTools(ConfigSection):
     """The tools that a sandboxed run has."""
 
     tools: ToolLists = Field(default_factory=ToolLists)
     """Applies to sandboxed runs only."""
 
 
-class LoopDetection(Section):
+class LoopDetection(ConfigSection):
     """When a model that repeats itself is stopped."""
 
     enabled: bool = True
@@ -107,7 +107,7 @@ class LoopDetection(Section):
     """Model calls in one turn. It holds even when `enabled` is false."""
 
 
-class Tools(ToolPolicy, WebToolKeys, HouseholdToolKeys):
+class ToolSettings(ToolPolicy, WebToolKeys, HouseholdToolKeys):
     """The `tools` block."""
 
     by_provider: dict[str, ToolPolicy] = Field(default_factory=dict)
@@ -125,7 +125,7 @@ class Tools(ToolPolicy, WebToolKeys, HouseholdToolKeys):
     loop_detection: LoopDetection = Field(default_factory=LoopDetection)
 
 
-class Docker(Section):
+class Docker(ConfigSection):
     """Settings for the container sandbox."""
 
     image: str | None = Field(None, pattern=r"^\w\S*$")
@@ -160,7 +160,7 @@ class Docker(Section):
         return binds
 
 
-class Sandbox(Section):
+class Sandbox(ConfigSection):
     """An agent's `sandbox`."""
 
     mode: Literal["off", "non-main", "all"] = "off"
@@ -174,7 +174,7 @@ class Sandbox(Section):
     docker: Docker = Field(default_factory=Docker)
 
 
-class Approvals(Section):
+class ApprovalSettings(ConfigSection):
     """The `approvals` block."""
 
     timeout_seconds: float = Field(1800, gt=0, le=30 * 86400)
@@ -186,14 +186,14 @@ class Approvals(Section):
 class ToolRootKeys(WebRootKeys):
     """The top-level keys for tools and approvals."""
 
-    tools: Tools = Field(default_factory=Tools)
-    approvals: Approvals = Field(default_factory=Approvals)
+    tools: ToolSettings = Field(default_factory=ToolSettings)
+    approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
 
 
-class ToolAgentKeys(Section):
+class ToolAgentKeys(ConfigSection):
     """An agent's keys for tools and its sandbox."""
 
-    tools: Tools = Field(default_factory=Tools)
+    tools: ToolSettings = Field(default_factory=ToolSettings)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     elevated_default: ElevatedLevel = "off"
     """The `/elevated` level of a session that has not set one."""

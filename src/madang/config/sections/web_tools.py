@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from madang.config.base import Secret, Section
+from madang.config.base import ConfigSection, Secret
 
 
-class SsrfPolicy(Section):
+class SsrfPolicy(ConfigSection):
     """Which hosts and private addresses may be reached."""
 
     allowed_hostnames: tuple[str, ...] = ()
@@ -18,7 +18,7 @@ class SsrfPolicy(Section):
     """If set, no other host is reached, public or not. Written as `allowedHostnames` is."""
 
 
-class Fetch(Section):
+class Fetch(ConfigSection):
     """Settings for `web_fetch`."""
 
     enabled: bool = True
@@ -38,7 +38,7 @@ class Fetch(Section):
     ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)
 
 
-class Search(Section):
+class Search(ConfigSection):
     """Settings for `web_search`."""
 
     enabled: bool = True
@@ -55,14 +55,14 @@ class Search(Section):
     """The time limit of a search."""
 
 
-class Web(Section):
+class Web(ConfigSection):
     """The `tools.web` block."""
 
     fetch: Fetch = Field(default_factory=Fetch)
     search: Search = Field(default_factory=Search)
 
 
-class WebToolKeys(Section):
+class WebToolKeys(ConfigSection):
     """Joined to `tools`."""
 
     web: Web = Field(default_factory=Web)
@@ -70,7 +70,7 @@ class WebToolKeys(Section):
     """A longer tool result is cut for the model, and kept whole on disk for a week."""
 
 
-class Browser(Section):
+class Browser(ConfigSection):
     """The `browser` block."""
 
     enabled: bool = True
@@ -88,7 +88,7 @@ class Browser(Section):
     ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)
 
 
-class ToolFilter(Section):
+class ToolFilter(ConfigSection):
     """Which of an MCP server's tools are offered."""
 
     include: tuple[str, ...] | None = None
@@ -97,7 +97,7 @@ class ToolFilter(Section):
     """Never these."""
 
 
-class McpServer(Section):
+class McpServer(ConfigSection):
     """One entry of `mcp.servers`."""
 
     enabled: bool = True
@@ -129,7 +129,7 @@ class McpServer(Section):
         return self
 
 
-class Mcp(Section):
+class Mcp(ConfigSection):
     """The `mcp` block."""
 
     servers: dict[str, McpServer] = Field(default_factory=dict)
@@ -138,7 +138,7 @@ class Mcp(Section):
     """A server that is not used for this long is stopped until its next call. 0 means never."""
 
 
-class WebRootKeys(Section):
+class WebRootKeys(ConfigSection):
     """Joined to the root."""
 
     browser: Browser = Field(default_factory=Browser)

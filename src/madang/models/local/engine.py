@@ -14,8 +14,8 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice
 from madang.core.models import ModelError, ModelInfo
-from madang.models.local.process import TOOL_TEMPLATE, Server, program, running, why_ended
-from madang.models.local.weights import Progress, obtain
+from madang.models.local.process import TOOL_TEMPLATE, LlamaServer, program, running, why_ended
+from madang.models.local.weights import DownloadProgress, obtain
 from madang.system.http import Http
 from madang.system.tasks import Background
 
@@ -32,7 +32,7 @@ class _Slot:
     window: int
     callers: list[Emit] = field(default_factory=list)
     settled: asyncio.Event = field(default_factory=asyncio.Event)  # it serves, or never will
-    server: Server | None = None
+    server: LlamaServer | None = None
     problem: str = "The local engine was stopped."
     status: str = "Starting"
     last_used: float = 0
@@ -45,7 +45,7 @@ class _Slot:
         for emit in self.callers:
             emit(Notice(text))
 
-    def report(self, progress: Progress) -> None:
+    def report(self, progress: DownloadProgress) -> None:
         tenths = 10 * progress.done // progress.total
         if self._said != (progress.step, tenths):
             self._said = (progress.step, tenths)
@@ -81,7 +81,7 @@ class LocalEngine:
         ]
 
     @asynccontextmanager
-    async def serve(self, name: str, emit: Emit) -> AsyncIterator[Server]:
+    async def serve(self, name: str, emit: Emit) -> AsyncIterator[LlamaServer]:
         """The server for `local/<name>`, kept running until the block ends. Entering may take a download."""
         slot = self._slot(name, self._config().models.local.context_window)
         slot.callers.append(emit)
@@ -138,7 +138,7 @@ class LocalEngine:
         async with running(weights, slot.window, self._config().env, self._http, template=TOOL_TEMPLATE) as server:
             await self._watch(slot, server)
 
-    async def _watch(self, slot: _Slot, server: Server) -> None:
+    async def _watch(self, slot: _Slot, server: LlamaServer) -> None:
         if not server.calls_tools:
             slot.say(f"local/{slot.name} has no way to call tools, so it can only chat.")
         if server.context_window < slot.window:

@@ -22,7 +22,7 @@ from tqdm import tqdm  # type: ignore[import-untyped,unused-ignore]
 from madang.config.home import Home
 from madang.core.errors import MadangError
 from madang.models.local import convert
-from madang.models.local.source import Source
+from madang.models.local.source import ModelSource
 from madang.system.files import write_atomic
 
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0")
@@ -79,7 +79,7 @@ def _download(repo: str, revision: str | None, file: str, *, shown: bool = True)
     return Path(hub.hf_hub_download(repo, file, revision=revision, tqdm_class=Bar))
 
 
-def _from_hub(source: Source) -> Path:
+def _from_hub(source: ModelSource) -> Path:
     """A GGUF file, or a folder of safetensors."""
     info = hub.model_info(source.repo, timeout=30)
     files = [sibling.rfilename for sibling in info.siblings or ()]
@@ -101,7 +101,7 @@ def _from_folder(folder: Path) -> Path:
     return folder / parts[0] if parts else folder
 
 
-def _obtain(source: Source) -> Path:
+def _obtain(source: ModelSource) -> Path:
     found = _from_folder(source.path) if source.path else _from_hub(source)
     if not found.is_dir():
         return found
@@ -115,7 +115,7 @@ def _obtain(source: Source) -> Path:
         partial.unlink(missing_ok=True)
 
 
-def fetch(source: Source) -> None:
+def fetch(source: ModelSource) -> None:
     source.store.mkdir(parents=True, exist_ok=True)
     with source.stored(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # a gateway and a terminal may both want it
@@ -140,7 +140,7 @@ def _explain(error: Exception) -> str:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinding removes a half-written file
     try:
-        fetch(Source.parse(sys.argv[1], Home.from_env()))
+        fetch(ModelSource.parse(sys.argv[1], Home.from_env()))
     except Exception as error:  # noqa: BLE001 - the top of a program, whose parent shows the message
         print(json.dumps({"error": _explain(error)}), flush=True)
         sys.exit(1)

@@ -27,7 +27,7 @@ _FOR_ENGINES = ("LLAMA_ARG_THREADS", "LLAMA_ARG_N_GPU_LAYERS", "GGML_", "CUDA_",
 
 
 @frozen
-class Server:
+class LlamaServer:
     """A running llama.cpp server."""
 
     url: str
@@ -50,7 +50,7 @@ def program(env: Mapping[str, str]) -> list[str]:
 @asynccontextmanager
 async def running(
     weights: Path, context_window: int, env: Mapping[str, str], http: Http, *, template: Path | None = None
-) -> AsyncIterator[Server]:
+) -> AsyncIterator[LlamaServer]:
     port, key = free_port(), secrets.token_hex(16)
     argv = [*program(env), "--model", str(weights), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
     argv += ["--ctx-size", str(context_window), "--parallel", "1", "--cache-ram", str(PROMPT_CACHE_MB)]
@@ -70,7 +70,7 @@ async def running(
                         )
         except TimeoutError:
             raise MadangError(f"The engine did not load {weights} in {LOAD_SECONDS} s. Try a smaller model.") from None
-        yield Server(
+        yield LlamaServer(
             url=f"{url}/v1",
             key=key,
             context_window=facts.get("default_generation_settings", {}).get("n_ctx", context_window),

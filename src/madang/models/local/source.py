@@ -12,7 +12,7 @@ _REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<quant>[\w.-]+)|/(?P<fi
 
 
 @frozen
-class Source:
+class ModelSource:
     """A Hugging Face repository, or else a path on this machine."""
 
     name: str
@@ -22,7 +22,7 @@ class Source:
     wanted: str = ""  # a quantisation or a file of the repository
 
     @classmethod
-    def parse(cls, name: str, home: Home) -> "Source":
+    def parse(cls, name: str, home: Home) -> "ModelSource":
         store = home.path / "models"
         path = Path(home.path, Path(name).expanduser() if name.startswith("~/") else name)
         if name and (name.startswith(("/", "~", ".")) or path.exists()):

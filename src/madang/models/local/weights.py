@@ -10,7 +10,7 @@ from madang.config.home import Home
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.models.local import extra
-from madang.models.local.source import Source
+from madang.models.local.source import ModelSource
 from madang.system.children import allowlisted, child, python_child
 
 STALL_SECONDS = 1800  # long enough to wait for another process that is fetching the same model
@@ -18,7 +18,7 @@ _FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PRO
 
 
 @frozen
-class Progress:
+class DownloadProgress:
     """How far a download or conversion has got."""
 
     step: str
@@ -26,9 +26,9 @@ class Progress:
     total: int
 
 
-async def obtain(name: str, home: Home, env: Mapping[str, str], report: Callable[[Progress], None]) -> Path:
+async def obtain(name: str, home: Home, env: Mapping[str, str], report: Callable[[DownloadProgress], None]) -> Path:
     """The GGUF file for `local/<name>`, downloaded and converted first if need be."""
-    source = await asyncio.to_thread(Source.parse, name, home)
+    source = await asyncio.to_thread(ModelSource.parse, name, home)
     if path := await asyncio.to_thread(source.on_disk):
         return path
     extra.require(*extra.FETCHING)
@@ -40,7 +40,7 @@ async def obtain(name: str, home: Home, env: Mapping[str, str], report: Callable
         try:
             while line := await asyncio.wait_for(process.stdout.readline(), STALL_SECONDS):
                 if line.startswith(b'{"step"'):
-                    report(Progress(**json.loads(line)))
+                    report(DownloadProgress(**json.loads(line)))
                 elif line.startswith(b'{"error"'):
                     problem = json.loads(line)["error"]
                     break

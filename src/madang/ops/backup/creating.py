@@ -18,11 +18,11 @@ from madang.config.home import Home
 from madang.config.last_good import config_on_disk
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
+from madang.config.sources import ConfigSources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.values import frozen
-from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, Manifest
+from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, check_present
@@ -40,7 +40,7 @@ class Backup:
 
     path: Path
     size: int
-    manifest: Manifest
+    manifest: BackupManifest
 
 
 async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, output: Path | None = None) -> Backup:
@@ -49,7 +49,7 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
     `output` is a new file or an existing folder; by default, `backups/` in the state folder.
     """
     notes: list[str] = []
-    sources, config = Sources(), None
+    sources, config = ConfigSources(), None
     try:
         config = config_on_disk(home, environ, sources)
     except ConfigError as error:
@@ -71,7 +71,7 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
                     for number, place in enumerate(outside):
                         packer.add(place, f"{OUTSIDE}/{number}")
                     places = tuple(_portable(place, environ) for place in outside)
-                    manifest = Manifest(FORMAT, __version__, time.time(), database, packer.files, places, notes)
+                    manifest = BackupManifest(FORMAT, __version__, time.time(), database, packer.files, places, notes)
                     packer.add_manifest(manifest)
                 file.flush()
                 os.fchmod(file.fileno(), 0o600)
@@ -121,7 +121,7 @@ async def _copy_database(home: Home, config: Config | None, target: Path, notes:
     return "sqlite"
 
 
-def _outside(home: Home, config: Config | None, sources: Sources) -> list[Path]:
+def _outside(home: Home, config: Config | None, sources: ConfigSources) -> list[Path]:
     """The config's files and the agents' folders that are not in the state folder, each once. Links are followed."""
     places = [*sources.stamps, *(it for it in home.path.iterdir() if it.name not in (*LOCAL, INDEXES, DATABASE))]
     if config:
@@ -206,7 +206,7 @@ class _Packer:
             self._tar.addfile(member, held)
         self.files += 1
 
-    def add_manifest(self, manifest: Manifest) -> None:
+    def add_manifest(self, manifest: BackupManifest) -> None:
         content, member = encode(manifest).encode(), tarfile.TarInfo(MANIFEST)
         member.size, member.mtime = len(content), int(manifest.created_at)
         self._tar.addfile(member, io.BytesIO(content))

@@ -14,7 +14,7 @@ INDEXES = "memory-index"  # built again from the files
 
 
 @frozen
-class Manifest:
+class BackupManifest:
     """The archive's last member, so an archive that has it is whole."""
 
     format: int

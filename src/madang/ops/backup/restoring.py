@@ -21,7 +21,7 @@ from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
 from madang.core.values import frozen
-from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, LOCAL, MANIFEST, OUTSIDE, Manifest
+from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database
 from madang.store.snapshot import check_sqlite
 
@@ -30,13 +30,13 @@ from madang.store.snapshot import check_sqlite
 class Restored:
     """What a restore put back and replaced."""
 
-    manifest: Manifest
+    manifest: BackupManifest
     outside: list[Path]
     replaced: Path | None  # the folder that now holds what was there before
     notes: list[str]
 
 
-async def verify_backup(archive: Path) -> Manifest:
+async def verify_backup(archive: Path) -> BackupManifest:
     with tempfile.TemporaryDirectory(prefix="madang-") as scratch:
         return await _unpack(archive, Path(scratch))
 
@@ -58,7 +58,7 @@ async def restore_backup(
     return Restored(manifest, places, replaced, [*manifest.notes, *_next_steps(home, environ, manifest)])
 
 
-async def _unpack(archive: Path, folder: Path) -> Manifest:
+async def _unpack(archive: Path, folder: Path) -> BackupManifest:
     try:
         manifest = await asyncio.to_thread(_extract, archive, folder.resolve())  # noqa: ASYNC240
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, sqlite3.Error) as error:
@@ -69,7 +69,7 @@ async def _unpack(archive: Path, folder: Path) -> Manifest:
     return manifest
 
 
-def _extract(archive: Path, folder: Path) -> Manifest:
+def _extract(archive: Path, folder: Path) -> BackupManifest:
     files, links = 0, []
     with gzip.open(archive) as stream:
         with tarfile.open(fileobj=stream, mode="r|") as tar:
@@ -94,7 +94,7 @@ def _extract(archive: Path, folder: Path) -> Manifest:
             pass
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"it has no {MANIFEST}")
-    manifest = decode(Manifest, (folder / MANIFEST).read_text(encoding="utf-8"))
+    manifest = decode(BackupManifest, (folder / MANIFEST).read_text(encoding="utf-8"))
     if manifest.format > FORMAT:
         raise MadangError(f"{archive} was made by Madang {manifest.madang}. Upgrade to restore it.")
     if files != manifest.files:
@@ -155,7 +155,7 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
         undo.pop_all()
 
 
-def _next_steps(home: Home, environ: Mapping[str, str], manifest: Manifest) -> Iterator[str]:
+def _next_steps(home: Home, environ: Mapping[str, str], manifest: BackupManifest) -> Iterator[str]:
     try:
         config = load_config(home, environ)
     except ConfigError as error:

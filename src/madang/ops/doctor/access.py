@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from madang.app.starter_files import starter_text
 from madang.channels.access import Rules, listed_ids
-from madang.channels.accounts import Configured
+from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Author, Place
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
@@ -14,7 +14,7 @@ from madang.core.identity import Authority, Peer, Sender, SessionKey
 from madang.memory.shelves import PROFILE
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
 from madang.runtime.owners import is_owner, owner_known, owners
-from madang.runtime.routing import Inbound, RoutingError, route
+from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.files import read_text
 from madang.system.spellings import find_file
 from madang.tools.rights.policy import rights_of
@@ -49,7 +49,7 @@ def check_open_doors(config: Config) -> Iterator[Finding]:
             yield from _open_to(account, account.route(place).session, rules.authority(stranger))
 
 
-def _open_to(account: Configured, session: SessionKey, stranger: Authority) -> Iterator[Finding]:
+def _open_to(account: ConfiguredAccount, session: SessionKey, stranger: Authority) -> Iterator[Finding]:
     config, agent = account.config, session.agent
     door = f"Direct messages on {account.name} are open to anyone"
     close = f'In {account.key_path}, set dmPolicy to "pairing" and take "*" out of allowFrom'
@@ -103,16 +103,16 @@ def _check_user_file(config: Config) -> Iterator[Finding]:
                 )
 
 
-def _guest_messages(config: Config) -> Iterator[Inbound]:
+def _guest_messages(config: Config) -> Iterator[MessageOrigin]:
     """A direct message from each admitted person who is no owner."""
     for account in enabled_accounts(config):
         for id in listed_ids(account, account.settings.allow_from):
             person = ANYONE if id == "*" else id
             if not is_owner(config, Sender(account.channel, account.id, person)):
-                yield Inbound(account.channel, account.id, Peer("direct", person))
+                yield MessageOrigin(account.channel, account.id, Peer("direct", person))
 
 
-def _room_messages(config: Config) -> Iterator[Inbound]:
+def _room_messages(config: Config) -> Iterator[MessageOrigin]:
     """A message from each room that the config names, and from any room where all are admitted."""
     for account in enabled_accounts(config):
         settings, table = account.settings, account.manifest.rooms_key
@@ -120,7 +120,7 @@ def _room_messages(config: Config) -> Iterator[Inbound]:
             continue
         rooms = [*getattr(settings, table, ()), *(["*"] if settings.group_policy == "open" else ())]
         for id in (ANYONE if room == "*" else room for room in rooms):
-            yield Inbound(account.channel, account.id, Peer("group", id), guild=id if table == "guilds" else None)
+            yield MessageOrigin(account.channel, account.id, Peer("group", id), guild=id if table == "guilds" else None)
     for match in (binding.match for binding in config.bindings):
         if match.guild_id or (match.peer and match.peer.kind != "direct"):
             yield from messages_for(match)

@@ -41,7 +41,7 @@ _WORST_FIRST = ("error", "warning", "info")
 
 
 @frozen
-class Examination:
+class DoctorReport:
     """What the doctor found and repaired."""
 
     findings: list[Finding]
@@ -62,7 +62,7 @@ class Examination:
         return report
 
 
-async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Examination:
+async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> DoctorReport:
     """With a config that does not load, the checks that need none are still made."""
     config, cluster = None, None
     try:
@@ -80,10 +80,10 @@ async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Examin
             stored, cluster = await check_stored(config)
             found += stored
     distinct = {(each.id, each.message): each for each in (*damage, *found)}.values()
-    return Examination(sorted(distinct, key=lambda each: _WORST_FIRST.index(each.severity)), cluster)
+    return DoctorReport(sorted(distinct, key=lambda each: _WORST_FIRST.index(each.severity)), cluster)
 
 
-async def treat(home: Home, environ: Mapping[str, str] = os.environ) -> Examination:
+async def treat(home: Home, environ: Mapping[str, str] = os.environ) -> DoctorReport:
     """Back up, repair what is safe, and look again. If the backup fails, nothing is changed."""
     before = await examine(home, environ)
     if not any(finding.repair for finding in before.findings):

@@ -19,7 +19,7 @@ from madang.core.errors import MadangError
 from madang.core.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
 from madang.models.pool import ModelPool
-from madang.models.report import Report
+from madang.models.report import ModelReport
 from madang.system.children import allowlisted, child
 from madang.system.http import Http
 from madang.tools.environment import read_agent_variables
@@ -35,7 +35,7 @@ async def check_models(config: Config, agents: Iterable[str], *, probe: bool = F
     programs = _Programs(config)
     async with _pool(config) as pool:
         for agent in agents:
-            chain = await Report(pool, config, agent).status(probe=probe)
+            chain = await ModelReport(pool, config, agent).status(probe=probe)
             if not chain:
                 fix = "Run `madang onboard`, or `madang models set PROVIDER/MODEL`."
                 found.append(Finding("model.missing", "error", f"{agent} has no model.", fix))

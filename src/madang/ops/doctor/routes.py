@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.config.editing import edit_config
 from madang.config.keys import normal_id
 from madang.config.sections.bindings import Match
@@ -12,14 +12,14 @@ from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.findings import Finding, Severity
 from madang.core.identity import ChatKind, Peer
-from madang.runtime.routing import Inbound, account_notes, route
+from madang.runtime.routing import MessageOrigin, account_notes, route
 
 ANYONE = "madang-doctor-probe"  # an id that no config names
 _ADVICE = "Add to bindings: "
 _KINDS: tuple[ChatKind, ...] = ("direct", "group")
 
 
-def enabled_accounts(config: Config) -> list[Configured]:
+def enabled_accounts(config: Config) -> list[ConfiguredAccount]:
     return [account for account in configured(config).values() if account.settings.enabled]
 
 
@@ -44,18 +44,18 @@ def check_accounts(config: Config) -> Iterator[Finding]:
                 yield Finding("channel.account", "error", f"The account {account.name} cannot start.", str(error))
 
 
-def _is_plainly_meant(account: Configured) -> bool:
+def _is_plainly_meant(account: ConfiguredAccount) -> bool:
     """It has an agent's very id. Bindings for some of its chats could be a limit that is meant, so none may exist."""
     config = account.config
     return account.id in config.agent_ids and not any(_names(each.match, account) for each in config.bindings)
 
 
-def _names(match: Match, account: Configured) -> bool:
+def _names(match: Match, account: ConfiguredAccount) -> bool:
     named = match.account_id == "*" or normal_id(match.account_id, "default") == account.id
     return named and match.channel.lower() == account.channel
 
 
-def _bind(account: Configured) -> None:
+def _bind(account: ConfiguredAccount) -> None:
     binding = {"agentId": account.id, "match": {"channel": account.channel, "accountId": account.id}}
     with edit_config(account.config.home, account.config.env) as draft:
         draft.set("bindings", [*(draft.get("bindings") or []), binding])
@@ -80,7 +80,7 @@ def check_bindings(config: Config) -> Iterator[Finding]:
             yield Finding("binding.unused", "warning", message, fix)
 
 
-def messages_for(match: Match) -> Iterator[Inbound]:
+def messages_for(match: Match) -> Iterator[MessageOrigin]:
     """The most general messages that a binding matches. If it wins none of these, it wins none at all."""
     account = ANYONE if (match.account_id or "").strip() == "*" else match.account_id or "default"
     peers = [Peer(kind, ANYONE) for kind in (_KINDS[1:] if match.guild_id else _KINDS)]
@@ -92,4 +92,4 @@ def messages_for(match: Match) -> Iterator[Inbound]:
     held: list[tuple[str, ...]] = [(role,) for role in match.roles]
     for peer in peers:
         for roles in held or [()]:
-            yield Inbound(match.channel, account, peer, None, match.guild_id, match.team_id, roles)
+            yield MessageOrigin(match.channel, account, peer, None, match.guild_id, match.team_id, roles)

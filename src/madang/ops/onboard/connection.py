@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from madang.app.gateway import open_gateway
 from madang.channels.access import Rules
-from madang.channels.accounts import Configured, configured
+from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.contract import Author
 from madang.channels.pairing import Pairings, admit
 from madang.channels.status import account_statuses
@@ -40,7 +40,7 @@ async def some_gateway(config: Config, store: Store) -> AsyncIterator[None]:
             await asyncio.sleep(0.1)
 
 
-async def connected(account: Configured, store: Store, since: float) -> str:
+async def connected(account: ConfiguredAccount, store: Store, since: float) -> str:
     """Waits for the account, and returns the bot's name. A failure from before `since` is an earlier token's."""
     account.check()
     deadline = time.monotonic() + _CONNECT_SECONDS
@@ -60,7 +60,7 @@ def has_owner(config: Config, channel: str) -> bool:
     return any(owner.startswith(f"{channel}:") for owner in owners(config))
 
 
-def name_owner(account: Configured, written: str) -> None:
+def name_owner(account: ConfiguredAccount, written: str) -> None:
     """Makes the person with this id an owner, and lists them if the account would otherwise refuse them. Blocks."""
     config, channel = account.config, account.channel
     person = account.manifest.person(written.strip().removeprefix(f"{channel}:"))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import field
 
 from madang.config.dotenv_file import save_variables
-from madang.config.editing import Draft, edit_config
+from madang.config.editing import ConfigEditor, edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.values import frozen
@@ -16,7 +16,7 @@ from madang.ops.doctor.models import check_models
 
 
 @frozen
-class Choice:
+class OnboardingModel:
     """The model that was chosen, with what it needs in the config."""
 
     model: str
@@ -45,7 +45,7 @@ def lacks_key(config: Config, provider: str) -> bool:
     return not any(config.env.get(name) for name in endpoint.key_variables)
 
 
-async def adopt(config: Config, agent: str, choice: Choice, *, test: bool) -> None:
+async def adopt(config: Config, agent: str, choice: OnboardingModel, *, test: bool) -> None:
     """Raises MadangError, with nothing saved, if the model does not work."""
     home, variable = config.home, key_variable(config, choice.provider)
     variables = {variable: choice.key} if choice.key else {}
@@ -60,7 +60,7 @@ async def adopt(config: Config, agent: str, choice: Choice, *, test: bool) -> No
         with edit_config(home, environ) as draft:
             _write(draft, config, agent, choice)
 
-    trial = Draft(home, environ)
+    trial = ConfigEditor(home, environ)
     _write(trial, config, agent, choice)
     planned = trial.preview()
     for finding in await check_models(planned, [agent], probe=True) if test else ():
@@ -69,7 +69,7 @@ async def adopt(config: Config, agent: str, choice: Choice, *, test: bool) -> No
     await asyncio.to_thread(save)
 
 
-def _write(draft: Draft, config: Config, agent: str, choice: Choice) -> None:
+def _write(draft: ConfigEditor, config: Config, agent: str, choice: OnboardingModel) -> None:
     for provider, keys in choice.providers.items():
         for name, value in keys.items():
             draft.set(("models", "providers", provider, name), value)

@@ -4,14 +4,14 @@ import json
 
 from madang.config.keys import KeyPath, normal_id, table_at
 from madang.core.codec import Json
-from madang.ops.openclaw.move import Move
+from madang.ops.openclaw.move import ImportContext
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 
 _STRICTEST_FIRST = ("deny", "allowlist", "ask", "auto", "full")
 
 
-def bring_approvals(move: Move, state: Tables, translation: Translation) -> None:
+def bring_approvals(move: ImportContext, state: Tables, translation: Translation) -> None:
     stored = next(state.rows("exec_approvals_config"), None)
     document = (
         json.loads(stored["raw_json"]) if stored else move.source.document(move.source.root / "exec-approvals.json")

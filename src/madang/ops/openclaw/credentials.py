@@ -6,21 +6,21 @@ from pathlib import Path
 
 from madang.config.dotenv_file import save_variables_in
 from madang.config.keys import normal_id, table_at
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
-from madang.config.sources import Sources, read_dotenv
+from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.codec import Json
 from madang.models.providers import BUILT_IN, usual_key_variable
-from madang.ops.openclaw.move import Move, digest
+from madang.ops.openclaw.move import ImportContext, digest
 from madang.ops.openclaw.source import Tables, tables
 from madang.system.spellings import find_file
 
 
 def variables_in(folder: Path) -> dict[str, str]:
-    return read_dotenv(folder, Sources(), Report())
+    return read_dotenv(folder, ConfigSources(), ConfigReport())
 
 
-def bring_credentials(move: Move, config: Config, state: Tables, variables: Mapping[str, str]) -> None:
+def bring_credentials(move: ImportContext, config: Config, state: Tables, variables: Mapping[str, str]) -> None:
     """The keys of OpenClaw's shared store and of its main agent serve every agent, as they did there."""
     root, shared = move.source.root, {}
     with move.reading("credentials", root):
@@ -37,7 +37,7 @@ def bring_credentials(move: Move, config: Config, state: Tables, variables: Mapp
     _merge(move, move.home.path, {**variables, **dict(_keys(move, shared, variables, variables))})
 
 
-def _profiles(move: Move, folder: Path) -> Json:
+def _profiles(move: ImportContext, folder: Path) -> Json:
     oldest = move.source.document(folder / "auth.json")
     profiles = {f"{name}:default": {"provider": name, **keys} for name, keys in oldest.items() if table_at(keys)}
     profiles = table_at(move.source.document(folder / "auth-profiles.json"), "profiles") or profiles
@@ -48,7 +48,7 @@ def _profiles(move: Move, folder: Path) -> Json:
 
 
 def _keys(
-    move: Move, profiles: Json, variables: Mapping[str, str], taken: Mapping[str, str]
+    move: ImportContext, profiles: Json, variables: Mapping[str, str], taken: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     used = dict(taken)
     for name, profile in profiles.items():
@@ -67,7 +67,7 @@ def _keys(
             yield free[0], key
 
 
-def _merge(move: Move, folder: Path, theirs: Mapping[str, str]) -> None:
+def _merge(move: ImportContext, folder: Path, theirs: Mapping[str, str]) -> None:
     ours, file = variables_in(folder), find_file(folder, ".env") or folder / ".env"
     place = file.relative_to(move.home.path)
     new = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from madang.config.keys import parse_key, table_at, value_at
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.ops.openclaw.move import Move, counted
+from madang.ops.openclaw.move import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 from madang.runtime.owners import owner_known
@@ -31,7 +31,7 @@ _TABLES = {
 }
 
 
-def list_left_behind(move: Move, state: Tables, translation: Translation) -> None:
+def list_left_behind(move: ImportContext, state: Tables, translation: Translation) -> None:
     root, report = move.source.root, move.report
     for folder in dict.fromkeys((root, *translation.workspaces.values())):
         for handler in sorted([*folder.glob("hooks/*/handler.[jt]s"), *folder.glob("hooks/*/index.[jt]s")]):

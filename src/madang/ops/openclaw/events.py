@@ -25,16 +25,16 @@ _STOPS: dict[str, StopReason] = {"toolUse": "tool_use", "length": "length", "abo
 
 
 @dataclass(slots=True)
-class Conversation:
+class ImportedConversation:
     """What lies between two resets."""
 
     entries: list[tuple[Entry, float]] = field(default_factory=list)
     window_start: int = 0  # the first entry that a model is still shown
 
 
-def conversations(events: Iterable[Json], *, in_room: bool, fallback_time: float) -> list[Conversation]:
+def conversations(events: Iterable[Json], *, in_room: bool, fallback_time: float) -> list[ImportedConversation]:
     """The last is the live one, and is empty just after a reset."""
-    found, moment = [Conversation()], fallback_time
+    found, moment = [ImportedConversation()], fallback_time
     positions: dict[str, int] = {}
     for event in _active_branch(events):
         current, moment = found[-1], _time(event) or moment
@@ -42,7 +42,7 @@ def conversations(events: Iterable[Json], *, in_room: bool, fallback_time: float
         kept = [item for item in current.entries[kept_from:] if not isinstance(item[0], Summary)]
         positions[event.get("id", "-")] = len(current.entries)
         if event.get("type") == "reset":
-            found.append(Conversation(kept))
+            found.append(ImportedConversation(kept))
             positions.clear()
         elif event.get("type") == "compaction":
             current.window_start = kept_from

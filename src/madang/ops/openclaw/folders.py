@@ -11,7 +11,7 @@ from madang.app.starter_files import starter_text
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
 from madang.core.identity import Agent
-from madang.ops.openclaw.move import Move, counted
+from madang.ops.openclaw.move import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 from madang.system.files import write_atomic
@@ -31,7 +31,7 @@ def read_checklists(state: Tables, config: Config) -> dict[str, str]:
     }
 
 
-def bring_folders(move: Move, config: Config, translation: Translation, checklists: Mapping[str, str]) -> None:
+def bring_folders(move: ImportContext, config: Config, translation: Translation, checklists: Mapping[str, str]) -> None:
     root = move.source.root
     for agent_id, folder in translation.workspaces.items():
         agent = config.agent(agent_id)
@@ -45,7 +45,7 @@ def bring_folders(move: Move, config: Config, translation: Translation, checklis
             move.report.add("file", target, "the config names it")
 
 
-def _bring_workspace(move: Move, agent: Agent, folder: Path, checklist: str | None) -> None:
+def _bring_workspace(move: ImportContext, agent: Agent, folder: Path, checklist: str | None) -> None:
     target, copier = agent.workspace, _Copier(move, agent)
     theirs = [place.resolve() for place in (move.source.root, folder) if not _holds(move, place)]
     if any(target.resolve().is_relative_to(place) for place in theirs):
@@ -65,11 +65,11 @@ def _bring_workspace(move: Move, agent: Agent, folder: Path, checklist: str | No
         move.report.add("heartbeat", agent.id, f"its checklist is now {path}")
 
 
-def _holds(move: Move, folder: Path) -> bool:
+def _holds(move: ImportContext, folder: Path) -> bool:
     return move.home.path.resolve().is_relative_to(folder.resolve())
 
 
-def _persona_only(move: Move, agent: Agent, folder: Path) -> Iterable[Path]:
+def _persona_only(move: ImportContext, agent: Agent, folder: Path) -> Iterable[Path]:
     """A workspace that is the user's whole home is not copied whole."""
     children = sorted(folder.iterdir())
     if not (_holds(move, folder) or move.source.root.is_relative_to(folder)):
@@ -79,7 +79,7 @@ def _persona_only(move: Move, agent: Agent, folder: Path) -> Iterable[Path]:
     return [child for child in children if child.suffix.lower() == ".md" or child.name.lower() in ("memory", "skills")]
 
 
-def _bring_skills(move: Move, folder: Path, target: Path) -> None:
+def _bring_skills(move: ImportContext, folder: Path, target: Path) -> None:
     with move.reading("skill", folder):
         for skill in sorted(folder.iterdir()) if folder.is_dir() else ():
             if count := _Copier(move).copy(skill, target / skill.name):
@@ -87,7 +87,7 @@ def _bring_skills(move: Move, folder: Path, target: Path) -> None:
 
 
 class _Copier:
-    def __init__(self, move: Move, agent: Agent | None = None) -> None:
+    def __init__(self, move: ImportContext, agent: Agent | None = None) -> None:
         self._move, self._agent = move, agent
 
     def copy(self, source: Path, target: Path) -> int:

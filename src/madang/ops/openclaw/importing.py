@@ -10,7 +10,7 @@ from pathlib import Path
 from madang.app.features.cron import jobs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
-from madang.app.placement import Alone
+from madang.app.placement import SingleProcess
 from madang.channels.accounts import configured
 from madang.channels.pairing import Pairings
 from madang.config.home import Home
@@ -27,14 +27,14 @@ from madang.ops.openclaw.credentials import bring_credentials, variables_in
 from madang.ops.openclaw.differences import list_left_behind, stricter_defaults
 from madang.ops.openclaw.folders import bring_folders, read_checklists
 from madang.ops.openclaw.jobs import bring_jobs
-from madang.ops.openclaw.move import Move, Report
+from madang.ops.openclaw.move import ImportContext, ImportReport
 from madang.ops.openclaw.people import bring_people
-from madang.ops.openclaw.sessions import Sessions
+from madang.ops.openclaw.sessions import SessionImporter
 from madang.ops.openclaw.settings import Settings
-from madang.ops.openclaw.source import Source, Tables, tables
+from madang.ops.openclaw.source import OpenClawHome, Tables, tables
 from madang.ops.openclaw.translation import Translation
 from madang.runtime import Runtime
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.store import Store, open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.system.http import Http
@@ -48,12 +48,12 @@ async def import_openclaw(
     dry_run: bool = False,
     overwrite: bool = False,
     without: Sequence[str] = (),
-) -> Report:
+) -> ImportReport:
     """`overwrite` takes OpenClaw's where they differ, after a backup. `without` names config keys to leave out."""
-    source = Source.find(folder, environ)
+    source = OpenClawHome.find(folder, environ)
     if any(path.resolve().is_relative_to(source.root.resolve()) for path in (home.path, home.config_file)):
         raise MadangError(f"Madang's state would be inside {source.root}. Move MADANG_HOME or MADANG_CONFIG.")
-    move = Move(source, home, dry_run=dry_run, overwrite=overwrite)
+    move = ImportContext(source, home, dry_run=dry_run, overwrite=overwrite)
     if overwrite and not dry_run and home.path.is_dir():
         move.report.notes.append(f"Madang's state from before is in {(await create_backup(home, environ)).path}.")
     with tables(source.root / "state/openclaw.sqlite") as state:
@@ -61,7 +61,7 @@ async def import_openclaw(
         try:
             async with _store(config, dry_run) as store, _idle_parts(config, store, environ) as parts:
                 await bring_people(move, config, state, Pairings(store.records, parts.clock))
-                await Sessions(move, config, store, parts.models, parts.shared(destinations_of)).bring()
+                await SessionImporter(move, config, store, parts.models, parts.shared(destinations_of)).bring()
                 with move.reading("jobs", source.root):
                     await bring_jobs(move, state, parts.shared(jobs_of), config.default_agent_id)
         finally:
@@ -80,7 +80,7 @@ def _accounts_that_cannot_start(config: Config) -> Iterator[str]:
             yield f"The account {name} will not start. {error}"
 
 
-def _bring_files(move: Move, state: Tables, without: Sequence[str]) -> Config:
+def _bring_files(move: ImportContext, state: Tables, without: Sequence[str]) -> Config:
     environ, variables = move.source.environ, variables_in(move.source.root)
     translation = Translation(move, layered(environ, variables), without)
     with move.reading("approvals", move.source.root):
@@ -127,6 +127,6 @@ async def _idle_parts(config: Config, store: Store, environ: Mapping[str, str]) 
     async with AsyncExitStack() as stack:
         live, http, clock, extensions = LiveConfig(config, environ), Http(), SystemClock(), Extensions()
         stack.push_async_callback(http.close)
-        models, placement = ModelPool(live, http, clock), Alone(live, clock)
-        runtime = Runtime(Surroundings(live, store, models, extensions, placement.bus, clock), placement.dispatcher)
+        models, placement = ModelPool(live, http, clock), SingleProcess(live, clock)
+        runtime = Runtime(Services(live, store, models, extensions, placement.bus, clock), placement.dispatcher)
         yield Parts("embedded", live, store, clock, placement.bus, http, models, runtime, extensions)

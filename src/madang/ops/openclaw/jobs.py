@@ -9,12 +9,12 @@ from madang.config.keys import table_at
 from madang.config.zones import host_zone
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError, StorageError
-from madang.ops.openclaw.move import Move, digest
+from madang.ops.openclaw.move import ImportContext, digest
 from madang.ops.openclaw.source import Tables
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.schedule import At, Every, Expression, iso
-from madang.triggers.cron.spec import AgentTurn, Command, Delivery, Spec, SystemEvent
+from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, SystemEvent
 
 _ITS_OWN = {
     "memory-core:": "Madang has a nightly memory sweep of its own.",
@@ -30,12 +30,12 @@ _SHAPES: dict[str, Any] = {
     "cron": Expression,
     "agentTurn": AgentTurn,
     "systemEvent": SystemEvent,
-    "command": Command,
+    "command": CommandPayload,
 }
 _OLDER_DELIVERY = {"provider": "channel", "channel": "channel", "to": "to", "bestEffortDeliver": "bestEffort"}
 
 
-async def bring_jobs(move: Move, state: Tables, jobs: Jobs, default_agent: str | None) -> None:
+async def bring_jobs(move: ImportContext, state: Tables, jobs: Jobs, default_agent: str | None) -> None:
     stored = [json.loads(row["job_json"]) for row in state.rows("cron_jobs", "ORDER BY sort_order")]
     for job in stored or move.source.document(move.source.root / "cron/jobs.json").get("jobs", ()):
         name = table_at(job).get("name") or table_at(job).get("id") or "without a name"
@@ -53,7 +53,7 @@ async def bring_jobs(move: Move, state: Tables, jobs: Jobs, default_agent: str |
                 move.report.skip("job", name, str(error))
 
 
-async def _put(move: Move, jobs: Jobs, name: str, job: Json, default_agent: str | None) -> None:
+async def _put(move: ImportContext, jobs: Jobs, name: str, job: Json, default_agent: str | None) -> None:
     key = f"openclaw:{job.get('id') or job.get('jobId') or name}"
     given, dropped = _translated(job)
     for part in ("delivery", "failureAlert"):
@@ -86,7 +86,7 @@ async def _put(move: Move, jobs: Jobs, name: str, job: Json, default_agent: str 
         move.report.add("job", name, f"{runs}; to {made.to_json()['deliversTo']}{command}")
 
 
-def _changed_here(move: Move, key: str, job: Job | None) -> bool:
+def _changed_here(move: ImportContext, key: str, job: Job | None) -> bool:
     if job and (stored := move.last("job as stored", key)):
         return stored != digest(job.spec.to_json())
     return not job or job.updated_at != job.created_at
@@ -139,10 +139,10 @@ def _translated(job: Json) -> tuple[Json, list[str]]:
         return {key: value for key, value in part.items() if key in keys}
 
     schedule = _schedule(job)
-    given = known(given, Spec) | {
+    given = known(given, JobSpec) | {
         "schedule": known(schedule, _SHAPES[schedule["kind"]], "schedule."),
         "payload": known(payload, _SHAPES[payload["kind"]], "payload."),
-        "delivery": known(delivery, Delivery, "delivery.") or None,
+        "delivery": known(delivery, JobDelivery, "delivery.") or None,
     }
     if schedule["kind"] == "at":
         given.setdefault("deleteAfterRun", True)

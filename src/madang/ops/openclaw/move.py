@@ -10,14 +10,14 @@ from madang.config.home import Home
 from madang.core.codec import Json, short_hash
 from madang.core.errors import MadangError, StorageError
 from madang.ops.openclaw.accounts import AccountIds
-from madang.ops.openclaw.source import Source
+from madang.ops.openclaw.source import OpenClawHome
 from madang.system.files import write_atomic
 
 LEDGER = "imported-from-openclaw.json"
 
 
 @dataclass(slots=True)
-class Report:
+class ImportReport:
     """What an import brought, skipped and failed on."""
 
     source: str
@@ -48,12 +48,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-class Move:
+class ImportContext:
     """The source, target and report of one import."""
 
-    def __init__(self, source: Source, home: Home, *, dry_run: bool, overwrite: bool) -> None:
+    def __init__(self, source: OpenClawHome, home: Home, *, dry_run: bool, overwrite: bool) -> None:
         self.source, self.home, self.dry_run, self.overwrite = source, home, dry_run, overwrite
-        self.report = Report(str(source.root), dry_run)
+        self.report = ImportReport(str(source.root), dry_run)
         self.accounts = AccountIds()
         self._brought = source.document(home.path / LEDGER)
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from madang.channels.pairing import Pairings, Request
+from madang.channels.pairing import PairingRequest, Pairings
 from madang.config.keys import loses_letters, normal_id, table_at
 from madang.config.snapshot import Config
-from madang.ops.openclaw.move import Move
+from madang.ops.openclaw.move import ImportContext
 from madang.ops.openclaw.source import Tables
 
 _SUFFIX = "-allowFrom.json"
 
 
-async def bring_people(move: Move, config: Config, state: Tables, pairings: Pairings) -> None:
+async def bring_people(move: ImportContext, config: Config, state: Tables, pairings: Pairings) -> None:
     for channel, written, person in dict.fromkeys(_approved(move, config, state)):
         account = move.accounts.of(channel, written or "")
         if not loses_letters(account):  # else it is no account's name, and must not be read as `default`
@@ -22,12 +22,12 @@ async def bring_people(move: Move, config: Config, state: Tables, pairings: Pair
             continue
         paired = await pairings.is_paired(f"{channel}:{account}", person)
         if person != "*" and move.wanted("sender", name, "paired", "paired" if paired else None):
-            await pairings.approve(Request(channel, account, person, "", "", 0, ""))
+            await pairings.approve(PairingRequest(channel, account, person, "", "", 0, ""))
             move.brought("sender", name, "paired")
             move.report.add("sender", name)
 
 
-def _approved(move: Move, config: Config, state: Tables) -> Iterator[tuple[str, str, str]]:
+def _approved(move: ImportContext, config: Config, state: Tables) -> Iterator[tuple[str, str, str]]:
     rows = list(state.rows("channel_pairing_allow_entries", "ORDER BY sort_order"))
     yield from ((row["channel_key"], row["account_id"], row["entry"]) for row in rows)
     for file in () if rows else sorted((move.source.root / "credentials").glob(f"*{_SUFFIX}")):

@@ -12,10 +12,10 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
 from madang.core.models import Models, ThinkingLevel
-from madang.ops.openclaw.events import Conversation, conversations
-from madang.ops.openclaw.move import Move, counted, digest
+from madang.ops.openclaw.events import ImportedConversation, conversations
+from madang.ops.openclaw.move import ImportContext, counted, digest
 from madang.ops.openclaw.source import tables
-from madang.ops.openclaw.transcripts import Found, find_sessions
+from madang.ops.openclaw.transcripts import SourceSession, find_sessions
 from madang.runtime.owners import owners
 from madang.store import Store
 from madang.store.imported import Imported, place
@@ -30,10 +30,12 @@ _REFUSALS = {
 }
 
 
-class Sessions:
+class SessionImporter:
     """Imports conversations."""
 
-    def __init__(self, move: Move, config: Config, store: Store, models: Models, destinations: Destinations) -> None:
+    def __init__(
+        self, move: ImportContext, config: Config, store: Store, models: Models, destinations: Destinations
+    ) -> None:
         self._move, self._config, self._store = move, config, store
         self._models, self._destinations = models, destinations
 
@@ -53,11 +55,11 @@ class Sessions:
                     with self._move.reading("session", key):
                         await self._one(key, each)
 
-    async def _one(self, key: SessionKey, found: Found) -> None:
+    async def _one(self, key: SessionKey, found: SourceSession) -> None:
         facts, report = found.facts, self._move.report
         active = float(facts.get("lastInteractionAt") or facts.get("updatedAt") or 0) / 1000
 
-        def read() -> list[Conversation]:
+        def read() -> list[ImportedConversation]:
             in_room = bool(_ROOM.fullmatch(key.rest))
             return [c for events in found.read() for c in conversations(events, in_room=in_room, fallback_time=active)]
 

@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from madang.config.editing import Draft
+from madang.config.editing import ConfigEditor
 from madang.config.keys import KeyPath, show_key, table_at, value_at
 from madang.config.loading import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.config.sources import Sources
-from madang.ops.openclaw.move import Move, counted, digest
+from madang.config.sources import ConfigSources
+from madang.ops.openclaw.move import ImportContext, counted, digest
 from madang.ops.openclaw.translation import Translation
 from madang.system.files import write_atomic
 
@@ -22,10 +22,10 @@ _ABSENT: Any = object()
 class Settings:
     """`config` is what Madang will have. Nothing is written before `save`."""
 
-    def __init__(self, move: Move, translation: Translation, env: Mapping[str, str]) -> None:
+    def __init__(self, move: ImportContext, translation: Translation, env: Mapping[str, str]) -> None:
         self._move, self._translation = move, translation
         self._taken: dict[str, str] = {}
-        self._draft = Draft(move.home, env) if move.home.config_file.exists() else None
+        self._draft = ConfigEditor(move.home, env) if move.home.config_file.exists() else None
         leaves = dict(_leaves(translation))
         if not self._draft and not value_at(translation.data, ("gateway", "auth", "token")):
             translation.set(("gateway", "auth", "token"), secrets.token_hex(24))
@@ -40,7 +40,7 @@ class Settings:
     def _alone(self, env: Mapping[str, str]) -> Config:
         home = self._move.home
         try:
-            return load_config(home, env, Sources({home.config_file: self._translation.text}))
+            return load_config(home, env, ConfigSources({home.config_file: self._translation.text}))
         except ConfigError as error:
             raise ConfigError(
                 f"Madang cannot use {self._move.source.config_file}, so nothing was imported:",
@@ -59,7 +59,7 @@ class Settings:
             else:
                 self._move.report.notes.append(text)
 
-    def _merge(self, draft: Draft, leaves: dict[KeyPath, Any]) -> None:
+    def _merge(self, draft: ConfigEditor, leaves: dict[KeyPath, Any]) -> None:
         for path, value in leaves.items():
             ours = draft.get(path, _ABSENT)
             if ours is _ABSENT:  # a short form, such as `model: "a/b"`, stands in the way of `model.primary`
@@ -73,7 +73,7 @@ class Settings:
                 draft.set(path, value)
                 self._taken[show_key(path)] = digest(value)
 
-    def _replace_short_form(self, draft: Draft, path: KeyPath, value: Any, ours: Any) -> None:
+    def _replace_short_form(self, draft: ConfigEditor, path: KeyPath, value: Any, ours: Any) -> None:
         if self._move.wanted("setting", show_key(path), digest(value), digest(ours)):
             depth = next(n for n in range(1, len(path)) if not isinstance(draft.get(path[:n], {}), dict))
             draft.set(path[:depth], {})

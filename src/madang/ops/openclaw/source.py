@@ -26,7 +26,7 @@ _LARGEST_INDEX = 256 << 20
 
 
 @frozen
-class Source:
+class OpenClawHome:
     """OpenClaw's state folder and config."""
 
     root: Path
@@ -34,7 +34,7 @@ class Source:
     environ: Mapping[str, str]
 
     @classmethod
-    def find(cls, given: Path | None, environ: Mapping[str, str]) -> "Source":
+    def find(cls, given: Path | None, environ: Mapping[str, str]) -> "OpenClawHome":
         """`given` is the state folder, the folder that holds it, or the config file."""
 
         def path(text: str) -> Path:

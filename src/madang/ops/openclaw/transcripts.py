@@ -9,13 +9,13 @@ from pathlib import Path
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.values import frozen
-from madang.ops.openclaw.move import Move, counted
+from madang.ops.openclaw.move import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.system.installation import how_to_install
 
 
 @frozen
-class Found:
+class SourceSession:
     """One of OpenClaw's sessions, with a way to read its events."""
 
     key: str
@@ -23,10 +23,12 @@ class Found:
     read: Callable[[], list[list[Json]]]  # the events of each of its transcripts, the current one last
 
 
-def find_sessions(move: Move, folder: Path, db: Tables) -> list[Found]:
+def find_sessions(move: ImportContext, folder: Path, db: Tables) -> list[SourceSession]:
     if nodes := list(db.rows("session_nodes")):
         return [
-            Found(node["session_key"], json.loads(node["entry_json"]), partial(_from_database, move, folder, db, node))
+            SourceSession(
+                node["session_key"], json.loads(node["entry_json"]), partial(_from_database, move, folder, db, node)
+            )
             for node in nodes
         ]
     index = move.source.document(folder / "sessions/sessions.json")
@@ -34,7 +36,7 @@ def find_sessions(move: Move, folder: Path, db: Tables) -> list[Found]:
     if ended := set((folder / "sessions").glob("*.jsonl*")) - set(files.values()):
         reason = f"sessions.json no longer says whose they are: {counted(len(ended), 'ended conversation')}."
         move.report.skip("transcripts", folder / "sessions", reason)
-    return [Found(key, index[key], partial(_from_file, move, file)) for key, file in files.items()]
+    return [SourceSession(key, index[key], partial(_from_file, move, file)) for key, file in files.items()]
 
 
 def _file_of(folder: Path, facts: Json) -> Path:
@@ -44,14 +46,14 @@ def _file_of(folder: Path, facts: Json) -> Path:
     return next((path for path in (named, plain, *folder.glob(f"{plain.stem}-topic-*.jsonl")) if path.is_file()), plain)
 
 
-def _from_file(move: Move, path: Path) -> list[list[Json]]:
+def _from_file(move: ImportContext, path: Path) -> list[list[Json]]:
     if not path.exists():  # a session has no file until its first reply
         return []
     with path.open("rb") as lines:
         return [_parsed(move, path, lines)]
 
 
-def _parsed(move: Move, name: object, lines: Iterable[bytes | str]) -> list[Json]:
+def _parsed(move: ImportContext, name: object, lines: Iterable[bytes | str]) -> list[Json]:
     events, damaged = [], 0
     for line in lines:
         try:
@@ -67,7 +69,7 @@ def _parsed(move: Move, name: object, lines: Iterable[bytes | str]) -> list[Json
     return events
 
 
-def _from_database(move: Move, folder: Path, db: Tables, node: Json) -> list[list[Json]]:
+def _from_database(move: ImportContext, folder: Path, db: Tables, node: Json) -> list[list[Json]]:
     key, current = node["session_key"], node["current_session_id"]
     windows = list(db.rows("session_windows", "WHERE session_key = ? AND session_id <> ?", key, current))
     sources: list[tuple[int, Iterable[bytes | str]]] = [

@@ -9,17 +9,17 @@ from typing import Any
 
 from madang.config.keys import KeyPath, loses_letters, normal_id, parse_key, show_key, table_at, value_at
 from madang.config.references import VARIABLE
-from madang.config.report import Report
-from madang.config.schema import Root
+from madang.config.report import ConfigReport
+from madang.config.schema import RootSettings
 from madang.config.shapes import fields_of
-from madang.config.sources import Document, Sources
+from madang.config.sources import ConfigDocument, ConfigSources
 from madang.config.spans import with_key, with_value, without_value
 from madang.config.syntax import read_json5
 from madang.config.vocabulary import OPENCLAW_ROOT_KEYS
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.ops.openclaw.accounts import ids_in
-from madang.ops.openclaw.move import Move
+from madang.ops.openclaw.move import ImportContext
 
 # They describe OpenClaw's own stores, or are its notes to itself.
 _ITS_OWN = ("$schema", "meta", "wizard", "session.store", "cron.store", "logging.file", "auth.profiles")
@@ -29,11 +29,11 @@ _TOKEN_VARIABLE = "OPENCLAW_GATEWAY_TOKEN"
 class Translation:
     """Changes are made to the text, so the comments come along."""
 
-    def __init__(self, move: Move, env: Mapping[str, str], without: Sequence[str]) -> None:
+    def __init__(self, move: ImportContext, env: Mapping[str, str], without: Sequence[str]) -> None:
         self._move, self._env, source = move, env, move.source
-        sources, report = Sources(), Report()
+        sources, report = ConfigSources(), ConfigReport()
         roots = {"MADANG_INCLUDE_ROOTS": env.get("OPENCLAW_INCLUDE_ROOTS", "")}
-        self.original = Document(source.config_file, {**env, **roots}, sources, report).read()
+        self.original = ConfigDocument(source.config_file, {**env, **roots}, sources, report).read()
         self.data: Json = deepcopy(self.original)
         if report.includes or not source.config_file.exists():
             self.text = json.dumps(self.data, indent=2, ensure_ascii=False) + "\n"
@@ -81,7 +81,7 @@ class Translation:
             self._unset(path := parse_key(key))
             if self.data.get(str(path[0])) == {}:
                 self._unset(path[:1])
-        for key in sorted(self.data.keys() - fields_of(Root).keys() - OPENCLAW_ROOT_KEYS):
+        for key in sorted(self.data.keys() - fields_of(RootSettings).keys() - OPENCLAW_ROOT_KEYS):
             self._move.report.skip("setting", key, "Madang has no such section.")
             self._unset((key,))
 

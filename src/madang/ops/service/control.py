@@ -13,12 +13,12 @@ from madang.config.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.last_good import config_on_disk
 from madang.config.loading import load_config
-from madang.config.presence import Presence, presences
+from madang.config.presence import GatewayInfo, presences
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.ops.service.launchd import Launchd
-from madang.ops.service.manager import STOP_SECONDS, Manager
+from madang.ops.service.manager import STOP_SECONDS, ServiceManager
 from madang.ops.service.systemd import Systemd
 from madang.system.files import write_atomic
 
@@ -27,14 +27,14 @@ _LOOK_SECONDS = 0.2
 _ASK = aiohttp.ClientTimeout(total=10)
 
 
-def find_manager(home: Home, environ: Mapping[str, str]) -> Manager | None:
+def find_manager(home: Home, environ: Mapping[str, str]) -> ServiceManager | None:
     for name, kind in (("launchctl", Launchd), ("systemctl", Systemd)):
         if program := shutil.which(name, path=environ.get("PATH", os.defpath)):
             return kind(program, home, environ)
     return None
 
 
-class Service:
+class GatewayService:
     """The gateway of one state folder, under this machine's service manager."""
 
     def __init__(self, home: Home, tell: Callable[[str], None], environ: Mapping[str, str] = os.environ) -> None:
@@ -49,7 +49,7 @@ class Service:
     def installed(self) -> bool:
         return bool(self._manager and self._manager.file.exists())
 
-    def gateways(self) -> list[Presence]:
+    def gateways(self) -> list[GatewayInfo]:
         """Those of this machine, however they were started."""
         return [each for each in presences(self._home) if each.role == "gateway"]
 
@@ -69,7 +69,7 @@ class Service:
             await manager.stop()
         await self.start()
 
-    def _keep_variables(self, config: Config, manager: Manager) -> dict[str, str]:
+    def _keep_variables(self, config: Config, manager: ServiceManager) -> dict[str, str]:
         """Adds to `.env`, and returns the variables for the service's file. Blocks."""
         # Here, so that `gateway run` does not load the chat channels for nothing.
         from madang.ops.service.variables import service_variables, still_needed
@@ -157,13 +157,13 @@ class Service:
         facts = {"pid": gateway.pid, "url": gateway.url, "ready": await _is_ready(gateway)} if gateway else {}
         return {"running": gateway is not None, "pid": None, "url": None, "ready": False, **facts, "service": service}
 
-    def _installed(self) -> Manager:
+    def _installed(self) -> ServiceManager:
         if self._manager and self.installed:
             return self._manager
         raise MadangError("No service is installed. Run `madang gateway install`, or `madang gateway run` by hand.")
 
 
-async def _ask_to_leave(gateway: Presence) -> None:
+async def _ask_to_leave(gateway: GatewayInfo) -> None:
     """Not by a signal: if it runs in a container, its process id means another process here."""
     headers = {"Authorization": f"Bearer {gateway.token}"}
     with suppress(aiohttp.ClientError, TimeoutError):
@@ -171,7 +171,7 @@ async def _ask_to_leave(gateway: Presence) -> None:
             pass
 
 
-async def _is_ready(gateway: Presence) -> bool:
+async def _is_ready(gateway: GatewayInfo) -> bool:
     with suppress(aiohttp.ClientError, TimeoutError):
         async with aiohttp.request("GET", f"{gateway.url}/readyz", timeout=_ASK) as response:
             return response.ok

@@ -11,9 +11,9 @@ from xml.parsers.expat import ExpatError
 from madang.config.home import Home
 from madang.core.errors import MadangError
 from madang.ops.logs import log_folder
-from madang.ops.service.manager import COMMAND, STOP_SECONDS, State, name_suffix, run, user_folder
+from madang.ops.service.manager import COMMAND, STOP_SECONDS, ServiceState, name_suffix, run, user_folder
 
-_NOT_LOADED = State("not loaded")
+_NOT_LOADED = ServiceState("not loaded")
 
 
 class Launchd:
@@ -75,14 +75,14 @@ class Launchd:
                 raise MadangError(f"launchd did not unload {self._target}. {said}".strip())
             await asyncio.sleep(0.2)
 
-    async def state(self) -> State:
+    async def state(self) -> ServiceState:
         code, said = await run([self._program, "print", self._target], self._environ)
         if code:
             return _NOT_LOADED
         facts = dict(re.findall(r"^\t(\w[\w ]*) = (.*)$", said, re.MULTILINE))
         pid = int(facts["pid"]) if facts.get("pid", "").isdecimal() else None
         failed = bool(re.match(r"[1-9]", facts.get("last exit code", "")))
-        return State(facts.get("state", "loaded"), pid, failed and not pid)
+        return ServiceState(facts.get("state", "loaded"), pid, failed and not pid)
 
     async def _do(self, *words: str) -> None:
         code, said = await run([self._program, *words], self._environ)

@@ -20,7 +20,7 @@ COMMAND = tuple(python_child("madang", "gateway", "run"))
 
 
 @frozen
-class State:
+class ServiceState:
     """What a service manager says of the gateway."""
 
     word: str  # the manager's own
@@ -28,7 +28,7 @@ class State:
     crashed: bool = False  # it ended with an error, whether or not it is about to be started again
 
 
-class Manager(Protocol):
+class ServiceManager(Protocol):
     """What the gateway needs of systemd or launchd."""
 
     kind: str
@@ -51,7 +51,7 @@ class Manager(Protocol):
     async def stop(self) -> None:
         """Returns once the process has ended."""
 
-    async def state(self) -> State: ...
+    async def state(self) -> ServiceState: ...
 
 
 def user_folder(environ: Mapping[str, str]) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.ops.service.manager import COMMAND, STOP_SECONDS, State, name_suffix, run, user_folder
+from madang.ops.service.manager import COMMAND, STOP_SECONDS, ServiceState, name_suffix, run, user_folder
 
 _UNIT = """\
 # Written by `madang gateway install`, which replaces it. Put your own changes in `systemctl --user edit {name}`.
@@ -75,11 +75,11 @@ class Systemd:
     async def stop(self) -> None:
         await self._do("stop", self._name)
 
-    async def state(self) -> State:
+    async def state(self) -> ServiceState:
         shown = await self._do("show", "--property=ActiveState,SubState,MainPID", self._name)
         facts = dict(re.findall(r"^(\w+)=(.*)$", shown, re.MULTILINE))
         word, pid = facts.get("ActiveState", "unknown"), int(facts.get("MainPID") or 0)
-        return State(word, pid or None, word == "failed" or facts.get("SubState", "").startswith("auto-restart"))
+        return ServiceState(word, pid or None, word == "failed" or facts.get("SubState", "").startswith("auto-restart"))
 
     async def _do(self, *words: str) -> str:
         code, said = await run([self._program, "--user", *words], self._environ)

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from madang.app import telemetry
 from madang.channels.accounts import configured
-from madang.config.report import Report
+from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
-from madang.config.sources import Sources, read_dotenv
+from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.models.detect import KEY_MODELS
 from madang.models.endpoints import Endpoint, find_endpoint, provider_names
 from madang.models.providers import BUILT_IN
-from madang.skills.library import Library
+from madang.skills.library import SkillRegistry
 from madang.system.children import allowlisted
 from madang.system.files import read_text
 from madang.tools.skills.offer import shelf_of
@@ -48,7 +48,7 @@ class ServiceVariables:
 def service_variables(config: Config, environ: Mapping[str, str]) -> ServiceVariables:
     """Blocks."""
     given = {name: value for name, value in sorted(environ.items()) if value and name not in _FROM_THE_MANAGER}
-    saved = read_dotenv(config.home.path, Sources(), Report())
+    saved = read_dotenv(config.home.path, ConfigSources(), ConfigReport())
     text = f"{_written(config)} {config.env.get('MADANG_MODEL', '')}"
     endpoints = [endpoint for name in provider_names(config) if (endpoint := find_endpoint(config, name))]
     used = [endpoint for endpoint in endpoints if re.search(rf"\b{re.escape(endpoint.name)}\b", text)]
@@ -79,7 +79,7 @@ def service_variables(config: Config, environ: Mapping[str, str]) -> ServiceVari
 
 def still_needed(config: Config, earlier: Mapping[str, str], environ: Mapping[str, str]) -> dict[str, str]:
     """What an earlier install kept and this shell says nothing of, as over SSH. Blocks."""
-    saved = read_dotenv(config.home.path, Sources(), Report())
+    saved = read_dotenv(config.home.path, ConfigSources(), ConfigReport())
     return {
         name: value
         for name, value in earlier.items()
@@ -107,7 +107,7 @@ def _of_features(config: Config) -> Iterator[str]:
     yield from config.data.get("env", {}).get("vars", {})
     for account in configured(config).values():
         yield from account.manifest.env.values()
-    library = Library()
+    library = SkillRegistry()
     of_children: list[Mapping[str, str]] = [shelf_of(library, config, agent).env for agent in config.agent_ids]
     of_children += [hook.env for hook in find_hooks(config, None) if not hook.off]
     inherited = allowlisted(config.env)

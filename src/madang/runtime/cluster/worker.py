@@ -16,7 +16,7 @@ from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.core.values import frozen
-from madang.runtime.attempt import Surroundings
+from madang.runtime.attempt import Services
 from madang.runtime.cluster.jobs import TASK, JobDispatcher, defer
 from madang.runtime.cluster.queue import PatientJobs
 from madang.runtime.cluster.roster import ALIVE, PINS, STALLED_SECONDS, WORKERS
@@ -35,7 +35,7 @@ class Worker:
     """Takes sessions from the cluster's queue and drains them."""
 
     def __init__(
-        self, around: Surroundings, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
+        self, around: Services, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
     ) -> None:
         self._config, self._store = around.config, around.store
         self._dispatcher, self._named, self._slots = dispatcher, list(agents), slots

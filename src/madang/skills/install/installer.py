@@ -12,9 +12,9 @@ from pathlib import Path
 from madang.config.keys import table_at
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
-from madang.skills.discovery import Root, Scan
+from madang.skills.discovery import Scan, SkillRoot
 from madang.skills.install.package import from_folder
-from madang.skills.install.sources import Fetched
+from madang.skills.install.sources import FetchedSkill
 from madang.skills.skill import folded
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
@@ -24,7 +24,7 @@ LOCK_FILE = "skills.lock.json"
 _FOLDER_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
-def folder_name(fetched: Fetched, chosen: str | None) -> str:
+def folder_name(fetched: FetchedSkill, chosen: str | None) -> str:
     name = chosen or fetched.slug or re.sub(r"[^\w.]+", "-", folded(fetched.package.skill.name)).strip("-.")
     if not _FOLDER_NAME.fullmatch(name):
         raise MadangError(f"{name!r} cannot name a skill's folder. Give --as a name of letters, digits and hyphens.")
@@ -54,7 +54,7 @@ class Installer:
 
     def find(self, name: str) -> str:
         """The path inside the folder of the skill with that folder name, or else with that name."""
-        skills = [found.skill for found in Scan(Root("state", self.folder)).found]
+        skills = [found.skill for found in Scan(SkillRoot("state", self.folder)).found]
         inside = [(skill, skill.folder.relative_to(self.folder)) for skill in skills]
         # What lies behind a linked folder belongs to someone else.
         inside = [
@@ -87,7 +87,7 @@ class Installer:
                 " or --as for another folder."
             )
 
-    def install(self, name: str, fetched: Fetched, *, replace: bool) -> Path | None:
+    def install(self, name: str, fetched: FetchedSkill, *, replace: bool) -> Path | None:
         """Returns where the files that it replaced were kept, if they had to be."""
         with locked(self.folder), tempfile.TemporaryDirectory(prefix=".installing-", dir=self.folder) as scratch:
             if not replace:

@@ -25,7 +25,7 @@ _SKILLS_SH = re.compile(rf"skills-sh:({_WORD}/{_WORD})/({_WORD})")
 
 
 @frozen
-class Fetched:
+class FetchedSkill:
     """A skill's files, with where they came from."""
 
     package: Package
@@ -37,7 +37,7 @@ class Fetched:
     objection: str | None = None  # the registry's own
 
 
-async def fetch(source: str, pick: str | None, hub: ClawHub, env: Mapping[str, str]) -> Fetched:
+async def fetch(source: str, pick: str | None, hub: ClawHub, env: Mapping[str, str]) -> FetchedSkill:
     """`pick` chooses among several skills in one place."""
     if found := _SKILLS_SH.fullmatch(source):
         source, pick = f"git:{found[1]}", found[2]
@@ -47,7 +47,7 @@ async def fetch(source: str, pick: str | None, hub: ClawHub, env: Mapping[str, s
         url, ref, inner = address
         commit, raw = await fetch_commit(url, ref, env)
         package = await asyncio.to_thread(from_zip, raw, _repository_name(url), pick or inner)
-        return Fetched(package, without_credentials(source), commit, pick)
+        return FetchedSkill(package, without_credentials(source), commit, pick)
     if local := await asyncio.to_thread(_from_disk, source, pick):
         return local
     if slug := _SLUG.fullmatch(source):
@@ -83,7 +83,7 @@ def _repository_name(url: str) -> str:
     return re.split(r"[/:]", url.removesuffix(".git").rstrip("/"))[-1]
 
 
-def _from_disk(source: str, pick: str | None) -> Fetched | None:
+def _from_disk(source: str, pick: str | None) -> FetchedSkill | None:
     path = Path(source).expanduser().absolute()
     if not path.exists():
         if source.startswith((".", "/", "~")) or source.lower().endswith((".zip", ".md")):
@@ -95,10 +95,12 @@ def _from_disk(source: str, pick: str | None) -> Fetched | None:
         if path.is_dir()
         else from_zip(read_bytes(path, MAX_ARCHIVE_BYTES), path.name.removesuffix(".zip"), pick)
     )
-    return Fetched(package, str(path), pick=pick)
+    return FetchedSkill(package, str(path), pick=pick)
 
 
-async def _from_hub(hub: ClawHub, slug: str, owner: str | None, pinned: str | None, env: Mapping[str, str]) -> Fetched:
+async def _from_hub(
+    hub: ClawHub, slug: str, owner: str | None, pinned: str | None, env: Mapping[str, str]
+) -> FetchedSkill:
     where = await hub.resolve(slug, owner)  # asked for a pinned version too, as this is where a block is told
     details, github = await hub.details(slug, owner), table_at(where, "github")
     # Recorded, so that an update never comes from someone else who publishes the same slug.
@@ -117,5 +119,5 @@ async def _from_hub(hub: ClawHub, slug: str, owner: str | None, pinned: str | No
     else:
         raise MadangError(f"ClawHub offers {slug} in a way that Madang cannot install: {where.get('installKind')!r}.")
     package = await asyncio.to_thread(from_zip, raw, slug, inner)
-    fetched = Fetched(package, source, str(version or github.get("commit") or "") or None, None, hub.url, slug)
+    fetched = FetchedSkill(package, source, str(version or github.get("commit") or "") or None, None, hub.url, slug)
     return replace(fetched, objection=await hub.objection(slug, owner, version))

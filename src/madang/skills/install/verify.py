@@ -53,7 +53,7 @@ _MACHINE_CODE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90"
 
 
 @frozen
-class Finding:
+class SkillFinding:
     """Something in a skill that its installer should know."""
 
     kind: str
@@ -66,11 +66,11 @@ class Finding:
         return f"{place}: {self.message}" if place else self.message
 
 
-def verify(package: Package) -> list[Finding]:
+def verify(package: Package) -> list[SkillFinding]:
     skill, findings, texts = package.skill, [], {}
     for name, raw in sorted(package.files.items()):
         if raw.startswith(_MACHINE_CODE) or name.endswith(".pyc"):
-            findings.append(Finding("compiled-program", "is a compiled program, which cannot be checked", name))
+            findings.append(SkillFinding("compiled-program", "is a compiled program, which cannot be checked", name))
         else:
             texts[name] = _text(name, raw)
             findings += _dangers(name, texts[name])
@@ -88,7 +88,7 @@ def _line(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
-def _dangers(name: str, text: str) -> Iterator[Finding]:
+def _dangers(name: str, text: str) -> Iterator[SkillFinding]:
     joined = text.replace("\\\n", "  ")  # the same length, so that offsets hold
     seen = set()
     for kind, what, pattern in _DANGERS:
@@ -96,10 +96,10 @@ def _dangers(name: str, text: str) -> Iterator[Finding]:
             if (line := _line(text, found.start())) not in seen:
                 seen.add(line)
                 shown = "".join(char if char.isprintable() else " " for char in found[0][:160])
-                yield Finding(kind, f"{what}: {' '.join(shown.split())}", name, line)
+                yield SkillFinding(kind, f"{what}: {' '.join(shown.split())}", name, line)
 
 
-def _secrets(skill: Skill, texts: dict[str, str], main_file: str) -> Iterator[Finding]:
+def _secrets(skill: Skill, texts: dict[str, str], main_file: str) -> Iterator[SkillFinding]:
     seen = set(skill.variables)
     for name, text in texts.items():
         computed = set(_COMPUTED.findall(text))
@@ -107,21 +107,21 @@ def _secrets(skill: Skill, texts: dict[str, str], main_file: str) -> Iterator[Fi
             if _SECRET.search(variable := found[1]) and variable not in seen and variable not in computed:
                 seen.add(variable)
                 message = f"uses the secret {variable}, which it does not declare in requires.env"
-                yield Finding("undeclared-secret", message, name, _line(text, found.start()))
+                yield SkillFinding("undeclared-secret", message, name, _line(text, found.start()))
     if not skill.needs.bins and not skill.needs.any_bins:  # a program may read its key without the files naming it
         uses = [parse_document(text).body if name == main_file else text for name, text in texts.items()]
         for variable in skill.variables:
             if _SECRET.search(variable) and not any(variable in text for text in uses):
-                yield Finding(
+                yield SkillFinding(
                     "unused-secret", f"asks for the secret {variable}, which none of its files uses", main_file
                 )
 
 
-def _programs(skill: Skill, texts: dict[str, str]) -> Iterator[Finding]:
+def _programs(skill: Skill, texts: dict[str, str]) -> Iterator[SkillFinding]:
     seen = {*skill.programs, *(name.rpartition("/")[2] for name in texts)}
     for name, text in texts.items():
         for line, program in programs_in(name, text):
             if program not in seen:
                 seen.add(program)
                 message = f"runs {program}, which it does not declare in requires.bins"
-                yield Finding("undeclared-program", message, name, line)
+                yield SkillFinding("undeclared-program", message, name, line)

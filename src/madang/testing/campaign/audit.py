@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from madang.testing.campaign.cast import PERSONAS, WORD, Actor, Chat, Message
+from madang.testing.campaign.cast import PERSONAS, WORD, Actor, CampaignChat, CampaignMessage
 
 _UNFINISHED = """
     SELECT 'input of ' || session FROM inbox WHERE state <> 'done'
@@ -35,7 +35,7 @@ class Audit:
 
     database: Path
     actor: Actor
-    chats: list[Chat]
+    chats: list[CampaignChat]
     relived: list[tuple[float, float]]  # the stretches of time that the clock was set back over
 
     def rows(self, sql: str) -> list[Any]:
@@ -45,13 +45,13 @@ class Audit:
     def count(self, rows: str) -> int:
         return int(self.rows(f"SELECT COUNT(*) FROM {rows}")[0][0])
 
-    def unfinished(self, messages: list[Message]) -> list[str]:
+    def unfinished(self, messages: list[CampaignMessage]) -> list[str]:
         newest = self.rows(f"SELECT body FROM inbox ORDER BY id DESC LIMIT {20 * len(messages) + 100}")
         stored = {found[0] for (body,) in newest for found in WORD.finditer(body)}
         missing = [f"{each.word} to {each.chat}" for each in messages if each.word not in stored]
         return missing + [what for (what,) in self.rows(_UNFINISHED)]
 
-    async def judge(self, probes: list[Message]) -> tuple[Counter[str], list[str]]:
+    async def judge(self, probes: list[CampaignMessage]) -> tuple[Counter[str], list[str]]:
         """What happened, and each broken promise."""
         shown = {chat: [each.text for each in await chat.shown()] for chat in self.chats}
         tally: Counter[str] = Counter()
@@ -65,7 +65,7 @@ class Audit:
         tally["compactions"] = self.count("""entries WHERE body LIKE '%"type":"summary"%'""")
         return tally, broken
 
-    def _messages(self, shown: dict[Chat, list[str]], tally: Counter[str]) -> Iterator[str]:
+    def _messages(self, shown: dict[CampaignChat, list[str]], tally: Counter[str]) -> Iterator[str]:
         endings: dict[str, list[tuple[str, Any, str | None]]] = {}
         for body, session, outcome, posted in self.rows(_ENDINGS):
             if word := WORD.search(json.dumps(json.loads(body)["content"])):
@@ -87,7 +87,7 @@ class Audit:
             else:
                 yield f"lost: {message.word} to {message.chat} ended as {outcome}"
 
-    def _chat(self, chat: Chat, texts: list[str], tally: Counter[str]) -> Iterator[str]:
+    def _chat(self, chat: CampaignChat, texts: list[str], tally: Counter[str]) -> Iterator[str]:
         messages = self.actor.messages
         words = [(verb, kind, messages[int(n)]) for text in texts for verb, kind, n in WORD.findall(text)]
         answered = list(dict.fromkeys(m.number for verb, kind, m in words if (verb, kind) == ("ack", m.kind)))
@@ -109,7 +109,7 @@ class Audit:
         yield from (f"repeated: {mark} ran {times} times" for mark, times in marks.items() if times > 1)
         yield from (f"lost: {mark} was reported but left no mark" for mark in self.actor.finished - set(marks))
 
-    def _later_work(self, shown: dict[Chat, list[str]], tally: Counter[str]) -> Iterator[str]:
+    def _later_work(self, shown: dict[CampaignChat, list[str]], tally: Counter[str]) -> Iterator[str]:
         children = Counter(label for (label,) in self.rows("SELECT label FROM delegations"))
         reports = Counter(json.loads(body)["data"]["name"] for (body,) in self.rows(_REPORTS))
         tally["sub-agents"], tally["job runs"] = len(children), self.count("job_runs WHERE name LIKE 'did-%'")
@@ -130,5 +130,5 @@ class Audit:
                 yield f"lost: the reminder of {message.word} never ran"
 
 
-def _has(texts: list[str], verb: str, kind: str, message: Message) -> bool:
+def _has(texts: list[str], verb: str, kind: str, message: CampaignMessage) -> bool:
     return any(f"{verb}-{kind}-{message.number}" in text.split() for text in texts)

@@ -24,7 +24,7 @@ _PADDING = " 창을 채우는 잡담입니다." * 150
 
 
 @frozen
-class Chat:
+class CampaignChat:
     """One person's chat with one persona."""
 
     service: FakeSlack | FakeTelegram
@@ -44,12 +44,12 @@ class Chat:
 
 
 @frozen
-class Message:
+class CampaignMessage:
     """One numbered message."""
 
     number: int
     kind: str
-    chat: Chat
+    chat: CampaignChat
 
     @property
     def word(self) -> str:
@@ -64,7 +64,7 @@ class Message:
 class Actor:
     """Plays the model. It calls a tool whenever the request does not show that it has, as a real one would."""
 
-    messages: list[Message]
+    messages: list[CampaignMessage]
     marks: str  # the file in which each command leaves a line
     errors: deque[Reply] = field(default_factory=deque)  # given in place of the next answers
     read: dict[int, None] = field(default_factory=dict)  # the messages that it was asked, in that order

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.testing.campaign.audit import Audit
-from madang.testing.campaign.cast import PERSONAS, Actor, Chat, Message
+from madang.testing.campaign.cast import PERSONAS, Actor, CampaignChat, CampaignMessage
 from madang.testing.campaign.disk import SmallDisk
 from madang.testing.campaign.machine import Machine
 from madang.testing.channels.rig import Rig
@@ -35,7 +35,7 @@ _MODEL_ERRORS = (
 
 
 @dataclass
-class Report:
+class CampaignReport:
     """The faults that were caused, and the invariants that broke."""
 
     faults: Counter[str] = field(default_factory=Counter)
@@ -43,7 +43,7 @@ class Report:
     broken: list[str] = field(default_factory=list)
 
 
-async def run_campaign(folder: Path, *, seed: int, faults: int, disk: SmallDisk | None = None) -> Report:
+async def run_campaign(folder: Path, *, seed: int, faults: int, disk: SmallDisk | None = None) -> CampaignReport:
     """The seed fixes the messages and the faults. The instant at which each strikes is up to the scheduler.
 
     A `disk` that is mounted at `.madang` in the folder is really filled.
@@ -63,9 +63,9 @@ class _Campaign:
         self, house: Household, machine: Machine, services: tuple[FakeSlack, FakeTelegram], chance: random.Random
     ) -> None:
         self.house, self.services, self.chance = house, services, chance
-        self.machine, self.report = machine, Report()
+        self.machine, self.report = machine, CampaignReport()
         self.chats = [
-            Chat(service, persona, person, room)
+            CampaignChat(service, persona, person, room)
             for service in services
             for persona in PERSONAS
             for person, room in (("ann", None), ("bob", None), ("ann", f"{persona}-room"))
@@ -120,8 +120,8 @@ class _Campaign:
         waiting = {"model error": len(self.actor.errors), "failed post": sum(len(s.faults) for s in self.services)}
         return self.report.faults - Counter(waiting)
 
-    async def _say(self, chat: Chat, kind: str) -> Message:
-        self.actor.messages.append(message := Message(len(self.actor.messages), kind, chat))
+    async def _say(self, chat: CampaignChat, kind: str) -> CampaignMessage:
+        self.actor.messages.append(message := CampaignMessage(len(self.actor.messages), kind, chat))
         await chat.service.say(chat.persona, chat.person, message.text, room=chat.room, mention=bool(chat.room))
         return message
 
@@ -153,7 +153,7 @@ class _Campaign:
             case "clock jump":
                 self.machine.set_clock(chance.uniform(-1, 1) * chance.choice((60, 3600, MAX_JUMP_SECONDS)))
 
-    async def _caught_up(self, messages: list[Message]) -> bool:
+    async def _caught_up(self, messages: list[CampaignMessage]) -> bool:
         with suppress(TimeoutError):
             return bool(await eventually(lambda: not self.audit.unfinished(messages), CATCH_UP_SECONDS, pause=0.25))
         self.report.broken.append(f"stuck: {self.audit.unfinished(messages)}")

@@ -6,7 +6,7 @@ from typing import get_args
 
 from madang.core.codec import Json
 from madang.testing.channels.discord_api import RestApi
-from madang.testing.channels.discord_gateway import GUILD, FakeBot
+from madang.testing.channels.discord_gateway import GUILD, FakeDiscordBot
 from madang.testing.channels.service import Ability, Shown, Upload
 
 _MARKUP = re.compile(r"```\w*\n(.*?)\n```|`([^`]+)`|\\(\W|_)|\*|~~|\u200b", re.DOTALL)
@@ -32,8 +32,8 @@ class FakeDiscord(RestApi):
         }
         return self.users.setdefault(self._id(kind, name), user)
 
-    def bot(self, account: str) -> FakeBot:
-        bot = FakeBot(self._user("bot", account), self._id("role", account))
+    def bot(self, account: str) -> FakeDiscordBot:
+        bot = FakeDiscordBot(self._user("bot", account), self._id("role", account))
         return self.bots.setdefault(f"fake-token-of-{account}", bot)
 
     def account(self, name: str) -> Json:

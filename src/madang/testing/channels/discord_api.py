@@ -11,7 +11,7 @@ from aiohttp import web
 
 from madang.core.codec import Json
 from madang.core.values import frozen
-from madang.testing.channels.discord_gateway import GUILD, FakeBot, Gateway
+from madang.testing.channels.discord_gateway import GUILD, FakeDiscordBot, FakeDiscordGateway
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, units
 from madang.testing.channels.service import Upload
 
@@ -20,19 +20,19 @@ _SUPPRESS_EMBEDS = 1 << 2
 
 
 @frozen
-class Call:
+class RestCall:
     """One request to the fake REST API."""
 
-    bot: FakeBot
+    bot: FakeDiscordBot
     ids: dict[str, str]
     body: Json  # with the query's parameters
     request: web.Request
 
 
-Handler = Callable[[Call], Awaitable[object]]
+Handler = Callable[[RestCall], Awaitable[object]]
 
 
-class RestApi(Gateway):
+class RestApi(FakeDiscordGateway):
     """The fake Discord's REST routes."""
 
     def __init__(self) -> None:
@@ -51,8 +51,8 @@ class RestApi(Gateway):
             self.app.router.add_route(method, f"/api/v10{path}", self._guarded(handler))
 
     def _routes(self) -> dict[str, Handler]:
-        def plain(answer: Callable[[Call], object]) -> Handler:
-            async def handler(call: Call) -> object:
+        def plain(answer: Callable[[RestCall], object]) -> Handler:
+            async def handler(call: RestCall) -> object:
                 return answer(call)
 
             return handler
@@ -89,7 +89,7 @@ class RestApi(Gateway):
             try:
                 if not (bot := self.bots.get(request.headers.get("Authorization", "").removeprefix("Bot "))):
                     raise Refusal(401, "401: Unauthorized", expected=True, code=0)
-                result = await handler(Call(bot, dict(request.match_info), body, request))
+                result = await handler(RestCall(bot, dict(request.match_info), body, request))
             except Refusal as refusal:
                 self.refuse(refusal, name)
                 return _json({"message": refusal.text, **refusal.details}, refusal.status)
@@ -105,7 +105,7 @@ class RestApi(Gateway):
             number = self._last_id = max(number, self._last_id + 1)
         return str(number)
 
-    def direct(self, bot: FakeBot, person: str) -> Json:
+    def direct(self, bot: FakeDiscordBot, person: str) -> Json:
         if person not in self.users:
             raise Refusal(400, "Invalid Recipient(s)", expected=True, code=50033)
         number = str(500_000_000_000_000_000 + self.number("direct", f"{bot.user['id']}:{person}"))
@@ -129,7 +129,7 @@ class RestApi(Gateway):
         await self.announce(message)
         return message
 
-    async def announce(self, message: Json, to: FakeBot | None = None) -> None:
+    async def announce(self, message: Json, to: FakeDiscordBot | None = None) -> None:
         channel = self.channels[message["channel_id"]]
         if channel["type"] == 1:
             owner = next(bot for bot in self.bots.values() if bot.user["id"] == channel["bot"])
@@ -143,33 +143,33 @@ class RestApi(Gateway):
     async def _cdn(self, request: web.Request) -> web.Response:
         return web.Response(body=self.files[request.match_info["id"]].data)
 
-    def _gateway(self, call: Call) -> Json:
+    def _gateway(self, call: RestCall) -> Json:
         budget = {"total": 1000, "remaining": call.bot.sessions_left, "reset_after": 3_600_000, "max_concurrency": 1}
         return {"url": self.socket_url, "shards": 1, "session_start_limit": budget}
 
-    def _member(self, call: Call) -> Json:
+    def _member(self, call: RestCall) -> Json:
         if not (user := self.users.get(call.ids["user"])):
             raise Refusal(404, "Unknown Member", expected=True, code=10007)
         return self.member(user) | {"user": user}
 
-    def _thread_member(self, call: Call) -> Json:
+    def _thread_member(self, call: RestCall) -> Json:
         if (call.ids["channel"], call.ids["user"]) not in self.thread_members:
             raise Refusal(404, "Unknown Member", expected=True, code=10007)
         return {"id": call.ids["channel"], "user_id": call.ids["user"]}
 
-    def _channel(self, call: Call) -> Json:
+    def _channel(self, call: RestCall) -> Json:
         if not (channel := self.channels.get(call.ids["channel"])):
             raise Refusal(404, "Unknown Channel", expected=True, code=10003)
         if channel["id"] in self.hidden or channel.get("bot") not in (None, call.bot.user["id"]):
             raise Refusal(403, "Missing Access", expected=channel["id"] in self.hidden, code=50001)
         return channel
 
-    def _message(self, call: Call) -> Json:
+    def _message(self, call: RestCall) -> Json:
         if not (message := self.messages[self._channel(call)["id"]].get(call.ids["message"])):
             raise Refusal(404, "Unknown Message", expected=True, code=10008)
         return message
 
-    def _history(self, call: Call) -> list[Json]:
+    def _history(self, call: RestCall) -> list[Json]:
         limit, before = int(call.body.get("limit", 50)), int(call.body.get("before", 1 << 64))
         if not 1 <= limit <= 100:
             raise Refusal(400, "Invalid Form Body: limit", code=50035)
@@ -195,7 +195,7 @@ class RestApi(Gateway):
         pings = may_ping and bool(re.search("@(everyone|here)", content))
         return {"components": rows, "mention_everyone": pings, "flags": body.get("flags", flags)}
 
-    async def _post(self, call: Call) -> object:
+    async def _post(self, call: RestCall) -> object:
         channel, body, fault = self._channel(call), call.body, self.next_fault()
         if fault == "bad_gateway":
             return bad_gateway()
@@ -219,7 +219,7 @@ class RestApi(Gateway):
         reference = {"message_id": parent["id"], "channel_id": parent["channel_id"]}
         return {"type": 19, "message_reference": reference, "referenced_message": parent}
 
-    def _edit(self, call: Call) -> Json:
+    def _edit(self, call: RestCall) -> Json:
         message = self._message(call)
         if message["author"] != call.bot.user:
             raise Refusal(403, "Cannot edit a message authored by another user", code=50005)
@@ -227,10 +227,10 @@ class RestApi(Gateway):
         self.ever_shown.append(message["content"])
         return message
 
-    def _delete(self, call: Call) -> None:
+    def _delete(self, call: RestCall) -> None:
         del self.messages[call.ids["channel"]][self._message(call)["id"]]
 
-    def _react(self, call: Call) -> None:
+    def _react(self, call: RestCall) -> None:
         if call.ids["emoji"].isascii() and ":" not in call.ids["emoji"]:
             raise Refusal(400, "Unknown Emoji", expected=True, code=10014)
         self._message(call)
@@ -251,7 +251,7 @@ def _json(value: object, status: int = 200) -> web.Response:
     return web.Response(body=json.dumps(value).encode(), status=status, headers=headers)
 
 
-def _application(call: Call) -> Json:
+def _application(call: RestCall) -> Json:
     user = call.bot.user
     about = {"id": user["id"], "name": user["username"], "description": "", "icon": None, "verify_key": ""}
     return about | {"owner": user, "bot_public": False, "bot_require_code_grant": False, "flags": 0}

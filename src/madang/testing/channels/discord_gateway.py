@@ -17,7 +17,7 @@ _GUILD_MESSAGES, _DIRECT_MESSAGES, _MESSAGE_CONTENT = 1 << 9, 1 << 12, 1 << 15
 _VIEW_SEND_HISTORY = 1 << 10 | 1 << 11 | 1 << 16
 
 
-class Socket:
+class GatewaySocket:
     """One bot's WebSocket."""
 
     def __init__(self, request: web.Request) -> None:
@@ -36,12 +36,12 @@ class Socket:
 
 
 @dataclass(eq=False)
-class Session:
+class GatewaySession:
     """A resumable session and its events."""
 
-    bot: "FakeBot"
+    bot: "FakeDiscordBot"
     intents: int
-    socket: Socket | None = None
+    socket: GatewaySocket | None = None
     events: list[Json] = field(default_factory=list)
 
     async def dispatch(self, event: str, data: Json) -> None:
@@ -51,7 +51,7 @@ class Session:
 
 
 @dataclass(eq=False)
-class FakeBot:
+class FakeDiscordBot:
     """One bot that the fake Discord knows."""
 
     user: Json
@@ -60,16 +60,16 @@ class FakeBot:
     sessions_left: int = 1000
 
 
-class Gateway(LoopbackService):
+class FakeDiscordGateway(LoopbackService):
     """Every bot and every person is in one server, `GUILD`."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.bots: dict[str, FakeBot] = {}  # by token; remove one to revoke it
+        self.bots: dict[str, FakeDiscordBot] = {}  # by token; remove one to revoke it
         self.channels: dict[str, Json] = {}
         self.roles: dict[str, list[str]] = {}  # by person's id
-        self.sessions: dict[str, Session] = {}  # clear it to make resuming fail
-        self.sockets: set[Socket] = set()
+        self.sessions: dict[str, GatewaySession] = {}  # clear it to make resuming fail
+        self.sockets: set[GatewaySocket] = set()
         self.app.router.add_get("/socket", self._socket)
 
     @property
@@ -80,7 +80,7 @@ class Gateway(LoopbackService):
         joined = "2026-01-01T00:00:00+00:00"
         return {"roles": self.roles.get(user["id"], []), "joined_at": joined, "deaf": False, "mute": False, "flags": 0}
 
-    async def dispatch(self, event: str, data: Json, to: FakeBot | None = None) -> None:
+    async def dispatch(self, event: str, data: Json, to: FakeDiscordBot | None = None) -> None:
         wanted = (_GUILD_MESSAGES if "guild_id" in data else _DIRECT_MESSAGES) if event == "MESSAGE_CREATE" else 1
         for session in list(self.sessions.values()):
             if to in (None, session.bot) and session.intents & wanted:
@@ -97,7 +97,7 @@ class Gateway(LoopbackService):
             socket.silent = True
 
     async def _socket(self, request: web.Request) -> web.WebSocketResponse:
-        socket = Socket(request)
+        socket = GatewaySocket(request)
         await socket.wire.prepare(request)
         self.sockets.add(socket)
         try:
@@ -109,7 +109,7 @@ class Gateway(LoopbackService):
             self.sockets.discard(socket)
         return socket.wire
 
-    async def _answer(self, socket: Socket, frame: Json) -> None:
+    async def _answer(self, socket: GatewaySocket, frame: Json) -> None:
         match frame:
             case {"op": 1}:
                 await socket.send({"op": 11})
@@ -125,14 +125,14 @@ class Gateway(LoopbackService):
                 self.violations.append(f"unexpected frame: {frame}")
                 await socket.wire.close(code=4001)
 
-    async def _identify(self, socket: Socket, bot: FakeBot, intents: int) -> None:
+    async def _identify(self, socket: GatewaySocket, bot: FakeDiscordBot, intents: int) -> None:
         bot.sessions_left -= 1
         if bot.sessions_left < 0:
             self.violations.append("too many sessions in a day: the token is reset")
         if intents & _MESSAGE_CONTENT and not bot.may_read_content:
             await socket.wire.close(code=4014)
             return
-        name, session = uuid.uuid4().hex, Session(bot, intents, socket)
+        name, session = uuid.uuid4().hex, GatewaySession(bot, intents, socket)
         self.sessions = {key: other for key, other in self.sessions.items() if other.bot is not bot} | {name: session}
         ready = {"v": 10, "user": bot.user, "session_id": name, "resume_gateway_url": self.socket_url}
         application = {"id": bot.user["id"], "flags": 0}
@@ -141,7 +141,7 @@ class Gateway(LoopbackService):
         )
         await session.dispatch("GUILD_CREATE", self._guild(bot))
 
-    async def _resume(self, socket: Socket, session: Session | None, sequence: int) -> None:
+    async def _resume(self, socket: GatewaySocket, session: GatewaySession | None, sequence: int) -> None:
         if not session:
             await socket.send({"op": 9, "d": False})
             return
@@ -154,7 +154,7 @@ class Gateway(LoopbackService):
     def listed(self, *types: int) -> list[Json]:
         return [channel for channel in self.channels.values() if channel["type"] in types]
 
-    def _guild(self, bot: FakeBot) -> Json:
+    def _guild(self, bot: FakeDiscordBot) -> Json:
         given = {role for roles in self.roles.values() for role in roles}
         roles = [
             {"id": GUILD, "name": "@everyone", "permissions": str(_VIEW_SEND_HISTORY)},

@@ -12,7 +12,7 @@ from typing import Any, Self
 from aiosmtpd.smtp import SMTP, AuthResult, Envelope
 
 from madang.core.codec import Json
-from madang.testing.channels.relay import Relay
+from madang.testing.channels.relay import TcpRelay
 from madang.testing.channels.service import Ability, Fault, Shown, Upload
 from madang.testing.dovecot import AUTHSERV_ID, PASSWORD, Dovecot, MailUser, compose
 
@@ -38,7 +38,7 @@ class PostOffice:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._relay = await self._stack.enter_async_context(Relay(self.server.tls_port))
+        self._relay = await self._stack.enter_async_context(TcpRelay(self.server.tls_port))
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(self.server.certificate, self.server.root / "key.pem")
         rules: Json = {"require_starttls": True, "auth_required": True, "authenticator": self._check_login}

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from madang.core.codec import Json
 from madang.testing import needs
-from madang.testing.channels.relay import Relay
+from madang.testing.channels.relay import TcpRelay
 from madang.testing.channels.service import Ability, Shown
 from madang.testing.household import eventually
 from madang.testing.ports import reserved_port, wait_for_port
@@ -118,7 +118,7 @@ class IrcNetwork:
         self._stack, self._connecting = AsyncExitStack(), asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        self.relay = await self._stack.enter_async_context(Relay(self.server.tls_port))
+        self.relay = await self._stack.enter_async_context(TcpRelay(self.server.tls_port))
         return self
 
     async def __aexit__(self, *error: object) -> None:

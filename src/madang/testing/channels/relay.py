@@ -11,7 +11,7 @@ from madang.system.tasks import Background
 Rewrite = Callable[[bytes, Callable[[bytes], None]], bytes]
 
 
-class Relay:
+class TcpRelay:
     """Forwards TCP connections until it is told to fail."""
 
     def __init__(self, server_port: int, to_server: Rewrite | None = None, to_client: Rewrite | None = None) -> None:

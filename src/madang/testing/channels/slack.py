@@ -21,7 +21,7 @@ from madang.core.codec import Json
 from madang.system.tasks import Background
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut
 from madang.testing.channels.service import Ability, Shown, Upload
-from madang.testing.channels.slack_api import App, Refusal, Workspace
+from madang.testing.channels.slack_api import App, SlackRefusal, Workspace
 from madang.testing.household import PATIENCE_SECONDS
 
 MAX_SOCKETS = 10
@@ -244,7 +244,7 @@ class FakeSlack(LoopbackService):
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         try:
             answer = {"ok": True, **self.workspace.call(method, token, arguments)}
-        except Refusal as refusal:
+        except SlackRefusal as refusal:
             answer = {"ok": False, "error": str(refusal)}
         return cut(request) if fault == "lost_reply" else web.json_response(answer)
 

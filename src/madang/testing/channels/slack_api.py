@@ -28,7 +28,7 @@ _SCOPES = {
 }
 
 
-class Refusal(Exception):
+class SlackRefusal(Exception):
     """Answered as HTTP 200 with `ok: false`."""
 
 
@@ -124,26 +124,26 @@ class Workspace:
         for item in self.chats[chat].messages:
             if item["ts"] == stamp:
                 return item
-        raise Refusal(error)
+        raise SlackRefusal(error)
 
-    def _violation(self, error: str) -> Refusal:
+    def _violation(self, error: str) -> SlackRefusal:
         self.violations.append(error)
-        return Refusal(error)
+        return SlackRefusal(error)
 
     def call(self, method: str, token: str, given: Json) -> Json:
         self.calls[method] += 1
         app = next((app for app in self.apps.values() if token in (app.bot_token, app.app_token)), None)
         if not app:
-            raise Refusal("invalid_auth")
+            raise SlackRefusal("invalid_auth")
         if (token == app.app_token) != (method == "apps.connections.open"):
-            raise Refusal("not_allowed_token_type")
+            raise SlackRefusal("not_allowed_token_type")
         if (scope := _SCOPES.get(method) or _SCOPES.get(method.split(".")[0])) and scope not in app.scopes:
-            raise Refusal("missing_scope")
+            raise SlackRefusal("missing_scope")
         if chat := given.get("channel") or given.get("channel_id"):
             if chat not in self.chats:
-                raise Refusal("channel_not_found")
+                raise SlackRefusal("channel_not_found")
             if not self.chats[chat].has(app):
-                raise Refusal("not_in_channel")
+                raise SlackRefusal("not_in_channel")
         handler: Callable[[App, Json], Json] | None = getattr(self, "_" + method.replace(".", "_").lower(), None)
         if not handler:
             raise self._violation("unknown_method")
@@ -168,7 +168,7 @@ class Workspace:
 
     def _users_info(self, app: App, given: Json) -> Json:
         if not (name := self.users.get(given["user"])):
-            raise Refusal("user_not_found")
+            raise SlackRefusal("user_not_found")
         return {"user": {"id": given["user"], "name": name, "real_name": name, "profile": {"display_name": name}}}
 
     def _describe(self, chat: str) -> Json:
@@ -185,7 +185,7 @@ class Workspace:
 
     def _conversations_open(self, app: App, given: Json) -> Json:
         if given["users"] not in self.users:
-            raise Refusal("user_not_found")
+            raise SlackRefusal("user_not_found")
         return {"channel": {"id": self.direct(app, given["users"])}}
 
     def _listed(self, given: Json) -> list[Json]:
@@ -252,15 +252,15 @@ class Workspace:
     def _reactions_add(self, app: App, given: Json) -> Json:
         reactions = self._message(given["channel"], given["timestamp"]).setdefault("reactions", [])
         if not given["name"].isascii() or given["name"].startswith(":"):
-            raise Refusal("invalid_name")
+            raise SlackRefusal("invalid_name")
         if (reaction := {"name": given["name"], "users": [app.user]}) in reactions:
-            raise Refusal("already_reacted")
+            raise SlackRefusal("already_reacted")
         reactions.append(reaction)
         return {}
 
     def _files_getuploadurlexternal(self, app: App, given: Json) -> Json:
         if int(given["length"]) < 1:
-            raise Refusal("invalid_arguments")
+            raise SlackRefusal("invalid_arguments")
         name = self.keep(Upload(given["filename"], "", b""))["id"]
         return {"file_id": name, "upload_url": f"{self.url}/upload/{name}"}
 

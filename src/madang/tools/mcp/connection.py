@@ -22,17 +22,17 @@ from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.system.children import child
 from madang.system.tasks import Background
-from madang.tools.mcp.launch import Launch, SessionGoneError
+from madang.tools.mcp.launch import McpLaunch, SessionGoneError
 
 _MAX_MESSAGE_BYTES, _MAX_TOOLS, _MAX_PAGES, _CLUE_BYTES = 32 << 20, 2000, 100, 600
 
 
-class Connection:
+class McpConnection:
     """A client session with one MCP server."""
 
     client: Client
 
-    def __init__(self, launch: Launch, lost: Callable[[], None]) -> None:
+    def __init__(self, launch: McpLaunch, lost: Callable[[], None]) -> None:
         self._launch, self._lost = launch, lost
         self._clue = ""  # the end of its stderr, or its last HTTP error
         self.tools_changed = False
@@ -154,8 +154,8 @@ class Connection:
 
 
 @asynccontextmanager
-async def connect(launch: Launch, lost: Callable[[], None]) -> AsyncIterator[Connection]:
-    settings, connection = launch.settings, Connection(launch, lost)
+async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[McpConnection]:
+    settings, connection = launch.settings, McpConnection(launch, lost)
     client = Client(
         connection.transport(),
         read_timeout_seconds=settings.request_timeout_ms / 1000,

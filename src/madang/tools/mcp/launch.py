@@ -16,7 +16,7 @@ class SessionGoneError(ToolError):
 
 
 @frozen
-class Launch:
+class McpLaunch:
     """How one MCP server is started for one agent."""
 
     name: str
@@ -29,7 +29,7 @@ class Launch:
     @classmethod
     def of(
         cls, name: str, agent: str, settings: McpServer, cwd: Path, inherited: Mapping[str, str], own: Mapping[str, str]
-    ) -> "Launch":
+    ) -> "McpLaunch":
         """`inherited` differs between a terminal and a service, and makes no other server."""
         facts = dumps([identity(settings), [str(cwd), dict(own)] if settings.command else None])
         fingerprint = hashlib.sha256(facts.encode()).hexdigest()

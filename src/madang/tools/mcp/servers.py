@@ -23,14 +23,14 @@ from madang.store.records import Records
 from madang.system.children import allowlisted
 from madang.system.tasks import Background
 from madang.tools.environment import AgentVariables
-from madang.tools.mcp.launch import Launch, SessionGoneError, identity
+from madang.tools.mcp.launch import McpLaunch, SessionGoneError, identity
 from madang.tools.mcp.shapes import STORED_TOOLS, content_of, prefix_of, specs_of
 from madang.tools.rights.policy import Rights, rights_of
 from madang.tools.search import deferred_beyond
-from madang.tools.warm import Warm
+from madang.tools.warm import IdlePool
 
 if TYPE_CHECKING:
-    from madang.tools.mcp.connection import Connection
+    from madang.tools.mcp.connection import McpConnection
 
 log = logging.getLogger(__name__)
 _LISTED_TOKENS, _MAX_RUNNING = 500, 32
@@ -41,7 +41,7 @@ _RETRY_SECONDS, _RELIST_SECONDS, _STALE_SECONDS = 60, 300, 86400
 class _Known:
     """What this process knows of one agent's server."""
 
-    launch: Launch
+    launch: McpLaunch
     tools: dict[str, Tool] | None = None  # by the server's own names
     listed_at: float = 0
     problem: str | None = None
@@ -49,14 +49,14 @@ class _Known:
     listing: asyncio.Task[None] | None = None
 
 
-class Servers:
+class McpServers:
     """Offers the tools of the configured MCP servers."""
 
     def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask) -> None:
         self._config, self._records, self._clock, self._mask = config, records, clock, mask
         self._variables = AgentVariables(config, mask)
         self._known: dict[tuple[str, str], _Known] = {}
-        self._running: Warm[tuple[str, str, str], Connection] = Warm(clock, _MAX_RUNNING)
+        self._running: IdlePool[tuple[str, str, str], McpConnection] = IdlePool(clock, _MAX_RUNNING)
         self._tasks = Background()
         config.listen(self._reloaded)
 
@@ -96,7 +96,7 @@ class Servers:
             if gone or identity(config.mcp.servers[name]) != identity(known.launch.settings):
                 self._forget(known.launch)
 
-    def _forget(self, launch: Launch) -> None:
+    def _forget(self, launch: McpLaunch) -> None:
         self._known.pop((launch.name, launch.agent), None)
         self._running.retire((launch.name, launch.agent, launch.fingerprint))
 
@@ -106,7 +106,7 @@ class Servers:
             raise ToolError(reason)
         settings = config.mcp.servers[name]
         cwd = config.path(settings.cwd) if settings.cwd else agent.cwd
-        launch = Launch.of(name, agent.id, settings, cwd, allowlisted(config.env), own)
+        launch = McpLaunch.of(name, agent.id, settings, cwd, allowlisted(config.env), own)
         if (known := self._known.get((name, agent.id))) and known.launch.fingerprint != launch.fingerprint:
             self._forget(known.launch)
         known = self._known.setdefault((name, agent.id), _Known(launch))
@@ -150,7 +150,7 @@ class Servers:
         finally:
             known.listing, known.tried_at = None, self._clock.now()
 
-    async def _list(self, known: _Known, connection: "Connection") -> None:
+    async def _list(self, known: _Known, connection: "McpConnection") -> None:
         launch, listed, now = known.launch, await connection.tools(), self._clock.now()
         self._adopt(known, listed, now)
         record = {"fingerprint": launch.fingerprint, "at": now, "tools": listed}
@@ -176,7 +176,7 @@ class Servers:
         return await asyncio.to_thread(content_of, server, result)
 
     @asynccontextmanager
-    async def _connected(self, known: _Known) -> AsyncIterator["Connection"]:
+    async def _connected(self, known: _Known) -> AsyncIterator["McpConnection"]:
         launch, idle = known.launch, self._config.current.mcp.session_idle_ttl_ms / 1000 or None
         key = (launch.name, launch.agent, launch.fingerprint)
         async with self._running.use(key, partial(_open, known), idle) as connection:
@@ -186,7 +186,7 @@ class Servers:
 
 
 @asynccontextmanager
-async def _open(known: _Known, lost: Callable[[], None]) -> AsyncIterator["Connection"]:
+async def _open(known: _Known, lost: Callable[[], None]) -> AsyncIterator["McpConnection"]:
     await asyncio.to_thread(import_module, "madang.tools.mcp.connection")
     from madang.tools.mcp.connection import connect
 

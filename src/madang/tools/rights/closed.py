@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from madang.config.sections.tools import Tools
+from madang.config.sections.tools import ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import ToolLimit
 
@@ -35,7 +35,7 @@ def closed_limits(config: Config, agent: str) -> Iterator[ToolLimit]:
         yield ToolLimit(reason, deny=_EVERY_TOOL)
         return
     known = {*_FOR_SOME_RUNS, *(section.partition(".")[0] for section in _GUARDED)}
-    others = {field.alias or name for name, field in Tools.model_fields.items()} - known
+    others = {field.alias or name for name, field in ToolSettings.model_fields.items()} - known
     for section, tools in (*_GUARDED.items(), *((other, _EVERY_TOOL) for other in sorted(others))):
         if reason := closed_part(config, agent, *section.split(".")):
             yield ToolLimit(reason, deny=tools)

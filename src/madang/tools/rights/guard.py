@@ -14,7 +14,7 @@ from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.store.approvals import Consent, Question
 from madang.tools.approvals import Approvals
-from madang.tools.rights.known import KnownRights
+from madang.tools.rights.known import RightsResolver
 from madang.tools.rights.names import canonical, listed
 from madang.tools.rights.policy import kind_of
 from madang.tools.rights.settings import sandbox_of
@@ -25,13 +25,13 @@ _KEPT = 256
 ShellGate = Callable[[ToolContext, ToolCall], Awaitable[Consent | None]]
 
 
-class Guard:
+class PermissionGuard:
     """Enforces a run's rights."""
 
     def __init__(
         self,
         config: LiveConfig,
-        rights: KnownRights,
+        rights: RightsResolver,
         approvals: Approvals,
         shell: ShellGate,
         offered: Callable[[Run], Sequence[Path]],

@@ -7,7 +7,7 @@ from madang.tools.rights.policy import Rights, rights_of
 from madang.tools.rights.settings import agents_of, scopes
 
 
-class KnownRights:
+class RightsResolver:
     """Works out a run's rights under the current config."""
 
     def __init__(self, config: LiveConfig) -> None:

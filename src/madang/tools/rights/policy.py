@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from madang.config.remembered import per_config
-from madang.config.sections.tools import Sandbox, ToolLists, Tools
+from madang.config.sections.tools import Sandbox, ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
 from madang.core.tool_groups import TOOL_SEARCH
@@ -20,7 +20,7 @@ from madang.tools.rights.names import (
 from madang.tools.rights.senders import is_listed, sender_key
 from madang.tools.rights.settings import agents_of, exec_settings, sandbox_of, scopes
 
-Scopes = Sequence[tuple[str, Tools]]
+Scopes = Sequence[tuple[str, ToolSettings]]
 
 
 @frozen

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.remembered import per_config
-from madang.config.sections.tools import Exec, LoopDetection, Sandbox, Tools
+from madang.config.sections.tools import Exec, LoopDetection, Sandbox, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey
 
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=ConfigSection)
 
 
 def agents_of(session: SessionKey, authority: Authority) -> list[str]:
@@ -18,7 +18,7 @@ def agents_of(session: SessionKey, authority: Authority) -> list[str]:
 
 
 @per_config
-def scopes(config: Config, agent: str) -> Sequence[tuple[str, Tools]]:
+def scopes(config: Config, agent: str) -> Sequence[tuple[str, ToolSettings]]:
     """Each `tools` block that applies to the agent, with its key, the most general first."""
     found = [("tools", config.tools), ("agents.defaults.tools", config.agents.defaults.tools)]
     if agent in config.agent_ids:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from madang.config.sections.tools import ProgramRule
 from madang.core.values import frozen
-from madang.tools.shell.parsing import NotPlainError, Simple, parse
+from madang.tools.shell.parsing import NotPlainError, SimpleCommand, parse
 
 _LAUNCHER = re.compile(
     r"(ba|da|z|k|c|tc|fi|a)?sh|busybox|env|xargs|sudo|doas|su|nohup|nice|ionice|timeout|time|watch|setsid|stdbuf"
@@ -22,7 +22,7 @@ _FILTER = re.compile(r"(head|tail)( -\d+| -[nc] ?[+-]?\d+)?|wc( -[lwcm]+)*")
 
 
 @frozen
-class Surroundings:
+class CommandEnvironment:
     """The folder and variables that a command would run with."""
 
     cwd: Path
@@ -31,7 +31,7 @@ class Surroundings:
     writable: Sequence[Path]  # a program in one of these folders may be the agent's own work
 
 
-def miss(line: str, rules: Sequence[str | ProgramRule], around: Surroundings) -> str | None:
+def miss(line: str, rules: Sequence[str | ProgramRule], around: CommandEnvironment) -> str | None:
     """Why the line is not allowlisted, or None if it is."""
     try:
         commands = parse(line)
@@ -62,14 +62,14 @@ def _runs_other_code(program: str) -> bool:
     return bool(_LAUNCHER.fullmatch(name) or _INTERPRETER.fullmatch(name))
 
 
-def _only_descends(command: Simple, cwd: Path) -> bool:
+def _only_descends(command: SimpleCommand, cwd: Path) -> bool:
     if len(command.words) != 2 or command.expanding or command.words[1].startswith("-"):
         return False
     target = cwd / command.words[1]
     return ".." not in target.parts and Path(os.path.realpath(target)).is_relative_to(cwd.resolve())
 
 
-def _program_miss(command: Simple, rules: Sequence[str | ProgramRule], around: Surroundings) -> str | None:
+def _program_miss(command: SimpleCommand, rules: Sequence[str | ProgramRule], around: CommandEnvironment) -> str | None:
     program, *arguments = command.words
     found = _locate(_at_home(program, around) if 0 in command.expanding else program, around)
     if found is None:
@@ -92,27 +92,27 @@ def _program_miss(command: Simple, rules: Sequence[str | ProgramRule], around: S
     return f"`{shlex.join(command.words)[:80]}` is not on the allowlist"
 
 
-def _find_acts(command: Simple) -> bool:
+def _find_acts(command: SimpleCommand) -> bool:
     # A glob could turn into a file that is named like an option.
     return Path(command.words[0]).name == "find" and (
         bool(command.expanding) or any(_FIND_ACTIONS.fullmatch(word) for word in command.words)
     )
 
 
-def _begins_with(command: Simple, leading: list[str]) -> bool:
+def _begins_with(command: SimpleCommand, leading: list[str]) -> bool:
     return command.words[1 : len(leading) + 1] == leading and _is_literal(command, len(leading))
 
 
-def _is_literal(command: Simple, count: int) -> bool:
+def _is_literal(command: SimpleCommand, count: int) -> bool:
     """Whether the first `count` arguments reach the program as they were written."""
     return not any(index <= count for index in command.expanding if index)
 
 
-def _at_home(text: str, around: Surroundings) -> str:
+def _at_home(text: str, around: CommandEnvironment) -> str:
     return around.env.get("HOME", "~") + text[1:] if text.startswith("~/") else text
 
 
-def _locate(program: str, around: Surroundings) -> Path | None:
+def _locate(program: str, around: CommandEnvironment) -> Path | None:
     if "/" in program:
         return around.cwd / program
     folders = around.env.get("PATH", os.defpath).split(os.pathsep)
@@ -120,7 +120,7 @@ def _locate(program: str, around: Surroundings) -> Path | None:
     return Path(found) if found else None
 
 
-def _is_program(pattern: str, found: Path, around: Surroundings) -> bool:
+def _is_program(pattern: str, found: Path, around: CommandEnvironment) -> bool:
     # The folder is resolved but the name is kept, because one binary can be many programs, told apart by name.
     real = Path(os.path.realpath(found.parent)) / found.name
     if "/" in pattern:

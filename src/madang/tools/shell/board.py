@@ -14,7 +14,7 @@ from madang.core.runs import Input, Intake, Run, RunOptions
 from madang.core.tools import ToolError
 from madang.store.commands import TRIGGER, RunningCommands
 from madang.system.tasks import Background
-from madang.tools.shell.jobs import Job
+from madang.tools.shell.jobs import ShellProcess
 
 MOST_PER_SESSION = 16
 MOST_RUNNING = 128
@@ -24,13 +24,13 @@ _LOST = "was cut off, because the gateway stopped. Its output is lost, and its w
 
 
 @dataclass(slots=True)
-class Listing:
+class ProcessListing:
     """A background process, and how much of it its session has seen."""
 
     id: str
     run: Run
     line: str
-    job: Job
+    job: ShellProcess
     guarded: bool  # what is typed into it could run as code, so it needs approval too
     seen: int = 0  # how much of the output the model has had
     end_seen: bool = False
@@ -41,14 +41,14 @@ class Listing:
         return text
 
 
-class JobBoard:
+class ProcessRegistry:
     """The background processes of each session."""
 
     def __init__(self, intake: Intake, commands: RunningCommands) -> None:
         self._intake = intake
         self._commands = commands
         self._owed: set[str] = set()  # the jobs whose end is still to be reported
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, ProcessListing] = {}
         self._tasks = Background()
 
     @asynccontextmanager
@@ -58,32 +58,32 @@ class JobBoard:
         if self._owed:
             await self._commands.report_lost(self._owed)
 
-    def start(self, run: Run, line: str, job: Job, *, guarded: bool) -> Listing:
+    def start(self, run: Run, line: str, job: ShellProcess, *, guarded: bool) -> ProcessListing:
         running = [listing for listing in self._listings.values() if not listing.job.ended.is_set()]
         if len(running) >= MOST_RUNNING or sum(it.run.session == run.session for it in running) >= MOST_PER_SESSION:
             limits = f"{MOST_PER_SESSION} in a session, {MOST_RUNNING} in all"
             raise ToolError(f"Too many commands are running ({limits}). Wait, or kill one with the process tool.")
         for old in [listing for listing in self._listings.values() if listing.job.ended.is_set()][:-_MOST_FINISHED]:
             self.remove(old)
-        listing = Listing(secrets.token_hex(4), run, line, job, guarded)
+        listing = ProcessListing(secrets.token_hex(4), run, line, job, guarded)
         self._listings[listing.id] = listing
         self._tasks.start(job.run(), f"job {listing.id}")
         return listing
 
-    def follow(self, listing: Listing, settings: Exec) -> None:
+    def follow(self, listing: ProcessListing, settings: Exec) -> None:
         """For a job that outlasts its call: report its end, and forget it after a while."""
         self._tasks.start(self._follow(listing, settings), f"news of job {listing.id}")
 
-    def remove(self, listing: Listing) -> None:
+    def remove(self, listing: ProcessListing) -> None:
         listing.end_seen = True
         self._listings.pop(listing.id, None)
 
-    def of(self, run: Run) -> list[Listing]:
+    def of(self, run: Run) -> list[ProcessListing]:
         """The session's jobs. In a shared room, someone who is not an owner has only their own."""
         mine = [listing for listing in self._listings.values() if listing.run.session == run.session]
         return [listing for listing in mine if run.authority.owner or _starter(listing.run) == _starter(run)]
 
-    def find(self, run: Run, id: str | None) -> Listing:
+    def find(self, run: Run, id: str | None) -> ProcessListing:
         listings = {listing.id: listing for listing in self.of(run)}
         if id not in listings:
             raise ToolError(
@@ -103,7 +103,7 @@ class JobBoard:
         if isinstance(event.update, Nudged) and event.update.stop:
             self._tasks.start(self.stop(event.session), f"stopping the jobs of {event.session}")
 
-    async def _follow(self, listing: Listing, settings: Exec) -> None:
+    async def _follow(self, listing: ProcessListing, settings: Exec) -> None:
         cause = await self._commands.requester(listing.run.input) if settings.notify_on_exit else None
         if cause:
             self._owed.add(listing.id)
@@ -127,7 +127,7 @@ def _starter(run: Run) -> tuple[object, ...]:
     return run.authority.owner, sender and sender.channel, sender and sender.id
 
 
-def _report(listing: Listing, cause: Input, ending: str) -> Input:
+def _report(listing: ProcessListing, cause: Input, ending: str) -> Input:
     return Input(
         f"job:{listing.run.id}:{listing.id}",
         cause.route,

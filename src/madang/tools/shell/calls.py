@@ -17,9 +17,9 @@ from madang.tools.define import tool
 from madang.tools.rights.names import canonical
 from madang.tools.rights.settings import exec_settings, sandbox_of
 from madang.tools.shell.allowlist import takes_code
-from madang.tools.shell.board import JobBoard, Listing
+from madang.tools.shell.board import ProcessListing, ProcessRegistry
 from madang.tools.shell.jobs import Stdin
-from madang.tools.shell.judge import Command
+from madang.tools.shell.judge import ShellCommand
 from madang.tools.shell.runner import Shell
 
 Action = Literal["list", "poll", "log", "write", "submit", "paste", "send-keys", "kill", "clear", "remove"]
@@ -37,10 +37,10 @@ _OTHER_NAMES = {
 _CHANGES_NOTHING = (("host", "auto"), ("host", "gateway"), ("ask", "off"), ("ask", "on-miss"))
 
 
-class ShellCalls:
+class ShellTools:
     """The `exec` and `process` tools."""
 
-    def __init__(self, config: LiveConfig, shell: Shell, board: JobBoard, approvals: Approvals) -> None:
+    def __init__(self, config: LiveConfig, shell: Shell, board: ProcessRegistry, approvals: Approvals) -> None:
         self._config, self._shell, self._board, self._approvals = config, shell, board, approvals
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
@@ -83,7 +83,7 @@ class ShellCalls:
             stdin: Stdin = "pty" if pty else "pipe" if background or yield_ms is not None else "closed"
             if timeout_seconds is not None and timeout_seconds <= 0:
                 timeout_seconds = None
-            request = Command(command, workdir, env or {}, elevated)
+            request = ShellCommand(command, workdir, env or {}, elevated)
             return await self._exec(ctx, request, stdin, 0 if background else yield_ms, timeout_seconds)
 
         @tool(deferred=True)
@@ -120,7 +120,7 @@ class ShellCalls:
         return (_lenient(exec), _lenient(process))
 
     async def _exec(
-        self, ctx: ToolContext, command: Command, stdin: Stdin, yield_ms: int | None, timeout: float | None
+        self, ctx: ToolContext, command: ShellCommand, stdin: Stdin, yield_ms: int | None, timeout: float | None
     ) -> str:
         settings = exec_settings(self._config.current, ctx.run.agent.id)
         verdict = await self._shell.judge(ctx.run, command, ctx.env)
@@ -163,14 +163,14 @@ def _respelled(tool: Tool, given: Json) -> Json:
     return arguments
 
 
-def _command(arguments: Json) -> Command:
+def _command(arguments: Json) -> ShellCommand:
     """The gate judges raw arguments, so it accepts only those that the tool will read in the same way."""
     line, workdir, env, elevated = (arguments.get(name) for name in ("command", "workdir", "env", "elevated"))
     if not isinstance(line, str) or not isinstance(workdir, str | None) or not isinstance(elevated, bool | None):
         raise ToolError("exec needs `command` as text. If given, `workdir` is text and `elevated` is true or false.")
     if env is not None and not (isinstance(env, dict) and all(isinstance(value, str) for value in env.values())):
         raise ToolError("`env` must be an object whose values are text.")
-    return Command(line, workdir, env or {}, elevated)
+    return ShellCommand(line, workdir, env or {}, elevated)
 
 
 def _typed(action: str, data: str, keys: Sequence[str], stdin: Stdin) -> bytes:
@@ -186,7 +186,7 @@ def _key(name: str) -> str:
     return _KEYS.get(name.lower(), name)
 
 
-def _log(listing: Listing, offset: int | None, limit: int) -> str:
+def _log(listing: ProcessListing, offset: int | None, limit: int) -> str:
     lines, limit = listing.job.output.since().splitlines(), max(1, limit)
     start = max(0, len(lines) - limit if offset is None else offset)
     listing.end_seen = listing.job.ended.is_set()

@@ -17,7 +17,7 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.tools import ToolError
 from madang.system.children import child
-from madang.tools.shell.sandbox import Launch
+from madang.tools.shell.sandbox import SandboxLaunch
 
 log = logging.getLogger(__name__)
 Stdin = Literal["closed", "pipe", "pty"]
@@ -51,10 +51,10 @@ class Output:
         return self._head[position:] + gap + self._tail[max(0, position - tail_start) :]
 
 
-class Job:
+class ShellProcess:
     """One running command."""
 
-    def __init__(self, launch: Launch, mask: Mask, *, stdin: Stdin = "closed", timeout: float = 0) -> None:
+    def __init__(self, launch: SandboxLaunch, mask: Mask, *, stdin: Stdin = "closed", timeout: float = 0) -> None:
         self.output = Output(mask)
         self.exit_code: int | None = None
         self.interruption = ""  # why it was ended from outside, or never started

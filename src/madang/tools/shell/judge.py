@@ -14,14 +14,14 @@ from madang.core.values import frozen
 from madang.store.approvals import Question
 from madang.tools.rights.settings import agents_of, exec_settings, runs_anything, sandbox_of
 from madang.tools.shell import elevation
-from madang.tools.shell.allowlist import Surroundings, miss
+from madang.tools.shell.allowlist import CommandEnvironment, miss
 from madang.tools.shell.sandbox import is_variable, scratch_folder
 
 _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
 
 @frozen
-class Command:
+class ShellCommand:
     """A command that a run wants to execute."""
 
     line: str
@@ -31,7 +31,7 @@ class Command:
 
 
 @frozen
-class Verdict:
+class ExecDecision:
     """Where a command runs, and what must be asked first."""
 
     cwd: Path
@@ -42,7 +42,7 @@ class Verdict:
     restricted: bool  # whether some other command would have needed approval
 
 
-def judge(config: Config, run: Run, command: Command, env: Mapping[str, str]) -> Verdict:
+def judge(config: Config, run: Run, command: ShellCommand, env: Mapping[str, str]) -> ExecDecision:
     """Looks at the disk, so call it off the event loop. Raises ToolError for a command that cannot run at all."""
     _check_text(command)
     configured = sandbox_of(config, run.session, run.authority)
@@ -52,7 +52,7 @@ def judge(config: Config, run: Run, command: Command, env: Mapping[str, str]) ->
     cwd = _workdir(command, folders[0], env)
     if extra := exec_settings(config, run.agent.id).path_prepend:
         env = {**env, "PATH": os.pathsep.join([*(str(config.path(p)) for p in extra), env.get("PATH", os.defpath)])}
-    around = Surroundings(cwd, env, run.agent.cwd.resolve(), folders)
+    around = CommandEnvironment(cwd, env, run.agent.cwd.resolve(), folders)
     blocks = [exec_settings(config, agent) for agent in agents_of(run.session, run.authority)]
     _check_host(blocks, configured)
     # Leaving the sandbox is asked about even where commands inside it are not, unless the level is `full`.
@@ -65,7 +65,7 @@ def judge(config: Config, run: Run, command: Command, env: Mapping[str, str]) ->
         may_stand = all(block.ask != "always" for block in blocks)
         question = Question("exec", exports + command.line, place, misses[0][1], may_stand)
     may_ask = all(_asks(block) for block, _ in misses)
-    return Verdict(cwd, {**env, **command.env}, sandbox, question, may_ask, restricted=bool(strict))
+    return ExecDecision(cwd, {**env, **command.env}, sandbox, question, may_ask, restricted=bool(strict))
 
 
 def mode_of(block: Exec) -> str:
@@ -85,7 +85,7 @@ def _asks(block: Exec) -> bool:
     return block.ask != "off" or block.security == "full"
 
 
-def _miss(block: Exec, command: Command, around: Surroundings) -> str | None:
+def _miss(block: Exec, command: ShellCommand, around: CommandEnvironment) -> str | None:
     if block.ask == "always":
         return "tools.exec.ask is always"
     if command.env:
@@ -106,7 +106,7 @@ def _check_host(blocks: Sequence[Exec], sandbox: Sandbox | None) -> None:
         )
 
 
-def _elevation(config: Config, run: Run, command: Command) -> str:
+def _elevation(config: Config, run: Run, command: ShellCommand) -> str:
     level = elevation.level_of(config, run)
     if not command.elevated:
         return level if command.elevated is None else "off"
@@ -125,7 +125,7 @@ def _folders(config: Config, run: Run, sandbox: Sandbox | None) -> Sequence[Path
     return [scratch, *own] if sandbox.workspace_access == "none" else [*own, scratch]
 
 
-def _workdir(command: Command, start: Path, env: Mapping[str, str]) -> Path:
+def _workdir(command: ShellCommand, start: Path, env: Mapping[str, str]) -> Path:
     given = command.workdir or "."
     if given == "~" or given.startswith("~/"):
         given = env.get("HOME", "~") + given[1:]
@@ -135,7 +135,7 @@ def _workdir(command: Command, start: Path, env: Mapping[str, str]) -> Path:
     return cwd
 
 
-def _check_text(command: Command) -> None:
+def _check_text(command: ShellCommand) -> None:
     if not command.line.strip():
         raise ToolError("The command is empty.")
     if "\0" in "".join((command.line, command.workdir or "", *command.env.values())):

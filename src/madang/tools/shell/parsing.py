@@ -41,7 +41,7 @@ class NotPlainError(Exception):
 
 
 @dataclass(slots=True)
-class Simple:
+class SimpleCommand:
     """One program and its arguments."""
 
     words: list[str] = field(default_factory=list)
@@ -49,11 +49,11 @@ class Simple:
     expanding: set[int] = field(default_factory=set)  # the words with a glob or a `~`, which the shell will replace
 
 
-def parse(line: str) -> list[Simple]:
+def parse(line: str) -> list[SimpleCommand]:
     """Every program that the line runs, with its arguments. Raises NotPlainError."""
     if _CONTROL.search(line):
         raise NotPlainError("a control character")
-    commands, position, joint = [Simple()], 0, ";"
+    commands, position, joint = [SimpleCommand()], 0, ";"
     while position < len(line):
         if not (token := _TOKEN.match(line, position)):
             raise NotPlainError(next((v for k, v in _CONSTRUCTS.items() if line[position] in k), "an unusual space"))
@@ -66,7 +66,7 @@ def parse(line: str) -> list[Simple]:
             raise NotPlainError("a redirection")
         elif token["joint"] and commands[-1].words:
             joint = token["joint"]
-            commands.append(Simple(piped=joint == "|"))
+            commands.append(SimpleCommand(piped=joint == "|"))
         elif token["joint"] and token["joint"] != "\n":
             raise NotPlainError(f"a `{token['joint']}` with no program before it")
     if not commands[-1].words:
@@ -78,7 +78,7 @@ def parse(line: str) -> list[Simple]:
     return commands
 
 
-def _add_word(command: Simple, raw: str) -> None:
+def _add_word(command: SimpleCommand, raw: str) -> None:
     if raw.startswith("#"):
         raise NotPlainError("a comment")
     if not command.words and re.match(r"\w+(\[.*)?\+?=", raw, re.DOTALL):
@@ -95,7 +95,7 @@ def _is_home(before: list[str]) -> bool:
     return not before or before[-1] in ("=", ":")
 
 
-def _check_program(command: Simple) -> None:
+def _check_program(command: SimpleCommand) -> None:
     program, *arguments = command.words
     if not program or program.startswith("%") or (0 in command.expanding and not re.fullmatch(r"~/[^*?\[]+", program)):
         raise NotPlainError("a program whose name is not spelled out")

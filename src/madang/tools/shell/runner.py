@@ -12,11 +12,11 @@ from madang.core.tools import ToolError
 from madang.store.approvals import Consent
 from madang.tools.approvals import Approvals, NobodyToAskError
 from madang.tools.environment import AgentVariables
-from madang.tools.rights.known import KnownRights
+from madang.tools.rights.known import RightsResolver
 from madang.tools.rights.settings import exec_settings
-from madang.tools.shell.jobs import Job, Stdin
-from madang.tools.shell.judge import Command, Verdict, judge
-from madang.tools.shell.sandbox import Launch, View, enclose, mounts_for, probe, scratch_folder
+from madang.tools.shell.jobs import ShellProcess, Stdin
+from madang.tools.shell.judge import ExecDecision, ShellCommand, judge
+from madang.tools.shell.sandbox import SandboxLaunch, SandboxView, enclose, mounts_for, probe, scratch_folder
 
 _ADVICE = "The owner can add the command to tools.exec.allowlist, or change tools.exec.mode."
 
@@ -27,18 +27,18 @@ class Shell:
     def __init__(
         self,
         config: LiveConfig,
-        rights: KnownRights,
+        rights: RightsResolver,
         approvals: Approvals,
         variables: AgentVariables,
         mask: Mask,
-        view: Callable[[Run], View],
+        view: Callable[[Run], SandboxView],
     ) -> None:
         self._config, self._approvals, self._mask, self._view = config, approvals, mask, view
         self._rights, self._variables = rights, variables
         self._working: set[tuple[str | None, str | None]] = set()
         config.listen(lambda _: self._working.clear())
 
-    async def judge(self, run: Run, command: Command, env: Mapping[str, str]) -> Verdict:
+    async def judge(self, run: Run, command: ShellCommand, env: Mapping[str, str]) -> ExecDecision:
         """The verdict on a command, for a real run or a planned one. Raises ToolError if it could never run."""
         config = self._config.current
         if reason := self._rights(run).refusal("exec"):
@@ -49,11 +49,11 @@ class Shell:
             await self._probe(verdict.sandbox)
         return verdict
 
-    async def needs_approval(self, run: Run, verdict: Verdict) -> bool:
+    async def needs_approval(self, run: Run, verdict: ExecDecision) -> bool:
         """Whether it would be asked about or refused. Asks nobody, so it suits the preview of a planned run."""
         return verdict.question is not None and not await self._approvals.stands(run, verdict.question)
 
-    async def authorize(self, run: Run, verdict: Verdict) -> Consent | None:
+    async def authorize(self, run: Run, verdict: ExecDecision) -> Consent | None:
         """Returns when the command may run, with the answer that allowed it. Raises ToolError or Suspend."""
         if not verdict.question:
             return None
@@ -65,15 +65,23 @@ class Shell:
         raise ToolError(refusal) if run.authority.attended else NobodyToAskError(refusal, verdict.question)
 
     async def prepare(
-        self, run: Run, command: Command, verdict: Verdict, *, stdin: Stdin = "closed", timeout: float | None = None
-    ) -> Job:
-        """A job for a command that was authorized. `Job.run` starts it."""
+        self,
+        run: Run,
+        command: ShellCommand,
+        verdict: ExecDecision,
+        *,
+        stdin: Stdin = "closed",
+        timeout: float | None = None,
+    ) -> ShellProcess:
+        """A job for a command that was authorized. `ShellProcess.run` starts it."""
         if timeout is None:
             timeout = exec_settings(self._config.current, run.agent.id).timeout_seconds
         launch = await asyncio.to_thread(self._launch, run, command, verdict, stdin == "pty")
-        return Job(launch, self._mask, stdin=stdin, timeout=timeout)
+        return ShellProcess(launch, self._mask, stdin=stdin, timeout=timeout)
 
-    async def run(self, run: Run, command: Command, env: Mapping[str, str], timeout: float | None = None) -> Job:
+    async def run(
+        self, run: Run, command: ShellCommand, env: Mapping[str, str], timeout: float | None = None
+    ) -> ShellProcess:
         """All of the above, for work with no model, such as a scheduled command. Returns the finished job."""
         verdict = await self.judge(run, command, env)
         await self.authorize(run, verdict)
@@ -81,11 +89,11 @@ class Shell:
         await job.run()
         return job
 
-    def _launch(self, run: Run, command: Command, verdict: Verdict, pty: bool) -> Launch:
+    def _launch(self, run: Run, command: ShellCommand, verdict: ExecDecision, pty: bool) -> SandboxLaunch:
         # Not $SHELL and not PATH: the allowlist has read the line by the rules of these two.
         shell = shutil.which("bash", path="/bin:/usr/bin:/run/current-system/sw/bin")
         argv = (shell, "--norc", "-c", "--", command.line) if shell else ("/bin/sh", "-c", "--", command.line)
-        launch = Launch(argv, verdict.cwd, verdict.env)
+        launch = SandboxLaunch(argv, verdict.cwd, verdict.env)
         if not verdict.sandbox:
             return launch
         config = self._config.current

@@ -37,7 +37,7 @@ _PROBE_SECONDS = 30
 
 
 @frozen
-class Launch:
+class SandboxLaunch:
     """A process to start, and a command that removes what ending it would leave behind."""
 
     argv: Sequence[str]
@@ -57,7 +57,7 @@ class Mount:
 
 
 @frozen
-class View:
+class SandboxView:
     """What other features add to, and take from, the files that a run may see."""
 
     readable: Sequence[Path] = ()
@@ -75,7 +75,7 @@ def scratch_folder(config: Config, sandbox: Sandbox, session: SessionKey) -> Pat
     return config.home.path.resolve() / "sandboxes" / name[sandbox.scope]
 
 
-def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, view: View) -> list[Mount]:
+def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, view: SandboxView) -> list[Mount]:
     """What the command sees, each at its own path so that file tools and commands agree. Outer folders come first."""
     shown: dict[Path, Literal["ro", "rw"]] = {path.resolve(): "ro" for path in view.readable if path.exists()}
     own = {agent.workspace.resolve(), agent.cwd.resolve()}
@@ -126,8 +126,8 @@ def _reserve_dotenv(workspace: Path) -> None:
 
 
 def enclose(
-    config: Config, sandbox: Sandbox, mounts: Sequence[Mount], command: Launch, home: Path, *, pty: bool = False
-) -> Launch:
+    config: Config, sandbox: Sandbox, mounts: Sequence[Mount], command: SandboxLaunch, home: Path, *, pty: bool = False
+) -> SandboxLaunch:
     """The launch that runs `command.argv[-1]`, a shell command, in the sandbox."""
     backend = backend_of(sandbox)
     dropped = _HOST_ONLY if backend == "bubblewrap" else (*_HOST_ONLY, "PATH")
@@ -139,10 +139,10 @@ def enclose(
     program = _program(config, backend)
     if backend == "bubblewrap":
         argv = (program, *_bubblewrap(sandbox, mounts, command.cwd, pty=pty), *shell)
-        return Launch(argv, home, {"MADANG_EXPORTS": env["MADANG_EXPORTS"], "PATH": os.defpath})
+        return SandboxLaunch(argv, home, {"MADANG_EXPORTS": env["MADANG_EXPORTS"], "PATH": os.defpath})
     name = f"madang-{uuid.uuid4().hex[:12]}"
     argv = (program, *_container(sandbox, mounts, command.cwd, name, pty=pty), *shell)
-    return Launch(argv, home, env, (program, "rm", "--force", name), _client_env(config))
+    return SandboxLaunch(argv, home, env, (program, "rm", "--force", name), _client_env(config))
 
 
 def is_variable(name: str) -> bool:

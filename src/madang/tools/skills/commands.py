@@ -19,7 +19,7 @@ from madang.core.runs import Input, Outcome
 from madang.core.turn import CallTools, Turn
 from madang.skills.skill import Skill, instructions
 from madang.tools.rights.names import canonical
-from madang.tools.skills.offer import SkillOffer
+from madang.tools.skills.offer import SkillPrompt
 
 BACKEND = "skill-tool"
 _IN_HELP, _IN_LIST, _SUMMARY_CHARS = 20, 60, 80
@@ -30,7 +30,7 @@ _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
 class SkillCommands:
     """The chat commands that use skills."""
 
-    def __init__(self, offer: SkillOffer, extensions: Extensions) -> None:
+    def __init__(self, offer: SkillPrompt, extensions: Extensions) -> None:
         self._offer, self._extensions = offer, extensions
 
     async def source(self, input: Input) -> Sequence[ChatCommand]:

@@ -17,10 +17,10 @@ from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, User
 from madang.core.outside import without_outside
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
-from madang.core.turn import Section, Turn
+from madang.core.turn import PromptSection, Turn
 from madang.skills.catalogue import MAX_FITS, SEARCH_TOOL, entry, fits_note
-from madang.skills.library import Library
-from madang.skills.shelf import Shelf
+from madang.skills.library import SkillRegistry
+from madang.skills.shelf import SkillSet
 from madang.skills.skill import FOLDER_MARK, Skill, with_folder
 from madang.tools.define import tool
 from madang.tools.rights.policy import rights_of
@@ -31,7 +31,7 @@ _MAX_REFERENCES = 8
 _REFERENCE = re.compile(r"(?<![\w$\\])\$([a-z0-9][a-z0-9_-]*|[가-힣][\w-]*)")
 
 
-def shelf_of(library: Library, config: Config, agent_id: str) -> Shelf:
+def shelf_of(library: SkillRegistry, config: Config, agent_id: str) -> SkillSet:
     """Blocks on the disk."""
     return library.shelf(config, agent_id, [config.path(path) for path in exec_settings(config, agent_id).path_prepend])
 
@@ -41,24 +41,24 @@ class _Begun:
     """What one attempt at a run has learnt, so that it looks at the disk once."""
 
     attempt: Run
-    shelf: Shelf
+    shelf: SkillSet
     unreadable: str | None  # why the run cannot open a skill's file
     fits: list[str] = field(default_factory=list)
 
 
-class SkillOffer:
+class SkillPrompt:
     """Adds an agent's skills to its turns."""
 
     def __init__(self, config: LiveConfig) -> None:
-        self._config, self._library = config, Library()
-        self._shelves: dict[tuple[str, tuple[ToolLimit, ...]], Shelf] = {}
+        self._config, self._library = config, SkillRegistry()
+        self._shelves: dict[tuple[str, tuple[ToolLimit, ...]], SkillSet] = {}
         self._begun: dict[str, _Begun] = {}
 
-    async def current(self, agent_id: str, authority: Authority | None = None) -> Shelf:
+    async def current(self, agent_id: str, authority: Authority | None = None) -> SkillSet:
         """The agent's skills, as far as that authority leaves them."""
         limits = _limits(authority) if authority else ()
 
-        def look(config: Config) -> Shelf:
+        def look(config: Config) -> SkillSet:
             shelf = shelf_of(self._library, config, agent_id).within(limits)
             if shelf.budget and not shelf.catalogue.whole:
                 _ = shelf.search  # built here, off the event loop
@@ -87,10 +87,10 @@ class SkillOffer:
         begun.fits += [skill.name for skill in named]
         return "\n".join(filter(None, notes))
 
-    async def sections(self, run: Run) -> Sequence[Section]:
+    async def sections(self, run: Run) -> Sequence[PromptSection]:
         shelf, begun = await self._begin(run)
         shown = shelf.catalogue.text and not begun.unreadable and _has_catalogue(run, shelf)
-        return [Section("skills", shelf.catalogue.text)] if shown else ()
+        return [PromptSection("skills", shelf.catalogue.text)] if shown else ()
 
     async def variables(self, run: Run) -> Mapping[str, str]:
         shelf, _ = await self._begin(run)
@@ -140,7 +140,7 @@ class SkillOffer:
                 return next((it.skill for it in found if it.real == path or it.real_folder in around), None)
         return None
 
-    async def _begin(self, run: Run, *, look_again: bool = False) -> tuple[Shelf, _Begun]:
+    async def _begin(self, run: Run, *, look_again: bool = False) -> tuple[SkillSet, _Begun]:
         begun = self._begun.get(run.id)
         if begun is None or begun.attempt is not run:
             rights = rights_of(self._config.current, run.session, run.authority)
@@ -167,19 +167,19 @@ def _limits(authority: Authority) -> tuple[ToolLimit, ...]:
     return tuple(limit for limit in authority.limits if limit.skills is not None)
 
 
-def _has_catalogue(run: Run, shelf: Shelf) -> bool:
+def _has_catalogue(run: Run, shelf: SkillSet) -> bool:
     options = run.input.options
     return bool(shelf.budget) and options.prompt != "none" and not options.backend
 
 
-def _referenced(shelf: Shelf, text: str) -> list[Skill]:
+def _referenced(shelf: SkillSet, text: str) -> list[Skill]:
     """The skills that the text names as `$name`."""
     standings = filter(None, map(shelf.get, _REFERENCE.findall(text) if "$" in text else ()))
     usable = dict.fromkeys(it.skill for it in standings if it.state == "ready" and it.skill.for_user)
     return list(usable)[:_MAX_REFERENCES]
 
 
-def _describe(run: Run, shelf: Shelf, begun: _Begun) -> str:
+def _describe(run: Run, shelf: SkillSet, begun: _Begun) -> str:
     if begun.unreadable:
         return f"left out, as no skill could be opened: {begun.unreadable}"
     if not _has_catalogue(run, shelf):

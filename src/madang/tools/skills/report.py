@@ -8,8 +8,8 @@ from madang.core.codec import Json
 from madang.core.identity import Authority, SessionKey
 from madang.core.tokens import text_size
 from madang.skills.catalogue import entry
-from madang.skills.library import Library
-from madang.skills.shelf import Shelf, Standing
+from madang.skills.library import SkillRegistry
+from madang.skills.shelf import SkillSet, SkillStatus
 from madang.skills.skill import folded
 from madang.tools.rights.policy import rights_of
 from madang.tools.skills.offer import shelf_of
@@ -22,10 +22,10 @@ def check_skills(config: Config, agent_id: str | None = None) -> Json:
     `shadowed` or `broken`, and its `reasons` say why.
     """
     agent_id = config.agent(agent_id).id
-    return report_on(config, agent_id, shelf_of(Library(), config, agent_id))
+    return report_on(config, agent_id, shelf_of(SkillRegistry(), config, agent_id))
 
 
-def report_on(config: Config, agent_id: str, shelf: Shelf) -> Json:
+def report_on(config: Config, agent_id: str, shelf: SkillSet) -> Json:
     rights = rights_of(config, SessionKey(agent_id, "main"), Authority.of_owner("terminal"))
     unreadable = rights.refusal("read")
     commands = {skill: name for name, skill in shelf.commands.items()}
@@ -41,7 +41,9 @@ def report_on(config: Config, agent_id: str, shelf: Shelf) -> Json:
     }
 
 
-def _row(shelf: Shelf, standing: Standing, command: str | None, unreadable: str | None, *, sandboxed: bool) -> Json:
+def _row(
+    shelf: SkillSet, standing: SkillStatus, command: str | None, unreadable: str | None, *, sandboxed: bool
+) -> Json:
     skill = standing.skill
     status, reasons = _status(shelf, standing, unreadable)
     warnings = [*skill.warnings, *shelf.gate.warnings(skill)]
@@ -72,7 +74,7 @@ def _row(shelf: Shelf, standing: Standing, command: str | None, unreadable: str 
     }
 
 
-def _status(shelf: Shelf, standing: Standing, unreadable: str | None) -> tuple[str, list[str]]:
+def _status(shelf: SkillSet, standing: SkillStatus, unreadable: str | None) -> tuple[str, list[str]]:
     skill = standing.skill
     if standing.state != "ready":
         return standing.state, list(standing.reasons)
@@ -91,7 +93,7 @@ def _status(shelf: Shelf, standing: Standing, unreadable: str | None) -> tuple[s
     return ("command-only", [hidden]) if skill.for_user else ("unreachable", [hidden, "It is not user-invocable."])
 
 
-def _unknown_names(shelf: Shelf) -> list[str]:
+def _unknown_names(shelf: SkillSet) -> list[str]:
     known = {folded(name) for it in shelf.standings for name in (it.skill.name, it.skill.key, it.skill.folder.name)}
     problems = []
     for name in shelf.gate.allowlist or ():

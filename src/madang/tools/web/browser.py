@@ -14,16 +14,16 @@ from madang.core.identity import SessionKey
 from madang.core.messages import Content, Text
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.tools.define import tool
-from madang.tools.results import Results
-from madang.tools.warm import Warm
+from madang.tools.results import LargeResults
+from madang.tools.warm import IdlePool
 from madang.tools.web.acts import Act, Kind
 from madang.tools.web.addresses import AddressGuard, Network, web_url
-from madang.tools.web.parsing import Parser, require_extra
+from madang.tools.web.parsing import Extractor, require_extra
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser
 
-    from madang.tools.web.window import Window
+    from madang.tools.web.window import BrowserWindow
 
 _IDLE_SECONDS, _MAX_WINDOWS = 900, 8
 Action = Literal[
@@ -33,13 +33,15 @@ Action = Literal[
 _Key = tuple[SessionKey, str]  # with the audience
 
 
-class Browsing:
+class BrowserTool:
     """The `browser` tool and its Chromium."""
 
-    def __init__(self, config: LiveConfig, clock: Clock, network: Network, results: Results, parser: Parser) -> None:
+    def __init__(
+        self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults, parser: Extractor
+    ) -> None:
         self._config, self._network, self._results, self._parser = config, network, results, parser
-        self._browsers: Warm[tuple[object, ...], Browser] = Warm(clock, 1)
-        self._windows: Warm[_Key, Window] = Warm(clock, _MAX_WINDOWS)
+        self._browsers: IdlePool[tuple[object, ...], Browser] = IdlePool(clock, 1)
+        self._windows: IdlePool[_Key, BrowserWindow] = IdlePool(clock, _MAX_WINDOWS)
 
     async def close(self) -> None:
         await self._windows.close()
@@ -103,7 +105,7 @@ class Browsing:
         return await AddressGuard(self._network, [policy], "browser.ssrfPolicy").addresses(host, port)
 
     @asynccontextmanager
-    async def _window(self, key: _Key, lost: Callable[[], None]) -> AsyncIterator["Window"]:
+    async def _window(self, key: _Key, lost: Callable[[], None]) -> AsyncIterator["BrowserWindow"]:
         require_extra("playwright", "browser", "The browser")
         await asyncio.to_thread(import_module, "madang.tools.web.window")
         from madang.tools.web.chromium import chromium

@@ -25,7 +25,7 @@ _DUCKDUCKGO_REGIONS |= {code: f"{code}-en" for code in ("us", "ca", "au", "nz", 
 
 
 @frozen
-class Query:
+class SearchQuery:
     """A web search and its filters."""
 
     text: str
@@ -44,15 +44,15 @@ class _Hit:
 
 
 @frozen
-class Engines:
+class SearchEngines:
     """Calls the configured search provider."""
 
     http: aiohttp.ClientSession
     settings: Search
     env: Mapping[str, str]
 
-    async def search(self, query: Query) -> str:
-        engines: dict[str, Callable[[Query], Awaitable[list[_Hit]]]]
+    async def search(self, query: SearchQuery) -> str:
+        engines: dict[str, Callable[[SearchQuery], Awaitable[list[_Hit]]]]
         engines = {"brave": self._brave, "searxng": self._searxng, "duckduckgo": self._duckduckgo}
         usual = "brave" if self._brave_key else "searxng" if self._searxng_url else "duckduckgo"
         name = (self.settings.provider or usual).strip().lower()
@@ -83,7 +83,7 @@ class Engines:
     def _searxng_url(self) -> str:
         return self.settings.base_url or self.env.get("SEARXNG_BASE_URL", "")
 
-    async def _brave(self, query: Query) -> list[_Hit]:
+    async def _brave(self, query: SearchQuery) -> list[_Hit]:
         if not self._brave_key:
             raise ToolError(f"Brave needs a key. Set {_KEY}.apiKey or BRAVE_API_KEY.")
         params = {
@@ -104,7 +104,7 @@ class Engines:
             for hit in (json.loads(body).get("web") or {}).get("results", ())
         ]
 
-    async def _searxng(self, query: Query) -> list[_Hit]:
+    async def _searxng(self, query: SearchQuery) -> list[_Hit]:
         if not self._searxng_url:
             raise ToolError(f"SearXNG needs an address. Set {_KEY}.baseUrl or SEARXNG_BASE_URL.")
         language = f"{query.language}-{query.country.upper()}" if query.language and query.country else query.language
@@ -122,7 +122,7 @@ class Engines:
             for hit in answer["results"]
         ]
 
-    async def _duckduckgo(self, query: Query) -> list[_Hit]:
+    async def _duckduckgo(self, query: SearchQuery) -> list[_Hit]:
         country = query.country.lower()
         region = country and _DUCKDUCKGO_REGIONS.get(country, f"{country}-{query.language or country}")
         url = f"{(self.settings.base_url or 'https://html.duckduckgo.com').rstrip('/')}/html/"

@@ -11,14 +11,14 @@ from madang.tools.files import image_type
 from madang.tools.web.addresses import AddressGuard, web_url
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import Download, download
-from madang.tools.web.parsing import Parser
+from madang.tools.web.parsing import Extractor
 
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.IGNORECASE)
 _ERROR_CHARS = 500
 
 
 async def fetch(
-    address: str, guard: AddressGuard, settings: Fetch, parser: Parser, *, markdown: bool, chars: int
+    address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int
 ) -> Content:
     page = await download(web_url(address), guard, settings)
     source, limit = str(page.url.with_user(None)), min(chars or settings.max_chars, settings.max_chars)
@@ -52,7 +52,7 @@ def _is_text(page: Download) -> bool:
     return page.media_type.startswith("text/") or b"\0" not in page.body[:4096]
 
 
-async def _text(page: Download, parser: Parser, markdown: bool, rich: bool, chars: int) -> tuple[str, str]:
+async def _text(page: Download, parser: Extractor, markdown: bool, rich: bool, chars: int) -> tuple[str, str]:
     undeclared = page.media_type == "application/octet-stream"
     if page.media_type in ("text/html", "application/xhtml+xml") or (undeclared and _HTML_START.match(page.body)):
         return await parser.html(page.body, str(page.url), page.charset, markdown=markdown, rich=rich, chars=chars)

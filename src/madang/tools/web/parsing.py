@@ -22,7 +22,7 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
         )
 
 
-class Parser:
+class Extractor:
     """Extracts text and pictures in a child process."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from madang.tools.define import tool
 from madang.tools.files import load
 from madang.tools.rights.settings import agents_of
 from madang.tools.web.addresses import AddressGuard, Network
-from madang.tools.web.parsing import Parser
+from madang.tools.web.parsing import Extractor
 from madang.tools.web.settings import fetch_settings, search_settings
 
 _MAX_IMAGES, _MAX_HITS = 8, 20
@@ -24,7 +24,7 @@ Period = Annotated[
 ]
 
 
-def web_tools(live: LiveConfig, http: Http, network: Network, parser: Parser) -> Sequence[Tool]:
+def web_tools(live: LiveConfig, http: Http, network: Network, parser: Extractor) -> Sequence[Tool]:
     @tool(repeatable=True)
     async def web_fetch(
         ctx: ToolContext, url: str, extract_mode: Literal["markdown", "text"] | None = None, max_chars: int = 0
@@ -46,15 +46,15 @@ def web_tools(live: LiveConfig, http: Http, network: Network, parser: Parser) ->
         freshness: Period | None = None,
     ) -> str:
         """Search the web."""
-        from madang.tools.web.engines import Engines, Query
+        from madang.tools.web.engines import SearchEngines, SearchQuery
 
         config = live.current
         if not query.strip():
             raise ToolError("The query is empty. Give the words to search for.")
         settings = search_settings(config, ctx.run.agent.id)
         wanted = min(count, _MAX_HITS) if count > 0 else settings.max_results
-        asked = Query(query, wanted, country.strip(), language.strip().lower(), freshness or "")
-        return await Engines(http(), settings, config.env).search(asked)
+        asked = SearchQuery(query, wanted, country.strip(), language.strip().lower(), freshness or "")
+        return await SearchEngines(http(), settings, config.env).search(asked)
 
     @tool(repeatable=True, deferred=True)
     async def view_image(ctx: ToolContext, path: str = "", paths: tuple[str, ...] = (), prompt: str = "") -> Content:

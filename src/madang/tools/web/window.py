@@ -29,13 +29,13 @@ _SETTLE_MS = 2000
 @asynccontextmanager
 async def open_window(
     browser: Browser, settings: Callable[[], Settings], judge: Judge, jar: Path, lost: Callable[[], None]
-) -> AsyncIterator["Window"]:
+) -> AsyncIterator["BrowserWindow"]:
     notes: deque[str] = deque(maxlen=_MAX_NOTES)
     async with guarded_proxy(judge, lambda why: None if why in notes else notes.append(why)) as proxy:
         context = await browser.new_context(proxy=through(proxy), accept_downloads=False)
         context.on("close", lambda _: lost())
         try:
-            window = Window(context, settings, notes, jar, lost)
+            window = BrowserWindow(context, settings, notes, jar, lost)
             await window.load_cookies()
             yield window
         finally:
@@ -43,7 +43,7 @@ async def open_window(
                 await asyncio.wait_for(context.close(), 10)
 
 
-class Window:
+class BrowserWindow:
     """One session's tabs."""
 
     def __init__(

@@ -24,7 +24,7 @@ async def named_place(destinations: Destinations, agent: str, alert: FailureAler
     return (await destinations.named(agent, channel, alert.to, alert.account_id)).destination
 
 
-class Alerts:
+class JobAlerts:
     """Words and addresses the alerts about jobs."""
 
     def __init__(self, config: LiveConfig, destinations: Destinations) -> None:

@@ -10,7 +10,7 @@ from madang.core.events import Bus, Event, Nudged
 from madang.core.runs import Intake
 from madang.core.values import frozen
 from madang.store.database import Database, Param
-from madang.store.jobs import ALL, Effects, JobStore, Write
+from madang.store.jobs import ALL, Effects, JobStore, JobWrite
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.timetable import CHANGED
 
@@ -18,7 +18,7 @@ _TRIES = 50
 
 
 @frozen
-class Change:
+class JobChange:
     """A job's new state, with what commits beside it."""
 
     job: Job  # with the revision that was read
@@ -26,7 +26,7 @@ class Change:
     remove: bool = False
 
 
-class Book:
+class JobRepository:
     """Loads and saves jobs."""
 
     def __init__(self, db: Database, clock: Clock, intake: Intake, bus: Bus) -> None:
@@ -41,13 +41,13 @@ class Book:
         rows = await self.store.select(limit, not_by, **equal)
         return await asyncio.to_thread(lambda: [Job.of(row) for row in rows]) if rows else []
 
-    async def commit(self, *changes: Change) -> list[bool]:
-        writes = [Write(c.job.id, c.job.revision, None if c.remove else c.job.to_row(), c.effects) for c in changes]
+    async def commit(self, *changes: JobChange) -> list[bool]:
+        writes = [JobWrite(c.job.id, c.job.revision, None if c.remove else c.job.to_row(), c.effects) for c in changes]
         done = await self.store.write(writes)
         await self._wake([change.effects for change, stored in zip(changes, done, strict=True) if stored])
         return done
 
-    async def change(self, id: str, decide: Callable[[Job | None], Awaitable[Change | None]]) -> Change | None:
+    async def change(self, id: str, decide: Callable[[Job | None], Awaitable[JobChange | None]]) -> JobChange | None:
         """`decide` may be called more than once."""
         for _ in range(_TRIES):
             change = await decide(await self.get(id))

@@ -11,9 +11,9 @@ from madang.core.identity import SessionKey
 from madang.core.runs import Input, Intake, Outcome, Result
 from madang.store import Store
 from madang.store.jobs import Effects, JobRun
-from madang.triggers.cron.alerts import Alerts
-from madang.triggers.cron.book import Book, Change
-from madang.triggers.cron.job import Job, Running
+from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.cron.book import JobChange, JobRepository
+from madang.triggers.cron.job import ActiveRun, Job
 from madang.triggers.cron.retries import cause_of, next_try
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.timetable import BUILT_IN
@@ -30,10 +30,10 @@ _OWN_FAILURES = ("reported", "script")
 _NOTE_CHARS = 2000
 
 
-class Endings:
+class JobResultHandler:
     """Updates a job when its run ends."""
 
-    def __init__(self, book: Book, store: Store, clock: Clock, intake: Intake, alerts: Alerts) -> None:
+    def __init__(self, book: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts) -> None:
         self._book, self._store, self._clock, self._intake, self._alerts = book, store, clock, intake, alerts
 
     async def settle(self, input: Input, result: Result) -> None:
@@ -78,13 +78,13 @@ class Endings:
                 only_if_on=True,
             )
 
-        async def decide(job: Job | None) -> Change | None:
+        async def decide(job: Job | None) -> JobChange | None:
             running = job.state.running if job else None
             if not (job and running and running.source_id == input.source_id):
                 return None
             if retry := await next_try(self._book.store, job, input, stored, self._clock.now()):
                 again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - self._clock.now())}.")
-                return Change(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
+                return JobChange(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
             # A failure that the run itself reports is put down to the refusal, while the owner has yet to answer.
             if refused and (outcome.status == "ok" or ("pending" in refused and outcome.error_kind in _OWN_FAILURES)):
                 return await self._refused(job, running, run, refused.get("forbidden"))
@@ -97,7 +97,7 @@ class Endings:
                 for message in await self._alerts.message(None, input.session.agent, run.source_id, text):
                     await self._intake.send(*message)
 
-    async def _refused(self, job: Job, running: Running, run: JobRun, forbidden: str | None) -> Change:
+    async def _refused(self, job: Job, running: ActiveRun, run: JobRun, forbidden: str | None) -> JobChange:
         """It never counts towards disabling the job. `Refusals` has told of all that an approval can allow."""
         text = f"{job.title}: {forbidden}" if forbidden and not job.state.told_forbidden else ""
         events = tuple(event for event in job.state.events if event.key not in running.events)
@@ -106,13 +106,13 @@ class Endings:
         if self._is_spent(job):
             job = job.disabled(f"A command was refused. Once it is allowed, run `madang cron run {job.id}`.")
         messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
-        return Change(job, Effects(runs=(run,), messages=messages))
+        return JobChange(job, Effects(runs=(run,), messages=messages))
 
     def _is_spent(self, job: Job) -> bool:
         """A trial run by hand, or an edit during the run, leaves a one-shot job with a time still to come."""
         return isinstance(job.spec.schedule, At) and job.due_after(self._clock.now()) is None
 
-    async def ended(self, job: Job, running: Running, run: JobRun, outcome: Outcome) -> Change:
+    async def ended(self, job: Job, running: ActiveRun, run: JobRun, outcome: Outcome) -> JobChange:
         job = _after(job, running, run)
         spent = self._is_spent(job)
         if run.status == "error":
@@ -127,9 +127,9 @@ class Endings:
             job = job.disabled() if spent else job
         messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
         remove = spent and run.status == "ok" and bool(job.spec.delete_after_run)
-        return Change(job, Effects(runs=(run,), messages=messages), remove)
+        return JobChange(job, Effects(runs=(run,), messages=messages), remove)
 
-    def _failed(self, job: Job, running: Running, outcome: Outcome, spent: bool) -> tuple[Job, str]:
+    def _failed(self, job: Job, running: ActiveRun, outcome: Outcome, spent: bool) -> tuple[Job, str]:
         """The job as it now stands, and the alert to send, if one is due."""
         now, cause, errors = self._clock.now(), cause_of(job, outcome), job.state.errors + 1
         job, backoff = job.having(errors=errors), BACKOFF_SECONDS[min(errors, len(BACKOFF_SECONDS)) - 1]
@@ -183,7 +183,7 @@ class Endings:
             await self._intake.send(*message)
 
 
-def _after(job: Job, running: Running, run: JobRun) -> Job:
+def _after(job: Job, running: ActiveRun, run: JobRun) -> Job:
     began = run.started_at or running.since
     return job.having(
         running=None,

@@ -19,7 +19,7 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.system.files import read_text
 from madang.system.spellings import find_file
-from madang.triggers.cron.job import Happening, Job
+from madang.triggers.cron.job import Job, PendingEvent
 from madang.triggers.cron.launch import Skip, reporting
 from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.timetable import HEARTBEAT
@@ -95,7 +95,7 @@ def _session(config: Config, agent: str) -> SessionKey:
     return route_direct(config, agent, config.settings(agent).heartbeat.session, matched_by=HEARTBEAT).session
 
 
-def _message(parts: list[str], events: list[Happening]) -> Content:
+def _message(parts: list[str], events: list[PendingEvent]) -> Content:
     return (Text("\n\n".join([*parts, *(f"<event>\n{event.text}\n</event>" for event in events)])),)
 
 

@@ -13,7 +13,7 @@ from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
 from madang.tools.approvals import name_of
 from madang.triggers.cron.schedule import Every
-from madang.triggers.cron.spec import BuiltIn, Spec, SystemEvent
+from madang.triggers.cron.spec import BuiltIn, JobSpec, SystemEvent
 from madang.triggers.cron.timetable import BUILT_IN
 from madang.triggers.destinations import Recipient, described
 
@@ -21,7 +21,7 @@ _DELIVERY = {"sent": "delivered", "failed": "not-delivered", "pending": "pending
 
 
 @frozen
-class Plan:
+class JobPlan:
     """Settled when the job is made, so that nothing is guessed when it runs."""
 
     creator: Authority
@@ -37,7 +37,7 @@ class Plan:
 
 
 @frozen
-class Running:
+class ActiveRun:
     """The run of a job that is under way."""
 
     source_id: str
@@ -63,7 +63,7 @@ class Retry:
 
 
 @frozen
-class Happening:
+class PendingEvent:
     """A system event that waits for a heartbeat."""
 
     key: str
@@ -72,11 +72,11 @@ class Happening:
 
 
 @frozen
-class State:
+class JobState:
     """When a job is next due, and how it last went."""
 
     next_due: float | None = None
-    running: Running | None = None
+    running: ActiveRun | None = None
     last_at: float | None = None
     last_status: str | None = None
     last_note: str | None = None  # the error, or why it was skipped
@@ -87,7 +87,7 @@ class State:
     alerted: tuple[str, float] | None = None  # the cause and time of the last alert
     alert_open: bool = False  # no recovery has been told since
     problem: str | None = None  # why Madang disabled or paused it
-    events: tuple[Happening, ...] = ()
+    events: tuple[PendingEvent, ...] = ()
     seen: tuple[str, ...] = ()  # the keys of recent events
     woken: bool = False
     held: bool = False  # the owner has paused this heartbeat
@@ -101,11 +101,11 @@ class Job:
     """A stored job."""
 
     id: str
-    spec: Spec
-    plan: Plan
+    spec: JobSpec
+    plan: JobPlan
     created_at: float
     updated_at: float
-    state: State = State()
+    state: JobState = JobState()
     declared: str | None = None  # a digest of what `put` was last given
     revision: int = 0
     sent: str | None = field(default=None, compare=False)  # the outbox's state for the last delivery

@@ -18,20 +18,20 @@ from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
 from madang.tools.approvals import name_of
 from madang.triggers import scripts
-from madang.triggers.cron.book import Book, Change, find
-from madang.triggers.cron.firing import Firing
-from madang.triggers.cron.job import Job, Plan, Running, run_json
+from madang.triggers.cron.book import JobChange, JobRepository, find
+from madang.triggers.cron.firing import JobRunner
+from madang.triggers.cron.job import ActiveRun, Job, JobPlan, run_json
 from madang.triggers.cron.launch import Skip
-from madang.triggers.cron.maker import Maker
-from madang.triggers.cron.outlook import Outlook, next_runs
+from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.outlook import JobPreview, next_runs
 from madang.triggers.cron.preflight import Preflight, completed
-from madang.triggers.cron.spec import Spec, read_spec
+from madang.triggers.cron.spec import JobSpec, read_spec
 from madang.triggers.cron.timetable import BUILT_IN
 from madang.triggers.cron.travel import moved, takes_host_zone
 from madang.triggers.cron.waking import wake
 from madang.triggers.destinations import Recipient
 
-OWNER = Maker.owner()
+OWNER = Creator.owner()
 MAX_JOBS_OF_A_GUEST = 25
 Given = Mapping[str, Any]  # a job, or a patch, in OpenClaw's shape
 
@@ -44,16 +44,16 @@ class Jobs:
     clock: Clock
     intake: Intake
     records: Records
-    book: Book
+    book: JobRepository
     preflight: Preflight
-    firing: Firing
-    outlook: Outlook
+    firing: JobRunner
+    outlook: JobPreview
 
-    async def get(self, name: str, maker: Maker = OWNER) -> Job:
+    async def get(self, name: str, maker: Creator = OWNER) -> Job:
         return await find(self.book.store, name, maker.sees)
 
     async def all(
-        self, maker: Maker = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
+        self, maker: Creator = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
     ) -> list[Job]:
         """Soonest first."""
         authority, not_by = maker.authority, None if built_in else BUILT_IN
@@ -73,7 +73,7 @@ class Jobs:
         """Newest first; of all jobs if none is named. It outlives the job."""
         return [run_json(row) for row in await self.book.store.history(limit, **({"job": job_id} if job_id else {}))]
 
-    async def add(self, given: Given, maker: Maker = OWNER, *, once: str | None = None) -> Job:
+    async def add(self, given: Given, maker: Creator = OWNER, *, once: str | None = None) -> Job:
         """Calls with the same `once` make one job."""
         if key := given.get("declarationKey"):
             return await self.put(str(key), given, maker)
@@ -83,10 +83,10 @@ class Jobs:
             return made
         if guest and len(await self.book.store.select(MAX_JOBS_OF_A_GUEST, maker=guest)) >= MAX_JOBS_OF_A_GUEST:
             raise BusyError(f"Someone who is not an owner may have {MAX_JOBS_OF_A_GUEST} jobs. Remove one first.")
-        await self.book.commit(Change(await self.preflight.job(job_id, spec, maker)))
+        await self.book.commit(JobChange(await self.preflight.job(job_id, spec, maker)))
         return await self.get(job_id)
 
-    async def put(self, key: str, given: Given, maker: Maker = OWNER, *, keep_refused: bool = False) -> Job:
+    async def put(self, key: str, given: Given, maker: Creator = OWNER, *, keep_refused: bool = False) -> Job:
         """Make the job with this key, or replace it. Given the same again, it changes nothing, not even `enabled`.
 
         With `keep_refused`, a job that preflight refuses is stored disabled, with the reason in `state.problem`.
@@ -96,7 +96,7 @@ class Jobs:
         spec = read_spec({**given, "declarationKey": key})
         declared, job_id = _digest(json.dumps(spec.to_json(), sort_keys=True)), _digest(f"key:{key}")
 
-        async def decide(old: Job | None) -> Change | None:
+        async def decide(old: Job | None) -> JobChange | None:
             if old and old.declared == declared and old.plan.checked:
                 return None
             wanted = _keeping_anchor(spec, old)
@@ -106,19 +106,19 @@ class Jobs:
                 if not keep_refused or isinstance(error, StorageError):
                     raise
                 job = self._refused(job_id, wanted, maker, old, str(error))
-            return Change(replace(job, declared=declared))
+            return JobChange(replace(job, declared=declared))
 
         await self.book.change(job_id, decide)
         return await self.get(job_id)
 
-    def _refused(self, job_id: str, spec: Spec, maker: Maker, old: Job | None, reason: str) -> Job:
+    def _refused(self, job_id: str, spec: JobSpec, maker: Creator, old: Job | None, reason: str) -> Job:
         now = self.clock.now()
         spec = completed(self.config.current, spec, maker, now)
-        plan = Plan(maker.authority, Recipient(None, maker.authority.audience), checked=False)
+        plan = JobPlan(maker.authority, Recipient(None, maker.authority.audience), checked=False)
         job = replace(old, spec=spec, plan=plan, updated_at=now) if old else Job(job_id, spec, plan, now, now)
         return job.disabled(f"It is not scheduled. {reason}")
 
-    async def keep(self, prefix: str, wanted: Mapping[str, Given], maker: Maker = OWNER) -> dict[str, str]:
+    async def keep(self, prefix: str, wanted: Mapping[str, Given], maker: Creator = OWNER) -> dict[str, str]:
         """Make the jobs whose keys start with `prefix` be exactly these. Returns why each refused one was refused."""
         refused = {}
         for name, given in wanted.items():
@@ -133,7 +133,7 @@ class Jobs:
                 await self.remove(_digest(f"key:{key}"))
         return refused
 
-    async def update(self, name: str, patch: Given, maker: Maker = OWNER) -> Job:
+    async def update(self, name: str, patch: Given, maker: Creator = OWNER) -> Job:
         job = await self.get(name, maker)
         if job.kind == "heartbeat" and not maker.run and dict(patch) in ({"enabled": True}, {"enabled": False}):
             return await self._hold(job, not patch["enabled"])
@@ -141,15 +141,15 @@ class Jobs:
         if "declarationKey" in patch:
             raise MadangError("A job's key cannot be changed. Remove the job and add it again.")
 
-        async def decide(old: Job | None) -> Change:
+        async def decide(old: Job | None) -> JobChange:
             if not old:
                 raise NotFoundError(f'The job "{name}" has just been removed.')
             if dict(patch) == {"enabled": False}:  # switching off must work whatever else is wrong
-                return Change(replace(old.disabled(), updated_at=self.clock.now()))
+                return JobChange(replace(old.disabled(), updated_at=self.clock.now()))
             base = old.spec
             if old.plan.host_zone and takes_host_zone(self.config.current, old.agent):  # it still names no zone
                 base = read_spec({"schedule": {"tz": None}}, base)
-            return Change(await self.preflight.job(job_id, read_spec(patch, base), maker, old))
+            return JobChange(await self.preflight.job(job_id, read_spec(patch, base), maker, old))
 
         await self.book.change(job_id, decide)
         return await self.get(job_id)
@@ -159,18 +159,18 @@ class Jobs:
         if not (held or heartbeat.spec.enabled):
             raise MadangError(f"{heartbeat.title} is off in the config. Set heartbeat.every there.")
 
-        async def decide(old: Job | None) -> Change | None:
-            return Change(old.having(held=held)) if old else None
+        async def decide(old: Job | None) -> JobChange | None:
+            return JobChange(old.having(held=held)) if old else None
 
         await self.book.change(heartbeat.id, decide)
         return await self.get(heartbeat.id)
 
-    async def remove(self, name: str, maker: Maker = OWNER) -> Job:
+    async def remove(self, name: str, maker: Creator = OWNER) -> Job:
         """A run that is under way is stopped, unless it is the one that asks."""
         job = await self._changeable(name, maker)
 
-        async def decide(old: Job | None) -> Change | None:
-            return Change(old, remove=True) if old else None
+        async def decide(old: Job | None) -> JobChange | None:
+            return JobChange(old, remove=True) if old else None
 
         change = await self.book.change(job.id, decide)
         running = change.job.state.running if change else None
@@ -179,7 +179,7 @@ class Jobs:
         await self.records.put(scripts.STATES, f"job:{job.id}", None)
         return job
 
-    async def _changeable(self, name: str, maker: Maker) -> Job:
+    async def _changeable(self, name: str, maker: Creator) -> Job:
         job = await self.get(name, maker)
         if job.maker == BUILT_IN:
             setting = "heartbeat.every" if job.kind == "heartbeat" else "memory.dreaming.enabled"
@@ -193,18 +193,18 @@ class Jobs:
     async def retime(self, rows: Sequence[Row], now: float) -> None:
         """For the scheduler: the clock has been set back since these jobs were given their times."""
         jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
-        await self.book.commit(*(Change(job, Effects(retimed=True)) for job in jobs))
+        await self.book.commit(*(JobChange(job, Effects(retimed=True)) for job in jobs))
 
     async def move(self, rows: Sequence[Row], zone: str) -> None:
         """For the scheduler: the host has a new time zone, which these jobs follow."""
         await self.book.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
 
-    async def run(self, name: str, maker: Maker = OWNER, *, once: str | None = None) -> str:
+    async def run(self, name: str, maker: Creator = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""
         job_id = (await self.get(name, maker)).id
         source_id = f"cron:{job_id}:{_digest(once) if once else secrets.token_hex(6)}"
 
-        async def decide(job: Job | None) -> Change | None:
+        async def decide(job: Job | None) -> JobChange | None:
             if await self.outcome(source_id):
                 return None
             if not job:
@@ -222,10 +222,10 @@ class Jobs:
         rows = await self.book.store.history(1, source_id=source_id)
         return run_json(rows[0]) if rows else None
 
-    def _by_hand(self, job: Job, source_id: str) -> Running:
-        return Running(source_id, job.own_session, self.clock.now(), self.clock.now(), manual=True)
+    def _by_hand(self, job: Job, source_id: str) -> ActiveRun:
+        return ActiveRun(source_id, job.own_session, self.clock.now(), self.clock.now(), manual=True)
 
-    async def preview(self, job: Job, maker: Maker = OWNER, *, request: bool = False) -> Json:
+    async def preview(self, job: Job, maker: Creator = OWNER, *, request: bool = False) -> Json:
         """What would happen if it ran now; with `request`, also what the model would be given. Nothing is stored."""
         input = await self.firing.input(job, self._by_hand(job, "preview"))
         if isinstance(input, Skip):
@@ -247,7 +247,7 @@ class Jobs:
         await wake(self.book, self.clock.now(), agent, text, key, False, outside=True, only_if_on=True)
 
 
-def _keeping_anchor(spec: Spec, old: Job | None) -> Spec:
+def _keeping_anchor(spec: JobSpec, old: Job | None) -> JobSpec:
     """Rewording a declared job does not restart its interval."""
     if (
         old

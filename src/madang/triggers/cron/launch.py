@@ -16,7 +16,7 @@ from madang.tools.rights.policy import rights_of
 from madang.triggers import commands, notes, scripts
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import At
-from madang.triggers.cron.spec import AgentTurn, Command, Script, SystemEvent
+from madang.triggers.cron.spec import AgentTurn, CommandPayload, Script, SystemEvent
 from madang.triggers.cron.timetable import JOB
 from madang.triggers.destinations import Destinations, described, in_session
 from madang.triggers.unattended import DIRECTIVE, unattended
@@ -64,7 +64,7 @@ def reporting(input: Input, conversation: SessionKey | None) -> Input:
     return input if delivered_there else replace(input, data=input.data | {"echo": str(conversation)})
 
 
-class Launcher:
+class JobInputs:
     """Builds the input for a job."""
 
     def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
@@ -135,7 +135,7 @@ def _with_payload(job: Job, input: Input) -> Input:
             by_owner = job.plan.creator.origin in ("terminal", "api") and input.authority.audience == OWNER_AUDIENCE
             wakes = by_owner and (job.spec.wake_mode == "now" or not input.destination)
             return on(notes.BACKEND, 0, wake=job.spec.wake_mode if wakes else None)
-        case Command():
+        case CommandPayload():
             return on(commands.BACKEND, payload.timeout_seconds, command=asdict(payload.as_run(job.plan.approved)))
         case Script():
             return on(scripts.BACKEND, payload.timeout_seconds, script=asdict(script_run(job, payload)))

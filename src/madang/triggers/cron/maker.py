@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @frozen
-class Maker:
+class Creator:
     """Who makes or changes a job."""
 
     authority: Authority
@@ -22,11 +22,11 @@ class Maker:
     in_person: bool = False  # the owner wrote the job, so its command needs no approval and it may name a URL
 
     @classmethod
-    def owner(cls, origin: Origin = "terminal") -> "Maker":
+    def owner(cls, origin: Origin = "terminal") -> "Creator":
         return cls(Authority.of_owner(origin), in_person=True)
 
     @classmethod
-    def of_file(cls) -> "Maker":
+    def of_file(cls) -> "Creator":
         """For jobs declared in a file that an agent could have edited."""
         return cls(Authority.of_owner("schedule"))
 

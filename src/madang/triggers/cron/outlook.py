@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from madang.agent.failover import model_chain
-from madang.agent.window.preview import Previews
+from madang.agent.window.preview import RequestPreview
 from madang.config.snapshot import Config
 from madang.config.vocabulary import suggestion
 from madang.core.codec import Json
@@ -32,10 +32,10 @@ def next_runs(config: Config, job: Job) -> list[str]:
     return [iso(moment, zone) for moment in (due, *islice(schedule.times(due, job.id), _SHOWN_TIMES - 1))]
 
 
-class Outlook:
+class JobPreview:
     """Describes what a job will do."""
 
-    def __init__(self, previews: Previews) -> None:
+    def __init__(self, previews: RequestPreview) -> None:
         self._previews = previews
 
     async def of(self, job: Job, input: Input, chat: Run | None = None) -> Json:

@@ -18,11 +18,11 @@ from madang.tools.rights.policy import rights_of
 from madang.tools.rights.settings import sandbox_of
 from madang.tools.shell.runner import Shell
 from madang.triggers.cron.alerts import named_place
-from madang.triggers.cron.job import Job, Plan
+from madang.triggers.cron.job import Job, JobPlan
 from madang.triggers.cron.launch import authority_of, script_run, session_of
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
-from madang.triggers.cron.spec import AgentTurn, Command, Delivery, Script, Spec
+from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, Script
 from madang.triggers.cron.travel import takes_host_zone
 from madang.triggers.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
 from madang.triggers.notifications import APPRISE
@@ -48,7 +48,7 @@ class Preflight:
         self._config, self._clock, self._models = config, clock, models
         self._destinations, self._shell, self._approvals = destinations, shell, approvals
 
-    async def job(self, id: str, given: Spec, maker: Maker, old: Job | None = None) -> Job:
+    async def job(self, id: str, given: JobSpec, maker: Creator, old: Job | None = None) -> Job:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
         config, now = self._config.current, self._clock.now()
         spec = completed(config, given, maker, now, old)
@@ -64,11 +64,11 @@ class Preflight:
         job = self._timed(config, job, maker, old)
         if isinstance(spec.payload, AgentTurn) and (spec.payload.model or spec.payload.fallbacks):
             self._models.chain(job.agent, spec.payload.model, spec.payload.fallbacks)
-        elif isinstance(spec.payload, Command | Script):
+        elif isinstance(spec.payload, CommandPayload | Script):
             job = replace(job, plan=replace(job.plan, approved=await self._approved(config, job, maker, was)))
         return replace(job, plan=replace(job.plan, checked=True))
 
-    def _timed(self, config: Config, job: Job, maker: Maker, old: Job | None) -> Job:
+    def _timed(self, config: Config, job: Job, maker: Creator, old: Job | None) -> Job:
         schedule, now = job.spec.schedule, job.updated_at
         if not job.spec.enabled:
             return job.having(next_due=None, retry=None)
@@ -84,9 +84,9 @@ class Preflight:
             raise MadangError("A job made in a chat runs at most once a minute. The owner can use `madang cron add`.")
         return job.having(next_due=due, retry=None, errors=0, problem=None)
 
-    async def _addressed(self, job: Job, maker: Maker) -> Job:
+    async def _addressed(self, job: Job, maker: Creator) -> Job:
         recipient = await self._recipient(job, maker)
-        place, delivery = recipient.destination, job.spec.delivery or Delivery()
+        place, delivery = recipient.destination, job.spec.delivery or JobDelivery()
         if problem := self._destinations.problem(place):
             raise MadangError(problem)
         written: dict[str, Any] = {"mode": "none"}
@@ -98,13 +98,13 @@ class Preflight:
         spec = job.spec.model_copy(update={"delivery": delivery.model_copy(update=written)})
         return replace(job, spec=spec, plan=replace(job.plan, recipient=recipient))
 
-    async def _recipient(self, job: Job, maker: Maker) -> Recipient:
+    async def _recipient(self, job: Job, maker: Creator) -> Recipient:
         asked, chat, creator = job.spec.delivery, job.plan.chat, job.plan.creator
         if (asked.mode == "none") if asked else (job.kind == "systemEvent" and not chat):
             if asked and (asked.to or asked.channel):
                 raise MadangError("The job names a recipient, and also says not to deliver. Give only one.")
             return Recipient(None, creator.audience, None if creator.room else creator.sender)
-        asked = asked or Delivery()
+        asked = asked or JobDelivery()
         channel = WEBHOOK if asked.mode == "webhook" else asked.channel
         here = chat.destination if chat else None
         if chat and here and not asked.to and channel in (None, "last", here.channel):
@@ -122,11 +122,11 @@ class Preflight:
             self._check_reach(maker, maker.run, found)
         return found
 
-    def _check_url(self, maker: Maker, channel: str | None, to: str | None) -> None:
+    def _check_url(self, maker: Creator, channel: str | None, to: str | None) -> None:
         if not maker.in_person and (channel in (WEBHOOK, APPRISE) or is_url(to)):
             raise MadangError("Only the owner can send a job's results to a URL, with `madang cron add` or `edit`.")
 
-    def _check_reach(self, maker: Maker, run: Run, found: Recipient) -> None:
+    def _check_reach(self, maker: Creator, run: Run, found: Recipient) -> None:
         """A job may write only where its creator could."""
         if not maker.authority.owner:
             raise MadangError("Only an owner's job may deliver to another chat. Leave out `delivery`.")
@@ -136,7 +136,7 @@ class Preflight:
         if reason := refusal or next(iter(found.cautions), None):
             raise MadangError(f"The job may not deliver there. {reason}")
 
-    async def _with_alerts(self, job: Job, maker: Maker, old: Job | None) -> Job:
+    async def _with_alerts(self, job: Job, maker: Creator, old: Job | None) -> Job:
         alert, place = job.spec.failure_alert, None
         if old and old.spec.failure_alert == alert:
             return job
@@ -152,7 +152,7 @@ class Preflight:
         spec = job.spec.model_copy(update={"failure_alert": alert})
         return replace(job, spec=spec, plan=replace(job.plan, alerts=place))
 
-    async def _check_session(self, config: Config, job: Job, maker: Maker) -> None:
+    async def _check_session(self, config: Config, job: Job, maker: Creator) -> None:
         session, authority, run = session_of(job), authority_of(config, job), maker.run
         shared = job.conversation if job.spec.session_target != "current" else None
         if shared and run and shared != run.session and not maker.authority.owner:
@@ -166,16 +166,20 @@ class Preflight:
         if run and sandbox_of(config, run.session, run.authority) and not sandbox_of(config, session, authority):
             raise MadangError(f"This chat is sandboxed and {session} is not. Use the session `isolated`.")
 
-    async def _approved(self, config: Config, job: Job, maker: Maker, old: Job | None) -> bool:
+    async def _approved(self, config: Config, job: Job, maker: Creator, old: Job | None) -> bool:
         """Nobody can be asked when it runs, so a command that needs approval gets it now."""
         payload, run = job.spec.payload, planned_run(config, job)
-        assert isinstance(payload, Command | Script)
+        assert isinstance(payload, CommandPayload | Script)
         if isinstance(payload, Script):
             try:
                 compile(payload.script, "<script>", "exec")
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 raise MadangError(f"The script is not valid Python: {error}.") from None
-        command = payload.as_run() if isinstance(payload, Command) else script_run(job, payload).as_command(config, run)
+        command = (
+            payload.as_run()
+            if isinstance(payload, CommandPayload)
+            else script_run(job, payload).as_command(config, run)
+        )
         verdict = await self._shell.judge(run, command.command, allowlisted(config.env))
         needed = await self._shell.needs_approval(run, verdict)
         if maker.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
@@ -189,14 +193,14 @@ class Preflight:
                 "Add the command to tools.exec.allowlist, or make the job with `madang cron add`."
             )
         text = payload.script if isinstance(payload, Script) else verdict.question.text
-        if isinstance(payload, Command) and payload.input:
+        if isinstance(payload, CommandPayload) and payload.input:
             text += f"\n# with this input:\n{payload.input}"
         place = f"{verdict.question.place}, unattended, {job.spec.schedule}"
         await self._approvals.require(maker.run, Question("cron", text, place, verdict.question.reason, False))
         return True
 
 
-def _host_zone(config: Config, given: Spec, spec: Spec) -> str | None:
+def _host_zone(config: Config, given: JobSpec, spec: JobSpec) -> str | None:
     if isinstance(given.schedule, Expression) and isinstance(spec.schedule, Expression) and not given.schedule.tz:
         return spec.schedule.tz if takes_host_zone(config, spec.agent_id or "") else None
     return None
@@ -211,7 +215,7 @@ def planned_run(config: Config, job: Job) -> Run:
     return Run("preflight", config.agent(job.agent), input, "", job.updated_at)
 
 
-def completed(config: Config, spec: Spec, maker: Maker, now: float, old: Job | None = None) -> Spec:
+def completed(config: Config, spec: JobSpec, maker: Creator, now: float, old: Job | None = None) -> JobSpec:
     """With every default written out, so that a later change of config cannot move the job."""
     run = maker.run
     named = SessionKey.parse(spec.session_key).agent if spec.session_key else None
@@ -254,7 +258,7 @@ def _target(config: Config, agent: str, target: str) -> str:
     return "main" if rest == "main" else f"session:{rest}"
 
 
-def _inherited(config: Config, maker: Maker, old: Job | None) -> Plan:
+def _inherited(config: Config, maker: Creator, old: Job | None) -> JobPlan:
     """An edit never raises a job's rights: a guest's job stays the guest's, and an owner's falls to its editor's."""
     run, creator = maker.run, _bounded(config, maker)
     if old:
@@ -264,12 +268,12 @@ def _inherited(config: Config, maker: Maker, old: Job | None) -> Plan:
         return replace(old.plan, creator=replace(creator, limits=limits))
     preferred = run.settings if run else {}
     chat = chat_of(run.input) if run else None
-    return Plan(
+    return JobPlan(
         creator, Recipient(None, creator.audience), chat, None, preferred.get("model"), preferred.get("thinking")
     )
 
 
-def _bounded(config: Config, maker: Maker) -> Authority:
+def _bounded(config: Config, maker: Creator) -> Authority:
     """The maker's authority, with the limits that only its model brought."""
     if not (run := maker.run):
         return maker.authority

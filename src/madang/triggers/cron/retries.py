@@ -9,9 +9,9 @@ from madang.store.claims import WORKED
 from madang.store.jobs import JobStore
 from madang.store.runs import StoredRun
 from madang.tools.shell.parsing import NotPlainError, parse
-from madang.triggers.cron.job import Job, Retry, Running
+from madang.triggers.cron.job import ActiveRun, Job, Retry
 from madang.triggers.cron.schedule import At
-from madang.triggers.cron.spec import Command
+from madang.triggers.cron.spec import CommandPayload
 from madang.triggers.unattended import TRANSIENT, has_acted
 
 _WAIT_SECONDS = (30, 60, 300, 300, 600, 900, 1800, 3600, 3600)
@@ -26,7 +26,11 @@ _OFFLINE = re.compile(r"(could not|unable to) resolve (host|proxy)|network is un
 
 def cause_of(job: Job, outcome: Outcome) -> str:
     """A command failed for the network if it is one client program, and that never reached its host."""
-    if outcome.error_kind == "command" and isinstance(job.spec.payload, Command) and _OFFLINE.search(outcome.text):
+    if (
+        outcome.error_kind == "command"
+        and isinstance(job.spec.payload, CommandPayload)
+        and _OFFLINE.search(outcome.text)
+    ):
         try:
             commands = parse(job.spec.payload.line)
         except NotPlainError:
@@ -56,7 +60,7 @@ async def next_try(store: JobStore, job: Job, input: Input, run: StoredRun, now:
     return Retry(at, running.due, running.retries + 1, resume)
 
 
-def retried(job: Job, running: Running, input: Input) -> Input:
+def retried(job: Job, running: ActiveRun, input: Input) -> Input:
     """The input as a later try has it. That try ends before the job's next time."""
     options = input.options
     if (following := job.state.next_due) is not None:

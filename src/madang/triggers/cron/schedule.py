@@ -13,7 +13,7 @@ from pydantic import Field
 from madang.config.zones import name_of_zone, zone_name
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
-from madang.triggers.cron.shape import Shape
+from madang.triggers.cron.shape import JobModel
 
 _CENTURY_MS = 100 * 365 * 86_400_000
 _NICKNAMES = {
@@ -23,7 +23,7 @@ _NICKNAMES = {
 }
 
 
-class At(Shape):
+class At(JobModel):
     """Once, at a given time."""
 
     kind: Literal["at"] = "at"
@@ -43,7 +43,7 @@ class At(Shape):
         return "once"
 
 
-class Every(Shape):
+class Every(JobModel):
     """At a fixed interval."""
 
     kind: Literal["every"] = "every"
@@ -66,7 +66,7 @@ class Every(Shape):
         return f"every {spelled(self.every_ms / 1000)}"
 
 
-class Expression(Shape):
+class Expression(JobModel):
     """By a cron expression."""
 
     kind: Literal["cron"] = "cron"

@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 from madang.core.codec import Json
 
 
-class Shape(BaseModel):
+class JobModel(BaseModel):
     """An unknown key is an error, since a job that ignored it would quietly do something else."""
 
     model_config = ConfigDict(

@@ -15,7 +15,7 @@ from madang.core.errors import MadangError
 from madang.core.models import ThinkingLevel
 from madang.triggers.commands import MAX_OUTPUT_BYTES, CommandRun
 from madang.triggers.cron.schedule import Schedule, iso, read_schedule
-from madang.triggers.cron.shape import Shape
+from madang.triggers.cron.shape import JobModel
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100_000)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
@@ -32,7 +32,7 @@ _OLDER_DELIVERY = {
 _SHELLS = (("sh", "-lc"), ("sh", "-c"))
 
 
-class AgentTurn(Shape):
+class AgentTurn(JobModel):
     """A payload that gives a model a message."""
 
     kind: Literal["agentTurn"] = "agentTurn"
@@ -45,14 +45,14 @@ class AgentTurn(Shape):
     tools_allow: tuple[str, ...] | None = None
 
 
-class SystemEvent(Shape):
+class SystemEvent(JobModel):
     """A payload that gives the heartbeat an event."""
 
     kind: Literal["systemEvent"] = "systemEvent"
     text: Words
 
 
-class Command(Shape):
+class CommandPayload(JobModel):
     """A payload that runs a shell command."""
 
     kind: Literal["command"] = "command"
@@ -73,7 +73,7 @@ class Command(Shape):
         return CommandRun(self.line, self.cwd, self.env or {}, self.input, *limits, approved)
 
 
-class Script(Shape):
+class Script(JobModel):
     """A payload that runs a Python script."""
 
     kind: Literal["script"] = "script"
@@ -83,13 +83,13 @@ class Script(Shape):
     tools_allow: tuple[str, ...] | None = None
 
 
-class BuiltIn(Shape):
+class BuiltIn(JobModel):
     """Made from the config, never by a person."""
 
     kind: Literal["heartbeat", "sweep"]
 
 
-class Delivery(Shape):
+class JobDelivery(JobModel):
     """Where a job's result goes."""
 
     mode: Literal["announce", "webhook", "none"] = "announce"
@@ -101,7 +101,7 @@ class Delivery(Shape):
     private: bool | None = None  # only the owner reads this URL, so the job may use their memory
 
 
-class Spec(Shape):
+class JobSpec(JobModel):
     """A job as it was written."""
 
     name: str = Field("", max_length=200)
@@ -114,8 +114,8 @@ class Spec(Shape):
     schedule: Annotated[Schedule, Field(discriminator="kind")]
     session_target: str | None = None
     wake_mode: Literal["now", "next-heartbeat"] = "next-heartbeat"
-    payload: Annotated[AgentTurn | SystemEvent | Command | Script | BuiltIn, Field(discriminator="kind")]
-    delivery: Delivery | None = None
+    payload: Annotated[AgentTurn | SystemEvent | CommandPayload | Script | BuiltIn, Field(discriminator="kind")]
+    delivery: JobDelivery | None = None
     failure_alert: FailureAlert | Literal[False] | None = None
     budget: Budget | None = None
 
@@ -132,14 +132,14 @@ class Spec(Shape):
                 return payload.message
             case SystemEvent():
                 return payload.text
-            case Command():
+            case CommandPayload():
                 return payload.line
             case Script():
                 return payload.script
         return self.name
 
 
-def read_spec(given: Mapping[str, Any], base: Spec | None = None) -> Spec:
+def read_spec(given: Mapping[str, Any], base: JobSpec | None = None) -> JobSpec:
     """With `base`, `given` is a patch: objects merge, null removes a key, and a part of another kind replaces."""
     data = _respelled(given)
     if base:
@@ -154,7 +154,7 @@ def read_spec(given: Mapping[str, Any], base: Spec | None = None) -> Spec:
         if isinstance(data.get(part), dict) and (unknown := data[part].keys() - known):
             raise MadangError(f"A job's {part} has no key {min(unknown)}. It takes: {', '.join(known)}.")
     try:
-        spec = Spec.model_validate(data)
+        spec = JobSpec.model_validate(data)
     except ValidationError as error:
         problems = (_worded(issue["loc"], issue["type"], issue["msg"]) for issue in error.errors()[:4])
         raise MadangError(f"The job is not valid. {'; '.join(problems)}.") from None

@@ -22,7 +22,7 @@ USUAL_SECONDS, _ON_A_SUBSCRIPTION_SECONDS = 1800, 3600
 
 
 @frozen
-class Wanted:
+class BuiltInJob:
     """A heartbeat or a sweep that the config asks for."""
 
     id: str
@@ -59,12 +59,12 @@ def _interval(config: Config, models: Models, agent: str) -> float:
         return USUAL_SECONDS
 
 
-def timetable(config: Config, models: Models) -> Iterator[Wanted]:
+def timetable(config: Config, models: Models) -> Iterator[BuiltInJob]:
     for agent in enrolled(config):
-        yield Wanted(heartbeat_id(agent), agent, _interval(config, models, agent))
+        yield BuiltInJob(heartbeat_id(agent), agent, _interval(config, models, agent))
     for agent in config.agent_ids:
         if dream_settings(config, agent).enabled:
-            yield Wanted(f"sweep-{agent}", agent, zone=name_of_zone(config.timezone(agent)) or "UTC")
+            yield BuiltInJob(f"sweep-{agent}", agent, zone=name_of_zone(config.timezone(agent)) or "UTC")
 
 
 def is_in_step(rows: Sequence[Row], config: Config, models: Models, now: float) -> bool:

@@ -12,7 +12,7 @@ from madang.core.messages import Content
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.tools.define import tool
-from madang.triggers.cron.maker import Maker
+from madang.triggers.cron.maker import Creator
 
 if TYPE_CHECKING:
     from madang.triggers.cron.job import Job
@@ -38,7 +38,7 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
     ) -> str:
         """Schedule reminders and recurring work. Results come back to this chat."""
         jobs, run, once = load(), ctx.run, f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
-        maker = Maker(run.authority, run, str(ctx.turn.model) if ctx.turn else None)
+        maker = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn else None)
         job_id = job_id or str(run.input.data.get("job", ""))
         _check_standing(run, action)
         if action == "list":
@@ -87,7 +87,7 @@ def _check_standing(run: Run, action: Action) -> None:
         raise ToolError("A job may read or remove only itself.")
 
 
-async def _outlook(jobs: "Jobs", job: "Job", maker: Maker) -> str:
+async def _outlook(jobs: "Jobs", job: "Job", maker: Creator) -> str:
     from madang.triggers.cron.outlook import worded
 
     return worded(job.to_json(), await jobs.preview(job, maker))

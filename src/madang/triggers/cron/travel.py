@@ -5,7 +5,7 @@ from datetime import datetime
 
 from madang.config.snapshot import Config
 from madang.store.database import Row
-from madang.triggers.cron.book import Change
+from madang.triggers.cron.book import JobChange
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import Expression, zone_of
 
@@ -14,18 +14,18 @@ def takes_host_zone(config: Config, agent: str) -> bool:
     return agent in config.agent_ids and not config.settings(agent).user_timezone
 
 
-def moved(config: Config, row: Row, zone: str, now: float) -> Change:
+def moved(config: Config, row: Row, zone: str, now: float) -> JobChange:
     """The next run keeps its date and time of day, so that a day's run is neither repeated nor left out."""
     job = Job.of(row)
     old, due = job.spec.schedule, job.state.next_due
     if not isinstance(old, Expression) or not takes_host_zone(config, job.agent):
-        return Change(replace(job, plan=replace(job.plan, host_zone=None)))
+        return JobChange(replace(job, plan=replace(job.plan, host_zone=None)))
     spec = job.spec.model_copy(update={"schedule": old.model_copy(update={"tz": zone})})
     job = replace(job, spec=spec, plan=replace(job.plan, host_zone=zone))
     if due is None:
-        return Change(job)
+        return JobChange(job)
     if old.has_fixed_hours:
         due = datetime.fromtimestamp(due, zone_of(old.tz or "UTC")).replace(tzinfo=zone_of(zone)).timestamp()
     elif due > now:
         due = job.due_after(now)
-    return Change(job.having(next_due=due))
+    return JobChange(job.having(next_due=due))

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from madang.core.errors import BusyError
-from madang.triggers.cron.book import Book, Change
+from madang.triggers.cron.book import JobChange, JobRepository
 from madang.triggers.cron.built_in import heartbeat_job
-from madang.triggers.cron.job import Happening, Job
+from madang.triggers.cron.job import Job, PendingEvent
 from madang.triggers.cron.timetable import heartbeat_id
 
 MAX_EVENTS = 50
@@ -14,7 +14,7 @@ _EVENT_CHARS = 8000
 
 
 async def wake(
-    book: Book,
+    book: JobRepository,
     now: float,
     agent: str,
     text: str,
@@ -31,7 +31,7 @@ async def wake(
     if len(text) > _EVENT_CHARS:
         text = f"{text[:_EVENT_CHARS]}\n[{len(text) - _EVENT_CHARS:,} more characters were cut.]"
 
-    async def decide(stored: Job | None) -> Change | None:
+    async def decide(stored: Job | None) -> JobChange | None:
         job = stored or heartbeat_job(agent, 0, now)
         state, full = job.state, len(job.state.events) >= MAX_EVENTS
         if key in state.seen or (only_if_on and (full or not (at_once or job.spec.enabled))):
@@ -39,12 +39,12 @@ async def wake(
         if full:
             raise BusyError(f"{MAX_EVENTS} events already wait for {agent}. See `madang cron runs {job.id}`.")
         job = job.having(
-            events=(*state.events, Happening(key, text, outside)),
+            events=(*state.events, PendingEvent(key, text, outside)),
             seen=(*state.seen[1 - _REMEMBERED_KEYS :], key),
             woken=state.woken or at_once or not job.spec.enabled,
         )
         if outside and state.next_due and len(job.state.events) >= MAX_EVENTS // 2:  # read them before any is left out
             job = job.having(next_due=min(state.next_due, now))
-        return Change(replace(job, updated_at=now))
+        return JobChange(replace(job, updated_at=now))
 
     return await book.change(heartbeat_id(agent), decide) is not None

@@ -19,8 +19,8 @@ from madang.store.history import History
 from madang.store.tasks import WorkLog
 from madang.triggers import commands
 from madang.triggers.flows import STEP
-from madang.triggers.flows.plan import Start, Step
-from madang.triggers.flows.progress import Progress
+from madang.triggers.flows.plan import FlowStart, Step
+from madang.triggers.flows.progress import FlowProgress
 from madang.triggers.unattended import DIRECTIVE, unattended
 
 _RECHECK_SECONDS = 3600  # each step wakes its flow as it ends, so this is only a net
@@ -30,18 +30,18 @@ _OUTPUT_BYTES = 100_000
 _NO_FLOWS = ToolLimit("a flow's step cannot start flows", deny=("flow",))
 
 
-def start_of(input: Input) -> Start:
-    start: Start = adapter(Start).validate_python(input.data["flow"])
+def start_of(input: Input) -> FlowStart:
+    start: FlowStart = adapter(FlowStart).validate_python(input.data["flow"])
     return start
 
 
-async def has_read_outside(history: History, progress: Progress) -> bool:
+async def has_read_outside(history: History, progress: FlowProgress) -> bool:
     """Any step counts, since a command can pass on what an agent's step read."""
     tries = (work for standing in progress.steps.values() for work in standing.tries)
     return progress.start.outside or any([await run_read_outside(history, it.input.session, it.id) for it in tries])
 
 
-class Conductor:
+class FlowRunner:
     """Submits a flow's steps as they become ready."""
 
     def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
@@ -50,7 +50,7 @@ class Conductor:
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         run = turn.run
-        progress = Progress(start_of(run.input), await self._log.children(run.id))
+        progress = FlowProgress(start_of(run.input), await self._log.children(run.id))
         turn.record("flow", steps={id: standing.state for id, standing in progress.steps.items()})
         outcome = await self._go_on(run, progress)
         if await has_read_outside(self._history, progress):
@@ -59,7 +59,7 @@ class Conductor:
             await turn.transcript.commit(UserMessage((Text(marked),), trigger=run.input.trigger))
         return outcome
 
-    async def _go_on(self, run: Run, progress: Progress) -> Outcome:
+    async def _go_on(self, run: Run, progress: FlowProgress) -> Outcome:
         """Raises Suspend until the flow has ended."""
         name, running = progress.start.plan.name, progress.in_state("running")
         if failed := progress.failed:
@@ -84,7 +84,7 @@ class Conductor:
         text = progress.result().strip()
         return Outcome("ok", text, silent=not text or is_silent(text))
 
-    def _input(self, run: Run, progress: Progress, step: Step, outside: bool) -> Input:
+    def _input(self, run: Run, progress: FlowProgress, step: Step, outside: bool) -> Input:
         config, start, standing = self._config.current, progress.start, progress.steps[step.id]
         authority = unattended(config, run.authority, run.authority.audience).narrowed(_NO_FLOWS)
         agent = config.agent(step.agent).id if step.agent else run.agent.id
@@ -128,7 +128,7 @@ class Conductor:
             data=data,
         )
 
-    def _command(self, progress: Progress, step: Step) -> commands.CommandRun:
+    def _command(self, progress: FlowProgress, step: Step) -> commands.CommandRun:
         return commands.CommandRun(
             shlex.join(map(progress.filled, step.argv)) if step.argv else step.text,
             step.cwd,

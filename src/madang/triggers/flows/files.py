@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
-from madang.config.base import Section
+from madang.config.base import ConfigSection
 from madang.config.sections.spending import Budget
 from madang.config.vocabulary import suggestion
 from madang.core.codec import Json
@@ -22,7 +22,7 @@ from madang.system.files import read_text
 from madang.system.spellings import folded_name, spellings
 from madang.system.yaml import YamlError, YamlLimitError, read_yaml
 from madang.triggers.flows.conditions import paths_in
-from madang.triggers.flows.plan import Kind, Plan, Step
+from madang.triggers.flows.plan import FlowPlan, Kind, Step
 
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_STEPS = 100
@@ -45,7 +45,7 @@ def _duration(text: str) -> str:
 Duration = Annotated[str, AfterValidator(_duration)]
 
 
-class _Strict(Section):
+class _Strict(ConfigSection):
     model_config = ConfigDict(extra="forbid")
 
 
@@ -112,7 +112,7 @@ def describe_flows(agent: Agent) -> list[Json]:
     return flows
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> FlowPlan:
     try:
         fields, warnings = read_yaml(_without_idle_tabs(read_text(path, _MAX_BYTES)), prose=_PROSE_KEYS, strict=True)
         plan = _plan(unicodedata.normalize("NFC", path.stem), _File.model_validate(fields))
@@ -163,7 +163,7 @@ def _worded(error: ValidationError) -> str:
     return f"{', '.join(place)}: {fault['msg'].removeprefix('Value error, ')}."
 
 
-def _plan(name: str, file: _File) -> Plan:
+def _plan(name: str, file: _File) -> FlowPlan:
     steps: dict[str, Step] = {}
     _sequence(file.steps, (), (), steps)
     inputs = {key: None if default in ("", "null", "~") else default for key, default in file.inputs.items()}
@@ -172,7 +172,7 @@ def _plan(name: str, file: _File) -> Plan:
         earlier[step.id] = {it for before in step.after for it in (before, *earlier[before])}
         _check_paths(f"step {step.id}", _paths_of(step), set(inputs), earlier[step.id])
     _check_paths("output", PLACEHOLDER.findall(file.output or ""), set(inputs), set(steps))
-    return Plan(
+    return FlowPlan(
         name,
         file.description or file.name,
         inputs,

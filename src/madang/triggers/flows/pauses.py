@@ -16,7 +16,7 @@ from madang.triggers.destinations import WEBHOOK, Destinations
 _QUESTION_CHARS = 20_000
 
 
-class Pauses:
+class WaitStep:
     """Runs a step that waits for a time or an approval."""
 
     def __init__(self, db: Database, intake: Intake, destinations: Destinations, clock: Clock, mask: Mask) -> None:

@@ -40,7 +40,7 @@ class Step:
 
 
 @frozen
-class Plan:
+class FlowPlan:
     """A flow's inputs, steps and caps."""
 
     name: str
@@ -53,10 +53,10 @@ class Plan:
 
 
 @frozen
-class Start:
+class FlowStart:
     """A plan with the inputs and rights that it was started with."""
 
-    plan: Plan
+    plan: FlowPlan
     inputs: dict[str, str]
     approved: bool = False  # the owner started it at a terminal, which is consent to its commands
     may_ask: bool = False  # a command off the allowlist may be put to the owner

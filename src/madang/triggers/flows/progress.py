@@ -15,7 +15,7 @@ from madang.core.values import frozen
 from madang.store.tasks import Work
 from madang.triggers.commands import InterruptedWork
 from madang.triggers.flows.conditions import holds
-from madang.triggers.flows.plan import Start, Step
+from madang.triggers.flows.plan import FlowStart, Step
 from madang.triggers.tasks import state_of, task_json
 
 # `ready` is due to be submitted. `doubtful` is a command that a crash cut off, about which the owner is to be asked.
@@ -26,7 +26,7 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
 @frozen
-class Standing:
+class StepStatus:
     """How one step stands."""
 
     state: State
@@ -34,12 +34,12 @@ class Standing:
     tries: Sequence[Work] = ()
 
 
-class Progress:
+class FlowProgress:
     """How all the steps of a flow stand."""
 
-    def __init__(self, start: Start, children: Sequence[Work]) -> None:
+    def __init__(self, start: FlowStart, children: Sequence[Work]) -> None:
         self.start = start
-        self.steps: dict[str, Standing] = {}
+        self.steps: dict[str, StepStatus] = {}
         self.failed: Step | None = None  # the first whose failure ends the flow
         self._passed: set[str] = set()
         tries = defaultdict(list)
@@ -84,23 +84,23 @@ class Progress:
 
         return [shown(step) for step in self.start.plan.steps]
 
-    def _standing(self, step: Step, tries: list[Work]) -> Standing:
+    def _standing(self, step: Step, tries: list[Work]) -> StepStatus:
         if tries:
             return _after(step, tries)
         if not self._passed.issuperset(step.after):
-            return Standing("pending")
+            return StepStatus("pending")
         if step.id in self.start.kept:
-            return Standing("succeeded", self.start.kept[step.id])
+            return StepStatus("succeeded", self.start.kept[step.id])
         try:
             if not all(holds(condition, self._look_up) for condition in step.conditions):
-                return Standing("skipped")
+                return StepStatus("skipped")
             for template in step.templates:
                 text = self.filled(template)
                 if step.kind == "run" and _CUT.search(text):  # a program would take it for the whole
                     raise MadangError("an output that it reads was too long to keep whole. Pass it on in a file.")
         except MadangError as error:
-            return Standing("failed", str(error))
-        return Standing("ready")
+            return StepStatus("failed", str(error))
+        return StepStatus("ready")
 
     def _look_up(self, path: str, required: bool = False) -> Any:
         group, name, *rest = steps_of(path)
@@ -117,19 +117,19 @@ class Progress:
         return value
 
 
-def _after(step: Step, tries: list[Work]) -> Standing:
+def _after(step: Step, tries: list[Work]) -> StepStatus:
     last = tries[-1]
     if not (outcome := last.run.outcome if last.run else None):
-        return Standing("running", tries=tries)
+        return StepStatus("running", tries=tries)
     asked = "asksAgain" in last.input.data
     if outcome.status == "ok":
-        return Standing("ready", tries=tries) if asked else Standing("succeeded", outcome.text.strip(), tries)
+        return StepStatus("ready", tries=tries) if asked else StepStatus("succeeded", outcome.text.strip(), tries)
     if outcome.status == "failed" and not asked:
         if outcome.error_kind == InterruptedWork.kind:
-            return Standing("ready" if step.repeatable and len(tries) < _MAX_TRIES else "doubtful", tries=tries)
+            return StepStatus("ready" if step.repeatable and len(tries) < _MAX_TRIES else "doubtful", tries=tries)
         if sum(map(_really_failed, tries)) <= step.retries:
-            return Standing("ready", tries=tries)
-    return Standing("failed", outcome.text, tries)
+            return StepStatus("ready", tries=tries)
+    return StepStatus("failed", outcome.text, tries)
 
 
 def _really_failed(work: Work) -> bool:

@@ -18,15 +18,15 @@ from madang.tools.rights.policy import rights_of
 from madang.triggers.destinations import Recipient
 from madang.triggers.flows import FLOW
 from madang.triggers.flows.conductor import has_read_outside, start_of
-from madang.triggers.flows.plan import Plan, Start
-from madang.triggers.flows.progress import Progress
+from madang.triggers.flows.plan import FlowPlan, FlowStart
+from madang.triggers.flows.progress import FlowProgress
 from madang.triggers.tasks import OPEN, TaskLedger, state_of, task_json
 
 
 def flow_input(
     config: Config,
     agent: str,
-    plan: Plan,
+    plan: FlowPlan,
     given: Mapping[str, str],
     creator: Authority,
     recipient: Recipient,
@@ -57,7 +57,7 @@ def flow_input(
         FLOW,
         recipient.destination,
         options=RunOptions(backend=FLOW, prompt="none", caps=caps),
-        data={"name": plan.name, "flow": asdict(Start(plan, inputs, approved, creator.attended and not approved))},
+        data={"name": plan.name, "flow": asdict(FlowStart(plan, inputs, approved, creator.attended and not approved))},
     )
 
 
@@ -93,8 +93,8 @@ class FlowRuns:
         data = work.input.data | {"flow": asdict(start)}
         return replace(work.input, source_id=source_id, route=route, data=data)
 
-    async def _find(self, id: str) -> tuple[Work, Progress]:
+    async def _find(self, id: str) -> tuple[Work, FlowProgress]:
         work = await self._ledger.find(id)
         if work.input.trigger != FLOW:
             raise MadangError(f"Task {work.id} is not a flow. See `madang tasks show {work.id}`.")
-        return work, Progress(start_of(work.input), await self._log.children(work.id))
+        return work, FlowProgress(start_of(work.input), await self._log.children(work.id))

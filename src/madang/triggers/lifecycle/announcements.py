@@ -15,7 +15,7 @@ from madang.store import Store
 from madang.triggers.lifecycle.runner import HookRunner
 
 if TYPE_CHECKING:
-    from madang.triggers.lifecycle.catalogue import Hook
+    from madang.triggers.lifecycle.catalogue import LifecycleHook
 
 log = logging.getLogger(__name__)
 _VOICE_NOTE = "(voice note) "
@@ -36,7 +36,7 @@ def about(input: Input) -> Json:
     }
 
 
-class Announcements:
+class HookNotifier:
     """Tells lifecycle hooks of events."""
 
     def __init__(self, runner: HookRunner, store: Store, intake: Intake) -> None:
@@ -100,7 +100,12 @@ class Announcements:
         self._announce(await self._wanting(event, session), event, session, context, reply_to)
 
     def _announce(
-        self, hooks: "list[Hook]", event: str, session: SessionKey | None, context: Json, reply_to: Input | None = None
+        self,
+        hooks: "list[LifecycleHook]",
+        event: str,
+        session: SessionKey | None,
+        context: Json,
+        reply_to: Input | None = None,
     ) -> None:
         async def work() -> None:
             messages = await self._runner.tell(hooks, event, session, context)
@@ -111,7 +116,7 @@ class Announcements:
         if hooks:
             self._runner.later(work, event)
 
-    async def _wanting(self, event: str, session: SessionKey | None) -> "list[Hook]":
+    async def _wanting(self, event: str, session: SessionKey | None) -> "list[LifecycleHook]":
         try:
             return await self._runner.wanting(event, session.agent if session else None)
         except (MadangError, OSError) as error:  # a listener's trouble must not stop what it listens to

@@ -29,7 +29,7 @@ _LONGEST_SECONDS = 600
 
 
 @frozen
-class Hook:
+class LifecycleHook:
     """One `HOOK.md` and its handler."""
 
     name: str
@@ -51,9 +51,9 @@ class Hook:
         return listens and not self.off and (not self.agents or agent is None or agent in self.agents)
 
 
-def find_hooks(config: Config, agent: str | None) -> list[Hook]:
+def find_hooks(config: Config, agent: str | None) -> list[LifecycleHook]:
     """In the order that they run. With no agent, those of every agent. Looks at the disk."""
-    hooks: dict[Path, Hook] = {}
+    hooks: dict[Path, LifecycleHook] = {}
     for root, in_workspace in hook_folders(config, agent):
         for folder in _folders(root):
             if folder not in hooks and (file := find_file(folder, "HOOK.md")):
@@ -70,7 +70,7 @@ def _folders(root: Path) -> list[Path]:
         raise MadangError(f"The hooks in {root} cannot be read: {error.strerror}. Repair the folder.") from None
 
 
-def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
+def _hook(config: Config, file: Path, in_workspace: bool) -> LifecycleHook:
     folder, settings = file.parent, config.hooks.internal
     try:
         stamp = file.stat()
@@ -84,7 +84,7 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> Hook:
     entry = settings.entries.get(key) or settings.entries.get(folder_name)
     enabled = entry.enabled if entry else None
     events = tuple(map(_event_name, as_list(fields.get("events") or fields.get("event"))))
-    hook = Hook(
+    hook = LifecycleHook(
         name,
         folder,
         as_text(fields.get("description")),
@@ -154,7 +154,7 @@ def _required(fields: dict[str, Any], kind: str) -> tuple[str, ...]:
     return as_list(requires.get(kind)) if isinstance(requires, dict) else ()
 
 
-def _header_faults(hook: Hook) -> Iterator[str]:
+def _header_faults(hook: LifecycleHook) -> Iterator[str]:
     if not hook.events:
         yield "HOOK.md names no events. Add a line such as `events: [command:new]` between two lines of `---`."
     for event in hook.events:
@@ -164,14 +164,14 @@ def _header_faults(hook: Hook) -> Iterator[str]:
         yield f"timeoutSeconds in HOOK.md must be a number above 0 and at most {_LONGEST_SECONDS}."
 
 
-def _misspelt_tools(hook: Hook) -> Iterator[str]:
+def _misspelt_tools(hook: LifecycleHook) -> Iterator[str]:
     for name in hook.tools if BEFORE_TOOL in hook.events else ():
         if problem := tool_name_problem(name):
             way_out = "" if ":" in name else f' For a plugin\'s tool of that name, write "{name}*".'
             yield f"An entry of `tools` in HOOK.md {problem}{way_out}"
 
 
-def _lacks(config: Config, hook: Hook, fields: dict[str, Any]) -> Iterator[str]:
+def _lacks(config: Config, hook: LifecycleHook, fields: dict[str, Any]) -> Iterator[str]:
     if not hook.handler:
         yield "It has no handler. Add handler.py, handler.js, or an executable named handler."
         return

@@ -27,7 +27,7 @@ class HandlerError(MadangError):
 
 
 @frozen
-class Answer:
+class HandlerResult:
     """What a handler returned, and the event as it left it."""
 
     result: Any  # what a function returned, or a program printed
@@ -48,7 +48,7 @@ def command_for(file: Path, export: str, env: Mapping[str, str]) -> tuple[list[s
     return [str(file)] if runnable else ["/bin/sh", str(file)], False
 
 
-async def call_handler(file: Path, export: str, event: Json, env: Mapping[str, str], seconds: float) -> Answer:
+async def call_handler(file: Path, export: str, event: Json, env: Mapping[str, str], seconds: float) -> HandlerResult:
     try:
         argv, hosted = await asyncio.to_thread(command_for, file, export, env)
         async with child(argv, cwd=file.parent, env=env, stdin=PIPE) as process, asyncio.timeout(seconds):
@@ -65,7 +65,7 @@ async def call_handler(file: Path, export: str, event: Json, env: Mapping[str, s
         raise HandlerError(f"{file.name} ended with code {code}. {cause[:300]}".strip())
     try:
         answer = json.loads(dumps(json.loads(output.strip() or b"null")))
-        return Answer(answer["result"], answer["event"]) if hosted else Answer(answer, event)
+        return HandlerResult(answer["result"], answer["event"]) if hosted else HandlerResult(answer, event)
     except (ValueError, RecursionError, TypeError):
         shown = output[:100].decode(errors="replace")
         raise HandlerError(f"{file.name} must answer with JSON, but gave {shown!r}.") from None

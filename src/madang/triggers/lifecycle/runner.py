@@ -17,10 +17,10 @@ from madang.store.records import Records
 from madang.system.tasks import Background
 from madang.tools.secrets import secrets_in
 from madang.triggers.lifecycle.events import hook_folders
-from madang.triggers.lifecycle.handlers import Answer, HandlerError, call_handler
+from madang.triggers.lifecycle.handlers import HandlerError, HandlerResult, call_handler
 
 if TYPE_CHECKING:
-    from madang.triggers.lifecycle.catalogue import Hook
+    from madang.triggers.lifecycle.catalogue import LifecycleHook
 
 log = logging.getLogger(__name__)
 FAILURES = "hook-failure"
@@ -43,20 +43,20 @@ class HookRunner:
         config = self.config.current
         return config.hooks.internal.enabled and bool(hook_folders(config, agent))
 
-    async def wanting(self, event: str, agent: str | None) -> "list[Hook]":
+    async def wanting(self, event: str, agent: str | None) -> "list[LifecycleHook]":
         """The hooks for an event, as the files are now."""
         if not self.may_have_hooks(agent):
             return []
         config = self.config.current
 
-        def find() -> "list[Hook]":
+        def find() -> "list[LifecycleHook]":
             from madang.triggers.lifecycle.catalogue import find_hooks
 
             return [hook for hook in find_hooks(config, agent) if hook.wants(event, agent)]
 
         return await asyncio.to_thread(find)
 
-    async def call(self, hook: "Hook", event: str, session: SessionKey | None, context: Json) -> Answer:
+    async def call(self, hook: "LifecycleHook", event: str, session: SessionKey | None, context: Json) -> HandlerResult:
         """Raises HandlerError, which `failed` should be told of."""
         if hook.problem or not hook.handler:
             raise HandlerError(hook.problem)
@@ -74,7 +74,7 @@ class HookRunner:
         }
         return await call_handler(hook.handler, hook.export, body, hook.env, hook.seconds)
 
-    async def failed(self, hook: "Hook", event: str, session: SessionKey | None, error: HandlerError) -> str:
+    async def failed(self, hook: "LifecycleHook", event: str, session: SessionKey | None, error: HandlerError) -> str:
         """Keep the failure for `madang hooks list`, tell the owner once a day, and return its wording."""
         self._mask.learn(secrets_in(hook.env))
         config, now, cause = self.config.current, self._clock.now(), self._mask.text(str(error))
@@ -86,7 +86,9 @@ class HookRunner:
             await self._alert(agent, f"lifecycle:{hook.name}:{int(now // 86400)}", text)
         return cause
 
-    async def tell(self, hooks: "list[Hook]", event: str, session: SessionKey | None, context: Json) -> list[str]:
+    async def tell(
+        self, hooks: "list[LifecycleHook]", event: str, session: SessionKey | None, context: Json
+    ) -> list[str]:
         """For an event that hooks only hear of. Returns what they want said in the chat."""
         messages = []
         for hook in hooks:

@@ -9,7 +9,7 @@ from madang.core.codec import Json
 from madang.core.messages import Entry, ToolCall
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, ToolContext, ToolError
-from madang.core.turn import Section, Turn
+from madang.core.turn import PromptSection, Turn
 from madang.system.spellings import folded_path
 from madang.tools.rights.names import canonical, listed
 from madang.triggers import commands, scripts
@@ -28,7 +28,7 @@ class TurnHooks:
     def __init__(self, runner: HookRunner) -> None:
         self._runner = runner
 
-    async def files(self, run: Run, sections: Sequence[Section]) -> Sequence[Section]:
+    async def files(self, run: Run, sections: Sequence[PromptSection]) -> Sequence[PromptSection]:
         event = "agent:bootstrap"
         for hook in await self._runner.wanting(event, run.agent.id) if not run.input.options.backend else ():
             files = [{"name": it.name, "path": it.source, "content": _content(it), "missing": False} for it in sections]
@@ -94,7 +94,7 @@ class TurnHooks:
             raise ToolError(f"{path} belongs to a hook that is in force. Only the owner can change it, by hand.")
 
 
-def _content(section: Section) -> str:
+def _content(section: PromptSection) -> str:
     found = _FILE.fullmatch(section.text)
     return found[1] if found else section.text
 
@@ -104,7 +104,7 @@ def _left_in(event: Json) -> object:
     return context.get("bootstrapFiles") if isinstance(context, dict) else None
 
 
-def _sections(files: object, before: Sequence[Section]) -> list[Section]:
+def _sections(files: object, before: Sequence[PromptSection]) -> list[PromptSection]:
     if not isinstance(files, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in files):
         raise HandlerError("bootstrapFiles must be a list of objects, each with a name and a content.")
     known, sections = {(it.name, it.source): it for it in before}, []
@@ -112,7 +112,7 @@ def _sections(files: object, before: Sequence[Section]) -> list[Section]:
         if file.get("content") and not file.get("missing"):
             name, path = file["name"], str(file.get("path") or file["name"])
             text = f'<file path="{path}">\n{file["content"]}\n</file>'
-            sections.append(replace(known.get((name, path), Section(name, "", path)), text=text))
+            sections.append(replace(known.get((name, path), PromptSection(name, "", path)), text=text))
     return sections
 
 

@@ -11,7 +11,7 @@ from madang.config.sections.hooks import Gmail
 from madang.core.errors import NotFoundError
 from madang.system.http import Http
 from madang.triggers.mail.gmail_api import GmailApi, GmailError
-from madang.triggers.mail.mailroom import MailParts, Mailroom
+from madang.triggers.mail.mailroom import MailHandler, MailParts
 from madang.triggers.mail.senders import GMAIL_AUTHSERV_ID
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ class GmailWatcher:
     """Follows one Gmail mailbox."""
 
     def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
-        self.room = Mailroom(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
+        self.room = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
         self._settings, self._api = settings, GmailApi(settings, http, parts.clock)
         self._reading = asyncio.Lock()
         self._renew_at = 0.0

@@ -34,7 +34,7 @@ class ImapRefusal(ImapError):
 
 
 @frozen
-class Server:
+class ImapServer:
     """An IMAP server's address and login."""
 
     host: str
@@ -54,7 +54,7 @@ class Mailbox:
 
 
 @frozen
-class Fetched:
+class FetchedMail:
     """One mail's bytes."""
 
     raw: bytes
@@ -69,7 +69,7 @@ class _Line:
 
 
 @asynccontextmanager
-async def connect(server: Server) -> AsyncIterator["Imap"]:
+async def connect(server: ImapServer) -> AsyncIterator["ImapSession"]:
     """A client that is logged in."""
     with _worded(server.host):
         tls = await asyncio.to_thread(ssl.create_default_context, cafile=server.ca_file)
@@ -78,7 +78,7 @@ async def connect(server: Server) -> AsyncIterator["Imap"]:
                 server.host, server.port, ssl=tls if server.secure else None, limit=_LINE_BYTES
             )
     try:
-        client = Imap(server, reader, writer)
+        client = ImapSession(server, reader, writer)
         await client.log_in(tls)
         yield client
     finally:
@@ -97,10 +97,10 @@ def _worded(host: str) -> Iterator[None]:
         raise ImapError(f"The connection to {host} failed: {error}. Check host, port and secure.") from None
 
 
-class Imap:
+class ImapSession:
     """One connection to an IMAP server."""
 
-    def __init__(self, server: Server, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, server: ImapServer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.capabilities: set[str] = set()
         self._server, self._reader, self._writer = server, reader, writer
         self._tag = b"m0"
@@ -157,14 +157,14 @@ class Imap:
         lines = [line for line in await self._ask(b"UID SEARCH " + query) if line.text[:8].upper() == b"* SEARCH"]
         return sorted(int(word) for word in _words(lines) if word.isdigit())
 
-    async def fetch(self, uid: int, max_bytes: int = MAX_MAIL_BYTES) -> Fetched | None:
+    async def fetch(self, uid: int, max_bytes: int = MAX_MAIL_BYTES) -> FetchedMail | None:
         """The mail, or as much of its start as fits. None if it has been deleted since."""
         for line in await self._ask(b"UID FETCH %d (INTERNALDATE RFC822.SIZE BODY.PEEK[]<0.%d>)" % (uid, max_bytes)):
             if line.literals and (date := re.search(rb'INTERNALDATE "([^"]+)"', line.text, re.IGNORECASE)):
                 with _worded(self._server.host):
                     received = parsedate_to_datetime(date[1].decode().replace("-", " ", 2))
                 moment = received.replace(tzinfo=received.tzinfo or UTC).timestamp()
-                return Fetched(line.literals[0], _number(b"RFC822.SIZE", line.text), moment)
+                return FetchedMail(line.literals[0], _number(b"RFC822.SIZE", line.text), moment)
         return None
 
     async def idle(self, until: Callable[[], Awaitable[None]]) -> None:

@@ -7,8 +7,8 @@ from functools import partial
 from madang.config.sections.hooks import ImapAccount
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.triggers.mail.imap import Imap, ImapRefusal, Mailbox, Server, connect
-from madang.triggers.mail.mailroom import MailParts, Mailroom
+from madang.triggers.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect
+from madang.triggers.mail.mailroom import MailHandler, MailParts
 from madang.triggers.mail.senders import GMAIL_AUTHSERV_ID
 
 # Well under the 29 minutes that RFC 2177 allows, since this is also how soon a dead link is noticed.
@@ -21,7 +21,7 @@ class ImapWatcher:
 
     def __init__(self, parts: MailParts, name: str, account: ImapAccount) -> None:
         known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
-        self.room = Mailroom(parts, name, account, known)
+        self.room = MailHandler(parts, name, account, known)
         self._config: Config = parts.config.current
         self._account = account
 
@@ -32,7 +32,7 @@ class ImapWatcher:
         if not account.password:
             raise ImapRefusal("password is not set. Put it in .env, and refer to it as ${NAME}.")
         authority = self._config.path(account.ca_file) if account.ca_file else None
-        server = Server(account.host, account.port, account.user, account.password, account.secure, authority)
+        server = ImapServer(account.host, account.port, account.user, account.password, account.secure, authority)
         async with connect(server) as imap:
             cursor = await self._resume(imap, await imap.examine(account.mailbox))
             while True:
@@ -46,7 +46,7 @@ class ImapWatcher:
                     await clock.sleep_until(clock.now() + account.watch.poll_seconds)
                     await imap.refresh()
 
-    async def _resume(self, imap: Imap, mailbox: Mailbox) -> Json:
+    async def _resume(self, imap: ImapSession, mailbox: Mailbox) -> Json:
         account, cursor, now = self._account, await self.room.cursor(), self.room.clock.now()
         place = [account.host, account.user, account.mailbox]
         if cursor.get("place") != place:
@@ -60,7 +60,7 @@ class ImapWatcher:
         await self.room.save_cursor(cursor := cursor | {"validity": mailbox.validity, "uid": mailbox.last_uid})
         return cursor
 
-    async def _take(self, imap: Imap, uid: int, not_before: float = 0) -> None:
+    async def _take(self, imap: ImapSession, uid: int, not_before: float = 0) -> None:
         if (mail := await imap.fetch(uid, _FETCH_BYTES)) and mail.received_at >= not_before:
             identity = hashlib.sha256(mail.raw).hexdigest()
             await self.room.take(identity, mail.raw, mail.received_at, whole=mail.size <= _FETCH_BYTES)

@@ -33,7 +33,7 @@ class MailParts:
     mask: Mask
 
 
-class Mailroom:
+class MailHandler:
     """Starts a run for each mail that is allowed."""
 
     def __init__(self, parts: MailParts, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()) -> None:

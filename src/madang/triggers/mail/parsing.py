@@ -24,7 +24,7 @@ _UNSEEN = {"script", "style", "title"}
 
 
 @frozen
-class Attachment:
+class MailAttachment:
     """A file in a mail."""
 
     name: str  # without any folder
@@ -45,7 +45,7 @@ class Mail:
     message_id: str
     references: tuple[str, ...]  # the mails that it answers, oldest first
     text: str
-    attachments: tuple[Attachment, ...]
+    attachments: tuple[MailAttachment, ...]
     automated: str | None  # "an automatic message", "a bounce" or "a mailing list"; answering one can start a loop
     authentication: tuple[str, ...]  # the Authentication-Results headers, topmost first
 
@@ -60,7 +60,7 @@ def parse_mail(raw: bytes) -> Mail:
 
 def _parse(message: Message) -> Mail:
     name, sender = _sender(message)
-    attachments: list[Attachment] = []
+    attachments: list[MailAttachment] = []
     text = _read(message, attachments)
     earlier = re.findall(r"<[^<>\s]+>", f"{_header(message, 'references')} {_header(message, 'in-reply-to')}")
     return Mail(
@@ -139,7 +139,7 @@ def _addresses(message: Message, name: str) -> list[tuple[str, str]]:
     return [(shown, address) for shown, address in getaddresses(_values(message, name)) if "@" in address]
 
 
-def _read(part: Message, attachments: list[Attachment]) -> str:
+def _read(part: Message, attachments: list[MailAttachment]) -> str:
     kind = part.get_content_type()
     if part.is_multipart():
         children = [child for child in part.get_payload() if isinstance(child, Message)]
@@ -160,7 +160,7 @@ def _read(part: Message, attachments: list[Attachment]) -> str:
     is_body = kind in ("text/plain", "text/html") or kind.startswith("multipart/")
     if is_body and not name and part.get_content_disposition() != "attachment":
         return text or ""
-    attachments.append(Attachment(name or "unnamed", kind, data, text))
+    attachments.append(MailAttachment(name or "unnamed", kind, data, text))
     return ""
 
 

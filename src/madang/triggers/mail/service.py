@@ -16,7 +16,7 @@ from madang.triggers.mail.gmail_watch import NAME as GMAIL
 from madang.triggers.mail.gmail_watch import GmailWatcher
 from madang.triggers.mail.imap import ImapRefusal
 from madang.triggers.mail.imap_watch import ImapWatcher
-from madang.triggers.mail.mailroom import MailParts, Mailroom
+from madang.triggers.mail.mailroom import MailHandler, MailParts
 
 log = logging.getLogger(__name__)
 _ALERT_AFTER_FAILURES = 5
@@ -25,10 +25,10 @@ _LONGEST_PAUSE_SECONDS = 300
 _PAUSE_AFTER_REFUSAL_SECONDS = 900
 
 
-class Watcher(Protocol):
+class MailWatcher(Protocol):
     """Follows one mailbox."""
 
-    room: Mailroom
+    room: MailHandler
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
         """Never returns. Calls `working` each time that it has caught up."""
@@ -59,7 +59,7 @@ class MailService:
                 del self._running[name]
         for name, (settings, blocked) in wanted.items():
             if name not in self._running:
-                watcher: Watcher
+                watcher: MailWatcher
                 watcher = (
                     self._for_gmail(settings)
                     if isinstance(settings, Gmail)
@@ -88,7 +88,7 @@ def _blocked(config: Config, name: str) -> str | None:
     return config.closed(key) or config.unavailable(key)
 
 
-async def _supervise(watcher: Watcher, blocked: str | None) -> None:
+async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
     room, failures = watcher.room, 0
 
     async def working() -> None:

@@ -29,7 +29,7 @@ from madang.triggers.destinations import SESSION, WEBHOOK, is_url
 from madang.triggers.lifecycle.handlers import HandlerError
 from madang.triggers.notifications import APPRISE
 from madang.triggers.webhooks import mappings
-from madang.triggers.webhooks.door import TOKEN_HEADERS, Door, Refusal, read_payload, token_of, why_closed
+from madang.triggers.webhooks.door import TOKEN_HEADERS, WebhookAuth, WebhookRefusal, read_payload, token_of, why_closed
 from madang.triggers.webhooks.runs import HOOK, OutsideRuns, OutsideWork, SessionConflict, source_id
 
 log = logging.getLogger(__name__)
@@ -83,15 +83,15 @@ class Webhooks:
         on_gmail_push: Callable[[Any], Awaitable[None]],
     ) -> None:
         self._config, self._runs, self._intake, self._models = config, runs, intake, models
-        self._clock, self._on_gmail_push, self._door = clock, on_gmail_push, Door(clock)
+        self._clock, self._on_gmail_push, self._door = clock, on_gmail_push, WebhookAuth(clock)
 
     async def handle(self, request: web.Request, name: str) -> web.Response:
         """`name` is what follows the hooks' path."""
         try:
             if request.method != "POST":
-                raise Refusal(405, "Webhooks take POST only.")
+                raise WebhookRefusal(405, "Webhooks take POST only.")
             answer = await (self._push(request) if name == GMAIL_PUSH else self._hook(request, name))
-        except Refusal as error:
+        except WebhookRefusal as error:
             return _reply({"ok": False, "error": str(error)}, error.status, error.headers)
         except MadangError as error:
             log.warning("The webhook %r was refused: %s", name[:80], error)
@@ -110,10 +110,12 @@ class Webhooks:
     async def _hook(self, request: web.Request, name: str) -> Json | None:
         config = self._config.current
         if not config.hooks.enabled:
-            raise Refusal(404, "Webhooks are off. Set hooks.enabled and hooks.token.")
+            raise WebhookRefusal(404, "Webhooks are off. Set hooks.enabled and hooks.token.")
         if reason := why_closed(config):
             log.warning("%s", reason)
-            raise Refusal(503, "Webhooks are closed. `madang hooks status` says why; hooks.token must be its own.")
+            raise WebhookRefusal(
+                503, "Webhooks are closed. `madang hooks status` says why; hooks.token must be its own."
+            )
         self._door.authenticate(request, token_of(request), config.hooks.token, "hooks.token")
         self._door.count(config.hooks.max_per_minute)
         payload = await read_payload(request, config.hooks.max_body_bytes)
@@ -124,7 +126,7 @@ class Webhooks:
             return await self._agent(_checked(AgentBody, payload), key)
         headers = {k.lower(): v for k, v in request.headers.items() if k.lower() not in _SECRET_HEADERS}
         now = datetime.fromtimestamp(self._clock.now(), UTC).isoformat(timespec="seconds")
-        return await self._mapped(mappings.Call(name, payload, headers, dict(request.query), now), key)
+        return await self._mapped(mappings.WebhookCall(name, payload, headers, dict(request.query), now), key)
 
     async def _wake(self, body: WakeBody, key: str | None) -> Json:
         _check_place(body)
@@ -159,12 +161,12 @@ class Webhooks:
             answer["completion"] = await self._completion(work)
         return answer
 
-    async def _mapped(self, call: mappings.Call, key: str | None) -> Json | None:
+    async def _mapped(self, call: mappings.WebhookCall, key: str | None) -> Json | None:
         config = self._config.current
         try:
             mapping = mappings.mapping_for(config.hooks, call)
         except NotFoundError as error:
-            raise Refusal(404, str(error)) from None
+            raise WebhookRefusal(404, str(error)) from None
         works = []
         for index, item in enumerate(await mappings.apply(config, mapping, call)):
             if item is None:
@@ -200,7 +202,7 @@ class Webhooks:
         hooks, agent = self._config.current.hooks, self._runs.agent_of(work)
         allowed = hooks.allowed_agent_ids
         if allowed is not None and "*" not in allowed and agent not in map(normal_id, allowed):
-            raise Refusal(403, f'Webhooks may not reach the agent "{agent}". See hooks.allowedAgentIds.')
+            raise WebhookRefusal(403, f'Webhooks may not reach the agent "{agent}". See hooks.allowedAgentIds.')
         if session_from_request:
             if not hooks.allow_request_session_key:
                 raise MadangError(
@@ -222,7 +224,7 @@ class Webhooks:
             return True
         first = await self._runs.log.by_source(work.source_id)
         if first and first.input.data["request"] != work.data["request"]:
-            raise Refusal(409, f"That idempotency key was used for a different request (run {first.id}).")
+            raise WebhookRefusal(409, f"That idempotency key was used for a different request (run {first.id}).")
         return False
 
     async def _completion(self, work: OutsideWork) -> Json:

@@ -24,7 +24,7 @@ _MAX_CALLERS = 4096
 _READ_SECONDS = 30
 
 
-class Refusal(MadangError):
+class WebhookRefusal(MadangError):
     """A request is refused, with its HTTP status."""
 
     def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
@@ -47,13 +47,13 @@ def why_closed(config: Config) -> str | None:
 
 def token_of(request: web.Request) -> str:
     if "token" in request.query:
-        raise Refusal(400, "A token in the address ends up in logs. Send `Authorization: Bearer <hooks.token>`.")
+        raise WebhookRefusal(400, "A token in the address ends up in logs. Send `Authorization: Bearer <hooks.token>`.")
     scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
     given = [bearer] if scheme.lower() == "bearer" else [request.headers.get(name, "") for name in TOKEN_HEADERS]
     return next(filter(None, given), "").strip()
 
 
-class Door:
+class WebhookAuth:
     """The limits count for one process. They guard against floods, so they need not outlive it."""
 
     def __init__(self, clock: Clock) -> None:
@@ -65,15 +65,17 @@ class Door:
         caller = request.remote or ""
         failures = self._failures.get(caller, deque())
         if wait := self._wait(failures, MAX_FAILURES):
-            raise Refusal(429, "Too many requests from this address had a wrong token. Try later.", wait)
+            raise WebhookRefusal(429, "Too many requests from this address had a wrong token. Try later.", wait)
         if not same_secret(given, expected):
             failures.append(self._clock.now())
             remember(self._failures, caller, failures, _MAX_CALLERS)
-            raise Refusal(401, f"The token is missing or wrong. Send the one in {setting}.")
+            raise WebhookRefusal(401, f"The token is missing or wrong. Send the one in {setting}.")
 
     def count(self, limit: int) -> None:
         if wait := self._wait(self._admitted, limit):
-            raise Refusal(429, f"More than {limit} requests came in a minute (hooks.maxPerMinute). Try later.", wait)
+            raise WebhookRefusal(
+                429, f"More than {limit} requests came in a minute (hooks.maxPerMinute). Try later.", wait
+            )
         self._admitted.append(self._clock.now())
 
     def _wait(self, moments: deque[float], limit: int) -> float:
@@ -89,13 +91,13 @@ async def read_payload(request: web.Request, limit: int) -> Any:
         async with asyncio.timeout(_READ_SECONDS):
             raw, is_whole = await read_up_to(request.content, limit)
             if not is_whole:
-                raise Refusal(413, f"The body is over {limit:,} bytes (hooks.maxBodyBytes).")
+                raise WebhookRefusal(413, f"The body is over {limit:,} bytes (hooks.maxBodyBytes).")
         text = decode_exact(raw, "The body").strip()
         # `curl -d` calls everything a form.
         if request.content_type == "application/x-www-form-urlencoded" and not text.startswith(("{", "[")):
             return dict(parse_qsl(text, strict_parsing=True, errors="strict"))
         return json.loads(dumps(json.loads(text or "{}")))  # the round trip mends half emoji
     except TimeoutError:
-        raise Refusal(408, f"The body did not arrive within {_READ_SECONDS} s.") from None
+        raise WebhookRefusal(408, f"The body did not arrive within {_READ_SECONDS} s.") from None
     except (ValueError, RecursionError, web.RequestPayloadError) as error:
-        raise Refusal(400, f"The body is not JSON that can be read: {error}.") from None
+        raise WebhookRefusal(400, f"The body is not JSON that can be read: {error}.") from None

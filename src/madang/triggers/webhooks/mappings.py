@@ -22,7 +22,7 @@ _TRANSFORM_MAY_SET = {"action", "name", "wakeMode", "sessionKey", "sessionMode",
 
 
 @frozen
-class Call:
+class WebhookCall:
     """A request as templates and transforms see it. It holds no credential of ours."""
 
     path: str
@@ -51,7 +51,7 @@ class Mapped:
     session_from_request: bool
 
 
-def mapping_for(hooks: Hooks, call: Call) -> HookMapping:
+def mapping_for(hooks: Hooks, call: WebhookCall) -> HookMapping:
     for mapping in (*hooks.mappings, *([_gog(hooks)] if "gmail" in hooks.presets else [])):
         path, source = mapping.match.path, mapping.match.source
         if (path is None or path.strip("/") == call.path) and source in (None, value_at(call.payload, "source")):
@@ -73,12 +73,12 @@ def _gog(hooks: Hooks) -> HookMapping:
     )
 
 
-async def apply(config: Config, mapping: HookMapping, call: Call) -> list[Mapped | None]:
+async def apply(config: Config, mapping: HookMapping, call: WebhookCall) -> list[Mapped | None]:
     """One entry for each item of the request; None where there is nothing to do."""
     return [await _one(config, mapping, item) for item in _items(mapping, call)]
 
 
-def _items(mapping: HookMapping, call: Call) -> Iterator[Call]:
+def _items(mapping: HookMapping, call: WebhookCall) -> Iterator[WebhookCall]:
     if not mapping.for_each:
         yield call
         return
@@ -100,7 +100,7 @@ def _with(root: Any, steps: list[str | int], value: Any) -> Any:
     return copy
 
 
-async def _one(config: Config, mapping: HookMapping, call: Call) -> Mapped | None:
+async def _one(config: Config, mapping: HookMapping, call: WebhookCall) -> Mapped | None:
     def filled(template: str | None) -> str | None:
         return render(template, call.look_up) if template else None
 
@@ -130,7 +130,7 @@ def _settable() -> set[str]:
     return _TRANSFORM_MAY_SET | {field.alias or name for name, field in Handling.model_fields.items()}
 
 
-async def _transformed(config: Config, mapping: HookMapping, call: Call) -> Json | None:
+async def _transformed(config: Config, mapping: HookMapping, call: WebhookCall) -> Json | None:
     assert mapping.transform
     file = config.path(config.hooks.transforms_dir) / mapping.transform.module
     if not await asyncio.to_thread(file.is_file):

@@ -21,7 +21,7 @@ from madang.store import Store
 from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
 from madang.triggers import notes
-from madang.triggers.cron.alerts import Alerts
+from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.destinations import Destinations, Recipient, in_session
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
@@ -74,7 +74,7 @@ class OutsideRuns:
         store: Store,
         intake: Intake,
         destinations: Destinations,
-        alerts: Alerts,
+        alerts: JobAlerts,
         clock: Clock,
         leave: LeaveForHeartbeat,
     ) -> None:

@@ -18,7 +18,7 @@ from madang.runtime.routing import route_direct
 from madang.store.later import LaterReplies
 from madang.system.files import write_atomic
 from madang.tools.files import as_image, image_type
-from madang.web.control import MAX_TEXT_CHARS, Named
+from madang.web.control import MAX_TEXT_CHARS, SessionRequest
 from madang.web.dashboard import uploads_folder
 from madang.web.dashboard.markup import tree_of
 from madang.web.dashboard.sources import Sources
@@ -72,7 +72,9 @@ def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
 
 
 async def stop(sources: Sources, request: web.Request) -> Json:
-    route = route_direct(sources.config.current, None, (await read_body(request, Named)).session, matched_by="explicit")
+    route = route_direct(
+        sources.config.current, None, (await read_body(request, SessionRequest)).session, matched_by="explicit"
+    )
     return {"stopped": await sources.runtime.stop(route.session)}
 
 

@@ -26,7 +26,7 @@ _RECHECK_SECONDS = 1
 _KIND, _TICKETS, _BROWSERS = "dashboard", "tickets", "browsers"
 
 
-class Door:
+class DashboardAuth:
     """Issues, checks and ends the tokens of browsers."""
 
     def __init__(self, config: LiveConfig, records: Records, clock: Clock) -> None:

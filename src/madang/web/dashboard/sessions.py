@@ -10,7 +10,7 @@ from madang.core.codec import Json, dumps
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolIntent, text_of
 from madang.runtime.explain import explain
-from madang.store.browsing import END, Browsing
+from madang.store.browsing import END, SessionBrowser
 from madang.store.history import History
 from madang.store.sessions import Session
 from madang.web.dashboard.markup import tree_of
@@ -58,7 +58,9 @@ async def _last_words(sources: Sources, key: SessionKey) -> list[Json]:
 async def _hits(sources: Sources, key: SessionKey, words: list[str]) -> list[Json]:
     hits: list[Json] = []
     before = END
-    while len(hits) < _HITS and (batch := await Browsing(sources.store.db).candidates(key, words, before, _BATCH)):
+    while len(hits) < _HITS and (
+        batch := await SessionBrowser(sources.store.db).candidates(key, words, before, _BATCH)
+    ):
         for item in batch:
             text = _text(sources, item.entry)
             if all(word in text.lower() for word in words):

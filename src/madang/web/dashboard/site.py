@@ -10,7 +10,7 @@ from aiohttp import web
 
 from madang.core.codec import Json
 from madang.web.dashboard import chat, files, overview, sessions, transcript, waiting
-from madang.web.dashboard.door import Door
+from madang.web.dashboard.door import DashboardAuth
 from madang.web.dashboard.sources import Sources
 from madang.web.server import reply
 
@@ -47,12 +47,12 @@ _CALLS: dict[str, Callable[[Sources, web.Request], Awaitable[Json]]] = {
 }
 
 
-class Site:
+class DashboardSite:
     """Serves the dashboard's files and API."""
 
     def __init__(self, sources: Sources) -> None:
         self._config = sources.config
-        door = self.door = Door(sources.config, sources.store.records, sources.clock)
+        door = self.door = DashboardAuth(sources.config, sources.store.records, sources.clock)
         self._calls: dict[str, Callable[[web.Request], Awaitable[Json]]] = {
             **{route: partial(call, sources) for route, call in _CALLS.items()},
             "POST ticket": door.ticket,

@@ -14,7 +14,7 @@ from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Content, Image, Summary, Thinking, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
 from madang.runtime.routing import route_direct
-from madang.store.browsing import END, Browsing, Leaf
+from madang.store.browsing import END, EntryPage, SessionBrowser
 from madang.store.runs import StoredRun
 from madang.store.sessions import StoredEntry
 from madang.web.dashboard.markup import tree_of
@@ -32,7 +32,7 @@ async def transcript(sources: Sources, request: web.Request) -> Json:
     key = SessionKey.parse(request.query.get("session", ""))
     if not await sources.store.sessions.get(key):
         key = route_direct(sources.config.current, None, str(key), matched_by="explicit").session
-    leaf = await Browsing(sources.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
+    leaf = await SessionBrowser(sources.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
     approvals = await sources.approvals.store.pending(sources.clock.now())
     return {
         "sessionKey": str(key),
@@ -54,7 +54,7 @@ async def image(sources: Sources, request: web.Request) -> Json:
     raise NotFoundError("That image is no longer stored.")
 
 
-def _items(leaf: Leaf, mask: Mask) -> list[Json]:
+def _items(leaf: EntryPage, mask: Mask) -> list[Json]:
     items = [*_of_entries(leaf.entries), *(it for run in leaf.runs for it in _of_run(run, leaf.unrecorded.get(run.id)))]
     items.sort(key=lambda item: item["at"])
     items += [{"key": it.source_id, **_said(_unstored(it)), "images": 0, "queued": True} for it in leaf.queued]
