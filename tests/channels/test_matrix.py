@@ -8,7 +8,7 @@ import pytest
 
 from madang.channels.targets import resolve_target
 from madang.core.delivery import Outgoing
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 from madang.testing.channels.contract import PIXEL, QUICK_PREVIEWS, ChannelContract
 from madang.testing.channels.matrix import PASSWORD, MatrixService
 from madang.testing.channels.synapse import Synapse

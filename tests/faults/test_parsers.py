@@ -28,12 +28,13 @@ from madang.cli.chat.markdown import rendered
 from madang.config.keys import parse_key, show_key
 from madang.config.spans import with_value, without_value
 from madang.config.syntax import read_json5, read_spans
-from madang.core import templates
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.models import ModelError, ModelRequest
 from madang.core.tools import ToolError
+from madang.formats import templates
+from madang.formats.front_matter import parse_document
 from madang.household.documents import parse_definition, parse_harness
 from madang.memory.dates import periods_in
 from madang.memory.units import MAX_UNIT_CHARS, units_of
@@ -42,7 +43,6 @@ from madang.models.transport import _Parser
 from madang.models.wires.think_tags import ThinkTags
 from madang.skills.skill import skill_of
 from madang.system.files import UnreadableError, decode_text
-from madang.system.front_matter import parse_document
 from madang.tools import patch_format
 from madang.tools.shell import parsing as shell
 from madang.tools.web.charsets import decode_page

@@ -11,7 +11,7 @@ from madang.app.features.triggers import destinations_of
 from madang.config.editing import set_key
 from madang.config.loading import load_config
 from madang.core.identity import SessionKey
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.household import eventually
 

@@ -16,10 +16,10 @@ from madang.config.editing import set_key
 from madang.config.home import Home
 from madang.config.loading import load_config
 from madang.core.errors import MadangError
+from madang.extras import how_to_install
 from madang.models import detect
 from madang.models.local import extra
 from madang.models.local.source import ModelSource
-from madang.system.installation import how_to_install
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,9 @@ import pytest
 
 from madang.config.loading import parse_config
 from madang.core.models import ModelError
+from madang.extras import how_to_install
 from madang.models.local import extra
 from madang.models.local.engine import LocalEngine
-from madang.system.installation import how_to_install
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import unicodedata
 
 import pytest
 
-from madang.core.ranking import Ranker
+from madang.search.ranking import Ranker
 
 NOTES = [
     "내일 회의는 3시",

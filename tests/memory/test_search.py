@@ -9,10 +9,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from madang.extras import how_to_install
 from madang.memory import embedders
 from madang.memory.search import with_view
 from madang.store.spending import SpendingLedger
-from madang.system.installation import how_to_install
 from madang.testing import needs
 
 FILLER = "".join(f"- Watered plant number {n} on the balcony\n" for n in range(300))

@@ -16,7 +16,7 @@ from madang.core.codec import decode, encode
 from madang.core.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage, text_of
 from madang.core.models import ModelError, ModelRequest, ToolSpec
 from madang.core.turn import Allowance
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 from madang.testing.model_replies import server_sent
 
 pytest.importorskip("pydantic_ai", reason="needs the providers extra")

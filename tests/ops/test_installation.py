@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from madang.system import installation
-from madang.system.installation import how_to_install
+from madang import extras
+from madang.extras import how_to_install
 
 PACKAGES = ["pillow>=11", "pypdf>=6"]
 PIP = [sys.executable, "-m", "pip", "install"]
@@ -34,7 +34,7 @@ def installed(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", str(tmp_path))
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setattr(sys, "prefix", str(tmp_path))
-        monkeypatch.setattr(installation, "_SOURCE_ROOT", tmp_path / "my clone")
+        monkeypatch.setattr(extras, "_SOURCE_ROOT", tmp_path / "my clone")
         return shlex.split(how_to_install("web").split("`")[1])
 
     return command

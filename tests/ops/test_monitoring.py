@@ -7,8 +7,8 @@ from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from madang.extras import how_to_install
 from madang.ops.doctor import examine
-from madang.system.installation import how_to_install
 from madang.testing import Reply
 
 

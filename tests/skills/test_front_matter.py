@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madang.system.front_matter import as_flag, as_list, as_text, parse_document, read_document
+from madang.formats.front_matter import as_flag, as_list, as_text, parse_document, read_document
 
 
 @pytest.mark.parametrize(

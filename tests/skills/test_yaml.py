@@ -1,6 +1,6 @@
 import pytest
 
-from madang.system.yaml import YamlError, read_yaml
+from madang.formats.yaml import YamlError, read_yaml
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 

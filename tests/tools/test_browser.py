@@ -7,7 +7,7 @@ from aiohttp import web
 
 from madang.app.features.tools import network_of
 from madang.core.identity import Authority
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 from madang.testing import needs
 
 FORM = """<!doctype html><meta charset=utf-8><title>Booking</title><form method=post action=/book>

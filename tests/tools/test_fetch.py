@@ -11,7 +11,7 @@ from aiohttp import web
 
 from madang.app.features.tools import network_of
 from madang.core.identity import Authority
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 from madang.testing import needs
 from madang.tools.web.addresses import is_public
 from madang.tools.web.markup import readable

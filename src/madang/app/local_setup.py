@@ -14,11 +14,11 @@ import click
 from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
+from madang.extras import how_to_install, installer, requirements
 from madang.models.detect import EMBEDDED_DEFAULT, EMBEDDED_DEFAULT_SIZE, DetectedModel
 from madang.models.local import extra, process, weights
 from madang.models.local.source import ModelSource
 from madang.system.children import child
-from madang.system.installation import how_to_install, installer, requirements
 
 
 async def offer_embedded(config: Config, tell: Callable[[str], None]) -> DetectedModel | None:

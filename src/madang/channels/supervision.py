@@ -20,8 +20,8 @@ from madang.channels.service_clock import ServiceClock
 from madang.channels.wiring import STATUS_RECORDS, Wiring, as_logged, flaw_in, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
+from madang.extras import how_to_install
 from madang.runtime.owners import owners
-from madang.system.installation import how_to_install
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:

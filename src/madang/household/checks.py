@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from madang.config.snapshot import Config
 from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.household.documents import Harness, parse_definition, parse_harness
 from madang.household.personas import PARTS, path_of, project_agents, read_part
 from madang.household.reach import may_message, mentions_of

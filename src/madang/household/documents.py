@@ -8,7 +8,7 @@ from madang.config.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.identity import ToolLimit
 from madang.core.values import frozen
-from madang.system.front_matter import as_flag, as_list, as_text, parse_document
+from madang.formats.front_matter import as_flag, as_list, as_text, parse_document
 
 _SEARCH = ("ls", "read")
 _EDIT = ("edit",)

@@ -12,7 +12,6 @@ from datetime import date, datetime
 from typing import Any
 
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.ranking import Ranker
 from madang.core.tokens import text_size
 from madang.core.values import frozen
 from madang.memory.curated import change_curated, curated_lines
@@ -21,6 +20,7 @@ from madang.memory.journal import MemoryChange, ReadProgress, Sweep, digest, edi
 from madang.memory.notes import OUTSIDE, append_lines
 from madang.memory.shelves import AUDIENCES, DREAMS, NOTES, MemoryScope
 from madang.memory.units import without_bullet
+from madang.search.ranking import Ranker
 from madang.system.spellings import as_spelled
 
 log = logging.getLogger(__name__)

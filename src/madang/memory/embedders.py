@@ -17,11 +17,11 @@ from madang.config.sections.memory import MemorySearch
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.models import ModelInfo
+from madang.extras import how_to_install
 from madang.memory.vectors import Vector
 from madang.models.endpoints import proxy_for
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
-from madang.system.installation import how_to_install
 from madang.system.tasks import Background
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -4,9 +4,9 @@ import difflib
 from collections import Counter
 from collections.abc import Collection
 
-from madang.core.ranking import rarity, saturation, terms
 from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.units import TOPIC
+from madang.search.ranking import rarity, saturation, terms
 
 # Terms are read rarest first. In a large collection the commonest, which say least, fall outside this bound.
 _MAX_POSTINGS = 8000

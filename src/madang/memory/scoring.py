@@ -9,11 +9,11 @@ from functools import cache
 from operator import mul
 from typing import NamedTuple
 
-from madang.core.ranking import saturation
 from madang.memory.dates import periods_in
 from madang.memory.index import PLACE_BITS, PLACE_MASK, IndexedLine, IndexView
 from madang.memory.matching import Matches
 from madang.memory.units import PERSONAL, PROPER_NAME, QUESTION, REPLACED, TELLS_TIME
+from madang.search.ranking import saturation
 
 
 class Signals(NamedTuple):

@@ -4,8 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from madang.core.ranking import terms
 from madang.core.values import frozen
+from madang.search.ranking import terms
 
 MAX_UNIT_CHARS = 700
 TOPIC = "§"  # marks a term that comes from the heading above a line, or from the file's name

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from madang.core.values import frozen
+from madang.extras import how_to_install
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
-from madang.system.installation import how_to_install
 
 EMBEDDED_DEFAULT = "local/unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
 EMBEDDED_DEFAULT_SIZE = "2.7 GB"

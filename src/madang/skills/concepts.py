@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 
-from madang.core.ranking import terms
+from madang.search.ranking import terms
 from madang.system.files import read_text
 
 HANGUL_WORD = re.compile("[가-힣]+")

@@ -2,7 +2,7 @@
 
 import re
 
-from madang.system.front_matter import read_json5
+from madang.formats.front_matter import read_json5
 
 _MARKDOWN_ESCAPE = re.compile(r"\\([_\[\]*#&-])")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from madang.core.ranking import Ranker
+from madang.search.ranking import Ranker
 from madang.skills import concepts
 from madang.skills.skill import Skill, folded
 from madang.skills.sounds import english_keys, hangul_key

@@ -10,8 +10,8 @@ from typing import Any
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
 from madang.core.values import frozen
+from madang.formats.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
 from madang.skills.lenient import repaired_json, unescaped
-from madang.system.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
 MAX_FILE_BYTES = 256_000

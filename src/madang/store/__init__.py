@@ -10,6 +10,7 @@ from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
 from madang.core.errors import StorageError
+from madang.extras import how_to_install
 from madang.store.claims import Claims
 from madang.store.database import Database
 from madang.store.file_guard import FileGuard
@@ -22,7 +23,6 @@ from madang.store.runs import Runs
 from madang.store.sessions import Sessions
 from madang.store.sqlite import Sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, write_marker
-from madang.system.installation import how_to_install
 
 
 class Store:

@@ -9,10 +9,10 @@ from typing import Annotated
 
 from madang.core.messages import AssistantMessage, Entry, ToolCall, ToolResult, text_of
 from madang.core.models import ToolSpec
-from madang.core.ranking import Ranker
 from madang.core.tokens import tool_size
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
+from madang.search.ranking import Ranker
 from madang.tools.define import tool
 from madang.tools.rights.names import TOOL_SEARCH, canonical
 

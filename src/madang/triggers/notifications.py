@@ -11,8 +11,8 @@ from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import MadangError
 from madang.core.links import defanged
 from madang.core.masking import Mask
+from madang.extras import how_to_install
 from madang.store.records import Records
-from madang.system.installation import how_to_install
 
 APPRISE = "apprise"
 _URLS = "apprise-url"

@@ -26,7 +26,7 @@ from madang.triggers.cron.tool import cron_tool
 from madang.web.cron_api import CronApi
 
 if TYPE_CHECKING:
-    from madang.core.findings import Finding
+    from madang.findings import Finding
     from madang.triggers.cron.book import JobRepository
     from madang.triggers.cron.endings import JobResultHandler
     from madang.triggers.cron.jobs import Jobs

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from madang.config.snapshot import Config
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 
 _MODULES = {"metrics": "prometheus_client", "otel": "opentelemetry.exporter.otlp.proto.http"}
 

@@ -12,7 +12,7 @@ from madang.channels.matrix.events import is_event, message_of, related, replied
 from madang.channels.matrix.rooms import MatrixRoom, MatrixRooms
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 
 if TYPE_CHECKING:
     from madang.channels.matrix.encryption import Encryption

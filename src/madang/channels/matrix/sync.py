@@ -13,7 +13,7 @@ from madang.channels.matrix.rooms import MatrixRoom
 from madang.channels.media import digest
 from madang.config.keys import table_at
 from madang.core.codec import Json
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 
 KEY_SECONDS = 60.0  # how long an encrypted message waits for its key
 _POLL_SECONDS = 25

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from madang.core.errors import MadangError
-from madang.system.installation import how_to_install
+from madang.extras import how_to_install
 
 ENGINE = ("xllamacpp",)
 FETCHING = ("huggingface_hub", "gguf")

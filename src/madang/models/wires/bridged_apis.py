@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from madang.core.errors import MadangError
+from madang.extras import how_to_install
 from madang.models.wire import Call, Wire
-from madang.system.installation import how_to_install
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient

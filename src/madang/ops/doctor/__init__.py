@@ -1,6 +1,6 @@
 """Finds what is wrong with an installation. It needs no gateway, and calls no model or chat service."""
 
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.ops.doctor.examination import DoctorReport, examine, treat
 
 __all__ = ["DoctorReport", "Finding", "examine", "treat"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from madang.app import telemetry
 from madang.config.snapshot import Config
-from madang.core.findings import Finding, Severity
+from madang.findings import Finding, Severity
 from madang.tools.skills.report import check_skills
 
 _NAMED = 5

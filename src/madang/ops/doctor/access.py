@@ -9,8 +9,8 @@ from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Author, Place
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
 from madang.core.identity import Authority, Peer, Sender, SessionKey
+from madang.findings import Finding
 from madang.memory.shelves import PROFILE
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
 from madang.runtime.owners import is_owner, owner_known, owners

@@ -6,7 +6,7 @@ from pathlib import Path
 from madang.agent.prompt import workspace_sections
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
+from madang.findings import Finding
 
 
 def check_shared_workspaces(config: Config) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
-from madang.core.findings import Finding, Severity
+from madang.findings import Finding, Severity
 from madang.household.checks import refusals
 from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.ops.doctor.guards import check_denials, check_hooks

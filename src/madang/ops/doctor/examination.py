@@ -12,8 +12,8 @@ from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
 from madang.core.values import frozen
+from madang.findings import Finding
 from madang.household.checks import check_personas
 from madang.ops.backup import create_backup
 from madang.ops.doctor import abilities, access, agents, routes

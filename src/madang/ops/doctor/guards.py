@@ -4,8 +4,8 @@ from madang.config.keys import show_key
 from madang.config.snapshot import Config
 from madang.config.tool_lists import tool_lists, tool_name_problem
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
 from madang.core.tool_groups import BUILT_IN
+from madang.findings import Finding
 from madang.store.records import Records
 from madang.tools.inventory import unmatched
 from madang.triggers.webhooks.status import lifecycle_status

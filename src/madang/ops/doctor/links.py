@@ -2,7 +2,7 @@
 
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.ops.doctor.routes import enabled_accounts
 from madang.store import Store
 from madang.store.channel_log import ChannelLog

@@ -16,7 +16,7 @@ from madang.config.sections.backends import Program
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
 from madang.models.pool import ModelPool
 from madang.models.report import ModelReport

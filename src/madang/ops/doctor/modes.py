@@ -10,7 +10,7 @@ from pathlib import Path
 from madang.config.home import Home
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.system.spellings import spellings
 
 _ANY_ACCESS, _WORLD_WRITE = 0o077, 0o002

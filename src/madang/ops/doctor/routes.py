@@ -10,8 +10,8 @@ from madang.config.keys import normal_id
 from madang.config.sections.bindings import Match
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.findings import Finding, Severity
 from madang.core.identity import ChatKind, Peer
+from madang.findings import Finding, Severity
 from madang.runtime.routing import MessageOrigin, account_notes, route
 
 ANYONE = "madang-doctor-probe"  # an id that no config names

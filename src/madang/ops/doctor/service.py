@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from madang.config.loading import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.ops.service.control import find_manager
 from madang.ops.service.manager import user_folder
 from madang.ops.service.variables import OF_THE_LOGIN, service_variables

@@ -7,7 +7,7 @@ from madang.agent.spending.allowances import OUTSIDE, UNATTENDED, allowance_scop
 from madang.agent.spending.limits import day_of
 from madang.agent.spending.unusual import RECENT_DAYS, first_recent_day
 from madang.config.snapshot import Config
-from madang.core.findings import Finding
+from madang.findings import Finding
 from madang.store import Store
 from madang.store.run_usage import recent_usage
 from madang.store.spending import Amount, SpendingLedger

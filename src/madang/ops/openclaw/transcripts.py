@@ -9,9 +9,9 @@ from pathlib import Path
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.values import frozen
+from madang.extras import how_to_install
 from madang.ops.openclaw.move import ImportContext, counted
 from madang.ops.openclaw.source import Tables
-from madang.system.installation import how_to_install
 
 
 @frozen

@@ -11,8 +11,8 @@ import aiohttp
 from madang.config.keys import table_at
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
+from madang.formats.front_matter import as_text
 from madang.skills.install.package import MAX_BYTES
-from madang.system.front_matter import as_text
 from madang.system.http import Http, read_up_to
 
 DEFAULT_URL = "https://clawhub.ai"

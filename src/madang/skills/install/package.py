@@ -13,9 +13,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from madang.core.errors import MadangError
+from madang.formats.front_matter import parse_document
 from madang.skills.skill import FILE_NAMES, MAX_FILE_BYTES, Skill, folded, skill_of
 from madang.system.files import decode_text, read_bytes
-from madang.system.front_matter import parse_document
 
 MAX_BYTES, MAX_FILES = 50 << 20, 5000
 MAX_ARCHIVE_BYTES = 200 << 20  # a repository may hold much besides the skill

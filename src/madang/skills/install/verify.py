@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 
 from madang.core.values import frozen
+from madang.formats.front_matter import parse_document
 from madang.skills.install.commands import programs_in
 from madang.skills.install.package import Package
 from madang.skills.skill import Skill
 from madang.system.files import UnreadableError, decode_text
-from madang.system.front_matter import parse_document
 
 _GAP = r"[^\n]{0,500}?"
 _FETCH = r"\b(?:curl|wget|iwr|irm|Invoke-WebRequest|Invoke-RestMethod)\b"

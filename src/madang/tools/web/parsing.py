@@ -8,8 +8,8 @@ from subprocess import DEVNULL, PIPE
 from madang.core.codec import storable
 from madang.core.messages import Image
 from madang.core.tools import ToolError
+from madang.extras import how_to_install
 from madang.system.children import child, python_child, python_env
-from madang.system.installation import how_to_install
 from madang.tools.files import as_image, image_type
 
 _SECONDS = 120

@@ -7,8 +7,8 @@ from madang.config.snapshot import Config
 from madang.config.zones import name_of_zone
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
-from madang.core.findings import Finding
 from madang.core.identity import Destination
+from madang.findings import Finding
 from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.store.offers import UNATTENDED

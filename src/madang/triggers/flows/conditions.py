@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from madang.core.errors import MadangError
-from madang.core.templates import as_words
+from madang.formats.templates import as_words
 
 LookUp = Callable[[str], Any]
 _WORDS = {"true": True, "false": False, "null": None}

@@ -17,10 +17,10 @@ from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Agent
 from madang.core.models import ThinkingLevel
-from madang.core.templates import PLACEHOLDER, steps_of
+from madang.formats.templates import PLACEHOLDER, steps_of
+from madang.formats.yaml import YamlError, YamlLimitError, read_yaml
 from madang.system.files import read_text
 from madang.system.spellings import folded_name, spellings
-from madang.system.yaml import YamlError, YamlLimitError, read_yaml
 from madang.triggers.flows.conditions import paths_in
 from madang.triggers.flows.plan import FlowPlan, Kind, Step
 

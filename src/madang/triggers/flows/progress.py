@@ -10,8 +10,8 @@ from typing import Any, Literal
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.outside import mark_outside
-from madang.core.templates import as_words, render, steps_of, value_at
 from madang.core.values import frozen
+from madang.formats.templates import as_words, render, steps_of, value_at
 from madang.store.tasks import Work
 from madang.triggers.commands import InterruptedWork
 from madang.triggers.flows.conditions import holds

@@ -17,8 +17,8 @@ from madang.config.tool_lists import tool_name_problem
 from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
 from madang.core.values import frozen
+from madang.formats.front_matter import as_flag, as_list, as_text, read_document
 from madang.system.children import allowlisted
-from madang.system.front_matter import as_flag, as_list, as_text, read_document
 from madang.system.spellings import find_file
 from madang.triggers.lifecycle.events import BEFORE_TOOL, EVENTS, FAMILIES, hook_folders
 from madang.triggers.lifecycle.handlers import JAVASCRIPT, command_for

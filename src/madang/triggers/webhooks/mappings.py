@@ -12,8 +12,8 @@ from madang.config.sections.hooks import Handling, HookMapping, Hooks
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.templates import render, steps_of, value_at
 from madang.core.values import frozen
+from madang.formats.templates import render, steps_of, value_at
 from madang.system.children import allowlisted
 from madang.triggers.lifecycle.handlers import HandlerError, call_handler
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from madang.core.english import BASE_FORMS, STOP_WORDS
+from madang.search.english import BASE_FORMS, STOP_WORDS
 
 K = TypeVar("K")
 

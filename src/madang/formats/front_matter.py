@@ -9,8 +9,8 @@ from typing import Any
 import pyjson5
 
 from madang.core.values import frozen
+from madang.formats.yaml import MAX_DEPTH, YamlError, read_yaml
 from madang.system.files import MAX_TEXT_BYTES, read_text
-from madang.system.yaml import MAX_DEPTH, YamlError, read_yaml
 
 _MAX_CHARS, _MAX_KEYS = 32_000, 200
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+---+[ \t]*\n", re.DOTALL)

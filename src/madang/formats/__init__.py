@@ -1,0 +1,1 @@
+"""The text formats that users' files are written in: YAML, front matter and templates."""

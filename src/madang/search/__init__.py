@@ -1,0 +1,1 @@
+"""Keyword ranking, which memory, skills and tool search share."""
