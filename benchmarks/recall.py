@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.clock import SystemClock
 from madang.memory import scoring, vectors
 from madang.memory.index import PLACE_BITS

@@ -7,7 +7,7 @@ from datetime import date
 
 import pytest
 
-from madang.config.loading import ConfigError, load_config
+from madang.config.loading.loader import ConfigError, load_config
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input

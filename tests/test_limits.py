@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from madang.app.features.cron import jobs_of
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.household.checks import check_personas
 from madang.skills.install.package import from_folder, from_zip

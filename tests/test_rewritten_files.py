@@ -7,9 +7,9 @@ from datetime import date
 
 import pytest
 
-from madang.config.dotenv_file import save_variables
-from madang.config.editing import edit_config
-from madang.config.loading import load_config
+from madang.config.editing.dotenv_file import save_variables
+from madang.config.editing.editor import edit_config
+from madang.config.loading.loader import load_config
 from madang.memory.curated import change_curated
 from madang.memory.notes import append_note
 from madang.memory.shelves import MemoryScope

@@ -10,7 +10,7 @@ import pytest
 
 from madang.app.features.cron import jobs_of
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.system.files import UnreadableError, decode_text
 from madang.testing import eventually

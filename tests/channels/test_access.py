@@ -10,7 +10,7 @@ from madang.channels.contract import Author, Peer, Place
 from madang.channels.pairing import Pairings
 from madang.channels.targets import owner_destinations, resolve_target
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Destination
 from madang.store import open_store

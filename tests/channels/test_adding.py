@@ -1,7 +1,7 @@
 import pytest
 
 from madang.channels.accounts import configured
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 
 VALUES = {

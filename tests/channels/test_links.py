@@ -5,7 +5,7 @@ import json
 import pytest
 import requests
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.links import defanged, links_of
 from madang.ops.doctor.links import check_link_previews
 from madang.testing import eventually

@@ -2,7 +2,7 @@
 
 import re
 
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.system import plugins
 
 LIBRARIES = {"discord", "nio", "slack_sdk", "telegram"}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.delivery import Outgoing
 from madang.core.errors import BusyError, StaleClaimError
 from madang.core.events import TextDelta

@@ -11,7 +11,7 @@ import click
 
 from madang.cli.main import cli
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.testing import needs
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import StorageError
 from madang.store import open_store
 from madang.testing.cluster import Cluster

@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.identity import SessionKey
 from madang.core.messages import Usage
 from madang.store import open_store

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from madang.cli.main import cli
 from madang.config.home import Home
-from madang.config.loading import ConfigError, load_config
+from madang.config.loading.loader import ConfigError, load_config
 
 
 class Files:

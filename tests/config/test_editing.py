@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madang.config.editing import edit_config, set_key, unset_key
+from madang.config.editing.editor import edit_config, set_key, unset_key
+from madang.config.editing.spans import with_value, without_value
 from madang.config.keys import parse_key, show_key, value_at
-from madang.config.loading import ConfigError
-from madang.config.spans import with_value, without_value
+from madang.config.loading.loader import ConfigError
 from madang.core.errors import BusyError, MadangError, NotFoundError
 
 WRITTEN = """// my gateway

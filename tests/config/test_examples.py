@@ -7,7 +7,7 @@ from pathlib import Path
 import pyjson5
 import pytest
 
-from madang.config.reference import markdown
+from madang.config.manual import markdown
 from madang.testing import needs
 
 ROOT = Path(__file__).parents[2]

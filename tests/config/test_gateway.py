@@ -5,9 +5,9 @@ import json
 import pytest
 
 from madang.channels.pairing import PairingRequest, Pairings, admit
-from madang.config import last_good
-from madang.config.presence import presence
 from madang.config.report import ConfigError
+from madang.config.running import last_good
+from madang.config.running.pidfile import presence
 from madang.testing.household import TOKEN
 
 

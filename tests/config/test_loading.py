@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from madang.config.home import Home
-from madang.config.loading import ConfigError, load_config, parse_config
-from madang.config.schema import RootSettings
-from madang.config.shapes import fields_of
-from madang.config.vocabulary import OPENCLAW_KEYS
+from madang.config.loading.loader import ConfigError, load_config, parse_config
+from madang.config.openclaw.vocabulary import OPENCLAW_KEYS
+from madang.config.schema.root import RootSettings
+from madang.config.schema.shapes import fields_of
 from madang.core.errors import MadangError, NotFoundError
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from madang.app.starter_files import ensure_workspace, starter_text
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.memory.notes import append_lines
 
 

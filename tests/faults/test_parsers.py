@@ -25,9 +25,9 @@ from madang.channels.email.quoting import own_words
 from madang.channels.irc import wire
 from madang.channels.render.html import html_parts
 from madang.cli.chat.markdown import rendered
+from madang.config.editing.spans import with_value, without_value
+from madang.config.json5 import read_json5, read_spans
 from madang.config.keys import parse_key, show_key
-from madang.config.spans import with_value, without_value
-from madang.config.syntax import read_json5, read_spans
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
 from madang.core.masking import Mask

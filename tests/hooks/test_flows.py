@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Destination, Route, Sender, SessionKey
 from madang.core.messages import Text

@@ -1,7 +1,7 @@
 import pytest
 
 from madang.app.features.cron import jobs_of
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.household.checks import check_personas
 from madang.household.documents import parse_harness
 from madang.household.reach import may_message

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.store import open_database, open_store
 from madang.testing import Reply, eventually
 from madang.testing.backends import on_backend

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from madang.app.features.cron import jobs_of
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.household.pasting import Paster
 from madang.household.tmux import Tmux

@@ -7,7 +7,7 @@ import pytest
 from madang.app.features.cron import jobs_of
 from madang.channels.accounts import configured
 from madang.channels.pairing import Pairings
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
 from madang.runtime.routing import MessageOrigin, route

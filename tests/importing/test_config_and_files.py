@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.ops.openclaw import import_openclaw

@@ -8,8 +8,8 @@ import zstandard
 
 from madang.app.features.cron import jobs_of
 from madang.app.features.triggers import destinations_of
-from madang.config.editing import set_key
-from madang.config.loading import load_config
+from madang.config.editing.editor import set_key
+from madang.config.loading.loader import load_config
 from madang.core.identity import SessionKey
 from madang.extras import how_to_install
 from madang.testing.channels.telegram import FakeTelegram

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.ops.backup import create_backup, restore_backup, verify_backup

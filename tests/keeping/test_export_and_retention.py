@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from madang.config.loading import ConfigError, load_config
+from madang.config.loading.loader import ConfigError, load_config
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text, UserMessage
 from madang.core.runs import Input, RunOptions

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.core.errors import StorageError
 from madang.ops.doctor import treat
 

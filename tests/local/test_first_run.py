@@ -12,9 +12,9 @@ from aiohttp.test_utils import TestServer
 
 from madang.app import local_setup
 from madang.app.first_run import prepare
-from madang.config.editing import set_key
+from madang.config.editing.editor import set_key
 from madang.config.home import Home
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.extras import how_to_install
 from madang.models import detect

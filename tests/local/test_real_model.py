@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from madang.config.home import Home
-from madang.config.loading import parse_config
+from madang.config.loading.loader import parse_config
 from madang.core.models import ModelError
 from madang.models.local import extra
 from madang.models.local.engine import LocalEngine

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.config.loading import parse_config
+from madang.config.loading.loader import parse_config
 from madang.core.models import ModelError
 from madang.extras import how_to_install
 from madang.models.local import extra

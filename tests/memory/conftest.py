@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input

@@ -5,7 +5,7 @@ import pytest
 
 from madang.config.home import Home
 from madang.config.live import LiveConfig
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.events import Notice, Retrying, TextDelta
 from madang.core.messages import Text, UserMessage
 from madang.core.models import ModelRequest

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.testing import Reply
 
 PRICED = {"id": "model", "cost": {"input": 2, "output": 10}}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.config.presence import presences
+from madang.config.running.pidfile import presences
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from madang.channels.silence import about, silences
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination
 from madang.ops.doctor import examine, treat

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.household.checks import check_personas
 from madang.skills.discovery import Scan, SkillRoot

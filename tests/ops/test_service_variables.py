@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.ops.doctor.service import check_service
 from madang.ops.service import GatewayService
 

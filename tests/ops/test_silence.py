@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from madang.channels.silence import about, silences
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.delivery import DeliveryError
 from madang.ops.doctor import examine
 from madang.store import open_store

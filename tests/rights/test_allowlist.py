@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from madang.config.sections.tools import ProgramRule
+from madang.config.schema.tools import ProgramRule
 from madang.tools.shell.allowlist import CommandEnvironment, miss
 from madang.tools.shell.parsing import NotPlainError, parse
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from madang.config.home import Home
-from madang.config.loading import parse_config
+from madang.config.loading.loader import parse_config
 from madang.core.identity import Authority, Sender, SessionKey, ToolLimit
 from madang.tools.rights.policy import rights_of
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from madang.config.home import Home
-from madang.config.loading import parse_config
+from madang.config.loading.loader import parse_config
 from madang.core.identity import Authority, Peer, Route, Sender, SessionKey
 from madang.core.runs import Input
 from madang.runtime.resets import due_reset

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from madang.config.home import Home
-from madang.config.loading import parse_config
+from madang.config.loading.loader import parse_config
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Peer, Sender
 from madang.runtime.owners import is_owner, owner_known, owners

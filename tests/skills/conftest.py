@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from madang.cli.main import cli
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.identity import Authority, Route, Sender, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input

@@ -2,7 +2,7 @@
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.household.documents import parse_harness
 from madang.ops.doctor import examine
 from madang.skills.skill import load_skill

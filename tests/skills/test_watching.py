@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.skills.discovery import Scan, roots_of
 from madang.testing import eventually
 

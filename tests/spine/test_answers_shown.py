@@ -7,7 +7,7 @@ from prompt_toolkit.output import DummyOutput
 
 from madang.cli import acp_server
 from madang.cli.chat import screen
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.identity import Route, SessionKey
 from madang.testing.model_server import Reply
 

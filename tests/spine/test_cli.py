@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.testing import Reply, eventually, needs
 
 

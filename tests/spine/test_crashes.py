@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.errors import StaleClaimError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text, UserMessage

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from madang.config.remembered import per_config
-from madang.config.sections.agents import AgentSettings
+from madang.config.schema.agents import AgentSettings
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.envelope import defuse

@@ -4,12 +4,12 @@ import asyncio
 import os
 from collections.abc import Callable
 
-from madang.config.editing import edit_config
+from madang.config.editing.editor import edit_config
+from madang.config.editing.starter import KEEP_LOOKING, starter_config
 from madang.config.home import Home
-from madang.config.last_good import refuse_if_gone
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
+from madang.config.running.last_good import refuse_if_gone
 from madang.config.snapshot import Config
-from madang.config.starter import KEEP_LOOKING, starter_config
 from madang.core.errors import MadangError
 from madang.models.detect import DetectedModel, detect, setup_help
 from madang.system.files import read_text, write_atomic

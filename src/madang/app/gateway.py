@@ -16,9 +16,9 @@ from madang.app import features
 from madang.app.listener import listen
 from madang.app.parts import Parts, Role
 from madang.app.placement import Deployment, Options, SingleProcess
-from madang.config import last_good
 from madang.config.live import LiveConfig
-from madang.config.presence import GatewayInfo, announced, holding_state
+from madang.config.running import last_good
+from madang.config.running.pidfile import GatewayInfo, announced, holding_state
 from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
 from madang.core.extensions import Extensions

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from madang.channels.accounts import ConfiguredAccount, laid_over
 from madang.channels.contract import Author, Peer, Place, RoomSettings
-from madang.config.sections.channels import AllowBots, LoopProtection
+from madang.config.schema.channels import AllowBots, LoopProtection
 from madang.core.identity import OWNER_AUDIENCE, Authority, Sender, ToolLimit, fold
 from madang.runtime import owners
 

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from madang.channels.contract import AccountSettings, Manifest, Place
 from madang.config.keys import normal_id
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Route, SessionKey

@@ -4,7 +4,7 @@ from madang.channels.access import Rules
 from madang.channels.addressing import Addressee, addressee, is_called
 from madang.channels.contract import Inbound, Place
 from madang.channels.wiring import Wiring
-from madang.config.sections.channels import LoopProtection
+from madang.config.schema.channels import LoopProtection
 from madang.core.codec import Json
 
 _LOOPS, _LOOP_KEPT_SECONDS = "bot_loops", 30 * 86400

@@ -10,8 +10,8 @@ from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
-from madang.config.base import Secret
-from madang.config.sections.channels import AccountSettings, RoomSettings
+from madang.config.schema.base import Secret
+from madang.config.schema.channels import AccountSettings, RoomSettings
 from madang.core.codec import Json
 from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError

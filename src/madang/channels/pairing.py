@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from madang.channels.accounts import manifest_of
 from madang.channels.contract import Author
-from madang.config.editing import edit_config
+from madang.config.editing.editor import edit_config
 from madang.config.home import Home
 from madang.config.snapshot import Config
 from madang.core.clock import Clock

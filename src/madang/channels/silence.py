@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from madang.channels.wiring import message_of
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 
 from madang.agent.spending.meter import BudgetError, SpendingMeter
-from madang.config.sections.channels import Transcription, TranscriptionCost
+from madang.config.schema.channels import Transcription, TranscriptionCost
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError

@@ -12,9 +12,9 @@ from typing import Any, ParamSpec
 import click
 
 from madang.config.home import Home
-from madang.config.last_good import config_in_force, config_on_disk
-from madang.config.presence import presence
 from madang.config.report import ConfigError
+from madang.config.running.last_good import config_in_force, config_on_disk
+from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.printable import printable

@@ -12,9 +12,9 @@ from typing import Any, Literal
 import aiohttp
 
 from madang.config.home import Home
-from madang.config.loading import load_config
-from madang.config.presence import GatewayInfo, StateHeldError, presence
+from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
+from madang.config.running.pidfile import GatewayInfo, StateHeldError, presence
 from madang.config.snapshot import Config
 from madang.core.codec import decode
 from madang.core.errors import MadangError

@@ -12,9 +12,9 @@ import click
 
 from madang.channels.accounts import configured, manifest_of
 from madang.cli.common import checked_config, tell
-from madang.config.dotenv_file import save_variables
+from madang.config.editing.dotenv_file import save_variables
 from madang.config.keys import account_id as read_account_id
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.values import frozen

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 
 from madang.config.keys import parse_key, value_at
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from madang.config.keys import KeyPath, normal_id, table_at
+from madang.config.openclaw.vocabulary import suggestion
 from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.config.sources import expand_path
-from madang.config.vocabulary import suggestion
 from madang.core.identity import Agent
 from madang.system.spellings import as_spelled, folded_path
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from madang.config.closing import UnsupportedRestriction
 from madang.config.home import Home
 from madang.config.keys import KeyPath, normal_id, parse_key
+from madang.config.openclaw.fail_closed import UnsupportedRestriction
 from madang.config.report import ConfigReport
-from madang.config.schema import RootSettings
-from madang.config.sections.agents import AgentSettings
-from madang.config.sections.bindings import Binding
+from madang.config.schema.agents import AgentSettings
+from madang.config.schema.bindings import Binding
+from madang.config.schema.root import RootSettings
 from madang.config.sources import ConfigSources, expand_path
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError, NotFoundError

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from madang.config.json5 import MAX_DEPTH, Span, read_json5, read_spans
 from madang.config.keys import KeyPath, deep_merge, show_key
 from madang.config.report import ConfigError, ConfigReport, SourceLocation
-from madang.config.syntax import MAX_DEPTH, Span, read_json5, read_spans
 from madang.system.files import UnreadableError, read_text
 from madang.system.spellings import find_file, folded_path
 from madang.system.stamps import Stamp, settled_stamp, unchanged

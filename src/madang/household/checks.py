@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
-from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
 from madang.findings import Finding
 from madang.household.documents import Harness, parse_definition, parse_harness

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from madang.config.keys import normal_id
-from madang.config.vocabulary import suggestion
+from madang.config.openclaw.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.identity import ToolLimit
 from madang.core.values import frozen

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from madang.config.sections.household import AgentToAgent
+from madang.config.schema.household import AgentToAgent
 from madang.config.snapshot import Config
 from madang.household.documents import Harness
 from madang.household.mentions import Sentence, mentions, sentences_of

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from madang.config.editing import ConfigEditor, edit_config
+from madang.config.editing.editor import ConfigEditor, edit_config
 from madang.config.keys import normal_id
-from madang.config.loading import load_config
-from madang.config.sections.bindings import Binding, Match
+from madang.config.loading.loader import load_config
+from madang.config.schema.bindings import Binding, Match
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError

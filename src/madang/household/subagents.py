@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
-from madang.config.sections.household import SubagentModel
+from madang.config.schema.household import SubagentModel
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Protocol
 
-from madang.config.sections.memory import MemorySearch
+from madang.config.schema.memory import MemorySearch
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.models import ModelInfo

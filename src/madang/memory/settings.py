@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from madang.config.base import ConfigSection
-from madang.config.sections.memory import Dreaming, MemorySearch
+from madang.config.schema.base import ConfigSection
+from madang.config.schema.memory import Dreaming, MemorySearch
 from madang.config.snapshot import Config
 
 S = TypeVar("S", bound=ConfigSection)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from madang.config.live import LiveConfig
-from madang.config.sections.models import ModelOptions
-from madang.config.vocabulary import did_you_mean
+from madang.config.openclaw.vocabulary import did_you_mean
+from madang.config.schema.models import ModelOptions
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.models import ModelError, ModelInfo

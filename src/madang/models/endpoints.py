@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import urlsplit
 
 from madang.config.remembered import per_config
-from madang.config.sections.models import ModelRow, ProviderSettings
+from madang.config.schema.models import ModelRow, ProviderSettings
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo
 from madang.models.providers import BUILT_IN, OPENAI, Provider, known_limits, usual_key_variable

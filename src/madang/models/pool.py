@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from madang.config.live import LiveConfig
-from madang.config.sections.models import ProviderSettings
+from madang.config.schema.models import ProviderSettings
 from madang.core.clock import Clock
 from madang.core.events import Emit, Retrying
 from madang.core.messages import AssistantMessage

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from madang.config.keys import table_at
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.identity import Sender, fold
 from madang.system import plugins

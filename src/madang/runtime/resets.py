@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, tzinfo
 from typing import Literal
 
-from madang.config.sections.sessions import Reset
+from madang.config.schema.sessions import Reset
 from madang.config.snapshot import Config
 from madang.core.runs import Input
 

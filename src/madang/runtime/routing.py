@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from madang.config.keys import normal_id, table_at
-from madang.config.sections.bindings import Match, PeerMatch, Scopes
+from madang.config.schema.bindings import Match, PeerMatch, Scopes
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError

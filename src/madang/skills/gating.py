@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from madang.config.keys import value_at
-from madang.config.sections.skills import SkillEntry
+from madang.config.schema.skills import SkillEntry
 from madang.config.snapshot import Config
 from madang.core.identity import ToolLimit
 from madang.models.providers import BUILT_IN

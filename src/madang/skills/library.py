@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from madang.config.loading import read_agent_dotenv
+from madang.config.loading.loader import read_agent_dotenv
 from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources

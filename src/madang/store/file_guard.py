@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
 
 from madang.config.home import Home
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.core.errors import StorageError
 from madang.store.incidents import Incident, put_incident
 from madang.store.integrity import first_fault

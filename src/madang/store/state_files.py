@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from madang.config.home import Home
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.system.files import write_atomic

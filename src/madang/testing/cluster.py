@@ -9,8 +9,8 @@ from typing import Self
 from madang.app.gateway import open_gateway
 from madang.app.parts import Parts
 from madang.app.placement import Options
-from madang.config.loading import load_config
-from madang.config.presence import presences
+from madang.config.loading.loader import load_config
+from madang.config.running.pidfile import presences
 from madang.core.codec import Json
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import open_store

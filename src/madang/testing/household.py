@@ -17,8 +17,8 @@ import aiohttp
 
 from madang.cli.link import GatewayClient
 from madang.config.home import Home
-from madang.config.loading import load_config
-from madang.config.presence import presence
+from madang.config.loading.loader import load_config
+from madang.config.running.pidfile import presence
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.events import Finished, Update

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from madang.config.live import LiveConfig
-from madang.config.loading import read_agent_dotenv
+from madang.config.loading.loader import read_agent_dotenv
 from madang.config.report import ConfigReport
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config

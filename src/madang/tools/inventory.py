@@ -4,8 +4,8 @@ import asyncio
 import re
 from collections.abc import Iterable
 
+from madang.config.openclaw.vocabulary import did_you_mean
 from madang.config.snapshot import Config
-from madang.config.vocabulary import did_you_mean
 from madang.core.tool_groups import GROUPS, PLUGINS
 from madang.store.records import Records
 from madang.tools.mcp.shapes import STORED_TOOLS, prefix_of, specs_of

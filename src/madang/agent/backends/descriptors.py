@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import TypeVar
 
-from madang.config.sections.backends import AcpOptions, CliBackend, Program
-from madang.config.sections.bindings import AcpBinding
+from madang.config.schema.backends import AcpOptions, CliBackend, Program
+from madang.config.schema.bindings import AcpBinding
 from madang.config.snapshot import Config
 from madang.core.models import ModelInfo
 from madang.core.runs import Run

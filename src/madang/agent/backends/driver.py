@@ -9,7 +9,7 @@ from madang.agent.backends.bridge import BridgeGrant
 from madang.agent.backends.exchange import Exchange
 from madang.agent.backends.history import Briefing
 from madang.agent.backends.inbox import BackendEvents
-from madang.config.sections.backends import Program
+from madang.config.schema.backends import Program
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.turn import Turn

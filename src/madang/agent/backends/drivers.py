@@ -24,7 +24,7 @@ from madang.agent.backends.exchange import LOCAL_TOOLS
 from madang.agent.backends.generic_cli import open_cli
 from madang.agent.backends.inbox import BackendEvents
 from madang.agent.backends.process import locate
-from madang.config.sections.backends import CliBackend, Program
+from madang.config.schema.backends import CliBackend, Program
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.turn import Turn

@@ -18,7 +18,7 @@ from madang.agent.backends.exchange import Exchange
 from madang.agent.backends.history import Briefing
 from madang.agent.backends.inbox import BackendEvents, LostError
 from madang.agent.backends.process import BackendProcess, json_object, started
-from madang.config.sections.backends import CliBackend
+from madang.config.schema.backends import CliBackend
 from madang.core.codec import Json
 from madang.core.messages import Content, Image, Usage, text_of
 from madang.core.models import ErrorKind, ModelError

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from madang.config.sections.backends import BackendPool
+from madang.config.schema.backends import BackendPool
 from madang.core.identity import SessionKey
 from madang.core.models import ModelError
 from madang.system.tasks import Background

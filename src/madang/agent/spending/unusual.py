@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 from madang.agent.spending.limits import dollars
-from madang.config.sections.spending import UnusualDay
+from madang.config.schema.spending import UnusualDay
 from madang.store.spending import GATEWAY, Amount, SpendingLedger
 
 RECENT_DAYS = 14

@@ -1,6 +1,6 @@
 """How many tokens a request takes, going by what the provider reported for the session's earlier ones."""
 
-from madang.config.sections.memory import Compaction
+from madang.config.schema.memory import Compaction
 from madang.core.identity import SessionKey
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, Size, fixed_size, messages_size, total

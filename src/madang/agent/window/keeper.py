@@ -9,7 +9,7 @@ from madang.agent.failover import model_chain
 from madang.agent.window import pruning
 from madang.agent.window.compaction import Compacted, Compactor
 from madang.agent.window.gauge import ContextUsage, learned_scale, limit_for, measure, record_fill
-from madang.config.sections.agents import AgentSettings
+from madang.config.schema.agents import AgentSettings
 from madang.core.codec import Json
 from madang.core.delivery import Outgoing
 from madang.core.durations import seconds_in

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import groupby
 
-from madang.config.sections.memory import ContextPruning
+from madang.config.schema.memory import ContextPruning
 from madang.core.messages import AssistantMessage, Image, Message, Text, ToolResult, text_of
 from madang.core.tokens import text_size
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from madang.app.features.rights import owner_chats
 from madang.app.parts import Parts
-from madang.config.presence import GatewayInfo, StateHeldError, announced, holding_state, presence
+from madang.config.running.pidfile import GatewayInfo, StateHeldError, announced, holding_state, presence
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
 from madang.core.errors import DamageError, MadangError, StorageError

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
-from madang.config.base import NONE_IF_UNSET, ConfigSection
-from madang.config.sections.channels import ReplyToMode
+from madang.config.schema.base import NONE_IF_UNSET, ConfigSection
+from madang.config.schema.channels import ReplyToMode
 from madang.core.errors import MadangError
 
 ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^{|}~-]+@[\w.-]+", re.ASCII)

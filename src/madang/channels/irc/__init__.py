@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.base import NONE_IF_UNSET, ConfigSection
+from madang.config.schema.base import NONE_IF_UNSET, ConfigSection
 from madang.core.errors import MadangError
 from madang.core.identity import fold
 

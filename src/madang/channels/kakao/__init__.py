@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
-from madang.config.base import ConfigSection
+from madang.config.schema.base import ConfigSection
 from madang.core.errors import MadangError
 
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.base import NONE_IF_UNSET
-from madang.config.sections.channels import Streaming
+from madang.config.schema.base import NONE_IF_UNSET
+from madang.config.schema.channels import Streaming
 from madang.core.errors import MadangError
 
 _TARGET = re.compile(r"(?:user:|room:|channel:|group:)?([@#][^\s:]+:\S+|!\S+)")

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place
 from madang.channels.phones import phone_number
-from madang.config.base import NONE_IF_UNSET
+from madang.config.schema.base import NONE_IF_UNSET
 from madang.core.errors import MadangError
 
 _UUID = re.compile(r"(?:uuid:)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})", re.IGNORECASE)

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.sections.channels import DirectSettings
+from madang.config.schema.channels import DirectSettings
 from madang.core.errors import MadangError
 
 CHAT_TYPES = ("channels", "groups", "im", "mpim")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, RoomSettings, Secret
-from madang.config.base import ConfigSection
+from madang.config.schema.base import ConfigSection
 from madang.core.errors import MadangError
 
 GENERAL_TOPIC = "1"

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
 from madang.channels.phones import phone_number
-from madang.config.base import NONE_IF_UNSET
+from madang.config.schema.base import NONE_IF_UNSET
 from madang.core.errors import MadangError
 
 _SCOPED_ID = re.compile(r"[A-Z]{2}\.(ENT\.)?[A-Za-z0-9]{1,128}")

@@ -20,10 +20,10 @@ from madang.cli.common import (
     tell,
     when,
 )
-from madang.config.dotenv_file import save_variables
+from madang.config.editing.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.keys import account_id
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.ops.onboard.accounts import add_account, may_be_shown
 from madang.system import plugins
 

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from madang.cli.common import checked_config, json_option, print_json, tell
-from madang.config.editing import ConfigEditor, set_key, unset_key
+from madang.config.editing.editor import ConfigEditor, set_key, unset_key
 from madang.config.home import Home
+from madang.config.json5 import read_json5
 from madang.config.keys import parse_key, show_key, table_at, value_at
-from madang.config.references import MASK, named_secrets
+from madang.config.loading.references import MASK, named_secrets
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
-from madang.config.syntax import read_json5
 from madang.core.errors import MadangError, NotFoundError
 from madang.runtime.routing import account_notes
 from madang.system.files import decode_exact, read_stdin
@@ -105,7 +105,7 @@ def unset(key: str, as_json: bool) -> None:
 @json_option
 def schema(as_markdown: bool, as_json: bool) -> None:
     """Print the JSON Schema of the config file."""
-    from madang.config.reference import json_schema, markdown
+    from madang.config.manual import json_schema, markdown
 
     if as_markdown and not as_json:
         click.echo(markdown(), nl=False)

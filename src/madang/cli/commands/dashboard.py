@@ -13,7 +13,7 @@ from madang.cli.common import json_option, print_json, tell
 from madang.cli.link import gateway_link, ready_config
 from madang.cli.logs import start_logging
 from madang.config.home import Home
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 
 
 @click.command("dashboard", help=f"{__doc__}\n\nWith no gateway up, it serves the dashboard itself until Ctrl-C.")

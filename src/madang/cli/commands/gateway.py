@@ -15,7 +15,7 @@ from madang.cli.link import gateway_link, has_terminal, ready_config, running_ga
 from madang.cli.logs import start_logging
 from madang.cli.serving import settle_in
 from madang.config.home import Home
-from madang.config.presence import StateHeldError, presence
+from madang.config.running.pidfile import StateHeldError, presence
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.runtime.routing import route_direct

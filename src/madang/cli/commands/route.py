@@ -4,9 +4,9 @@ import click
 
 from madang.cli.common import current_config, json_option, print_json, tell
 from madang.config.keys import account_id
-from madang.config.sections.channels import PLUGIN_GROUP
+from madang.config.openclaw.vocabulary import did_you_mean
+from madang.config.schema.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
-from madang.config.vocabulary import did_you_mean
 from madang.core.identity import ChatKind, Peer, Sender
 from madang.runtime.owners import is_owner
 from madang.runtime.routing import MessageOrigin, account_notes, route

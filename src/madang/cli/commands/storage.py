@@ -4,7 +4,7 @@ import click
 
 from madang.cli.common import checked_config, coroutine, json_option, print_json, print_table, stored_state, tell
 from madang.config.home import Home
-from madang.config.presence import holding_state
+from madang.config.running.pidfile import holding_state
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError, NotFoundError
 from madang.runtime.cluster.roster import PINS

@@ -6,7 +6,7 @@ import os
 import click
 
 from madang.cli.common import coroutine, current_config, json_option, print_json, print_table, stored_state, tell
-from madang.config.presence import presence
+from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.household.pasting import Paster

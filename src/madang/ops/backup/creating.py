@@ -15,8 +15,8 @@ from pathlib import Path
 
 from madang import __version__
 from madang.config.home import Home
-from madang.config.last_good import config_on_disk
 from madang.config.report import ConfigError
+from madang.config.running.last_good import config_on_disk
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.codec import encode

@@ -15,8 +15,8 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
 from madang.config.home import Home
-from madang.config.loading import ConfigError, load_config
-from madang.config.presence import StateHeldError, holding_state
+from madang.config.loading.loader import ConfigError, load_config
+from madang.config.running.pidfile import StateHeldError, holding_state
 from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError

@@ -11,7 +11,7 @@ from pathlib import Path
 from madang.app.features.cron import check_job_zones, check_schedules
 from madang.channels.status import account_statuses
 from madang.config.home import Home
-from madang.config.presence import holding_state, presence
+from madang.config.running.pidfile import holding_state, presence
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json

@@ -7,8 +7,8 @@ from dataclasses import field, replace
 from pathlib import Path
 
 from madang.config.home import Home
-from madang.config.last_good import config_on_disk
 from madang.config.report import ConfigError
+from madang.config.running.last_good import config_on_disk
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError

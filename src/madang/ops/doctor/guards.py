@@ -1,8 +1,8 @@
 """Hooks and lists that are meant to hold a tool back, and do not."""
 
 from madang.config.keys import show_key
+from madang.config.loading.tool_lists import tool_lists, tool_name_problem
 from madang.config.snapshot import Config
-from madang.config.tool_lists import tool_lists, tool_name_problem
 from madang.core.errors import MadangError
 from madang.core.tool_groups import BUILT_IN
 from madang.findings import Finding

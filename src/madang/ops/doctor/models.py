@@ -11,8 +11,8 @@ from madang.agent.backends import descriptors
 from madang.agent.backends.process import locate
 from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
-from madang.config.presence import presence
-from madang.config.sections.backends import Program
+from madang.config.running.pidfile import presence
+from madang.config.schema.backends import Program
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError

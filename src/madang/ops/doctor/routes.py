@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from madang.channels.accounts import ConfiguredAccount, configured
-from madang.config.editing import edit_config
+from madang.config.editing.editor import edit_config
 from madang.config.keys import normal_id
-from madang.config.sections.bindings import Match
+from madang.config.schema.bindings import Match
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import ChatKind, Peer

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.findings import Finding

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from madang.channels.accounts import configured
 from madang.channels.contract import AccountSettings, Manifest
-from madang.config.editing import edit_config
+from madang.config.editing.editor import edit_config
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError

@@ -11,9 +11,9 @@ from madang.channels.accounts import ConfiguredAccount, configured
 from madang.channels.contract import Author
 from madang.channels.pairing import Pairings, admit
 from madang.channels.status import account_statuses
-from madang.config.editing import edit_config
-from madang.config.loading import load_config
-from madang.config.presence import presence
+from madang.config.editing.editor import edit_config
+from madang.config.loading.loader import load_config
+from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError

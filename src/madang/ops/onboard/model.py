@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import field
 
-from madang.config.dotenv_file import save_variables
-from madang.config.editing import ConfigEditor, edit_config
+from madang.config.editing.dotenv_file import save_variables
+from madang.config.editing.editor import ConfigEditor, edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.values import frozen

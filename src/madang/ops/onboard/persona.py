@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from madang.app.starter_files import ensure_workspace, starter_text
-from madang.config.editing import edit_config
+from madang.config.editing.editor import edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.system.files import decode_text, read_bytes, saved_like, write_atomic

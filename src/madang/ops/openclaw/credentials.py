@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from madang.config.dotenv_file import save_variables_in
+from madang.config.editing.dotenv_file import save_variables_in
 from madang.config.keys import normal_id, table_at
 from madang.config.report import ConfigReport
 from madang.config.snapshot import Config

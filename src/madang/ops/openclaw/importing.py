@@ -15,7 +15,7 @@ from madang.channels.accounts import configured
 from madang.channels.pairing import Pairings
 from madang.config.home import Home
 from madang.config.live import LiveConfig
-from madang.config.loading import layered
+from madang.config.loading.loader import layered
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError

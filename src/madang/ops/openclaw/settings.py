@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from madang.config.editing import ConfigEditor
+from madang.config.editing.editor import ConfigEditor
 from madang.config.keys import KeyPath, show_key, table_at, value_at
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from madang.config.json5 import read_json5
 from madang.config.sources import expand_path
-from madang.config.syntax import read_json5
 from madang.core.codec import Json
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.core.values import frozen

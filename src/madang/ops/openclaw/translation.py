@@ -7,15 +7,15 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from madang.config.editing.spans import with_key, with_value, without_value
+from madang.config.json5 import read_json5
 from madang.config.keys import KeyPath, loses_letters, normal_id, parse_key, show_key, table_at, value_at
-from madang.config.references import VARIABLE
+from madang.config.loading.references import VARIABLE
+from madang.config.openclaw.vocabulary import OPENCLAW_ROOT_KEYS
 from madang.config.report import ConfigReport
-from madang.config.schema import RootSettings
-from madang.config.shapes import fields_of
+from madang.config.schema.root import RootSettings
+from madang.config.schema.shapes import fields_of
 from madang.config.sources import ConfigDocument, ConfigSources
-from madang.config.spans import with_key, with_value, without_value
-from madang.config.syntax import read_json5
-from madang.config.vocabulary import OPENCLAW_ROOT_KEYS
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.ops.openclaw.accounts import ids_in

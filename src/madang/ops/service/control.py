@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import aiohttp
 
-from madang.config.dotenv_file import save_variables
+from madang.config.editing.dotenv_file import save_variables
 from madang.config.home import Home
-from madang.config.last_good import config_on_disk
-from madang.config.loading import load_config
-from madang.config.presence import GatewayInfo, presences
+from madang.config.loading.loader import load_config
+from madang.config.running.last_good import config_on_disk
+from madang.config.running.pidfile import GatewayInfo, presences
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from madang.channels.status import account_statuses, unanswered
-from madang.config.loading import load_config
+from madang.config.loading.loader import load_config
 from madang.core.codec import Json
 from madang.store import open_store
 from madang.testing.channels.service import ChatService, Shown

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
 
-from madang.config.sections.web_tools import McpServer
+from madang.config.schema.web_tools import McpServer
 from madang.core.codec import dumps
 from madang.core.tools import ToolError
 from madang.core.values import frozen

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from madang.config.sections.tools import ToolSettings
+from madang.config.schema.tools import ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import ToolLimit
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from madang.config.remembered import per_config
-from madang.config.sections.tools import Sandbox, ToolLists, ToolSettings
+from madang.config.schema.tools import Sandbox, ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
 from madang.core.tool_groups import TOOL_SEARCH

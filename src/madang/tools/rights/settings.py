@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from madang.config.base import ConfigSection
 from madang.config.remembered import per_config
-from madang.config.sections.tools import Exec, LoopDetection, Sandbox, ToolSettings
+from madang.config.schema.base import ConfigSection
+from madang.config.schema.tools import Exec, LoopDetection, Sandbox, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from madang.config.sections.tools import ProgramRule
+from madang.config.schema.tools import ProgramRule
 from madang.core.values import frozen
 from madang.tools.shell.parsing import NotPlainError, SimpleCommand, parse
 

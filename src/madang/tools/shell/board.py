@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from madang.config.sections.tools import Exec
+from madang.config.schema.tools import Exec
 from madang.core.events import Event, Nudged
 from madang.core.identity import SessionKey
 from madang.core.messages import Text

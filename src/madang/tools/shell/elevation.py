@@ -1,7 +1,7 @@
 """Leaving the sandbox: who may, and the session's `/elevated` level."""
 
 from madang.config.live import LiveConfig
-from madang.config.sections.tools import ElevatedLevel
+from madang.config.schema.tools import ElevatedLevel
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority

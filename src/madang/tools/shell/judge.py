@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 
-from madang.config.sections.tools import Exec, Sandbox
+from madang.config.schema.tools import Exec, Sandbox
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError

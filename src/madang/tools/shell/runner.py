@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping
 
 from madang.config.live import LiveConfig
-from madang.config.sections.tools import Sandbox
+from madang.config.schema.tools import Sandbox
 from madang.core.masking import Mask
 from madang.core.runs import Run
 from madang.core.tools import ToolError

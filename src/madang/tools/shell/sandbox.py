@@ -13,7 +13,7 @@ from subprocess import DEVNULL
 from typing import Literal
 
 from madang.config.roster import dotenv_folders
-from madang.config.sections.tools import Sandbox
+from madang.config.schema.tools import Sandbox
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from madang.config.openclaw.vocabulary import did_you_mean
 from madang.config.snapshot import Config
-from madang.config.vocabulary import did_you_mean
 from madang.core.codec import Json
 from madang.core.identity import Authority, SessionKey
 from madang.core.tokens import text_size

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
 
-from madang.config.sections.web_tools import SsrfPolicy
+from madang.config.schema.web_tools import SsrfPolicy
 from madang.core.tools import ToolError
 from madang.core.values import frozen
 

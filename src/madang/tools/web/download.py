@@ -8,7 +8,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from madang import __version__
-from madang.config.sections.web_tools import Fetch
+from madang.config.schema.web_tools import Fetch
 from madang.core.tools import ToolError
 from madang.core.values import frozen
 from madang.system.http import read_up_to

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import aiohttp
 
-from madang.config.sections.web_tools import Search
+from madang.config.schema.web_tools import Search
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.core.values import frozen

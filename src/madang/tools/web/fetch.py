@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from madang.config.sections.web_tools import Fetch
+from madang.config.schema.web_tools import Fetch
 from madang.core.messages import Content, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError

@@ -1,6 +1,6 @@
 """The web tools' settings for one agent: its own keys over the root's."""
 
-from madang.config.sections.web_tools import Fetch, Search
+from madang.config.schema.web_tools import Fetch, Search
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError

@@ -12,7 +12,7 @@ from pathlib import Path
 from playwright.async_api import Browser, BrowserContext, Dialog, Error, Page
 from playwright.async_api import TimeoutError as PageTimeoutError
 
-from madang.config.sections.web_tools import Browser as Settings
+from madang.config.schema.web_tools import Browser as Settings
 from madang.core.errors import MadangError
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError

@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
-from madang.config.sections.automation import FailureAlert
+from madang.config.schema.automation import FailureAlert
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey

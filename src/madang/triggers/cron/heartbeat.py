@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from madang.agent.prompt import shorten
 from madang.config.live import LiveConfig
-from madang.config.sections.automation import ActiveHours, Heartbeat
+from madang.config.schema.automation import ActiveHours, Heartbeat
 from madang.config.snapshot import Config
 from madang.config.zones import host_zone
 from madang.core.errors import MadangError

@@ -6,8 +6,8 @@ from itertools import islice
 
 from madang.agent.failover import model_chain
 from madang.agent.window.preview import RequestPreview
+from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
-from madang.config.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Route, SessionKey

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, ValidationError
 
-from madang.config.sections.automation import FailureAlert
-from madang.config.sections.spending import Budget
+from madang.config.schema.automation import FailureAlert
+from madang.config.schema.spending import Budget
 from madang.core.codec import Json
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError

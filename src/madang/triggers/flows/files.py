@@ -9,9 +9,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 
-from madang.config.base import ConfigSection
-from madang.config.sections.spending import Budget
-from madang.config.vocabulary import suggestion
+from madang.config.openclaw.vocabulary import suggestion
+from madang.config.schema.base import ConfigSection
+from madang.config.schema.spending import Budget
 from madang.core.codec import Json
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, NotFoundError

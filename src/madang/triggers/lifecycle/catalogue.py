@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from madang.config.keys import normal_id, parse_key, value_at
+from madang.config.loading.tool_lists import tool_name_problem
+from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
-from madang.config.tool_lists import tool_name_problem
-from madang.config.vocabulary import suggestion
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.formats.front_matter import as_flag, as_list, as_text, read_document

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import aiohttp
 
-from madang.config.sections.hooks import Gmail
+from madang.config.schema.hooks import Gmail
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError

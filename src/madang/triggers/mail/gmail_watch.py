@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from madang.config.sections.hooks import Gmail
+from madang.config.schema.hooks import Gmail
 from madang.core.errors import NotFoundError
 from madang.system.http import Http
 from madang.triggers.mail.gmail_api import GmailApi, GmailError

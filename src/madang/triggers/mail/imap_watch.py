@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from madang.config.sections.hooks import ImapAccount
+from madang.config.schema.hooks import ImapAccount
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.triggers.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from madang.config.live import LiveConfig
-from madang.config.sections.hooks import MailTrigger
+from madang.config.schema.hooks import MailTrigger
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError

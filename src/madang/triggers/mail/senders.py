@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from madang.config.sections.hooks import MailTrigger
+from madang.config.schema.hooks import MailTrigger
 from madang.triggers.mail.parsing import Mail
 
 GMAIL_AUTHSERV_ID = "mx.google.com"

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from madang.config.sections.hooks import Gmail, ImapAccount
+from madang.config.schema.hooks import Gmail, ImapAccount
 from madang.config.snapshot import Config
 from madang.core.errors import BusyError, MadangError, StorageError
 from madang.system.http import Http

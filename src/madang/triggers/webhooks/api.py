@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
-from madang.config.sections.hooks import Handling
-from madang.config.vocabulary import near_miss
+from madang.config.openclaw.vocabulary import near_miss
+from madang.config.schema.hooks import Handling
 from madang.core.clock import Clock
 from madang.core.codec import Json, dumps
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from madang.config.sections.hooks import Handling, HookMapping, Hooks
+from madang.config.schema.hooks import Handling, HookMapping, Hooks
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError, NotFoundError

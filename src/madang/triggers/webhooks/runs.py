@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import field, replace
 
 from madang.config.live import LiveConfig
-from madang.config.sections.hooks import Handling
+from madang.config.schema.hooks import Handling
 from madang.core.clock import Clock
 from madang.core.codec import Json, dumps, short_hash
 from madang.core.delivery import Outgoing

@@ -1,0 +1,1 @@
+"""Changing the config's files, with their comments kept."""

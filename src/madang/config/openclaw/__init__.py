@@ -1,0 +1,1 @@
+"""OpenClaw's keys that Madang renames, ignores or cannot honour."""

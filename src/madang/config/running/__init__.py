@@ -1,0 +1,1 @@
+"""How a command finds the running gateway, and borrows its config."""

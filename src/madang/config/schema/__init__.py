@@ -1,0 +1,1 @@
+"""The config's keys, one module for each part of the product."""

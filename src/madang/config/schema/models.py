@@ -1,0 +1,166 @@
+"""Keys for model providers and an agent's choice of model."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from madang.config.schema.base import ConfigSection, Secret
+from madang.core.models import ThinkingLevel
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    # An unset ${VAR} is left for the call to report, so that it disables this provider alone.
+    if url and "${" not in url and (parts.scheme not in ("http", "https") or not parts.hostname):
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return url
+
+
+def _short_choice(value: Any) -> Any:
+    return {"primary": value} if isinstance(value, str) else value
+
+
+class Cost(ConfigSection):
+    """US dollars for a million tokens."""
+
+    input: float = Field(0, ge=0)
+    """US dollars for a million tokens of prompt."""
+    output: float = Field(0, ge=0)
+    """US dollars for a million tokens of reply."""
+    cache_read: float | None = Field(None, ge=0)
+    """The input price when absent."""
+    cache_write: float | None = Field(None, ge=0)
+    """The input price when absent."""
+
+
+class ModelRow(ConfigSection):
+    """One model of a provider."""
+
+    id: str
+    """The provider's name for the model."""
+    name: str | None = None
+    """A label for `madang models list`."""
+    api: str | None = None
+    """Another wire than the provider's."""
+    reasoning: bool | None = None
+    """False keeps the thinking level from being sent to this model."""
+    input: list[str] | None = None
+    """Without `image` in this list, the model is told of each image but not sent it."""
+    cost: Cost | None = None
+    context_window: int | None = Field(None, ge=1)
+    """The tokens that a prompt and its reply may have together."""
+    context_tokens: int | None = Field(None, ge=1)
+    """Use no more of the window than this."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The longest reply, thinking included."""
+
+
+class ProviderSettings(ConfigSection):
+    """One entry of `models.providers`."""
+
+    base_url: Annotated[str, AfterValidator(_http_url)] | None = None
+    """The address of the API."""
+    api: str | None = None
+    """The wire: `openai-completions` (the default), `anthropic-messages`, or one from the `providers` extra."""
+    api_key: Secret = None
+    """If it is written but unset, the provider is off."""
+    api_keys: list[Secret] = Field(default_factory=list)
+    """More keys, tried in order when one is refused or rate limited."""
+    auth_header: bool = False
+    """Send the key as a bearer token on the Anthropic wire too."""
+    headers: dict[str, Secret] = Field(default_factory=dict)
+    """Added to each request."""
+    timeout_seconds: float | None = Field(None, gt=0)
+    """The deadline for one whole call. Default: 3600."""
+    first_byte_seconds: float | None = Field(None, gt=0)
+    """How long a reply may take to begin. Default: `timeoutSeconds` if set, else 300, or 900 on loopback."""
+    idle_seconds: float | None = Field(None, gt=0)
+    """How long a reply may pause. The default is that of `firstByteSeconds`."""
+    max_retries: int = Field(3, ge=0, le=10)
+    """How often a passing failure is retried when no fallback is left."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The longest reply, thinking included, for a model whose row gives none."""
+    models: list[ModelRow] = Field(default_factory=list)
+
+
+class LocalSettings(ConfigSection):
+    """Settings for the embedded model engine."""
+
+    context_window: int = Field(16_384, ge=2048)
+    """Tokens that a `local/` model is given room for. More takes more memory."""
+    idle_minutes: float = Field(15, gt=0)
+    """How long an unused `local/` model stays in memory."""
+
+
+class ModelSettings(ConfigSection):
+    """The `models` block."""
+
+    mode: Literal["merge", "replace"] = "merge"
+    """`replace` turns off the built-in providers that `providers` does not name."""
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    local: LocalSettings = Field(default_factory=LocalSettings)
+
+
+class ModelRootKeys(ConfigSection):
+    """The top-level key for models."""
+
+    models: ModelSettings = Field(default_factory=ModelSettings)
+
+
+class ModelChoice(ConfigSection):
+    """A primary model and its fallbacks."""
+
+    primary: str | None = None
+    """The model, as `provider/model` or an alias."""
+    fallbacks: list[str] = Field(default_factory=list)
+    """Tried in order when it fails."""
+
+
+class ModelParams(ConfigSection):
+    """Sampling parameters for a model."""
+
+    temperature: float | None = Field(None, ge=0)
+    """Sent with each call to this model."""
+    max_tokens: int | None = Field(None, ge=1)
+    """The longest reply."""
+
+
+class ModelRuntime(ConfigSection):
+    """The backend that a model is run on."""
+
+    id: str | None = None
+    """A backend, such as `claude-cli`, that serves this model in place of its API."""
+
+
+class ModelOptions(ConfigSection):
+    """An agent's options for one model."""
+
+    alias: str | None = None
+    """A short name for the model."""
+    params: ModelParams = Field(default_factory=ModelParams)
+    agent_runtime: ModelRuntime = Field(default_factory=ModelRuntime)
+    """The backend that runs this model, such as `claude-cli`."""
+
+
+class ModelPolicy(ConfigSection):
+    """The models that an agent may use."""
+
+    allow: list[str] = Field(default_factory=list)
+    """The models that may be chosen besides the configured ones; `provider/*` works. Empty allows any."""
+
+
+class ModelAgentKeys(ConfigSection):
+    """An agent's keys for models."""
+
+    model: Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)] = Field(
+        default_factory=ModelChoice
+    )
+    """`provider/model`, an alias, or `{primary, fallbacks}`."""
+    models: dict[str, ModelOptions] = Field(default_factory=dict)
+    model_policy: ModelPolicy = Field(default_factory=ModelPolicy)
+    params: ModelParams = Field(default_factory=ModelParams)
+    agent_dir: str | None = None
+    """A folder outside the workspace whose `.env` holds keys for this agent alone."""
+    thinking_default: ThinkingLevel = "off"
+    """How hard the model thinks, until `/think` changes it."""

@@ -1,0 +1,62 @@
+"""Keys for skills."""
+
+from typing import Any
+
+from pydantic import Field
+
+from madang.config.schema.base import ConfigSection, Secret
+
+
+class SkillEntry(ConfigSection):
+    """Settings for one skill."""
+
+    enabled: bool = True
+    """False takes the skill from every agent."""
+    api_key: Secret = None
+    """The value of the skill's `primaryEnv` variable."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Variables for the runs of each agent that has the skill."""
+    config: dict[str, Any] = Field(default_factory=dict)
+    """Free settings, which a skill's `requires.config` can ask for."""
+
+
+class SkillLoading(ConfigSection):
+    """Where else skills are loaded from."""
+
+    extra_dirs: tuple[str, ...] = ()
+    """More folders of skills, weaker than all the usual ones."""
+    allow_symlink_targets: tuple[str, ...] = ()
+    """Folders that links in a workspace's or an extra folder's skills may point into."""
+
+
+class SkillLimits(ConfigSection):
+    """How much of the prompt skills may take."""
+
+    max_skills_prompt_chars: int = Field(18_000, ge=0)
+    """The most that the catalogue and one message's best fits take together. 0 leaves only the chat commands."""
+
+
+class Skills(ConfigSection):
+    """The `skills` block."""
+
+    allow_bundled: tuple[str, ...] | None = None
+    """The bundled skills to offer. When absent, all."""
+    load: SkillLoading = Field(default_factory=SkillLoading)
+    limits: SkillLimits = Field(default_factory=SkillLimits)
+    entries: dict[str, SkillEntry] = Field(default_factory=dict)
+    """By the skill's `skillKey` or name."""
+
+
+class SkillRootKeys(ConfigSection):
+    """The top-level key for skills."""
+
+    skills: Skills = Field(default_factory=Skills)
+
+
+class SkillAgentKeys(ConfigSection):
+    """An agent's keys for skills."""
+
+    skills: tuple[str, ...] | None = None
+    """The skills that the agent may use, by name or `*` glob. When absent, all. It replaces the default list."""
+    skills_limits: SkillLimits = Field(default_factory=SkillLimits)
+    """Overrides `skills.limits`."""

@@ -1,1 +1,0 @@
-"""The schema, one module for each part of the product."""
