@@ -26,8 +26,8 @@ from madang.config.loading.loader import load_config
 from madang.core.clock import SystemClock
 from madang.memory import scoring, vectors
 from madang.memory.index import PLACE_BITS
+from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, with_view
-from madang.memory.shelves import MemoryScope
 from madang.system.http import Http
 
 BUDGET = 4000

@@ -12,7 +12,7 @@ from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.notes import append_note
-from madang.memory.shelves import MemoryScope, memory_places
+from madang.memory.scope import MemoryScope, memory_places
 from madang.ops.doctor.modes import check_modes
 
 

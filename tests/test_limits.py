@@ -91,7 +91,7 @@ async def test_files_beyond_a_limit_are_refused_by_name(house):
 
 
 async def test_memory_that_is_not_searched_is_named(house, monkeypatch):
-    monkeypatch.setattr("madang.memory.shelves._MAX_FILES", 3)
+    monkeypatch.setattr("madang.memory.scope._MAX_FILES", 3)
     for name in ("a.md", "b.md", "old/c.md", os.fsdecode("요리.md".encode("cp949"))):
         house.write(f"memory/{name}", "- Stew")
     await house.start()
@@ -190,7 +190,7 @@ async def test_requests_beyond_a_limit_are_refused_before_any_model_call(house):
 
 
 async def test_commands_beyond_a_limit_are_refused(house, monkeypatch):
-    monkeypatch.setattr("madang.tools.shell.board.MOST_PER_SESSION", 1)
+    monkeypatch.setattr("madang.tools.shell.registry.MOST_PER_SESSION", 1)
     house.configure(tools={"exec": {"security": "full", "ask": "off"}})
     await house.start()
     assert "over 120,000 bytes" in await call(house, "exec", command="🍲" * 30_001)

@@ -12,7 +12,7 @@ from madang.config.editing.editor import edit_config
 from madang.config.loading.loader import load_config
 from madang.memory.curated import change_curated
 from madang.memory.notes import append_note
-from madang.memory.shelves import MemoryScope
+from madang.memory.scope import MemoryScope
 from madang.ops.onboard.persona import set_name
 from madang.system.files import read_text
 

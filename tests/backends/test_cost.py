@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.agent.backends.claude_stream import turn_cost
+from madang.backends.claude_stream import turn_cost
 from madang.core.events import TextDelta
 from madang.testing.model_server import Reply
 

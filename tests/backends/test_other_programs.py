@@ -168,7 +168,7 @@ async def test_a_plain_acp_agent_is_loaded_asks_our_approval_and_is_rebuilt_afte
 
 
 async def test_an_acp_agent_is_given_its_model_and_cancelled_by_stop_and_by_its_deadline(house, processes, monkeypatch):
-    monkeypatch.setattr("madang.agent.backends.acp_client._CANCEL_SECONDS", 60)
+    monkeypatch.setattr("madang.backends.acp_client._CANCEL_SECONDS", 60)
     house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": plain_agent()}}})
     await house.start()
     assert "refused the model huge" in (await house.say("hi", model="acp/huge")).text

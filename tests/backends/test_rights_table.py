@@ -146,7 +146,7 @@ async def reached(house, backend, authority):
     "backend", ["native", "cli", "plain-acp", "claude-cli", "claude-cli-own", "claude-acp", "claude-acp-own"]
 )
 async def test_every_backend_gives_each_standing_the_same_files(house, backend, monkeypatch):
-    monkeypatch.setattr("madang.agent.backends.claude_stream._IDLE_CALLS", 100)  # a guest lacks most of these tools
+    monkeypatch.setattr("madang.backends.claude_stream._IDLE_CALLS", 100)  # a guest lacks most of these tools
     project = house.folder / "project"
     (project / "other").mkdir(parents=True)
     (house.folder / "elsewhere").mkdir()

@@ -15,9 +15,7 @@ def call(name, **arguments):
 
 
 async def test_its_own_tools_and_ours_are_judged_and_wait_for_approval(house, backend, until, monkeypatch):
-    monkeypatch.setattr(
-        "madang.agent.backends.exchange._HOLD_SECONDS", 600
-    )  # so that it is the same process that goes on
+    monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 600)  # so that it is the same process that goes on
     folder, settings = house.workspace, {}
     if backend == "acp":
         (folder := house.folder / "project").mkdir()
@@ -85,10 +83,10 @@ async def test_an_approval_outlives_the_gateway_and_the_cli(house, until):
 async def test_a_turn_that_waits_for_approval_gives_up_its_place(house, until, limit, monkeypatch):
     use_backend(house, "claude-cli")
     if limit == "processes":
-        monkeypatch.setattr("madang.agent.backends.exchange._HOLD_SECONDS", 600)
+        monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 600)
         house.configure(backends={"maxProcesses": 1})
     else:
-        monkeypatch.setattr("madang.agent.backends.exchange._HOLD_SECONDS", 0.1)
+        monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 0.1)
         house.configure(agents={"defaults": {"maxConcurrent": 1}})
     await house.start()
     text = f"{call('mcp__gw__exec', command='touch made')} <<a>>"
@@ -204,7 +202,7 @@ async def test_the_tool_endpoint_serves_the_official_mcp_client_only_while_its_t
     from madang.core.messages import Text, ToolResult
     from madang.core.models import ToolSpec
 
-    monkeypatch.setattr("madang.agent.backends.bridge._KEEPALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("madang.backends.bridge._KEEPALIVE_SECONDS", 0.02)
     progressed = asyncio.Event()
 
     async def slow_echo(call):

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from madang.channels.targets import resolve_target
 from madang.core.delivery import Outgoing
-from madang.store.spending import SpendingLedger
+from madang.spending.ledger import SpendingLedger
 from madang.testing import Reply
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.service import Upload

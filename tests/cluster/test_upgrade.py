@@ -6,13 +6,13 @@ import sys
 from madang.config.loading.loader import load_config
 from madang.core.identity import SessionKey
 from madang.core.messages import Usage
+from madang.spending.ledger import GATEWAY, Amount, Charge, SpendingLedger
 from madang.store import open_store
 from madang.store.channel_log import ChannelLog
 from madang.store.jobs import JobStore
 from madang.store.migrate import _FOLDER
 from madang.store.pages import Pages
 from madang.store.retention import prune
-from madang.store.spending import GATEWAY, Amount, Charge, SpendingLedger
 from madang.testing.clock import FakeClock
 
 DAY, MAIN = 86400, SessionKey("main", "main")

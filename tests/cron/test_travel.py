@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from madang.agent.spending.limits import day_of
 from madang.app.features.cron import check_job_zones
+from madang.spending.limits import day_of
 from madang.triggers.cron.outlook import next_runs
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from madang.agent.window.compaction import cut_point
-from madang.agent.window.summary import SUMMARY
+from madang.agent.context.compaction import cut_point
+from madang.agent.context.summary import SUMMARY
 from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolIntent, ToolResult, UserMessage
 from madang.testing import Reply
 

@@ -17,9 +17,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from madang.agent.backends.claude_stream import ClaudeStream
-from madang.agent.backends.exchange import Exchange
-from madang.agent.backends.process import json_object
+from madang.backends.claude_stream import ClaudeStream
+from madang.backends.exchange import Exchange
+from madang.backends.process import json_object
 from madang.channels import render
 from madang.channels.email.quoting import own_words
 from madang.channels.irc import wire
@@ -41,10 +41,10 @@ from madang.memory.units import MAX_UNIT_CHARS, units_of
 from madang.models.draft import Draft
 from madang.models.transport import _Parser
 from madang.models.wires.think_tags import ThinkTags
+from madang.permissions.shell import parsing as shell
 from madang.skills.skill import skill_of
 from madang.system.files import UnreadableError, decode_text
 from madang.tools import patch_format
-from madang.tools.shell import parsing as shell
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.markup import readable
 from madang.triggers.cron.heartbeat import is_empty

@@ -13,13 +13,13 @@ from madang.channels.wiring import as_logged
 from madang.core.identity import Peer, SessionKey
 from madang.core.messages import Usage
 from madang.memory import conversations
+from madang.spending.ledger import GATEWAY, Charge, SpendingLedger
 from madang.store.approvals import ApprovalStore
 from madang.store.browsing import SessionBrowser
 from madang.store.channel_log import ChannelLog
 from madang.store.delegations import Delegations
 from madang.store.jobs import JobStore
 from madang.store.retention import prune
-from madang.store.spending import GATEWAY, Charge, SpendingLedger
 
 COPIES = 2000
 STRIDE = 20

@@ -7,8 +7,8 @@ from madang.config.loading.loader import load_config
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
+from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory
-from madang.memory.shelves import MemoryScope
 from madang.system.http import Http
 from madang.testing.clock import FakeClock
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from madang.agent.window.summary import FLUSH, SUMMARY
+from madang.agent.context.summary import FLUSH, SUMMARY
 from madang.testing.backends import use_backend
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack

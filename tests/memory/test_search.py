@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestServer
 from madang.extras import how_to_install
 from madang.memory import embedders
 from madang.memory.search import with_view
-from madang.store.spending import SpendingLedger
+from madang.spending.ledger import SpendingLedger
 from madang.testing import needs
 
 FILLER = "".join(f"- Watered plant number {n} on the balcony\n" for n in range(300))

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from madang.agent.window.summary import FLUSH, SUMMARY
+from madang.agent.context.summary import FLUSH, SUMMARY
 from madang.core.identity import SessionKey
 from madang.core.messages import Usage
 from madang.testing.model_server import Reply

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from madang.agent.window.summary import SUMMARY
+from madang.agent.context.summary import SUMMARY
 from madang.core.identity import Authority, Peer, Route, Sender, SessionKey
 from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolResult, UserMessage
 from madang.core.runs import Input, RunOptions
-from madang.memory.withholding import Viewer, visible
+from madang.memory.audience_filter import Viewer, visible
 from madang.store.sessions import StoredEntry
 from madang.testing import eventually
 from madang.testing.backends import TOOL_PREFIX, use_backend

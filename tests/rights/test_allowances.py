@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from madang.agent.spending.limits import day_of
 from madang.core.identity import Authority, Sender
 from madang.core.messages import Usage
 from madang.core.runs import Cap, RunOptions
-from madang.store.spending import Charge, SpendingLedger
+from madang.spending.ledger import Charge, SpendingLedger
+from madang.spending.limits import day_of
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.clock import FakeClock

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from madang.config.schema.tools import ProgramRule
-from madang.tools.shell.allowlist import CommandEnvironment, miss
-from madang.tools.shell.parsing import NotPlainError, parse
+from madang.permissions.shell.allowlist import CommandEnvironment, miss
+from madang.permissions.shell.parsing import NotPlainError, parse
 
 RULES = [
     "ls",

@@ -7,9 +7,9 @@ import pytest
 from madang.app.features.rights import shell_of
 from madang.core.masking import Mask
 from madang.core.runs import Outcome, RunOptions
+from madang.permissions.shell.exec_policy import ShellCommand
 from madang.testing.household import eventually
-from madang.tools.shell.jobs import KEPT_CHARS, Output
-from madang.tools.shell.judge import ShellCommand
+from madang.tools.shell.process import KEPT_CHARS, Output
 
 FULL = {"exec": {"mode": "full", "notifyOnExit": False}}
 LINGER = "sleep 600 & echo $! > pid; "

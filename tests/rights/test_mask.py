@@ -2,7 +2,7 @@ import base64
 import random
 
 from madang.core.masking import Mask
-from madang.tools.secrets import secrets_in
+from madang.permissions.secrets import secrets_in
 
 
 def test_a_secret_is_masked_in_its_common_encodings():

@@ -5,7 +5,7 @@ import pytest
 from madang.config.home import Home
 from madang.config.loading.loader import parse_config
 from madang.core.identity import Authority, Sender, SessionKey, ToolLimit
-from madang.tools.rights.policy import rights_of
+from madang.permissions.policy import rights_of
 
 TOOLS = ["read", "write", "apply_patch", "exec", "cron", "message", "web_fetch", "memory_search", "session_status"]
 TOOLS += ["memory__dump", "plugin"]

@@ -6,9 +6,9 @@ from madang.core.events import TextDelta
 from madang.core.identity import Authority
 from madang.core.messages import ToolCall
 from madang.core.tools import ToolError
+from madang.permissions import policy
+from madang.permissions.policy import Rights
 from madang.testing.model_server import Reply
-from madang.tools.rights import policy
-from madang.tools.rights.policy import Rights
 
 FULL = {"exec": {"mode": "full"}}
 SECRET = "wk-7Qm2xLp9Zr4Tn8Vb"

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from madang.agent.spending.limits import day_of
 from madang.core.events import Notice
 from madang.core.identity import Authority
 from madang.core.messages import Usage
 from madang.core.runs import Cap, RunOptions
+from madang.spending.ledger import Charge, SpendingLedger
+from madang.spending.limits import day_of
 from madang.store import open_store
-from madang.store.spending import Charge, SpendingLedger
 from madang.testing.clock import FakeClock
 from madang.testing.model_server import Reply
 

@@ -8,7 +8,7 @@ import pytest
 
 from madang.core.events import TextDelta
 from madang.core.messages import Usage
-from madang.store.spending import SpendingLedger
+from madang.spending.ledger import SpendingLedger
 from madang.testing.household import eventually
 from madang.testing.model_server import Reply
 

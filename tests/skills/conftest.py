@@ -10,7 +10,7 @@ from madang.config.loading.loader import load_config
 from madang.core.identity import Authority, Route, Sender, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
-from madang.tools.skills.report import check_skills
+from madang.skills.report import check_skills
 
 
 class Desk:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from madang.agent.backends.history import Briefing
+from madang.backends.history import Briefing
 from madang.core.envelope import defuse
 from madang.core.messages import AssistantMessage, Text, ToolCall, UserMessage, text_of
 from madang.testing.backends import TOOL_PREFIX, use_backend

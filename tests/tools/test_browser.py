@@ -105,7 +105,7 @@ async def test_refusals_and_missing_parts_name_the_fix(house, site, call, monkey
     assert "not an http" in await call("browser", action="open", targetUrl=house.write("a.txt", "a").as_uri())
     house.configure(browser={"executablePath": str(house.folder / "absent")})
     assert "browser.executablePath" in await call("browser", action="open", targetUrl=allowed)
-    monkeypatch.setattr("madang.tools.web.parsing.find_spec", lambda _: None)
+    monkeypatch.setattr("madang.tools.web.extract.find_spec", lambda _: None)
     assert how_to_install("browser") in await call("browser", action="open", targetUrl=allowed)
     house.configure(browser={"enabled": False})
     assert "browser.enabled" in await call("browser", action="open", targetUrl=allowed)

@@ -217,7 +217,7 @@ async def test_a_pdf_is_read_and_a_damaged_one_is_reported(site, fetch):
 
 
 async def test_without_the_extra_a_pdf_gives_the_install_command(site, fetch, monkeypatch):
-    monkeypatch.setattr("madang.tools.web.parsing.find_spec", lambda _: None)
+    monkeypatch.setattr("madang.tools.web.extract.find_spec", lambda _: None)
     site.pages["/a"] = serving(b"%PDF-1.7")
     assert how_to_install("web") in await fetch("/a")
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from madang.agent.aside import SideCall
+from madang.agent.side_call import SideCall
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.codec import dumps
@@ -15,8 +15,8 @@ from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.turn import Backend, Turn
 from madang.core.values import frozen
 from madang.memory.curated import curated_lines
+from madang.memory.scope import MemoryScope
 from madang.memory.settings import dream_settings
-from madang.memory.shelves import MemoryScope
 
 BACKEND = "dream"
 _SECONDS, _TOKENS_A_FACT = 600, 300

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Protocol, cast
 
-from madang.agent.backends.native import metered_reply
 from madang.agent.masked import MaskedEmit
+from madang.agent.native import metered_reply
 from madang.agent.prompt import build_prompt, prompt_hash
 from madang.agent.toolbox import GatedToolbox
 from madang.config.snapshot import Config
@@ -19,8 +19,8 @@ from madang.core.messages import AssistantMessage, Usage
 from madang.core.models import ModelError, ModelInfo, ModelRequest, Models, ThinkingLevel
 from madang.core.runs import Run, Suspend
 from madang.core.turn import Allowance, Prompt, Toolbox, Transcript
+from madang.permissions.paths import resolve_path
 from madang.system.children import allowlisted
-from madang.tools.paths import resolve_path
 
 MAX_RECORDED_STEPS = 500
 _GUARD_EVERY_CHARS = 4000

@@ -12,7 +12,7 @@ from madang.core.runs import Dispatcher
 from madang.core.values import frozen
 from madang.runtime.attempt import Services
 from madang.runtime.bus import LocalBus
-from madang.runtime.dispatch.local import LocalDispatcher
+from madang.runtime.dispatcher import LocalDispatcher
 from madang.runtime.drain import Drainer
 
 # The channel connections, the scheduler, the outbox and recovery.

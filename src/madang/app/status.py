@@ -10,15 +10,15 @@ from madang.core.errors import MadangError
 from madang.core.models import Models
 from madang.runtime.cluster.roster import cluster_status
 from madang.runtime.explain import delivery_json, run_json
+from madang.spending.ledger import SpendingLedger
 from madang.store import Store, repair_failure
 from madang.store.approvals import ApprovalStore
 from madang.store.incidents import NEXT_STEP
-from madang.store.spending import SpendingLedger
 
 
 async def stored_status(config: Config, store: Store, models: Models, now: float) -> Json:
     """The part that is known whether or not a gateway runs."""
-    from madang.agent.spending.exhaustion import used_up
+    from madang.spending.exhaustion import used_up
 
     status: Json = {
         "version": __version__,

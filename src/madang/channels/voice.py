@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 
-from madang.agent.spending.meter import BudgetError, SpendingMeter
 from madang.config.schema.channels import Transcription, TranscriptionCost
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Authority
 from madang.models.prices import Price
+from madang.spending.meter import BudgetError, SpendingMeter
 from madang.system.http import Http
 
 _SECONDS = 120

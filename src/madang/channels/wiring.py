@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from madang.agent.spending.meter import SpendingMeter
 from madang.channels.contract import Inbound, Webhook
 from madang.channels.pairing import Pairings
 from madang.config.live import LiveConfig
@@ -12,6 +11,7 @@ from madang.core.clock import Clock
 from madang.core.codec import adapter, decode, encode
 from madang.core.extensions import Extensions
 from madang.runtime import Runtime
+from madang.spending.meter import SpendingMeter
 from madang.store import Store
 from madang.store.channel_log import ChannelLog, LoggedMessage
 from madang.system.http import Http

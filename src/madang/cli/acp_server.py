@@ -9,8 +9,8 @@ from acp import schema
 from pydantic import ValidationError
 
 from madang import __version__
-from madang.agent.backends.acp_wire import AcpTransport
-from madang.agent.backends.process import LINE_LIMIT
+from madang.backends.acp_transport import AcpTransport
+from madang.backends.process import LINE_LIMIT
 from madang.cli.link import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.codec import Json

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from madang.agent.backends.bridge import PATH, BridgeGrant, ToolBridge
-from madang.agent.backends.claude_code import OUR_TOOLS
-from madang.agent.backends.descriptors import CLAUDE, cli_descriptor
+from madang.backends.bridge import PATH, BridgeGrant, ToolBridge
+from madang.backends.claude_code import OUR_TOOLS
+from madang.backends.descriptors import CLAUDE, cli_descriptor
 from madang.cli.link import GatewayClient, gateway_link
 from madang.cli.logs import start_logging
 from madang.config.snapshot import Config

@@ -13,6 +13,7 @@ from madang.core.runs import Input, Intake, Outcome, Result, RunOptions, Suspend
 from madang.core.tools import ToolContext, ToolError
 from madang.memory.notes import OUTSIDE
 from madang.memory.outside import holds_outside_content
+from madang.permissions.policy import rights_of
 from madang.store.delegations import (
     ASKED_IN,
     HANDOFF,
@@ -25,7 +26,6 @@ from madang.store.delegations import (
     client_session,
 )
 from madang.store.sessions import Sessions
-from madang.tools.rights.policy import rights_of
 
 ROOM_BACKEND, TMUX = "room", "tmux"
 MAX_WAIT_SECONDS = 3600

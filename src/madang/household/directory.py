@@ -17,7 +17,7 @@ from madang.core.tools import Tool, ToolContext, ToolError
 from madang.household.desk import DelegationService
 from madang.household.personas import Personas, project_agents, read_persona
 from madang.household.reach import may_message, may_spawn, paired, visibility
-from madang.memory.withholding import Viewer, visible
+from madang.memory.audience_filter import Viewer, visible
 from madang.runtime.routing import route_direct
 from madang.store.delegations import SUBAGENT
 from madang.store.sessions import Sessions

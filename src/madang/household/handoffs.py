@@ -26,13 +26,13 @@ from madang.household.desk import (
 )
 from madang.household.personas import Personas
 from madang.household.reach import agent_to_agent, may_message, visibility
+from madang.permissions.policy import rights_of
+from madang.permissions.settings import exec_settings, runs_anything
 from madang.runtime.routing import route_direct
 from madang.store.delegations import HANDOFF, SUBAGENT, Delegation
 from madang.store.inbox import run_id_for
 from madang.store.sessions import Sessions
 from madang.tools.define import tool
-from madang.tools.rights.policy import rights_of
-from madang.tools.rights.settings import exec_settings, runs_anything
 
 _MOST_OPEN = 20
 _SHOWN_CHARS = 2000

@@ -18,9 +18,9 @@ from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
 from madang.core.values import frozen
 from madang.household.documents import Definition, Harness, parse_definition, parse_harness
+from madang.permissions.names import TOOL_SEARCH, listed
 from madang.system.files import read_text
 from madang.system.spellings import find_file, folded_path
-from madang.tools.rights.names import TOOL_SEARCH, listed
 
 Part = Literal["definition", "harness"]
 PARTS: tuple[Part, ...] = ("definition", "harness")

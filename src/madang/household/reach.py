@@ -7,7 +7,7 @@ from madang.config.schema.household import AgentToAgent
 from madang.config.snapshot import Config
 from madang.household.documents import Harness
 from madang.household.mentions import Sentence, mentions, sentences_of
-from madang.tools.rights.settings import overlaid, scopes
+from madang.permissions.settings import overlaid, scopes
 
 
 def agent_to_agent(config: Config, agent: str) -> AgentToAgent:

@@ -33,10 +33,10 @@ from madang.household.desk import (
 from madang.household.documents import Definition
 from madang.household.personas import Personas, project_agents, read_persona
 from madang.household.reach import may_spawn
+from madang.permissions.settings import scopes
 from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
 from madang.tools.define import tool
-from madang.tools.rights.settings import scopes
 
 _WITHHELD = ToolLimit(
     "a sub-agent has no session, message or scheduling tools",

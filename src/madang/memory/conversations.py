@@ -19,10 +19,10 @@ from madang.memory.index import IndexView
 from madang.memory.notes import OUTSIDE, append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.results import Passage, passages
+from madang.memory.scope import MemoryScope
 from madang.memory.scoring import ranked
 from madang.memory.search import index_of, today
 from madang.memory.settings import search_settings
-from madang.memory.shelves import MemoryScope
 from madang.store.database import Database
 from madang.store.pages import Pages, last_rewrite
 from madang.store.sessions import StoredEntry

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from madang.core.errors import BusyError
-from madang.memory.shelves import CURATED, MAX_NOTE_BYTES
+from madang.memory.scope import CURATED, MAX_NOTE_BYTES
 from madang.system.files import decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
 from madang.system.spellings import find_file

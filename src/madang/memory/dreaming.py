@@ -18,7 +18,7 @@ from madang.memory.curated import change_curated, curated_lines
 from madang.memory.dates import day_of
 from madang.memory.journal import MemoryChange, ReadProgress, Sweep, digest, editing_journal, load_journal
 from madang.memory.notes import OUTSIDE, append_lines
-from madang.memory.shelves import AUDIENCES, DREAMS, NOTES, MemoryScope
+from madang.memory.scope import AUDIENCES, DREAMS, NOTES, MemoryScope
 from madang.memory.units import without_bullet
 from madang.search.ranking import Ranker
 from madang.system.spellings import as_spelled

@@ -8,7 +8,7 @@ from pathlib import Path
 from madang.core.codec import decode, encode, short_hash
 from madang.core.errors import MadangError
 from madang.core.values import frozen
-from madang.memory.shelves import NOTES
+from madang.memory.scope import NOTES
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
 from madang.system.spellings import as_spelled

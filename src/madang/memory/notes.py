@@ -11,7 +11,7 @@ from pathlib import Path
 from madang.core.codec import storable
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
-from madang.memory.shelves import MAX_NOTE_BYTES, MemoryScope
+from madang.memory.scope import MAX_NOTE_BYTES, MemoryScope
 from madang.memory.units import MAX_UNIT_CHARS, without_bullet
 from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
 from madang.system.locks import locked

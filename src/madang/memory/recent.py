@@ -6,7 +6,7 @@ from pathlib import Path
 from madang.core.errors import MadangError
 from madang.core.turn import PromptSection
 from madang.memory.notes import OUTSIDE
-from madang.memory.shelves import MAX_NOTE_BYTES, MemoryScope
+from madang.memory.scope import MAX_NOTE_BYTES, MemoryScope
 from madang.system.files import read_text
 
 

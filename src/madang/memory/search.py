@@ -16,9 +16,9 @@ from madang.memory import vectors
 from madang.memory.embedders import Embedder, Embedders, EmbeddingError, Meter, unmetered
 from madang.memory.index import Index, IndexView
 from madang.memory.results import Passage, passages
+from madang.memory.scope import INDEX_FOLDER, MemoryScope
 from madang.memory.scoring import ranked
 from madang.memory.settings import search_settings
-from madang.memory.shelves import INDEX_FOLDER, MemoryScope
 from madang.system.http import Http
 from madang.system.tasks import Background
 

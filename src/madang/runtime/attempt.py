@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 
+from madang.agent.context.token_estimate import ContextUsage, learned_scale, measure
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import LiveTurn
-from madang.agent.window.gauge import ContextUsage, learned_scale, measure
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StaleClaimError, StorageError

@@ -13,8 +13,8 @@ from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiti
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
 from madang.runtime.attempt import Attempt, Services
+from madang.runtime.completion import CompletionHandlers
 from madang.runtime.queueing import QueuePolicy
-from madang.runtime.settling import CompletionHandlers
 from madang.runtime.transcript import CachedTranscript, TranscriptCache
 from madang.store.claims import Claim, Granted
 from madang.system.tasks import Background

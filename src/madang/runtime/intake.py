@@ -14,9 +14,9 @@ from madang.core.events import Event, Finished, Nudged
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Dispatcher, Input, Outcome, Result
 from madang.runtime.attempt import Services
+from madang.runtime.completion import CompletionHandlers
 from madang.runtime.outbox import OutboxSender
 from madang.runtime.queueing import QueuePolicy
-from madang.runtime.settling import CompletionHandlers
 from madang.store.inbox import Stopped
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Message, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
 from madang.core.turn import Step
-from madang.memory.withholding import Viewer, visible
+from madang.memory.audience_filter import Viewer, visible
 from madang.store import Store
 from madang.store.claims import Claim, Joins
 from madang.store.sessions import StoredEntry

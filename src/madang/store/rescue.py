@@ -10,7 +10,7 @@ from pathlib import Path
 from madang.config.home import Home
 from madang.store.incidents import Incident, put_incident
 from madang.store.integrity import first_fault, is_damage
-from madang.store.salvage import Salvaged, salvage
+from madang.store.recovery.salvage import Salvaged, salvage
 from madang.store.sqlite_tx import SqliteTx
 from madang.store.state_files import create_blank, keeping_folder, swap_in
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from madang.config.openclaw.vocabulary import did_you_mean
 from madang.config.snapshot import Config
 from madang.core.tool_groups import GROUPS, PLUGINS
+from madang.permissions.names import canonical, listed
 from madang.store.records import Records
 from madang.tools.mcp.shapes import STORED_TOOLS, prefix_of, specs_of
 from madang.tools.plugins import load_plugins
-from madang.tools.rights.names import canonical, listed
 
 OWN_TOOLS = (
     *("read", "ls", "write", "edit", "apply_patch", "exec", "process", "view_image"),

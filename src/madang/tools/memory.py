@@ -14,9 +14,9 @@ from madang.memory.conversations import Conversations
 from madang.memory.embedders import Meter
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
+from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
-from madang.memory.shelves import MemoryScope
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
 

@@ -14,10 +14,10 @@ from madang.core.messages import Text, ToolResult, text_of
 from madang.core.outside import is_marked
 from madang.core.runs import Run
 from madang.core.tools import Access, ToolContext
-from madang.memory.withholding import Viewer
+from madang.memory.audience_filter import Viewer
+from madang.permissions.settings import overlaid, scopes
 from madang.system.files import write_atomic
 from madang.tools.files import OUTSIDE_SUFFIX, PAGE_CHARS
-from madang.tools.rights.settings import overlaid, scopes
 
 log = logging.getLogger(__name__)
 _KEPT_SECONDS, _SWEEP_SECONDS = 7 * 86400, 3600

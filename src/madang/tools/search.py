@@ -12,9 +12,9 @@ from madang.core.models import ToolSpec
 from madang.core.tokens import tool_size
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
+from madang.permissions.names import TOOL_SEARCH, canonical
 from madang.search.ranking import Ranker
 from madang.tools.define import tool
-from madang.tools.rights.names import TOOL_SEARCH, canonical
 
 _MAX_FOUND, _MAX_LOADED, _MAX_NAMED = 8, 24, 40
 _NOT_WORTH_A_SEARCH = 150  # tokens: about what tool_search itself would cost

@@ -17,9 +17,9 @@ from madang.core.runs import Outcome
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
 from madang.core.values import frozen
+from madang.permissions.shell.exec_policy import ShellCommand
 from madang.system.tasks import Background
-from madang.tools.shell.jobs import ShellProcess
-from madang.tools.shell.judge import ShellCommand
+from madang.tools.shell.process import ShellProcess
 from madang.tools.shell.runner import Shell
 
 BACKEND = "command"

@@ -11,11 +11,11 @@ from madang.core.messages import ToolCall
 from madang.core.runs import Intake, Run
 from madang.core.tools import ToolContext, ToolError
 from madang.core.values import frozen
+from madang.permissions.approvals import NobodyToAskError, fingerprint_of, visible
+from madang.permissions.guard import PermissionGuard
+from madang.permissions.names import canonical
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
-from madang.tools.approvals import NobodyToAskError, fingerprint_of, visible
-from madang.tools.rights.guard import PermissionGuard
-from madang.tools.rights.names import canonical
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.destinations import Destinations
 from madang.triggers.unattended import REFUSED

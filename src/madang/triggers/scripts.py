@@ -21,10 +21,10 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Outcome, Run
 from madang.core.turn import Turn
 from madang.core.values import frozen
+from madang.permissions.names import allowed_by
+from madang.permissions.settings import sandbox_of
 from madang.store.records import Records
-from madang.tools.rights.names import allowed_by
-from madang.tools.rights.settings import sandbox_of
-from madang.tools.shell.jobs import ShellProcess
+from madang.tools.shell.process import ShellProcess
 from madang.tools.shell.runner import Shell
 from madang.triggers.commands import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
 

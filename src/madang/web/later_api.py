@@ -11,11 +11,11 @@ from madang.core.clock import Clock
 from madang.core.errors import MadangError
 from madang.core.events import Bus, Event, Finished, Nudged, Waiting
 from madang.core.identity import SessionKey
+from madang.permissions.approvals import prompt
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.approvals import ApprovalStore
 from madang.store.later import LaterReplies
-from madang.tools.approvals import prompt
 from madang.web.control import stream_events
 
 _ENDS = ("now", "idle", "never")

@@ -8,15 +8,15 @@ from typing import Any
 
 from aiohttp import web
 
-from madang.agent.backends.bridge import PATH, ToolBridge
-from madang.agent.backends.descriptors import acp_roots, resolve, runtime_model
-from madang.agent.backends.links import ConversationLinks
-from madang.agent.backends.pool import ProcessPool
 from madang.app.parts import Parts
+from madang.backends.bridge import PATH, ToolBridge
+from madang.backends.descriptors import acp_roots, resolve, runtime_model
+from madang.backends.links import ConversationLinks
+from madang.backends.pool import ProcessPool
 from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome
 from madang.core.turn import Backend, Turn
-from madang.tools.loops import LoopGuard
+from madang.permissions.loops import LoopGuard
 
 
 class OnFirstUse:
@@ -44,8 +44,8 @@ def install(parts: Parts) -> None:
     bridge, extensions = parts.shared(tool_bridge), parts.extensions
 
     def hosted(kind: str) -> Backend:
-        from madang.agent.backends.drivers import AcpDriver, CliDriver
-        from madang.agent.backends.hosted import HostedBackend
+        from madang.backends.drivers import AcpDriver, CliDriver
+        from madang.backends.hosted import HostedBackend
 
         driver = AcpDriver() if kind == "acp" else CliDriver()
         return HostedBackend(

@@ -4,7 +4,7 @@ from functools import partial
 
 from aiohttp import web
 
-from madang.agent.backends.native import NativeBackend
+from madang.agent.native import NativeBackend
 from madang.app.parts import Parts
 from madang.app.status import live_status
 from madang.runtime.attempt import Services

@@ -8,10 +8,10 @@ from functools import partial
 
 from aiohttp import web
 
-from madang.agent.window import keeper
-from madang.agent.window.compaction import Compactor
-from madang.agent.window.preview import RequestPreview
-from madang.agent.window.treemap import treemap
+from madang.agent.context import budget
+from madang.agent.context.compaction import Compactor
+from madang.agent.context.preview import RequestPreview
+from madang.agent.context.treemap import treemap
 from madang.app.parts import Parts
 from madang.core.codec import short_hash
 from madang.core.commands import ChatCommand
@@ -29,12 +29,12 @@ def install(parts: Parts) -> None:
     extensions, store = parts.extensions, parts.store
     config, history = lambda: parts.config.current, History(store.db)
     compactor = Compactor(config, parts.models, extensions.backends, store.sessions, history, parts.clock)
-    window = keeper.ContextBudget(compactor, parts.runtime, extensions.on_compaction)
+    window = budget.ContextBudget(compactor, parts.runtime, extensions.on_compaction)
     previews = RequestPreview(parts.config, store, parts.models, extensions, parts.clock)
     extensions.request_filters.append(window.amend)
     extensions.before_model.append(window.before_model)
     extensions.on_overflow.append(window.on_overflow)
-    extensions.backends[keeper.BACKEND] = window
+    extensions.backends[budget.BACKEND] = window
     extensions.status_lines.append(partial(_status, previews))
     extensions.commands += [
         ChatCommand("compact", "Summarise the older conversation; text after it is the focus", window.command),

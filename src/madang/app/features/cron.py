@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from madang.agent.window.preview import RequestPreview
+from madang.agent.context.preview import RequestPreview
 from madang.app.features.rights import approvals_of, shell_of
 from madang.app.features.triggers import destinations_of, standalone_destinations
 from madang.app.parts import Parts

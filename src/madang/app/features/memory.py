@@ -19,8 +19,8 @@ from madang.core.runs import Input, Run
 from madang.core.turn import PromptSection
 from madang.memory.conversations import Conversations, note_conversation
 from madang.memory.recent import recent_notes, recent_paths
+from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, today
-from madang.memory.shelves import MemoryScope
 from madang.store.history import History
 from madang.tools.memory import MemoryTools
 from madang.web.server import read_body, reply

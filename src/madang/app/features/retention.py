@@ -11,7 +11,7 @@ from madang.app.features.memory import conversations_of
 from madang.app.parts import Parts
 from madang.core.codec import short_hash
 from madang.core.errors import StorageError
-from madang.memory.shelves import INDEX_FOLDER
+from madang.memory.scope import INDEX_FOLDER
 from madang.store import attachments
 from madang.system.tasks import Background
 

@@ -13,21 +13,21 @@ from madang.core.messages import ToolResult
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.memory.shelves import MemoryScope, memory_places
+from madang.memory.scope import MemoryScope, memory_places
+from madang.permissions.approvals import Approvals
+from madang.permissions.environment import AgentVariables
+from madang.permissions.guard import PermissionGuard
+from madang.permissions.loops import LoopGuard
+from madang.permissions.resolver import RightsResolver
+from madang.permissions.secrets import masked_logs, masked_result, secrets_in
+from madang.permissions.shell.elevation import elevated_command
+from madang.permissions.shell.sandbox import SandboxView
 from madang.store.approvals import ApprovalStore
 from madang.store.commands import RunningCommands
-from madang.tools.approvals import Approvals
-from madang.tools.environment import AgentVariables
-from madang.tools.loops import LoopGuard
 from madang.tools.own_tools import check_own_tool
-from madang.tools.rights.guard import PermissionGuard
-from madang.tools.rights.known import RightsResolver
-from madang.tools.secrets import masked_logs, masked_result, secrets_in
-from madang.tools.shell.board import ProcessRegistry
-from madang.tools.shell.calls import ShellTools
-from madang.tools.shell.elevation import elevated_command
+from madang.tools.shell.registry import ProcessRegistry
 from madang.tools.shell.runner import Shell
-from madang.tools.shell.sandbox import SandboxView
+from madang.tools.shell.tools import ShellTools
 
 
 def install(parts: Parts) -> None:

@@ -6,9 +6,9 @@ from aiohttp import web
 
 from madang.app.parts import Parts
 from madang.core.commands import ChatCommand
-from madang.tools.skills.commands import BACKEND, SkillCommands
-from madang.tools.skills.offer import SkillPrompt
-from madang.tools.skills.report import report_on
+from madang.skills.commands import BACKEND, SkillCommands
+from madang.skills.prompt import SkillPrompt
+from madang.skills.report import report_on
 from madang.web.server import reply
 
 

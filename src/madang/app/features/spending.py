@@ -2,10 +2,6 @@
 
 from functools import partial
 
-from madang.agent.spending.alerts import SpendingAlerts
-from madang.agent.spending.limits import configured_caps, day_of, limits_of
-from madang.agent.spending.meter import SpendingMeter
-from madang.agent.spending.report import as_markdown, spending_report
 from madang.app.features.cron import alerts_of
 from madang.app.features.rights import owner_chats
 from madang.app.parts import Parts
@@ -13,7 +9,11 @@ from madang.core.commands import ChatCommand
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 from madang.core.runs import Input
-from madang.store.spending import SpendingLedger
+from madang.spending.alerts import SpendingAlerts
+from madang.spending.ledger import SpendingLedger
+from madang.spending.limits import configured_caps, day_of, limits_of
+from madang.spending.meter import SpendingMeter
+from madang.spending.report import as_markdown, spending_report
 
 _SPANS = {"": 7, "cost": 7, "today": 1, "week": 7, "month": 30}
 

@@ -64,7 +64,7 @@ class _Shelf:
         from madang.tools.patch import apply_patch
         from madang.tools.status import status_tool
         from madang.tools.web.browser import BrowserTool
-        from madang.tools.web.parsing import Extractor
+        from madang.tools.web.extract import Extractor
         from madang.tools.web.tools import web_tools
 
         parts, parser = self._parts, Extractor()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from madang.agent.backends.descriptors import acp_settings, runtime_model
 from madang.app.starter_files import ensure_workspace
+from madang.backends.descriptors import acp_settings, runtime_model
 from madang.channels.accounts import configured
 from madang.cli.common import checked_config, coroutine, json_option, print_json, stored_state, tell
 from madang.cli.terminal import coloured

@@ -25,9 +25,9 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Agent, Authority, SessionKey
 from madang.core.runs import Input
+from madang.permissions.approvals import visible
 from madang.store import Store
 from madang.store.inbox import run_id_for
-from madang.tools.approvals import visible
 from madang.triggers.destinations import Recipient, described
 from madang.triggers.flows import FLOW
 from madang.triggers.flows.chat import named_values

@@ -3,7 +3,7 @@
 import click
 
 from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, stored_state, tell, when
-from madang.tools.approvals import visible
+from madang.permissions.approvals import visible
 from madang.triggers.webhooks.status import lifecycle_status, mail_status, webhook_status
 
 

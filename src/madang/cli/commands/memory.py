@@ -19,8 +19,8 @@ from madang.core.models import ModelInfo
 from madang.memory import dreaming
 from madang.memory.embedders import Meter
 from madang.memory.journal import MemoryChange
+from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, SearchResult
-from madang.memory.shelves import MemoryScope
 from madang.system.files import stdin_lines
 from madang.system.http import Http
 
@@ -52,11 +52,11 @@ async def _meter(reader: MemoryScope) -> AsyncIterator[Meter]:
 
     @asynccontextmanager
     async def meter(model: ModelInfo, texts: Sequence[str]) -> AsyncIterator[Callable[[int], None]]:
-        from madang.agent.spending.meter import SpendingMeter
         from madang.config.live import LiveConfig
         from madang.models.pool import ModelPool
+        from madang.spending.ledger import SpendingLedger
+        from madang.spending.meter import SpendingMeter
         from madang.store import open_store
-        from madang.store.spending import SpendingLedger
 
         nonlocal opened
         if not opened:

@@ -19,13 +19,13 @@ from madang.skills.install.installer import Installer, folder_name
 from madang.skills.install.package import from_folder
 from madang.skills.install.sources import FetchedSkill, fetch
 from madang.skills.install.verify import SkillFinding, verify
-from madang.skills.library import SkillRegistry
+from madang.skills.prompt import shelf_of
+from madang.skills.registry import SkillRegistry
+from madang.skills.report import report_on
 from madang.skills.search import SkillSearch
-from madang.skills.shelf import SkillSet
 from madang.skills.skill import folded
+from madang.skills.skill_set import SkillSet
 from madang.system.http import Http
-from madang.tools.skills.offer import shelf_of
-from madang.tools.skills.report import report_on
 
 global_option = click.option(
     "--global", "shared", is_flag=True, help="The state folder's skills, which all agents have."

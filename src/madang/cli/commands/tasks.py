@@ -9,7 +9,7 @@ from madang.cli.link import running_gateway
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
-from madang.tools.approvals import visible
+from madang.permissions.approvals import visible
 from madang.triggers.tasks import STATES, TaskLedger
 
 

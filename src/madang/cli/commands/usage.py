@@ -4,9 +4,9 @@ import time
 
 import click
 
-from madang.agent.spending.report import BREAKDOWNS, cost_text, spending_report
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state
-from madang.store.spending import SpendingLedger
+from madang.spending.ledger import SpendingLedger
+from madang.spending.report import BREAKDOWNS, cost_text, spending_report
 
 
 @click.command()

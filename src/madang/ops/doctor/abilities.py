@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from madang.app import telemetry
 from madang.config.snapshot import Config
 from madang.findings import Finding, Severity
-from madang.tools.skills.report import check_skills
+from madang.skills.report import check_skills
 
 _NAMED = 5
 # A skill that the config switches off or leaves off an agent's list is hidden on purpose.

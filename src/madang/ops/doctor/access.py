@@ -11,15 +11,15 @@ from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Peer, Sender, SessionKey
 from madang.findings import Finding
-from madang.memory.shelves import PROFILE
+from madang.memory.scope import PROFILE
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
+from madang.permissions.policy import rights_of
+from madang.permissions.settings import exec_settings
+from madang.permissions.shell.exec_policy import mode_of
 from madang.runtime.owners import is_owner, owner_known, owners
 from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.files import read_text
 from madang.system.spellings import find_file
-from madang.tools.rights.policy import rights_of
-from madang.tools.rights.settings import exec_settings
-from madang.tools.shell.judge import mode_of
 
 
 def check_owner(config: Config) -> Iterator[Finding]:

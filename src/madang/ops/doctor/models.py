@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from subprocess import DEVNULL
 
-from madang.agent.backends import descriptors
-from madang.agent.backends.process import locate
+from madang.backends import descriptors
+from madang.backends.process import locate
 from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
 from madang.config.running.pidfile import presence
@@ -20,9 +20,9 @@ from madang.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
 from madang.models.pool import ModelPool
 from madang.models.report import ModelReport
+from madang.permissions.environment import read_agent_variables
 from madang.system.children import allowlisted, child
 from madang.system.http import Http
-from madang.tools.environment import read_agent_variables
 
 _CLAUDE_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _CODEX_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from madang.agent.spending.allowances import OUTSIDE, UNATTENDED, allowance_scopes, allowances_of, is_default
-from madang.agent.spending.limits import day_of
-from madang.agent.spending.unusual import RECENT_DAYS, first_recent_day
 from madang.config.snapshot import Config
 from madang.findings import Finding
+from madang.spending.allowances import OUTSIDE, UNATTENDED, allowance_scopes, allowances_of, is_default
+from madang.spending.ledger import Amount, SpendingLedger
+from madang.spending.limits import day_of
+from madang.spending.run_usage import recent_usage
+from madang.spending.unusual import RECENT_DAYS, first_recent_day
 from madang.store import Store
-from madang.store.run_usage import recent_usage
-from madang.store.spending import Amount, SpendingLedger
 
 Days = Mapping[tuple[str, str], Amount]  # by scope and day
 

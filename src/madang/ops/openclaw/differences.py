@@ -8,9 +8,9 @@ from madang.core.codec import Json
 from madang.ops.openclaw.move import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
+from madang.permissions.settings import exec_settings
 from madang.runtime.owners import owner_known
 from madang.system.files import read_bytes
-from madang.tools.rights.settings import exec_settings
 
 _FOLDERS = {
     "extensions/*": ("plugin", "OpenClaw's plugins are JavaScript, and do not run here."),

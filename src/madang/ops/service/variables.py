@@ -14,10 +14,10 @@ from madang.core.values import frozen
 from madang.models.detect import KEY_MODELS
 from madang.models.endpoints import Endpoint, find_endpoint, provider_names
 from madang.models.providers import BUILT_IN
-from madang.skills.library import SkillRegistry
+from madang.skills.prompt import shelf_of
+from madang.skills.registry import SkillRegistry
 from madang.system.children import allowlisted
 from madang.system.files import read_text
-from madang.tools.skills.offer import shelf_of
 from madang.triggers.lifecycle.catalogue import find_hooks
 
 # Every login has these, each with values of its own.

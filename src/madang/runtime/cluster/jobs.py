@@ -9,7 +9,7 @@ from functools import partial
 from madang.core.clock import Clock
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
-from madang.runtime.dispatch.timers import Timers
+from madang.runtime.dispatcher import Timers
 from madang.store.database import Database, Tx
 from madang.system.tasks import Background
 

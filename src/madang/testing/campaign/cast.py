@@ -8,7 +8,7 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from madang.agent.window.summary import FLUSH, SUMMARY
+from madang.agent.context.summary import FLUSH, SUMMARY
 from madang.core.codec import Json
 from madang.core.values import frozen
 from madang.testing.channels.service import Shown

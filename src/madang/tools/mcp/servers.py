@@ -19,15 +19,15 @@ from madang.core.masking import Mask
 from madang.core.messages import Content
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
+from madang.permissions.environment import AgentVariables
+from madang.permissions.policy import Rights, rights_of
 from madang.store.records import Records
 from madang.system.children import allowlisted
 from madang.system.tasks import Background
-from madang.tools.environment import AgentVariables
+from madang.tools.idle_pool import IdlePool
 from madang.tools.mcp.launch import McpLaunch, SessionGoneError, identity
 from madang.tools.mcp.shapes import STORED_TOOLS, content_of, prefix_of, specs_of
-from madang.tools.rights.policy import Rights, rights_of
 from madang.tools.search import deferred_beyond
-from madang.tools.warm import IdlePool
 
 if TYPE_CHECKING:
     from madang.tools.mcp.connection import McpConnection

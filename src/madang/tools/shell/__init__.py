@@ -1,1 +1,1 @@
-"""Running commands: what is allowed, where it runs, and the jobs that it leaves behind."""
+"""Running commands, in the foreground and the background."""

@@ -9,14 +9,14 @@ from madang.config.schema.tools import Sandbox
 from madang.core.masking import Mask
 from madang.core.runs import Run
 from madang.core.tools import ToolError
+from madang.permissions.approvals import Approvals, NobodyToAskError
+from madang.permissions.environment import AgentVariables
+from madang.permissions.resolver import RightsResolver
+from madang.permissions.settings import exec_settings
+from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand, judge
+from madang.permissions.shell.sandbox import SandboxLaunch, SandboxView, enclose, mounts_for, probe, scratch_folder
 from madang.store.approvals import Consent
-from madang.tools.approvals import Approvals, NobodyToAskError
-from madang.tools.environment import AgentVariables
-from madang.tools.rights.known import RightsResolver
-from madang.tools.rights.settings import exec_settings
-from madang.tools.shell.jobs import ShellProcess, Stdin
-from madang.tools.shell.judge import ExecDecision, ShellCommand, judge
-from madang.tools.shell.sandbox import SandboxLaunch, SandboxView, enclose, mounts_for, probe, scratch_folder
+from madang.tools.shell.process import ShellProcess, Stdin
 
 _ADVICE = "The owner can add the command to tools.exec.allowlist, or change tools.exec.mode."
 

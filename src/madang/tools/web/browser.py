@@ -14,11 +14,11 @@ from madang.core.identity import SessionKey
 from madang.core.messages import Content, Text
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.tools.define import tool
+from madang.tools.idle_pool import IdlePool
 from madang.tools.results import LargeResults
-from madang.tools.warm import IdlePool
 from madang.tools.web.acts import Act, Kind
 from madang.tools.web.addresses import AddressGuard, Network, web_url
-from madang.tools.web.parsing import Extractor, require_extra
+from madang.tools.web.extract import Extractor, require_extra
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser

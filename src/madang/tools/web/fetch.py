@@ -11,7 +11,7 @@ from madang.tools.files import image_type
 from madang.tools.web.addresses import AddressGuard, web_url
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import Download, download
-from madang.tools.web.parsing import Extractor
+from madang.tools.web.extract import Extractor
 
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.IGNORECASE)
 _ERROR_CHARS = 500

@@ -4,7 +4,7 @@ from madang.config.schema.web_tools import Fetch, Search
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError
-from madang.tools.rights.settings import agents_of, overlaid, scopes
+from madang.permissions.settings import agents_of, overlaid, scopes
 
 SWITCHED = ("browser", "web_fetch", "web_search")
 

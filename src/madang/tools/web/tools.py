@@ -9,12 +9,12 @@ from pydantic import BeforeValidator
 from madang.config.live import LiveConfig
 from madang.core.messages import Content, Image, Text
 from madang.core.tools import Tool, ToolContext, ToolError
+from madang.permissions.settings import agents_of
 from madang.system.http import Http
 from madang.tools.define import tool
 from madang.tools.files import load
-from madang.tools.rights.settings import agents_of
 from madang.tools.web.addresses import AddressGuard, Network
-from madang.tools.web.parsing import Extractor
+from madang.tools.web.extract import Extractor
 from madang.tools.web.settings import fetch_settings, search_settings
 
 _MAX_IMAGES, _MAX_HITS = 8, 20

@@ -9,10 +9,10 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 from madang.findings import Finding
+from madang.permissions.approvals import visible
 from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.store.offers import UNATTENDED
-from madang.tools.approvals import visible
 from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.heartbeat import CHECKLIST, read_checklist, recipient_of
 from madang.triggers.cron.job import Job

@@ -9,9 +9,9 @@ from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import Authority, Destination, SessionKey
 from madang.core.models import ThinkingLevel
 from madang.core.values import frozen
+from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
-from madang.tools.approvals import name_of
 from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import BuiltIn, JobSpec, SystemEvent
 from madang.triggers.cron.timetable import BUILT_IN

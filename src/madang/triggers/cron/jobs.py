@@ -13,10 +13,10 @@ from madang.core.errors import BusyError, MadangError, NotFoundError, StorageErr
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
 from madang.core.values import frozen
+from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
-from madang.tools.approvals import name_of
 from madang.triggers import scripts
 from madang.triggers.cron.book import JobChange, JobRepository, find
 from madang.triggers.cron.firing import JobRunner

@@ -11,8 +11,8 @@ from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, T
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
 from madang.core.runs import Input, RunOptions
 from madang.core.values import frozen
+from madang.permissions.policy import rights_of
 from madang.store import Store
-from madang.tools.rights.policy import rights_of
 from madang.triggers import commands, notes, scripts
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import At

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from madang.core.identity import OWNER_AUDIENCE, Authority, Origin
 from madang.core.runs import Run
 from madang.core.values import frozen
-from madang.tools.approvals import name_of
+from madang.permissions.approvals import name_of
 from madang.triggers.cron.timetable import BUILT_IN
 
 if TYPE_CHECKING:

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from madang.agent.context.preview import RequestPreview
 from madang.agent.failover import model_chain
-from madang.agent.window.preview import RequestPreview
 from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Route, SessionKey
 from madang.core.runs import Input, Run
-from madang.tools.rights.names import allowed_by
-from madang.tools.rights.policy import rights_of
-from madang.tools.rights.summary import describe
-from madang.tools.shell.elevation import level_of
+from madang.permissions.names import allowed_by
+from madang.permissions.policy import rights_of
+from madang.permissions.shell.elevation import level_of
+from madang.permissions.summary import describe
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import Expression, iso, zone_of
 from madang.triggers.destinations import SESSION, described

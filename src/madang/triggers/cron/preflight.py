@@ -10,12 +10,12 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.models import Models
 from madang.core.runs import Input, Run
+from madang.permissions.approvals import Approvals
+from madang.permissions.policy import rights_of
+from madang.permissions.settings import sandbox_of
 from madang.runtime.routing import route_direct
 from madang.store.approvals import Question
 from madang.system.children import allowlisted
-from madang.tools.approvals import Approvals
-from madang.tools.rights.policy import rights_of
-from madang.tools.rights.settings import sandbox_of
 from madang.tools.shell.runner import Shell
 from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.job import Job, JobPlan

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from madang.core.messages import Text
 from madang.core.runs import Input, Outcome
+from madang.permissions.shell.parsing import NotPlainError, parse
 from madang.store.claims import WORKED
 from madang.store.jobs import JobStore
 from madang.store.runs import StoredRun
-from madang.tools.shell.parsing import NotPlainError, parse
 from madang.triggers.cron.job import ActiveRun, Job, Retry
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import CommandPayload

@@ -7,10 +7,10 @@ from madang.core.masking import Mask
 from madang.core.models import ModelInfo
 from madang.core.runs import Intake, Outcome, Run, Suspend
 from madang.core.turn import Turn
+from madang.permissions.approvals import name_of, prompt
 from madang.store.approvals import Approval, ApprovalStore, Question, new_id
 from madang.store.database import Database
 from madang.store.tasks import WorkLog
-from madang.tools.approvals import name_of, prompt
 from madang.triggers.destinations import WEBHOOK, Destinations
 
 _QUESTION_CHARS = 20_000

@@ -10,11 +10,11 @@ from madang.core.errors import MadangError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Cap, Input, RunOptions
+from madang.permissions.policy import rights_of
 from madang.store import Store
 from madang.store.history import History
 from madang.store.inbox import run_id_for
 from madang.store.tasks import Work, WorkLog
-from madang.tools.rights.policy import rights_of
 from madang.triggers.destinations import Recipient
 from madang.triggers.flows import FLOW
 from madang.triggers.flows.conductor import has_read_outside, start_of

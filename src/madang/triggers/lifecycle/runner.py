@@ -13,9 +13,9 @@ from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
+from madang.permissions.secrets import secrets_in
 from madang.store.records import Records
 from madang.system.tasks import Background
-from madang.tools.secrets import secrets_in
 from madang.triggers.lifecycle.events import hook_folders
 from madang.triggers.lifecycle.handlers import HandlerError, HandlerResult, call_handler
 

@@ -10,8 +10,8 @@ from madang.core.messages import Entry, ToolCall
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
+from madang.permissions.names import canonical, listed
 from madang.system.spellings import folded_path
-from madang.tools.rights.names import canonical, listed
 from madang.triggers import commands, scripts
 from madang.triggers.lifecycle.announcements import about
 from madang.triggers.lifecycle.events import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places

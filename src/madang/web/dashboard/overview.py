@@ -4,11 +4,11 @@ import asyncio
 
 from aiohttp import web
 
-from madang.agent.spending.report import spending_report
 from madang.core.codec import Json
 from madang.runtime.explain import run_json
 from madang.runtime.routing import account_notes, account_paths
-from madang.store.spending import SpendingLedger
+from madang.spending.ledger import SpendingLedger
+from madang.spending.report import spending_report
 from madang.web.dashboard import waiting
 from madang.web.dashboard.sources import Sources
 from madang.web.server import number

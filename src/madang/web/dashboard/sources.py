@@ -7,9 +7,9 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.masking import Mask
 from madang.core.values import frozen
+from madang.permissions.approvals import Approvals
 from madang.runtime import Runtime
 from madang.store import Store
-from madang.tools.approvals import Approvals
 
 
 @frozen

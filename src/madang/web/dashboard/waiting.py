@@ -7,10 +7,10 @@ from madang.channels.pairing import Pairings, admit
 from madang.channels.status import unanswered
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
+from madang.permissions.approvals import visible
 from madang.runtime.explain import delivery_json
 from madang.runtime.owners import owner_known
 from madang.store.approvals import Approval, Decision
-from madang.tools.approvals import visible
 from madang.web.dashboard.sources import Sources
 from madang.web.server import read_body
 

@@ -1,1 +1,0 @@
-"""What advances a turn: our own loop, or a program that has one."""

@@ -1,0 +1,160 @@
+"""Decides when to prune and when to compact, so that a request fits its model's window."""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from madang.agent.context import pruning
+from madang.agent.context.compaction import Compacted, Compactor
+from madang.agent.context.token_estimate import ContextUsage, learned_scale, limit_for, measure, record_fill
+from madang.agent.failover import model_chain
+from madang.config.schema.agents import AgentSettings
+from madang.core.codec import Json
+from madang.core.delivery import Outgoing
+from madang.core.durations import seconds_in
+from madang.core.errors import MadangError, StorageError
+from madang.core.messages import AssistantMessage, ToolResult
+from madang.core.models import ModelError, ModelInfo, ModelRequest
+from madang.core.runs import Input, Intake, Outcome, Run, RunOptions
+from madang.core.tokens import Scale, fixed_size
+from madang.core.turn import Turn
+
+log = logging.getLogger(__name__)
+Listener = Callable[[Run, str, Json], Awaitable[None]]
+BACKEND = "compact"
+_PRUNE_FROM = 0.3  # of the window
+_UNCHANGED = "The history is unchanged. Try /compact again, set compaction.model, or start afresh with /new."
+
+
+class ContextBudget:
+    """Also the backend that `/compact` runs on, so that it waits its turn like any other message."""
+
+    def __init__(self, compactor: Compactor, intake: Intake, listeners: Sequence[Listener]) -> None:
+        self._compactor, self._history, self._intake = compactor, compactor.history, intake
+        self._listeners = listeners
+        self._gave_up: deque[tuple[str, ModelInfo]] = deque(maxlen=256)  # a failed summary is tried once a run
+
+    def amend(self, turn: Turn, model: ModelInfo, request: ModelRequest) -> ModelRequest:
+        if ToolResult not in map(type, request.messages):
+            return request
+        settings, messages = self._settings(turn), request.messages
+        if settings.context_pruning.mode != "off" and model.backend == "native":
+            messages = pruning.pruned(messages, turn.run.settings.get(pruning.SETTING), settings.context_pruning)
+        fixed = fixed_size(request).tokens()
+        room = limit_for(model, settings.compaction, fixed) - fixed
+        return replace(request, messages=pruning.capped(messages, room // 2))
+
+    async def before_model(self, turn: Turn, model: ModelInfo) -> None:
+        fill = self._measure(turn, model, Scale())
+        # A window that is plainly far from full costs no look-up.
+        if max(fill.used, _last_reported(turn)) > model.context_window // 5:
+            fill = await self.fill(turn, model)
+            fill = await self._prune(turn, model, fill)
+            due = fill.used > fill.limit and self._settings(turn).compaction.enabled
+            if due and (turn.run.id, model) not in self._gave_up:
+                try:
+                    await self._compact(turn, model, fill, "the window was nearly full", fill.room // 3)
+                except ModelError:
+                    self._gave_up.append((turn.run.id, model))  # the request may still fit, so it is tried as it is
+                fill = self._measure(turn, model, fill.scale)
+        record_fill(turn, model, fill)
+
+    async def on_overflow(self, turn: Turn, model: ModelInfo) -> bool:
+        if not self._settings(turn).compaction.enabled:
+            return False
+        fill = await self.fill(turn, model)
+        # The provider knows better than the estimate or the configured window: this much is too much.
+        fill = replace(fill, limit=min(fill.limit, fill.fixed + (fill.used - fill.fixed) * 3 // 4))
+        try:
+            done = await self._compact(turn, model, fill, "the provider reported an overflow", fill.room // 3)
+        except ModelError as error:
+            message = f"The conversation no longer fits {model}, and summarising it failed: {error} {_UNCHANGED}"
+            raise ModelError("overflow", message) from None
+        record_fill(turn, model, self._measure(turn, model, fill.scale))
+        return done is not None
+
+    async def command(self, input: Input, focus: str) -> Input:
+        return replace(input, options=RunOptions(backend=BACKEND, queue="followup"), data={"focus": focus})
+
+    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+        run = turn.run
+        plain = replace(run.input, options=RunOptions())
+        model = model_chain(plain, run.settings.get("model"), self._compactor.models)[0]
+        fill = await self.fill(turn, model)
+        keep = min(fill.room, fill.used - fill.fixed) // 3
+        try:
+            done = await self._compact(turn, model, fill, "/compact", keep, run.input.data.get("focus", ""))
+        except ModelError as error:
+            return Outcome("failed", f"Compaction failed: {error} {_UNCHANGED}", error.kind)
+        return Outcome("ok", _told(done, fill, self._measure(turn, model, fill.scale)))
+
+    async def fill(self, turn: Turn, model: ModelInfo) -> ContextUsage:
+        return self._measure(turn, model, await learned_scale(self._history, turn.run.session, model))
+
+    async def _compact(
+        self, turn: Turn, model: ModelInfo, fill: ContextUsage, reason: str, keep: int, focus: str = ""
+    ) -> Compacted | None:
+        facts: Json = {"reason": reason, "tokensBefore": fill.used}
+        for listener in self._listeners:
+            await listener(turn.run, "before", facts)
+        try:
+            done = await self._compactor.compact(turn, model, fill, keep, focus)
+        except StorageError:
+            raise
+        except MadangError as error:
+            log.warning("Could not compact %s: %s", turn.run.session, error)
+            turn.step("compaction", reason=reason, error=str(error))
+            raise error if isinstance(error, ModelError) else ModelError("setup", str(error)) from None
+        if done:
+            after, run = self._measure(turn, model, fill.scale), turn.run
+            facts = facts | {"tokensAfter": after.used}
+            turn.step("compaction", **facts, notes=done.notes)
+            for listener in self._listeners:
+                await listener(run, "after", facts)
+            if self._settings(turn).compaction.notify_user and run.input.destination and not run.input.options.backend:
+                key, notice = f"compacted:{run.id}:{turn.transcript.position}", _told(done, fill, after)
+                await self._intake.send(key, run.input.destination, Outgoing(notice, kind="notice"), run.id)
+        return done
+
+    async def _prune(self, turn: Turn, model: ModelInfo, fill: ContextUsage) -> ContextUsage:
+        settings, run = self._settings(turn).context_pruning, turn.run
+        if settings.mode == "off" or model.backend != "native" or fill.used < _PRUNE_FROM * model.context_window:
+            return fill
+        mark = pruning.next_mark(turn.transcript.messages, settings)
+        if mark in (None, run.settings.get(pruning.SETTING)):
+            return fill
+        full = fill.used > fill.limit
+        if not full and await self._idle_seconds(turn) < seconds_in(settings.ttl, "m"):
+            return fill
+        await self._compactor.sessions.configure(run.session, **{pruning.SETTING: mark})
+        run.settings[pruning.SETTING] = mark
+        after = self._measure(turn, model, fill.scale)
+        reason = "the window was nearly full" if full else "the prompt cache had expired"
+        turn.step("pruning", reason=reason, tokensBefore=fill.used, tokensAfter=after.used)
+        # A small gain would only bring the next break of the cache a few turns later, so compaction follows now.
+        return replace(after, limit=after.fixed + after.room * 3 // 4) if full else after
+
+    async def _idle_seconds(self, turn: Turn) -> float:
+        latest = await self._history.latest(turn.run.session, 32)
+        replies = [item.created_at for item in latest if isinstance(item.entry, AssistantMessage)]
+        return self._compactor.clock.now() - replies[-1] if replies else 0
+
+    def _measure(self, turn: Turn, model: ModelInfo, scale: Scale) -> ContextUsage:
+        return measure(turn.request(model), model, self._settings(turn).compaction, scale)
+
+    def _settings(self, turn: Turn) -> AgentSettings:
+        return self._compactor.config().settings(turn.run.agent.id)
+
+
+def _last_reported(turn: Turn) -> int:
+    return next((e.usage.prompt for e in reversed(turn.transcript.entries) if isinstance(e, AssistantMessage)), 0)
+
+
+def _told(done: Compacted | None, before: ContextUsage, after: ContextUsage) -> str:
+    if done is None:
+        return "There is nothing to compact yet."
+    return (
+        f"Compacted from {before.used:,} to {after.used:,} tokens. Entries summarised: {done.summarised}; "
+        f"kept word for word: {done.kept}. Notes saved to memory: {done.notes}."
+    )

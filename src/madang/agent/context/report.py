@@ -1,0 +1,110 @@
+"""What fills the window, part by part, measured on the request that a turn really builds."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from madang.agent.context.pruning import CUT
+from madang.agent.context.token_estimate import ContextUsage
+from madang.core.codec import Json
+from madang.core.messages import AssistantMessage, Message, Summary, ToolResult, text_of
+from madang.core.models import ModelInfo, ModelRequest
+from madang.core.tokens import Scale, entry_size, text_size, tool_size
+from madang.core.turn import PromptSection, Turn
+from madang.core.values import frozen
+
+GROUPS = ("system", "files", "skills", "tools", "history")
+# One skill of a catalogue, as an XML element or as a list item.
+_SKILL = re.compile(r"<skill\b.*?(?:name=\"|<name>)([^\"<]+).*?</skill>|^- ([^\s:]+)[^\n]*", re.DOTALL | re.MULTILINE)
+
+
+@frozen
+class ContextItem:
+    """One part of a request, with its size."""
+
+    group: str
+    name: str
+    tokens: int
+    cut: int = 0  # characters that the model does not see
+    source: str = ""
+
+
+@frozen
+class ContextReport:
+    """The parts of a session's next request, with their sizes."""
+
+    session: str
+    model: ModelInfo
+    fill: ContextUsage
+    items: tuple[ContextItem, ...]
+
+    def groups(self) -> dict[str, list[ContextItem]]:
+        """Largest item first."""
+        ordered = sorted(self.items, key=lambda item: -item.tokens)
+        return {group: items for group in GROUPS if (items := [item for item in ordered if item.group == group])}
+
+    @property
+    def headline(self) -> str:
+        used, window = self.fill.used, self.model.context_window
+        basis = "calibrated by the provider's usage" if self.fill.scale.calibrated else "estimated"
+        return f"Context: {used:,} of {window:,} tokens ({used / window:.0%}), {basis}; compacts at {self.fill.limit:,}"
+
+    def text(self, *, detail: bool) -> str:
+        """Markdown. Without `detail` only the files, and whatever was cut, are named."""
+        lines = [self.headline, f"Model: {self.model}", ""]
+        for group, items in self.groups().items():
+            lines.append(f"- **{group.capitalize()}**: {sum(item.tokens for item in items):,}")
+            for item in items:
+                if detail or group == "files" or item.cut:
+                    cut = f" (**CUT**: {item.cut:,} characters left out)" if item.cut else ""
+                    lines.append(f"  - `{item.name}` {item.tokens:,}{cut}")
+        if self.model.backend != "native":
+            lines += ["", f"The {self.model.backend} program adds tools and text of its own, which are not counted."]
+        return "\n".join(lines)
+
+    def to_json(self) -> Json:
+        return {
+            "sessionKey": self.session,
+            "model": str(self.model),
+            "window": self.model.context_window,
+            "tokens": self.fill.used,
+            "compactAt": self.fill.limit,
+            "calibrated": self.fill.scale.calibrated,
+            "items": [asdict(item) for items in self.groups().values() for item in items],
+        }
+
+
+def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: ContextUsage) -> ContextReport:
+    scale = fill.scale
+    items = [item for section in turn.prompt.sections if section.text for item in _section(section, scale)]
+    items += (ContextItem("tools", spec.name, scale.tokens(tool_size(spec))) for spec in request.tools)
+    summarised = any(isinstance(entry, Summary) for entry in turn.transcript.entries[:1])
+    items += _history(request.messages, scale, summarised=summarised)
+    if scale.extra:
+        items.append(ContextItem("system", "added by the provider", scale.extra))
+    return ContextReport(str(turn.run.session), model, fill, tuple(items))
+
+
+def _section(section: PromptSection, scale: Scale) -> Iterator[ContextItem]:
+    group, text = "files" if section.source else "system", section.text
+    if section.name.startswith("skill"):
+        group, text = "skills", _SKILL.sub("", text)
+        yield from (
+            ContextItem(group, m[1] or m[2], scale.tokens(text_size(m[0]))) for m in _SKILL.finditer(section.text)
+        )
+    yield ContextItem(group, section.name, scale.tokens(text_size(text)), section.cut, section.source)
+
+
+def _history(messages: Sequence[Message], scale: Scale, *, summarised: bool) -> Iterator[ContextItem]:
+    tokens: Counter[str] = Counter()
+    cuts: Counter[str] = Counter()
+    for at, message in enumerate(messages):
+        name = (
+            "replies" if isinstance(message, AssistantMessage) else "summary" if summarised and not at else "messages"
+        )
+        if isinstance(message, ToolResult):
+            name = f"{message.name} results"
+            cuts[name] += sum(int(count.replace(",", "")) for count in CUT.findall(text_of(message.content)))
+        tokens[name] += scale.tokens(entry_size(message))
+    return (ContextItem("history", name, count, cuts[name]) for name, count in tokens.items())

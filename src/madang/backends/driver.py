@@ -1,0 +1,80 @@
+"""What differs between the programs that can hold a conversation for us."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Protocol
+
+from madang.backends.bridge import BridgeGrant
+from madang.backends.events import BackendEvents
+from madang.backends.exchange import Exchange
+from madang.backends.history import Briefing
+from madang.config.schema.backends import Program
+from madang.config.snapshot import Config
+from madang.core.models import ModelError, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
+from madang.core.turn import Turn
+from madang.core.values import frozen
+
+
+@frozen
+class BackendLaunch:
+    """All that a process is started with. When any of it changes, the process is replaced and resumes."""
+
+    name: str
+    program: str
+    settings: Program
+    cwd: Path
+    env: Mapping[str, str]
+    model: str | None
+    system: str
+    tools: tuple[ToolSpec, ...]
+    thinking: ThinkingLevel
+    unconfined: frozenset[str]  # which of exec, read, write and edit this run may use outside a sandbox
+    persistent: bool = True
+
+    def offers(self, tool: str) -> bool:
+        """Whether the run's rights let a program's own tool stand in for this one of ours."""
+        return tool in self.unconfined and any(spec.name == tool for spec in self.tools)
+
+    def require(self, tool: str) -> None:
+        """Refuse to start a program that does without asking what this run may not do."""
+        if self.settings.own_tools and tool not in self.unconfined:
+            raise ModelError(
+                "setup",
+                f"{self.name} can use tools of its own without asking, and this conversation may not use `{tool}`, "
+                "or only in a sandbox. Add a fallback model, or set the backend's ownTools to false if it has none.",
+            )
+
+
+@frozen
+class Resume:
+    """The earlier backend conversation to continue."""
+
+    id: str
+    same_prompt: bool
+
+
+class BackendConversation(Protocol):
+    """A conversation that another program holds."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def resumed(self) -> bool:
+        """Whether it already knows the history."""
+
+    async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
+        """Send the briefing and follow the program until it has answered."""
+
+
+class Driver(Protocol):
+    """Starts one kind of program for a run."""
+
+    async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> BackendLaunch:
+        """Raises a `setup` or `auth` ModelError if the program cannot serve."""
+
+    def open(
+        self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
+    ) -> AbstractAsyncContextManager[BackendConversation]:
+        """Raises LostError if the conversation to resume is gone."""

@@ -1,0 +1,223 @@
+"""One stretch of a turn on another program, written into our transcript as the native loop would write it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from madang.agent.answers import joined_answer
+from madang.agent.history import shown
+from madang.backends.events import Ask, BackendEvents
+from madang.backends.history import joined
+from madang.backends.tally import Tally
+from madang.core.codec import Json
+from madang.core.events import Retrying, TextDelta, ThinkingDelta, ToolStarted
+from madang.core.messages import (
+    AssistantMessage,
+    Content,
+    StopReason,
+    Text,
+    ToolCall,
+    ToolIntent,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from madang.core.models import ModelInfo
+from madang.core.runs import Suspend
+from madang.core.tools import ToolError
+from madang.core.turn import Turn
+
+_OWN_TOOL_PATIENCE = 3  # times the usual silence
+# How long a paused call keeps its process. All that while the turn fills one of the gateway's concurrent places and
+# uses up its own time limit, and most MCP clients give up on a call after a minute.
+_HOLD_SECONDS = 45
+LOCAL_TOOLS = ("exec", "read", "write", "edit")  # those of ours that a program's own can stand in for
+
+
+class OutdatedError(Exception):
+    """The transcript or the tools changed in a way that the running program cannot be told about."""
+
+
+class Exchange:
+    """Records what a backend's program says and calls in Madang's transcript."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        model: ModelInfo,
+        inbox: BackendEvents,
+        crowded: asyncio.Event,
+        memo: Json,
+        cwd: Path,
+        guard: Callable[[], Awaitable[None]],
+        *,
+        last_resort: bool,
+    ) -> None:
+        self.turn, self.model, self.last_resort = turn, model, last_resort
+        self.memo = memo  # the driver's own notes, kept for as long as the conversation
+        self.stop: StopReason = "end"
+        self._inbox, self._crowded, self._cwd, self._guard = inbox, crowded, cwd, guard
+        self._tools = list(turn.tools.specs)
+        self._text = ""
+        self._narration = 0  # how much of the text came before a tool call, and so may be no part of the reply
+        self._uncommitted = Usage()
+        self.tally = Tally()
+        self._unasked = False  # the program made a call without asking, so the caps are due another check
+        self._running: dict[str, list[ToolCall]] = {}  # the program's own calls, by its ids
+
+    def show(self, text: str, *, thinking: bool = False) -> None:
+        self.tally.streamed(text)
+        self.turn.emit(ThinkingDelta(text) if thinking else TextDelta(text))
+
+    def say(self, text: str) -> None:
+        self._text += text
+
+    @property
+    def said(self) -> str:
+        return self._text
+
+    def end_narration(self) -> None:
+        self._narration = len(self._text)
+
+    def take_back(self, keep: str, reason: str) -> None:
+        """A model call broke off. What was said before it began is `keep`."""
+        self._text = keep if self._text.startswith(keep) else ""
+        self._narration = min(self._narration, len(self._text))
+        self.tally.broke_off()
+        self.turn.emit(Retrying(str(self.model), reason))
+
+    def spend(self, usage: Usage) -> None:
+        self.tally.reported(usage)
+        self._uncommitted += usage
+
+    async def follow(
+        self,
+        begin: Callable[[], Awaitable[None]],
+        read: Callable[[Json], Awaitable[bool]],
+        *,
+        silence: float,
+        claude: bool = False,
+        steer: Callable[[Content], Awaitable[None]] | None = None,
+    ) -> None:
+        """Pass messages to `read` until it returns True, and serve the calls that come in between.
+
+        The program is set going, and given each answer, only once the spending caps allow another model call.
+        """
+        begun = False
+        ask, answer = None, None
+        while True:
+            request = self.turn.request(self.model)
+            async with self.turn.metered(self.model, request) as allowance:
+                with self.tally.stretch(request, allowance.report, counts_each_call=claude):
+                    if ask:
+                        ask.reply(answer)
+                    elif not begun:
+                        begun = True
+                        await begin()
+                    self._unasked = False
+                    ask = await self._until_asked(read, silence, steer)
+            if ask is None:
+                if self._unasked:
+                    continue
+                return
+            answer = await self._serve(ask, claude)
+            if answer:
+                await self._catch_up(steer)
+
+    async def _until_asked(
+        self,
+        read: Callable[[Json], Awaitable[bool]],
+        silence: float,
+        steer: Callable[[Content], Awaitable[None]] | None,
+    ) -> Ask | None:
+        while True:
+            item = await self._inbox.next(silence * (_OWN_TOOL_PATIENCE if self._running else 1))
+            if isinstance(item, Ask):
+                return item
+            was_running = bool(self._running)
+            if await read(item):
+                self._unasked = False
+                return None
+            if was_running:
+                await self._catch_up(steer)
+            if self._unasked:
+                return None
+
+    async def _serve(self, ask: Ask, claude: bool) -> ToolResult | None:
+        call, tools = ask.call, self.turn.tools
+        if ask.own_id and call.name == "exec" and self._cwd != self.turn.run.agent.cwd:
+            call = replace(call, arguments={**call.arguments, "workdir": str(self._cwd)})
+        await self._commit(call)
+        # Our tools can finish a call of Claude's own once it is gone. Another agent's call needs that agent.
+        detachable = ask.own_id is None or (claude and call.name in LOCAL_TOOLS)
+        deadline = asyncio.get_running_loop().time() + _HOLD_SECONDS if detachable else None
+        while True:
+            try:
+                if ask.own_id is None:
+                    return await tools.call(call)
+                await tools.check(call)
+            except ToolError as refusal:
+                return await tools.settle(call, ToolResult.failure(call, str(refusal)))
+            except Suspend as pause:
+                await self._wait(pause, deadline)
+            else:
+                await self._start(ask.own_id, call)
+                return None
+
+    async def _wait(self, pause: Suspend, deadline: float | None) -> None:
+        """Past the deadline, or when another turn needs the slot, let go of the process. It can be rebuilt."""
+        if deadline is None:
+            await self.turn.nudged(pause)
+            return
+        nudged, crowded = asyncio.create_task(self.turn.nudged(pause)), asyncio.create_task(self._crowded.wait())
+        try:
+            left = max(0, deadline - asyncio.get_running_loop().time())
+            await asyncio.wait([nudged, crowded], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            if not nudged.done():
+                raise pause
+            nudged.result()
+        finally:
+            nudged.cancel()
+            crowded.cancel()
+
+    async def _catch_up(self, steer: Callable[[Content], Awaitable[None]] | None) -> None:
+        if self._running:
+            return
+        await self._guard()
+        if list(self.turn.tools.specs) != self._tools:
+            raise OutdatedError("the tools changed")
+        if messages := await self.turn.transcript.steer():
+            if steer is None:
+                raise OutdatedError("a message joined the turn")
+            await steer(joined(m for m in map(shown, messages) if isinstance(m, UserMessage)))
+
+    async def _start(self, own_id: str, call: ToolCall) -> None:
+        await self.turn.transcript.commit(ToolIntent(call.id))
+        self._running.setdefault(own_id, []).append(call)
+        self.turn.emit(ToolStarted(call.id, call.name, call.arguments))
+
+    async def witness(self, own_id: str, call: ToolCall) -> None:
+        """Record a call that the program made without asking."""
+        self._unasked = True
+        await self._commit(call)
+        await self._start(own_id, call)
+
+    async def own_result(self, own_id: str, content: Content, *, is_error: bool) -> None:
+        for call in self._running.pop(own_id, ()):
+            await self.turn.tools.settle(call, ToolResult(call.id, call.name, content, is_error))
+
+    async def finish(self) -> None:
+        for own_id in list(self._running):
+            await self.own_result(own_id, (Text("The backend did not report this call's outcome."),), is_error=True)
+        self._text = joined_answer([self._text[: self._narration]], self._text[self._narration :].strip())
+        await self._commit(None)
+
+    async def _commit(self, call: ToolCall | None) -> None:
+        """Each call gets a message of its own, as a program starts one before the model has written the next."""
+        text = self._text.strip()
+        message = AssistantMessage((Text(text),) if text else (), str(self.model), self.stop, self._uncommitted)
+        self._text, self._narration, self._uncommitted = "", 0, Usage()
+        if call:
+            message = replace(message, content=(*message.content, call), stop="tool_use")
+        await self.turn.transcript.commit(message)

@@ -1,0 +1,204 @@
+"""Asking an owner before something is done. The question is stored, so the run can wait across a restart."""
+
+import hashlib
+import math
+import re
+import unicodedata
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from madang.config.live import LiveConfig
+from madang.core.clock import Clock
+from madang.core.codec import dumps
+from madang.core.delivery import Button, Outgoing
+from madang.core.durations import spelled
+from madang.core.errors import MadangError
+from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, SessionKey
+from madang.core.masking import Mask
+from madang.core.runs import Input, Intake, Run, Suspend
+from madang.core.tools import ToolError
+from madang.permissions.settings import agents_of
+from madang.store.approvals import Approval, ApprovalStore, Consent, Decision, Question, new_id
+from madang.store.delegations import client_session
+
+OwnerChats = Callable[[str], Awaitable[Sequence[Destination]]]
+DECISIONS: dict[str, Decision] = {
+    **dict.fromkeys(("once", "allow-once", "allow", "yes"), "allow-once"),
+    **dict.fromkeys(("always", "allow-always"), "allow-always"),
+    **dict.fromkeys(("deny", "no"), "deny"),
+}
+CONFIRMATIONS = {
+    "allow-once": "Allowed once: {id}.",
+    "allow-always": "Allowed from now on: {id}. `madang approvals revoke {id}` takes that back.",
+    "deny": "Denied: {id}.",
+}
+_LONGEST = 20_000
+
+
+class NobodyToAskError(ToolError):
+    """A call needs approval in a run that nobody attends."""
+
+    def __init__(self, message: str, question: Question) -> None:
+        super().__init__(message)
+        self.question = question
+
+
+class Approvals:
+    """Asks for approvals, and takes the answers."""
+
+    def __init__(
+        self, config: LiveConfig, store: ApprovalStore, clock: Clock, intake: Intake, mask: Mask, owners: OwnerChats
+    ) -> None:
+        self.store = store
+        self._config, self._clock, self._intake, self._mask, self._owners = config, clock, intake, mask, owners
+
+    async def stands(self, run: Run, question: Question) -> Consent | None:
+        """An owner's "always" to exactly this, if there is one."""
+        return await self.store.stands(fingerprint_of(run, question)) if question.may_stand else None
+
+    async def require(self, run: Run, question: Question, *, advice: str = "") -> Consent:
+        """Returns once an owner has allowed it, for one use. Until then raises Suspend; on a refusal, ToolError."""
+        if reason := self._config.current.closed("approvals"):
+            raise ToolError(f"This needs approval, so nothing was done. {reason}")
+        if standing := await self.stands(run, question):
+            return standing
+        if len(question.text) > _LONGEST:
+            raise ToolError(f"This needs approval, but is too long to show (over {_LONGEST:,} characters). Split it.")
+        places = await self._where_to_ask(run, question, advice)
+        asked_in = client_session(run.input)
+        now, id = self._clock.now(), new_id()
+        approval = await self.store.open_or_use(
+            Approval(
+                id=id,
+                run_id=run.id,
+                session=run.session,
+                fingerprint=fingerprint_of(run, question),
+                question=replace(
+                    question,
+                    text=self._mask.text(question.text),
+                    reason=self._mask.text(question.reason),
+                    asked_in=asked_in,
+                ),
+                requester=name_of(run.authority),
+                created_at=now,
+                expires_at=now + self._config.current.approvals.timeout_seconds,
+            )
+        )
+        match approval.state:
+            case "allow-once" | "allow-always":
+                return Consent(approval.id, approval.state, approval.decided_by or "")
+            case "deny":
+                raise ToolError("The owner denied this, so nothing was done. Do not try another way; say so.")
+            case "expired" | "cancelled":
+                raise ToolError(f"Approval {approval.id} {approval.state} with no answer, so nothing was done.")
+        message = prompt(approval)
+        # Sent on every try, so that a crash cannot lose it. The outbox keeps one for each key.
+        for place in places:
+            await self._intake.send(f"approval:{approval.id}:{place.lane}", place, message, run.id)
+        waiting = message.text if run.authority.owner else "Waiting for an owner to approve this."
+        if (chat := run.input.destination) and chat not in places:
+            await self._intake.send(f"approval:{approval.id}:asked", chat, Outgoing(waiting, kind="notice"), run.id)
+        if approval.id != id:  # asked before, and woken with no answer
+            await self._explain_the_wait(approval)
+        elif asked_in and not run.input.for_client:
+            await self._intake.nudge(SessionKey.parse(asked_in))
+        raise Suspend(waiting, approval.expires_at, approval.id)
+
+    async def _explain_the_wait(self, approval: Approval) -> None:
+        """A plain "yes" is no answer, and like any other message would meet silence until the question expired."""
+        for input in await self.store.held_up(approval.session):
+            if chat := input.destination:
+                text = "Your message is kept. It waits until an owner has answered an earlier request for approval."
+                if input.authority.owner:
+                    answers = f"`/approve {approval.id} once` or `/approve {approval.id} deny`"
+                    text = f"Your message is kept, and waits behind a request for approval. Answer with {answers}."
+                key = f"approval:{approval.id}:behind:{chat.lane}:{input.authority.owner}"
+                await self._intake.send(key, chat, Outgoing(text, kind="notice"), approval.run_id)
+
+    async def _where_to_ask(self, run: Run, question: Question, advice: str) -> Sequence[Destination]:
+        """Empty for an owner at a terminal or on the API, who sees the reason that the run waits."""
+        authority = run.authority
+        need = f"This needs an owner's approval: {question.reason}."
+        if not authority.attended:
+            refusal = f"{need} Nobody can be asked in this run, so nothing was done. {advice}"
+            raise NobodyToAskError(refusal.strip(), question)
+        if authority.owner and authority.origin != "outside":
+            if run.input.destination:
+                return [run.input.destination]
+            if authority.origin in ("terminal", "api"):
+                return []
+        # The client that began delegated work may be closed by now, so the owners' chats are asked too.
+        if (places := await self._owners(run.agent.id)) or client_session(run.input):
+            return places
+        nobody = "No owner can be reached, so nothing was done. Name one in commands.ownerAllowFrom."
+        raise ToolError(f"{need} {nobody} {advice}".strip())
+
+    async def decide(self, id: str, decision: Decision, by: str) -> Approval:
+        """For callers that know they speak for an owner."""
+        approval = await self.store.decide(id, decision, by, self._clock.now())
+        await self._intake.nudge(approval.session)
+        return approval
+
+    async def command(self, input: Input, text: str) -> str | Outgoing:
+        """`/approve`, which the runtime lets only owners use."""
+        words = text.lower().split()
+        decisions = [DECISIONS[word] for word in words if word in DECISIONS]
+        ids = [word for word in words if word not in DECISIONS]
+        if len(decisions) > 1 or len(ids) > 1:
+            return "Write `/approve ID once`, `/approve ID always` or `/approve ID deny`."
+        if not ids:
+            pending = await self.store.pending(self._clock.now())
+            here = [approval for approval in pending if approval.shown_in(input.session)]
+            if not decisions or len(here) != 1:
+                waiting = pending if input.authority.audience == OWNER_AUDIENCE else here
+                return _overview(waiting, "Nothing was answered: give the id too.\n\n" if decisions else "")
+            ids = [here[0].id]
+        try:
+            approval = await self.decide(ids[0], decisions[0] if decisions else "allow-once", name_of(input.authority))
+        except MadangError as error:
+            return str(error)
+        return CONFIRMATIONS[approval.state].format(id=approval.id)
+
+
+def name_of(authority: Authority) -> str:
+    return f"{authority.sender.channel}:{authority.sender.id}" if authority.sender else authority.origin
+
+
+def visible(text: str) -> str:
+    """The text with anything that could hide or reorder a part of it spelled out."""
+    return "".join(
+        ascii(char)[1:-1] if char not in "\n\t " and unicodedata.category(char)[0] in "CZ" else char for char in text
+    )
+
+
+def prompt(approval: Approval) -> Outgoing:
+    question = approval.question
+    answers = {"Allow once": "once", "Always allow": "always", "Deny": "deny"}
+    if not question.may_stand:
+        del answers["Always allow"]
+    buttons = tuple(Button(label, f"/approve {approval.id} {word}") for label, word in answers.items())
+    text = visible(question.text)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    minutes = math.ceil(round(approval.expires_at - approval.created_at, 3) / 60)
+    place = visible(question.place).replace("`", "'").replace("\n", r"\n")
+    return Outgoing(
+        f"Approval needed: {approval.session.agent} wants to use `{question.tool}` for {approval.requester}"
+        f"{f', `{place}`' if place else ''}.\n\n{fence}\n{text}\n{fence}\n\n"
+        f"Answer within {spelled(minutes * 60)}: {', '.join(f'`{button.command}`' for button in buttons)}.",
+        buttons=buttons,
+        kind="notice",
+    )
+
+
+def _overview(pending: Sequence[Approval], lead: str) -> str | Outgoing:
+    if not pending:
+        return "Nothing is waiting for approval."
+    if len(pending) == 1:
+        message = prompt(pending[0])
+        return replace(message, text=lead + message.text)
+    return lead + "\n\n".join(prompt(approval).text for approval in pending[:10])
+
+
+def fingerprint_of(run: Run, question: Question) -> str:
+    identity = (agents_of(run.session, run.authority), question.tool, question.text, question.place)
+    return hashlib.sha256(dumps(identity).encode()).hexdigest()

@@ -1,0 +1,61 @@
+"""An agent's own variables, which its child processes get on top of the allowlisted ones."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from madang.config.live import LiveConfig
+from madang.config.loading.loader import read_agent_dotenv
+from madang.config.report import ConfigReport
+from madang.config.roster import dotenv_folders
+from madang.config.snapshot import Config
+from madang.config.sources import ConfigSources
+from madang.core.errors import MadangError
+from madang.core.masking import Mask
+from madang.core.runs import Run
+from madang.permissions.secrets import secrets_in
+
+log = logging.getLogger(__name__)
+
+
+class AgentVariables:
+    """Whatever it reads, the mask learns."""
+
+    def __init__(self, config: LiveConfig, mask: Mask) -> None:
+        self._config, self._mask = config, mask
+        self._read: dict[str, tuple[Sequence[Path], ConfigSources, dict[str, str]]] = {}
+
+    async def __call__(self, run: Run) -> Mapping[str, str]:
+        """From `.env` in the workspace, then in the agent's private folder. An edit counts from the next turn."""
+        return await self._of(run.agent.id)
+
+    async def learn_all(self) -> None:
+        """One agent's command can print another's file, also before that other has had a turn."""
+        for agent in self._config.current.agent_ids:
+            try:
+                await self._of(agent)
+            except (MadangError, OSError) as error:  # that agent's own turns fail with it; the others go on
+                log.debug("The variables of %s cannot be read: %s", agent, error)
+
+    async def _of(self, agent: str) -> Mapping[str, str]:
+        config = self._config.current
+        folders = dotenv_folders(config, agent)
+        known = self._read.get(agent)
+        if not known or known[0] != folders or known[1].changed():
+            known = self._read[agent] = (folders, *await asyncio.to_thread(_read, config, agent))
+            self._mask.learn(secrets_in(known[2]))
+        return known[2]
+
+
+def read_agent_variables(config: Config, agent: str) -> dict[str, str]:
+    """For a look from outside a turn. Blocks."""
+    return _read(config, agent)[1]
+
+
+def _read(config: Config, agent: str) -> tuple[ConfigSources, dict[str, str]]:
+    sources, report = ConfigSources(), ConfigReport()
+    values = read_agent_dotenv(config, agent, sources, report)
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    return sources, values

@@ -1,1 +1,0 @@
-"""Dispatchers: where and when a session is drained."""

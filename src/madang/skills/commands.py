@@ -1,0 +1,124 @@
+"""`/NAME` and `/skill NAME`: a skill's instructions go with the message, or its tool is called with no model."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from html import escape
+from itertools import islice
+
+from madang.core.codec import Json
+from madang.core.commands import ChatCommand
+from madang.core.errors import MadangError
+from madang.core.extensions import Extensions
+from madang.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
+from madang.core.models import ModelInfo
+from madang.core.runs import Input, Outcome
+from madang.core.turn import CallTools, Turn
+from madang.permissions.names import canonical
+from madang.skills.prompt import SkillPrompt
+from madang.skills.skill import Skill, instructions
+
+BACKEND = "skill-tool"
+_IN_HELP, _IN_LIST, _SUMMARY_CHARS = 20, 60, 80
+_MAX_INLINED_CHARS = 30_000
+_ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
+
+
+class SkillCommands:
+    """The chat commands that use skills."""
+
+    def __init__(self, offer: SkillPrompt, extensions: Extensions) -> None:
+        self._offer, self._extensions = offer, extensions
+
+    async def source(self, input: Input) -> Sequence[ChatCommand]:
+        """The command that the message names, and as many others as `/help` has room for."""
+        shelf = await self._offer.current(input.session.agent, input.authority)
+        taken = {name for command in self._extensions.commands for name in (command.name, *command.aliases)}
+        skills = dict(islice(shelf.commands.items(), _IN_HELP))
+        typed = "".join(re.findall(r"\A\s*/([\w-]+)", input.text)).lower()
+        if typed in shelf.commands:
+            skills[typed] = shelf.commands[typed]
+        elif (standing := shelf.get(typed)) and standing.skill.for_user and standing.state != "not-allowed":
+            # Another spelling of the name, or a skill that cannot be used now and will say why.
+            skills[typed] = standing.skill
+        return [
+            ChatCommand(name, _summary(skill), partial(self._invoke, skill.name))
+            for name, skill in skills.items()
+            if name not in taken
+        ]
+
+    async def skill(self, input: Input, rest: str) -> str | Input:
+        shelf = await self._offer.current(input.session.agent, input.authority)
+        if rest:
+            name, *words = rest.split(maxsplit=1)
+            known = shelf.commands.get(name.lower())
+            return await self._invoke(known.name if known else name, input, "".join(words))
+        lines = [f"- `{name}` {_summary(skill)}" for name, skill in islice(shelf.commands.items(), _IN_LIST)]
+        if (more := len(shelf.commands) - len(lines)) > 0:
+            lines.append(f"- and {more:,} more; `madang skills list` shows them all")
+        return "\n".join(["Use one with `/skill NAME`, and any text after it:", *lines]) if lines else "No skills."
+
+    async def _invoke(self, name: str, input: Input, rest: str) -> Input:
+        standing = (await self._offer.current(input.session.agent, input.authority)).named(name)
+        skill = standing.skill
+        if standing.state != "ready":
+            why = " ".join(standing.reasons) if input.authority.owner else "The owner can see why."
+            raise MadangError(f"The skill {skill.name} cannot be used. {why}")
+        if not skill.for_user:
+            raise MadangError(f"The skill {skill.name} is not a command: it has `user-invocable: false`.")
+        data = input.data | {"skill": skill.name}
+        if skill.tool:
+            typed = input.text.split()[0].lstrip("/").partition("@")[0].rstrip(":")
+            arguments = {"command": rest, "commandName": typed, "skillName": skill.name}
+            options = replace(input.options, backend=BACKEND, prompt="none", queue="followup")
+            return replace(input, options=options, data=data | {"tool": skill.tool, "arguments": arguments})
+        note = _invocation(skill, await asyncio.to_thread(instructions, skill), rest)
+        return replace(input, preamble="\n".join(filter(None, (input.preamble, note))), data=data)
+
+    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+        """The backend of `command-dispatch: tool`. The call passes the same gates as one that a model makes."""
+        transcript, input = turn.transcript, turn.run.input
+        if not transcript.of_run:
+            name = canonical(input.data["tool"]) if "__" not in input.data["tool"] else input.data["tool"]
+            call = ToolCall(f"skill_{turn.run.id}", name, await self._arguments(turn, name))
+            await transcript.commit(
+                UserMessage(input.content, input.preamble), AssistantMessage((call,), stop="tool_use")
+            )
+        if isinstance(step := transcript.next_step(), CallTools):
+            await turn.tools.call(step.calls[0])
+        result = next(entry for entry in transcript.of_run if isinstance(entry, ToolResult))
+        text = text_of(result.content) or "(no text)"
+        if not isinstance(transcript.of_run[-1], AssistantMessage):
+            await transcript.commit(AssistantMessage((Text(text),)))
+        return Outcome("failed", text, "tool") if result.is_error else Outcome("ok", text)
+
+    async def _arguments(self, turn: Turn, name: str) -> Json:
+        """Those of the three that the tool takes. One without `command` gets the text as its one required argument."""
+        given: Json = turn.run.input.data["arguments"]
+        tools = [tool for source in self._extensions.tool_sources for tool in await source(turn.run)]
+        schema = next((tool.spec.parameters for tool in tools if tool.name == name), {})
+        taken = {key: value for key, value in given.items() if key in schema.get("properties", ())}
+        missing = [key for key in schema.get("required", ()) if key not in taken]
+        return taken | {missing[0]: given["command"]} if "command" not in taken and len(missing) == 1 else taken
+
+
+def _summary(skill: Skill) -> str:
+    return skill.description[:_SUMMARY_CHARS] + "…" * (len(skill.description) > _SUMMARY_CHARS)
+
+
+def _invocation(skill: Skill, body: str, rest: str) -> str:
+    try:
+        words = shlex.split(rest)
+    except ValueError:
+        words = rest.split()
+    # The sender's words land among the gateway's, so they must not be able to close the element.
+    body = _ARGUMENT.sub(lambda m: escape("".join(words[int(m[1]) :][:1]) if m[1] else rest, quote=False), body)
+    if len(body) > _MAX_INLINED_CHARS:
+        body = f"{body[:_MAX_INLINED_CHARS]}\n[... cut here. `read` the rest from the file. ...]"
+    return (
+        "The message invokes this skill. Follow it; any text after the command is its input, and paths in it start at"
+        f' its folder.\n<skill name="{escape(skill.name)}" location="{escape(str(skill.path))}">\n{body}\n</skill>'
+    )

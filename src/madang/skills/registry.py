@@ -1,0 +1,124 @@
+"""Gives each agent its current shelf. What has not changed since the last turn is not built again."""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from madang.config.loading.loader import read_agent_dotenv
+from madang.config.report import ConfigReport
+from madang.config.snapshot import Config
+from madang.config.sources import ConfigSources
+from madang.skills.discovery import Scan, SkillRoot, named_folders, roots_of
+from madang.skills.gating import SkillGate
+from madang.skills.skill_set import SkillSet
+from madang.system.stamps import Stamp, settled_stamp, stamp_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Known:
+    """What an agent's last shelf was made from."""
+
+    config: Config
+    named: list[Sequence[Path]]
+    roots: tuple[SkillRoot, ...]
+    env_files: ConfigSources | None = None
+    own_env: dict[str, str] = field(default_factory=dict)
+    scans: list[Scan] = field(default_factory=list)
+    wanted: frozenset[str] = frozenset()
+    inputs: object = None
+    shelf: SkillSet | None = None
+
+
+class SkillRegistry:
+    """Gives each agent its current set of skills."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._agents: dict[str, _Known] = {}
+        self._scans: dict[SkillRoot, Scan] = {}
+        self._listings: dict[str, tuple[Stamp, frozenset[str]]] = {}
+
+    def shelf(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
+        """Blocks on the disk. `program_folders` come before PATH."""
+        with self._lock:
+            known = self._known(config, agent_id)
+            scans = [self._scan(root) for root in known.roots]
+            if scans != known.scans:
+                needs = [found.skill.needs for scan in scans for found in scan.found]
+                known.scans, known.wanted = scans, frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
+            if known.env_files is None or known.env_files.changed():
+                sources = ConfigSources()
+                known.env_files, known.own_env = sources, read_agent_dotenv(config, agent_id, sources, ConfigReport())
+            path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
+            programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
+            if known.shelf is None or known.inputs != (scans, programs, known.own_env):
+                shelf = SkillSet(scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id))
+                _log_new_faults(shelf, known.shelf)
+                known.inputs, known.shelf = (scans, programs, known.own_env), shelf
+            return known.shelf
+
+    def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
+        """The last shelf, if a few stats show that it still stands. It never waits for another thread."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            known = self._agents.get(agent_id)
+            if not known or known.config is not config or known.wanted or not known.env_files:
+                return None
+            same = all(scan.is_plainly_current() for scan in known.scans) and not known.env_files.changed()
+            built = known.inputs == (known.scans, known.wanted, known.own_env)  # the last look may have failed
+            return known.shelf if same and built and known.named == named_folders(config, agent_id) else None
+        finally:
+            self._lock.release()
+
+    def _known(self, config: Config, agent_id: str) -> _Known:
+        known, named = self._agents.get(agent_id), named_folders(config, agent_id)
+        if known is None or known.config is not config or known.named != named:
+            known = self._agents[agent_id] = _Known(config, named, roots_of(config, agent_id))
+            self._agents = {agent: it for agent, it in self._agents.items() if agent in config.agent_ids}
+            used = {root for it in self._agents.values() for root in it.roots}
+            self._scans = {root: scan for root, scan in self._scans.items() if root in used}
+            self._listings.clear()
+        return known
+
+    def _scan(self, root: SkillRoot) -> Scan:
+        scan = self._scans.get(root)
+        if scan is None or not scan.is_current():
+            scan = self._scans[root] = Scan(root, scan)
+        return scan
+
+    def _installed(self, wanted: frozenset[str], folders: Sequence[str]) -> frozenset[str]:
+        if not wanted:
+            return wanted
+        places = [(name, f"{folder}/{name}") for folder in folders for name in wanted & self._listing(folder)]
+        places += [(name, name) for name in wanted if name.startswith("/")]
+        return frozenset(name for name, place in places if "\0" not in place and os.access(place, os.X_OK))
+
+    def _listing(self, folder: str) -> frozenset[str]:
+        if folder not in self._listings or self._listings[folder][0] != stamp_of(folder):
+            now, names = settled_stamp(folder), frozenset[str]()
+            with suppress(OSError), os.scandir(folder) as entries:
+                names = frozenset(entry.name for entry in entries if not entry.is_dir())
+            self._listings[folder] = now, names
+        return self._listings[folder][1]
+
+
+def _budget(config: Config, agent_id: str) -> int:
+    own = config.settings(agent_id).skills_limits
+    return (own if own.model_fields_set else config.skills.limits).max_skills_prompt_chars
+
+
+def _log_new_faults(shelf: SkillSet, before: SkillSet | None) -> None:
+    def faults(of: SkillSet) -> list[str]:
+        return [*of.problems, *(standing.skill.error for standing in of.standings if standing.state == "broken")]
+
+    known = set(faults(before)) if before else set()
+    for fault in faults(shelf):
+        if fault not in known:
+            log.warning("A skill was not loaded. %s", fault)

@@ -1,0 +1,113 @@
+"""The limits that a run is under, and how much of a call fits within them."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+from madang.config.snapshot import Config
+from madang.core.codec import Json
+from madang.core.runs import Cap
+from madang.core.values import frozen
+from madang.spending.ledger import GATEWAY, Amount, Balance
+
+# With no price and no dailyTokens, a dollar cap becomes a token cap: 100,000 tokens for each dollar.
+ASSUMED_USD_PER_TOKEN = 10 / 1e6
+_ROUNDING = 1e-9
+
+
+@frozen
+class Limit:
+    """One number of one cap, such as its daily dollars."""
+
+    cap: Cap
+    key: Literal["dailyUsd", "monthlyUsd", "dailyTokens"]
+    most: float
+
+    @property
+    def setting(self) -> str:
+        kind, _, name = self.cap.scope.partition(":")
+        if kind == "agent":
+            return f"agents.entries.{name}.budget.{self.key}"
+        return f"budget.{self.key}" if kind == GATEWAY else f"budget.{self.key} of {kind} {name}".rstrip()
+
+    @property
+    def topic(self) -> str:
+        """Names the alerts about it."""
+        return self.setting
+
+    @property
+    def renewal(self) -> str:
+        return "on the first of the month" if self.key == "monthlyUsd" else "at midnight"
+
+    def period(self, day: str) -> str:
+        return day[:7] if self.key == "monthlyUsd" else day
+
+    def measure(self, amount: Amount) -> float:
+        if self.key == "dailyTokens":
+            return amount.tokens
+        return amount.usd + (amount.unpriced * ASSUMED_USD_PER_TOKEN if self.cap.daily_tokens is None else 0)
+
+    def spent(self, balances: Mapping[str, Balance]) -> float:
+        # Rounded, or eight dimes would come to less than eighty cents.
+        return round(self.measure(self._amount(balances)), 9)
+
+    def show(self, value: float) -> str:
+        return f"{value:,.0f} tokens" if self.key == "dailyTokens" else dollars(value)
+
+    def standing(self, balances: Mapping[str, Balance]) -> str:
+        when = "this month" if self.key == "monthlyUsd" else "today"
+        if self._amount(balances).unpriced and self.cap.daily_tokens is None:
+            when += f" (counting {1 / ASSUMED_USD_PER_TOKEN:,.0f} tokens with no price as a dollar)"
+        return f"{self.show(self.spent(balances))} of {self.show(self.most)} {when}"
+
+    def to_json(self, balances: Mapping[str, Balance]) -> Json:
+        names = {"scope": self.cap.scope, "key": self.key, "setting": self.setting}
+        return names | {"limit": self.most, "spent": self.spent(balances), "text": self.standing(balances)}
+
+    def _amount(self, balances: Mapping[str, Balance]) -> Amount:
+        balance = balances[self.cap.scope]
+        return balance.month if self.key == "monthlyUsd" else balance.today
+
+
+def dollars(value: float) -> str:
+    return f"${value:,.2f}" if value >= 0.1 or value < 0.00005 else f"${value:.4f}"
+
+
+def day_of(config: Config, moment: float) -> str:
+    return datetime.fromtimestamp(moment, config.timezone()).date().isoformat()
+
+
+def configured_caps(config: Config, agents: Iterable[str]) -> list[Cap]:
+    caps = list(config.budget.caps(GATEWAY))
+    for agent in agents:
+        if agent in config.agent_ids:
+            caps += config.settings(agent).budget.caps(f"agent:{agent}")
+    return caps
+
+
+def limits_of(caps: Iterable[Cap]) -> list[Limit]:
+    limits = []
+    for cap in caps:
+        if cap.daily_usd is not None:
+            limits.append(Limit(cap, "dailyUsd", cap.daily_usd))
+        if cap.monthly_usd is not None:
+            limits.append(Limit(cap, "monthlyUsd", cap.monthly_usd))
+        if cap.daily_tokens is not None:
+            limits.append(Limit(cap, "dailyTokens", cap.daily_tokens))
+    return limits
+
+
+def longest_reply(
+    limits: Sequence[Limit], balances: Mapping[str, Balance], cost: Callable[[int], Amount], wanted: int, *, held: bool
+) -> tuple[int, Limit]:
+    """The most output tokens, up to `wanted`, that break no limit (-1 if even the prompt does), and the tightest."""
+
+    def fitting(limit: Limit) -> int:
+        taken = limit.spent(balances) + (limit.measure(balances[limit.cap.scope].held) if held else 0)
+        room = max(0.0, limit.most - taken) + _ROUNDING  # a free model runs even when the money is gone
+        if limit.measure(cost(wanted)) <= room:
+            return wanted
+        return bisect_right(range(wanted), room, key=lambda output: limit.measure(cost(output))) - 1
+
+    return min(((fitting(limit), limit) for limit in limits), key=lambda pair: pair[0])

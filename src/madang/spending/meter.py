@@ -1,0 +1,244 @@
+"""Stands around every model call: holds the most that it could cost, then records what it did cost."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+from madang.config.live import LiveConfig
+from madang.core.clock import Clock
+from madang.core.errors import MadangError, StorageError
+from madang.core.identity import Authority
+from madang.core.messages import Usage
+from madang.core.models import MAYBE_BILLED, ModelError, ModelInfo, ModelRequest
+from madang.core.runs import Run
+from madang.core.tokens import prompt_tokens, text_size
+from madang.core.turn import Allowance
+from madang.core.values import frozen
+from madang.models.prices import Price, priced
+from madang.spending.alerts import SpendingAlerts
+from madang.spending.allowances import allowance_scopes, allowances_of
+from madang.spending.ledger import GATEWAY, Amount, Balance, Charge, SpendingLedger
+from madang.spending.limits import Limit, configured_caps, day_of, limits_of, longest_reply
+from madang.spending.unusual import DayWatch
+from madang.system.tasks import Background
+
+log = logging.getLogger(__name__)
+SHORTEST_REPLY = 256
+_AMPLE_REPLY = 8192  # with room for this much, a call does not wait for more
+_LEASE_SECONDS = 180
+_PATIENCE_SECONDS = 120
+_MARGIN = 4 / 3  # held for each estimated token of a prompt, as tokenizers differ
+
+
+class Billed(Protocol):
+    """Reports what a call with no reply was billed for."""
+
+    def __call__(self, tokens: int, output: int = 0, /) -> None:
+        """Told the tokens that a call with no reply was billed for, or 0 to have them estimated."""
+
+
+class BudgetError(MadangError):
+    """A call was refused because it does not fit under a cap."""
+
+    kind = "budget"
+
+
+@frozen
+class _Payer:
+    agent_id: str
+    run: Run | None
+    trigger: str
+    authority: Authority | None  # whose allowance it counts toward
+
+
+@frozen
+class _Call:
+    run: Run | None  # None outside a run, as for `madang memory index`
+    charge: Charge
+    price: Price | None
+    prompt: int
+    wanted: int
+
+    def at_most(self, output: int) -> Usage:
+        usage = Usage(round(self.prompt * _MARGIN), output)
+        if not self.price:
+            return usage
+        # Writing to the cache is the dearest thing that can happen to a prompt.
+        return replace(usage, cost_usd=max(self.price.of(usage), self.price.of(Usage(0, output, 0, usage.input))))
+
+    def cost(self, output: int) -> Amount:
+        return Amount.of(self.at_most(output))
+
+
+class SpendingMeter:
+    """Reserves each call's greatest cost, then records its real one."""
+
+    def __init__(
+        self,
+        config: LiveConfig,
+        ledger: SpendingLedger,
+        clock: Clock,
+        price: Callable[[ModelInfo], Awaitable[Price | None]],
+        alerts: SpendingAlerts | None,
+    ) -> None:
+        self._config, self._ledger, self._clock, self._price, self._alerts = config, ledger, clock, price, alerts
+        self._freed = asyncio.Event()
+        self._day = DayWatch(ledger)
+
+    def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
+        payer = _Payer(run.agent.id, run, run.input.trigger, run.authority)
+        return self._metered(payer, model, partial(prompt_tokens, request), request.max_tokens or model.max_tokens)
+
+    def embedding(
+        self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
+    ) -> AbstractAsyncContextManager[Billed]:
+        """The index serves everyone, so it is on nobody's allowance."""
+        payer = _Payer(agent_id, run, run.input.trigger if run else "command", None)
+        return self._without_reply(payer, model, text_size("\n".join(texts)).tokens() or 1)
+
+    def transcription(
+        self, agent_id: str, model: str, tokens: int, price: Price | None, authority: Authority | None = None
+    ) -> AbstractAsyncContextManager[Billed]:
+        """A voice note is heard before its run begins."""
+        payer = _Payer(agent_id, None, "chat", authority)
+        return self._without_reply(payer, ModelInfo("transcription", model), tokens, price)
+
+    @asynccontextmanager
+    async def _without_reply(
+        self, payer: _Payer, model: ModelInfo, estimate: int, price: Price | None = None
+    ) -> AsyncIterator[Billed]:
+        price = price or await self._price(model)
+        async with self._metered(payer, model, lambda: estimate, 0, price) as allowance:
+            yield lambda tokens, output=0: allowance.report(priced(Usage(tokens or estimate, output), price))
+
+    @asynccontextmanager
+    async def _metered(
+        self, payer: _Payer, model: ModelInfo, prompt: Callable[[], int], wanted: int, price: Price | None = None
+    ) -> AsyncIterator[Allowance]:
+        config, run = self._config.current, payer.run
+        price = price or await self._price(model)
+        via, caps = (run.authority.via, run.input.options.caps) if run else ((), ())
+        # Delegating is no way round a budget: the work also counts for each agent that passed it on.
+        agents = list(dict.fromkeys((payer.agent_id, *via)))
+        free = price is not None and not price.of(Usage(1, 1))
+        shared = allowance_scopes(config, payer.authority, caps) if payer.authority and not free else []
+        limits = [*limits_of([*configured_caps(config, agents), *caps]), *allowances_of(config, shared)]
+        scopes = {GATEWAY, *(f"agent:{agent}" for agent in agents), *(cap.scope for cap in caps), *shared}
+        day = day_of(config, self._clock.now())
+        charge = Charge(tuple(sorted(scopes)), day, payer.agent_id, str(model), payer.trigger)
+        reports: list[Usage] = []
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._watch_day, run, day, reports)
+            output = wanted
+            if limits:
+                call = _Call(run, charge, price, prompt(), wanted)
+                output = await stack.enter_async_context(self._held(call, limits, reports))
+            else:
+                stack.push_async_callback(self._add, charge, reports)
+            try:
+                yield Allowance(reports.append, output if output < wanted else None)
+            except (asyncio.CancelledError, MadangError) as error:
+                if not reports and _was_cut_off(error):
+                    reports.append(priced(Usage(prompt()), price))
+                raise
+
+    async def _add(self, charge: Charge, reports: Sequence[Usage]) -> None:
+        if reports:
+            await self._ledger.add(replace(charge, usage=sum(reports, Usage())), _unrecorded)
+
+    async def _watch_day(self, run: Run | None, day: str, reports: Sequence[Usage]) -> None:
+        settings = self._config.current.spending.unusual_day
+        if not (settings and run and self._alerts and self._day.is_due(settings, Amount.of(sum(reports, Usage())))):
+            return
+        with suppress(StorageError):  # the next look will tell
+            if text := await self._day.news(settings, day):
+                await self._alerts.unusual(run, text, day)
+
+    @asynccontextmanager
+    async def _held(self, call: _Call, limits: Sequence[Limit], reports: list[Usage]) -> AsyncIterator[int]:
+        id = uuid.uuid4().hex
+        hold = await self._reserve(id, call, limits)
+        try:
+            async with Background() as tasks:
+                tasks.start(self._keep(id), "spending hold")
+                yield hold.usage.output
+        finally:
+            await _recorded(self._settle(id, call, hold, limits, sum(reports, Usage()) if reports else None))
+
+    async def _reserve(self, id: str, call: _Call, limits: Sequence[Limit]) -> Charge:
+        scopes, day = list({limit.cap.scope for limit in limits}), call.charge.day
+        shortest = min(call.wanted, SHORTEST_REPLY)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+
+        def decide(balances: Mapping[str, Balance]) -> tuple[Charge | Mapping[str, Balance], Charge | None]:
+            now, _ = longest_reply(limits, balances, call.cost, call.wanted, held=True)
+            later, _ = longest_reply(limits, balances, call.cost, call.wanted, held=False)
+            if now < shortest or (now < min(later, _AMPLE_REPLY) and time.monotonic() < deadline):
+                return balances, None
+            hold = replace(call.charge, usage=call.at_most(now))
+            return hold, hold
+
+        while True:
+            freed, now = self._freed, self._clock.now()
+            answer = await self._ledger.reserve(id, scopes, day, decide, now=now, until=now + _LEASE_SECONDS)
+            if isinstance(answer, Charge):
+                return answer
+            later, limit = longest_reply(limits, answer, call.cost, call.wanted, held=False)
+            if later < shortest:
+                if self._alerts:
+                    await self._alerts.refused(call.run, limit, answer, day)
+                raise BudgetError(_refusal(call, limit, answer))
+            if time.monotonic() > deadline + 2:
+                raise BudgetError("What is left of the budget is held by calls still under way. Try again shortly.")
+            with suppress(TimeoutError):  # another process may be the one that frees it
+                await asyncio.wait_for(freed.wait(), 1)
+
+    async def _keep(self, id: str) -> None:
+        while True:
+            await asyncio.sleep(_LEASE_SECONDS / 3)
+            with suppress(StorageError):
+                await self._ledger.renew(id, self._clock.now() + _LEASE_SECONDS)
+
+    async def _settle(self, id: str, call: _Call, hold: Charge, limits: Sequence[Limit], used: Usage | None) -> None:
+        used = used and priced(used, call.price)
+        balances = await self._ledger.settle(id, hold, replace(hold, usage=used) if used else None)
+        freed, self._freed = self._freed, asyncio.Event()
+        freed.set()
+        if not (self._alerts and call.run):
+            return  # the next run that spends will tell
+        await self._alerts.review(call.run, limits, balances, hold.day)
+        if used and used.cost_usd is None and any(limit.key != "dailyTokens" for limit in limits):
+            await self._alerts.unpriced(call.run, hold.model)
+
+
+async def _recorded(write: Awaitable[None]) -> None:
+    """A reply that has been paid for is not thrown away because the ledger could not be written."""
+    try:
+        await asyncio.shield(write)
+    except StorageError as error:
+        _unrecorded(error)
+
+
+def _unrecorded(error: BaseException) -> None:
+    log.error("A model call is missing from the spending ledger: %s", error)
+
+
+def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
+    if call.run and not call.run.authority.owner:
+        return f"The spending cap is reached. It starts again {limit.renewal}, or the owner can raise {limit.setting}."
+    need = limit.show(limit.measure(call.cost(min(call.wanted, SHORTEST_REPLY))))
+    return (
+        f"The spending cap is reached: {limit.standing(balances)}, and the next call needs up to {need}."
+        f" It starts again {limit.renewal}, or you can raise {limit.setting}."
+    )
+
+
+def _was_cut_off(error: BaseException) -> bool:
+    """Such a call is billed without being reported. One that was turned away is not."""
+    return not isinstance(error, ModelError) or error.kind in MAYBE_BILLED

@@ -1,0 +1,47 @@
+"""Notices a day on which far more is spent than on any recent one. It stops nothing."""
+
+from datetime import date, timedelta
+
+from madang.config.schema.spending import UnusualDay
+from madang.spending.ledger import GATEWAY, Amount, SpendingLedger
+from madang.spending.limits import dollars
+
+RECENT_DAYS = 14
+_LOOK_EVERY = 0.05  # of the least that can be unusual, so that most calls cost no look-up
+
+
+class DayWatch:
+    """Compares today with the busiest recent day: in dollars, and in tokens for models with no price."""
+
+    def __init__(self, ledger: SpendingLedger) -> None:
+        self._ledger = ledger
+        self._unseen = Amount()
+
+    def is_due(self, settings: UnusualDay, spent: Amount) -> bool:
+        self._unseen += spent
+        usd, tokens = self._unseen.usd, self._unseen.unpriced
+        if usd <= _LOOK_EVERY * settings.min_usd and tokens <= _LOOK_EVERY * settings.min_tokens:
+            return False
+        self._unseen = Amount()
+        return True
+
+    async def news(self, settings: UnusualDay, day: str) -> str | None:
+        """What to tell the owner, if the day is unusual."""
+        days = await self._ledger.days(GATEWAY, first_recent_day(day), day)
+        today = days.pop(day, Amount())
+        usd = max((each.usd for each in days.values()), default=0)
+        tokens = max((each.unpriced for each in days.values()), default=0)
+        if today.usd > max(settings.min_usd, settings.factor * usd):
+            spent, before = dollars(today.usd), dollars(usd)
+        elif today.unpriced > max(settings.min_tokens, settings.factor * tokens):
+            spent, before = f"{today.unpriced:,} tokens with no price", f"{tokens:,}"
+        else:
+            return None
+        return (
+            f"Spending is unusual today: {spent} so far, against at most {before} a day in the {RECENT_DAYS} days"
+            " before. /usage today shows where it went, and a `budget` caps it. spending.unusualDay sets this notice."
+        )
+
+
+def first_recent_day(today: str) -> str:
+    return (date.fromisoformat(today) - timedelta(RECENT_DAYS)).isoformat()

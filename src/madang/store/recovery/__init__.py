@@ -1,0 +1,1 @@
+"""Saving what can be read from a damaged SQLite file."""

@@ -1,0 +1,195 @@
+"""The `exec` and `process` tools, and the gate that stands before them."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Literal
+
+from madang.config.live import LiveConfig
+from madang.core.codec import Json, dumps
+from madang.core.messages import Content, ToolCall
+from madang.core.tools import Tool, ToolContext, ToolError
+from madang.permissions.approvals import Approvals
+from madang.permissions.names import canonical
+from madang.permissions.settings import exec_settings, sandbox_of
+from madang.permissions.shell.allowlist import takes_code
+from madang.permissions.shell.exec_policy import ShellCommand
+from madang.store.approvals import Consent, Question
+from madang.tools.define import tool
+from madang.tools.shell.process import Stdin
+from madang.tools.shell.registry import ProcessListing, ProcessRegistry
+from madang.tools.shell.runner import Shell
+
+Action = Literal["list", "poll", "log", "write", "submit", "paste", "send-keys", "kill", "clear", "remove"]
+_TYPING = ("write", "submit", "paste", "send-keys")
+_LONGEST_WAIT_MS = 600_000
+_KEYS = {
+    **{"enter": "\r", "return": "\r", "tab": "\t", "space": " ", "escape": "\x1b", "esc": "\x1b", "backspace": "\x7f"},
+    **{"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D", "home": "\x1b[H", "end": "\x1b[F"},
+}
+# Skills and backends also write these. The schemas leave them out, as each would cost tokens in every request.
+_OTHER_NAMES = {
+    "exec": {"timeout": "timeoutSeconds", "timeout_seconds": "timeoutSeconds", "yield_ms": "yieldMs"},
+    "process": {"text": "data", "session_id": "sessionId", "keys_": "keys"},
+}
+_CHANGES_NOTHING = (("host", "auto"), ("host", "gateway"), ("ask", "off"), ("ask", "on-miss"))
+
+
+class ShellTools:
+    """The `exec` and `process` tools."""
+
+    def __init__(self, config: LiveConfig, shell: Shell, board: ProcessRegistry, approvals: Approvals) -> None:
+        self._config, self._shell, self._board, self._approvals = config, shell, board, approvals
+
+    async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
+        name, arguments = canonical(call.name), call.arguments
+        if not ctx.foreign:
+            # Checked now, or an owner would be asked about a call that cannot run.
+            arguments = _respelled(next(it for it in self.tools if it.name == name), arguments)
+        if name == "exec":
+            if ctx.foreign and sandbox_of(self._config.current, ctx.run.session, ctx.run.authority):
+                raise ToolError(
+                    "This session is sandboxed (sandbox.mode). Use Madang's `exec` tool, not your own shell."
+                )
+            return await self._shell.authorize(ctx.run, await self._shell.judge(ctx.run, _command(arguments), ctx.env))
+        if name == "process" and not ctx.foreign and arguments.get("action") in _TYPING:
+            listing = self._board.find(ctx.run, str(arguments.get("sessionId")))
+            typed = {key: arguments[key] for key in ("data", "keys") if arguments.get(key) not in (None, "", [])}
+            if listing.guarded and typed:
+                text = typed["data"] if list(typed) == ["data"] else dumps(typed)
+                place = f"as input to job {listing.id}: {listing.line[:200]}"
+                question = Question("process", str(text), place, "the job could run it as code", may_stand=False)
+                return await self._approvals.require(ctx.run, question)
+        return None
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
+        @tool()
+        async def exec(
+            ctx: ToolContext,
+            command: str,
+            workdir: str | None = None,
+            env: dict[str, str] | None = None,
+            yield_ms: int | None = None,
+            background: bool = False,
+            timeout_seconds: float | None = None,
+            pty: bool = False,
+            elevated: Annotated[bool | None, "Leave the sandbox"] = None,
+        ) -> str:
+            """Run a shell command. After yieldMs (10000) it goes on as a job for the process tool."""
+            # A program that finds a pipe on its input may wait on it, so there is one only if a job is intended.
+            stdin: Stdin = "pty" if pty else "pipe" if background or yield_ms is not None else "closed"
+            if timeout_seconds is not None and timeout_seconds <= 0:
+                timeout_seconds = None
+            request = ShellCommand(command, workdir, env or {}, elevated)
+            return await self._exec(ctx, request, stdin, 0 if background else yield_ms, timeout_seconds)
+
+        @tool(deferred=True)
+        async def process(
+            ctx: ToolContext,
+            action: Action,
+            session_id: Annotated[str | None, "The job's id"] = None,
+            data: Annotated[str, "Input; submit adds Enter"] = "",
+            keys_: Annotated[list[str] | None, "Such as Enter, Up, C-c"] = None,
+            eof: bool = False,
+            offset: Annotated[int | None, "For log: lines to skip"] = None,
+            limit: int = 200,
+            timeout: Annotated[int, "For poll: ms to wait for the end"] = 5000,
+        ) -> str:
+            """Follow the background jobs of exec: list them, read their output, send them input, kill them."""
+            if action == "list":
+                lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._board.of(ctx.run))
+                return "\n".join(lines) or "No jobs."
+            listing = self._board.find(ctx.run, session_id)
+            if action == "log":
+                return _log(listing, offset, limit)
+            if action in _TYPING:
+                await listing.job.write(_typed(action, data, keys_ or [], listing.job.stdin), eof=eof)
+                timeout = 250
+            if action in ("kill", "remove"):
+                await listing.job.kill()
+            elif action == "clear" and not listing.job.ended.is_set():
+                raise ToolError("The job is still running. Use kill or remove.")
+            if action in ("clear", "remove"):
+                self._board.remove(listing)
+            await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
+            return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
+
+        return (_lenient(exec), _lenient(process))
+
+    async def _exec(
+        self, ctx: ToolContext, command: ShellCommand, stdin: Stdin, yield_ms: int | None, timeout: float | None
+    ) -> str:
+        settings = exec_settings(self._config.current, ctx.run.agent.id)
+        verdict = await self._shell.judge(ctx.run, command, ctx.env)
+        job = await self._shell.prepare(ctx.run, command, verdict, stdin=stdin, timeout=timeout)
+        listing = self._board.start(ctx.run, command.line, job, guarded=verdict.restricted and takes_code(command.line))
+        try:
+            ended = await job.wait(settings.background_ms / 1000 if yield_ms is None else yield_ms / 1000)
+        except asyncio.CancelledError:
+            await asyncio.shield(job.kill())
+            self._board.remove(listing)
+            raise
+        output = listing.news().rstrip("\n")
+        if not ended:
+            self._board.follow(listing, settings)
+            how = f'process {{action: "poll", sessionId: "{listing.id}"}}; other actions: log, submit (data), kill'
+            return f"{output}\n[Still running as job {listing.id}. Call {how}]".lstrip("\n")
+        self._board.remove(listing)
+        if job.exit_code != 0:
+            raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
+        return output or "(no output)"
+
+
+def _lenient(strict: Tool) -> Tool:
+    async def run(ctx: ToolContext, arguments: Json) -> Content:
+        return await strict.run(ctx, _respelled(strict, arguments))
+
+    return replace(strict, run=run)
+
+
+def _respelled(tool: Tool, given: Json) -> Json:
+    """The arguments under the schema's names. The gate and the tool both read them through this."""
+    known, arguments = tool.spec.parameters["properties"], {}
+    for key, value in given.items():
+        if value is None or key == "description" or (key, value) in _CHANGES_NOTHING:
+            continue
+        name = _OTHER_NAMES[tool.name].get(key, key)
+        if name not in known or name in arguments:
+            raise ToolError(f"Nothing ran, because of the argument {key}. {tool.name} takes: {', '.join(known)}.")
+        arguments[name] = value
+    return arguments
+
+
+def _command(arguments: Json) -> ShellCommand:
+    """The gate judges raw arguments, so it accepts only those that the tool will read in the same way."""
+    line, workdir, env, elevated = (arguments.get(name) for name in ("command", "workdir", "env", "elevated"))
+    if not isinstance(line, str) or not isinstance(workdir, str | None) or not isinstance(elevated, bool | None):
+        raise ToolError("exec needs `command` as text. If given, `workdir` is text and `elevated` is true or false.")
+    if env is not None and not (isinstance(env, dict) and all(isinstance(value, str) for value in env.values())):
+        raise ToolError("`env` must be an object whose values are text.")
+    return ShellCommand(line, workdir, env or {}, elevated)
+
+
+def _typed(action: str, data: str, keys: Sequence[str], stdin: Stdin) -> bytes:
+    if action == "paste" and stdin == "pty":
+        data = f"\x1b[200~{data}\x1b[201~"
+    pressed = "".join(_key(key) for key in keys) + ("\r" if action == "submit" else "")
+    return (data + (pressed if stdin == "pty" else pressed.replace("\r", "\n"))).encode(errors="replace")
+
+
+def _key(name: str) -> str:
+    if control := re.fullmatch(r"(?:c-|ctrl[-+]|\^)([a-z])", name.lower()):
+        return chr(ord(control[1]) & 0x1F)
+    return _KEYS.get(name.lower(), name)
+
+
+def _log(listing: ProcessListing, offset: int | None, limit: int) -> str:
+    lines, limit = listing.job.output.since().splitlines(), max(1, limit)
+    start = max(0, len(lines) - limit if offset is None else offset)
+    listing.end_seen = listing.job.ended.is_set()
+    shown = lines[start : start + limit]
+    where = f"{len(shown)} of {len(lines)} lines, from offset {start}"
+    return "\n".join([*shown, f"[job {listing.id}: {listing.job.status}; {where}]"])
