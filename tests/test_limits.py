@@ -15,7 +15,7 @@ import pytest
 from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
-from madang.household.checks import check_personas
+from madang.personas.checks import check_personas
 from madang.skills.install.package import from_folder, from_zip
 from madang.system.files import read_stdin, stdin_lines
 from madang.testing import Reply

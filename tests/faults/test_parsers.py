@@ -35,13 +35,13 @@ from madang.core.models import ModelError, ModelRequest
 from madang.core.tools import ToolError
 from madang.formats import templates
 from madang.formats.front_matter import parse_document
-from madang.household.documents import parse_definition, parse_harness
 from madang.memory.dates import periods_in
 from madang.memory.units import MAX_UNIT_CHARS, units_of
 from madang.models.draft import Draft
 from madang.models.transport import _Parser
 from madang.models.wires.think_tags import ThinkTags
 from madang.permissions.shell import parsing as shell
+from madang.personas.documents import parse_definition, parse_harness
 from madang.skills.skill import skill_of
 from madang.system.files import UnreadableError, decode_text
 from madang.tools import patch_format

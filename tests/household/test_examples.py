@@ -4,7 +4,7 @@ from pathlib import Path
 import pyjson5
 
 from madang.app.features.cron import jobs_of
-from madang.household.checks import check_personas
+from madang.personas.checks import check_personas
 from madang.testing import eventually
 from madang.testing.backends import on_backend
 from madang.testing.channels.rig import Rig

@@ -216,7 +216,7 @@ async def test_a_senders_limit_on_commands_keeps_its_handoff_out_of_a_foreign_ro
 
 
 async def test_handoffs_beyond_the_limit_are_refused(house, crew, monkeypatch):
-    monkeypatch.setattr("madang.household.handoffs._MOST_OPEN", 0)
+    monkeypatch.setattr("madang.delegation.handoffs._MOST_OPEN", 0)
     crew.pair()
     await house.start()
     assert "handoffs are unanswered" in await crew.result_of(crew.call("sessions_send", agentId="pm", message="hi"))

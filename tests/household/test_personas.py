@@ -2,9 +2,9 @@ import pytest
 
 from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
-from madang.household.checks import check_personas
-from madang.household.documents import parse_harness
-from madang.household.reach import may_message
+from madang.personas.agent_access import may_message
+from madang.personas.checks import check_personas
+from madang.personas.documents import parse_harness
 from madang.testing import eventually
 
 HARNESS = """---

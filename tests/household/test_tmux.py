@@ -10,8 +10,8 @@ import pytest
 from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
-from madang.household.pasting import Paster
-from madang.household.tmux import Tmux
+from madang.personas.tmux.client import Tmux
+from madang.personas.tmux.pasting import Paster
 from madang.testing import eventually, needs
 from madang.testing.backends import TOOL_PREFIX, claude_home, on_backend
 from madang.testing.model_server import Reply

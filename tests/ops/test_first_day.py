@@ -7,7 +7,7 @@ import pytest
 
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
-from madang.household.checks import check_personas
+from madang.personas.checks import check_personas
 from madang.skills.discovery import Scan, SkillRoot
 from madang.testing import eventually
 from madang.testing.channels.telegram import FakeTelegram

@@ -3,8 +3,8 @@
 import pytest
 
 from madang.config.loading.loader import load_config
-from madang.household.documents import parse_harness
 from madang.ops.doctor import examine
+from madang.personas.documents import parse_harness
 from madang.skills.skill import load_skill
 from madang.triggers.flows.files import read_plan
 from madang.triggers.lifecycle.catalogue import find_hooks

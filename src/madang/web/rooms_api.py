@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from madang.config.live import LiveConfig
 from madang.core.errors import MadangError
 from madang.core.messages import ToolCall
-from madang.household.foreign import room_input
-from madang.household.rooms import room_of
+from madang.delegation.external_rooms import room_input
+from madang.personas.tmux.rooms import room_of
 from madang.runtime import Runtime
 from madang.store import Store
 from madang.web.server import read_body, reply

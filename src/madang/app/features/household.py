@@ -15,19 +15,19 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Run
 from madang.core.tools import Tool
 from madang.core.turn import Turn
-from madang.household.checks import refusals
-from madang.household.desk import ROOM_BACKEND, TMUX, DelegationService
-from madang.household.directory import DirectoryTools
-from madang.household.handoffs import Handoffs
-from madang.household.personas import Personas
-from madang.household.schedules import RECORD, HarnessSchedules
-from madang.household.subagents import Subagents
+from madang.delegation.directory import DirectoryTools
+from madang.delegation.handoffs import Handoffs
+from madang.delegation.service import ROOM_BACKEND, TMUX, DelegationService
+from madang.delegation.subagents import Subagents
+from madang.personas.checks import refusals
+from madang.personas.loader import Personas
+from madang.personas.schedules import RECORD, HarnessSchedules
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT, Delegations
 from madang.system.tasks import Background
 from madang.triggers.cron.maker import Creator
 
 if TYPE_CHECKING:
-    from madang.household.foreign import ExternalRooms
+    from madang.delegation.external_rooms import ExternalRooms
 
 
 class _RoomsOnFirstUse:
@@ -36,7 +36,7 @@ class _RoomsOnFirstUse:
         self.rooms = cache(self._build)
 
     def _build(self) -> "ExternalRooms":
-        from madang.household.foreign import ExternalRooms
+        from madang.delegation.external_rooms import ExternalRooms
 
         return ExternalRooms(self._parts.config, self._desk)
 

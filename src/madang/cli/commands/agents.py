@@ -17,13 +17,13 @@ from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.household import roster
-from madang.household.checks import check_persona, refusals
-from madang.household.documents import Harness, parse_harness
-from madang.household.personas import PARTS, path_of, read_part
-from madang.household.reach import may_message
-from madang.household.rooms import CHANNEL, room_of
-from madang.household.schedules import RECORD
+from madang.personas import roster
+from madang.personas.agent_access import may_message
+from madang.personas.checks import check_persona, refusals
+from madang.personas.documents import Harness, parse_harness
+from madang.personas.loader import PARTS, path_of, read_part
+from madang.personas.schedules import RECORD
+from madang.personas.tmux.rooms import CHANNEL, room_of
 
 _BIND_HELP = "CHANNEL[:ACCOUNT] or tmux:SESSION. May be repeated."
 

@@ -9,8 +9,8 @@ from madang.cli.common import coroutine, current_config, json_option, print_json
 from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.household.pasting import Paster
-from madang.household.rooms import RoomPlan, bound_route, close_room, open_room, paster_prompt, room_of, room_states
+from madang.personas.tmux.pasting import Paster
+from madang.personas.tmux.rooms import RoomPlan, bound_route, close_room, open_room, paster_prompt, room_of, room_states
 from madang.system.files import decode_text, read_stdin
 
 _agents = click.argument("agents", nargs=-1, metavar="[AGENT]...")
@@ -107,7 +107,7 @@ async def reply(id: str, text: str, as_json: bool) -> None:
     """Answer a handoff that was pasted into a room. `-` reads standard input."""
     from madang.cli.link import running_gateway
     from madang.core.clock import SystemClock
-    from madang.household.foreign import store_reply
+    from madang.delegation.external_rooms import store_reply
     from madang.store.delegations import Delegations
 
     async with stored_state() as (config, store):

@@ -17,11 +17,11 @@ from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.findings import Finding, Severity
-from madang.household.checks import refusals
-from madang.household.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.ops.doctor.guards import check_denials, check_hooks
 from madang.ops.doctor.links import check_link_previews
 from madang.ops.doctor.spending import check_allowances
+from madang.personas.checks import refusals
+from madang.personas.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
 from madang.store.incidents import NEXT_STEP, clear_incidents

@@ -7,7 +7,7 @@ from typing import get_args
 
 from madang.config.snapshot import Config
 from madang.findings import Finding
-from madang.household.personas import Part, path_of
+from madang.personas.loader import Part, path_of
 from madang.system.files import Guess, UnreadableError, guess_in, read_bytes
 from madang.system.spellings import spellings
 

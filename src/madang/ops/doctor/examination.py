@@ -14,7 +14,6 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.findings import Finding
-from madang.household.checks import check_personas
 from madang.ops.backup import create_backup
 from madang.ops.doctor import abilities, access, agents, routes
 from madang.ops.doctor.database import check_database, check_stored
@@ -22,6 +21,7 @@ from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
 from madang.ops.doctor.modes import check_modes
 from madang.ops.doctor.service import check_service
+from madang.personas.checks import check_personas
 
 _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     routes.check_accounts,

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from madang.config.snapshot import Config
 from madang.core.codec import Json, storable
 from madang.core.errors import MadangError, NotFoundError
-from madang.household.personas import PARTS, path_of
 from madang.memory.scope import CURATED, DREAMS, NOTES
+from madang.personas.loader import PARTS, path_of
 from madang.system.files import MAX_TEXT_BYTES, decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
 from madang.system.spellings import spellings

@@ -14,9 +14,9 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, RunOptions, Suspend
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.household.desk import ROOM_BACKEND, DelegationService
-from madang.household.pasting import NotReadyError, Paster
-from madang.household.rooms import room_of
+from madang.delegation.service import ROOM_BACKEND, DelegationService
+from madang.personas.tmux.pasting import NotReadyError, Paster
+from madang.personas.tmux.rooms import room_of
 from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Delegations
 from madang.tools.define import tool
 

@@ -6,9 +6,9 @@ from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.findings import Finding
-from madang.household.documents import Harness, parse_definition, parse_harness
-from madang.household.personas import PARTS, path_of, project_agents, read_part
-from madang.household.reach import may_message, mentions_of
+from madang.personas.agent_access import may_message, mentions_of
+from madang.personas.documents import Harness, parse_definition, parse_harness
+from madang.personas.loader import PARTS, path_of, project_agents, read_part
 
 
 def check_personas(config: Config) -> list[Finding]:

@@ -17,8 +17,8 @@ from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
 from madang.core.values import frozen
-from madang.household.documents import Definition, Harness, parse_definition, parse_harness
 from madang.permissions.names import TOOL_SEARCH, listed
+from madang.personas.documents import Definition, Harness, parse_definition, parse_harness
 from madang.system.files import read_text
 from madang.system.spellings import find_file, folded_path
 

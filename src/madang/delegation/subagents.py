@@ -19,7 +19,7 @@ from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions, Suspend
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
-from madang.household.desk import (
+from madang.delegation.service import (
     DelegationService,
     call_key,
     caution,
@@ -30,10 +30,10 @@ from madang.household.desk import (
     result_text,
     serves,
 )
-from madang.household.documents import Definition
-from madang.household.personas import Personas, project_agents, read_persona
-from madang.household.reach import may_spawn
 from madang.permissions.settings import scopes
+from madang.personas.agent_access import may_spawn
+from madang.personas.documents import Definition
+from madang.personas.loader import Personas, project_agents, read_persona
 from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
 from madang.tools.define import tool

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from madang.config.schema.household import AgentToAgent
 from madang.config.snapshot import Config
-from madang.household.documents import Harness
-from madang.household.mentions import Sentence, mentions, sentences_of
 from madang.permissions.settings import overlaid, scopes
+from madang.personas.documents import Harness
+from madang.personas.mentions import Sentence, mentions, sentences_of
 
 
 def agent_to_agent(config: Config, agent: str) -> AgentToAgent:

@@ -14,10 +14,10 @@ from madang.core.identity import OWNER_AUDIENCE, SessionKey
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
-from madang.household.desk import DelegationService
-from madang.household.personas import Personas, project_agents, read_persona
-from madang.household.reach import may_message, may_spawn, paired, visibility
+from madang.delegation.service import DelegationService
 from madang.memory.audience_filter import Viewer, visible
+from madang.personas.agent_access import may_message, may_spawn, paired, visibility
+from madang.personas.loader import Personas, project_agents, read_persona
 from madang.runtime.routing import route_direct
 from madang.store.delegations import SUBAGENT
 from madang.store.sessions import Sessions

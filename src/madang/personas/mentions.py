@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from madang.household.documents import Harness
+from madang.personas.documents import Harness
 
 _COMMENT = re.compile(r"<!--.*?(?:-->|$)", re.DOTALL)
 # Not within a longer word, a path or a time of day. Korean joins a particle to the name.

@@ -9,8 +9,8 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
-from madang.household.documents import Harness, parse_harness
-from madang.household.personas import path_of, places, read_part
+from madang.personas.documents import Harness, parse_harness
+from madang.personas.loader import path_of, places, read_part
 from madang.store.records import Records
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route
 from madang.core.values import frozen
-from madang.household.tmux import MARK, Tmux, pane_of
+from madang.personas.tmux.client import MARK, Tmux, pane_of
 from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.children import python_child
 

@@ -13,7 +13,7 @@ from madang.core.messages import Text
 from madang.core.runs import Input, Run, RunOptions
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
-from madang.household.desk import (
+from madang.delegation.service import (
     ROOM_BACKEND,
     DelegationService,
     call_key,
@@ -24,10 +24,10 @@ from madang.household.desk import (
     report_for,
     result_text,
 )
-from madang.household.personas import Personas
-from madang.household.reach import agent_to_agent, may_message, visibility
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import exec_settings, runs_anything
+from madang.personas.agent_access import agent_to_agent, may_message, visibility
+from madang.personas.loader import Personas
 from madang.runtime.routing import route_direct
 from madang.store.delegations import HANDOFF, SUBAGENT, Delegation
 from madang.store.inbox import run_id_for

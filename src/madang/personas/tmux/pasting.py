@@ -14,7 +14,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import short_hash, storable
 from madang.core.errors import MadangError
 from madang.core.values import frozen
-from madang.household.tmux import Pane, Tmux
+from madang.personas.tmux.client import Pane, Tmux
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 0.4  # a program may take an Enter that comes sooner for part of the paste

@@ -12,8 +12,8 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.values import frozen
-from madang.household.personas import PARTS, path_of
-from madang.household.rooms import CHANNEL
+from madang.personas.loader import PARTS, path_of
+from madang.personas.tmux.rooms import CHANNEL
 from madang.system.files import write_atomic
 
 _DEFINITION = "---\nname: {id}\ndescription: {description}\n---\n\n{name} is a member of this household. {about}\n"

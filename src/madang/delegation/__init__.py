@@ -1,0 +1,1 @@
+"""Work that one agent gives to another: sub-agents and handoffs."""

@@ -1,0 +1,1 @@
+"""A persona's documents, and the commands that add and check personas."""

@@ -1,0 +1,1 @@
+"""A tmux session for each persona."""
