@@ -18,7 +18,7 @@ from zoneinfo import ZoneInfo
 from madang.app.features.cron import jobs_of, scheduler_of
 from madang.testing import Household
 from madang.testing.clock import FakeClock, moment
-from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.creator import Creator
 
 START, DAY = moment("2027-01-01T00:00:07Z"), 86400
 END = START + 365 * DAY

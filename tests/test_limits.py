@@ -15,11 +15,11 @@ import pytest
 from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
+from madang.flows.files import read_plan
 from madang.personas.checks import check_personas
 from madang.skills.install.package import from_folder, from_zip
 from madang.system.files import read_stdin, stdin_lines
 from madang.testing import Reply
-from madang.triggers.flows.files import read_plan
 
 PAGE = Path(__file__).parent.parent / "docs/limits.md"
 

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from madang.cli.main import cli
-from madang.triggers.flows.files import read_plan
+from madang.flows.files import read_plan
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])

@@ -12,11 +12,11 @@ from madang.app.features.cron import jobs_of
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
+from madang.flows.files import find_flow, read_plan
 from madang.system.files import UnreadableError, decode_text
 from madang.testing import eventually
 from madang.testing.clock import FakeClock, moment
 from madang.triggers.cron.heartbeat import read_checklist
-from madang.triggers.flows.files import find_flow, read_plan
 
 WORDS = "된장찌개는 똠방각하의 점심"  # 똠 is in CP949 and not in EUC-KR
 

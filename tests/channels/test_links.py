@@ -13,7 +13,7 @@ from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.line import FakeLine
 from madang.testing.channels.slack import FakeSlack
-from madang.triggers import notifications
+from madang.triggers.delivery import notifications
 
 LINK = "https://example.org/a"
 

@@ -8,7 +8,7 @@ from madang.core.identity import SessionKey
 from madang.testing import eventually
 from madang.testing.clock import moment
 from madang.testing.model_server import Reply
-from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.creator import Creator
 
 TO_SESSION = {"channel": "session"}
 

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from madang.tasks import TaskLedger
 from madang.testing import Reply, eventually
 from madang.testing.backends import use_backend
-from madang.triggers.tasks import TaskLedger
 
 
 def touch(name="made", tool="exec"):

@@ -8,7 +8,7 @@ import pytest
 
 from madang.app.features.cron import check_job_zones
 from madang.spending.limits import day_of
-from madang.triggers.cron.outlook import next_runs
+from madang.triggers.cron.preview import next_runs
 
 
 @pytest.fixture

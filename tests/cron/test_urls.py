@@ -6,7 +6,7 @@ import pytest
 
 from madang.core.errors import MadangError
 from madang.testing import eventually
-from madang.triggers import notifications
+from madang.triggers.delivery import notifications
 
 PASSWORD = "hunter2-very-secret"
 

@@ -18,7 +18,7 @@ from madang.testing.channels.slack import FakeSlack
 from madang.testing.cluster import Cluster
 from madang.testing.household import PATIENCE_SECONDS, TOKEN
 from madang.testing.postgres import PostgresServer
-from madang.triggers.destinations import SESSION
+from madang.triggers.delivery.destinations import SESSION
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 fixture = pytest_asyncio.fixture(loop_scope="module")

@@ -33,8 +33,13 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.models import ModelError, ModelRequest
 from madang.core.tools import ToolError
+from madang.flows.conditions import holds, paths_in
+from madang.flows.files import read_plan
 from madang.formats import templates
 from madang.formats.front_matter import parse_document
+from madang.mail import imap
+from madang.mail.parsing import parse_mail
+from madang.mail.senders import is_authentic
 from madang.memory.dates import periods_in
 from madang.memory.units import MAX_UNIT_CHARS, units_of
 from madang.models.draft import Draft
@@ -49,11 +54,6 @@ from madang.tools.web.charsets import decode_page
 from madang.tools.web.markup import readable
 from madang.triggers.cron.heartbeat import is_empty
 from madang.triggers.cron.schedule import At, Expression, iso, read_schedule, read_time
-from madang.triggers.flows.conditions import holds, paths_in
-from madang.triggers.flows.files import read_plan
-from madang.triggers.mail import imap
-from madang.triggers.mail.parsing import parse_mail
-from madang.triggers.mail.senders import is_authentic
 
 EXAMPLES = int(os.environ.get("MADANG_TEST_EXAMPLES", "60"))
 SEEDED = settings(

@@ -1,8 +1,8 @@
 import pytest
 
 from madang.store.tasks import WorkLog
+from madang.tasks import OPEN, TaskLedger
 from madang.testing import eventually
-from madang.triggers.tasks import OPEN, TaskLedger
 
 
 class Owner:

@@ -12,6 +12,9 @@ from madang.core.identity import Authority, Destination, Route, Sender, SessionK
 from madang.core.messages import Text
 from madang.core.outside import is_marked, mark_outside
 from madang.core.runs import Input
+from madang.flows.conditions import holds
+from madang.flows.files import read_plan
+from madang.flows.starting import FlowRuns
 from madang.store import open_store, retention
 from madang.store.approvals import ApprovalStore
 from madang.store.history import History
@@ -20,9 +23,6 @@ from madang.testing import eventually
 from madang.testing.clock import FakeClock
 from madang.testing.cluster import Cluster
 from madang.testing.postgres import PostgresServer
-from madang.triggers.flows.conditions import holds
-from madang.triggers.flows.files import read_plan
-from madang.triggers.flows.starting import FlowRuns
 
 
 @pytest.fixture

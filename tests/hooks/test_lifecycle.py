@@ -15,7 +15,7 @@ from madang.testing import eventually, needs
 from madang.testing.backends import TOOL_PREFIX, use_backend
 from madang.testing.clock import FakeClock
 from madang.tools.inventory import OWN_TOOLS
-from madang.triggers.webhooks.status import lifecycle_status
+from madang.triggers.status import lifecycle_status
 
 WRITE = '[[tool write {"path": "a.md", "content": "x"}]]'
 GUARD = """

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 
 from madang.core.models import ModelError
+from madang.mail import imap
 from madang.testing import eventually
 from madang.testing.clock import FakeClock
 from madang.testing.dovecot import Dovecot, compose
 from madang.testing.gmail import FakeGmail
-from madang.triggers.mail import imap
-from madang.triggers.webhooks.status import mail_status
+from madang.triggers.status import mail_status
 
 
 @pytest.fixture(scope="module")

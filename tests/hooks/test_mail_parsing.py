@@ -3,9 +3,9 @@ import random
 
 import pytest
 
+from madang.mail.parsing import parse_mail
+from madang.mail.senders import is_allowed, is_authentic
 from madang.testing.dovecot import compose
-from madang.triggers.mail.parsing import parse_mail
-from madang.triggers.mail.senders import is_allowed, is_authentic
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from madang.core.identity import Authority, Route, Sender, SessionKey
 from madang.core.messages import Text
 from madang.core.outside import mark_outside
 from madang.core.runs import Input
+from madang.tasks import TaskLedger
 from madang.testing import eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.model_server import Reply
-from madang.triggers.tasks import TaskLedger
 
 
 async def test_agents_are_strangers_by_default(house, crew):

@@ -8,7 +8,7 @@ from madang.core.identity import SessionKey
 from madang.ops.doctor import examine
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
-from madang.triggers.destinations import Destinations
+from madang.triggers.delivery.destinations import Destinations
 
 
 @pytest.fixture

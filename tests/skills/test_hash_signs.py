@@ -3,11 +3,11 @@
 import pytest
 
 from madang.config.loading.loader import load_config
+from madang.flows.files import read_plan
+from madang.hooks.catalogue import find_hooks
 from madang.ops.doctor import examine
 from madang.personas.documents import parse_harness
 from madang.skills.skill import load_skill
-from madang.triggers.flows.files import read_plan
-from madang.triggers.lifecycle.catalogue import find_hooks
 
 SENTENCE = "Post it in #team and nowhere else"
 

@@ -10,7 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Sender
 from madang.runtime.owners import owners
-from madang.triggers.destinations import Recipient
+from madang.triggers.delivery.destinations import Recipient
 
 
 class ChatServices:

@@ -17,7 +17,7 @@ from madang.permissions.names import canonical
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
 from madang.triggers.cron.alerts import JobAlerts
-from madang.triggers.destinations import Destinations
+from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.unattended import REFUSED
 
 _OPEN_SECONDS = 30 * 86400

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
 from madang.store.jobs import ALL
-from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.creator import Creator
 from madang.web.server import number, read_body, reply
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from madang.core.messages import AssistantMessage, Content, Image, Message, Text
 from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions
 from madang.runtime.routing import route_direct
-from madang.triggers.destinations import in_session
+from madang.triggers.delivery.destinations import in_session
 from madang.web.control import MAX_IMAGES, MAX_TEXT_CHARS, checked_image
 
 THROWAWAY = "openai:"

@@ -20,26 +20,26 @@ from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.system.tasks import Background
 from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.cron.builtin_jobs import HEARTBEAT, JOB, SWEEP
 from madang.triggers.cron.scheduler import Scheduler
-from madang.triggers.cron.timetable import HEARTBEAT, JOB, SWEEP
 from madang.triggers.cron.tool import cron_tool
 from madang.web.cron_api import CronApi
 
 if TYPE_CHECKING:
     from madang.findings import Finding
-    from madang.triggers.cron.book import JobRepository
-    from madang.triggers.cron.endings import JobResultHandler
     from madang.triggers.cron.jobs import Jobs
+    from madang.triggers.cron.repository import JobRepository
+    from madang.triggers.cron.results import JobResultHandler
 
 
 def jobs_of(parts: Parts) -> "Jobs":
     """For `parts.shared`."""
-    from madang.triggers.cron.firing import JobRunner
     from madang.triggers.cron.heartbeat import Heartbeats
+    from madang.triggers.cron.inputs import JobInputs
     from madang.triggers.cron.jobs import Jobs
-    from madang.triggers.cron.launch import JobInputs
-    from madang.triggers.cron.outlook import JobPreview
     from madang.triggers.cron.preflight import Preflight
+    from madang.triggers.cron.preview import JobPreview
+    from madang.triggers.cron.runner import JobRunner
 
     config, store, clock, destinations = parts.config, parts.store, parts.clock, parts.shared(destinations_of)
     book = parts.shared(_book)
@@ -54,7 +54,7 @@ def jobs_of(parts: Parts) -> "Jobs":
 
 def scheduler_of(parts: Parts) -> Scheduler:
     async def keep_built_in(config: Config) -> bool:
-        from madang.triggers.cron.built_in import keep_in_step
+        from madang.triggers.cron.builtin_sync import keep_in_step
 
         return await keep_in_step(parts.shared(_book), config, parts.models, parts.clock.now())
 
@@ -67,13 +67,13 @@ def alerts_of(parts: Parts) -> JobAlerts:
 
 
 def _endings(parts: Parts) -> "JobResultHandler":
-    from madang.triggers.cron.endings import JobResultHandler
+    from madang.triggers.cron.results import JobResultHandler
 
     return JobResultHandler(parts.shared(_book), parts.store, parts.clock, parts.runtime, parts.shared(alerts_of))
 
 
 def _book(parts: Parts) -> "JobRepository":
-    from madang.triggers.cron.book import JobRepository
+    from madang.triggers.cron.repository import JobRepository
 
     return JobRepository(parts.store.db, parts.clock, parts.runtime, parts.bus)
 

@@ -19,13 +19,13 @@ from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Tool
 from madang.core.turn import Backend
+from madang.flows import FLOW, STEP
 from madang.system.spellings import spellings
-from madang.triggers.flows import FLOW, STEP
-from madang.triggers.tasks import TaskLedger
+from madang.tasks import TaskLedger
 from madang.web.server import reply
 
 if TYPE_CHECKING:
-    from madang.triggers.flows.chat import FlowChat
+    from madang.flows.chat import FlowChat
 
 
 def install(parts: Parts) -> None:
@@ -60,25 +60,25 @@ def install(parts: Parts) -> None:
 
 
 def _conductor(parts: Parts) -> Backend:
-    from madang.triggers.flows.conductor import FlowRunner
+    from madang.flows.runner import FlowRunner
 
     return FlowRunner(parts.config, parts.store.db, parts.runtime, parts.clock)
 
 
 def _pauses(parts: Parts) -> Backend:
-    from madang.triggers.flows.pauses import WaitStep
+    from madang.flows.wait_step import WaitStep
 
     return WaitStep(parts.store.db, parts.runtime, parts.shared(destinations_of), parts.clock, parts.extensions.mask)
 
 
 def _chat(parts: Parts) -> "FlowChat":
-    from madang.triggers.flows.chat import FlowChat
+    from madang.flows.chat import FlowChat
 
     return FlowChat(parts.config, parts.store, parts.runtime)
 
 
 def _tool(parts: Parts) -> Tool:
-    from madang.triggers.flows.chat import flow_tool
+    from madang.flows.chat import flow_tool
 
     return flow_tool(parts.shared(_chat))
 
@@ -116,7 +116,7 @@ async def _list(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def _show(parts: Parts, request: web.Request) -> web.Response:
-    from madang.triggers.flows.starting import FlowRuns
+    from madang.flows.starting import FlowRuns
 
     task = await TaskLedger(parts.store).show(request.match_info["id"])
     return reply(task | (await FlowRuns(parts.store).show(task["id"]) if task["kind"] == FLOW else {}))

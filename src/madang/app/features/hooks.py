@@ -11,14 +11,14 @@ from madang.app.features.cron import alerts_of, jobs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
 from madang.config.snapshot import Config
-from madang.triggers.lifecycle.announcements import HookNotifier
-from madang.triggers.lifecycle.events import hook_folders
-from madang.triggers.lifecycle.runner import HookRunner
-from madang.triggers.lifecycle.turns import TurnHooks
-from madang.triggers.webhooks.runs import HOOK, MAIL, OutsideRuns
+from madang.hooks.events import hook_folders
+from madang.hooks.notifier import HookNotifier
+from madang.hooks.runner import HookRunner
+from madang.hooks.turns import TurnHooks
+from madang.triggers.outside_runs import HOOK, MAIL, OutsideRuns
 
 if TYPE_CHECKING:
-    from madang.triggers.mail.service import MailService
+    from madang.triggers.mailwatch.service import MailService
     from madang.triggers.webhooks.api import Webhooks
 
 
@@ -53,8 +53,8 @@ def _webhooks(parts: Parts) -> "Webhooks":
 
 
 def _mail(parts: Parts) -> "MailService":
-    from madang.triggers.mail.mailroom import MailParts
-    from madang.triggers.mail.service import MailService
+    from madang.triggers.mailwatch.handler import MailParts
+    from madang.triggers.mailwatch.service import MailService
 
     runs = parts.shared(outside_runs_of)
     return MailService(
@@ -121,6 +121,6 @@ async def _health(parts: Parts) -> list[str]:
     config = parts.config.current
     if not (config.hooks.enabled or _has_mail(config) or hook_folders(config, None)):
         return []
-    from madang.triggers.webhooks.status import summary
+    from madang.triggers.status import summary
 
     return await summary(config, parts.store.records, parts.clock.now())

@@ -24,7 +24,7 @@ from madang.personas.loader import Personas
 from madang.personas.schedules import RECORD, HarnessSchedules
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT, Delegations
 from madang.system.tasks import Background
-from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.creator import Creator
 
 if TYPE_CHECKING:
     from madang.delegation.external_rooms import ExternalRooms

@@ -10,13 +10,14 @@ from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.masking import Mask
 from madang.core.runs import Outcome, Run
+from madang.handlers import command, script
 from madang.store import Store
 from madang.store.channel_log import ChannelLog
 from madang.store.offers import Offers
-from madang.triggers import commands, notes, notifications, scripts
 from madang.triggers.cron.alerts import JobAlerts
-from madang.triggers.destinations import SESSION, WEBHOOK, Chats, Destinations
-from madang.triggers.posting import WebhookSender
+from madang.triggers.delivery import notifications, session
+from madang.triggers.delivery.destinations import SESSION, WEBHOOK, Chats, Destinations
+from madang.triggers.delivery.webhook import WebhookSender
 from madang.triggers.refusals import Refusals
 from madang.triggers.unattended import DIRECTIVE, HEARTBEAT_OK, concluded
 
@@ -41,10 +42,10 @@ def _chats() -> Chats:
 
 def install(parts: Parts) -> None:
     extensions, shell = parts.extensions, parts.shared(shell_of)
-    extensions.backends[commands.BACKEND] = commands.CommandBackend(shell)
-    extensions.backends[scripts.BACKEND] = scripts.ScriptBackend(parts.config, shell, parts.store.records)
-    extensions.backends[notes.BACKEND] = notes.NoteBackend(parts.store, ChannelLog(parts.store.db, parts.clock))
-    extensions.couriers[SESSION] = notes.SessionSender(parts.runtime)
+    extensions.backends[command.BACKEND] = command.CommandBackend(shell)
+    extensions.backends[script.BACKEND] = script.ScriptBackend(parts.config, shell, parts.store.records)
+    extensions.backends[session.BACKEND] = session.NoteBackend(parts.store, ChannelLog(parts.store.db, parts.clock))
+    extensions.couriers[SESSION] = session.SessionSender(parts.runtime)
     extensions.couriers[WEBHOOK] = WebhookSender(parts.config, parts.store)
     extensions.couriers[notifications.APPRISE] = notifications.AppriseSender(parts.store.records, extensions.mask)
     extensions.outcome_filters.append(_under_contract)

@@ -16,7 +16,7 @@ from madang.channels.email.smtp import submit
 from madang.channels.email.threads import MailThread, load_thread, own_message_id, save_thread
 from madang.channels.render.html import html_parts
 from madang.channels.transfer import read_upload
-from madang.triggers.mail.imap import MAX_MAIL_BYTES, ImapRefusal
+from madang.mail.imap import MAX_MAIL_BYTES, ImapRefusal
 
 _CHARACTERS = 200_000
 _SUBJECT_CHARACTERS = 70

@@ -17,9 +17,9 @@ from madang.channels.email.threads import MailThread, answered_post, load_thread
 from madang.channels.media import digest
 from madang.channels.transfer import tls_context
 from madang.core.codec import Json
-from madang.triggers.mail.imap import MAX_MAIL_BYTES, FetchedMail, ImapError, ImapServer, ImapSession, Mailbox, connect
-from madang.triggers.mail.parsing import Mail, parse_mail
-from madang.triggers.mail.senders import GMAIL_AUTHSERV_ID, is_authentic
+from madang.mail.imap import MAX_MAIL_BYTES, FetchedMail, ImapError, ImapServer, ImapSession, Mailbox, connect
+from madang.mail.parsing import Mail, parse_mail
+from madang.mail.senders import GMAIL_AUTHSERV_ID, is_authentic
 
 LOOP_SECONDS = 600
 _DAY = 86400

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from madang.channels.contract import Account
 from madang.channels.email import EmailSettings
 from madang.channels.media import digest
-from madang.triggers.mail.parsing import Mail
+from madang.mail.parsing import Mail
 
 _KEPT_MAILS = 20
 _KEPT_SECONDS = 180 * 86400  # after the last mail that came in; a later one brings its subject and references itself

@@ -67,7 +67,7 @@ def _path(job: str) -> str:
 
 
 def _show(job: Json, as_json: bool) -> None:
-    from madang.triggers.cron.outlook import worded
+    from madang.triggers.cron.preview import worded
 
     outlook = job.get("preflight")
     if as_json:
@@ -157,8 +157,8 @@ async def rm(job: str, as_json: bool) -> None:
 @coroutine
 async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None:
     """Show the jobs, soonest first."""
+    from madang.triggers.cron.builtin_jobs import BUILT_IN
     from madang.triggers.cron.job import Job
-    from madang.triggers.cron.timetable import BUILT_IN
 
     async with stored_state() as (config, store):
         equal: Json = {"agent": config.agent(agent_id).id} if agent_id else {}
@@ -187,7 +187,7 @@ async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None
 @coroutine
 async def get(job: str, as_json: bool) -> None:
     """Print one job, as JSON."""
-    from madang.triggers.cron.book import find
+    from madang.triggers.cron.repository import find
 
     async with stored_state() as (_, store):
         print_json((await find(JobStore(store.db, SystemClock()), job)).to_json())
@@ -246,8 +246,8 @@ def _show_dry_run(job: Json, as_json: bool) -> None:
 @coroutine
 async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -> None:
     """Show the runs of one job, or of all, newest first."""
-    from madang.triggers.cron.book import find
     from madang.triggers.cron.job import run_json
+    from madang.triggers.cron.repository import find
 
     async with stored_state() as (_, store):
         jobs, name = JobStore(store.db, SystemClock()), job or job_id

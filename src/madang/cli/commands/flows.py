@@ -25,16 +25,16 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Agent, Authority, SessionKey
 from madang.core.runs import Input
+from madang.flows import FLOW
+from madang.flows.chat import named_values
+from madang.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
+from madang.flows.plan import FlowPlan, Step
+from madang.flows.starting import FlowRuns, flow_input
 from madang.permissions.approvals import visible
 from madang.store import Store
 from madang.store.inbox import run_id_for
-from madang.triggers.destinations import Recipient, described
-from madang.triggers.flows import FLOW
-from madang.triggers.flows.chat import named_values
-from madang.triggers.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
-from madang.triggers.flows.plan import FlowPlan, Step
-from madang.triggers.flows.starting import FlowRuns, flow_input
-from madang.triggers.tasks import OPEN, TaskLedger
+from madang.tasks import OPEN, TaskLedger
+from madang.triggers.delivery.destinations import Recipient, described
 
 wait_option = click.option("--wait", is_flag=True, help="Follow it to its end, and print its result.")
 

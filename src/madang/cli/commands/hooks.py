@@ -4,7 +4,7 @@ import click
 
 from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, stored_state, tell, when
 from madang.permissions.approvals import visible
-from madang.triggers.webhooks.status import lifecycle_status, mail_status, webhook_status
+from madang.triggers.status import lifecycle_status, mail_status, webhook_status
 
 
 @click.group()

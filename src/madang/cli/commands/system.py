@@ -4,7 +4,7 @@ import click
 
 from madang.cli.commands import cron
 from madang.cli.common import agent_option, current_config, json_option
-from madang.triggers.cron.timetable import heartbeat_id
+from madang.triggers.cron.builtin_jobs import heartbeat_id
 
 
 @click.group()

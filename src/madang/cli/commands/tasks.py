@@ -10,7 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.permissions.approvals import visible
-from madang.triggers.tasks import STATES, TaskLedger
+from madang.tasks import STATES, TaskLedger
 
 
 @click.group(invoke_without_command=True)

@@ -8,7 +8,7 @@ from madang.core.tool_groups import BUILT_IN
 from madang.findings import Finding
 from madang.store.records import Records
 from madang.tools.inventory import unmatched
-from madang.triggers.webhooks.status import lifecycle_status
+from madang.triggers.status import lifecycle_status
 
 
 async def check_hooks(config: Config, records: Records) -> list[Finding]:

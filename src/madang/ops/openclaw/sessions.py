@@ -19,7 +19,7 @@ from madang.ops.openclaw.transcripts import SourceSession, find_sessions
 from madang.runtime.owners import owners
 from madang.store import Store
 from madang.store.imported import Imported, place
-from madang.triggers.destinations import Destinations
+from madang.triggers.delivery.destinations import Destinations
 
 _ONE_OFF = re.compile(r"(cron|hook|subagent|openai|dreaming)[:-](?!user:)|.*:heartbeat$")
 _ROOM = re.compile(r"([^:]+):(?:group|channel):(.+?)(?::thread:.*)?")

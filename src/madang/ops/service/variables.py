@@ -11,6 +11,7 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.errors import MadangError
 from madang.core.values import frozen
+from madang.hooks.catalogue import find_hooks
 from madang.models.detect import KEY_MODELS
 from madang.models.endpoints import Endpoint, find_endpoint, provider_names
 from madang.models.providers import BUILT_IN
@@ -18,7 +19,6 @@ from madang.skills.prompt import shelf_of
 from madang.skills.registry import SkillRegistry
 from madang.system.children import allowlisted
 from madang.system.files import read_text
-from madang.triggers.lifecycle.catalogue import find_hooks
 
 # Every login has these, each with values of its own.
 OF_THE_LOGIN = re.compile(r"PATH|SHELL|LANG|LANGUAGE|LC_\w+|XDG_(CACHE|CONFIG|DATA)_HOME")

@@ -8,7 +8,7 @@ from madang.config.schema.automation import FailureAlert
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
-from madang.triggers.destinations import WEBHOOK, Destinations, in_session
+from madang.triggers.delivery.destinations import WEBHOOK, Destinations, in_session
 
 if TYPE_CHECKING:
     from madang.triggers.cron.job import Job

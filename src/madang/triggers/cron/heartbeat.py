@@ -19,13 +19,13 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.system.files import read_text
 from madang.system.spellings import find_file
+from madang.triggers.cron.builtin_jobs import HEARTBEAT
+from madang.triggers.cron.inputs import Skip, reporting
 from madang.triggers.cron.job import Job, PendingEvent
-from madang.triggers.cron.launch import Skip, reporting
 from madang.triggers.cron.schedule import Every
-from madang.triggers.cron.timetable import HEARTBEAT
-from madang.triggers.destinations import SESSION, Destinations, Recipient, in_session
+from madang.triggers.delivery.destinations import SESSION, Destinations, Recipient, in_session
+from madang.triggers.outside_runs import HOOK, from_outside
 from madang.triggers.unattended import DIRECTIVE, HEARTBEAT_OK, unattended
-from madang.triggers.webhooks.runs import HOOK, from_outside
 
 CHECKLIST = "HEARTBEAT.md"
 _DIRECTIVE = (

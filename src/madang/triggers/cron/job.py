@@ -12,10 +12,10 @@ from madang.core.values import frozen
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
+from madang.triggers.cron.builtin_jobs import BUILT_IN
 from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import BuiltIn, JobSpec, SystemEvent
-from madang.triggers.cron.timetable import BUILT_IN
-from madang.triggers.destinations import Recipient, described
+from madang.triggers.delivery.destinations import Recipient, described
 
 _DELIVERY = {"sent": "delivered", "failed": "not-delivered", "pending": "pending"}
 

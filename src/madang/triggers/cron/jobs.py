@@ -13,23 +13,23 @@ from madang.core.errors import BusyError, MadangError, NotFoundError, StorageErr
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
 from madang.core.values import frozen
+from madang.handlers import script
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
-from madang.triggers import scripts
-from madang.triggers.cron.book import JobChange, JobRepository, find
-from madang.triggers.cron.firing import JobRunner
+from madang.triggers.cron.builtin_jobs import BUILT_IN
+from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.inputs import Skip
 from madang.triggers.cron.job import ActiveRun, Job, JobPlan, run_json
-from madang.triggers.cron.launch import Skip
-from madang.triggers.cron.maker import Creator
-from madang.triggers.cron.outlook import JobPreview, next_runs
 from madang.triggers.cron.preflight import Preflight, completed
+from madang.triggers.cron.preview import JobPreview, next_runs
+from madang.triggers.cron.repository import JobChange, JobRepository, find
+from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.spec import JobSpec, read_spec
-from madang.triggers.cron.timetable import BUILT_IN
 from madang.triggers.cron.travel import moved, takes_host_zone
 from madang.triggers.cron.waking import wake
-from madang.triggers.destinations import Recipient
+from madang.triggers.delivery.destinations import Recipient
 
 OWNER = Creator.owner()
 MAX_JOBS_OF_A_GUEST = 25
@@ -176,7 +176,7 @@ class Jobs:
         running = change.job.state.running if change else None
         if running and not (maker.run and maker.run.input.source_id == running.source_id):
             await self.intake.cancel(running.source_id)
-        await self.records.put(scripts.STATES, f"job:{job.id}", None)
+        await self.records.put(script.STATES, f"job:{job.id}", None)
         return job
 
     async def _changeable(self, name: str, maker: Creator) -> Job:

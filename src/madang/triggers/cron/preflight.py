@@ -18,15 +18,15 @@ from madang.store.approvals import Question
 from madang.system.children import allowlisted
 from madang.tools.shell.runner import Shell
 from madang.triggers.cron.alerts import named_place
+from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.inputs import authority_of, script_run, session_of
 from madang.triggers.cron.job import Job, JobPlan
-from madang.triggers.cron.launch import authority_of, script_run, session_of
-from madang.triggers.cron.maker import Creator
 from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, Script
 from madang.triggers.cron.travel import takes_host_zone
-from madang.triggers.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
-from madang.triggers.notifications import APPRISE
-from madang.triggers.posting import addresses_of
+from madang.triggers.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
+from madang.triggers.delivery.notifications import APPRISE
+from madang.triggers.delivery.webhook import addresses_of
 
 _JUST_PAST_SECONDS = 60
 _NAME_CHARS = 40

@@ -8,12 +8,31 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
 
 from madang.config.zones import name_of_zone, zone_name
+from madang.core.codec import Json
 from madang.core.durations import seconds_in, spelled
 from madang.core.errors import MadangError
-from madang.triggers.cron.shape import JobModel
+
+
+class JobModel(BaseModel):
+    """An unknown key is an error, since a job that ignored it would quietly do something else."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
 
 _CENTURY_MS = 100 * 365 * 86_400_000
 _NICKNAMES = {

@@ -14,7 +14,7 @@ from madang.core.errors import StorageError
 from madang.core.events import Bus, Event
 from madang.core.models import Models
 from madang.store.jobs import JobStore
-from madang.triggers.cron.timetable import BUILT_IN, CHANGED, is_in_step
+from madang.triggers.cron.builtin_jobs import BUILT_IN, CHANGED, is_in_step
 
 if TYPE_CHECKING:
     from madang.triggers.cron.jobs import Jobs

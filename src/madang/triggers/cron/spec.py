@@ -13,9 +13,8 @@ from madang.core.codec import Json
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError
 from madang.core.models import ThinkingLevel
-from madang.triggers.commands import MAX_OUTPUT_BYTES, CommandRun
-from madang.triggers.cron.schedule import Schedule, iso, read_schedule
-from madang.triggers.cron.shape import JobModel
+from madang.handlers.command import MAX_OUTPUT_BYTES, CommandRun
+from madang.triggers.cron.schedule import JobModel, Schedule, iso, read_schedule
 
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100_000)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]

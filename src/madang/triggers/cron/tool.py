@@ -12,7 +12,7 @@ from madang.core.messages import Content
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.tools.define import tool
-from madang.triggers.cron.maker import Creator
+from madang.triggers.cron.creator import Creator
 
 if TYPE_CHECKING:
     from madang.triggers.cron.job import Job
@@ -88,13 +88,13 @@ def _check_standing(run: Run, action: Action) -> None:
 
 
 async def _outlook(jobs: "Jobs", job: "Job", maker: Creator) -> str:
-    from madang.triggers.cron.outlook import worded
+    from madang.triggers.cron.preview import worded
 
     return worded(job.to_json(), await jobs.preview(job, maker))
 
 
 def _listed(jobs: "Jobs", found: "list[Job]") -> str:
-    from madang.triggers.cron.outlook import next_runs
+    from madang.triggers.cron.preview import next_runs
 
     lines = [
         f'{job.id} "{job.spec.name}": {job.spec.schedule}; next {[*next_runs(jobs.config.current, job), "none"][0]}'

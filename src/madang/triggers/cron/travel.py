@@ -5,8 +5,8 @@ from datetime import datetime
 
 from madang.config.snapshot import Config
 from madang.store.database import Row
-from madang.triggers.cron.book import JobChange
 from madang.triggers.cron.job import Job
+from madang.triggers.cron.repository import JobChange
 from madang.triggers.cron.schedule import Expression, zone_of
 
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from madang.core.errors import BusyError
-from madang.triggers.cron.book import JobChange, JobRepository
-from madang.triggers.cron.built_in import heartbeat_job
+from madang.triggers.cron.builtin_jobs import heartbeat_id
+from madang.triggers.cron.builtin_sync import heartbeat_job
 from madang.triggers.cron.job import Job, PendingEvent
-from madang.triggers.cron.timetable import heartbeat_id
+from madang.triggers.cron.repository import JobChange, JobRepository
 
 MAX_EVENTS = 50
 _REMEMBERED_KEYS = 200

@@ -14,8 +14,8 @@ from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.values import frozen
 from madang.formats.templates import render, steps_of, value_at
+from madang.hooks.handlers import HandlerError, call_handler
 from madang.system.children import allowlisted
-from madang.triggers.lifecycle.handlers import HandlerError, call_handler
 
 MAX_ITEMS = 200
 _TRANSFORM_MAY_SET = {"action", "name", "wakeMode", "sessionKey", "sessionMode", "idempotencyKey"}

@@ -1,0 +1,128 @@
+"""Flows and tasks from a conversation: the `flow` tool, `/flow` and `/tasks`."""
+
+import asyncio
+import shlex
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from madang.config.live import LiveConfig
+from madang.core.codec import dumps
+from madang.core.errors import MadangError, NotFoundError
+from madang.core.identity import OWNER_AUDIENCE, Agent
+from madang.core.outside import mark_outside
+from madang.core.runs import Input, Intake
+from madang.core.tools import Tool, ToolContext, ToolError
+from madang.flows.files import describe_flows, find_flow, read_plan
+from madang.flows.starting import FlowRuns, flow_input
+from madang.store import Store
+from madang.store.inbox import run_id_for
+from madang.tasks import TaskLedger
+from madang.tools.define import tool
+from madang.triggers.delivery.destinations import Recipient, chat_of
+
+
+def named_values(words: Iterable[str]) -> dict[str, str]:
+    pairs = [word.partition("=") for word in words]
+    if bare := [name for name, sign, _ in pairs if not sign]:
+        raise MadangError(f"{bare[0]!r} is not an input. Write NAME=VALUE, with quotes around a value with spaces.")
+    return {name: value for name, _, value in pairs}
+
+
+class FlowChat:
+    """The `flow` tool and the commands `/flow` and `/tasks`."""
+
+    def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
+        self._config, self._intake, self._ledger, self._runs = config, intake, TaskLedger(store), FlowRuns(store)
+
+    async def flow_command(self, input: Input, rest: str) -> str:
+        agent = self._config.current.agent(input.session.agent)
+        try:
+            words = shlex.split(rest)
+        except ValueError:
+            raise MadangError('A quote is not closed. Write: /flow NAME topic="two words"') from None
+        if not words:
+            return await _listing(agent)
+        return await self._start(input, words[0], named_values(words[1:]), input.source_id, by_hand=True)
+
+    async def tasks_command(self, input: Input, rest: str) -> str:
+        if input.authority.audience != OWNER_AUDIENCE:
+            raise MadangError("Tasks can hold private results. Ask in your direct chat, or use `madang tasks`.")
+        match rest.split():
+            case ["cancel", id]:
+                return await self._cancel(id)
+            case []:
+                tasks = await self._ledger.recent(agent=input.session.agent, limit=15)
+                return (
+                    "\n".join(f"- `{it['id'][:8]}` {it['kind']} {it['name']}: {it['state']}" for it in tasks)
+                    or "No tasks yet."
+                )
+        raise MadangError("Write /tasks, or /tasks cancel ID.")
+
+    async def use(self, ctx: ToolContext, action: str, name: str, inputs: dict[str, str]) -> str:
+        run = ctx.run
+        if action == "list":
+            return await _listing(run.agent)
+        if run.authority.origin == "outside":
+            raise ToolError("A run that mail or a webhook started cannot use flows.")
+        if action == "run":
+            return await self._start(run.input, name, inputs, f"{run.id}:{ctx.call_id}", by_hand=False)
+        flow = (await self._ledger.find(name)).input
+        same_readers = run.authority.audience in (OWNER_AUDIENCE, flow.authority.audience)
+        if flow.session.agent != run.agent.id or not same_readers:
+            raise NotFoundError(f"There is no flow {name!r} that this conversation may see.")
+        shown = await self._runs.show(name)
+        if action == "status":
+            text = dumps({key: shown[key] for key in ("id", "name", "state", "waitingFor", "result", "steps")})
+            outside = await self._runs.has_read_outside(name)
+            return mark_outside(text, f"the steps of {shown['name']}") if outside else text
+        if not run.authority.owner and flow.authority.sender != run.authority.sender:
+            raise ToolError("Only the owner, or whoever started a flow, can cancel it.")
+        return await self._cancel(name)
+
+    async def _start(self, origin: Input, name: str, given: dict[str, str], key: str, *, by_hand: bool) -> str:
+        config = self._config.current
+        agent = config.agent(origin.session.agent)
+        plan = await asyncio.to_thread(lambda: read_plan(find_flow(agent, name)))
+        recipient = chat_of(origin) or Recipient(None, origin.authority.audience)
+        input = flow_input(
+            config,
+            agent.id,
+            plan,
+            given,
+            origin.authority,
+            recipient,
+            by_hand=by_hand,
+            key=key,
+            caps=origin.options.caps,
+        )
+        await self._intake.submit(input)
+        where = "Its result will arrive here." if recipient.destination else "Its result is kept in `madang tasks`."
+        started = f"Started the flow {plan.name} as `{run_id_for(input.source_id)}`. {where}"
+        return "\n\n".join([started, *plan.warnings])
+
+    async def _cancel(self, id: str) -> str:
+        for session in await self._ledger.cancel(id):
+            await self._intake.nudge(session)
+        return f"Cancelled `{id}`."
+
+
+async def _listing(agent: Agent) -> str:
+    lines = [
+        f"- `{' '.join([it['name'], *(f'{name}=...' for name in it['inputs'])])}` {it['problem'] or it['description']}"
+        for it in await asyncio.to_thread(describe_flows, agent)
+    ]
+    return "\n".join(lines) or f"There are no flows in {agent.workspace / 'flows'}."
+
+
+def flow_tool(chat: FlowChat) -> Tool:
+    @tool(repeatable=True, deferred=True)
+    async def flow(
+        ctx: ToolContext,
+        action: Literal["list", "run", "status", "cancel"],
+        name: Annotated[str, "the flow's name to run, or the id of one that was started"] = "",
+        inputs: dict[str, str] | None = None,
+    ) -> str:
+        """List, start, check or cancel the workspace's flows: saved multi-step workflows that run in the background."""
+        return await chat.use(ctx, action, name, inputs or {})
+
+    return flow

@@ -1,0 +1,140 @@
+"""The backend of a flow's own run. Each time that it is woken it submits the steps that are due, and waits again."""
+
+import shlex
+from dataclasses import asdict, replace
+
+from madang.config.live import LiveConfig
+from madang.core.clock import Clock
+from madang.core.codec import Json, adapter
+from madang.core.delivery import is_silent
+from madang.core.identity import Route, SessionKey, ToolLimit
+from madang.core.messages import Text, UserMessage
+from madang.core.models import ModelInfo
+from madang.core.outside import mark_outside
+from madang.core.runs import Input, Intake, Outcome, Run, RunOptions, Suspend
+from madang.core.turn import Turn
+from madang.flows import STEP
+from madang.flows.plan import FlowStart, Step
+from madang.flows.progress import FlowProgress
+from madang.handlers import command as commands
+from madang.memory.outside import run_read_outside
+from madang.store.database import Database
+from madang.store.history import History
+from madang.store.tasks import WorkLog
+from madang.triggers.unattended import DIRECTIVE, unattended
+
+_RECHECK_SECONDS = 3600  # each step wakes its flow as it ends, so this is only a net
+_STEP_SECONDS = 600
+_APPROVAL_SECONDS = 86400
+_OUTPUT_BYTES = 100_000
+_NO_FLOWS = ToolLimit("a flow's step cannot start flows", deny=("flow",))
+
+
+def start_of(input: Input) -> FlowStart:
+    start: FlowStart = adapter(FlowStart).validate_python(input.data["flow"])
+    return start
+
+
+async def has_read_outside(history: History, progress: FlowProgress) -> bool:
+    """Any step counts, since a command can pass on what an agent's step read."""
+    tries = (work for standing in progress.steps.values() for work in standing.tries)
+    return progress.start.outside or any([await run_read_outside(history, it.input.session, it.id) for it in tries])
+
+
+class FlowRunner:
+    """Submits a flow's steps as they become ready."""
+
+    def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
+        self._config, self._intake, self._clock = config, intake, clock
+        self._log, self._history = WorkLog(db), History(db)
+
+    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+        run = turn.run
+        progress = FlowProgress(start_of(run.input), await self._log.children(run.id))
+        turn.record("flow", steps={id: standing.state for id, standing in progress.steps.items()})
+        outcome = await self._go_on(run, progress)
+        if await has_read_outside(self._history, progress):
+            # Whatever passes a run's result on looks for the mark in that run's own transcript.
+            marked = mark_outside(outcome.text, f"the steps of {progress.start.plan.name}")
+            await turn.transcript.commit(UserMessage((Text(marked),), trigger=run.input.trigger))
+        return outcome
+
+    async def _go_on(self, run: Run, progress: FlowProgress) -> Outcome:
+        """Raises Suspend until the flow has ended."""
+        name, running = progress.start.plan.name, progress.in_state("running")
+        if failed := progress.failed:
+            # Work under way is left to finish, so that a retry need not repeat it. Waiting for its own sake is not.
+            for work in (progress.steps[step.id].tries[-1] for step in running):
+                if work.input.options.backend == STEP:
+                    await self._intake.cancel(work.input.source_id)
+            if not running:
+                return Outcome(
+                    "failed",
+                    f"The flow {name} failed at its step {failed.id}: {progress.steps[failed.id].output}\n"
+                    f"`madang flows retry {run.id}` goes on from there.",
+                    "step",
+                )
+        else:
+            for step in progress.in_state("ready", "doubtful"):
+                outside = step.kind == "agent" and await has_read_outside(self._history, progress)
+                await self._intake.submit(self._input(run, progress, step, outside))
+                running.append(step)
+        if running:
+            raise Suspend(f"step {', '.join(step.id for step in running)}", self._clock.now() + _RECHECK_SECONDS)
+        text = progress.result().strip()
+        return Outcome("ok", text, silent=not text or is_silent(text))
+
+    def _input(self, run: Run, progress: FlowProgress, step: Step, outside: bool) -> Input:
+        config, start, standing = self._config.current, progress.start, progress.steps[step.id]
+        authority = unattended(config, run.authority, run.authority.audience).narrowed(_NO_FLOWS)
+        agent = config.agent(step.agent).id if step.agent else run.agent.id
+        if agent != run.agent.id:
+            authority = replace(authority, via=(*authority.via, run.agent.id))
+        data: Json = {"name": f"{start.plan.name}: {step.id}", "step": step.id, "flowSession": str(run.session)}
+        caps = (*run.input.options.caps, *start.plan.caps)
+        options = RunOptions(backend=STEP, prompt="none", report_failure=False, caps=caps)
+        text, directive, seconds = "", "", step.seconds or _STEP_SECONDS
+        if standing.state == "doubtful":
+            text = (
+                "The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n"
+                + self._command(progress, step).line
+            )
+            data |= {"asksAgain": True, "kind": "approve", "seconds": _APPROVAL_SECONDS}
+        elif step.kind == "agent":
+            text, directive = (progress.quoted if outside else progress.filled)(step.text), DIRECTIVE
+            options = replace(options, backend=None, prompt="persona", model=step.model, thinking=step.thinking)
+            options = replace(options, timeout_seconds=seconds, fresh=True)
+            if step.tools is not None:
+                authority = authority.narrowed(ToolLimit(f"the step {step.id} lists its tools", allow=step.tools))
+        elif step.kind == "run":
+            command = self._command(progress, step)
+            text, data["command"] = command.line, asdict(command)
+            options = replace(options, backend=commands.BACKEND, timeout_seconds=seconds + 60)
+            # As whoever started the flow, so that a question goes where theirs would.
+            authority = replace(authority, attended=True, origin=run.authority.origin) if start.may_ask else authority
+        else:
+            text = progress.filled(step.text) or "wait"
+            data |= {"kind": step.kind, "seconds": step.seconds or _APPROVAL_SECONDS}
+        return Input(
+            f"flow:{run.id}:{step.id}:{len(standing.tries) + 1}",
+            Route(SessionKey(agent, f"{run.session.rest}:{step.id.lower()}"), STEP),
+            (Text(text),),
+            authority,
+            STEP,
+            None if step.kind == "agent" else run.input.destination,  # for questions; a step's output is never sent
+            directive=directive,
+            options=options,
+            parent_run=run.id,
+            data=data,
+        )
+
+    def _command(self, progress: FlowProgress, step: Step) -> commands.CommandRun:
+        return commands.CommandRun(
+            shlex.join(map(progress.filled, step.argv)) if step.argv else step.text,
+            step.cwd,
+            {name: progress.filled(value) for name, value in step.env.items()},
+            None if step.stdin is None else progress.filled(step.stdin),
+            step.seconds or _STEP_SECONDS,
+            max_bytes=_OUTPUT_BYTES,
+            approved=progress.start.approved,
+        )

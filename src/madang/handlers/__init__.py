@@ -1,0 +1,1 @@
+"""Runs that execute a command or a script, with no model."""

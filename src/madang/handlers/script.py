@@ -1,0 +1,131 @@
+"""Python in a child process, which calls the agent's tools through the same gates as a model.
+
+Submit an input with `options.backend = BACKEND` and `data["script"] = asdict(ScriptRun(...))`.
+"""
+
+import json
+import secrets
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from functools import cache
+from importlib.resources import files
+
+from madang.config.live import LiveConfig
+from madang.config.snapshot import Config
+from madang.core.codec import Json, adapter, dumps
+from madang.core.delivery import is_silent
+from madang.core.errors import MadangError
+from madang.core.messages import AssistantMessage, ToolCall, ToolResult, text_of
+from madang.core.models import ModelInfo
+from madang.core.runs import Outcome, Run
+from madang.core.turn import Turn
+from madang.core.values import frozen
+from madang.handlers.command import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
+from madang.permissions.names import allowed_by
+from madang.permissions.settings import sandbox_of
+from madang.store.records import Records
+from madang.tools.shell.process import ShellProcess
+from madang.tools.shell.runner import Shell
+
+BACKEND = "script"
+STATES = "script-state"
+MAX_STATE_CHARS = 65_536
+
+
+class ScriptError(MadangError):
+    """A script failed."""
+
+    kind = "script"
+
+
+@frozen
+class ScriptRun:
+    """The script that a run executes."""
+
+    source: str
+    state_key: str  # runs with one key share the script's `state`
+    timeout_seconds: float = 300
+    max_calls: int = 50
+    tools_allow: tuple[str, ...] | None = None
+    approved: bool = False
+
+    def as_command(self, config: Config, run: Run) -> CommandRun:
+        """A script can do whatever a command can, so it is judged as one."""
+        python = "python3" if sandbox_of(config, run.session, run.authority) else sys.executable
+        line = shlex.join([python, "-I", "-u", "-c", _child_source()])
+        return CommandRun(line, input="", timeout_seconds=self.timeout_seconds, approved=self.approved)
+
+
+@cache
+def _child_source() -> str:
+    return files(__package__).joinpath("script_child.py").read_text(encoding="utf-8")
+
+
+class ScriptBackend:
+    """Runs a Python script in place of a model."""
+
+    def __init__(self, config: LiveConfig, shell: Shell, records: Records) -> None:
+        self._config, self._shell, self._records = config, shell, records
+
+    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+        spec: ScriptRun = adapter(ScriptRun).validate_python(turn.run.input.data["script"])
+        saved = await self._records.get(STATES, spec.state_key) or {"state": {}}
+        mark, calls, ending = f"{secrets.token_hex(8)}:", 0, None
+        async with started(self._shell, turn, spec.as_command(self._config.current, turn.run)) as job:
+            await _tell(job, {"mark": mark, "source": spec.source, "state": saved["state"]})
+            async for message in _messages(job, mark):
+                if "tool" not in message:
+                    ending = message
+                    continue
+                calls += 1
+                call = ToolCall(f"script_{calls}", str(message["tool"]), message["arguments"])
+                result = await _call(turn, spec, call, calls)
+                await _tell(job, {"text": text_of(result.content), "failed": result.is_error})
+        printed = "\n".join(line for line in job.output.since().split("\n") if line and not line.startswith(mark))
+        turn.step("script", status=job.status, toolCalls=calls, printed=clipped(printed, 2000))
+        if job.exit_code != 0 or ending is None:
+            return failure("script", job, printed)
+        if len(dumps(ending["state"])) > MAX_STATE_CHARS:
+            raise ScriptError(f"The script's state is over {MAX_STATE_CHARS:,} characters. Keep it in a file.")
+        await self._records.put(STATES, spec.state_key, {"state": ending["state"]})
+        text = clipped(ending["result"], MAX_OUTPUT_BYTES)
+        return Outcome("ok", text, silent=not text or is_silent(text))
+
+
+async def _call(turn: Turn, spec: ScriptRun, call: ToolCall, count: int) -> ToolResult:
+    if count > spec.max_calls:
+        raise ScriptError(f"The script was ended after {spec.max_calls} tool calls. Raise its toolBudget.")
+    if spec.tools_allow is not None and not allowed_by(call.name, spec.tools_allow):
+        return ToolResult.failure(call, f"Refused. {call.name} is not in this job's toolsAllow.")
+    await turn.transcript.commit(AssistantMessage((call,), stop="tool_use"))
+    return await turn.tools.call(call)
+
+
+async def _tell(job: ShellProcess, message: Json) -> None:
+    try:
+        await job.write(f"{json.dumps(message)}\n".encode())
+    except MadangError:
+        if not await job.wait(1):  # if it has ended, its own output says why
+            raise
+
+
+async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
+    position, rest, pause = 0, "", 0.002
+    while True:
+        ended = await job.wait(pause)
+        *lines, rest = (rest + job.output.since(position)).split("\n")
+        position, rest, pause = (
+            job.output.length,
+            rest if rest.startswith(mark[: len(rest)]) else "-",
+            min(pause * 2, 0.2),
+        )
+        for line in lines:
+            if line.startswith(mark):
+                pause = 0.002
+                try:
+                    yield json.loads(line.removeprefix(mark))
+                except ValueError:
+                    raise ScriptError("A tool call or the result was too large to pass on. Use a file.") from None
+        if ended:
+            return

@@ -1,0 +1,142 @@
+"""The events that hooks are told of, but cannot change."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from madang.core.codec import Json
+from madang.core.delivery import Delivery, Outgoing
+from madang.core.errors import MadangError
+from madang.core.identity import SessionKey
+from madang.core.messages import AssistantMessage, Entry, Text, UserMessage, text_of
+from madang.core.runs import Input, Intake, Run
+from madang.hooks.runner import HookRunner
+from madang.store import Store
+
+if TYPE_CHECKING:
+    from madang.hooks.catalogue import LifecycleHook
+
+log = logging.getLogger(__name__)
+_VOICE_NOTE = "(voice note) "
+_RECENT_MESSAGES = 50
+
+
+def about(input: Input) -> Json:
+    """Who is speaking, and where."""
+    authority, sender = input.authority, input.authority.sender
+    return {
+        "trigger": input.trigger,
+        "channelId": sender.channel if sender else authority.origin,
+        "accountId": sender.account if sender else None,
+        "conversationId": input.destination.to if input.destination else None,
+        "from": sender.id if sender else None,
+        "isOwner": authority.owner,
+        "audience": authority.audience,
+    }
+
+
+class HookNotifier:
+    """Tells lifecycle hooks of events."""
+
+    def __init__(self, runner: HookRunner, store: Store, intake: Intake) -> None:
+        self._runner, self._store, self._intake = runner, store, intake
+
+    @asynccontextmanager
+    async def gateway(self) -> AsyncIterator[None]:
+        self._announce(await self._wanting("gateway:startup", None), "gateway:startup", None, {})
+        try:
+            yield
+        finally:
+            pending = self._runner.config.needs_restart
+            for event in (*(["gateway:pre-restart"] if pending else []), "gateway:shutdown"):
+                await self._runner.tell(await self._wanting(event, None), event, None, {"changedKeys": pending})
+
+    @asynccontextmanager
+    async def command(self, input: Input, name: str) -> AsyncIterator[None]:
+        event, session = f"command:{name}", input.session
+        hooks = await self._wanting(event, session) if name in ("new", "reset", "stop") else []
+        context = about(input)
+        if hooks:  # read now, before a reset ends the transcript
+            context["recentMessages"] = _spoken([item.entry for item in await self._store.sessions.window(session)])
+        patch_hooks = await self._wanting("session:patch", session)
+        before = await self._settings(session) if patch_hooks else {}
+        yield
+        self._announce(hooks, event, session, context, input)
+        if patch_hooks and (after := await self._settings(session)) != before:
+            patch = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+            self._announce(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
+
+    async def received(self, input: Input) -> None:
+        if not self._runner.may_have_hooks(input.session.agent):
+            return
+        context = about(input) | {"messageId": input.source_id, "content": input.text}
+        texts = [part.text for part in input.content if isinstance(part, Text)]
+        heard = "\n".join(text.removeprefix(_VOICE_NOTE) for text in texts if text.startswith(_VOICE_NOTE))
+        await self._emit("message:received", input.session, context)
+        if heard:
+            await self._emit("message:transcribed", input.session, context | {"transcript": heard})
+        whole = f"{input.preamble}\n{input.text}".strip()
+        await self._emit("message:preprocessed", input.session, context | {"bodyForAgent": whole})
+
+    async def sent(self, delivery: Delivery) -> None:
+        if not await self._wanting("message:sent", None):
+            return
+        session, place = await self._session_of(delivery), delivery.destination
+        context = {"channelId": place.channel, "accountId": place.account, "to": place.to}
+        context |= {"content": delivery.message.text}
+        outcome = {"success": delivery.state == "sent", "error": delivery.error if delivery.state != "sent" else None}
+        await self._emit("message:sent", session, {**context, **outcome})
+
+    async def reset(self, input: Input, reason: str, entries: Sequence[Entry]) -> None:
+        if reason in ("daily", "idle"):
+            context = about(input) | {"reason": reason, "recentMessages": _spoken(entries)}
+            await self._emit("session:auto-reset", input.session, context, input)
+
+    async def compaction(self, run: Run, phase: str, facts: Json) -> None:
+        await self._emit(f"session:compact:{phase}", run.session, about(run.input) | facts, run.input)
+
+    async def _emit(self, event: str, session: SessionKey | None, context: Json, reply_to: Input | None = None) -> None:
+        self._announce(await self._wanting(event, session), event, session, context, reply_to)
+
+    def _announce(
+        self,
+        hooks: "list[LifecycleHook]",
+        event: str,
+        session: SessionKey | None,
+        context: Json,
+        reply_to: Input | None = None,
+    ) -> None:
+        async def work() -> None:
+            messages = await self._runner.tell(hooks, event, session, context)
+            if messages and reply_to and (place := reply_to.destination):
+                notice = Outgoing("\n\n".join(messages), kind="notice")
+                await self._intake.send(f"hook-said:{event}:{reply_to.source_id}", place, notice)
+
+        if hooks:
+            self._runner.later(work, event)
+
+    async def _wanting(self, event: str, session: SessionKey | None) -> "list[LifecycleHook]":
+        try:
+            return await self._runner.wanting(event, session.agent if session else None)
+        except (MadangError, OSError) as error:  # a listener's trouble must not stop what it listens to
+            log.warning("No hook was told of %s: %s", event, error)
+            return []
+
+    async def _settings(self, key: SessionKey) -> Json:
+        session = await self._store.sessions.get(key)
+        return session.settings if session else {}
+
+    async def _session_of(self, delivery: Delivery) -> SessionKey | None:
+        inputs = await self._store.runs.inputs(delivery.run_id) if delivery.run_id else []
+        return inputs[0].session if inputs else None
+
+
+def _role(entry: UserMessage | AssistantMessage) -> str:
+    return "gateway" if isinstance(entry, UserMessage) and entry.from_gateway else entry.type
+
+
+def _spoken(entries: Sequence[Entry]) -> list[Json]:
+    said = [entry for entry in entries if isinstance(entry, UserMessage | AssistantMessage)][-_RECENT_MESSAGES:]
+    lines = [(_role(entry), text_of(entry.content)) for entry in said]
+    return [{"role": role, "content": text} for role, text in lines if text]

@@ -1,0 +1,1 @@
+"""Reading mail, for the e-mail channel and the mail triggers."""

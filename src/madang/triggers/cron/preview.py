@@ -1,0 +1,131 @@
+"""What a job will do, shown before it does: times, destination, rights, and what its chat had that it will not."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from madang.agent.context.preview import RequestPreview
+from madang.agent.failover import model_chain
+from madang.config.openclaw.vocabulary import suggestion
+from madang.config.snapshot import Config
+from madang.core.codec import Json
+from madang.core.errors import MadangError
+from madang.core.identity import OWNER_AUDIENCE, Route, SessionKey
+from madang.core.runs import Input, Run
+from madang.permissions.names import allowed_by
+from madang.permissions.policy import rights_of
+from madang.permissions.shell.elevation import level_of
+from madang.permissions.summary import describe
+from madang.triggers.cron.job import Job
+from madang.triggers.cron.schedule import Expression, iso, zone_of
+from madang.triggers.delivery.destinations import SESSION, described
+
+_SHOWN_TIMES = 3
+
+
+def next_runs(config: Config, job: Job) -> list[str]:
+    if (due := job.state.next_due) is None:
+        return []
+    schedule = job.spec.schedule
+    own = config.timezone(job.agent if job.agent in config.agent_ids else None)
+    zone = zone_of(schedule.tz) if isinstance(schedule, Expression) and schedule.tz else own
+    return [iso(moment, zone) for moment in (due, *islice(schedule.times(due, job.id), _SHOWN_TIMES - 1))]
+
+
+class JobPreview:
+    """Describes what a job will do."""
+
+    def __init__(self, previews: RequestPreview) -> None:
+        self._previews = previews
+
+    async def of(self, job: Job, input: Input, chat: Run | None = None) -> Json:
+        """`input` is the one that the job would write now."""
+        around, config = self._previews, self._previews.config.current
+        session = await around.store.sessions.get(input.session)
+        run = Run(
+            "preflight", config.agent(job.agent), input, "", around.clock.now(), session.settings if session else {}
+        )
+        warnings, model = [*job.plan.recipient.cautions], None
+        if not input.options.backend:
+            try:
+                model = str(model_chain(input, run.settings.get("model"), around.models)[0])
+            except MadangError as error:
+                warnings.append(f"It will fail until this is put right: {error}")
+        if not config.cron.enabled:
+            warnings.append("cron.enabled is false, so nothing runs on a schedule.")
+        if (place := input.destination) and place.channel == SESSION:
+            warnings.append("Only `madang chat` and the dashboard show what is delivered to a session.")
+        rights, names = rights_of(config, run.session, run.authority, model), []
+        if job.kind in ("agentTurn", "script", "heartbeat"):
+            names = sorted({tool.name for source in around.extensions.tool_sources for tool in await source(run)})
+        listed = getattr(job.spec.payload, "tools_allow", None) or ()
+        warnings += [
+            f"No tool that it has now is called {name}.{suggestion(name, names)}"
+            for name in listed
+            if not any(allowed_by(known, (name,)) for known in names)
+        ]
+        facts = describe(config, run, rights, names) | {"audience": run.authority.audience}
+        return {
+            "nextRuns": next_runs(config, job),
+            "sessionKey": str(input.session),
+            "deliversTo": described(input.destination or job.plan.recipient.destination),
+            "addedTo": input.data.get("echo"),
+            "model": model,
+            "rights": facts,
+            "loses": list(_losses(config, job, run, chat, facts)) if model or job.kind == "script" else [],
+            "warnings": warnings,
+        }
+
+    async def request(self, input: Input) -> Json:
+        """What a model would be given. None is called."""
+        shown: Json = {"message": input.text, "preamble": input.preamble, "directive": input.directive}
+        if input.options.backend:
+            return shown
+        if input.options.fresh:  # a session with no history, as the real run will begin with none
+            input = replace(input, route=Route(SessionKey(input.session.agent, "cron:preview"), "cron"))
+        try:
+            report = await self._previews.report(input)
+        except MadangError as error:
+            return shown | {"contextError": str(error)}
+        items = [{"group": it.group, "name": it.name, "tokens": it.tokens, "cut": it.cut} for it in report.items]
+        return shown | {"context": items}
+
+
+def _losses(config: Config, job: Job, run: Run, chat: Run | None, rights: Json) -> Iterator[str]:
+    if rights["exec"] in ("ask", "always"):
+        yield "approvals: nobody is asked, so a command that is not on tools.exec.allowlist is refused"
+    if asked := config.approvals.tools:
+        yield f"approvals: {', '.join(asked)} cannot be used"
+    if run.authority.audience != OWNER_AUDIENCE and job.plan.creator.audience == OWNER_AUDIENCE:
+        yield "the owner's private memory, as others can read the result"
+    if not chat:
+        return
+    before = rights_of(config, chat.session, chat.authority)
+    if level_of(config, chat) != "off" and before.sandbox:
+        yield "elevation: its commands stay in the sandbox"
+    if rights["sandbox"] != "off" and not before.sandbox:
+        yield "the host: its commands run in the sandbox"
+    if tools := before.permitted(rights["refused"]):
+        yield f"the tools {', '.join(tools)}"
+    if chat.input.route.runtime:
+        yield f"this chat's {chat.input.route.runtime} binding"
+    if run.session != chat.session:
+        current = job.spec.session_target == "current"
+        yield "this conversation, except its last few messages" if current else "this conversation"
+
+
+def worded(job: Json, outlook: Json) -> str:
+    rights = outlook["rights"]
+    lines = [
+        f'Job {job["id"]}, "{job["name"]}", for {job["agentId"]}',
+        f"Next runs: {', '.join(outlook['nextRuns']) or 'none'}" + ("" if job["enabled"] else " (disabled)"),
+        f"Delivers to: {outlook['deliversTo']}",
+        f"Session: {outlook['sessionKey']}" + (f"; the result is added to {to}" if (to := outlook["addedTo"]) else ""),
+        f"Model: {outlook['model'] or 'none'}",
+    ]
+    if job["payload"]["kind"] != "systemEvent":
+        lines.append(f"Rights: {rights['standing']}, unattended; exec {rights['exec']}; sandbox {rights['sandbox']}")
+    if rights["refused"]:
+        lines.append(f"Refused tools: {', '.join(rights['refused'])}")
+    lines += [f"It will not have {loss}." for loss in outlook["loses"]]
+    return "\n".join(lines + [f"Warning: {warning}" for warning in outlook["warnings"]])

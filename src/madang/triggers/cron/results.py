@@ -1,0 +1,200 @@
+"""What a run's end means for its job: history, backoff, retries, alerts and removal."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from madang.core.clock import Clock
+from madang.core.delivery import Delivery
+from madang.core.durations import spelled
+from madang.core.errors import NotFoundError
+from madang.core.identity import SessionKey
+from madang.core.runs import Input, Intake, Outcome, Result
+from madang.store import Store
+from madang.store.jobs import Effects, JobRun
+from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.cron.builtin_jobs import BUILT_IN
+from madang.triggers.cron.job import ActiveRun, Job
+from madang.triggers.cron.repository import JobChange, JobRepository
+from madang.triggers.cron.retries import cause_of, next_try
+from madang.triggers.cron.schedule import At
+from madang.triggers.cron.waking import wake
+from madang.triggers.delivery.destinations import described
+from madang.triggers.delivery.session import note_input
+from madang.triggers.unattended import REFUSED
+
+BACKOFF_SECONDS = (30, 60, 300, 900, 3600)
+DISABLE_AFTER = 10
+PAUSE_AFTER, PAUSE_SECONDS = 3, 6 * 3600
+_NEEDS_A_PERSON = ("auth", "billing", "setup")
+_OWN_FAILURES = ("reported", "script")
+_NOTE_CHARS = 2000
+
+
+class JobResultHandler:
+    """Updates a job when its run ends."""
+
+    def __init__(self, book: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts) -> None:
+        self._book, self._store, self._clock, self._intake, self._alerts = book, store, clock, intake, alerts
+
+    async def settle(self, input: Input, result: Result) -> None:
+        """A settler, so it may be called again for the same run."""
+        if not (job_id := input.data.get("job")):
+            return
+        outcome, stored = result.outcome, await self._store.runs.find(result.run_id)
+        spoke = outcome.status == "ok" and bool(outcome.text) and not outcome.silent
+        if spoke and (echo := input.data.get("echo")):
+            shown = input.destination is not None
+            note = note_input(
+                f"echo:{input.source_id}", SessionKey.parse(echo), outcome.text, input.authority.audience, shown
+            )
+            with suppress(NotFoundError):  # the agent has been removed since
+                await self._intake.submit(replace(note, parent_run=result.run_id))
+        if not (rows := await self._book.store.history(1, source_id=input.source_id)) or rows[0]["status"] != "running":
+            return
+        run = JobRun(
+            *(input.source_id, job_id, rows[0]["name"], rows[0]["due_at"]),
+            status="ok" if outcome.status == "ok" else "skipped" if outcome.status == "stopped" else "error",
+            note=outcome.text[:_NOTE_CHARS],
+            missed=rows[0]["missed"],
+            run_id=result.run_id,
+            started_at=stored.started_at,
+            ended_at=stored.ended_at,
+            delivery=f"reply:{result.run_id}" if spoke and input.destination else None,
+            tokens=result.usage.total,
+        )
+        refused: dict[str, str] = stored.record.get(REFUSED, {})
+        if refused and run.status != "skipped":
+            run = replace(
+                run, status="error", note=" ".join([*refused.values(), "" if outcome.silent else run.note]).strip()
+            )
+        if spoke and (mode := input.data.get("wake")):
+            await wake(
+                self._book,
+                self._clock.now(),
+                input.session.agent,
+                outcome.text,
+                input.source_id,
+                mode == "now",
+                only_if_on=True,
+            )
+
+        async def decide(job: Job | None) -> JobChange | None:
+            running = job.state.running if job else None
+            if not (job and running and running.source_id == input.source_id):
+                return None
+            if retry := await next_try(self._book.store, job, input, stored, self._clock.now()):
+                again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - self._clock.now())}.")
+                return JobChange(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
+            # A failure that the run itself reports is put down to the refusal, while the owner has yet to answer.
+            if refused and (outcome.status == "ok" or ("pending" in refused and outcome.error_kind in _OWN_FAILURES)):
+                return await self._refused(job, running, run, refused.get("forbidden"))
+            return await self.ended(job, running, run, outcome)
+
+        if not await self._book.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
+            await self._book.store.record(run)
+            if run.status == "error" and outcome.status != "ok":
+                text = f'The job "{run.name}" failed in its last run: {run.note}'
+                for message in await self._alerts.message(None, input.session.agent, run.source_id, text):
+                    await self._intake.send(*message)
+
+    async def _refused(self, job: Job, running: ActiveRun, run: JobRun, forbidden: str | None) -> JobChange:
+        """It never counts towards disabling the job. `Refusals` has told of all that an approval can allow."""
+        text = f"{job.title}: {forbidden}" if forbidden and not job.state.told_forbidden else ""
+        events = tuple(event for event in job.state.events if event.key not in running.events)
+        job = _after(job, running, run).having(events=events, errors=0, forbidden=forbidden)
+        job = job.having(told_forbidden=job.state.told_forbidden or bool(forbidden))
+        if self._is_spent(job):
+            job = job.disabled(f"A command was refused. Once it is allowed, run `madang cron run {job.id}`.")
+        messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
+        return JobChange(job, Effects(runs=(run,), messages=messages))
+
+    def _is_spent(self, job: Job) -> bool:
+        """A trial run by hand, or an edit during the run, leaves a one-shot job with a time still to come."""
+        return isinstance(job.spec.schedule, At) and job.due_after(self._clock.now()) is None
+
+    async def ended(self, job: Job, running: ActiveRun, run: JobRun, outcome: Outcome) -> JobChange:
+        job = _after(job, running, run)
+        spent = self._is_spent(job)
+        if run.status == "error":
+            job, text = self._failed(job, running, outcome, spent)
+        else:
+            text = f"{job.title} works again." if run.status == "ok" and job.state.alert_open else ""
+            if run.status == "ok":
+                events = tuple(event for event in job.state.events if event.key not in running.events)
+                if job.maker == BUILT_IN and job.state.problem:
+                    job = job.having(next_due=job.due_after(self._clock.now()) if job.spec.enabled else None)
+                job = job.having(errors=0, alert_open=False, events=events, problem=None, forbidden=None)
+            job = job.disabled() if spent else job
+        messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
+        remove = spent and run.status == "ok" and bool(job.spec.delete_after_run)
+        return JobChange(job, Effects(runs=(run,), messages=messages), remove)
+
+    def _failed(self, job: Job, running: ActiveRun, outcome: Outcome, spent: bool) -> tuple[Job, str]:
+        """The job as it now stands, and the alert to send, if one is due."""
+        now, cause, errors = self._clock.now(), cause_of(job, outcome), job.state.errors + 1
+        job, backoff = job.having(errors=errors), BACKOFF_SECONDS[min(errors, len(BACKOFF_SECONDS)) - 1]
+        due, last_word = job.state.next_due, ""
+        if spent:
+            last_word = f"It will not run unless you start it: `madang cron run {job.id}`."
+            job = job.disabled(last_word)
+            last_word += _quoted(job.spec.text)
+        elif running.manual or due is None or cause in ("budget", "network"):
+            pass  # a cap or a lost network costs nothing to meet, and passes by itself
+        elif job.maker == BUILT_IN and cause in _NEEDS_A_PERSON and errors >= PAUSE_AFTER:
+            paused = f"It is paused for {spelled(PAUSE_SECONDS)}, or until the config changes or the gateway restarts."
+            last_word = "" if job.state.problem else paused
+            job = job.having(next_due=max(due, job.due_after(now + PAUSE_SECONDS) or due), problem=paused)
+        elif job.maker != BUILT_IN and errors >= DISABLE_AFTER:
+            last_word = f"It was disabled after {errors} failures in a row. `madang cron enable {job.id}` resumes it."
+            job = job.disabled(last_word)
+        elif due < now + backoff:
+            job = job.having(next_due=job.due_after(now + backoff - 0.001) or due)
+        if not last_word and (errors < self._alerts.policy(job).after or not self.is_news(job, cause)):
+            return job, ""
+        text = f"{job.title} failed: {outcome.text[:_NOTE_CHARS]}\n{last_word or f'See `madang cron runs {job.id}`.'}"
+        return job.having(alerted=(cause, now), alert_open=True), text
+
+    def is_news(self, job: Job, cause: str) -> bool:
+        """One alert for each cause until the job recovers, and none within the cooldown of the last."""
+        if not job.state.alerted:
+            return True
+        told, at = job.state.alerted
+        cooled = self._clock.now() - at >= self._alerts.policy(job).cooldown_ms / 1000
+        return cooled and not (job.state.alert_open and told == cause)
+
+    async def undelivered(self, delivery: Delivery) -> None:
+        """For `on_delivery`. The run stays a success, and its result stays in the outbox."""
+        if delivery.state != "failed" or not delivery.run_id or delivery.key != f"reply:{delivery.run_id}":
+            return
+        inputs = await self._store.runs.inputs(delivery.run_id)
+        if not inputs or not (job_id := inputs[0].data.get("job")) or inputs[0].data.get("bestEffort"):
+            return
+        job = await self._book.get(job_id)
+        cooldown = self._alerts.policy(job).cooldown_ms / 1000
+        key = f"undelivered:{job_id}:{int(self._clock.now() // cooldown) if cooldown else delivery.id}"
+        text = (
+            f'The result of "{inputs[0].data["name"]}" could not be delivered to {described(delivery.destination)}: '
+            f"{delivery.error}\nIt is kept. `madang explain {delivery.run_id}` shows it, "
+            f"and `madang cron resend {delivery.run_id}` tries again."
+        )
+        if inputs[0].data.get("reminder"):
+            text += _quoted(delivery.message.text)
+        for message in await self._alerts.message(job, inputs[0].session.agent, key, text, delivery.destination):
+            await self._intake.send(*message)
+
+
+def _after(job: Job, running: ActiveRun, run: JobRun) -> Job:
+    began = run.started_at or running.since
+    return job.having(
+        running=None,
+        last_at=began,
+        last_status=run.status,
+        last_note=None if run.status == "ok" else run.note,
+        last_seconds=(run.ended_at or began) - began,
+        last_late=max(began - run.due_at, 0),
+        last_delivery=run.delivery,
+    )
+
+
+def _quoted(text: str) -> str:
+    return "\nIts text:\n" + "\n".join(f"> {line}" for line in text[:_NOTE_CHARS].splitlines())

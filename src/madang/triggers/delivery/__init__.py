@@ -1,0 +1,1 @@
+"""Where the results of unattended work go, and how they get there."""

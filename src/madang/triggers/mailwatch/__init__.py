@@ -1,0 +1,1 @@
+"""Watching mailboxes, and starting a run for each mail."""

@@ -1,0 +1,79 @@
+"""Follows a Gmail mailbox. A Pub/Sub notice is only a hint: what is new is read from a stored history id."""
+
+import asyncio
+import base64
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from madang.config.schema.hooks import Gmail
+from madang.core.errors import NotFoundError
+from madang.mail.senders import GMAIL_AUTHSERV_ID
+from madang.system.http import Http
+from madang.triggers.mailwatch.gmail_api import GmailApi, GmailError
+from madang.triggers.mailwatch.handler import MailHandler, MailParts
+
+log = logging.getLogger(__name__)
+NAME = "gmail"
+
+
+class GmailWatcher:
+    """Follows one Gmail mailbox."""
+
+    def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
+        self.room = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
+        self._settings, self._api = settings, GmailApi(settings, http, parts.clock)
+        self._reading = asyncio.Lock()
+        self._renew_at = 0.0
+
+    async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
+        settings, clock = self._settings, self.room.clock
+        if not (settings.account and settings.client_id and settings.client_secret and settings.refresh_token):
+            raise GmailError("hooks.gmail needs account, clientId, clientSecret and refreshToken.")
+        if settings.topic and not settings.push_token:
+            raise GmailError("A topic needs hooks.gmail.pushToken, which proves that a notice is Google's.")
+        while True:
+            await self.catch_up()  # first, so that mail is still read while a watch is refused
+            if settings.topic and clock.now() >= self._renew_at:
+                await self._api.watch()
+                self._renew_at = clock.now() + settings.renew_every_minutes * 60
+            await working()
+            poll_at = clock.now() + settings.poll_minutes * 60
+            await clock.sleep_until(min(poll_at, self._renew_at) if settings.topic else poll_at)
+
+    async def notified(self, push: Any) -> None:
+        """Raises if the mail could not be stored, so that Pub/Sub sends the notice again."""
+        try:
+            address = json.loads(base64.urlsafe_b64decode(push["message"]["data"] + "=="))["emailAddress"].lower()
+        except (KeyError, TypeError, ValueError, AttributeError):
+            address = None
+        if address != (self._settings.account or "").lower():
+            # Refusing it would only make Pub/Sub repeat it for a week.
+            log.warning("A Pub/Sub notice was not about hooks.gmail.account, and was dropped.")
+            return
+        await self.room.check()
+        await self.catch_up()
+
+    async def catch_up(self) -> None:
+        async with self._reading:
+            cursor, now = await self.room.cursor(), self.room.clock.now()
+            place = [self._settings.account, self._settings.label]
+            if cursor.get("place") != place:
+                await self.room.save_cursor({"place": place, "history": await self._newest(), "since": now, "at": now})
+                return
+            try:
+                ids, newest = await self._api.added_since(cursor["history"])
+            except NotFoundError:  # Gmail keeps about a week of history
+                newest = await self._newest()
+                ids = await self._api.received_since(max(cursor["since"], cursor["at"] - 3600))
+            for id in ids:
+                if mail := await self._api.mail(id):
+                    await self.room.take(id, *mail)
+            await self.room.save_cursor(cursor | {"history": newest, "at": now})
+
+    async def _newest(self) -> str:
+        profile = await self._api.profile()
+        if profile["emailAddress"].lower() != (self._settings.account or "").lower():
+            raise GmailError(f"refreshToken belongs to {profile['emailAddress']}, not to hooks.gmail.account.")
+        return str(profile["historyId"])

@@ -1,0 +1,116 @@
+"""Where a watcher hands in one mailbox's mail. Each mail starts a run, or is listed with the reason it did not."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from madang.config.live import LiveConfig
+from madang.config.schema.hooks import MailTrigger
+from madang.core.clock import Clock
+from madang.core.codec import Json
+from madang.core.errors import MadangError
+from madang.core.masking import Mask
+from madang.core.outside import mark_outside
+from madang.core.values import frozen
+from madang.mail.parsing import Mail, parse_mail
+from madang.mail.senders import refusal
+from madang.store.records import Records
+from madang.triggers.outside_runs import MAIL, OutsideRuns, OutsideWork, source_id
+
+log = logging.getLogger(__name__)
+STATUS, CURSOR = "mail-status", "mail-cursor"
+_KEPT_REFUSALS = 20
+
+
+@frozen
+class MailParts:
+    """The services that mail triggers use."""
+
+    config: LiveConfig
+    records: Records
+    runs: OutsideRuns
+    clock: Clock
+    mask: Mask
+
+
+class MailHandler:
+    """Starts a run for each mail that is allowed."""
+
+    def __init__(self, parts: MailParts, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()) -> None:
+        self.name, self.clock = name, parts.clock
+        self._parts, self._rules = parts, rules
+        self._trusted = (*rules.sender_auth.trusted_authserv_ids, *known_servers)
+
+    async def check(self) -> None:
+        """Raises MadangError if no mail could ever be taken, or its result would go nowhere."""
+        rules, parts = self._rules, self._parts
+        if not rules.allowed_senders:
+            raise MadangError('allowedSenders is empty, so no mail is read. List addresses, "@domain" or "*".')
+        if rules.sender_auth.min == "verified" and not self._trusted and not rules.address_tokens:
+            raise MadangError(
+                "No sender could be verified. Set senderAuth.trustedAuthservIds to the first word of the "
+                "Authentication-Results header that your provider adds, or lower senderAuth.min."
+            )
+        await parts.runs.recipient(parts.config.current.agent(rules.agent_id).id, rules)
+
+    async def take(self, identity: str, raw: bytes, received_at: float, *, whole: bool = True) -> None:
+        """Once for each `identity`. If this raises, the mail was not taken and must be handed in again."""
+        rules = self._rules
+        try:
+            mail = await asyncio.to_thread(parse_mail, raw)
+        except ValueError as error:
+            await self._refuse("", "", f"it cannot be read: {error}")
+            return
+        if reason := refusal(mail, rules, self._trusted):
+            await self._refuse(mail.sender, mail.subject, reason)
+        elif self.clock.now() - received_at > rules.max_age_hours * 3600:
+            await self._refuse(mail.sender, mail.subject, "it waited longer than maxAgeHours")
+            await self.alert(
+                "old", f"Mail in {self.name} waited over {rules.max_age_hours:g} hours, and was left unread."
+            )
+        else:
+            name = f"mail from {mail.sender}"
+            text = f"{rules.prompt}\n\n{mark_outside(self._shown(mail, whole), name)}"
+            await self._parts.runs.start(OutsideWork(source_id(MAIL, self.name, identity), MAIL, name, text, rules))
+
+    def _shown(self, mail: Mail, whole: bool) -> str:
+        rules = self._rules
+        # The recipients are left out, since one may hold an address token.
+        lines = [f"From: {mail.sender_name} <{mail.sender}>", f"Date: {mail.date}", f"Subject: {mail.subject}"]
+        lines += [f"Attachment: {it.name} ({it.media_type}, {len(it.data):,} bytes)" for it in mail.attachments]
+        if rules.include_body:
+            texts = [mail.text, *(f"--- {it.name} ---\n{it.text}" for it in mail.attachments if it.text)]
+            body = "\n\n".join(texts).encode()
+            lines += ["", body[: rules.max_bytes].decode(errors="ignore")]
+            if len(body) > rules.max_bytes:
+                lines.append(f"[{len(body) - rules.max_bytes:,} more bytes were left out.]")
+        if not whole:
+            lines.append("[The mail is very large, so only its start was read. Attachments may be missing or cut.]")
+        return "\n".join(lines)
+
+    async def _refuse(self, sender: str, subject: str, reason: str) -> None:
+        log.info("%s: mail from %r started no run, as %s", self.name, sender, reason)
+        entry = {"at": self.clock.now(), "from": sender[:200], "subject": subject[:100], "reason": reason}
+
+        def noted(status: Json | None) -> Json:
+            return (status or {}) | {"refused": [entry, *(status or {}).get("refused", [])][:_KEPT_REFUSALS]}
+
+        await self._parts.records.update(STATUS, self.name, noted)
+
+    async def report(self, state: str, problem: str | None = None) -> None:
+        facts = {"state": state, "problem": problem and self._parts.mask.text(problem), "at": self.clock.now()}
+        await self._parts.records.update(STATUS, self.name, lambda status: (status or {}) | facts)
+
+    async def alert(self, topic: str, text: str) -> None:
+        """Tell the owner, at most once a day for each topic."""
+        config = self._parts.config.current
+        known = (self._rules.agent_id or "").lower() in config.agent_ids
+        agent = config.agent(self._rules.agent_id).id if known else config.fallback_agent_id
+        key = f"{self.name}:{topic}:{int(self.clock.now() // 86400)}"
+        await self._parts.runs.alert(agent, key, f"{text} See `madang hooks status`.")
+
+    async def cursor(self) -> Json:
+        return await self._parts.records.get(CURSOR, self.name) or {}
+
+    async def save_cursor(self, cursor: Json) -> None:
+        await self._parts.records.put(CURSOR, self.name, cursor)

@@ -1,0 +1,66 @@
+"""Follows one IMAP mailbox from a stored cursor. It only reads, and mail from before the first start is left alone."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from madang.config.schema.hooks import ImapAccount
+from madang.config.snapshot import Config
+from madang.core.codec import Json
+from madang.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect
+from madang.mail.senders import GMAIL_AUTHSERV_ID
+from madang.triggers.mailwatch.handler import MailHandler, MailParts
+
+# Well under the 29 minutes that RFC 2177 allows, since this is also how soon a dead link is noticed.
+IDLE_SECONDS = 300
+_FETCH_BYTES = 5 << 20
+
+
+class ImapWatcher:
+    """Follows one IMAP mailbox."""
+
+    def __init__(self, parts: MailParts, name: str, account: ImapAccount) -> None:
+        known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
+        self.room = MailHandler(parts, name, account, known)
+        self._config: Config = parts.config.current
+        self._account = account
+
+    async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
+        account, clock = self._account, self.room.clock
+        if not account.host or not account.user:
+            raise ImapRefusal("host and user must both be set.")
+        if not account.password:
+            raise ImapRefusal("password is not set. Put it in .env, and refer to it as ${NAME}.")
+        authority = self._config.path(account.ca_file) if account.ca_file else None
+        server = ImapServer(account.host, account.port, account.user, account.password, account.secure, authority)
+        async with connect(server) as imap:
+            cursor = await self._resume(imap, await imap.examine(account.mailbox))
+            while True:
+                for uid in await imap.uids_after(cursor["uid"]):
+                    await self._take(imap, uid)
+                    await self.room.save_cursor(cursor := cursor | {"uid": uid})
+                await working()
+                if account.watch.mode != "interval" and "IDLE" in imap.capabilities:
+                    await imap.idle(partial(clock.sleep_until, clock.now() + IDLE_SECONDS))
+                else:
+                    await clock.sleep_until(clock.now() + account.watch.poll_seconds)
+                    await imap.refresh()
+
+    async def _resume(self, imap: ImapSession, mailbox: Mailbox) -> Json:
+        account, cursor, now = self._account, await self.room.cursor(), self.room.clock.now()
+        place = [account.host, account.user, account.mailbox]
+        if cursor.get("place") != place:
+            cursor = {"place": place, "since": now}
+        elif cursor["validity"] == mailbox.validity:
+            return cursor
+        else:  # the server has numbered its mail afresh; what was taken before is known by its content
+            since = max(cursor["since"], now - account.max_age_hours * 3600)
+            for uid in await imap.uids_since(since):
+                await self._take(imap, uid, not_before=int(since))
+        await self.room.save_cursor(cursor := cursor | {"validity": mailbox.validity, "uid": mailbox.last_uid})
+        return cursor
+
+    async def _take(self, imap: ImapSession, uid: int, not_before: float = 0) -> None:
+        if (mail := await imap.fetch(uid, _FETCH_BYTES)) and mail.received_at >= not_before:
+            identity = hashlib.sha256(mail.raw).hexdigest()
+            await self.room.take(identity, mail.raw, mail.received_at, whole=mail.size <= _FETCH_BYTES)

@@ -1,0 +1,121 @@
+"""Keeps one watcher running for each mailbox in the config, and says so when one cannot."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from madang.config.schema.hooks import Gmail, ImapAccount
+from madang.config.snapshot import Config
+from madang.core.errors import BusyError, MadangError, StorageError
+from madang.mail.imap import ImapRefusal
+from madang.system.http import Http
+from madang.system.tasks import Background
+from madang.triggers.mailwatch.gmail_watch import NAME as GMAIL
+from madang.triggers.mailwatch.gmail_watch import GmailWatcher
+from madang.triggers.mailwatch.handler import MailHandler, MailParts
+from madang.triggers.mailwatch.imap_watch import ImapWatcher
+
+log = logging.getLogger(__name__)
+_ALERT_AFTER_FAILURES = 5
+_LONGEST_PAUSE_SECONDS = 300
+# Providers lock an account that keeps trying a wrong password.
+_PAUSE_AFTER_REFUSAL_SECONDS = 900
+
+
+class MailWatcher(Protocol):
+    """Follows one mailbox."""
+
+    room: MailHandler
+
+    async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
+        """Never returns. Calls `working` each time that it has caught up."""
+
+
+def mailboxes(config: Config) -> dict[str, ImapAccount | Gmail]:
+    hooks = config.hooks
+    accounts = hooks.imap.accounts if hooks.imap.enabled else {}
+    found: dict[str, ImapAccount | Gmail] = {f"imap.accounts.{name}": it for name, it in accounts.items() if it.enabled}
+    return found | ({GMAIL: hooks.gmail} if hooks.gmail.client_id or hooks.gmail.refresh_token else {})
+
+
+class MailService:
+    """Runs the watchers that the config asks for."""
+
+    def __init__(self, parts: MailParts, http: Http) -> None:
+        self._parts, self._http = parts, http
+        self._tasks = Background()
+        self._running: dict[str, tuple[object, asyncio.Task[None]]] = {}
+        self._gmail: tuple[Gmail, GmailWatcher] | None = None
+
+    def follow(self, config: Config) -> None:
+        """Start, restart and stop watchers to match the config."""
+        wanted = {name: (settings, _blocked(config, name)) for name, settings in mailboxes(config).items()}
+        for name, (known, task) in list(self._running.items()):
+            if wanted.get(name) != known:
+                task.cancel()
+                del self._running[name]
+        for name, (settings, blocked) in wanted.items():
+            if name not in self._running:
+                watcher: MailWatcher
+                watcher = (
+                    self._for_gmail(settings)
+                    if isinstance(settings, Gmail)
+                    else ImapWatcher(self._parts, name, settings)
+                )
+                self._running[name] = wanted[name], self._tasks.start(_supervise(watcher, blocked), f"mail {name}")
+
+    async def close(self) -> None:
+        self._running.clear()
+        await self._tasks.close()
+
+    async def gmail_push(self, push: Any) -> None:
+        config = self._parts.config.current
+        if reason := _blocked(config, GMAIL) if GMAIL in mailboxes(config) else "hooks.gmail has no refreshToken.":
+            raise MadangError(reason)
+        await self._for_gmail(config.hooks.gmail).notified(push)
+
+    def _for_gmail(self, settings: Gmail) -> GmailWatcher:
+        if not self._gmail or self._gmail[0] != settings:
+            self._gmail = settings, GmailWatcher(self._parts, settings, self._http)
+        return self._gmail[1]
+
+
+def _blocked(config: Config, name: str) -> str | None:
+    key = ("hooks", *name.split(".", 2))
+    return config.closed(key) or config.unavailable(key)
+
+
+async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
+    room, failures = watcher.room, 0
+
+    async def working() -> None:
+        nonlocal failures
+        failures = 0
+        await room.report("watching")
+
+    while True:
+        hopeless = True
+        try:
+            if blocked:
+                raise MadangError(blocked)
+            await room.check()
+            hopeless = False
+            await watcher.watch(working)
+        except MadangError as error:
+            problem = str(error)
+            hopeless = (hopeless or isinstance(error, ImapRefusal)) and not isinstance(error, StorageError)
+            failures += not isinstance(error, BusyError)
+        except Exception as error:
+            log.exception("Watching %s failed", room.name)
+            problem, failures = f"Something went wrong inside Madang: {error!r}", failures + 1
+        log.warning("hooks.%s: %s", room.name, problem)
+        pause = min(2 ** min(failures, 10) if failures else 30, _LONGEST_PAUSE_SECONDS) * random.uniform(0.25, 0.5)
+        again_at = room.clock.now() + (_PAUSE_AFTER_REFUSAL_SECONDS if hopeless else pause)
+        with suppress(StorageError):
+            await room.report("failed" if hopeless else "retrying", problem)
+            if hopeless or failures >= _ALERT_AFTER_FAILURES:
+                await room.alert("down", f"hooks.{room.name} is not working: {problem}")
+        await room.clock.sleep_until(again_at)

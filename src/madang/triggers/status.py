@@ -1,0 +1,73 @@
+"""How the ways in from outside and the lifecycle hooks stand, from the config, the files and the store."""
+
+import asyncio
+
+from madang.config.snapshot import Config
+from madang.core.codec import Json
+from madang.core.errors import MadangError
+from madang.hooks.catalogue import find_hooks
+from madang.hooks.events import BEFORE_TOOL
+from madang.hooks.runner import FAILURES
+from madang.store.records import Records
+from madang.tools.inventory import unmatched
+from madang.triggers.mailwatch.handler import STATUS
+from madang.triggers.mailwatch.service import mailboxes
+from madang.triggers.webhooks.auth import why_closed
+
+
+def webhook_status(config: Config) -> Json:
+    hooks = config.hooks
+    names = ["wake", "agent", *(it.match.path or "*" for it in hooks.mappings), *hooks.presets]
+    routes = [f"{hooks.path}/{name.strip('/')}" for name in dict.fromkeys(names)] if hooks.enabled else []
+    return {"enabled": hooks.enabled, "routes": routes, "problem": why_closed(config) if hooks.enabled else None}
+
+
+async def mail_status(config: Config, records: Records) -> list[Json]:
+    """As each watcher last reported it."""
+    stored = await records.all(STATUS)
+    blank: Json = {"state": "not started", "problem": None, "at": None, "refused": []}
+    return [{"name": name, **blank, **stored.get(name, {})} for name in mailboxes(config)]
+
+
+async def lifecycle_status(config: Config, records: Records, agent: str | None = None) -> list[Json]:
+    failures, hooks = await records.all(FAILURES), await asyncio.to_thread(find_hooks, config, agent)
+    guarded = {hook.folder: hook.tools for hook in hooks if hook.wants(BEFORE_TOOL, None)}
+    hints = await unmatched(config, records, (name for names in guarded.values() for name in names))
+    return [
+        {
+            "name": hook.name,
+            "description": hook.description,
+            "location": str(hook.folder),
+            "events": hook.events,
+            "tools": hook.tools,
+            "state": "off" if hook.off else "broken" if hook.problem else "ready",
+            "reason": hook.off or hook.problem,
+            "warnings": [
+                f'"{name}" in `tools` matches no tool, so it guards nothing.{hints[name]}'
+                for name in guarded.get(hook.folder, ())
+                if name in hints
+            ]
+            + list(() if hook.off else hook.warnings),
+            "lastFailure": failures.get(str(hook.folder)),
+        }
+        for hook in hooks
+    ]
+
+
+async def summary(config: Config, records: Records, now: float) -> list[str]:
+    """For `madang status`: each mailbox, and whatever else is wrong."""
+    lines = [problem] if (problem := webhook_status(config)["problem"]) else []
+    lines += [
+        f"{it['name']}: {it['state']}. {it['problem'] or ''}".strip() for it in await mail_status(config, records)
+    ]
+    try:
+        hooks = await lifecycle_status(config, records)
+    except MadangError as error:
+        return [*lines, str(error)]
+    for hook in hooks:
+        if hook["state"] == "broken":
+            lines.append(f"{hook['name']} cannot run. {hook['reason']}")
+        elif (failure := hook["lastFailure"]) and now - failure["at"] < 86400:
+            lines.append(f"{hook['name']} failed within the last day. {failure['error']}")
+        lines += [f"{hook['name']}: {warning}" for warning in hook["warnings"]]
+    return lines
