@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from madang.channels.access import Rules
-from madang.channels.accounts import configured
 from madang.channels.contract import Author, Peer, Place
+from madang.channels.outbound.targets import owner_destinations, resolve_target
 from madang.channels.pairing import Pairings
-from madang.channels.targets import owner_destinations, resolve_target
+from madang.channels.settings import configured
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError, NotFoundError

@@ -4,7 +4,7 @@ import re
 import pytest
 from aiohttp import web
 
-from madang.channels.targets import resolve_target
+from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.spending.ledger import SpendingLedger
 from madang.testing import Reply

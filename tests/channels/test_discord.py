@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from madang.channels.adapters.discord import DiscordSettings, manifest
 from madang.channels.contract import Author, Destination, Peer, Place
-from madang.channels.discord import DiscordSettings, manifest
 from madang.channels.pairing import Pairings
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError

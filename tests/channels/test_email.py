@@ -1,7 +1,7 @@
 import pytest
 
-from madang.channels.email.quoting import own_words
-from madang.channels.targets import resolve_target
+from madang.channels.adapters.email.quoting import own_words
+from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.email import PostOffice
@@ -99,7 +99,7 @@ class TestEmail(ChannelContract):
         assert len(rig.service.sent) == len(rig.model.requests) == 1
 
     async def test_a_robot_that_does_not_say_so_is_stopped(self, rig, monkeypatch):
-        monkeypatch.setattr("madang.channels.email.threads._KEPT_MAILS", 3)
+        monkeypatch.setattr("madang.channels.adapters.email.threads._KEPT_MAILS", 3)
         rig.add(maxMailsPerDay=3)
         await rig.start()
         for tag in ("one", "two", "three"):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from madang.channels.email.quoting import split_forward
+from madang.channels.adapters.email.quoting import split_forward
 from madang.testing import eventually
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.channels.whatsapp import FakeWhatsApp

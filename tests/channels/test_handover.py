@@ -3,8 +3,8 @@
 import pytest
 
 from madang.app.features import channels as feature
-from madang.channels import reception
 from madang.channels.contract import Author, Destination, Inbound, Peer, Place
+from madang.channels.inbound import processor
 from madang.channels.wiring import STATUS_RECORDS, as_logged
 from madang.core.events import Event, TextDelta
 from madang.core.identity import SessionKey
@@ -65,7 +65,7 @@ async def test_a_replaced_gateway_leaves_its_successors_status_alone(on_slack, s
 
 async def test_a_message_that_the_replaced_gateway_stored_last_is_answered(on_slack, monkeypatch):
     rig, slack = on_slack, on_slack.service
-    monkeypatch.setattr(reception, "RESUME_SECONDS", 0.05)
+    monkeypatch.setattr(processor, "RESUME_SECONDS", 0.05)
     await rig.start()
     parts, ann = rig.house.parts, slack.person("ann")
     place = Place(slack.workspace.direct(slack.workspace.app("default"), ann), Peer("direct", ann))

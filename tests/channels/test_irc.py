@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from madang.channels.irc.wire import lines_of
-from madang.channels.targets import resolve_target
+from madang.channels.adapters.irc.wire import lines_of
+from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.testing.channels.contract import ChannelContract

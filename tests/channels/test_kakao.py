@@ -4,11 +4,11 @@ import base64
 import aiohttp
 import pytest
 
+from madang.channels.adapters.kakao import KakaoTexts
+from madang.channels.adapters.kakao.adapter import KakaoAdapter
+from madang.channels.adapters.kakao.held import HeldAnswers
+from madang.channels.adapters.kakao.wire import trusted
 from madang.channels.contract import Button, Destination
-from madang.channels.kakao import KakaoTexts
-from madang.channels.kakao.adapter import KakaoAdapter
-from madang.channels.kakao.held import HeldAnswers
-from madang.channels.kakao.wire import trusted
 from madang.core.delivery import Outgoing
 from madang.core.errors import StorageError
 from madang.store.channel_log import ChannelLog

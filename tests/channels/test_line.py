@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from madang.channels.targets import resolve_target
+from madang.channels.outbound.targets import resolve_target
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Button, Outgoing
 from madang.core.errors import MadangError

@@ -6,7 +6,7 @@ import sys
 import nio
 import pytest
 
-from madang.channels.targets import resolve_target
+from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.extras import how_to_install
 from madang.testing.channels.contract import PIXEL, QUICK_PREVIEWS, ChannelContract
@@ -92,8 +92,8 @@ class TestMatrix(ChannelContract):
     ):
         matrix = rig.service
         monkeypatch.setitem(sys.modules, "nio", None)
-        monkeypatch.delitem(sys.modules, "madang.channels.matrix.encryption", raising=False)
-        monkeypatch.delattr("madang.channels.matrix.encryption", raising=False)
+        monkeypatch.delitem(sys.modules, "madang.channels.adapters.matrix.encryption", raising=False)
+        monkeypatch.delattr("madang.channels.adapters.matrix.encryption", raising=False)
         rig.house.configure(channels={"matrix": {"accounts": {"default": {"encryption": None}}}})
         await rig.start()
         room = matrix.direct("default", "ann", **ENCRYPTED)
@@ -106,14 +106,14 @@ class TestMatrix(ChannelContract):
         assert len(await rig.sees("The matrix extra is missing")) == 1
 
     async def test_a_message_whose_key_never_comes_is_reported(self, rig, monkeypatch):
-        monkeypatch.setattr("madang.channels.matrix.sync.KEY_SECONDS", 0)
+        monkeypatch.setattr("madang.channels.adapters.matrix.sync.KEY_SECONDS", 0)
         rig.add(encryption=True)
         await rig.start()
         rig.service.post("ann", rig.service.direct("default", "ann", **ENCRYPTED), SEALED, "m.room.encrypted")
         await rig.sees("Its key never reached the bot")
 
     async def test_a_long_gap_is_read_back_and_odd_events_do_not_stop_it(self, rig, monkeypatch):
-        monkeypatch.setattr("madang.channels.matrix.sync._TIMELINE_EVENTS", 2)
+        monkeypatch.setattr("madang.channels.adapters.matrix.sync._TIMELINE_EVENTS", 2)
         matrix = rig.service
         await rig.start()
         await rig.ask("before")

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from madang.channels.posts import spoken
+from madang.channels.outbound.posts import spoken
 from madang.testing import Reply, eventually
 from madang.testing.channels.slack_api import SlackRefusal
 

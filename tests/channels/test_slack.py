@@ -5,8 +5,8 @@ import pytest
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 
+from madang.channels.adapters.slack.adapter import SlackAdapter
 from madang.channels.contract import DeliveryError
-from madang.channels.slack.adapter import SlackAdapter
 from madang.testing import eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
@@ -225,7 +225,7 @@ async def test_files_beyond_the_tenth_are_reported(on_slack, slack):
 
 
 async def test_over_http_what_slack_could_not_deliver_is_found_without_a_restart(opened, joined, monkeypatch):
-    monkeypatch.setattr("madang.channels.catchup.SWEEP_SECONDS", 0.3, raising=False)
+    monkeypatch.setattr("madang.channels.inbound.catchup.SWEEP_SECONDS", 0.3, raising=False)
     rig = joined(await opened(FakeSlackOverHttp()))
     await rig.start()
     await rig.ask("before")

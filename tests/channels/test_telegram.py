@@ -4,8 +4,8 @@ import time
 import aiohttp
 import pytest
 
+from madang.channels.adapters.telegram import manifest
 from madang.channels.contract import Button, Destination
-from madang.channels.telegram import manifest
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.testing import eventually

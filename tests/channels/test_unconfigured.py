@@ -22,4 +22,4 @@ async def test_a_gateway_imports_only_the_channels_that_its_config_names(house):
 
     house.configure(channels={"kakao": {"secret": "a-long-enough-secret"}})
     await house.say("a turn with one")
-    assert imported() & (packages | LIBRARIES) == {"madang.channels.kakao"}
+    assert imported() & (packages | LIBRARIES) == {"madang.channels.adapters.kakao"}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.channels.supervision import STATE_RECORDS
+from madang.channels.accounts.supervision import STATE_RECORDS
 from madang.core.errors import MadangError
 from madang.core.events import Notice
 from madang.core.identity import SessionKey

@@ -6,10 +6,10 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from madang.channels.catchup import HOLD_SECONDS, CatchUp
+from madang.channels.adapters.discord.adapter import DiscordAdapter
+from madang.channels.adapters.slack.adapter import SlackAdapter
 from madang.channels.contract import AccountSettings, Author
-from madang.channels.discord.adapter import DiscordAdapter
-from madang.channels.slack.adapter import SlackAdapter
+from madang.channels.inbound.catchup import HOLD_SECONDS, CatchUp
 from madang.core.errors import MadangError
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.rig import Rig
@@ -20,7 +20,7 @@ from madang.testing.clock import FakeClock
 
 @pytest.mark.parametrize(("fake", "adapter"), [(FakeSlack, SlackAdapter), (FakeDiscord, DiscordAdapter)])
 async def test_a_chat_gets_what_it_missed_first_while_the_rest_of_the_catch_up_hangs(house, monkeypatch, fake, adapter):
-    monkeypatch.setattr("madang.channels.catchup.ALONE_AFTER_SECONDS", 0.01)
+    monkeypatch.setattr("madang.channels.inbound.catchup.ALONE_AFTER_SECONDS", 0.01)
     async with fake() as service:
         (rig := Rig(house, service)).add()
         await rig.start()

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from madang.channels.catchup import HOLD_SECONDS, CatchUp
+from madang.channels.inbound.catchup import HOLD_SECONDS, CatchUp
 from madang.core.delivery import DeliveryError, Outgoing
 from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from madang.channels.matrix.events import value_at
+from madang.channels.adapters.matrix.events import value_at
 from madang.store.channel_log import ChannelLog
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.rig import Rig

@@ -21,8 +21,8 @@ from madang.backends.claude_stream import ClaudeStream
 from madang.backends.exchange import Exchange
 from madang.backends.process import json_object
 from madang.channels import render
-from madang.channels.email.quoting import own_words
-from madang.channels.irc import wire
+from madang.channels.adapters.email.quoting import own_words
+from madang.channels.adapters.irc import wire
 from madang.channels.render.html import html_parts
 from madang.cli.chat.markdown import rendered
 from madang.config.editing.spans import with_value, without_value

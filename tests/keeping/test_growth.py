@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from madang.channels.contract import Author, Inbound, Place
-from madang.channels.silence import about, silences
+from madang.channels.inbound.unanswered import about, silences
 from madang.channels.wiring import as_logged
 from madang.core.identity import Peer, SessionKey
 from madang.core.messages import Usage

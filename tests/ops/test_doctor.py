@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from madang.channels.silence import about, silences
+from madang.channels.inbound.unanswered import about, silences
 from madang.config.loading.loader import load_config
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination

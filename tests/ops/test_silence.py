@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from madang.channels.silence import about, silences
+from madang.channels.inbound.unanswered import about, silences
 from madang.config.loading.loader import load_config
 from madang.core.delivery import DeliveryError
 from madang.ops.doctor import examine

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from madang.channels.accounts import ConfiguredAccount, laid_over
 from madang.channels.contract import Author, Peer, Place, RoomSettings
+from madang.channels.settings import ConfiguredAccount, laid_over
 from madang.config.schema.channels import AllowBots, LoopProtection
 from madang.core.identity import OWNER_AUDIENCE, Authority, Sender, ToolLimit, fold
 from madang.runtime import owners

@@ -4,8 +4,8 @@ import asyncio
 import secrets
 from dataclasses import asdict
 
-from madang.channels.accounts import manifest_of
 from madang.channels.contract import Author
+from madang.channels.settings import manifest_of
 from madang.config.editing.editor import edit_config
 from madang.config.home import Home
 from madang.config.snapshot import Config

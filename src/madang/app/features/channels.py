@@ -16,8 +16,8 @@ from madang.core.tools import Tool
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
-    from madang.channels.hub import AccountManager
-    from madang.channels.previews import StreamedDrafts
+    from madang.channels.accounts.manager import AccountManager
+    from madang.channels.outbound.drafts import StreamedDrafts
 
 
 def install(parts: Parts) -> None:
@@ -44,13 +44,13 @@ class _Channels:
             self._parts.extensions.couriers[name] = self._courier
 
     def _build(self) -> None:
-        from madang.channels.context import ChatContext
-        from madang.channels.courier import ChatSender
-        from madang.channels.hub import AccountManager
-        from madang.channels.media import session_folder
-        from madang.channels.previews import StreamedDrafts
-        from madang.channels.status import account_statuses
-        from madang.channels.tool import message_tool
+        from madang.channels.accounts.manager import AccountManager
+        from madang.channels.accounts.status import account_statuses
+        from madang.channels.inbound.context import ChatContext
+        from madang.channels.inbound.media import session_folder
+        from madang.channels.outbound.drafts import StreamedDrafts
+        from madang.channels.outbound.sender import ChatSender
+        from madang.channels.outbound.tool import message_tool
         from madang.channels.wiring import Wiring
 
         parts, extensions = self._parts, self._parts.extensions
@@ -83,7 +83,7 @@ class _Channels:
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
         if self._hub and not self._parts.config.current.storage.url:  # in a cluster, another gateway may have them
-            from madang.channels.status import mark_stopped
+            from madang.channels.accounts.status import mark_stopped
 
             await mark_stopped(self._parts.store)
         try:

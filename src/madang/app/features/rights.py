@@ -90,7 +90,7 @@ def guard_of(parts: Parts) -> PermissionGuard:
 
 async def owner_chats(parts: Parts, agent: str) -> Sequence[Destination]:
     def find() -> Sequence[Destination]:
-        from madang.channels.targets import owner_destinations
+        from madang.channels.outbound.targets import owner_destinations
 
         return owner_destinations(parts.config.current, agent)
 

@@ -35,7 +35,7 @@ def standalone_destinations(config: Config, store: Store) -> Destinations:
 
 
 def _chats() -> Chats:
-    from madang.channels.recipients import ChatServices
+    from madang.channels.outbound.recipients import ChatServices
 
     return ChatServices()
 

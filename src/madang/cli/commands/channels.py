@@ -6,8 +6,8 @@ import sys
 import click
 
 from madang.app.first_run import prepare
-from madang.channels.accounts import configured, manifest_of
-from madang.channels.status import account_statuses, unanswered
+from madang.channels.accounts.status import account_statuses, unanswered
+from madang.channels.settings import configured, manifest_of
 from madang.cli.common import (
     checked_config,
     coroutine,

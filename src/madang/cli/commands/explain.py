@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from madang.channels.silence import KINDS, Kind, UnansweredMessage, about, silences
+from madang.channels.inbound.unanswered import KINDS, Kind, UnansweredMessage, about, silences
 from madang.cli.common import coroutine, json_option, print_json, stored_state, when
 from madang.cli.terminal import coloured
 from madang.config.snapshot import Config

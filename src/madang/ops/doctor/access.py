@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from madang.app.starter_files import starter_text
 from madang.channels.access import Rules, listed_ids
-from madang.channels.accounts import ConfiguredAccount
 from madang.channels.contract import Author, Place
+from madang.channels.settings import ConfiguredAccount
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Peer, Sender, SessionKey

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from madang.app.features.cron import check_job_zones, check_schedules
-from madang.channels.status import account_statuses
+from madang.channels.accounts.status import account_statuses
 from madang.config.home import Home
 from madang.config.running.pidfile import holding_state, presence
 from madang.config.snapshot import Config

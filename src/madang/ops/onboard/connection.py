@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 from madang.app.gateway import open_gateway
 from madang.channels.access import Rules
-from madang.channels.accounts import ConfiguredAccount, configured
+from madang.channels.accounts.status import account_statuses
 from madang.channels.contract import Author
 from madang.channels.pairing import Pairings, admit
-from madang.channels.status import account_statuses
+from madang.channels.settings import ConfiguredAccount, configured
 from madang.config.editing.editor import edit_config
 from madang.config.loading.loader import load_config
 from madang.config.running.pidfile import presence

@@ -11,8 +11,8 @@ from madang.app.features.cron import jobs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
 from madang.app.placement import SingleProcess
-from madang.channels.accounts import configured
 from madang.channels.pairing import Pairings
+from madang.channels.settings import configured
 from madang.config.home import Home
 from madang.config.live import LiveConfig
 from madang.config.loading.loader import layered

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from madang.app import telemetry
-from madang.channels.accounts import configured
+from madang.channels.settings import configured
 from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv

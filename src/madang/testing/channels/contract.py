@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeVar
 
 import pytest
 
-from madang.channels.targets import resolve_target
+from madang.channels.outbound.targets import resolve_target
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Button, Outgoing
 from madang.core.errors import StorageError

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import ClientError, web
 
-from madang.channels.kakao import KakaoTexts
+from madang.channels.adapters.kakao import KakaoTexts
 from madang.core.codec import Json
 from madang.core.values import frozen
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, links_in, units

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from madang.channels.status import account_statuses, unanswered
+from madang.channels.accounts.status import account_statuses, unanswered
 from madang.config.loading.loader import load_config
 from madang.core.codec import Json
 from madang.store import open_store

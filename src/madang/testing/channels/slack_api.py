@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from madang.channels.slack import BOT_SCOPES
+from madang.channels.adapters.slack import BOT_SCOPES
 from madang.core.codec import Json
 from madang.testing.channels.loopback import links_in
 from madang.testing.channels.service import Upload

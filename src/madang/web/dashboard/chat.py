@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from madang.channels.media import MAX_FILES, digest, safe_name
+from madang.channels.inbound.media import MAX_FILES, digest, safe_name
 from madang.core.codec import Json, dumps
 from madang.core.delivery import may_become_silent
 from madang.core.errors import MadangError

@@ -1,0 +1,305 @@
+"""One account, supervised alone: starting, ready, retrying or failed."""
+
+import asyncio
+import logging
+import pkgutil
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from madang.channels.access import listed_ids
+from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
+from madang.channels.inbound.catchup import CatchUp
+from madang.channels.inbound.processor import InboundProcessor
+from madang.channels.inbound.service_clock import ServiceClock
+from madang.channels.settings import ConfiguredAccount, configured
+from madang.channels.wiring import STATUS_RECORDS, Wiring, as_logged, flaw_in, message_of
+from madang.core.codec import Json
+from madang.core.errors import MadangError, StorageError
+from madang.extras import how_to_install
+from madang.runtime.owners import owners
+from madang.system.tasks import Background
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession, web
+
+log = logging.getLogger(__name__)
+State = Literal["starting", "ready", "retrying", "failed", "stopped"]
+STATE_RECORDS = "channel_state"
+CONNECT_SECONDS = 120
+REQUEST_GRACE_SECONDS = 5
+FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.25, 60
+LONG_BACKOFF_SECONDS = 20
+STEADY_SECONDS = 30  # a link that lasted this long starts the backoff afresh
+
+
+class LiveAccount:
+    """The adapter's `Account`. It can send without being started, as it must in a worker."""
+
+    def __init__(self, wiring: Wiring, account: ConfiguredAccount) -> None:
+        self.id, self.name, self.built_from = account.id, account.name, account
+        self.state: State = "stopped"
+        self.me: Author | None = None
+        self._wiring = wiring
+        self._status: Json = {}
+        self._prepared = False
+        self._adapter: Adapter | None = None
+        self._loading, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._tasks = Background()
+        self._requests: set[asyncio.Future[None]] = set()
+        self._deadline: asyncio.Timeout | None = None
+        self._service_clock = ServiceClock(wiring.clock)
+        self._catch_up = CatchUp(wiring, self)
+        self._reception = InboundProcessor(wiring, self, self._catch_up, self._tasks)
+
+    @property
+    def configured(self) -> ConfiguredAccount:
+        return configured(self._wiring.config.current).get(self.name, self.built_from)
+
+    async def adapter(self) -> Adapter:
+        async with self._loading:
+            if self._adapter is None:
+                manifest = self.built_from.manifest
+                try:
+                    build = await asyncio.to_thread(pkgutil.resolve_name, manifest.adapter)
+                except ImportError as error:
+                    fix = f" {how_to_install(manifest.extra)}" if manifest.extra else ""
+                    raise AccountError(f"{manifest.title} needs a library that is missing: {error}.{fix}") from None
+                self._adapter = build(self)
+            return self._adapter
+
+    # Its life
+
+    def start(self) -> None:
+        self.state = "starting"
+        self._tasks.start(self._supervise(), f"channel {self.name}")
+
+    async def stop(self) -> None:
+        was, self.state = self.state, "stopped"
+        await self._tasks.close()
+        if self._requests:  # not every service repeats a webhook that was cut off
+            await asyncio.wait(self._requests, timeout=REQUEST_GRACE_SECONDS)
+        if isinstance(self._adapter, Closes):
+            try:
+                await self._adapter.close()
+            except Exception:
+                log.exception("%s did not close cleanly", self.name)
+        if was != "stopped":
+            with suppress(StorageError):
+                await self._wiring.store.records.update(STATUS_RECORDS, self.name, self._as_stopped)
+
+    def _as_stopped(self, stored: Json | None) -> Json | None:
+        if stored and stored.get("startedAt") != self._status.get("startedAt"):
+            return stored  # another gateway has taken the account over
+        return {**self._status, "state": "stopped", "since": self._wiring.clock.now()}
+
+    async def _supervise(self) -> None:
+        loop, pause = asyncio.get_running_loop(), FIRST_PAUSE_SECONDS
+        while True:
+            began = loop.time()
+            try:
+                await self._run()
+                problem = "The connection ended."
+            except AccountError as error:
+                log.error("%s has failed: %s", self.name, self._masked(error))
+                await self._enter("failed", str(error))
+                return
+            except (MadangError, OSError) as error:
+                problem = str(error) or type(error).__name__
+            except Exception as error:
+                log.exception("%s broke", self.name)
+                problem = repr(error)
+            if loop.time() - began > STEADY_SECONDS:
+                pause = FIRST_PAUSE_SECONDS
+            log.warning("%s is reconnecting: %s", self.name, self._masked(problem))
+            await self._enter("retrying", problem)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, MAX_PAUSE_SECONDS)
+
+    async def _run(self) -> None:
+        if not self._prepared:
+            await self._prepare()
+            self._prepared = True
+        adapter, deadline = await self.adapter(), asyncio.timeout(CONNECT_SECONDS)
+        try:
+            async with deadline:
+                self._deadline = deadline
+                await adapter.run()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise MadangError("The link showed no sign of life, so it is replaced.") from None
+        finally:
+            self._deadline = None
+            await self._catch_up.link_lost()
+
+    async def _prepare(self) -> None:
+        before = await self._wiring.store.records.get(STATUS_RECORDS, self.name) or {}
+        self._status = {key: before.get(key) for key in ("lastError", "lastErrorAt", "botId", "botName")}
+        self._status["startedAt"] = self._wiring.clock.now()
+        if before.get("botId"):
+            self.me = Author(before["botId"], before["botName"], bot=True)
+        try:
+            self._status["warnings"] = warnings = self.configured.check()
+        except MadangError as error:
+            raise AccountError(str(error)) from None
+        for warning in warnings:
+            log.warning("%s", warning)
+        await self._enter("starting")
+        if isinstance(await self.adapter(), CatchesUp):
+            self._catch_up.hold()
+        self._tasks.start(self._reception.resume(), f"waiting messages of {self.name}")
+
+    async def _enter(self, state: State, problem: str | None = None) -> None:
+        self.state = state
+        self._status |= {"state": state, "since": self._wiring.clock.now()}
+        await self._save_status(problem)
+
+    async def _save_status(self, problem: str | None) -> None:
+        if problem:
+            self._status |= {"lastError": self._masked(problem), "lastErrorAt": self._wiring.clock.now()}
+        with suppress(StorageError):
+            async with self._saving:
+                await self._wiring.store.records.put(STATUS_RECORDS, self.name, dict(self._status))
+
+    def _masked(self, problem: object) -> str:
+        return self._wiring.extensions.mask.text(str(problem))
+
+    # What the adapter sees
+
+    @property
+    def settings(self) -> Any:
+        return self.configured.settings
+
+    @property
+    def folder(self) -> Path:
+        return self.built_from.config.home.path / "channels" / self.built_from.channel / self.id
+
+    def http(self) -> "ClientSession":
+        return self._wiring.http()
+
+    def commands(self) -> Sequence[tuple[str, str]]:
+        return [(command.name, command.summary) for command in self._wiring.extensions.commands]
+
+    async def people(self) -> Sequence[str]:
+        account = self.configured
+        owning = (each for each in owners(account.config) if each.startswith(f"{account.channel}:"))
+        paired = await self._wiring.pairings.paired()
+        approved = (each["id"] for each in paired if f"{each['channel']}:{each['account']}" == self.name)
+        ids = listed_ids(account, (*owning, *approved, *account.settings.allow_from))
+        return [each for each in dict.fromkeys(ids) if each != "*"]
+
+    async def load(self, key: str) -> Json | None:
+        return await self._wiring.store.records.get(STATE_RECORDS, f"{self.name}:{key}")
+
+    async def save(self, key: str, value: Json | None, *, keep: float | None = None) -> None:
+        await self._wiring.store.records.put(STATE_RECORDS, f"{self.name}:{key}", value, keep=keep)
+
+    @contextmanager
+    def serve(self, path: str, handler: Webhook) -> Iterator[None]:
+        webhooks = self._wiring.webhooks
+        if path in webhooks:
+            raise AccountError(f"Another account already answers {path}. Give each its own webhookPath.")
+        webhooks[path] = partial(self._answer, handler)
+        try:
+            yield
+        finally:
+            del webhooks[path]
+
+    async def _answer(self, handler: Webhook, request: "web.Request") -> "web.StreamResponse":
+        self._requests.add(answered := asyncio.get_running_loop().create_future())
+        try:
+            return await handler(request)
+        finally:
+            self._requests.discard(answered)
+            answered.set_result(None)
+
+    async def ready(self, me: Author) -> None:
+        self.me = me
+        if self.built_from.manifest.ids_per_bot and (former := await self.load("bot")) != {"id": me.id}:
+            if former:
+                await self._wiring.log.forget(self.name)
+            await self.save("bot", {"id": me.id})
+        self._set_deadline(self.settings.stale_seconds if self._catch_up.heard_at else None)
+        if isinstance(adapter := self._adapter, CatchesUp):
+            await self._catch_up.begin(adapter, me)
+        if self.state != "ready":
+            log.info("%s is ready as %s", self.name, me.name or me.id)
+        self._status |= {"botId": me.id, "botName": me.name}
+        await self._enter("ready")
+        await self._end_backoff()
+
+    async def _end_backoff(self) -> None:
+        """An outage leaves a post, and all behind it, waiting for minutes. Only a rate limit is still a reason to."""
+        now, limited = self._wiring.clock.now(), await self.load("rate_limit") or {"until": 0}
+        if limited["until"] <= now and await self._wiring.log.hasten(self.name, now + LONG_BACKOFF_SECONDS):
+            self._wiring.runtime.outbox.wake()
+
+    async def note_rate_limit(self, seconds: float) -> None:
+        if seconds > LONG_BACKOFF_SECONDS:
+            await self.save("rate_limit", {"until": self._wiring.clock.now() + seconds})
+
+    def alive(self) -> None:
+        self._catch_up.heard_at = self.now()
+        self._set_deadline(self.settings.stale_seconds)
+
+    def _set_deadline(self, seconds: float | None) -> None:
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+
+    def note_date(self, header: str | None) -> None:
+        self._service_clock.note(header)
+
+    def now(self) -> float:
+        return self._service_clock.now()
+
+    def warn(self, problem: str) -> None:
+        log.warning("%s: %s", self.name, self._masked(problem))
+        if self.state != "stopped":
+            self._tasks.start(self._save_status(problem), f"status of {self.name}")
+
+    async def receive(self, message: Inbound, *, skip: str = "") -> None:
+        await self.receive_all([message], skip=skip)
+
+    async def receive_all(self, messages: Sequence[Inbound], *, skip: str = "") -> None:
+        messages = [each for each in messages if not (self.me and each.author.id == self.me.id) and self.can_read(each)]
+        rows = [replace(as_logged(self.name, message), reason=skip) for message in messages]
+        if rows:
+            await self._wiring.log.add(*rows, count_repeats=True)
+        for message in messages:
+            self._catch_up.note(message)
+            self.wake(message.place.chat)
+
+    def can_read(self, message: Inbound) -> bool:
+        if flaw := flaw_in(message):
+            self.warn(f"Message {message.id!r:.80} in {message.place.chat!r:.80} could not be read ({flaw}); skipped.")
+        return not flaw
+
+    async def recall(self, chat: str, message_id: str) -> Quote | None:
+        if not (logged := (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)):
+            return None
+        message, own = message_of(logged), logged.state in ("own", "notice")
+        # A message that still waits may yet be refused, and its words must not outlive that in a quote.
+        text = "" if logged.state == "pending" else message.whole_text
+        return Quote(message_id, self.me if own and self.me else message.author, text)
+
+    async def last_heard(self, chat: str) -> Inbound | None:
+        logged = await self._wiring.log.last_heard(self.name, chat)
+        return message_of(logged) if logged else None
+
+    async def bounced(self, chat: str, message_id: str, problem: str) -> None:
+        self.warn(f"A message to {chat} was not delivered: {problem}")
+        logged = (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)
+        if logged and logged.run_id:
+            await self._wiring.log.bounce(logged, self._masked(problem))
+
+    def wake(self, chat: str) -> None:
+        if self.state != "stopped":
+            self._reception.wake(chat)
+
+    async def answered(self, message: Inbound) -> None:
+        await self._reception.answered(message)

@@ -1,0 +1,37 @@
+"""LINE's webhook events as messages."""
+
+from dataclasses import replace
+
+from madang.channels.adapters.line import place_of
+from madang.channels.contract import Attachment, Author, Inbound
+from madang.channels.render.mentions import with_spans_replaced
+from madang.core.codec import Json
+
+_FILE_NAMES = {"image": "image.jpg", "video": "video.mp4", "audio": "audio.m4a", "file": "file"}
+
+
+def read_message(event: Json) -> Inbound:
+    source, content = event["source"], event["message"]
+    place = place_of(source.get("groupId") or source.get("roomId") or source["userId"])
+    # In a group, LINE can withhold who wrote.
+    author = Author(source["userId"]) if source.get("userId") else Author("unknown", verified=False)
+    message, kind = Inbound(content["id"], place, author, "", event["timestamp"] / 1000), content["type"]
+    if kind == "text":
+        mentions = content.get("mention", {}).get("mentionees", ())
+        own = [each for each in mentions if each.get("isSelf")]
+        leading = [(0, each["length"], "") for each in own if each["index"] == 0]
+        text = with_spans_replaced(content["text"], leading).strip()
+        return replace(message, text=text, mentioned=bool(own), mentions_others=len(own) < len(mentions))
+    if kind == "sticker":
+        words = content.get("text") or ", ".join(content.get("keywords", ())[:5])
+        return replace(message, text=f"(sticker) {words}".strip())
+    if kind == "location":
+        where = (content.get("title"), content.get("address"), f"{content['latitude']}, {content['longitude']}")
+        return replace(message, text=f"(location) {'; '.join(filter(None, where))}")
+    if address := content.get("contentProvider", {}).get("originalContentUrl"):
+        return replace(message, text=f"({kind}) {address}")
+    if kind in _FILE_NAMES:
+        name = content.get("fileName") or _FILE_NAMES[kind]
+        file = Attachment(content["id"], name, size=content.get("fileSize"), voice=kind == "audio")
+        return replace(message, attachments=(file,))
+    return message

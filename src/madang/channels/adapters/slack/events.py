@@ -1,0 +1,157 @@
+"""Slack's events and history items as messages."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from madang.channels.adapters.slack import SlackSettings
+from madang.channels.adapters.slack.api import SlackApi, SlackError
+from madang.channels.calls import MALFORMED
+from madang.channels.contract import Account, Attachment, Author, Inbound, Peer, Place, Quote
+from madang.core.caches import remember
+from madang.core.codec import Json
+
+_SPOKEN = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
+_MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
+_LINK = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_CACHE_SIZE, _CACHE_SECONDS = 2000, 3600
+_MAX_NAMED = 10
+
+
+def room_of(chat: str, info: Json) -> Place:
+    return Place(chat, Peer("group" if info.get("is_mpim") else "channel", chat), name=info.get("name", ""))
+
+
+class SlackTranslator:
+    """Turns Slack's events into inbound messages."""
+
+    def __init__(self, account: Account[SlackSettings], api: SlackApi) -> None:
+        self._account, self._api = account, api
+        self._cache: dict[str, tuple[float, Json]] = {}
+        self._identity: Json = {}
+
+    async def identity(self, *, fresh: bool = False) -> Json:
+        if fresh or not self._identity:
+            self._identity = await self._api.call("auth.test")
+        return self._identity
+
+    async def _cached(self, name: str, fetch: Callable[[], Awaitable[Json]]) -> Json:
+        expires, value = self._cache.get(name, (0, {}))
+        if expires < time.monotonic():
+            try:
+                value = await fetch()
+            except SlackError as error:
+                if not error.permanent:
+                    raise
+                if error.code == "missing_scope":
+                    self._account.warn(str(error))
+            remember(self._cache, name, (time.monotonic() + _CACHE_SECONDS, value), _CACHE_SIZE)
+        return value
+
+    async def _author(self, user: str, *, bot: bool = False) -> Author:
+        try:
+            found = (await self._cached(user, lambda: self._api.call("users.info", user=user))).get("user", {})
+        except SlackError:
+            found = {}  # a name is not worth holding the message for
+        name = found.get("profile", {}).get("display_name") or found.get("real_name", "")
+        return Author(user, name, found.get("name", ""), bot=bot)
+
+    async def place(self, chat: str, user: str = "", thread: str | None = None, chat_type: str = "") -> Place:
+        team = (await self.identity()).get("team_id")
+        if chat.startswith("D"):
+            return Place(chat, Peer("direct", user), thread, team=team)
+        answer = await self._cached(chat, lambda: self._api.call("conversations.info", channel=chat))
+        room = room_of(chat, {"is_mpim": chat_type == "mpim", **answer.get("channel", {})})
+        return replace(room, thread=thread, team=team)
+
+    async def message(self, item: Json, chat: str) -> Inbound | None:
+        """`message` and its `app_mention` twin give the same value, so it does not matter which comes first."""
+        try:
+            return await self._message(item, chat)
+        except MALFORMED as error:
+            # It would otherwise break every catch-up and every reading of its thread.
+            self._account.warn(
+                f"Message {item.get('ts')} in {chat} could not be read ({type(error).__name__}); skipped."
+            )
+            return None
+
+    async def _message(self, item: Json, chat: str) -> Inbound | None:
+        identity = await self.identity()
+        me, bot = identity["user_id"], item.get("bot_id")
+        user = me if bot and bot == identity.get("bot_id") else item.get("user")
+        if item.get("subtype") not in _SPOKEN or not (user or bot):
+            return None
+        if user:
+            author = await self._author(user, bot=bool(bot))
+        else:
+            author = Author(item["bot_id"], item.get("username", ""), bot=True)
+        thread = root if (root := item.get("thread_ts")) != item["ts"] else None
+        raw = item.get("text", "")
+        mentions = set(_MENTION.findall(raw))
+        shares = [card for card in item.get("attachments", ()) if card.get("is_share")]
+        # Alerts from other apps often keep their words in attachments.
+        cards = (_card_text(card) for card in item.get("attachments", ()) if bot and card not in shares)
+        parent = item.get("parent_user_id")
+        return Inbound(
+            item["ts"],
+            await self.place(chat, author.id, thread, item.get("channel_type", "")),
+            author,
+            await self._readable("\n".join([raw, *cards]), me),
+            float(item["ts"]),
+            mentioned=me in mentions,
+            mentions_others=bool(mentions - {me}),
+            mentions=tuple(sorted(mentions)),
+            quote=Quote(thread, Author(parent)) if thread and parent else None,
+            attachments=tuple(_attachment(file) for each in (item, *shares) for file in each.get("files", ())),
+            forwarded=await self._readable("\n".join(map(_card_text, shares)), "") if shares else None,
+        )
+
+    async def _readable(self, text: str, me: str) -> str:
+        text = re.sub(rf"^\s*<@{me}(?:\|[^>]*)?>[\s:,]*", "", text)
+        names = {user: (await self._author(user)).name for user in _MENTION.findall(text)[:_MAX_NAMED]}
+        text = _LINK.sub(_link_text, _MENTION.sub(lambda found: f"@{names.get(found[1]) or found[1]}", text))
+        return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
+
+    async def payload(self, payload: Json) -> Inbound | None:
+        """An event, a button press or a slash command, whether it came by socket or by HTTP."""
+        match payload:
+            case {"event": {"type": "message" | "app_mention", "channel": chat, "ts": _} as event}:
+                return await self.message(event, chat)
+            case {"type": "block_actions", "actions": [{"value": text, "action_ts": stamp}], "channel": {"id": chat}}:
+                thread = payload.get("message", {}).get("thread_ts")
+                return await self._command(stamp, chat, payload["user"]["id"], thread, text)
+            case {"command": _, "channel_id": chat, "user_id": user, "trigger_id": trigger}:
+                text = await self._readable(payload.get("text") or "help", "")
+                is_command = text.partition(" ")[0] in dict(self._account.commands())
+                return await self._command(trigger, chat, user, None, f"/{text}" if is_command else text)
+        return None
+
+    async def _command(self, name: str, chat: str, user: str, thread: str | None, text: str) -> Inbound:
+        place, author = await self.place(chat, user, thread), await self._author(user)
+        return Inbound(f"press:{name}", place, author, text, time.time(), mentioned=True, pressed=True)
+
+
+def _card_text(card: Json) -> str:
+    text: str = card.get("text") or card.get("fallback", "")
+    return f"{card['author_name']}: {text}" if card.get("is_share") and card.get("author_name") else text
+
+
+def _link_text(found: re.Match[str]) -> str:
+    target, label = found[1], found[2]
+    if target.startswith("#"):
+        return f"#{label} ({target[1:]})" if label else target
+    if target.startswith("!"):
+        return label or f"@{target[1:]}"
+    if target.startswith("mailto:"):
+        return target.removeprefix("mailto:")
+    return f"{label} ({target})" if label and label not in target else target
+
+
+def _attachment(file: Json) -> Attachment:
+    kind = file.get("mimetype", "")
+    url = file.get("url_private_download") or file.get("url_private", "")
+    voice = file.get("subtype") == "slack_audio"
+    return Attachment(
+        url, file.get("name") or "", kind.replace("video/", "audio/") if voice else kind, file.get("size"), voice
+    )

@@ -1,0 +1,105 @@
+"""python-telegram-bot's `Bot` on the gateway's HTTP client, with errors that never hold the token."""
+
+import asyncio
+import logging
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from telegram import Bot
+from telegram.error import BadRequest, Forbidden, InvalidToken, NetworkError, RetryAfter, TelegramError
+from telegram.request import BaseRequest, RequestData
+
+from madang.channels.adapters.telegram import TelegramSettings
+from madang.channels.contract import Account, AccountError, DeliveryError
+from madang.system.files import UnreadableError, read_text
+
+_TOKEN = re.compile(r"\d+:[\w-]+", re.ASCII)
+_CALL_SECONDS = 30
+_UPLOAD_SECONDS = 300
+TOKEN_REFUSED = "Telegram refused the bot token. Get the current one from @BotFather and set botToken."
+
+
+class _Request(BaseRequest):
+    """The library's own transport would add a second HTTP stack, which logs each address with the token in it."""
+
+    def __init__(self, account: Account[TelegramSettings]) -> None:
+        self._account = account
+
+    @property
+    def read_timeout(self) -> float:
+        return _CALL_SECONDS
+
+    async def initialize(self) -> None:
+        """The shared client belongs to the gateway."""
+
+    async def shutdown(self) -> None:
+        """The shared client belongs to the gateway."""
+
+    async def do_request(
+        self,
+        url: str,
+        method: str,
+        request_data: RequestData | None = None,
+        read_timeout: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> tuple[int, bytes]:
+        data = request_data or RequestData()
+        form = aiohttp.FormData(data.json_parameters, quote_fields=False)
+        for field, (name, content, media_type) in data.multipart_data.items():
+            form.add_field(field, content, filename=name, content_type=media_type)
+        usual = _UPLOAD_SECONDS if data.contains_files else _CALL_SECONDS
+        deadline = aiohttp.ClientTimeout(total=read_timeout if isinstance(read_timeout, int | float) else usual)
+        http, proxy = self._account.http(), self._account.settings.proxy
+        try:
+            async with http.request(method, url, data=form, timeout=deadline, proxy=proxy) as response:
+                if response.status >= 500:
+                    raise NetworkError(f"HTTP {response.status}")  # the body is a proxy's page
+                self._account.note_date(response.headers.get("Date"))
+                return response.status, await response.read()
+        except aiohttp.ClientConnectorError as error:
+            raise NetworkError(str(error)) from None  # this one names the host alone
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise NetworkError(f"no answer ({type(error).__name__})") from None
+
+
+async def make_bot(account: Account[TelegramSettings]) -> Bot:
+    settings = account.settings
+    token = (settings.bot_token or await asyncio.to_thread(_read_token, settings.token_file or "")).strip()
+    if not _TOKEN.fullmatch(token):
+        raise AccountError(
+            "The Telegram bot token is malformed. Copy it from @BotFather; it looks like 123456:ABC-def."
+        )
+    logging.getLogger("telegram.Bot").setLevel(logging.INFO)  # below this, it logs the token
+    root, request = (settings.api_root or "https://api.telegram.org").rstrip("/"), _Request(account)
+    return Bot(
+        token, base_url=f"{root}/bot", base_file_url=f"{root}/file/bot", request=request, get_updates_request=request
+    )
+
+
+def _read_token(path: str) -> str:
+    try:
+        return read_text(Path(path).expanduser())
+    except OSError as error:
+        raise AccountError(f"Cannot read tokenFile {path}: {error.strerror}. Give its full path.") from None
+    except UnreadableError as error:
+        raise AccountError(f"Cannot read tokenFile: {error}") from None
+
+
+def delivery_error(error: TelegramError) -> DeliveryError:
+    if isinstance(error, RetryAfter):
+        seconds = retry_seconds(error)
+        return DeliveryError(f"Telegram asks to wait {seconds:g} s.", retry_after=seconds)
+    if isinstance(error, InvalidToken):
+        return DeliveryError(TOKEN_REFUSED)  # the message can still go once the token is mended
+    if isinstance(error, BadRequest | Forbidden):
+        return DeliveryError(f"Telegram refused: {error.message}.", permanent=True)
+    return DeliveryError(f"The call to Telegram failed: {error.message}.")
+
+
+def retry_seconds(error: RetryAfter) -> float:
+    wait = error.retry_after
+    return wait.total_seconds() if isinstance(wait, timedelta) else wait

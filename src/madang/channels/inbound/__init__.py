@@ -1,0 +1,1 @@
+"""From a stored chat message to an input in the inbox."""

@@ -1,0 +1,103 @@
+"""Files that people send: fetched only for an admitted message, within a size limit, and kept for its session alone."""
+
+import asyncio
+import json
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from madang.channels.contract import Adapter, Attachment, DeliveryError, Downloads, Inbound
+from madang.channels.inbound.voice import Hear, NotHeardError
+from madang.channels.settings import ConfiguredAccount
+from madang.config.snapshot import Config
+from madang.core.codec import short_hash
+from madang.core.errors import MadangError
+from madang.core.identity import SessionKey
+from madang.core.messages import Image, Text
+from madang.core.outside import mark_forwarded
+from madang.system.files import write_atomic
+from madang.tools.files import as_image, image_type
+
+MAX_FILES = 10
+FETCH_SECONDS = 120
+
+
+def digest(text: str) -> str:
+    return short_hash(text, 24)
+
+
+def session_folder(config: Config, session: SessionKey) -> Path:
+    return config.home.path / "media" / digest(str(session))
+
+
+def byte_limit(account: ConfiguredAccount) -> int:
+    return int(account.settings.media_max_mb * (1 << 20))
+
+
+@dataclass(slots=True)
+class FetchedMedia:
+    """A message's attachments as content for the model, with what went wrong."""
+
+    content: list[Text | Image] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the model
+    problems: list[str] = field(default_factory=list)  # for the person too
+
+
+async def fetch(
+    account: ConfiguredAccount, adapter: Adapter, hear: Hear, message: Inbound, session: SessionKey
+) -> FetchedMedia:
+    fetched = FetchedMedia()
+    for number, attachment in enumerate(message.attachments[:MAX_FILES]):
+        name = safe_name(attachment.name)
+        path = session_folder(account.config, session) / digest(f"{message.place.chat}:{message.id}:{number}") / name
+        try:
+            data = await _download(account, adapter, attachment)
+            await asyncio.to_thread(write_atomic, path, data, 0o600)
+        except (MadangError, OSError) as error:
+            fetched.problems.append(f"The file {name} was not received: {str(error).rstrip('.') or 'it timed out'}.")
+            continue
+        fetched.notes.append(f"Attached, {len(data):,} bytes: {json.dumps(str(path), ensure_ascii=False)}")
+        if image := as_image(data):
+            fetched.content.append(image)
+        elif image_type(data):
+            fetched.notes.append("That image is too large to be shown to you.")
+        elif attachment.voice:
+            await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
+    if len(message.attachments) > MAX_FILES:
+        fetched.problems.append(f"Only the first {MAX_FILES} files of a message are received.")
+    return fetched
+
+
+def safe_name(name: str) -> str:
+    cleaned = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", name)).strip("._")
+    return cleaned[-60:].lstrip(".") or "file"
+
+
+async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:
+    if not isinstance(adapter, Downloads):
+        raise MadangError(f"files cannot be fetched from {account.manifest.title}")
+    if (attachment.size or 0) > byte_limit(account):
+        raise MadangError(f"it is over the limit of {account.settings.media_max_mb:g} MB (mediaMaxMb)")
+    async with asyncio.timeout(FETCH_SECONDS):
+        for pause in (0.5, 2):
+            try:
+                return await adapter.download(attachment, byte_limit(account))
+            except DeliveryError as error:
+                if error.permanent:
+                    raise
+                await asyncio.sleep(error.retry_after or pause)
+        return await adapter.download(attachment, byte_limit(account))
+
+
+async def _hear(hear: Hear, name: str, data: bytes, fetched: FetchedMedia, *, forwarded: bool) -> None:
+    try:
+        words = await hear(name, data)
+    except NotHeardError as error:
+        fetched.problems.append(str(error))
+        return
+    if words is None:
+        fetched.notes.append("That is a voice note. You cannot hear it: messages.transcription is not set up.")
+    else:  # with this label a transcript can never be read as a chat command
+        said = f"(voice note) {words}"
+        fetched.content.append(Text(mark_forwarded(said) if forwarded else said))

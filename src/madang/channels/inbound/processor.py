@@ -1,0 +1,225 @@
+"""Takes each stored message, in its chat's order, to the inbox or to a stored reason why not."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from madang.channels.access import Rules, is_owner
+from madang.channels.contract import Inbound, Place
+from madang.channels.inbound import media
+from madang.channels.inbound.addressing import is_called, replied_to
+from madang.channels.inbound.catchup import CatchUp
+from madang.channels.inbound.context import RESET, describe
+from madang.channels.inbound.mention_gate import MentionGate
+from madang.channels.inbound.service_clock import SKEW_SECONDS
+from madang.channels.inbound.voice import transcribe
+from madang.channels.wiring import Wiring, message_of, without_words
+from madang.core.codec import encode
+from madang.core.delivery import Outgoing
+from madang.core.errors import MadangError, NotFoundError, StorageError
+from madang.core.identity import Destination, Route
+from madang.core.messages import Text
+from madang.core.runs import Input
+from madang.core.values import frozen
+from madang.runtime.routing import RoutingError
+from madang.store.channel_log import LoggedMessage, State
+from madang.system.tasks import Background
+
+if TYPE_CHECKING:
+    from madang.channels.accounts.supervision import LiveAccount
+
+log = logging.getLogger(__name__)
+MAX_CHATS_AT_ONCE = 32
+RESUME_SECONDS = 30
+_LOOK_SECONDS = 0.03
+
+
+@frozen
+class InboundVerdict:
+    """What became of one inbound message, and why."""
+
+    state: State
+    reason: str = ""
+    session: str | None = None
+
+
+def answer_place(rules: Rules, message: Inbound) -> Place:
+    """A message that is answered in a thread belongs to that thread's session from the start."""
+    place = rules.place_for(message.author)
+    opens = rules.account.manifest.opens_threads and rules.replies_to_message and not message.pressed
+    return replace(place, thread=message.id) if opens and not place.thread else place
+
+
+def destination_of(rules: Rules, message: Inbound) -> Destination:
+    place, account = answer_place(rules, message), rules.account
+    quotes = rules.replies_to_message and not message.pressed
+    return Destination(account.channel, account.id, place.chat, place.thread, message.id if quotes else None)
+
+
+class InboundProcessor:
+    """Checks access, routes and queues each stored message of an account."""
+
+    def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
+        self._wiring, self._account, self._catch_up, self._tasks = wiring, account, catch_up, tasks
+        self._attention = MentionGate(wiring)
+        self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
+        self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
+
+    async def resume(self) -> None:
+        """Take up what a crash left. Then keep looking: a gateway that was replaced may store one last message."""
+        while True:
+            with suppress(StorageError):
+                for chat in await self._wiring.log.pending_chats(self._account.name):
+                    self.wake(chat)
+            await asyncio.sleep(RESUME_SECONDS)
+
+    def wake(self, chat: str) -> None:
+        if chat not in self._woken:
+            self._tasks.start(self._drain(chat), f"messages of {self._account.name}")
+        self._woken[chat] = True
+
+    async def _drain(self, chat: str) -> None:
+        try:
+            while self._woken[chat]:
+                await self._catch_up.released(chat)
+                self._woken[chat] = False
+                try:
+                    async with self._slots:
+                        if logged := await self._wiring.log.next_pending(self._account.name, chat):
+                            self._woken[chat] = True
+                            if not self._catch_up.holds(chat):
+                                await self._take(logged)
+                except StorageError as error:
+                    log.error("Messages of %s wait for the database: %s", self._account.name, error)
+                    self._woken[chat] = True
+                    await asyncio.sleep(2)
+        finally:
+            del self._woken[chat]
+
+    async def _take(self, logged: LoggedMessage) -> None:
+        await self._wiring.config.refresh()
+        message = message_of(logged)
+        try:
+            verdict = await self._decide(logged, message)
+        except StorageError:
+            raise
+        except Exception as error:
+            log.exception("%s could not take a message", self._account.name)
+            verdict = InboundVerdict(
+                "failed", self._wiring.extensions.mask.text(f"Something went wrong inside Madang: {error!r}")
+            )
+            self._account.warn(verdict.reason)
+        if verdict.state == "refused":
+            log.info("%s did not answer %s: %s", logged.account, message.author.id, verdict.reason)
+        body = encode(without_words(message)) if verdict.state == "refused" else logged.body
+        await self._wiring.log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
+
+    async def _decide(self, logged: LoggedMessage, message: Inbound) -> InboundVerdict:
+        account, author = self._account.configured, message.author
+        rules = Rules(account, message.place)
+        if reason := rules.closed() or rules.doubt(author) or await self._refusal(rules, logged, message):
+            return InboundVerdict("refused", reason)
+        if logged.reason:  # such as being beyond the catch-up's bounds
+            return InboundVerdict("skipped", logged.reason)
+        if not (message.whole_text.strip() or message.attachments or message.mentioned):
+            return InboundVerdict("skipped", "It holds nothing that can be read.")
+        try:
+            route = account.route(answer_place(rules, message), author.roles, from_owner=is_owner(account, author))
+        except RoutingError as error:
+            self._account.warn(str(error))
+            return InboundVerdict("failed", str(error))
+        command = None if author.bot else self._command_in(message.text)
+        me = self._account.me.id if self._account.me else ""
+        if reason := await self._attention.why_not(
+            rules,
+            message,
+            answered_in=answer_place(rules, message),
+            agent_id=route.session.agent,
+            me=me,
+            command=command,
+        ):
+            return InboundVerdict("skipped", reason)
+        try:
+            await self._submit(rules, logged, message, route)
+        except StorageError:
+            raise
+        except MadangError as error:
+            await self._tell(f"failed:{logged.source_id}", rules, message, str(error))
+            return InboundVerdict("failed", str(error))
+        return InboundVerdict(
+            "command" if command else "submitted", RESET if command == "new" else "", str(route.session)
+        )
+
+    async def _refusal(self, rules: Rules, logged: LoggedMessage, message: Inbound) -> str | None:
+        account, author, pairings = rules.account, message.author, self._wiring.pairings
+        reason = rules.refusal(author)
+        if reason and not author.verified:  # the id may well be on the list
+            return logged.reason or f"Nothing proves that the sender is {author.id}, so no list admits them."
+        pairs = rules.direct and account.settings.dm_policy == "pairing" and author.verified and not author.bot
+        if not (reason and pairs):
+            return reason
+        if await pairings.is_paired(account.name, author.id):
+            return None
+        request = await pairings.request(account.channel, account.id, author, message.place.chat)
+        if request is None:
+            return f"{author.id} is not paired, and three other requests are waiting. See `madang pairing list`."
+        # Once for each code, unless the person would otherwise be left facing the service's own error.
+        key = request.code if account.manifest.speaks_first else logged.source_id
+        text = (
+            f"This assistant does not know you yet, so your message was not read. Your pairing code is {request.code}."
+            f"\n\nAsk its owner to run: `madang pairing approve {account.channel} {request.code}`"
+        )
+        await self._tell(f"pairing:{key}", rules, message, text)
+        return f"{author.id} is not paired. To admit them: madang pairing approve {account.channel} {request.code}"
+
+    def _command_in(self, text: str) -> str | None:
+        word = next(iter(text.lower().split(maxsplit=1)), "").rstrip(":")
+        if word in (trigger.lower() for trigger in self._wiring.config.current.session.reset_triggers):
+            return "new"
+        commands = self._wiring.extensions.commands if word.startswith("/") else ()
+        return next((each.name for each in commands if word[1:] in (each.name, *each.aliases)), None)
+
+    async def _submit(self, rules: Rules, logged: LoggedMessage, message: Inbound, route: Route) -> None:
+        wiring, adapter = self._wiring, await self._account.adapter()
+        authority = rules.authority(message.author)
+        hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent, authority)
+        fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
+        if fetched.problems:
+            await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
+        content = (*([Text(message.whole_text)] if message.whole_text.strip() else ()), *fetched.content)
+        replies = self._account.me is not None and replied_to(message) == self._account.me.id
+        addressed = replies or is_called(rules.account.config, message, route.session.agent)
+        who_and_where = describe(rules, message, owner=authority.owner, addressed=addressed)
+        input = Input(
+            logged.source_id,
+            route,
+            content or (Text("(no text)"),),
+            authority,
+            destination=destination_of(rules, message),
+            preamble="\n".join([who_and_where, *fetched.notes, *fetched.problems]),
+            directive=rules.room.system_prompt or "",
+            data={"message": [logged.account, logged.chat, logged.id]},
+        )
+        # A backlog is no flood, however long: it was written over the whole time that the link was down.
+        missed = self._account.now() - message.at > wiring.clock.now() - logged.stored_at + SKEW_SECONDS
+        # A bot may talk, but gives no commands.
+        await (wiring.runtime.submit if message.author.bot else wiring.runtime.receive)(input, capped=not missed)
+
+    async def _tell(self, key: str, rules: Rules, message: Inbound, text: str) -> None:
+        await self._wiring.runtime.send(key, destination_of(rules, message), Outgoing(text, kind="notice"))
+
+    async def answered(self, message: Inbound) -> None:
+        store, name, chat = self._wiring.log, self._account.name, message.place.chat
+        while (logged := (await store.get(name, chat, message.id)).get(message.id)) and logged.state == "pending":  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_SECONDS)
+        if logged and logged.session:
+            with suppress(NotFoundError):
+                await self._wiring.runtime.result(logged.source_id)
+        lane = destination_of(Rules(self._account.configured, message.place), message).lane
+        pause = _LOOK_SECONDS
+        while await store.is_sending(lane):
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 2)

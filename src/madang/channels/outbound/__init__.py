@@ -1,0 +1,1 @@
+"""From an outbox message to posts in a chat."""

@@ -1,0 +1,261 @@
+"""While a turn runs: the typing sign, and a preview of the answer that the courier later finishes in place."""
+
+import asyncio
+import logging
+import re
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass, field
+
+from madang.channels.access import Rules
+from madang.channels.accounts.manager import AccountManager
+from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Part, Post, ShowsTyping, StopsTyping
+from madang.channels.outbound.posts import for_post, own_post, post_key, rendered, spoken
+from madang.channels.wiring import Wiring, message_of
+from madang.core.codec import adapter as codec
+from madang.core.delivery import SILENT_REPLY, may_become_silent
+from madang.core.errors import MadangError
+from madang.core.events import Event, Finished, Retrying, Started, TextDelta, ToolStarted, Waiting
+from madang.core.identity import Destination
+from madang.system.tasks import Background
+
+log = logging.getLogger(__name__)
+TYPING_SECONDS = 4
+MAX_PREVIEW_CHARS = 16_000
+_RECORDS = "channel_previews"
+
+
+@dataclass(slots=True)
+class StreamedDraft:
+    """Stored before each post, so that after a crash the answer still replaces it."""
+
+    to: Destination
+    since: float
+    seed: str = field(default_factory=lambda: secrets.token_hex(8))
+    ids: list[str] = field(default_factory=list)
+    unsure: bool = False  # one more post may have gone through
+
+
+@dataclass(slots=True)
+class _Watched:
+    text: str = ""
+    tool: str = ""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] | None = None
+
+    async def ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ended.wait(), seconds)
+        return self.ended.is_set()
+
+    def draft(self, mode: str) -> str:
+        if mode == "progress":
+            return self.tool and f"Working: `{self.tool}`"
+        text = self.text.rpartition("\n\n")[0] if mode == "block" else self.text
+        # The last word may be the start of something that must never show.
+        tail = re.search(r"\[\[[^\n]{0,60}\Z|\S*\Z", text)
+        if tail and (tail[0].startswith("[") or may_become_silent(tail[0])):
+            text = text[: tail.start()]
+        return spoken(text).replace(SILENT_REPLY, "")
+
+
+class StreamedDrafts:
+    """Shows typing signs and growing drafts for the turns that are running."""
+
+    def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
+        self._wiring, self._hub = wiring, hub
+        self._watched: dict[str, _Watched] = {}
+        self._tasks = Background()
+        self._showing = False
+
+    @asynccontextmanager
+    async def showing(self) -> AsyncIterator[None]:
+        """Every process of a cluster hears a run's events, and only the one that holds the accounts may show them."""
+        self._showing = True
+        self._tasks.start(self._sweep(), "old previews")
+        try:
+            yield
+        finally:
+            self._showing = False
+            await self._tasks.close()
+            self._watched.clear()
+
+    def on_event(self, event: Event) -> None:
+        to, run_id = event.destination, event.run_id
+        if (
+            not (self._showing and to)
+            or event.trigger != "chat"
+            or to.channel not in self._wiring.config.current.channels
+        ):
+            return
+        watched = self._watched.get(run_id)
+        if isinstance(event.update, Finished | Waiting):
+            self._tasks.start(self._end(run_id, self._stop(run_id)), f"preview of {run_id}")
+            return
+        if not watched or watched.ended.is_set():
+            if not isinstance(event.update, Started | TextDelta | ToolStarted):
+                return
+            earlier, watched = watched, _Watched()
+            self._watched[run_id] = watched
+            watched.task = self._tasks.start(self._show(run_id, to, watched, earlier), f"preview of {run_id}")
+        match event.update:
+            case TextDelta(text) if len(watched.text) < MAX_PREVIEW_CHARS:
+                watched.text += text
+            case ToolStarted(name=name):
+                watched.text, watched.tool = "", name
+            case Retrying():
+                watched.text = ""
+
+    def _stop(self, run_id: str) -> _Watched | None:
+        if watched := self._watched.get(run_id):
+            watched.ended.set()
+        return watched
+
+    async def _show(self, run_id: str, to: Destination, watched: _Watched, earlier: _Watched | None) -> None:
+        if earlier and earlier.task:
+            await asyncio.wait([earlier.task])
+        try:
+            account = await self._hub.account(f"{to.channel}:{to.account}")
+            adapter, streaming = await account.adapter(), account.settings.streaming
+            if isinstance(adapter, ShowsTyping):
+                self._tasks.start(_keep_typing(adapter, to, watched), "typing")
+            if (
+                not await watched.ends_within(streaming.interval_seconds)
+                and streaming.mode != "off"
+                and isinstance(adapter, Edits)
+                and not await self._bots_listen(to)
+            ):
+                await self._stream(adapter, run_id, to, watched)
+        except (MadangError, OSError) as error:  # the answer itself does not depend on any of this
+            log.info("The preview in %s ended early: %s", to.lane, error)
+
+    async def _bots_listen(self, to: Destination) -> bool:
+        """Another bot would answer the first words, and never see the edits."""
+        account = (await self._hub.account(f"{to.channel}:{to.account}")).configured
+        heard = await self._wiring.log.last_heard(account.name, to.to)
+        rules = heard and Rules(account, message_of(heard).place)
+        return bool(rules and not rules.direct and rules.allow_bots)
+
+    async def _stream(self, adapter: Adapter, run_id: str, to: Destination, watched: _Watched) -> None:
+        assert isinstance(adapter, Edits)
+        account = await self._hub.account(f"{to.channel}:{to.account}")
+        preview = await self.stored(run_id) or StreamedDraft(to, self._wiring.clock.now())
+        shown: dict[int, Part] = {}
+        while not preview.unsure:
+            pause = account.settings.streaming.interval_seconds
+            try:
+                for index, part in enumerate(await rendered(adapter, watched.draft(account.settings.streaming.mode))):
+                    post = Post(post_key(preview.seed, index), part, last=False)
+                    if watched.ended.is_set() or shown.get(index) == part:
+                        continue
+                    if index < len(preview.ids):
+                        await adapter.edit(to, preview.ids[index], post)
+                    elif await self._wiring.log.is_sending(to.lane):  # it must not overtake an earlier answer
+                        break
+                    else:
+                        await self._add(adapter, run_id, preview, post)
+                    shown[index] = part
+            except DeliveryError as error:
+                if error.permanent:
+                    raise
+                pause = max(2 * pause, error.retry_after or 0)
+            if await watched.ends_within(pause):
+                return
+
+    async def _add(self, adapter: Adapter, run_id: str, preview: StreamedDraft, post: Post) -> None:
+        preview.unsure = True
+        await self.save(run_id, preview)
+        try:
+            preview.ids.append(await adapter.send(for_post(preview.to, len(preview.ids)), post))
+        except DeliveryError as error:
+            if error.permanent or error.retry_after is not None:  # refused, so certainly not shown
+                preview.unsure = False
+                await self.save(run_id, preview)
+            raise
+        preview.unsure = False
+        await self.save(run_id, preview)
+        await self._wiring.log.put(own_post(preview.to, preview.ids[-1], "", self._wiring.clock.now(), run_id))
+
+    async def stored(self, run_id: str) -> StreamedDraft | None:
+        record = await self._wiring.store.records.get(_RECORDS, run_id)
+        return codec(StreamedDraft).validate_python(record) if record else None
+
+    async def save(self, run_id: str, preview: StreamedDraft | None) -> None:
+        await self._wiring.store.records.put(_RECORDS, run_id, asdict(preview) if preview else None)
+
+    async def take_over(self, run_id: str) -> StreamedDraft | None:
+        """Stop previewing, wait for an edit that is under way, and return what is on screen."""
+        if (watched := self._stop(run_id)) and watched.task:
+            await asyncio.wait([watched.task])
+        return await self.stored(run_id)
+
+    async def _end(self, run_id: str, watched: _Watched | None) -> None:
+        if watched and watched.task:
+            await asyncio.wait([watched.task])
+        if self._watched.get(run_id) is watched:  # otherwise the run has resumed, and goes on with the same preview
+            self._watched.pop(run_id, None)
+            await self._clear_unless_answered(run_id)
+
+    async def _sweep(self) -> None:
+        """Remove previews that a crash left behind, of runs that ended with nothing to say."""
+        for run_id in await self._wiring.store.records.all(_RECORDS):
+            with suppress(MadangError):
+                if (await self._wiring.store.runs.find(run_id)).ended_at:
+                    await self._clear_unless_answered(run_id)
+
+    async def _clear_unless_answered(self, run_id: str) -> None:
+        if not await self.stored(run_id) or await self._wiring.store.outbox.get(f"reply:{run_id}"):
+            return
+        if preview := await self.stored(run_id):
+            try:
+                await self.clear(run_id, preview, keep=0)
+            except MadangError as error:
+                log.warning("A preview in %s could not be removed: %s", preview.to.lane, error)
+
+    async def clear(self, run_id: str, preview: StreamedDraft, *, keep: int) -> None:
+        """Delete the preview's messages after the first `keep`, and forget it."""
+        to = preview.to
+        adapter = await (await self._hub.account(f"{to.channel}:{to.account}")).adapter()
+        ids = list(preview.ids)
+        if preview.unsure and len(ids) >= keep and isinstance(adapter, FindsSent):
+            lost = Post(post_key(preview.seed, len(ids)), Part(""))
+            ids += filter(None, [await adapter.find(to, lost, preview.since)])
+        for id in ids[keep:]:
+            await self.delete(to, id)
+        await self.save(run_id, None)
+
+    async def delete(self, to: Destination, message_id: str) -> None:
+        name = f"{to.channel}:{to.account}"
+        if isinstance(adapter := await (await self._hub.account(name)).adapter(), Edits):
+            try:
+                await adapter.delete(to, message_id)
+            except DeliveryError as error:
+                if not error.permanent:
+                    raise
+            await self._wiring.log.remove(name, to.to, message_id)
+
+
+async def _keep_typing(adapter: ShowsTyping, to: Destination, watched: _Watched) -> None:
+    async def repeat() -> None:
+        while True:
+            pause: float = TYPING_SECONDS
+            try:
+                await adapter.typing(to)
+            except DeliveryError as error:
+                if error.permanent:
+                    return
+                pause = max(pause, error.retry_after or 0)
+            except (MadangError, OSError):
+                return
+            if await watched.ends_within(pause):
+                return
+
+    if isinstance(adapter, StopsTyping):
+        await repeat()  # a call that was cut off could still arrive after the stop
+        with suppress(MadangError, OSError):
+            await adapter.stop_typing(to)
+    else:
+        async with Background() as beside:
+            beside.start(repeat(), "typing")
+            await watched.ended.wait()

@@ -1,0 +1,77 @@
+"""An outgoing message as the posts that carry it, and their record in the log."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from madang.channels.contract import Adapter, Author, Inbound, Part, Peer, Place, Post
+from madang.channels.inbound.media import byte_limit, digest
+from madang.channels.settings import ConfiguredAccount
+from madang.channels.wiring import as_logged
+from madang.core.delivery import SILENT_REPLY, Outgoing, is_silent
+from madang.core.identity import Destination
+from madang.store.channel_log import LoggedMessage
+
+_RENDER_IN_THREAD_CHARS = 2000
+_TAGS = re.compile(r"\[\[\s*reply_to(?:_current|:[^\]]*)\s*\]\]")
+# Alone on a line or after a finished sentence it is the signal; inside a sentence it is being talked about.
+_SIGNAL = re.compile(rf"^[ \t*`]*{SILENT_REPLY}[ \t*`.]*$|(?<=[.!?]) +[*`]*{SILENT_REPLY}[*`.]*\Z", re.M | re.I)
+
+
+def spoken(text: str) -> str:
+    """The text without what the model meant for the gateway."""
+    text = _TAGS.sub("", text).rstrip()
+    return "" if is_silent(text) else _SIGNAL.sub("", text).strip("\n").rstrip()
+
+
+def post_key(seed: str, index: int) -> str:
+    return digest(f"{seed}:{index}")
+
+
+async def rendered(adapter: Adapter, markdown: str) -> Sequence[Part]:
+    if len(markdown) > _RENDER_IN_THREAD_CHARS:
+        return await asyncio.to_thread(adapter.render, markdown)
+    return adapter.render(markdown) if markdown.strip() else ()
+
+
+def file_problem(account: ConfiguredAccount, path: Path) -> str | None:
+    if account.manifest.files == "none":
+        return f"{account.manifest.title} takes no files"
+    if not path.is_file():
+        return "there is no such file"
+    if (size := path.stat().st_size) > byte_limit(account):
+        return f"it is over the limit of {account.settings.media_max_mb:g} MB (mediaMaxMb)"
+    return None if size else "it is empty"
+
+
+async def posts_of(account: ConfiguredAccount, adapter: Adapter, message: Outgoing, seed: str) -> list[Post]:
+    manifest, lines, files = account.manifest, [spoken(message.text)], []
+    if not manifest.buttons:
+        lines += [f"{button.label}: `{button.command}`" for button in message.buttons]
+    for path in map(Path, message.files):
+        if problem := await asyncio.to_thread(file_problem, account, path):
+            lines.append(f"(`{path.name}` was not sent: {problem}.)")
+        else:
+            files.append(path)
+    posts = [Post("", part) for part in await rendered(adapter, "\n\n".join(filter(None, lines)))]
+    if posts and manifest.buttons:
+        posts[-1] = replace(posts[-1], buttons=message.buttons)
+    if files and manifest.files == "attached":
+        posts.append(replace(posts.pop() if posts else Post("", Part("")), files=tuple(files)))
+    else:
+        posts += [Post("", Part(""), files=(path,)) for path in files]
+    return [replace(post, key=post_key(seed, n), last=n == len(posts) - 1) for n, post in enumerate(posts)]
+
+
+def for_post(to: Destination, index: int) -> Destination:
+    """Only an answer's first message quotes the question."""
+    return replace(to, reply_to=None) if index else to
+
+
+def own_post(
+    to: Destination, id: str, text: str, at: float, run_id: str | None, *, notice: bool = False
+) -> LoggedMessage:
+    message = Inbound(id, Place(to.to, Peer("channel", to.to), to.thread), Author("", bot=True), text, at)
+    return replace(as_logged(f"{to.channel}:{to.account}", message), state="notice" if notice else "own", run_id=run_id)

@@ -1,0 +1,122 @@
+"""The `message` tool: send, react and read."""
+
+import asyncio
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+from madang.channels.access import Rules
+from madang.channels.accounts.manager import AccountManager
+from madang.channels.contract import Reacts
+from madang.channels.inbound import media as files
+from madang.channels.inbound.context import ChatContext
+from madang.channels.outbound.chat_access import ChatAccess, is_here
+from madang.channels.outbound.posts import file_problem, spoken
+from madang.channels.wiring import Wiring
+from madang.core.delivery import Outgoing
+from madang.core.errors import MadangError, StorageError
+from madang.core.identity import Destination
+from madang.core.runs import Run
+from madang.core.tools import Tool, ToolContext, ToolError
+from madang.tools.define import tool
+
+MAX_READ = 100
+SEND_WAIT_SECONDS = 10
+
+
+class Messenger:
+    """Carries out the actions of the `message` tool."""
+
+    def __init__(self, wiring: Wiring, hub: AccountManager, context: ChatContext) -> None:
+        self._wiring, self._hub, self._context = wiring, hub, context
+
+    async def send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
+        if not (spoken(text) or file):
+            raise ToolError("Give a message, or media.")
+        key = f"message:{ctx.run.id}:{ctx.call_id}"
+        paths = (str(await asyncio.to_thread(_snapshot, ctx, rules, file, key)),) if file else ()
+        await self._wiring.runtime.send(key, _destination(rules, reply_to), Outgoing(text, paths), ctx.run.id)
+        pause, deadline = 0.02, asyncio.get_running_loop().time() + SEND_WAIT_SECONDS
+        while (delivery := await self._wiring.store.outbox.get(key)) and delivery.state == "pending":
+            if asyncio.get_running_loop().time() > deadline:
+                return f"Not delivered yet; it is queued and will be retried. {delivery.error or ''}".strip()
+            await asyncio.sleep(pause := pause * 1.5)
+        if delivery and delivery.state == "failed":
+            raise ToolError(f"It was not delivered: {delivery.error}")
+        home, unwatched = ctx.run.input.destination, ctx.run.authority.origin in ("schedule", "outside")
+        if unwatched and not file and home and home.lane == _destination(rules, reply_to).lane:
+            return (
+                "Sent, as this run's result. Your final text is sent too if it adds anything; otherwise reply NO_REPLY."
+            )
+        return (
+            "Sent." if rules.account.manifest.speaks_first else "It will be shown when the person can next be answered."
+        )
+
+    async def react(self, run: Run, rules: Rules, message_id: str, emoji: str) -> str:
+        adapter = await (await self._hub.account(rules.account.name)).adapter()
+        if not isinstance(adapter, Reacts):
+            raise ToolError(f"{rules.account.manifest.title} has no reactions.")
+        if not message_id and is_here(run, rules.account, rules.place) and "message" in run.input.data:
+            message_id = run.input.data["message"][2]
+        if not (message_id and emoji.strip(": ")):
+            raise ToolError("Give messageId and emoji.")
+        await adapter.react(_destination(rules), message_id, emoji.strip())
+        return "Reacted."
+
+    async def read(self, run: Run, rules: Rules, limit: int) -> str:
+        lines = await self._context.read(rules, rules.place, max(1, min(limit, MAX_READ)))
+        spoken_lines = await self._context.traced([line for line in lines if line.state not in ("command", "notice")])
+        return self._context.written(rules, spoken_lines, run.agent.id) or "There are no messages."
+
+
+def _destination(rules: Rules, reply_to: str = "") -> Destination:
+    account, place = rules.account, rules.place
+    thread = place.thread or (reply_to if account.manifest.opens_threads else None)
+    return Destination(account.channel, account.id, place.chat, thread or None, reply_to or None)
+
+
+def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
+    """A copy, so that what is sent later is the file that was checked now."""
+    source = ctx.resolve(name, "read")
+    if problem := file_problem(rules.account, source):
+        raise ToolError(f"{name} cannot be sent: {problem}.")
+    folder = rules.account.config.home.path / "media" / "outgoing" / files.digest(key)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(shutil.copyfile(source, folder / source.name))
+
+
+def message_tool(wiring: Wiring, hub: AccountManager, context: ChatContext) -> Tool:
+    messenger, reach = Messenger(wiring, hub, context), ChatAccess(wiring, hub)
+
+    @tool()
+    async def message(
+        ctx: ToolContext,
+        action: Literal["send", "react", "read"],
+        message: str = "",
+        media: Annotated[str, "file path"] = "",
+        target: Annotated[str, "user:<id> or channel:<id>; default: this chat"] = "",
+        channel: Annotated[str, "service"] = "",
+        account_id: str = "",
+        thread_id: str = "",
+        reply_to: str = "",
+        message_id: str = "",
+        emoji: str = "",
+        limit: int = 30,
+    ) -> str:
+        """Send a file or write to another chat, react, or read a chat's history. Your reply here needs no tool."""
+        try:
+            rules = await reach.find(ctx.run, target, channel.lower(), account_id, thread_id)
+            if not getattr(rules.account.settings.actions, "reactions" if action == "react" else action):
+                raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
+            await reach.check(ctx.run, rules, reading=action == "read")
+            if action == "send":
+                return await messenger.send(ctx, rules, message, media, reply_to)
+            if action == "react":
+                return await messenger.react(ctx.run, rules, message_id, emoji)
+            return await messenger.read(ctx.run, rules, limit)
+        except (StorageError, ToolError):
+            raise
+        except (MadangError, OSError) as error:
+            raise ToolError(str(error) or "The service did not answer.") from None
+
+    return message
