@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
+from madang.app.deployment import Duties, Options
 from madang.app.parts import Parts, Role
-from madang.app.placement import Duties, Options
 from madang.core.clock import Clock
 from madang.core.errors import StorageError
 from madang.core.events import Event, Notice, Nudged

@@ -13,9 +13,9 @@ from typing import Any
 from aiohttp import web
 
 from madang.app import features
+from madang.app.deployment import Deployment, Options, SingleProcess
 from madang.app.listener import listen
 from madang.app.parts import Parts, Role
-from madang.app.placement import Deployment, Options, SingleProcess
 from madang.config.live import LiveConfig
 from madang.config.running import last_good
 from madang.config.running.pidfile import GatewayInfo, announced, holding_state

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from madang import __version__
 from madang.backends.acp_transport import AcpTransport
 from madang.backends.process import LINE_LIMIT
-from madang.cli.link import GatewayClient
+from madang.cli.client import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.delivery import not_yet_shown

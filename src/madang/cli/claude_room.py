@@ -14,7 +14,7 @@ from aiohttp import web
 from madang.backends.bridge import PATH, BridgeGrant, ToolBridge
 from madang.backends.claude_code import OUR_TOOLS
 from madang.backends.descriptors import CLAUDE, cli_descriptor
-from madang.cli.link import GatewayClient, gateway_link
+from madang.cli.client import GatewayClient, gateway_link
 from madang.cli.logs import start_logging
 from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps

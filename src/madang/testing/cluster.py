@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from subprocess import DEVNULL
 from typing import Self
 
+from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
 from madang.app.parts import Parts
-from madang.app.placement import Options
 from madang.config.loading.loader import load_config
 from madang.config.running.pidfile import presences
 from madang.core.codec import Json

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import aiohttp
 
-from madang.cli.link import GatewayClient
+from madang.cli.client import GatewayClient
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.config.running.pidfile import presence

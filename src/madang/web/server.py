@@ -15,7 +15,7 @@ from madang.core.clock import Clock
 from madang.core.codec import Json, dumps, storable
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
 from madang.system.http import same_secret
-from madang.web.guesses import AuthRateLimiter, is_beyond_guessing
+from madang.web.rate_limit import AuthRateLimiter, is_beyond_guessing
 
 log = logging.getLogger(__name__)
 M = TypeVar("M", bound=BaseModel)

@@ -10,9 +10,9 @@ from contextlib import redirect_stdout, suppress
 
 import click
 
+from madang.cli.client import GatewayClient, has_terminal
 from madang.cli.common import tell
 from madang.cli.later import before_leaving, pass_on
-from madang.cli.link import GatewayClient, has_terminal
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice

@@ -15,7 +15,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from madang.cli.chat import EXIT_WORDS
 from madang.cli.chat.markdown import aside, rendered, split_finished
-from madang.cli.link import GatewayClient
+from madang.cli.client import GatewayClient
 from madang.config.snapshot import Config
 from madang.core.codec import dumps
 from madang.core.delivery import may_become_silent, not_yet_shown

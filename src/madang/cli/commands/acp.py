@@ -11,7 +11,7 @@ from madang.cli.common import agent_option, coroutine
 @coroutine
 async def command(agent_id: str | None, session: str | None) -> None:
     from madang.cli.acp_server import serve
-    from madang.cli.link import gateway_link, ready_config
+    from madang.cli.client import gateway_link, ready_config
     from madang.cli.logs import start_logging
     from madang.runtime.routing import route_direct
 

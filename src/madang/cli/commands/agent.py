@@ -7,9 +7,9 @@ from typing import get_args
 
 import click
 
+from madang.cli.client import GatewayClient, gateway_link, has_terminal, ready_config
 from madang.cli.common import agent_option, coroutine, json_option, print_json, session_option, tell
 from madang.cli.later import before_leaving, pass_on
-from madang.cli.link import GatewayClient, gateway_link, has_terminal, ready_config
 from madang.cli.logs import start_logging
 from madang.core.events import Event, Finished, Notice, Retrying, Waiting
 from madang.core.models import ThinkingLevel

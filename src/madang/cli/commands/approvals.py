@@ -5,8 +5,8 @@ import time
 
 import click
 
+from madang.cli.client import running_gateway
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
-from madang.cli.link import running_gateway
 from madang.core.errors import MadangError
 from madang.permissions.approvals import CONFIRMATIONS, visible
 from madang.store.approvals import ApprovalStore, Decision

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from madang.cli.chat import converse
+from madang.cli.client import gateway_link, ready_config
 from madang.cli.common import agent_option, coroutine, session_option
-from madang.cli.link import gateway_link, ready_config
 from madang.cli.logs import start_logging
 from madang.personas.tmux.rooms import route_here
 from madang.runtime.routing import route_direct

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import click
 
+from madang.cli.client import gateway_link
 from madang.cli.common import agent_option, coroutine, current_config, json_option, print_json, session_option
-from madang.cli.link import gateway_link
 from madang.cli.logs import start_logging
 from madang.system.files import write_atomic
 

@@ -32,7 +32,7 @@ from madang.store.jobs import JobStore
 from madang.triggers.cron.schedule import Expression, iso, read_time, zone_of
 
 if TYPE_CHECKING:
-    from madang.cli.link import GatewayClient
+    from madang.cli.client import GatewayClient
 
 
 _OTHER_NAMES = {"create": "add", "show": "get", "remove": "rm", "delete": "rm"}  # OpenClaw's
@@ -50,7 +50,7 @@ def command() -> None:
 
 @asynccontextmanager
 async def _link() -> AsyncIterator["GatewayClient"]:
-    from madang.cli.link import gateway_link
+    from madang.cli.client import gateway_link
 
     async with gateway_link(Home.from_env()) as link:
         yield link

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import click
 
+from madang.cli.client import gateway_link, ready_config
 from madang.cli.common import json_option, print_json, tell
-from madang.cli.link import gateway_link, ready_config
 from madang.cli.logs import start_logging
 from madang.config.home import Home
 from madang.config.running.pidfile import presence

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from madang.cli.client import gateway_link
 from madang.cli.commands import tasks
 from madang.cli.common import (
     agent_option,
@@ -18,7 +19,6 @@ from madang.cli.common import (
     stored_state,
     tell,
 )
-from madang.cli.link import gateway_link
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.durations import spelled

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
 from madang.app.parts import Parts
-from madang.app.placement import Options
+from madang.cli.client import gateway_link, has_terminal, ready_config, running_gateway
 from madang.cli.common import coroutine, json_option, print_json, tell, warn_of_broken_config
-from madang.cli.link import gateway_link, has_terminal, ready_config, running_gateway
 from madang.cli.logs import start_logging
 from madang.cli.serving import settle_in
 from madang.config.home import Home

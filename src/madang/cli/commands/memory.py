@@ -181,7 +181,7 @@ def _undo(reader: MemoryScope) -> tuple[Json, list[str]]:
 
 
 async def _sweep(reader: MemoryScope, *, preview: bool) -> tuple[Json, list[str]]:
-    from madang.cli.link import gateway_link
+    from madang.cli.client import gateway_link
     from madang.cli.logs import start_logging
 
     start_logging(reader.config.home, console=False)

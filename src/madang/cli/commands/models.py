@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 import click
 
 from madang.app.first_run import prepare
+from madang.cli.client import gateway_link
 from madang.cli.common import agent_option, checked_config, coroutine, json_option, print_json, print_table, tell
-from madang.cli.link import gateway_link
 from madang.config.editing.editor import edit_config
 from madang.config.home import Home
 from madang.core.codec import Json

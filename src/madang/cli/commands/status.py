@@ -3,8 +3,8 @@
 import click
 
 from madang.app.status import stored_status
+from madang.cli.client import running_gateway
 from madang.cli.common import coroutine, current_config, json_option, print_json
-from madang.cli.link import running_gateway
 from madang.config.home import Home
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config

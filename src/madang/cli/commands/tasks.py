@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from madang.cli.client import running_gateway
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
-from madang.cli.link import running_gateway
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.identity import SessionKey

@@ -105,7 +105,7 @@ async def send(session: str, text: str, prompt: str | None, timeout: float | Non
 @coroutine
 async def reply(id: str, text: str, as_json: bool) -> None:
     """Answer a handoff that was pasted into a room. `-` reads standard input."""
-    from madang.cli.link import running_gateway
+    from madang.cli.client import running_gateway
     from madang.core.clock import SystemClock
     from madang.delegation.external_rooms import store_reply
     from madang.store.delegations import Delegations

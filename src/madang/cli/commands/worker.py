@@ -4,8 +4,8 @@ import logging
 
 import click
 
+from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
-from madang.app.placement import Options
 from madang.cli.common import checked_config, coroutine
 from madang.cli.logs import start_logging
 from madang.cli.serving import settle_in

@@ -4,7 +4,7 @@ import json
 
 from madang.config.keys import KeyPath, normal_id, table_at
 from madang.core.codec import Json
-from madang.ops.openclaw.move import ImportContext
+from madang.ops.openclaw.context import ImportContext
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 

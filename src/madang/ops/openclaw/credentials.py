@@ -11,7 +11,7 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.codec import Json
 from madang.models.providers import BUILT_IN, usual_key_variable
-from madang.ops.openclaw.move import ImportContext, digest
+from madang.ops.openclaw.context import ImportContext, digest
 from madang.ops.openclaw.source import Tables, tables
 from madang.system.spellings import find_file
 

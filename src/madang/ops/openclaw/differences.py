@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from madang.config.keys import parse_key, table_at, value_at
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.ops.openclaw.move import ImportContext, counted
+from madang.ops.openclaw.context import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 from madang.permissions.settings import exec_settings

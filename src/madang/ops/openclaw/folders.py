@@ -11,7 +11,7 @@ from madang.app.starter_files import starter_text
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
 from madang.core.identity import Agent
-from madang.ops.openclaw.move import ImportContext, counted
+from madang.ops.openclaw.context import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 from madang.ops.openclaw.translation import Translation
 from madang.system.files import write_atomic

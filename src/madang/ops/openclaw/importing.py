@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from madang.app.deployment import SingleProcess
 from madang.app.features.cron import jobs_of
 from madang.app.features.triggers import destinations_of
 from madang.app.parts import Parts
-from madang.app.placement import SingleProcess
 from madang.channels.pairing import Pairings
 from madang.channels.settings import configured
 from madang.config.home import Home
@@ -23,11 +23,11 @@ from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
 from madang.ops.backup import create_backup
 from madang.ops.openclaw.commands import bring_approvals
+from madang.ops.openclaw.context import ImportContext, ImportReport
 from madang.ops.openclaw.credentials import bring_credentials, variables_in
 from madang.ops.openclaw.differences import list_left_behind, stricter_defaults
 from madang.ops.openclaw.folders import bring_folders, read_checklists
 from madang.ops.openclaw.jobs import bring_jobs
-from madang.ops.openclaw.move import ImportContext, ImportReport
 from madang.ops.openclaw.people import bring_people
 from madang.ops.openclaw.sessions import SessionImporter
 from madang.ops.openclaw.settings import Settings

@@ -9,7 +9,7 @@ from madang.config.keys import table_at
 from madang.config.zones import host_zone
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError, StorageError
-from madang.ops.openclaw.move import ImportContext, digest
+from madang.ops.openclaw.context import ImportContext, digest
 from madang.ops.openclaw.source import Tables
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.jobs import Jobs

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from madang.channels.pairing import PairingRequest, Pairings
 from madang.config.keys import loses_letters, normal_id, table_at
 from madang.config.snapshot import Config
-from madang.ops.openclaw.move import ImportContext
+from madang.ops.openclaw.context import ImportContext
 from madang.ops.openclaw.source import Tables
 
 _SUFFIX = "-allowFrom.json"

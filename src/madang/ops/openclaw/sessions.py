@@ -12,8 +12,8 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
 from madang.core.models import Models, ThinkingLevel
+from madang.ops.openclaw.context import ImportContext, counted, digest
 from madang.ops.openclaw.events import ImportedConversation, conversations
-from madang.ops.openclaw.move import ImportContext, counted, digest
 from madang.ops.openclaw.source import tables
 from madang.ops.openclaw.transcripts import SourceSession, find_sessions
 from madang.runtime.owners import owners

@@ -11,7 +11,7 @@ from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
-from madang.ops.openclaw.move import ImportContext, counted, digest
+from madang.ops.openclaw.context import ImportContext, counted, digest
 from madang.ops.openclaw.translation import Translation
 from madang.system.files import write_atomic
 

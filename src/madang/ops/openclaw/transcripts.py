@@ -10,7 +10,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.values import frozen
 from madang.extras import how_to_install
-from madang.ops.openclaw.move import ImportContext, counted
+from madang.ops.openclaw.context import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 
 

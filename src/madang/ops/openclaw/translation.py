@@ -19,7 +19,7 @@ from madang.config.sources import ConfigDocument, ConfigSources
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.ops.openclaw.accounts import ids_in
-from madang.ops.openclaw.move import ImportContext
+from madang.ops.openclaw.context import ImportContext
 
 # They describe OpenClaw's own stores, or are its notes to itself.
 _ITS_OWN = ("$schema", "meta", "wizard", "session.store", "cron.store", "logging.file", "auth.profiles")

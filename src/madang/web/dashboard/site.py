@@ -10,7 +10,7 @@ from aiohttp import web
 
 from madang.core.codec import Json
 from madang.web.dashboard import chat, files, overview, sessions, transcript, waiting
-from madang.web.dashboard.door import DashboardAuth
+from madang.web.dashboard.auth import DashboardAuth
 from madang.web.dashboard.sources import Sources
 from madang.web.server import reply
 
