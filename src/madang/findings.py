@@ -1,16 +1,16 @@
 """One thing that a check noticed, for the doctor, `madang status` and the dashboard."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 # `error`: something does not work, or is open to strangers. `warning`: probably not what was meant.
 Severity = Literal["error", "warning", "info"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Finding:
     """A problem, with its fix."""
 

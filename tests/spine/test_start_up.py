@@ -9,8 +9,6 @@ import sys
 import pytest
 import trustme
 
-from madang.core.values import frozen
-
 
 def declared(decorate):
     @decorate

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 
 from madang.agent.side_call import SideCall
@@ -13,7 +14,6 @@ from madang.core.messages import Text
 from madang.core.models import ModelInfo, Models
 from madang.core.runs import Input, Outcome, RunOptions
 from madang.core.turn import Backend, Turn
-from madang.core.values import frozen
 from madang.memory.curated import curated_lines
 from madang.memory.scope import MemoryScope
 from madang.memory.settings import dream_settings
@@ -40,7 +40,7 @@ async def sweep_is_due(config: Config, agent_id: str) -> bool:
     return enabled and await asyncio.to_thread(dreaming.has_new_notes, MemoryScope(config, agent_id))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MemorySweep:
     """Runs the sweep that promotes facts from notes into MEMORY.md."""
 

@@ -15,12 +15,11 @@ from madang.core.models import ModelError, ModelInfo, ModelRequest, ToolSpec
 from madang.core.runs import Input
 from madang.core.tools import ToolError
 from madang.core.turn import Backend, Prompt, PromptSection, Step, Turn
-from madang.core.values import frozen
 
 _NO_TOOLS = "There are no tools here. Answer in text."
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SideCall:
     """Asks a model one question on a turn's behalf, outside its conversation."""
 
@@ -86,7 +85,7 @@ class ScratchTranscript:
         return ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _NoTools:
     transcript: ScratchTranscript
     specs: Sequence[ToolSpec] = ()

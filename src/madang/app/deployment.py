@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from madang.app.parts import Parts
@@ -9,7 +10,6 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.events import Bus
 from madang.core.runs import Dispatcher
-from madang.core.values import frozen
 from madang.runtime.attempt import Services
 from madang.runtime.bus import LocalBus
 from madang.runtime.dispatcher import LocalDispatcher
@@ -19,7 +19,7 @@ from madang.runtime.drain import Drainer
 Duties = Callable[[], AbstractAsyncContextManager[Any]]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Options:
     """What the command line says about this one process. The config is the same for all of them."""
 

@@ -7,7 +7,7 @@ import secrets
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -16,7 +16,6 @@ from madang.core.codec import Json, dumps
 from madang.core.envelope import defused
 from madang.core.messages import Text, ToolCall, ToolResult
 from madang.core.models import ToolSpec
-from madang.core.values import frozen
 
 PATH = "/backends/mcp"
 SERVER = "gw"
@@ -24,7 +23,7 @@ _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _KEEPALIVE_SECONDS = 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class BridgeGrant:
     """The address and token at which one program may call one run's tools."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -13,10 +14,9 @@ from madang.config.schema.backends import Program
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.turn import Turn
-from madang.core.values import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class BackendLaunch:
     """All that a process is started with. When any of it changes, the process is replaced and resumes."""
 
@@ -46,7 +46,7 @@ class BackendLaunch:
             )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Resume:
     """The earlier backend conversation to continue."""
 

@@ -1,11 +1,11 @@
 """Our transcript, as a backend that has lost or never had it needs to be told."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from madang.core.codec import dumps, short_hash
 from madang.core.envelope import defuse
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, ToolResult, UserMessage, text_of
-from madang.core.values import frozen
 
 _GO_ON = "Carry on from the last tool result above. Do not repeat a call that already has a result."
 
@@ -14,7 +14,7 @@ def digest(*values: object) -> str:
     return short_hash(repr(values), 32)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Briefing:
     """`past` is what the conversation has yet to learn; `new` is what it is to answer, empty in mid-turn."""
 

@@ -23,7 +23,6 @@ from madang.core.messages import Entry, Image, UserMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Outcome
 from madang.core.turn import CallTools, Turn
-from madang.core.values import frozen
 
 _RESTARTS = 2
 
@@ -38,7 +37,7 @@ class LiveConversation:
     window: str = ""  # the digest of what this very process has seen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class HostedBackend:
     """Advances a turn in another program, resuming or rebuilding its conversation."""
 

@@ -1,18 +1,17 @@
 """Which backend conversation mirrors which session. Losing a record costs only a rebuild."""
 
 import time
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
-from madang.core.values import frozen
 from madang.store.records import Records
 
 _KIND = "backend-conversation"
 _KEPT_SECONDS = 30 * 86_400
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ConversationLink:
     """The backend conversation that mirrors one session, and how far it has got."""
 

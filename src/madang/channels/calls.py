@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
@@ -9,7 +10,6 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from madang.channels.contract import Account, AccountSettings, DeliveryError
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.http import read_up_to, same_secret
 
 # What reading JSON of an unexpected shape raises.
@@ -17,7 +17,7 @@ MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 _REPLY_BYTES = 1 << 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Reply:
     """A service's answer to one HTTP call."""
 

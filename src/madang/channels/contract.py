@@ -6,7 +6,7 @@ translates and nothing more: access, deduplication, context, previews, ordering 
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -17,7 +17,6 @@ from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
 from madang.core.outside import mark_forwarded
-from madang.core.values import frozen
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession, web
@@ -65,7 +64,7 @@ class AccountError(MadangError):
     """The account cannot work until a person changes something, such as a revoked token. It is not retried."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Place:
     """Where a message is.
 
@@ -82,7 +81,7 @@ class Place:
     name: str = ""  # the room's name; in a thread, still the room's
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Author:
     """Who wrote a message."""
 
@@ -94,7 +93,7 @@ class Author:
     verified: bool = True  # False where anyone could claim this id. Then only `*` admits them, and never as an owner
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Attachment:
     """A file that came with a message, not yet downloaded."""
 
@@ -105,7 +104,7 @@ class Attachment:
     voice: bool = False
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Quote:
     """The message that another one replies to."""
 
@@ -114,7 +113,7 @@ class Quote:
     text: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Inbound:
     """A message. A button press is one too: its text is the button's command, and it counts as a mention."""
 
@@ -138,7 +137,7 @@ class Inbound:
         return self.text if self.forwarded is None else f"{self.text}\n{mark_forwarded(self.forwarded)}".lstrip()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Part:
     """Rendered text that fits one message. `data` is the adapter's own, such as entities or a plain fallback."""
 
@@ -146,7 +145,7 @@ class Part:
     data: Json = field(default_factory=dict)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Post:
     """One message to send. `key` is 24 hex digits, the same on every try: give it to the service if it takes one."""
 
@@ -364,7 +363,7 @@ def listed_rooms(settings: AccountSettings, place: Place) -> Sequence[RoomSettin
     return [settings.groups[key] for key in keys if key and key in settings.groups]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Manifest(Generic[S]):
     """Its module must import no SDK: it is read whenever the config is checked."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from madang.channels.contract import Author
 from madang.channels.settings import manifest_of
@@ -14,7 +14,6 @@ from madang.core.codec import Json
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Destination
-from madang.core.values import frozen
 from madang.runtime.owners import owner_known
 from madang.store import Store
 from madang.store.records import Records
@@ -25,7 +24,7 @@ MAX_PENDING = 3
 _PENDING, _PAIRED = "pairing_requests", "paired"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class PairingRequest:
     """A stranger's request to be admitted, with its code."""
 

@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import click
@@ -17,7 +17,6 @@ from madang.config.keys import account_id as read_account_id
 from madang.config.schema.channels import PLUGIN_GROUP
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.models.detect import EMBEDDED_DEFAULT, KEY_MODELS, detect, setup_help
 from madang.models.providers import BUILT_IN, OPENAI
 from madang.ops.onboard import connection, model, persona
@@ -29,7 +28,7 @@ from madang.store import open_store
 from madang.system import plugins
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OnboardingFlags:
     """The answers that were given as flags."""
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from madang.core.values import frozen
 from madang.system.spellings import find_file
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Home:
     """The paths of the state folder and the config file."""
 

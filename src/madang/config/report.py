@@ -5,7 +5,6 @@ from pathlib import Path
 
 from madang.config.keys import KeyPath, show_key
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 
 
 class ConfigError(MadangError):
@@ -16,7 +15,7 @@ class ConfigError(MadangError):
         self.errors, self.warnings = list(errors), list(warnings)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SourceLocation:
     """The file and line on which a key was written."""
 

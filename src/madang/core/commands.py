@@ -1,13 +1,13 @@
 """Chat commands such as `/status`. They are answered at once, without waiting behind a running turn."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from madang.core.delivery import Outgoing
 from madang.core.runs import Input
-from madang.core.values import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ChatCommand:
     """`handle` gets the message and the text after the name. It returns an answer, or an input to queue instead."""
 

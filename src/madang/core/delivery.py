@@ -1,13 +1,12 @@
 """Messages on their way out."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
-from madang.core.values import frozen
 
 DeliveryState = Literal["pending", "sent", "failed"]
 SILENT_REPLY = "NO_REPLY"
@@ -31,7 +30,7 @@ def not_yet_shown(answer: str, earlier: Iterable[str]) -> str:
     return answer
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Button:
     """Pressing it has the effect of typing `command`."""
 
@@ -39,7 +38,7 @@ class Button:
     command: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Outgoing:
     """A message to send."""
 
@@ -49,7 +48,7 @@ class Outgoing:
     kind: Literal["reply", "notice"] = "reply"  # a persona's words, or the gateway's
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Delivery:
     """An outbox row. `key` is stable across retries, so it can seed a service's idempotency key."""
 

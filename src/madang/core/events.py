@@ -2,24 +2,24 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from madang.core.codec import Json
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Usage
-from madang.core.values import frozen
 
 Status = Literal["ok", "failed", "stopped", "parked"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Started:
     """A run has begun."""
 
     type: Literal["started"] = "started"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class TextDelta:
     """More of the reply's text."""
 
@@ -27,7 +27,7 @@ class TextDelta:
     type: Literal["text"] = "text"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ThinkingDelta:
     """More of the model's reasoning."""
 
@@ -35,7 +35,7 @@ class ThinkingDelta:
     type: Literal["thinking"] = "thinking"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Retrying:
     """The call failed and is made again, here or on another model. Text streamed by that call is void."""
 
@@ -44,7 +44,7 @@ class Retrying:
     type: Literal["retrying"] = "retrying"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolStarted:
     """A tool call has begun."""
 
@@ -54,7 +54,7 @@ class ToolStarted:
     type: Literal["tool_started"] = "tool_started"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolFinished:
     """A tool call has ended."""
 
@@ -64,7 +64,7 @@ class ToolFinished:
     type: Literal["tool_finished"] = "tool_finished"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Notice:
     """A line from the gateway itself for the person watching, such as a download's progress."""
 
@@ -72,7 +72,7 @@ class Notice:
     type: Literal["notice"] = "notice"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Waiting:
     """The run is paused. `token` names what it waits for, such as an approval's id."""
 
@@ -81,7 +81,7 @@ class Waiting:
     type: Literal["waiting"] = "waiting"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Finished:
     """Published after the run's last commit."""
 
@@ -93,7 +93,7 @@ class Finished:
     type: Literal["finished"] = "finished"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Nudged:
     """Something stored about the session changed: a new input, a stop request, an approval's answer."""
 
@@ -107,7 +107,7 @@ Update = (
 Emit = Callable[[Update], None]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Event:
     """An update, with the run that it is about."""
 

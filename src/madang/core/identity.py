@@ -1,11 +1,10 @@
 """Who speaks, to which agent, with what rights, and where the answer goes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 
 ChatKind = Literal["direct", "group", "channel"]
 Origin = Literal["terminal", "api", "channel", "schedule", "outside", "agent"]
@@ -14,7 +13,7 @@ OWNER_AUDIENCE = "owner"
 OWNER_CALLER = "owner"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Agent:
     """A persona's id, name and folders."""
 
@@ -24,7 +23,7 @@ class Agent:
     cwd: Path
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SessionKey:
     """Names a conversation. The agent is part of it, so nothing after the router can choose another."""
 
@@ -42,7 +41,7 @@ class SessionKey:
         raise MadangError(f"{text!r} is not a session key. Keys look like agent:main:main; see `madang sessions`.")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Peer:
     """The person or room at the other end of a chat."""
 
@@ -50,7 +49,7 @@ class Peer:
     id: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Route:
     """The router's decision. `runtime` names a backend that a binding asks for, such as `acp`."""
 
@@ -61,7 +60,7 @@ class Route:
     binding: int | None = None  # position in the config's `bindings`
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Sender:
     """Who sent a message, and through which account."""
 
@@ -72,7 +71,7 @@ class Sender:
     username: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolLimit:
     """Tool names, globs or groups. A call must pass every limit; `allow=None` allows whatever is not denied."""
 
@@ -82,7 +81,7 @@ class ToolLimit:
     skills: tuple[str, ...] | None = None  # the only skills that the run may have, by name or glob
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Authority:
     """On whose behalf a run acts. Delegated and scheduled work inherits it, and can only narrow it."""
 
@@ -113,7 +112,7 @@ class Authority:
         return replace(self, limits=(*self.limits, limit))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Destination:
     """Where a message is sent. `channel` picks the courier; the rest is in that service's own terms."""
 

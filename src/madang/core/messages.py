@@ -1,15 +1,14 @@
 """What a transcript holds. These are stored as JSON, so a field is only ever added, with a default."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 StopReason = Literal["end", "tool_use", "length", "refusal", "aborted"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens of one or more calls. `input` leaves out the cached ones; a cost of None means no price is known."""
 
@@ -48,7 +47,7 @@ class Usage:
         }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Text:
     """A piece of text in a message."""
 
@@ -56,7 +55,7 @@ class Text:
     type: Literal["text"] = "text"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Image:
     """A picture in a message, in Base64."""
 
@@ -65,7 +64,7 @@ class Image:
     type: Literal["image"] = "image"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Thinking:
     """A model's reasoning, with the provider's signature."""
 
@@ -74,7 +73,7 @@ class Thinking:
     type: Literal["thinking"] = "thinking"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """A model's request to run a tool."""
 
@@ -85,7 +84,7 @@ class ToolCall:
     type: Literal["tool_call"] = "tool_call"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Opaque:
     """A block that only the wire that produced it understands. It goes back to that model untouched."""
 
@@ -102,7 +101,7 @@ def text_of(content: tuple[Block | Image, ...]) -> str:
     return "\n\n".join(part.text for part in content if isinstance(part, Text) and part.text)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class UserMessage:
     """A message to the model, with the gateway's preamble kept apart."""
 
@@ -125,7 +124,7 @@ class UserMessage:
         return self.trigger not in ("chat", "command")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class AssistantMessage:
     """One reply of a model."""
 
@@ -140,7 +139,7 @@ class AssistantMessage:
         return tuple(block for block in self.content if isinstance(block, ToolCall))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolIntent:
     """Committed just before a tool runs. Without a result after it, the call's outcome is unknown."""
 
@@ -148,7 +147,7 @@ class ToolIntent:
     type: Literal["tool_intent"] = "tool_intent"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolResult:
     """What a tool call returned."""
 
@@ -163,7 +162,7 @@ class ToolResult:
         return cls(call.id, call.name, (Text(reason),), is_error=True)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class EarlierSummary:
     """An owner's summary, kept beside a later one by a run that could not read it."""
 
@@ -172,7 +171,7 @@ class EarlierSummary:
     caller: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Summary:
     """Stands in for everything before it, except the last `keep` entries. Nothing is deleted."""
 

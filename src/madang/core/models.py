@@ -10,7 +10,6 @@ from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.messages import AssistantMessage, Message
-from madang.core.values import frozen
 
 if TYPE_CHECKING:
     from madang.core.turn import Allowance
@@ -32,7 +31,7 @@ ErrorKind = Literal[
 MAYBE_BILLED = ("timeout", "malformed")  # the provider may have done the work, though nothing of it arrived
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ModelInfo:
     """A resolved `provider/model`. `backend` is `native`, or the name of a CLI or ACP backend."""
 
@@ -60,7 +59,7 @@ class ToolSpec:
         return dumps({"name": self.name, "description": self.description, "parameters": self.parameters})
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     """`messages` have every tool call paired with its result, and preambles already folded into their content."""
 

@@ -1,6 +1,6 @@
 """One description for every kind of work: chat, heartbeat, job, hook and sub-agent differ only in data."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from madang.core.codec import Json
@@ -9,14 +9,13 @@ from madang.core.events import Status
 from madang.core.identity import Agent, Authority, Destination, Route, SessionKey
 from madang.core.messages import Content, Message, Usage, text_of
 from madang.core.models import ThinkingLevel
-from madang.core.values import frozen
 
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 # Which workspace files make the prompt: all, the persona's, AGENTS.md alone, or none.
 PromptScope = Literal["full", "persona", "orders", "none"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Cap:
     """A spending cap that goes with the work. Runs that share `scope`, such as `job:<id>`, share the cap."""
 
@@ -26,7 +25,7 @@ class Cap:
     daily_tokens: int | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RunOptions:
     """Overrides for one run. None leaves the choice to the session, then to the agent."""
 
@@ -43,7 +42,7 @@ class RunOptions:
     caps: tuple[Cap, ...] = ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Input:
     """A request for a turn. Submitting one `source_id` twice has the effect of submitting it once."""
 
@@ -75,7 +74,7 @@ class Input:
         return text_of(self.content)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Run:
     """One input being answered by one agent."""
 
@@ -95,7 +94,7 @@ class Run:
         return self.input.authority
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """How a run ended. Unless the status is `ok`, `text` is the gateway's notice and not the persona's words."""
 
@@ -105,7 +104,7 @@ class Outcome:
     silent: bool = False  # nothing is sent
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Result:
     """What became of an input."""
 

@@ -2,12 +2,12 @@
 
 import string
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from madang.core.codec import dumps
 from madang.core.messages import Block, Entry, Image, Message, Opaque, Summary, Text, ToolCall, ToolIntent, UserMessage
 from madang.core.models import ModelRequest, ToolSpec
-from madang.core.values import frozen
 
 _IMAGE_TOKENS, _FRAME_TOKENS = 1200, 4
 _MIN_RATE, _MAX_RATE = 0.3, 4.0
@@ -31,7 +31,7 @@ class Size(NamedTuple):
         return round(self.narrow + self.wide)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Scale:
     """How one model's counts differ from the usual rates. `extra` is what no text accounts for."""
 

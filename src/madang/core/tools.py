@@ -1,7 +1,7 @@
 """Tools, as the rest of Madang sees them. `madang.tools.define.tool` makes one from a typed function."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +12,6 @@ from madang.core.messages import Content, Entry
 from madang.core.models import ToolSpec
 from madang.core.runs import Run
 from madang.core.turn import Turn
-from madang.core.values import frozen
 
 Access = Literal["read", "write"]
 
@@ -21,7 +20,7 @@ class ToolError(MadangError):
     """The call failed or was refused. The model is given the message, and the turn goes on."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ToolContext:
     """What a tool is given besides its arguments."""
 
@@ -36,7 +35,7 @@ class ToolContext:
     mask: Mask = field(default_factory=Mask)  # the secrets that results hide
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Tool:
     """A tool's description, and the function that runs it."""
 

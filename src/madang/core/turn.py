@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
 from madang.core.events import Update
 from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, Usage, UserMessage
 from madang.core.models import ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.runs import Input, Outcome, Run, Suspend
-from madang.core.values import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class PromptSection:
     """A part of the system prompt. `cut` counts the characters that a limit left out."""
 
@@ -21,7 +21,7 @@ class PromptSection:
     cut: int = 0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Prompt:
     """The system prompt, in named sections."""
 
@@ -32,7 +32,7 @@ class Prompt:
         return "\n\n".join(section.text for section in self.sections if section.text)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Allowance:
     """Leave to make one paid call. `report` takes what was used."""
 
@@ -40,12 +40,12 @@ class Allowance:
     max_tokens: int | None = None  # the longest reply that the caps still cover
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class AskModel:
     """The next step is a model call."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CallTools:
     """The next step is to run these tool calls."""
 

@@ -1,16 +1,15 @@
 """A flow as it is stored with its run. Editing the file does not change a flow that has begun."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Cap
-from madang.core.values import frozen
 
 Kind = Literal["agent", "run", "approve", "wait"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Step:
     """One step of a flow."""
 
@@ -39,7 +38,7 @@ class Step:
         return (self.text if self.kind != "run" else "", *self.argv, self.stdin or "", *self.env.values())
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class FlowPlan:
     """A flow's inputs, steps and caps."""
 
@@ -52,7 +51,7 @@ class FlowPlan:
     warnings: tuple[str, ...] = ()  # places where the file may not say what was meant
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class FlowStart:
     """A plan with the inputs and rights that it was started with."""
 

@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.outside import mark_outside
-from madang.core.values import frozen
 from madang.flows.conditions import holds
 from madang.flows.plan import FlowStart, Step
 from madang.formats.templates import as_words, render, steps_of, value_at
@@ -25,7 +25,7 @@ _CUT = re.compile(r"^\[[\d,]+ bytes were left out here\.\]$", re.MULTILINE)  # a
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StepStatus:
     """How one step stands."""
 

@@ -2,13 +2,13 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import pyjson5
 
-from madang.core.values import frozen
 from madang.formats.yaml import MAX_DEPTH, YamlError, read_yaml
 from madang.system.files import MAX_TEXT_BYTES, read_text
 
@@ -21,7 +21,7 @@ _PROSE_KEYS = ("description", "summary", "whentouse", "message", "tone", "owns",
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MarkdownDocument:
     """A YAML scalar in `fields` is text. Read values with `as_text`, `as_list` and `as_flag`, or with pydantic."""
 

@@ -6,7 +6,7 @@ Submit an input with `options.backend = BACKEND` and `data["command"] = asdict(C
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from madang.core.codec import adapter
 from madang.core.delivery import is_silent
@@ -16,7 +16,6 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Outcome
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
-from madang.core.values import frozen
 from madang.permissions.shell.exec_policy import ShellCommand
 from madang.system.tasks import Background
 from madang.tools.shell.process import ShellProcess
@@ -33,7 +32,7 @@ class InterruptedWork(MadangError):
     kind = "interrupted"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CommandRun:
     """The command that a run executes."""
 

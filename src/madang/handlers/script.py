@@ -8,6 +8,7 @@ import secrets
 import shlex
 import sys
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -20,7 +21,6 @@ from madang.core.messages import AssistantMessage, ToolCall, ToolResult, text_of
 from madang.core.models import ModelInfo
 from madang.core.runs import Outcome, Run
 from madang.core.turn import Turn
-from madang.core.values import frozen
 from madang.handlers.command import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
 from madang.permissions.names import allowed_by
 from madang.permissions.settings import sandbox_of
@@ -39,7 +39,7 @@ class ScriptError(MadangError):
     kind = "script"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ScriptRun:
     """The script that a run executes."""
 

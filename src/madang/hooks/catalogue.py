@@ -6,7 +6,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from madang.config.loading.tool_lists import tool_name_problem
 from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.formats.front_matter import as_flag, as_list, as_text, read_document
 from madang.hooks.events import BEFORE_TOOL, EVENTS, FAMILIES, hook_folders
 from madang.hooks.handlers import JAVASCRIPT, command_for
@@ -28,7 +27,7 @@ _SPELLINGS = {"before-tool-call": BEFORE_TOOL, "before-prompt-build": "before-pr
 _LONGEST_SECONDS = 600
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class LifecycleHook:
     """One `HOOK.md` and its handler."""
 

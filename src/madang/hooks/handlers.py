@@ -7,13 +7,13 @@ import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.children import child
 
 MAX_ANSWER_BYTES = 1 << 20
@@ -26,7 +26,7 @@ class HandlerError(MadangError):
     """A hook's handler failed or ran out of time."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class HandlerResult:
     """What a handler returned, and the event as it left it."""
 

@@ -9,12 +9,12 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.loopback import is_loopback
 
 ANSWER_SECONDS = 60.0
@@ -33,7 +33,7 @@ class ImapRefusal(ImapError):
     """The server said no, and will say so again until a setting changes."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ImapServer:
     """An IMAP server's address and login."""
 
@@ -45,7 +45,7 @@ class ImapServer:
     ca_file: Path | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Mailbox:
     """A mailbox's UID validity and newest UID."""
 
@@ -53,7 +53,7 @@ class Mailbox:
     last_uid: int
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class FetchedMail:
     """One mail's bytes."""
 
@@ -62,7 +62,7 @@ class FetchedMail:
     received_at: float
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Line:
     text: bytes
     literals: tuple[bytes, ...]

@@ -4,6 +4,7 @@ import codecs
 import re
 import unicodedata
 from contextlib import suppress
+from dataclasses import dataclass
 from email import message_from_bytes
 from email.errors import HeaderParseError
 from email.header import decode_header
@@ -13,7 +14,6 @@ from html.parser import HTMLParser
 
 from madang.core.codec import storable
 from madang.core.identity import fold
-from madang.core.values import frozen
 from madang.system.files import encoding_of
 
 _MAX_HEADER_CHARS = 4000
@@ -23,7 +23,7 @@ _BLOCKS = {"br", "p", "div", "tr", "li", "ul", "ol", "table", "blockquote", "pre
 _UNSEEN = {"script", "style", "title"}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MailAttachment:
     """A file in a mail."""
 
@@ -33,7 +33,7 @@ class MailAttachment:
     text: str | None  # for the types that are text
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Mail:
     """A parsed mail."""
 

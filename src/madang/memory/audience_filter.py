@@ -1,7 +1,7 @@
 """What one run may see of a session that several people share: all that was said, and its own sender's results."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.core.identity import OWNER_AUDIENCE, OWNER_CALLER
 from madang.core.messages import (
@@ -16,7 +16,6 @@ from madang.core.messages import (
 )
 from madang.core.models import ToolSpec
 from madang.core.runs import Run
-from madang.core.values import frozen
 from madang.store.sessions import StoredEntry
 
 _WITHHELD = (Text("[Left out: this was fetched for another audience or sender. If you need it, make the call anew.]"),)
@@ -27,7 +26,7 @@ _SAME_FOR_ALL = frozenset(
 )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Viewer:
     """Whom a history is shown to. With only an audience, it is anyone in that audience."""
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 from typing import Any, NamedTuple, TypeVar
 
-from madang.core.values import frozen
 from madang.memory.dates import day_of
 from madang.memory.index import PLACE_BITS, Index, IndexDocument, IndexView, replace_document
 from madang.store.pages import Pages
@@ -39,7 +38,7 @@ class _Held(NamedTuple):
     chars: int
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ConversationIndexer:
     """Brings the index of conversations up to date."""
 

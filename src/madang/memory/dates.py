@@ -3,9 +3,8 @@
 import calendar
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, timedelta
-
-from madang.core.values import frozen
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:3]: number for number, name in enumerate(_MONTHS.split(), 1)}
@@ -30,7 +29,7 @@ _RELATIVE = (
 _TOLD_DAYS_LATER, _TOLD_DAYS_EARLIER = 10, 3
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Period:
     """A day, a month or a year. Without a year it stands for every year's."""
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.tokens import text_size
-from madang.core.values import frozen
 from madang.memory.curated import change_curated, curated_lines
 from madang.memory.dates import day_of
 from madang.memory.journal import MemoryChange, ReadProgress, Sweep, digest, editing_journal, load_journal
@@ -37,7 +36,7 @@ _SOURCES = re.compile(r" \(from (memory/.*)\)$")
 _MAX_NOTE_CHARS, _MAX_FACT_CHARS = 1000, 400
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Note:
     """One line of a note that the sweep reads."""
 

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from madang.core.errors import MadangError, StorageError
-from madang.core.values import frozen
 from madang.memory.dates import day_of
 from madang.memory.units import units_of, without_bullet
 from madang.system.locks import locked
@@ -67,7 +66,7 @@ class IndexedLine(NamedTuple):
     text: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Shelf:
     stamps: dict[str, int | None]
     documents: dict[int, IndexDocument]
@@ -91,7 +90,7 @@ class _Shelf:
 _shelves: dict[str, _Shelf] = {}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class IndexListing:
     """What a shelf holds now: each document's name with a stamp that changes when it does. None means unsure."""
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from madang.core.codec import decode, encode, short_hash
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.memory.scope import NOTES
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
@@ -16,7 +15,7 @@ from madang.system.spellings import as_spelled
 _UNDOABLE = 30
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ReadProgress:
     """How far a note has been read. `stamp` is the file's, once there is nothing left in it."""
 
@@ -25,7 +24,7 @@ class ReadProgress:
     stamp: int | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MemoryChange:
     """A line added to MEMORY.md, and the lines that it replaced, as they were."""
 
@@ -33,7 +32,7 @@ class MemoryChange:
     replaced: tuple[str, ...] = ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Sweep:
     """One past sweep and its changes."""
 

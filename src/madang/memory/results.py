@@ -1,16 +1,16 @@
 """From ranked lines to passages that fill a budget of characters."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.scoring import Candidate
 
 Scored = tuple[float, Candidate]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Passage:
     """Lines of one note that answer a query."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 from itertools import islice
@@ -11,7 +12,6 @@ from typing import Self, TypeVar
 from madang.core.clock import Clock
 from madang.core.codec import Json, storable
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.memory import vectors
 from madang.memory.embedders import Embedder, Embedders, EmbeddingError, Meter, unmetered
 from madang.memory.index import Index, IndexView
@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 15  # how long a turn waits for embeddings, which go on in t
 _MAX_QUERY_CHARS = 2000
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SearchResult:
     """The passages that a search found, and how it searched."""
 

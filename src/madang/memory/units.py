@@ -3,8 +3,8 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from madang.core.values import frozen
 from madang.search.ranking import terms
 
 MAX_UNIT_CHARS = 700
@@ -29,7 +29,7 @@ _TRAITS = {
 }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Unit:
     """A line, or a piece of a long one, with its search terms."""
 

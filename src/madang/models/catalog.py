@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from madang.config.live import LiveConfig
@@ -11,13 +11,12 @@ from madang.config.schema.models import ModelOptions
 from madang.core.errors import MadangError
 from madang.core.events import Emit
 from madang.core.models import ModelError, ModelInfo
-from madang.core.values import frozen
 from madang.models.detect import model_from_keys, setup_help
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.providers import MAKERS
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Served:
     """An OpenAI-compatible server that is ready for a call."""
 
@@ -26,7 +25,7 @@ class Served:
     quirks: frozenset[str] = frozenset()  # `no_tools` and `no_images` leave those out of the request
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class HostedProvider:
     """A provider whose server the gateway runs itself. Its calls are free."""
 

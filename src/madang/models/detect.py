@@ -3,11 +3,10 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from madang.core.values import frozen
 from madang.extras import how_to_install
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
 
@@ -24,7 +23,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|minilm|\bbge\b|whisper", re.IGNORECASE
 Env = Mapping[str, str]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DetectedModel:
     """A model that this machine can use, and why."""
 

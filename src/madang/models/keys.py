@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.report import ConfigReport
@@ -15,7 +15,6 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.models import ModelError, ModelInfo
-from madang.core.values import frozen
 from madang.models.endpoints import Endpoint
 
 _COOLDOWN_SECONDS = (30, 60, 300)
@@ -25,7 +24,7 @@ _OF_THE_KEY = ("auth", "billing")
 _OF_THE_MODEL = ("rate_limit", "timeout")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ApiKey:
     """An API key and where it came from."""
 
@@ -101,7 +100,7 @@ def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "")
     return keys
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Cooldown:
     """The time for which a failed key or model is not used."""
 

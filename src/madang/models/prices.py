@@ -3,11 +3,10 @@
 import asyncio
 import json
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.core.errors import MadangError
 from madang.core.messages import Usage
-from madang.core.values import frozen
 from madang.system.children import child, python_child, python_env
 
 log = logging.getLogger(__name__)
@@ -17,7 +16,7 @@ _LOOKUP_SECONDS = 60
 _LIBRARY_NAMES = {"amazon-bedrock": "aws", "google-vertex": "google", "moonshot": "moonshotai", "xai": "x-ai"}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Price:
     """US dollars for a million tokens. A cache price of None means the input price."""
 

@@ -1,14 +1,13 @@
 """The providers that need no config, and what is known of well-known models."""
 
 import re
-
-from madang.core.values import frozen
+from dataclasses import dataclass
 
 ANTHROPIC = "anthropic-messages"
 OPENAI = "openai-completions"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Provider:
     """What is built in about a provider."""
 

@@ -6,19 +6,18 @@ signature or unreadable image in a history would fail every later turn of that s
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from madang.core.caches import remember
 from madang.core.messages import Image, Message, Opaque, Thinking
 from madang.core.models import ModelError, ModelRequest
-from madang.core.values import frozen
 from madang.models.history import UNSEEN_IMAGE
 from madang.models.providers import ANTHROPIC, OPENAI
 from madang.models.wire import Call
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Quirk:
     """One departure from a wire's standard, and the refusal that reveals it."""
 

@@ -1,15 +1,14 @@
 """What a wire is: one async function that streams a reply into a draft. Register it under `madang.wires`."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from madang.core.models import ModelInfo, ModelRequest
-from madang.core.values import frozen
 from madang.models.draft import Draft
 from madang.system.http import Http
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Deadlines:
     """The seconds that a call may take."""
 
@@ -18,7 +17,7 @@ class Deadlines:
     total: float
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Call:
     """Where and how to make one request."""
 

@@ -7,14 +7,13 @@ import re
 import sys
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 from typing import BinaryIO
 
 from madang.config.home import Home
 from madang.core.printable import CONTROLS, INDENT, hanging
-from madang.core.values import frozen
 
 FORMAT = "%(asctime)s %(levelname)s [%(process)d] %(name)s: %(message)s"
 MAX_BYTES = 5 << 20
@@ -85,7 +84,7 @@ class SharedLog(WatchedFileHandler):
             self._path.replace(f"{self._path}.1")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class LogEntry:
     """One parsed log record."""
 

@@ -1,13 +1,13 @@
 """What a run may call: a pure function of the config, the session and the authority."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from madang.config.remembered import per_config
 from madang.config.schema.tools import Sandbox, ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
 from madang.core.tool_groups import TOOL_SEARCH
-from madang.core.values import frozen
 from madang.permissions.closed import closed_limits, closed_part
 from madang.permissions.names import (
     GUEST_TOOLS,
@@ -23,7 +23,7 @@ from madang.permissions.settings import agents_of, exec_settings, sandbox_of, sc
 Scopes = Sequence[tuple[str, ToolSettings]]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Layer:
     """A call must pass every layer. The two messages are templates in which `<tool>` stands for the tool."""
 
@@ -42,7 +42,7 @@ class Layer:
         return None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Rights:
     """The tools that a run may call."""
 
@@ -63,7 +63,7 @@ class Rights:
         return [tool for tool in tools if not self.refusal(tool)]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _SenderEntry:
     key: str
     steps: tuple[str, ...]  # its place within `tools`

@@ -1,5 +1,6 @@
 """A persona's two documents, as values."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -7,7 +8,6 @@ from madang.config.keys import normal_id
 from madang.config.openclaw.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.identity import ToolLimit
-from madang.core.values import frozen
 from madang.formats.front_matter import as_flag, as_list, as_text, parse_document
 
 _SEARCH = ("ls", "read")
@@ -42,7 +42,7 @@ _SCHEDULE_KEYS = (
 )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Definition:
     """A persona's definition file: who it is."""
 
@@ -54,7 +54,7 @@ class Definition:
     problems: tuple[str, ...] = ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Boundary:
     """Topics that a persona leaves to another."""
 
@@ -63,7 +63,7 @@ class Boundary:
     handoff: tuple[str, ...]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Harness:
     """A persona's harness file: its duties, boundaries and schedules."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,6 @@ from madang.core.messages import ToolCall
 from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
-from madang.core.values import frozen
 from madang.permissions.names import TOOL_SEARCH, listed
 from madang.personas.documents import Definition, Harness, parse_definition, parse_harness
 from madang.system.files import read_text
@@ -27,7 +26,7 @@ PARTS: tuple[Part, ...] = ("definition", "harness")
 _MOST_PROJECT_AGENTS = 200
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Persona:
     """An agent's definition and harness."""
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from madang.config.editing.editor import ConfigEditor, edit_config
@@ -11,7 +12,6 @@ from madang.config.schema.bindings import Binding, Match
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.personas.loader import PARTS, path_of
 from madang.personas.tmux.rooms import CHANNEL
 from madang.system.files import write_atomic
@@ -33,7 +33,7 @@ Keep to your own work. When a request belongs to someone else, say so and hand i
 """
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class NewAgent:
     """An agent that is about to be added."""
 

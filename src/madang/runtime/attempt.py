@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from madang.agent.context.token_estimate import ContextUsage, learned_scale, measure
@@ -21,7 +21,6 @@ from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo, Models
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
-from madang.core.values import frozen
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
 from madang.runtime.transcript import CachedTranscript, StoredTranscript
@@ -38,7 +37,7 @@ _STOP_NOTICES = {
 _NUDGE_RECHECK_SECONDS = 30
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Services:
     """The long-lived objects of a process, built once and passed to whatever needs them."""
 

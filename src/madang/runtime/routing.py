@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from madang.config.keys import normal_id, table_at
@@ -12,7 +12,6 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route, SessionKey
-from madang.core.values import frozen
 
 TIERS = (
     "binding.peer",
@@ -33,7 +32,7 @@ class RoutingError(MadangError):
     """No agent may answer, and guessing one would put the wrong persona behind the account."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MessageOrigin:
     """Where a message came from. A forum topic is the peer `<chat>:topic:<id>`."""
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
 
-from madang.core.values import frozen
 from madang.skills.skill import Skill
 
 SEARCH_TOOL = "skill_search"
@@ -22,7 +22,7 @@ _MANY = (
 _FITS, _AGAIN = "Skills that may fit this message:", "These may fit, and were described earlier: "
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Catalogue:
     """The stable part. It depends on the skills and the budget alone, so a provider's cache holds."""
 

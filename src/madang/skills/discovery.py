@@ -10,7 +10,6 @@ from pathlib import Path
 from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.skills.changes import Changes
 from madang.skills.skill import FILE_NAMES, Skill, load_skill, unusable
 from madang.system import plugins
@@ -27,7 +26,7 @@ _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SkillRoot:
     """A folder that holds skills."""
 

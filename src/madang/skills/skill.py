@@ -9,7 +9,6 @@ from typing import Any
 
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.formats.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
 from madang.skills.lenient import repaired_json, unescaped
 
@@ -22,7 +21,7 @@ _NOT_PROSE = re.compile(r"#|```|~~~|---|\"\"\"|[|<]|!\[|\[!")
 FOLDER_MARK = re.compile(r"\{baseDir\}|\$\{(?:CLAUDE|HERMES)_SKILL_DIR\}")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Needs:
     """What must be there for the skill to be offered."""
 

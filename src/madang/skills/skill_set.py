@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING, Literal
 
 from madang.core.errors import NotFoundError
 from madang.core.identity import ToolLimit
-from madang.core.values import frozen
 from madang.skills.catalogue import catalogue_of
 from madang.skills.discovery import DiscoveredSkill, Scan
 from madang.skills.gating import SkillGate
@@ -24,7 +24,7 @@ _MAX_COMMAND = 32
 _MAX_NARROWED = 64
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SkillStatus:
     """Whether an agent has a skill, and if not, why."""
 

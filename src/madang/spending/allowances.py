@@ -1,11 +1,11 @@
 """Daily limits, in force by default, on the work that no owner is watching."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from madang.config.snapshot import Config
 from madang.core.identity import Authority
 from madang.core.runs import Cap
-from madang.core.values import frozen
 from madang.spending.ledger import Amount, Balance, SpendingLedger
 from madang.spending.limits import Limit
 
@@ -17,7 +17,7 @@ _FIELDS = {GUEST: "guest", GUESTS: "all_guests", OUTSIDE: "outside", UNATTENDED:
 _GUESTS_LISTED = 10
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DailyAllowance(Limit):
     """A limit under `spending.allowances`. Its scope is its key there, and for one guest also who that is."""
 

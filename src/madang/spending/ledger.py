@@ -4,12 +4,12 @@ The gateway's scope gets one row a day, so that its balance is quick to read. Th
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import TypeVar
 
 from madang.core.codec import decode, encode
 from madang.core.messages import Usage
-from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 from madang.store.seeking import AFTER_ANY_TEXT, distinct
 
@@ -19,7 +19,7 @@ _AGENT = "agent:"
 _COUNTERS = ("calls", "input", "output", "cache_read", "cache_write", "usd", "unpriced")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Amount:
     """Dollars and tokens."""
 
@@ -41,7 +41,7 @@ class Amount:
         )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Charge:
     """One call's usage. It counts in full toward each of its scopes, among which is its agent's."""
 
@@ -53,7 +53,7 @@ class Charge:
     usage: Usage = Usage()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Balance:
     """What one scope has spent and reserved."""
 

@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.runs import Cap
-from madang.core.values import frozen
 from madang.spending.ledger import GATEWAY, Amount, Balance
 
 # With no price and no dailyTokens, a dollar cap becomes a token cap: 100,000 tokens for each dollar.
@@ -16,7 +16,7 @@ ASSUMED_USD_PER_TOKEN = 10 / 1e6
 _ROUNDING = 1e-9
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Limit:
     """One number of one cap, such as its daily dollars."""
 

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -19,7 +19,6 @@ from madang.core.models import MAYBE_BILLED, ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Run
 from madang.core.tokens import prompt_tokens, text_size
 from madang.core.turn import Allowance
-from madang.core.values import frozen
 from madang.models.prices import Price, priced
 from madang.spending.alerts import SpendingAlerts
 from madang.spending.allowances import allowance_scopes, allowances_of
@@ -49,7 +48,7 @@ class BudgetError(MadangError):
     kind = "budget"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Payer:
     agent_id: str
     run: Run | None
@@ -57,7 +56,7 @@ class _Payer:
     authority: Authority | None  # whose allowance it counts toward
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Call:
     run: Run | None  # None outside a run, as for `madang memory index`
     charge: Charge

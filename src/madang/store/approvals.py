@@ -1,14 +1,13 @@
 """Questions put to an owner, and the answers that are to stand."""
 
 import secrets
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 from madang.store.inbox import end_wait, pending_inputs
 
@@ -20,7 +19,7 @@ _SELECT = "SELECT approvals.*, runs.ended_at FROM approvals LEFT JOIN runs ON ru
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Question:
     """What an owner is asked to allow."""
 
@@ -32,7 +31,7 @@ class Question:
     asked_in: str = ""  # the session in whose terminal, dashboard or editor the work began
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Approval:
     """A stored question and its answer."""
 
@@ -69,7 +68,7 @@ class Approval:
         }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Consent:
     """The answer on whose strength something was done."""
 

@@ -1,9 +1,10 @@
 """Stored conversations as a person leafs through them."""
 
+from dataclasses import dataclass
+
 from madang.core.codec import dumps
 from madang.core.identity import SessionKey
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.store.database import Database, Param, Tx
 from madang.store.inbox import pending_inputs
 from madang.store.runs import StoredRun, inputs_of
@@ -13,7 +14,7 @@ END = 1 << 62
 _MOST_QUEUED = 50
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class EntryPage:
     """A stretch of one session, oldest first."""
 

@@ -1,11 +1,11 @@
 """What chat accounts heard and posted. An account is named `<channel>:<id>`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from madang.core.clock import Clock
 from madang.core.runs import Run
-from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx, marks
 from madang.store.seeking import distinct
 
@@ -23,7 +23,7 @@ _UNANSWERED = "state IN ('skipped', 'refused', 'failed')"
 _PRUNE_BATCH = 1000
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class LoggedMessage:
     """One row of the channel log."""
 

@@ -9,7 +9,6 @@ from madang.core.codec import Json, decode, dumps, encode
 from madang.core.errors import BusyError, MadangError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome
-from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import end_wait, insert_input
 
@@ -26,7 +25,7 @@ _FIRST_INPUT = (
 _LOCK = "delegations"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Delegation:
     """One piece of work that was given to a sub-agent or another agent."""
 

@@ -3,12 +3,12 @@
 import json
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from madang.core.codec import Json, dumps, encode
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
-from madang.core.values import frozen
 from madang.store.database import Tx
 from madang.store.pages import lock_rewrites, note_rewrite
 from madang.store.records import get_record, put_record
@@ -18,7 +18,7 @@ _KIND = "imported_session"
 Placed = Literal["new", "updated", "after its own", "unchanged", "diverged", "busy"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Imported:
     """Conversations from elsewhere, ready to be written into a session."""
 

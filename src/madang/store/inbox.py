@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from madang.core.clock import Clock
 from madang.core.codec import Json, decode, encode, short_hash
@@ -9,7 +10,6 @@ from madang.core.delivery import Outgoing
 from madang.core.errors import BusyError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome, Result
-from madang.core.values import frozen
 from madang.store.database import Database, Tx
 from madang.store.outbox import insert_delivery
 from madang.store.runs import result_of
@@ -19,7 +19,7 @@ from madang.store.sessions import ensure_session, lock_session, settings_of
 Interrupts = Callable[[Json, Input], bool]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Stopped:
     """What a stop request found running and waiting."""
 

@@ -1,11 +1,10 @@
 """What has happened to the database itself, kept in it until the owner has seen to it."""
 
 from collections.abc import Callable, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from madang.core.codec import decode, encode
-from madang.core.values import frozen
 from madang.store.database import Database, Tx
 
 _KIND = "database-incident"
@@ -13,7 +12,7 @@ _KEEP_SECONDS = 30 * 86400
 NEXT_STEP = "`madang doctor --fix` checks the database and clears this notice."
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Incident:
     """One time that the database was found displaced, older than it had been, or damaged."""
 

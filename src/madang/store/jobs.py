@@ -1,7 +1,7 @@
 """Jobs and their history. A change commits with the inputs and messages that it causes, or not at all."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Literal
 
@@ -10,7 +10,6 @@ from madang.core.delivery import Outgoing
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
@@ -30,7 +29,7 @@ _BEYOND = "job = ? AND n <= (SELECT n FROM job_runs WHERE job = ? ORDER BY n DES
 _WITH_DELIVERY = "SELECT j.*, o.state AS sent FROM jobs j LEFT JOIN outbox o ON o.key = j.last_delivery"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobRow:
     """A job as its table holds it."""
 
@@ -49,7 +48,7 @@ class JobRow:
     body: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobRun:
     """One row of a job's history."""
 
@@ -67,7 +66,7 @@ class JobRun:
     tokens: int = 0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Effects:
     """The inputs and messages that commit with a change to a job."""
 
@@ -78,7 +77,7 @@ class Effects:
     retimed: bool = False  # the job's time has been checked against a clock that was set back
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobWrite:
     """A change to one job, at the revision that was read."""
 

@@ -1,8 +1,9 @@
 """What work that outlived its turn has for a session's client. A chat gets the same through the outbox."""
 
+from dataclasses import dataclass
+
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, UserMessage, text_of
-from madang.core.values import frozen
 from madang.store import Store, commands
 from madang.store.database import Tx
 from madang.store.delegations import REPORT
@@ -15,7 +16,7 @@ _SEEN_KEPT_SECONDS = 400 * 86400
 _RECENT_RUNS = 100
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OpenWork:
     """What may still bring a session a reply."""
 

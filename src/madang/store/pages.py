@@ -1,10 +1,10 @@
 """An agent's conversations in pages, and which pages may have changed since a search index last looked."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
-from madang.core.values import frozen
 from madang.store.database import Database, Tx
 from madang.store.seeking import AFTER_ANY_TEXT
 from madang.store.sessions import StoredEntry
@@ -18,7 +18,7 @@ _MOST_SESSIONS, _MOST_ENTRIES, _MOST_RUNS, _MOST_REWRITES = 400, 4000, 400, 100
 _OVERLAP = 64  # in PostgreSQL, a run may be committed after one with a higher number
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Page:
     """Up to forty consecutive entries of one session."""
 
@@ -29,7 +29,7 @@ class Page:
     last: int  # a position is never used twice, so this tells entries from as many others that replaced them
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ChangedPages:
     """The pages that an index must read again."""
 

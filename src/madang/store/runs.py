@@ -1,17 +1,17 @@
 """The record of each run, for whoever reads it."""
 
 import json
+from dataclasses import dataclass
 
 from madang.core.codec import Json, decode
 from madang.core.errors import NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.messages import Usage
 from madang.core.runs import Input, Outcome, Result
-from madang.core.values import frozen
 from madang.store.database import Database, Param, Row, Tx
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StoredRun:
     """One row of the runs table."""
 

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
 from pydantic import Field
@@ -12,13 +13,12 @@ from madang.core.codec import Json, decode, dumps, encode
 from madang.core.errors import DamageError
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry, Summary
-from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 
 ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Session:
     """One row of the sessions table."""
 
@@ -45,7 +45,7 @@ class Session:
         )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StoredEntry:
     """A transcript entry with its place and audience."""
 

@@ -1,10 +1,10 @@
 """Detached work, read from the inbox and the runs. Nothing is written for it, so no kind of work can be missing."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.store.database import Database, Row, Tx
 from madang.store.inbox import run_id_for
 from madang.store.runs import StoredRun
@@ -20,7 +20,7 @@ _ACCEPTED = f"{_SELECT} FROM inbox i LEFT JOIN runs r ON r.id = i.run_id"
 _QUEUED = f"{_ACCEPTED} WHERE i.state <> 'done' AND i.state = 'pending' ORDER BY i.id + 0 DESC"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Work:
     """An accepted input, with its run once that has begun."""
 

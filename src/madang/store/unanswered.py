@@ -1,15 +1,16 @@
 """Inputs that are not answered yet, or whose run ended without an answer."""
 
+from dataclasses import dataclass
+
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.store.database import Database, Param
 from madang.store.runs import StoredRun
 
 _COLUMNS = "SELECT i.body, i.accepted_at, r.*"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Accepted:
     """An accepted input with its run, if it has one."""
 

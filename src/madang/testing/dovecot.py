@@ -10,13 +10,13 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from email.message import EmailMessage
 from email.utils import formatdate
 from pathlib import Path
 from typing import Self
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 from madang.testing import needs
 from madang.testing.household import PATIENCE_SECONDS
 from madang.testing.ports import reserved_port
@@ -80,7 +80,7 @@ def compose(
     return mail
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MailUser:
     """One mailbox on the test server."""
 

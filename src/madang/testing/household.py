@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import TYPE_CHECKING, Any, Self
@@ -22,7 +23,6 @@ from madang.config.running.pidfile import presence
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.events import Finished, Update
-from madang.core.values import frozen
 from madang.system.files import write_atomic
 from madang.testing.model_server import FakeModelServer
 
@@ -55,7 +55,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Json:
     return result
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Answer:
     """How a message was answered."""
 
@@ -67,7 +67,7 @@ class Answer:
     updates: tuple[Update, ...]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Completed:
     """The exit code and output of a `madang` command."""
 

@@ -4,12 +4,11 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from madang.core.codec import Json
 from madang.core.messages import ToolCall, Usage
-from madang.core.values import frozen
 from madang.testing.model_requests import ANTHROPIC, RecordedRequest
 from madang.testing.model_rules import signature
 
@@ -27,7 +26,7 @@ _ERROR_TYPES = {
 }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Reply:
     """What the fake model is to answer."""
 

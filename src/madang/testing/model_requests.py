@@ -7,13 +7,12 @@ from functools import cached_property
 from typing import Any
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 ANTHROPIC = "anthropic-messages"
 OPENAI = "openai-completions"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Turn:
     role: str
     text: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from madang.config.live import LiveConfig
 from madang.config.schema.hooks import Handling
@@ -15,7 +15,6 @@ from madang.core.messages import Text
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Result, RunOptions, Suspend
 from madang.core.turn import Turn
-from madang.core.values import frozen
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.jobs import JobStore
@@ -38,7 +37,7 @@ class SessionConflict(MadangError):
     """The run may not use the session that was named."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OutsideWork:
     """The work that a webhook or a mail asks for."""
 

@@ -1,7 +1,7 @@
 """Telling the owner that unattended work was refused a command, whatever the model then replies."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.core.clock import Clock
 from madang.core.delivery import Button, Outgoing
@@ -10,7 +10,6 @@ from madang.core.masking import Mask
 from madang.core.messages import ToolCall
 from madang.core.runs import Intake, Run
 from madang.core.tools import ToolContext, ToolError
-from madang.core.values import frozen
 from madang.permissions.approvals import NobodyToAskError, fingerprint_of, visible
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
@@ -24,7 +23,7 @@ _OPEN_SECONDS = 30 * 86400
 _NOTED_CHARS = 300
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Refusals:
     """Its two gates stand in for the guard's, so they see the calls of every backend and of scripts."""
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.agent.context.summary import notes_from, summary_of
 from madang.agent.context.token_estimate import ContextUsage
@@ -16,7 +16,6 @@ from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage
 from madang.core.models import ModelError, ModelInfo, Models
 from madang.core.tokens import Scale, entry_size, text_size
 from madang.core.turn import Backend, Turn
-from madang.core.values import frozen
 from madang.memory.audience_filter import Viewer, carried_over, visible
 from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
@@ -28,7 +27,7 @@ from madang.store.sessions import Sessions, StoredEntry
 _MIN_SUMMARY_TOKENS, _MAX_SUMMARY_TOKENS = 200, 4000
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Compacted:
     """What a compaction summarised, kept and noted."""
 
@@ -63,7 +62,7 @@ def _first_unread(entries: Sequence[Entry], sizes: Sequence[int], own: int, room
     return at
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Compactor:
     """Replaces a transcript's older entries with a summary."""
 

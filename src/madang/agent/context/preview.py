@@ -14,7 +14,6 @@ from madang.core.extensions import Extensions
 from madang.core.messages import Usage
 from madang.core.models import Models
 from madang.core.runs import Input, Run
-from madang.core.values import frozen
 from madang.memory.audience_filter import Viewer, visible
 from madang.store import Store
 from madang.store.history import History
@@ -30,7 +29,7 @@ async def _never(until: float | None) -> None:
     raise RuntimeError("A preview does not wait.")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RequestPreview:
     """Reports on the request that an input would produce."""
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from madang.agent.context.pruning import CUT
 from madang.agent.context.token_estimate import ContextUsage
@@ -12,14 +12,13 @@ from madang.core.messages import AssistantMessage, Message, Summary, ToolResult,
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, entry_size, text_size, tool_size
 from madang.core.turn import PromptSection, Turn
-from madang.core.values import frozen
 
 GROUPS = ("system", "files", "skills", "tools", "history")
 # One skill of a catalogue, as an XML element or as a list item.
 _SKILL = re.compile(r"<skill\b.*?(?:name=\"|<name>)([^\"<]+).*?</skill>|^- ([^\s:]+)[^\n]*", re.DOTALL | re.MULTILINE)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ContextItem:
     """One part of a request, with its size."""
 
@@ -30,7 +29,7 @@ class ContextItem:
     source: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ContextReport:
     """The parts of a session's next request, with their sizes."""
 

@@ -1,17 +1,18 @@
 """How many tokens a request takes, going by what the provider reported for the session's earlier ones."""
 
+from dataclasses import dataclass
+
 from madang.config.schema.memory import Compaction
 from madang.core.identity import SessionKey
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, Size, fixed_size, messages_size, total
 from madang.core.turn import Turn
-from madang.core.values import frozen
 from madang.store.history import History
 
 _RUNS_LEARNED_FROM = 6
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ContextUsage:
     """How much of a model's window a request takes."""
 

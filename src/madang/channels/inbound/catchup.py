@@ -4,14 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from madang.channels.contract import Author, CatchesUp, CatchesUpByChat, Inbound, Place
 from madang.channels.wiring import Wiring, as_logged, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
-from madang.core.values import frozen
 from madang.store.channel_log import LoggedMessage
 from madang.system.tasks import Background
 
@@ -33,7 +32,7 @@ _GIVES_WAY = "Missed messages still cannot be fetched, so newer ones are now ans
 _Fetch = Callable[[float, Sequence[Place], int], Awaitable[Sequence[Inbound]]]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Round:
     """The catch-up of one connection."""
 

@@ -6,7 +6,7 @@ Whatever a person chose, a name included, is written as a JSON string, so it can
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,6 @@ from madang.core.identity import SessionKey
 from madang.core.messages import Entry
 from madang.core.outside import CLOSING, OPENING, mark_outside
 from madang.core.runs import Input, Run
-from madang.core.values import frozen
 from madang.store.channel_log import LoggedMessage
 from madang.store.history import History
 
@@ -35,7 +34,7 @@ HISTORY_SECONDS = 15
 _LATER = 40  # room for messages that came after the one being answered
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ContextLine:
     """One earlier message of a chat, as it is quoted to the model."""
 

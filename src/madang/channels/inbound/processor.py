@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,6 @@ from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.core.identity import Destination, Route
 from madang.core.messages import Text
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.runtime.routing import RoutingError
 from madang.store.channel_log import LoggedMessage, State
 from madang.system.tasks import Background
@@ -37,7 +36,7 @@ RESUME_SECONDS = 30
 _LOOK_SECONDS = 0.03
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class InboundVerdict:
     """What became of one inbound message, and why."""
 

@@ -1,5 +1,6 @@
 """Why a message got no answer, wherever it stopped: at the door, in the queue, in its run or on the way back."""
 
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from madang.channels.wiring import message_of
@@ -8,7 +9,6 @@ from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.delivery import Delivery
-from madang.core.values import frozen
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store
 from madang.store.channel_log import ChannelLog, LoggedMessage
@@ -22,7 +22,7 @@ _SOME_DUPLICATES = 3  # Slack sends every mention twice, which would crowd out t
 _LOOKED_AT = 1000
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class UnansweredMessage:
     """A message that got no answer, with the reason."""
 

@@ -1,6 +1,7 @@
 """Where a job, an alert or a tool may send: text from a person or a model, as a checked destination."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from madang.channels.access import Rules, audience_of, is_owner
 from madang.channels.contract import Author, Place
@@ -9,12 +10,11 @@ from madang.config.keys import normal_id
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
-from madang.core.values import frozen
 from madang.runtime.owners import owners
 from madang.runtime.routing import RoutingError
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Target:
     """A chat, with the account that reaches it and its audience."""
 

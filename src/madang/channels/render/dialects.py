@@ -3,11 +3,11 @@
 import html
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from madang.channels.render.runs import Run, Style, merged, spell_out_links, text_of
 from madang.channels.render.splitting import Format, utf8_bytes, utf16_units
-from madang.core.values import frozen
 
 _GAP = "\u200b"  # a zero-width space: it parts what a service would read as one token
 _NESTING = ("link", "bold", "italic", "strike", "code")  # outermost first
@@ -15,7 +15,7 @@ _UNSTYLED = Style()
 _EDGES = re.compile(r"(\s*)(.*\S|)(\s*)", re.DOTALL)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Markup:
     """A markup language whose spans nest, and end with their line."""
 

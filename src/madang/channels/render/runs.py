@@ -1,13 +1,11 @@
 """Styled text: what every service's markup is written from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from madang.core.values import frozen
 
-
-@frozen
+@dataclass(frozen=True, slots=True)
 class Style:
     """How a span of text is formatted."""
 
@@ -20,7 +18,7 @@ class Style:
     fence: str | None = None  # set inside a code block: its language, or ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Run:
     """A span of text in one style."""
 

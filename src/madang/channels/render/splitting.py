@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from wcwidth import iter_graphemes
@@ -11,7 +11,6 @@ from wcwidth import iter_graphemes
 from madang.channels.render.layout import lay_out
 from madang.channels.render.runs import Run, sliced, spell_out_links, text_of
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 
 SMALLEST_LIMIT = 64  # room for one character in every style at once
 
@@ -28,7 +27,7 @@ def utf8_bytes(text: str) -> int:
     return len(text.encode("utf-8", "surrogatepass"))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Format:
     """How one service wants its text."""
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from madang.config.keys import KeyPath, show_key, table_at
 from madang.config.report import ConfigReport
-from madang.core.values import frozen
 
 # fmt: off
 RESTRICTING = (
@@ -32,7 +32,7 @@ _EVERY_AGENT = ("agents", "entries", "*")
 _BROAD_SECTIONS = ("agents", "channels", "gateway", "messages", "session")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class UnsupportedRestriction:
     """A restriction that Madang cannot honour, and what is closed because of it."""
 

@@ -6,12 +6,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.files import write_atomic
 
 
@@ -19,7 +18,7 @@ class StateHeldError(MadangError):
     """Another process runs turns on this state."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class GatewayInfo:
     """The contents of the pid file: which process runs, and how to call it."""
 

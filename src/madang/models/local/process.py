@@ -6,6 +6,7 @@ import shutil
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import STDOUT
 from typing import Any
@@ -13,7 +14,6 @@ from typing import Any
 import aiohttp
 
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.models.local import extra
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
@@ -26,7 +26,7 @@ TOOL_TEMPLATE = Path(__file__).with_name("chatml_tools.jinja")
 _FOR_ENGINES = ("LLAMA_ARG_THREADS", "LLAMA_ARG_N_GPU_LAYERS", "GGML_", "CUDA_", "HIP_", "LD_LIBRARY_PATH")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class LlamaServer:
     """A running llama.cpp server."""
 

@@ -1,17 +1,17 @@
 """What the name after `local/` means, and where its GGUF file is once it has one."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from madang.config.home import Home
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 
 _REPO = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?::(?P<quant>[\w.-]+)|/(?P<file>.+\.gguf))?", re.ASCII)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ModelSource:
     """A Hugging Face repository, or else a path on this machine."""
 

@@ -3,12 +3,12 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import STDOUT
 
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.models.local import extra
 from madang.models.local.source import ModelSource
 from madang.system.children import allowlisted, child, python_child
@@ -17,7 +17,7 @@ STALL_SECONDS = 1800  # long enough to wait for another process that is fetching
 _FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "REQUESTS_CA_BUNDLE")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DownloadProgress:
     """How far a download or conversion has got."""
 

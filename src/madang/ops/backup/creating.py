@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -21,7 +22,6 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
@@ -34,7 +34,7 @@ _JOURNALS = ("-wal", "-shm", "-journal")
 _IN_MEMORY_BYTES = 8 << 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Backup:
     """An archive that was written."""
 

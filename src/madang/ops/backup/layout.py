@@ -1,8 +1,6 @@
 """What an archive holds, and under which names."""
 
-from dataclasses import field
-
-from madang.core.values import frozen
+from dataclasses import dataclass, field
 
 FORMAT = 1
 FOLDER = "backups"
@@ -13,7 +11,7 @@ LOCAL = frozenset({FOLDER, "models", "logs", "gateway.json", "gateway.lock", "ga
 INDEXES = "memory-index"  # built again from the files
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class BackupManifest:
     """The archive's last member, so an archive that has it is whole."""
 

@@ -12,6 +12,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from madang.config.home import Home
@@ -20,13 +21,12 @@ from madang.config.running.pidfile import StateHeldError, holding_state
 from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database
 from madang.store.snapshot import check_sqlite
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Restored:
     """What a restore put back and replaced."""
 

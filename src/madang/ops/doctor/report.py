@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from madang.config.home import Home
@@ -12,7 +12,6 @@ from madang.config.running.last_good import config_on_disk
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.findings import Finding
 from madang.ops.backup import create_backup
 from madang.ops.doctor import abilities, access, agents, routes
@@ -40,7 +39,7 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
 _WORST_FIRST = ("error", "warning", "info")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DoctorReport:
     """What the doctor found and repaired."""
 

@@ -3,19 +3,18 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from madang.config.editing.dotenv_file import save_variables
 from madang.config.editing.editor import ConfigEditor, edit_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.models.endpoints import find_endpoint
 from madang.models.providers import usual_key_variable
 from madang.ops.doctor.models import check_models
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OnboardingModel:
     """The model that was chosen, with what it needs in the config."""
 

@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from madang.config.json5 import read_json5
 from madang.config.sources import expand_path
 from madang.core.codec import Json
 from madang.core.errors import BusyError, MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.system.files import read_text
 from madang.system.spellings import as_spelled, find_file
 from madang.system.stamps import stamp_of
@@ -25,7 +25,7 @@ _COPY_TRIES = 5
 _LARGEST_INDEX = 256 << 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OpenClawHome:
     """OpenClaw's state folder and config."""
 

@@ -3,18 +3,18 @@
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.extras import how_to_install
 from madang.ops.openclaw.context import ImportContext, counted
 from madang.ops.openclaw.source import Tables
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SourceSession:
     """One of OpenClaw's sessions, with a way to read its events."""
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import STDOUT
 from typing import Protocol
@@ -11,7 +12,6 @@ from typing import Protocol
 from madang.app.gateway import DRAIN_SECONDS
 from madang.config.home import Home
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.children import child, python_child
 
 # After the drain, connections are closed and child processes ended.
@@ -19,7 +19,7 @@ STOP_SECONDS = DRAIN_SECONDS + 25
 COMMAND = tuple(python_child("madang", "gateway", "run"))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ServiceState:
     """What a service manager says of the gateway."""
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from madang.app import telemetry
 from madang.channels.settings import configured
@@ -10,7 +11,6 @@ from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.hooks.catalogue import find_hooks
 from madang.models.detect import KEY_MODELS
 from madang.models.endpoints import Endpoint, find_endpoint, provider_names
@@ -35,7 +35,7 @@ _FROM_THE_MANAGER = ("HOME", "USER", "LOGNAME")
 _SECRET = re.compile(r"_(KEY|KEY_ID|TOKEN|TOKEN_BEDROCK)$")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ServiceVariables:
     """What a gateway takes from a shell, by where a service must find it."""
 

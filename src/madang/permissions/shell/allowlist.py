@@ -5,10 +5,10 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from madang.config.schema.tools import ProgramRule
-from madang.core.values import frozen
 from madang.permissions.shell.parsing import NotPlainError, SimpleCommand, parse
 
 _LAUNCHER = re.compile(
@@ -21,7 +21,7 @@ _FIND_ACTIONS = re.compile(r"-(exec|execdir|ok|okdir|delete|fls|fprint.*)")
 _FILTER = re.compile(r"(head|tail)( -\d+| -[nc] ?[+-]?\d+)?|wc( -[lwcm]+)*")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CommandEnvironment:
     """The folder and variables that a command would run with."""
 

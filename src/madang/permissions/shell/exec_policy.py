@@ -3,14 +3,13 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.schema.tools import Exec, Sandbox
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 from madang.permissions.settings import agents_of, exec_settings, runs_anything, sandbox_of
 from madang.permissions.shell import elevation
 from madang.permissions.shell.allowlist import CommandEnvironment, miss
@@ -20,7 +19,7 @@ from madang.store.approvals import Question
 _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ShellCommand:
     """A command that a run wants to execute."""
 
@@ -30,7 +29,7 @@ class ShellCommand:
     elevated: bool | None = None  # None leaves it to the session's level
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ExecDecision:
     """Where a command runs, and what must be asked first."""
 

@@ -8,6 +8,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
@@ -19,7 +20,6 @@ from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.identity import Agent, SessionKey
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 from madang.system.children import allowlisted, child
 from madang.system.files import write_atomic
 from madang.system.spellings import find_file
@@ -36,7 +36,7 @@ _ENTER = 'eval "$MADANG_EXPORTS"; unset MADANG_EXPORTS; exec "$(command -v bash 
 _PROBE_SECONDS = 30
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SandboxLaunch:
     """A process to start, and a command that removes what ending it would leave behind."""
 
@@ -47,7 +47,7 @@ class SandboxLaunch:
     cleanup_env: Mapping[str, str] | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Mount:
     """A path inside the sandbox."""
 
@@ -56,7 +56,7 @@ class Mount:
     source: Path | None = None  # for a hidden folder, none
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SandboxView:
     """What other features add to, and take from, the files that a run may see."""
 

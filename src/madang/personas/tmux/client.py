@@ -2,11 +2,11 @@
 
 import asyncio
 import shutil
+from dataclasses import dataclass
 from subprocess import PIPE
 
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.system.children import allowlisted
 
 MARK = "@madang"  # a pane option: the agent whose room it is
@@ -15,7 +15,7 @@ _NO_SERVER = ("no server running", "No such file or directory", "server exited",
 _PANE_FIELDS = ("pane_id", "window_active", "pane_active", "pane_dead", MARK, "pane_tty", "pane_current_command")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Pane:
     """One tmux pane."""
 

@@ -9,11 +9,11 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash, storable
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.personas.tmux.client import Pane, Tmux
 
 _POLL_SECONDS = 0.1
@@ -29,7 +29,7 @@ class NotReadyError(MadangError):
     """Nothing was typed, so it can simply be tried again."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _View:
     """The place where input is typed. Clocks and spinners elsewhere on the screen are left out."""
 

@@ -1,12 +1,12 @@
 """One tmux session for each persona."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Peer, Route
-from madang.core.values import frozen
 from madang.personas.tmux.client import MARK, Tmux, pane_of
 from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.children import python_child
@@ -14,7 +14,7 @@ from madang.system.children import python_child
 CHANNEL = "tmux"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RoomPlan:
     """What an agent's tmux session should run."""
 

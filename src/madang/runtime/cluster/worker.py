@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from procrastinate import App, JobContext
@@ -15,7 +16,6 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
-from madang.core.values import frozen
 from madang.runtime.attempt import Services
 from madang.runtime.cluster.jobs import TASK, JobDispatcher, defer
 from madang.runtime.cluster.queue import PatientJobs
@@ -141,7 +141,7 @@ class Worker:
         self._said = said
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Sweep:
     """Replaces jobs that nobody is running. A new job, and not a retry: the old one's holder may yet finish it."""
 

@@ -3,12 +3,11 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from madang.config.keys import table_at
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.skills.install.clawhub import ClawHub
 from madang.skills.install.git import fetch_commit, without_credentials
 from madang.skills.install.package import MAX_ARCHIVE_BYTES, Package, from_folder, from_zip
@@ -24,7 +23,7 @@ _LOCAL_GIT = re.compile(r"(?P<path>(?:\.|~/|/(?!/))[^@#]*)(?P<ref>[@#].+)?")
 _SKILLS_SH = re.compile(rf"skills-sh:({_WORD}/{_WORD})/({_WORD})")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class FetchedSkill:
     """A skill's files, with where they came from."""
 

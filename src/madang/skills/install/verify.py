@@ -5,8 +5,8 @@ This reads text by patterns. It catches carelessness and the common tricks, and 
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from madang.core.values import frozen
 from madang.formats.front_matter import parse_document
 from madang.skills.install.commands import programs_in
 from madang.skills.install.package import Package
@@ -52,7 +52,7 @@ _COMPUTED = re.compile(r"\b([A-Z][A-Z0-9_]+)=\"?(?:\$\(|`)")
 _MACHINE_CODE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SkillFinding:
     """Something in a skill that its installer should know."""
 

@@ -3,9 +3,9 @@
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from madang.core.values import frozen
 from madang.store.database import Row, marks
 from madang.store.integrity import decodes
 from madang.store.migrate import apply_migrations
@@ -14,7 +14,7 @@ from madang.store.recovery.reconcile import reconcile
 from madang.store.sqlite_tx import SqliteTx
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Salvaged:
     """What a salvage could not save."""
 

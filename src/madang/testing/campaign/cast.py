@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from madang.agent.context.summary import FLUSH, SUMMARY
 from madang.core.codec import Json
-from madang.core.values import frozen
 from madang.testing.channels.service import Shown
 from madang.testing.channels.slack import FakeSlack
 from madang.testing.channels.telegram import FakeTelegram
@@ -23,7 +22,7 @@ _WORDS_IN_SUMMARY = 40
 _PADDING = " 창을 채우는 잡담입니다." * 150
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CampaignChat:
     """One person's chat with one persona."""
 
@@ -43,7 +42,7 @@ class CampaignChat:
         return list(await self.service.shown(self.persona, person=self.person, room=self.room))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CampaignMessage:
     """One numbered message."""
 

@@ -5,12 +5,12 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from aiohttp import web
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 from madang.testing.channels.discord_gateway import GUILD, FakeDiscordBot, FakeDiscordGateway
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, units
 from madang.testing.channels.service import Upload
@@ -19,7 +19,7 @@ _EPOCH_MS = 1_420_070_400_000
 _SUPPRESS_EMBEDS = 1 << 2
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RestCall:
     """One request to the fake REST API."""
 

@@ -10,7 +10,6 @@ from aiohttp import ClientError, web
 
 from madang.channels.adapters.kakao import KakaoTexts
 from madang.core.codec import Json
-from madang.core.values import frozen
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, links_in, units
 from madang.testing.channels.service import Ability, Shown, Upload
 
@@ -24,7 +23,7 @@ class _Ticket:
     promised: bool = False
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Bubble:
     """One answer as KakaoTalk shows it."""
 

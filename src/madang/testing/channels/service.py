@@ -4,10 +4,10 @@ People, rooms and accounts go by short names, such as `ann`, `lounge` and `defau
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol, Self
 
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 # The suite leaves out what a service cannot do, and never calls a method that only such a test needs.
 Ability = Literal[
@@ -31,7 +31,7 @@ Ability = Literal[
 Fault = Literal["rate_limit", "bad_gateway", "lost_reply"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Upload:
     """A file that a person sends."""
 
@@ -40,7 +40,7 @@ class Upload:
     data: bytes
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Shown:
     """A bot's message as a person now sees it."""
 

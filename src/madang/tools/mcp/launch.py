@@ -2,20 +2,19 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.schema.web_tools import McpServer
 from madang.core.codec import dumps
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 
 
 class SessionGoneError(ToolError):
     """The server no longer knows our session, so it ran nothing."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class McpLaunch:
     """How one MCP server is started for one agent."""
 

@@ -12,7 +12,6 @@ from yarl import URL
 
 from madang.config.schema.web_tools import SsrfPolicy
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 
 Address = IPv4Address | IPv6Address
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
@@ -62,7 +61,7 @@ def _unwrapped(address: Address) -> Address:
     return address.sixtofour or address
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class AddressGuard:
     """Resolves a host, and refuses the addresses that are not allowed."""
 

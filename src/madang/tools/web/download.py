@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -10,7 +11,6 @@ from yarl import URL
 from madang import __version__
 from madang.config.schema.web_tools import Fetch
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 from madang.system.http import read_up_to
 from madang.tools.web.addresses import AddressGuard, web_url
 
@@ -19,7 +19,7 @@ _ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.5"
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Download:
     """The response to a GET."""
 

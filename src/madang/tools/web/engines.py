@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,7 +12,6 @@ import aiohttp
 from madang.config.schema.web_tools import Search
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
-from madang.core.values import frozen
 from madang.system.http import read_up_to
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import USER_AGENT
@@ -24,7 +24,7 @@ _DUCKDUCKGO_REGIONS = {"kr": "kr-kr", "jp": "jp-jp", "gb": "uk-en", "cn": "cn-zh
 _DUCKDUCKGO_REGIONS |= {code: f"{code}-en" for code in ("us", "ca", "au", "nz", "ie", "in", "sg")}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SearchQuery:
     """A web search and its filters."""
 
@@ -35,7 +35,7 @@ class SearchQuery:
     freshness: str = ""  # day, week, month or year
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Hit:
     title: str
     url: str
@@ -43,7 +43,7 @@ class _Hit:
     date: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SearchEngines:
     """Calls the configured search provider."""
 

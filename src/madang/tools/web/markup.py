@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
-from madang.core.values import frozen
-
 _VOID = frozenset(
     ["area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"]
 )
@@ -115,7 +113,7 @@ def _absolute(base: str, link: str) -> str:
     return ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Writer:
     base: str
     markdown: bool

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
@@ -10,7 +11,6 @@ from madang.core.durations import seconds_in
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.models import Models
-from madang.core.values import frozen
 from madang.memory.settings import dream_settings
 from madang.store.database import Row
 
@@ -21,7 +21,7 @@ CHANGED = SessionKey("-", "cron")
 USUAL_SECONDS, _ON_A_SUBSCRIPTION_SECONDS = 1800, 3600
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class BuiltInJob:
     """A heartbeat or a sweep that the config asks for."""
 

@@ -1,10 +1,10 @@
 """Who is making or changing a job, which bounds what the job may be."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from madang.core.identity import OWNER_AUDIENCE, Authority, Origin
 from madang.core.runs import Run
-from madang.core.values import frozen
 from madang.permissions.approvals import name_of
 from madang.triggers.cron.builtin_jobs import BUILT_IN
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from madang.triggers.cron.job import Job
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Creator:
     """Who makes or changes a job."""
 

@@ -1,6 +1,6 @@
 """The input that a job writes to the inbox when it is due."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from madang.agent.dreaming import dream_input, sweep_is_due
 from madang.config.live import LiveConfig
@@ -10,7 +10,6 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
 from madang.core.runs import Input, RunOptions
-from madang.core.values import frozen
 from madang.handlers import command as commands
 from madang.handlers import script as scripts
 from madang.permissions.policy import rights_of
@@ -29,7 +28,7 @@ _MARGIN_SECONDS = 30  # so that a command's own time limit, with its better mess
 _TAIL_MESSAGES, _TAIL_CHARS = 12, 800
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Skip:
     """Why a due job does not run."""
 

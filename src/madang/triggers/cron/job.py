@@ -2,13 +2,12 @@
 
 import json
 import math
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import Authority, Destination, SessionKey
 from madang.core.models import ThinkingLevel
-from madang.core.values import frozen
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
@@ -20,7 +19,7 @@ from madang.triggers.delivery.destinations import Recipient, described
 _DELIVERY = {"sent": "delivered", "failed": "not-delivered", "pending": "pending"}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobPlan:
     """Settled when the job is made, so that nothing is guessed when it runs."""
 
@@ -36,7 +35,7 @@ class JobPlan:
     zone_chosen: bool = False  # False for a job from before `host_zone`, which may or may not have named its zone
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ActiveRun:
     """The run of a job that is under way."""
 
@@ -52,7 +51,7 @@ class ActiveRun:
     resume: bool = False
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Retry:
     """Another try for a due time whose run failed for a passing reason."""
 
@@ -62,7 +61,7 @@ class Retry:
     resume: bool = False  # an earlier try has acted, so this one goes on with its transcript
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class PendingEvent:
     """A system event that waits for a heartbeat."""
 
@@ -71,7 +70,7 @@ class PendingEvent:
     outside: bool = False  # read by a run of its own, with an outside run's rights
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobState:
     """When a job is next due, and how it last went."""
 
@@ -96,7 +95,7 @@ class JobState:
     told_forbidden: bool = False
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Job:
     """A stored job."""
 

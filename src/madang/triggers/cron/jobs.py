@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from madang.config.live import LiveConfig
@@ -12,7 +12,6 @@ from madang.core.codec import Json, short_hash
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
-from madang.core.values import frozen
 from madang.handlers import script
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
@@ -36,7 +35,7 @@ MAX_JOBS_OF_A_GUEST = 25
 Given = Mapping[str, Any]  # a job, or a patch, in OpenClaw's shape
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Jobs:
     """A `name` is a job's id, key or name. Each method raises MadangError with the fix."""
 

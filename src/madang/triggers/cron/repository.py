@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from madang.core.clock import Clock
 from madang.core.errors import BusyError, NotFoundError
 from madang.core.events import Bus, Event, Nudged
 from madang.core.runs import Intake
-from madang.core.values import frozen
 from madang.store.database import Database, Param
 from madang.store.jobs import ALL, Effects, JobStore, JobWrite
 from madang.triggers.cron.builtin_jobs import CHANGED
@@ -17,7 +16,7 @@ from madang.triggers.cron.job import Job
 _TRIES = 50
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JobChange:
     """A job's new state, with what commits beside it."""
 

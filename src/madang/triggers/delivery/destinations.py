@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -12,7 +12,6 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, Sender, SessionKey
 from madang.core.masking import Mask
 from madang.core.runs import Input
-from madang.core.values import frozen
 from madang.runtime.owners import is_owner
 from madang.runtime.routing import dm_scope_written, route_direct
 from madang.store import Store
@@ -23,7 +22,7 @@ SESSION, WEBHOOK = "session", "webhook"
 _RECENT_RUNS = 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Recipient:
     """A destination and its audience."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from madang.config.live import LiveConfig
 from madang.config.schema.hooks import MailTrigger
@@ -11,7 +12,6 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.outside import mark_outside
-from madang.core.values import frozen
 from madang.mail.parsing import Mail, parse_mail
 from madang.mail.senders import refusal
 from madang.store.records import Records
@@ -22,7 +22,7 @@ STATUS, CURSOR = "mail-status", "mail-cursor"
 _KEPT_REFUSALS = 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MailParts:
     """The services that mail triggers use."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,6 @@ from madang.config.schema.hooks import Handling, HookMapping, Hooks
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError, NotFoundError
-from madang.core.values import frozen
 from madang.formats.templates import render, steps_of, value_at
 from madang.hooks.handlers import HandlerError, call_handler
 from madang.system.children import allowlisted
@@ -21,7 +20,7 @@ MAX_ITEMS = 200
 _TRANSFORM_MAY_SET = {"action", "name", "wakeMode", "sessionKey", "sessionMode", "idempotencyKey"}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class WebhookCall:
     """A request as templates and transforms see it. It holds no credential of ours."""
 
@@ -42,7 +41,7 @@ class WebhookCall:
         return value_at({"payload": self.payload} if steps_of(path)[:1] == ["payload"] else self.payload, path)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Mapped:
     """The message that a mapping made of a request."""
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
 from wcwidth import iter_graphemes
 
 from madang.channels.render import utf8_bytes
-from madang.core.values import frozen
 from madang.system.files import encoding_of
 
 LINE_BYTES = 512
@@ -16,7 +16,7 @@ _COLOURS = re.compile(r"\x03(?:\d\d?(?:,\d\d?)?)?|\x04(?:[0-9a-fA-F]{6}(?:,[0-9a
 _TAG_ESCAPES = {":": ";", "s": " ", "r": "\r", "n": "\n"}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class IrcLine:
     """One parsed line of the IRC protocol."""
 

@@ -24,7 +24,6 @@ from madang.channels.render.link_buttons import plain_parts
 from madang.channels.transfer import fetch
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
-from madang.core.values import frozen
 from madang.system.http import same_secret
 from madang.system.tasks import Background
 
@@ -63,7 +62,7 @@ class _Chat:
             self.changed.notify_all()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Callback:
     address: str
     person: str

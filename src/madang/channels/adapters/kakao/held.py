@@ -1,18 +1,18 @@
 """Answers that wait in the store until Kakao gives a chance to show them."""
 
 import asyncio
+from dataclasses import dataclass
 
 from madang.channels.adapters.kakao.wire import BUBBLES
 from madang.channels.contract import Account, AccountSettings, Button, DeliveryError, Part, Post
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 _KEYS_SECONDS = 30 * 86400
 _MOST_HELD = 200
 _REMEMBERED_KEYS = 20
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class HeldPage:
     """What fits one response."""
 

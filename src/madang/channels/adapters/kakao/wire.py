@@ -1,12 +1,12 @@
 """The skill protocol: what Kakao sends, what it accepts, and which of its addresses may be called."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from yarl import URL
 
 from madang.channels.contract import Button, Part
 from madang.core.codec import Json, storable
-from madang.core.values import frozen
 
 TEXT_LIMIT = 1000
 BUBBLES = 3
@@ -15,7 +15,7 @@ CARD_BUTTONS = 3
 _LABEL_LIMIT = 14
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Utterance:
     """What a person said, from one skill request."""
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from madang.channels.adapters.matrix import MatrixSettings
 from madang.channels.adapters.matrix.api import MatrixApi, MatrixError, path
@@ -10,7 +11,6 @@ from madang.channels.adapters.matrix.events import text_at, value_at
 from madang.channels.contract import Account, DeliveryError, Peer, Place
 from madang.core.caches import remember
 from madang.core.codec import Json
-from madang.core.values import frozen
 
 MEGOLM = "m.megolm.v1.aes-sha2"
 _MEMBERSHIPS = ("join", "invite", "knock", "leave", "ban")
@@ -18,7 +18,7 @@ _MAX_CACHED = 200
 _ALIAS_SECONDS = 300
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class MatrixRoom:
     """What is known of one room."""
 
