@@ -80,7 +80,8 @@ def _address(name: str) -> str | None:
     if not (recorded := _distribution(name).read_text("direct_url.json")):
         return None
     origin = json.loads(recorded)
-    address, parts = str(origin["url"]), urlsplit(origin["url"])
+    address = str(origin["url"])
+    parts = urlsplit(origin["url"])
     if parts.scheme == "file":
         Path(unquote(parts.path)).stat()
     if vcs := origin.get("vcs_info"):

@@ -39,7 +39,8 @@ def state_of(work: Work) -> str:
 
 
 def task_json(work: Work, *, whole: bool = False) -> Json:
-    input, run = work.input, work.run
+    input = work.input
+    run = work.run
     outcome = run.outcome if run else None
     result = outcome.text if outcome else None
     name = input.data.get("name") or input.data.get("label") or input.text.strip().partition("\n")[0]
@@ -68,7 +69,8 @@ class TaskLedger:
     """A task's id is its run's, so `madang explain` takes it too. Its name is `data["name"]` of its input."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._log = store, WorkLog(store.db)
+        self._store = store
+        self._log = WorkLog(store.db)
 
     async def recent(
         self, *, kind: str | None = None, agent: str | None = None, state: str | None = None, limit: int = 50

@@ -19,7 +19,8 @@ from madang.memory.scope import MemoryScope
 from madang.memory.settings import dream_settings
 
 BACKEND = "dream"
-_SECONDS, _TOKENS_A_FACT = 600, 300
+_SECONDS = 600
+_TOKENS_A_FACT = 300
 
 
 def dream_input(agent_id: str, source_id: str, origin: Origin = "schedule", *, preview: bool = False) -> Input:
@@ -52,9 +53,13 @@ class MemorySweep:
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         from madang.memory import dreaming
 
-        config, agent_id, preview = self.config(), turn.run.agent.id, bool(turn.run.input.data.get("preview"))
-        reader, settings = MemoryScope(config, agent_id), dream_settings(config, agent_id)
-        material, done = dreaming.Material(), []
+        config = self.config()
+        agent_id = turn.run.agent.id
+        preview = bool(turn.run.input.data.get("preview"))
+        reader = MemoryScope(config, agent_id)
+        settings = dream_settings(config, agent_id)
+        material = dreaming.Material()
+        done = []
         if await asyncio.to_thread(dreaming.has_new_notes, reader):
             model = self.models.chain(agent_id, settings.model)[0]
             budget = min(settings.max_input_tokens, model.context_window // 2)

@@ -43,7 +43,9 @@ class Paired:
         self._slots: dict[str, int] = {}
 
     def add(self, entry: Entry) -> None:
-        messages, slots, entry = self.messages, self._slots, shown(entry)
+        messages = self.messages
+        slots = self._slots
+        entry = shown(entry)
         if isinstance(entry, UserMessage):
             messages.append(entry)
         elif isinstance(entry, ToolResult):

@@ -10,7 +10,8 @@ class MaskedEmit:
     """Emits a turn's events with known secrets hidden."""
 
     def __init__(self, mask: Mask, emit: Emit) -> None:
-        self._mask, self._emit = mask, emit
+        self._mask = mask
+        self._emit = emit
         self._kind: type[TextDelta | ThinkingDelta] = TextDelta
         self._stream = mask.stream()
 

@@ -31,7 +31,8 @@ class NativeBackend:
     """Advances a turn with Madang's own loop."""
 
     def __init__(self, models: Models, extensions: Extensions) -> None:
-        self._models, self._extensions = models, extensions
+        self._models = models
+        self._extensions = extensions
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         return await run_turn(turn.transcript, lambda: self._ask(turn, model, last_resort), turn.tools)

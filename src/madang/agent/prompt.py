@@ -52,12 +52,16 @@ def _last_read(config: Config, agent: Agent, scope: PromptScope, private: bool) 
 
 
 async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prompt:
-    agent, scope, private = run.agent, run.input.options.prompt, sees_private_files(run, extensions)
-    settings, last = config.settings(agent.id), _last_read(config, agent, scope, private)
+    agent = run.agent
+    scope = run.input.options.prompt
+    private = sees_private_files(run, extensions)
+    settings = config.settings(agent.id)
+    last = _last_read(config, agent, scope, private)
     if last.stamps is None or not unchanged(last.stamps):
         stamps: dict[str, Stamp] = {}
         read = await asyncio.to_thread(workspace_sections, agent, settings, scope, private=private, stamps=stamps)
-        last.stamps, last.sections = stamps, tuple(read)
+        last.stamps = stamps
+        last.sections = tuple(read)
     files = last.sections
     for amend in extensions.file_filters:
         files = await amend(run, files)
@@ -88,7 +92,8 @@ def workspace_sections(
     agent: Agent, settings: AgentSettings, scope: PromptScope, *, private: bool, stamps: dict[str, Stamp] | None = None
 ) -> list[PromptSection]:
     """The files in order, each within its own limit and all within the total. `stamps` learns what they depend on."""
-    sections, left = [], settings.bootstrap_total_max_chars
+    sections = []
+    left = settings.bootstrap_total_max_chars
     stamps = {} if stamps is None else stamps
     stamps |= {str(folder): settled_stamp(folder) for folder in (agent.workspace, agent.cwd)}
     for name, path in _present(agent, scope):
@@ -98,10 +103,12 @@ def workspace_sections(
         text = _read(path)
         orders, rest = _standing_orders(text) if name == "AGENTS.md" else ("", text)
         if scope == "none":
-            text, rest = orders, ""
+            text = orders
+            rest = ""
         if not text:
             continue
-        limit, cut = min(settings.bootstrap_max_chars, left), 0
+        limit = min(settings.bootstrap_max_chars, left)
+        cut = 0
         if len(text) > limit:
             rest, cut = shorten(rest, max(limit - len(orders), 0), path)
             text = f"{rest}\n\n{orders}".strip()
@@ -146,7 +153,8 @@ def _standing_orders(text: str) -> tuple[str, str]:
     """Split off the sections headed "Standing orders" or "Program: ...", with their subsections."""
     orders: list[str] = []
     rest: list[str] = []
-    lines, depth = text.split("\n"), 0
+    lines = text.split("\n")
+    depth = 0
     headings = dict(_headings(lines))
     for number, line in enumerate(lines):
         if (heading := headings.get(number)) and (not depth or heading[0] <= depth):

@@ -107,7 +107,9 @@ class _AsideTurn:
     thinking = "off"
 
     def __init__(self, turn: Turn, request: ModelRequest, purpose: str) -> None:
-        self._turn, self._request, self._purpose = turn, request, purpose
+        self._turn = turn
+        self._request = request
+        self._purpose = purpose
         input = turn.run.input
         route = replace(input.route, session=SessionKey(input.session.agent, f"{input.session.rest}:aside"))
         input = replace(input, route=route, destination=None, data={"aside": True})

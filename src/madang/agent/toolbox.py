@@ -34,7 +34,9 @@ class GatedToolbox:
     def __init__(
         self, turn: Turn, tools: Sequence[Tool], extensions: Extensions, resolve: Callable[[str, Access], Path]
     ) -> None:
-        self._turn, self._extensions, self._resolve = turn, extensions, resolve
+        self._turn = turn
+        self._extensions = extensions
+        self._resolve = resolve
         self._tools: dict[str, Tool] = {}
         for tool in tools:
             self._tools.setdefault(tool.name, tool)
@@ -120,5 +122,6 @@ class GatedToolbox:
 
     def _context(self, call: ToolCall) -> ToolContext:
         turn = self._turn
-        history, mask = tuple(turn.transcript.entries), self._extensions.mask
+        history = tuple(turn.transcript.entries)
+        mask = self._extensions.mask
         return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=mask)

@@ -52,8 +52,12 @@ class LiveTurn:
         publish: Emit,
         wait_for_nudge: Callable[[float | None], Awaitable[None]],
     ) -> None:
-        self.run, self.transcript = run, transcript
-        self._journal, self._config, self._models, self._extensions = journal, config, models, extensions
+        self.run = run
+        self.transcript = transcript
+        self._journal = journal
+        self._config = config
+        self._models = models
+        self._extensions = extensions
         self._wait_for_nudge = wait_for_nudge
         self._streamed: list[str] = []
         self._streamed_at = transcript.position
@@ -64,7 +68,8 @@ class LiveTurn:
 
     async def prepare(self) -> None:
         """Read the agent's files, tools and environment as they are now."""
-        run, extensions = self.run, self._extensions
+        run = self.run
+        extensions = self._extensions
         self.prompt = await build_prompt(run, self._config, extensions)
         env = allowlisted(self._config.env)
         for env_source in extensions.env_sources:
@@ -99,7 +104,8 @@ class LiveTurn:
 
     def emit(self, update: Update) -> None:
         if isinstance(update, Retrying) or self._streamed_at != self.transcript.position:
-            self._streamed, self._streamed_at = [], self.transcript.position
+            self._streamed = []
+            self._streamed_at = self.transcript.position
         if isinstance(update, TextDelta):
             self._streamed.append(update.text)
             self._guard(len(update.text))
@@ -140,7 +146,8 @@ class LiveTurn:
         async with AsyncExitStack() as stack:
             meters = [await stack.enter_async_context(m(self.run, model, request)) for m in self._extensions.meters]
             facts: Json = {"model": str(model), "backend": model.backend, "purpose": purpose}
-            used, began = Usage(), time.monotonic()
+            used = Usage()
+            began = time.monotonic()
 
             def report(usage: Usage) -> None:
                 nonlocal used

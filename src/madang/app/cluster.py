@@ -34,7 +34,9 @@ class ClusterDeployment:
 
     def __init__(self, role: Role, store: Store, clock: Clock, options: Options) -> None:
         assert isinstance(store.db, Postgres)
-        self._store, self._conninfo, self._options = store, store.db.conninfo, options
+        self._store = store
+        self._conninfo = store.db.conninfo
+        self._options = options
         self.bus = PostgresBus(self._conninfo, live=role != "worker")
         self.dispatcher = JobDispatcher(store.db, clock)
 
@@ -90,12 +92,14 @@ class ClusterDeployment:
 
     async def _watch_workers(self, parts: Parts) -> None:
         """Says, in the log and to whoever is waiting, when an agent has no worker."""
-        logged, told = set[str](), set[str]()
+        logged = set[str]()
+        told = set[str]()
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with suppress(StorageError):
                 alive = await self._store.db.transact(roster.workers)
-                pins, agents = await self._store.records.all(roster.PINS), parts.config.current.agent_ids
+                pins = await self._store.records.all(roster.PINS)
+                agents = parts.config.current.agent_ids
                 unserved = {agent: why for agent in agents if (why := roster.unserved(agent, alive, pins.get(agent)))}
                 for agent in unserved.keys() - logged:
                     log.warning("%s", unserved[agent])

@@ -45,12 +45,16 @@ async def open_gateway(
     options: Options | None = None,
 ) -> AsyncIterator[Parts]:
     """A running Madang. On leaving, turns get `drain_seconds` to finish; the rest resume at the next start."""
-    clock, options, clustered = clock or SystemClock(), options or Options(), bool(config.storage.url)
+    clock = clock or SystemClock()
+    options = options or Options()
+    clustered = bool(config.storage.url)
     async with AsyncExitStack() as stack:
         stack.enter_context(holding_state(config.home, shared=clustered))
         socket, url = listen(config, public=role == "gateway", port=options.port)
         stack.enter_context(socket)
-        live, http, extensions = LiveConfig(config, environ), Http(), Extensions()
+        live = LiveConfig(config, environ)
+        http = Http()
+        extensions = Extensions()
         store = await stack.enter_async_context(open_store(config, clock))
         stack.push_async_callback(http.close)
         models = ModelPool(live, http, clock)

@@ -63,7 +63,8 @@ def _lacks_extra(source: ModelSource, env: Mapping[str, str]) -> bool:
 
 
 async def _install_extra() -> None:
-    command, packages = installer(), requirements("local")
+    command = installer()
+    packages = requirements("local")
     question = f"Local models need more packages (about 150 MB): {shlex.join(packages)}\nInstall them in {sys.prefix}?"
     if not command or not packages or not _confirm(question):
         raise MadangError(f"The local model cannot run without the `local` extra. {how_to_install('local')}")

@@ -33,7 +33,8 @@ from madang.tools.own_tools import CORRECTABLE
 log = logging.getLogger(__name__)
 _START_SECONDS = 120
 _CANCEL_SECONDS = 1  # to answer a cancellation, before its process is ended
-_AUTH_REQUIRED, _NOT_FOUND = -32000, -32002
+_AUTH_REQUIRED = -32000
+_NOT_FOUND = -32002
 _ERROR_KINDS: dict[str, ErrorKind] = {
     "rate_limit": "rate_limit",
     "server_error": "overloaded",
@@ -82,7 +83,8 @@ class _Client:
         self.updates.note(tool_call.model_dump(mode="json", by_alias=True, exclude_none=True))
         flaw = self.updates.flaw_in(own_id)
         if len({option.option_id for option in options}) < len(options):  # our "no" could be taken for a "yes"
-            flaw, options = "two of its options have one id", []
+            flaw = "two of its options have one id"
+            options = []
         if flaw:
             log.warning("An ACP agent's permission request %.80r was refused: %s", own_id, flaw)
         allowed = not flaw
@@ -109,8 +111,12 @@ class AcpAgent:
     def __init__(
         self, process: BackendProcess, launch: BackendLaunch, inbox: BackendEvents, grant: BridgeGrant
     ) -> None:
-        self.id, self.resumed = "", False
-        self._process, self._launch, self._inbox, self._grant = process, launch, inbox, grant
+        self.id = ""
+        self.resumed = False
+        self._process = process
+        self._launch = launch
+        self._inbox = inbox
+        self._grant = grant
         self._client = _Client(inbox, launch.cwd)
         wire = AcpTransport(process.stdout, process.stdin, self._client.inspect)
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
@@ -152,7 +158,8 @@ class AcpAgent:
                 reopen: Any = self._agent.resume_session if can_resume else self._agent.load_session
                 with suppress(acp.RequestError):  # lost, then; a new one is told the history
                     session = await reopen(session_id=resume.id, **options)
-                    self.id, self.resumed = resume.id, True
+                    self.id = resume.id
+                    self.resumed = True
         if not self.resumed:
             session = await self._agent.new_session(**options)
             self.id = session.session_id
@@ -164,7 +171,8 @@ class AcpAgent:
             await self._choose_model(self._launch.model, session and session.config_options)
 
     async def _choose_model(self, model: str, options: list[Any] | None) -> None:
-        name, advice = self._launch.name, "Use acp/default, and choose the model in the program's own settings."
+        name = self._launch.name
+        advice = "Use acp/default, and choose the model in the program's own settings."
         option = next((option for option in options or () if option.category == "model"), None)
         if option is None:
             raise ModelError("setup", f"{name} offers no choice of model. {advice}")

@@ -18,7 +18,9 @@ class AcpTransport:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, inspect: Callable[[Json], None] | None = None
     ) -> None:
-        self._reader, self._writer, self._inspect = reader, writer, inspect
+        self._reader = reader
+        self._writer = writer
+        self._inspect = inspect
 
     async def send(self, message: Json) -> None:
         self._writer.write(f"{json.dumps(message, default=str)}\n".encode())  # the SDK's errors can hold exceptions

@@ -90,7 +90,8 @@ def _translate(call: Json, cwd: Path) -> list[ToolCall]:
             pass
         case _:
             name = ""
-    kind, title = call.get("kind", "other"), call.get("title", "")
+    kind = call.get("kind", "other")
+    title = call.get("title", "")
     if kind == "other" and _OURS.fullmatch(name or title):
         return []  # gated and recorded when it reaches our endpoint
     if name in claude_code.OWN_TOOLS:
@@ -110,7 +111,9 @@ def _translate(call: Json, cwd: Path) -> list[ToolCall]:
 
 
 def _change(diff: Json, cwd: Path, *, is_edit: bool) -> ToolCall:
-    path, old, new = str(cwd / diff["path"]), diff.get("oldText"), diff["newText"]
+    path = str(cwd / diff["path"])
+    old = diff.get("oldText")
+    new = diff["newText"]
     if old and is_edit:
         return ToolCall(new_call_id(), "edit", {"path": path, "oldText": old, "newText": new})
     return ToolCall(new_call_id(), "write", {"path": path, "content": new})

@@ -116,7 +116,8 @@ async def _answer(grant: BridgeGrant, message: Json) -> Json:
                 ]
             }
         case "tools/call":
-            name, arguments = params.get("name"), params.get("arguments") or {}
+            name = params.get("name")
+            arguments = params.get("arguments") or {}
             if not isinstance(name, str) or not isinstance(arguments, dict):
                 return _error(message["id"], -32602, "A call needs a name, and an object of arguments.")
             result = _result(await grant.call(ToolCall(new_call_id(), name, arguments)))

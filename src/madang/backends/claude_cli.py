@@ -39,7 +39,8 @@ async def open_claude(
     id = resume.id if resume else str(uuid.uuid4())
     folder = TemporaryDirectory(prefix="madang-claude-")
     with folder:
-        prompt, servers = Path(folder.name, "prompt.md"), Path(folder.name, "mcp.json")
+        prompt = Path(folder.name, "prompt.md")
+        servers = Path(folder.name, "mcp.json")
         await asyncio.to_thread(prompt.write_text, launch.system or "\n", "utf-8")
         await asyncio.to_thread(servers.write_text, dumps({"mcpServers": grant.claude_config}))
         argv = [
@@ -65,8 +66,11 @@ class ClaudeCli:
     def __init__(
         self, process: BackendProcess, launch: BackendLaunch, inbox: BackendEvents, id: str, *, resumed: bool
     ) -> None:
-        self.id, self.resumed = id, resumed
-        self._process, self._launch, self._inbox = process, launch, inbox
+        self.id = id
+        self.resumed = resumed
+        self._process = process
+        self._launch = launch
+        self._inbox = inbox
         self._unanswered: set[str] = set()
 
     async def start(self) -> None:

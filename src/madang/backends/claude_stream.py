@@ -71,7 +71,9 @@ class ClaudeStream:
         match event:
             case {"type": "message_start", "message": dict(started)}:
                 self._void("the connection dropped")
-                self._before_call, self._shown, self._call = self._exchange.said, False, {}
+                self._before_call = self._exchange.said
+                self._shown = False
+                self._call = {}
                 self._count(started.get("usage") or {})
             case {"type": "content_block_start", "content_block": {"type": "text"}} if self._gap:
                 self._exchange.show(self._gap)
@@ -86,7 +88,8 @@ class ClaudeStream:
                 self._exchange.tally.forget_streamed()
                 self._count(usage)
                 if reason := event.get("delta", {}).get("stop_reason"):
-                    self._before_call, self._cut_off = None, reason == "max_tokens"
+                    self._before_call = None
+                    self._cut_off = reason == "max_tokens"
 
     @property
     def _gap(self) -> str:
@@ -95,7 +98,8 @@ class ClaudeStream:
     def _void(self, reason: str) -> None:
         if self._before_call is not None:
             self._exchange.take_back(self._before_call, reason)
-            self._before_call, self._shown = None, False
+            self._before_call = None
+            self._shown = False
 
     def _blocks(self, content: list[Json]) -> None:
         for block in content:
@@ -195,8 +199,10 @@ def turn_cost(result: Json, memo: Json) -> float:
     total: float = result.get("total_cost_usd") or 0
     tokens: int = sum(used.get(name) or 0 for used in (result.get("modelUsage") or {}).values() for name in _TOTALS)
     before: float = memo.get("cost", 0)
-    own, tokens_before = _usage(result.get("usage") or {}).total, memo.get("tokens", 0)
-    memo["cost"], memo["tokens"] = total, tokens
+    own = _usage(result.get("usage") or {}).total
+    tokens_before = memo.get("tokens", 0)
+    memo["cost"] = total
+    memo["tokens"] = tokens
     if tokens and tokens < tokens_before + own:
         return total * min(1, own / tokens)
     return total - before if total >= before else total

@@ -11,7 +11,8 @@ from madang.core.models import ModelInfo
 from madang.core.runs import Run
 
 P = TypeVar("P", bound=Program)
-CLAUDE, CODEX = "claude-cli", "codex-cli"
+CLAUDE = "claude-cli"
+CODEX = "codex-cli"
 _WINDOW = 200_000
 
 ACP_AGENTS = {

@@ -46,7 +46,8 @@ class _Logins:
         """`through` are the arguments that lead from an ACP adapter to the CLI inside it."""
         if time.monotonic() - self._since > _RECHECK_SECONDS:
             self.forget()
-        env, sources = launch.env, ",".join(launch.settings.setting_sources or ())
+        env = launch.env
+        sources = ",".join(launch.settings.setting_sources or ())
         key = (launch.program, sources, frozenset(env), env.get("HOME"), env.get("CLAUDE_CONFIG_DIR"))
         if (known := self._known.get(key)) is None:
             if not through:
@@ -55,7 +56,8 @@ class _Logins:
         return known
 
     def forget(self) -> None:
-        self._known, self._since = {}, time.monotonic()
+        self._known = {}
+        self._since = time.monotonic()
 
 
 def _without_stray_key(launch: BackendLaunch) -> BackendLaunch:

@@ -54,10 +54,15 @@ class Exchange:
         *,
         last_resort: bool,
     ) -> None:
-        self.turn, self.model, self.last_resort = turn, model, last_resort
+        self.turn = turn
+        self.model = model
+        self.last_resort = last_resort
         self.memo = memo  # the driver's own notes, kept for as long as the conversation
         self.stop: StopReason = "end"
-        self._inbox, self._crowded, self._cwd, self._guard = inbox, crowded, cwd, guard
+        self._inbox = inbox
+        self._crowded = crowded
+        self._cwd = cwd
+        self._guard = guard
         self._tools = list(turn.tools.specs)
         self._text = ""
         self._narration = 0  # how much of the text came before a tool call, and so may be no part of the reply
@@ -105,7 +110,8 @@ class Exchange:
         The program is set going, and given each answer, only once the spending caps allow another model call.
         """
         begun = False
-        ask, answer = None, None
+        ask = None
+        answer = None
         while True:
             request = self.turn.request(self.model)
             async with self.turn.metered(self.model, request) as allowance:
@@ -145,7 +151,8 @@ class Exchange:
                 return None
 
     async def _serve(self, ask: Ask, claude: bool) -> ToolResult | None:
-        call, tools = ask.call, self.turn.tools
+        call = ask.call
+        tools = self.turn.tools
         if ask.own_id and call.name == "exec" and self._cwd != self.turn.run.agent.cwd:
             call = replace(call, arguments={**call.arguments, "workdir": str(self._cwd)})
         await self._commit(call)
@@ -170,7 +177,8 @@ class Exchange:
         if deadline is None:
             await self.turn.nudged(pause)
             return
-        nudged, crowded = asyncio.create_task(self.turn.nudged(pause)), asyncio.create_task(self._crowded.wait())
+        nudged = asyncio.create_task(self.turn.nudged(pause))
+        crowded = asyncio.create_task(self._crowded.wait())
         try:
             left = max(0, deadline - asyncio.get_running_loop().time())
             await asyncio.wait([nudged, crowded], timeout=left, return_when=asyncio.FIRST_COMPLETED)
@@ -217,7 +225,9 @@ class Exchange:
         """Each call gets a message of its own, as a program starts one before the model has written the next."""
         text = self._text.strip()
         message = AssistantMessage((Text(text),) if text else (), str(self.model), self.stop, self._uncommitted)
-        self._text, self._narration, self._uncommitted = "", 0, Usage()
+        self._text = ""
+        self._narration = 0
+        self._uncommitted = Usage()
         if call:
             message = replace(message, content=(*message.content, call), stop="tool_use")
         await self.turn.transcript.commit(message)

@@ -47,7 +47,10 @@ class GenericCli:
     def __init__(
         self, launch: BackendLaunch, settings: CliBackend, id: str, inbox: BackendEvents, grant: BridgeGrant
     ) -> None:
-        self._launch, self._settings, self._inbox, self._grant = launch, settings, inbox, grant
+        self._launch = launch
+        self._settings = settings
+        self._inbox = inbox
+        self._grant = grant
         takes_id = settings.session_arg or settings.session_args or "{sessionId}" in str(settings.args)
         self._continues = settings.session_mode != "none" and bool(takes_id or settings.resume_args)
         self.resumed = bool(id) and self._continues
@@ -78,7 +81,8 @@ class GenericCli:
 
     def _command(self, briefing: Briefing, folder: Path) -> tuple[list[str], str]:
         """The command line, and what goes to stdin."""
-        settings, launch = self._settings, self._launch
+        settings = self._settings
+        launch = self._launch
         resuming = self.resumed and settings.resume_args is not None
         template = list((settings.resume_args if resuming else settings.args) or ())
         if self.id and not resuming:
@@ -115,7 +119,8 @@ class GenericCli:
         output.close()
         usage = output.usage
         if output.cumulative:
-            before, exchange.memo["usage"] = exchange.memo.get("usage", [0] * 4), astuple(usage)[:4]
+            before = exchange.memo.get("usage", [0] * 4)
+            exchange.memo["usage"] = astuple(usage)[:4]
             usage = Usage(*(max(0, now - then) for now, then in zip(astuple(usage), before, strict=False)))
         exchange.spend(usage)
         failed = code or output.error or not output.text
@@ -147,7 +152,8 @@ class _Output:
         self._size = 0
         self.text = self.session = self.error = ""
         self._said: list[str] = []  # each of the assistant's messages, as an answer may come before a last call
-        self.usage, self.cumulative = Usage(), False
+        self.usage = Usage()
+        self.cumulative = False
 
     def add(self, line: str) -> None:
         if self._settings.output == "jsonl":
@@ -174,7 +180,8 @@ class _Output:
                 self.text = text
                 self._said.append(text)
             case {"type": "turn.completed"}:  # Codex: earlier errors were retried, and usage runs on across turns
-                self.error, self.cumulative = "", True
+                self.error = ""
+                self.cumulative = True
             case _ if value.get("error") or value.get("is_error") or value.get("type") == "error":
                 self.error = str(value.get("error") or _text_in(value) or value)
             case _ if value.get("role", "assistant") == "assistant":

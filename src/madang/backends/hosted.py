@@ -49,7 +49,8 @@ class HostedBackend:
     _guard: Callable[[Turn, ModelInfo], Awaitable[None]]  # ends a turn that goes round in circles
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        failures, plain = 0, False
+        failures = 0
+        plain = False
         while True:
             match turn.transcript.next_step():
                 case Outcome() as outcome:
@@ -104,9 +105,11 @@ class HostedBackend:
             slot.keep = bool(live.window)
 
     async def _remember(self, live: LiveConversation, exchange: Exchange) -> None:
-        turn, launch = exchange.turn, live.launch
+        turn = exchange.turn
+        launch = live.launch
         if not _is_aside(turn):
-            size, prompt = len(turn.transcript.entries), prompt_hash(launch.system)
+            size = len(turn.transcript.entries)
+            prompt = prompt_hash(launch.system)
             link = ConversationLink(
                 launch.name, live.conversation.id, str(launch.cwd), prompt, size, live.window, exchange.memo
             )

@@ -29,8 +29,11 @@ class BackendProcess:
 
     def __init__(self, name: str, handle: asyncio.subprocess.Process, tasks: Background) -> None:
         assert handle.stdin and handle.stdout
-        self.name, self.handle, self.tasks = name, handle, tasks
-        self.stdin, self.stdout = handle.stdin, handle.stdout
+        self.name = name
+        self.handle = handle
+        self.tasks = tasks
+        self.stdin = handle.stdin
+        self.stdout = handle.stdout
         self._stderr = b""
         self._draining = tasks.start(self._drain(), f"{name} stderr")
 

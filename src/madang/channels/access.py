@@ -54,7 +54,8 @@ class Rules:
     """The settings in force at one place: those of its entries, narrowest first, then the account's."""
 
     def __init__(self, account: ConfiguredAccount, place: Place) -> None:
-        self.account, self.place = account, place
+        self.account = account
+        self.place = place
         self.direct = place.peer.kind == "direct"
         settings = account.settings
         if self.direct:
@@ -76,7 +77,8 @@ class Rules:
 
     @property
     def loop_protection(self) -> LoopProtection:
-        wide, own = self.account.settings.bot_loop_protection, self.room.bot_loop_protection
+        wide = self.account.settings.bot_loop_protection
+        own = self.room.bot_loop_protection
         return laid_over(wide, own) if own else wide
 
     @property
@@ -91,7 +93,8 @@ class Rules:
 
     def closed(self) -> str | None:
         """Why nobody is answered here; None if somebody may be."""
-        account, settings = self.account, self.account.settings
+        account = self.account
+        settings = self.account.settings
         if self.direct:
             if settings.dm_policy == "disabled" or not settings.dm.enabled or not self.room.enabled:
                 return f"Direct messages are switched off in {account.key_path}."
@@ -103,9 +106,11 @@ class Rules:
         return self._closed_by_unsupported_key()
 
     def _closed_by_unsupported_key(self) -> str | None:
-        account, place = self.account, self.place
+        account = self.account
+        place = self.place
         if self.direct:
-            tables, keys = ["dm", "dms", "direct"], [place.peer.id, "*"]
+            tables = ["dm", "dms", "direct"]
+            keys = [place.peer.id, "*"]
         else:
             tables = ["groups", account.manifest.rooms_key]
             keys = [
@@ -131,7 +136,8 @@ class Rules:
 
     def refusal(self, author: Author, *, paired: bool = False) -> str | None:
         """Why this person may not talk to the agent here; None if they may."""
-        account, settings = self.account, self.account.settings
+        account = self.account
+        settings = self.account.settings
         if reason := self.doubt(author):
             return reason
         if self.direct:
@@ -168,7 +174,8 @@ class Rules:
         return self.place
 
     def authority(self, author: Author) -> Authority:
-        account, owner = self.account, is_owner(self.account, author)
+        account = self.account
+        owner = is_owner(self.account, author)
         tools = next((entry.tools for entry in self._entries if entry.tools), None)
         limits = []
         if tools and (tools.allow is not None or tools.deny):

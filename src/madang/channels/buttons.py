@@ -13,7 +13,8 @@ class ButtonCodes:
     """A short command is its own code. A longer one is stored, and its hash is the code."""
 
     def __init__(self, account: Account[AccountSettings], limit: int) -> None:
-        self._account, self._limit = account, limit
+        self._account = account
+        self._limit = limit
         self._writing = asyncio.Lock()
 
     async def code(self, command: str) -> str:

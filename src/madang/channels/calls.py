@@ -64,13 +64,18 @@ class SignedWebhook:
         secret_key: str,
         take: Callable[[Json], Awaitable[None]],
     ) -> None:
-        self._account, self._header, self._sign, self._secret_key, self._take = account, header, sign, secret_key, take
+        self._account = account
+        self._header = header
+        self._sign = sign
+        self._secret_key = secret_key
+        self._take = take
         self._warned = False
 
     async def __call__(self, request: web.Request) -> web.StreamResponse:
         if request.method != "POST":
             return web.json_response({"error": "Events are delivered with POST."}, status=405)
-        raw, signature = await request.read(), request.headers.get(self._header)
+        raw = await request.read()
+        signature = request.headers.get(self._header)
         if not same_secret(signature, self._sign(raw)):
             # Once, because anyone can call this address.
             if signature and not self._warned:

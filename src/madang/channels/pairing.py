@@ -21,7 +21,8 @@ from madang.store.records import Records
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 VALID_SECONDS = 3600
 MAX_PENDING = 3
-_PENDING, _PAIRED = "pairing_requests", "paired"
+_PENDING = "pairing_requests"
+_PAIRED = "paired"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,8 @@ class Pairings:
     """The stored pairing requests and admitted senders."""
 
     def __init__(self, records: Records, clock: Clock) -> None:
-        self._records, self._clock = records, clock
+        self._records = records
+        self._clock = clock
 
     def _live(self, stored: Json | None) -> Json:
         return {

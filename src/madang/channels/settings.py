@@ -33,7 +33,8 @@ def laid_over(base: M, over: BaseModel, skip: tuple[str, ...] = ()) -> M:
     """`base` with the keys that `over` really sets. Sections merge; lists and maps replace."""
     update = {}
     for name in (over.model_fields_set & type(base).model_fields.keys()) - {*skip}:
-        old, new = getattr(base, name), getattr(over, name)
+        old = getattr(base, name)
+        new = getattr(over, name)
         update[name] = laid_over(old, new) if isinstance(old, BaseModel) and isinstance(new, BaseModel) else new
     return base.model_copy(update=update)
 
@@ -118,7 +119,8 @@ def configured(config: Config) -> Mapping[str, ConfiguredAccount]:
 
 
 def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[ConfiguredAccount]:
-    top, path = config.channels[manifest.name], f"channels.{manifest.name}"
+    top = config.channels[manifest.name]
+    path = f"channels.{manifest.name}"
     base = manifest.settings()
     if defaults := config.channels.get("defaults"):
         base = laid_over(base, defaults)
@@ -127,7 +129,8 @@ def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[ConfiguredAcco
     from_env = {name: value for name, value in from_env.items() if not config.unavailable(f"{path}.{to_camel(name)}")}
     first = laid_over(base.model_copy(update=from_env), top)
     inherited = laid_over(base, top, skip=manifest.credentials)
-    accounts, own_lists = {}, set()
+    accounts = {}
+    own_lists = set()
     given = (getattr(first, name) or config.unavailable(f"{path}.{to_camel(name)}") for name in manifest.credentials)
     if not top.accounts or any(given):
         accounts["default"] = ConfiguredAccount(config, manifest, "default", first, path)

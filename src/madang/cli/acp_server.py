@@ -51,7 +51,10 @@ class PersonaAgent:
     def __init__(
         self, config: Config, link: GatewayClient, agent: str, fixed: SessionKey | None, tasks: Background
     ) -> None:
-        self._config, self._link, self._agent, self._fixed = config, link, agent, fixed
+        self._config = config
+        self._link = link
+        self._agent = agent
+        self._fixed = fixed
         self._running: dict[str, str] = {}  # each message under way, with its session
         self._tasks = tasks
         self._watched: dict[SessionKey, bool] = {}  # True if work began that the open stream may not know of
@@ -83,7 +86,8 @@ class PersonaAgent:
         return schema.LoadSessionResponse()
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
-        key, message_id = self._key(session_id), uuid.uuid4().hex
+        key = self._key(session_id)
+        message_id = uuid.uuid4().hex
         self._running[message_id] = session_id
         try:
             end = await self._turn(key, message_id, [block.model_dump(by_alias=True) for block in prompt])
@@ -164,7 +168,8 @@ class _View:
     """One turn's updates as the editor shows them. ACP cannot take text back."""
 
     def __init__(self, editor: acp.Client, session_id: str) -> None:
-        self._editor, self._session_id = editor, session_id
+        self._editor = editor
+        self._session_id = session_id
         self._streamed = ""  # since the last tool call or retry
         self._earlier: list[str] = []
 
@@ -193,7 +198,8 @@ class _View:
 
     async def conclude(self, text: str) -> None:
         """Send whatever of the reply was not streamed."""
-        shown, text = self._streamed.lstrip(), not_yet_shown(text, self._earlier)
+        shown = self._streamed.lstrip()
+        text = not_yet_shown(text, self._earlier)
         if text and shown.strip() != text.strip():
             rest = text.removeprefix(shown) if text.startswith(shown) else f"\n\n{text}"
             await self.chunk("agent_message", rest)

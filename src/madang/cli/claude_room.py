@@ -64,7 +64,8 @@ async def _converse(config: Config, agent: str, prompt: str, grant: BridgeGrant)
     env = {name: value for name, value in env.items() if name not in program.clear_env}
     env |= {"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", **program.env}
     with TemporaryDirectory(prefix="madang-room-") as folder:
-        prompt_file, servers = Path(folder, "prompt.md"), Path(folder, "mcp.json")
+        prompt_file = Path(folder, "prompt.md")
+        servers = Path(folder, "mcp.json")
         await asyncio.to_thread(prompt_file.write_text, prompt, "utf-8")
         await asyncio.to_thread(servers.write_text, dumps({"mcpServers": grant.claude_config}))
         argv = (

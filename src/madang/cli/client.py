@@ -34,8 +34,10 @@ class GatewayClient:
     """A command's HTTP connection to the gateway."""
 
     def __init__(self, home: Home, *, may_host: bool) -> None:
-        self._home, self._may_host = home, may_host
-        self._http, self._hosting = Http(), Background()
+        self._home = home
+        self._may_host = may_host
+        self._http = Http()
+        self._hosting = Background()
         self._connecting = asyncio.Lock()
         self._seen_one = False
 

@@ -144,7 +144,8 @@ def job_from(flags: Json, *, whole: bool) -> Json:
 def with_words(flags: Json, schedule: str | None, message: str | None) -> Json:
     """The flags that `cron add SCHEDULE MESSAGE` stands for."""
     if message is None and flags["message"] is None and any(flags[name] for name in ("at", "every", "cron")):
-        schedule, message = None, schedule
+        message = schedule
+        schedule = None
     named = {"message": message} if message is not None else {}
     named |= read_schedule(schedule) if schedule is not None else {}
     if twice := [name for name in named if flags[name] is not None]:

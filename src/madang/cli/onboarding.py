@@ -51,7 +51,8 @@ class Onboarding:
     """Asks the set-up questions and applies each answer."""
 
     def __init__(self, answers: OnboardingFlags, *, interactive: bool) -> None:
-        self._given, self._interactive = answers, interactive
+        self._given = answers
+        self._interactive = interactive
         config = checked_config()
         self._agent = config.agent(answers.agent_id or config.fallback_agent_id).id
         self._service = GatewayService(config.home, tell)
@@ -85,7 +86,8 @@ class Onboarding:
             signal.signal(signal.SIGINT, previous)
 
     async def _model(self) -> None:
-        given, config = self._given, checked_config()
+        given = self._given
+        config = checked_config()
         known = given.model or model.current_model(config, self._agent) or config.env.get("MADANG_MODEL")
         choice = OnboardingModel(known or "")
         if not known and (found := await detect(config.env)):
@@ -94,7 +96,8 @@ class Onboarding:
         elif not known and self._interactive:
             tell(f"No model was found. Some to choose from:\n  {', '.join(KEY_MODELS.values())}")
             tell(f"  claude-cli/sonnet (Claude Code), {EMBEDDED_DEFAULT} (on this machine)")
-        ask, key = not given.model, given.api_key
+        ask = not given.model
+        key = given.api_key
         while True:
             if ask and (named := self._ask("Model", choice.model)) != choice.model:
                 choice = OnboardingModel(named)
@@ -112,10 +115,12 @@ class Onboarding:
                 if not self._interactive:
                     raise MadangError(f"{error}\nThe model was not saved. --skip-test saves it untried.") from None
                 tell(str(error))
-                ask, key = True, None
+                ask = True
+                key = None
 
     async def _try(self, choice: OnboardingModel) -> None:
-        config, test = checked_config(), not self._given.skip_test
+        config = checked_config()
+        test = not self._given.skip_test
         if is_local := choice.provider == "local":
             from madang.app.local_setup import make_ready
 
@@ -125,10 +130,12 @@ class Onboarding:
         tell(f"Model: {choice.model}" + (", which works." if test and not is_local else "."))
 
     async def _persona(self) -> None:
-        given, config = self._given, checked_config()
+        given = self._given
+        config = checked_config()
         name = given.name or self._ask("The agent's name", config.agent(self._agent).name)
         await asyncio.to_thread(persona.set_name, config, self._agent, name.strip())
-        config, soul = checked_config(), given.soul
+        config = checked_config()
+        soul = given.soul
         if not soul and not persona.has_own_soul(config, self._agent):
             soul = self._ask("Its character, in a sentence or two (Enter: warm, direct and brief)")
         kept = await asyncio.to_thread(persona.set_soul, config, self._agent, soul)
@@ -136,21 +143,26 @@ class Onboarding:
         tell(f"Persona: {name}, in {persona.soul_file(config, self._agent)}.{earlier}")
 
     async def _channel(self) -> str | None:
-        given, config = self._given, checked_config()
+        given = self._given
+        config = checked_config()
         choices = click.Choice([*plugins.registered(PLUGIN_GROUP), "none"], case_sensitive=False)
         # An account that was left without an owner is taken up where it was.
         unfinished = (a for a in configured(config).values() if not connection.has_owner(config, a.channel))
         usual = next((a.channel for a in unfinished if a.id == given.account and self._interactive), "none")
         if (channel := (given.channel or self._ask("Chat app", usual, type=choices)).lower()) == "none":
             return None
-        manifest, account_id, since = manifest_of(channel), read_account_id(given.account), time.time()
-        name, agent = f"{channel}:{account_id}", self._agent if len(config.agent_ids) > 1 else None
+        manifest = manifest_of(channel)
+        account_id = read_account_id(given.account)
+        since = time.time()
+        name = f"{channel}:{account_id}"
+        agent = self._agent if len(config.agent_ids) > 1 else None
         if name not in configured(config) and not given.tokens:
             tell(manifest.setup.replace("<account>", account_id))
         variables = await asyncio.to_thread(add_account, config, manifest, account_id, agent)
         await self._credentials(variables)
         account = configured(checked_config())[name]
-        pairs, owner = account.settings.dm_policy == "pairing", given.owner
+        pairs = account.settings.dm_policy == "pairing"
+        owner = given.owner
         if not (owner or pairs or connection.has_owner(account.config, channel)):  # no code would ever come
             owner = self._ask(f"Your own address or id on {manifest.title} (Enter: later)")
         if owner:
@@ -181,7 +193,8 @@ class Onboarding:
         return name
 
     async def _credentials(self, variables: list[str]) -> None:
-        config, tokens = checked_config(), self._given.tokens
+        config = checked_config()
+        tokens = self._given.tokens
         if len(tokens) > len(variables):
             takes = ", ".join(variables) or "none, as its credentials are written in the config"
             raise MadangError(f"There are too many --token values. This account takes: {takes}.")
@@ -199,7 +212,8 @@ class Onboarding:
             raise MadangError(f"This shell sets {hidden[0]} to another value, which wins. Unset it and run this again.")
 
     async def _daemon(self) -> None:
-        service, wanted = self._service, self._given.install_daemon
+        service = self._service
+        wanted = self._given.install_daemon
         if wanted is None and self._interactive and service.possible and not (service.installed or service.gateways()):
             wanted = self._ask("Keep it running as a service?", "y", type=click.Choice(["y", "n"], False)) == "y"
         if wanted:

@@ -43,7 +43,8 @@ def read_json5(text: str, name: str) -> Any:
         offset = min(max(int(near[1]) - 1, 0), len(text)) if near else 0
         if isinstance(error, pyjson5.Json5ExtraData) and (extra := _TOKEN.match(text, read_spans(text).end)):
             offset = extra.start(1)
-        line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+        line = text.count("\n", 0, offset) + 1
+        column = offset - text.rfind("\n", 0, offset)
         # The line is not quoted, because it may hold a secret.
         problem = _explain(error, text[offset : offset + 1])
         raise ConfigError(f"{name}, line {line}, column {column}: {problem}") from None

@@ -23,7 +23,9 @@ class LiveConfig:
     def __init__(self, config: Config, environ: Mapping[str, str] = os.environ) -> None:
         self.current = config
         self.error: str | None = None  # why the files on disk are not the config in force
-        self._first, self._environ, self._sources = config, environ, config.loaded.sources
+        self._first = config
+        self._environ = environ
+        self._sources = config.loaded.sources
         self._had_file = bool(self._sources.stamps.get(config.home.config_file))
         self._listeners: list[Callable[[Config], object]] = []
         self._reloading = asyncio.Lock()
@@ -31,7 +33,8 @@ class LiveConfig:
     @property
     def needs_restart(self) -> list[str]:
         """Keys that have changed, but are read only when the gateway starts."""
-        then, now = self._first.data, self.current.data
+        then = self._first.data
+        now = self.current.data
         return [key for key in _READ_AT_START if value_at(then, parse_key(key)) != value_at(now, parse_key(key))]
 
     def listen(self, callback: Callable[[Config], object]) -> None:
@@ -68,7 +71,8 @@ class LiveConfig:
         return config
 
     def _adopt(self, config: Config) -> None:
-        old, self.error = self.current, None
+        old = self.current
+        self.error = None
         if (config.data, config.env, config.warnings) == (old.data, old.env, old.warnings):
             return
         self.current = config

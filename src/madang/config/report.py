@@ -12,7 +12,8 @@ class ConfigError(MadangError):
 
     def __init__(self, *errors: str, warnings: tuple[str, ...] = ()) -> None:
         super().__init__("\n".join(errors))
-        self.errors, self.warnings = list(errors), list(warnings)
+        self.errors = list(errors)
+        self.warnings = list(warnings)
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,7 +42,8 @@ def dotenv_folders(config: Config, agent_id: str) -> tuple[Path, Path]:
 
 
 def _default_agent(config: Config) -> str | None:
-    report, ids = config.loaded.report, config.agent_ids
+    report = config.loaded.report
+    ids = config.agent_ids
     marked = [agent_id for agent_id, entry in config.agents.entries.items() if entry.default]
     explicit = config.agents.ownership == "explicit"
     system = config.agents.defaults.system_agent.agent_id
@@ -67,7 +68,8 @@ def _workspace(config: Config, agent_id: str) -> Path:
 
 def _written_workspace(config: Config, agent_id: str) -> tuple[str, str]:
     """A path as the config has it, and the agent's folder in that one, if it is shared."""
-    entry, shared = config.agents.entries.get(agent_id), config.agents.defaults.workspace
+    entry = config.agents.entries.get(agent_id)
+    shared = config.agents.defaults.workspace
     if entry and entry.workspace:
         return entry.workspace, ""
     if not entry or entry.default or len(config.agents.entries) == 1:

@@ -86,7 +86,10 @@ class ConfigDocument:
     """The main file with its includes merged in. Every key's file and line go to the report."""
 
     def __init__(self, file: Path, environ: Mapping[str, str], sources: ConfigSources, report: ConfigReport) -> None:
-        self._file, self._environ, self._sources, self._report = file, environ, sources, report
+        self._file = file
+        self._environ = environ
+        self._sources = sources
+        self._report = report
         self._includes = 0
 
     def read(self) -> dict[str, Any]:

@@ -70,7 +70,8 @@ class DeliveryError(MadangError):
 
     def __init__(self, message: str, *, permanent: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.permanent, self.retry_after = permanent, retry_after
+        self.permanent = permanent
+        self.retry_after = retry_after
 
 
 SaveProgress = Callable[[Json], Awaitable[None]]

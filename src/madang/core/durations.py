@@ -26,7 +26,8 @@ def seconds_in(text: str, bare_unit: str | None = None) -> float:
 
 
 def spelled(seconds: float) -> str:
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts = []
     for unit in "dhms":
         count, left = divmod(left, int(_UNITS[unit]))
         if count:

@@ -55,7 +55,8 @@ class Mask:
                 break
         else:
             return text
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for start, end in self.spans(text):
             pieces += [text[done:start], MASKED]
             done = end
@@ -123,7 +124,8 @@ class MaskedStream:
         return self._mask.text(text[:cut])
 
     def flush(self) -> str:
-        text, self._held = self._held, ""
+        text = self._held
+        self._held = ""
         return self._mask.text(text)
 
 

@@ -119,7 +119,9 @@ class Suspend(Exception):
 
     def __init__(self, reason: str, until: float, token: str = "") -> None:
         super().__init__(reason)
-        self.reason, self.until, self.token = reason, until, token
+        self.reason = reason
+        self.until = until
+        self.token = token
 
 
 class Intake(Protocol):

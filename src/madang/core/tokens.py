@@ -9,8 +9,10 @@ from madang.core.codec import dumps
 from madang.core.messages import Block, Entry, Image, Message, Opaque, Summary, Text, ToolCall, ToolIntent, UserMessage
 from madang.core.models import ModelRequest, ToolSpec
 
-_IMAGE_TOKENS, _FRAME_TOKENS = 1200, 4
-_MIN_RATE, _MAX_RATE = 0.3, 4.0
+_IMAGE_TOKENS = 1200
+_FRAME_TOKENS = 4
+_MIN_RATE = 0.3
+_MAX_RATE = 4.0
 _CLASSES = bytes.maketrans(
     (string.ascii_lowercase + string.ascii_uppercase + string.digits + string.punctuation).encode(),
     b"a" * 26 + b"A" * 26 + b"0" * 10 + b"." * len(string.punctuation),
@@ -84,13 +86,15 @@ def entry_size(entry: Entry) -> Size:
     narrow, wide = text_size(entry.preamble) if isinstance(entry, UserMessage) else Size()
     for block in entry.content:
         size = block_size(block)
-        narrow, wide = narrow + size.narrow, wide + size.wide
+        narrow = narrow + size.narrow
+        wide = wide + size.wide
     return Size(narrow + _FRAME_TOKENS, wide)
 
 
 def messages_size(messages: Sequence[Message]) -> Size:
     """The total of their `entry_size`. Every model call asks, so the text is measured in one piece."""
-    texts, sizes = [], [Size(_FRAME_TOKENS * len(messages))]
+    texts = []
+    sizes = [Size(_FRAME_TOKENS * len(messages))]
     for message in messages:
         if type(message) is UserMessage:
             texts.append(message.preamble)

@@ -32,7 +32,10 @@ class DirectoryTools:
     """The tools that list agents and sessions, and read a session's history."""
 
     def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
-        self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
+        self._config = config
+        self._desk = desk
+        self._personas = personas
+        self._sessions = sessions
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -45,8 +48,10 @@ class DirectoryTools:
 
     async def _agents(self, ctx: ToolContext) -> str:
         """List the agents that you may message or spawn."""
-        config, me = self._config.current, ctx.run.agent
-        messaged, spawned = may_message(config, me.id, self._personas.of(me.id).harness), may_spawn(config, me.id)
+        config = self._config.current
+        me = ctx.run.agent
+        messaged = may_message(config, me.id, self._personas.of(me.id).harness)
+        spawned = may_spawn(config, me.id)
 
         def described(agent: str) -> Json:
             facts = {"id": agent, "name": config.agent(agent).name, "message": agent in messaged}
@@ -70,7 +75,8 @@ class DirectoryTools:
         limit: Count = 20,
     ) -> str:
         """List the conversations that you may read, latest first."""
-        run, found = ctx.run, list[Json]()
+        run = ctx.run
+        found = list[Json]()
         agent = self._config.current.agent(agent_id).id if agent_id else None
         since = self._desk.clock.now() - active_minutes * 60 if active_minutes else 0
         children = await self._children(run)
@@ -89,7 +95,8 @@ class DirectoryTools:
         include_tools: bool = False,
     ) -> str:
         """Read the latest messages of a conversation from sessions_list."""
-        run, own = ctx.run, None if session_key.startswith("agent:") else ctx.run.agent.id
+        run = ctx.run
+        own = None if session_key.startswith("agent:") else ctx.run.agent.id
         key = route_direct(self._config.current, own, session_key, matched_by="history").session
         if not self._sees(run, key, await self._children(run)):
             raise ToolError(
@@ -105,7 +112,8 @@ class DirectoryTools:
         return {each.target for each in await self._desk.store.requested_by(run.session) if each.kind == SUBAGENT}
 
     def _sees(self, run: Run, key: SessionKey, children: set[SessionKey]) -> bool:
-        config, me = self._config.current, run.agent.id
+        config = self._config.current
+        me = run.agent.id
         reach = visibility(config, me)
         if key == run.session or (key in children and reach != "self"):
             return True

@@ -21,7 +21,9 @@ from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Dele
 from madang.tools.define import tool
 
 TRIGGER = "room"
-_LOOK_SECONDS, _RETRY_SECONDS, _IDLE_SECONDS = 1, 3, 3600
+_LOOK_SECONDS = 1
+_RETRY_SECONDS = 3
+_IDLE_SECONDS = 3600
 _SLOWEST_RETRY_SECONDS = 30
 _GIVE_UP_DAYS = 7
 _KEPT_ENTRIES = 90
@@ -56,7 +58,8 @@ class ExternalRooms:
     """Exchanges handoffs and tool calls with programs that run in tmux."""
 
     def __init__(self, config: LiveConfig, desk: DelegationService) -> None:
-        self._config, self._desk = config, desk
+        self._config = config
+        self._desk = desk
 
     @cached_property
     def tool(self) -> Tool:
@@ -91,8 +94,11 @@ class ExternalRooms:
         return Outcome("ok", encode(result), silent=True)
 
     async def _hand_over(self, input: Input) -> Outcome:
-        config, store, now = self._config.current, self._desk.store, self._desk.clock.now()
-        room, id = room_of(config, input.session.agent), input.data[WORKS_ON]
+        config = self._config.current
+        store = self._desk.store
+        now = self._desk.clock.now()
+        room = room_of(config, input.session.agent)
+        id = input.data[WORKS_ON]
         waiting = await store.in_pool(f"room:{room.agent}")
         if not (found := next((each for each in waiting if each.id == id), None)):
             raise MadangError("This handoff was cancelled.")
@@ -106,7 +112,8 @@ class ExternalRooms:
                 raise Suspend(f'Queued behind another handoff to the room "{room.session}".', now + pause)
             how = "the tool handoff_reply" if room.runs == "claude" else f"madang tmux reply {id} TEXT"
             text = f"[Handoff {id} from the agent {input.authority.via[-1]}. Answer it with {how}]\n{input.text}"
-            pasted, on_pasted = bool(found.progress.get("pasted")), partial(store.note, id, pasted=True)
+            pasted = bool(found.progress.get("pasted"))
+            on_pasted = partial(store.note, id, pasted=True)
             try:
                 paster = Paster(config, room.session, room.prompt)
                 await paster.send(text, _LOOK_SECONDS, on_pasted=on_pasted, pasted=pasted, from_agent=True)
@@ -119,11 +126,14 @@ class ExternalRooms:
 
     async def deliver(self, delivery: Delivery, save: SaveProgress) -> None:
         """The courier for what comes back to a room later: a sub-agent's result, or a handoff's answer."""
-        config, place = self._config.current, delivery.destination
+        config = self._config.current
+        place = delivery.destination
         paster = Paster(config, place.to, room_of(config, place.account).prompt)
-        pasted, on_pasted = bool(delivery.progress.get("pasted")), partial(save, {"pasted": True})
+        pasted = bool(delivery.progress.get("pasted"))
+        on_pasted = partial(save, {"pasted": True})
         try:
-            text, seconds = delivery.message.text, config.tmux.timeout_seconds
+            text = delivery.message.text
+            seconds = config.tmux.timeout_seconds
             await paster.send(text, seconds, on_pasted=on_pasted, pasted=pasted, from_agent=True)
         except NotReadyError as error:
             raise DeliveryError(str(error), retry_after=_RETRY_SECONDS) from None

@@ -42,7 +42,10 @@ class Handoffs:
     """The `sessions_send` tool."""
 
     def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
-        self._config, self._desk, self._personas, self._sessions = config, desk, personas, sessions
+        self._config = config
+        self._desk = desk
+        self._personas = personas
+        self._sessions = sessions
 
     @cached_property
     def _tool(self) -> Tool:
@@ -68,7 +71,8 @@ class Handoffs:
     ) -> str:
         """Hand work to another agent and get its answer."""
         source_id = f"{HANDOFF}:{call_key(ctx)}"
-        id, wanted = run_id_for(source_id), mode != "notify"
+        id = run_id_for(source_id)
+        wanted = mode != "notify"
         if not await self._desk.store.get(id):
             if not message.strip():
                 raise ToolError("The message is empty.")
@@ -87,8 +91,11 @@ class Handoffs:
     async def _work(
         self, ctx: ToolContext, source_id: str, brief: str, agent: str | None, key: str | None, label: str | None
     ) -> Input:
-        config, sender, id = self._config.current, ctx.run.agent, run_id_for(source_id)
-        authority, target = passed_on(config, ctx), await self._target(config, ctx.run, agent, key)
+        config = self._config.current
+        sender = ctx.run.agent
+        id = run_id_for(source_id)
+        authority = passed_on(config, ctx)
+        target = await self._target(config, ctx.run, agent, key)
         data = chain_data(ctx, id, label_of(label, brief))
         data["hops"] += 1
         if data["hops"] > (most := min(agent_to_agent(config, each).max_hops for each in authority.via)):
@@ -108,7 +115,11 @@ class Handoffs:
         )
         route = Route(target, HANDOFF)
         return Input(
-            *(source_id, route, (Text(brief),), authority, HANDOFF),
+            source_id=source_id,
+            route=route,
+            content=(Text(brief),),
+            authority=authority,
+            trigger=HANDOFF,
             preamble=preamble.strip(),
             options=options,
             parent_run=ctx.run.id,
@@ -116,7 +127,8 @@ class Handoffs:
         )
 
     async def _target(self, config: Config, run: Run, agent: str | None, key: str | None) -> SessionKey:
-        sender, authority = run.agent.id, run.authority
+        sender = run.agent.id
+        authority = run.authority
         allowed = may_message(config, sender, self._personas.of(sender).harness)
         if not agent and not key:
             raise ToolError(f"Give an agentId. You may message: {', '.join(allowed) or 'nobody'}.")

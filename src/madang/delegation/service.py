@@ -27,7 +27,8 @@ from madang.store.delegations import (
 )
 from madang.store.sessions import Sessions
 
-ROOM_BACKEND, TMUX = "room", "tmux"
+ROOM_BACKEND = "room"
+TMUX = "tmux"
 MAX_WAIT_SECONDS = 3600
 _MAX_ROUNDS = 25
 _MAX_RESULT_CHARS = 30_000
@@ -46,7 +47,8 @@ def call_key(ctx: ToolContext) -> str:
 
 def passed_on(config: Config, ctx: ToolContext) -> Authority:
     """The caller's authority for whoever works on its behalf."""
-    run, model = ctx.run, ctx.turn.model if ctx.turn else None
+    run = ctx.run
+    model = ctx.turn.model if ctx.turn else None
     layers = rights_of(config, run.session, run.authority, str(model) if model else None).layers
     # These follow the model, and a change of model must not shed them.
     kept = [ToolLimit(each.setting, each.allow, each.deny) for each in layers if ".byProvider." in each.setting]
@@ -131,7 +133,10 @@ class DelegationService:
     """Opens, awaits, cancels and reports delegated work."""
 
     def __init__(self, store: Delegations, sessions: Sessions, intake: Intake, clock: Clock) -> None:
-        self.store, self._sessions, self.intake, self.clock = store, sessions, intake, clock
+        self.store = store
+        self._sessions = sessions
+        self.intake = intake
+        self.clock = clock
 
     async def open(self, new: Delegation, work: Input, most: int, crowded: str) -> None:
         await self.store.open(new, work, most, crowded)
@@ -178,7 +183,8 @@ class DelegationService:
 
     async def wait(self, ctx: ToolContext, ids: Sequence[str], seconds: float) -> list[Delegation]:
         """Raises Suspend until all have ended or the time is up. Those that ended are then the caller's to tell."""
-        key, now = call_key(ctx), self.clock.now()
+        key = call_key(ctx)
+        now = self.clock.now()
         found = [each for id in ids if (each := await self.store.get(id))]
         # Other work may itself be waiting for this run, so a run waits only for its own.
         own = [each for each in found if serves(each, ctx)]

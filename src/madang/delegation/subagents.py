@@ -58,7 +58,10 @@ class Subagents:
     """The tools that start and manage sub-agents."""
 
     def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, models: Models) -> None:
-        self._config, self._desk, self._personas, self._models = config, desk, personas, models
+        self._config = config
+        self._desk = desk
+        self._personas = personas
+        self._models = models
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -83,7 +86,8 @@ class Subagents:
     ) -> str:
         """Delegate heavy work to a sub-agent in the background. Returns at once; its result comes to you as a later
         message, so do not poll."""
-        config, parent = self._config.current, ctx.run.agent.id
+        config = self._config.current
+        parent = ctx.run.agent.id
         settings = config.settings(parent).subagents
         if not task.strip():
             raise ToolError("The task is empty.")
@@ -93,7 +97,8 @@ class Subagents:
         if context == "fork" and agent != parent:
             raise ToolError("Only your own agent can be forked: another may not read this conversation.")
         source_id = f"{SUBAGENT}:{call_key(ctx)}"
-        id, name = run_id_for(source_id), label_of(label or task_name, task)
+        id = run_id_for(source_id)
+        name = label_of(label or task_name, task)
         data = chain_data(ctx, id, name)
         data["depth"] += 1
         chosen, fallbacks = (model, None) if model else self._model(config, ctx, agent, definition, runtime)
@@ -109,7 +114,10 @@ class Subagents:
             preamble=caution(ctx),
             directive=_DIRECTIVE + (f"\n<definition>\n{definition.text}\n</definition>" if borrowed else ""),
             options=RunOptions(
-                *(chosen, fallbacks, thinking or settings.thinking, min(timeouts, default=None)),
+                model=chosen,
+                fallbacks=fallbacks,
+                thinking=thinking or settings.thinking,
+                timeout_seconds=min(timeouts, default=None),
                 prompt="orders",
                 caps=ctx.run.input.options.caps,
             ),
@@ -126,7 +134,8 @@ class Subagents:
     def _who(self, config: Config, ctx: ToolContext, name: str | None) -> tuple[str, Definition, bool]:
         """The agent, the definition that it works under, and whether that is a project's file and not its own."""
         parent = ctx.run.agent
-        wanted, allowed = normal_id(name) if name else parent.id, may_spawn(config, parent.id)
+        wanted = normal_id(name) if name else parent.id
+        allowed = may_spawn(config, parent.id)
         if wanted in allowed:
             return wanted, read_persona(config, wanted).definition, False
         if wanted in config.agent_ids:
@@ -159,7 +168,8 @@ class Subagents:
         return (inherited if agent == ctx.run.agent.id else None), None
 
     def _authority(self, config: Config, ctx: ToolContext, depth: int, definition: Definition) -> Authority:
-        authority, parent = passed_on(config, ctx), ctx.run.agent.id
+        authority = passed_on(config, ctx)
+        parent = ctx.run.agent.id
 
         def limits() -> Iterator[ToolLimit | None]:
             yield from (*authority.limits, _WITHHELD, definition.limit, self._personas.of(parent).definition.limit)
@@ -182,7 +192,8 @@ class Subagents:
         timeout_seconds: float = 300,
     ) -> str:
         """List, wait for, steer or cancel your sub-agents and handoffs."""
-        authority, desk = ctx.run.authority, self._desk
+        authority = ctx.run.authority
+        desk = self._desk
         mine = [each for each in await desk.store.requested_by(ctx.run.session) if _may_manage(authority, each)]
         chosen = [_named(mine, name) for name in filter(None, (task_id, *(task_ids or ())))]
         unfinished = [each for each in mine if not each.outcome]
@@ -194,7 +205,8 @@ class Subagents:
         if action == "steer":
             return await self._steer(ctx, chosen or unfinished, message or "")
         if not chosen:
-            key, queued = call_key(ctx), {each.source_id for each in await desk.store.queued(ctx.run.session)}
+            key = call_key(ctx)
+            queued = {each.source_id for each in await desk.store.queued(ctx.run.session)}
             own = (each for each in mine if serves(each, ctx))
             chosen = [e for e in own if not e.outcome or e.report.source_id in queued or e.taken_by == key]
         found = await desk.wait(ctx, [each.id for each in chosen], timeout_seconds)

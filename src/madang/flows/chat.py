@@ -32,7 +32,10 @@ class FlowChat:
     """The `flow` tool and the commands `/flow` and `/tasks`."""
 
     def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
-        self._config, self._intake, self._ledger, self._runs = config, intake, TaskLedger(store), FlowRuns(store)
+        self._config = config
+        self._intake = intake
+        self._ledger = TaskLedger(store)
+        self._runs = FlowRuns(store)
 
     async def flow_command(self, input: Input, rest: str) -> str:
         agent = self._config.current.agent(input.session.agent)

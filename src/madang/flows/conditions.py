@@ -86,7 +86,8 @@ def _compare(comparison: ast.cmpop, left: Any, right: Any) -> bool:
             else as_words(left) in as_words(right)
         )
         return found == isinstance(comparison, ast.In)
-    first, second = _number(left), _number(right)
+    first = _number(left)
+    second = _number(right)
     if first is None or second is None:
         odd = as_words(left if first is None else right)[:60]
         raise MadangError(f"its condition compares {odd!r}, which is not a number")

@@ -204,7 +204,8 @@ def _sequence(
                 raise _Fault(f"two steps have the id {step.id}.")
             if len(steps) >= MAX_STEPS:
                 raise _Fault(f"a flow has at most {MAX_STEPS} steps.")
-            steps[step.id], after = step, (step.id,)
+            steps[step.id] = step
+            after = (step.id,)
     return after
 
 

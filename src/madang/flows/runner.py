@@ -45,8 +45,11 @@ class FlowRunner:
     """Submits a flow's steps as they become ready."""
 
     def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
-        self._config, self._intake, self._clock = config, intake, clock
-        self._log, self._history = WorkLog(db), History(db)
+        self._config = config
+        self._intake = intake
+        self._clock = clock
+        self._log = WorkLog(db)
+        self._history = History(db)
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         run = turn.run
@@ -61,7 +64,8 @@ class FlowRunner:
 
     async def _go_on(self, run: Run, progress: FlowProgress) -> Outcome:
         """Raises Suspend until the flow has ended."""
-        name, running = progress.start.plan.name, progress.in_state("running")
+        name = progress.start.plan.name
+        running = progress.in_state("running")
         if failed := progress.failed:
             # Work under way is left to finish, so that a retry need not repeat it. Waiting for its own sake is not.
             for work in (progress.steps[step.id].tries[-1] for step in running):
@@ -85,7 +89,9 @@ class FlowRunner:
         return Outcome("ok", text, silent=not text or is_silent(text))
 
     def _input(self, run: Run, progress: FlowProgress, step: Step, outside: bool) -> Input:
-        config, start, standing = self._config.current, progress.start, progress.steps[step.id]
+        config = self._config.current
+        start = progress.start
+        standing = progress.steps[step.id]
         authority = unattended(config, run.authority, run.authority.audience).narrowed(_NO_FLOWS)
         agent = config.agent(step.agent).id if step.agent else run.agent.id
         if agent != run.agent.id:
@@ -93,7 +99,9 @@ class FlowRunner:
         data: Json = {"name": f"{start.plan.name}: {step.id}", "step": step.id, "flowSession": str(run.session)}
         caps = (*run.input.options.caps, *start.plan.caps)
         options = RunOptions(backend=STEP, prompt="none", report_failure=False, caps=caps)
-        text, directive, seconds = "", "", step.seconds or _STEP_SECONDS
+        text = ""
+        directive = ""
+        seconds = step.seconds or _STEP_SECONDS
         if standing.state == "doubtful":
             text = (
                 "The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n"
@@ -101,14 +109,16 @@ class FlowRunner:
             )
             data |= {"asksAgain": True, "kind": "approve", "seconds": _APPROVAL_SECONDS}
         elif step.kind == "agent":
-            text, directive = (progress.quoted if outside else progress.filled)(step.text), DIRECTIVE
+            text = (progress.quoted if outside else progress.filled)(step.text)
+            directive = DIRECTIVE
             options = replace(options, backend=None, prompt="persona", model=step.model, thinking=step.thinking)
             options = replace(options, timeout_seconds=seconds, fresh=True)
             if step.tools is not None:
                 authority = authority.narrowed(ToolLimit(f"the step {step.id} lists its tools", allow=step.tools))
         elif step.kind == "run":
             command = self._command(progress, step)
-            text, data["command"] = command.line, asdict(command)
+            text = command.line
+            data["command"] = asdict(command)
             options = replace(options, backend=commands.BACKEND, timeout_seconds=seconds + 60)
             # As whoever started the flow, so that a question goes where theirs would.
             authority = replace(authority, attended=True, origin=run.authority.origin) if start.may_ask else authority

@@ -65,7 +65,9 @@ class FlowRuns:
     """Looks up and retries started flows."""
 
     def __init__(self, store: Store) -> None:
-        self._ledger, self._log, self._history = TaskLedger(store), WorkLog(store.db), History(store.db)
+        self._ledger = TaskLedger(store)
+        self._log = WorkLog(store.db)
+        self._history = History(store.db)
 
     async def show(self, id: str) -> Json:
         """The flow's task, with the state and output of each step."""

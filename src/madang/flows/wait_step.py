@@ -20,11 +20,16 @@ class WaitStep:
     """Runs a step that waits for a time or an approval."""
 
     def __init__(self, db: Database, intake: Intake, destinations: Destinations, clock: Clock, mask: Mask) -> None:
-        self._approvals, self._log = ApprovalStore(db), WorkLog(db)
-        self._intake, self._destinations, self._clock, self._mask = intake, destinations, clock, mask
+        self._approvals = ApprovalStore(db)
+        self._log = WorkLog(db)
+        self._intake = intake
+        self._destinations = destinations
+        self._clock = clock
+        self._mask = mask
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        run, seconds = turn.run, turn.run.input.data["seconds"]
+        run = turn.run
+        seconds = turn.run.input.data["seconds"]
         until = run.started_at + seconds
         if run.input.data["kind"] == "approve":
             return await self._approval(run, until)

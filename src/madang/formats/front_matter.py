@@ -12,7 +12,8 @@ import pyjson5
 from madang.formats.yaml import MAX_DEPTH, YamlError, read_yaml
 from madang.system.files import MAX_TEXT_BYTES, read_text
 
-_MAX_CHARS, _MAX_KEYS = 32_000, 200
+_MAX_CHARS = 32_000
+_MAX_KEYS = 200
 _OPENING = re.compile(r"(?:\s|\ufeff|<!--.*?-->)*+---+[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
@@ -48,7 +49,8 @@ def parse_document(text: str) -> MarkdownDocument:
     whole = _mapping(block, first) if closing else None
     unclosed = []
     if not whole and (end := _start_of_prose(block, closed=bool(closing))) is not None:
-        block, body = rest[:end], re.sub(r"\A\s*---+[ \t]*$", "", rest[end:], flags=re.MULTILINE)
+        block = rest[:end]
+        body = re.sub(r"\A\s*---+[ \t]*$", "", rest[end:], flags=re.MULTILINE)
         unclosed = [f"line {first - 1}: the front matter is not closed. End it with a line of `---`."]
     fields, problems = whole or _key_by_key(block, first)
     for _, key, value in _entries(block):

@@ -73,7 +73,8 @@ def clipped(text: str, max_bytes: int) -> str:
     raw = text.strip().encode(errors="replace")
     if len(raw) <= max_bytes:
         return text.strip()
-    head, tail = raw[: max_bytes // 2].decode(errors="ignore"), raw[len(raw) - max_bytes // 2 :].decode(errors="ignore")
+    head = raw[: max_bytes // 2].decode(errors="ignore")
+    tail = raw[len(raw) - max_bytes // 2 :].decode(errors="ignore")
     return f"{head}\n[{len(raw) - max_bytes:,} bytes were left out here.]\n{tail}"
 
 
@@ -104,10 +105,13 @@ class CommandBackend:
 
 
 async def _until_ended(job: ShellProcess, spec: CommandRun) -> None:
-    limit, seen, heard_at = spec.no_output_seconds, 0, time.monotonic()
+    limit = spec.no_output_seconds
+    seen = 0
+    heard_at = time.monotonic()
     while not await job.wait(min(limit / 4, 5) if limit else spec.timeout_seconds):
         if job.output.length != seen:
-            seen, heard_at = job.output.length, time.monotonic()
+            seen = job.output.length
+            heard_at = time.monotonic()
         elif limit and time.monotonic() - heard_at >= limit:
             await job.kill()
             job.interruption = f"it printed nothing for {limit:g} s and was ended"

@@ -66,12 +66,16 @@ class ScriptBackend:
     """Runs a Python script in place of a model."""
 
     def __init__(self, config: LiveConfig, shell: Shell, records: Records) -> None:
-        self._config, self._shell, self._records = config, shell, records
+        self._config = config
+        self._shell = shell
+        self._records = records
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         spec: ScriptRun = adapter(ScriptRun).validate_python(turn.run.input.data["script"])
         saved = await self._records.get(STATES, spec.state_key) or {"state": {}}
-        mark, calls, ending = f"{secrets.token_hex(8)}:", 0, None
+        mark = f"{secrets.token_hex(8)}:"
+        calls = 0
+        ending = None
         async with started(self._shell, turn, spec.as_command(self._config.current, turn.run)) as job:
             await _tell(job, {"mark": mark, "source": spec.source, "state": saved["state"]})
             async for message in _messages(job, mark):
@@ -111,15 +115,15 @@ async def _tell(job: ShellProcess, message: Json) -> None:
 
 
 async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
-    position, rest, pause = 0, "", 0.002
+    position = 0
+    rest = ""
+    pause = 0.002
     while True:
         ended = await job.wait(pause)
         *lines, rest = (rest + job.output.since(position)).split("\n")
-        position, rest, pause = (
-            job.output.length,
-            rest if rest.startswith(mark[: len(rest)]) else "-",
-            min(pause * 2, 0.2),
-        )
+        position = job.output.length
+        rest = rest if rest.startswith(mark[: len(rest)]) else "-"
+        pause = min(pause * 2, 0.2)
         for line in lines:
             if line.startswith(mark):
                 pause = 0.002

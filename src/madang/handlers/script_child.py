@@ -36,7 +36,8 @@ class ScriptTools:
 
 def main() -> None:
     given = json.loads(sys.stdin.readline())
-    tools, notices = ScriptTools(given["mark"]), list[object]()
+    tools = ScriptTools(given["mark"])
+    notices = list[object]()
     scope = {"__name__": "__main__", "tools": tools, "ToolError": ToolError, "state": given["state"]}
     scope["notify"] = notices.append
     linecache.cache[FILE] = (0, None, given["source"].splitlines(True), FILE)

@@ -70,12 +70,16 @@ def _folders(root: Path) -> list[Path]:
 
 
 def _hook(config: Config, file: Path, in_workspace: bool) -> LifecycleHook:
-    folder, settings = file.parent, config.hooks.internal
+    folder = file.parent
+    settings = config.hooks.internal
     try:
         stamp = file.stat()
         fields, fault, guards, warnings = _read(file, stamp.st_mtime_ns, stamp.st_size)
     except OSError as error:
-        fields, fault, guards, warnings = {}, f"HOOK.md cannot be read: {error.strerror}.", True, ()
+        fields = {}
+        fault = f"HOOK.md cannot be read: {error.strerror}."
+        guards = True
+        warnings = ()
     name = as_text(fields.get("name")) or folder.name
     # An agent can write in its workspace, so there a hook cannot claim the entry of another by naming itself.
     folder_name = unicodedata.normalize("NFC", folder.name)  # as the config's text is

@@ -7,7 +7,8 @@ from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.system.spellings import spellings
 
-BEFORE_PROMPT, BEFORE_TOOL = "before-prompt", "before-tool"
+BEFORE_PROMPT = "before-prompt"
+BEFORE_TOOL = "before-tool"
 EVENTS = (
     *(BEFORE_PROMPT, BEFORE_TOOL, "agent:bootstrap", "command:new", "command:reset", "command:stop"),
     *("session:auto-reset", "session:compact:before", "session:compact:after", "session:patch"),

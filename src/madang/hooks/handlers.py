@@ -36,7 +36,8 @@ class HandlerResult:
 
 def command_for(file: Path, export: str, env: Mapping[str, str]) -> tuple[list[str], bool]:
     """What to run, and whether that is one of our hosts. Looks at the disk."""
-    runnable, suffix = os.access(file, os.X_OK), file.suffix.lower()
+    runnable = os.access(file, os.X_OK)
+    suffix = file.suffix.lower()
     if suffix == ".py" and (not runnable or f"def {export}(".encode() in file.read_bytes()):
         return [sys.executable, "-IB", str(_HERE / "python_host.py"), str(file), export], True
     if suffix in JAVASCRIPT:

@@ -24,7 +24,8 @@ _RECENT_MESSAGES = 50
 
 def about(input: Input) -> Json:
     """Who is speaking, and where."""
-    authority, sender = input.authority, input.authority.sender
+    authority = input.authority
+    sender = input.authority.sender
     return {
         "trigger": input.trigger,
         "channelId": sender.channel if sender else authority.origin,
@@ -40,7 +41,9 @@ class HookNotifier:
     """Tells lifecycle hooks of events."""
 
     def __init__(self, runner: HookRunner, store: Store, intake: Intake) -> None:
-        self._runner, self._store, self._intake = runner, store, intake
+        self._runner = runner
+        self._store = store
+        self._intake = intake
 
     @asynccontextmanager
     async def gateway(self) -> AsyncIterator[None]:
@@ -54,7 +57,8 @@ class HookNotifier:
 
     @asynccontextmanager
     async def command(self, input: Input, name: str) -> AsyncIterator[None]:
-        event, session = f"command:{name}", input.session
+        event = f"command:{name}"
+        session = input.session
         hooks = await self._wanting(event, session) if name in ("new", "reset", "stop") else []
         context = about(input)
         if hooks:  # read now, before a reset ends the transcript
@@ -82,7 +86,8 @@ class HookNotifier:
     async def sent(self, delivery: Delivery) -> None:
         if not await self._wanting("message:sent", None):
             return
-        session, place = await self._session_of(delivery), delivery.destination
+        session = await self._session_of(delivery)
+        place = delivery.destination
         context = {"channelId": place.channel, "accountId": place.account, "to": place.to}
         context |= {"content": delivery.message.text}
         outcome = {"success": delivery.state == "sent", "error": delivery.error if delivery.state != "sent" else None}

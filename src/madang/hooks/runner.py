@@ -35,8 +35,13 @@ class HookRunner:
 
     def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask, alert: Alert) -> None:
         self.config = config
-        self._records, self._clock, self._mask, self._alert = records, clock, mask, alert
-        self._tasks, self._slots, self._waiting = Background(), asyncio.Semaphore(_AT_ONCE), 0
+        self._records = records
+        self._clock = clock
+        self._mask = mask
+        self._alert = alert
+        self._tasks = Background()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._waiting = 0
 
     def may_have_hooks(self, agent: str | None) -> bool:
         """Costs a stat for each folder."""
@@ -60,7 +65,8 @@ class HookRunner:
         """Raises HandlerError, which `failed` should be told of."""
         if hook.problem or not hook.handler:
             raise HandlerError(hook.problem)
-        config, (kind, _, action) = self.config.current, event.partition(":")
+        config = self.config.current
+        (kind, _, action) = event.partition(":")
         if session and session.agent in config.agent_ids:
             context = {"agentId": session.agent, "workspaceDir": str(config.agent(session.agent).workspace), **context}
         body: Json = {
@@ -77,7 +83,9 @@ class HookRunner:
     async def failed(self, hook: "LifecycleHook", event: str, session: SessionKey | None, error: HandlerError) -> str:
         """Keep the failure for `madang hooks list`, tell the owner once a day, and return its wording."""
         self._mask.learn(secrets_in(hook.env))
-        config, now, cause = self.config.current, self._clock.now(), self._mask.text(str(error))
+        config = self.config.current
+        now = self._clock.now()
+        cause = self._mask.text(str(error))
         log.warning("The hook %s failed on %s: %s", hook.name, event, cause)
         agent = session.agent if session else config.fallback_agent_id
         with suppress(StorageError):

@@ -108,10 +108,12 @@ def _left_in(event: Json) -> object:
 def _sections(files: object, before: Sequence[PromptSection]) -> list[PromptSection]:
     if not isinstance(files, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in files):
         raise HandlerError("bootstrapFiles must be a list of objects, each with a name and a content.")
-    known, sections = {(it.name, it.source): it for it in before}, []
+    known = {(it.name, it.source): it for it in before}
+    sections = []
     for file in files:
         if file.get("content") and not file.get("missing"):
-            name, path = file["name"], str(file.get("path") or file["name"])
+            name = file["name"]
+            path = str(file.get("path") or file["name"])
             text = f'<file path="{path}">\n{file["content"]}\n</file>'
             sections.append(replace(known.get((name, path), PromptSection(name, "", path)), text=text))
     return sections

@@ -102,7 +102,9 @@ class ImapSession:
 
     def __init__(self, server: ImapServer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.capabilities: set[str] = set()
-        self._server, self._reader, self._writer = server, reader, writer
+        self._server = server
+        self._reader = reader
+        self._writer = writer
         self._tag = b"m0"
         self._announced = False  # new mail, since the last search
 
@@ -140,7 +142,8 @@ class ImapSession:
         except ImapRefusal as error:
             raise ImapRefusal(f'{error} Check that the mailbox "{name}" exists.') from None
         said = b" ".join(line.text for line in lines)
-        validity, following = _number(b"UIDVALIDITY", said), _number(b"UIDNEXT", said)
+        validity = _number(b"UIDVALIDITY", said)
+        following = _number(b"UIDNEXT", said)
         return Mailbox(validity, following - 1 if following else max(await self._search(b"UID *"), default=0))
 
     async def uids_after(self, uid: int) -> list[int]:
@@ -227,7 +230,8 @@ class ImapSession:
         return lines
 
     async def _line(self) -> _Line:
-        text, literals = b"", list[bytes]()
+        text = b""
+        literals = list[bytes]()
         while True:
             part = await self._reader.readline()
             if not part.endswith(b"\n"):

@@ -84,7 +84,8 @@ def _raw(message: Message, name: str) -> list[str]:
 
 def _sender(message: Message) -> tuple[str, str]:
     """Nobody, if cutting or normalising the header could have made one address into another."""
-    written, senders = _raw(message, "from"), _addresses(message, "from")
+    written = _raw(message, "from")
+    senders = _addresses(message, "from")
     if len(written) != 1 or len(senders) != 1 or len(written[0]) > _MAX_HEADER_CHARS:
         return "", ""
     as_written = [address for _, address in getaddresses([" ".join(written[0].split())])]
@@ -151,7 +152,8 @@ def _read(part: Message, attachments: list[MailAttachment]) -> str:
             return "\n".join(f"{_forwarded(child)}\n{text}" for child, text in texts)
         return "\n\n".join(text for _, text in texts)
     payload = part.get_payload(decode=True)
-    data, name = payload if isinstance(payload, bytes) else b"", _file_name(part)
+    data = payload if isinstance(payload, bytes) else b""
+    name = _file_name(part)
     # A multipart whose boundary is broken has no parts, but its words are still there.
     is_text = kind.startswith(("text/", "multipart/")) or kind == "application/json"
     text = _decoded(data, part.get_content_charset()) if is_text else None
@@ -196,7 +198,8 @@ class _Visible(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
-        self._hidden, self._link = False, ""
+        self._hidden = False
+        self._link = ""
         self._quotes = 0
 
     def _line_break(self) -> str:

@@ -61,7 +61,9 @@ def _passes(results: list[str], domain: str) -> bool:
 
 def _clauses(header: str) -> list[str]:
     """Split at semicolons, leaving out comments and quoted text: both repeat words that the sender chose."""
-    clauses, depth, quoted = [""], 0, False
+    clauses = [""]
+    depth = 0
+    quoted = False
     for token in _TOKEN.findall(header.lower()):
         if token == '"' and not depth:
             quoted = not quoted

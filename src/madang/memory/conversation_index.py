@@ -20,7 +20,8 @@ from madang.store.sessions import StoredEntry
 from madang.system.locks import locked
 
 T = TypeVar("T")
-_READ_AT_ONCE, _CLEARED_AT_ONCE = 20, 400
+_READ_AT_ONCE = 20
+_CLEARED_AT_ONCE = 400
 _WORDING = 2  # of a page's text. It is kept with the zone, as a change of either means indexing afresh
 _PAGE_NAME = "substr(name, 12)"  # a document is named "DATE SESSION #NUMBER"
 # A shelf's progress commits with its documents, and is lost with them.
@@ -142,7 +143,9 @@ def _sums(held: Mapping[str, _Held]) -> tuple[int, int, int]:
 
 class _Documents(Mapping[int, IndexDocument]):
     def __init__(self, db: sqlite3.Connection, shelf: str, count: int) -> None:
-        self._db, self._shelf, self._count = db, shelf, count
+        self._db = db
+        self._shelf = shelf
+        self._count = count
 
     def __getitem__(self, number: int) -> IndexDocument:
         sql = "SELECT name, units FROM documents WHERE id = ? AND shelf = ?"
@@ -170,7 +173,8 @@ class _ShelfView(IndexView):
 
     def written(self, nearness: Callable[[date], float]) -> Iterator[tuple[int, float]]:
         """Names start with their day, so this jumps from one day to the next."""
-        following, end = "SELECT MIN(name) FROM documents WHERE shelf = ? AND name > ?", ""
+        following = "SELECT MIN(name) FROM documents WHERE shelf = ? AND name > ?"
+        end = ""
         while name := self.db.execute(following, (self.shelf, end)).fetchone()[0]:
             end = name[:10] + AFTER_ANY_TEXT
             if (day := day_of(name)) and (near := nearness(day)):

@@ -29,7 +29,8 @@ from madang.store.sessions import StoredEntry
 from madang.system.tasks import Background
 
 T = TypeVar("T")
-_NOTED_MESSAGES, _NOTED_CHARS = 200, 600
+_NOTED_MESSAGES = 200
+_NOTED_CHARS = 600
 _PATIENCE_SECONDS = 10  # how long a turn waits for the index, which goes on in the background
 _NOT_READY = (
     "Nothing was searched: past conversations are still being indexed, which goes on in the background. "
@@ -41,7 +42,8 @@ class Conversations:
     """Use it in `async with`: it owns the indexing that outlasts a turn."""
 
     def __init__(self, database: Database, clock: Clock) -> None:
-        self._database, self._clock = database, clock
+        self._database = database
+        self._clock = clock
         self._background = Background()
         self._unfinished: set[tuple[str, str]] = set()
         self._queues: dict[str, asyncio.Lock] = {}  # by agent: its audiences take turns, and wait without a thread
@@ -87,7 +89,8 @@ class Conversations:
         """Does the work once the audience's shelf holds all that it should, and nothing else."""
         from madang.memory.conversation_index import ConversationIndexer
 
-        index, zone = index_of(reader, "sessions"), reader.config.timezone(reader.agent_id)
+        index = index_of(reader, "sessions")
+        zone = reader.config.timezone(reader.agent_id)
         pages = Pages(self._database, reader.agent_id, reader.audience, except_run)
         indexer = ConversationIndexer(
             index, reader.audience, zone, pages, partial(_dated_text, zone), asyncio.get_running_loop()

@@ -26,7 +26,8 @@ _RELATIVE = (
     ("today|오늘|今日|今天", 0),
 )
 # A note often tells of the days before it, and sometimes of those to come.
-_TOLD_DAYS_LATER, _TOLD_DAYS_EARLIER = 10, 3
+_TOLD_DAYS_LATER = 10
+_TOLD_DAYS_EARLIER = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,8 @@ class Period:
 
 
 def periods_in(query: str, today: date) -> list[Period]:
-    text, found = query.casefold(), []
+    text = query.casefold()
+    found = []
     for form in _FORMS:
         for match in re.finditer(form, text):
             year, month, day = (match.groupdict().get(part) or "" for part in "ymd")

@@ -33,7 +33,8 @@ INSTRUCTIONS = (
 _NEVER_PROMOTED = (f"{NOTES}/imports/", f"{NOTES}/{AUDIENCES}/")  # even where extraPaths opens them to search
 _HEADING = "## From the notes"
 _SOURCES = re.compile(r" \(from (memory/.*)\)$")
-_MAX_NOTE_CHARS, _MAX_FACT_CHARS = 1000, 400
+_MAX_NOTE_CHARS = 1000
+_MAX_FACT_CHARS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,17 +68,16 @@ def has_new_notes(reader: MemoryScope) -> bool:
 
 def gather(reader: MemoryScope, tokens: int) -> Material:
     """The newest unread notes, and the lines of MEMORY.md that bear on them most, within `tokens`."""
-    material, left = Material(), tokens * 2 // 3
+    material = Material()
+    left = tokens * 2 // 3
     notes: list[Note] = []
     for name, (lines, stamp), unread in _unread(reader):
         material.progress[name] = ReadProgress(len(lines), digest(lines), stamp)
         for note in unread:
             left -= text_size(note.text).tokens() + 8
             if left < 0 and notes:
-                material.progress[name], material.more = (
-                    ReadProgress(note.line - 1, digest(lines[: note.line - 1])),
-                    True,
-                )
+                material.progress[name] = ReadProgress(note.line - 1, digest(lines[: note.line - 1]))
+                material.more = True
                 break
             notes.append(note)
         if material.more:
@@ -91,7 +91,8 @@ def gather(reader: MemoryScope, tokens: int) -> Material:
 
 def _unread(reader: MemoryScope) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
     """Only the main notes are listed: never another audience's, a shared folder's, or imported ones."""
-    journal, stamps = load_journal(reader.workspace), reader.listings()[0].stamps
+    journal = load_journal(reader.workspace)
+    stamps = reader.listings()[0].stamps
     names = [it for it in stamps if it.lower().startswith(f"{NOTES}/") and not it.lower().startswith(_NEVER_PROMOTED)]
     for name in sorted(names, key=lambda name: (day_of(name) or date.max, name), reverse=True):
         past = journal.read.get(name, ReadProgress(0, ""))

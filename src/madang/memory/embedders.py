@@ -26,7 +26,9 @@ from madang.system.tasks import Background
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 IDLE_SECONDS = 120
-_REMOTE_SECONDS, _LOCAL_SECONDS = 60, 1800  # the first local call may download the model
+# The first local call may download the model.
+_REMOTE_SECONDS = 60
+_LOCAL_SECONDS = 1800
 _ENDPOINTS = {  # base URL, default model, the variable that holds the key
     "openai": ("https://api.openai.com/v1", "text-embedding-3-small", "OPENAI_API_KEY"),
     "gemini": ("https://generativelanguage.googleapis.com/v1beta/openai", "gemini-embedding-001", "GEMINI_API_KEY"),
@@ -60,7 +62,11 @@ class RemoteEmbedder:
     def __init__(
         self, http: Http, base_url: str, model: ModelInfo, headers: dict[str, str], proxy: str | None, meter: Meter
     ) -> None:
-        self._http, self._model, self._headers, self._proxy, self._meter = http, model, headers, proxy, meter
+        self._http = http
+        self._model = model
+        self._headers = headers
+        self._proxy = proxy
+        self._meter = meter
         self._url = base_url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self.name = f"{model.id} at {self._url.split('//')[-1].split('/')[0].rpartition('@')[2]}"
 
@@ -75,7 +81,8 @@ class RemoteEmbedder:
     async def _ask(self, texts: Sequence[str], report: Callable[[int], None]) -> list[Vector] | str:
         import aiohttp
 
-        body, tokens = {"model": self._model.id, "input": list(texts)}, 0
+        body = {"model": self._model.id, "input": list(texts)}
+        tokens = 0
         try:
             async with asyncio.timeout(_REMOTE_SECONDS):
                 async with self._http().post(
@@ -110,7 +117,9 @@ class LocalEmbedder:
     """Embeds in a child process."""
 
     def __init__(self, model: str, cache: Path, background: Background) -> None:
-        self.name, self._cache, self._background = model, cache, background
+        self.name = model
+        self._cache = cache
+        self._background = background
         self._turn = asyncio.Lock()
         self._stack = AsyncExitStack()
         self._process: asyncio.subprocess.Process | None = None
@@ -163,7 +172,8 @@ class Embedders:
     """Gives each agent the embedder that its settings name."""
 
     def __init__(self, http: Http, background: Background) -> None:
-        self._http, self._background = http, background
+        self._http = http
+        self._background = background
         self._local: dict[str, LocalEmbedder] = {}
 
     def chosen(self, config: Config, search: MemorySearch, meter: Meter) -> Embedder | None:
@@ -185,10 +195,8 @@ class Embedders:
             raise EmbeddingError(f"there is no key: set {variable} or memory.search.remote.apiKey")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         headers |= {name: value for name, value in remote.headers.items() if value}
-        url, priced = (
-            remote.base_url or base_url,
-            ModelInfo(_PRICED_AS.get(search.provider, search.provider), search.model or model),
-        )
+        url = remote.base_url or base_url
+        priced = ModelInfo(_PRICED_AS.get(search.provider, search.provider), search.model or model)
         return RemoteEmbedder(self._http, url, priced, headers, proxy_for(url, config.env), meter)
 
     async def close(self) -> None:

@@ -74,11 +74,13 @@ class _Shelf:
     chars: int
 
     def replacing(self, old: Sequence[_Row], new: Sequence[_Row]) -> "_Shelf":
-        stamps, documents = dict(self.stamps), dict(self.documents)
+        stamps = dict(self.stamps)
+        documents = dict(self.documents)
         for row in old:
             del stamps[row[1]], documents[row[0]]
         for number, name, stamp, units, _ in new:
-            stamps[name], documents[number] = stamp, IndexDocument(name, units, day_of(name))
+            stamps[name] = stamp
+            documents[number] = IndexDocument(name, units, day_of(name))
         units, chars = (sum(row[at] for row in new) - sum(row[at] for row in old) for at in (3, 4))
         return _Shelf(stamps, documents, self.units + units, self.chars + chars)
 
@@ -188,7 +190,8 @@ def _refreshed(db: sqlite3.Connection, listings: Sequence[IndexListing]) -> Inde
     for listing, shelf in zip(listings, held, strict=True):
         # Between a refresh and this snapshot, a reader who sees more of a shared folder may have refreshed it.
         documents |= shelf.only(listing.stamps) if any(stale) else shelf.documents
-        view.unit_count, view.char_count = view.unit_count + shelf.units, view.char_count + shelf.chars
+        view.unit_count = view.unit_count + shelf.units
+        view.char_count = view.char_count + shelf.chars
     return view
 
 
@@ -218,11 +221,14 @@ def _stale(listing: IndexListing, shelf: _Shelf) -> list[str]:
 
 
 def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> None:
-    db, shelf = view.db, listing.shelf
+    db = view.db
+    shelf = listing.shelf
     for start in range(0, len(names), _DOCUMENTS_PER_COMMIT):
-        batch, edition = names[start : start + _DOCUMENTS_PER_COMMIT], uuid.uuid4().hex
+        batch = names[start : start + _DOCUMENTS_PER_COMMIT]
+        edition = uuid.uuid4().hex
         db.execute("BEGIN IMMEDIATE")
-        cached, old = _shelves.pop(_edition(db, shelf), None), _rows(db, shelf, batch)
+        cached = _shelves.pop(_edition(db, shelf), None)
+        old = _rows(db, shelf, batch)
         for name in batch:
             text = None
             try:

@@ -27,7 +27,8 @@ def recent_notes(reader: MemoryScope, paths: list[Path], window_tokens: int) -> 
     """Oldest first, so that a new note changes only the end. A long note keeps its last lines."""
     settings = reader.config.settings(reader.agent_id).startup_context
     # A character can be a whole token, and notes must not crowd a small window.
-    left, sections = min(settings.max_total_chars, window_tokens // 8), []
+    left = min(settings.max_total_chars, window_tokens // 8)
+    sections = []
     for path in paths:
         name = str(path.relative_to(reader.workspace))
         if path.is_symlink() and reader.refusal(path.resolve()):
@@ -40,7 +41,8 @@ def recent_notes(reader: MemoryScope, paths: list[Path], window_tokens: int) -> 
         # Outside content never gains the authority of the system prompt.
         trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE not in line)
         text = _last_lines(trusted, min(settings.max_file_chars, left))
-        left, cut = left - len(text), len(whole) - len(text)
+        left = left - len(text)
+        cut = len(whole) - len(text)
         mark = f"[... {cut:,} characters of this note were cut. memory_search finds them. ...]\n" if cut else ""
         sections.append(PromptSection(name, f'<notes path="{name}">\n{mark}{text}\n</notes>', str(path), cut))
     return sections[::-1]

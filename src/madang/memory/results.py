@@ -55,7 +55,8 @@ def passages(view: IndexView, ranking: Sequence[Scored], budget: int) -> list[Pa
 
 def _passage(view: IndexView, run: Sequence[Scored]) -> Passage:
     first = run[0][1]
-    text, line = first.line.text, first.line.number
+    text = first.line.text
+    line = first.line.number
     for _, unit in run[1:]:
         text += ("\n" * (unit.line.number - line) or " ") + unit.line.text
         line = unit.line.number

@@ -18,12 +18,16 @@ from madang.memory.settings import search_settings
 from madang.system.files import UnreadableError, read_text
 from madang.system.spellings import as_spelled, find_file, spellings
 
-CURATED, DREAMS, NOTES, AUDIENCES = "MEMORY.md", "DREAMS.md", "memory", "audiences"
+CURATED = "MEMORY.md"
+DREAMS = "DREAMS.md"
+NOTES = "memory"
+AUDIENCES = "audiences"
 PROFILE = "USER.md"
 INDEX_FOLDER = "memory-index"
 MAX_NOTE_BYTES = 32 << 20
 _SUFFIXES = (".md", ".markdown")
-_MAX_FILES, _MAX_LINES = 50_000, 1_000_000
+_MAX_FILES = 50_000
+_MAX_LINES = 1_000_000
 # A file this fresh could change again without its time stamp moving, so its text is compared instead.
 _SETTLED_NS = 2_000_000_000
 Stamps = dict[str, int | None]
@@ -133,13 +137,16 @@ class MemoryScope:
         return text
 
     def _single(self, name: str) -> Stamps:
-        path, settled = self.workspace / name, time.time_ns() - _SETTLED_NS
+        path = self.workspace / name
+        settled = time.time_ns() - _SETTLED_NS
         return {name: _stamp(path.stat(), settled)} if path.is_file() and self._may_read(str(path)) else {}
 
     def _walk(self, tops: list[str], problems: list[str], *, check_each: bool) -> Stamps:
         """Folders and links are always checked against the audience; plain files only with `check_each`."""
         found: Stamps = {}
-        folders, seen, settled = tops[::-1], set[str](), time.time_ns() - _SETTLED_NS
+        folders = tops[::-1]
+        seen = set[str]()
+        settled = time.time_ns() - _SETTLED_NS
         while folders:
             folder = folders.pop()
             real = os.path.realpath(self.workspace / folder)

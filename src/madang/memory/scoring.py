@@ -44,7 +44,9 @@ HYBRID_WEIGHTS = Signals(2.4, 0.1, 2.3, 1.8, 1.6, 1.1, 2.1, 3.5, 1.6, -0.3, -0.4
 _NEWEST = 0.15  # age only breaks near ties
 _STRUCK = -1.5  # a fact that is struck through
 
-_SEEDS, _WIDE_SEEDS, _MAX_DATED = 70, 12, 150
+_SEEDS = 70
+_WIDE_SEEDS = 12
+_MAX_DATED = 150
 _SURPLUS = 2  # this many budgets' worth of matching lines are scored
 _ASKS_WHEN = re.compile(
     r"\b(when|how long|(what|which) (year|month|day|date|time))\b|언제|며칠|몇 ?[시월년]|いつ|什么时候"
@@ -92,10 +94,12 @@ def candidates(
     meaning = similarity(ids) if similarity else {}
     if not (lines := view.units(ids.union(meaning))):
         return []
-    asks_when, named = bool(_ASKS_WHEN.search(query.casefold())), set(matches.terms)
+    asks_when = bool(_ASKS_WHEN.search(query.casefold()))
+    named = set(matches.terms)
     coverage = _coverage(matches, lines)
     best, _, best_close, best_around = (max(column) or 1 for column in zip(*coverage, strict=True))
-    best_note, average = max(matches.by_document.values(), default=1), view.char_count / view.unit_count
+    best_note = max(matches.by_document.values(), default=1)
+    average = view.char_count / view.unit_count
     found = []
     for (unit, line), (own, before, close, around) in zip(lines.items(), coverage, strict=True):
         answer = unit - 1 in lines and lines[unit - 1].traits & QUESTION > 0
@@ -125,9 +129,12 @@ def candidates(
 
 def _coverage(matches: Matches, units: Iterable[int]) -> list[tuple[float, float, float, float]]:
     """The worth of the query's terms in each line, only in the one before, within two lines, and within four."""
-    mask, worth, found = matches.masks.get, matches.worth, []
+    mask = matches.masks.get
+    worth = matches.worth
+    found = []
     for unit in units:
-        own, before = mask(unit, 0), mask(unit - 1, 0)
+        own = mask(unit, 0)
+        before = mask(unit - 1, 0)
         close = own | before | mask(unit - 2, 0) | mask(unit + 1, 0) | mask(unit + 2, 0)
         around = close | mask(unit - 4, 0) | mask(unit - 3, 0) | mask(unit + 3, 0) | mask(unit + 4, 0)
         found.append((worth(own), worth(before & ~own), worth(close), worth(around)))
@@ -137,7 +144,8 @@ def _coverage(matches: Matches, units: Iterable[int]) -> list[tuple[float, float
 def _shortlist(view: IndexView, matches: Matches, dated: Mapping[int, float], budget: int) -> set[int]:
     """The best matches with their neighbours, and the notes of a day that the query names."""
     worths = {mask: matches.worth(mask) for mask in set(matches.masks.values())}
-    best, best_note = max(worths.values(), default=1), max(matches.by_document.values(), default=1)
+    best = max(worths.values(), default=1)
+    best_note = max(matches.by_document.values(), default=1)
     bonus = {n: best * (0.4 * score / best_note + dated.get(n, 0)) for n, score in matches.by_document.items()}
     rough = [worths[mask] + bonus[unit >> PLACE_BITS] for unit, mask in matches.masks.items()]
     count = max(_SURPLUS * budget * view.unit_count // (view.char_count or 1), _SEEDS)

@@ -85,7 +85,8 @@ class Memory:
     ) -> SearchResult:
         """With `progress` it waits for every line to be embedded; without, only for a short while."""
         settings = search_settings(reader.config, reader.agent_id)
-        meaning, warnings = None, []
+        meaning = None
+        warnings = []
         if len(query.strip()) > _MAX_QUERY_CHARS:
             warnings.append(f"Only the first {_MAX_QUERY_CHARS:,} characters of the query were searched for.")
         query = storable(query.strip()[:_MAX_QUERY_CHARS])
@@ -121,7 +122,8 @@ class Memory:
         return await self.status(reader) | {"reindexed": changed}
 
     async def status(self, reader: MemoryScope) -> Json:
-        embedder, warnings = None, []
+        embedder = None
+        warnings = []
         try:
             embedder = self._embedder(reader, unmetered)
         except EmbeddingError as error:
@@ -162,7 +164,8 @@ class Memory:
     async def _embed_missing(self, reader: MemoryScope, embedder: Embedder, progress: Progress | None) -> None:
         async with self._embedding.setdefault(reader.agent_id, asyncio.Lock()):
             texts = await with_view(reader, lambda view: vectors.missing(view, embedder.name))
-            waiting, done = iter(texts.items()), 0
+            waiting = iter(texts.items())
+            done = 0
             while batch := dict(islice(waiting, _BATCH)):
                 made = dict(zip(batch, await embedder.embed(list(batch.values())), strict=True))
                 await asyncio.to_thread(index_of(reader).use, partial(vectors.save, model=embedder.name, vectors=made))

@@ -14,7 +14,11 @@ _BULLET = re.compile(r"\s*(?:[-*+>]|\d+[.)])\s+(?:\[.\]\s+)?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LABEL = re.compile(r"\W*([^:：\d]{1,24})(?::\W|：)")
 
-QUESTION, TELLS_TIME, PERSONAL, PROPER_NAME, REPLACED = 1, 2, 4, 8, 16
+QUESTION = 1
+TELLS_TIME = 2
+PERSONAL = 4
+PROPER_NAME = 8
+REPLACED = 16
 _TRAITS = {
     QUESTION: re.compile("[?？]"),
     TELLS_TIME: re.compile(

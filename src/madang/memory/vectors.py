@@ -12,7 +12,8 @@ from madang.memory.index import PLACE_BITS, IndexView
 from madang.memory.units import without_bullet
 
 Vector = Sequence[float]
-_NEAREST, _SAMPLE = 150, 48
+_NEAREST = 150
+_SAMPLE = 48
 _JOIN = "units LEFT JOIN vectors ON model = ? AND vectors.digest = units.digest"
 
 

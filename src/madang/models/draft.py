@@ -125,9 +125,11 @@ class Draft:
         return AssistantMessage(blocks, model, stop)
 
     def _show(self, part: Part, piece: str) -> None:
-        piece, part.held = part.held + piece, ""
+        piece = part.held + piece
+        part.held = ""
         if "\ud800" <= piece[-1:] <= "\udbff":
-            piece, part.held = piece[:-1], piece[-1]
+            part.held = piece[-1]
+            piece = piece[:-1]
         if piece:
             self._emit((TextDelta if part.kind == "text" else ThinkingDelta)(_clean(piece)))
 

@@ -79,7 +79,8 @@ class _Fitter:
         for _, call in self._open:
             self.messages.append(ToolResult.failure(call, "The call was interrupted. Its outcome is unknown."))
         self.messages += self._waiting
-        self._open, self._waiting = [], []
+        self._open = []
+        self._waiting = []
 
     def _content(self, content: Content, if_empty: str) -> Content:
         if len(content) == 1 and isinstance(content[0], Text) and content[0].text.strip():
@@ -108,7 +109,8 @@ class _Fitter:
         return message if content == message.content else AssistantMessage(content, message.model)
 
     def _call(self, call: ToolCall) -> ToolCall:
-        call_id, name = call.id, tool_name(call.name)
+        call_id = call.id
+        name = tool_name(call.name)
         while call_id in self._ids or not self._valid_id.fullmatch(call_id):
             call_id = short_hash(f"{call_id!a}{len(self._ids)}", 9)
         self._ids.add(call_id)

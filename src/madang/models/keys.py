@@ -78,7 +78,8 @@ def _read_variables(folder: Path) -> tuple[ConfigSources, dict[str, str]]:
 
 
 def _shared(endpoint: Endpoint) -> list[ApiKey]:
-    settings, where = endpoint.settings, f"models.providers.{endpoint.name}"
+    settings = endpoint.settings
+    where = f"models.providers.{endpoint.name}"
     if not settings.model_fields_set & {"api_key", "api_keys"}:
         return _from_variables(endpoint.env, endpoint)
     written = {f"{where}.apiKey": settings.api_key}
@@ -134,7 +135,8 @@ class Cooldowns:
             return
         whole_key, this_model = _slots(model, key)
         slot, subject = (whole_key, model.provider) if error.kind in _OF_THE_KEY else (this_model, str(model))
-        now, last = self._clock.now(), self._rests.pop(slot, None)
+        now = self._clock.now()
+        last = self._rests.pop(slot, None)
         # Calls that were in flight together count as one failure.
         strikes = last.strikes + (not last.holds(now)) if last else 0
         seconds = _COOLDOWN_SECONDS[min(strikes, len(_COOLDOWN_SECONDS) - 1)]

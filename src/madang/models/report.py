@@ -24,7 +24,8 @@ class ModelReport:
     """Describes an agent's models and providers."""
 
     def __init__(self, pool: ModelPool, config: Config, agent: str | None) -> None:
-        self._pool, self._config = pool, config
+        self._pool = pool
+        self._config = config
         self.agent = config.agent(agent).id
 
     async def listed(self) -> list[Json]:
@@ -79,7 +80,8 @@ class ModelReport:
         call = await self._pool.prepared(self.agent, self._pool.find(self.agent, f"{provider}/*"))
         if call.api not in (OPENAI, ANTHROPIC):
             raise MadangError(f"Madang cannot list the models of the api {call.api}. See the provider's own pages.")
-        url, headers = f"{call.base_url}/models", openai_chat.headers_of(call)
+        url = f"{call.base_url}/models"
+        headers = openai_chat.headers_of(call)
         if call.api == ANTHROPIC:
             url = f"{call.base_url.removesuffix('/v1')}/v1/models?limit=1000"
             headers = anthropic.headers_of(call)

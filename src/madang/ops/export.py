@@ -29,7 +29,10 @@ class Export:
     """Writes out one session's history."""
 
     def __init__(self, config: Config, store: Store, *, markdown: bool, current: bool = False) -> None:
-        self._config, self._store, self._markdown, self._current = config, store, markdown, current
+        self._config = config
+        self._store = store
+        self._markdown = markdown
+        self._current = current
         self._mask = Mask()
         self._mask.learn(config.secrets)
 
@@ -43,7 +46,8 @@ class Export:
     async def pieces(self, session: Session) -> AsyncIterator[str]:
         if self._markdown:
             yield f"# {_label(str(session.key))}\n"
-        start, transcript = 0, None
+        start = 0
+        transcript = None
         while page := await self._store.sessions.entries(session.key, start=start, limit=_PAGE):
             start = page[-1].seq + 1
             for item in page:

@@ -51,7 +51,8 @@ class SharedLog(WatchedFileHandler):
 
     def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
         super().__init__(path, encoding="utf-8", errors="backslashreplace")
-        self._path, self._max_bytes = path, max_bytes
+        self._path = path
+        self._max_bytes = max_bytes
         self._quiet_until = 0.0
 
     def handleError(self, record: logging.LogRecord) -> None:

@@ -50,7 +50,11 @@ class Approvals:
         self, config: LiveConfig, store: ApprovalStore, clock: Clock, intake: Intake, mask: Mask, owners: OwnerChats
     ) -> None:
         self.store = store
-        self._config, self._clock, self._intake, self._mask, self._owners = config, clock, intake, mask, owners
+        self._config = config
+        self._clock = clock
+        self._intake = intake
+        self._mask = mask
+        self._owners = owners
 
     async def stands(self, run: Run, question: Question) -> Consent | None:
         """An owner's "always" to exactly this, if there is one."""
@@ -66,7 +70,8 @@ class Approvals:
             raise ToolError(f"This needs approval, but is too long to show (over {_LONGEST:,} characters). Split it.")
         places = await self._where_to_ask(run, question, advice)
         asked_in = client_session(run.input)
-        now, id = self._clock.now(), new_id()
+        now = self._clock.now()
+        id = new_id()
         approval = await self.store.open_or_use(
             Approval(
                 id=id,

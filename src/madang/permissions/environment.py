@@ -23,7 +23,8 @@ class AgentVariables:
     """Whatever it reads, the mask learns."""
 
     def __init__(self, config: LiveConfig, mask: Mask) -> None:
-        self._config, self._mask = config, mask
+        self._config = config
+        self._mask = mask
         self._read: dict[str, tuple[Sequence[Path], ConfigSources, dict[str, str]]] = {}
 
     async def __call__(self, run: Run) -> Mapping[str, str]:
@@ -54,7 +55,8 @@ def read_agent_variables(config: Config, agent: str) -> dict[str, str]:
 
 
 def _read(config: Config, agent: str) -> tuple[ConfigSources, dict[str, str]]:
-    sources, report = ConfigSources(), ConfigReport()
+    sources = ConfigSources()
+    report = ConfigReport()
     values = read_agent_dotenv(config, agent, sources, report)
     for warning in report.warnings:
         log.warning("%s", warning)

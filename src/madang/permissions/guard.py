@@ -38,13 +38,17 @@ class PermissionGuard:
     ) -> None:
         """`offered` gives the folders that other features let a run read, such as those of its skills."""
         self.rights = rights
-        self._config, self._approvals, self._shell, self._offered = config, approvals, shell, offered
+        self._config = config
+        self._approvals = approvals
+        self._shell = shell
+        self._offered = offered
         self._summaries: dict[Hashable, Json] = {}
         self._recorded: WeakSet[Turn] = WeakSet()
         config.listen(lambda _: self._summaries.clear())
 
     def shown(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
-        run, names = turn.run, tuple(tool.name for tool in tools)
+        run = turn.run
+        names = tuple(tool.name for tool in tools)
         key = (kind_of(run.session), run.authority, run.settings.get("elevated"), names)
         if key not in self._summaries:
             if len(self._summaries) >= _KEPT:

@@ -42,7 +42,8 @@ def allowed_by(name: str, patterns: tuple[str, ...]) -> bool:
 
 @lru_cache(maxsize=8192)
 def _matches(name: str, pattern: str) -> bool:
-    name, pattern = canonical(name), canonical(pattern)
+    name = canonical(name)
+    pattern = canonical(pattern)
     if pattern == PLUGINS:
         return not _matches(name, "group:openclaw")
     if pattern in BUILT_IN and "__" in name:

@@ -26,7 +26,8 @@ def resolve_path(config: Config, extensions: Extensions, run: Run, text: str, ac
 
 
 def _secret(config: Config, path: Path) -> str | None:
-    name, config_file = path.name.lower(), config.home.config_file.resolve()
+    name = path.name.lower()
+    config_file = config.home.config_file.resolve()
     if name == ".env" or (name.startswith(".env.") and not name.endswith(_ENV_TEMPLATES)):
         return "holds secrets, which file tools never reach"
     is_beside = folded_path(path.parent) == folded_path(config_file.parent)

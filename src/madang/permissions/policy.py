@@ -99,7 +99,8 @@ def _rights_of(config: Config, session: SessionKey, authority: Authority, model:
             layers += [*_unless_closed(config, agent, *entry.steps), _lists(entry.key, entry.lists)]
         if not _is_trusted(config, blocks, authority):
             named = (name for it in entries if it.grants for name in (*(it.lists.allow or ()), *it.lists.also_allow))
-            given, how = tuple(named), _how_to_grant(authority)
+            given = tuple(named)
+            how = _how_to_grant(authority)
             defaults = OUTSIDE_TOOLS if authority.origin == "outside" else GUEST_TOOLS
             grants.append(Layer("", given, (), how, ""))
             layers.append(Layer("defaults for those who are not owners", (*defaults, *given), (), how, ""))

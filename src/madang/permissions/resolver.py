@@ -18,5 +18,6 @@ class RightsResolver:
         return rights_of(self._config.current, run.session, run.authority, name)
 
     def depend_on_model(self, run: Run) -> bool:
-        config, agents = self._config.current, agents_of(run.session, run.authority)
+        config = self._config.current
+        agents = agents_of(run.session, run.authority)
         return any(tools.by_provider for agent in agents for _, tools in scopes(config, agent))

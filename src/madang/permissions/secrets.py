@@ -42,7 +42,8 @@ async def masked_logs(mask: Mask) -> AsyncIterator[None]:
             message = record.getMessage()
         except (TypeError, ValueError, KeyError):  # a wrong format string must not fail the code that logs
             message = f"{record.msg} {record.args}"
-        record.msg, record.args = mask.text(message), None
+        record.msg = mask.text(message)
+        record.args = None
         if record.exc_info:
             record.exc_text = mask.text(logging.Formatter().formatException(record.exc_info))
         return True

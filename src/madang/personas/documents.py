@@ -96,8 +96,10 @@ class Harness:
 @lru_cache(maxsize=128)
 def parse_definition(text: str) -> Definition:
     document = parse_document(text)
-    fields, problems = {_plain(key): value for key, value in document.fields.items()}, list(document.problems)
-    allowed, denied = _tool_names(fields.get("tools")), _tool_names(fields.get("disallowedtools"))
+    fields = {_plain(key): value for key, value in document.fields.items()}
+    problems = list(document.problems)
+    allowed = _tool_names(fields.get("tools"))
+    denied = _tool_names(fields.get("disallowedtools"))
     if narrowed := [name for name in allowed if "(" in name]:
         problems.append(f"{narrowed[0]} limits a tool's arguments, so that tool is left out. Use tools.exec.allowlist.")
     for key in document.fields:
@@ -113,7 +115,8 @@ def parse_definition(text: str) -> Definition:
         deny = tuple(ours for name in denied for ours in _ours(name.partition("(")[0]))
         limit = ToolLimit("the agent's definition leaves it out", allow, deny)
     model = as_text(fields.get("model"))
-    name, description = as_text(fields.get("name")), as_text(fields.get("description"))
+    name = as_text(fields.get("name"))
+    description = as_text(fields.get("description"))
     chosen = None if model in ("", "inherit") else model
     return Definition(name, description, document.body or description, chosen, limit, tuple(problems))
 

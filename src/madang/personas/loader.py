@@ -38,7 +38,8 @@ def places(config: Config, agent_id: str, part: Part) -> list[Path]:
     """Where the document is looked for, in order. Empty if the agent has none."""
     if not (written := getattr(config.settings(agent_id), part)):
         return []
-    agent, in_home = config.agent(agent_id), config.path(written)
+    agent = config.agent(agent_id)
+    in_home = config.path(written)
     if written.startswith(("/", "~")):
         return [in_home]
     return list(dict.fromkeys((agent.workspace / written, agent.cwd / written, in_home)))
@@ -101,7 +102,9 @@ class Personas:
         return self._read.get(agent_id) or Persona(Definition(), Harness())
 
     async def sections(self, run: Run) -> Sequence[PromptSection]:
-        config, agent_id, options = self._config.current, run.agent.id, run.input.options
+        config = self._config.current
+        agent_id = run.agent.id
+        options = run.input.options
         settings = config.settings(agent_id)
         if not (settings.definition or settings.harness):
             self._read.pop(agent_id, None)
@@ -113,8 +116,10 @@ class Personas:
         return found
 
     def _load(self, config: Config, run: Run) -> tuple[Persona, list[PromptSection]]:
-        agent_id, scope = run.agent.id, run.input.options.prompt
-        persona, found = read_persona(config, agent_id), []
+        agent_id = run.agent.id
+        scope = run.input.options.prompt
+        persona = read_persona(config, agent_id)
+        found = []
         wears_another = run.input.data.get("depth") and "<definition>" in run.input.directive
         texts: dict[Part, str] = {
             "definition": "" if scope == "none" or wears_another else persona.definition.text,

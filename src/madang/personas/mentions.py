@@ -74,7 +74,9 @@ def _blocks(text: str) -> Iterator[tuple[str, bool]]:
     for raw in _BLOCK.split(_HEADING.sub("\\g<0>\n\n", text)):
         if not (block := " ".join(raw.split())):
             continue
-        heading, item, indent = _HEADING.match(block), _ITEM.match(block), len(raw) - len(raw.lstrip(" \t"))
+        heading = _HEADING.match(block)
+        item = _ITEM.match(block)
+        indent = len(raw) - len(raw.lstrip(" \t"))
         depth = min(len(heading[1]), 6) if heading else 8 + indent if item else 7
         above = {level: negated for level, negated in above.items() if level < depth}
         block = block[item.end() :] if item else block

@@ -86,7 +86,8 @@ def add_agent(config: Config, new: NewAgent) -> Config:
 
 def write_documents(config: Config, new: NewAgent) -> None:
     """Whichever of the two does not exist yet."""
-    id, handoff = config.agent(new.id).id, [config.agent(other).id for other in new.handoff]
+    id = config.agent(new.id).id
+    handoff = [config.agent(other).id for other in new.handoff]
     about = new.description or "Say here what it is, and what it is good at."
     description = json.dumps(new.description or config.agent(id).name, ensure_ascii=False)
     texts = {

@@ -57,7 +57,9 @@ class HarnessSchedules:
     """Keeps a job for each schedule in each harness."""
 
     def __init__(self, config: LiveConfig, records: Records, keep: Keep) -> None:
-        self._config, self._records, self._keep = config, records, keep
+        self._config = config
+        self._records = records
+        self._keep = keep
         self._changed = asyncio.Event()
         config.listen(lambda _: self._changed.set())
 

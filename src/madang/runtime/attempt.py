@@ -65,7 +65,8 @@ class Attempt:
         self._nudge = asyncio.Event()
 
     def publish(self, update: Update) -> None:
-        claim, last = self.claim, self.claim.inputs[-1]
+        claim = self.claim
+        last = self.claim.inputs[-1]
         sources = tuple(input.source_id for input in claim.inputs)
         self._around.bus.publish(Event(last.session, update, claim.run_id, sources, last.trigger, last.destination))
 
@@ -95,10 +96,12 @@ class Attempt:
         try:
             yield worked
         finally:
-            claim.record[WORKED], claim.working_since = round(time.monotonic() - since, 3), None
+            claim.record[WORKED] = round(time.monotonic() - since, 3)
+            claim.working_since = None
 
     async def _outcome(self, worked: float) -> Outcome:
-        claim, deadline = self.claim, asyncio.timeout(None)
+        claim = self.claim
+        deadline = asyncio.timeout(None)
         try:
             if claim.stop_reason:
                 return _stopped(claim.stop_reason)
@@ -123,8 +126,11 @@ class Attempt:
                 self._turn.flush()
 
     async def _advance(self, deadline: asyncio.Timeout, worked: float) -> Outcome:
-        around, claim, first = self._around, self.claim, self.claim.inputs[0]
-        config, session = around.config.current, first.session
+        around = self._around
+        claim = self.claim
+        first = self.claim.inputs[0]
+        config = around.config.current
+        session = first.session
         agent = config.agent(session.agent)
         seconds = first.options.timeout_seconds or config.settings(agent.id).timeout_seconds
         if seconds:
@@ -157,7 +163,8 @@ class Attempt:
         return bool(self._turn and self._turn.model and self._turn.model.backend == "native")
 
     async def _reset_if_due(self, input: Input) -> None:
-        around, active_at = self._around, self.claim.session.active_at
+        around = self._around
+        active_at = self.claim.session.active_at
         reason: str | None = None
         if input.options.fresh:
             reason = "new" if input.trigger == "chat" else "fresh"
@@ -185,7 +192,9 @@ class Attempt:
 
     async def _fit(self, messages: Sequence[UserMessage]) -> bool:
         assert self._turn and self._turn.model
-        around, turn, model = self._around, self._turn, self._turn.model
+        around = self._around
+        turn = self._turn
+        model = self._turn.model
         if not self._measured or self._measured[0] != model:
             scale = await learned_scale(History(around.store.db), turn.run.session, model)
             settings = around.config.current.settings(turn.run.agent.id).compaction
@@ -206,7 +215,8 @@ class Attempt:
 
     async def close_early(self, outcome: Outcome) -> None:
         """Leave a transcript that the next turn can carry on from, and that tells the model what happened."""
-        transcript, claim = self.transcript, self.claim
+        transcript = self.transcript
+        claim = self.claim
         if claim.inputs[0].options.backend:
             return
         unprepared = self.run and len(claim.inputs) > 1  # several are admitted only once the prompt is ready

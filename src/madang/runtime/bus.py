@@ -20,7 +20,8 @@ class Backlog:
         self._arrived = asyncio.Event()
 
     def put(self, event: Event) -> None:
-        last, update = self._events[-1] if self._events else None, event.update
+        last = self._events[-1] if self._events else None
+        update = event.update
         if (
             last
             and isinstance(update, TextDelta | ThinkingDelta)

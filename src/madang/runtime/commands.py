@@ -30,7 +30,9 @@ class BasicCommands:
     """`/new`, `/stop`, `/status`, `/model` and the like."""
 
     def __init__(self, around: Services, runtime: Runtime) -> None:
-        self._around, self._store, self._runtime = around, around.store, runtime
+        self._around = around
+        self._store = around.store
+        self._runtime = runtime
 
     def install(self) -> None:
         self._around.extensions.backends["acknowledge"] = Acknowledge()
@@ -62,8 +64,10 @@ class BasicCommands:
         return "Stopped." if stopped.running else "Nothing is running."
 
     async def status(self, input: Input, rest: str) -> str:
-        key, around = input.session, self._around
-        session, depth = await self._store.sessions.get(key), await self._store.inbox.depth(key)
+        key = input.session
+        around = self._around
+        session = await self._store.sessions.get(key)
+        depth = await self._store.inbox.depth(key)
         settings = session.settings if session else {}
         lines = [
             f"Agent: {around.config.current.agent(key.agent).name} ({key.agent}), routed by {input.route.matched_by}",
@@ -98,7 +102,8 @@ class BasicCommands:
         return f"Queue mode: {QueuePolicy(self._around.config).mode(settings, input)}"
 
     async def whoami(self, input: Input, rest: str) -> str:
-        authority, sender = input.authority, input.authority.sender
+        authority = input.authority
+        sender = input.authority.sender
         who = f"`{sender.channel}:{sender.id}`" if sender else f"using the {authority.origin}"
         return f"You are {who}, {'an owner' if authority.owner else 'not an owner'}."
 

@@ -13,7 +13,8 @@ class CompletionHandlers:
     """Calls the handler for each finished input's trigger, at least once."""
 
     def __init__(self, store: Store, extensions: Extensions) -> None:
-        self._store, self._extensions = store, extensions
+        self._store = store
+        self._extensions = extensions
 
     async def settle(self, input: Input, result: Result) -> None:
         try:

@@ -14,7 +14,8 @@ class Timers:
     """One pending wake-up for each suspended session."""
 
     def __init__(self, clock: Clock, wake: Callable[[SessionKey], Awaitable[None]]) -> None:
-        self._clock, self._wake = clock, wake
+        self._clock = clock
+        self._wake = wake
         self._set: dict[SessionKey, tuple[float, asyncio.Task[None]]] = {}
         self._sleepers = Background()
 
@@ -44,7 +45,8 @@ class LocalDispatcher:
         self._advance: Callable[[SessionKey], Awaitable[bool]] | None = None
         self._ready: dict[SessionKey, None] = {}  # in the order they were woken
         self._running: set[SessionKey] = set()
-        self._timers, self._tasks = Timers(clock, self.wake), Background()
+        self._timers = Timers(clock, self.wake)
+        self._tasks = Background()
 
     def open(self, advance: Callable[[SessionKey], Awaitable[bool]]) -> None:
         """`advance` takes one run of a session as far as it goes, and says whether there may be another."""

@@ -37,7 +37,8 @@ class Drainer:
     """Claims a session's next run, attempts it and commits the outcome."""
 
     def __init__(self, around: Services, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
-        self._around, self._wake_at = around, wake_at
+        self._around = around
+        self._wake_at = wake_at
         self._queue = QueuePolicy(around.config)
         self._windows = TranscriptCache(around.store)
         self._settling = CompletionHandlers(around.store, around.extensions)
@@ -84,7 +85,8 @@ class Drainer:
             self._nudged_early.discard(session)
 
     async def _conclude(self, attempt: Attempt) -> bool:
-        claim, claims = attempt.claim, self._around.store.claims
+        claim = attempt.claim
+        claims = self._around.store.claims
         try:
             outcome = _parked(claim) if claim.crashes >= MAX_CRASHES else await self._try(attempt)
             return await self._finish(attempt, outcome)
@@ -131,7 +133,8 @@ class Drainer:
         await self._wake_at(claim.session.key, suspend.until)
 
     async def _finish(self, attempt: Attempt, outcome: Outcome) -> bool:
-        claim, extensions = attempt.claim, self._around.extensions
+        claim = attempt.claim
+        extensions = self._around.extensions
         options = claim.inputs[0].options
         if outcome.status != "ok":
             await attempt.close_early(outcome)
@@ -151,7 +154,8 @@ class Drainer:
             claim.record["leftOutOfHistory"] = True
         reply = None
         if sent := await self._sent_already(claim, outcome):
-            outcome, claim.record["sentByTool"] = replace(outcome, text=sent), True
+            outcome = replace(outcome, text=sent)
+            claim.record["sentByTool"] = True
         elif outcome.text and not outcome.silent and (outcome.status == "ok" or options.report_failure):
             reply = Outgoing(outcome.text, kind="reply" if outcome.status == "ok" else "notice")
         more = await self._around.store.claims.finish(

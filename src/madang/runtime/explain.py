@@ -13,8 +13,11 @@ _BOOKKEEPING = ("workedSeconds",)  # for the time limit of a run that resumes
 
 async def explain(store: Store, name: str) -> Json:
     run = await store.runs.find(name)
-    inputs, deliveries = await store.runs.inputs(run.id), await store.outbox.of_run(run.id)
-    first, record, outcome = inputs[0], dict(run.record), run.outcome
+    inputs = await store.runs.inputs(run.id)
+    deliveries = await store.outbox.of_run(run.id)
+    first = inputs[0]
+    record = dict(run.record)
+    outcome = run.outcome
     for key in _BOOKKEEPING:
         record.pop(key, None)
     authority = first.authority
@@ -41,7 +44,8 @@ async def explain(store: Store, name: str) -> Json:
 
 async def _rolled_up(store: Store, run: StoredRun) -> Json:
     """The cost together with all that the run started: sub-agents, handoffs, and the turns that read their results."""
-    below, parents = list[StoredRun](), [run]
+    below = list[StoredRun]()
+    parents = [run]
     while parents:
         children = await store.runs.recent(parent_run=parents.pop().id, limit=1000)
         below += children
@@ -84,11 +88,15 @@ def _delivery(run: StoredRun, input: Input, deliveries: list[Delivery]) -> Json:
         state: str = next(worst for worst in ("failed", "pending", "sent") if worst in states)
         reason = next((delivery.error for delivery in deliveries if delivery.state == state), None)
     elif run.outcome is None:
-        state, reason = "none", "the run has not ended"
+        state = "none"
+        reason = "the run has not ended"
     elif run.outcome.silent:
-        state, reason = "none", "the run was stopped" if run.state == "stopped" else "the agent chose to stay silent"
+        state = "none"
+        reason = "the run was stopped" if run.state == "stopped" else "the agent chose to stay silent"
     elif input.destination is None:
-        state, reason = "returned", "given to the caller"
+        state = "returned"
+        reason = "given to the caller"
     else:
-        state, reason = "none", "there was nothing to send"
+        state = "none"
+        reason = "there was nothing to send"
     return {"state": state, "reason": reason, "messages": [delivery_json(delivery) for delivery in deliveries]}

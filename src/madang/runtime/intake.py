@@ -31,8 +31,11 @@ class Runtime:
     """Accepts inputs, and lets callers follow or stop their runs."""
 
     def __init__(self, around: Services, dispatcher: Dispatcher) -> None:
-        self._config, self._store, self._bus = around.config, around.store, around.bus
-        self._extensions, self._clock = around.extensions, around.clock
+        self._config = around.config
+        self._store = around.store
+        self._bus = around.bus
+        self._extensions = around.extensions
+        self._clock = around.clock
         self._dispatcher = dispatcher
         self._queue = QueuePolicy(around.config)
         self.outbox = OutboxSender(around.store, around.extensions, around.clock)
@@ -99,7 +102,8 @@ class Runtime:
     async def _command_in(self, input: Input) -> tuple[ChatCommand | None, str]:
         text = input.text.strip()
         for trigger in self._config.current.session.reset_triggers:
-            head, rest = text[: len(trigger)], text[len(trigger) :]
+            head = text[: len(trigger)]
+            rest = text[len(trigger) :]
             if trigger and head.lower() == trigger.lower() and not rest[:1].strip():
                 text = f"/new{rest}"
         if not (match := _COMMAND.match(text)):
@@ -112,7 +116,8 @@ class Runtime:
         return named(self._extensions.commands) or named(await self.commands(input)), match[2].strip()
 
     def _authorize(self, command: ChatCommand, input: Input) -> None:
-        authority, allowed = input.authority, self._config.current.commands.allow_from
+        authority = input.authority
+        allowed = self._config.current.commands.allow_from
         if authority.owner:
             return
         if command.owner_only:
@@ -196,7 +201,8 @@ class Runtime:
 
     async def recover(self) -> None:
         """Resume what a crash cut off. Then keep looking for work that another process stored, or an error left."""
-        settling, first = CompletionHandlers(self._store, self._extensions), True
+        settling = CompletionHandlers(self._store, self._extensions)
+        first = True
         while True:
             try:
                 inputs, messages = await self._store.inbox.waiting()

@@ -24,7 +24,9 @@ class OutboxSender:
     """Delivers the outbox, retrying what fails."""
 
     def __init__(self, store: Store, extensions: Extensions, clock: Clock) -> None:
-        self._outbox, self._extensions, self._clock = store.outbox, extensions, clock
+        self._outbox = store.outbox
+        self._extensions = extensions
+        self._clock = clock
         self._woken = asyncio.Event()
         self._busy: set[str] = set()
         self._sending = False
@@ -34,7 +36,8 @@ class OutboxSender:
         self._woken.set()
 
     async def run(self) -> None:
-        lanes, self._sending = Background(), True
+        lanes = Background()
+        self._sending = True
         try:
             while True:
                 self._woken.clear()

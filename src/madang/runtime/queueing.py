@@ -19,7 +19,8 @@ class QueuePolicy:
             return input.options.queue
         if input.trigger != "chat":
             return "followup"
-        queue, sender = self._config.current.messages.queue, input.authority.sender
+        queue = self._config.current.messages.queue
+        sender = input.authority.sender
         by_channel = queue.by_channel.get(sender.channel) if sender else None
         return cast(QueueMode, settings.get("queue") or by_channel or queue.mode)
 

@@ -31,7 +31,9 @@ def due_reset(config: Config, input: Input, *, last_activity: float, now: float)
 
 def _policy(config: Config, input: Input) -> Reset:
     """A channel's policy stands alone. One for a type of chat takes what it leaves out from `session.reset`."""
-    session, authority, rest = config.session, input.authority, input.session.rest
+    session = config.session
+    authority = input.authority
+    rest = input.session.rest
     channel = authority.sender.channel if authority.sender else authority.origin
     for name, policy in session.reset_by_channel.items():
         if name.strip().lower() == channel:

@@ -70,14 +70,16 @@ def route_direct(config: Config, agent_id: str | None, session_name: str | None,
         key = SessionKey.parse("agent:" + name[len("agent:") :])
         if agent_id is not None and config.agent(agent_id) != config.agent(key.agent):
             raise RoutingError(f'The session {name} belongs to "{key.agent}", not to "{agent_id}". Give only one.')
-        agent_id, name = key.agent, key.rest
+        agent_id = key.agent
+        name = key.rest
     keeps_case = tuple(name.split(":")[:2]) in _CASE_SENSITIVE_ROOMS
     return Route(SessionKey(config.agent(agent_id).id, name if keeps_case else name.lower()), matched_by)
 
 
 def check_account(config: Config, channel: str, account: str) -> tuple[str, ...]:
     """Warnings about an account that is about to start. Raises RoutingError if it must not."""
-    channel, account = channel.strip().lower(), normal_id(account, "default")
+    channel = channel.strip().lower()
+    account = normal_id(account, "default")
     if reason := config.closed(("channels", channel, "accounts", account), below=False):
         raise RoutingError(reason)
     matches = [binding.match for binding in config.bindings if _on_account(binding.match, channel, account)]
@@ -137,10 +139,12 @@ def _narrowed_to(match: Match) -> str:
 
 
 def _normalised(inbound: MessageOrigin) -> MessageOrigin:
-    peer, parent = inbound.peer, inbound.parent_peer
+    peer = inbound.peer
+    parent = inbound.parent_peer
     if peer and not parent and ":topic:" in peer.id:
         parent = Peer(peer.kind, peer.id.partition(":topic:")[0])
-    channel, account = inbound.channel.strip().lower(), normal_id(inbound.account, "default")
+    channel = inbound.channel.strip().lower()
+    account = normal_id(inbound.account, "default")
     return replace(inbound, channel=channel, account=account, parent_peer=parent)
 
 
@@ -208,7 +212,8 @@ def _telegram_groups(config: Config, account: str) -> Json:
 
 
 def _fall_to_default(config: Config, channel: str, account: str) -> tuple[str, tuple[str, ...]]:
-    default, where = config.default_agent_id, f'{channel} account "{account}"'
+    default = config.default_agent_id
+    where = f'{channel} account "{account}"'
     if len(config.agent_ids) == 1:
         return config.agent(None).id, ()
     namesake = _namesake(config, account)
@@ -240,7 +245,8 @@ def _binding_to_add(agent_id: str, channel: str, account: str) -> str:
 
 
 def _session_rest(config: Config, inbound: MessageOrigin, scopes: Scopes, from_owner: bool) -> str:
-    peer, channel = inbound.peer, inbound.channel
+    peer = inbound.peer
+    channel = inbound.channel
     if peer is None:
         rest = "main"
     elif peer.kind == "direct":
@@ -261,7 +267,8 @@ def _session_rest(config: Config, inbound: MessageOrigin, scopes: Scopes, from_o
 
 
 def _person(config: Config, channel: str, peer_id: str) -> str:
-    person, links = peer_id.strip().lower(), config.session.identity_links
+    person = peer_id.strip().lower()
+    links = config.session.identity_links
     for name, ids in links.items():
         if name.strip() and any(each.strip().lower() in (person, f"{channel}:{person}") for each in ids):
             return name.strip().lower()

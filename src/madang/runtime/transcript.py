@@ -94,7 +94,10 @@ class StoredTranscript:
         authority = claim.inputs[0].authority
         self.viewer = Viewer(authority.audience, authority.caller, claim.run_id)
         self._view = _View()
-        self._store, self._claim, self._steers, self._message_of = store, claim, steers, message_of
+        self._store = store
+        self._claim = claim
+        self._steers = steers
+        self._message_of = message_of
         self._fit = fit  # whether one run may have all of these messages
         self._is_native = is_native  # whether our own loop is the one that commits
         self._writing = asyncio.Lock()
@@ -126,7 +129,8 @@ class StoredTranscript:
 
     @property
     def of_run(self) -> Sequence[Entry]:
-        stored, start = self.window.stored, len(self.window.stored)
+        stored = self.window.stored
+        start = len(self.window.stored)
         first = self._claim.first_seq + self._claim.record.get(_BROUGHT, 0)
         while start and stored[start - 1].seq >= first:
             start -= 1
@@ -201,7 +205,8 @@ class StoredTranscript:
 
     async def _write(self, entries: Sequence[Entry], joined: Sequence[Input], left: Sequence[Input]) -> None:
         async with self._writing:
-            claims, claim = self._store.claims, self._claim
+            claims = self._store.claims
+            claim = self._claim
             if entries and isinstance(summary := entries[0], Summary):
                 kept = self.window.last(summary.keep)
                 if leaving := _replies_in(self.of_run[: -len(kept) or None]):

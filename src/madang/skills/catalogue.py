@@ -19,7 +19,8 @@ _MANY = (
     f"For any other, call `{SEARCH_TOOL}` with its name, or with keywords in English and in the user's language, "
     "before you conclude that no skill fits."
 )
-_FITS, _AGAIN = "Skills that may fit this message:", "These may fit, and were described earlier: "
+_FITS = "Skills that may fit this message:"
+_AGAIN = "These may fit, and were described earlier: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,8 @@ def catalogue_of(skills: Sequence[Skill], budget: int) -> Catalogue:
     share = budget // 2
     lines = {skill: f"- {escape(skill.name, quote=False)}: {_brief(skill.description)}" for skill in skills}
     if len(_wrapped(head, lines)) > share:
-        lines, left = {}, share - len(_wrapped(f"{head} The list below is not complete.", {}))
+        lines = {}
+        left = share - len(_wrapped(f"{head} The list below is not complete.", {}))
         for skill in skills:
             line = f"- {escape(skill.name, quote=False)}"
             if (left := left - len(line) - 1) < 0:

@@ -27,7 +27,8 @@ class Changes:
             return
         import ctypes
 
-        libc, devices = ctypes.CDLL(None), _local_devices()
+        libc = ctypes.CDLL(None)
+        devices = _local_devices()
         self._handle = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._handle < 0:
             return

@@ -22,7 +22,9 @@ from madang.skills.prompt import SkillPrompt
 from madang.skills.skill import Skill, instructions
 
 BACKEND = "skill-tool"
-_IN_HELP, _IN_LIST, _SUMMARY_CHARS = 20, 60, 80
+_IN_HELP = 20
+_IN_LIST = 60
+_SUMMARY_CHARS = 80
 _MAX_INLINED_CHARS = 30_000
 _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
 
@@ -31,7 +33,8 @@ class SkillCommands:
     """The chat commands that use skills."""
 
     def __init__(self, offer: SkillPrompt, extensions: Extensions) -> None:
-        self._offer, self._extensions = offer, extensions
+        self._offer = offer
+        self._extensions = extensions
 
     async def source(self, input: Input) -> Sequence[ChatCommand]:
         """The command that the message names, and as many others as `/help` has room for."""
@@ -80,7 +83,8 @@ class SkillCommands:
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         """The backend of `command-dispatch: tool`. The call passes the same gates as one that a model makes."""
-        transcript, input = turn.transcript, turn.run.input
+        transcript = turn.transcript
+        input = turn.run.input
         if not transcript.of_run:
             name = canonical(input.data["tool"]) if "__" not in input.data["tool"] else input.data["tool"]
             call = ToolCall(f"skill_{turn.run.id}", name, await self._arguments(turn, name))

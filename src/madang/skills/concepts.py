@@ -46,7 +46,8 @@ def _thesaurus() -> dict[str, Reading]:
 
 
 def read(text: str) -> Reading:
-    table, reading = _thesaurus(), Reading()
+    table = _thesaurus()
+    reading = Reading()
     words = _WORD.findall(text.lower())
     for word, following in zip(words, [*words[1:], ""], strict=False):
         # Spacing is free: 할 일 and 할일 are one word, and so are "to-do" and "todo".

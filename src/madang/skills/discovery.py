@@ -59,8 +59,10 @@ def named_folders(config: Config, agent_id: str) -> list[Sequence[Path]]:
 
 def roots_of(config: Config, agent_id: str) -> tuple[SkillRoot, ...]:
     """Strongest first."""
-    agent, loading = config.agent(agent_id), config.skills.load
-    personal, (in_workspace, in_state) = config.path("~/.agents/skills"), named_folders(config, agent_id)
+    agent = config.agent(agent_id)
+    loading = config.skills.load
+    personal = config.path("~/.agents/skills")
+    (in_workspace, in_state) = named_folders(config, agent_id)
     extras = [config.path(text) for text in loading.extra_dirs]
     trusted = (personal, *in_state, *extras, *map(config.path, loading.allow_symlink_targets))
     own = (agent.workspace, agent.cwd, *trusted)
@@ -108,7 +110,8 @@ class Scan:
         self._direct: set[str] = set()  # reached through no link, so a change on the way shows in a folder of ours
         self._changes: Changes | None = None
         self._visit(root.path, self._real_root, 0)
-        self._before, self._seen = None, set()
+        self._before = None
+        self._seen = set()
         self._unwatched = self._stamps
         if root.tier == "extra" and not root.path.is_dir():
             self.problems.append(f"{root.path} in skills.load.extraDirs is not a folder.")
@@ -172,7 +175,8 @@ class Scan:
     def _descend(self, entries: list[os.DirEntry[str]], real: Path, depth: int) -> None:
         skills = 0
         for entry in entries:
-            path, linked = Path(entry.path), entry.is_symlink()
+            path = Path(entry.path)
+            linked = entry.is_symlink()
             if entry.name.startswith(".") or entry.name in _SKIPPED or not (linked or entry.is_dir()):
                 continue
             if depth > MAX_DEPTH:
@@ -192,7 +196,8 @@ class Scan:
             self.found[-skills:] = [replace(found, among_skills=skills) for found in self.found[-skills:]]
 
     def _add(self, path: Path, real: Path, real_folder: Path) -> None:
-        key, before = str(path), self._before
+        key = str(path)
+        before = self._before
         now = self._note(path, real)
         if stray := next((place for place in (real_folder, real) if not self._within_bounds(place)), None):
             fix = "If you trust that folder, add it to skills.load.allowSymlinkTargets."

@@ -23,7 +23,9 @@ class SkillGate:
 
     def __init__(self, config: Config, agent_id: str, own_env: Mapping[str, str], programs: frozenset[str]) -> None:
         """`own_env` holds the agent's own variables, and `programs` those of the wanted ones that are installed."""
-        self._config, self._agent_id, self._programs = config, agent_id, programs
+        self._config = config
+        self._agent_id = agent_id
+        self._programs = programs
         self._inherited = allowlisted(config.env) | {name: value for name, value in own_env.items() if value}
         self._entries = {folded(key): (key, entry) for key, entry in config.skills.entries.items()}
         self.allowlist = config.settings(agent_id).skills

@@ -50,7 +50,8 @@ class SkillPrompt:
     """Adds an agent's skills to its turns."""
 
     def __init__(self, config: LiveConfig) -> None:
-        self._config, self._library = config, SkillRegistry()
+        self._config = config
+        self._library = SkillRegistry()
         self._shelves: dict[tuple[str, tuple[ToolLimit, ...]], SkillSet] = {}
         self._begun: dict[str, _Begun] = {}
 
@@ -64,7 +65,8 @@ class SkillPrompt:
                 _ = shelf.search  # built here, off the event loop
             return shelf
 
-        config, shelf = self._config.current, self._shelves.get((agent_id, limits))
+        config = self._config.current
+        shelf = self._shelves.get((agent_id, limits))
         if shelf is None or shelf is not self._library.plainly_unchanged(config, agent_id):
             shelf = await asyncio.to_thread(look, config)
         remember(self._shelves, (agent_id, limits), shelf, _REMEMBERED)
@@ -74,7 +76,8 @@ class SkillPrompt:
         shelf, begun = await self._begin(run, look_again=input.source_id != run.input.source_id)
         if begun.unreadable or "skill" in input.data:
             return ""
-        notes, room = [], shelf.catalogue.room
+        notes = []
+        room = shelf.catalogue.room
         if named := [] if input.authority.origin == "outside" else _referenced(shelf, without_outside(input.text)):
             notes.append("\n".join(["The message names these skills. Read and follow them:", *map(entry, named)]))
             room -= len(notes[0]) + 1

@@ -51,16 +51,19 @@ class SkillRegistry:
             scans = [self._scan(root) for root in known.roots]
             if scans != known.scans:
                 needs = [found.skill.needs for scan in scans for found in scan.found]
-                known.scans, known.wanted = scans, frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
+                known.scans = scans
+                known.wanted = frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
             if known.env_files is None or known.env_files.changed():
                 sources = ConfigSources()
-                known.env_files, known.own_env = sources, read_agent_dotenv(config, agent_id, sources, ConfigReport())
+                known.env_files = sources
+                known.own_env = read_agent_dotenv(config, agent_id, sources, ConfigReport())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
             programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
             if known.shelf is None or known.inputs != (scans, programs, known.own_env):
                 shelf = SkillSet(scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id))
                 _log_new_faults(shelf, known.shelf)
-                known.inputs, known.shelf = (scans, programs, known.own_env), shelf
+                known.inputs = (scans, programs, known.own_env)
+                known.shelf = shelf
             return known.shelf
 
     def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
@@ -78,7 +81,8 @@ class SkillRegistry:
             self._lock.release()
 
     def _known(self, config: Config, agent_id: str) -> _Known:
-        known, named = self._agents.get(agent_id), named_folders(config, agent_id)
+        known = self._agents.get(agent_id)
+        named = named_folders(config, agent_id)
         if known is None or known.config is not config or known.named != named:
             known = self._agents[agent_id] = _Known(config, named, roots_of(config, agent_id))
             self._agents = {agent: it for agent, it in self._agents.items() if agent in config.agent_ids}
@@ -102,7 +106,8 @@ class SkillRegistry:
 
     def _listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings or self._listings[folder][0] != stamp_of(folder):
-            now, names = settled_stamp(folder), frozenset[str]()
+            now = settled_stamp(folder)
+            names = frozenset[str]()
             with suppress(OSError), os.scandir(folder) as entries:
                 names = frozenset(entry.name for entry in entries if not entry.is_dir())
             self._listings[folder] = now, names

@@ -52,7 +52,8 @@ def _row(
         warnings.append(f"Sandboxed runs do not get {', '.join(variables)}. To pass a variable, use the agent's .env.")
     for name in (name for name, value in variables.items() if shelf.env[name] != value):
         warnings.append(f"An earlier skill sets {name} to another value, which this one gets too.")
-    line, size = "" if unreadable else shelf.catalogue.lines.get(skill, ""), 0
+    line = "" if unreadable else shelf.catalogue.lines.get(skill, "")
+    size = 0
     with suppress(OSError):
         size = skill.path.stat().st_size
     return {

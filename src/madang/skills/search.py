@@ -12,14 +12,17 @@ from madang.skills import concepts
 from madang.skills.skill import Skill, folded
 from madang.skills.sounds import english_keys, hangul_key
 
-_NAME_WEIGHT, _TOPIC_WEIGHT = 0.7, 1.2
+_NAME_WEIGHT = 0.7
+_TOPIC_WEIGHT = 1.2
 _HANGUL_WEIGHT = 0.25  # one Korean word is several terms, which would outweigh a match across languages
 _K1 = 6  # a skill that keeps to one subject beats one that mentions it in passing
 _LEAD_WORDS = 12  # a description starts with what the skill is for
 _WEAKEST_SHARE = 0.2  # of the best score; a skill below it only costs tokens
 _NAMED_SHARE = 0.9
 _SHORTLIST = 100
-_HEAD_CHARS, _TAIL_CHARS = 400, 200  # a request stands before or after what was pasted
+# A request stands before or after what was pasted.
+_HEAD_CHARS = 400
+_TAIL_CHARS = 200
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]+")
 _LATIN_WORD = re.compile(r"[A-Za-z]{3,}")
 

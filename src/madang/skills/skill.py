@@ -14,7 +14,10 @@ from madang.skills.lenient import repaired_json, unescaped
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
 MAX_FILE_BYTES = 256_000
-_MAX_NAME, _MAX_DESCRIPTION, _MAX_DERIVED, _MAX_KEYWORDS = 100, 2000, 300, 500
+_MAX_NAME = 100
+_MAX_DESCRIPTION = 2000
+_MAX_DERIVED = 300
+_MAX_KEYWORDS = 500
 _NAMESPACES = ("madang", "openclaw", "clawdbot", "moltbot", "clawdis", "hermes")
 _SYSTEMS = {"macos": "darwin", "mac": "darwin", "osx": "darwin", "windows": "win32", "win": "win32"}
 _NOT_PROSE = re.compile(r"#|```|~~~|---|\"\"\"|[|<]|!\[|\[!")
@@ -99,7 +102,8 @@ def skill_of(document: MarkdownDocument, path: Path) -> Skill:
     if not description:
         return unusable(path, f"{path} has no description and no text. Add `description:` to its front matter.")
     own = _own_metadata(fields, warnings)
-    requires, advised = table_at(own.get("requires")), table_at(fields.get("prerequisites") or fields.get("requires"))
+    requires = table_at(own.get("requires"))
+    advised = table_at(fields.get("prerequisites") or fields.get("requires"))
     systems = (system.lower() for system in _names(own.get("os") or fields.get("platforms")))
     needs = Needs(
         tuple(_SYSTEMS.get(system, system) for system in systems),
@@ -184,7 +188,8 @@ def _flag(fields: Mapping[str, Any], key: str, warnings: list[str], *, absent: b
 
 
 def _tool(fields: Mapping[str, Any], warnings: list[str]) -> str:
-    dispatch, tool = as_text(fields.get("command-dispatch")).lower(), as_text(fields.get("command-tool"))
+    dispatch = as_text(fields.get("command-dispatch")).lower()
+    tool = as_text(fields.get("command-tool"))
     if dispatch and not (dispatch == "tool" and tool):
         warnings.append("`command-dispatch` needs the value `tool` and a `command-tool`, so a model gets the command.")
     return tool if dispatch == "tool" else ""

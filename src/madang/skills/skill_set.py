@@ -41,7 +41,8 @@ class SkillSet:
     """It never changes: an edit makes another. Building one, or its search, takes a thread."""
 
     def __init__(self, scans: Sequence[Scan], gate: SkillGate, budget: int) -> None:
-        self.gate, self.budget = gate, budget
+        self.gate = gate
+        self.budget = budget
         self._scans = scans
         self._narrowed: dict[tuple[ToolLimit, ...], SkillSet] = {}
         self.standings = _judged(scans, gate)
@@ -99,7 +100,8 @@ class SkillSet:
 
 
 def _judged(scans: Sequence[Scan], gate: SkillGate) -> list[SkillStatus]:
-    standings, seen = [], set()
+    standings = []
+    seen = set()
     winners: dict[str, Skill] = {}
     for found in (found for scan in scans for found in scan.found):
         skill = found.skill
@@ -112,7 +114,8 @@ def _judged(scans: Sequence[Scan], gate: SkillGate) -> list[SkillStatus]:
         if (winner := winners.setdefault(folded(skill.name), skill)) is not skill:
             standings.append(SkillStatus(found, "shadowed", (f"Shadowed by {winner.path}, which has the same name.",)))
             continue
-        refusals, lacks = tuple(gate.refusals(skill, found.tier)), tuple(gate.lacks(skill))
+        refusals = tuple(gate.refusals(skill, found.tier))
+        lacks = tuple(gate.lacks(skill))
         standings.append(
             SkillStatus(found, "not-allowed" if refusals else "gated" if lacks else "ready", refusals + lacks)
         )

@@ -23,7 +23,10 @@ class SpendingAlerts:
     def __init__(
         self, records: Records, intake: Intake, bus: Bus, owners: Callable[[str], Awaitable[Sequence[Destination]]]
     ) -> None:
-        self._records, self._intake, self._bus, self._owners = records, intake, bus, owners
+        self._records = records
+        self._intake = intake
+        self._bus = bus
+        self._owners = owners
         self._logged: dict[str, str] = {}
 
     async def review(self, run: Run, limits: Sequence[Limit], balances: Mapping[str, Balance], day: str) -> None:

@@ -9,7 +9,10 @@ from madang.core.runs import Cap
 from madang.spending.ledger import Amount, Balance, SpendingLedger
 from madang.spending.limits import Limit
 
-GUEST, GUESTS, OUTSIDE, UNATTENDED = "guest", "allGuests", "outside", "unattended"
+GUEST = "guest"
+GUESTS = "allGuests"
+OUTSIDE = "outside"
+UNATTENDED = "unattended"
 _EACH_GUEST = f"{GUEST}:"
 # A cached token costs about a tenth. A guest's counts for more, or a loop, which is nearly all cached, would run on.
 _CACHED_WEIGHT = {GUEST: 0.5, GUESTS: 0.5, OUTSIDE: 0.1, UNATTENDED: 0.1}
@@ -46,9 +49,11 @@ def allowance_scopes(config: Config, authority: Authority, caps: Sequence[Cap] =
     if not authority.owner and authority.sender and authority.origin != "outside":
         return [f"{_EACH_GUEST}{authority.sender.channel}:{authority.sender.id}", GUESTS]
     if not authority.owner or authority.origin == "outside":
-        scope, own_budget = OUTSIDE, "hooks"
+        scope = OUTSIDE
+        own_budget = "hooks"
     elif authority.origin == "schedule" or (authority.origin == "agent" and not authority.attended):
-        scope, own_budget = UNATTENDED, "heartbeat:"
+        scope = UNATTENDED
+        own_budget = "heartbeat:"
     else:
         return []
     # A budget in the config for that very work replaces the default. A job's does not, as a model can write it.

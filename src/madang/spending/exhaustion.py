@@ -20,16 +20,19 @@ async def note_refusal(records: Records, limit: Limit, spent: float, day: str) -
 
 async def used_up(config: Config, ledger: SpendingLedger, records: Records, now: float) -> list[Json]:
     """Each cap that is reached, or that has refused a call in this day or month and has not been changed since."""
-    refusals, day = await records.all(_KIND), day_of(config, now)
+    refusals = await records.all(_KIND)
+    day = day_of(config, now)
     limits = limits_of(_caps_in(config)) + [
         Limit(decode(Cap, refusal["cap"]), refusal["key"], refusal["most"])
         for name, refusal in refusals.items()
         if name.startswith(_OUTSIDE_THE_CONFIG)
     ]
     limits += await allowances_today(config, ledger, day)
-    balances, found = await ledger.balances(list({limit.cap.scope for limit in limits}), day), []
+    balances = await ledger.balances(list({limit.cap.scope for limit in limits}), day)
+    found = []
     for limit in limits:
-        spent, refusal = limit.spent(balances), refusals.get(_name(limit), {})
+        spent = limit.spent(balances)
+        refusal = refusals.get(_name(limit), {})
         refused = (refusal.get("period"), refusal.get("most")) == (limit.period(day), limit.most)
         reached = spent >= limit.most and spent > 0
         # A job's or a flow's cap is known here only as it was then. If more has been spent, it was raised.

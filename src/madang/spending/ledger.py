@@ -147,7 +147,8 @@ class SpendingLedger:
 
 
 def _add(tx: Tx, charge: Charge, sign: int = 1) -> None:
-    usage, amount = charge.usage, Amount.of(charge.usage)
+    usage = charge.usage
+    amount = Amount.of(charge.usage)
     counts = (1, usage.input, usage.output, usage.cache_read, usage.cache_write, amount.usd, amount.unpriced)
     sums = ", ".join(f"{name} = spending.{name} + excluded.{name}" for name in _COUNTERS)
     # Every call writes the gateway's row, so taking that one first rules out a deadlock in PostgreSQL.
@@ -162,7 +163,8 @@ def _add(tx: Tx, charge: Charge, sign: int = 1) -> None:
 
 
 def _scopes(tx: Tx, prefix: str) -> Iterator[str]:
-    sql, scope = "SELECT scope FROM spending WHERE scope > ? ORDER BY scope LIMIT 1", prefix
+    sql = "SELECT scope FROM spending WHERE scope > ? ORDER BY scope LIMIT 1"
+    scope = prefix
     while (row := tx.row(sql, scope)) and (scope := row["scope"]).startswith(prefix):
         yield scope
 

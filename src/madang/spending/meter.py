@@ -86,7 +86,11 @@ class SpendingMeter:
         price: Callable[[ModelInfo], Awaitable[Price | None]],
         alerts: SpendingAlerts | None,
     ) -> None:
-        self._config, self._ledger, self._clock, self._price, self._alerts = config, ledger, clock, price, alerts
+        self._config = config
+        self._ledger = ledger
+        self._clock = clock
+        self._price = price
+        self._alerts = alerts
         self._freed = asyncio.Event()
         self._day = DayWatch(ledger)
 
@@ -120,7 +124,8 @@ class SpendingMeter:
     async def _metered(
         self, payer: _Payer, model: ModelInfo, prompt: Callable[[], int], wanted: int, price: Price | None = None
     ) -> AsyncIterator[Allowance]:
-        config, run = self._config.current, payer.run
+        config = self._config.current
+        run = payer.run
         price = price or await self._price(model)
         via, caps = (run.authority.via, run.input.options.caps) if run else ((), ())
         # Delegating is no way round a budget: the work also counts for each agent that passed it on.
@@ -171,7 +176,8 @@ class SpendingMeter:
             await _recorded(self._settle(id, call, hold, limits, sum(reports, Usage()) if reports else None))
 
     async def _reserve(self, id: str, call: _Call, limits: Sequence[Limit]) -> Charge:
-        scopes, day = list({limit.cap.scope for limit in limits}), call.charge.day
+        scopes = list({limit.cap.scope for limit in limits})
+        day = call.charge.day
         shortest = min(call.wanted, SHORTEST_REPLY)
         deadline = time.monotonic() + _PATIENCE_SECONDS
 
@@ -184,7 +190,8 @@ class SpendingMeter:
             return hold, hold
 
         while True:
-            freed, now = self._freed, self._clock.now()
+            freed = self._freed
+            now = self._clock.now()
             answer = await self._ledger.reserve(id, scopes, day, decide, now=now, until=now + _LEASE_SECONDS)
             if isinstance(answer, Charge):
                 return answer
@@ -207,7 +214,8 @@ class SpendingMeter:
     async def _settle(self, id: str, call: _Call, hold: Charge, limits: Sequence[Limit], used: Usage | None) -> None:
         used = used and priced(used, call.price)
         balances = await self._ledger.settle(id, hold, replace(hold, usage=used) if used else None)
-        freed, self._freed = self._freed, asyncio.Event()
+        freed = self._freed
+        self._freed = asyncio.Event()
         freed.set()
         if not (self._alerts and call.run):
             return  # the next run that spends will tell

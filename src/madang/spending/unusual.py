@@ -19,7 +19,8 @@ class DayWatch:
 
     def is_due(self, settings: UnusualDay, spent: Amount) -> bool:
         self._unseen += spent
-        usd, tokens = self._unseen.usd, self._unseen.unpriced
+        usd = self._unseen.usd
+        tokens = self._unseen.unpriced
         if usd <= _LOOK_EVERY * settings.min_usd and tokens <= _LOOK_EVERY * settings.min_tokens:
             return False
         self._unseen = Amount()
@@ -32,9 +33,11 @@ class DayWatch:
         usd = max((each.usd for each in days.values()), default=0)
         tokens = max((each.unpriced for each in days.values()), default=0)
         if today.usd > max(settings.min_usd, settings.factor * usd):
-            spent, before = dollars(today.usd), dollars(usd)
+            spent = dollars(today.usd)
+            before = dollars(usd)
         elif today.unpriced > max(settings.min_tokens, settings.factor * tokens):
-            spent, before = f"{today.unpriced:,} tokens with no price", f"{tokens:,}"
+            spent = f"{today.unpriced:,} tokens with no price"
+            before = f"{tokens:,}"
         else:
             return None
         return (

@@ -39,7 +39,8 @@ class SessionBrowser:
             name = str(key)
             sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
             rows = tx.rows(sql, name, before, limit + 1)
-            entries, has_earlier = [StoredEntry.of(row) for row in reversed(rows[:limit])], len(rows) > limit
+            entries = [StoredEntry.of(row) for row in reversed(rows[:limit])]
+            has_earlier = len(rows) > limit
             after = tx.row("SELECT created_at, run_id FROM entries WHERE session = ? AND seq = ?", name, before)
             # A run belongs to the stretch in which it ended.
             span = entries[0].created_at if has_earlier else 0, after["created_at"] if after else float(END)

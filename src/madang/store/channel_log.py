@@ -52,7 +52,8 @@ class ChannelLog:
     """The table of messages that chat accounts heard and posted."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def add(self, *messages: LoggedMessage, count_repeats: bool = False) -> None:
         """Store those that are new, in one transaction."""
@@ -197,7 +198,9 @@ class ChannelLog:
 
     async def claim_unseen(self, run: Run, source_id: str, items: Iterable[str]) -> set[str]:
         """Mark items as seen by the run's transcript, and return those that were not, also when repeated."""
-        wanted, session, transcript_id = sorted(set(items)), str(run.session), run.transcript_id
+        wanted = sorted(set(items))
+        session = str(run.session)
+        transcript_id = run.transcript_id
 
         def work(tx: Tx) -> set[str]:
             tx.lock(f"seen:{session}")

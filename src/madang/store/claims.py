@@ -50,7 +50,8 @@ class Claims:
     """Claims sessions, and writes on a claim's behalf."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def take(self, key: SessionKey, collects: Joins, granted: Granted | None = None) -> Claim | None:
         """Claim the session's open run, or start one from its queue. None if it has no work."""
@@ -64,18 +65,30 @@ class Claims:
             if not run and not queued:
                 return None
             row = tx.rows("UPDATE sessions SET epoch = epoch + 1 WHERE key = ? RETURNING *", str(key))[0]
-            session, epoch = Session.of(row), row["epoch"]
+            session = Session.of(row)
+            epoch = row["epoch"]
             if not run:
                 return self._start(tx, session, epoch, *queued[0], collects)
             return Claim(
-                *(session, epoch, run["id"], inputs_of(tx, run["id"]), run["first_seq"], run["started_at"]),
-                *(run["attempts"], True, run["stop_reason"], json.loads(run["record"]), decode(Usage, run["usage"])),
+                session=session,
+                epoch=epoch,
+                run_id=run["id"],
+                inputs=inputs_of(tx, run["id"]),
+                first_seq=run["first_seq"],
+                started_at=run["started_at"],
+                crashes=run["attempts"],
+                resumed=True,
+                stop_reason=run["stop_reason"],
+                record=json.loads(run["record"]),
+                usage=decode(Usage, run["usage"]),
             )
 
         return await self._db.transact(work, flush=False)  # whatever the run does or delivers is flushed first
 
     def _start(self, tx: Tx, session: Session, epoch: int, first: Input, stop: str | None, collects: Joins) -> Claim:
-        run_id, key, now = run_id_for(first.source_id), session.key, self._clock.now()
+        run_id = run_id_for(first.source_id)
+        key = session.key
+        now = self._clock.now()
         if first.trigger == "chat" or tx.row("SELECT id FROM runs WHERE id = ?", run_id):
             run_id = new_run_id()
         tx.run(
@@ -90,7 +103,8 @@ class Claims:
 
     async def joining(self, claim: Claim, steers: Joins) -> list[Input]:
         """The inputs at the head of the queue that may join the run. `append` is what takes them."""
-        key, first = claim.session.key, claim.inputs[0]
+        key = claim.session.key
+        first = claim.inputs[0]
         return await self._db.transact(lambda tx: _joining(tx, key, settings_of(tx, key), first, steers))
 
     async def attempt(self, claim: Claim) -> None:
@@ -132,7 +146,9 @@ class Claims:
         progress: bool = False,
     ) -> list[StoredEntry]:
         """`joined` come from the queue into the run, and `left` go back from the run to the head of the queue."""
-        session, saved, items = claim.session, _saved(claim), self._placed(claim, entries)
+        session = claim.session
+        saved = _saved(claim)
+        items = self._placed(claim, entries)
         next_seq = session.next_seq + len(items)
 
         def work(tx: Tx) -> list[StoredEntry]:
@@ -145,7 +161,8 @@ class Claims:
 
         may_wait = entries and not joined and all(map(_is_only_talk, entries))
         stored = await self._db.transact(work, flush=not may_wait)
-        claim.session, claim.held = replace(session, next_seq=next_seq), ()
+        claim.session = replace(session, next_seq=next_seq)
+        claim.held = ()
         claim.inputs[len(claim.inputs) - len(left) :] = joined
         return stored
 
@@ -169,7 +186,9 @@ class Claims:
         self, claim: Claim, outcome: Outcome, reply: Outgoing | None, *, forget: bool, to_settle: Collection[str]
     ) -> bool:
         """The last commit: the outcome, the reply in the outbox, the inputs marked answered. True if more wait."""
-        last, saved, now = claim.inputs[-1], _saved(claim), self._clock.now()
+        last = claim.inputs[-1]
+        saved = _saved(claim)
+        now = self._clock.now()
         by_person = last.trigger == "chat"
         destination = encode(last.destination) if by_person and last.destination else None
 

@@ -10,7 +10,8 @@ from madang.store.delegations import WORKS_ON, Delegations
 from madang.store.inbox import insert_input
 from madang.store.records import all_records, put_record
 
-KIND, TRIGGER = "running_command", "exec"
+KIND = "running_command"
+TRIGGER = "exec"
 _KEPT_SECONDS = 7 * 86400  # in a cluster, nobody can tell that a worker died with its commands
 
 
@@ -18,7 +19,8 @@ class RunningCommands:
     """Each command is kept with the report that its session gets if the gateway stops first."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def requester(self, cause: Input) -> Input | None:
         """The input whose sender is told of a command's end. Delegated work may be over by then, so it is passed up."""

@@ -12,7 +12,9 @@ from madang.core.runs import Input, Outcome
 from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import end_wait, insert_input
 
-SUBAGENT, HANDOFF, REPORT = "subagent", "handoff", "report"
+SUBAGENT = "subagent"
+HANDOFF = "handoff"
+REPORT = "report"
 WORKS_ON = "delegation"  # in `Input.data`: the delegation that the input is a step of
 ASKED_IN = "askedIn"  # in `Input.data`: the session in whose client the owner began the work
 _KEPT_SECONDS = 30 * 86400
@@ -72,11 +74,13 @@ class Delegations:
     """The table of delegated work."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def open(self, new: Delegation, work: Input, most: int, crowded: str) -> None:
         """Store it with its first input. Raises BusyError(`crowded`) if the requester has `most` such open."""
-        now, requester = self._clock.now(), str(new.requester)
+        now = self._clock.now()
+        requester = str(new.requester)
 
         def insert(tx: Tx) -> None:
             tx.lock(_LOCK)

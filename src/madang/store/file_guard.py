@@ -70,7 +70,8 @@ class FileGuard:
 
     def check_before(self, db: sqlite3.Connection) -> None:
         """With the write lock held, so that no other connection is in the middle of a commit."""
-        stats, version = self._in_place(), _data_version(db)
+        stats = self._in_place()
+        version = _data_version(db)
         alone = version == self._version  # no other connection has committed since
         for suffix, was, now in zip(SUFFIXES[:2], self._stats, stats, strict=False):
             if not (self.repairs and was and now):

@@ -60,7 +60,8 @@ def place(tx: Tx, session: Imported, *, again: bool = False) -> Placed:
             return "diverged"
     start = window = seq
     for entries in session.conversations:
-        transcript, window = str(uuid.uuid4()), seq + session.window_start
+        transcript = str(uuid.uuid4())
+        window = seq + session.window_start
         for entry, at in entries:
             insert_entry(tx, key, StoredEntry(seq, entry, transcript, None, session.audience, at))
             seq += 1

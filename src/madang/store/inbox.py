@@ -78,11 +78,13 @@ class Inbox:
     """The durable queue of inputs."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def accept(self, input: Input, *, cap: int | None = None, interrupts: Interrupts | None = None) -> bool:
         """False if the source id is already known. Raises BusyError when `cap` inputs are waiting."""
-        session, now = str(input.session), self._clock.now()
+        session = str(input.session)
+        now = self._clock.now()
 
         def work(tx: Tx) -> bool:
             lock_session(tx, input.session)
@@ -110,7 +112,9 @@ class Inbox:
 
     async def answer(self, input: Input, outcome: Outcome, message: Outgoing) -> str | None:
         """Store an input that needed no turn, such as a chat command, with its answer. Returns the run's id."""
-        run_id, session, now = new_run_id(), input.session, self._clock.now()
+        run_id = new_run_id()
+        session = input.session
+        now = self._clock.now()
 
         def work(tx: Tx) -> str | None:
             if not tx.run(

@@ -77,7 +77,8 @@ class Incidents:
 
     async def forget_sessions(self, ids: Set[str], *, but: Set[str]) -> None:
         """Of those incidents' sessions, only the ones in `but` have yet to be told."""
-        wanted, untold = frozenset(ids), frozenset(but)
+        wanted = frozenset(ids)
+        untold = frozenset(but)
 
         def shortened(incident: Incident) -> Incident:
             sessions = tuple(key for key in incident.sessions if key in untold or incident.id not in wanted)

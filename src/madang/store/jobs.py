@@ -20,7 +20,9 @@ from madang.store.sessions import StoredEntry, lock_session
 # `idle` jobs need one of the limited slots to start and `busy` ones hold one; `free` ones need none.
 Lane = Literal["idle", "busy", "free"]
 ALL = 1 << 30  # as a limit
-_HISTORY_SECONDS, _HISTORY_AT_LEAST, _HISTORY_AT_MOST = 30 * 86400, 20, 2000
+_HISTORY_SECONDS = 30 * 86400
+_HISTORY_AT_LEAST = 20
+_HISTORY_AT_MOST = 2000
 _PRUNE_BATCH = 200
 _SHORTEST_ID = 4
 _ZONE = ("jobs", "zone")
@@ -91,7 +93,8 @@ class JobStore:
     """The tables of jobs and their history."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def write(self, writes: Sequence[JobWrite]) -> list[bool]:
         """False for each job that someone else changed first. None of its effects then happen."""
@@ -128,7 +131,8 @@ class JobStore:
 
         def work(tx: Tx) -> tuple[list[Row], float | None]:
             free = slots - tx.rows("SELECT COUNT(*) AS n FROM jobs WHERE lane = 'busy'")[0]["n"]
-            rows, moments = [], []
+            rows = []
+            moments = []
             for lane, most in (("free", limit), ("busy", limit), ("idle", min(free, limit))):
                 first = tx.rows("SELECT MIN(wake_at) AS first FROM jobs WHERE lane = ?", lane)[0]["first"]
                 if most > 0 and first is not None:
@@ -218,7 +222,9 @@ class JobStore:
 
 
 def _write(tx: Tx, write: JobWrite, now: float) -> bool:
-    stored, row, effects = tx.row("SELECT revision, wake_at FROM jobs WHERE id = ?", write.id), write.row, write.effects
+    stored = tx.row("SELECT revision, wake_at FROM jobs WHERE id = ?", write.id)
+    row = write.row
+    effects = write.effects
     if (stored["revision"] if stored else 0) != write.revision:
         return False
     if row and row.key and not stored and tx.row("SELECT id FROM jobs WHERE key = ?", row.key):

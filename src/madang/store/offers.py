@@ -9,7 +9,8 @@ from madang.store.outbox import insert_delivery
 
 # An offer's `run_id` is this, then the job or the kind of work.
 UNATTENDED = "unattended:"
-_MOST_OPEN, _MOST_TOLD = 20, 3
+_MOST_OPEN = 20
+_MOST_TOLD = 3
 
 
 class Offers:
@@ -23,7 +24,8 @@ class Offers:
 
         An `allow-once` is handed out once, and a `deny` stands. Notices stop while several are unanswered.
         """
-        now, same = fresh.created_at, (fresh.run_id, fresh.fingerprint)
+        now = fresh.created_at
+        same = (fresh.run_id, fresh.fingerprint)
 
         def work(tx: Tx) -> tuple[str, str, bool]:
             tx.lock("approvals")

@@ -39,7 +39,8 @@ class Outbox:
     """The durable queue of messages to send."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def add(self, key: str, to: Destination, message: Outgoing, run_id: str | None = None) -> bool:
         return await self._db.transact(lambda tx: insert_delivery(tx, key, to, message, run_id, self._clock.now()))

@@ -14,7 +14,10 @@ _VISIBLE = "audience = ? AND hidden = 0 AND COALESCE(run_id, '') <> ?"
 _SESSIONS_AT_ONCE = 200
 _KEPT_REWRITES = 100_000
 # The most that one `Changed` covers. There must be more runs than the overlap, or it would never get further.
-_MOST_SESSIONS, _MOST_ENTRIES, _MOST_RUNS, _MOST_REWRITES = 400, 4000, 400, 100
+_MOST_SESSIONS = 400
+_MOST_ENTRIES = 4000
+_MOST_RUNS = 400
+_MOST_REWRITES = 100
 _OVERLAP = 64  # in PostgreSQL, a run may be committed after one with a higher number
 
 
@@ -60,7 +63,9 @@ class Pages:
     """What one audience may see, apart from the run that is asking."""
 
     def __init__(self, db: Database, agent: str, audience: str, except_run: str) -> None:
-        self._db, self._agent, self._except_run = db, agent, except_run
+        self._db = db
+        self._agent = agent
+        self._except_run = except_run
         self._visible = (audience, except_run)
 
     async def changed_since(self, bookmark: Json | None) -> ChangedPages:
@@ -72,7 +77,8 @@ class Pages:
             f"SELECT session, seq / {_PAGE} AS page, COUNT(*) AS held, MIN(created_at) AS started, MAX(seq) AS last"
             f" FROM entries WHERE session = ? AND seq >= ? AND {_VISIBLE} GROUP BY session, page"
         )
-        waiting, pages = list(starts.items()), []
+        waiting = list(starts.items())
+        pages = []
 
         def some(tx: Tx) -> list[Page]:
             batch = waiting[-_SESSIONS_AT_ONCE:]
@@ -115,18 +121,24 @@ def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> Changed
 
 def _unread(tx: Tx, agent: str, since: Json) -> ChangedPages:
     """The next of all the agent's sessions. What changes during this pass is followed after it."""
-    prefix, bookmark = f"agent:{agent}:", dict(since)
-    after, starts, entries = bookmark.pop("unreadAfter") or prefix, {}, 0
+    prefix = f"agent:{agent}:"
+    bookmark = dict(since)
+    after = bookmark.pop("unreadAfter") or prefix
+    starts = {}
+    entries = 0
     sql = "SELECT key, next_seq FROM sessions WHERE key > ? AND key < ? ORDER BY key LIMIT ?"
     for row in tx.rows(sql, after, prefix + AFTER_ANY_TEXT, _MOST_SESSIONS):
-        starts[row["key"]], bookmark["unreadAfter"] = 0, row["key"]
+        starts[row["key"]] = 0
+        bookmark["unreadAfter"] = row["key"]
         if (entries := entries + row["next_seq"]) >= _MOST_ENTRIES:
             break
     return ChangedPages(starts, False, bookmark, True)
 
 
 def _followed(tx: Tx, agent: str, since: Json, now: Json) -> ChangedPages:
-    between, starts, reached = "agent = ? AND n > ? AND n <= ?", dict(since["open"]), dict[str, object]()
+    between = "agent = ? AND n > ? AND n <= ?"
+    starts = dict(since["open"])
+    reached = dict[str, object]()
     sql = f"SELECT n, id, session, first_seq FROM runs WHERE {between} AND trigger <> 'command' ORDER BY n LIMIT ?"
     runs = tx.rows(sql, agent, since["run"] - _OVERLAP, now["run"], _MOST_RUNS)
     for row in runs:

@@ -113,7 +113,8 @@ class Postgres:
     def _persist(self, work: Callable[[Tx], T], deadline: float) -> T:
         thread = threading.get_ident()
         while True:
-            connection, committing = self._connections.get(thread), False
+            connection = self._connections.get(thread)
+            committing = False
             try:
                 if connection is None or connection.closed:
                     connection = self._connections[thread] = psycopg.connect(self.conninfo)

@@ -14,7 +14,8 @@ class Records:
     """The table of small JSON documents."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def get(self, kind: str, key: str) -> Json | None:
         return await self._db.transact(lambda tx: get_record(tx, kind, key))

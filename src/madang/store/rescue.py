@@ -36,7 +36,8 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
     if not home.path.is_dir():
         cause = f"Another program moved or deleted {home.path}. Put its config, workspaces and media back."
     kept = keeping_folder(home, "displaced" if displaced else "damaged")
-    image, rebuilt = kept / "image.db", kept / "rebuilt.db"
+    image = kept / "image.db"
+    rebuilt = kept / "rebuilt.db"
     try:
         _take_image(home, source, image)
         with closing(sqlite3.connect(f"{image.as_uri()}?immutable=1", uri=True)) as db:

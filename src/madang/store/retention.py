@@ -15,7 +15,8 @@ from madang.store.sessions import lock_session
 
 # An input's row is what makes a repeat of it harmless, and a sent message's row does the same for sending.
 DEDUPLICATION_SECONDS = 30 * 86400
-_ONE_OFF, _ISOLATED = ("openai:", "subagent:"), ("cron:", "hook:isolated:", "flow:")
+_ONE_OFF = ("openai:", "subagent:")
+_ISOLATED = ("cron:", "hook:isolated:", "flow:")
 _BATCH = 200
 _END = 1 << 62
 _CURSOR = ("retention", "runs")  # the record of the last run that was looked at
@@ -30,7 +31,8 @@ _UNNEEDED = (
 
 async def prune(db: Database, now: float, seconds: float) -> Counter[str]:
     """Conversations that ended that long ago, with their runs. Returns how many of each thing were deleted."""
-    before, records_before = now - seconds, now - max(seconds, DEDUPLICATION_SECONDS)
+    before = now - seconds
+    records_before = now - max(seconds, DEDUPLICATION_SECONDS)
     one_off = "SELECT key FROM sessions WHERE (key LIKE '%:openai:%' OR key LIKE '%:subagent:%') AND created_at < ?"
     unswept = (
         "SELECT key FROM sessions s WHERE window_start > swept_to"
@@ -50,7 +52,8 @@ async def prune(db: Database, now: float, seconds: float) -> Counter[str]:
 
 async def prune_unattended(db: Database, now: float, seconds: float) -> None:
     """The isolated runs of jobs, hooks and flows, and the heartbeats that had nothing to say."""
-    before, records_before = now - seconds, now - max(seconds, DEDUPLICATION_SECONDS)
+    before = now - seconds
+    records_before = now - max(seconds, DEDUPLICATION_SECONDS)
     isolated = "({0} LIKE '%:cron:%' OR {0} LIKE '%:hook:isolated:%' OR {0} LIKE '%:flow:%')"
     runs = await _rows(db, f"{_RUN} WHERE {isolated.format('session')} AND ended_at < ?", before)
     idle = await _rows(

@@ -43,7 +43,8 @@ class StoredRun:
 
 
 def result_of(row: Row) -> Result:
-    outcome, usage = decode(Outcome, row["outcome"]), decode(Usage, row["usage"])
+    outcome = decode(Outcome, row["outcome"])
+    usage = decode(Usage, row["usage"])
     return Result(row["id"], SessionKey.parse(row["session"]), outcome, usage)
 
 

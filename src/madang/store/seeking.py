@@ -9,7 +9,8 @@ AFTER_ANY_TEXT = "\U0010ffff"  # what starts with P lies from P up to P + this
 
 def distinct(tx: Tx, column: str, table: str, where: str = "1 = 1", *params: Param) -> Iterator[str]:
     """`SELECT DISTINCT` of a text column that leads an index, for one look-up a value. It leaves out ""."""
-    sql, last = f"SELECT {column} FROM {table} WHERE {where} AND {column} > ? ORDER BY {column} LIMIT 1", ""
+    sql = f"SELECT {column} FROM {table} WHERE {where} AND {column} > ? ORDER BY {column} LIMIT 1"
+    last = ""
     while row := tx.row(sql, *params, last):
         last = row[column]
         yield last

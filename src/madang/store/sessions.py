@@ -110,7 +110,8 @@ class Sessions:
     """Queries over sessions and their transcripts."""
 
     def __init__(self, db: Database, clock: Clock) -> None:
-        self._db, self._clock = db, clock
+        self._db = db
+        self._clock = clock
 
     async def get(self, key: SessionKey) -> Session | None:
         sql = "SELECT * FROM sessions WHERE key = ?"

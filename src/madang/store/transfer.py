@@ -43,7 +43,8 @@ def _copy_table(source: Query, target: Tx, table: str) -> int:
         values = [[row[column] for column in columns] for row in page]
         rows = ",".join([f"({marks(columns)})"] * len(page))
         target.run(f"INSERT INTO {table} ({','.join(columns)}) VALUES {rows}", *(v for row in values for v in row))
-        count, written = count + len(page), written + sum(map(_digest, values))
+        count = count + len(page)
+        written = written + sum(map(_digest, values))
     target.run(f"DECLARE copied CURSOR FOR SELECT {','.join(columns)} FROM {table}")
     found = 0
     while page := target.rows(f"FETCH {_PAGE} FROM copied"):
@@ -58,7 +59,8 @@ def _copy_table(source: Query, target: Tx, table: str) -> int:
 
 
 def _source_pages(source: Query, table: str) -> Iterator[list[Row]]:
-    sql, after = f"SELECT rowid AS position_, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE}", 0
+    sql = f"SELECT rowid AS position_, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE}"
+    after = 0
     while page := source(sql, after):
         yield page
         after = page[-1]["position_"]

@@ -45,7 +45,8 @@ def descendants_of(leader: int) -> list[ProcessEntry]:
     A session can only be inherited, so it holds nothing foreign. A daemon has neither such a session nor such a
     parent, and is spared: by now a tmux server may be running a person's own work.
     """
-    everyone, sessions = all_entries(), {leader}
+    everyone = all_entries()
+    sessions = {leader}
     while True:
         members = {each.pid: each for each in everyone if each.session in sessions}
         if not (more := {each.session for each in everyone if each.parent in members} - sessions):

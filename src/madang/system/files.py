@@ -41,7 +41,8 @@ def encoding_of(raw: bytes) -> str:
         if raw.startswith(mark):
             return name
     if b"\0" in raw:
-        even, odd = raw[0::2].count(0), raw[1::2].count(0)
+        even = raw[0::2].count(0)
+        odd = raw[1::2].count(0)
         if len(raw) % 2 == 0 and max(even, odd) > max(4 * min(even, odd), len(raw) // 16):
             return "utf-16-le" if odd > even else "utf-16-be"
     elif not raw.isascii() and (not _decodes(raw, "utf-8") or _stray_letters(raw)) and _is_korean_legacy(raw):
@@ -61,12 +62,14 @@ def _stray_letters(raw: bytes) -> re.Match[bytes] | None:
     """Where valid UTF-8 is more likely CP949: accents belong inside words, and these stand alone and spell nothing."""
     if raw.isascii() or _NOT_ALSO_KOREAN.search(raw) or b"\0" in raw or not _decodes(raw, "utf-8"):
         return None
-    first, lead = None, 0
+    first = None
+    lead = 0
     for run in islice(_BEYOND_ASCII.finditer(raw), 1000):
         if raw[run.start() - 1 : run.start()].isalpha() or raw[run.end() : run.end() + 1].isalpha():
             lead -= 1
         elif not _is_western(run[0].decode()):
-            first, lead = first or run, lead + 1
+            first = first or run
+            lead = lead + 1
     return first if lead > 0 else None
 
 

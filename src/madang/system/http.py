@@ -53,7 +53,8 @@ def same_secret(given: str | None, secret: str | None) -> bool:
 
 def import_aiohttp() -> None:
     """Importing it reads the system's certificates twice, at 30 ms each: once for a context that verifies nothing."""
-    read, contexts = ssl.SSLContext.set_default_verify_paths, list[ssl.SSLContext]()
+    read = ssl.SSLContext.set_default_verify_paths
+    contexts = list[ssl.SSLContext]()
     ssl.SSLContext.set_default_verify_paths = lambda self: contexts.append(self)  # type: ignore[method-assign]
     try:
         import_module("aiohttp")

@@ -4,7 +4,8 @@ import struct
 import zlib
 
 Colour = tuple[int, int, int]
-CHAR_WIDTH, LINE_HEIGHT = 12, 18
+CHAR_WIDTH = 12
+LINE_HEIGHT = 18
 # Capitals of 5 by 7 dots. Each of the seven base-32 digits is a row, and its bits are the dots.
 _GLYPHS = """
 A:ehhvhhh B:uhhuhhu C:ehggghe D:uhhhhhu E:vgguggv F:vgguggg G:ehgnhhf H:hhhvhhh I:e44444e J:72222ic K:hikokih

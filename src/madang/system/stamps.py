@@ -9,7 +9,8 @@ Stamp = tuple[int, ...]
 ABSENT: Stamp = ()
 TOO_FRESH: Stamp = (0,)
 # A second write in one tick of the file system's clock leaves the same stamp. Some clocks count whole seconds.
-_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
 
 
 def stamp_of(path: str | Path) -> Stamp:

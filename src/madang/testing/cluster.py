@@ -23,7 +23,8 @@ class Cluster:
     """Starts gateways and workers on one database."""
 
     def __init__(self, house: Household, url: str) -> None:
-        self.house, self._stack = house, AsyncExitStack()
+        self.house = house
+        self._stack = AsyncExitStack()
         house.configure(storage={"url": url})
 
     async def __aenter__(self) -> Self:
@@ -39,7 +40,8 @@ class Cluster:
 
     async def start_worker(self, *agents: str) -> Parts:
         """A worker in this process. It shares nothing with the gateway but the database and the files."""
-        env, options = self.house.env, Options(agents=agents)
+        env = self.house.env
+        options = Options(agents=agents)
         worker = open_gateway(
             load_config(self.house.home, env), "worker", environ=env, drain_seconds=0, options=options
         )

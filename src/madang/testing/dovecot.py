@@ -124,7 +124,8 @@ class Dovecot:
     """Use as `with Dovecot() as server`. One serves many tests, each with its own `new_user()`."""
 
     def __enter__(self) -> Self:
-        self._program, openssl = needs.program("dovecot"), needs.program("openssl")
+        self._program = needs.program("dovecot")
+        openssl = needs.program("openssl")
         # It refuses to serve mail as root, and its sockets need a short path that its user can reach.
         self._user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
         with ExitStack() as stack:

@@ -13,7 +13,9 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.testing.channels.loopback import LoopbackService, Refusal
 
-ADDRESS, TOPIC, PUSH_TOKEN = "me@gmail.example", "projects/demo/topics/mail", "gmail-push-token-0123456789"
+ADDRESS = "me@gmail.example"
+TOPIC = "projects/demo/topics/mail"
+PUSH_TOKEN = "gmail-push-token-0123456789"
 _CLIENT = {"client_id": "client-1", "client_secret": "client-secret-0123", "refresh_token": "refresh-token-0123"}
 _PAGE = 2
 _WEEK = 7 * 86400

@@ -96,7 +96,8 @@ class Household:
         self.config: Json = {}
         self.env = {"HOME": str(folder), "PATH": os.defpath, "LANG": "C.UTF-8", "TZ": "UTC"}
         self.env |= {"OLLAMA_HOST": "off", "LMSTUDIO_HOST": "off"}
-        self._stack, self._gateway = AsyncExitStack(), AsyncExitStack()
+        self._stack = AsyncExitStack()
+        self._gateway = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         await self._stack.enter_async_context(self.model)
@@ -169,7 +170,8 @@ class Household:
         """Send a message as the owner, and wait for the answer. Fields: agent, session, model, attended."""
         async with asyncio.timeout(PATIENCE_SECONDS):
             events = [event async for event in self.link.send(text, **fields)]
-        last, end = events[-1], events[-1].update
+        last = events[-1]
+        end = events[-1].update
         assert isinstance(end, Finished)
         updates = tuple(event.update for event in events)
         return Answer(end.text, end.status, end.error_kind, last.run_id, str(last.session), updates)

@@ -63,7 +63,8 @@ def _pieces(text: str) -> list[str]:
 
 class _Answer:
     def __init__(self, request: RecordedRequest, reply: Reply) -> None:
-        self.request, self.reply = request, reply
+        self.request = request
+        self.reply = reply
         self.calls = [self._call(call) for call in reply.calls]
         self.stop = reply.stop or ("tool_use" if self.calls else "end")
         self.usage = reply.usage or Usage(request.tokens, len(reply.text.encode(errors="replace")) // 4 + 1)

@@ -49,7 +49,8 @@ def _anthropic(body: Json) -> Iterator[str]:
         yield "max_tokens: must be at least 1"
     if thinking.get("type") == "enabled" and not 1024 <= thinking["budget_tokens"] < body["max_tokens"]:
         yield "thinking.budget_tokens: must be at least 1024 and less than max_tokens"
-    tools, system = body.get("tools") or [], blocks_of(body.get("system") or None)
+    tools = body.get("tools") or []
+    system = blocks_of(body.get("system") or None)
     yield from _tools(tools, "input_schema")
     blocks = [*system, *(block for message in body["messages"] for block in blocks_of(message["content"]))]
     for block in blocks:
@@ -84,7 +85,8 @@ def _anthropic_order(messages: list[Json]) -> Iterator[str]:
     seen: set[str] = set()
     awaited: list[str] = []
     for index, message in enumerate(messages):
-        role, blocks = message["role"], blocks_of(message["content"])
+        role = message["role"]
+        blocks = blocks_of(message["content"])
         if role not in ("user", "assistant", "system") or not blocks:
             yield f"messages.{index}: every message needs a known role and non-empty content"
         if role == "system":
@@ -130,7 +132,9 @@ def _openai(body: Json) -> Iterator[str]:
 
 
 def _openai_message(message: Json) -> Iterator[str]:
-    role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+    role = message["role"]
+    content = message.get("content")
+    calls = message.get("tool_calls")
     if role not in ("system", "developer", "user", "assistant", "tool"):
         yield f"unknown role {role!r}"
     if calls == [] or content == [] or (content is None and not calls):

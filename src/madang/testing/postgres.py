@@ -29,7 +29,8 @@ class PostgresServer:
             stack.callback(shutil.rmtree, self._folder)
             if self._user:
                 shutil.chown(self._folder, self._user)
-            self._port, self._log = stack.enter_context(reserved_port()), self._folder / "log"
+            self._port = stack.enter_context(reserved_port())
+            self._log = self._folder / "log"
             self._run("initdb", "--auth=trust", "--username=madang", "--encoding=UTF8", "--no-locale", "--no-sync")
             self.start()
             self._stack = stack.pop_all()
@@ -52,13 +53,15 @@ class PostgresServer:
         """Returns its URL."""
         import psycopg
 
-        name, server = f"madang_{secrets.token_hex(4)}", f"postgresql://madang@127.0.0.1:{self._port}"
+        name = f"madang_{secrets.token_hex(4)}"
+        server = f"postgresql://madang@127.0.0.1:{self._port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
 
     def _run(self, program: str, *args: str) -> None:
-        command, env = [str(self._programs / program), *args], {"PGDATA": str(self._folder / "data")}
+        command = [str(self._programs / program), *args]
+        env = {"PGDATA": str(self._folder / "data")}
         done = subprocess.run(command, user=self._user, cwd=self._folder, env=env, capture_output=True, timeout=120)
         if done.returncode:
             logged = self._log.read_text()[-3000:] if self._log.exists() else ""

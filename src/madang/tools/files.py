@@ -30,7 +30,8 @@ MAX_FILE_BYTES = 32 << 20
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64, the strictest provider's limit
 PAGE_CHARS = 15_000
 OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of which must carry the marker
-_USUAL_ENTRIES, _MAX_ENTRIES = 300, 5000
+_USUAL_ENTRIES = 300
+_MAX_ENTRIES = 5000
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 

@@ -30,7 +30,8 @@ def restored(mask: Mask, old: str, new: str) -> str:
     new = _with_tags(old, new)
     if MASKED not in new or not mask.spans(old):
         return new
-    before, after = _slots(mask, old), _slots(mask, new)
+    before = _slots(mask, old)
+    after = _slots(mask, new)
     choices: dict[str, set[str]] = defaultdict(set)
     for slot in before:
         choices[slot.label].add(slot.text)
@@ -64,7 +65,8 @@ def _slots(mask: Mask, text: str) -> list[_Slot]:
 
 
 def _gaps(text: str, slots: Sequence[_Slot]) -> list[str]:
-    starts, ends = [0, *(slot.end for slot in slots)], [*(slot.start for slot in slots), len(text)]
+    starts = [0, *(slot.end for slot in slots)]
+    ends = [*(slot.start for slot in slots), len(text)]
     return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
@@ -75,7 +77,8 @@ def _same_order(old: str, before: Sequence[_Slot], new: str, after: Sequence[_Sl
     lost: set[str] = set()
     gained: set[str] = set()
     for was, now in zip(_gaps(old, before), _gaps(new, after), strict=True):
-        had, has = set(re.findall(r"\w+", was)), set(re.findall(r"\w+", now))
+        had = set(re.findall(r"\w+", was))
+        has = set(re.findall(r"\w+", now))
         lost |= had - has
         gained |= has - had
     return lost.isdisjoint(gained)

@@ -30,7 +30,8 @@ class IdlePool(Generic[K, T]):
 
     def __init__(self, clock: Clock, limit: int) -> None:
         """Beyond `limit`, the idle things that were used longest ago are closed."""
-        self._clock, self._limit = clock, limit
+        self._clock = clock
+        self._limit = limit
         self._held: dict[K, _Held[T]] = {}
         self._tasks = Background()
 

@@ -45,5 +45,6 @@ def _matches_any(pattern: str, names: Iterable[str]) -> bool:
 
 
 def _may_fit(pattern: str, server: str) -> bool:
-    (start, *wild), prefix = re.split(r"[*?\[]", canonical(pattern)), prefix_of(server).lower()
+    (start, *wild) = re.split(r"[*?\[]", canonical(pattern))
+    prefix = prefix_of(server).lower()
     return start.startswith(prefix) or (bool(wild) and prefix.startswith(start))

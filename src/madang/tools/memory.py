@@ -20,7 +20,8 @@ from madang.memory.settings import search_settings
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
 
-_MAX_GET_CHARS, _MAX_NOTE_CHARS = 12_000, 8000
+_MAX_GET_CHARS = 12_000
+_MAX_NOTE_CHARS = 8000
 
 
 class MemoryTools:
@@ -34,7 +35,10 @@ class MemoryTools:
         clock: Clock,
         meter: Callable[[Run], Meter],
     ) -> None:
-        self._config, self._memory, self._conversations, self._clock = config, memory, conversations, clock
+        self._config = config
+        self._memory = memory
+        self._conversations = conversations
+        self._clock = clock
         self._meter = meter
         self._tools: list[Tool] = []
 
@@ -96,7 +100,8 @@ class MemoryTools:
             """Remember something: appends to today's note."""
             if len(text) > _MAX_NOTE_CHARS:
                 raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
-            reader, outside = self.reader(ctx.run), _took_in_outside_content(ctx)
+            reader = self.reader(ctx.run)
+            outside = _took_in_outside_content(ctx)
             name = await asyncio.to_thread(append_note, reader, today(reader, self._clock), text, outside=outside)
             return f"Saved in {name}."
 

@@ -30,7 +30,8 @@ def _check(ctx: ToolContext, call: ToolCall, seen: SeenFiles) -> None:
         if ctx.mask.spans(text):
             raise ToolError(f"{CORRECTABLE}{path} holds a secret, which this tool would not mask. {advice}")
         return
-    old, new = str(call.arguments.get("oldText", "")), str(call.arguments.get("newText", ""))
+    old = str(call.arguments.get("oldText", ""))
+    new = str(call.arguments.get("newText", ""))
     # Some programs describe even a blind rewrite as a change from the whole old text.
     is_rewrite = old.strip() == text.strip() and Counter(old.splitlines()) - Counter(new.splitlines())
     if call.name == "write" or is_rewrite:

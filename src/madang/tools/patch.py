@@ -32,10 +32,12 @@ def _carry_out(ctx: ToolContext, changes: Sequence[FileChange], seen: SeenFiles)
         before = {path: load(path) if path.exists() else None for path in paths.values()}
         modes = {path: stat.S_IMODE(path.stat().st_mode) for path, raw in before.items() if raw is not None}
         origins = {path: path for path in modes}  # where each file was before the patch
-        after, report = dict(before), []
+        after = dict(before)
+        report = []
         deleted: dict[Path, str] = {}
         for change in changes:
-            source, target = paths[change.path], paths[change.move_to or change.path]
+            source = paths[change.path]
+            target = paths[change.move_to or change.path]
             as_named = ctx.run.agent.cwd / Path(change.path).expanduser()
             if (change.kind == "Delete File" or change.move_to) and as_named.is_symlink():
                 raise refusal(f"{change.path} is a symbolic link, and removing it here would remove its target")

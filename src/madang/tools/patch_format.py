@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from madang.core.tools import ToolError
 
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to): *(\S(?:.*\S)?)\s*")
-_BEGIN, _END, _AT_END = "*** Begin Patch", "*** End Patch", "*** End of File"
+_BEGIN = "*** Begin Patch"
+_END = "*** End Patch"
+_AT_END = "*** End of File"
 # Tried in turn, since models copy context with the wrong spaces, and `read` shows composed Hangul.
 _LOOSENINGS: tuple[Callable[[str], str], ...] = (
     lambda line: line.rstrip("\r\n"),
@@ -54,7 +56,8 @@ def parse_patch(patch: str) -> list[FileChange]:
         raise refusal(f"a patch has one `{_BEGIN}` line at its start and one `{_END}` line at its end")
     changes: list[FileChange] = []
     for number in range(bare.index(_BEGIN) + 1, bare.index(_END)):
-        line, header = lines[number], _HEADER.fullmatch(lines[number])
+        line = lines[number]
+        header = _HEADER.fullmatch(lines[number])
         if header and header[1] != "Move to":
             changes.append(FileChange(header[1], header[2]))
         elif header and changes and changes[-1].kind == "Update File":
@@ -70,7 +73,8 @@ def _take(change: FileChange, line: str) -> bool:
     """Add a line to the change, if it can be part of it."""
     if change.kind == "Delete File" or (not line and not change.hunks):
         return not line
-    updates, hunks = change.kind == "Update File", change.hunks
+    updates = change.kind == "Update File"
+    hunks = change.hunks
     if not hunks or (line.startswith("@@") and hunks[-1].lines):
         hunks.append(_Hunk())
     if updates and line.startswith("@@"):
@@ -96,9 +100,11 @@ def _body(hunk: _Hunk) -> list[tuple[str, str]]:
 def updated_text(text: str, change: FileChange) -> str:
     ending = "\r\n" if "\r\n" in text else "\n"
     is_open = bool(text) and not text.endswith("\n")
-    lines, at = re.findall(r"[^\n]*\n", text + ending if is_open else text), 0
+    lines = re.findall(r"[^\n]*\n", text + ending if is_open else text)
+    at = 0
     for number, hunk in enumerate(change.hunks, 1):
-        where, body = f"hunk {number} of {change.path}", _body(hunk)
+        where = f"hunk {number} of {change.path}"
+        body = _body(hunk)
         for anchor in hunk.anchors:
             at = _anchored(lines, anchor, at, where)
         if old := [content for sign, content in body if sign != "+"]:
@@ -119,7 +125,8 @@ def updated_text(text: str, change: FileChange) -> str:
 
 def _anchored(lines: Sequence[str], anchor: str, start: int, where: str) -> int:
     """An anchor may be only the start of its line, and several hunks may lie under the same one."""
-    have, want = list(map(_LOOSENINGS[-1], lines)), _LOOSENINGS[-1](anchor)
+    have = list(map(_LOOSENINGS[-1], lines))
+    want = _LOOSENINGS[-1](anchor)
     fits = [at for at, line in enumerate(have) if line == want]
     if not (fits := fits or [at for at, line in enumerate(have) if line.startswith(want)]):
         raise refusal(f"the line {anchor[:80]!r}, which {where} names after @@, is not there")
@@ -128,7 +135,8 @@ def _anchored(lines: Sequence[str], anchor: str, start: int, where: str) -> int:
 
 def _find(lines: Sequence[str], wanted: Sequence[str], start: int, where: str) -> int:
     for loosen in _LOOSENINGS:
-        have, want = list(map(loosen, lines)), list(map(loosen, wanted))
+        have = list(map(loosen, lines))
+        want = list(map(loosen, wanted))
         for at in range(start, len(have) - len(want) + 1):
             if have[at] == want[0] and have[at : at + len(want)] == want:
                 return at

@@ -27,7 +27,9 @@ class ToolPlugins:
 
 def load_plugins(taken: Iterable[str]) -> ToolPlugins:
     """Imports every plugin, so call it off the event loop. None may replace a tool that is `taken` or built in."""
-    points, names, found = plugins.registered(GROUP), set(taken), ToolPlugins()
+    points = plugins.registered(GROUP)
+    names = set(taken)
+    found = ToolPlugins()
     own = [name for name, point in points.items() if point.module.startswith("madang.")]
     others = []
     for name in dict.fromkeys((*own, *points)):

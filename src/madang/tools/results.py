@@ -20,7 +20,8 @@ from madang.system.files import write_atomic
 from madang.tools.files import OUTSIDE_SUFFIX, PAGE_CHARS
 
 log = logging.getLogger(__name__)
-_KEPT_SECONDS, _SWEEP_SECONDS = 7 * 86400, 3600
+_KEPT_SECONDS = 7 * 86400
+_SWEEP_SECONDS = 3600
 _NOTICE_CHARS = 400
 
 
@@ -41,11 +42,13 @@ class LargeResults:
         return path
 
     async def cut(self, ctx: ToolContext, result: ToolResult) -> ToolResult:
-        text, limit = text_of(result.content), self._limit(ctx.run)
+        text = text_of(result.content)
+        limit = self._limit(ctx.run)
         # `read` is how a kept result is read back, and it pages by itself.
         if len(text) <= (max(limit, PAGE_CHARS + 1000) if result.name == "read" else limit):
             return result
-        head, tail = text[: (limit - _NOTICE_CHARS) * 3 // 4], text[-((limit - _NOTICE_CHARS) // 4) :]
+        head = text[: (limit - _NOTICE_CHARS) * 3 // 4]
+        tail = text[-((limit - _NOTICE_CHARS) // 4) :]
         whole = storable(text).encode()
         try:
             path = await self.keep(ctx, OUTSIDE_SUFFIX if is_marked(text) else ".txt", whole)

@@ -16,7 +16,9 @@ from madang.permissions.names import TOOL_SEARCH, canonical
 from madang.search.ranking import Ranker
 from madang.tools.define import tool
 
-_MAX_FOUND, _MAX_LOADED, _MAX_NAMED = 8, 24, 40
+_MAX_FOUND = 8
+_MAX_LOADED = 24
+_MAX_NAMED = 40
 _NOT_WORTH_A_SEARCH = 150  # tokens: about what tool_search itself would cost
 _FOUND_LINE = re.compile(r"^- ([\w-]+):", re.MULTILINE)
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")

@@ -36,7 +36,8 @@ class SeenFiles:
 
     def __init__(self, ctx: ToolContext) -> None:
         turn = ctx.turn
-        self._agent, self._mask = ctx.run.agent, ctx.mask
+        self._agent = ctx.run.agent
+        self._mask = ctx.mask
         self._sections = turn.prompt.sections if turn else ()
         self._messages = turn.request(turn.model).messages if turn and turn.model else ()
 
@@ -74,7 +75,9 @@ class _Versions:
     """Each text that the model may take one file to hold, as its calls are followed in order."""
 
     def __init__(self, mask: Mask, in_prompt: set[str], is_it: Callable[[str], bool], workspace: Path) -> None:
-        self._mask, self._is_it, self._workspace = mask, is_it, workspace
+        self._mask = mask
+        self._is_it = is_it
+        self._workspace = workspace
         self._in_prompt = {_tidy(mask, text) for text in in_prompt}
         self._paged: dict[int, str] = {}
         self._numbered: dict[int, str] = {}
@@ -83,7 +86,8 @@ class _Versions:
         self.met = bool(in_prompt)
 
     def follow(self, call: ToolCall, result: ToolResult) -> None:
-        given, name = call.arguments, str(call.arguments.get("path"))
+        given = call.arguments
+        name = str(call.arguments.get("path"))
         if call.name == "apply_patch":
             with suppress(ToolError):
                 self._patched(str(given.get("input")))

@@ -24,7 +24,8 @@ from madang.triggers.delivery import session as notes
 from madang.triggers.delivery.destinations import Destinations, Recipient, in_session
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
-HOOK, MAIL = "hook", "mail"
+HOOK = "hook"
+MAIL = "mail"
 _SOURCE = "outside:"
 # Isolated runs take turns in a few sessions, so a burst can neither crowd out the chats nor pile up sessions.
 _LANES = 4
@@ -79,14 +80,19 @@ class OutsideRuns:
     ) -> None:
         self.log = WorkLog(store.db)
         self._jobs = JobStore(store.db, clock)
-        self._config, self._intake, self._destinations, self._clock = config, intake, destinations, clock
-        self._alerts, self._leave_for_heartbeat = alerts, leave
+        self._config = config
+        self._intake = intake
+        self._destinations = destinations
+        self._clock = clock
+        self._alerts = alerts
+        self._leave_for_heartbeat = leave
 
     async def start(self, work: OutsideWork) -> bool:
         """False if it was accepted before. Raises BusyError when too much is waiting, and MadangError with a fix."""
         if await self.log.by_source(work.source_id):
             return False
-        config, handling = self._config.current, work.handling
+        config = self._config.current
+        handling = work.handling
         load = await self.log.open_by_session(_SOURCE)
         if sum(load.values()) >= config.hooks.max_pending:
             raise BusyError(f"{config.hooks.max_pending} runs from outside are waiting (hooks.maxPending). Try later.")
@@ -139,7 +145,8 @@ class OutsideRuns:
             lanes = [SessionKey(agent, f"hook:isolated:{n}") for n in range(1, _LANES + 1)]
             return Route(min(lanes, key=lambda lane: load.get(str(lane), 0)), work.trigger), True
         route = route_direct(self._config.current, agent, work.session, matched_by=work.trigger)
-        key, own = route.session, route.session.rest.startswith("hook:")
+        key = route.session
+        own = route.session.rest.startswith("hook:")
         if work.isolated and not own:
             raise SessionConflict(f'An isolated run would end the conversation in {key}. Use a key like "hook:name".')
         fresh = own if work.isolated is None else work.isolated
@@ -162,7 +169,9 @@ class OutsideRuns:
 
     async def _tell_main_session(self, input: Input, result: Result) -> None:
         """A result that was delivered only joins the history. One that was not is a wake."""
-        main, key, text = SessionKey(input.session.agent, "main"), f"{input.source_id}:main", result.outcome.text
+        main = SessionKey(input.session.agent, "main")
+        key = f"{input.source_id}:main"
+        text = result.outcome.text
         if input.session == main or input.destination == in_session(main).destination:
             return
         if input.destination:
@@ -175,7 +184,8 @@ class OutsideRuns:
         await self.start(work.as_wake(input.data["wakeMode"]))
 
     async def _failed(self, input: Input, result: Result) -> None:
-        tries, cause = input.data.get("try", 1), result.outcome.error_kind
+        tries = input.data.get("try", 1)
+        cause = result.outcome.error_kind
         if tries <= len(_RETRY_SECONDS) and await self._may_repeat(input, result):
             # A session for each round, so that one that waits holds up only those that are due after it.
             route = Route(SessionKey(input.session.agent, f"hook:isolated:try-{tries + 1}"), input.trigger)
@@ -207,5 +217,6 @@ class OutsideRuns:
 
     async def alert(self, agent: str, key: str, text: str, run_id: str | None = None) -> None:
         """Tell the owner, once for each key, where the alerts of jobs go."""
-        place, notice = await self._alerts.place(None, agent), Outgoing(self._alerts.masked(text), kind="notice")
+        place = await self._alerts.place(None, agent)
+        notice = Outgoing(self._alerts.masked(text), kind="notice")
         await self._intake.send(f"outside-alert:{agent}:{key}", place, notice, run_id)

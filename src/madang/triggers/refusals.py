@@ -58,7 +58,8 @@ class Refusals:
 
     async def _is_allowed_once(self, ctx: ToolContext, call: ToolCall, question: Question) -> bool:
         """If it is not, the owner has now been offered to allow it."""
-        run, now = ctx.run, self.clock.now()
+        run = ctx.run
+        now = self.clock.now()
         offer = Approval(
             id=new_id(),
             run_id=_work(run),
@@ -109,7 +110,8 @@ def _title(run: Run) -> str:
 
 
 def _notice(offer: Approval) -> Outgoing:
-    question, text = offer.question, visible(offer.question.text)
+    question = offer.question
+    text = visible(offer.question.text)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     answers = {"Always allow": "always"} if question.may_stand else {}
     answers |= {"Allow once": "once", "Deny": "deny"}

@@ -30,7 +30,8 @@ async def mail_status(config: Config, records: Records) -> list[Json]:
 
 
 async def lifecycle_status(config: Config, records: Records, agent: str | None = None) -> list[Json]:
-    failures, hooks = await records.all(FAILURES), await asyncio.to_thread(find_hooks, config, agent)
+    failures = await records.all(FAILURES)
+    hooks = await asyncio.to_thread(find_hooks, config, agent)
     guarded = {hook.folder: hook.tools for hook in hooks if hook.wants(BEFORE_TOOL, None)}
     hints = await unmatched(config, records, (name for names in guarded.values() for name in names))
     return [

@@ -54,7 +54,11 @@ class ControlApi:
     def __init__(
         self, config: LiveConfig, runtime: Runtime, bus: Bus, models: Models, status: Callable[[], Awaitable[Json]]
     ) -> None:
-        self._config, self._runtime, self._bus, self._models, self._status = config, runtime, bus, models, status
+        self._config = config
+        self._runtime = runtime
+        self._bus = bus
+        self._models = models
+        self._status = status
 
     def routes(self) -> list[web.RouteDef]:
         return [

@@ -41,7 +41,8 @@ class CronApi:
     """The routes for jobs."""
 
     def __init__(self, jobs: "Callable[[], Jobs]", prepare: Callable[[], Awaitable[None]]) -> None:
-        self._load, self._prepare = jobs, prepare
+        self._load = jobs
+        self._prepare = prepare
 
     @property
     def _jobs(self) -> "Jobs":
@@ -68,7 +69,8 @@ class CronApi:
         ]
 
     async def _list(self, request: web.Request) -> Json:
-        query, limit = request.query, number(request, "limit", ALL, 1, ALL)
+        query = request.query
+        limit = number(request, "limit", ALL, 1, ALL)
         return await _listed(await self._jobs.all(agent=query.get("agent"), built_in="all" in query, limit=limit))
 
     async def _built_in(self, request: web.Request) -> Json:
@@ -92,14 +94,16 @@ class CronApi:
         return {"ok": True, "removed": (await self._jobs.remove(request.match_info["name"])).id}
 
     async def _run(self, request: web.Request) -> Json:
-        asked, job = await read_body(request, _Run), await self._jobs.get(request.match_info["name"])
+        asked = await read_body(request, _Run)
+        job = await self._jobs.get(request.match_info["name"])
         if asked.dry_run:
             return job.to_json() | {"preflight": await self._jobs.preview(job, request=True)}
         return {"id": await self._jobs.run(job.id, once=asked.id)}
 
     async def _outcome(self, request: web.Request) -> Json:
         """Waits a while for the run to end."""
-        source_id, text = request.match_info["id"], None
+        source_id = request.match_info["id"]
+        text = None
         with suppress(TimeoutError, NotFoundError):  # a run that was skipped never had an input
             async with asyncio.timeout(_LONG_POLL_SECONDS):
                 text = (await self._jobs.intake.result(source_id)).outcome.text

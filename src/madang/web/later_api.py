@@ -26,7 +26,9 @@ class LaterApi:
     """Reads from the store, so that a client misses nothing by being closed or by reconnecting."""
 
     def __init__(self, config: LiveConfig, store: Store, bus: Bus, clock: Clock) -> None:
-        self._config, self._bus, self._clock = config, bus, clock
+        self._config = config
+        self._bus = bus
+        self._clock = clock
         self._replies = LaterReplies(store)
         self._approvals = ApprovalStore(store.db)
 

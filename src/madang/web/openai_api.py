@@ -28,7 +28,9 @@ class OpenAIApi:
     """The routes under `/v1`."""
 
     def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies) -> None:
-        self._config, self._runtime, self._models = config, runtime, models
+        self._config = config
+        self._runtime = runtime
+        self._models = models
         self._later = later
 
     def routes(self) -> list[web.RouteDef]:
@@ -138,13 +140,16 @@ class _Pieces:
                 elif self._sent:
                     self._gap = "\n\n"
                     self._earlier.append(self._step)
-                self._step, self._sent = "", 0
+                self._step = ""
+                self._sent = 0
             case Finished() if not _failure(update):
-                answer, sent = _answer(update), self._step[: self._sent].rstrip()
+                answer = _answer(update)
+                sent = self._step[: self._sent].rstrip()
                 if not (sent and answer.startswith(sent)):
                     answer = not_yet_shown(answer, self._earlier)
                 if not answer.startswith(sent):
-                    self._gap, self._sent = "\n\n", 0
+                    self._gap = "\n\n"
+                    self._sent = 0
                 return self._rest_of(answer)
         return ""
 
@@ -155,7 +160,9 @@ class _Pieces:
     def _rest_of(self, text: str) -> str:
         if not (piece := text[self._sent :]):
             return ""
-        gap, self._gap, self._sent = self._gap, "", len(text)
+        gap = self._gap
+        self._gap = ""
+        self._sent = len(text)
         return gap + piece
 
 
@@ -164,7 +171,8 @@ async def _stream(
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await response.prepare(request)
-    pieces, role = _Pieces(), {"role": "assistant"}
+    pieces = _Pieces()
+    role = {"role": "assistant"}
 
     async def send(data: Json) -> None:
         await response.write(f"data: {dumps(data)}\n\n".encode())
@@ -174,7 +182,8 @@ async def _stream(
             if event is None:
                 await response.write(b": working\n\n")
                 continue
-            head, end = _head(body, event.run_id, "chat.completion.chunk"), event.update
+            head = _head(body, event.run_id, "chat.completion.chunk")
+            end = event.update
             text = pieces.add(end)
             if role and (text or (isinstance(end, Finished) and not _failure(end))):
                 text = await _meanwhile(later, event) + text

@@ -74,7 +74,8 @@ def to_input(body: ChatRequest, headers: Mapping[str, str], config: Config, mode
         raise MadangError("`messages` must end with a user message that is not empty.")
     if len(text_of(content)) > MAX_TEXT_CHARS or sum(isinstance(part, Image) for part in content) > MAX_IMAGES:
         raise MadangError(f"A message may have {MAX_TEXT_CHARS:,} characters and {MAX_IMAGES} images. Send less.")
-    model, key = _header(headers, "model"), headers.get("Idempotency-Key", "")[:200]
+    model = _header(headers, "model")
+    key = headers.get("Idempotency-Key", "")[:200]
     system = [text_of(_content(message)) for message in body.messages if message.role in ("system", "developer")]
     throwaway = route.session.rest.startswith(THROWAWAY)
     return Input(
@@ -106,7 +107,8 @@ def agent_named(model: str, config: Config) -> str | None:
 
 
 def _route(body: ChatRequest, headers: Mapping[str, str], config: Config) -> Route:
-    agent, by_header = agent_named(body.model, config), _header(headers, "agent-id")
+    agent = agent_named(body.model, config)
+    by_header = _header(headers, "agent-id")
     if by_header and agent and config.agent(by_header).id != agent:
         raise MadangError(f"`model` names the agent {agent!r}, but the agent-id header names {by_header!r}. Give one.")
     agent = agent or by_header

@@ -8,7 +8,8 @@ from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import storable
 
-MOST_GUESSES, WINDOW_SECONDS = 10, 300
+MOST_GUESSES = 10
+WINDOW_SECONDS = 300
 _MOST_ADDRESSES = 4096
 
 

@@ -17,7 +17,8 @@ class WebhookRelay:
     """Forwards a channel's webhook to the leading gateway."""
 
     def __init__(self, http: Http, leader: Callable[[], Awaitable[str | None]]) -> None:
-        self._http, self._leader = http, leader
+        self._http = http
+        self._leader = leader
 
     async def __call__(self, request: web.Request) -> web.StreamResponse | None:
         if _MARK in request.headers or not (leader := await self._leader()):

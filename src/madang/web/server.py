@@ -76,7 +76,9 @@ class TokenCheck:
     """`local_token` is made at each start and kept in a private file, for commands on this machine."""
 
     def __init__(self, config: LiveConfig, local_token: str, clock: Clock, passes: Sequence[Authenticator]) -> None:
-        self._config, self._local_token, self._passes = config, local_token, passes
+        self._config = config
+        self._local_token = local_token
+        self._passes = passes
         self._guesses = AuthRateLimiter(clock)
 
     async def refusal(self, request: web.Request) -> web.Response | None:

@@ -31,14 +31,17 @@ class ContextBudget:
     """Also the backend that `/compact` runs on, so that it waits its turn like any other message."""
 
     def __init__(self, compactor: Compactor, intake: Intake, listeners: Sequence[Listener]) -> None:
-        self._compactor, self._history, self._intake = compactor, compactor.history, intake
+        self._compactor = compactor
+        self._history = compactor.history
+        self._intake = intake
         self._listeners = listeners
         self._gave_up: deque[tuple[str, ModelInfo]] = deque(maxlen=256)  # a failed summary is tried once a run
 
     def amend(self, turn: Turn, model: ModelInfo, request: ModelRequest) -> ModelRequest:
         if ToolResult not in map(type, request.messages):
             return request
-        settings, messages = self._settings(turn), request.messages
+        settings = self._settings(turn)
+        messages = request.messages
         if settings.context_pruning.mode != "off" and model.backend == "native":
             messages = pruning.pruned(messages, turn.run.settings.get(pruning.SETTING), settings.context_pruning)
         fixed = fixed_size(request).tokens()
@@ -107,18 +110,21 @@ class ContextBudget:
             turn.step("compaction", reason=reason, error=str(error))
             raise error if isinstance(error, ModelError) else ModelError("setup", str(error)) from None
         if done:
-            after, run = self._measure(turn, model, fill.scale), turn.run
+            after = self._measure(turn, model, fill.scale)
+            run = turn.run
             facts = facts | {"tokensAfter": after.used}
             turn.step("compaction", **facts, notes=done.notes)
             for listener in self._listeners:
                 await listener(run, "after", facts)
             if self._settings(turn).compaction.notify_user and run.input.destination and not run.input.options.backend:
-                key, notice = f"compacted:{run.id}:{turn.transcript.position}", _told(done, fill, after)
+                key = f"compacted:{run.id}:{turn.transcript.position}"
+                notice = _told(done, fill, after)
                 await self._intake.send(key, run.input.destination, Outgoing(notice, kind="notice"), run.id)
         return done
 
     async def _prune(self, turn: Turn, model: ModelInfo, fill: ContextUsage) -> ContextUsage:
-        settings, run = self._settings(turn).context_pruning, turn.run
+        settings = self._settings(turn).context_pruning
+        run = turn.run
         if settings.mode == "off" or model.backend != "native" or fill.used < _PRUNE_FROM * model.context_window:
             return fill
         mark = pruning.next_mark(turn.transcript.messages, settings)

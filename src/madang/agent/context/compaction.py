@@ -24,7 +24,8 @@ from madang.memory.search import today
 from madang.store.history import History
 from madang.store.sessions import Sessions, StoredEntry
 
-_MIN_SUMMARY_TOKENS, _MAX_SUMMARY_TOKENS = 200, 4000
+_MIN_SUMMARY_TOKENS = 200
+_MAX_SUMMARY_TOKENS = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,8 @@ class Compactor:
         self, turn: Turn, model: ModelInfo, fill: ContextUsage, keep: int, focus: str = ""
     ) -> Compacted | None:
         """None if there is nothing to summarise. The summary is the one commit, so a failure changes nothing."""
-        settings, entries = self.config().settings(turn.run.agent.id).compaction, list(turn.transcript.entries)
+        settings = self.config().settings(turn.run.agent.id).compaction
+        entries = list(turn.transcript.entries)
         sizes = _sizes(entries, turn, model, fill.scale)
         cut = cut_point(entries, sizes, min(keep, settings.keep_recent_tokens), fill.room * 2 // 3)
         if entries and isinstance(entries[-1], UserMessage) and turn.transcript.of_run:
@@ -111,7 +113,9 @@ class Compactor:
 
     async def _flush(self, turn: Turn, model: ModelInfo, scale: Scale, leaving: Sequence[StoredEntry]) -> int:
         """Each audience's words go to its own notes. A failure is recorded and passed over: the transcript remains."""
-        config, run, saved = self.config(), turn.run, 0
+        config = self.config()
+        run = turn.run
+        saved = 0
         settings = config.settings(run.agent.id).compaction
         outside_runs = await self.history.outside_runs(run.session)
         outside = any(item.run_id in outside_runs or holds_outside_content([item.entry]) for item in leaving)
@@ -121,7 +125,8 @@ class Compactor:
             alone = audience == OWNER_AUDIENCE or (audience.startswith("person:") and not run.authority.owner)
             viewer = Viewer.of(run) if alone else Viewer(audience)
             heard = [item for item in leaving if item.audience == audience]
-            day, entries = today(reader, self.clock), visible(heard, viewer)
+            day = today(reader, self.clock)
+            entries = visible(heard, viewer)
             try:
                 aside = self._aside(turn, model, settings.memory_flush.model or settings.model)
                 if notes := await notes_from(aside, entries, scale, str(day)):

@@ -41,13 +41,16 @@ class RequestPreview:
 
     async def report(self, input: Input) -> ContextReport:
         """The window as the input's sender would get it: the audience decides what is in the prompt."""
-        config, key = self.config.current, input.session
-        agent, session = config.agent(key.agent), await self.store.sessions.get(key)
+        config = self.config.current
+        key = input.session
+        agent = config.agent(key.agent)
+        session = await self.store.sessions.get(key)
         settings, transcript_id = (session.settings, session.transcript_id) if session else ({}, "")
         run = Run("preview", agent, replace(input, content=()), transcript_id, self.clock.now(), settings)
         transcript = ScratchTranscript(visible(await self.store.sessions.window(key), Viewer.of(run)))
         turn = LiveTurn(run, transcript, _Unsaved(), config, self.models, self.extensions, lambda _: None, _never)
         model = turn.model = model_chain(input, settings.get("model"), self.models)[0]
         await turn.prepare()
-        request, scale = turn.request(model), await learned_scale(History(self.store.db), key, model)
+        request = turn.request(model)
+        scale = await learned_scale(History(self.store.db), key, model)
         return report_of(turn, model, request, measure(request, model, config.settings(agent.id).compaction, scale))

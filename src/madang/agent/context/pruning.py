@@ -17,7 +17,8 @@ from madang.core.tokens import text_size
 SETTING = "prunedThrough"
 CUT = re.compile(r"\[\.\.\. ([\d,]+) characters of this result were cut")
 _SPARED_REPLIES = 3
-_LONG_CHARS, _KEPT_CHARS = 4000, 1500
+_LONG_CHARS = 4000
+_KEPT_CHARS = 1500
 
 
 def next_mark(messages: Sequence[Message], settings: ContextPruning) -> str | None:

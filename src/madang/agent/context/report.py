@@ -45,7 +45,8 @@ class ContextReport:
 
     @property
     def headline(self) -> str:
-        used, window = self.fill.used, self.model.context_window
+        used = self.fill.used
+        window = self.model.context_window
         basis = "calibrated by the provider's usage" if self.fill.scale.calibrated else "estimated"
         return f"Context: {used:,} of {window:,} tokens ({used / window:.0%}), {basis}; compacts at {self.fill.limit:,}"
 
@@ -86,9 +87,11 @@ def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: Context
 
 
 def _section(section: PromptSection, scale: Scale) -> Iterator[ContextItem]:
-    group, text = "files" if section.source else "system", section.text
+    group = "files" if section.source else "system"
+    text = section.text
     if section.name.startswith("skill"):
-        group, text = "skills", _SKILL.sub("", text)
+        group = "skills"
+        text = _SKILL.sub("", text)
         yield from (
             ContextItem(group, m[1] or m[2], scale.tokens(text_size(m[0]))) for m in _SKILL.finditer(section.text)
         )

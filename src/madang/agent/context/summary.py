@@ -25,8 +25,11 @@ SUMMARY = (
 )
 # What these found is on disk already. A copy would be noted twice, and a summary can outlive its audience.
 _RECALLED = ("memory_search", "memory_get", "sessions_search")
-_TOOL_CHARS, _PIECE_CHARS = 1500, 500
-_MAX_NOTES, _MAX_NOTE_CHARS, _NOTES_TOKENS = 40, 500, 4000
+_TOOL_CHARS = 1500
+_PIECE_CHARS = 500
+_MAX_NOTES = 40
+_MAX_NOTE_CHARS = 500
+_NOTES_TOKENS = 4000
 _SMALLEST_PART = 300
 _ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d+[.)]) +(\S.*)", re.MULTILINE)
 

@@ -41,7 +41,8 @@ def tool_bridge(parts: Parts) -> ToolBridge:
 def install(parts: Parts) -> None:
     pool: ProcessPool[Any] = ProcessPool(lambda: parts.config.current.backends)
     links = ConversationLinks(parts.store.records)
-    bridge, extensions = parts.shared(tool_bridge), parts.extensions
+    bridge = parts.shared(tool_bridge)
+    extensions = parts.extensions
 
     def hosted(kind: str) -> Backend:
         from madang.backends.drivers import AcpDriver, CliDriver

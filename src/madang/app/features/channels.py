@@ -53,11 +53,13 @@ class _Channels:
         from madang.channels.outbound.tool import message_tool
         from madang.channels.wiring import Wiring
 
-        parts, extensions = self._parts, self._parts.extensions
+        parts = self._parts
+        extensions = self._parts.extensions
         meter = parts.shared(meter_of)
         wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions, meter)
         hub = self._hub = AccountManager(wiring)
-        self._previews, context = StreamedDrafts(wiring, hub), ChatContext(wiring, hub)
+        self._previews = StreamedDrafts(wiring, hub)
+        context = ChatContext(wiring, hub)
         self._courier = ChatSender(wiring, hub, self._previews)
         message = message_tool(wiring, hub, context)
 

@@ -26,8 +26,10 @@ from madang.web.server import reply
 
 
 def install(parts: Parts) -> None:
-    extensions, store = parts.extensions, parts.store
-    config, history = lambda: parts.config.current, History(store.db)
+    extensions = parts.extensions
+    store = parts.store
+    config = lambda: parts.config.current
+    history = History(store.db)
     compactor = Compactor(config, parts.models, extensions.backends, store.sessions, history, parts.clock)
     window = budget.ContextBudget(compactor, parts.runtime, extensions.on_compaction)
     previews = RequestPreview(parts.config, store, parts.models, extensions, parts.clock)
@@ -75,7 +77,8 @@ async def _api(parts: Parts, previews: RequestPreview, request: web.Request) -> 
         if run.trigger == "chat" and (inputs := await parts.store.runs.inputs(run.id)):
             input = replace(inputs[0], options=RunOptions())
             break
-    report, view = await previews.report(input), query.get("view")
+    report = await previews.report(input)
+    view = query.get("view")
     body = report.to_json()
     if view == "map":
         body["png"] = base64.b64encode(await asyncio.to_thread(treemap, report)).decode()

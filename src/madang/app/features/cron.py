@@ -41,14 +41,23 @@ def jobs_of(parts: Parts) -> "Jobs":
     from madang.triggers.cron.preview import JobPreview
     from madang.triggers.cron.runner import JobRunner
 
-    config, store, clock, destinations = parts.config, parts.store, parts.clock, parts.shared(destinations_of)
+    config = parts.config
+    store = parts.store
+    clock = parts.clock
+    destinations = parts.shared(destinations_of)
     book = parts.shared(_book)
     starters = (JobInputs(config, store, destinations), Heartbeats(config, store, destinations))
     return Jobs(
-        *(config, clock, parts.runtime, store.records, book),
-        Preflight(config, clock, parts.models, destinations, parts.shared(shell_of), parts.shared(approvals_of)),
-        JobRunner(config, book.store, *starters, parts.shared(_endings), parts.shared(alerts_of)),
-        JobPreview(RequestPreview(config, store, parts.models, parts.extensions, clock)),
+        config=config,
+        clock=clock,
+        intake=parts.runtime,
+        records=store.records,
+        book=book,
+        preflight=Preflight(
+            config, clock, parts.models, destinations, parts.shared(shell_of), parts.shared(approvals_of)
+        ),
+        firing=JobRunner(config, book.store, *starters, parts.shared(_endings), parts.shared(alerts_of)),
+        outlook=JobPreview(RequestPreview(config, store, parts.models, parts.extensions, clock)),
     )
 
 
@@ -58,7 +67,8 @@ def scheduler_of(parts: Parts) -> Scheduler:
 
         return await keep_in_step(parts.shared(_book), config, parts.models, parts.clock.now())
 
-    store, jobs = JobStore(parts.store.db, parts.clock), partial(parts.shared, jobs_of)
+    store = JobStore(parts.store.db, parts.clock)
+    jobs = partial(parts.shared, jobs_of)
     return Scheduler(parts.config, parts.models, parts.clock, parts.bus, store, jobs, keep_built_in)
 
 
@@ -98,7 +108,9 @@ def install(parts: Parts) -> None:
     def jobs() -> "Jobs":
         return parts.shared(jobs_of)
 
-    extensions, scheduler, tool = parts.extensions, parts.shared(scheduler_of), cache(partial(cron_tool, jobs))
+    extensions = parts.extensions
+    scheduler = parts.shared(scheduler_of)
+    tool = cache(partial(cron_tool, jobs))
 
     async def settle(input: Input, result: Result) -> None:
         await parts.shared(_endings).settle(input, result)

@@ -43,5 +43,7 @@ def _site(parts: Parts) -> "DashboardSite":
     from madang.web.dashboard.site import DashboardSite
     from madang.web.dashboard.sources import Sources
 
-    approvals, mask, status = parts.shared(approvals_of), parts.extensions.mask, partial(live_status, parts)
+    approvals = parts.shared(approvals_of)
+    mask = parts.extensions.mask
+    status = partial(live_status, parts)
     return DashboardSite(Sources(parts.config, parts.store, parts.clock, parts.runtime, approvals, mask, status))

@@ -103,7 +103,8 @@ class _DatabaseWatch:
                 await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
 
     async def _follow_move(self) -> None:
-        media, records = self._parts.config.current.home.path / "media", self._parts.store.records
+        media = self._parts.config.current.home.path / "media"
+        records = self._parts.store.records
         if await asyncio.to_thread(media.is_dir) and await records.get("storage", "media") != {"path": str(media)}:
             await self._db.transact(partial(follow_move, media=media))
             await records.put("storage", "media", {"path": str(media)})
@@ -166,7 +167,8 @@ class _DatabaseWatch:
         async def unsaved(_: Json) -> None:
             pass
 
-        now, notice = self._parts.clock.now(), Outgoing(text, kind="notice")
+        now = self._parts.clock.now()
+        notice = Outgoing(text, kind="notice")
         for chat in await _owners(self._parts):
             delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
             with suppress(MadangError, OSError):  # once it has posted, a courier too writes to the database

@@ -39,7 +39,8 @@ def outside_runs_of(parts: Parts) -> OutsideRuns:
     async def leave(agent: str, text: str, key: str) -> None:
         await parts.shared(jobs_of).leave_from_outside(agent, text, key)
 
-    destinations, alerts = parts.shared(destinations_of), parts.shared(alerts_of)
+    destinations = parts.shared(destinations_of)
+    alerts = parts.shared(alerts_of)
     return OutsideRuns(parts.config, parts.store, parts.runtime, destinations, alerts, parts.clock, leave)
 
 
@@ -100,7 +101,8 @@ def _watch_mail(parts: Parts) -> None:
 
 
 def _join_lifecycle(parts: Parts, runner: HookRunner) -> None:
-    extensions, turns = parts.extensions, TurnHooks(runner)
+    extensions = parts.extensions
+    turns = TurnHooks(runner)
     news = HookNotifier(runner, parts.store, parts.runtime)
     extensions.file_filters.append(turns.files)
     extensions.preambles.append(turns.context)

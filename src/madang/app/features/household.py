@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 class _RoomsOnFirstUse:
     def __init__(self, parts: Parts, desk: DelegationService) -> None:
-        self._parts, self._desk = parts, desk
+        self._parts = parts
+        self._desk = desk
         self.rooms = cache(self._build)
 
     def _build(self) -> "ExternalRooms":
@@ -53,13 +54,15 @@ class _RoomsOnFirstUse:
 
 
 def install(parts: Parts) -> None:
-    config, extensions, sessions = parts.config, parts.extensions, parts.store.sessions
-    desk, personas = (
-        DelegationService(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock),
-        Personas(config),
-    )
-    subagents, foreign = Subagents(config, desk, personas, parts.models), _RoomsOnFirstUse(parts, desk)
-    handoffs, directory = Handoffs(config, desk, personas, sessions), DirectoryTools(config, desk, personas, sessions)
+    config = parts.config
+    extensions = parts.extensions
+    sessions = parts.store.sessions
+    desk = DelegationService(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock)
+    personas = Personas(config)
+    subagents = Subagents(config, desk, personas, parts.models)
+    foreign = _RoomsOnFirstUse(parts, desk)
+    handoffs = Handoffs(config, desk, personas, sessions)
+    directory = DirectoryTools(config, desk, personas, sessions)
 
     async def tools(run: Run) -> Sequence[Tool]:
         in_room = [foreign.rooms().tool] if run.input.options.backend == ROOM_BACKEND else []

@@ -51,7 +51,8 @@ def conversations_of(parts: Parts) -> Conversations:
 
 
 def install(parts: Parts) -> None:
-    extensions, config = parts.extensions, lambda: parts.config.current
+    extensions = parts.extensions
+    config = lambda: parts.config.current
     meter = parts.shared(meter_of)
     tools = MemoryTools(
         config,
@@ -95,7 +96,8 @@ async def _note_ending(parts: Parts, input: Input, reason: str, entries: Sequenc
 async def _dream(parts: Parts, request: web.Request) -> web.Response:
     asked = await read_body(request, DreamRequest)
     await parts.config.refresh()
-    agent_id, source_id = parts.config.current.agent(asked.agent).id, f"dream:{asked.id}"
+    agent_id = parts.config.current.agent(asked.agent).id
+    source_id = f"dream:{asked.id}"
     await parts.runtime.submit(dreaming.dream_input(agent_id, source_id, "api", preview=asked.preview))
     try:
         result = await asyncio.wait_for(parts.runtime.result(source_id), _LONG_POLL_SECONDS)

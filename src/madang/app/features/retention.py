@@ -16,7 +16,8 @@ from madang.store import attachments
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
-_FIRST_SECONDS, _EVERY_SECONDS = 900, 86400
+_FIRST_SECONDS = 900
+_EVERY_SECONDS = 86400
 _SENT_COPY_SECONDS = 30 * 86400
 _ARRIVAL_SECONDS = 3600  # a file is saved before the message that names it
 
@@ -64,7 +65,8 @@ async def _remove_files(parts: Parts) -> None:
     media = parts.config.current.home.path / "media"
     if not (places := await asyncio.to_thread(lambda: {path.name for path in media.glob("*")})):
         return
-    db, now = parts.store.db, parts.clock.now()
+    db = parts.store.db
+    now = parts.clock.now()
     with suppress(StorageError):  # tomorrow will do
         for session in await attachments.sessions_with_deletions(db):
             name = short_hash(session, 24)

@@ -32,8 +32,10 @@ from madang.tools.shell.tools import ShellTools
 
 def install(parts: Parts) -> None:
     _mask_secrets(parts)
-    extensions, guard = parts.extensions, parts.shared(guard_of)
-    loops, board = LoopGuard(parts.config), parts.shared(_board)
+    extensions = parts.extensions
+    guard = parts.shared(guard_of)
+    loops = LoopGuard(parts.config)
+    board = parts.shared(_board)
     calls = parts.shared(_calls)
 
     async def tools(_: Run) -> Sequence[Tool]:
@@ -58,7 +60,8 @@ def install(parts: Parts) -> None:
     if parts.role != "gateway":
         parts.bus.listen(board.on_event)
     parts.resources += [asking_last, board.open]
-    approve, elevate = parts.shared(approvals_of).command, partial(elevated_command, parts.config, parts.store.sessions)
+    approve = parts.shared(approvals_of).command
+    elevate = partial(elevated_command, parts.config, parts.store.sessions)
     extensions.commands += [
         ChatCommand("approve", "Answer an approval: ID, then once, always or deny", approve, owner_only=True),
         ChatCommand("elevated", "Let commands leave the sandbox: off, on, ask or full", elevate, ("elev",)),
@@ -66,7 +69,8 @@ def install(parts: Parts) -> None:
 
 
 def approvals_of(parts: Parts) -> Approvals:
-    store, owners = ApprovalStore(parts.store.db), partial(owner_chats, parts)
+    store = ApprovalStore(parts.store.db)
+    owners = partial(owner_chats, parts)
     return Approvals(parts.config, store, parts.clock, parts.runtime, parts.extensions.mask, owners)
 
 
@@ -74,17 +78,20 @@ def shell_of(parts: Parts) -> Shell:
     def view(run: Run) -> SandboxView:
         reader = MemoryScope(parts.config.current, run.agent.id, run.authority.audience)
         memory = memory_places(reader.workspace)
-        readable, sandbox = _offered(parts, run), rights(run).sandbox
+        readable = _offered(parts, run)
+        sandbox = rights(run).sandbox
         if sandbox and sandbox.workspace_access != "none":
             readable += [folder for source in parts.extensions.working_folders for folder in source(run)]
         return SandboxView(readable, [real for path in memory if reader.refusal(real := path.resolve())])
 
-    rights, approvals = parts.shared(_rights), parts.shared(approvals_of)
+    rights = parts.shared(_rights)
+    approvals = parts.shared(approvals_of)
     return Shell(parts.config, rights, approvals, parts.shared(_variables), parts.extensions.mask, view)
 
 
 def guard_of(parts: Parts) -> PermissionGuard:
-    rights, approvals = parts.shared(_rights), parts.shared(approvals_of)
+    rights = parts.shared(_rights)
+    approvals = parts.shared(approvals_of)
     return PermissionGuard(parts.config, rights, approvals, parts.shared(_calls).gate, partial(_offered, parts))
 
 

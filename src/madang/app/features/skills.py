@@ -13,7 +13,8 @@ from madang.web.server import reply
 
 
 def install(parts: Parts) -> None:
-    extensions, offer = parts.extensions, SkillPrompt(parts.config)
+    extensions = parts.extensions
+    offer = SkillPrompt(parts.config)
     commands = SkillCommands(offer, extensions)
     extensions.preambles.append(offer.preamble)
     extensions.sections.insert(0, offer.sections)  # it changes less often than notes do, so it stays in the cache

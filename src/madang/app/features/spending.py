@@ -31,7 +31,9 @@ def meter_of(parts: Parts) -> SpendingMeter:
 
 
 def install(parts: Parts) -> None:
-    config, clock, ledger = parts.config, parts.clock, SpendingLedger(parts.store.db)
+    config = parts.config
+    clock = parts.clock
+    ledger = SpendingLedger(parts.store.db)
 
     async def usage(_: Input, text: str) -> str:
         days = int(text) if text.isdecimal() and len(text) < 4 else _SPANS.get(text.lower())

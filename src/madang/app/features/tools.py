@@ -27,7 +27,8 @@ def network_of(parts: Parts) -> Network:
 
 
 def install(parts: Parts) -> None:
-    extensions, results = parts.extensions, LargeResults(parts.config)
+    extensions = parts.extensions
+    results = LargeResults(parts.config)
     shelf = _Shelf(parts, results)
     extensions.tool_sources += [shelf.tools, shelf.mcp_tools]
     extensions.tool_filters += [shelf.switched_on, with_found]
@@ -43,11 +44,13 @@ class _Shelf:
     """Imports and defines the tools when the first turn needs them."""
 
     def __init__(self, parts: Parts, results: LargeResults) -> None:
-        self._parts, self._results = parts, results
+        self._parts = parts
+        self._results = results
         self._own: list[Tool] = []
         self._plugins = ToolPlugins()
         self._servers: McpServers | None = None
-        self._loading, self._closing = asyncio.Lock(), AsyncExitStack()
+        self._loading = asyncio.Lock()
+        self._closing = AsyncExitStack()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -67,7 +70,8 @@ class _Shelf:
         from madang.tools.web.extract import Extractor
         from madang.tools.web.tools import web_tools
 
-        parts, parser = self._parts, Extractor()
+        parts = self._parts
+        parser = Extractor()
         network = parts.shared(network_of)
         browsing = BrowserTool(parts.config, parts.clock, network, self._results, parser)
         self._closing.push_async_callback(browsing.close)

@@ -41,7 +41,8 @@ def _chats() -> Chats:
 
 
 def install(parts: Parts) -> None:
-    extensions, shell = parts.extensions, parts.shared(shell_of)
+    extensions = parts.extensions
+    shell = parts.shared(shell_of)
     extensions.backends[command.BACKEND] = command.CommandBackend(shell)
     extensions.backends[script.BACKEND] = script.ScriptBackend(parts.config, shell, parts.store.records)
     extensions.backends[session.BACKEND] = session.NoteBackend(parts.store, ChannelLog(parts.store.db, parts.clock))
@@ -58,7 +59,9 @@ def install(parts: Parts) -> None:
     @asynccontextmanager
     async def telling_refusals() -> AsyncIterator[None]:
         # The guard's gates are all in place only now, and they keep their order.
-        guard, destinations, gates = parts.shared(guard_of), parts.shared(destinations_of), extensions.tool_gates
+        guard = parts.shared(guard_of)
+        destinations = parts.shared(destinations_of)
+        gates = extensions.tool_gates
         refusals = Refusals(
             clock=parts.clock,
             intake=parts.runtime,

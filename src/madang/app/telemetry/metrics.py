@@ -83,8 +83,10 @@ class _Metrics:
         self._deliveries.labels(delivery.destination.channel, delivery.state).inc()
 
     async def scrape(self, _: web.Request) -> web.Response:
-        store, channels = self._parts.store, self._parts.health.get("channels")
-        inputs, messages = await store.inbox.depth(), await store.outbox.depth()
+        store = self._parts.store
+        channels = self._parts.health.get("channels")
+        inputs = await store.inbox.depth()
+        messages = await store.outbox.depth()
         for state in ("pending", "running", "paused"):
             self._inbox.labels(state).set(inputs[state])
         for state in ("pending", "failed"):

@@ -57,7 +57,8 @@ class _Open:
 
 class _Traces:
     def __init__(self, provider: TracerProvider) -> None:
-        self._provider, self._tracer = provider, provider.get_tracer("madang", __version__)
+        self._provider = provider
+        self._tracer = provider.get_tracer("madang", __version__)
         self._open: dict[str, _Open] = {}
 
     async def begin(self, turn: Turn) -> None:
@@ -75,7 +76,8 @@ class _Traces:
 
     @asynccontextmanager
     async def model_call(self, run: Run, model: ModelInfo, _: ModelRequest) -> AsyncIterator[Allowance]:
-        span, used = self._start("chat", model.id, run.id, SpanKind.CLIENT), list[Usage]()
+        span = self._start("chat", model.id, run.id, SpanKind.CLIENT)
+        used = list[Usage]()
         span.set_attributes({"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.id})
         try:
             yield Allowance(used.append)

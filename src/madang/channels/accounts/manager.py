@@ -59,7 +59,8 @@ class AccountManager:
             await self.close()
 
     async def close(self) -> None:
-        accounts, self._accounts = self._accounts, {}
+        accounts = self._accounts
+        self._accounts = {}
         await asyncio.gather(*(account.stop() for account in accounts.values()))
 
     async def _follow_config(self) -> None:

@@ -13,7 +13,9 @@ from madang.store.channel_log import ChannelLog
 
 
 async def account_statuses(config: Config, store: Store, *, running: bool) -> list[Json]:
-    stored, log, statuses = await store.records.all(STATUS_RECORDS), ChannelLog(store.db, SystemClock()), []
+    stored = await store.records.all(STATUS_RECORDS)
+    log = ChannelLog(store.db, SystemClock())
+    statuses = []
     for name, account in configured(config).items():
         heard = await log.last_heard(name)
         status: Json = {

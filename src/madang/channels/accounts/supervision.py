@@ -32,7 +32,8 @@ State = Literal["starting", "ready", "retrying", "failed", "stopped"]
 STATE_RECORDS = "channel_state"
 CONNECT_SECONDS = 120
 REQUEST_GRACE_SECONDS = 5
-FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.25, 60
+FIRST_PAUSE_SECONDS = 0.25
+MAX_PAUSE_SECONDS = 60
 LONG_BACKOFF_SECONDS = 20
 STEADY_SECONDS = 30  # a link that lasted this long starts the backoff afresh
 
@@ -41,14 +42,17 @@ class LiveAccount:
     """The adapter's `Account`. It can send without being started, as it must in a worker."""
 
     def __init__(self, wiring: Wiring, account: ConfiguredAccount) -> None:
-        self.id, self.name, self.built_from = account.id, account.name, account
+        self.id = account.id
+        self.name = account.name
+        self.built_from = account
         self.state: State = "stopped"
         self.me: Author | None = None
         self._wiring = wiring
         self._status: Json = {}
         self._prepared = False
         self._adapter: Adapter | None = None
-        self._loading, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._loading = asyncio.Lock()
+        self._saving = asyncio.Lock()
         self._tasks = Background()
         self._requests: set[asyncio.Future[None]] = set()
         self._deadline: asyncio.Timeout | None = None
@@ -79,7 +83,8 @@ class LiveAccount:
         self._tasks.start(self._supervise(), f"channel {self.name}")
 
     async def stop(self) -> None:
-        was, self.state = self.state, "stopped"
+        was = self.state
+        self.state = "stopped"
         await self._tasks.close()
         if self._requests:  # not every service repeats a webhook that was cut off
             await asyncio.wait(self._requests, timeout=REQUEST_GRACE_SECONDS)
@@ -98,7 +103,8 @@ class LiveAccount:
         return {**self._status, "state": "stopped", "since": self._wiring.clock.now()}
 
     async def _supervise(self) -> None:
-        loop, pause = asyncio.get_running_loop(), FIRST_PAUSE_SECONDS
+        loop = asyncio.get_running_loop()
+        pause = FIRST_PAUSE_SECONDS
         while True:
             began = loop.time()
             try:
@@ -124,7 +130,8 @@ class LiveAccount:
         if not self._prepared:
             await self._prepare()
             self._prepared = True
-        adapter, deadline = await self.adapter(), asyncio.timeout(CONNECT_SECONDS)
+        adapter = await self.adapter()
+        deadline = asyncio.timeout(CONNECT_SECONDS)
         try:
             async with deadline:
                 self._deadline = deadline
@@ -235,7 +242,8 @@ class LiveAccount:
 
     async def _end_backoff(self) -> None:
         """An outage leaves a post, and all behind it, waiting for minutes. Only a rate limit is still a reason to."""
-        now, limited = self._wiring.clock.now(), await self.load("rate_limit") or {"until": 0}
+        now = self._wiring.clock.now()
+        limited = await self.load("rate_limit") or {"until": 0}
         if limited["until"] <= now and await self._wiring.log.hasten(self.name, now + LONG_BACKOFF_SECONDS):
             self._wiring.runtime.outbox.wake()
 
@@ -282,7 +290,8 @@ class LiveAccount:
     async def recall(self, chat: str, message_id: str) -> Quote | None:
         if not (logged := (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)):
             return None
-        message, own = message_of(logged), logged.state in ("own", "notice")
+        message = message_of(logged)
+        own = logged.state in ("own", "notice")
         # A message that still waits may yet be refused, and its words must not outlive that in a quote.
         text = "" if logged.state == "pending" else message.whole_text
         return Quote(message_id, self.me if own and self.me else message.author, text)

@@ -24,7 +24,8 @@ ALONE_AFTER_SECONDS = 2.0
 HOLD_SECONDS = 900  # a history that stays unreadable costs order, but not the answers to new messages
 SAVE_SECONDS = 60
 SWEEP_SECONDS = 600
-KNOWN_PLACES, KNOWN_SECONDS = 100, 7 * 86400
+KNOWN_PLACES = 100
+KNOWN_SECONDS = 7 * 86400
 _LONGEST_PAUSE_SECONDS = 60
 _SHORTEST_HOLD_SECONDS = 30  # each new connection gets a chance to keep the order
 _MISSED = "It was missed while the link was down, and"
@@ -50,10 +51,12 @@ class CatchUp:
 
     def __init__(self, wiring: Wiring, account: "LiveAccount") -> None:
         self.heard_at: float | None = None  # the last sign of life; None for a webhook, which gives none
-        self._wiring, self._account = wiring, account
+        self._wiring = wiring
+        self._account = account
         self._newest = 0.0
         self._round: _Round | None = None
-        self._open, self._hold_until = asyncio.Event(), 0.0
+        self._open = asyncio.Event()
+        self._hold_until = 0.0
         self._open.set()
         self._fruitless = 0.0  # seconds of fetching since the history was last read, over any number of connections
         self._tasks = Background()
@@ -65,7 +68,8 @@ class CatchUp:
     def hold(self) -> None:
         self._open.clear()
         left = max(HOLD_SECONDS - self._fruitless, _SHORTEST_HOLD_SECONDS)
-        self._round, self._hold_until = None, asyncio.get_running_loop().time() + left
+        self._round = None
+        self._hold_until = asyncio.get_running_loop().time() + left
 
     @property
     def holding(self) -> bool:
@@ -102,7 +106,8 @@ class CatchUp:
             self.hold()
 
     async def _follow(self, work: _Round, *, is_new: bool) -> None:
-        account, cursor = self._account, work.cursor
+        account = self._account
+        cursor = work.cursor
         until = account.now()
         if not is_new:
             await self._keep_fetching(work)
@@ -124,7 +129,9 @@ class CatchUp:
         return began if await self._try(self._fetch(_Round(adapter, cursor))) else float(cursor["until"])
 
     async def _keep_fetching(self, work: _Round) -> None:
-        account, loop, pause = self._account, asyncio.get_running_loop(), 1
+        account = self._account
+        loop = asyncio.get_running_loop()
+        pause = 1
         began = loop.time()
         try:
             while not await self._try(self._fetch(work)):
@@ -165,7 +172,9 @@ class CatchUp:
 
     async def _take(self, cursor: Json, fetch: _Fetch, places: Sequence[Place]) -> None:
         """Store what was missed. What is beyond the bounds is stored too, with that as its reason."""
-        account, store, bounds = self._account, self._wiring.log, self._account.settings.catch_up
+        account = self._account
+        store = self._wiring.log
+        bounds = self._account.settings.catch_up
         if not (bounds.max_messages and bounds.max_age_minutes):
             return
         oldest = account.now() - bounds.max_age_minutes * 60

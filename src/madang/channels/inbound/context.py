@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 RESET = "reset"  # the reason stored with /new: context starts after it
 THREAD_MESSAGES = 80
 ROOM_MESSAGES = 50
-MESSAGE_CHARS, ROOT_CHARS = 2000, 8000
+MESSAGE_CHARS = 2000
+ROOT_CHARS = 8000
 HISTORY_SECONDS = 15
 _LATER = 40  # room for messages that came after the one being answered
 
@@ -54,7 +55,8 @@ def _json(facts: Mapping[str, object]) -> str:
 
 
 def describe(rules: Rules, message: Inbound, *, owner: bool, addressed: bool) -> str:
-    author, place = message.author, message.place
+    author = message.author
+    place = message.place
     who = {
         "name": author.name[:80],
         "id": author.id,
@@ -75,7 +77,8 @@ class ChatContext:
     """Builds a message's preamble from the chat around it."""
 
     def __init__(self, wiring: Wiring, hub: "AccountManager") -> None:
-        self._wiring, self._hub = wiring, hub
+        self._wiring = wiring
+        self._hub = hub
 
     async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
         if input.trigger != "chat" or input.authority.origin != "channel" or "message" not in input.data:
@@ -86,7 +89,8 @@ class ChatContext:
         if not (account and logged):
             return ""
         message = message_of(logged)
-        rules, notes = Rules(account, message.place), list[str]()
+        rules = Rules(account, message.place)
+        notes = list[str]()
         if input.options.fresh:
             lines = []
         elif message.place.thread or message.place.parent:
@@ -120,7 +124,8 @@ class ChatContext:
 
     async def _top_level(self, rules: Rules, current: LoggedMessage, session: SessionKey) -> list[ContextLine]:
         """Skipped chatter, and what other sessions said here, such as a job's report."""
-        limit, chats = self._limit(rules, session.agent), [current.chat]
+        limit = self._limit(rules, session.agent)
+        chats = [current.chat]
         if rules.direct:  # a job knows the person, and not the chat's own id
             chats.append(rules.account.manifest.target(f"user:{rules.place.peer.id}").chat)
         rows = await self._wiring.log.recent(current.account, chats, "", limit + _LATER)
@@ -167,11 +172,14 @@ class ChatContext:
 
     def written(self, rules: Rules, lines: Sequence[ContextLine], agent_id: str) -> str:
         """One line of JSON each. Words of people who may not talk to the agent are left out, and counted."""
-        account, zone = rules.account, rules.account.config.timezone(agent_id)
+        account = rules.account
+        zone = rules.account.config.timezone(agent_id)
         bots = self._hub.bots(account.channel)
-        shown, withheld = [], 0
+        shown = []
+        withheld = 0
         for line in lines:
-            message, author = line.message, line.message.author
+            message = line.message
+            author = line.message.author
             own = line.state in ("own", "notice") or author.id == bots.get(account.id)
             if not (own or author.id in bots.values() or self._is_visible(rules, line.state, author)):
                 withheld += 1

@@ -7,8 +7,10 @@ from madang.channels.wiring import Wiring
 from madang.config.schema.channels import LoopProtection
 from madang.core.codec import Json
 
-_LOOPS, _LOOP_KEPT_SECONDS = "bot_loops", 30 * 86400
-_ADDRESSED, _ADDRESSED_KEPT_SECONDS = "thread_addressed", 90 * 86400
+_LOOPS = "bot_loops"
+_LOOP_KEPT_SECONDS = 30 * 86400
+_ADDRESSED = "thread_addressed"
+_ADDRESSED_KEPT_SECONDS = 90 * 86400
 CHAIN_SECONDS = 1800  # after this much quiet, a bot's message starts a new chain of hops
 
 
@@ -57,7 +59,8 @@ class MentionGate:
         return addressed
 
     async def _is_implied(self, rules: Rules, message: Inbound, me: str, last: Addressee | None) -> bool:
-        implicit, place = rules.account.settings.implicit_mentions, message.place
+        implicit = rules.account.settings.implicit_mentions
+        place = message.place
         if implicit.reply_to_bot and message.quote and message.quote.author.id == me:
             return True
         if not (implicit.thread_participation and _is_thread(place)):
@@ -65,7 +68,8 @@ class MentionGate:
         return last == "me" or await self._wiring.log.spoke_in(rules.account.name, place.chat, place.thread or "")
 
     async def _loop(self, rules: Rules, message: Inbound) -> str | None:
-        limits, now = rules.loop_protection, self._wiring.clock.now()
+        limits = rules.loop_protection
+        now = self._wiring.clock.now()
         if not limits.enabled:
             return None
         state = await self._records.update(
@@ -86,13 +90,16 @@ def _conversation(rules: Rules, message: Inbound) -> str:
 def _counted(old: Json, limits: LoopProtection, now: float) -> Json:
     times = [moment for moment in old.get("times", ()) if moment > now - limits.window_seconds]
     hops = old["hops"] if old.get("at", 0) > now - CHAIN_SECONDS else 0
-    until, refusal = old.get("until", 0), None
+    until = old.get("until", 0)
+    refusal = None
     if len(times) >= limits.max_events_per_window:
-        until, times = now + limits.cooldown_seconds, []
+        until = now + limits.cooldown_seconds
+        times = []
     if until > now:
         refusal = f"The loop guard stopped it: bots wrote over {limits.max_events_per_window} messages in a short time."
     elif hops >= limits.max_hops:
         refusal = f"The loop guard stopped it: {hops} messages from bots were answered since a person last wrote."
     else:
-        times, hops = [*times, now], hops + 1
+        times = [*times, now]
+        hops = hops + 1
     return {"times": times, "hops": hops, "until": until, "at": now, "refusal": refusal}

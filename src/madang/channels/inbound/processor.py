@@ -53,7 +53,8 @@ def answer_place(rules: Rules, message: Inbound) -> Place:
 
 
 def destination_of(rules: Rules, message: Inbound) -> Destination:
-    place, account = answer_place(rules, message), rules.account
+    place = answer_place(rules, message)
+    account = rules.account
     quotes = rules.replies_to_message and not message.pressed
     return Destination(account.channel, account.id, place.chat, place.thread, message.id if quotes else None)
 
@@ -62,7 +63,10 @@ class InboundProcessor:
     """Checks access, routes and queues each stored message of an account."""
 
     def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
-        self._wiring, self._account, self._catch_up, self._tasks = wiring, account, catch_up, tasks
+        self._wiring = wiring
+        self._account = account
+        self._catch_up = catch_up
+        self._tasks = tasks
         self._attention = MentionGate(wiring)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
@@ -117,7 +121,8 @@ class InboundProcessor:
         await self._wiring.log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
 
     async def _decide(self, logged: LoggedMessage, message: Inbound) -> InboundVerdict:
-        account, author = self._account.configured, message.author
+        account = self._account.configured
+        author = message.author
         rules = Rules(account, message.place)
         if reason := rules.closed() or rules.doubt(author) or await self._refusal(rules, logged, message):
             return InboundVerdict("refused", reason)
@@ -153,7 +158,9 @@ class InboundProcessor:
         )
 
     async def _refusal(self, rules: Rules, logged: LoggedMessage, message: Inbound) -> str | None:
-        account, author, pairings = rules.account, message.author, self._wiring.pairings
+        account = rules.account
+        author = message.author
+        pairings = self._wiring.pairings
         reason = rules.refusal(author)
         if reason and not author.verified:  # the id may well be on the list
             return logged.reason or f"Nothing proves that the sender is {author.id}, so no list admits them."
@@ -182,7 +189,8 @@ class InboundProcessor:
         return next((each.name for each in commands if word[1:] in (each.name, *each.aliases)), None)
 
     async def _submit(self, rules: Rules, logged: LoggedMessage, message: Inbound, route: Route) -> None:
-        wiring, adapter = self._wiring, await self._account.adapter()
+        wiring = self._wiring
+        adapter = await self._account.adapter()
         authority = rules.authority(message.author)
         hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent, authority)
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
@@ -211,7 +219,9 @@ class InboundProcessor:
         await self._wiring.runtime.send(key, destination_of(rules, message), Outgoing(text, kind="notice"))
 
     async def answered(self, message: Inbound) -> None:
-        store, name, chat = self._wiring.log, self._account.name, message.place.chat
+        store = self._wiring.log
+        name = self._account.name
+        chat = message.place.chat
         while (logged := (await store.get(name, chat, message.id)).get(message.id)) and logged.state == "pending":  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
         if logged and logged.session:

@@ -42,7 +42,8 @@ class UnansweredMessage:
 
 async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | None = None) -> list[UnansweredMessage]:
     """Newest first."""
-    log, inputs = ChannelLog(store.db, SystemClock()), Unanswered(store.db)
+    log = ChannelLog(store.db, SystemClock())
+    inputs = Unanswered(store.db)
     most = max(limit, _LOOKED_AT) if kind else limit
     found = [_at_the_door(row) for row in (*await log.unanswered(most), *await log.waiting(most))]
     found += [await _duplicate(inputs, row) for row in await log.repeated(limit if kind else _SOME_DUPLICATES)]
@@ -54,8 +55,10 @@ async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | N
 
 async def about(config: Config, store: Store, message_id: str) -> tuple[list[UnansweredMessage], str | None]:
     """What is known of one message, by Madang's id for it, the chat service's or its queued task's; and its run."""
-    log, inputs = ChannelLog(store.db, SystemClock()), Unanswered(store.db)
-    found, source_id = [], message_id
+    log = ChannelLog(store.db, SystemClock())
+    inputs = Unanswered(store.db)
+    found = []
+    source_id = message_id
     if row := await log.named(message_id):
         source_id = row.source_id
         found += [_at_the_door(row)] if row.state in (*_AT_THE_DOOR, "pending") else []
@@ -102,12 +105,14 @@ async def _in_the_queue(config: Config, store: Store, accepted: list[Accepted]) 
         idle = dict.fromkeys(config.agent_ids, "No gateway is running. It is kept; run `madang gateway start`.")
     found = []
     for each in accepted:
-        session, run = each.input.session, each.run
+        session = each.input.session
+        run = each.run
         kind: Kind = "waiting" if run else "queued"
         if run and run.state == "waiting":
             reason = f"Its run is paused: {(run.record.get('waitingFor') or ['it waits for an answer'])[0]}"
         elif unserved := idle.get(session.agent):
-            kind, reason = "queued", unserved
+            kind = "queued"
+            reason = unserved
         elif run:
             reason = "Its run is still going."
         elif (ahead := await store.runs.recent(session=session, limit=1)) and not ahead[0].ended_at:
@@ -129,8 +134,10 @@ def _in_its_run(accepted: Accepted) -> UnansweredMessage:
 
 
 def _of_input(accepted: Accepted, kind: Kind, at: float, reason: str) -> UnansweredMessage:
-    input, sender = accepted.input, accepted.input.authority.sender
-    who, run_id = sender.id if sender else input.authority.origin, accepted.run.id if accepted.run else None
+    input = accepted.input
+    sender = accepted.input.authority.sender
+    who = sender.id if sender else input.authority.origin
+    run_id = accepted.run.id if accepted.run else None
     return UnansweredMessage(input.source_id, kind, at, str(input.session), input.text, reason, who, run_id)
 
 
@@ -143,7 +150,8 @@ def _on_the_way_back(delivery: Delivery) -> UnansweredMessage:
     else:
         reason = "It is in the outbox, and a running gateway sends it in its turn."
     to = delivery.destination
-    place, text = f"{to.channel}:{to.account}:{to.to}", delivery.message.text
+    place = f"{to.channel}:{to.account}:{to.to}"
+    text = delivery.message.text
     return UnansweredMessage(
         f"outbox:{delivery.id}", "undelivered", delivery.created_at, place, text, reason, None, delivery.run_id
     )

@@ -54,7 +54,8 @@ async def _ask(http: Http, base_url: str, endpoint: Transcription, name: str, da
     form = aiohttp.FormData({"model": endpoint.model, **({"language": endpoint.language} if endpoint.language else {})})
     form.add_field("file", data, filename=name if "." in name else f"{name}.ogg")
     headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-    url, timeout = f"{base_url.rstrip('/')}/audio/transcriptions", aiohttp.ClientTimeout(total=_SECONDS)
+    url = f"{base_url.rstrip('/')}/audio/transcriptions"
+    timeout = aiohttp.ClientTimeout(total=_SECONDS)
     async with http().post(url, data=form, headers=headers, timeout=timeout, raise_for_status=True) as response:
         answer: Json = await response.json()
         return answer

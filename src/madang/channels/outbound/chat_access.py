@@ -29,11 +29,13 @@ class ChatAccess:
     """Finds a chat for a run, if the run may use it."""
 
     def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
-        self._wiring, self._hub = wiring, hub
+        self._wiring = wiring
+        self._hub = hub
 
     async def find(self, run: Run, target: str, channel: str, account_id: str, thread: str) -> Rules:
         """The place that a call means. What it leaves out is taken from the current chat."""
-        config, here = self._wiring.config.current, run.input.destination
+        config = self._wiring.config.current
+        here = run.input.destination
         current = configured(config).get(f"{here.channel}:{here.account}") if here else None
         if target:
             if current and not channel and target.partition(":")[0].lower() not in config.channels:
@@ -41,9 +43,11 @@ class ChatAccess:
             if current and channel == current.channel:
                 account_id = account_id or current.id
             found = resolve_target(config, target, channel=channel, account=account_id, agent_id=run.agent.id)
-            account, place = found.account, await self._located(found.account, found.place)
+            account = found.account
+            place = await self._located(found.account, found.place)
         elif here and current and channel in ("", here.channel) and account_id in ("", here.account):
-            account, place = current, await self._current_place(run, current, here)
+            account = current
+            place = await self._current_place(run, current, here)
         else:
             raise ToolError("Give a target, such as user:<id> or channel:<id>.")
         if thread in ("", place.thread):
@@ -54,7 +58,8 @@ class ChatAccess:
         return Rules(account, await self._located(account, account.manifest.target(form)))
 
     async def _current_place(self, run: Run, account: ConfiguredAccount, here: Destination) -> Place:
-        log, id = self._wiring.log, run.input.data.get("message", [""])[-1]
+        log = self._wiring.log
+        id = run.input.data.get("message", [""])[-1]
         logged = (await log.get(account.name, here.to, id)).get(id) or await log.last_heard(account.name, here.to)
         place = message_of(logged).place if logged else await self._located(account, account.manifest.target(here.to))
         return replace(place, chat=here.to, thread=here.thread)
@@ -64,7 +69,9 @@ class ChatAccess:
         return await adapter.locate(place) if place.peer.kind != "direct" and isinstance(adapter, Locates) else place
 
     async def check(self, run: Run, rules: Rules, *, reading: bool) -> None:
-        account, place, authority = rules.account, rules.place, run.authority
+        account = rules.account
+        place = rules.place
+        authority = run.authority
         # Delivering to a chat gives no right to read it; writing in it does.
         if is_here(run, account, place) and (authority.origin == "channel" or not reading):
             return

@@ -64,7 +64,8 @@ class StreamedDrafts:
     """Shows typing signs and growing drafts for the turns that are running."""
 
     def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
-        self._wiring, self._hub = wiring, hub
+        self._wiring = wiring
+        self._hub = hub
         self._watched: dict[str, _Watched] = {}
         self._tasks = Background()
         self._showing = False
@@ -82,7 +83,8 @@ class StreamedDrafts:
             self._watched.clear()
 
     def on_event(self, event: Event) -> None:
-        to, run_id = event.destination, event.run_id
+        to = event.destination
+        run_id = event.run_id
         if (
             not (self._showing and to)
             or event.trigger != "chat"
@@ -96,14 +98,16 @@ class StreamedDrafts:
         if not watched or watched.ended.is_set():
             if not isinstance(event.update, Started | TextDelta | ToolStarted):
                 return
-            earlier, watched = watched, _Watched()
+            earlier = watched
+            watched = _Watched()
             self._watched[run_id] = watched
             watched.task = self._tasks.start(self._show(run_id, to, watched, earlier), f"preview of {run_id}")
         match event.update:
             case TextDelta(text) if len(watched.text) < MAX_PREVIEW_CHARS:
                 watched.text += text
             case ToolStarted(name=name):
-                watched.text, watched.tool = "", name
+                watched.text = ""
+                watched.tool = name
             case Retrying():
                 watched.text = ""
 
@@ -117,7 +121,8 @@ class StreamedDrafts:
             await asyncio.wait([earlier.task])
         try:
             account = await self._hub.account(f"{to.channel}:{to.account}")
-            adapter, streaming = await account.adapter(), account.settings.streaming
+            adapter = await account.adapter()
+            streaming = account.settings.streaming
             if isinstance(adapter, ShowsTyping):
                 self._tasks.start(_keep_typing(adapter, to, watched), "typing")
             if (

@@ -47,7 +47,9 @@ def file_problem(account: ConfiguredAccount, path: Path) -> str | None:
 
 
 async def posts_of(account: ConfiguredAccount, adapter: Adapter, message: Outgoing, seed: str) -> list[Post]:
-    manifest, lines, files = account.manifest, [spoken(message.text)], []
+    manifest = account.manifest
+    lines = [spoken(message.text)]
+    files = []
     if not manifest.buttons:
         lines += [f"{button.label}: `{button.command}`" for button in message.buttons]
     for path in map(Path, message.files):

@@ -18,7 +18,8 @@ class ChatServices:
 
     def resolve(self, config: Config, agent: str, to: str, channel: str | None, account: str | None) -> Recipient:
         target = resolve_target(config, to, channel=channel, account=account, agent_id=agent)
-        peer, destination = target.place.peer, target.destination
+        peer = target.place.peer
+        destination = target.destination
         person = Sender(destination.channel, destination.account, peer.id) if peer.kind == "direct" else None
         return Recipient(destination, target.audience, person, tuple(_cautions(target, agent)))
 
@@ -41,7 +42,8 @@ class ChatServices:
             return None
 
     def check(self, config: Config, destination: Destination) -> None:
-        channel, name = destination.channel, destination.account
+        channel = destination.channel
+        name = destination.account
         account = configured(config).get(f"{channel}:{name}")
         if not account or not account.settings.enabled:
             raise MadangError(f'The {channel} account "{name}" is gone or switched off. Restore channels.{channel}.')

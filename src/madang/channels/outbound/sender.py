@@ -18,7 +18,9 @@ class ChatSender:
     """Sends an outbox message to a chat service."""
 
     def __init__(self, wiring: Wiring, hub: AccountManager, previews: StreamedDrafts) -> None:
-        self._wiring, self._hub, self._previews = wiring, hub, previews
+        self._wiring = wiring
+        self._hub = hub
+        self._previews = previews
 
     async def __call__(self, delivery: Delivery, save: SaveProgress) -> None:
         to = delivery.destination
@@ -37,7 +39,10 @@ class ChatSender:
     async def _deliver(
         self, account: ConfiguredAccount, adapter: Adapter, delivery: Delivery, save: SaveProgress
     ) -> None:
-        to, message, run_id, clock = delivery.destination, delivery.message, delivery.run_id, self._wiring.clock
+        to = delivery.destination
+        message = delivery.message
+        run_id = delivery.run_id
+        clock = self._wiring.clock
         preview = await self._previews.take_over(run_id) if run_id and delivery.key == f"reply:{run_id}" else None
         # With the preview's keys, a service that takes them can tell whether a preview's post went through.
         posts = await posts_of(account, adapter, message, preview.seed if preview else delivery.key)
@@ -50,7 +55,8 @@ class ChatSender:
             )
             id = await self._place(adapter, for_post(to, index), index, post, preview, doubt)
             # The log gets the whole text once, as Markdown.
-            text, notice = "" if index else spoken(message.text), message.kind == "notice"
+            text = "" if index else spoken(message.text)
+            notice = message.kind == "notice"
             await self._wiring.log.put(own_post(to, id or post.key, text, clock.now(), run_id, notice=notice))
             if preview or not post.last:
                 await save({"sent": index + 1, "since": clock.now()})

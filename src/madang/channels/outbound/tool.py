@@ -28,7 +28,9 @@ class Messenger:
     """Carries out the actions of the `message` tool."""
 
     def __init__(self, wiring: Wiring, hub: AccountManager, context: ChatContext) -> None:
-        self._wiring, self._hub, self._context = wiring, hub, context
+        self._wiring = wiring
+        self._hub = hub
+        self._context = context
 
     async def send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
         if not (spoken(text) or file):
@@ -36,14 +38,16 @@ class Messenger:
         key = f"message:{ctx.run.id}:{ctx.call_id}"
         paths = (str(await asyncio.to_thread(_snapshot, ctx, rules, file, key)),) if file else ()
         await self._wiring.runtime.send(key, _destination(rules, reply_to), Outgoing(text, paths), ctx.run.id)
-        pause, deadline = 0.02, asyncio.get_running_loop().time() + SEND_WAIT_SECONDS
+        pause = 0.02
+        deadline = asyncio.get_running_loop().time() + SEND_WAIT_SECONDS
         while (delivery := await self._wiring.store.outbox.get(key)) and delivery.state == "pending":
             if asyncio.get_running_loop().time() > deadline:
                 return f"Not delivered yet; it is queued and will be retried. {delivery.error or ''}".strip()
             await asyncio.sleep(pause := pause * 1.5)
         if delivery and delivery.state == "failed":
             raise ToolError(f"It was not delivered: {delivery.error}")
-        home, unwatched = ctx.run.input.destination, ctx.run.authority.origin in ("schedule", "outside")
+        home = ctx.run.input.destination
+        unwatched = ctx.run.authority.origin in ("schedule", "outside")
         if unwatched and not file and home and home.lane == _destination(rules, reply_to).lane:
             return (
                 "Sent, as this run's result. Your final text is sent too if it adds anything; otherwise reply NO_REPLY."
@@ -70,7 +74,8 @@ class Messenger:
 
 
 def _destination(rules: Rules, reply_to: str = "") -> Destination:
-    account, place = rules.account, rules.place
+    account = rules.account
+    place = rules.place
     thread = place.thread or (reply_to if account.manifest.opens_threads else None)
     return Destination(account.channel, account.id, place.chat, thread or None, reply_to or None)
 
@@ -86,7 +91,8 @@ def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
 
 
 def message_tool(wiring: Wiring, hub: AccountManager, context: ChatContext) -> Tool:
-    messenger, reach = Messenger(wiring, hub, context), ChatAccess(wiring, hub)
+    messenger = Messenger(wiring, hub, context)
+    reach = ChatAccess(wiring, hub)
 
     @tool()
     async def message(

@@ -39,7 +39,8 @@ _HTML_WITHOUT_PREVIEWS = replace(_HTML, link=lambda label, address: f"<code>{_HT
 def _linked(runs: Sequence[Run]) -> Iterator[Run]:
     """With bare addresses as links, since the reader's client would make them so."""
     for run in runs:
-        style, done = run.style, 0
+        style = run.style
+        done = 0
         for start, end, address in () if style.link or style.code or style.fence is not None else links_of(run.text):
             yield Run(run.text[done:start], style)
             yield Run(run.text[start:end], replace(style, link=address))

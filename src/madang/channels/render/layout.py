@@ -38,7 +38,8 @@ def parse(markdown: str) -> tuple[str, list[Token]]:
 class _Page:
     def __init__(self, lines: list[str], monospace: bool) -> None:
         self.runs: list[Run] = []
-        self._lines, self._monospace = lines, monospace
+        self._lines = lines
+        self._monospace = monospace
         self._lists: list[int | None] = []  # the next number of each open list; None for bullets
         self._quotes = 0
         self._marker = ""
@@ -93,7 +94,8 @@ class _Page:
             quoted = runs[0].style.quote and self.runs[-1].style.quote
             self.runs.append(Run("\n" if self._tight else "\n\n", Style(quote=quoted)))
         self.runs += runs
-        self._marker, self._tight = "", bool(self._lists)
+        self._marker = ""
+        self._tight = bool(self._lists)
 
     def _table(self, opening: Token, tokens: list[Token], style: Style) -> list[Run]:
         source = "\n".join(self._lines[slice(*opening.map or (0, 0))])
@@ -122,7 +124,8 @@ def _letters(text: str) -> int:
 
 def inline_runs(parent: Token, base: Style) -> list[Run]:
     runs: list[Run] = []
-    styles, label_start = [base], 0
+    styles = [base]
+    label_start = 0
     for token in parent.children or ():
         style = styles[-1]
         match token.type:

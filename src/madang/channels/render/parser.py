@@ -31,7 +31,8 @@ def _cjk_aware(rule: InlineRule) -> InlineRule:
     """CommonMark wants a space beside `**` that touches punctuation, which `**마감(금요일)**은` cannot have."""
 
     def tokenize(state: StateInline, silent: bool) -> bool:
-        start, known = state.pos, len(state.delimiters)
+        start = state.pos
+        known = len(state.delimiters)
         if not rule(state, silent):
             return False
         before = state.src[start - 1] if start else " "
@@ -39,7 +40,8 @@ def _cjk_aware(rule: InlineRule) -> InlineRule:
         # An underscore inside a word is part of a name in any script.
         if state.src[start] != "_" and (_is_cjk(before) or _is_cjk(after)):
             for delimiter in state.delimiters[known:]:
-                delimiter.open, delimiter.close = not after.isspace(), not before.isspace()
+                delimiter.open = not after.isspace()
+                delimiter.close = not before.isspace()
         return True
 
     return tokenize

@@ -38,7 +38,8 @@ def merged(runs: Iterable[Run]) -> list[Run]:
 
 def sliced(runs: Sequence[Run], start: int, end: int) -> list[Run]:
     """The runs that cover `text_of(runs)[start:end]`."""
-    found, position = [], 0
+    found = []
+    position = 0
     for run in runs:
         if position >= end:
             break

@@ -54,13 +54,15 @@ class Format:
         return list(self._parts(runs))
 
     def _parts(self, runs: list[Run]) -> Iterator[str]:
-        text, start = text_of(runs).rstrip(), 0
+        text = text_of(runs).rstrip()
+        start = 0
         offsets = [0, *accumulate(len(run.text) for run in runs)]
         while start < len(text):
             if blank := _BLANK_LINES.match(text, start):
                 start = blank.end()
             # No unit is larger than a character, so one more than the limit shows whether the rest fits.
-            end, first = min(start + self.limit + 1, len(text)), bisect_right(offsets, start) - 1
+            end = min(start + self.limit + 1, len(text))
+            first = bisect_right(offsets, start) - 1
             window = sliced(runs[first : bisect_left(offsets, end)], start - offsets[first], end - offsets[first])
             size = self._cut(window)
             if text[start : start + size].strip():

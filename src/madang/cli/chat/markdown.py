@@ -31,7 +31,8 @@ def aside(text: str, style: str = "dim") -> str:
 def split_finished(text: str) -> tuple[str, str]:
     """The blocks that further text cannot change, and the block still being written."""
     lines = text.split("\n")
-    cut, fenced = 0, False
+    cut = 0
+    fenced = False
     for number, line in enumerate(lines[:-1]):
         fenced ^= line.lstrip().startswith(("```", "~~~"))
         if not fenced and not line.strip() and lines[number + 1][:1].strip():

@@ -27,7 +27,8 @@ from madang.store import open_store
 from madang.store.later import TRIGGERS, LaterReplies
 from madang.system.tasks import Background
 
-READY, BUSY = "❯ ", "… "
+READY = "❯ "
+BUSY = "… "
 _RECALLED_MESSAGES = 6
 
 
@@ -42,7 +43,9 @@ class ChatScreen:
     """The prompt and the streaming replies of `madang chat`."""
 
     def __init__(self, config: Config, link: GatewayClient, route: Route) -> None:
-        self._config, self._link, self._route = config, link, route
+        self._config = config
+        self._link = link
+        self._route = route
         self._tasks = Background()
         self._unanswered: list[str] = []
         self._shown_by: dict[str, str] = {}  # a run that answers several messages is shown by the first
@@ -166,7 +169,8 @@ class ChatScreen:
         self._flush(self._streamed)
 
     def _rest_of(self, answer: str) -> str:
-        earlier, self._earlier = self._earlier, []
+        earlier = self._earlier
+        self._earlier = []
         return not_yet_shown(answer, earlier)
 
     def _flush(self, whole: str) -> None:
@@ -174,7 +178,8 @@ class ChatScreen:
         rest = whole[self._printed :] if whole.startswith(self._streamed[: self._printed]) else whole
         if rest.strip():
             _show(rendered(rest) + "\n")
-        self._streamed, self._printed = "", 0
+        self._streamed = ""
+        self._printed = 0
 
     async def _watch_session(self) -> None:
         """Shows what arrives unasked: a job's result, or a handoff."""

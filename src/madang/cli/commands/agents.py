@@ -58,7 +58,8 @@ async def list_agents(as_json: bool) -> None:
 
 
 def _facts(config: Config, agent_id: str, refused: Json) -> Json:
-    agent, harness = config.agent(agent_id), Harness()
+    agent = config.agent(agent_id)
+    harness = Harness()
     with suppress(MadangError):  # it is among the problems
         harness = parse_harness(read_part(config, agent_id, "harness"))
     bound = [roster.described(each) for each in config.bindings if normal_id(each.agent_id) == agent_id]

@@ -98,7 +98,9 @@ async def unanswered_(channel: str | None, limit: int, as_json: bool) -> None:
 @coroutine
 async def add(channel: str, account: str, agent_id: str | None, as_json: bool) -> None:
     """Print a channel's set-up steps, and add an account to the config. Its credentials go in .env."""
-    manifest, account, home = manifest_of(channel.lower()), account_id(account), Home.from_env()
+    manifest = manifest_of(channel.lower())
+    account = account_id(account)
+    home = Home.from_env()
     if not home.config_file.exists():
         await prepare(home, interactive=False, tell=tell)
     config = checked_config()

@@ -23,7 +23,8 @@ async def command(agent_id: str | None, session: str | None) -> None:
     config = await ready_config()
     matched_by = "explicit" if agent_id else "default"
     if not agent_id and not (session or "").startswith("agent:") and (bound := await route_here(config)):
-        agent_id, matched_by = bound.session.agent, bound.matched_by
+        agent_id = bound.session.agent
+        matched_by = bound.matched_by
     route = route_direct(config, agent_id, session, matched_by=matched_by)
     start_logging(config.home, console=False)
     async with gateway_link(config.home) as link:
@@ -33,7 +34,8 @@ async def command(agent_id: str | None, session: str | None) -> None:
 
 async def _until_terminated(chat: Coroutine[Any, Any, object]) -> None:
     """Left to itself, SIGTERM would end the process with the terminal still raw."""
-    loop, chatting = asyncio.get_running_loop(), asyncio.create_task(chat)
+    loop = asyncio.get_running_loop()
+    chatting = asyncio.create_task(chat)
     loop.add_signal_handler(signal.SIGTERM, chatting.cancel)
     try:
         await chatting

@@ -39,7 +39,8 @@ def validate(as_json: bool) -> None:
         config = checked_config()
         warnings = list(dict.fromkeys([*config.warnings, *_routing_warnings(config)]))
     except ConfigError as error:
-        errors, warnings = error.errors, error.warnings
+        errors = error.errors
+        warnings = error.warnings
     if as_json:
         print_json({"ok": not errors, "errors": errors, "warnings": warnings})
     else:

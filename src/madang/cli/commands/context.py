@@ -29,7 +29,8 @@ async def command(view: str, agent_id: str | None, session: str | None, output: 
     text = re.sub(r"\*\*|`", "", report.pop("text"))
     if view == "map":
         write_atomic(output, base64.b64decode(report.pop("png")))
-        report["picture"], text = str(output), f"{text.splitlines()[0]}\nThe map is in {output}"
+        report["picture"] = str(output)
+        text = f"{text.splitlines()[0]}\nThe map is in {output}"
     if as_json:
         print_json(report)
     else:

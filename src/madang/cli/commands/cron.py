@@ -250,7 +250,8 @@ async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -
     from madang.triggers.cron.repository import find
 
     async with stored_state() as (_, store):
-        jobs, name = JobStore(store.db, SystemClock()), job or job_id
+        jobs = JobStore(store.db, SystemClock())
+        name = job or job_id
         try:
             rows = await (jobs.history(limit, job=(await find(jobs, name)).id) if name else jobs.history(limit))
         except NotFoundError:  # a job that was removed still has a history
@@ -325,7 +326,8 @@ async def wake(text: str, mode: str, agent_id: str | None, as_json: bool) -> Non
 @json_option
 def upcoming(expression: str, tz: str | None, after: str | None, count: int, as_json: bool) -> None:
     """Show when a cron expression fires."""
-    zone, now = zone_of(tz) if tz else current_config().timezone(), time.time()
+    zone = zone_of(tz) if tz else current_config().timezone()
+    now = time.time()
     start = read_time(after, zone, now) if after else now
     times = [iso(moment, zone) for moment in islice(Expression(expr=expression).fixed(start, zone).times(start), count)]
     print_json(times) if as_json else click.echo("\n".join(times))

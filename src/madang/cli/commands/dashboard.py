@@ -30,7 +30,8 @@ async def _show(no_open: bool, as_json: bool) -> None:
         await ready_config()
         start_logging(home, console=False)
     async with gateway_link(home, may_host=may_host) as link:
-        host, ticket = await link.connect(), await link.call("POST", "/api/dashboard/ticket")
+        host = await link.connect()
+        ticket = await link.call("POST", "/api/dashboard/ticket")
         url = f"{host.url}/#ticket={ticket['token']}"  # a browser never sends the fragment
         if as_json:
             print_json({"url": url, "expiresAt": ticket["expiresAt"]})

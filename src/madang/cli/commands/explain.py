@@ -29,7 +29,8 @@ have gone unanswered since that run began. `silence` lists the latest such messa
 async def command(run: str, kind: Kind | None, limit: int, as_json: bool) -> None:
     async with stored_state() as (config, store):
         if run == "silence":
-            facts, unanswered = Json(), await silences(config, store, limit, kind)
+            facts = Json()
+            unanswered = await silences(config, store, limit, kind)
         elif kind:
             raise click.UsageError("--kind goes with `madang explain silence`.")
         else:

@@ -55,7 +55,8 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
     """Show the agent's flow files and their newest runs."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id)
-        flows, runs = describe_flows(agent), await TaskLedger(store).recent(kind=FLOW, agent=agent.id, limit=20)
+        flows = describe_flows(agent)
+        runs = await TaskLedger(store).recent(kind=FLOW, agent=agent.id, limit=20)
     if as_json:
         print_json({"flows": flows, "runs": runs})
         return
@@ -115,12 +116,14 @@ async def run(
     async with stored_state() as (config, store):
         from madang.app.features.triggers import standalone_destinations
 
-        agent, places = config.agent(agent_id), standalone_destinations(config, store)
+        agent = config.agent(agent_id)
+        places = standalone_destinations(config, store)
         if named:
             recipient = await places.named(agent.id, channel, to, account)
         else:
             recipient = Recipient(None if no_deliver or wait else places.for_alerts(agent.id), OWNER_AUDIENCE)
-        owner, plan = Authority.of_owner("terminal"), _plan(agent, flow)
+        owner = Authority.of_owner("terminal")
+        plan = _plan(agent, flow)
         input = flow_input(config, agent.id, plan, named_values(inputs), owner, recipient, by_hand=True)
         await _start(config, store, input, wait, as_json)
 

@@ -158,7 +158,8 @@ async def _chat(config: Config, parts: Parts) -> None:
         tell("There is no terminal to chat in, so the gateway runs without a chat.")
         await parts.leave.wait()
 
-    chatting, leaving = asyncio.create_task(chat_then_leave()), asyncio.create_task(parts.leave.wait())
+    chatting = asyncio.create_task(chat_then_leave())
+    leaving = asyncio.create_task(parts.leave.wait())
     done, pending = await asyncio.wait([chatting, leaving], return_when=asyncio.FIRST_COMPLETED)
     for task in pending:
         task.cancel()

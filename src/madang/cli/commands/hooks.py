@@ -39,7 +39,8 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
 async def status(as_json: bool) -> None:
     """Show the webhook routes, each mailbox, and the mail that started no run."""
     async with stored_state() as (config, store):
-        webhooks, mail = webhook_status(config), await mail_status(config, store.records)
+        webhooks = webhook_status(config)
+        mail = await mail_status(config, store.records)
     running = gateway_is_up()
     if as_json:
         print_json({"gatewayRunning": running, "webhooks": webhooks, "mail": mail})

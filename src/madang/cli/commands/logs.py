@@ -25,7 +25,8 @@ _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 @click.option("--level", type=click.Choice(["debug", "info", "warning", "error"], False), help="This and worse.")
 @json_option
 def command(follow: bool, limit: int, level: str | None, as_json: bool) -> None:
-    folder, levels = log_folder(Home.from_env()), logging.getLevelNamesMapping()
+    folder = log_folder(Home.from_env())
+    levels = logging.getLevelNamesMapping()
 
     def wanted(entries: Iterable[LogEntry]) -> Iterable[LogEntry]:
         return (entry for entry in entries if not level or levels.get(entry.level, 0) >= levels[level.upper()])

@@ -61,7 +61,8 @@ async def _meter(reader: MemoryScope) -> AsyncIterator[Meter]:
         nonlocal opened
         if not opened:
             store = await stack.enter_async_context(open_store(reader.config))
-            live, clock = LiveConfig(reader.config), SystemClock()
+            live = LiveConfig(reader.config)
+            clock = SystemClock()
             opened = SpendingMeter(live, SpendingLedger(store.db), clock, ModelPool(live, Http(), clock).price, None)
         async with opened.embedding(reader.agent_id, None, model, texts) as report:
             yield report
@@ -96,7 +97,8 @@ async def search(
         raise click.UsageError("The query is empty.")
     if audience != OWNER_AUDIENCE and not re.fullmatch(r"(room|person):[^:]+:.+", audience):
         raise click.UsageError(f"{audience!r} is not an audience. Use owner, room:CHANNEL:ID or person:CHANNEL:ID.")
-    reader, told = _reader(agent_id, audience), set[str]()
+    reader = _reader(agent_id, audience)
+    told = set[str]()
     async with _meter(reader) as meter, _memory() as memory:
         for text in stdin_lines(sys.stdin.buffer) if query == ("-",) else [storable(" ".join(query))]:
             found = await memory.search(reader, text, max_chars=max_chars, progress=_progress, meter=meter)

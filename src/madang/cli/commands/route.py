@@ -51,11 +51,13 @@ def command(
     thread: str | None,
     as_json: bool,
 ) -> None:
-    config, account = current_config(), account_id(account)
+    config = current_config()
+    account = account_id(account)
     inbound = MessageOrigin(channel, account, peer, parent_peer, guild, team, roles, thread)
     from_owner = peer is not None and is_owner(config, Sender(channel, account, peer.id))
     chosen = route(config, inbound, from_owner=from_owner)
-    agent_id, key = chosen.session.agent, str(chosen.session)
+    agent_id = chosen.session.agent
+    key = str(chosen.session)
     warnings = list(dict.fromkeys([*chosen.warnings, *account_notes(config, channel, account, only_refusal=True)]))
     warnings = _misspelt(config, channel.strip().lower()) + warnings
     if as_json:

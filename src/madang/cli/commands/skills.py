@@ -87,7 +87,8 @@ def info(name: str, agent_id: str | None, as_json: bool) -> None:
 @coroutine
 async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hub: bool, as_json: bool) -> None:
     """Rank the agent's skills for a request, as a turn does. Gated ones are among them."""
-    config, text = current_config(), " ".join(query)
+    config = current_config()
+    text = " ".join(query)
     if on_hub:
         async with _hub(config) as hub:
             results = await hub.search(text, limit)
@@ -178,7 +179,8 @@ async def update(
     if bool(names) == everything:
         raise click.UsageError("Name the skills, or pass --all.")
     config = current_config()
-    installer, results = _installer(config, agent_id, shared), []
+    installer = _installer(config, agent_id, shared)
+    results = []
     async with _hub(config) as hub:
         for name in names or installer.records():
             try:
@@ -226,7 +228,8 @@ async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: 
     else:
         async with _hub(config) as hub:
             fetched = await fetch(target, pick, hub, config.env)
-    findings, name = _findings(fetched), fetched.package.skill.name
+    findings = _findings(fetched)
+    name = fetched.package.skill.name
     if as_json:
         print_json({"ok": not findings, "name": name, "findings": [asdict(finding) for finding in findings]})
     else:
@@ -244,7 +247,8 @@ def _look(config: Config, agent_id: str | None) -> tuple[SkillSet, Json]:
 
 def _tell_standing(report: Json, folder: Path) -> None:
     """Says if the skill in that folder is not offered, or hides another."""
-    agent, rows = report["agentId"], report["skills"]
+    agent = report["agentId"]
+    rows = report["skills"]
     for row in (row for row in rows if Path(row["location"]).parent == folder):
         if row["status"] not in ("offered", "on-demand"):
             tell(f"It is not offered to {agent}. {' '.join(row['reasons'])}")

@@ -51,7 +51,8 @@ async def _offline(config: Config) -> Json:
 
 
 def _report(status: Json) -> list[str]:
-    gateway, queue = status["gateway"], status["queue"]
+    gateway = status["gateway"]
+    queue = status["queue"]
     running = f"running at {gateway['url']} (process {gateway['pid']})" if gateway["running"] else "not running"
     lines = [f"Madang {status['version']} in {status['home']}", f"Gateway: {running}"]
     lines += [f"Agent {agent['id']}: {agent['model'] or agent['problem']}" for agent in status["agents"]]

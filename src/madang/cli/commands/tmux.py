@@ -127,7 +127,8 @@ async def reply(id: str, text: str, as_json: bool) -> None:
 def run(ctx: click.Context, agent: str) -> None:
     """Run a persona's room program in this terminal, as `up` does."""
     config = current_config()
-    room, settings = room_of(config, agent), config.settings(agent).room
+    room = room_of(config, agent)
+    settings = config.settings(agent).room
     if settings.command:
         try:
             os.execvp(settings.command[0], settings.command)

@@ -55,7 +55,8 @@ class ConfigEditor:
     """Collects changes to the config file, and saves them together."""
 
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
-        self._home, self._environ = home, environ
+        self._home = home
+        self._environ = environ
         self._texts: dict[Path, str] = {}
         self._originals: dict[Path, bytes] = {}
 
@@ -63,7 +64,8 @@ class ConfigEditor:
         """An edit may be the first thing done in a home, which must still get its token and its search for a model."""
         if not os.path.lexists(file := self._home.config_file):
             refuse_if_gone(self._home)
-            self._originals[file], self._texts[file] = b"", starter_config()
+            self._originals[file] = b""
+            self._texts[file] = starter_config()
 
     def get(self, key: str | KeyPath, missing: Any = None) -> Any:
         """The value as it is written, with its references unresolved."""
@@ -107,7 +109,8 @@ class ConfigEditor:
         return ConfigSources({file: decode_text(text.encode(), str(file)) for file, text in self._texts.items()})
 
     def _read(self) -> tuple[dict[str, Any], ConfigReport]:
-        sources, report = self._sources(), ConfigReport()
+        sources = self._sources()
+        report = ConfigReport()
         env = layered(self._environ, read_dotenv(self._home.path, sources, report))
         return ConfigDocument(self._home.config_file, env, sources, report).read(), report
 
@@ -165,7 +168,8 @@ def _path(key: str | KeyPath) -> KeyPath:
 
 def _as_written(data: dict[str, Any], key: str | KeyPath) -> KeyPath:
     """The path with positions for lists, and an agent found by id in whichever roster the file has."""
-    path, agents = _path(key), table_at(data, "agents")
+    path = _path(key)
+    agents = table_at(data, "agents")
     if path[:2] == ("agents", "entries") and len(path) > 2:
         wanted = normal_id(str(path[2]))
         if "entries" not in agents and isinstance(agents.get("list"), list):

@@ -36,8 +36,10 @@ def without_value(text: str, path: KeyPath) -> str:
     for step in path:
         if not (child := span.child(step)):
             return text
-        parent, span = span, child
-    before, after = text[: span.start], text[span.end :]
+        parent = span
+        span = child
+    before = text[: span.start]
+    after = text[span.end :]
     if span.comma is not None:
         after = text[span.end : span.comma] + text[span.comma + 1 :]
     elif len(parent.children) > 1 and (comma := parent.children[-2].comma):

@@ -32,7 +32,8 @@ _SHORTEST_SECRET = 4
 
 def load_config(home: Home, environ: Mapping[str, str] = os.environ, sources: ConfigSources | None = None) -> Config:
     """The home's config, or the defaults if it has no file. Raises ConfigError."""
-    sources, report = sources or ConfigSources(), ConfigReport()
+    sources = sources or ConfigSources()
+    report = ConfigReport()
     env = layered(environ, read_dotenv(home.path, sources, report))
     return _build(ConfigDocument(home.config_file, env, sources, report).read(), home, env, sources, report)
 
@@ -75,7 +76,8 @@ def _build(
 
 def _resolve(data: dict[str, Any], walk: SchemaWalk) -> dict[str, Any]:
     """`env` and `secrets` come first, because every other section may refer to them."""
-    references, first = walk.references, {}
+    references = walk.references
+    first = {}
     if "env" in data:
         first["env"] = walk.resolve(data.pop("env"), Environment, ("env",))
         variables = table_at(first, "env", "vars").items()
@@ -88,7 +90,8 @@ def _resolve(data: dict[str, Any], walk: SchemaWalk) -> dict[str, Any]:
 
 
 def _settings(data: dict[str, Any], references: ReferenceResolver) -> dict[str, AgentSettings]:
-    defaults, settings = table_at(data, "agents", "defaults"), {}
+    defaults = table_at(data, "agents", "defaults")
+    settings = {}
     for agent_id, entry in table_at(data, "agents", "entries").items():
         # An agent that chooses its model does not inherit the fallbacks of another.
         merged = deep_merge(defaults, entry) | ({"model": entry["model"]} if "model" in entry else {})
@@ -106,7 +109,8 @@ def _secrets(references: ReferenceResolver, data: dict[str, Any]) -> frozenset[s
 
 
 def _check_access(config: Config) -> None:
-    report, mode = config.loaded.report, config.gateway.auth.mode
+    report = config.loaded.report
+    mode = config.gateway.auth.mode
     config.loaded.closures += filter(None, starmap(closure_for_unset, config.loaded.unavailable.items()))
     check_tool_lists(config)
     path = ("gateway", "auth", "mode")

@@ -89,7 +89,8 @@ class ReferenceResolver:
         return f"{name} is not set. Set it in the environment or in {self.folder / '.env'}."
 
     def _follow(self, reference: dict[str, Any]) -> str:
-        source, name = reference["source"], str(reference.get("id", ""))
+        source = reference["source"]
+        name = str(reference.get("id", ""))
         provider = reference.get("provider") or table_at(self.settings, "defaults").get(source) or "default"
         settings = table_at(self.settings, "providers", provider)
         if source not in ("env", "file"):

@@ -51,7 +51,8 @@ class SchemaWalk:
         return value
 
     def _section(self, table: dict[str, Any], section: type[BaseModel], path: KeyPath) -> dict[str, Any]:
-        fields, others = fields_of(section), other_keys_of(section)
+        fields = fields_of(section)
+        others = other_keys_of(section)
         resolved = dict(table)
         for key, value in table.items():
             if key in fields:

@@ -34,10 +34,12 @@ def modernise(data: dict[str, Any], report: ConfigReport) -> None:
 
 class _Renamer:
     def __init__(self, data: dict[str, Any], report: ConfigReport) -> None:
-        self.data, self.report = data, report
+        self.data = data
+        self.report = report
 
     def __call__(self, at: KeyPath, old: str, new: str, value: Any = None, quietly: bool = False) -> None:
-        source, target = (*at, *old.split(".")), (*at, *new.split("."))
+        source = (*at, *old.split("."))
+        target = (*at, *new.split("."))
         holder = table_at(self.data, *source[:-1])
         if source[-1] not in holder:
             return

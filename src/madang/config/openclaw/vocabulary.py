@@ -103,7 +103,8 @@ def _plain(key: str) -> str:
 def _slips(a: str, b: str, budget: int = 3) -> int:
     """Letters added, dropped, changed or swapped, counted up to the budget."""
     while a and b and a[0] == b[0]:
-        a, b = a[1:], b[1:]
+        a = a[1:]
+        b = b[1:]
     if not a or not b or not budget:
         return min(max(len(a), len(b)), budget)
     rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]

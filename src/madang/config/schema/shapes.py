@@ -27,7 +27,8 @@ class ValueShape:
 
 def shape_of(annotation: Any, shape: ValueShape | None = None) -> ValueShape:
     shape = shape or ValueShape()
-    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    origin = get_origin(annotation) or annotation
+    arguments = get_args(annotation)
     if origin is Annotated:
         shape.secret |= "secret" in arguments[1:]
         pickers: list[Any] = [mark for mark in arguments[1:] if callable(mark)]
@@ -39,7 +40,9 @@ def shape_of(annotation: Any, shape: ValueShape | None = None) -> ValueShape:
     elif origin is Literal:
         shape.choices += arguments
     elif origin is Any or origin is object or not isinstance(origin, type):
-        shape.anything, shape.values, shape.items = True, Any, Any
+        shape.anything = True
+        shape.values = Any
+        shape.items = Any
     elif issubclass(origin, BaseModel):
         shape.sections.append(origin)
     elif issubclass(origin, Mapping):

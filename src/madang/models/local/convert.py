@@ -58,7 +58,8 @@ def convert(folder: Path, target: Path, progress: Callable[[int, int], None]) ->
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    done, total = 0, sum(tensor.data_range.size for tensor in tensors.values())
+    done = 0
+    total = sum(tensor.data_range.size for tensor in tensors.values())
     for name, tensor in tensors.items():
         values = _values(tensor)
         if config["model_type"] == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):

@@ -143,7 +143,9 @@ class LocalEngine:
             slot.say(f"local/{slot.name} has no way to call tools, so it can only chat.")
         if server.context_window < slot.window:
             self._trained_windows[slot.name] = server.context_window
-        slot.server, slot.status, slot.last_used = server, "Ready", time.monotonic()
+        slot.server = server
+        slot.status = "Ready"
+        slot.last_used = time.monotonic()
         slot.settled.set()
         while (left := self._seconds_left(slot)) > 0:
             with suppress(TimeoutError):

@@ -51,7 +51,8 @@ def program(env: Mapping[str, str]) -> list[str]:
 async def running(
     weights: Path, context_window: int, env: Mapping[str, str], http: Http, *, template: Path | None = None
 ) -> AsyncIterator[LlamaServer]:
-    port, key = free_port(), secrets.token_hex(16)
+    port = free_port()
+    key = secrets.token_hex(16)
     argv = [*program(env), "--model", str(weights), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
     argv += ["--ctx-size", str(context_window), "--parallel", "1", "--cache-ram", str(PROMPT_CACHE_MB)]
     argv += ["--chat-template-file", str(template)] if template else []
@@ -102,7 +103,8 @@ async def _keep_tail(stream: asyncio.StreamReader, lines: deque[str]) -> None:
 
 async def _properties(http: Http, url: str, key: str) -> dict[str, Any] | None:
     """What the server says of its model, or None while it is still loading."""
-    headers, timeout = {"Authorization": f"Bearer {key}"}, aiohttp.ClientTimeout(total=10)
+    headers = {"Authorization": f"Bearer {key}"}
+    timeout = aiohttp.ClientTimeout(total=10)
     try:
         async with http().get(f"{url}/props", headers=headers, timeout=timeout) as response:
             return dict(await response.json()) if response.status == 200 else None

@@ -146,11 +146,13 @@ class _Reader:
                 draft.parts[key].signature = str(block.get("signature") or "")
             case "tool_use":
                 part = draft.part(key, "call")
-                part.id, part.name = str(block.get("id") or ""), str(block.get("name") or "")
+                part.id = str(block.get("id") or "")
+                part.name = str(block.get("name") or "")
                 self._inputs[key] = block.get("input")
             case str() if block["type"] not in ("tool_result", "image"):
                 part = draft.part(key, "opaque")
-                part.name, part.data = ANTHROPIC, block
+                part.name = ANTHROPIC
+                part.data = block
 
     def _delta(self, key: int, delta: Json) -> None:
         match delta["type"]:

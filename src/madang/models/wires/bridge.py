@@ -97,7 +97,8 @@ def _finish(response: ai.ModelResponse, draft: Draft) -> None:
         fields = {name: value for name in _CARRIED if (value := getattr(part, name, None))}
         if isinstance(part, ai.ToolCallPart):
             call = draft.part(("call", index), "call")
-            call.id, call.name = part.tool_call_id, part.tool_name
+            call.id = part.tool_call_id
+            call.name = part.tool_name
             draft.add(("call", index), "call", part.args if isinstance(part.args, str) else json.dumps(part.args))
             carried["calls"].append(fields)
         elif isinstance(part, ai.ThinkingPart):
@@ -108,7 +109,8 @@ def _finish(response: ai.ModelResponse, draft: Draft) -> None:
     opaque.name = _WIRE
     opaque.data = json.loads(json.dumps({**carried, "provider": response.provider_name}, default=str))
     usage = response.usage
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    read = usage.cache_read_tokens
+    written = usage.cache_write_tokens
     fresh = usage.input_tokens - read - written
     draft.count(input=fresh, output=usage.output_tokens, cache_read=read, cache_write=written)
 

@@ -21,7 +21,8 @@ def _responses(call: Call, http: "AsyncClient") -> "Model":
     from pydantic_ai.models.openai import OpenAIResponsesModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    url, headers = call.base_url or None, dict(call.headers)
+    url = call.base_url or None
+    headers = dict(call.headers)
     if call.api.startswith("azure"):
         url = call.base_url if call.base_url.endswith("/v1") else f"{call.base_url.removesuffix('/openai')}/openai/v1"
         headers["api-key"] = call.key

@@ -77,7 +77,8 @@ def _messages(request: ModelRequest) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     shown: Content = ()  # a tool message cannot hold an image, so they follow the last result as the user's
     for message in request.messages:
-        content, role = message.content, _ROLES.get(type(message))
+        content = message.content
+        role = _ROLES.get(type(message))
         follows = role and messages and not shown and messages[-1]["role"] != role
         if follows and len(content) == 1 and type(content[0]) is Text:  # most of any history
             messages.append({"role": role, "content": content[0].text})
@@ -202,7 +203,8 @@ class _Reader:
 
     def _tool_call(self, item: Json, *, whole: bool) -> None:
         function = item.get("function") or {}
-        call_id, name = str(item.get("id") or ""), str(function.get("name") or "")
+        call_id = str(item.get("id") or "")
+        name = str(function.get("name") or "")
         arguments = function.get("arguments")
         index = item.get("index")
         if whole or index not in self._positions or self._is_another(self._positions[index], call_id, name, arguments):
@@ -210,12 +212,14 @@ class _Reader:
             self._calls += 1
         position = self._positions[index]
         part = self._draft.part(position, "call")
-        part.id, part.name = part.id or call_id, part.name or name
+        part.id = part.id or call_id
+        part.name = part.name or name
         if arguments is not None:
             self._draft.add(position, "call", arguments if isinstance(arguments, str) else json.dumps(arguments))
         if extra := item.get("extra_content"):  # Gemini's thought signature
             opaque = self._draft.part(("extra", position), "opaque")
-            opaque.name, opaque.data = OPENAI, {"call": position, "extra_content": extra}
+            opaque.name = OPENAI
+            opaque.data = {"call": position, "extra_content": extra}
 
     def _is_another(self, position: int, call_id: str, name: str, arguments: Any) -> bool:
         """Some servers give every call the same index, or none; others repeat the name in each piece of one call."""
@@ -242,7 +246,8 @@ class _Reader:
         details = usage.get("prompt_tokens_details") or {}
         read = _number(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
         written = _number(details.get("cache_write_tokens"))
-        prompt, output = _number(usage.get("prompt_tokens")), _number(usage.get("completion_tokens"))
+        prompt = _number(usage.get("prompt_tokens"))
+        output = _number(usage.get("completion_tokens"))
         # Gemini and xAI leave thinking out of the completion count, but bill it and put it in the total.
         output = max(output, _number(usage.get("total_tokens")) - prompt) if prompt else output
         self._draft.count(input=prompt - read - written, output=output, cache_read=read, cache_write=written)

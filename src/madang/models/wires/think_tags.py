@@ -24,7 +24,8 @@ class ThinkTags:
         return None
 
     def close(self) -> None:
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         if held:
             self._draft.add(*(("tagged", "thinking") if self._closing else ("text", "text")), held)
         # Some chat templates write the opening tag into the prompt, so the reply has only the closing one.
@@ -38,11 +39,13 @@ class ThinkTags:
         start = self._held.lstrip()
         for opening, closing in _TAGS.items():
             if start.startswith(opening):
-                self._held, self._closing = start.removeprefix(opening), closing
+                self._held = start.removeprefix(opening)
+                self._closing = closing
                 return True
         if not any(opening.startswith(start) for opening in _TAGS):
             answer = start if "tagged" in self._draft.parts else self._held
-            self._held, self._answering = "", True
+            self._held = ""
+            self._answering = True
             self._draft.add("text", "text", answer)
         return False
 
@@ -51,6 +54,7 @@ class ThinkTags:
         if closed:
             self._closing = ""
         elif (start := thought.rfind("<")) >= 0 and self._closing.startswith(thought[start:]):
-            thought, self._held = thought[:start], thought[start:]
+            self._held = thought[start:]
+            thought = thought[:start]
         self._draft.add("tagged", "thinking", thought)
         return bool(closed)

@@ -49,7 +49,8 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
     `output` is a new file or an existing folder; by default, `backups/` in the state folder.
     """
     notes: list[str] = []
-    sources, config = ConfigSources(), None
+    sources = ConfigSources()
+    config = None
     try:
         config = config_on_disk(home, environ, sources)
     except ConfigError as error:
@@ -144,7 +145,9 @@ def _portable(place: Path, environ: Mapping[str, str]) -> str:
 
 class _Packer:
     def __init__(self, tar: tarfile.TarFile, scratch: Path, home: Home, outside: list[Path], notes: list[str]) -> None:
-        self._tar, self._scratch, self._notes = tar, scratch, notes
+        self._tar = tar
+        self._scratch = scratch
+        self._notes = notes
         self._home = home.path.resolve()
         self._saved = (self._home, *outside)
         self.files = 0
@@ -207,8 +210,10 @@ class _Packer:
         self.files += 1
 
     def add_manifest(self, manifest: BackupManifest) -> None:
-        content, member = encode(manifest).encode(), tarfile.TarInfo(MANIFEST)
-        member.size, member.mtime = len(content), int(manifest.created_at)
+        content = encode(manifest).encode()
+        member = tarfile.TarInfo(MANIFEST)
+        member.size = len(content)
+        member.mtime = int(manifest.created_at)
         self._tar.addfile(member, io.BytesIO(content))
 
 
@@ -221,5 +226,8 @@ def _is_sqlite(path: Path) -> bool:
 
 def _member(name: str, info: os.stat_result, kind: bytes, link: str = "") -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.type, member.linkname, member.mode, member.mtime = kind, link, info.st_mode & 0o777, int(info.st_mtime)
+    member.type = kind
+    member.linkname = link
+    member.mode = info.st_mode & 0o777
+    member.mtime = int(info.st_mtime)
     return member

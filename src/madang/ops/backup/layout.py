@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 
 FORMAT = 1
 FOLDER = "backups"
-MANIFEST, DATABASE, HOME, OUTSIDE = "manifest.json", "madang.db", "home", "outside"
+MANIFEST = "manifest.json"
+DATABASE = "madang.db"
+HOME = "home"
+OUTSIDE = "outside"
 
 # In the state folder: what belongs to this machine and not to the household. A restore leaves these in place.
 LOCAL = frozenset({FOLDER, "models", "logs", "gateway.json", "gateway.lock", "gateways", ".config.lock"})

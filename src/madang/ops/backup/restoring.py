@@ -70,7 +70,8 @@ async def _unpack(archive: Path, folder: Path) -> BackupManifest:
 
 
 def _extract(archive: Path, folder: Path) -> BackupManifest:
-    files, links = 0, []
+    files = 0
+    links = []
     with gzip.open(archive) as stream:
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for member in tar:

@@ -21,7 +21,8 @@ _HIDDEN: dict[str, tuple[Severity, str]] = {
 
 def check_hidden_skills(config: Config) -> Iterator[Finding]:
     for agent in config.agent_ids:
-        report, look = check_skills(config, agent), f"`madang skills check --agent {agent}` tells about each."
+        report = check_skills(config, agent)
+        look = f"`madang skills check --agent {agent}` tells about each."
         for problem in report["problems"]:
             yield Finding("skills.problem", "warning", problem, look)
         for status, (severity, what) in _HIDDEN.items():

@@ -40,7 +40,8 @@ def check_owner(config: Config) -> Iterator[Finding]:
 
 
 def check_open_doors(config: Config) -> Iterator[Finding]:
-    place, stranger = Place(ANYONE, Peer("direct", ANYONE)), Author(ANYONE)
+    place = Place(ANYONE, Peer("direct", ANYONE))
+    stranger = Author(ANYONE)
     for account in enabled_accounts(config):
         rules = Rules(account, place)
         if rules.closed() or "*" not in listed_ids(account, account.settings.allow_from):
@@ -50,7 +51,8 @@ def check_open_doors(config: Config) -> Iterator[Finding]:
 
 
 def _open_to(account: ConfiguredAccount, session: SessionKey, stranger: Authority) -> Iterator[Finding]:
-    config, agent = account.config, session.agent
+    config = account.config
+    agent = session.agent
     door = f"Direct messages on {account.name} are open to anyone"
     close = f'In {account.key_path}, set dmPolicy to "pairing" and take "*" out of allowFrom'
     rights = rights_of(config, session, stranger)
@@ -115,7 +117,8 @@ def _guest_messages(config: Config) -> Iterator[MessageOrigin]:
 def _room_messages(config: Config) -> Iterator[MessageOrigin]:
     """A message from each room that the config names, and from any room where all are admitted."""
     for account in enabled_accounts(config):
-        settings, table = account.settings, account.manifest.rooms_key
+        settings = account.settings
+        table = account.manifest.rooms_key
         if settings.group_policy == "disabled":
             continue
         rooms = [*getattr(settings, table, ()), *(["*"] if settings.group_policy == "open" else ())]

@@ -22,7 +22,8 @@ def check_shared_workspaces(config: Config) -> Iterator[Finding]:
 
 def check_prompt_files(config: Config) -> Iterator[Finding]:
     for id in config.agent_ids:
-        agent, settings = config.agent(id), config.settings(id)
+        agent = config.agent(id)
+        settings = config.settings(id)
         if not agent.workspace.exists():
             if config.entry(id).workspace or settings.workspace:
                 message = f"The workspace of {id}, {agent.workspace}, does not exist."

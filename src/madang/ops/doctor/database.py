@@ -97,7 +97,8 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
             found += await check_allowances(config, store, SystemClock().now())
             found += await check_link_previews(config, store)
-            queue, cluster = await store.inbox.depth(), None
+            queue = await store.inbox.depth()
+            cluster = None
             host = presence(config.home)
             running = bool(host and host.role == "gateway")
             if config.storage.url:
@@ -130,7 +131,8 @@ def _of_cluster(problem: str) -> Finding:
 
 
 async def _undelivered(store: Store) -> list[Finding]:
-    failed, latest = (await store.outbox.depth())["failed"], await store.outbox.undelivered(1)
+    failed = (await store.outbox.depth())["failed"]
+    latest = await store.outbox.undelivered(1)
     if not (failed and latest):
         return []
     message = f"{failed} message(s) were not delivered. The latest: {latest[0].error}"

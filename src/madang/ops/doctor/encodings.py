@@ -17,7 +17,8 @@ _SUFFIXES = (".md", ".yaml", ".yml")
 
 
 def check_encodings(config: Config) -> Iterator[Finding]:
-    of_config, found = config.loaded.sources.stamps, []
+    of_config = config.loaded.sources.stamps
+    found = []
     for file in dict.fromkeys((*of_config, *_documents(config))):
         with suppress(OSError, UnreadableError):  # whatever reads such a file reports it
             if guess := guess_in(read_bytes(file)):

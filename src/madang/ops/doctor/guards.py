@@ -18,7 +18,8 @@ async def check_hooks(config: Config, records: Records) -> list[Finding]:
         return [Finding("hook.broken", "error", "The hooks cannot be read.", str(error))]
     found = []
     for hook in hooks:
-        name, fix = hook["name"], f"Put that right in {hook['location']}."
+        name = hook["name"]
+        fix = f"Put that right in {hook['location']}."
         if hook["state"] == "broken":
             found.append(Finding("hook.broken", "error", f"The hook {name} cannot run. {hook['reason']}", fix))
         found += [Finding("hook.tools", "warning", f"The hook {name}: {it}", fix) for it in hook["warnings"]]

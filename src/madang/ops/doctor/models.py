@@ -82,7 +82,8 @@ class _Programs:
 
     async def cli(self, agent: str, name: str) -> list[Finding]:
         written = self._config.settings(agent).cli_backends.get(name)
-        settings, key = descriptors.cli_descriptor(name, written), f"cliBackends.{name}"
+        settings = descriptors.cli_descriptor(name, written)
+        key = f"cliBackends.{name}"
         try:
             program, env = await asyncio.to_thread(self._launch, agent, settings, key)
             if descriptors.is_claude(name, settings):

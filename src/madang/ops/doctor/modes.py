@@ -13,7 +13,8 @@ from madang.config.snapshot import Config
 from madang.findings import Finding
 from madang.system.spellings import spellings
 
-_ANY_ACCESS, _WORLD_WRITE = 0o077, 0o002
+_ANY_ACCESS = 0o077
+_WORLD_WRITE = 0o002
 
 
 def check_modes(home: Home, config: Config | None) -> Iterator[Finding]:

@@ -63,7 +63,8 @@ class DoctorReport:
 
 async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> DoctorReport:
     """With a config that does not load, the checks that need none are still made."""
-    config, cluster = None, None
+    config = None
+    cluster = None
     try:
         config = await asyncio.to_thread(config_on_disk, home, environ)
         found = _of_config(config)
@@ -88,7 +89,8 @@ async def treat(home: Home, environ: Mapping[str, str] = os.environ) -> DoctorRe
     if not any(finding.repair for finding in before.findings):
         return before
     backup = await create_backup(home, environ)
-    tried, failures = [], []
+    tried = []
+    failures = []
     for finding in before.findings:
         try:
             if finding.repair:

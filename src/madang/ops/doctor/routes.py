@@ -64,7 +64,8 @@ def _bind(account: ConfiguredAccount) -> None:
 def check_bindings(config: Config) -> Iterator[Finding]:
     accounts = configured(config).values()
     for index, binding in enumerate(config.bindings):
-        match, name = binding.match, f'bindings[{index}], for "{binding.agent_id}",'
+        match = binding.match
+        name = f'bindings[{index}], for "{binding.agent_id}",'
         winners = [route(config, inbound).binding for inbound in messages_for(match)]
         if index not in winners:
             first = winners[0]

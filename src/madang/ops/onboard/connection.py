@@ -62,7 +62,8 @@ def has_owner(config: Config, channel: str) -> bool:
 
 def name_owner(account: ConfiguredAccount, written: str) -> None:
     """Makes the person with this id an owner, and lists them if the account would otherwise refuse them. Blocks."""
-    config, channel = account.config, account.channel
+    config = account.config
+    channel = account.channel
     person = account.manifest.person(written.strip().removeprefix(f"{channel}:"))
     if not person or "*" in person or " " in person:
         raise MadangError(f"The owner is one person's id on {channel}, and {person!r} is not.")

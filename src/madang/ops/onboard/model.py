@@ -46,7 +46,8 @@ def lacks_key(config: Config, provider: str) -> bool:
 
 async def adopt(config: Config, agent: str, choice: OnboardingModel, *, test: bool) -> None:
     """Raises MadangError, with nothing saved, if the model does not work."""
-    home, variable = config.home, key_variable(config, choice.provider)
+    home = config.home
+    variable = key_variable(config, choice.provider)
     variables = {variable: choice.key} if choice.key else {}
     environ = {**config.env, **variables}
     environ.pop("MADANG_MODEL", None)  # it would be tried in place of the choice

@@ -46,7 +46,8 @@ def set_soul(config: Config, agent_id: str, text: str | None) -> Path | None:
     ensure_workspace(config.agent(agent_id), skip_bootstrap=config.settings(agent_id).skip_bootstrap)
     if not (text := (text or "").strip()):
         return None
-    path, kept = soul_file(config, agent_id), None
+    path = soul_file(config, agent_id)
+    kept = None
     content = (text if text.startswith("#") else f"# Character\n\n{text}").encode(errors="replace") + b"\n"
     if has_own_soul(config, agent_id) and (old := read_bytes(path)) != content:
         kept = next(each for n in count(1) if not (each := path.with_name(f"{path.name}.bak{n}")).exists())

@@ -33,10 +33,13 @@ class AccountIds:
 
         `earlier` has the ids that the last import gave, which stay.
         """
-        taken, renamed = ids_in(channel, keys, env), list(filter(loses_letters, table_at(keys, "accounts")))
-        sharing, chosen = Counter(normal_id(name, "default") for name in renamed), {}
+        taken = ids_in(channel, keys, env)
+        renamed = list(filter(loses_letters, table_at(keys, "accounts")))
+        sharing = Counter(normal_id(name, "default") for name in renamed)
+        chosen = {}
         for name in sorted(renamed, key=lambda name: name not in earlier):
-            theirs, spelled = normal_id(name, "default"), _spelled(name)
+            theirs = normal_id(name, "default")
+            spelled = _spelled(name)
             wishes = (
                 earlier.get(name),
                 theirs if sharing[theirs] == 1 else None,

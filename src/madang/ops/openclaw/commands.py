@@ -33,7 +33,8 @@ def bring_approvals(move: ImportContext, state: Tables, translation: Translation
 
 
 def _mode(policy: Json) -> str | None:
-    security, asks = policy.get("security"), policy.get("ask") in ("on-miss", "always")
+    security = policy.get("security")
+    asks = policy.get("ask") in ("on-miss", "always")
     mode = policy.get("mode") or ("ask" if security == "allowlist" and asks else security)
     return mode if mode in _STRICTEST_FIRST else None
 

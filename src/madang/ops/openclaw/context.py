@@ -52,7 +52,10 @@ class ImportContext:
     """The source, target and report of one import."""
 
     def __init__(self, source: OpenClawHome, home: Home, *, dry_run: bool, overwrite: bool) -> None:
-        self.source, self.home, self.dry_run, self.overwrite = source, home, dry_run, overwrite
+        self.source = source
+        self.home = home
+        self.dry_run = dry_run
+        self.overwrite = overwrite
         self.report = ImportReport(str(source.root), dry_run)
         self.accounts = AccountIds()
         self._brought = source.document(home.path / LEDGER)

@@ -22,13 +22,15 @@ def variables_in(folder: Path) -> dict[str, str]:
 
 def bring_credentials(move: ImportContext, config: Config, state: Tables, variables: Mapping[str, str]) -> None:
     """The keys of OpenClaw's shared store and of its main agent serve every agent, as they did there."""
-    root, shared = move.source.root, {}
+    root = move.source.root
+    shared = {}
     with move.reading("credentials", root):
         for row in state.rows("config_machine_state", "WHERE state_key = 'authProfiles.store'"):
             shared = table_at(json.loads(row["value_json"]), "profiles")
     for folder in sorted((root / "agents").glob("*/agent")):
         with move.reading("credentials", folder):
-            agent, profiles = normal_id(folder.parent.name), _profiles(move, folder)
+            agent = normal_id(folder.parent.name)
+            profiles = _profiles(move, folder)
             if agent == "main":
                 shared |= profiles
             elif agent in config.agent_ids:
@@ -52,7 +54,8 @@ def _keys(
 ) -> Iterator[tuple[str, str]]:
     used = dict(taken)
     for name, profile in profiles.items():
-        provider, reference = str(profile.get("provider") or name.partition(":")[0]), table_at(profile, "keyRef")
+        provider = str(profile.get("provider") or name.partition(":")[0])
+        reference = table_at(profile, "keyRef")
         known = BUILT_IN[provider].key_variables if provider in BUILT_IN else ()
         variable = known[0] if known else usual_key_variable(provider)
         key = profile.get("key") or (reference.get("source") == "env" and variables.get(reference.get("id", "")))
@@ -68,7 +71,8 @@ def _keys(
 
 
 def _merge(move: ImportContext, folder: Path, theirs: Mapping[str, str]) -> None:
-    ours, file = variables_in(folder), find_file(folder, ".env") or folder / ".env"
+    ours = variables_in(folder)
+    file = find_file(folder, ".env") or folder / ".env"
     place = file.relative_to(move.home.path)
     new = {
         name: value

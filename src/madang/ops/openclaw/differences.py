@@ -32,7 +32,8 @@ _TABLES = {
 
 
 def list_left_behind(move: ImportContext, state: Tables, translation: Translation) -> None:
-    root, report = move.source.root, move.report
+    root = move.source.root
+    report = move.report
     for folder in dict.fromkeys((root, *translation.workspaces.values())):
         for handler in sorted([*folder.glob("hooks/*/handler.[jt]s"), *folder.glob("hooks/*/index.[jt]s")]):
             report.skip("hook", handler.parent, "It is JavaScript. Write it as a program; see docs/hooks.md.")
@@ -58,7 +59,8 @@ def list_left_behind(move: ImportContext, state: Tables, translation: Translatio
 
 def stricter_defaults(config: Config) -> Iterator[Json]:
     """Each with the setting that restores OpenClaw's behaviour. One that the config has decided is left out."""
-    chats, several = any(name != "defaults" for name in config.channels), len(config.agent_ids) > 1
+    chats = any(name != "defaults" for name in config.channels)
+    several = len(config.agent_ids) > 1
     shells = [exec_settings(config, agent) for agent in config.agent_ids]
     candidates: list[tuple[object, str, str, object]] = [
         (

@@ -34,10 +34,12 @@ class ImportedConversation:
 
 def conversations(events: Iterable[Json], *, in_room: bool, fallback_time: float) -> list[ImportedConversation]:
     """The last is the live one, and is empty just after a reset."""
-    found, moment = [ImportedConversation()], fallback_time
+    found = [ImportedConversation()]
+    moment = fallback_time
     positions: dict[str, int] = {}
     for event in _active_branch(events):
-        current, moment = found[-1], _time(event) or moment
+        current = found[-1]
+        moment = _time(event) or moment
         kept_from = positions.get(event.get("firstKeptEntryId", ""), len(current.entries))
         kept = [item for item in current.entries[kept_from:] if not isinstance(item[0], Summary)]
         positions[event.get("id", "-")] = len(current.entries)
@@ -59,7 +61,8 @@ def _active_branch(events: Iterable[Json]) -> list[Json]:
     for number, event in enumerate(events):
         if event.get("type") == "session":
             continue
-        id, parent = str(event.get("id") or f"line {number}"), event.get("parentId", leaf)
+        id = str(event.get("id") or f"line {number}")
+        parent = event.get("parentId", leaf)
         if event.get("type") == "leaf":
             nodes[id] = event, event.get("targetId")
         else:
@@ -102,7 +105,8 @@ def _entry(event: Json, in_room: bool) -> Entry | None:
             return _reply(message)
         case "toolResult":
             content = _content(message.get("content")) or (Text("(no output)"),)
-            name, failed = str(message.get("toolName", "")), bool(message.get("isError"))
+            name = str(message.get("toolName", ""))
+            failed = bool(message.get("isError"))
             return ToolResult(str(message.get("toolCallId")), name, content, failed)
     return None
 

@@ -46,7 +46,8 @@ def bring_folders(move: ImportContext, config: Config, translation: Translation,
 
 
 def _bring_workspace(move: ImportContext, agent: Agent, folder: Path, checklist: str | None) -> None:
-    target, copier = agent.workspace, _Copier(move, agent)
+    target = agent.workspace
+    copier = _Copier(move, agent)
     theirs = [place.resolve() for place in (move.source.root, folder) if not _holds(move, place)]
     if any(target.resolve().is_relative_to(place) for place in theirs):
         reason = f"Madang's config already points at {target}, which is OpenClaw's. Nothing is written there."
@@ -88,7 +89,8 @@ def _bring_skills(move: ImportContext, folder: Path, target: Path) -> None:
 
 class _Copier:
     def __init__(self, move: ImportContext, agent: Agent | None = None) -> None:
-        self._move, self._agent = move, agent
+        self._move = move
+        self._agent = agent
 
     def copy(self, source: Path, target: Path) -> int:
         """Returns how many files are new or changed."""
@@ -122,7 +124,9 @@ class _Copier:
 
     def _link(self, source: Path, target: Path) -> int:
         """A link to a workspace or skill in OpenClaw's state folder points at the copy; any other, where it did."""
-        real, root, written = Path(os.path.realpath(source)), self._move.source.root.resolve(), source.readlink()
+        real = Path(os.path.realpath(source))
+        root = self._move.source.root.resolve()
+        written = source.readlink()
         inner = real.relative_to(root).parts if real.is_relative_to(root) else ()
         if not written.is_absolute() and ".." not in written.parts:
             text = str(written)

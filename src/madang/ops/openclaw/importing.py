@@ -81,7 +81,8 @@ def _accounts_that_cannot_start(config: Config) -> Iterator[str]:
 
 
 def _bring_files(move: ImportContext, state: Tables, without: Sequence[str]) -> Config:
-    environ, variables = move.source.environ, variables_in(move.source.root)
+    environ = move.source.environ
+    variables = variables_in(move.source.root)
     translation = Translation(move, layered(environ, variables), without)
     with move.reading("approvals", move.source.root):
         bring_approvals(move, state, translation)
@@ -125,8 +126,12 @@ async def _store(config: Config, dry_run: bool) -> AsyncIterator[Store]:
 async def _idle_parts(config: Config, store: Store, environ: Mapping[str, str]) -> AsyncIterator[Parts]:
     """Enough of a gateway to check jobs and destinations. It takes no lock, connects to nothing and runs no turn."""
     async with AsyncExitStack() as stack:
-        live, http, clock, extensions = LiveConfig(config, environ), Http(), SystemClock(), Extensions()
+        live = LiveConfig(config, environ)
+        http = Http()
+        clock = SystemClock()
+        extensions = Extensions()
         stack.push_async_callback(http.close)
-        models, placement = ModelPool(live, http, clock), SingleProcess(live, clock)
+        models = ModelPool(live, http, clock)
+        placement = SingleProcess(live, clock)
         runtime = Runtime(Services(live, store, models, extensions, placement.bus, clock), placement.dispatcher)
         yield Parts("embedded", live, store, clock, placement.bus, http, models, runtime, extensions)

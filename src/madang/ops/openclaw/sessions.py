@@ -36,8 +36,11 @@ class SessionImporter:
     def __init__(
         self, move: ImportContext, config: Config, store: Store, models: Models, destinations: Destinations
     ) -> None:
-        self._move, self._config, self._store = move, config, store
-        self._models, self._destinations = models, destinations
+        self._move = move
+        self._config = config
+        self._store = store
+        self._models = models
+        self._destinations = destinations
 
     async def bring(self) -> None:
         for folder in sorted((self._move.source.root / "agents").glob("*/")):
@@ -56,7 +59,8 @@ class SessionImporter:
                         await self._one(key, each)
 
     async def _one(self, key: SessionKey, found: SourceSession) -> None:
-        facts, report = found.facts, self._move.report
+        facts = found.facts
+        report = self._move.report
         active = float(facts.get("lastInteractionAt") or facts.get("updatedAt") or 0) / 1000
 
         def read() -> list[ImportedConversation]:
@@ -68,7 +72,10 @@ class SessionImporter:
         if not (count := sum(map(len, entries))):
             return
         session = Imported(
-            *(key, digest(repr(entries)), entries, held[-1].window_start),
+            key=key,
+            version=digest(repr(entries)),
+            conversations=entries,
+            window_start=held[-1].window_start,
             audience=_audience(self._config, key, _chat(facts)),
             settings=self._settings(key, facts),
             destination=await self._destination(key, self._move.accounts.within(_chat(facts))),
@@ -121,7 +128,8 @@ def _audience(config: Config, key: SessionKey, chat: Json) -> str:
         return f"room:{room[1]}:{as_written(room[1], room[2])}"
     if not (direct := _DIRECT.fullmatch(key.rest)):
         return OWNER_AUDIENCE
-    channel, person = direct[1] or str(chat.get("channel")), direct[2]
+    channel = direct[1] or str(chat.get("channel"))
+    person = direct[2]
     linked = next((ids for name, ids in config.session.identity_links.items() if name.lower() == person), ())
     names = {f"{channel}:{person}".lower(), *(id.lower() for id in linked)}
     if names & {owner.lower() for owner in owners(config)}:

@@ -23,7 +23,8 @@ class Settings:
     """`config` is what Madang will have. Nothing is written before `save`."""
 
     def __init__(self, move: ImportContext, translation: Translation, env: Mapping[str, str]) -> None:
-        self._move, self._translation = move, translation
+        self._move = move
+        self._translation = translation
         self._taken: dict[str, str] = {}
         self._draft = ConfigEditor(move.home, env) if move.home.config_file.exists() else None
         leaves = dict(_leaves(translation))

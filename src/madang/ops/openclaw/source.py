@@ -48,7 +48,8 @@ class OpenClawHome:
             places = [*(path(str(given)) / name for name in _FOLDER_NAMES), path(str(given))]
         else:
             file = path(named) if (named := environ.get("OPENCLAW_CONFIG_PATH")) else None
-            user, profile = path(environ.get("OPENCLAW_HOME") or "~"), environ.get("OPENCLAW_PROFILE", "default")
+            user = path(environ.get("OPENCLAW_HOME") or "~")
+            profile = environ.get("OPENCLAW_PROFILE", "default")
             names = _FOLDER_NAMES if profile in ("", "default") else (f".openclaw-{profile}",)
             places = [path(named)] if (named := environ.get("OPENCLAW_STATE_DIR")) else [user / n for n in names]
         for root in places:

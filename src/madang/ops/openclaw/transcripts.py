@@ -54,7 +54,8 @@ def _from_file(move: ImportContext, path: Path) -> list[list[Json]]:
 
 
 def _parsed(move: ImportContext, name: object, lines: Iterable[bytes | str]) -> list[Json]:
-    events, damaged = [], 0
+    events = []
+    damaged = 0
     for line in lines:
         try:
             event = json.loads(line) if line.strip() else {"type": "session"}
@@ -70,7 +71,8 @@ def _parsed(move: ImportContext, name: object, lines: Iterable[bytes | str]) -> 
 
 
 def _from_database(move: ImportContext, folder: Path, db: Tables, node: Json) -> list[list[Json]]:
-    key, current = node["session_key"], node["current_session_id"]
+    key = node["session_key"]
+    current = node["current_session_id"]
     windows = list(db.rows("session_windows", "WHERE session_key = ? AND session_id <> ?", key, current))
     sources: list[tuple[int, Iterable[bytes | str]]] = [
         (window["created_at"], _lines(folder, db, window["session_id"])) for window in windows

@@ -30,8 +30,11 @@ class Translation:
     """Changes are made to the text, so the comments come along."""
 
     def __init__(self, move: ImportContext, env: Mapping[str, str], without: Sequence[str]) -> None:
-        self._move, self._env, source = move, env, move.source
-        sources, report = ConfigSources(), ConfigReport()
+        self._move = move
+        self._env = env
+        source = move.source
+        sources = ConfigSources()
+        report = ConfigReport()
         roots = {"MADANG_INCLUDE_ROOTS": env.get("OPENCLAW_INCLUDE_ROOTS", "")}
         self.original = ConfigDocument(source.config_file, {**env, **roots}, sources, report).read()
         self.data: Json = deepcopy(self.original)
@@ -58,7 +61,8 @@ class Translation:
         self._rewrite(without_value(self.text, path))
 
     def _rewrite(self, text: str) -> None:
-        self.text, self.data = text, read_json5(text, str(self._move.source.config_file))
+        self.text = text
+        self.data = read_json5(text, str(self._move.source.config_file))
 
     def agents(self) -> dict[str, KeyPath]:
         """Each agent's id, and where its entry is written."""
@@ -87,7 +91,8 @@ class Translation:
 
     def _rename_accounts(self) -> None:
         """Each account whose name cannot be an id, and every key that names it."""
-        move, changed = self._move, {}
+        move = self._move
+        changed = {}
         for channel, keys in table_at(self.data, "channels").items():
             names = list(filter(loses_letters, table_at(keys, "accounts")))
             if not names:
@@ -170,7 +175,9 @@ class Translation:
 
     def _move_workspaces(self) -> None:
         """Every workspace is copied into Madang's home, so that no agent ever writes to OpenClaw's."""
-        root, agents, at = self._move.source.root, self.agents(), ("agents", "defaults", "workspace")
+        root = self._move.source.root
+        agents = self.agents()
+        at = ("agents", "defaults", "workspace")
         names: dict[Path, str] = {}
 
         def relocate(key: KeyPath, folder: Path, name: str) -> None:
@@ -192,7 +199,8 @@ class Translation:
                 self._unset((*entry, "agentDir"))
 
     def _move_paths(self) -> None:
-        source, user = self._move.source, self._env.get("HOME")
+        source = self._move.source
+        user = self._env.get("HOME")
         for key, text in list(_texts(self.data)):
             inner = source.within(text)
             if inner is None or not inner.parts or key[0] == "plugins" or not os.path.lexists(source.root / inner):

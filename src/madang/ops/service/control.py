@@ -38,7 +38,9 @@ class GatewayService:
     """The gateway of one state folder, under this machine's service manager."""
 
     def __init__(self, home: Home, tell: Callable[[str], None], environ: Mapping[str, str] = os.environ) -> None:
-        self._home, self._tell, self._environ = home, tell, environ
+        self._home = home
+        self._tell = tell
+        self._environ = environ
         self._manager = find_manager(home, environ)
 
     @property
@@ -101,7 +103,8 @@ class GatewayService:
             self._tell("No service is installed.")
 
     async def start(self) -> None:
-        manager, config = self._installed(), load_config(self._home, self._environ)
+        manager = self._installed()
+        config = load_config(self._home, self._environ)
         state = await manager.state()
         others = [each for each in self.gateways() if each.pid != state.pid]
         if others and not config.storage.url:
@@ -145,7 +148,8 @@ class GatewayService:
         await self.start()
 
     async def status(self) -> Json:
-        gateway, manager = next(iter(self.gateways()), None), self._manager
+        gateway = next(iter(self.gateways()), None)
+        manager = self._manager
         service: Json = {"manager": manager and manager.kind, "installed": self.installed}
         if manager and self.installed:
             try:

@@ -22,7 +22,8 @@ class Launchd:
     kind = "launchd"
 
     def __init__(self, program: str, home: Home, environ: Mapping[str, str]) -> None:
-        self._program, self._environ = program, environ
+        self._program = program
+        self._environ = environ
         self._label = f"madang.gateway{name_suffix(home, environ)}"
         self._domain = f"gui/{os.getuid()}"
         self._target = f"{self._domain}/{self._label}"

@@ -41,7 +41,8 @@ class Systemd:
     kind = "systemd"
 
     def __init__(self, program: str, home: Home, environ: Mapping[str, str]) -> None:
-        self._program, self._environ = program, environ
+        self._program = program
+        self._environ = environ
         self._name = f"madang-gateway{name_suffix(home, environ)}.service"
         settings = Path(environ.get("XDG_CONFIG_HOME") or user_folder(environ) / ".config")
         self.file = settings / "systemd/user" / self._name
@@ -78,7 +79,8 @@ class Systemd:
     async def state(self) -> ServiceState:
         shown = await self._do("show", "--property=ActiveState,SubState,MainPID", self._name)
         facts = dict(re.findall(r"^(\w+)=(.*)$", shown, re.MULTILINE))
-        word, pid = facts.get("ActiveState", "unknown"), int(facts.get("MainPID") or 0)
+        word = facts.get("ActiveState", "unknown")
+        pid = int(facts.get("MainPID") or 0)
         return ServiceState(word, pid or None, word == "failed" or facts.get("SubState", "").startswith("auto-restart"))
 
     async def _do(self, *words: str) -> str:

@@ -49,7 +49,9 @@ def level_of(config: Config, run: Run) -> ElevatedLevel:
 
 
 async def elevated_command(config: LiveConfig, sessions: Sessions, input: Input, text: str) -> str:
-    current, key, level = config.current, input.session, text.strip().lower()
+    current = config.current
+    key = input.session
+    level = text.strip().lower()
     if level and level not in LEVELS:
         raise MadangError(f"{text!r} is not a level. Use one of: {', '.join(LEVELS)}.")
     reason = refusal(current, key.agent, input.authority)

@@ -53,7 +53,9 @@ def parse(line: str) -> list[SimpleCommand]:
     """Every program that the line runs, with its arguments. Raises NotPlainError."""
     if _CONTROL.search(line):
         raise NotPlainError("a control character")
-    commands, position, joint = [SimpleCommand()], 0, ";"
+    commands = [SimpleCommand()]
+    position = 0
+    joint = ";"
     while position < len(line):
         if not (token := _TOKEN.match(line, position)):
             raise NotPlainError(next((v for k, v in _CONSTRUCTS.items() if line[position] in k), "an unusual space"))

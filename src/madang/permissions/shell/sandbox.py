@@ -204,12 +204,15 @@ def _program(config: Config, backend: str) -> str:
 
 async def probe(config: Config, sandbox: Sandbox) -> None:
     """Raises ToolError, with the cause, unless the sandbox can run a command."""
-    backend, image = backend_of(sandbox), sandbox.docker.image or DEFAULT_IMAGE
+    backend = backend_of(sandbox)
+    image = sandbox.docker.image or DEFAULT_IMAGE
     program = await asyncio.to_thread(_program, config, backend)
     if backend == "bubblewrap":
-        argv, fix = [*_bubblewrap(sandbox, (), Path("/")), "/bin/sh", "-c", ":"], "it needs user namespaces"
+        argv = [*_bubblewrap(sandbox, (), Path("/")), "/bin/sh", "-c", ":"]
+        fix = "it needs user namespaces"
     else:
-        argv, fix = ["image", "inspect", image], f"start the engine and run `{backend} pull {image}`"
+        argv = ["image", "inspect", image]
+        fix = f"start the engine and run `{backend} pull {image}`"
     try:
         async with child([program, *argv], cwd=None, env=_client_env(config), stdout=DEVNULL) as process:
             _, errors = await asyncio.wait_for(process.communicate(), _PROBE_SECONDS)

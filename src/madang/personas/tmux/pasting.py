@@ -18,7 +18,8 @@ from madang.personas.tmux.client import Pane, Tmux
 
 _POLL_SECONDS = 0.1
 _QUIET_SECONDS = 0.4  # a program may take an Enter that comes sooner for part of the paste
-_ECHO_SECONDS, _TAKEN_SECONDS = 5, 4
+_ECHO_SECONDS = 5
+_TAKEN_SECONDS = 4
 _ENTER_TRIES = 3
 _LINE_BYTES = 4095 if os.uname().sysname == "Linux" else 1023
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # they would act as keys, or end the paste early
@@ -43,8 +44,11 @@ class Paster:
     """Pastes one message into a tmux pane."""
 
     def __init__(self, config: Config, session: str, prompt: str | None = None) -> None:
-        self._tmux, self._session, self._home = Tmux(config), session, config.home.path
-        self._prompt, self._busy = (prompt or config.tmux.prompt).strip(), config.tmux.busy
+        self._tmux = Tmux(config)
+        self._session = session
+        self._home = config.home.path
+        self._prompt = (prompt or config.tmux.prompt).strip()
+        self._busy = config.tmux.busy
 
     async def send(
         self,
@@ -59,7 +63,8 @@ class Paster:
         text = _CONTROLS.sub("", storable(text).replace("\r\n", "\n").replace("\r", "\n")).rstrip("\n")
         if not text.strip():
             raise MadangError("The message is empty.")
-        deadline, pane = time.monotonic() + seconds, await self._tmux.pane(self._session)
+        deadline = time.monotonic() + seconds
+        pane = await self._tmux.pane(self._session)
         if from_agent and not pane.agent and pane.command in _SHELLS:
             raise NotReadyError(f'The tmux session "{self._session}" shows a shell. Start its program there.')
         async with self._alone(deadline):
@@ -142,12 +147,14 @@ class Paster:
 
     async def _settled(self, pane: Pane, before: _View) -> _View:
         """The view once the paste has shown up and stopped moving."""
-        view, since = before, time.monotonic()
+        view = before
+        since = time.monotonic()
         limit = since + _ECHO_SECONDS * 4
         while (now := time.monotonic()) < min(limit, since + (_ECHO_SECONDS if view == before else _QUIET_SECONDS)):
             await asyncio.sleep(_POLL_SECONDS)
             if (new := await self._look(pane)) != view:
-                view, since = new, max(now, time.monotonic())
+                view = new
+                since = max(now, time.monotonic())
         return view
 
     async def _submit(self, pane: Pane, typed: _View, tries: int) -> None:

@@ -44,7 +44,8 @@ async def route_here(config: Config) -> Route | None:
 
 def room_of(config: Config, agent_id: str) -> RoomPlan:
     """Named by the agent's first tmux binding, or else like the agent."""
-    agent, room = config.agent(agent_id).id, config.settings(agent_id).room
+    agent = config.agent(agent_id).id
+    room = config.settings(agent_id).room
     peers = (each.match.peer for each in config.bindings if each.match.channel.lower() == CHANNEL)
     names = (peer.id for peer in peers if peer and peer.id != "*")
     bound = (name for name in names if (found := bound_route(config, name)) and found.session.agent == agent)
@@ -71,7 +72,8 @@ async def open_room(config: Config, room: RoomPlan) -> None:
     """Starts it, or starts its program again. A session that Madang did not make is left alone."""
     if set(room.session) & set(".:#;\\$"):
         raise MadangError(f'tmux would not keep the name "{room.session}". Use none of . : # ; \\ $ in the binding.')
-    tmux, cwd = Tmux(config), config.agent(room.agent).cwd
+    tmux = Tmux(config)
+    cwd = config.agent(room.agent).cwd
     if not cwd.is_dir():
         raise MadangError(f"The folder {cwd} of {room.agent} does not exist. Create it, or correct `cwd`.")
     if (pane := pane_of(await tmux.panes(), room.session)) and not (pane.dead and pane.agent == room.agent):

@@ -17,7 +17,9 @@ from madang.runtime.bus import Backlog, LocalBus
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
-_CONTROL, _LIVE = "madang_control", "madang_live"  # a worker needs only the first
+# A worker needs only the first.
+_CONTROL = "madang_control"
+_LIVE = "madang_live"
 _PIECE_CHARS = 1900  # a payload holds 8,000 bytes
 _GATHER_SECONDS = 0.02
 
@@ -27,7 +29,8 @@ class PostgresBus(LocalBus):
 
     def __init__(self, conninfo: str, *, live: bool) -> None:
         super().__init__()
-        self._conninfo, self._channels = conninfo, (_CONTROL, _LIVE) if live else (_CONTROL,)
+        self._conninfo = conninfo
+        self._channels = (_CONTROL, _LIVE) if live else (_CONTROL,)
         self._name = secrets.token_hex(6)
         self._outgoing = Backlog()
         self._pieces: list[str] = []
@@ -63,7 +66,8 @@ class PostgresBus(LocalBus):
     async def _send(self, connection: psycopg.AsyncConnection[Any]) -> None:
         await connection.execute("SET synchronous_commit = off")
         async for first in self._outgoing:
-            channels, payloads = list[str](), list[str]()
+            channels = list[str]()
+            payloads = list[str]()
             for channel, events in groupby([first, *self._outgoing.take_all()], _channel_of):
                 text = json.dumps([encode(event) for event in events], ensure_ascii=False)
                 for start in range(0, len(text), _PIECE_CHARS):
@@ -93,7 +97,8 @@ class PostgresBus(LocalBus):
             return
         self._pieces.append(piece)  # the payloads of one transaction arrive together
         if last == "1":
-            text, self._pieces = "".join(self._pieces), []
+            text = "".join(self._pieces)
+            self._pieces = []
             for event in json.loads(text):
                 self.publish_here(decode(Event, event))
 

@@ -79,7 +79,8 @@ class JobDispatcher:
                 await asyncio.sleep(1)
 
     async def _flush(self) -> None:
-        sessions, self._woken = self._woken, {}
+        sessions = self._woken
+        self._woken = {}
         self._any.clear()
         try:
             if sessions:

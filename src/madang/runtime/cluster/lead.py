@@ -14,7 +14,8 @@ log = logging.getLogger(__name__)
 LOCK = 0x6D6164  # an advisory lock, which the server frees when its holder's connection ends
 _BEAT_SECONDS = 1
 # The holder gives up well before the server does, so two never lead at once.
-_GIVE_UP_SECONDS, _SERVER_GIVES_UP = 5, "10s"
+_GIVE_UP_SECONDS = 5
+_SERVER_GIVES_UP = "10s"
 
 
 async def lead_when_free(

@@ -37,8 +37,11 @@ class Worker:
     def __init__(
         self, around: Services, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
     ) -> None:
-        self._config, self._store = around.config, around.store
-        self._dispatcher, self._named, self._slots = dispatcher, list(agents), slots
+        self._config = around.config
+        self._store = around.store
+        self._dispatcher = dispatcher
+        self._named = list(agents)
+        self._slots = slots
         self._jobs = PatientJobs(conninfo)
         self._said: tuple[int | None, Json] = None, {"refused": {}}
         self.sessions: dict[int, SessionKey] = {}  # running here, by job
@@ -85,7 +88,8 @@ class Worker:
         def granted(tx: Tx) -> bool:
             return bool(tx.row("SELECT 1 FROM procrastinate_jobs WHERE id = ?", job))
 
-        self.sessions[job], more = session, True
+        self.sessions[job] = session
+        more = True
         try:
             await self._config.refresh()
             for _ in range(_RUNS_A_JOB):
@@ -103,7 +107,8 @@ class Worker:
                 await self._dispatcher.wake(session)
 
     async def _keep_up(self) -> None:
-        loop, strays = asyncio.get_running_loop(), set[int]()
+        loop = asyncio.get_running_loop()
+        strays = set[int]()
         looked = steady_since = loop.time()
         while True:
             with suppress(StorageError, ConnectorException):

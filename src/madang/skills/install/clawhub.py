@@ -24,7 +24,8 @@ class ClawHub:
 
     def __init__(self, http: Http, env: Mapping[str, str]) -> None:
         self.url = (env.get("OPENCLAW_CLAWHUB_URL") or env.get("CLAWHUB_URL") or DEFAULT_URL).rstrip("/")
-        self._http, self._token = http, env.get("CLAWHUB_TOKEN")
+        self._http = http
+        self._token = env.get("CLAWHUB_TOKEN")
 
     async def search(self, query: str, limit: int) -> list[Json]:
         results = (await self._json("search", q=query, limit=str(limit))).get("results")

@@ -46,7 +46,9 @@ def programs_in(name: str, text: str) -> Iterator[tuple[int, str]]:
 
 
 def _shell_blocks(markdown: str) -> Iterator[tuple[int, str]]:
-    lines, language, start = markdown.split("\n"), None, 0
+    lines = markdown.split("\n")
+    language = None
+    start = 0
     for number, line in enumerate([*lines, "```"]):
         if not (fence := _FENCE.match(line)):
             continue
@@ -54,7 +56,8 @@ def _shell_blocks(markdown: str) -> Iterator[tuple[int, str]]:
             block = lines[start:number]
             prompted = any(text.lstrip().startswith("$ ") for text in block)  # then the other lines are output
             yield start + 1, "\n".join(text if not prompted or text.lstrip().startswith("$ ") else "" for text in block)
-        language, start = fence[1].lower() if language is None else None, number + 1
+        language = fence[1].lower() if language is None else None
+        start = number + 1
 
 
 def _commands(script: str, first: int) -> Iterator[tuple[int, str]]:

@@ -36,7 +36,9 @@ class Installer:
 
     def __init__(self, base: Path, trash: Path) -> None:
         """`base` is a workspace or the state folder. Whatever cannot be fetched again goes to `trash`, not away."""
-        self.folder, self._lock_file, self._trash = as_spelled(base / "skills"), base / LOCK_FILE, trash
+        self.folder = as_spelled(base / "skills")
+        self._lock_file = base / LOCK_FILE
+        self._trash = trash
 
     def records(self) -> dict[str, Json]:
         """Of the skills that are there, by folder name. Those that OpenClaw installed from ClawHub are among them."""
@@ -92,7 +94,9 @@ class Installer:
         with locked(self.folder), tempfile.TemporaryDirectory(prefix=".installing-", dir=self.folder) as scratch:
             if not replace:
                 self.check_free(name)
-            records, new, old = self._own_records(), Path(scratch, "new"), Path(scratch, "old")
+            records = self._own_records()
+            new = Path(scratch, "new")
+            old = Path(scratch, "old")
             fetched.package.write(new)
             # No package brings a .env, so it is the owner's. A skill from another source must not inherit it.
             settings = self.folder / name / ".env"

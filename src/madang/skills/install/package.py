@@ -17,9 +17,11 @@ from madang.formats.front_matter import parse_document
 from madang.skills.skill import FILE_NAMES, MAX_FILE_BYTES, Skill, folded, skill_of
 from madang.system.files import decode_text, read_bytes
 
-MAX_BYTES, MAX_FILES = 50 << 20, 5000
+MAX_BYTES = 50 << 20
+MAX_FILES = 5000
 MAX_ARCHIVE_BYTES = 200 << 20  # a repository may hold much besides the skill
-_MAX_DEPTH, _MAX_NAME_BYTES = 20, 255
+_MAX_DEPTH = 20
+_MAX_NAME_BYTES = 255
 _MAX_SEARCHED = 100_000
 _UNPACK = "Unpack it, and install the folder."
 _LEFT_OUT = frozenset({".git", ".clawhub", ".clawdhub", "__MACOSX", "__pycache__", ".DS_Store", ".env"})
@@ -117,7 +119,8 @@ def _unpacked(archive: zipfile.ZipFile, label: str, pick: str | None) -> Package
     members = [(_safe_name(info.filename), info) for info in archive.infolist() if not info.is_dir()]
     members = [(name, info) for name, info in members if _LEFT_OUT.isdisjoint(name.parts)]
     inner = PurePosixPath(_chosen([str(name) for name, _ in members], pick, label))
-    package, taken = Package(inner.name or label), set()
+    package = Package(inner.name or label)
+    taken = set()
     for name, info in members:
         if not name.is_relative_to(inner):
             continue

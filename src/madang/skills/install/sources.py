@@ -39,7 +39,8 @@ class FetchedSkill:
 async def fetch(source: str, pick: str | None, hub: ClawHub, env: Mapping[str, str]) -> FetchedSkill:
     """`pick` chooses among several skills in one place."""
     if found := _SKILLS_SH.fullmatch(source):
-        source, pick = f"git:{found[1]}", found[2]
+        source = f"git:{found[1]}"
+        pick = found[2]
     if repository := await asyncio.to_thread(_local_repository, source):
         source = repository
     if address := _git_address(source):
@@ -101,7 +102,8 @@ async def _from_hub(
     hub: ClawHub, slug: str, owner: str | None, pinned: str | None, env: Mapping[str, str]
 ) -> FetchedSkill:
     where = await hub.resolve(slug, owner)  # asked for a pinned version too, as this is where a block is told
-    details, github = await hub.details(slug, owner), table_at(where, "github")
+    details = await hub.details(slug, owner)
+    github = table_at(where, "github")
     # Recorded, so that an update never comes from someone else who publishes the same slug.
     owner = owner or table_at(details, "owner").get("handle")
     archive = table_at(where, "archive")

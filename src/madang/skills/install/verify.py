@@ -67,7 +67,9 @@ class SkillFinding:
 
 
 def verify(package: Package) -> list[SkillFinding]:
-    skill, findings, texts = package.skill, [], {}
+    skill = package.skill
+    findings = []
+    texts = {}
     for name, raw in sorted(package.files.items()):
         if raw.startswith(_MACHINE_CODE) or name.endswith(".pyc"):
             findings.append(SkillFinding("compiled-program", "is a compiled program, which cannot be checked", name))

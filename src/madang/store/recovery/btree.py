@@ -10,7 +10,8 @@ from typing import BinaryIO
 
 Value = str | int | float | None
 Record = tuple[int, list[Value]]  # the rowid, and the columns
-_INTERIOR, _LEAF = 5, 13
+_INTERIOR = 5
+_LEAF = 13
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
 _CONSTANTS = {0: None, 8: 0, 9: 1}
 _MALFORMED = (ValueError, IndexError, struct.error)
@@ -31,11 +32,14 @@ class PageReader:
 
     def leaves(self, root: int) -> tuple[list[int], bool]:
         """The leaf pages of a table in order, and whether every page of its tree could be read."""
-        found, waiting, whole = [], [root], True
+        found = []
+        waiting = [root]
+        whole = True
         while waiting:
             number = waiting.pop()
             try:
-                page, start = self._page(number), _header_start(number)
+                page = self._page(number)
+                start = _header_start(number)
                 if number in self._visited or page[start] not in (_INTERIOR, _LEAF):
                     raise ValueError
                 if page[start] == _LEAF:

@@ -73,5 +73,6 @@ def _report_lost_inputs(old: Tx, tx: Tx) -> None:
     sql = "SELECT COUNT(*) AS n FROM inbox INDEXED BY inbox_open WHERE session = ? AND state <> 'done'"
     for row in tx.rows("SELECT key, last_destination FROM sessions WHERE last_destination IS NOT NULL"):
         if (_count(old, sql, row["key"]) or 0) > tx.rows(sql, row["key"])[0]["n"]:
-            to, notice = decode(Destination, row["last_destination"]), Outgoing(_MESSAGE_LOST, kind="notice")
+            to = decode(Destination, row["last_destination"])
+            notice = Outgoing(_MESSAGE_LOST, kind="notice")
             insert_delivery(tx, f"lost:{uuid.uuid4()}", to, notice, None, time.time())

@@ -69,7 +69,8 @@ def salvage(image: Path, target: Path) -> Salvaged:
         closing(sqlite3.connect(f"{image.as_uri()}?immutable=1", uri=True)) as old,
         closing(sqlite3.connect(target, isolation_level=None)) as new,
     ):
-        pages, tx = PageReader(file), SqliteTx(new)
+        pages = PageReader(file)
+        tx = SqliteTx(new)
         roots = {str(v[1]): v[3] for _, v in _records(pages, 1) if len(v) == 5 and v[0] == "table"}
         applied = {str(values[0]) for _, values in _records(pages, roots.pop("migrations", None))}
         counters = [values for _, values in _records(pages, roots.pop("sqlite_sequence", None)) if len(values) == 2]

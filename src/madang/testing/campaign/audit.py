@@ -112,7 +112,8 @@ class Audit:
     def _later_work(self, shown: dict[CampaignChat, list[str]], tally: Counter[str]) -> Iterator[str]:
         children = Counter(label for (label,) in self.rows("SELECT label FROM delegations"))
         reports = Counter(json.loads(body)["data"]["name"] for (body,) in self.rows(_REPORTS))
-        tally["sub-agents"], tally["job runs"] = len(children), self.count("job_runs WHERE name LIKE 'did-%'")
+        tally["sub-agents"] = len(children)
+        tally["job runs"] = self.count("job_runs WHERE name LIKE 'did-%'")
         for label, times in children.items():
             if (times, reports[label]) != (1, 1):
                 yield f"lost or repeated: {label} started {times} times and reported {reports[label]} times"

@@ -27,8 +27,10 @@ class Machine:
 
     def __init__(self, house: Household, disk: SmallDisk | None) -> None:
         self.relived: list[tuple[float, float]] = []
-        self._disk, self._ahead = disk, 0.0
-        self._house, site = house, house.folder / "site"
+        self._disk = disk
+        self._ahead = 0.0
+        self._house = house
+        site = house.folder / "site"
         site.mkdir()
         (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         self._offset = site / "offset"
@@ -51,14 +53,16 @@ class Machine:
             with self._disk.full(self._house.home.database, room):
                 yield
             return
-        pid, usual = self._house.process.pid, resource.getrlimit(resource.RLIMIT_FSIZE)
+        pid = self._house.process.pid
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, usual[1]))
         yield
         resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
 
     def processes(self) -> dict[int, str]:
         """The gateway and all that it started, known by working in the scratch folder."""
-        found, folder = {}, self._house.folder.resolve()
+        found = {}
+        folder = self._house.folder.resolve()
         for entry in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if (entry / "cwd").readlink().is_relative_to(folder) and int(entry.name) != os.getpid():

@@ -62,8 +62,11 @@ class _Campaign:
     def __init__(
         self, house: Household, machine: Machine, services: tuple[FakeSlack, FakeTelegram], chance: random.Random
     ) -> None:
-        self.house, self.services, self.chance = house, services, chance
-        self.machine, self.report = machine, CampaignReport()
+        self.house = house
+        self.services = services
+        self.chance = chance
+        self.machine = machine
+        self.report = CampaignReport()
         self.chats = [
             CampaignChat(service, persona, person, room)
             for service in services

@@ -44,7 +44,8 @@ def needs(*abilities: Ability) -> Callable[[F], F]:
 
 def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
     """The next message that arrives cannot be stored. The event is set once that has happened."""
-    add, happened = ChannelLog.add, asyncio.Event()
+    add = ChannelLog.add
+    happened = asyncio.Event()
 
     async def fail(*_: object, **__: object) -> None:
         monkeypatch.setattr(ChannelLog, "add", add)
@@ -139,7 +140,8 @@ class ChannelContract:
         await asyncio.gather(rig.service.say("default", "ann", "give me links"), _release_later(rig, hold))
         await rig.sees("By tool")
         await rig.sees("THE-END")
-        parts, channel = rig.house.parts, rig.service.channel
+        parts = rig.house.parts
+        channel = rig.service.channel
         target = resolve_target(parts.config.current, f"{channel}:user:{rig.service.person('ann')}")
         question = Outgoing(f"May I open {links}?", buttons=(Button("Allow", "/approve 1"),), kind="notice")
         await parts.runtime.send("question", target.destination, question)
@@ -174,7 +176,8 @@ class ChannelContract:
     async def test_a_target_reaches_a_person(self, rig: Rig) -> None:
         await rig.start()
         await rig.ask("hello")
-        parts, channel = rig.house.parts, rig.service.channel
+        parts = rig.house.parts
+        channel = rig.service.channel
         target = resolve_target(parts.config.current, f"{channel}:user:{rig.service.person('ann')}")
         assert target.audience == "owner"
         await parts.runtime.send("report", target.destination, Outgoing("morning report"))
@@ -340,7 +343,9 @@ class ChannelContract:
     async def test_all_that_was_handed_over_before_a_stop_is_answered(
         self, rig: Rig, monkeypatch: pytest.MonkeyPatch
     ) -> None:
-        add, stopping, tags = ChannelLog.add, asyncio.Event(), [f"m{number}" for number in range(40)]
+        add = ChannelLog.add
+        stopping = asyncio.Event()
+        tags = [f"m{number}" for number in range(40)]
 
         async def slow_disk(log: ChannelLog, *messages: Any, **options: Any) -> None:
             await stopping.wait()

@@ -108,7 +108,9 @@ class FakeDiscord(RestApi):
         return message_id
 
     async def press(self, account: str, person: str, message_id: str, label: str) -> None:
-        bot, message, user = self.bot(account), self.message(message_id), self._user("person", person)
+        bot = self.bot(account)
+        message = self.message(message_id)
+        user = self._user("person", person)
         channel = self.channels[message["channel_id"]]
         code = next(key["custom_id"] for key in _keys(message) if key["label"] == label)
         who = (
@@ -125,7 +127,8 @@ class FakeDiscord(RestApi):
         await self.dispatch("INTERACTION_CREATE", press | who, bot)
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
-        home, bot = self._where(account, person, room)["id"], self.bot(account).user
+        home = self._where(account, person, room)["id"]
+        bot = self.bot(account).user
         inside = [number for number, each in self.channels.items() if home in (number, each.get("parent_id"))]
         own = [each for number in inside for each in self.messages[number].values() if each["author"] == bot]
         return [

@@ -170,14 +170,16 @@ class RestApi(FakeDiscordGateway):
         return message
 
     def _history(self, call: RestCall) -> list[Json]:
-        limit, before = int(call.body.get("limit", 50)), int(call.body.get("before", 1 << 64))
+        limit = int(call.body.get("limit", 50))
+        before = int(call.body.get("before", 1 << 64))
         if not 1 <= limit <= 100:
             raise Refusal(400, "Invalid Form Body: limit", code=50035)
         earlier = [each for each in self.messages[self._channel(call)["id"]].values() if int(each["id"]) < before]
         return earlier[::-1][:limit]
 
     def _checked(self, body: Json, flags: int = 0) -> Json:
-        content, rows = body.get("content", ""), body.get("components", [])
+        content = body.get("content", "")
+        rows = body.get("components", [])
         keys = [key for row in rows for key in row["components"]]
         rules = {
             "content": units(content) <= 2000 and bool(content.strip() or body.get("file")),
@@ -196,7 +198,9 @@ class RestApi(FakeDiscordGateway):
         return {"components": rows, "mention_everyone": pings, "flags": body.get("flags", flags)}
 
     async def _post(self, call: RestCall) -> object:
-        channel, body, fault = self._channel(call), call.body, self.next_fault()
+        channel = self._channel(call)
+        body = call.body
+        fault = self.next_fault()
         if fault == "bad_gateway":
             return bad_gateway()
         if fault == "rate_limit":
@@ -240,7 +244,8 @@ async def _body(request: web.Request) -> Json:
     if request.content_type != "multipart/form-data":
         return dict(request.query) | (await request.json() if request.can_read_body else {})
     form = await request.post()
-    payload, file = form["payload_json"], form["files[0]"]
+    payload = form["payload_json"]
+    file = form["files[0]"]
     assert isinstance(payload, str) and isinstance(file, web.FileField)
     return dict(json.loads(payload), file=Upload(file.filename, file.content_type, file.file.read()))
 

@@ -13,7 +13,9 @@ from madang.testing.channels.loopback import LoopbackService, cut
 
 GUILD = "900000000000000001"
 _HEARTBEAT_MS = 400
-_GUILD_MESSAGES, _DIRECT_MESSAGES, _MESSAGE_CONTENT = 1 << 9, 1 << 12, 1 << 15
+_GUILD_MESSAGES = 1 << 9
+_DIRECT_MESSAGES = 1 << 12
+_MESSAGE_CONTENT = 1 << 15
 _VIEW_SEND_HISTORY = 1 << 10 | 1 << 11 | 1 << 16
 
 
@@ -21,7 +23,9 @@ class GatewaySocket:
     """One bot's WebSocket."""
 
     def __init__(self, request: web.Request) -> None:
-        self.request, self.wire, self.silent = request, web.WebSocketResponse(), False
+        self.request = request
+        self.wire = web.WebSocketResponse()
+        self.silent = False
         self._packer = zlib.compressobj() if request.query.get("compress") == "zlib-stream" else None
 
     async def send(self, frame: Json) -> None:
@@ -132,7 +136,8 @@ class FakeDiscordGateway(LoopbackService):
         if intents & _MESSAGE_CONTENT and not bot.may_read_content:
             await socket.wire.close(code=4014)
             return
-        name, session = uuid.uuid4().hex, GatewaySession(bot, intents, socket)
+        name = uuid.uuid4().hex
+        session = GatewaySession(bot, intents, socket)
         self.sessions = {key: other for key, other in self.sessions.items() if other.bot is not bot} | {name: session}
         ready = {"v": 10, "user": bot.user, "session_id": name, "resume_gateway_url": self.socket_url}
         application = {"id": bot.user["id"], "flags": 0}

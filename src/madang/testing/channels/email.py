@@ -26,7 +26,8 @@ class PostOffice:
     )
 
     def __init__(self, server: Dovecot) -> None:
-        self.server, self.gateway_url = server, ""
+        self.server = server
+        self.gateway_url = ""
         self.ever_shown: list[str] = []
         self.previewed: list[str] = []
         self.violations: list[str] = []

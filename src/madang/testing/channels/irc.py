@@ -52,7 +52,8 @@ class Ngircd:
         libraries = ":".join(map(str, program.parents[1].glob("lib/*-linux-*")))
         with ExitStack() as stack:
             root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ngircd-")))
-            self.certificate, authority = root / "ca.pem", trustme.CA()
+            self.certificate = root / "ca.pem"
+            authority = trustme.CA()
             issued = authority.issue_cert("127.0.0.1")
             authority.cert_pem.write_to_path(self.certificate)
             issued.cert_chain_pems[0].write_to_path(root / "cert.pem")
@@ -79,7 +80,8 @@ class Client:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.lines: list[bytes] = []
-        self._writer, self._reading = writer, asyncio.create_task(self._read(reader))
+        self._writer = writer
+        self._reading = asyncio.create_task(self._read(reader))
 
     async def _read(self, reader: asyncio.StreamReader) -> None:
         with suppress(OSError):
@@ -110,12 +112,14 @@ class IrcNetwork:
     abilities: frozenset[Ability] = frozenset({"rooms", "link", "bad_token", "unacknowledged"})
 
     def __init__(self, server: Ngircd) -> None:
-        self.server, self.gateway_url = server, ""
+        self.server = server
+        self.gateway_url = ""
         self.previewed: list[str] = []
         self.violations: list[str] = []
         self._suffix = uuid.uuid4().hex[:6]
         self._clients: dict[str, Client] = {}
-        self._stack, self._connecting = AsyncExitStack(), asyncio.Lock()
+        self._stack = AsyncExitStack()
+        self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self.relay = await self._stack.enter_async_context(TcpRelay(self.server.tls_port))

@@ -91,10 +91,12 @@ class FakeKakao(LoopbackService):
         return uuid.uuid4().hex
 
     async def _utter(self, account: str, person: str, text: str, with_callback: bool) -> None:
-        name, ticket = uuid.uuid4().hex, _Ticket((account, person), time.monotonic() + self.callback_seconds)
+        name = uuid.uuid4().hex
+        ticket = _Ticket((account, person), time.monotonic() + self.callback_seconds)
         self._tickets[name] = ticket
         payload = self.payload(person, text, f"{self.url}/callback/{name}" if with_callback else None)
-        address, headers = f"{self.gateway_url}/channels/kakao/{account}", {"X-Madang-Secret": f"secret-of-{account}"}
+        address = f"{self.gateway_url}/channels/kakao/{account}"
+        headers = {"X-Madang-Secret": f"secret-of-{account}"}
         async with self.http.post(address, json=payload, headers=headers, raise_for_status=True) as response:
             body = await response.json()
         self.calls.append(("response", body))
@@ -106,7 +108,8 @@ class FakeKakao(LoopbackService):
             ticket.promised = True
 
     async def _callback(self, request: web.Request) -> web.Response:
-        body, ticket = await request.json(), self._tickets.pop(request.match_info["ticket"], None)
+        body = await request.json()
+        ticket = self._tickets.pop(request.match_info["ticket"], None)
         self.calls.append(("callback", body))
         if not ticket or not ticket.promised:
             self.violations.append("a callback was used twice, or before useCallback")
@@ -154,7 +157,8 @@ class FakeKakao(LoopbackService):
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
         """Asks for whatever is held, and leaves out the bubbles that only fill a response."""
-        texts, bubbles = KakaoTexts(), self.bubbles(account, person or "")
+        texts = KakaoTexts()
+        bubbles = self.bubbles(account, person or "")
         fillers = (texts.waiting, texts.nothing)
         while True:
             try:

@@ -65,7 +65,9 @@ class FakeLine(WebhookService):
         return {"x-line-signature": base64.b64encode(digest).decode()}
 
     def event(self, account: str, person: str, content: Json, room: str | None = None, ago: float = 0) -> Json:
-        chat, token, quote = self.chat_id(person, room), uuid.uuid4().hex, uuid.uuid4().hex
+        chat = self.chat_id(person, room)
+        token = uuid.uuid4().hex
+        quote = uuid.uuid4().hex
         self._tokens[token] = account, chat, time.time() - ago + self.reply_seconds
         self._quote_tokens[quote] = chat
         self._members.add((chat, self.person(person)))
@@ -149,7 +151,9 @@ class FakeLine(WebhookService):
         return web.json_response({}, status=202)
 
     async def _send(self, request: web.Request) -> web.Response:
-        body, account, way = await request.json(), _account_of(request), request.match_info["way"]
+        body = await request.json()
+        account = _account_of(request)
+        way = request.match_info["way"]
         self.calls.append((way, body))
         if (fault := self.next_fault()) == "bad_gateway":
             return bad_gateway()
@@ -183,7 +187,8 @@ class FakeLine(WebhookService):
 
     def _read(self, chat: str, message: Json) -> Shown:
         is_card = message["type"] == "template"
-        text, id = (_card_text(message) if is_card else message["text"]), _new_id()
+        text = _card_text(message) if is_card else message["text"]
+        id = _new_id()
         actions = [item["action"] for item in message.get("quickReply", {}).get("items", ())]
         rules = {
             "Text is 1 to 5,000 UTF-16 units": text.strip() and units(text) <= 5000,

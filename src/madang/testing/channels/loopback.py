@@ -17,7 +17,10 @@ class Refusal(Exception):
 
     def __init__(self, status: int, text: str, *, expected: bool = False, **details: object) -> None:
         super().__init__(text)
-        self.status, self.text, self.expected, self.details = status, text, expected, details
+        self.status = status
+        self.text = text
+        self.expected = expected
+        self.details = details
 
 
 class LoopbackService:

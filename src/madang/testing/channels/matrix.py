@@ -30,7 +30,8 @@ class MatrixService(LoopbackService):
 
     def __init__(self, server: Synapse) -> None:
         super().__init__()
-        self.server, self._suffix = server, uuid.uuid4().hex[:6]
+        self.server = server
+        self._suffix = uuid.uuid4().hex[:6]
         self.logins: dict[str, Json] = {}
         self._rooms: dict[str, str] = {}
         self._members: set[tuple[str, str]] = set()
@@ -42,16 +43,20 @@ class MatrixService(LoopbackService):
         self.app.router.add_route("*", "/{path:.*}", self._pass_on)
 
     async def _pass_on(self, request: web.Request) -> web.Response:
-        url, body = URL(self.server.url + request.raw_path, encoded=True), await request.read()
-        posting, task = "/send/" in request.path, asyncio.current_task()
+        url = URL(self.server.url + request.raw_path, encoded=True)
+        body = await request.read()
+        posting = "/send/" in request.path
+        task = asyncio.current_task()
         fault = self.next_fault() if posting else None
         if fault == "bad_gateway":
             return bad_gateway()
         if fault == "rate_limit":
             return web.json_response({"errcode": "M_LIMIT_EXCEEDED", "retry_after_ms": 100}, status=429)
         if request.path.endswith("/sync"):
-            self._polls[task], self._first_token = request, self._first_token or request.query.get("since", "")
-            url, self._rewind = url.update_query(since=self._rewind) if self._rewind else url, ""
+            self._polls[task] = request
+            self._first_token = self._first_token or request.query.get("since", "")
+            url = url.update_query(since=self._rewind) if self._rewind else url
+            self._rewind = ""
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type") if name in request.headers}
         try:
             async with self.http.request(request.method, url, data=body or None, headers=headers) as response:
@@ -170,13 +175,15 @@ class MatrixService(LoopbackService):
     def _as_shown(self, account: str, events: list[Json]) -> list[Shown]:
         shown: dict[str, Shown] = {}
         for event in events:
-            id, content = event["event_id"], event["content"]
+            id = event["event_id"]
+            content = event["content"]
             relation = content.get("m.relates_to", {})
             thread = relation["event_id"] if relation.get("rel_type") == "m.thread" else None
             if relation.get("rel_type") == "m.replace":
                 if (id := relation["event_id"]) not in shown:
                     continue
-                content, thread = content["m.new_content"], shown[id].thread
+                content = content["m.new_content"]
+                thread = shown[id].thread
             files = []
             if "url" in content:
                 data = self.call(account, "GET", f"media/download/{content['url'][6:]}", api="client/v1")

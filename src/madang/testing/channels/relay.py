@@ -15,7 +15,9 @@ class TcpRelay:
     """Forwards TCP connections until it is told to fail."""
 
     def __init__(self, server_port: int, to_server: Rewrite | None = None, to_client: Rewrite | None = None) -> None:
-        self._server_port, self._to_server, self._to_client = server_port, to_server, to_client
+        self._server_port = server_port
+        self._to_server = to_server
+        self._to_client = to_client
         self._open: set[asyncio.StreamWriter] = set()
         self._silent: set[asyncio.StreamWriter] = set()
         self._tasks = Background()

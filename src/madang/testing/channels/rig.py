@@ -15,13 +15,16 @@ class Rig:
     """By default `ann` is the owner, `bob` is admitted too, and anyone else is a stranger."""
 
     def __init__(self, house: Household, service: ChatService) -> None:
-        self.house, self.service, self.model = house, service, house.model
+        self.house = house
+        self.service = service
+        self.model = house.model
 
     def add(
         self, account: str = "default", /, *, rooms: Sequence[str] = (), agent: str | None = None, **keys: Any
     ) -> None:
         """Add an account, or change one. Keys are the config's own."""
-        service, config = self.service, self.house.config
+        service = self.service
+        config = self.house.config
         known = config.get("channels", {}).get(service.channel, {}).get("accounts", {})
         people = [service.person("ann"), service.person("bob")]
         settings: Json = {} if account in known else {**service.account(account), "allowFrom": people}

@@ -139,7 +139,8 @@ class FakeSignal(LoopbackService):
     async def _events(self, request: web.Request) -> web.StreamResponse:
         if not (account := self._accounts.get(request.query.get("account", ""))):
             return web.Response(status=400)
-        response, waiting = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), self.waiting[account]
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        waiting = self.waiting[account]
         await response.prepare(request)
         self._streams.append(request)
         while True:
@@ -153,7 +154,8 @@ class FakeSignal(LoopbackService):
             self.violations.append("A call must be application/json")
             return web.Response(status=415)
         body = await request.json()
-        method, params = body["method"], body["params"]
+        method = body["method"]
+        params = body["params"]
         self.calls.append((method, params))
         if (fault := self.next_fault() if method == "send" else None) == "bad_gateway":
             return bad_gateway()
@@ -200,7 +202,8 @@ class FakeSignal(LoopbackService):
 
 
 def _read(id: str, params: Json) -> Shown:
-    text, files = params.get("message", ""), []
+    text = params.get("message", "")
+    files = []
     for uri in params.get("attachments", ()):
         if not (found := re.fullmatch(r"data:([^;,]+/[^;,]+);filename=([^;,]+);base64,(.+)", uri)):
             raise Refusal(400, "An attachment is a data URI")

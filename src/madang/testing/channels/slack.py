@@ -45,7 +45,8 @@ class FakeSlack(LoopbackService):
     def __init__(self) -> None:
         super().__init__()
         self.workspace = Workspace(self._announce)
-        self.ever_shown, self.violations = self.workspace.ever_shown, self.workspace.violations
+        self.ever_shown = self.workspace.ever_shown
+        self.violations = self.workspace.violations
         self.previewed = self.workspace.previewed
         self.links: dict[str, list[_Link]] = {}
         self.connections = self.pongs = 0
@@ -95,7 +96,8 @@ class FakeSlack(LoopbackService):
         mention: bool = False,
         file: Upload | None = None,
     ) -> str:
-        space, app = self.workspace, self.workspace.app(account)
+        space = self.workspace
+        app = self.workspace.app(account)
         chat = space.room(room) if room else space.direct(app, self.person(person))
         item: Json = {"user": self.person(person), "text": html.escape(text, quote=False)}
         if mention:
@@ -105,7 +107,8 @@ class FakeSlack(LoopbackService):
         return str(space.add(chat, item, thread)["ts"])
 
     async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
-        space, user = self.workspace, self.person(person)
+        space = self.workspace
+        user = self.person(person)
         share = {"is_share": True, "is_msg_unfurl": True, "author_name": "Someone", "text": html.escape(text, False)}
         item = {"user": user, "text": html.escape(comment, False), "attachments": [share]}
         space.add(space.direct(space.app(account), user), item)
@@ -121,14 +124,16 @@ class FakeSlack(LoopbackService):
         self._deliver(self.workspace.app(account), "interactive", {"type": "block_actions", **payload})
 
     async def slash(self, account: str, person: str, text: str) -> None:
-        app, user = self.workspace.app(account), self.person(person)
+        app = self.workspace.app(account)
+        user = self.person(person)
         payload = {"command": f"/madang-{account}", "text": text, "trigger_id": str(next(self._serial))}
         self._deliver(
             app, "slash_commands", {**payload, "user_id": user, "channel_id": self.workspace.direct(app, user)}
         )
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
-        space, app = self.workspace, self.workspace.app(account)
+        space = self.workspace
+        app = self.workspace.app(account)
         chat = space.room(room) if room else space.direct(app, self.person(person or ""))
         return [
             Shown(
@@ -186,7 +191,8 @@ class FakeSlack(LoopbackService):
         for attempt, pause in enumerate(RETRY_SECONDS):
             if not (links := self.links.get(app.name)) or links[0].silent:
                 return
-            link, envelope = links[0], f"env-{next(self._serial)}"
+            link = links[0]
+            envelope = f"env-{next(self._serial)}"
             link.acks[envelope] = asyncio.Event()
             frame = {"envelope_id": envelope, "type": kind, "payload": payload, "retry_attempt": attempt}
             with suppress(TimeoutError, ConnectionError):
@@ -201,7 +207,8 @@ class FakeSlack(LoopbackService):
             await socket.prepare(request)
         except ConnectionError:  # the gateway was killed in mid-handshake
             return web.Response()
-        links, link = self.links.setdefault(request.match_info["app"], []), _Link(socket, request.transport)
+        links = self.links.setdefault(request.match_info["app"], [])
+        link = _Link(socket, request.transport)
         links.append(link)
         self.connections += 1
         try:
@@ -291,7 +298,8 @@ class FakeSlackOverHttp(FakeSlack):
     async def post(
         self, account: str, payload: Json, kind: str = "events_api", *, secret: str = "", age: int = 0
     ) -> tuple[int, str]:
-        body, media_type = json.dumps(payload), "application/json"
+        body = json.dumps(payload)
+        media_type = "application/json"
         if kind != "events_api":
             body = urlencode({"payload": body} if kind == "interactive" else payload)
             media_type = "application/x-www-form-urlencoded"

@@ -209,7 +209,8 @@ class Workspace:
         )
 
     def _content(self, given: Json) -> Json:
-        text, blocks = given.get("text", ""), given.get("blocks") or []
+        text = given.get("text", "")
+        blocks = given.get("blocks") or []
         if not text.strip() and not blocks:
             raise self._violation("no_text")
         # Slack would split or cut a longer post on its own, and refuses a longer edit.

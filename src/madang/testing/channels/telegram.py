@@ -98,7 +98,9 @@ class FakeTelegram(BotApi):
         fields: Json | None = None,
     ) -> str:
         """`reply_to` is the id of one of the bot's messages. `fields` go into the message as they are."""
-        bot, chat, user = self.bot(account), self._where(person, room), self._user(person)
+        bot = self.bot(account)
+        chat = self._where(person, room)
+        user = self._user(person)
         text = f"@{bot.user['username']} {text}" if mention else text
         message = self.new_message(bot, chat, user, int(thread) if thread else None) | self._content(text, file)
         if reply_to:

@@ -146,7 +146,8 @@ class BotApi(LoopbackService):
         return self.chats[number]
 
     def _post(self, request: web.Request, bot: FakeBot, method: str, given: Json) -> web.Response:
-        chat, fault = self._chat(given), self.next_fault()
+        chat = self._chat(given)
+        fault = self.next_fault()
         if fault == "bad_gateway":
             return bad_gateway()
         if fault == "rate_limit":
@@ -163,13 +164,15 @@ class BotApi(LoopbackService):
         return cut(request) if fault == "lost_reply" else _ok(message)
 
     def _text(self, given: Json) -> Json:
-        text, tags = given.get("text", ""), []
+        text = given.get("text", "")
+        tags = []
         if given.get("parse_mode") == "HTML":
             try:
                 root = ElementTree.fromstring(f"<m>{_CONTROLS.sub(' ', text)}</m>")
             except ElementTree.ParseError as error:
                 raise Refusal(400, f"Bad Request: can't parse entities: {error}") from None
-            text, tags = "".join(root.itertext()), [element.tag for element in root.iter()][1:]
+            text = "".join(root.itertext())
+            tags = [element.tag for element in root.iter()][1:]
             if self.refuse_markup or set(tags) - _TAGS:
                 raise Refusal(400, "Bad Request: can't parse entities: unsupported tag", expected=self.refuse_markup)
         if not text.strip():
@@ -184,18 +187,21 @@ class BotApi(LoopbackService):
         return {"text": text}
 
     def _own(self, bot: FakeBot, given: Json, verb: str) -> Sent:
-        chat, sent = self._chat(given), bot.sent.get(int(given["message_id"]))
+        chat = self._chat(given)
+        sent = bot.sent.get(int(given["message_id"]))
         if not sent or sent.message["chat"]["id"] != chat["id"]:
             raise Refusal(400, f"Bad Request: message to {verb} not found", expected=True)
         return sent
 
     def _on_editmessagetext(self, bot: FakeBot, given: Json) -> Json:
-        sent, written = self._own(bot, given, "edit"), (given.get("text"), given.get("reply_markup"))
+        sent = self._own(bot, given, "edit")
+        written = (given.get("text"), given.get("reply_markup"))
         if written == sent.written:
             raise Refusal(400, "Bad Request: message is not modified", expected=True)
         changes = _keyboard(given) | self._text(given)
         sent.message.pop("reply_markup", None)
-        sent.message, sent.written = sent.message | changes, written
+        sent.message = sent.message | changes
+        sent.written = written
         return sent.message
 
     def _on_deletemessage(self, bot: FakeBot, given: Json) -> bool:
@@ -240,7 +246,8 @@ class BotApi(LoopbackService):
             raise Refusal(400, "Bad Request: bad webhook: An HTTPS URL must be provided for webhook", expected=True)
         if not re.fullmatch(r"[\w-]{0,256}", given.get("secret_token", ""), re.ASCII):
             raise Refusal(400, "Bad Request: secret token contains unallowed characters", expected=True)
-        bot.webhook, bot.allowed = dict(given), json.loads(given.get("allowed_updates", "null")) or bot.allowed
+        bot.webhook = dict(given)
+        bot.allowed = json.loads(given.get("allowed_updates", "null")) or bot.allowed
         return True
 
     def _on_deletewebhook(self, bot: FakeBot, given: Json) -> bool:

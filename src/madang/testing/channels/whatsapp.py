@@ -80,7 +80,8 @@ class FakeWhatsApp(WebhookService):
 
     def written(self, account: str, person: str, kind: str, content: object, ago: float = 0, **more: object) -> Json:
         """The `contacts` and `messages` of a webhook for one message."""
-        number, at = self.person(person)[1:], time.time() - ago
+        number = self.person(person)[1:]
+        at = time.time() - ago
         self.wrote_at[account, person] = max(at, self.wrote_at.get((account, person), 0))
         contact: Json = {"profile": {"name": person.title()}, "user_id": self.scoped_id(person)}
         message = {"id": f"wamid.{uuid.uuid4().hex}", "from_user_id": contact["user_id"], "timestamp": str(int(at))}
@@ -142,7 +143,8 @@ class FakeWhatsApp(WebhookService):
     async def _object(self, request: web.Request) -> web.Response:
         if (id := request.match_info["id"]) in self._accounts:
             return web.json_response({"id": id, "verified_name": self._accounts[id]})
-        file, url = self._media[id], f"{self.media_root or self.url}/files/{id}"
+        file = self._media[id]
+        url = f"{self.media_root or self.url}/files/{id}"
         return web.json_response({"id": id, "url": url, "mime_type": file.media_type, "file_size": len(file.data)})
 
     async def _file(self, request: web.Request) -> web.Response:
@@ -157,7 +159,8 @@ class FakeWhatsApp(WebhookService):
             return web.json_response({"id": self._keep(Upload(file.filename, file.content_type, file.file.read()))})
 
     async def _messages(self, request: web.Request) -> web.Response:
-        body, account = await request.json(), self._accounts[request.match_info["id"]]
+        body = await request.json()
+        account = self._accounts[request.match_info["id"]]
         self.calls.append((body.get("type", "status"), body))
         require({"messaging_product must be whatsapp": body["messaging_product"] == "whatsapp"})
         if "status" in body:
@@ -167,9 +170,11 @@ class FakeWhatsApp(WebhookService):
             return bad_gateway()
         if fault == "rate_limit":
             raise Refusal(400, "(#131056) Pair rate limit hit", expected=True, code=131056)
-        address, id = body.get("to") or body["recipient"], f"wamid.{uuid.uuid4().hex}"
+        address = body.get("to") or body["recipient"]
+        id = f"wamid.{uuid.uuid4().hex}"
         require({"`to` takes a number, and `recipient` a user id": ("to" in body) == address.startswith("+")})
-        person, message = self._people[address], self._read(id, body)
+        person = self._people[address]
+        message = self._read(id, body)
         if time.time() - self.wrote_at.get((account, person), 0) > 24 * 3600:
             self._tasks.start(self.report_failure(account, person, id, 131047), "status webhook")
         elif message:
@@ -192,7 +197,8 @@ class FakeWhatsApp(WebhookService):
             self.previewed += links_in(content["body"]) if content.get("preview_url") else []
             return Shown(id, _without_markup(content["body"]))
         if kind == "interactive":
-            text, buttons = content["body"]["text"], [each["reply"] for each in content["action"]["buttons"]]
+            text = content["body"]["text"]
+            buttons = [each["reply"] for each in content["action"]["buttons"]]
             titles = tuple(each["title"] for each in buttons)
             rules = {
                 "The body is 1 to 1,024 characters": 0 < units(text) <= 1024,

@@ -24,7 +24,10 @@ from madang.system.children import child
 from madang.system.tasks import Background
 from madang.tools.mcp.launch import McpLaunch, SessionGoneError
 
-_MAX_MESSAGE_BYTES, _MAX_TOOLS, _MAX_PAGES, _CLUE_BYTES = 32 << 20, 2000, 100, 600
+_MAX_MESSAGE_BYTES = 32 << 20
+_MAX_TOOLS = 2000
+_MAX_PAGES = 100
+_CLUE_BYTES = 600
 
 
 class McpConnection:
@@ -33,7 +36,8 @@ class McpConnection:
     client: Client
 
     def __init__(self, launch: McpLaunch, lost: Callable[[], None]) -> None:
-        self._launch, self._lost = launch, lost
+        self._launch = launch
+        self._lost = lost
         self._clue = ""  # the end of its stderr, or its last HTTP error
         self.tools_changed = False
 
@@ -98,7 +102,8 @@ class McpConnection:
             ):
                 yield await stack.enter_async_context(sse_client(settings.url, settings.headers, 30, 3600))
             else:
-                timeout, hooks = httpx2.Timeout(30, read=None), {"response": [self._note_status]}
+                timeout = httpx2.Timeout(30, read=None)
+                hooks = {"response": [self._note_status]}
                 http = await asyncio.to_thread(
                     httpx2.AsyncClient, headers=settings.headers, timeout=timeout, event_hooks=hooks
                 )
@@ -119,7 +124,9 @@ class McpConnection:
         outgoing, to_say = anyio.create_memory_object_stream[SessionMessage](0)
         started = child(argv, cwd=launch.cwd, env=launch.env, stdin=PIPE, line_limit=_MAX_MESSAGE_BYTES)
         async with heard, incoming, outgoing, to_say, started as process, Background() as tasks:
-            stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
+            stdin = process.stdin
+            stdout = process.stdout
+            stderr = process.stderr
             assert stdin and stdout and stderr
 
             async def overhear() -> None:
@@ -155,7 +162,8 @@ class McpConnection:
 
 @asynccontextmanager
 async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[McpConnection]:
-    settings, connection = launch.settings, McpConnection(launch, lost)
+    settings = launch.settings
+    connection = McpConnection(launch, lost)
     client = Client(
         connection.transport(),
         read_timeout_seconds=settings.request_timeout_ms / 1000,
@@ -167,7 +175,8 @@ async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[
     try:
         async with asyncio.timeout(settings.connection_timeout_ms / 1000) as starting, client:
             starting.reschedule(None)
-            connection.client, what = client, "went away"
+            connection.client = client
+            what = "went away"
             yield connection
     except TimeoutError:
         late = TimeoutError(f"no answer in {settings.connection_timeout_ms} ms ({launch.key}.connectionTimeoutMs)")

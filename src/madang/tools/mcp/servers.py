@@ -33,8 +33,11 @@ if TYPE_CHECKING:
     from madang.tools.mcp.connection import McpConnection
 
 log = logging.getLogger(__name__)
-_LISTED_TOKENS, _MAX_RUNNING = 500, 32
-_RETRY_SECONDS, _RELIST_SECONDS, _STALE_SECONDS = 60, 300, 86400
+_LISTED_TOKENS = 500
+_MAX_RUNNING = 32
+_RETRY_SECONDS = 60
+_RELIST_SECONDS = 300
+_STALE_SECONDS = 86400
 
 
 @dataclass(slots=True)
@@ -53,7 +56,10 @@ class McpServers:
     """Offers the tools of the configured MCP servers."""
 
     def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask) -> None:
-        self._config, self._records, self._clock, self._mask = config, records, clock, mask
+        self._config = config
+        self._records = records
+        self._clock = clock
+        self._mask = mask
         self._variables = AgentVariables(config, mask)
         self._known: dict[tuple[str, str], _Known] = {}
         self._running: IdlePool[tuple[str, str, str], McpConnection] = IdlePool(clock, _MAX_RUNNING)
@@ -101,7 +107,9 @@ class McpServers:
         self._running.retire((launch.name, launch.agent, launch.fingerprint))
 
     async def _current(self, run: Run, name: str) -> _Known:
-        own, config, agent = await self._variables(run), self._config.current, run.agent
+        own = await self._variables(run)
+        config = self._config.current
+        agent = run.agent
         if reason := _unusable(config, name):
             raise ToolError(reason)
         settings = config.mcp.servers[name]
@@ -148,10 +156,13 @@ class McpServers:
                 log.error("%s", error)
             known.problem = str(error)
         finally:
-            known.listing, known.tried_at = None, self._clock.now()
+            known.listing = None
+            known.tried_at = self._clock.now()
 
     async def _list(self, known: _Known, connection: "McpConnection") -> None:
-        launch, listed, now = known.launch, await connection.tools(), self._clock.now()
+        launch = known.launch
+        listed = await connection.tools()
+        now = self._clock.now()
         self._adopt(known, listed, now)
         record = {"fingerprint": launch.fingerprint, "at": now, "tools": listed}
         await self._records.put(STORED_TOOLS, f"{launch.agent}:{launch.name}", record)
@@ -159,7 +170,8 @@ class McpServers:
     def _adopt(self, known: _Known, listed: list[Json], at: float) -> None:
         server = known.launch.name
         known.tools = {own: Tool(spec, partial(self._call, server, own)) for own, spec in specs_of(server, listed)}
-        known.listed_at, known.problem = at, None
+        known.listed_at = at
+        known.problem = None
 
     async def _call(self, server: str, name: str, ctx: ToolContext, arguments: Json) -> Content:
         with suppress(SessionGoneError):
@@ -177,7 +189,8 @@ class McpServers:
 
     @asynccontextmanager
     async def _connected(self, known: _Known) -> AsyncIterator["McpConnection"]:
-        launch, idle = known.launch, self._config.current.mcp.session_idle_ttl_ms / 1000 or None
+        launch = known.launch
+        idle = self._config.current.mcp.session_idle_ttl_ms / 1000 or None
         key = (launch.name, launch.agent, launch.fingerprint)
         async with self._running.use(key, partial(_open, known), idle) as connection:
             if self._known.get(key[:2]) is not known:  # replaced while this call was on its way

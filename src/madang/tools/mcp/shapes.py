@@ -13,7 +13,10 @@ from madang.core.tools import ToolError
 from madang.tools.files import as_image
 
 STORED_TOOLS = "mcp-tools"  # the records that hold what each server last listed, by `agent:server`
-_MAX_NAME, _MAX_SERVER_NAME, _MAX_DESCRIPTION, _MAX_IMAGES = 64, 30, 2000, 8
+_MAX_NAME = 64
+_MAX_SERVER_NAME = 30
+_MAX_DESCRIPTION = 2000
+_MAX_IMAGES = 8
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
@@ -31,7 +34,8 @@ def _safe(name: str, limit: int) -> str:
 
 def specs_of(server: str, listed: list[Json]) -> Iterator[tuple[str, ToolSpec]]:
     """Each tool under the server's own name for it."""
-    prefix, taken = prefix_of(server), set[str]()
+    prefix = prefix_of(server)
+    taken = set[str]()
     for tool in sorted(listed, key=lambda tool: str(tool["name"])):
         name = prefix + _safe(tool["name"], _MAX_NAME - len(prefix))
         if name in taken:

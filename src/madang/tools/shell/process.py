@@ -61,7 +61,8 @@ class ShellProcess:
         self.started_at = time.monotonic()
         self.ended = asyncio.Event()
         self.stdin = stdin
-        self._launch, self._timeout = launch, timeout
+        self._launch = launch
+        self._timeout = timeout
         self._started = asyncio.Event()
         self._stop = asyncio.Event()
         self._input: int | None = None
@@ -148,7 +149,8 @@ class ShellProcess:
             stack.callback(self._close_input)
             if self.stdin == "pty":
                 fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 120, 0, 0))
-                prefix, self._input = (*_TAKE_TERMINAL, os.ttyname(theirs)), os.dup(ours)
+                prefix = (*_TAKE_TERMINAL, os.ttyname(theirs))
+                self._input = os.dup(ours)
             elif self.stdin == "pipe":
                 stdin, self._input = os.pipe()
                 stack.callback(os.close, stdin)

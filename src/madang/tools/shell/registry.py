@@ -37,7 +37,8 @@ class ProcessListing:
 
     def news(self) -> str:
         text = self.job.output.since(self.seen)
-        self.seen, self.end_seen = self.job.output.length, self.job.ended.is_set()
+        self.seen = self.job.output.length
+        self.end_seen = self.job.ended.is_set()
         return text
 
 

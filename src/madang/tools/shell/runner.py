@@ -33,8 +33,12 @@ class Shell:
         mask: Mask,
         view: Callable[[Run], SandboxView],
     ) -> None:
-        self._config, self._approvals, self._mask, self._view = config, approvals, mask, view
-        self._rights, self._variables = rights, variables
+        self._config = config
+        self._approvals = approvals
+        self._mask = mask
+        self._view = view
+        self._rights = rights
+        self._variables = variables
         self._working: set[tuple[str | None, str | None]] = set()
         config.listen(lambda _: self._working.clear())
 

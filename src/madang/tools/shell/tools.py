@@ -41,10 +41,14 @@ class ShellTools:
     """The `exec` and `process` tools."""
 
     def __init__(self, config: LiveConfig, shell: Shell, board: ProcessRegistry, approvals: Approvals) -> None:
-        self._config, self._shell, self._board, self._approvals = config, shell, board, approvals
+        self._config = config
+        self._shell = shell
+        self._board = board
+        self._approvals = approvals
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
-        name, arguments = canonical(call.name), call.arguments
+        name = canonical(call.name)
+        arguments = call.arguments
         if not ctx.foreign:
             # Checked now, or an owner would be asked about a call that cannot run.
             arguments = _respelled(next(it for it in self.tools if it.name == name), arguments)
@@ -152,7 +156,8 @@ def _lenient(strict: Tool) -> Tool:
 
 def _respelled(tool: Tool, given: Json) -> Json:
     """The arguments under the schema's names. The gate and the tool both read them through this."""
-    known, arguments = tool.spec.parameters["properties"], {}
+    known = tool.spec.parameters["properties"]
+    arguments = {}
     for key, value in given.items():
         if value is None or key == "description" or (key, value) in _CHANGES_NOTHING:
             continue
@@ -187,7 +192,8 @@ def _key(name: str) -> str:
 
 
 def _log(listing: ProcessListing, offset: int | None, limit: int) -> str:
-    lines, limit = listing.job.output.since().splitlines(), max(1, limit)
+    lines = listing.job.output.since().splitlines()
+    limit = max(1, limit)
     start = max(0, len(lines) - limit if offset is None else offset)
     listing.end_seen = listing.job.ended.is_set()
     shown = lines[start : start + limit]

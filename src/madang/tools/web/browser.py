@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
     from madang.tools.web.window import BrowserWindow
 
-_IDLE_SECONDS, _MAX_WINDOWS = 900, 8
+_IDLE_SECONDS = 900
+_MAX_WINDOWS = 8
 Action = Literal[
     "open", "navigate", "snapshot", "click", "type", "act", "screenshot", "pdf",
     "tabs", "focus", "close", "status", "start", "stop",
@@ -39,7 +40,10 @@ class BrowserTool:
     def __init__(
         self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults, parser: Extractor
     ) -> None:
-        self._config, self._network, self._results, self._parser = config, network, results, parser
+        self._config = config
+        self._network = network
+        self._results = results
+        self._parser = parser
         self._browsers: IdlePool[tuple[object, ...], Browser] = IdlePool(clock, 1)
         self._windows: IdlePool[_Key, BrowserWindow] = IdlePool(clock, _MAX_WINDOWS)
 
@@ -76,7 +80,8 @@ class BrowserTool:
                 raise ToolError(closed)
             if action in ("click", "type"):
                 kind: Kind = "click" if action == "click" else "type"
-                action, request = "act", request or Act(kind=kind, ref=ref, text=text, submit=submit)
+                action = "act"
+                request = request or Act(kind=kind, ref=ref, text=text, submit=submit)
             address = await self._judged(target_url or url) if action in ("open", "navigate") else ""
             async with self._windows.use(key, partial(self._window, key), _IDLE_SECONDS) as window:
                 shown, file = await window.perform(action, target_id, address, request, ref, full_page)
@@ -111,7 +116,8 @@ class BrowserTool:
         from madang.tools.web.chromium import chromium
         from madang.tools.web.window import open_window
 
-        config, (session, audience) = self._config.current, key
+        config = self._config.current
+        (session, audience) = key
         launch = (config.browser.executable_path, config.browser.headless, config.browser.no_sandbox)
         name = short_hash(audience, 16)
         jar = config.home.path / "browser" / session.agent / f"{name}.json"

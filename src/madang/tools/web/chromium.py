@@ -28,7 +28,8 @@ def through(proxy: str) -> ProxySettings:
 
 @asynccontextmanager
 async def chromium(config: Config, lost: Callable[[], None]) -> AsyncIterator[Browser]:
-    settings, program = config.browser, _program(config)
+    settings = config.browser
+    program = _program(config)
     env = allowlisted(config.env, names=_DISPLAY)
     async with guarded_proxy(_nowhere, lambda _: None) as proxy, async_playwright() as playwright:
         try:

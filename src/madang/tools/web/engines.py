@@ -163,7 +163,8 @@ def _duckduckgo_hits(html: str) -> list[_Hit]:
     hits = []
     for result in parse_html(html).descendants():
         if "result" in result.classes and "result--ad" not in result.classes and (link := _part(result, "result__a")):
-            href, snippet = link.attributes.get("href", ""), _part(result, "result__snippet")
+            href = link.attributes.get("href", "")
+            snippet = _part(result, "result__snippet")
             target = parse_qs(urlsplit(href).query).get("uddg", [href])[0]
             hits.append(_Hit(link.text, target, snippet.text if snippet else ""))
     return hits

@@ -13,7 +13,8 @@ from typing import Any
 from madang.tools.web.charsets import decode_page
 from madang.tools.web.markup import readable
 
-_CPU_SECONDS, _MEMORY_BYTES = 30, 2 << 30
+_CPU_SECONDS = 30
+_MEMORY_BYTES = 2 << 30
 _IMAGE_SIDE = 1568
 
 
@@ -37,7 +38,8 @@ def _pdf(body: bytes, job: dict[str, Any]) -> dict[str, str]:
     reader = pypdf.PdfReader(io.BytesIO(body))
     if reader.is_encrypted and not reader.decrypt(""):
         return {"error": "it needs a password"}
-    pages, size = [], 0
+    pages = []
+    size = 0
     for number, page in enumerate(reader.pages, 1):
         if text := page.extract_text().strip():
             pages.append(f"[Page {number} of {len(reader.pages)}]\n{text}")
@@ -54,7 +56,8 @@ def _image(body: bytes, job: dict[str, Any]) -> dict[str, str]:
     opened = Image.open(io.BytesIO(body), formats=("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"))
     opened.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
     picture = ImageOps.exif_transpose(opened).convert("RGBA")
-    flat, out = Image.new("RGB", picture.size, "white"), io.BytesIO()
+    flat = Image.new("RGB", picture.size, "white")
+    out = io.BytesIO()
     flat.paste(picture, mask=picture)
     flat.save(out, "JPEG", quality=85)
     return {"text": base64.b64encode(out.getvalue()).decode()}

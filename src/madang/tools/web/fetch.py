@@ -21,7 +21,8 @@ async def fetch(
     address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int
 ) -> Content:
     page = await download(web_url(address), guard, settings)
-    source, limit = str(page.url.with_user(None)), min(chars or settings.max_chars, settings.max_chars)
+    source = str(page.url.with_user(None))
+    limit = min(chars or settings.max_chars, settings.max_chars)
     too_large = f"over {settings.max_response_bytes:,} bytes (tools.web.fetch.maxResponseBytes)"
     if page.status >= 400:
         said = (await _text(page, parser, False, False, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""

@@ -26,7 +26,8 @@ _IMPLIED_ENDS = {
 _HIDING_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _MAX_DEPTH = 150
 # Stand for the spaces and line ends that must outlast the tidying of all others.
-_SPACE, _NEWLINE = "\x01", "\x02"
+_SPACE = "\x01"
+_NEWLINE = "\x02"
 
 
 @dataclass(slots=True)
@@ -147,7 +148,8 @@ class _Writer:
 
     def _marked(self, node: Element, inner: str) -> str:
         if node.tag == "img":
-            alt, source = node.attributes.get("alt", "").strip(), node.attributes.get("src", "")
+            alt = node.attributes.get("alt", "").strip()
+            source = node.attributes.get("src", "")
             return f"![{alt}]({_absolute(self.base, source)})" if alt else ""
         if not inner.strip():
             return inner

@@ -14,7 +14,8 @@ from madang.system.connections import TimedConnection, accepting
 from madang.system.tasks import Background
 
 Judge = Callable[[str, int], Awaitable[Sequence[str]]]
-_CONNECT, _NAMED = 1, 3
+_CONNECT = 1
+_NAMED = 3
 _ADDRESS_BYTES = {1: 4, 4: 16}
 _GRANTED, _REFUSED = (bytes((5, code, 0, 1, 0, 0, 0, 0, 0, 0)) for code in (0, 2))
 _CONNECT_SECONDS = 10

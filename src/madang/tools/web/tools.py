@@ -17,7 +17,8 @@ from madang.tools.web.addresses import AddressGuard, Network
 from madang.tools.web.extract import Extractor
 from madang.tools.web.settings import fetch_settings, search_settings
 
-_MAX_IMAGES, _MAX_HITS = 8, 20
+_MAX_IMAGES = 8
+_MAX_HITS = 20
 _SHORT_PERIODS = {"pd": "day", "pw": "week", "pm": "month", "py": "year"}
 Period = Annotated[
     Literal["day", "week", "month", "year"], BeforeValidator(lambda word: _SHORT_PERIODS.get(str(word), word))

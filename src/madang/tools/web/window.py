@@ -22,7 +22,9 @@ from madang.tools.web.chromium import through
 from madang.tools.web.proxy import Judge, guarded_proxy
 
 log = logging.getLogger(__name__)
-_MAX_TABS, _MAX_NOTES, _MAX_HEIGHT = 10, 8, 7000
+_MAX_TABS = 10
+_MAX_NOTES = 8
+_MAX_HEIGHT = 7000
 _SETTLE_MS = 2000
 
 
@@ -54,7 +56,11 @@ class BrowserWindow:
         jar: Path,
         lost: Callable[[], None],
     ) -> None:
-        self._context, self._settings, self._notes, self._jar, self._lost = context, settings, notes, jar, lost
+        self._context = context
+        self._settings = settings
+        self._notes = notes
+        self._jar = jar
+        self._lost = lost
         self._tabs: dict[str, Page] = {}  # the current one is last
         self._numbers = count(1)
         self._accepts_dialogs = False
@@ -66,7 +72,8 @@ class BrowserWindow:
         self, action: str, tab: str, url: str, request: Act | None, ref: str, full_page: bool
     ) -> tuple[str, bytes | None]:
         """What to tell the model, and the picture or PDF if one was made."""
-        patience, file = self._settings().action_timeout_ms, None
+        patience = self._settings().action_timeout_ms
+        file = None
         self._context.set_default_timeout(patience)
         self._accepts_dialogs = bool(request and request.accept_dialog)
         try:

@@ -28,14 +28,16 @@ class JobAlerts:
     """Words and addresses the alerts about jobs."""
 
     def __init__(self, config: LiveConfig, destinations: Destinations) -> None:
-        self._config, self._destinations = config, destinations
+        self._config = config
+        self._destinations = destinations
 
     def masked(self, text: str) -> str:
         return self._destinations.mask.text(text)
 
     def policy(self, job: "Job | None") -> FailureAlert:
         """The job's own keys over those of `cron.failureAlert`."""
-        shared, own = self._config.current.cron.failure_alert, job.spec.failure_alert if job else None
+        shared = self._config.current.cron.failure_alert
+        own = job.spec.failure_alert if job else None
         if own is False or (shared is False and not own):
             return FailureAlert(enabled=False)
         given = own.model_dump(exclude_unset=True) if own else {}
@@ -51,7 +53,8 @@ class JobAlerts:
         return ((f"alert:{key}", await self.place(job, agent, avoid), Outgoing(self.masked(text), kind="notice")),)
 
     async def place(self, job: "Job | None", agent: str, avoid: Destination | None = None) -> Destination:
-        config, destinations = self._config.current, self._destinations
+        config = self._config.current
+        destinations = self._destinations
         agent = agent if agent in config.agent_ids else config.fallback_agent_id
         places = [job.plan.alerts if job else None, await self.shared_place(agent)]
         # An error can quote what the job read, so it goes back to its chat only if that may read the result.

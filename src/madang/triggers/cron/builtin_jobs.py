@@ -14,11 +14,15 @@ from madang.core.models import Models
 from madang.memory.settings import dream_settings
 from madang.store.database import Row
 
-JOB, HEARTBEAT, SWEEP = "cron", "heartbeat", "dream"  # the triggers of their inputs
+# The triggers of their inputs.
+JOB = "cron"
+HEARTBEAT = "heartbeat"
+SWEEP = "dream"
 BUILT_IN = "madang"  # the maker of heartbeats and sweeps
 # Published for a session that does not exist, to tell whichever process schedules that a job has changed.
 CHANGED = SessionKey("-", "cron")
-USUAL_SECONDS, _ON_A_SUBSCRIPTION_SECONDS = 1800, 3600
+USUAL_SECONDS = 1800
+_ON_A_SUBSCRIPTION_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,8 @@ def _timing(spec: JobSpec) -> tuple[bool, object]:
 
 async def keep_in_step(book: JobRepository, config: Config, models: Models, now: float) -> bool:
     """An unchanged job keeps its next due time; a paused one resumes. False if it must be done again."""
-    stored, changes = {job.id: job for job in await book.select(maker=BUILT_IN)}, []
+    stored = {job.id: job for job in await book.select(maker=BUILT_IN)}
+    changes = []
     for wanted in (_job_of(each, now) for each in timetable(config, models)):
         job = stored.pop(wanted.id, None)
         if not job or _timing(job.spec) != _timing(wanted.spec) or job.state.problem:

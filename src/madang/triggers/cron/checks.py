@@ -98,7 +98,8 @@ async def _of_heartbeat(config: Config, destinations: Destinations, agent: str, 
 
 
 def _of_job(job: Job, now: float) -> Iterator[Finding]:
-    state, topic = job.state, "heartbeat" if job.kind == "heartbeat" else "cron"
+    state = job.state
+    topic = "heartbeat" if job.kind == "heartbeat" else "cron"
     look = f"See `madang cron runs {job.id}`."
     if state.held:
         yield Finding("heartbeat.paused", "warning", f"{job.title} is paused.", f"Run `madang cron enable {job.id}`.")

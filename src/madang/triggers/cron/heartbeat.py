@@ -36,7 +36,8 @@ _DIRECTIVE = (
 _PREAMBLE = "The user did not write this."
 _REQUEST = "Heartbeat: see whether anything here needs attention now."
 _LONGEST_SECONDS = 600
-_STALE_SECONDS, _STALE_CHARS = 86400, 20_000
+_STALE_SECONDS = 86400
+_STALE_CHARS = 20_000
 _NOT_CONTENT = re.compile(r"\A---[ \t]*\n(?:[\w-]+:.*\n|[ \t].*\n)+---[ \t]*$|<!--(?s:.*?)-->", re.MULTILINE)
 _BLANK = re.compile(r"#+(\s.*)?|([-*+]|\d+[.)])?\s*(\[[ xX]?\])?|[-*_= ]+|(```|~~~)[\w-]*")
 
@@ -75,7 +76,8 @@ def next_active(config: Config, agent: str, hours: ActiveHours, now: float) -> f
 async def recipient_of(config: Config, destinations: Destinations, agent: str) -> Recipient:
     """Raises MadangError if the config names a place that cannot be reached."""
     settings = config.settings(agent).heartbeat
-    target, session = settings.target.strip().lower(), _session(config, agent)
+    target = settings.target.strip().lower()
+    session = _session(config, agent)
     if target == "none":
         return Recipient(None, OWNER_AUDIENCE)
     if target == "last":
@@ -103,12 +105,16 @@ class Heartbeats:
     """Builds the input for a heartbeat."""
 
     def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
-        self._config, self._store, self._destinations = config, store, destinations
+        self._config = config
+        self._store = store
+        self._destinations = destinations
 
     async def input(self, job: Job, source_id: str, now: float, *, asked: bool, alone: bool = False) -> Input | Skip:
         """A tick that was `asked` for ignores the active hours. `alone` keeps it out of the conversation."""
-        config, agent = self._config.current, job.agent
-        settings, events = config.settings(agent).heartbeat, [it for it in job.state.events if not it.outside]
+        config = self._config.current
+        agent = job.agent
+        settings = config.settings(agent).heartbeat
+        events = [it for it in job.state.events if not it.outside]
         if resting := self._resting(job, now, asked):
             return resting
         checklist = await asyncio.to_thread(read_checklist, config, agent)
@@ -116,14 +122,17 @@ class Heartbeats:
             return Skip(f"{CHECKLIST} is {'missing' if checklist is None else 'empty'}", routine=True)
         if not (recipient := await self._recipient(agent)):
             return Skip("directPolicy is block, and its report would go to a direct chat")
-        place, audience = recipient.destination, recipient.audience_now(config)
+        place = recipient.destination
+        audience = recipient.audience_now(config)
         parts = [settings.prompt or _REQUEST]
         if checklist:
             parts.append(f'<checklist file="{CHECKLIST}">\n{checklist}\n</checklist>')
-        authority, home = unattended(config, Authority.of_owner("schedule"), audience), _session(config, agent)
+        authority = unattended(config, Authority.of_owner("schedule"), audience)
+        home = _session(config, agent)
         shared = await self._destinations.may_share(home, audience)
         alone = alone or not shared or await self._is_isolated(settings, home, now)
-        route, options = Route(job.own_session if alone else home, HEARTBEAT), await self._options(job, home, alone)
+        route = Route(job.own_session if alone else home, HEARTBEAT)
+        options = await self._options(job, home, alone)
         input = Input(
             source_id, route, _message(parts, events), authority, HEARTBEAT, place, _PREAMBLE, _DIRECTIVE, options
         )
@@ -131,7 +140,8 @@ class Heartbeats:
 
     async def for_outside(self, job: Job, now: float, *, asked: bool) -> Input | None:
         """One run for the webhooks' events that wait. In the tick itself they would gain the owner's rights."""
-        config, events = self._config.current, [it for it in job.state.events if it.outside]
+        config = self._config.current
+        events = [it for it in job.state.events if it.outside]
         if not events or self._resting(job, now, asked) or not (recipient := await self._recipient(job.agent)):
             return None
         options = await self._options(job, _session(config, job.agent), alone=True)

@@ -25,7 +25,8 @@ from madang.triggers.unattended import DIRECTIVE, unattended
 TURN_SECONDS = 3600
 LATE_SECONDS = 120
 _MARGIN_SECONDS = 30  # so that a command's own time limit, with its better message, comes first
-_TAIL_MESSAGES, _TAIL_CHARS = 12, 800
+_TAIL_MESSAGES = 12
+_TAIL_CHARS = 800
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,17 +70,22 @@ class JobInputs:
     """Builds the input for a job."""
 
     def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
-        self._config, self._store, self._destinations = config, store, destinations
+        self._config = config
+        self._store = store
+        self._destinations = destinations
 
     async def input(self, job: Job, source_id: str, late: float = 0) -> Input | Skip:
         """Raises MadangError if the job cannot run as things stand."""
-        config, spec = self._config.current, job.spec
+        config = self._config.current
+        spec = job.spec
         config.agent(job.agent)
         if job.kind == "sweep":
             if not await sweep_is_due(config, job.agent):
                 return Skip("there are no new notes", routine=True)
             return replace(dream_input(job.agent, source_id), data={"job": job.id})
-        authority, session, conversation = authority_of(config, job), session_of(job), job.conversation
+        authority = authority_of(config, job)
+        session = session_of(job)
+        conversation = job.conversation
         as_creator = unattended(config, job.plan.creator, authority.audience)
         if not authority.owner and (reason := rights_of(config, session, as_creator).refusal("cron")):
             raise MadangError(f"Its creator, {job.maker}, may no longer schedule work. {reason}")

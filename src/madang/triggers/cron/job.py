@@ -146,7 +146,8 @@ class Job:
 
         A time of day, or a grid that has yet to begin, still means what the clock reads.
         """
-        every, due = self.spec.schedule, self.state.next_due
+        every = self.spec.schedule
+        due = self.state.next_due
         if not (isinstance(every, Every) and due and (anchor := every.anchor_ms or 0) <= was * 1000):
             return self
         steps = max(math.ceil((anchor - now * 1000) / every.every_ms), 0)
@@ -163,7 +164,8 @@ class Job:
         )
 
     def to_row(self) -> JobRow:
-        state, place = self.state, self.plan.recipient.destination
+        state = self.state
+        place = self.plan.recipient.destination
         moments = [state.next_due, state.running.deadline if state.running else None]
         moments.append(state.retry.at if state.retry else None)
         if state.woken and not state.running:
@@ -172,7 +174,12 @@ class Job:
         lane: Lane = "free" if not needs_slot else "busy" if state.running else "idle"
         body = adapter(Job).dump_python(self, exclude={"spec", "sent", "revision"}) | {"spec": self.spec.to_json()}
         return JobRow(
-            *(self.id, self.revision + 1, self.spec.declaration_key, self.spec.name, self.agent, self.maker),
+            id=self.id,
+            revision=self.revision + 1,
+            key=self.spec.declaration_key,
+            name=self.spec.name,
+            agent=self.agent,
+            maker=self.maker,
             audience=self.plan.recipient.audience,
             lane=lane,
             wake_at=min((moment for moment in moments if moment is not None), default=None),
@@ -217,7 +224,9 @@ class Job:
 
 def run_json(row: Row) -> Json:
     """One line of a job's history."""
-    started, ended, status = row["started_at"], row["ended_at"], row["status"]
+    started = row["started_at"]
+    ended = row["ended_at"]
+    status = row["status"]
     return {
         "jobId": row["job"],
         "name": row["name"],

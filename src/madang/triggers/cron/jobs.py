@@ -55,7 +55,8 @@ class Jobs:
         self, maker: Creator = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
     ) -> list[Job]:
         """Soonest first."""
-        authority, not_by = maker.authority, None if built_in else BUILT_IN
+        authority = maker.authority
+        not_by = None if built_in else BUILT_IN
         if authority.owner:
             # Which jobs a room may know of is written only in their bodies.
             most = limit if authority.audience == OWNER_AUDIENCE else ALL
@@ -76,7 +77,8 @@ class Jobs:
         """Calls with the same `once` make one job."""
         if key := given.get("declarationKey"):
             return await self.put(str(key), given, maker)
-        spec, guest = read_spec(given), None if maker.authority.owner else name_of(maker.authority)
+        spec = read_spec(given)
+        guest = None if maker.authority.owner else name_of(maker.authority)
         job_id = _digest(once) if once else secrets.token_hex(6)
         if once and (made := await self.book.get(job_id)):
             return made
@@ -93,7 +95,8 @@ class Jobs:
         if maker.run:
             raise MadangError("Keys belong to files and importers. Leave out declarationKey.")
         spec = read_spec({**given, "declarationKey": key})
-        declared, job_id = _digest(json.dumps(spec.to_json(), sort_keys=True)), _digest(f"key:{key}")
+        declared = _digest(json.dumps(spec.to_json(), sort_keys=True))
+        job_id = _digest(f"key:{key}")
 
         async def decide(old: Job | None) -> JobChange | None:
             if old and old.declared == declared and old.plan.checked:
@@ -238,7 +241,8 @@ class Jobs:
             raise MadangError("An event needs text.")
         if not self.config.current.cron.enabled:
             raise MadangError("cron.enabled is false, so no heartbeat would read the event.")
-        agent_id, key = self.config.current.agent(agent).id, _digest(key) if key else secrets.token_hex(6)
+        agent_id = self.config.current.agent(agent).id
+        key = _digest(key) if key else secrets.token_hex(6)
         return await wake(self.book, self.clock.now(), agent_id, text.strip(), key, now)
 
     async def leave_from_outside(self, agent: str, text: str, key: str) -> None:

@@ -45,12 +45,17 @@ class Preflight:
         shell: Shell,
         approvals: Approvals,
     ) -> None:
-        self._config, self._clock, self._models = config, clock, models
-        self._destinations, self._shell, self._approvals = destinations, shell, approvals
+        self._config = config
+        self._clock = clock
+        self._models = models
+        self._destinations = destinations
+        self._shell = shell
+        self._approvals = approvals
 
     async def job(self, id: str, given: JobSpec, maker: Creator, old: Job | None = None) -> Job:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
-        config, now = self._config.current, self._clock.now()
+        config = self._config.current
+        now = self._clock.now()
         spec = completed(config, given, maker, now, old)
         plan = replace(_inherited(config, maker, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
@@ -69,7 +74,8 @@ class Preflight:
         return replace(job, plan=replace(job.plan, checked=True))
 
     def _timed(self, config: Config, job: Job, maker: Creator, old: Job | None) -> Job:
-        schedule, now = job.spec.schedule, job.updated_at
+        schedule = job.spec.schedule
+        now = job.updated_at
         if not job.spec.enabled:
             return job.having(next_due=None, retry=None)
         if old and old.spec.enabled and old.spec.schedule == schedule:
@@ -86,7 +92,8 @@ class Preflight:
 
     async def _addressed(self, job: Job, maker: Creator) -> Job:
         recipient = await self._recipient(job, maker)
-        place, delivery = recipient.destination, job.spec.delivery or JobDelivery()
+        place = recipient.destination
+        delivery = job.spec.delivery or JobDelivery()
         if problem := self._destinations.problem(place):
             raise MadangError(problem)
         written: dict[str, Any] = {"mode": "none"}
@@ -99,7 +106,9 @@ class Preflight:
         return replace(job, spec=spec, plan=replace(job.plan, recipient=recipient))
 
     async def _recipient(self, job: Job, maker: Creator) -> Recipient:
-        asked, chat, creator = job.spec.delivery, job.plan.chat, job.plan.creator
+        asked = job.spec.delivery
+        chat = job.plan.chat
+        creator = job.plan.creator
         if (asked.mode == "none") if asked else (job.kind == "systemEvent" and not chat):
             if asked and (asked.to or asked.channel):
                 raise MadangError("The job names a recipient, and also says not to deliver. Give only one.")
@@ -137,7 +146,8 @@ class Preflight:
             raise MadangError(f"The job may not deliver there. {reason}")
 
     async def _with_alerts(self, job: Job, maker: Creator, old: Job | None) -> Job:
-        alert, place = job.spec.failure_alert, None
+        alert = job.spec.failure_alert
+        place = None
         if old and old.spec.failure_alert == alert:
             return job
         if alert and (alert.to or alert.channel):
@@ -153,7 +163,9 @@ class Preflight:
         return replace(job, spec=spec, plan=replace(job.plan, alerts=place))
 
     async def _check_session(self, config: Config, job: Job, maker: Creator) -> None:
-        session, authority, run = session_of(job), authority_of(config, job), maker.run
+        session = session_of(job)
+        authority = authority_of(config, job)
+        run = maker.run
         shared = job.conversation if job.spec.session_target != "current" else None
         if shared and run and shared != run.session and not maker.authority.owner:
             raise MadangError("Only an owner's job may use another session. Use `current` or `isolated`.")
@@ -168,7 +180,8 @@ class Preflight:
 
     async def _approved(self, config: Config, job: Job, maker: Creator, old: Job | None) -> bool:
         """Nobody can be asked when it runs, so a command that needs approval gets it now."""
-        payload, run = job.spec.payload, planned_run(config, job)
+        payload = job.spec.payload
+        run = planned_run(config, job)
         assert isinstance(payload, CommandPayload | Script)
         if isinstance(payload, Script):
             try:
@@ -222,7 +235,8 @@ def completed(config: Config, spec: JobSpec, maker: Creator, now: float, old: Jo
     agent = config.agent(spec.agent_id or (run.agent.id if run else named)).id
     if run and agent != run.agent.id:
         raise MadangError(f"{run.agent.id} can schedule only its own work. Ask {agent}, or use `madang cron add`.")
-    schedule, zone = spec.schedule, config.timezone(agent)
+    schedule = spec.schedule
+    zone = config.timezone(agent)
     if run and isinstance(schedule, At):  # a model reads the time in the user's zone, and so writes it
         schedule = At(at=iso(read_time(schedule.at, zone_of(schedule.tz) if schedule.tz else zone, now), zone))
     is_event = spec.payload.kind == "systemEvent"
@@ -260,7 +274,8 @@ def _target(config: Config, agent: str, target: str) -> str:
 
 def _inherited(config: Config, maker: Creator, old: Job | None) -> JobPlan:
     """An edit never raises a job's rights: a guest's job stays the guest's, and an owner's falls to its editor's."""
-    run, creator = maker.run, _bounded(config, maker)
+    run = maker.run
+    creator = _bounded(config, maker)
     if old:
         if not run or not old.plan.creator.owner:
             return old.plan
@@ -277,7 +292,8 @@ def _bounded(config: Config, maker: Creator) -> Authority:
     """The maker's authority, with the limits that only its model brought."""
     if not (run := maker.run):
         return maker.authority
-    authority, usual = maker.authority, rights_of(config, run.session, maker.authority).layers
+    authority = maker.authority
+    usual = rights_of(config, run.session, maker.authority).layers
     for layer in rights_of(config, run.session, maker.authority, maker.model).layers:
         if layer not in usual:
             authority = authority.narrowed(ToolLimit(f"{layer.setting} limited its creator", layer.allow, layer.deny))

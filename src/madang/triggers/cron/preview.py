@@ -40,12 +40,14 @@ class JobPreview:
 
     async def of(self, job: Job, input: Input, chat: Run | None = None) -> Json:
         """`input` is the one that the job would write now."""
-        around, config = self._previews, self._previews.config.current
+        around = self._previews
+        config = self._previews.config.current
         session = await around.store.sessions.get(input.session)
         run = Run(
             "preflight", config.agent(job.agent), input, "", around.clock.now(), session.settings if session else {}
         )
-        warnings, model = [*job.plan.recipient.cautions], None
+        warnings = [*job.plan.recipient.cautions]
+        model = None
         if not input.options.backend:
             try:
                 model = str(model_chain(input, run.settings.get("model"), around.models)[0])
@@ -55,7 +57,8 @@ class JobPreview:
             warnings.append("cron.enabled is false, so nothing runs on a schedule.")
         if (place := input.destination) and place.channel == SESSION:
             warnings.append("Only `madang chat` and the dashboard show what is delivered to a session.")
-        rights, names = rights_of(config, run.session, run.authority, model), []
+        rights = rights_of(config, run.session, run.authority, model)
+        names = []
         if job.kind in ("agentTurn", "script", "heartbeat"):
             names = sorted({tool.name for source in around.extensions.tool_sources for tool in await source(run)})
         listed = getattr(job.spec.payload, "tools_allow", None) or ()

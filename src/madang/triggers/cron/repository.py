@@ -30,7 +30,8 @@ class JobRepository:
 
     def __init__(self, db: Database, clock: Clock, intake: Intake, bus: Bus) -> None:
         self.store = JobStore(db, clock)
-        self._intake, self._bus = intake, bus
+        self._intake = intake
+        self._bus = bus
 
     async def get(self, id: str) -> Job | None:
         rows = await self.store.select(id=id)

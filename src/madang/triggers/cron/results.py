@@ -24,7 +24,8 @@ from madang.triggers.unattended import REFUSED
 
 BACKOFF_SECONDS = (30, 60, 300, 900, 3600)
 DISABLE_AFTER = 10
-PAUSE_AFTER, PAUSE_SECONDS = 3, 6 * 3600
+PAUSE_AFTER = 3
+PAUSE_SECONDS = 6 * 3600
 _NEEDS_A_PERSON = ("auth", "billing", "setup")
 _OWN_FAILURES = ("reported", "script")
 _NOTE_CHARS = 2000
@@ -34,13 +35,18 @@ class JobResultHandler:
     """Updates a job when its run ends."""
 
     def __init__(self, book: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts) -> None:
-        self._book, self._store, self._clock, self._intake, self._alerts = book, store, clock, intake, alerts
+        self._book = book
+        self._store = store
+        self._clock = clock
+        self._intake = intake
+        self._alerts = alerts
 
     async def settle(self, input: Input, result: Result) -> None:
         """A settler, so it may be called again for the same run."""
         if not (job_id := input.data.get("job")):
             return
-        outcome, stored = result.outcome, await self._store.runs.find(result.run_id)
+        outcome = result.outcome
+        stored = await self._store.runs.find(result.run_id)
         spoke = outcome.status == "ok" and bool(outcome.text) and not outcome.silent
         if spoke and (echo := input.data.get("echo")):
             shown = input.destination is not None
@@ -52,7 +58,10 @@ class JobResultHandler:
         if not (rows := await self._book.store.history(1, source_id=input.source_id)) or rows[0]["status"] != "running":
             return
         run = JobRun(
-            *(input.source_id, job_id, rows[0]["name"], rows[0]["due_at"]),
+            source_id=input.source_id,
+            job=job_id,
+            name=rows[0]["name"],
+            due_at=rows[0]["due_at"],
             status="ok" if outcome.status == "ok" else "skipped" if outcome.status == "stopped" else "error",
             note=outcome.text[:_NOTE_CHARS],
             missed=rows[0]["missed"],
@@ -131,9 +140,13 @@ class JobResultHandler:
 
     def _failed(self, job: Job, running: ActiveRun, outcome: Outcome, spent: bool) -> tuple[Job, str]:
         """The job as it now stands, and the alert to send, if one is due."""
-        now, cause, errors = self._clock.now(), cause_of(job, outcome), job.state.errors + 1
-        job, backoff = job.having(errors=errors), BACKOFF_SECONDS[min(errors, len(BACKOFF_SECONDS)) - 1]
-        due, last_word = job.state.next_due, ""
+        now = self._clock.now()
+        cause = cause_of(job, outcome)
+        errors = job.state.errors + 1
+        job = job.having(errors=errors)
+        backoff = BACKOFF_SECONDS[min(errors, len(BACKOFF_SECONDS)) - 1]
+        due = job.state.next_due
+        last_word = ""
         if spent:
             last_word = f"It will not run unless you start it: `madang cron run {job.id}`."
             job = job.disabled(last_word)

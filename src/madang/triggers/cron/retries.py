@@ -42,7 +42,8 @@ def cause_of(job: Job, outcome: Outcome) -> str:
 
 async def next_try(store: JobStore, job: Job, input: Input, run: StoredRun, now: float) -> Retry | None:
     """For the job's current run, which has ended. None if another try would be useless or would repeat something."""
-    running, once = job.state.running, isinstance(job.spec.schedule, At)
+    running = job.state.running
+    once = isinstance(job.spec.schedule, At)
     assert running
     cause = cause_of(job, run.outcome) if run.outcome and run.outcome.status == "failed" else None
     if cause not in TRANSIENT or not job.spec.enabled or (running.manual and (job.state.next_due or not once)):

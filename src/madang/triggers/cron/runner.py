@@ -38,12 +38,17 @@ class JobRunner:
         endings: JobResultHandler,
         alerts: JobAlerts,
     ) -> None:
-        self._config, self._store, self._launcher, self._heartbeats = config, store, launcher, heartbeats
-        self._endings, self._alerts = endings, alerts
+        self._config = config
+        self._store = store
+        self._launcher = launcher
+        self._heartbeats = heartbeats
+        self._endings = endings
+        self._alerts = alerts
 
     async def attend(self, job: Job, now: float, up_since: float) -> JobChange:
         """For a job whose `wake_at` has passed. The change always moves that on."""
-        state, source_id = job.state, f"cron:{job.id}:{secrets.token_hex(6)}"
+        state = job.state
+        source_id = f"cron:{job.id}:{secrets.token_hex(6)}"
         if state.running and state.running.deadline is not None and state.running.deadline <= now:
             return await self._go_alone(job, state.running, now)
         if (due := state.next_due) is None or due > now:
@@ -55,7 +60,8 @@ class JobRunner:
             return await self.start(job, ActiveRun(source_id, job.own_session, now, now, manual=True))
         try:
             passed = takewhile(lambda moment: moment <= now, job.spec.schedule.times(due, job.id))
-            missed, following = sum(1 for _ in islice(passed, _MISSED_COUNTED)), job.due_after(now)
+            missed = sum(1 for _ in islice(passed, _MISSED_COUNTED))
+            following = job.due_after(now)
         except MadangError as error:
             text = f"{job.title} was disabled, as its schedule can no longer be read. {error}"
             return JobChange(

@@ -114,7 +114,8 @@ class Expression(JobModel):
             shift = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:4]) % self.stagger_ms / 1000
         if len(fields) == 6 and fields[0].isdecimal() and int(fields[0]) < 60:
             shift += int(fields.pop(0))  # cronsim keeps those two rules for five fields only
-        both_days, fields[-1] = fields[-1].startswith("+"), fields[-1].removeprefix("+")
+        both_days = fields[-1].startswith("+")
+        fields[-1] = fields[-1].removeprefix("+")
         try:
             matches = CronSim(" ".join(fields), datetime.fromtimestamp(after - shift, zone_of(self.tz or "UTC")))
         except (CronSimError, ValueError) as error:

@@ -42,7 +42,11 @@ class Scheduler:
     ) -> None:
         """The last two are called only when something is due or has changed, as they import more of the package."""
         self._keep_built_in = keep_built_in
-        self._config, self._models, self._clock, self._store, self._jobs = config, models, clock, store, jobs
+        self._config = config
+        self._models = models
+        self._clock = clock
+        self._store = store
+        self._jobs = jobs
         self._changed = asyncio.Event()
         self._in_step_with: Config | None = None
         self._zone: str | None = None  # the host's, when the jobs last followed it
@@ -56,7 +60,8 @@ class Scheduler:
             self._changed.set()
 
     async def run(self) -> None:
-        self._up_since, self._in_step_with = self._clock.now(), None
+        self._up_since = self._clock.now()
+        self._in_step_with = None
         while True:
             try:
                 await self._sleep(await self.catch_up())
@@ -75,7 +80,8 @@ class Scheduler:
             self._zone = zone
             self._in_step_with = None
         while (config := self._config.current) is not self._in_step_with:
-            rows, models = await self._store.select(maker=BUILT_IN), self._models
+            rows = await self._store.select(maker=BUILT_IN)
+            models = self._models
             if is_in_step(rows, config, models, self._clock.now()) or await self._keep_built_in(config):
                 self._in_step_with = config
 
@@ -84,7 +90,8 @@ class Scheduler:
         while True:
             self._changed.clear()
             await self.take_up_config()
-            settings, now = self._config.current.cron, self._clock.now()
+            settings = self._config.current.cron
+            now = self._clock.now()
             if not settings.enabled:
                 return None
             rows, soonest = await self._store.due(now, settings.max_concurrent_runs, _BATCH)
@@ -93,7 +100,8 @@ class Scheduler:
             elif ahead := await self._store.set_after(now + _SET_BACK_SECONDS, _BATCH):
                 await self._jobs().retime(ahead, now)
             elif now >= self._prune_at:
-                self._prune_at, kept = now + _PRUNE_EVERY_SECONDS, settings.session_retention
+                self._prune_at = now + _PRUNE_EVERY_SECONDS
+                kept = settings.session_retention
                 await self._store.prune(now - seconds_in(kept, "m") if kept else None)
             else:
                 return soonest

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from madang.triggers.cron.jobs import Jobs
 
 Action = Literal["add", "list", "get", "update", "remove", "run", "runs"]
-_LISTED, _RUNS = 50, 10
+_LISTED = 50
+_RUNS = 10
 # OpenClaw's spellings, which prompts and skills written for it use.
 _RENAMED = {"patch": "job", "id": "jobId"}
 _IGNORED = ("includeDisabled", "runMode", "contextMessages")
@@ -37,7 +38,9 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
         ctx: ToolContext, action: Action, job: Annotated[dict[str, Any] | None, _JOB] = None, job_id: str = ""
     ) -> str:
         """Schedule reminders and recurring work. Results come back to this chat."""
-        jobs, run, once = load(), ctx.run, f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
+        jobs = load()
+        run = ctx.run
+        once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
         maker = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn else None)
         job_id = job_id or str(run.input.data.get("job", ""))
         _check_standing(run, action)

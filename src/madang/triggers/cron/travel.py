@@ -17,7 +17,8 @@ def takes_host_zone(config: Config, agent: str) -> bool:
 def moved(config: Config, row: Row, zone: str, now: float) -> JobChange:
     """The next run keeps its date and time of day, so that a day's run is neither repeated nor left out."""
     job = Job.of(row)
-    old, due = job.spec.schedule, job.state.next_due
+    old = job.spec.schedule
+    due = job.state.next_due
     if not isinstance(old, Expression) or not takes_host_zone(config, job.agent):
         return JobChange(replace(job, plan=replace(job.plan, host_zone=None)))
     spec = job.spec.model_copy(update={"schedule": old.model_copy(update={"tz": zone})})

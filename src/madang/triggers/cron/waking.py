@@ -33,7 +33,8 @@ async def wake(
 
     async def decide(stored: Job | None) -> JobChange | None:
         job = stored or heartbeat_job(agent, 0, now)
-        state, full = job.state, len(job.state.events) >= MAX_EVENTS
+        state = job.state
+        full = len(job.state.events) >= MAX_EVENTS
         if key in state.seen or (only_if_on and (full or not (at_once or job.spec.enabled))):
             return None
         if full:

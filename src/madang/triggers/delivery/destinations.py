@@ -18,7 +18,8 @@ from madang.store import Store
 from madang.triggers.delivery import notifications
 from madang.triggers.delivery.notifications import APPRISE
 
-SESSION, WEBHOOK = "session", "webhook"
+SESSION = "session"
+WEBHOOK = "webhook"
 _RECENT_RUNS = 20
 
 
@@ -97,7 +98,9 @@ class Destinations:
 
     def __init__(self, config: LiveConfig, store: Store, chats: Callable[[], Chats], mask: Mask) -> None:
         """`chats` is called only when it is needed, as it imports the channels."""
-        self._config, self._store, self._chats = config, store, chats
+        self._config = config
+        self._store = store
+        self._chats = chats
         self.mask = mask
 
     @property
@@ -118,7 +121,8 @@ class Destinations:
 
         A URL counts as a room of its own, unless it is said to be `private`.
         """
-        config, channel = self._config.current, channel.strip().lower() if channel else None
+        config = self._config.current
+        channel = channel.strip().lower() if channel else None
         if channel in (WEBHOOK, APPRISE) or is_url(to):
             found = await self._at_url(channel, (to or "").strip())
             return replace(found, audience=OWNER_AUDIENCE) if private else found

@@ -103,7 +103,8 @@ class AppriseSender:
     """Delivers a message through Apprise."""
 
     def __init__(self, records: Records, mask: Mask) -> None:
-        self._records, self._mask = records, mask
+        self._records = records
+        self._mask = mask
 
     async def __call__(self, delivery: Delivery, _: SaveProgress) -> None:
         try:

@@ -15,7 +15,8 @@ from madang.store import Store
 from madang.store.channel_log import ChannelLog
 from madang.store.history import History
 
-BACKEND, NOTICE = "note", "notice"
+BACKEND = "note"
+NOTICE = "notice"
 _PREAMBLE = "The user did not write this. Scheduled or background work produced it"
 
 
@@ -36,7 +37,9 @@ class NoteBackend:
     """The input's text is the result, and stays in the session's history."""
 
     def __init__(self, store: Store, chats: ChannelLog) -> None:
-        self._runs, self._history, self._chats = store.runs, History(store.db), chats
+        self._runs = store.runs
+        self._history = History(store.db)
+        self._chats = chats
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         input = turn.run.input

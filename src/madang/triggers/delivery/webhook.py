@@ -60,10 +60,12 @@ class WebhookSender:
     """Delivers a message as a JSON POST."""
 
     def __init__(self, config: LiveConfig, store: Store) -> None:
-        self._config, self._store = config, store
+        self._config = config
+        self._store = store
 
     async def __call__(self, delivery: Delivery, _: SaveProgress) -> None:
-        config, url = self._config.current, delivery.destination.to
+        config = self._config.current
+        url = delivery.destination.to
         if not (addresses := await addresses_of(config, url)):
             raise DeliveryError("The webhook's host was not found.")
         if reason := config.unavailable("cron.webhookToken"):
@@ -77,7 +79,8 @@ class WebhookSender:
                 aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=_Pinned(addresses))) as http,
                 http.post(url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False) as response,
             ):
-                status, wait = response.status, response.headers.get("Retry-After", "")
+                status = response.status
+                wait = response.headers.get("Retry-After", "")
         except (aiohttp.ClientError, TimeoutError) as error:  # its text could hold the URL's secret path
             raise DeliveryError(f"The webhook could not be reached ({type(error).__name__}).") from None
         if status >= 300:

@@ -25,8 +25,11 @@ class GmailApi:
     """Makes one mailbox's calls to the Gmail API."""
 
     def __init__(self, settings: Gmail, http: Http, clock: Clock) -> None:
-        self._settings, self._http, self._clock = settings, http, clock
-        self._token, self._expires_at = "", 0.0
+        self._settings = settings
+        self._http = http
+        self._clock = clock
+        self._token = ""
+        self._expires_at = 0.0
 
     async def profile(self) -> Json:
         return await self._call("GET", "profile")

@@ -23,12 +23,14 @@ class GmailWatcher:
 
     def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
         self.room = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
-        self._settings, self._api = settings, GmailApi(settings, http, parts.clock)
+        self._settings = settings
+        self._api = GmailApi(settings, http, parts.clock)
         self._reading = asyncio.Lock()
         self._renew_at = 0.0
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
-        settings, clock = self._settings, self.room.clock
+        settings = self._settings
+        clock = self.room.clock
         if not (settings.account and settings.client_id and settings.client_secret and settings.refresh_token):
             raise GmailError("hooks.gmail needs account, clientId, clientSecret and refreshToken.")
         if settings.topic and not settings.push_token:
@@ -57,7 +59,8 @@ class GmailWatcher:
 
     async def catch_up(self) -> None:
         async with self._reading:
-            cursor, now = await self.room.cursor(), self.room.clock.now()
+            cursor = await self.room.cursor()
+            now = self.room.clock.now()
             place = [self._settings.account, self._settings.label]
             if cursor.get("place") != place:
                 await self.room.save_cursor({"place": place, "history": await self._newest(), "since": now, "at": now})

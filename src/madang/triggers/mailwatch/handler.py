@@ -18,7 +18,8 @@ from madang.store.records import Records
 from madang.triggers.outside_runs import MAIL, OutsideRuns, OutsideWork, source_id
 
 log = logging.getLogger(__name__)
-STATUS, CURSOR = "mail-status", "mail-cursor"
+STATUS = "mail-status"
+CURSOR = "mail-cursor"
 _KEPT_REFUSALS = 20
 
 
@@ -37,13 +38,16 @@ class MailHandler:
     """Starts a run for each mail that is allowed."""
 
     def __init__(self, parts: MailParts, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()) -> None:
-        self.name, self.clock = name, parts.clock
-        self._parts, self._rules = parts, rules
+        self.name = name
+        self.clock = parts.clock
+        self._parts = parts
+        self._rules = rules
         self._trusted = (*rules.sender_auth.trusted_authserv_ids, *known_servers)
 
     async def check(self) -> None:
         """Raises MadangError if no mail could ever be taken, or its result would go nowhere."""
-        rules, parts = self._rules, self._parts
+        rules = self._rules
+        parts = self._parts
         if not rules.allowed_senders:
             raise MadangError('allowedSenders is empty, so no mail is read. List addresses, "@domain" or "*".')
         if rules.sender_auth.min == "verified" and not self._trusted and not rules.address_tokens:

@@ -26,7 +26,8 @@ class ImapWatcher:
         self._account = account
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
-        account, clock = self._account, self.room.clock
+        account = self._account
+        clock = self.room.clock
         if not account.host or not account.user:
             raise ImapRefusal("host and user must both be set.")
         if not account.password:
@@ -47,7 +48,9 @@ class ImapWatcher:
                     await imap.refresh()
 
     async def _resume(self, imap: ImapSession, mailbox: Mailbox) -> Json:
-        account, cursor, now = self._account, await self.room.cursor(), self.room.clock.now()
+        account = self._account
+        cursor = await self.room.cursor()
+        now = self.room.clock.now()
         place = [account.host, account.user, account.mailbox]
         if cursor.get("place") != place:
             cursor = {"place": place, "since": now}

@@ -45,7 +45,8 @@ class MailService:
     """Runs the watchers that the config asks for."""
 
     def __init__(self, parts: MailParts, http: Http) -> None:
-        self._parts, self._http = parts, http
+        self._parts = parts
+        self._http = http
         self._tasks = Background()
         self._running: dict[str, tuple[object, asyncio.Task[None]]] = {}
         self._gmail: tuple[Gmail, GmailWatcher] | None = None
@@ -89,7 +90,8 @@ def _blocked(config: Config, name: str) -> str | None:
 
 
 async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
-    room, failures = watcher.room, 0
+    room = watcher.room
+    failures = 0
 
     async def working() -> None:
         nonlocal failures
@@ -110,7 +112,8 @@ async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
             failures += not isinstance(error, BusyError)
         except Exception as error:
             log.exception("Watching %s failed", room.name)
-            problem, failures = f"Something went wrong inside Madang: {error!r}", failures + 1
+            problem = f"Something went wrong inside Madang: {error!r}"
+            failures = failures + 1
         log.warning("hooks.%s: %s", room.name, problem)
         pause = min(2 ** min(failures, 10) if failures else 30, _LONGEST_PAUSE_SECONDS) * random.uniform(0.25, 0.5)
         again_at = room.clock.now() + (_PAUSE_AFTER_REFUSAL_SECONDS if hopeless else pause)

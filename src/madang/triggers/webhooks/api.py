@@ -82,8 +82,13 @@ class Webhooks:
         clock: Clock,
         on_gmail_push: Callable[[Any], Awaitable[None]],
     ) -> None:
-        self._config, self._runs, self._intake, self._models = config, runs, intake, models
-        self._clock, self._on_gmail_push, self._door = clock, on_gmail_push, WebhookAuth(clock)
+        self._config = config
+        self._runs = runs
+        self._intake = intake
+        self._models = models
+        self._clock = clock
+        self._on_gmail_push = on_gmail_push
+        self._door = WebhookAuth(clock)
 
     async def handle(self, request: web.Request, name: str) -> web.Response:
         """`name` is what follows the hooks' path."""
@@ -173,7 +178,8 @@ class Webhooks:
                 continue
             it = item.settings
             identity = it.idempotency_key or (key and f"{key}#{index}")
-            name, marked = it.name or it.id or call.path, not it.allow_unsafe_external_content
+            name = it.name or it.id or call.path
+            marked = not it.allow_unsafe_external_content
             work = self._work(f"{call.path}#{it.id}", identity, name, item.text, it, it.session_key, marked=marked)
             if it.action == "wake":
                 work = work.as_wake(it.wake_mode or "now")
@@ -199,7 +205,8 @@ class Webhooks:
         return OutsideWork(identity, HOOK, name, words, how, _PREAMBLE, session, data={"request": request})
 
     def _check(self, work: OutsideWork, *, session_from_request: bool) -> None:
-        hooks, agent = self._config.current.hooks, self._runs.agent_of(work)
+        hooks = self._config.current.hooks
+        agent = self._runs.agent_of(work)
         allowed = hooks.allowed_agent_ids
         if allowed is not None and "*" not in allowed and agent not in map(normal_id, allowed):
             raise WebhookRefusal(403, f'Webhooks may not reach the agent "{agent}". See hooks.allowedAgentIds.')

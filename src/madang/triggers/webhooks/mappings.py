@@ -52,7 +52,8 @@ class Mapped:
 
 def mapping_for(hooks: Hooks, call: WebhookCall) -> HookMapping:
     for mapping in (*hooks.mappings, *([_gog(hooks)] if "gmail" in hooks.presets else [])):
-        path, source = mapping.match.path, mapping.match.source
+        path = mapping.match.path
+        source = mapping.match.source
         if (path is None or path.strip("/") == call.path) and source in (None, value_at(call.payload, "source")):
             return mapping
     raise NotFoundError(f"No entry of hooks.mappings matches {hooks.path}/{call.path}.")

@@ -20,17 +20,22 @@ from madang.store.records import Records
 from madang.web.dashboard import API, TOKEN_PREFIX
 from madang.web.server import RefusedError
 
-TICKET_SECONDS, SIGN_IN_SECONDS = 300, 30 * 86400
+TICKET_SECONDS = 300
+SIGN_IN_SECONDS = 30 * 86400
 _MOST_TOKENS = 100
 _RECHECK_SECONDS = 1
-_KIND, _TICKETS, _BROWSERS = "dashboard", "tickets", "browsers"
+_KIND = "dashboard"
+_TICKETS = "tickets"
+_BROWSERS = "browsers"
 
 
 class DashboardAuth:
     """Issues, checks and ends the tokens of browsers."""
 
     def __init__(self, config: LiveConfig, records: Records, clock: Clock) -> None:
-        self._config, self._records, self._clock = config, records, clock
+        self._config = config
+        self._records = records
+        self._clock = clock
         self._answering: dict[asyncio.Task[None], tuple[web.Request, str]] = {}  # each request, and its browser
 
     def check_caller(self, request: web.Request) -> None:
@@ -39,7 +44,8 @@ class DashboardAuth:
         if not settings.enabled:
             raise RefusedError(404, "The dashboard is off. Set gateway.controlUi.enabled to true.")
         allowed = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
-        host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin", "").lower()
+        host = request.headers.get("Host", "").lower()
+        origin = request.headers.get("Origin", "").lower()
         fix = "If that is where you open the dashboard, add its origin to gateway.controlUi.allowedOrigins."
         name = _host_name(f"//{host}")
         if not name or not (name == "localhost" or _is_address(name) or name in map(_host_name, allowed)):
@@ -112,7 +118,8 @@ class DashboardAuth:
             handler.add_done_callback(finished)
 
     async def _issue(self, key: str, seconds: float, prefix: str) -> Json:
-        token, expiry = prefix + secrets.token_urlsafe(32), self._clock.now() + seconds
+        token = prefix + secrets.token_urlsafe(32)
+        expiry = self._clock.now() + seconds
 
         def add(stored: Json | None) -> Json:
             return dict([*self._live(stored).items(), (self._stored_name(token), expiry)][-_MOST_TOKENS:])

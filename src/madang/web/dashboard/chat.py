@@ -42,20 +42,23 @@ class _Message(_Words):
 
 async def send(sources: Sources, request: web.Request) -> Json:
     """Answers once the message is stored. The page follows the run through the session's events."""
-    message, config = await read_body(request, _Message), sources.config.current
+    message = await read_body(request, _Message)
+    config = sources.config.current
     if not message.text.strip() and not message.files:
         raise MadangError("The message is empty.")
     route = route_direct(config, None, message.session, matched_by="explicit")
     images, notes = await asyncio.to_thread(_keep, message, uploads_folder(config, route.session))
     text = message.text if message.text.strip() else f"({', '.join(safe_name(it.name) for it in message.files)})"
-    owner, preamble = Authority.of_owner("api"), "\n".join(notes)
+    owner = Authority.of_owner("api")
+    preamble = "\n".join(notes)
     input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble=preamble)
     await LaterReplies(sources.store).take(route.session)  # the page has shown them
     return {"accepted": await sources.runtime.receive(input)}
 
 
 def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
-    images, notes = [], []
+    images = []
+    notes = []
     for number, attachment in enumerate(message.files):
         path = folder / digest(f"{message.id}:{number}") / safe_name(attachment.name)
         try:

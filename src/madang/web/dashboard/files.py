@@ -30,7 +30,8 @@ class _Edit(BaseModel):
 
 
 async def listing(sources: Sources, request: web.Request) -> Json:
-    config, agent = sources.config.current, request.query.get("agent")
+    config = sources.config.current
+    agent = request.query.get("agent")
 
     def describe() -> list[Json]:
         return [

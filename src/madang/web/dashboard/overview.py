@@ -28,7 +28,9 @@ async def household(sources: Sources, _: web.Request) -> Json:
 
 
 async def overview(sources: Sources, _: web.Request) -> Json:
-    status, config, store = await sources.status(), sources.config.current, sources.store
+    status = await sources.status()
+    config = sources.config.current
+    store = sources.store
     for account in status.get("channels", ()):
         place = (config, account["channel"], account["account"])
         account["paths"] = await asyncio.to_thread(account_paths, *place)
@@ -46,6 +48,7 @@ async def overview(sources: Sources, _: web.Request) -> Json:
 
 
 async def spending(sources: Sources, request: web.Request) -> Json:
-    config, days = sources.config.current, number(request, "days", 30, 1, 366)
+    config = sources.config.current
+    days = number(request, "days", 30, 1, 366)
     agent = config.agent(named).id if (named := request.query.get("agent")) else None
     return await spending_report(config, SpendingLedger(sources.store.db), sources.clock.now(), days, agent)

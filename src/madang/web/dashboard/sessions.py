@@ -17,16 +17,21 @@ from madang.web.dashboard.markup import tree_of
 from madang.web.dashboard.sources import Sources
 from madang.web.server import number
 
-_SEARCH_SECONDS, _SEARCHED_SESSIONS = 10, 20_000
-_MOST_WORDS, _HITS, _BATCH = 8, 3, 50
-_BEFORE_CHARS, _EXCERPT_CHARS = 40, 200
+_SEARCH_SECONDS = 10
+_SEARCHED_SESSIONS = 20_000
+_MOST_WORDS = 8
+_HITS = 3
+_BATCH = 50
+_BEFORE_CHARS = 40
+_EXCERPT_CHARS = 200
 
 
 async def listing(sources: Sources, request: web.Request) -> Json:
     """`?agent=&q=&limit=`. Newest first, each with its last words or those that match. `partial`: time ran out."""
     query = "".join(char if char.isprintable() else " " for char in request.query.get("q", "")[:400])
     words = unicodedata.normalize("NFC", query).lower().split()[:_MOST_WORDS]
-    agent, limit = request.query.get("agent") or None, number(request, "limit", 40, 1, 1000)
+    agent = request.query.get("agent") or None
+    limit = number(request, "limit", 40, 1, 1000)
     found: list[Json] = []
     with suppress(TimeoutError):
         async with asyncio.timeout(_SEARCH_SECONDS):

@@ -45,7 +45,8 @@ async def transcript(sources: Sources, request: web.Request) -> Json:
 
 async def image(sources: Sources, request: web.Request) -> Json:
     """`?session=&seq=&index=`"""
-    key, seq = SessionKey.parse(request.query.get("session", "")), number(request, "seq", 0, 0, END)
+    key = SessionKey.parse(request.query.get("session", ""))
+    seq = number(request, "seq", 0, 0, END)
     index = number(request, "index", 0, 0, 1000)
     for item in await sources.store.sessions.entries(key, start=seq, limit=1):
         if item.seq == seq and isinstance(item.entry, UserMessage | ToolResult):
@@ -69,7 +70,8 @@ def _of_entries(entries: list[StoredEntry]) -> list[Json]:
     items: list[Json] = []
     calls: dict[str, Json] = {}
     for previous, stored in zip([*entries[:1], *entries], entries, strict=False):
-        entry, key = stored.entry, f"entry:{stored.seq}"
+        entry = stored.entry
+        key = f"entry:{stored.seq}"
         base = {"key": key, "seq": stored.seq, "at": stored.created_at, "runId": stored.run_id, "hidden": stored.hidden}
         if stored.transcript_id != previous.transcript_id:
             items.append({"key": f"{key}:new", "at": stored.created_at, "kind": "break"})
@@ -91,7 +93,8 @@ def _of_entries(entries: list[StoredEntry]) -> list[Json]:
                 if entry.call_id not in calls:  # its call is on an earlier page
                     calls[entry.call_id] = base | {"kind": "tool", "name": entry.name, "arguments": {}}
                     items.append(calls[entry.call_id])
-                text, images = text_of(entry.content), len(_images(entry.content))
+                text = text_of(entry.content)
+                images = len(_images(entry.content))
                 result = {"text": text[:_RESULT_CHARS], "more": max(len(text) - _RESULT_CHARS, 0), "images": images}
                 calls[entry.call_id]["result"] = result | {"seq": stored.seq, "isError": entry.is_error}
     return items

@@ -42,7 +42,8 @@ async def count(sources: Sources) -> int:
 
 
 async def listing(sources: Sources, _: web.Request) -> Json:
-    approvals, now = sources.approvals.store, sources.clock.now()
+    approvals = sources.approvals.store
+    now = sources.clock.now()
     return {
         "approvals": [approval_json(it) for it in await approvals.pending(now)],
         "answered": [approval_json(it) for it in await approvals.recent(now, 20) if it.state != "pending"],
@@ -59,7 +60,8 @@ async def decide(sources: Sources, request: web.Request) -> Json:
 
 
 async def pair(sources: Sources, request: web.Request) -> Json:
-    asked, pairings = await read_body(request, _Admission), _pairings(sources)
+    asked = await read_body(request, _Admission)
+    pairings = _pairings(sources)
     found = await pairings.find(asked.code)
     owner = await admit(sources.config.current, sources.store, pairings, found, guest=not asked.owner)
     sources.runtime.outbox.wake()

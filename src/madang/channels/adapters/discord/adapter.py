@@ -82,14 +82,13 @@ class DiscordAdapter:
         user = press.get("user") or press["member"]["user"]
         reply: Json = {"type": 4, "data": {"content": "This button has expired.", "flags": _EPHEMERAL}}
         if command := await self._buttons.command(press["data"]["custom_id"]):
-            place, author, at = (
-                await self._place(press, user),
-                author_of(user, press.get("member")),
-                moment_of(press["id"]),
-            )
+            place = await self._place(press, user)
+            author = author_of(user, press.get("member"))
+            at = moment_of(press["id"])
             await self._account.receive(Inbound(press["id"], place, author, command, at, mentioned=True, pressed=True))
             reply = {"type": 6}  # seen; the answer is an ordinary message
-        path, ids = "/interactions/{id}/{token}/callback", {"id": press["id"], "token": press["token"]}
+        path = "/interactions/{id}/{token}/callback"
+        ids = {"id": press["id"], "token": press["token"]}
         with suppress(DeliveryError, TimeoutError):  # after 3 s it is refused, and the press counts all the same
             await asyncio.wait_for(self._api.call("POST", path, ids=ids, json=reply), 3)
 
@@ -169,7 +168,8 @@ class DiscordAdapter:
             return []
 
     async def _active_rooms(self, since: float) -> list[Place]:
-        settings, places = self._account.settings, []
+        settings = self._account.settings
+        places = []
         for guild in await self._api.call("GET", "/users/@me/guilds"):
             channels = await self._api.find("/guilds/{guild_id}/channels", guild_id=guild["id"]) or []
             active = await self._api.find("/guilds/{guild_id}/threads/active", guild_id=guild["id"]) or {}

@@ -40,7 +40,8 @@ class DiscordClient(discord.Client):
         self.frames: deque[Json] = deque()
         self.socket: aiohttp.ClientWebSocketResponse | None = None
         root = (settings.api_root or "").rstrip("/").removesuffix("/api/v10")
-        request, connect = self.http.request, self.http.ws_connect
+        request = self.http.request
+        connect = self.http.ws_connect
 
         # The library's base address is one for the whole process, and `apiRoot` is one for each account.
         async def request_at_root(route: Route, **options: Any) -> Any:
@@ -65,7 +66,8 @@ class DiscordApi:
     """Makes one account's calls through discord.py."""
 
     def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
-        self._settings, self._note_date = settings, note_date
+        self._settings = settings
+        self._note_date = note_date
         self._client: DiscordClient | None = None
         self._logging_in = asyncio.Lock()
         self._refused = False

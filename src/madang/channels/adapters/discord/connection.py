@@ -33,14 +33,17 @@ class DiscordConnection:
     def __init__(
         self, account: Account[DiscordSettings], api: DiscordApi, take: Callable[[str, Json], Awaitable[None]]
     ) -> None:
-        self._account, self._api, self._take = account, api, take
+        self._account = account
+        self._api = api
+        self._take = take
         self._resume: dict[str, Any] | None = None
 
     async def run(self) -> None:
         client = await self._api.client()
         client.frames.clear()
         # One try for each session: if it fails, a new session and the catch-up take its place.
-        resume, self._resume = self._resume, None
+        resume = self._resume
+        self._resume = None
         options = resume or {"gateway": await self._gateway()}
         socket = None
         try:
@@ -76,7 +79,8 @@ class DiscordConnection:
 
     async def _listen(self, client: DiscordClient, socket: DiscordWebSocket) -> None:
         assert client.user
-        me, ready = Author(str(client.user.id), client.user.display_name, client.user.name, bot=True), False
+        me = Author(str(client.user.id), client.user.display_name, client.user.name, bot=True)
+        ready = False
         while True:
             try:
                 await socket.poll_event()

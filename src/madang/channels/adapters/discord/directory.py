@@ -59,7 +59,8 @@ class DiscordDirectory:
         found = room = await self._channel(channel)
         parent = None
         if found["type"] in THREAD_TYPES:  # an ordinary channel's parent is only a category
-            parent, room = Peer("channel", found["parent_id"]), await self._channel(found["parent_id"])
+            parent = Peer("channel", found["parent_id"])
+            room = await self._channel(found["parent_id"])
         return Place(channel, Peer("channel", channel), parent=parent, guild=found["guild_id"], name=room["name"] or "")
 
     async def _member(self, guild: str, person: str) -> Json | None:
@@ -73,7 +74,8 @@ class DiscordDirectory:
         async with self._api.calling() as client:
             guild = client.get_guild(int(place.guild)) if place.guild else None
             mine = {str(each.id) for each in (client.user, guild.self_role if guild else None) if each}
-        member, person = message.get("member"), message["author"]["id"]
+        member = message.get("member")
+        person = message["author"]["id"]
         if place.guild and member:
             self.note_member(place.guild, person, member)
         elif place.guild and person not in mine and not message.get("webhook_id"):

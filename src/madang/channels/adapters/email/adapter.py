@@ -35,7 +35,8 @@ class EmailAdapter:
     """Receives and sends for one mailbox."""
 
     def __init__(self, account: Account[EmailSettings]) -> None:
-        self._account, self._inbox = account, MailboxFollower(account)
+        self._account = account
+        self._inbox = MailboxFollower(account)
 
     async def run(self) -> None:
         try:
@@ -75,7 +76,8 @@ class EmailAdapter:
         return post.key
 
     def _compose(self, headers: dict[str, str], part: Part, files: list[tuple[str, bytes]]) -> EmailMessage:
-        settings, mail = self._account.settings, EmailMessage(_Policy(linesep="\r\n", cte_type="7bit"))
+        settings = self._account.settings
+        mail = EmailMessage(_Policy(linesep="\r\n", cte_type="7bit"))
         user, _, domain = (settings.address or "").partition("@")
         mail["From"] = Address(_one_line(settings.name or ""), user, domain)
         for name, value in headers.items():

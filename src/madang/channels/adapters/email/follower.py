@@ -44,14 +44,16 @@ class MailboxFollower:
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[tuple[ImapSession, Mailbox]]:
         settings = self._account.settings
-        link, authority = settings.imap, Path(settings.ca_file) if settings.ca_file else None
+        link = settings.imap
+        authority = Path(settings.ca_file) if settings.ca_file else None
         login = (settings.user or settings.address or "", settings.password or "")
         secure = link.port != 143 if link.secure is None else link.secure
         async with connect(ImapServer(settings.imap_host or "", link.port, *login, secure, authority)) as imap:
             yield imap, await imap.examine(link.mailbox)
 
     async def follow(self) -> None:
-        account, address = self._account, self._account.settings.address or ""
+        account = self._account
+        address = self._account.settings.address or ""
         if account.settings.ca_file:
             await tls_context(account.settings.ca_file)  # for its advice
         async with self._opened() as (imap, mailbox):
@@ -79,14 +81,16 @@ class MailboxFollower:
 
     async def _cursor(self, mailbox: Mailbox) -> Json:
         """Mail from before the first start is left alone."""
-        settings, cursor = self._account.settings, await self._account.load("cursor") or {}
+        settings = self._account.settings
+        cursor = await self._account.load("cursor") or {}
         if cursor.get("place") != (place := [settings.address, settings.imap.mailbox]):
             cursor = {"place": place, "since": time.time(), "validity": mailbox.validity, "uid": mailbox.last_uid}
             await self._account.save("cursor", cursor)
         return cursor
 
     async def _advise(self) -> None:
-        account, people = self._account, await self._account.people()
+        account = self._account
+        people = await self._account.people()
         if vague := [person for person in people if "*" in person or not ADDRESS.fullmatch(person)]:
             account.warn(f'"{vague[0]}" in an allowlist admits nobody. Write whole addresses.')
         elif account.settings.address in people:
@@ -100,7 +104,8 @@ class MailboxFollower:
         return [*settings.sender_auth.trusted_authserv_ids, *([GMAIL_AUTHSERV_ID] if gmail else [])]
 
     async def _take(self, imap: ImapSession, mailbox: Mailbox, uid: int, not_before: float = 0) -> None:
-        account, fetched = self._account, await imap.fetch(uid)
+        account = self._account
+        fetched = await imap.fetch(uid)
         account.alive()
         if not fetched or fetched.received_at < not_before:
             return
@@ -156,7 +161,8 @@ class MailboxFollower:
 
     async def _within_daily_limit(self, sender: str, id: str, at: float) -> bool:
         """Counts the mail if so. This stops a robot that is slow, or that starts a new thread each time."""
-        account, key = self._account, f"mails:{sender}"
+        account = self._account
+        key = f"mails:{sender}"
         recent = {other: then for other, then in (await account.load(key) or {}).items() if then > at - _DAY}
         if id not in recent and len(recent) >= account.settings.max_mails_per_day:
             return False
@@ -197,7 +203,8 @@ def _addressees(raw: bytes) -> set[str]:
 def _words(mail: Mail, in_known_thread: bool, answered: str) -> tuple[str, str | None]:
     """The sender's, and the forwarded. A first mail's quotation stays, as the agent will see it nowhere else."""
     text, forwarded = split_forward(mail.subject, mail.text)
-    own, subject = own_words(text), f"Subject: {mail.subject}\n\n" if mail.subject else ""
+    own = own_words(text)
+    subject = f"Subject: {mail.subject}\n\n" if mail.subject else ""
     if forwarded is not None:  # the subject is the original's
         return _cut(own), _cut(subject + forwarded)
     if own.startswith("/"):  # a chat command

@@ -25,7 +25,8 @@ def own_words(text: str) -> str:
 
 def split_forward(subject: str, text: str) -> tuple[str, str | None]:
     """The sender's own words, and what they forward. A forward with no sign of where it begins is all forwarded."""
-    lines, announced = text.split("\n"), bool(_FORWARD_SUBJECT.match(subject))
+    lines = text.split("\n")
+    announced = bool(_FORWARD_SUBJECT.match(subject))
     start = 0 if announced else None
     for index, line in enumerate(lines):
         if _FORWARD.match(line.strip()) or (announced and line.startswith(">")):

@@ -39,7 +39,9 @@ def _refusal(host: str | None, code: int, reason: bytes | str) -> DeliveryError:
 
 
 def _submit(settings: EmailSettings, tls: ssl.SSLContext, mail: EmailMessage, to: str) -> None:
-    host, link, sender = settings.smtp_host or "", settings.smtp, settings.address or ""
+    host = settings.smtp_host or ""
+    link = settings.smtp
+    sender = settings.address or ""
     secure = link.port == 465 if link.secure is None else link.secure
     name = sender.partition("@")[2]  # and not this machine's, which would be looked up and given away
     if secure:

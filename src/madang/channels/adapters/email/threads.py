@@ -45,7 +45,8 @@ class MailThread:
     def add(self, mail: Mail, id: str, at: float) -> None:
         chain = (each for each in (*mail.references, message_id_of(mail)) if _MESSAGE_ID.fullmatch(each))
         known = list(dict.fromkeys((*self.references, *chain)))
-        self.subject, self.references = mail.subject[:300], known[:1] + known[1:][-_KEPT_MAILS:]
+        self.subject = mail.subject[:300]
+        self.references = known[:1] + known[1:][-_KEPT_MAILS:]
         self.arrivals = dict(sorted((self.arrivals | {id: at}).items(), key=lambda it: it[1])[-_KEPT_MAILS:])
 
     def is_racing(self, seconds: float) -> bool:

@@ -61,8 +61,10 @@ class IrcAdapter:
         await self._buffer.close()
 
     async def _tend(self, link: IrcConnection) -> None:
-        account, tried = self._account, set[str]()
-        nick, nickserv = account.settings.nick or "", account.settings.nickserv
+        account = self._account
+        tried = set[str]()
+        nick = account.settings.nick or ""
+        nickserv = account.settings.nickserv
         if nickserv and nickserv.enabled and nickserv.password:
             whose = "" if link.is_me(nick) else f"{nick} "
             await link.ask(f"PRIVMSG {nickserv.service} :IDENTIFY {whose}{nickserv.password}")
@@ -117,7 +119,8 @@ class IrcAdapter:
             await self._buffer.put(partial(self._message, line, link.nick, time.time()))
 
     async def _message(self, line: IrcLine, own_nick: str, at: float) -> Inbound | None:
-        target, text = line.param(0), line.param(1)
+        target = line.param(0)
+        text = line.param(1)
         if text.startswith("\x01ACTION "):
             text = f"* {line.nick} {text[8:]}"
         elif text.startswith("\x01"):
@@ -125,7 +128,8 @@ class IrcAdapter:
         direct = fold(target) == fold(own_nick)
         if fold(line.nick) == fold(own_nick) or not (direct or ROOM.fullmatch(target)):
             return None
-        author, text = await self._author(line), plain(text)
+        author = await self._author(line)
+        text = plain(text)
         place = Place(author.id, Peer("direct", author.id)) if direct else room_place(target)
         names = "|".join(re.escape(nick) for nick in (own_nick, self._account.settings.nick) if nick)
         called = rf"(?<!{_NICK_LETTER})(?:{names})(?!{_NICK_LETTER})"
@@ -134,7 +138,8 @@ class IrcAdapter:
         return Inbound(id, place, author, words, at, mentioned=bool(re.search(called, text, re.I)))
 
     async def _author(self, line: IrcLine) -> Author:
-        id, strict = fold(line.source), self._account.settings.require_account
+        id = fold(line.source)
+        strict = self._account.settings.require_account
         if not NICK.fullmatch(name := line.tags.get("account", "")):
             return Author(id, line.nick, line.nick, bot="bot" in line.tags, verified=not strict)
         # Someone who is listed by mask stays that person after logging in.

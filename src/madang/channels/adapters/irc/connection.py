@@ -29,7 +29,8 @@ _FATAL = {
 
 @asynccontextmanager
 async def connect(settings: IrcSettings) -> AsyncIterator["IrcConnection"]:
-    host, port = settings.host or "", settings.port or (6697 if settings.tls else 6667)
+    host = settings.host or ""
+    port = settings.port or (6697 if settings.tls else 6667)
     secrets = (settings.password, *(part.password for part in (settings.sasl, settings.nickserv) if part))
     if any(secrets) and not (settings.tls or is_loopback(host)):
         raise AccountError(f"A password would travel to {host} unencrypted. Set tls to true.")
@@ -55,8 +56,11 @@ class IrcConnection:
     def __init__(self, settings: IrcSettings, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.nick = settings.nick or ""
         self.user_and_host = f"~{settings.username}@{'x' * 63}"  # the longest, until the server tells
-        self._settings, self._reader, self._writer = settings, reader, writer
-        self._asking, self._numbers = asyncio.Lock(), count(1)
+        self._settings = settings
+        self._reader = reader
+        self._writer = writer
+        self._asking = asyncio.Lock()
+        self._numbers = count(1)
         self._question: tuple[str, list[IrcLine], asyncio.Event] | None = None
         self._paid_until = 0.0  # each line costs one interval, and a burst may be owed
 
@@ -97,8 +101,11 @@ class IrcConnection:
         return line
 
     async def log_in(self) -> None:
-        settings, offered, tries = self._settings, set[str](), count(1)
-        sasl, authenticated = settings.sasl, False
+        settings = self._settings
+        offered = set[str]()
+        tries = count(1)
+        sasl = settings.sasl
+        authenticated = False
         if sasl and not sasl.password:
             raise AccountError("sasl.password is empty. Set it, or remove sasl.")
         self.write("CAP LS 302")
@@ -187,6 +194,7 @@ class IrcConnection:
             return replies
 
     async def _pace(self) -> None:
-        flood, now = self._settings.flood, asyncio.get_running_loop().time()
+        flood = self._settings.flood
+        now = asyncio.get_running_loop().time()
         self._paid_until = max(self._paid_until, now) + flood.interval_seconds
         await asyncio.sleep(self._paid_until - now - flood.burst * flood.interval_seconds)

@@ -40,7 +40,9 @@ def parse(raw: bytes) -> IrcLine:
         # The server cuts a long line at a byte. Any other fault means that the sender does not use UTF-8.
         cut_short = len(raw) >= LINE_BYTES - 2 and not raw[error.end :].strip()
         rest = raw.decode("utf-8" if cut_short else encoding_of(raw), "replace")
-    rest, tags, source = rest.rstrip("\r\n"), {}, ""
+    rest = rest.rstrip("\r\n")
+    tags = {}
+    source = ""
     if rest.startswith("@"):
         written, _, rest = rest[1:].partition(" ")
         for name, _, value in (tag.partition("=") for tag in written.split(";")):

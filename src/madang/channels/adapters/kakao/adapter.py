@@ -79,7 +79,8 @@ class KakaoAdapter:
         self._chats: WeakValueDictionary[str, _Chat] = WeakValueDictionary()
         self._callbacks: set[_Callback] = set()
         self._saving = asyncio.Lock()
-        self._tasks, self._dropping = Background(), Background()
+        self._tasks = Background()
+        self._dropping = Background()
 
     async def run(self) -> None:
         async with self._tasks:

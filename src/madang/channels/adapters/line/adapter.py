@@ -31,7 +31,10 @@ from madang.core.codec import Json
 from madang.core.links import defanged
 
 _FORMAT = replace(PLAIN, limit=5000)
-_BUTTONS, _BUTTON_LABEL, _BUTTON_TEXT, _MESSAGES = 13, 20, 300, 5
+_BUTTONS = 13
+_BUTTON_LABEL = 20
+_BUTTON_TEXT = 300
+_MESSAGES = 5
 _CARD_BUTTONS = 4
 
 
@@ -39,16 +42,20 @@ class LineAdapter:
     """Receives and sends for one LINE Official Account."""
 
     def __init__(self, account: Account[LineSettings]) -> None:
-        self._account, self._api, self._tokens = account, LineApi(account), ReplyTokens(account)
+        self._account = account
+        self._api = LineApi(account)
+        self._tokens = ReplyTokens(account)
 
     async def run(self) -> None:
-        account, settings = self._account, self._account.settings
+        account = self._account
+        settings = self._account.settings
         secret = (await credential(settings.channel_secret, settings.secret_file, "secretFile")).encode()
 
         def sign(body: bytes) -> str:
             return base64.b64encode(hmac.digest(secret, body, "sha256")).decode()
 
-        webhook, me = SignedWebhook(account, "X-Line-Signature", sign, "channelSecret", self._take), await self._me()
+        webhook = SignedWebhook(account, "X-Line-Signature", sign, "channelSecret", self._take)
+        me = await self._me()
         usual = [f"/channels/line/{account.id}", *(["/line/webhook"] if account.id == "default" else [])]
         with ExitStack() as served:
             for path in [settings.webhook_path] if settings.webhook_path else usual:
@@ -77,8 +84,10 @@ class LineAdapter:
                 self._account.warn(f"A LINE event could not be read ({type(error).__name__}).")
 
     async def _receive(self, event: Json) -> None:
-        message, content = read_message(event), event["message"]
-        chat, author = message.place.chat, message.author
+        message = read_message(event)
+        content = event["message"]
+        chat = message.place.chat
+        author = message.author
         if author.verified:
             message = replace(message, author=replace(author, name=await self._api.name_of(chat, author.id)))
         if quoted := content.get("quotedMessageId"):

@@ -11,11 +11,13 @@ _FILE_NAMES = {"image": "image.jpg", "video": "video.mp4", "audio": "audio.m4a",
 
 
 def read_message(event: Json) -> Inbound:
-    source, content = event["source"], event["message"]
+    source = event["source"]
+    content = event["message"]
     place = place_of(source.get("groupId") or source.get("roomId") or source["userId"])
     # In a group, LINE can withhold who wrote.
     author = Author(source["userId"]) if source.get("userId") else Author("unknown", verified=False)
-    message, kind = Inbound(content["id"], place, author, "", event["timestamp"] / 1000), content["type"]
+    message = Inbound(content["id"], place, author, "", event["timestamp"] / 1000)
+    kind = content["type"]
     if kind == "text":
         mentions = content.get("mention", {}).get("mentionees", ())
         own = [each for each in mentions if each.get("isSelf")]

@@ -28,7 +28,8 @@ class ReplyTokens:
     """The tokens of the latest messages."""
 
     def __init__(self, account: Account[AccountSettings]) -> None:
-        self._account, self._changing = account, asyncio.Lock()
+        self._account = account
+        self._changing = asyncio.Lock()
 
     async def _stored(self) -> list[ReplyToken]:
         return [ReplyToken(**each) for each in (await self._account.load("tokens") or {}).get("latest", ())]

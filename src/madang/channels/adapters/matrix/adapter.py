@@ -32,7 +32,8 @@ class MatrixAdapter:
     """Receives and sends for one Matrix user."""
 
     def __init__(self, account: Account[MatrixSettings]) -> None:
-        self._account, self._client = account, MatrixClient(account)
+        self._account = account
+        self._client = MatrixClient(account)
         self._api = self._client.api
 
     async def run(self) -> None:
@@ -123,7 +124,8 @@ class MatrixAdapter:
         return await self._client.keys().open_file(data, ref) if "key" in ref else data
 
     async def history(self, place: Place, limit: int) -> Sequence[Inbound]:
-        client, room = self._client, await self._client.room(place.chat)
+        client = self._client
+        room = await self._client.room(place.chat)
         if place.thread:
             where = path("rooms", room.id, "relations", place.thread, "m.thread", api="client/v1")
         else:

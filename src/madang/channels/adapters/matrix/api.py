@@ -25,7 +25,8 @@ class MatrixError(DeliveryError):
     """The homeserver refused a request."""
 
     def __init__(self, status: int, body: Json) -> None:
-        self.status, self.code = status, str(body.get("errcode", ""))
+        self.status = status
+        self.code = str(body.get("errcode", ""))
         wait = body.get("retry_after_ms")
         super().__init__(
             f"The homeserver answered HTTP {status} {self.code}: {str(body.get('error', 'no reason given'))[:200]}",
@@ -42,7 +43,9 @@ def _shallow(raw: bytes) -> bytes:
     """With null for what is nested too deeply. Anyone in a room could otherwise make every sync unreadable."""
     if raw.count(b"[") + raw.count(b"{") <= _MAX_DEPTH:
         return raw
-    kept, start, depth = [], 0, 0
+    kept = []
+    start = 0
+    depth = 0
     for token in _STRUCTURE.finditer(raw):
         if token[0] in (b"[", b"{") and (depth := depth + 1) == _MAX_DEPTH + 1:
             kept += [raw[start : token.start()], b"null"]
@@ -58,7 +61,9 @@ class MatrixApi:
     def __init__(self, account: Account[MatrixSettings]) -> None:
         self.user_id = self.device_id = ""
         self.root = (account.settings.api_root or account.settings.homeserver or "").rstrip("/")
-        self._account, self._token, self._logging_in = account, "", asyncio.Lock()
+        self._account = account
+        self._token = ""
+        self._logging_in = asyncio.Lock()
 
     async def headers(self) -> dict[str, str]:
         await self.log_in()
@@ -79,7 +84,9 @@ class MatrixApi:
                 me = await self._log_in_by_password()
                 token = me["access_token"]
                 await self._account.save("login", {"for": [self.root, settings.user_id], "token": token})
-            self.user_id, self.device_id, self._token = me["user_id"], me.get("device_id", ""), str(token)
+            self.user_id = me["user_id"]
+            self.device_id = me.get("device_id", "")
+            self._token = str(token)
 
     async def _whoami(self, token: str) -> Json | None:
         try:
@@ -121,7 +128,8 @@ class MatrixApi:
             return None
 
     async def upload(self, data: bytes, media_type: str) -> str:
-        where, kind = path("upload", api="media/v3"), {"Content-Type": media_type}
+        where = path("upload", api="media/v3")
+        kind = {"Content-Type": media_type}
         return str((await self._authorized("POST", where, data, kind, {}, _UPLOAD_SECONDS))["content_uri"])
 
     async def _authorized(
@@ -148,7 +156,8 @@ class MatrixApi:
         data, document = (body, None) if isinstance(body, bytes) else (None, body)
         given = {name: str(value) for name, value in (query or {}).items() if value is not None}
         try:
-            url, deadline = URL(self.root + where, encoded=True).with_query(given), aiohttp.ClientTimeout(seconds)
+            url = URL(self.root + where, encoded=True).with_query(given)
+            deadline = aiohttp.ClientTimeout(seconds)
             async with self._account.http().request(
                 method, url, data=data, json=document, headers=headers, timeout=deadline, allow_redirects=False
             ) as response:

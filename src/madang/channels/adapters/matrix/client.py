@@ -24,7 +24,8 @@ class MatrixClient:
     """Reads and posts room events, encrypting where the room asks for it."""
 
     def __init__(self, account: Account[MatrixSettings]) -> None:
-        self.account, self.api = account, MatrixApi(account)
+        self.account = account
+        self.api = MatrixApi(account)
         self.rooms = MatrixRooms(account, self.api)
         self.encryption: Encryption | None = None
         self.why_no_encryption = ""  # empty too in a process that does not receive, and so holds no keys
@@ -51,7 +52,8 @@ class MatrixClient:
                 self.account.warn(f"Encrypted rooms cannot be read. {self.why_no_encryption}")
 
     async def close(self) -> None:
-        encryption, self.encryption = self.encryption, None
+        encryption = self.encryption
+        self.encryption = None
         if encryption:
             await encryption.close()
 
@@ -69,7 +71,8 @@ class MatrixClient:
     async def post(self, room: MatrixRoom, content: Json, key: str, kind: str = "m.room.message") -> str:
         """The server shows one event for a key, however often it is sent."""
         if room.encrypted:
-            kind, content = ENCRYPTED, await self.keys().encrypt(room, kind, content)
+            content = await self.keys().encrypt(room, kind, content)
+            kind = ENCRYPTED
         return str((await self.api.call("PUT", path("rooms", room.id, "send", kind, key), content))["event_id"])
 
     async def event(self, room: MatrixRoom, id: str) -> Json | None:

@@ -24,7 +24,8 @@ def _base64(data: bytes) -> str:
 
 class _Key:
     def __init__(self, user: str, seed: bytes) -> None:
-        self._user, self._secret = user, Ed25519PrivateKey.from_private_bytes(seed)
+        self._user = user
+        self._secret = Ed25519PrivateKey.from_private_bytes(seed)
         self._public = _base64(self._secret.public_key().public_bytes_raw())
         self.id = f"ed25519:{self._public}"
 
@@ -46,11 +47,13 @@ def _seeds(file: Path) -> list[bytes]:
 
 async def sign_own_device(api: MatrixApi, folder: Path) -> None:
     """An identity that another client made is left alone."""
-    user, device = api.user_id, api.device_id
+    user = api.user_id
+    device = api.device_id
     seeds = await asyncio.to_thread(_seeds, folder / f"identity-{digest(user)}.key")
     master, signer, user_signer = (_Key(user, seed) for seed in seeds)
     known = await api.call("POST", path("keys", "query"), {"device_keys": {user: [device]}})
-    own, identity = value_at(known, "device_keys", user, device), value_at(known, "master_keys", user, "keys")
+    own = value_at(known, "device_keys", user, device)
+    identity = value_at(known, "master_keys", user, "keys")
     if identity and master.id not in identity:
         log.warning("%s has an identity from another client, so the bot's device shows as unverified", user)
         return

@@ -24,7 +24,8 @@ from madang.core.errors import MadangError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_ENCRYPTED, _ONE_TIME_KEY = "m.room.encrypted", "signed_curve25519"
+_ENCRYPTED = "m.room.encrypted"
+_ONE_TIME_KEY = "signed_curve25519"
 # One for all accounts: nio's stores block, and share the binding of their tables.
 _thread = ThreadPoolExecutor(1, "matrix-keys")
 
@@ -45,7 +46,9 @@ class Encryption:
     """One device's end-to-end encryption keys and sessions."""
 
     def __init__(self, api: MatrixApi, olm: Any) -> None:
-        self.device_id, self._api, self._olm = api.device_id, api, olm
+        self.device_id = api.device_id
+        self._api = api
+        self._olm = olm
         self._current: set[str] = set()  # users whose devices are known, and unchanged since
         self._readers: dict[str, set[tuple[str, str]]] = {}  # the devices that hold each room's current key
         self._sending = asyncio.Lock()
@@ -53,7 +56,8 @@ class Encryption:
     @classmethod
     async def open(cls, api: MatrixApi, folder: Path) -> Self:
         """Raises MadangError, and not DeliveryError, if this login can never encrypt."""
-        user, device = api.user_id, api.device_id
+        user = api.user_id
+        device = api.device_id
         if not device:
             raise MadangError("The access token belongs to no device. Use userId and password instead.")
         self = cls(api, await _run(_load, folder, user, device))

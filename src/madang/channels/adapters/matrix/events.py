@@ -55,7 +55,8 @@ def _event_id(relation: Any) -> str:
 
 def envelope(event: Json, place: Place, names: Mapping[str, str]) -> Inbound:
     """All that can be said of an event without reading it."""
-    sender, content = event["sender"], event.get("content")
+    sender = event["sender"]
+    content = event.get("content")
     bot = text_at(content, "msgtype") == "m.notice" or bool(value_at(content, BOT_MARK))
     place = replace(place, thread=related(event, "m.thread") or None)
     author = Author(sender, names.get(sender, ""), bot=bot)
@@ -65,7 +66,8 @@ def envelope(event: Json, place: Place, names: Mapping[str, str]) -> Inbound:
 def message_of(event: Json, place: Place, names: Mapping[str, str], me: str) -> Inbound | None:
     """None for an edit, a deleted message, and whatever is no message."""
     content = event.get("content")
-    kind, text = text_at(content, "msgtype"), text_at(content, "body")
+    kind = text_at(content, "msgtype")
+    text = text_at(content, "body")
     if event["type"] not in ("m.room.message", "m.sticker") or not (kind or text) or related(event, "m.replace"):
         return None
     message = envelope(event, place, names)
@@ -105,7 +107,8 @@ def _mentioned(content: Any, text: str, me: str) -> set[str]:
 
 
 def _attachment(content: Json) -> Attachment:
-    sealed, size = content.get("file"), value_at(content, "info", "size")
+    sealed = content.get("file")
+    size = value_at(content, "info", "size")
     ref = {"url": text_at(sealed, "url") or text_at(content, "url")}
     if sealed:  # its key opens this file alone, which is then stored in the clear
         ref |= {"key": text_at(sealed, "key", "k"), "iv": text_at(sealed, "iv")}

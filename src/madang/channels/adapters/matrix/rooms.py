@@ -34,9 +34,11 @@ class MatrixRooms:
     """The rooms that one user is in."""
 
     def __init__(self, account: Account[MatrixSettings], api: MatrixApi) -> None:
-        self._account, self._api = account, api
+        self._account = account
+        self._api = api
         self._cached: dict[str, MatrixRoom] | None = None  # only while a sync reports changes
-        self._changes, self._opening = 0, asyncio.Lock()
+        self._changes = 0
+        self._opening = asyncio.Lock()
         self._aliases: dict[str, str] = {}  # the room that each alias under `groups` stands for
         self._asked_at: dict[str, float] = {}
 

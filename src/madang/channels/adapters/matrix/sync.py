@@ -25,7 +25,8 @@ _TYPES = ["m.room.message", "m.sticker", ENCRYPTED, "m.room.member", "m.room.nam
 
 
 def _filter(events: int) -> str:
-    none, timeline = {"not_types": ["*"]}, {"types": _TYPES, "limit": events}
+    none = {"not_types": ["*"]}
+    timeline = {"types": _TYPES, "limit": events}
     room = {"timeline": timeline, "state": none, "ephemeral": none, "account_data": none}
     return json.dumps({"presence": none, "account_data": none, "room": room})
 
@@ -34,18 +35,24 @@ class MatrixSync:
     """The loop that long-polls `/sync`."""
 
     def __init__(self, client: MatrixClient) -> None:
-        self._client, self._account, self._api = client, client.account, client.api
+        self._client = client
+        self._account = client.account
+        self._api = client.api
         self._invited: dict[str, int] = {}  # the tries that are left for each room
         self._accepted: set[str] = set()  # rooms that were joined by invitation, until a sync shows them
         self._waiting: list[Json] = []  # encrypted events whose keys have not come
 
     async def run(self) -> None:
-        account, me = self._account, self._api.user_id
+        account = self._account
+        me = self._api.user_id
         kept = await account.load("sync") or {}
         if kept.get("user") != me:
             kept = {"token": None, "invited": {}, "waiting": []}
-        token, self._invited, self._waiting = kept["token"], kept["invited"], kept["waiting"]
-        wait, saved = 0.0, ""
+        token = kept["token"]
+        self._invited = kept["invited"]
+        self._waiting = kept["waiting"]
+        wait = 0.0
+        saved = ""
         while True:
             batch = await self._poll(token, wait)
             if token and not wait:
@@ -73,7 +80,8 @@ class MatrixSync:
         return batch
 
     async def _take(self, batch: Json, since: str | None) -> None:
-        rooms, client = table_at(batch, "rooms"), self._client
+        rooms = table_at(batch, "rooms")
+        client = self._client
         if client.encryption:
             await client.encryption.follow(batch)
         for id in table_at(rooms, "leave"):
@@ -82,13 +90,15 @@ class MatrixSync:
             if await self._accepts(id, list_at(invitation, "invite_state", "events")):
                 self._invited.setdefault(id, _JOIN_TRIES)
         await self._join()
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for each in waiting:
             await self._hear(each["room"], [each["event"]], each["since"])
         # What was said before the first start is left alone.
         for id, news in table_at(rooms, "join").items() if since else ():
             timeline = table_at(news, "timeline")
-            sent, start = list_at(timeline, "events"), text_at(timeline, "prev_batch")
+            sent = list_at(timeline, "events")
+            start = text_at(timeline, "prev_batch")
             events = self._readable(id, sent)
             if timeline.get("limited") or len(events) < len(sent) or any("state_key" in e for e in events):
                 client.rooms.changed(id)
@@ -107,7 +117,8 @@ class MatrixSync:
     async def _accepts(self, room: str, state: list[Any]) -> bool:
         settings = self._account.settings
         own: Json = next((e for e in state if text_at(e, "state_key") == self._api.user_id), {})
-        inviter, accepted = text_at(own, "sender"), settings.auto_join == "always"
+        inviter = text_at(own, "sender")
+        accepted = settings.auto_join == "always"
         if settings.auto_join == "allowlist":
             for entry in settings.auto_join_allowlist:
                 with suppress(MatrixError):
@@ -150,7 +161,8 @@ class MatrixSync:
 
     async def _gap(self, room: str, start: str, end: str | None) -> list[Json]:
         """What a sync left out, oldest first."""
-        most, events = self._account.settings.catch_up.max_messages * _EVENTS_A_MESSAGE, list[Json]()
+        most = self._account.settings.catch_up.max_messages * _EVENTS_A_MESSAGE
+        events = list[Json]()
         while len(events) < most and self._since_invited(room, events) is events:
             query = {"from": start, "to": end, "dir": "b", "limit": 100, "filter": json.dumps({"types": _TYPES})}
             try:
@@ -170,7 +182,8 @@ class MatrixSync:
         return events
 
     async def _hear(self, id: str, events: list[Json], since: float) -> None:
-        client, bounds = self._client, self._account.settings.catch_up
+        client = self._client
+        bounds = self._account.settings.catch_up
         said = [e for e in events if "state_key" not in e and e["sender"] != self._api.user_id and e.get("content")]
         if not (said := [event for event in said if not related(event, "m.replace")]):
             return
@@ -214,6 +227,7 @@ class MatrixSync:
         # The command names this machine's folders, and a stranger may be reading.
         problem = problem.replace(how_to_install("matrix"), "`madang channels status` gives the install command.")
         # In the clear, as it may be all that the bot can write. Its key keeps it to once an hour.
-        notice, key = {"msgtype": "m.notice", "body": problem, "m.mentions": {}}, f"{problem}{time.time() // 3600}"
+        notice = {"msgtype": "m.notice", "body": problem, "m.mentions": {}}
+        key = f"{problem}{time.time() // 3600}"
         with suppress(DeliveryError):
             await self._api.call("PUT", path("rooms", room.id, "send", "m.room.message", digest(key)), notice)

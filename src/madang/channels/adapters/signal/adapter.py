@@ -39,7 +39,8 @@ class SignalAdapter:
     """Receives and sends for one Signal number."""
 
     def __init__(self, account: Account[SignalSettings]) -> None:
-        self._account, self._daemon = account, SignalDaemon(account)
+        self._account = account
+        self._daemon = SignalDaemon(account)
         self._buffer = ReceiveBuffer(account)
         self._events_read = 0
 
@@ -173,7 +174,8 @@ def _named(message_id: str) -> tuple[int, str]:
 
 async def _data_uri(path: Path) -> str:
     """Not the path: the daemon may be on another machine."""
-    data, name = await read_upload(path, _UPLOAD_BYTES), re.sub(r"[;,=%+]", "_", path.name)
+    data = await read_upload(path, _UPLOAD_BYTES)
+    name = re.sub(r"[;,=%+]", "_", path.name)
 
     def write() -> str:
         media_type = mimetypes.guess_type(name)[0] or "application/octet-stream"

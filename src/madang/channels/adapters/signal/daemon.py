@@ -37,7 +37,8 @@ class SignalDaemon:
     """Starts and calls signal-cli's HTTP daemon."""
 
     def __init__(self, account: Account[SignalSettings]) -> None:
-        self._account, settings = account, account.settings
+        self._account = account
+        settings = account.settings
         self.number = phone_number(settings.account or "") or ""
         self._given = settings.http_url or settings.api_root
         self.is_ours = not self._given if settings.auto_start is None else settings.auto_start
@@ -59,7 +60,8 @@ class SignalDaemon:
         if not self.is_ours:
             yield
             return
-        command, said = await self._command(), deque[str](maxlen=5)
+        command = await self._command()
+        said = deque[str](maxlen=5)
         env = allowlisted(os.environ, names=("JAVA_HOME", "XDG_DATA_HOME"))
         async with AsyncExitStack() as stack:
             try:
@@ -96,7 +98,8 @@ class SignalDaemon:
 
     async def call(self, method: str, params: Json, *, limit: int = _EVENT_BYTES) -> Any:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"account": self.number, **params}}
-        http, url = self._account.http(), str(await self._url() / "api/v1/rpc")
+        http = self._account.http()
+        url = str(await self._url() / "api/v1/rpc")
         reply = await call(http, "signal-cli", "POST", url, json=request, seconds=_CALL_SECONDS, limit=limit)
         if isinstance(error := reply.body.get("error"), dict):
             check_sent((error.get("data") or {}).get("response") or {})

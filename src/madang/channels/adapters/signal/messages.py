@@ -15,7 +15,8 @@ LONG_TEXT = "text/x-signal-plain"  # an attachment that holds the whole of a lon
 
 def _write(runs: Sequence[Run]) -> str:
     """Styles travel beside the text, as ranges of UTF-16 units. A format writes a string, so the pair is JSON."""
-    text, ranges = "", []
+    text = ""
+    ranges = []
     for run in spell_out_links(runs):
         style = run.style
         marks = {
@@ -39,7 +40,8 @@ def parts_of(markdown: str, limit: int | None) -> list[Part]:
 
 
 def read_message(envelope: Json, data: Json, person: str, quoted_person: str, me: str) -> Inbound:
-    group, mentions = data.get("groupInfo"), data.get("mentions") or ()
+    group = data.get("groupInfo")
+    mentions = data.get("mentions") or ()
     own = [each for each in mentions if each.get("number") == me]
     # A mention is one placeholder character in the text.
     names = [(m["start"], m["length"], "" if m in own and not m["start"] else f"@{m.get('name')}") for m in mentions]

@@ -129,7 +129,8 @@ class SlackAdapter:
                 raise
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        url, own = urlsplit(attachment.ref), urlsplit(self._api.base_url)
+        url = urlsplit(attachment.ref)
+        own = urlsplit(self._api.base_url)
         # A shared link can point anywhere, and the request carries the bot's token.
         if (url.scheme, url.netloc) not in (("https", "files.slack.com"), (own.scheme, own.netloc)):
             raise DeliveryError("it is not stored on Slack", permanent=True)

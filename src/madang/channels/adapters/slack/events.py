@@ -15,7 +15,8 @@ from madang.core.codec import Json
 _SPOKEN = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
 _MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
 _LINK = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-_CACHE_SIZE, _CACHE_SECONDS = 2000, 3600
+_CACHE_SIZE = 2000
+_CACHE_SECONDS = 3600
 _MAX_NAMED = 10
 
 
@@ -27,7 +28,8 @@ class SlackTranslator:
     """Turns Slack's events into inbound messages."""
 
     def __init__(self, account: Account[SlackSettings], api: SlackApi) -> None:
-        self._account, self._api = account, api
+        self._account = account
+        self._api = api
         self._cache: dict[str, tuple[float, Json]] = {}
         self._identity: Json = {}
 
@@ -78,7 +80,8 @@ class SlackTranslator:
 
     async def _message(self, item: Json, chat: str) -> Inbound | None:
         identity = await self.identity()
-        me, bot = identity["user_id"], item.get("bot_id")
+        me = identity["user_id"]
+        bot = item.get("bot_id")
         user = me if bot and bot == identity.get("bot_id") else item.get("user")
         if item.get("subtype") not in _SPOKEN or not (user or bot):
             return None
@@ -128,7 +131,8 @@ class SlackTranslator:
         return None
 
     async def _command(self, name: str, chat: str, user: str, thread: str | None, text: str) -> Inbound:
-        place, author = await self.place(chat, user, thread), await self._author(user)
+        place = await self.place(chat, user, thread)
+        author = await self._author(user)
         return Inbound(f"press:{name}", place, author, text, time.time(), mentioned=True, pressed=True)
 
 
@@ -138,7 +142,8 @@ def _card_text(card: Json) -> str:
 
 
 def _link_text(found: re.Match[str]) -> str:
-    target, label = found[1], found[2]
+    target = found[1]
+    label = found[2]
     if target.startswith("#"):
         return f"#{label} ({target[1:]})" if label else target
     if target.startswith("!"):

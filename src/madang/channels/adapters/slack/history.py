@@ -18,7 +18,9 @@ class SlackHistory:
     """Reads the earlier messages of Slack's chats and threads."""
 
     def __init__(self, account: Account[SlackSettings], api: SlackApi, translator: SlackTranslator) -> None:
-        self._account, self._api, self._translator = account, api, translator
+        self._account = account
+        self._api = api
+        self._translator = translator
 
     async def _newest(self, chat: str, thread: str | None, limit: int, **options: Any) -> list[Json]:
         """Oldest first. A channel is listed from its newest message and a thread from its root."""
@@ -50,7 +52,8 @@ class SlackHistory:
     async def find(self, chat: str, thread: str | None, post: Post, since: float) -> str | None:
         bot = (await self._translator.identity())["user_id"]
         # `since` is by our clock, which may be ahead of Slack's, so the newest page is read whatever its times.
-        items, oldest = await self._newest(chat, thread, PAGE, include_all_metadata="true"), since - CLOCK_SKEW_SECONDS
+        items = await self._newest(chat, thread, PAGE, include_all_metadata="true")
+        oldest = since - CLOCK_SKEW_SECONDS
         if len(items) >= PAGE and float(items[-PAGE]["ts"]) > oldest:
             items = await self._newest(chat, thread, 1000, oldest=f"{oldest:.6f}", include_all_metadata="true")
         for item in items:
@@ -85,7 +88,8 @@ class SlackHistory:
 
     async def _chats(self) -> set[str]:
         """The chats that the bot is in and may answer in."""
-        settings, chats = self._account.settings, set()
+        settings = self._account.settings
+        chats = set()
         kinds = "public_channel,private_channel,mpim,im"
         try:
             async for chat in self._api.pages("users.conversations", "channels", patient=True, types=kinds, limit=PAGE):

@@ -35,7 +35,8 @@ async def by_socket(
                 raise AccountError("Socket Mode is switched off for this app. Switch it on in the app's settings.")
             if reason not in ("warning", "refresh_requested"):
                 raise MadangError(f"Slack ended the socket ({reason}).")
-            old, socket = socket, await _connect(account, api)
+            old = socket
+            socket = await _connect(account, api)
             await old.close()
     finally:
         await socket.close()

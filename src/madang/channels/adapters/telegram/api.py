@@ -53,7 +53,8 @@ class _Request(BaseRequest):
             form.add_field(field, content, filename=name, content_type=media_type)
         usual = _UPLOAD_SECONDS if data.contains_files else _CALL_SECONDS
         deadline = aiohttp.ClientTimeout(total=read_timeout if isinstance(read_timeout, int | float) else usual)
-        http, proxy = self._account.http(), self._account.settings.proxy
+        http = self._account.http()
+        proxy = self._account.settings.proxy
         try:
             async with http.request(method, url, data=form, timeout=deadline, proxy=proxy) as response:
                 if response.status >= 500:
@@ -74,7 +75,8 @@ async def make_bot(account: Account[TelegramSettings]) -> Bot:
             "The Telegram bot token is malformed. Copy it from @BotFather; it looks like 123456:ABC-def."
         )
     logging.getLogger("telegram.Bot").setLevel(logging.INFO)  # below this, it logs the token
-    root, request = (settings.api_root or "https://api.telegram.org").rstrip("/"), _Request(account)
+    root = (settings.api_root or "https://api.telegram.org").rstrip("/")
+    request = _Request(account)
     return Bot(
         token, base_url=f"{root}/bot", base_file_url=f"{root}/file/bot", request=request, get_updates_request=request
     )

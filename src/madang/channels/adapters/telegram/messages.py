@@ -16,7 +16,8 @@ def author_of(user: User) -> Author:
 
 def read_message(message: Message, me: Author, known_as: str | None) -> Inbound | None:
     """None for a notice, such as that someone joined."""
-    text, attachments = _text(message), _attachments(message)
+    text = _text(message)
+    attachments = _attachments(message)
     if not text and not attachments:
         return None
     forwarded = text if message.forward_origin else None
@@ -39,7 +40,8 @@ def read_message(message: Message, me: Author, known_as: str | None) -> Inbound 
 def read_press(query: CallbackQuery, command: str, known_as: str | None) -> Inbound | None:
     if not isinstance(query.message, Message):
         return None
-    place, author = _place(query.message, known_as), author_of(query.from_user)
+    place = _place(query.message, known_as)
+    author = author_of(query.from_user)
     # In whole seconds, like a message's date, so that what is typed next does not sort before it.
     return Inbound(f"press:{query.id}", place, author, command, int(time.time()), mentioned=True, pressed=True)
 

@@ -35,7 +35,9 @@ class TelegramUpdates:
     """Receives one bot's updates."""
 
     def __init__(self, account: Account[TelegramSettings], bot: Bot, buttons: ButtonCodes) -> None:
-        self._account, self._bot, self._buttons = account, bot, buttons
+        self._account = account
+        self._bot = bot
+        self._buttons = buttons
         self._me = Author("")
         self._ready = asyncio.Event()
 

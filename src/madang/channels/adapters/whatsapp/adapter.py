@@ -29,7 +29,10 @@ from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
 
 _WINDOW_SECONDS = 24 * 3600
-_BUTTONS, _BUTTON_ID_BYTES, _BUTTON_TITLE, _BUTTON_BODY = 3, 256, 20, 1024
+_BUTTONS = 3
+_BUTTON_ID_BYTES = 256
+_BUTTON_TITLE = 20
+_BUTTON_BODY = 1024
 _MEDIA_HOSTS = (".fbsbx.com", ".facebook.com", ".fbcdn.net", ".whatsapp.net")
 _OFFICE = "application/vnd.openxmlformats-officedocument"
 # All that the Cloud API takes: by kind of message, its limit in MB and its types by suffix.
@@ -60,7 +63,8 @@ class WhatsAppAdapter:
     """Receives and sends for one WhatsApp business number."""
 
     def __init__(self, account: Account[WhatsAppSettings]) -> None:
-        self._account, self._graph = account, GraphApi(account)
+        self._account = account
+        self._graph = GraphApi(account)
         self._number_id = account.settings.phone_number_id or ""
         self._buttons = ButtonCodes(account, _BUTTON_ID_BYTES)
 
@@ -107,7 +111,8 @@ class WhatsAppAdapter:
 
     async def _written(self, post: Post) -> list[Json]:
         """Buttons that do not fit under the text follow it in messages of their own."""
-        text, messages = post.part.text, []
+        text = post.part.text
+        messages = []
         if not post.buttons or utf16_units(text) > _BUTTON_BODY:
             messages.append(
                 {"type": "text", "text": {"body": text, "preview_url": self._account.settings.link_preview}}

@@ -27,7 +27,8 @@ class WhatsAppWebhook:
     """Handles what Meta delivers for one number."""
 
     def __init__(self, account: Account[WhatsAppSettings], buttons: ButtonCodes) -> None:
-        self._account, self._buttons = account, buttons
+        self._account = account
+        self._buttons = buttons
         self._signed = SignedWebhook(account, "X-Hub-Signature-256", self._signature, "appSecret", self._take)
 
     @contextmanager
@@ -86,12 +87,15 @@ class WhatsAppWebhook:
         return await person_id(self._account, phone_number(number or ""), scoped_id)
 
     async def _receive(self, message: Json, contacts: list[Json]) -> None:
-        number, scoped_id = message.get("from"), message.get("from_user_id")
-        person, ids = await self._person(number, scoped_id), {number, scoped_id} - {None}
+        number = message.get("from")
+        scoped_id = message.get("from_user_id")
+        person = await self._person(number, scoped_id)
+        ids = {number, scoped_id} - {None}
         profile: Json = next((c.get("profile", {}) for c in contacts if ids & {c.get("wa_id"), c.get("user_id")}), {})
         author = Author(person, profile.get("name", ""), profile.get("username", ""))
         inbound = Inbound(message["id"], place_of(person), author, "", float(message["timestamp"]))
-        kind, skip = message["type"], ""
+        kind = message["type"]
+        skip = ""
         content = message.get(kind, {})
         if message.get("group_id"):
             skip = "It was written in a WhatsApp group, and groups are not supported."
