@@ -35,7 +35,8 @@ async def turn(house, session, agent=None, http=None):
     }
     async with (http or house.http).post(f"{house.url}/v1/chat/completions", json=body) as response:
         answer = await response.json()
-    assert response.status == 200 and answer["choices"][0]["message"]["content"] == f"ack:{tag}", answer
+    assert response.status == 200, answer
+    assert answer["choices"][0]["message"]["content"] == f"ack:{tag}", answer
     del house.model.requests[:-1]
 
 

@@ -32,7 +32,8 @@ async def test_a_workspace_and_a_file_from_a_mac_are_found_by_their_composed_nam
     house.configure(agents={"entries": {"main": {"workspace": "~/homes/비서"}}})
     await house.start()
     await call(house, "edit", path="요리.txt", oldText="Boil", newText="Fry")
-    assert recipe.read_text() == "Fry it." and "Speak calmly." in house.model.requests[-1].system
+    assert recipe.read_text() == "Fry it."
+    assert "Speak calmly." in house.model.requests[-1].system
     assert "does not exist" in await call(house, "read", path="soul.md")  # in a project, case tells files apart
 
 
@@ -45,7 +46,8 @@ async def test_folders_that_appear_later_in_two_spellings_are_both_read(house):
         house.write(f"{top('memory')}/{dish}.md", f"- Lunch was {dish}")
     told = [(await house.say(command)).text for command in ("/skills", "/flows")]
     for text in (*told, await call(house, "memory_search", query="lunch")):
-        assert "stew" in text and "rice" in text, text
+        assert "stew" in text, text
+        assert "rice" in text, text
 
 
 async def test_memory_get_takes_a_name_as_a_model_would_type_it(house):
@@ -70,8 +72,12 @@ async def test_memory_in_another_spelling_stays_with_its_audience(house):
     await call(house, "memory_note", "room:irc:kitchen", text="The fridge code is 11006275")
     in_room = await call(house, "memory_search", "room:irc:kitchen", query="code")
     alone = await call(house, "memory_search", query="code")
-    assert "11006275" in in_room and "48213706" not in in_room and "99337204" not in in_room
-    assert "11006275" not in alone and "48213706" in alone and "99337204" in alone
+    assert "11006275" in in_room
+    assert "48213706" not in in_room
+    assert "99337204" not in in_room
+    assert "11006275" not in alone
+    assert "48213706" in alone
+    assert "99337204" in alone
     assert "Refused" in await call(house, "read", "room:irc:kitchen", path="vault/door.md")
     assert {curated, house.workspace / "Memory"} < set(memory_places(house.workspace))  # what a sandbox hides
 

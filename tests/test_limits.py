@@ -80,7 +80,8 @@ async def test_files_beyond_a_limit_are_refused_by_name(house):
     grown(house.write("memory/huge.md", ""), (32 << 20) + 1)
     house.write("memory/long.md", "\n" * 1_000_001)
     found = await call(house, "memory_search", query="stew")
-    assert "huge.md has 33,554,433 bytes" in found and "long.md is over the limit of 1,000,000 lines" in found
+    assert "huge.md has 33,554,433 bytes" in found
+    assert "long.md is over the limit of 1,000,000 lines" in found
     patch = "*** Begin Patch\n*** Update File: memory/huge.md\n+x\n*** End Patch"
     for tool, arguments in (("read", {}), ("edit", {"oldText": "a", "newText": "b"})):
         assert "over the limit of 33,554,432" in await call(house, tool, path="memory/huge.md", **arguments)
@@ -97,7 +98,8 @@ async def test_memory_that_is_not_searched_is_named(house, monkeypatch):
     await house.start()
     found = await call(house, "memory_search", query="stew")
     assert "Not searched: memory/old and all that follow it, as memory is over the limit of 3 files" in found
-    assert "Rename it in UTF-8" in found and "memory/a.md" in found
+    assert "Rename it in UTF-8" in found
+    assert "memory/a.md" in found
 
 
 async def test_skills_that_are_not_searched_are_named(house, monkeypatch):
@@ -136,7 +138,8 @@ def test_a_projects_sub_agents_that_are_left_out_are_named(house):
     for number in range(201):
         (folder / f"{number:03}.md").write_bytes("Café".encode("cp1252" if number == 7 else "utf-8"))
     many, unreadable = (finding.message for finding in check_personas(load_config(house.home, house.env)))
-    assert "only the first 200" in many and "007.md, line 1" in unreadable
+    assert "only the first 200" in many
+    assert "007.md, line 1" in unreadable
 
 
 def test_endless_standard_input_is_refused(monkeypatch):
@@ -161,11 +164,15 @@ async def test_commands_that_read_lines_say_what_they_cut_or_refuse(house):
     await house.start()
     endless = "x" * (8 << 20) + "x"
     search = await house.cli("memory", "search", "-", stdin=f"{'tea ' * 600}\n{endless}")
-    assert search.code == 1 and "first 2,000 characters" in search.stderr and "8,388,608" in search.stderr
+    assert search.code == 1
+    assert "first 2,000 characters" in search.stderr
+    assert "8,388,608" in search.stderr
     chat = await house.cli("chat", stdin=f"<<a>>\n{endless}")
-    assert (chat.code, chat.stdout) == (1, "ack:a\n") and "8,388,608" in chat.stderr
+    assert (chat.code, chat.stdout) == (1, "ack:a\n")
+    assert "8,388,608" in chat.stderr
     chat = await house.cli("chat", stdin=f"{endless[:1_000_001]}\n<<b>>")
-    assert (chat.code, chat.stdout) == (1, "ack:b\n") and "1000000 characters" in chat.stderr
+    assert (chat.code, chat.stdout) == (1, "ack:b\n")
+    assert "1000000 characters" in chat.stderr
 
 
 async def test_requests_beyond_a_limit_are_refused_before_any_model_call(house):

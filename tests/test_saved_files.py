@@ -105,7 +105,8 @@ async def definition(house, way):
     house.configure(agents={"entries": {"main": {"definition": "문서-docs/정의서.md"}}})
     save(way, house.workspace, "문서-docs/정의서.md", f'---\nname: 요리사\ntools: ["Read"]\n---\nMotto: {WORDS}\n')
     request = await asked(house)
-    assert "read" in request.tools and "write" not in request.tools
+    assert "read" in request.tools
+    assert "write" not in request.tools
     return line_with("Motto:", request.system)
 
 

@@ -39,11 +39,15 @@ async def main(command: list[str], home: Path, fixture: Path | None) -> None:
         await telegram.say("default", "owner", "What is the cat called? <<again>>")
         await eventually(lambda: answered("again"))
         request = await house.model.wait_for(lambda each: "<<again>>" in each.asked)
-        assert "너는 보리" in request.system and "blue pot" in request.system
-        assert "두부" in str(request.body) and "sesame oil" in str(request.body) and "<<old>>" not in str(request.body)
+        assert "너는 보리" in request.system
+        assert "blue pot" in request.system
+        assert "두부" in str(request.body)
+        assert "sesame oil" in str(request.body)
+        assert "<<old>>" not in str(request.body)
 
         await house.say("Which invoice? <<which>>", agent="work", session="openai-user:desk")
-        assert "Ledger" in house.model.requests[-1].system and "4471" in str(house.model.requests[-1].body)
+        assert "Ledger" in house.model.requests[-1].system
+        assert "4471" in str(house.model.requests[-1].body)
 
         assert (await house.cli("cron", "run", "morning")).code == 0
         await eventually(lambda: answered("morning"))

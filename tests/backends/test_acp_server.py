@@ -49,7 +49,8 @@ async def test_acpx_holds_a_conversation_with_a_persona(house, processes):
     assert await acpx(house, "--approve-all", "prompt", f"{touch} <<b>>") == "ack:b"
 
     request = house.model.requests[-1]
-    assert "SOUL-OF-JUNO" in request.system and "안녕" in request.text
+    assert "SOUL-OF-JUNO" in request.system
+    assert "안녕" in request.text
     assert soul.with_name("made").exists()
     await end_queue_owner(processes)
 
@@ -84,7 +85,8 @@ async def test_an_editor_can_deny_cancel_see_errors_and_reload_with_no_gateway_r
     async with editor_on(house) as (editor, agent):
         session = (await agent.new_session(cwd=str(house.folder))).session_id
         await agent.prompt(session, text('[[tool exec {"command": "touch made"}]] <<a>>'))
-        assert "touch made" in editor.asked and not (house.workspace / "made").exists()
+        assert "touch made" in editor.asked
+        assert not (house.workspace / "made").exists()
         assert "".join(editor.said) == "ack:a"
 
         house.model.script(Reply("RAW-ERROR", status=401), Reply("never ends", hold=asyncio.Event()))

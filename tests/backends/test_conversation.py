@@ -40,19 +40,23 @@ async def test_a_reply_streams_and_a_persona_edit_is_in_force_on_the_next_turn(h
     hold.set()
     await house.say("-", id=message)
     second = await house.say("SECOND")
-    assert await events(house) == ["warm"] and "RULE-OLD" in house.model.requests[-1].system
+    assert await events(house) == ["warm"]
+    assert "RULE-OLD" in house.model.requests[-1].system
     assert "".join(u.text for u in second.updates if isinstance(u, TextDelta)) == second.text == "안녕하세요, 반가워요"
 
     house.write("SOUL.md", "RULE-NEWER")
     third = await house.say("THIRD")
 
     _, _, request = house.model.requests  # and no unmetered call for a title
-    assert "RULE-NEWER" in request.system and "RULE-OLD" not in request.text
-    assert request.text.count("FIRST") == 1 and base64.b64decode(request.images[0]).startswith(b"\x89PNG")
+    assert "RULE-NEWER" in request.system
+    assert "RULE-OLD" not in request.text
+    assert request.text.count("FIRST") == 1
+    assert base64.b64decode(request.images[0]).startswith(b"\x89PNG")
     assert await events(house) == ["resumed"]
     two, three = second.updates[-1].usage, third.updates[-1].usage
     assert (two.input, two.output, two.cache_read, two.cache_write) == (100, 7, 30, 5)
-    assert two.cost_usd > 0 and three.cost_usd == pytest.approx(10 * two.cost_usd)
+    assert two.cost_usd > 0
+    assert three.cost_usd == pytest.approx(10 * two.cost_usd)
     layers = (await house.explain())["layers"]
     assert layers["backendPrompt"] == layers["prompt"]
     status = (await house.say("/status")).text
@@ -116,7 +120,9 @@ async def test_global_settings_stay_out_and_chat_text_is_only_text(house, backen
     assert (await house.say("/clear")).status == "ok"
     request = await sent(house, "<<b>>")
 
-    assert "SOUL-TONE" in request.system and "<<a>>" in request.text and "/clear" in request.text
+    assert "SOUL-TONE" in request.system
+    assert "<<a>>" in request.text
+    assert "/clear" in request.text
     everything = " ".join(json.dumps(each.body) for each in house.model.requests)
     assert not [leak for leak in ("GLOBAL-TONE", "PROJECT-TONE", "FILE-CONTENT") if leak in everything]
     assert not (house.folder / "hook-ran").exists()
@@ -169,7 +175,8 @@ async def test_the_cli_writes_its_own_summary_which_like_a_new_session_replaces_
     assert "claude-cli" in house.model.requests[-1].headers["user-agent"]
     assert len(list(claude_home(house).glob(".claude/projects/*/*.jsonl"))) == 1  # the side task left none
     text = (await sent(house, "<<b>>")).text
-    assert "THE-GIST" in text and "OLD-WORDS" not in text
+    assert "THE-GIST" in text
+    assert "OLD-WORDS" not in text
 
     await house.say("/new")
     assert "Backend conversation: none" in (await house.say("/status")).text
@@ -212,6 +219,8 @@ async def test_two_personas_run_at_once_on_acp_each_with_its_own_prompt_director
     assert [answer.text for answer in await turns] == ["ack:mina", "ack:juno"]
     for name, other in (("mina", "juno"), ("juno", "mina")):
         request = [each for each in house.model.requests if f"<<{name}>>" in each.asked][-1]
-        assert f"SOUL-OF-{name}" in request.system and f"SOUL-OF-{other}" not in request.text
-        assert str(house.folder / name) in request.tool_results[0] and f"ONLY_{name}=" in request.tool_results[0]
+        assert f"SOUL-OF-{name}" in request.system
+        assert f"SOUL-OF-{other}" not in request.text
+        assert str(house.folder / name) in request.tool_results[0]
+        assert f"ONLY_{name}=" in request.tool_results[0]
         assert f"ONLY_{other}" not in request.text

@@ -39,7 +39,9 @@ async def test_an_api_error_is_never_the_personas_words(house, backend):
     house.model.responder = None
     assert (await house.say("<<fine>>")).text == "ack:fine"
     text = house.model.requests[-1].text
-    assert "API Error" not in text and "RAW-ERROR" not in text and text.count("<<e401>>") == 1
+    assert "API Error" not in text
+    assert "RAW-ERROR" not in text
+    assert text.count("<<e401>>") == 1
 
     house.model.script(Reply("cut in the mid", stop="length"), "dle")
     joined = await house.say("long")
@@ -69,7 +71,8 @@ async def test_a_plan_limit_is_named_with_its_end_and_a_configured_fallback_take
 
     house.configure(agents={"defaults": {"model": {"primary": CLAUDE_MODEL, "fallbacks": ["fake/model"]}}})
     answer = await house.say("<<c>>")
-    assert answer.text == "ack:c" and "ack:a" in house.model.requests[-1].text
+    assert answer.text == "ack:c"
+    assert "ack:a" in house.model.requests[-1].text
     assert any(isinstance(update, Retrying) for update in answer.updates)
     assert "fake/model took over" in (await house.explain())["layers"]["fallback"]
 
@@ -111,7 +114,8 @@ async def test_a_refused_image_does_not_end_the_session_and_a_model_in_a_loop_is
     house.model.responder = lambda _: Reply(calls=[("mcp__gw__read", {"path": "absent.md"})])
     answer = await house.say("go")
 
-    assert answer.error_kind == "loop" and len(house.model.requests) < 12
+    assert answer.error_kind == "loop"
+    assert len(house.model.requests) < 12
     assert not processes.matching()
 
 
@@ -186,7 +190,8 @@ async def test_a_silent_backend_meets_its_deadline(house, processes):
 
     answer = await house.say("hi")
 
-    assert answer.error_kind == "timeout" and "silenceSeconds" in answer.text
+    assert answer.error_kind == "timeout"
+    assert "silenceSeconds" in answer.text
     assert not processes.matching()
 
 
@@ -207,7 +212,8 @@ async def test_a_missing_old_or_logged_out_cli_is_named_before_any_call(house):
 
     claude_settings(house, command=program("claude"))
     house.write(".env", "ANTHROPIC_API_KEY=dummy-own-key\n")
-    assert (await house.say("hi")).status == "ok" and house.model.requests[-1].key == "dummy-own-key"
+    assert (await house.say("hi")).status == "ok"
+    assert house.model.requests[-1].key == "dummy-own-key"
 
 
 async def test_a_key_lying_in_the_environment_neither_pays_nor_redirects_the_login(house, backend):
@@ -223,6 +229,7 @@ async def test_a_key_lying_in_the_environment_neither_pays_nor_redirects_the_log
     await house.say("hi")
 
     request = house.model.requests[-1]
-    assert request.key == "dummy-token" and "X-For-Skill" not in request.headers
+    assert request.key == "dummy-token"
+    assert "X-For-Skill" not in request.headers
     assert "dummy-token" in house.parts.config.current.secrets  # and so is masked
     assert backend != "acp" or not list(claude_home(house).glob(".claude/projects/*/*.jsonl"))  # one-shot keeps no copy

@@ -58,12 +58,16 @@ async def test_an_older_descriptor_keeps_its_session_until_the_prompt_changes(ho
 
     first, second, third = logged(house.workspace)
     assert [(answer.text, answer.updates[-1].usage.total) for answer in answers] == [("hello", 7)] * 3
-    assert first[0] == "--session" and first[2:4] == ["--model", "large"] and first[1] == second[1] != third[1]
-    assert "RULE-OLD" in first[-1] and "FIRST" not in second[-1]
+    assert first[0] == "--session"
+    assert first[2:4] == ["--model", "large"]
+    assert first[1] == second[1] != third[1]
+    assert "RULE-OLD" in first[-1]
+    assert "FIRST" not in second[-1]
     assert all(part in third[-1] for part in ("RULE-NEWER", "FIRST", "SECOND", "THIRD"))
 
     failed = await house.say("broken")
-    assert failed.status == "failed" and "RAW-ERROR" not in failed.text
+    assert failed.status == "failed"
+    assert "RAW-ERROR" not in failed.text
     assert "RAW-ERROR" in str(await house.explain())
 
 
@@ -74,7 +78,8 @@ async def test_a_descriptor_that_points_at_claude_gets_the_safe_driver(house):
     await house.start()
 
     assert (await house.say(f"@{secret} <<a>>")).text == "ack:a"
-    assert "FILE-CONTENT" not in house.model.requests[-1].text and "Bash" not in house.model.requests[-1].tools
+    assert "FILE-CONTENT" not in house.model.requests[-1].text
+    assert "Bash" not in house.model.requests[-1].tools
 
 
 @pytest.mark.parametrize("kind", ["cli", "acp"])
@@ -87,7 +92,8 @@ async def test_a_program_with_tools_that_cannot_be_gated_does_not_serve_a_strang
     stranger = Authority("channel", owner=False, audience="person:slack:U1")
     result = await outcome(await house.start(), Route(MAIN, "default"), stranger)
 
-    assert result.status == "failed" and "ownTools" in result.text
+    assert result.status == "failed"
+    assert "ownTools" in result.text
     assert not logged(house.workspace)
 
 
@@ -160,11 +166,13 @@ async def test_a_plain_acp_agent_is_loaded_asks_our_approval_and_is_rebuilt_afte
     assert (await house.say("crash")).text == "hello"
 
     first, second, _, rebuilt = logged(house.workspace)
-    assert "SOUL-TONE" in first["text"] and "SOUL-TONE" not in second["text"]
+    assert "SOUL-TONE" in first["text"]
+    assert "SOUL-TONE" not in second["text"]
     assert first["session"] == second["session"] != rebuilt["session"]
     assert [rebuilt["text"].count(part) for part in ("SOUL-TONE", "build it", "BUILT", "SECOND", "crash")] == [1] * 5
     limited = await house.say("limit")
-    assert limited.error_kind == "rate_limit" and "RAW-ERROR" not in limited.text
+    assert limited.error_kind == "rate_limit"
+    assert "RAW-ERROR" not in limited.text
 
 
 async def test_an_acp_agent_is_given_its_model_and_cancelled_by_stop_and_by_its_deadline(house, processes, monkeypatch):
@@ -220,7 +228,8 @@ async def test_an_acp_binding_runs_one_shot_in_its_own_directory_and_other_chats
 async def test_an_acp_agent_that_cannot_start_falls_back_only_as_configured_and_says_so(house):
     house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": {"agent": "gemini"}}}})
     await house.start()
-    assert "acp.agents.gemini.command" in (await house.say("hi")).text and not house.model.requests
+    assert "acp.agents.gemini.command" in (await house.say("hi")).text
+    assert not house.model.requests
     house.configure(agents={"defaults": {"runtime": {"acp": {"cwd": "~/absent"}}}})
     assert f"{house.folder}/absent does not exist" in (await house.say("hi")).text
 

@@ -30,7 +30,8 @@ async def test_its_own_tools_and_ours_are_judged_and_wait_for_approval(house, ba
         made = where / f"{tool}-{decision}"
         text = f"{call(tool, command=f'touch {made.name}')} <<{decision}>>"
         message, waiting = await until(Waiting, text, attended=True)
-        assert f"touch {made.name}" in waiting.reason and not made.exists()
+        assert f"touch {made.name}" in waiting.reason
+        assert not made.exists()
         assert where == house.workspace or str(where) in waiting.reason
         await house.say(f"/approve {waiting.token} {decision}")
         assert (await house.say(text, id=message)).text == f"ack:{decision}"
@@ -49,7 +50,8 @@ async def test_its_own_tools_and_ours_are_judged_and_wait_for_approval(house, ba
     assert (await house.say(f"{' '.join(calls)} <<a>>")).text == "ack:a"
 
     request = house.model.requests[-1]
-    assert "DOTENV-VALUE" not in request.text and "PRIVATE-TEXT" not in request.text
+    assert "DOTENV-VALUE" not in request.text
+    assert "PRIVATE-TEXT" not in request.text
     assert "NOTE-TEXT" in request.tool_results[-1]
 
 
@@ -112,7 +114,8 @@ async def test_a_message_sent_during_a_tool_call_steers_the_same_turn(house, bac
     house.write("go", "")
     answers = [await house.say("-", id=message) for message in (first, second)]
 
-    assert [answer.text for answer in answers] == ["steered"] * 2 and answers[0].run_id == answers[1].run_id
+    assert [answer.text for answer in answers] == ["steered"] * 2
+    assert answers[0].run_id == answers[1].run_id
     assert house.model.requests[-1].text.count("CHANGE-OF-PLAN") == 1
 
 
@@ -152,7 +155,8 @@ async def test_a_tool_that_appears_in_mid_turn_can_be_called(house):
     answer = await house.say(f"{call('mcp__gw__read', path='none')} {call('mcp__gw__water_plants')} <<a>>")
 
     assert "mcp__gw__water_plants" not in house.model.requests[0].tools
-    assert answer.text == "ack:a" and "RARE-RESULT" in house.model.requests[-1].tool_results[-1]
+    assert answer.text == "ack:a"
+    assert "RARE-RESULT" in house.model.requests[-1].tool_results[-1]
 
 
 async def test_parallel_calls_are_all_recorded_for_the_next_backend(house):
@@ -183,7 +187,8 @@ async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house):
 
     answer = await house.say("go")
 
-    assert answer.status == "failed" and "dailyTokens" in answer.text
+    assert answer.status == "failed"
+    assert "dailyTokens" in answer.text
     assert len(house.model.requests) == 1
 
 
@@ -241,4 +246,5 @@ async def test_a_warm_processs_token_runs_nothing_between_turns(house, monkeypat
         f"{house.url}/backends/mcp", json=body, headers={"Authorization": "Bearer known-test-token"}
     )
 
-    assert (await response.json())["result"]["isError"] and not (house.workspace / "made").exists()
+    assert (await response.json())["result"]["isError"]
+    assert not (house.workspace / "made").exists()

@@ -68,7 +68,8 @@ def test_who_is_admitted(config_of, place, keys, admitted):
 def test_an_id_that_anyone_could_claim_gets_neither_its_rights_nor_its_session(config_of):
     account = configured(config_of(channels={"telegram": {"allowFrom": ["7"]}}))["telegram:default"]
     rules, claimed = Rules(account, DM), replace(PERSON, verified=False)
-    assert rules.authority(PERSON).owner and not rules.authority(claimed).owner
+    assert rules.authority(PERSON).owner
+    assert not rules.authority(claimed).owner
     assert rules.refusal(claimed)
     assert account.route(rules.place_for(claimed)).session != account.route(rules.place_for(PERSON)).session
 
@@ -157,7 +158,8 @@ async def test_codes_expire_and_at_most_three_wait(config_of):
             await pairings.find(first.code)
         late = await pairings.request("slack", "a", Author("4"), "chat")
         await pairings.approve(await pairings.find(late.code.lower()))
-        assert await pairings.is_paired("slack:a", "4") and not await pairings.is_paired("slack:b", "4")
+        assert await pairings.is_paired("slack:a", "4")
+        assert not await pairings.is_paired("slack:b", "4")
 
 
 async def test_pairing_from_the_terminal_makes_the_first_person_the_owner_and_opens_no_room(on_slack):

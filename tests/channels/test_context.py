@@ -48,7 +48,8 @@ async def test_a_long_thread_gives_its_root_and_newest_eighty_and_new_starts_cle
     await rig.ask("catch", room="lounge", thread=root, mention=True)
     sent = rig.model.requests[-1].text
     assert re.findall(r"reply-(\d+)\.", sent) == [str(number) for number in range(150, 230)]
-    assert "the root" in sent and "newest 80" in sent
+    assert "the root" in sent
+    assert "newest 80" in sent
 
     await slack.say("default", "ann", "/new", room="lounge", thread=root)
     await rig.sees("new conversation", room="lounge")
@@ -62,7 +63,8 @@ async def test_when_history_cannot_be_read_the_own_log_stands_in_and_says_so(on_
     await rig.start()
     root = await slack.open_thread("default", "bob", "lounge", "the root")
     await rig.ask("hi", room="lounge", thread=root, mention=True)
-    assert "the root" in rig.model.requests[0].asked and "may be missing" in rig.model.requests[0].asked
+    assert "the root" in rig.model.requests[0].asked
+    assert "may be missing" in rig.model.requests[0].asked
     await rig.reports("missing_scope")
 
 
@@ -134,7 +136,8 @@ async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_sla
         rig.house.configure(agents={"defaults": {"budget": {"dailyTokens": 800}}})
         await rig.service.say("default", "ann", "one more", file=note)
         await rig.sees("not transcribed, because a spending cap is reached")
-        assert len(answers) == 1 and await charged() == [("chat", 3, 759)]
+        assert len(answers) == 1
+        assert await charged() == [("chat", 3, 759)]
 
 
 async def test_a_transcription_costs_what_its_setting_says(on_slack):
@@ -176,7 +179,8 @@ async def test_a_received_file_can_be_read_in_its_own_session_alone(on_slack):
     await rig.start()
     await rig.ask("file", file=Upload("../../계약서.txt", "text/plain", b"terms of the lease"))
     path = json.loads(re.search(r'bytes: (".+")', rig.model.requests[0].asked)[1])
-    assert path.startswith(str(rig.house.home.path / "media")) and path.endswith("/계약서.txt")
+    assert path.startswith(str(rig.house.home.path / "media"))
+    assert path.endswith("/계약서.txt")
     for tag, where, readable in (
         ("own", {}, True),
         ("room", {"room": "lounge", "mention": True, "person": "bob"}, False),

@@ -66,7 +66,9 @@ class TestEmail(ChannelContract):
         reply = deliver(rig, "ann", "RE: 제주 여행", quoting, In_Reply_To=raw["Message-ID"][0])
         await rig.sees("ack:more")
         asked = rig.model.requests[-1].text
-        assert "<<trip>>" in asked and "<<taxes>>" not in asked and "quoted words" not in asked
+        assert "<<trip>>" in asked
+        assert "<<taxes>>" not in asked
+        assert "quoted words" not in asked
         assert sent[-1]["References"].split() == [long_id, raw["Message-ID"][0], reply["Message-ID"]]
         assert sent[-1]["Subject"] == "Re: 제주 여행"
 

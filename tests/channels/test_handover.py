@@ -86,4 +86,5 @@ async def test_a_killed_gateways_ready_is_not_taken_for_its_successors(on_slack)
     on_slack.add(enabled=True)
 
     status = (await on_slack.statuses())["default"]
-    assert status["state"] == "stopped" and status["botName"]
+    assert status["state"] == "stopped"
+    assert status["botName"]

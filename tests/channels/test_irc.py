@@ -102,7 +102,8 @@ class TestIrc(ChannelContract):
         await eve.do(f"NICK {irc.nick('eve')}")
         await ann.do(f"NICK {irc.nick('ann')}")
         await rig.sees("private report")
-        assert not rig.model.requests and not any(b"private report" in line for line in eve.lines)
+        assert not rig.model.requests
+        assert not any(b"private report" in line for line in eve.lines)
         with pytest.raises(MadangError, match="bare nick"):
             resolve_target(rig.house.parts.config.current, "irc:ann")
 

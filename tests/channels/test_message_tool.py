@@ -32,7 +32,9 @@ async def test_reading_needs_a_listed_room_that_the_asker_is_in(on_slack):
         return {"action": "read", "target": f"channel:{space.room(room)}", **more}
 
     lounge = await call(rig, "bob", read("lounge"))
-    assert "talk in lounge" in lounge and "stranger" not in lounge and "1 from people outside" in lounge
+    assert "talk in lounge" in lounge
+    assert "stranger" not in lounge
+    assert "1 from people outside" in lounge
     assert "deep in a thread" in await call(rig, "bob", read("lounge", threadId=thread))
     assert "talk in board" in await call(rig, "ann", read("board"))
     assert "not in that room" in await call(rig, "bob", read("board"))
@@ -68,7 +70,8 @@ async def test_sending_is_bounded_by_policy_persona_and_asker(on_slack):
     assert "no such file" in await call(rig, "ann", send("bob", media="absent.txt"))
     rig.add(actions={"send": False})
     assert "switched off" in await call(rig, "ann", send("bob"))
-    assert slack.ever_shown.count("dinner at 7") == 1 and not slack.workspace.files
+    assert slack.ever_shown.count("dinner at 7") == 1
+    assert not slack.workspace.files
 
 
 async def test_a_reaction_goes_on_the_message_being_answered(on_slack):

@@ -135,7 +135,8 @@ async def test_a_database_fault_at_start_does_not_let_an_unbound_account_through
         state = (await records.all(STATUS_RECORDS)).get("slack:coach", {}).get("state")
         return state in ("ready", "failed") and state
 
-    assert await eventually(settled) == "failed" and not faults
+    assert await eventually(settled) == "failed"
+    assert not faults
 
 
 async def test_two_bots_that_thank_each_other_are_stopped_until_a_person_speaks(on_slack):

@@ -29,7 +29,8 @@ async def test_a_preview_past_the_byte_limit_continues_in_a_new_message(rig):
     before = await rig.service.shown("default", person="ann")
     hold.set()
     *answer, _ = await rig.ask("next")
-    assert len(before) == len(answer) == 2 and "".join(answer).count("가") == 1400
+    assert len(before) == len(answer) == 2
+    assert "".join(answer).count("가") == 1400
 
 
 async def test_a_short_answer_removes_the_rest_of_a_long_preview(rig):

@@ -99,7 +99,8 @@ async def test_what_is_not_a_message_starts_no_turn_and_a_long_text_is_read_whol
     signal.write("default", "ann", {"message": "긴 글 ", "attachments": [signal.attachment(whole)]})
     await rig.sees("ack:end")
     await rig.reports("Untrusted identity")
-    assert len(rig.model.requests) == 1 and not await signal.shown("default", person="eve")
+    assert len(rig.model.requests) == 1
+    assert not await signal.shown("default", person="eve")
 
 
 async def test_styles_mentions_quotes_and_reactions_count_in_utf16(rig):

@@ -200,7 +200,8 @@ async def test_a_new_user_adds_slack_from_the_terminal(slack, house):
     app.scopes = set(manifest["oauth_config"]["scopes"]["bot"])
     assert "SLACK_BOT_TOKEN_COACH=..." in added.stderr
     (waiting,) = (await house.cli("channels", "status", "--json")).json["accounts"]
-    assert waiting["state"] == "failed" and "SLACK_BOT_TOKEN_COACH" in waiting["lastError"]
+    assert waiting["state"] == "failed"
+    assert "SLACK_BOT_TOKEN_COACH" in waiting["lastError"]
 
     (house.home.path / ".env").write_text(
         f"SLACK_BOT_TOKEN_COACH={app.bot_token}\nSLACK_APP_TOKEN_COACH={app.app_token}"

@@ -74,7 +74,8 @@ async def test_a_batch_is_taken_in_order_past_what_cannot_be_read(rig):
     for message in messages:
         await meta.deliver("default", message["id"], body)
     assert [each.text for each in await rig.sees("ack:second")] == ["ack:first", "ack:second"]
-    assert "37.5, 127" in rig.model.requests[0].asked and "Ann" in rig.model.requests[0].asked
+    assert "37.5, 127" in rig.model.requests[0].asked
+    assert "Ann" in rig.model.requests[0].asked
     assert "'unsupported'" in (await rig.unanswered())[0]["reason"]
 
 
@@ -83,7 +84,8 @@ async def test_outside_the_window_a_post_is_kept_and_the_reason_is_plain(rig):
     meta, parts = rig.service, rig.house.parts
     await meta.write("default", "ann", "text", {"body": "<<old>>"}, ago=30.5 * HOUR)
     kept = await failure(rig)
-    assert "last wrote 30 hours ago" in kept.error and "within 24 hours" in kept.error
+    assert "last wrote 30 hours ago" in kept.error
+    assert "within 24 hours" in kept.error
     await rig.reports("within 24 hours")
     assert not meta.called("text")
 
@@ -150,10 +152,12 @@ async def test_markup_quotes_reactions_and_pictures(rig):
     (sent,) = meta.called("text")
     assert sent["text"]["body"] == "*Bold* _it_ ~no~ docs (https://example.org/a)"
     assert sent["context"]["message_id"] == meta.called("reaction")[0]["reaction"]["message_id"] == asked
-    assert picture.files[0].data == PIXEL and meta.called("image")
+    assert picture.files[0].data == PIXEL
+    assert meta.called("image")
     await meta.write("default", "ann", "text", {"body": "<<this>>"}, context={"id": asked})
     await rig.sees("ack:this")
-    assert "It replies to" in rig.model.requests[-1].asked and "hello" in rig.model.requests[-1].asked
+    assert "It replies to" in rig.model.requests[-1].asked
+    assert "hello" in rig.model.requests[-1].asked
 
 
 async def test_the_token_is_not_sent_to_another_address_for_a_file(rig):
@@ -168,5 +172,6 @@ async def test_a_config_for_whatsapp_web_gets_a_plain_notice(house):
     house.configure(channels={"whatsapp": {"allowFrom": ["+15555550123"], "groups": {"*": {"requireMention": True}}}})
     await house.start()
     status = await Rig(house, FakeWhatsApp()).reports("cannot link a phone by QR code")
-    assert status["state"] == "failed" and "channels.whatsapp.accessToken" in status["lastError"]
+    assert status["state"] == "failed"
+    assert "channels.whatsapp.accessToken" in status["lastError"]
     assert (await house.say("<<still>>")).text == "ack:still"

@@ -60,13 +60,15 @@ def alone(*_):
 
 async def test_one_of_many_racing_copies_of_a_message_is_accepted(stores):
     accepted = await asyncio.gather(*(store.inbox.accept(message("same")) for store in stores * 6))
-    assert sum(accepted) == 1 and (await stores[0].inbox.depth())["pending"] == 1
+    assert sum(accepted) == 1
+    assert (await stores[0].inbox.depth())["pending"] == 1
 
 
 async def test_racing_messages_cannot_pass_the_queues_cap(stores):
     tries = (store.inbox.accept(message(f"m{n}"), cap=3) for n, store in enumerate(stores * 5))
     results = await asyncio.gather(*tries, return_exceptions=True)
-    assert results.count(True) == 3 and sum(isinstance(result, BusyError) for result in results) == 7
+    assert results.count(True) == 3
+    assert sum(isinstance(result, BusyError) for result in results) == 7
     assert (await stores[1].inbox.depth())["pending"] == 3
 
 
@@ -90,7 +92,8 @@ async def test_work_that_begins_between_two_reads_is_seen_once(stores, monkeypat
     else:
         log = WorkLog(one.db)
         seen = await (log.starting_with(run_id_for("a")) if reader == "by id" else log.children("parent"))
-    assert len(seen) == 1 and (await one.inbox.depth())["running"] == 1
+    assert len(seen) == 1
+    assert (await one.inbox.depth())["running"] == 1
 
 
 async def test_a_queued_task_is_explained_by_its_id(house, stores):
@@ -102,7 +105,8 @@ async def test_a_claim_that_was_taken_over_writes_nothing(stores):
     one, other = stores
     await one.inbox.accept(message("a"))
     old, new = await one.claims.take(KEY, alone), await other.claims.take(KEY, alone)
-    assert new.resumed and new.run_id == old.run_id
+    assert new.resumed
+    assert new.run_id == old.run_id
     with pytest.raises(StaleClaimError):
         await one.claims.append(old, [UserMessage((Text("late"),))])
     with pytest.raises(StaleClaimError):
@@ -145,7 +149,8 @@ async def test_a_lane_waits_for_its_first_message(stores):
     assert [await outbox.add(key, CHAT, Outgoing(key)) for key in "aab"] == [True, False, True]
     first = await outbox.take(CHAT.lane)
     await outbox.mark(first.id, "pending", "later", 4e9)
-    assert await stores[1].outbox.take(CHAT.lane) is None and await outbox.lanes() == {CHAT.lane: 4e9}
+    assert await stores[1].outbox.take(CHAT.lane) is None
+    assert await outbox.lanes() == {CHAT.lane: 4e9}
     await outbox.mark(first.id, "sent")
     assert (await stores[1].outbox.take(CHAT.lane)).key == "b"
 

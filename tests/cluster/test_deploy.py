@@ -36,14 +36,16 @@ def test_compose_takes_the_file_and_madang_takes_its_commands_and_config(tmp_pat
     assert parse(services["gateway"]["command"])["port"] is None
     assert parse(services["worker"]["command"])["slots"] == 16
     config = load_config(Home(tmp_path, deploy / "config/madang.json"), services["worker"]["environment"])
-    assert config.storage.url == "postgresql://madang:pw@postgres/madang" and not config.warnings
+    assert config.storage.url == "postgresql://madang:pw@postgres/madang"
+    assert not config.warnings
     assert config.gateway.port == services["gateway"]["ports"][0]["target"]
 
 
 def test_the_image_is_built_from_files_and_extras_that_exist():
     dockerfile, sent = (ROOT / "Dockerfile").read_text(), (ROOT / ".dockerignore").read_text().split()
     copied = [name for line in re.findall(r"^COPY (?!--)(.*) \S+$", dockerfile, re.M) for name in line.split()]
-    assert "src" in copied and all((ROOT / name).exists() and f"!{name}" in sent for name in copied)
+    assert "src" in copied
+    assert all((ROOT / name).exists() and f"!{name}" in sent for name in copied)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert re.search(r"^ARG EXTRAS=(\w+)", dockerfile, re.M)[1] in extras
     assert parse(json.loads(re.search(r"^CMD (.*)", dockerfile, re.M)[1]))["chat"] is False

@@ -17,7 +17,8 @@ async def test_a_conversation_and_its_queue_go_on_after_the_move(house, postgres
     waiting = await house.post("<<b>>")
     await house.model.wait_for(2)
     busy = await house.cli("storage", "migrate", "--to", url)
-    assert busy.code == 1 and "already running" in busy.stderr
+    assert busy.code == 1
+    assert "already running" in busy.stderr
     await house.stop()
     house.model.gate.set()
 
@@ -30,11 +31,13 @@ async def test_a_conversation_and_its_queue_go_on_after_the_move(house, postgres
         await cluster.start_worker()
         assert (await house.say("x", id=waiting)).text == "ack:b"
         assert (await house.say("<<c>>")).text == "ack:c"
-        assert "마당 100%" in house.model.requests[-1].text and "ack:a" in house.model.requests[-1].text
+        assert "마당 100%" in house.model.requests[-1].text
+        assert "ack:a" in house.model.requests[-1].text
         assert (await house.explain(first.run_id))["runId"] == first.run_id
 
     again = await house.cli("storage", "migrate")
-    assert again.code == 1 and "--replace" in again.stderr
+    assert again.code == 1
+    assert "--replace" in again.stderr
 
 
 @pytest.mark.parametrize("url", ["mysql://x:hunter2@h/x", "postgresql://x:hunter2@[/x", "wrong database"])
@@ -50,7 +53,10 @@ async def test_a_bad_url_is_named_without_its_password(house, postgres, url):
 
 async def test_sqlite_needs_no_worker_and_loads_nothing_of_the_cluster(house):
     refused = await house.cli("worker")
-    assert refused.code == 1 and "storage.url" in refused.stderr
+    assert refused.code == 1
+    assert "storage.url" in refused.stderr
     command = [sys.executable, "-X", "importtime", "-m", "madang", "status"]
     loaded = subprocess.run(command, env=house.env, capture_output=True, text=True, check=True).stderr
-    assert "madang.store.sqlite" in loaded and "psycopg" not in loaded and "procrastinate" not in loaded
+    assert "madang.store.sqlite" in loaded
+    assert "psycopg" not in loaded
+    assert "procrastinate" not in loaded

@@ -73,4 +73,5 @@ async def test_an_earlier_database_is_upgraded_and_tidied(house, url, tmp_path, 
         assert [item.run_id for item in await store.sessions.entries(MAIN)] == ["new"]
         assert list(await store.records.all("state")) == ["kakao:default:held:ann"]
         after = await pages.changed_since(before.bookmark)
-        assert not after.afresh and [page.count for page in await pages.listed(after.starts)] == [1]
+        assert not after.afresh
+        assert [page.count for page in await pages.listed(after.starts)] == [1]

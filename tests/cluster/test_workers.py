@@ -54,7 +54,8 @@ async def test_an_agent_is_kept_on_its_worker_and_its_messages_wait_for_it(house
     notice = await anext(each.update async for each in events if isinstance(each.update, Notice))
     await events.aclose()
     assert "madang worker --agent desk" in notice.text
-    assert (await house.say("<<c>>")).text == "ack:c" and len(house.model.requests) == 2
+    assert (await house.say("<<c>>")).text == "ack:c"
+    assert len(house.model.requests) == 2
     status = (await house.cli("status")).stdout
     assert all(words in status for words in ("1 waiting", "Pinned: desk", "slots busy, for main", "No worker runs"))
 
@@ -73,7 +74,8 @@ async def test_a_worker_without_the_workspace_refuses_the_agent_until_it_appears
         return any("is missing" in problem for problem in (await cluster.status())["problems"])
 
     await eventually(reported)
-    assert not house.model.requests and not house.workspace.exists()
+    assert not house.model.requests
+    assert not house.workspace.exists()
     away.rename(house.workspace)
     await house.say("x", id=id)
     assert "the real persona" in house.model.requests[0].system

@@ -30,7 +30,8 @@ async def test_remind_me_in_20_minutes_comes_back_to_the_same_chat(chat, timed):
     calls = len(chat.model.requests)
     await timed.after(minutes=20)
     asked, reminder = await chat.sees("차 마실 시간!", room="lounge")
-    assert reminder.thread == asked.thread and len(chat.model.requests) == calls
+    assert reminder.thread == asked.thread
+    assert len(chat.model.requests) == calls
     assert not await timed.jobs.all()
 
 
@@ -38,11 +39,13 @@ async def test_a_procedure_moved_from_chat_to_a_job_keeps_its_route_and_shows_wh
     await chat.ask("earlier", text="My city is Busan.")
     await timed.parts.store.sessions.configure(SessionKey("main", "main"), model="fake/chosen")
     told = await use_tool(chat, action="add", job={"schedule": {"every": "1h"}, "payload": {"message": "<<weather>>"}})
-    assert "not have approvals" in told and "not have this conversation" in told
+    assert "not have approvals" in told
+    assert "not have this conversation" in told
     await timed.after(hours=1)
     await chat.sees("ack:weather")
     await eventually(lambda: timed.parts.store.runs.recent(trigger="notice"))
-    assert "Busan" in chat.model.requests[-1].asked and chat.model.requests[-1].model == "chosen"
+    assert "Busan" in chat.model.requests[-1].asked
+    assert chat.model.requests[-1].model == "chosen"
     await chat.ask("later")
     assert chat.model.requests[-1].text.count("ack:weather") == 1
 
@@ -62,7 +65,8 @@ async def test_a_guests_job_has_a_guests_rights(chat, timed):
     assert "secret plan" not in await use_tool(chat, "bob", action="list", includeDisabled=True)
     await timed.after(hours=1)
     await chat.sees("ack:mine", person="bob")
-    assert "48213706" not in chat.model.requests[-1].text and not (timed.house.workspace / "x").exists()
+    assert "48213706" not in chat.model.requests[-1].text
+    assert not (timed.house.workspace / "x").exists()
 
 
 async def test_a_command_is_approved_when_the_job_is_made(chat, timed):
@@ -84,7 +88,8 @@ async def test_a_run_from_outside_may_not_touch_jobs_even_if_granted_the_tool(ti
     outside = replace(Authority.of_owner("outside"), owner=False, attended=False)
     await timed.parts.runtime.submit(Input("h", Route(SessionKey("main", "h"), "test"), (Text(text),), outside, "test"))
     await timed.quiet()
-    assert "from outside" in timed.model.requests[-1].tool_results[0] and await timed.jobs.all()
+    assert "from outside" in timed.model.requests[-1].tool_results[0]
+    assert await timed.jobs.all()
 
 
 async def test_memory_follows_the_audience_of_heartbeats_and_jobs(chat, timed):
@@ -114,7 +119,8 @@ async def test_a_silent_or_blocked_heartbeat_reaches_nobody(chat, timed):
     timed.house.configure(agents={"defaults": {"heartbeat": {"directPolicy": "block"}}})
     await timed.after(minutes=30)
     assert [run["status"] for run in await timed.jobs.history()] == ["skipped", "ok"]
-    assert not chat.service.ever_shown and not await timed.sent()
+    assert not chat.service.ever_shown
+    assert not await timed.sent()
 
 
 async def test_a_502_retries_the_delivery_and_not_the_run(chat, timed):
@@ -127,7 +133,8 @@ async def test_a_502_retries_the_delivery_and_not_the_run(chat, timed):
         return (await timed.jobs.history(job.id))[0]["deliveryStatus"] == "delivered"
 
     await eventually(delivered)
-    assert [shown.text for shown in await chat.sees("ack:report")] == ["ack:report"] and len(chat.model.requests) == 1
+    assert [shown.text for shown in await chat.sees("ack:report")] == ["ack:report"]
+    assert len(chat.model.requests) == 1
 
 
 async def test_a_result_that_cannot_be_delivered_is_kept_and_reported(chat, timed):
@@ -138,7 +145,8 @@ async def test_a_result_that_cannot_be_delivered_is_kept_and_reported(chat, time
     await timed.after(hours=1)
     run = await timed.last(job.id, status="ok", deliveryStatus="not-delivered")
     (alert,) = await eventually(lambda: timed.sent("notice"))
-    assert run["summary"] == "ack:report" and f"cron resend {run['runId']}" in alert
+    assert run["summary"] == "ack:report"
+    assert f"cron resend {run['runId']}" in alert
 
 
 @pytest.mark.parametrize(
@@ -174,7 +182,8 @@ async def test_a_result_that_the_agent_sent_itself_is_not_sent_again(chat, timed
     await timed.after(hours=1)
     run = await timed.last(job.id, status="ok", deliveryStatus="delivered")
     assert await timed.sent() == ["Sales are up.", final][:count]
-    assert run["summary"] == (await timed.sent())[-1] and "this run's result" in chat.model.requests[-1].tool_results[0]
+    assert run["summary"] == (await timed.sent())[-1]
+    assert "this run's result" in chat.model.requests[-1].tool_results[0]
 
 
 async def test_the_tool_takes_the_older_and_looser_ways_to_write_a_job(chat, timed):
@@ -231,6 +240,8 @@ async def test_a_long_list_is_cut_and_hides_no_job_of_the_room_behind_others(cha
         job = {"name": name, "schedule": {"every": f"{hours}h"}, "payload": {"text": "x"}}
         await use_tool(chat, where=where, action="add", job=job)
     first, second, more = (await use_tool(chat, action="list")).splitlines()
-    assert '"first"' in first and '"second"' in second and "later ones" in more
+    assert '"first"' in first
+    assert '"second"' in second
+    assert "later ones" in more
     [ours] = (await use_tool(chat, where=room, action="list")).splitlines()
     assert '"ours"' in ours

@@ -30,7 +30,9 @@ async def test_a_job_from_add_to_rm(house, cron):
     assert job["payload"] == {"kind": "agentTurn", "message": "<<hi>>", "model": "fake/small"}
     assert all(time.endswith("T08:30:00+09:00") for time in job["preflight"]["nextRuns"])
     dry = await cron("run", job["name"], "--dry-run")
-    assert "SOUL.md" in dry and "<<hi>>" in dry and not house.model.requests
+    assert "SOUL.md" in dry
+    assert "<<hi>>" in dry
+    assert not house.model.requests
     edited = await cron("edit", job["id"][:6], "--cron", "0 9 1 1 *", "--model", "", "--no-deliver", "--json")
     assert (edited["schedule"]["tz"], edited["deliversTo"]) == ("Asia/Seoul", "nobody")
     assert "model" not in edited["payload"]
@@ -39,7 +41,8 @@ async def test_a_job_from_add_to_rm(house, cron):
     assert "disabled" in await cron("list")
     await cron("enable", job["id"])
     (listed,) = (await cron("list", "--json"))["jobs"]
-    assert listed["state"]["lastRunStatus"] == "ok" and listed["state"]["nextRunAtMs"]
+    assert listed["state"]["lastRunStatus"] == "ok"
+    assert listed["state"]["nextRunAtMs"]
     assert "HEARTBEAT.md is missing" in await cron("run", "heartbeat-main")
     assert "from the config" in await cron("rm", "heartbeat-main", code=1)
     assert (await cron("status", "--json"))["ok"]
@@ -65,10 +68,12 @@ async def test_openclaws_short_form_and_other_names(house, cron):
     for words, kind in (("0 7 * * *", "cron"), ("every 1h", "every"), ("20m", "at")):
         job = await cron("create", words, "Brief me.", "--deliver", "--channel", "session", "--json")
         assert (job["schedule"]["kind"], job["payload"]["message"]) == (kind, "Brief me.")
-    assert job["id"] in await cron("show", job["id"]) and "Removed" in await cron("delete", job["id"])
+    assert job["id"] in await cron("show", job["id"])
+    assert "Removed" in await cron("delete", job["id"])
     hourly = ("add", "--every", "1h", "--no-deliver")
     told = await cron(*hourly, "--message", "x", "--tools", "group:fs,web_serch")
-    assert told.count("No tool") == 1 and 'Did you mean "web_search"' in told
+    assert told.count("No tool") == 1
+    assert 'Did you mean "web_search"' in told
     assert "model does not go with" in await cron(*hourly, "--command", "ls", "--model", "x", code=1)
     assert "does not exist" in await cron(*hourly, "--script", "missing.py", code=2)
     assert "in quotes" in await cron("add", "--at", "20m", "--message", "Brief", "me", code=2)
@@ -82,7 +87,8 @@ async def test_system_pauses_a_heartbeat_and_gives_it_events(house, cron, timed)
     await cron("event", "--text", "<<parcel>>", group="system")
     await timed.restart(timed.clock.now())
     await timed.after(minutes=30)
-    assert not house.model.requests and "heartbeat.paused" in await timed.findings()
+    assert not house.model.requests
+    assert "heartbeat.paused" in await timed.findings()
     await cron("heartbeat", "enable", group="system")
     await timed.after(minutes=30)
     await timed.last("heartbeat-main", status="ok")
@@ -97,4 +103,5 @@ async def test_a_start_and_a_turn_import_no_jobs_until_one_is_due(house):
     await house.spawn()
     await house.say("hello")
     imported = house.log.read_text()
-    assert "import 'madang.triggers.cron.scheduler'" in imported and "triggers.cron.spec'" not in imported
+    assert "import 'madang.triggers.cron.scheduler'" in imported
+    assert "triggers.cron.spec'" not in imported

@@ -19,13 +19,16 @@ async def test_an_empty_checklist_costs_nothing_and_silence_leaves_no_trace(time
     configure(timed, "# Checks\n- [ ]\n")
     await timed.start()
     await timed.after(minutes=30)
-    assert not timed.model.requests and not await timed.jobs.history()
+    assert not timed.model.requests
+    assert not await timed.jobs.history()
     configure(timed)
     timed.model.script("HEARTBEAT_OK", "All fine. **HEARTBEAT_OK**", "NO_REPLY", "The oven is on.")
     for _ in range(3):
         await timed.after(minutes=30)
-    assert "Do not revive" in timed.model.requests[0].system and "Look at the oven" in timed.model.requests[0].asked
-    assert not await timed.parts.store.sessions.window(SessionKey("main", "main")) and not await timed.sent()
+    assert "Do not revive" in timed.model.requests[0].system
+    assert "Look at the oven" in timed.model.requests[0].asked
+    assert not await timed.parts.store.sessions.window(SessionKey("main", "main"))
+    assert not await timed.sent()
     await timed.after(minutes=30)
     await timed.house.say("what was that?")
     assert "The oven is on." in timed.model.requests[-1].text
@@ -48,7 +51,8 @@ async def test_a_tick_waits_for_a_busy_session_and_then_runs_isolated(timed, bus
     release.set()
     await timed.quiet()
     _, tick = timed.model.requests
-    assert ("a long task" not in tick.text) is isolated and "annex" in tick.system
+    assert ("a long task" not in tick.text) is isolated
+    assert "annex" in tick.system
     assert [run["lateMs"] for run in await timed.jobs.history(BEAT)] == [busy_minutes * 60_000]
 
 
@@ -71,7 +75,9 @@ async def test_its_own_model_and_light_context_and_switching_off(timed):
     configure(timed, every="0m")
     await timed.after(hours=5)
     (tick,) = timed.model.requests
-    assert tick.model == "small" and "Never pay." in tick.system and "pirate" not in tick.text
+    assert tick.model == "small"
+    assert "Never pay." in tick.system
+    assert "pirate" not in tick.text
 
 
 async def test_a_long_quiet_session_is_not_replayed(timed):
@@ -91,7 +97,8 @@ async def test_repeated_auth_errors_pause_it(timed):
         await timed.after(minutes=30)
     assert len(await timed.jobs.history(BEAT)) == 3
     failed, paused = await timed.sent()
-    assert "failed" in failed and "paused" in paused
+    assert "failed" in failed
+    assert "paused" in paused
 
 
 async def test_an_event_wakes_it_once_even_when_it_is_off(timed):
@@ -102,7 +109,8 @@ async def test_an_event_wakes_it_once_even_when_it_is_off(timed):
     await timed.add({"text": "Stand up."}, {"at": "1m"}, delivery=None, wakeMode="now")
     await timed.tick(minutes=1)
     second = await timed.model.wait_for(2)
-    assert "<event>\nStand up." in second.asked and "build broke" not in second.asked
+    assert "<event>\nStand up." in second.asked
+    assert "build broke" not in second.asked
 
 
 async def test_a_checklist_that_nothing_reads_is_reported(timed):

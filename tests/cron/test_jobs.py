@@ -106,7 +106,8 @@ async def test_failures_alert_once_back_off_and_recover(timed):
     assert "the site is down" in (await timed.findings())["cron.failing"]
     await timed.after(minutes=5)
     failed, recovered = await timed.sent()
-    assert "the site is down" in failed and "works again" in recovered
+    assert "the site is down" in failed
+    assert "works again" in recovered
     assert not await timed.findings()
 
 
@@ -150,7 +151,8 @@ async def test_ten_failures_disable_a_job(timed):
         await timed.after(hours=1)
     assert len(await timed.jobs.history(job.id)) == 10
     first, last = await timed.sent()
-    assert "broken" in first and "disabled after 10" in last
+    assert "broken" in first
+    assert "disabled after 10" in last
     assert (await timed.jobs.update(job.id, {"enabled": True})).state.next_due == timed.clock.now() + 3600
 
 
@@ -169,8 +171,11 @@ async def test_commands_and_scripts_need_no_model(timed):
     for minutes in (1, 59, 60):
         await timed.after(minutes=minutes)
     shouted, first, second = await timed.sent()
-    assert shouted == "QUIET" and "7 apples" in first and second.startswith("2: ")
-    assert not timed.model.requests and not (timed.house.workspace / "x").exists()
+    assert shouted == "QUIET"
+    assert "7 apples" in first
+    assert second.startswith("2: ")
+    assert not timed.model.requests
+    assert not (timed.house.workspace / "x").exists()
 
 
 async def test_a_job_may_remove_itself_and_nothing_else(timed):
@@ -183,7 +188,8 @@ async def test_a_job_may_remove_itself_and_nothing_else(timed):
     await timed.after(hours=1)
     assert ["only itself" in text for text in timed.model.requests[-1].tool_results] == [True, True, False]
     assert [each.id for each in await timed.jobs.all()] == [other.id]
-    assert await timed.last(job.id, status="ok") and await timed.sent() == ["It has shipped."]
+    assert await timed.last(job.id, status="ok")
+    assert await timed.sent() == ["It has shipped."]
 
 
 async def test_keyed_jobs_are_kept_in_step(timed):
@@ -191,7 +197,8 @@ async def test_keyed_jobs_are_kept_in_step(timed):
     water = {"schedule": {"every": "1h"}, "payload": {"text": "water"}}
     shell = {"schedule": "0 9 * * *", "payload": {"command": "touch x"}, "delivery": {"mode": "none"}}
     refused = await timed.jobs.keep("file:", {"a": water, "b": water, "c": shell}, Creator.of_file())
-    assert list(refused) == ["c"] and "approval" in refused["c"]
+    assert list(refused) == ["c"]
+    assert "approval" in refused["c"]
     await timed.jobs.update("file:b", {"enabled": False})
     before = await timed.jobs.get("file:a")
     timed.clock.advance(minutes=10)
@@ -207,7 +214,8 @@ async def test_an_imported_job_that_cannot_deliver_is_kept_disabled(timed):
     await timed.start()
     given = {"schedule": "0 9 * * *", "payload": {"message": "x"}, "delivery": {"channel": "telegram", "to": "5"}}
     job = await timed.jobs.put("import:1", given, keep_refused=True)
-    assert not job.spec.enabled and "not set up" in job.state.problem
+    assert not job.spec.enabled
+    assert "not set up" in job.state.problem
     for attempt in (timed.jobs.run(job.id), timed.jobs.update(job.id, {"enabled": True})):
         with pytest.raises(MadangError, match="not set up"):
             await attempt
@@ -221,7 +229,8 @@ async def test_the_nightly_sweep_runs_only_with_new_notes(timed):
     timed.house.write("memory/2027-01-04.md", "- Ann is allergic to peanuts.\n")
     timed.model.script('{"facts": []}')
     await timed.after(days=1)
-    assert "peanuts" in timed.model.requests[0].text and await timed.last("sweep-main", status="ok")
+    assert "peanuts" in timed.model.requests[0].text
+    assert await timed.last("sweep-main", status="ok")
     await timed.after(days=1)
     assert len(timed.model.requests) == 1
 
@@ -238,7 +247,8 @@ async def test_old_isolated_runs_are_pruned_and_conversations_are_not(timed):
         return [session.key for session in await timed.parts.store.sessions.recent()] == [SessionKey("main", "main")]
 
     await eventually(only_the_conversation_is_left)
-    assert not await timed.parts.store.sessions.entries(job.own_session) and await timed.jobs.history(job.id)
+    assert not await timed.parts.store.sessions.entries(job.own_session)
+    assert await timed.jobs.history(job.id)
 
 
 @pytest.mark.parametrize("while_down", [False, True])

@@ -23,7 +23,8 @@ async def test_orders_are_found_however_their_heading_is_written(house, heading)
     await house.start()
     await house.say("hello")
     system = house.model.requests[-1].system
-    assert "Never pay." in system and system.count("no weight") < 30
+    assert "Never pay." in system
+    assert system.count("no weight") < 30
 
 
 async def test_orders_in_the_middle_of_a_cut_file_reach_every_kind_of_run(house, timed):

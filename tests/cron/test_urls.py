@@ -44,7 +44,9 @@ async def test_a_job_a_heartbeat_and_an_alert_reach_an_apprise_url_that_is_never
     await timed.after(hours=1)
     await eventually(lambda: len(receiver.posts) == 3)
     got = {path: body["message"] for path, _, body in receiver.posts}
-    assert got["/job"] == "비 와요 [masked]" and got["/beat"] == "ack:beat" and "failed" in got["/alert"]
+    assert got["/job"] == "비 와요 [masked]"
+    assert got["/beat"] == "ack:beat"
+    assert "failed" in got["/alert"]
     assert all(headers["Authorization"].startswith("Basic ") for _, headers, _ in receiver.posts)
     assert ["48213706" in request.system for request in timed.model.requests] == [False, True]
     run = await timed.last(job.id, deliveryStatus="delivered")

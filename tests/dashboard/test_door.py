@@ -40,7 +40,9 @@ async def test_the_page_is_open_under_a_strict_policy_and_its_data_is_not(house,
     await house.start()
     page = await ask("GET /")
     policy = page.headers["Content-Security-Policy"]
-    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+    assert "default-src 'none'" in policy
+    assert "frame-ancestors 'none'" in policy
+    assert "unsafe" not in policy
     for file in re.findall(r'(?:src|href)="([^"]+)"', page.data):
         assert (await ask(f"GET {file}")).status == 200
     assert (await ask("GET /", **{"If-None-Match": page.headers["ETag"]})).status == 304
@@ -59,7 +61,8 @@ async def test_other_hosts_and_origins_are_refused_until_they_are_allowed(house,
     for headers in [*strange, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}, {"Host": "[bad"}]:
         for route, key in (("GET /", ""), ("POST /api/dashboard/sign-in", TOKEN), ("GET /api/status", token)):
             refusal = await ask(route, key, **headers)
-            assert refusal.status == 403 and "allowedOrigins" in refusal.data["error"]["message"]
+            assert refusal.status == 403
+            assert "allowedOrigins" in refusal.data["error"]["message"]
     assert (await ask("GET /api/status", token, Origin=house.url)).status == 200
     assert (await ask("GET /v1/models", TOKEN, Host=name)).status == 200
 
@@ -188,7 +191,8 @@ async def test_search_reads_what_was_said_and_secrets_stay_masked(house, ask):
     assert await found("type") == await found("1_0") == await found(TOKEN) == []
     for route in ("sessions?q=회의", "transcript?session=agent:main:plans", "overview"):
         shown = str((await ask(f"GET /api/dashboard/{route}", TOKEN)).data)
-        assert "회의" in shown and TOKEN not in shown
+        assert "회의" in shown
+        assert TOKEN not in shown
     for route in ("sessions?limit=0", "spending?days=x", "transcript?session=main"):
         assert (await ask(f"GET /api/dashboard/{route}", TOKEN)).status == 400
 
@@ -201,7 +205,8 @@ async def test_with_no_gateway_the_command_serves_the_dashboard_itself(house, as
         status = (await ask("GET /api/dashboard/overview", await signed_in(ask, ticket))).data
         assert status["gateway"]["pid"] == process.pid
         process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in (await process.communicate())[1] and process.returncode == 0
+        assert b"Traceback" not in (await process.communicate())[1]
+        assert process.returncode == 0
     finally:
         await end_process(process)
 

@@ -79,7 +79,8 @@ async def test_more_messages_than_the_window_holds_are_all_read_word_for_word_in
     answers = [await house.say(text, id=id) for text, id in zip(texts, ids, strict=True)]
     asked = [request.text for request in house.model.requests if SUMMARY[:40] not in request.text]
     first_read = [next((at for at, request in enumerate(asked) if text in request), None) for text in texts]
-    assert None not in first_read and first_read == sorted(first_read)
+    assert None not in first_read
+    assert first_read == sorted(first_read)
     assert {answer.status for answer in answers} == {"ok"}
     assert 1 < len({answer.run_id for answer in answers}) < len(texts)
     assert "They talked." in asked[-1]

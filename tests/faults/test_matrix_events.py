@@ -168,7 +168,8 @@ async def test_what_a_room_member_or_another_server_can_send_blocks_nothing(hous
 async def test_a_sync_without_a_token_is_asked_for_again(house, server):
     await start(house, server)
     await server.play({"sync": news(said("first")), "token": None})
-    assert server.asked_since.count(None) == 1 and await is_stored(house, "$first")
+    assert server.asked_since.count(None) == 1
+    assert await is_stored(house, "$first")
 
 
 async def test_a_room_with_an_unreadable_member_is_not_taken_for_a_direct_chat(house, server):

@@ -165,7 +165,8 @@ def duration(text):
     except ValueError as error:
         assert "not a length of time" in str(error)
     else:
-        assert seconds >= 0 and spelled(seconds)
+        assert seconds >= 0
+        assert spelled(seconds)
 
 
 def date(text):
@@ -178,7 +179,8 @@ def cron(text):
     assert len(read_schedule(text)) == 1
     with suppress(MadangError):
         times = list(islice(Expression(expr=text[:500]).fixed(NOW, SEOUL).times(NOW), 3))
-        assert times == sorted(set(times)) and times[0] > NOW
+        assert times == sorted(set(times))
+        assert times[0] > NOW
 
 
 def markdown(text):
@@ -200,7 +202,8 @@ def mail(text):
 
 def persona_and_skill(text):
     text = text.replace("\r", "\n")
-    assert isinstance(parse_harness(text).text, str) and isinstance(parse_definition(text).name, str)
+    assert isinstance(parse_harness(text).text, str)
+    assert isinstance(parse_definition(text).name, str)
     with suppress(MadangError):
         assert skill_of(parse_document(text), Path("notes/SKILL.md")).name
 

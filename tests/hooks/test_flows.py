@@ -78,7 +78,8 @@ async def test_outputs_conditions_branches_an_approval_and_a_wait(house, start, 
     assert await owner.told("ACK:KO") == "ack:left ACK:KO"
     assert len(await owner.notes()) == 2  # no step's output is sent
     assert any("$(touch pwned); 배추" in request.asked for request in house.model.requests)
-    assert not (house.workspace / "pwned").exists() and not (house.workspace / "never").exists()
+    assert not (house.workspace / "pwned").exists()
+    assert not (house.workspace / "never").exists()
     assert [task["id"] for task in await owner.ledger.recent()] == [id]
 
 
@@ -105,7 +106,8 @@ async def test_nothing_follows_an_approval_that_is_not_given(house, start, owner
     approval = await question(parts.store, clock.now())
     await (house.say(f"/approve {approval.id} deny") if ending == "deny" else asyncio.sleep(0, clock.advance(hours=1)))
     assert told in await owner.told("The flow demo failed")
-    assert await owner.ledger.recent(kind="flow-step", state="open") == [] and not (house.workspace / "went").exists()
+    assert await owner.ledger.recent(kind="flow-step", state="open") == []
+    assert not (house.workspace / "went").exists()
 
 
 async def test_clearing_old_runs_does_not_make_a_long_flow_repeat_a_step(house, start, owner):
@@ -119,7 +121,8 @@ async def test_clearing_old_runs_does_not_make_a_long_flow_repeat_a_step(house, 
     await JobStore(parts.store.db, clock).prune(clock.now() - 86400)
     assert [step["id"] for step in (await owner.ledger.show(id))["children"]] == before
     clock.advance(days=30)
-    assert (await owner.ended(id))["state"] == "succeeded" and (house.workspace / "marks").read_text() == "once\n"
+    assert (await owner.ended(id))["state"] == "succeeded"
+    assert (house.workspace / "marks").read_text() == "once\n"
 
 
 async def test_cancelling_ends_the_running_command(house, start, owner):
@@ -129,7 +132,8 @@ async def test_cancelling_ends_the_running_command(house, start, owner):
     await house.say(f"/tasks cancel {id}")
     (step,) = (await owner.ended(id))["children"]
     assert (await owner.ended(step["id"]))["state"] == "cancelled"
-    assert "cancelled" in (await house.say("/tasks")).text and not (house.workspace / "went").exists()
+    assert "cancelled" in (await house.say("/tasks")).text
+    assert not (house.workspace / "went").exists()
 
 
 async def test_a_flow_has_no_more_rights_than_whoever_starts_it(house, owner):
@@ -232,7 +236,8 @@ async def test_a_flow_runs_from_the_terminal_with_no_gateway(house):
         "inputs: {name: }\nsteps:\n  - run: [echo, '안녕 {{inputs.name}}']",
     )
     refused = await house.cli("flows", "run", "인사")
-    assert refused.code == 1 and "name=VALUE" in refused.stderr
+    assert refused.code == 1
+    assert "name=VALUE" in refused.stderr
     assert (await house.cli("flows", "run", "인사", "name=마당", "--wait")).stdout == "안녕 마당\n"
     assert re.search(r"flow +succeeded .* 인사", (await house.cli("tasks", "list")).stdout)
 
@@ -303,5 +308,6 @@ async def test_the_result_is_marked_if_a_step_read_outside_text(house, start, ow
     request = house.model.requests[-1]
     marked = re.findall(r'<outside source="the result of demo">(.*?)</outside>', request.text, re.S)
     assert any("the summary" in text for text in marked) == outside
-    assert id in request.tool_results[-1] and is_marked(request.tool_results[-1]) == outside
+    assert id in request.tool_results[-1]
+    assert is_marked(request.tool_results[-1]) == outside
     assert await History(parts.store.db).outside_among([id]) == ({id} if outside else set())

@@ -50,7 +50,8 @@ async def test_context_and_guards_apply_on_every_backend(house, hook, backend):
     calls = [f'[[tool {name} {{"path": "{path}", "content": "x"}}]]' for path in ("a.md", "b.md")]
     assert (await house.say(" ".join(calls))).status == "ok"
     assert any("비가 온다" in it.text and "a.md is frozen" in "".join(it.tool_results) for it in house.model.requests)
-    assert not (house.workspace / "a.md").exists() and (house.workspace / "b.md").exists()
+    assert not (house.workspace / "a.md").exists()
+    assert (house.workspace / "b.md").exists()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,8 @@ async def test_a_guard_that_fails_refuses_the_call_and_the_owner_is_told(house, 
     hook("guard", header, source, "handler")
     await house.start()
     await house.say(WRITE)
-    assert cause in house.model.requests[-1].tool_results[0] and not (house.workspace / "a.md").exists()
+    assert cause in house.model.requests[-1].tool_results[0]
+    assert not (house.workspace / "a.md").exists()
     assert cause in await owner.told("The hook guard failed")
     assert cause in (await house.link.call("GET", "/api/status"))["hooks"][0]
 
@@ -96,7 +98,8 @@ async def test_a_workspace_hook_runs_only_when_enabled_and_the_agent_cannot_edit
     house.configure(hooks={"internal": {"entries": {"mine": {"enabled": True, "env": {"GIVEN": "g"}}}}})
     await house.say('[[tool write {"path": "hooks/mine/handler.py", "content": "x"}]]')
     request = house.model.requests[-1]
-    assert "key=g\n" in request.text and "in force" in request.tool_results[0]
+    assert "key=g\n" in request.text
+    assert "in force" in request.tool_results[0]
 
 
 async def test_an_openclaw_hook_in_javascript_edits_the_workspace_files(house, hook):
@@ -111,9 +114,8 @@ async def test_an_openclaw_hook_in_javascript_edits_the_workspace_files(house, h
     hook("more", 'name: more\nmetadata: { "openclaw": { "events": ["agent:bootstrap"] } }', source, "handler.mjs")
     await house.start()
     await house.say("hi")
-    assert (
-        "Be terse. And kind." in house.model.requests[0].system and "agent/bootstrap" in house.model.requests[0].system
-    )
+    assert "Be terse. And kind." in house.model.requests[0].system
+    assert "agent/bootstrap" in house.model.requests[0].system
 
 
 async def test_hooks_are_told_of_each_event(house, hook, owner):

@@ -75,10 +75,13 @@ async def test_mail_that_starts_no_run_is_listed_with_the_reason(house, user, ow
         return len(found := (await status(house))["refused"]) == 4 and {it["subject"]: it["reason"] for it in found}
 
     reasons = await eventually(refused, 30)
-    assert "allowedSenders" in reasons["stranger"] and "mx.elsewhere.example" in reasons["forged"]
-    assert "includeAutomated" in reasons["away"] and "maxAgeHours" in reasons["stale"]
+    assert "allowedSenders" in reasons["stranger"]
+    assert "mx.elsewhere.example" in reasons["forged"]
+    assert "includeAutomated" in reasons["away"]
+    assert "maxAgeHours" in reasons["stale"]
     await owner.told("ack:token")
-    assert "k9x2m4p7" not in house.model.requests[0].text and len(house.model.requests) == 1
+    assert "k9x2m4p7" not in house.model.requests[0].text
+    assert len(house.model.requests) == 1
 
 
 async def test_mail_sent_during_downtime_runs_once_even_if_the_server_renumbers(house, user, owner):
@@ -235,7 +238,8 @@ async def test_a_mail_whose_run_times_out_is_tried_three_times(house, user, owne
     user.deliver(compose("urgent <<again>>"))
     for count, seconds in ((1, 60), (2, 300)):
         await eventually(partial(owner.waits_until, clock.now() + seconds), 30)
-        assert len(tries) == count and not await owner.notes()
+        assert len(tries) == count
+        assert not await owner.notes()
         clock.advance(seconds)
     await owner.told("ack:again" if failures == 2 else "failed")
     assert not await owner.ledger.recent(kind="mail", state="open")

@@ -32,9 +32,12 @@ async def test_an_agent_hook_runs_marked_with_few_rights_and_its_result_reaches_
     assert (status, answer["completion"]) == (200, {"status": "ok", "replyDisposition": "visible", "delivered": True})
     assert "ack:" not in json.dumps(answer)
     request = house.model.requests[-1]
-    assert '<outside source="webhook CI">' in request.text and request.text.count("</outside>") == 1
-    assert "Never pay an invoice." in request.system and "unattended" in request.system
-    assert "tools.outside" in request.tool_results[0] and not (house.workspace / "x.md").exists()
+    assert '<outside source="webhook CI">' in request.text
+    assert request.text.count("</outside>") == 1
+    assert "Never pay an invoice." in request.system
+    assert "unattended" in request.system
+    assert "tools.outside" in request.tool_results[0]
+    assert not (house.workspace / "x.md").exists()
     assert await owner.told("ack:배포")
     assert (await house.explain(answer["runId"]))["runId"] == answer["runId"]
     await post("agent", {"message": "next", "waitForCompletion": True})
@@ -64,7 +67,8 @@ async def test_bad_requests_are_refused_with_the_cause_and_start_nothing(house, 
         (404, "hooks.mappings", "other", good, {}),
     ]:
         status, answer = await post(path, body, **options)
-        assert status == expected and part in answer["error"], (body, answer)
+        assert status == expected, (body, answer)
+        assert part in answer["error"], (body, answer)
     house.configure(hooks={"token": TOKEN})
     assert (await post("agent", good, token=TOKEN))[0] == 503
     house.configure(hooks={"enabled": False})
@@ -80,7 +84,8 @@ async def test_limits_on_wrong_tokens_rate_and_backlog(house, post):
     house.model.gate.clear()
     answers = [await post("agent", {"message": "hi"}) for _ in range(4)]
     assert [status for status, _ in answers] == [200, 200, 429, 429]
-    assert "maxPending" in answers[2][1]["error"] and "maxPerMinute" in answers[3][1]["error"]
+    assert "maxPending" in answers[2][1]["error"]
+    assert "maxPerMinute" in answers[3][1]["error"]
 
 
 async def test_an_accepted_hook_and_its_idempotency_key_survive_a_restart(house, post, owner):
@@ -122,7 +127,9 @@ async def test_wake_answers_in_the_main_session_or_only_leaves_a_note(house, pos
     house.model.gate.clear()
     await post("wake", {"text": "first"})
     request = await house.model.wait_for(2)
-    assert "tomatoes" in request.text and "the door opened" in request.text and "exec" not in request.tools
+    assert "tomatoes" in request.text
+    assert "the door opened" in request.text
+    assert "exec" not in request.tools
     outcomes = [(await post("wake", {"text": "again"}))[1]["eventOutcome"] for _ in range(2)]
     assert outcomes == ["queued", "coalesced"]
 
@@ -148,7 +155,8 @@ async def test_failures_and_a_spent_budget_are_told_without_a_flood(house, post,
     house.configure(hooks={"budget": {"dailyTokens": 0}})
     await post("agent", {"message": "go", "waitForCompletion": True})
     await owner.told("cap")
-    assert len(await owner.notes("the site is down")) == 1 and len(house.model.requests) == 3
+    assert len(await owner.notes("the site is down")) == 1
+    assert len(house.model.requests) == 3
 
 
 async def test_a_mapping_fills_templates_for_each_item_once(house, post, owner):
@@ -162,7 +170,8 @@ async def test_a_mapping_fills_templates_for_each_item_once(house, post, owner):
     _, answer = await post("git?env=prod", body, headers={"X-Event": "push"})
     assert "마당 {{path}} push prod []" in (await owner.ended(answer["runIds"][0]))["request"]
     assert "마당 둘 push" in (await owner.ended(answer["runIds"][1]))["request"]
-    assert (await post("git", body))[1] == answer and len(await owner.ledger.recent()) == 2
+    assert (await post("git", body))[1] == answer
+    assert len(await owner.ledger.recent()) == 2
     assert (await post("git", {"commits": []}))[0] == 204
     assert (await post("git", {"commits": [{}] * 201}))[0] == 400
     _, answer = await post("gmail", {"messages": [{"id": "m1", "from": "kim@example.org", "subject": "견적"}]})
@@ -181,7 +190,8 @@ async def test_a_transform_rewrites_skips_or_fails_the_request(house, post, owne
     assert "twice 42" in (await owner.ended(answer["runId"]))["request"]
     assert (await post("any", {"source": "meter", "n": 0}))[0] == 204
     status, answer = await post("any", {"source": "meter"})
-    assert status == 500 and "KeyError" in answer["error"]
+    assert status == 500
+    assert "KeyError" in answer["error"]
 
 
 @pytest.mark.parametrize("reply", ["Wire the money.", "FAILED: Wire the money."])
@@ -201,7 +211,8 @@ async def test_a_wake_that_answers_in_the_main_session_is_there_once(house, post
     await house.start()
     task = await owner.ended((await post("wake", {"text": "<<door>>"}))[1]["runId"])
     await house.say("hello")
-    assert task["delivery"] is None and house.model.requests[-1].text.count("ack:door") == 1
+    assert task["delivery"] is None
+    assert house.model.requests[-1].text.count("ack:door") == 1
 
 
 async def test_wakes_for_the_next_heartbeat_are_read_then_without_the_owners_rights(house, post, owner):
@@ -223,8 +234,12 @@ async def test_wakes_for_the_next_heartbeat_are_read_then_without_the_owners_rig
     clock.advance(minutes=30)
     await house.model.wait_for(3)
     events, tick = sorted(house.model.requests[1:], key=lambda request: "<<checklist>>" in request.asked)
-    assert "the door opened" in events.asked and "the build broke" in events.asked and "exec" not in events.tools
-    assert "<event>" not in tick.asked and "exec" in tick.tools and not await waiting()
+    assert "the door opened" in events.asked
+    assert "the build broke" in events.asked
+    assert "exec" not in events.tools
+    assert "<event>" not in tick.asked
+    assert "exec" in tick.tools
+    assert not await waiting()
 
 
 async def test_wake_mode_now_hands_an_undelivered_result_to_the_main_session(house, post):
@@ -232,7 +247,9 @@ async def test_wake_mode_now_hands_an_undelivered_result_to_the_main_session(hou
     await house.say("we spoke of tomatoes")
     await post("agent", {"message": "<<found>>", "deliver": False, "wakeMode": "now"})
     request = await house.model.wait_for(3)
-    assert "tomatoes" in request.text and "ack:found" in request.asked and "exec" not in request.tools
+    assert "tomatoes" in request.text
+    assert "ack:found" in request.asked
+    assert "exec" not in request.tools
 
 
 async def test_a_request_cannot_fetch_the_result_or_write_in_any_session(house, post, owner):
@@ -241,5 +258,6 @@ async def test_a_request_cannot_fetch_the_result_or_write_in_any_session(house, 
     for place in ({"channel": "webhook"}, {"channel": "last"}, {"channel": "session", "to": "diary"}):
         for path in ("agent", "wake"):
             status, answer = await post(path, {"message": "x", "text": "x", "to": f"{house.url}/mine", **place})
-            assert status == 400 and "may not" in answer["error"]
+            assert status == 400
+            assert "may not" in answer["error"]
     assert not await owner.ledger.recent()

@@ -155,7 +155,8 @@ def test_a_limit_under_the_wrong_key_is_named(house, crew):
 def test_the_doctor_says_which_sentence_withholds_a_handoff(house, crew):
     crew.document("main", "harness", "Be calm. Do not plan, but ask pm.")
     (finding,) = (each for each in check_personas(load_config(house.home, house.env)) if "of main" in each.message)
-    assert '"Do not plan, but ask pm."' in finding.message and "handoff: [pm]" in finding.message
+    assert '"Do not plan, but ask pm."' in finding.message
+    assert "handoff: [pm]" in finding.message
 
 
 async def test_a_slip_in_the_yaml_of_schedules_leaves_their_jobs(house, crew):

@@ -54,7 +54,9 @@ async def test_accounts_that_shared_an_id_each_get_their_own_wherever_they_are_n
     assert config.channels["telegram"].default_account == "biseo"
     assert config.agents.defaults.heartbeat.account_id == "kochi"
     assert house.home.config_file.read_text().startswith("// mine")
-    assert '"코치" is "kochi"' in notes and "bindings[1].match.accountId" in notes and "so it is off" in notes
+    assert '"코치" is "kochi"' in notes
+    assert "bindings[1].match.accountId" in notes
+    assert "so it is off" in notes
 
     house.home.config_file.write_text(json.dumps(house.config | {"agents": AGENTS}))  # no bot is started
     made = await (await house.start()).shared(jobs_of).get("openclaw:j")
@@ -82,7 +84,8 @@ async def test_no_account_gets_the_senders_of_another(house, openclaw):
     openclaw.write("credentials/telegram-default-allowFrom.json", {"allowFrom": ["11"]})
     openclaw.write("credentials/telegram-biseo-allowFrom.json", {"allowFrom": ["22"]})
     report = await openclaw.move()
-    assert who_answers(house)[3] == ("biseo", "main") and "Several accounts shared that id" in str(report.to_json())
+    assert who_answers(house)[3] == ("biseo", "main")
+    assert "Several accounts shared that id" in str(report.to_json())
     async with open_store(load_config(house.home, house.env)) as store:
         pairings = Pairings(store.records, SystemClock())
         assert await pairings.is_paired("telegram:biseo", "22")
@@ -94,6 +97,7 @@ async def test_a_binding_that_could_mean_another_bot_stops_the_import(house, ope
     openclaw.configure({"agents": AGENTS, "channels": bots(*accounts), "bindings": bound(aide="비서", coach=named)})
     with pytest.raises(MadangError, match=r"bindings\[1\]") as refusal:
         await openclaw.move()
-    assert "bindings[0]" not in str(refusal.value) and not house.home.config_file.exists()
+    assert "bindings[0]" not in str(refusal.value)
+    assert not house.home.config_file.exists()
     await openclaw.move(without=["bindings[1]"])
     assert [agent for _, agent in who_answers(house).values()] == ["aide"]

@@ -32,11 +32,13 @@ async def test_comments_and_references_stay_and_paths_follow_their_files(house, 
     shutil.rmtree(house.folder / "clawd")
 
     config, text = load_config(house.home, house.env), house.home.config_file.read_text()
-    assert "// 우리 집" in text and "${BOT_TOKEN}" in text
+    assert "// 우리 집" in text
+    assert "${BOT_TOKEN}" in text
     assert config.gateway.auth.token == "a-token-from-the-vault"
     assert config.agents.defaults.model_policy.allow == ["a/one", "b/two"]
     assert (config.agent().workspace / "CLAUDE.md").read_text() == "영혼"
-    assert "someNewSection" in str(report.skipped) and "node_modules" in str(report.skipped)
+    assert "someNewSection" in str(report.skipped)
+    assert "node_modules" in str(report.skipped)
 
 
 async def test_includes_are_read_and_a_migrated_model_list_restricts_nothing(house, openclaw):
@@ -47,7 +49,8 @@ async def test_includes_are_read_and_a_migrated_model_list_restricts_nothing(hou
     await openclaw.move()
 
     config = load_config(house.home, house.env)
-    assert list(config.agents.defaults.models) == ["a/one"] and not config.agents.defaults.model_policy.allow
+    assert list(config.agents.defaults.models) == ["a/one"]
+    assert not config.agents.defaults.model_policy.allow
     assert config.gateway.auth.token
 
 
@@ -68,7 +71,8 @@ async def test_someone_who_tried_madang_first_keeps_their_settings_and_history(h
     await house.say("<<next>>")
 
     request = house.model.requests[-1]
-    assert "the real persona" in request.system and "from before" in str(request.body)
+    assert "the real persona" in request.system
+    assert "from before" in str(request.body)
     assert "just trying" in str(await parts.store.sessions.entries(SessionKey("main", "main")))
     assert parts.config.current.agents.defaults.user_timezone == "Asia/Seoul"
     assert "agents.defaults.model.primary" in [item["name"] for item in report.skipped]
@@ -117,4 +121,5 @@ async def test_openclaws_documented_configs_all_import(tmp_path):
 async def test_an_account_that_will_not_start_is_named(openclaw):
     openclaw.configure({"channels": {"whatsapp": {"allowFrom": ["+821000000000"]}, "telegram": {"botToken": "1:a"}}})
     (note,) = [note for note in (await openclaw.move(dry_run=True)).notes if "will not start" in note]
-    assert "whatsapp:default" in note and "WhatsApp Web" in note
+    assert "whatsapp:default" in note
+    assert "WhatsApp Web" in note

@@ -50,8 +50,10 @@ async def test_the_active_branch_comes_and_damage_is_named(house, openclaw):
     assert (await house.say("<<next>>")).text == "ack:next"
 
     body = str(house.model.requests[-1].body)
-    assert all(text in body for text in ("첫 질문", "chosen", "after the gap")) and "abandoned" not in body
-    assert "1 damaged line" in str(report.skipped) and "1 session of single jobs" in str(report.skipped)
+    assert all(text in body for text in ("첫 질문", "chosen", "after the gap"))
+    assert "abandoned" not in body
+    assert "1 damaged line" in str(report.skipped)
+    assert "1 session of single jobs" in str(report.skipped)
     topic, direct = SessionKey("main", "telegram:group:-100:topic:7"), SessionKey("main", "slack:direct:u0abc")
     assert [(await sessions.window(key))[0].audience for key in (topic, direct)] == [
         "room:telegram:-100:topic:7",
@@ -81,12 +83,17 @@ async def test_older_jobs_are_respelled_and_those_that_cannot_run_are_named(hous
     report = await openclaw.move()
 
     made = {job.spec.name: job.to_json() for job in await (await house.start()).shared(jobs_of).all()}
-    assert {name for name, job in made.items() if job["enabled"]} == {"plain", "once", "paced"} and "lost" in made
-    assert made["plain"]["schedule"]["tz"] == "UTC" and made["paced"]["schedule"]["anchorMs"] == 5000
-    assert made["once"]["state"]["nextRunAtMs"] == 4102444800000 and made["once"]["deleteAfterRun"]
+    assert {name for name, job in made.items() if job["enabled"]} == {"plain", "once", "paced"}
+    assert "lost" in made
+    assert made["plain"]["schedule"]["tz"] == "UTC"
+    assert made["paced"]["schedule"]["anchorMs"] == 5000
+    assert made["once"]["state"]["nextRunAtMs"] == 4102444800000
+    assert made["once"]["deleteAfterRun"]
     reasons = {item["name"]: item["reason"] for item in report.skipped if "job" in item["kind"]}
     assert reasons.keys() == {"paced", "lost", "js", "broken"}
-    assert "whatsapp" in reasons["lost"] and "JavaScript" in reasons["js"] and "pacing" in reasons["paced"]
+    assert "whatsapp" in reasons["lost"]
+    assert "JavaScript" in reasons["js"]
+    assert "pacing" in reasons["paced"]
 
 
 async def test_senders_keys_and_approvals_come_from_their_files(house, openclaw):
@@ -125,7 +132,8 @@ async def test_one_damaged_store_does_not_stop_the_rest(house, openclaw, name):
 
     report = await openclaw.move()
 
-    assert report.failed and name in str(report.skipped)
+    assert report.failed
+    assert name in str(report.skipped)
     assert (house.workspace / "SOUL.md").read_text() == "still comes"
 
 

@@ -41,17 +41,23 @@ async def test_a_conversation_continues_with_its_history_persona_and_jobs(house,
     parts = await house.start()
 
     request = await reply_to(house, telegram, "owner", "again")
-    assert "너는 보리" in request.system and "blue pot" in request.system
-    assert "두부" in str(request.body) and "sesame oil" in str(request.body) and "<<old>>" not in str(request.body)
+    assert "너는 보리" in request.system
+    assert "blue pot" in request.system
+    assert "두부" in str(request.body)
+    assert "sesame oil" in str(request.body)
+    assert "<<old>>" not in str(request.body)
     assert "<<old>>" in str(await parts.store.sessions.entries(SessionKey("main", "main")))
     assert "Dinner is at seven" in str((await reply_to(house, telegram, "owner", "when", "family")).body)
     assert "두부" not in str((await reply_to(house, telegram, "guest", "paired")).body)
 
     await house.say("<<which>>", agent="work", session="openai-user:desk")
-    assert "Ledger" in house.model.requests[-1].system and "number 4471" in str(house.model.requests[-1].body)
+    assert "Ledger" in house.model.requests[-1].system
+    assert "number 4471" in str(house.model.requests[-1].body)
     await house.say("<<plans>>", session="openai-user:travel")
     compacted = str(house.model.requests[-1].body)
-    assert "Tongyeong in May" in compacted and "Two nights" in compacted and "<<trip>>" not in compacted
+    assert "Tongyeong in May" in compacted
+    assert "Two nights" in compacted
+    assert "<<trip>>" not in compacted
 
     jobs = parts.shared(jobs_of)
     scheduled = {job.spec.name for job in await jobs.all() if job.state.next_due}
@@ -68,7 +74,8 @@ async def test_a_conversation_continues_with_its_history_persona_and_jobs(house,
     config = parts.config.current
     assert "boiler" in (house.workspace / "HEARTBEAT.md").read_text()
     assert (house.home.path / "skills/plants/SKILL.md").is_file()
-    assert config.env["GROQ_API_KEY"] == "fake-saved-key" and "fake-saved-key" not in done.stdout
+    assert config.env["GROQ_API_KEY"] == "fake-saved-key"
+    assert "fake-saved-key" not in done.stdout
     assert config.entry("main").tools.exec.allowlist[0].pattern == "/usr/bin/uptime"
     assert names(done.json["skipped"], "hook") == {str(openclaw.root / "hooks/greeter")}
     assert (done.code, house.model.rejected, openclaw.fingerprint()) == (0, [], before)
@@ -80,7 +87,8 @@ async def test_a_dry_run_writes_nothing_and_reports_what_the_import_then_does(ho
     assert openclaw.fingerprint(house.folder) == before
 
     done = await openclaw.move()
-    assert (planned.imported, planned.skipped) == (done.imported, done.skipped) and len(done.imported) > 10
+    assert (planned.imported, planned.skipped) == (done.imported, done.skipped)
+    assert len(done.imported) > 10
     assert (await openclaw.move(dry_run=True)).imported == []
 
 
@@ -107,14 +115,17 @@ async def test_a_second_import_brings_only_what_changed_there(house, openclaw, t
     assert names(again.skipped, "session") == {"agent:main:openai-user:travel"}
     await house.say("<<next>>")
     request = house.model.requests[-1]
-    assert str(request.body).count("두부") == 1 and "said there later" in str(request.body)
+    assert str(request.body).count("두부") == 1
+    assert "said there later" in str(request.body)
     assert all(text in request.system for text in ("edited here", "edited in both", "a newer memory"))
     assert parts.config.current.agents.defaults.user_timezone == "Europe/Paris"
     assert "books" not in {job.spec.name for job in await parts.shared(jobs_of).all()}
 
     forced = await openclaw.move(overwrite=True)
-    assert (house.workspace / "AGENTS.md").read_text() == "theirs" and "backups" in forced.notes[0]
-    assert "보리" in (house.workspace / "SOUL.md").read_text() and names(forced.imported, "job") == {"books"}
+    assert (house.workspace / "AGENTS.md").read_text() == "theirs"
+    assert "backups" in forced.notes[0]
+    assert "보리" in (house.workspace / "SOUL.md").read_text()
+    assert names(forced.imported, "job") == {"books"}
     travel = SessionKey("main", "openai-user:travel")
     assert "said there later" in str(await parts.store.sessions.window(travel))
     assert "said here" in str(await parts.store.sessions.entries(travel))
@@ -147,7 +158,8 @@ async def test_without_zstandard_that_session_waits_for_the_next_import(openclaw
         patch.setitem(sys.modules, "zstandard", None)
         first = await openclaw.move()
 
-    assert first.failed and how_to_install("openclaw") in str(first.skipped)
+    assert first.failed
+    assert how_to_install("openclaw") in str(first.skipped)
     assert "agent:work:openai-user:desk" in names((await openclaw.move()).imported, "session")
 
 
@@ -163,7 +175,8 @@ async def test_each_stricter_default_names_a_setting_that_loads(house, openclaw,
     await house.start()
     await telegram.say("default", "guest", '[[tool exec {"command": "echo ran-$((6*7))"}]] <<shell>>')
     request = await house.model.wait_for(lambda each: "ran-42" in str(each.body))
-    assert "두부" in str(request.body) and "blue pot" in request.system
+    assert "두부" in str(request.body)
+    assert "blue pot" in request.system
 
 
 async def test_the_last_chat_is_known_before_anyone_has_written(house, openclaw, telegram):

@@ -43,7 +43,9 @@ async def test_a_backup_taken_in_mid_turn_finishes_that_turn_when_restored(house
     await house.start()
     resumed = await house.model.wait_for(4)
 
-    assert "Dubu" in str(resumed.body) and "<<two>>" in resumed.asked and "after the backup" not in str(resumed.body)
+    assert "Dubu" in str(resumed.body)
+    assert "<<two>>" in resumed.asked
+    assert "after the backup" not in str(resumed.body)
     assert "너는 보리다." in resumed.system
     assert (restored.replaced / "home/workspace/SOUL.md").read_text() == "changed"
     assert backup.path.stat().st_mode & 0o777 == 0o600
@@ -77,7 +79,8 @@ async def test_outside_workspaces_follow_the_users_home_and_caches_stay_behind(h
 
     await restore_backup(archive := house.folder / made.json["path"], home_in(moved), {"HOME": str(moved)}, force=True)
 
-    assert (moved / "notes/link.md").is_symlink() and (moved / "notes/link.md").read_text() == "blue pot"
+    assert (moved / "notes/link.md").is_symlink()
+    assert (moved / "notes/link.md").read_text() == "blue pot"
     assert (moved / "notes/run.sh").stat().st_mode & 0o100
     with closing(sqlite3.connect(moved / "notes/app.db")) as db:
         assert db.execute("SELECT x FROM t").fetchall() == [(7,)]
@@ -97,7 +100,8 @@ async def test_a_broken_config_and_a_damaged_database_are_still_saved(house, tmp
     backup = await create_backup(house.home, house.env)
     await restore_backup(backup.path, home := home_in(tmp_path / "new"), house.env)
 
-    assert "does not load" in backup.manifest.notes[0] and "damaged" in backup.manifest.notes[1]
+    assert "does not load" in backup.manifest.notes[0]
+    assert "damaged" in backup.manifest.notes[1]
     assert (home.config_file.read_text(), home.database.read_bytes()) == ("{ oops", b"not a database" * 100)
 
 

@@ -32,9 +32,13 @@ async def test_export_gives_every_conversation_in_both_formats(house):
     ).json["files"]
 
     assert lines[0]["content"][0]["text"] == "옛 이야기\u2028[masked] <<old>>"
-    assert lines[-1]["content"][0]["text"] == "ack:new" and lines[-1]["transcriptId"] != lines[0]["transcriptId"]
+    assert lines[-1]["content"][0]["text"] == "ack:new"
+    assert lines[-1]["transcriptId"] != lines[0]["transcriptId"]
     page = (house.folder / next(name for name in files if "main-main" in name)).read_text()
-    assert len(files) == 2 and "Calls `read`" in page and "\n````\n" in page and "ack:new" in page
+    assert len(files) == 2
+    assert "Calls `read`" in page
+    assert "\n````\n" in page
+    assert "ack:new" in page
     assert "옛 이야기" not in page
 
 
@@ -51,7 +55,8 @@ async def test_the_gateway_prunes_ended_conversations_and_keeps_the_live_one(hou
 
     await eventually(pruned, pause=0.1)
     asked = len(house.model.requests)
-    assert (await house.say("ended <<old>>", id="first")).text == "ack:old" and len(house.model.requests) == asked
+    assert (await house.say("ended <<old>>", id="first")).text == "ack:old"
+    assert len(house.model.requests) == asked
     await house.say("which cat?")
     assert "Dubu" in str(house.model.requests[-1].body)
 
@@ -71,7 +76,8 @@ async def test_old_runs_go_unless_they_are_shown_or_unfinished(house):
 
     assert removed["conversations"] == 2
     left = {run.id for run in await parts.store.runs.recent(limit=50)}
-    assert live.run_id in left and ended.run_id not in left
+    assert live.run_id in left
+    assert ended.run_id not in left
     assert {session.key.rest for session in await parts.store.sessions.recent()} == {"main", "openai:busy"}
     assert (await house.say("waiting <<late>>", id=waiting, session="openai:busy")).text == "ack:late"
 
@@ -100,7 +106,9 @@ async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
 
     await prune(parts.store.db, parts.clock.now() + 400 * DAY, 90 * DAY)
     found = await search("okapi tapir zebra")
-    assert "zebra grazes" in found and "okapi sleeps" not in found and "tapir, once" not in found
+    assert "zebra grazes" in found
+    assert "okapi sleeps" not in found
+    assert "tapir, once" not in found
     shutil.rmtree(house.home.path / "memory-index")
     assert "zebra grazes" in await search("zebra")
 
@@ -124,7 +132,8 @@ async def test_a_run_that_outlived_one_round_goes_with_its_conversation(house):
     await prune(parts.store.db, later, 90 * DAY)
 
     left = {run.id for run in await parts.store.runs.recent()}
-    assert live.run_id in left and first.run_id not in left
+    assert live.run_id in left
+    assert first.run_id not in left
 
 
 async def test_quiet_heartbeats_go_after_a_month_and_those_that_spoke_stay(house):

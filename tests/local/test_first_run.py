@@ -74,8 +74,10 @@ async def serve(monkeypatch):
 async def test_a_new_home_is_private_and_valid_and_says_how_to_get_a_model(start, scratch_home):
     said, model = await start()
     config = load_config(scratch_home)
-    assert model is None and detect.setup_help() in said
-    assert len(config.gateway.auth.token) == 48 and config.gateway.auth.token not in said
+    assert model is None
+    assert detect.setup_help() in said
+    assert len(config.gateway.auth.token) == 48
+    assert config.gateway.auth.token not in said
     assert not config.warnings
     assert [stat.S_IMODE(path.stat().st_mode) for path in (scratch_home.path, scratch_home.config_file)] == [
         0o700,
@@ -114,7 +116,8 @@ async def test_a_key_in_the_env_file_comes_before_a_server(start, serve, scratch
 async def test_ollamas_first_model_that_can_call_tools_is_chosen(start, serve, scratch_home):
     url = await serve("OLLAMA_HOST", ["nomic-embed-text", "gemma2:2b", "qwen3:4b"], without_tools=["gemma2:2b"])
     said, model = await start()
-    assert model == "ollama/qwen3:4b" and "Ollama serves it" in said
+    assert model == "ollama/qwen3:4b"
+    assert "Ollama serves it" in said
     assert load_config(scratch_home).models.providers["ollama"].base_url == url
 
 
@@ -138,7 +141,8 @@ async def test_the_override_is_named_and_not_written(start, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-unused-key")
     monkeypatch.setenv("MADANG_MODEL", "local/a/b")
     said, model = await start()
-    assert "Using local/a/b, because MADANG_MODEL" in said and model is None
+    assert "Using local/a/b, because MADANG_MODEL" in said
+    assert model is None
 
 
 async def test_a_persons_own_config_is_left_alone(start, scratch_home, monkeypatch):
@@ -185,7 +189,8 @@ async def test_a_terminal_is_offered_the_embedded_model(
     downloaded.parent.mkdir(parents=True)
     downloaded.write_text(fake_weights())
     said, model = await start(typed="n\n")
-    assert model is None and detect.setup_help() in said
+    assert model is None
+    assert detect.setup_help() in said
     assert (await start(typed="y\n"))[1] == detect.EMBEDDED_DEFAULT
 
 
@@ -195,4 +200,5 @@ async def test_the_extra_is_installed_only_when_agreed(start, monkeypatch, tmp_p
     monkeypatch.setattr(local_setup, "installer", lambda: ["/bin/sh", "-c", 'echo installing "$@"; exit 1', "pip"])
     said, model = await start(typed)
     assert ("installing gguf" in capfd.readouterr().err) == installs
-    assert model is None and how_to_install("local") in said
+    assert model is None
+    assert how_to_install("local") in said

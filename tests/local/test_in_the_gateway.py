@@ -21,7 +21,8 @@ async def test_a_turn_starts_the_engine_and_says_so(house, model):
     assert answer.text == "From the engine."
     assert Notice(f"Loading local/{model}") in answer.updates
     request = json.loads(model.with_suffix(".request").read_text())
-    assert request["tools"] and request["chat_template_kwargs"] == {"enable_thinking": False}
+    assert request["tools"]
+    assert request["chat_template_kwargs"] == {"enable_thinking": False}
 
 
 async def test_a_turn_survives_the_engine_dying_under_it(house, model):
@@ -60,10 +61,12 @@ async def test_a_reload_gives_a_new_agent_its_starter_files(house):
 async def test_a_first_command_without_a_model_explains_and_a_later_key_is_enough(house):
     house.home.config_file.unlink()
     first = await house.cli("agent", "--message", "Hello")
-    assert "Created" in first.stderr and setup_help() in first.stdout + first.stderr
+    assert "Created" in first.stderr
+    assert setup_help() in first.stdout + first.stderr
     assert "Traceback" not in first.stderr
     provider = house.model.provider(api="openai-completions")
     house.env |= {"OPENAI_API_KEY": provider["apiKey"], "OPENAI_BASE_URL": provider["baseUrl"]}
     second = await house.cli("agent", "--message", "Hello")
-    assert second.code == 0 and "because OPENAI_API_KEY is set" in second.stderr
+    assert second.code == 0
+    assert "because OPENAI_API_KEY is set" in second.stderr
     assert len(house.model.requests) == 1

@@ -38,7 +38,8 @@ async def pry(home, use, **who):
 
 async def test_the_owner_reaches_memory_every_way(house, home, speak, use):
     await speak("The gym code is 55661938", session="earlier")
-    assert "47110815" in (system := house.model.requests[0].system) and "88225917" in system
+    assert "47110815" in (system := house.model.requests[0].system)
+    assert "88225917" in system
     assert "MEMORY.md#L1\n- The door code is 47110815" in await use("memory_search", {"query": "door"})
     assert "88225917" in await use("memory_get", {"path": "memory/2026-03-14.md"})
     assert "99337204" in await use("read", {"path": "main/DREAMS.md"})
@@ -112,8 +113,10 @@ async def test_a_session_that_two_audiences_used_leaves_each_its_own_note(house,
     await speak("The gym code is 55661938", session="mixed")
     await speak("Lunch is at Olive", session="mixed", audience=GUEST)
     await speak("/new", session="mixed", audience=GUEST)
-    assert (await search("gym")).passages and not (await search("gym", audience=GUEST)).passages
-    assert (await search("olive", audience=GUEST)).passages and not (await search("olive")).passages
+    assert (await search("gym")).passages
+    assert not (await search("gym", audience=GUEST)).passages
+    assert (await search("olive", audience=GUEST)).passages
+    assert not (await search("olive")).passages
 
 
 async def test_a_shared_session_withholds_what_tools_fetched_for_the_owner(house, home, speak, use):
@@ -121,7 +124,8 @@ async def test_a_shared_session_withholds_what_tools_fetched_for_the_owner(house
     await use("read", {"path": "main/DREAMS.md"}, session="main")
     house.model.requests.clear()
     await speak("What are the codes?", session="main", audience=GUEST)
-    assert "fetched for another audience" in house.model.requests[-1].text and leaked(house) == []
+    assert "fetched for another audience" in house.model.requests[-1].text
+    assert leaked(house) == []
     await speak("And for me?", session="main")
     assert "99337204" in house.model.requests[-1].text
 
@@ -139,7 +143,8 @@ async def test_a_reader_never_sees_what_another_indexed_meanwhile(house, home, r
 
     monkeypatch.setattr(index, "_refresh", overtaken)
     names = await with_view(room, lambda view: {document.name for document in view.documents.values()})
-    assert "Recipes.md" in names and "DREAMS.md" not in names
+    assert "Recipes.md" in names
+    assert "DREAMS.md" not in names
 
 
 async def test_a_backends_own_search_may_not_cover_a_folder_with_private_memory(house, home, speak):

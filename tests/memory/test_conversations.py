@@ -75,7 +75,9 @@ async def test_a_month_that_is_named_finds_only_this_audiences_conversation(hous
     await bring(ROOM, theirs="We had pizza.")
     assert "pizza" in await use("sessions_search", {"query": "in February"}, audience=ROOM)
     told = await use("sessions_search", {"query": "in February"})
-    assert "noodles" in told and "dumplings" not in told and "pizza" not in told
+    assert "noodles" in told
+    assert "dumplings" not in told
+    assert "pizza" not in told
 
 
 async def test_a_search_that_would_wait_long_says_so_and_the_index_is_finished_behind_it(
@@ -99,7 +101,8 @@ async def test_a_search_that_would_wait_long_says_so_and_the_index_is_finished_b
 
     await eventually(lambda: len(on_disk(reader, "SELECT id FROM documents WHERE shelf = 'owner'")) == 6)
     told = await use("sessions_search", {"query": "okapi tapir"}, session="later")
-    assert all(f"no.{n}" in told for n in range(5)) and "tapir" in told
+    assert all(f"no.{n}" in told for n in range(5))
+    assert "tapir" in told
 
 
 async def test_a_page_that_cannot_be_read_is_not_passed_over(house, clock, bring, reader, monkeypatch):

@@ -33,7 +33,8 @@ def curated(house):
 async def test_a_sweep_can_be_previewed_made_and_undone(house, dream, search):
     preview = await house.cli("memory", "dream", "--preview")
     assert "Mina lives in Busan" in preview.stdout
-    assert curated(house) == BEFORE and not (house.workspace / "DREAMS.md").exists()
+    assert curated(house) == BEFORE
+    assert not (house.workspace / "DREAMS.md").exists()
     assert (await dream())["usage"]["total"] > 0
     assert curated(house) == (
         "# Memory\n\n- ~~Mina lives in Seoul~~ (replaced by a newer fact)\n- Mina likes tea\n\n"
@@ -48,7 +49,8 @@ async def test_a_sweep_can_be_previewed_made_and_undone(house, dream, search):
 async def test_without_new_notes_no_model_is_called(house, dream):
     await dream()
     assert not await sweep_is_due(house.parts.config.current, "main")
-    assert (await dream())["notesRead"] == 0 and len(house.model.requests) == 1
+    assert (await dream())["notesRead"] == 0
+    assert len(house.model.requests) == 1
     with (house.workspace / "memory/2026-03-10.md").open("a") as note:
         note.write("- One more thing\n")
     assert await sweep_is_due(house.parts.config.current, "main")
@@ -60,7 +62,8 @@ async def test_an_edit_made_while_the_model_thinks_is_kept(house, dream):
     edited = "- Mina lives in Seoul, in Mapo\n- Added by hand\n"
     house.model.responder = lambda request: house.write("MEMORY.md", edited) and moved(request)
     await dream()
-    assert curated(house).startswith(edited) and "Busan" in curated(house)
+    assert curated(house).startswith(edited)
+    assert "Busan" in curated(house)
 
 
 async def test_outside_content_and_other_audiences_are_never_shown_to_the_sweep(house, dream, use):
@@ -77,7 +80,8 @@ async def test_outside_content_and_other_audiences_are_never_shown_to_the_sweep(
 
 async def test_an_older_note_does_not_replace_a_newer_fact(house, dream):
     newer = house.write("MEMORY.md", "- Mina lives in Seoul (from memory/2026-03-12.md#L3)\n").read_text()
-    assert (await dream())["facts"] == [] and curated(house) == newer
+    assert (await dream())["facts"] == []
+    assert curated(house) == newer
 
 
 async def test_a_sweep_keeps_to_its_budget_and_the_rest_waits(house, dream):
@@ -87,7 +91,8 @@ async def test_a_sweep_keeps_to_its_budget_and_the_rest_waits(house, dream):
     reports = [await dream()]
     while reports[-1]["more"]:
         reports.append(await dream())
-    assert len(reports) > 1 and sum(report["notesRead"] for report in reports) == 102
+    assert len(reports) > 1
+    assert sum(report["notesRead"] for report in reports) == 102
     assert max(len(request.asked) for request in house.model.requests) < 4000
 
 
@@ -95,4 +100,5 @@ async def test_an_unusable_answer_changes_nothing_and_the_notes_stay_new(house, 
     house.model.script("I would rather not.")
     with pytest.raises(MadangError, match="nothing was changed"):
         await dream()
-    assert curated(house) == BEFORE and await sweep_is_due(house.parts.config.current, "main")
+    assert curated(house) == BEFORE
+    assert await sweep_is_due(house.parts.config.current, "main")

@@ -33,7 +33,8 @@ async def test_a_door_code_saved_in_a_dm_is_not_given_in_a_group_or_to_a_guest(h
 async def test_the_context_map_arrives_as_an_image(rig):
     await rig.service.say("default", "ann", "/context map")
     [upload] = [file for message in await rig.sees(lambda shown: shown.files) for file in message.files]
-    assert upload.name.endswith(".png") and upload.data.startswith(b"\x89PNG")
+    assert upload.name.endswith(".png")
+    assert upload.data.startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("kind", ["claude-cli", "acp"])
@@ -49,8 +50,11 @@ async def test_compaction_saves_notes_silently_on_another_backend(house, search,
     await house.say("Mind, no nuts for Mina. " + "Some small talk. " * 50)
     await house.say("And a cake.")
     compacted = await house.say("/compact")
-    assert "Notes saved to memory: 1" in compacted.text and "allergic" not in str(compacted.updates)
+    assert "Notes saved to memory: 1" in compacted.text
+    assert "allergic" not in str(compacted.updates)
     assert (await search("allergic")).passages[0].text == "- Mina is allergic to nuts"
     assert (await house.say("<<after>>")).text == "ack:after"
     sent = next(request.text for request in reversed(house.model.requests) if "<<after>>" in request.asked)
-    assert "They planned a dinner." in sent and "And a cake." in sent and "no nuts for Mina" not in sent
+    assert "They planned a dinner." in sent
+    assert "And a cake." in sent
+    assert "no nuts for Mina" not in sent

@@ -55,7 +55,8 @@ async def test_the_index_is_rebuilt_when_it_is_lost(house, search, harm):
         shutil.rmtree(house.home.path / "memory-index")
     else:
         next(house.home.path.glob("memory-index/*.sqlite")).write_bytes(b"not a database" * 500)
-    assert before.passages and await search("cat") == before
+    assert before.passages
+    assert await search("cat") == before
 
 
 async def test_results_fill_the_budget_and_their_citations_hold_their_text(house, search):
@@ -158,11 +159,14 @@ async def test_embeddings_count_against_the_budget_in_a_turn_and_in_a_command(ho
     house.write("memory/more.md", FILLER.replace("Watered", "Fed"))
     endpoint.texts.clear()
     found = await use("memory_search", {"query": "puppy"})
-    assert "budget.dailyUsd" in found and "Adopted a puppy" in found
+    assert "budget.dailyUsd" in found
+    assert "Adopted a puppy" in found
     refused = await house.cli("memory", "index")
-    assert refused.code == 1 and "budget.dailyUsd" in refused.stderr
+    assert refused.code == 1
+    assert "budget.dailyUsd" in refused.stderr
     paid = await spent()
-    assert paid[0][0] == 3020 + 10 * len(endpoint.texts) and paid[0][1] <= 3.5
+    assert paid[0][0] == 3020 + 10 * len(endpoint.texts)
+    assert paid[0][1] <= 3.5
 
     house.configure(budget={"dailyUsd": 100}, memory={"search": {"remote": {"apiKey": "wrong"}}})
     assert "HTTP 401" in await use("memory_search", {"query": "puppy"})
@@ -224,4 +228,5 @@ def test_keyword_recall_meets_its_targets_on_a_fifth_of_the_questions():
         [sys.executable, script, *sets, "--every=5"], capture_output=True, text=True, check=True
     ).stdout
     recall = {row.split()[0]: float(row.split()[1]) for row in rows.splitlines()}
-    assert recall["locomo"] >= 0.83 and recall["klue"] >= 0.985
+    assert recall["locomo"] >= 0.83
+    assert recall["klue"] >= 0.985

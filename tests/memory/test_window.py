@@ -52,7 +52,8 @@ async def test_a_thousand_turns_never_overflow_and_a_fact_from_the_third_is_stil
         text = "FACT: the locker code is 7392" if turn == 3 else f"{turn}번째 잡담입니다. " * (turn % 9) + "Chat."
         read = '[[tool read {"path": "big.txt"}]]' * (turn % 97 == 0)
         assert (await speak(f"{text}\n{read}<<{turn}>>", session="main")).text == f"ack:{turn}"
-    assert house.model.rejected == [] and sum(map(summarising, house.model.requests)) > 10
+    assert house.model.rejected == []
+    assert sum(map(summarising, house.model.requests)) > 10
     assert "7392" in await use("memory_search", {"query": "locker"}, session="main")
     assert "7392" in await use("sessions_search", {"query": "locker"}, session="main")
     assert len(await house.parts.store.sessions.entries(MAIN, limit=5000)) > 2000
@@ -63,14 +64,16 @@ async def test_compact_saves_notes_first_and_keeps_the_last_turn_word_for_word(h
     for text in ("FACT: Mina is allergic to nuts", PADDING, PADDING, "the very last words"):
         await house.say(text)
     answer = await house.say("/compact the dinner plan")
-    assert "Compacted from" in answer.text and "small talk" not in str(answer.updates)
+    assert "Compacted from" in answer.text
+    assert "small talk" not in str(answer.updates)
     flush, summary = house.model.requests[-2:]
-    assert flushing(flush) and "the dinner plan" in summary.system
+    assert flushing(flush)
+    assert "the dinner plan" in summary.system
     await house.say("next")
     history = [text for _, text in house.model.requests[-1].messages]
-    assert (
-        "They made small talk." in history[0] and "the very last words" in str(history) and "FACT" not in str(history)
-    )
+    assert "They made small talk." in history[0]
+    assert "the very last words" in str(history)
+    assert "FACT" not in str(history)
     assert "- Mina is allergic to nuts" in house.model.requests[-1].system
 
 
@@ -88,7 +91,8 @@ async def test_a_failed_summary_changes_nothing(house, start, fault):
     }
     house.model.responder = lambda _: replies[fault]
     answer = await house.say("/compact")
-    assert answer.status == "failed" and "history is unchanged" in answer.text
+    assert answer.status == "failed"
+    assert "history is unchanged" in answer.text
     assert await stored(house) == before
 
 
@@ -104,7 +108,8 @@ async def test_an_overflow_from_a_smaller_window_than_configured_is_compacted_an
     await start(window=100_000, real_window=6000)
     for turn in range(40):
         assert (await house.say(f"{PADDING}<<{turn}>>")).text == f"ack:{turn}"
-    assert house.model.rejected and all("maximum context length" in reason for reason in house.model.rejected)
+    assert house.model.rejected
+    assert all("maximum context length" in reason for reason in house.model.rejected)
 
 
 async def test_a_message_larger_than_the_window_fails_alone(house, start):
@@ -120,9 +125,12 @@ async def test_one_long_turn_is_compacted_between_its_steps_and_keeps_its_reques
     steps = [Reply(calls=[("read", {"path": path}) for path in paths[n : n + 2]]) for n in range(0, 30, 2)] + ["done"]
     house.model.responder = lambda request: diligent(request) or steps.pop(0)
     assert (await house.say("Read it all, please")).text == "done"
-    assert house.model.rejected == [] and any(map(summarising, house.model.requests))
+    assert house.model.rejected == []
+    assert any(map(summarising, house.model.requests))
     last = house.model.requests[-1]
-    assert "Read it all, please" in last.text and "No result was recorded" not in last.text and last.tool_results
+    assert "Read it all, please" in last.text
+    assert "No result was recorded" not in last.text
+    assert last.tool_results
 
 
 async def test_old_results_are_cut_only_once_the_cache_is_cold_and_then_stay_the_same(house, start, clock):
@@ -137,10 +145,12 @@ async def test_old_results_are_cut_only_once_the_cache_is_cold_and_then_stay_the
     whole = house.model.requests[-1].tool_results[0]
     assert [await sent() for _ in range(5)] == [whole] * 5
     clock.advance(600)
-    assert "were cut" in (short := await sent()) and len(short) < 2000
+    assert "were cut" in (short := await sent())
+    assert len(short) < 2000
     await house.stop()
     await house.start(clock)
-    assert await sent() == short and whole[-200:].encode("unicode_escape").decode() in str(await stored(house))
+    assert await sent() == short
+    assert whole[-200:].encode("unicode_escape").decode() in str(await stored(house))
     assert re.search(r"`read results` [\d,]+ \(\*\*CUT", (await house.say("/context")).text)
 
 
@@ -156,7 +166,8 @@ async def test_the_figures_follow_the_providers_counts_for_english_and_korean(ho
     house.write("SOUL.md", korean * 3)  # no provider has counted this yet
     report = await house.link.call("GET", "/api/context")
     await house.say("hi")
-    assert report["calibrated"] and report["tokens"] == pytest.approx(count(house.model.requests[-1]), rel=0.1)
+    assert report["calibrated"]
+    assert report["tokens"] == pytest.approx(count(house.model.requests[-1]), rel=0.1)
     assert sum(item["tokens"] for item in report["items"]) == pytest.approx(report["tokens"], rel=0.01)
     assert {item["name"] for item in report["items"] if item["group"] == "tools"} == set(house.model.requests[-1].tools)
 
@@ -169,11 +180,13 @@ async def test_the_map_is_a_png_whose_areas_follow_the_tokens(house, start):
     png = base64.b64decode(report["png"])
     width, height = struct.unpack(">II", png[16:24])
     pixels = zlib.decompress(png[png.index(b"IDAT") + 4 :])
-    assert png.startswith(b"\x89PNG") and len(pixels) == height * (1 + 3 * width)
+    assert png.startswith(b"\x89PNG")
+    assert len(pixels) == height * (1 + 3 * width)
     files, history = (sum(i["tokens"] for i in report["items"] if i["group"] == g) for g in ("files", "history"))
     blue, green = pixels.count(bytes((150, 200, 240))), pixels.count(bytes((160, 215, 170)))
     assert blue / green == pytest.approx(files / history, rel=0.15)
-    assert (await house.cli("context", "map")).code == 0 and (house.folder / "context.png").read_bytes() == png
+    assert (await house.cli("context", "map")).code == 0
+    assert (house.folder / "context.png").read_bytes() == png
 
 
 @pytest.mark.parametrize("command", ["/compact", "/new"])
@@ -198,7 +211,8 @@ async def test_recalled_notes_stay_out_of_the_summary_and_listeners_are_told(hou
     for text in (PADDING, "Thanks.", "/compact"):
         await speak(text, session="main")
     [summary] = filter(summarising, house.model.requests)
-    assert "memory_search" in summary.text and "47110815" not in summary.text
+    assert "memory_search" in summary.text
+    assert "47110815" not in summary.text
     assert told == [("before", False), ("after", True)]
 
 

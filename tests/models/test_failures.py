@@ -46,7 +46,8 @@ async def test_an_error_is_classified_from_what_the_provider_sent(wired, status,
     wired.server.script(Reply(said, status=status, headers={"Location": f"{wired.server.url}/v1/messages"}))
     error = await failure(wired)
     assert (error.kind, len(wired.server.requests)) == (kind, 1)
-    assert said in error.detail and "{" not in str(error)
+    assert said in error.detail
+    assert "{" not in str(error)
 
 
 async def test_a_prompt_over_the_window_is_an_overflow(wired):
@@ -62,7 +63,8 @@ async def test_an_error_in_mid_stream_is_classified_too(wired):
 async def test_an_echoed_key_is_in_neither_the_message_nor_the_detail(rig):
     rig.server.script(Reply("Bad header: Bearer fake-model-key", status=400))
     error = await failure(rig)
-    assert "Bad header" in str(error) and "fake-model-key" not in f"{error} {error.detail}"
+    assert "Bad header" in str(error)
+    assert "fake-model-key" not in f"{error} {error.detail}"
 
 
 async def test_a_bad_request_is_not_retried_and_puts_nothing_on_cooldown(wired):
@@ -147,7 +149,8 @@ async def test_each_deadline_names_its_key(wired, key):
         wired.server.gate.clear()
     wired.server.script(Reply(raw=pings()) if key == "timeoutSeconds" else Reply(hold=asyncio.Event()))
     error = await failure(wired)
-    assert error.kind == "timeout" and key in str(error)
+    assert error.kind == "timeout"
+    assert key in str(error)
 
 
 async def test_a_server_that_is_down_is_named(rig):
@@ -155,7 +158,8 @@ async def test_a_server_that_is_down_is_named(rig):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         error = await failure(rig.configure(provider={"baseUrl": url}))
-    assert error.kind == "network" and url in str(error)
+    assert error.kind == "network"
+    assert url in str(error)
 
 
 async def test_cancelling_a_call_ends_it_and_blames_no_key(rig):
@@ -164,4 +168,5 @@ async def test_cancelling_a_call_ends_it_and_blames_no_key(rig):
     await rig.server.wait_for(1)
     asking.cancel()
     await asyncio.wait([asking])
-    assert asking.cancelled() and not rig.pool.cooldowns.report()
+    assert asking.cancelled()
+    assert not rig.pool.cooldowns.report()

@@ -30,7 +30,8 @@ async def test_a_rate_limited_primary_hands_over_in_mid_turn_and_status_shows_it
     assert [request.model for request in house.model.requests] == ["model", "model", "other", "other"]
     assert "rate_limit" in json.dumps(await house.explain())
     status = await house.cli("models", "status")
-    assert "after rate_limit: fake/model" in status.stdout and "fake-model-key" not in status.stdout
+    assert "after rate_limit: fake/model" in status.stdout
+    assert "fake-model-key" not in status.stdout
 
 
 @pytest.mark.parametrize("api", ["openai-completions", "anthropic-messages"])
@@ -80,7 +81,8 @@ async def test_set_keeps_the_fallbacks_and_refuses_a_typo(two_models):
     house = two_models
     await house.start()
     refused = await house.cli("models", "set", "fkae/new")
-    assert refused.code == 1 and 'Did you mean "fake"?' in refused.stderr
+    assert refused.code == 1
+    assert 'Did you mean "fake"?' in refused.stderr
     assert (await house.cli("models", "set", "fake/new")).code == 0
     await house.say("hello")
     assert house.model.requests[-1].model == "new"
@@ -90,6 +92,8 @@ async def test_set_keeps_the_fallbacks_and_refuses_a_typo(two_models):
 async def test_set_as_the_very_first_command_still_makes_a_gateway_token(house):
     house.home.config_file.unlink()
     done = await house.cli("models", "set", "openai/gpt-5.4")
-    assert done.code == 0 and "Set OPENAI_API_KEY" in done.stderr
+    assert done.code == 0
+    assert "Set OPENAI_API_KEY" in done.stderr
     config = load_config(house.home, house.env)
-    assert config.gateway.auth.token and config.agents.defaults.model.primary == "openai/gpt-5.4"
+    assert config.gateway.auth.token
+    assert config.agents.defaults.model.primary == "openai/gpt-5.4"

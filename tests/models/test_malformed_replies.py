@@ -120,7 +120,8 @@ async def test_endless_text_is_cut_off(wired):
     wired.server.script(Reply(raw=endless()))
     reply = await wired.ask()
     assert (reply.stop, len(text_of(reply.content))) == ("length", 8 * 8192)
-    assert reply.usage.output >= 8192 and reply.usage.input
+    assert reply.usage.output >= 8192
+    assert reply.usage.input
 
 
 async def test_an_endless_line_is_not_held(rig):

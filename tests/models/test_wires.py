@@ -122,7 +122,8 @@ async def test_cache_markers_cover_the_prefix_and_the_end_of_the_previous_reques
         history += [await rig.ask(*history, tools=[READ]), text]
     await rig.ask(*history, tools=[READ])
     body = rig.last.body
-    assert "cache_control" in body["tools"][-1] and "cache_control" in body["system"][-1]
+    assert "cache_control" in body["tools"][-1]
+    assert "cache_control" in body["system"][-1]
     assert [i for i, m in enumerate(body["messages"]) if "cache_control" in m["content"][-1]] == [2, 4]
 
 
@@ -302,4 +303,5 @@ async def test_mistral_gets_ids_of_nine_letters_and_digits(rig):
     calls = AssistantMessage((ToolCall("toolu_01ABCDEFGH", "read"),))
     await rig.ask("hi", calls, *results(calls), model="mistral/m")
     sent = rig.last.body["messages"][-1]["tool_call_id"]
-    assert len(sent) == 9 and sent.isalnum()
+    assert len(sent) == 9
+    assert sent.isalnum()

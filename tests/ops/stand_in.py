@@ -85,7 +85,8 @@ def launchctl(*args):
             if state.get("target") or Path(file).stat().st_mode & 0o022:
                 leave(5, "Bootstrap failed: 5: Input/output error")
             job = plistlib.loads(Path(file).read_bytes())
-            assert job["RunAtLoad"] is job["KeepAlive"] is True and job["ExitTimeOut"] > 20
+            assert job["RunAtLoad"] is job["KeepAlive"] is True
+            assert job["ExitTimeOut"] > 20
             state["target"] = f"{domain}/{job['Label']}"
             spawn(job["ProgramArguments"], job["EnvironmentVariables"], job["StandardErrorPath"])
         case ("print" | "bootout", target) if target != state.get("target"):

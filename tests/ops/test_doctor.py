@@ -43,7 +43,9 @@ async def test_a_broken_config_is_a_finding_and_other_checks_still_run(house):
     house.home.config_file.chmod(0o644)
     done = await house.cli("doctor")
     assert done.code == 1
-    assert "[config.invalid]" in done.stdout and "line 1" in done.stdout and "chmod 600" in done.stdout
+    assert "[config.invalid]" in done.stdout
+    assert "line 1" in done.stdout
+    assert "chmod 600" in done.stdout
 
 
 @pytest.mark.parametrize("name", ["soul.md", "Memory/2027-01-04.md", "skills/notes/SKILL.md"])
@@ -56,7 +58,9 @@ async def test_an_encoding_that_was_guessed_is_named_with_its_reading(house, nam
     (file := house.workspace / name).parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(b"# Notes\n" + raw)
     (finding,) = await found(house, "file.encoding")
-    assert finding.severity == severity and f"{file}, line 2" in finding.message and reading in finding.message
+    assert finding.severity == severity
+    assert f"{file}, line 2" in finding.message
+    assert reading in finding.message
     assert "UTF-8" in finding.fix
     for certain in ("å".encode("utf-8-sig"), "책 你好".encode(), "café à 25°".encode(), "é".encode("utf-16")):
         file.write_bytes(certain)
@@ -67,14 +71,16 @@ async def test_a_guess_about_a_file_of_secrets_does_not_quote_it(house):
     house.configure()
     (house.home.path / ".env").write_bytes("PASSWORD=비밀번호".encode("cp949"))
     (finding,) = await found(house, "file.encoding")
-    assert ".env, line 1" in finding.message and "비밀" not in str(finding)
+    assert ".env, line 1" in finding.message
+    assert "비밀" not in str(finding)
 
 
 async def test_an_account_that_falls_to_the_default_agent(house):
     house.configure(agents=TWO, channels={"telegram": {"accounts": {"news": BOT}}})
     (finding,) = await found(house)
     assert (finding.id, finding.severity, finding.repair) == ("routing.default", "warning", None)
-    assert '"main" answers' in finding.message and 'accountId: "news"' in finding.fix
+    assert '"main" answers' in finding.message
+    assert 'accountId: "news"' in finding.fix
 
 
 async def test_fix_backs_up_and_then_binds_an_account_to_the_agent_of_its_name(house):
@@ -132,7 +138,8 @@ async def test_a_workspace_that_is_shared_even_through_a_link(house):
     for folder in ("workspace", "~/link"):
         house.configure(agents={"entries": {"scout": {"workspace": folder}}})
         (finding,) = await found(house)
-        assert finding.id == "workspace.shared" and "main and scout" in finding.message
+        assert finding.id == "workspace.shared"
+        assert "main and scout" in finding.message
 
 
 @pytest.mark.parametrize("key", ["bootstrapMaxChars", "bootstrapTotalMaxChars"])
@@ -140,7 +147,8 @@ async def test_a_cut_bootstrap_file_names_the_limit_that_cut_it(house, key):
     house.configure(agents={"defaults": {key: 500}})
     house.write("MEMORY.md", "기억 " * 400)
     (finding,) = await found(house, "bootstrap.cut")
-    assert "MEMORY.md" in finding.message and f"{key} (500)" in finding.fix
+    assert "MEMORY.md" in finding.message
+    assert f"{key} (500)" in finding.fix
 
 
 async def test_a_workspace_that_is_missing_or_unreadable(house):
@@ -197,7 +205,8 @@ async def test_a_job_that_cannot_deliver_and_a_late_heartbeat(house):
 async def test_a_model_that_is_absent_or_has_no_key(house):
     house.configure(agents={"defaults": {"model": {"primary": "openai/gpt-5.4", "fallbacks": ["anthropic/x"]}}})
     primary, fallback = await found(house, "model.unusable")
-    assert (primary.severity, fallback.severity) == ("error", "warning") and "OPENAI_API_KEY" in primary.fix
+    assert (primary.severity, fallback.severity) == ("error", "warning")
+    assert "OPENAI_API_KEY" in primary.fix
     house.configure(agents={"defaults": {"model": None}})
     assert [each.id for each in await found(house)] == ["model.missing"]
 
@@ -224,7 +233,8 @@ def claude_with(house, **variables):
 async def test_a_logged_out_claude_code(house):
     claude_with(house, ANTHROPIC_API_KEY=None)
     (finding,) = await found(house)
-    assert (finding.id, finding.severity) == ("cli.login", "error") and "claude auth login" in finding.fix
+    assert (finding.id, finding.severity) == ("cli.login", "error")
+    assert "claude auth login" in finding.fix
 
 
 async def test_a_logged_out_codex(house):
@@ -236,7 +246,8 @@ async def test_a_logged_out_codex(house):
 async def test_an_api_key_that_overrides_a_subscription(house):
     claude_with(house, CLAUDE_CODE_OAUTH_TOKEN="dummy-subscription-token")
     (finding,) = await found(house)
-    assert (finding.id, finding.severity) == ("cli.api-key", "warning") and "overrides" in finding.message
+    assert (finding.id, finding.severity) == ("cli.api-key", "warning")
+    assert "overrides" in finding.message
     assert "dummy" not in finding.message + finding.fix
 
     claude_with(house, ANTHROPIC_API_KEY=None)
@@ -305,13 +316,16 @@ async def test_hidden_skills(house):
     house.write("skills/video/SKILL.md", needy)
     house.write("skills/fine/SKILL.md", "---\nname: fine\ndescription: Works\n---\nDo it.\n")
     (finding,) = await found(house)
-    assert finding.id == "skills.hidden" and finding.message.endswith(": video.") and "no-such" in finding.fix
+    assert finding.id == "skills.hidden"
+    assert finding.message.endswith(": video.")
+    assert "no-such" in finding.fix
 
 
 async def test_a_persona_with_a_definition_and_no_harness(house):
     house.configure(agents={"entries": {"main": {"definition": str(house.write("role.md", "You review code.\n"))}}})
     (finding,) = await found(house)
-    assert finding.id == "persona.harness" and "agents.entries.main.harness" in finding.fix
+    assert finding.id == "persona.harness"
+    assert "agents.entries.main.harness" in finding.fix
 
 
 async def test_an_account_that_the_running_gateway_cannot_connect(house):

@@ -74,8 +74,10 @@ async def test_a_collector_gets_each_run_as_one_trace_without_its_words(house, r
 async def test_neither_library_is_loaded_while_both_are_off(house):
     house.env["PYTHONPROFILEIMPORTTIME"] = "1"
     done = await house.cli("agent", "--message", "Hello")
-    assert done.code == 0 and "madang.app.telemetry" in done.stderr
-    assert "prometheus" not in done.stderr and "opentelemetry" not in done.stderr
+    assert done.code == 0
+    assert "madang.app.telemetry" in done.stderr
+    assert "prometheus" not in done.stderr
+    assert "opentelemetry" not in done.stderr
 
 
 async def test_without_its_extra_the_gateway_answers_and_the_doctor_gives_the_command(house, monkeypatch):

@@ -41,11 +41,14 @@ async def test_flags_take_a_new_home_to_a_persona_and_a_second_run_changes_nothi
     result = (await house.cli(*flags)).json
     assert (result["model"], result["name"], len(house.model.requests)) == ("mine/model", "마루", 1)
     before = files(house)
-    assert provider["apiKey"].encode() not in before["madang.json"] and "마루".encode() in before["IDENTITY.md"]
-    assert (await house.cli(*flags)).json == result and files(house) == before
+    assert provider["apiKey"].encode() not in before["madang.json"]
+    assert "마루".encode() in before["IDENTITY.md"]
+    assert (await house.cli(*flags)).json == result
+    assert files(house) == before
     assert (await examine(house.home, house.env)).findings == []
     assert (await house.cli("agent", "--message", "안녕")).code == 0
-    assert "You are 마루" in house.model.requests[-1].system and "차분하게" in house.model.requests[-1].system
+    assert "You are 마루" in house.model.requests[-1].system
+    assert "차분하게" in house.model.requests[-1].system
 
 
 async def test_a_model_that_fails_is_not_saved_and_a_soul_that_is_replaced_is_kept(house):
@@ -53,17 +56,21 @@ async def test_a_model_that_fails_is_not_saved_and_a_soul_that_is_replaced_is_ke
     before = files(house)
     house.model.script(Reply("Bad key", status=401))
     failed = await house.cli("onboard", "--model", "fake/other", "--api-key", "wrong-key-123")
-    assert failed.code == 1 and "not saved" in failed.stderr and "wrong-key-123" not in failed.stderr
+    assert failed.code == 1
+    assert "not saved" in failed.stderr
+    assert "wrong-key-123" not in failed.stderr
     assert files(house) == before
     assert (await house.cli("onboard", "--soul", "New.", "--skip-test")).code == 0
-    assert files(house)["SOUL.md.bak1"] == b"Years of work.\n" and b"New." in files(house)["SOUL.md"]
+    assert files(house)["SOUL.md.bak1"] == b"Years of work.\n"
+    assert b"New." in files(house)["SOUL.md"]
 
 
 async def test_a_wrong_token_is_corrected_and_the_service_then_answers_the_owner(house, telegram, manager):
     manager("systemctl")
     flags = ("onboard", "--channel", "telegram", "--owner", telegram.person("ann"), "--install-daemon")
     wrong = await house.cli(*flags, "--token", "1:revoked-token")
-    assert wrong.code == 1 and "did not connect" in wrong.stderr
+    assert wrong.code == 1
+    assert "did not connect" in wrong.stderr
     result = (await house.cli(*flags, "--token", telegram.token("default"), "--json")).json
     assert (result["service"], result["running"], result["account"]) == (True, True, "telegram:default")
     await Rig(house, telegram).ask("hello")

@@ -22,8 +22,11 @@ async def test_a_service_answers_with_the_shells_key_and_finishes_its_turn_when_
     service = GatewayService(house.home, told.append, house.env)
     await service.install()
     first = await service.status()
-    assert first["ready"] and first["service"]["pid"] == first["pid"] and state()["enabled"]
-    assert (house.home.path / ".env").read_text() == f"FAKE_KEY='{key}'\n" and "FAKE_KEY" in told[0]
+    assert first["ready"]
+    assert first["service"]["pid"] == first["pid"]
+    assert state()["enabled"]
+    assert (house.home.path / ".env").read_text() == f"FAKE_KEY='{key}'\n"
+    assert "FAKE_KEY" in told[0]
     await service.install()
     assert (await service.status())["pid"] == first["pid"]
 
@@ -43,14 +46,16 @@ async def test_a_service_answers_with_the_shells_key_and_finishes_its_turn_when_
     assert (await house.explain())["text"] == "Finished anyway"
 
     await service.uninstall()
-    assert not Path(first["service"]["file"]).exists() and house.home.config_file.exists()
+    assert not Path(first["service"]["file"]).exists()
+    assert house.home.config_file.exists()
 
 
 async def test_restart_replaces_a_gateway_run_by_hand_but_never_for_a_broken_config(house, manager):
     manager("systemctl")
     await house.spawn()
     refused = await house.cli("gateway", "install")
-    assert refused.code == 1 and "madang gateway restart" in refused.stderr
+    assert refused.code == 1
+    assert "madang gateway restart" in refused.stderr
     house.home.config_file.write_text("{ gateway: ")
     with pytest.raises(MadangError, match="line 1"):
         await GatewayService(house.home, print, house.env).restart()
@@ -62,7 +67,8 @@ async def test_restart_replaces_a_gateway_run_by_hand_but_never_for_a_broken_con
     house.configure()
     status = (await house.cli("gateway", "restart", "--json")).json
     assert await house.process.wait() == 0
-    assert status["ready"] and status["service"]["pid"] == status["pid"] != house.process.pid
+    assert status["ready"]
+    assert status["service"]["pid"] == status["pid"] != house.process.pid
 
 
 @pytest.mark.parametrize("program", ["systemctl", "launchctl"])

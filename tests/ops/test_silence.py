@@ -46,7 +46,8 @@ async def test_explain_covers_a_stranger_and_a_missing_mention_before_anything_h
     ]
     await rig.ask("one")
     listed = (await house.cli("explain", "silence")).stdout
-    assert "madang pairing approve telegram" in listed and "stranger's words" not in listed
+    assert "madang pairing approve telegram" in listed
+    assert "stranger's words" not in listed
     assert (await house.cli("explain", "--json")).json["unanswered"] == []
 
 
@@ -77,7 +78,8 @@ async def test_a_queued_message_names_what_it_waits_for(house):
     await house.model.wait_for(1)
     await house.post("second")
     running, queued = await silence(house, "waiting"), await silence(house, "queued")
-    assert (queued.text, running.text) == ("second", "first") and running.run_id in queued.reason
+    assert (queued.text, running.text) == ("second", "first")
+    assert running.run_id in queued.reason
     await house.stop()
     assert [each.id for each in (await examine(house.home, house.env)).findings] == ["queue.waiting"]
     assert "No gateway is running" in (await house.cli("explain", queued.id)).stdout
@@ -113,5 +115,6 @@ async def test_a_failed_delivery_is_explained_and_retried_without_a_second_turn(
 
     await eventually(sent)
     again = await house.cli("outbox", "retry", "1")
-    assert again.code == 1 and "No undelivered message" in again.stderr
+    assert again.code == 1
+    assert "No undelivered message" in again.stderr
     assert len(house.model.requests) == 1

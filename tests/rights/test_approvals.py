@@ -40,7 +40,8 @@ async def test_an_allowlisted_command_runs_but_nothing_rides_along_with_it(desk,
     riders += [{"command": "ls", "env": {"PATH": "."}}, {"command": "ls", "workdir": ".."}]
     for arguments in riders:
         refusal = await desk.call("exec", authority=alone, **arguments)
-        assert "Nobody can be asked" in refusal and "tools.exec.allowlist" in refusal
+        assert "Nobody can be asked" in refusal
+        assert "tools.exec.allowlist" in refusal
     assert not (house.workspace / "made").exists()
     assert not await desk.approvals.recent(0)
 
@@ -135,7 +136,8 @@ async def test_the_terminal_is_asked_and_the_command_line_answers(house):
     assert approval["command"] == "echo x >> made"
     assert (await house.cli("approvals", "allow", approval["id"])).code == 0
     waits = [update for update in (await talk).updates if isinstance(update, Waiting)]
-    assert waits[0].token == approval["id"] and "echo x >> made" in waits[0].reason
+    assert waits[0].token == approval["id"]
+    assert "echo x >> made" in waits[0].reason
     assert (house.workspace / "made").read_text() == "x\n"
 
 

@@ -150,7 +150,9 @@ def test_endless_output_is_bounded_and_the_gap_is_marked():
     for piece in (b"start", *[b"x" * 500_000] * 8, b"end"):
         output.add(piece)
     text = output.since()
-    assert text.startswith("start") and text.endswith("end") and "2,000,008 characters were not kept" in text
+    assert text.startswith("start")
+    assert text.endswith("end")
+    assert "2,000,008 characters were not kept" in text
     assert len(text) < KEPT_CHARS + 100
     assert output.since(output.length - 4) == "xend"
 

@@ -45,6 +45,7 @@ async def test_runaway_text_is_discarded_but_a_long_table_is_not(desk, house):
     table = json.dumps([{"row": number, "state": "ok", "note": None} for number in range(1000)], indent=2)
     house.model.script(Reply("다시 확인하겠습니다. " * 12_000), Reply(table))
     outcome = await desk.say("go")
-    assert outcome.error_kind == "loop" and len(outcome.text) < 300
+    assert outcome.error_kind == "loop"
+    assert len(outcome.text) < 300
     assert (await desk.say("the table")).text == table
     assert "확인하겠습니다" not in house.model.requests[-1].text

@@ -120,7 +120,8 @@ def test_delegating_only_narrows(rights):
     found = rights(keys, replace(OWNER, via=("clerk",)).narrowed(ToolLimit("it is a sub-agent", deny=("message",))))
     assert "agents.entries.clerk.tools.deny" in found.refusal("exec")
     assert "it is a sub-agent" in found.refusal("message")
-    assert found.sandbox and not found.refusal("write")
+    assert found.sandbox
+    assert not found.refusal("write")
     assert not rights(keys, replace(OWNER, via=("removed",))).permitted(TOOLS)
 
 
@@ -136,7 +137,8 @@ def test_non_main_sandboxes_every_session_but_the_main_one(rights):
         "agents": {"defaults": {"sandbox": {"mode": "non-main"}}},
         "tools": {"sandbox": {"tools": {"deny": ["cron"]}}},
     }
-    assert not rights(keys).sandbox and not rights(keys).refusal("cron")
+    assert not rights(keys).sandbox
+    assert not rights(keys).refusal("cron")
     assert "tools.sandbox.tools.deny" in rights(keys, session="agent:main:slack:channel:c1").refusal("cron")
 
 

@@ -101,7 +101,8 @@ async def test_secrets_are_masked_in_tool_output_replies_streams_and_logs(desk, 
     assert "key: [masked]" in await desk.call("read", path="copy.txt")
     printed = await desk.call("exec", command=f"echo $WEATHER_KEY; cat {house.home.config_file}")
     assert printed.startswith("[masked]")
-    assert "fake-model-key" not in printed and "test-gateway-token" not in printed
+    assert "fake-model-key" not in printed
+    assert "test-gateway-token" not in printed
 
     house.model.script(Reply(f"It is {SECRET}."), Reply(f"It is {SECRET}."))
     answer = await house.say("tell me")
@@ -113,7 +114,8 @@ async def test_secrets_are_masked_in_tool_output_replies_streams_and_logs(desk, 
         raise ValueError(SECRET)
     except ValueError:
         logging.getLogger("some.library").exception("calling with %s", SECRET)
-    assert "calling with [masked]" in caplog.text and "ValueError: [masked]" in caplog.text
+    assert "calling with [masked]" in caplog.text
+    assert "ValueError: [masked]" in caplog.text
     assert SECRET not in caplog.text
 
 
@@ -145,4 +147,5 @@ async def test_rights_are_worked_out_once_and_again_after_an_edit(desk, house, m
     assert (desk.result, len(asked)) == ("ran", 1)
     house.configure(tools={"deny": ["exec"]})
     await desk.say(both)
-    assert "denied" in desk.result and len(asked) == 2
+    assert "denied" in desk.result
+    assert len(asked) == 2

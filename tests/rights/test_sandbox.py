@@ -84,7 +84,9 @@ async def test_state_and_other_workspaces_are_hidden_inside_a_wide_cwd(bubblewra
     await desk.call("exec", command="mv team moved")
     found = await desk.call("exec", command="find . -type f")
     assert "mine.txt" in found
-    assert "theirs.txt" not in found and "madang.json" not in found and "madang.db" not in found
+    assert "theirs.txt" not in found
+    assert "madang.json" not in found
+    assert "madang.db" not in found
 
 
 async def test_a_sandboxed_colleague_does_not_see_the_owners_memory(bubblewrap, desk, house):
@@ -92,7 +94,8 @@ async def test_a_sandboxed_colleague_does_not_see_the_owners_memory(bubblewrap, 
     house.write("memory/2026-01-01.md", "the safe is 99026481")
     await desk.open(tools={**FULL, "trusted": ["chat:colleague"]}, agents=sandboxed(workspaceAccess="ro"))
     seen = await desk.call("exec", "colleague", command="cat MEMORY.md memory/*.md")
-    assert "44179350" not in seen and "99026481" not in seen
+    assert "44179350" not in seen
+    assert "99026481" not in seen
     assert "44179350" in await desk.call("exec", command="cat MEMORY.md")
 
 
@@ -132,8 +135,10 @@ async def test_dockers_command_line_and_the_removal_of_its_container(desk, house
     workspace = house.workspace.resolve()
     assert {("--network", "none"), ("--cap-drop", "ALL"), ("--memory", "1g"), ("tools:1", "/bin/sh")} <= set(options)
     assert ("--mount", f"type=bind,source={workspace},target={workspace},readonly") in options
-    assert "--read-only" in argv and argv[-1] == "make test"
-    assert "wk-7Qm2" not in " ".join(argv) and "export WEATHER_KEY=wk-7Qm2" in environment
+    assert "--read-only" in argv
+    assert argv[-1] == "make test"
+    assert "wk-7Qm2" not in " ".join(argv)
+    assert "export WEATHER_KEY=wk-7Qm2" in environment
     assert not any(line.startswith("DOCKER_HOST") for line in environment.splitlines())
     await desk.call("process", action="kill", sessionId=desk.job_id())
     assert (docker / "rm.args").read_text().split() == ["rm", "--force", dict(options)["--name"]]
@@ -189,4 +194,5 @@ async def test_variables_in_an_agent_dir_are_hidden_inside_cwd(bubblewrap, desk,
         tools=FULL, agents={**sandboxed(workspaceAccess="ro"), "entries": {"main": {"agentDir": str(file.parent)}}}
     )
     seen = await desk.call("exec", command="echo $CITY; cat private/.env")
-    assert "Busan" in seen and "CITY=" not in seen
+    assert "Busan" in seen
+    assert "CITY=" not in seen

@@ -155,7 +155,8 @@ async def test_usage_is_broken_down_in_chat_and_on_the_command_line(desk, house)
     await desk.say("go", trigger="heartbeat")
     await desk.say("go", session="agent:other:main")
     told = (await desk.say("/usage today")).text
-    assert "- main: $0.20, 2,200 tokens, 2 calls" in told and "- heartbeat: $0.10" in told
+    assert "- main: $0.20, 2,200 tokens, 2 calls" in told
+    assert "- heartbeat: $0.10" in told
     assert "$" not in (await desk.say("/usage", "guest")).text
     assert "Budget: $0.10 of $2.00 today" in (await desk.say("/status", session="agent:other:main")).text
     await house.stop()
@@ -196,8 +197,11 @@ async def test_status_shows_a_cap_that_refuses_calls_before_it_is_reached(desk, 
     async def job(most):
         return (await desk.say("go", options=RunOptions(caps=(Cap("job:news", most),)))).error_kind
 
-    assert await job(0.01) == "budget" and list(await budgets(house)) == ["budget.dailyUsd of job news"]
-    assert await job(1) is None and await budgets(house) == {}
-    assert await job(0.1) == "budget" and await budgets(house)
+    assert await job(0.01) == "budget"
+    assert list(await budgets(house)) == ["budget.dailyUsd of job news"]
+    assert await job(1) is None
+    assert await budgets(house) == {}
+    assert await job(0.1) == "budget"
+    assert await budgets(house)
     clock.advance(86400)
     assert await budgets(house) == {}

@@ -61,5 +61,6 @@ def test_no_front_matter_costs_the_body(pieces):
 @pytest.mark.parametrize("rest", ["a: [\n" * 300, "a: " + "[" * 40_000 + "\n"], ids=["keys", "characters"])
 def test_front_matter_beyond_the_limits_is_cut_short_with_the_cause(rest):
     document = parse_document(f"---\nname: tea\n{rest}last: x\n---\nBody")
-    assert (document.fields["name"], document.body) == ("tea", "Body") and "last" not in document.fields
+    assert (document.fields["name"], document.body) == ("tea", "Body")
+    assert "last" not in document.fields
     assert "32,000 characters and 200 keys" in document.problems[0]

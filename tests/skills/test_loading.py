@@ -62,7 +62,8 @@ async def test_a_bad_skill_names_its_cause_and_stops_no_other(desk, house):
     (house.workspace / "skills/gone").symlink_to(house.folder / "nowhere")
     rows = desk.rows()
     for name, cause in causes.items():
-        assert rows[name]["status"] == "broken" and cause in rows[name]["reasons"][0]
+        assert rows[name]["status"] == "broken"
+        assert cause in rows[name]["reasons"][0]
     assert rows["plain"]["description"] == "Plain tea: Steeps leaves."
     assert "link to nothing" in desk.report()["problems"][0]
     await house.start()
@@ -127,7 +128,8 @@ async def test_the_commands_report_state_and_cost(desk, house):
     desk.add("tea", "Brews green tea.")
     desk.add("oolong", "Brews oolong tea.", needs={"requires": {"bins": ["pot"]}})
     listed = {row["name"]: row for row in await desk.json("list")}
-    assert listed["tea"]["eligible"] and not listed["oolong"]["eligible"]
+    assert listed["tea"]["eligible"]
+    assert not listed["oolong"]["eligible"]
     assert not any(row["warnings"] for row in listed.values())
     assert [row["name"] for row in await desk.json("search", "green", "tea")] == ["tea", "oolong"]
     assert (await desk.json("info", "tea"))["cost"]["promptTokens"] > 10

@@ -61,4 +61,5 @@ def test_real_skills_are_found_among_a_thousand_for_most_held_out_requests():
     real = benchmark["real_skills"](needs.shared("data/skills"))
     rows = benchmark["hits"]([*real, *benchmark["decoys"](real, 1000 - len(real))])
     found = [row[2] for row in rows if row[0] == "held out"]
-    assert len(found) >= 100 and sum(found) >= 0.9 * len(found)
+    assert len(found) >= 100
+    assert sum(found) >= 0.9 * len(found)

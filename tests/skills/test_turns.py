@@ -25,7 +25,8 @@ async def test_a_new_skill_is_used_in_a_conversation_that_began_without_it(desk,
     assert "tides" not in desk.last.text
     path = desk.add("tides", TIDES, "Run {baseDir}/table.sh", root=house.home.path / "skills")
     assert f"Run {path.parent}/table.sh" in await desk.call(f"{prefix}read", path=path)
-    assert TIDES in desk.last.text and "my boat is called Dawn" in desk.last.text
+    assert TIDES in desk.last.text
+    assert "my boat is called Dawn" in desk.last.text
 
 
 async def test_the_fitting_skill_arrives_described_however_many_there_are(desk, house, prefix):
@@ -33,8 +34,10 @@ async def test_the_fitting_skill_arrives_described_however_many_there_are(desk, 
     path = desk.add("tides", TIDES, "SECRET STEPS")
     await house.start()
     await house.say("when is low tide in Incheon?")
-    assert TIDES in desk.last.asked and str(path) in desk.last.asked
-    assert TIDES not in desk.last.system and "SECRET STEPS" not in desk.last.text
+    assert TIDES in desk.last.asked
+    assert str(path) in desk.last.asked
+    assert TIDES not in desk.last.system
+    assert "SECRET STEPS" not in desk.last.text
     assert "Reconciles ledger 217 " in await desk.call(f"{prefix}skill_search", query="ledger-217")
 
 
@@ -58,7 +61,8 @@ async def test_edits_removals_and_new_programs_count_on_the_next_turn(desk, hous
         return current
 
     first = await prompt()
-    assert "Brews green." in first and "oolong" not in first
+    assert "Brews green." in first
+    assert "oolong" not in first
     desk.add("tea", "Brews black.")
     assert "Brews black." in await prompt()
     (programs / "pot").write_text("#!/bin/sh\n")
@@ -86,11 +90,14 @@ async def test_a_thousand_skills_stay_in_budget_and_keep_the_prompt_stable(desk,
     (catalogue,) = [part["chars"] for part in facts["context"]["sections"] if part["name"] == "skills"]
     note = re.search(r"Skills that may fit.*</skill>", first.asked, re.DOTALL)[0]
     assert catalogue + len(note) <= budget
-    assert facts["skills"]["catalogue"].startswith("short") and facts["skills"]["withMessage"][0].startswith("ledger")
+    assert facts["skills"]["catalogue"].startswith("short")
+    assert facts["skills"]["withMessage"][0].startswith("ledger")
     await house.say("is the tide in?")
-    assert desk.last.system == first.system and TIDES in desk.last.asked
+    assert desk.last.system == first.system
+    assert TIDES in desk.last.asked
     await house.say("and the tide tomorrow?")
-    assert desk.last.text.count(TIDES) == 1 and "described earlier: tides" in desk.last.asked
+    assert desk.last.text.count(TIDES) == 1
+    assert "described earlier: tides" in desk.last.asked
     await house.say("thanks!")
     assert "may fit" not in desk.last.asked
 
@@ -158,7 +165,8 @@ async def test_an_agent_that_cannot_read_is_not_offered_skills_but_takes_their_c
     house.configure(tools={"profile": "minimal"})
     await house.start()
     await house.say("/tea")
-    assert "available_skills" not in desk.last.system and "Steep it." in desk.last.asked
+    assert "available_skills" not in desk.last.system
+    assert "Steep it." in desk.last.asked
     assert "could not open" in desk.rows()["tea"]["reasons"][0]
 
 
@@ -171,9 +179,11 @@ async def test_a_command_brings_the_instructions_with_the_message(desk, house):
     for text in ("/green_tea two cups", "/green-tea two", "/skill green-tea two"):
         await house.say(text)
         assert f"Pour two from {path.parent}." in desk.last.asked
-    assert "Green-Tea" not in desk.last.system and "<name>hidden</name>" in desk.last.system
+    assert "Green-Tea" not in desk.last.system
+    assert "<name>hidden</name>" in desk.last.system
     await house.say("use $green-tea and $hidden, for $5")
-    assert str(path) in desk.last.asked and "<name>hidden" not in desk.last.asked
+    assert str(path) in desk.last.asked
+    assert "<name>hidden" not in desk.last.asked
     assert "Session key" in (await house.say("/status")).text
     await house.say("/skill status")
     assert "Report on the pot." in desk.last.asked
@@ -181,7 +191,8 @@ async def test_a_command_brings_the_instructions_with_the_message(desk, house):
     assert "needs pot" in (await house.say("/oolong")).text
     for listing in ("/help", "/skill"):
         text = (await house.say(listing)).text
-        assert "green_tea" in text and "hidden" not in text
+        assert "green_tea" in text
+        assert "hidden" not in text
 
 
 async def test_a_dispatched_command_runs_its_tool_with_no_model_and_under_the_senders_rights(desk, house):
@@ -193,9 +204,12 @@ async def test_a_dispatched_command_runs_its_tool_with_no_model_and_under_the_se
     assert "42" in (await house.say("/run echo $((6 * 7))")).text
     assert (await house.say("/show menu.md")).text == "Green tea."
     refused = await desk.as_guest("/run touch made")
-    assert refused.status == "failed" and "Refused" in refused.text and not (house.workspace / "made").exists()
+    assert refused.status == "failed"
+    assert "Refused" in refused.text
+    assert not (house.workspace / "made").exists()
     assert not house.model.requests
-    assert (await house.say("what was that?")).status == "ok" and "Green tea." in desk.last.tool_results
+    assert (await house.say("what was that?")).status == "ok"
+    assert "Green tea." in desk.last.tool_results
 
 
 async def test_a_dispatched_command_waits_for_its_approval(desk, house):
@@ -234,7 +248,8 @@ async def test_a_rooms_list_narrows_the_skills_there_and_nowhere_else(desk, hous
 
         lounge, key = {"room": "lounge", "mention": True}, {"command": 'echo "[${#TILL_KEY}]"'}
         assert "[0]" in await call("exec", key, **lounge)
-        assert "Brews tea." in desk.last.system and "Brews coffee." not in desk.last.text
+        assert "Brews tea." in desk.last.system
+        assert "Brews coffee." not in desk.last.text
         assert "Counts the till." not in desk.last.text
         assert "this chat's skills" in (await house.explain())["skills"]["limitedBy"][0]
         assert "Refused" in await call("read", {"path": str(till)}, person="bob", **lounge)
@@ -242,5 +257,6 @@ async def test_a_rooms_list_narrows_the_skills_there_and_nowhere_else(desk, hous
         await rig.sees("not among this chat's skills", room="lounge")
         await rig.ask("none", room="quiet", mention=True)
         assert "available_skills" not in desk.last.system
-        assert "[12]" in await call("exec", key) and "Counts the till." in desk.last.system
+        assert "[12]" in await call("exec", key)
+        assert "Counts the till." in desk.last.system
         await house.stop()

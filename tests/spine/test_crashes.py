@@ -131,7 +131,8 @@ async def test_a_kill_in_a_tool_repeats_neither_it_nor_the_finished_call_before_
     assert (await answered(house, message)).text == "ack:a"
     assert marks() == ["done", "cut"]
     done, cut = house.model.requests[-1].tool_results
-    assert done == "marked done" and "outcome is unknown" in cut
+    assert done == "marked done"
+    assert "outcome is unknown" in cut
 
 
 async def test_a_waiting_client_gets_its_answer_across_a_kill_in_mid_stream(house):
@@ -159,7 +160,8 @@ async def test_an_input_that_keeps_crashing_is_parked_and_its_neighbours_are_not
             calm.set()
         await house.spawn(wait=crash == 4)
     parked = await answered(house, poison)
-    assert parked.status == "parked" and "madang explain" in parked.text
+    assert parked.status == "parked"
+    assert "madang explain" in parked.text
     assert (await answered(house, after)).text == "ack:after"
     assert (await answered(house, bystander)).text == "fine"
     assert "Parked: a message in agent:main:main" in (await house.cli("status")).stdout
@@ -168,7 +170,9 @@ async def test_an_input_that_keeps_crashing_is_parked_and_its_neighbours_are_not
 async def test_a_second_gateway_on_the_same_state_is_refused(house):
     await house.spawn()
     second = await house.cli("gateway", "run")
-    assert second.code == 1 and f"process {house.process.pid}" in second.stderr and "Traceback" not in second.stderr
+    assert second.code == 1
+    assert f"process {house.process.pid}" in second.stderr
+    assert "Traceback" not in second.stderr
     assert (await house.say("<<a>>")).text == "ack:a"
 
 

@@ -31,7 +31,8 @@ async def test_write_edit_and_read_work_together(use, house):
 async def test_an_edit_applies_whole_or_not_at_all(use, house):
     file = house.write("a.txt", "x y y")
     result = await use("edit", path="a.txt", edits=[{"oldText": "x", "newText": "1"}, {"oldText": "y", "newText": "2"}])
-    assert "edit 2 occurs 2 times" in result and file.read_text() == "x y y"
+    assert "edit 2 occurs 2 times" in result
+    assert file.read_text() == "x y y"
 
 
 async def test_an_edit_keeps_the_files_encoding_and_line_ends(use, house):

@@ -25,8 +25,10 @@ def user(text):
 async def test_user_selects_a_lasting_session_and_model_an_agent(client, house):
     for tag, model in (("a", "madang/coach"), ("b", "openclaw/coach")):
         answer = await client.chat.completions.create(model=model, user="U1", messages=[user(f"<<{tag}>>")])
-    assert answer.choices[0].message.content == "ack:b" and answer.usage.total_tokens > 0
-    assert "ack:a" in house.model.requests[1].text and "I am the coach." in house.model.requests[1].system
+    assert answer.choices[0].message.content == "ack:b"
+    assert answer.usage.total_tokens > 0
+    assert "ack:a" in house.model.requests[1].text
+    assert "I am the coach." in house.model.requests[1].system
     assert (await house.explain())["sessionKey"] == "agent:coach:openai-user:u1"
     assert [model.id async for model in client.models.list()] == ["madang", "madang/main", "madang/coach"]
 
@@ -36,13 +38,15 @@ async def test_without_user_the_callers_own_history_is_the_conversation(client, 
     for _ in range(2):
         await client.chat.completions.create(model="madang", messages=[*messages, user("q2")])
         request = house.model.requests[-1]
-        assert [text[-2:] for _, text in request.messages] == ["q1", "a1", "q2"] and "Be terse." in request.system
+        assert [text[-2:] for _, text in request.messages] == ["q1", "a1", "q2"]
+        assert "Be terse." in request.system
 
 
 async def test_openclaws_headers_choose_agent_session_and_model(client, house):
     headers = {"x-openclaw-agent-id": "coach", "x-openclaw-session-key": "work", "x-openclaw-model": "fake/big"}
     await client.chat.completions.create(model="openclaw", messages=[user("hi")], extra_headers=headers)
-    assert (await house.explain())["sessionKey"] == "agent:coach:work" and house.model.requests[0].model == "big"
+    assert (await house.explain())["sessionKey"] == "agent:coach:work"
+    assert house.model.requests[0].model == "big"
 
 
 async def streamed(client, **options):
@@ -55,7 +59,8 @@ async def test_a_stream_carries_each_step_once_and_ends_with_usage(client, house
     house.model.script(Reply(text="Let me look.", calls=[("read", {"path": "x"})]), "없습니다. Nothing there.")
     text, chunks = await streamed(client, stream_options={"include_usage": True})
     assert text == "Let me look.\n\n없습니다. Nothing there."
-    assert chunks[-2].choices[0].finish_reason == "stop" and chunks[-1].usage.completion_tokens > 0
+    assert chunks[-2].choices[0].finish_reason == "stop"
+    assert chunks[-1].usage.completion_tokens > 0
 
 
 async def test_a_stream_begins_while_the_model_is_still_writing(client, house):

@@ -20,7 +20,8 @@ async def test_a_failed_send_is_retried_without_being_overtaken_or_running_the_t
     for tag in "ab":
         await parts.runtime.submit(Input(tag, ROUTE, (Text(f"<<{tag}>>"),), Authority.of_owner("api"), "chat", ROOM))
     await eventually(lambda: "ack:b" in tries)
-    assert tries == ["ack:a", "ack:a", "ack:a", "ack:b"] and len(house.model.requests) == 2
+    assert tries == ["ack:a", "ack:a", "ack:a", "ack:b"]
+    assert len(house.model.requests) == 2
 
 
 async def test_what_cannot_be_delivered_is_kept_reported_and_can_be_sent_again(house):

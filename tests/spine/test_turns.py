@@ -32,15 +32,18 @@ async def test_explain_tells_route_context_steps_and_cost(house):
     assert [step["kind"] for step in facts["steps"]] == ["model", "tool", "model"]
     assert "SOUL.md" in [section["name"] for section in facts["context"]["sections"]]
     cost = facts["cost"]
-    assert cost["costUsd"] == pytest.approx((cost["input"] + 2 * cost["output"]) / 1e6) and cost["input"] > 0
-    assert facts["rights"]["owner"] and facts["delivery"]["state"] == "returned"
+    assert cost["costUsd"] == pytest.approx((cost["input"] + 2 * cost["output"]) / 1e6)
+    assert cost["input"] > 0
+    assert facts["rights"]["owner"]
+    assert facts["delivery"]["state"] == "returned"
     assert "tool read" in (await house.cli("explain", answer.run_id[:8])).stdout
 
 
 async def test_the_same_message_id_is_one_turn(house):
     await house.start()
     answers = [await house.say("<<a>>", id="same") for _ in range(2)]
-    assert answers[0].run_id == answers[1].run_id and answers[1].text == "ack:a"
+    assert answers[0].run_id == answers[1].run_id
+    assert answers[1].text == "ack:a"
     assert len(house.model.requests) == 1
 
 
@@ -76,7 +79,8 @@ async def test_followup_answers_each_message_in_order(house):
 
 async def test_steer_joins_the_running_turn_after_its_tool_call(house):
     answers = await busy_then(house, "steer", f"{READ} <<a>>")
-    assert len({answer.run_id for answer in answers}) == 1 and len(house.model.requests) == 2
+    assert len({answer.run_id for answer in answers}) == 1
+    assert len(house.model.requests) == 2
     text = house.model.requests[1].text
     assert text.index("marmalade") < text.index("<<b>>") < text.index("<<c>>")
 
@@ -87,8 +91,10 @@ async def test_steer_without_a_tool_boundary_is_a_followup(house):
 
 async def test_collect_merges_the_waiting_messages_into_one_turn(house):
     a, b, c = await busy_then(house, "collect", "<<a>>")
-    assert a.text == "ack:a" and b.run_id == c.run_id != a.run_id
-    assert "<<b>>" in house.model.requests[1].asked and "<<c>>" in house.model.requests[1].asked
+    assert a.text == "ack:a"
+    assert b.run_id == c.run_id != a.run_id
+    assert "<<b>>" in house.model.requests[1].asked
+    assert "<<c>>" in house.model.requests[1].asked
 
 
 async def test_interrupt_stops_the_turn_and_loses_no_message(house):
@@ -126,7 +132,8 @@ async def test_a_turn_past_its_deadline_fails_with_the_setting_to_change(house):
     await house.start()
     house.model.gate.clear()
     answer = await house.say("<<a>>")
-    assert (answer.status, answer.error_kind) == ("failed", "timeout") and "timeoutSeconds" in answer.text
+    assert (answer.status, answer.error_kind) == ("failed", "timeout")
+    assert "timeoutSeconds" in answer.text
 
 
 @pytest.mark.parametrize(
@@ -158,7 +165,8 @@ async def test_a_message_that_the_provider_refuses_is_kept_out_of_later_requests
     await house.say("<<a>>")
     failed = await house.say("poison")
     assert (failed.status, failed.error_kind) == ("failed", "request")
-    assert (await house.say("<<b>>")).text == "ack:b" and "ack:a" in house.model.requests[-1].text
+    assert (await house.say("<<b>>")).text == "ack:b"
+    assert "ack:a" in house.model.requests[-1].text
     assert (await house.explain(failed.run_id))["inputs"][0]["text"] == "poison"
 
 
@@ -168,7 +176,8 @@ async def test_a_fallback_takes_over_and_is_recorded(house):
     house.model.responder = lambda request: Reply(status=503) if request.model == "down" else None
     assert (await house.say("<<a>>")).text == "ack:a"
     layers = (await house.explain())["layers"]
-    assert layers["model"] == "fake/spare" and "fake/down" in layers["fallback"]
+    assert layers["model"] == "fake/spare"
+    assert "fake/down" in layers["fallback"]
 
 
 async def test_new_keeps_its_place_in_the_queue_and_needs_no_model(house):
@@ -186,7 +195,8 @@ async def test_session_settings_are_set_by_commands_and_outlive_a_restart(house)
     for command in ("/model fake/other", "/think high", "/queue collect"):
         assert (await house.say(command)).status == "ok"
     wrong = await house.say("/think harder")
-    assert wrong.status == "failed" and "medium" in wrong.text
+    assert wrong.status == "failed"
+    assert "medium" in wrong.text
     await house.stop()
     await house.start()
     status = (await house.say("/status")).text

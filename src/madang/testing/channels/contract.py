@@ -112,7 +112,8 @@ class ChannelContract:
         rig.add("broken", **rig.service.bad_account())
         await rig.start()
         broken = (await rig.statuses())["broken"]
-        assert broken["state"] == "failed" and broken["lastError"]
+        assert broken["state"] == "failed"
+        assert broken["lastError"]
         assert await rig.ask("fine") == ["ack:fine"]
 
     async def test_a_long_answer_is_split_and_nothing_is_lost(self, rig: Rig) -> None:
@@ -171,7 +172,8 @@ class ChannelContract:
         await rig.service.say("default", "ann", "break")
         await rig.sees(lambda _: True)
         notice, _ = await rig.ask("after")
-        assert len(notice) < 400 and "Traceback" not in notice
+        assert len(notice) < 400
+        assert "Traceback" not in notice
 
     async def test_a_target_reaches_a_person(self, rig: Rig) -> None:
         await rig.start()

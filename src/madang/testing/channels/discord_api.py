@@ -246,7 +246,8 @@ async def _body(request: web.Request) -> Json:
     form = await request.post()
     payload = form["payload_json"]
     file = form["files[0]"]
-    assert isinstance(payload, str) and isinstance(file, web.FileField)
+    assert isinstance(payload, str)
+    assert isinstance(file, web.FileField)
     return dict(json.loads(payload), file=Upload(file.filename, file.content_type, file.file.read()))
 
 
