@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from madang.testing import Household, eventually
-from madang.testing.cluster import Cluster
-from madang.testing.postgres import PostgresServer
+from tests.support.cluster import Cluster
+from tests.support.postgres import PostgresServer
 
 
 async def throughput(house: Household, sessions: int, seconds: float) -> float:

@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from madang.testing.campaign import CampaignReport, run_campaign
-from madang.testing.campaign.disk import SmallDisk, enter_private_mounts
+from tests.support.campaign import CampaignReport, run_campaign
+from tests.support.campaign.disk import SmallDisk, enter_private_mounts
 
 
 async def one(seed: int, faults: int, real_disk: bool) -> CampaignReport:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from madang.testing import Household, Reply, eventually
-from madang.testing.campaign.disk import SmallDisk, enter_private_mounts
+from tests.support.campaign.disk import SmallDisk, enter_private_mounts
 
 PAGE = 4096
 failed: list[str] = []

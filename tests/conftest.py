@@ -2,7 +2,6 @@ import os
 import random
 import signal
 import time
-from pathlib import Path
 
 import pytest
 from hypothesis.internal.conjecture import providers
@@ -11,8 +10,8 @@ from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
 from madang.testing import Household
 from madang.testing.ports import reserved_port
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 os.environ.setdefault("MADANG_TEST_TOOLS", str(ROOT / ".tools"))
 os.environ.setdefault("MADANG_TEST_SHARED", str(ROOT.parent / "shared"))
 # A shell's background job ignores Ctrl-C, and so would every command that a test starts and interrupts.

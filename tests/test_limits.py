@@ -20,8 +20,9 @@ from madang.personas.checks import check_personas
 from madang.skills.install.package import from_folder, from_zip
 from madang.system.files import read_stdin, stdin_lines
 from madang.testing import Reply
+from tests.support import ROOT
 
-PAGE = Path(__file__).parent.parent / "docs/limits.md"
+PAGE = ROOT / "docs/limits.md"
 
 
 def test_the_table_gives_each_settings_default(house):
@@ -57,7 +58,7 @@ def test_a_flow_beyond_a_limit_is_refused(house, text, cause):
 )
 async def test_an_mcp_server_beyond_a_limit_is_left_out_with_the_cause(house, monkeypatch, limit, value, cause):
     monkeypatch.setattr(f"madang.tools.mcp.connection.{limit}", value)
-    program = str(Path(__file__).parent / "tools/mcp_server.py")
+    program = str(ROOT / "tests/tools/mcp_server.py")
     server = {"command": sys.executable, "args": [program], "connectionTimeoutMs": 80_000}
     house.configure(mcp={"servers": {"kitchen": server}})
     await house.start()

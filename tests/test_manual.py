@@ -1,15 +1,14 @@
 """The manual's links lead somewhere, the commands that it shows exist, and its example files work."""
 
 import re
-from pathlib import Path
 
 import click
 import pytest
 
 from madang.cli.main import cli
 from madang.flows.files import read_plan
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

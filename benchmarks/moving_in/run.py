@@ -1,6 +1,6 @@
 """Begins conversations in the real OpenClaw, imports them, and checks that they continue in Madang.
 
-    python benchmarks/moving_in/run.py [--fixture tests/importing/openclaw_state.json] -- node PATH/openclaw.mjs
+    python benchmarks/moving_in/run.py [--fixture tests/ops/openclaw/openclaw_state.json] -- node PATH/openclaw.mjs
 
 Both gateways get a scratch HOME, and talk only to fakes on loopback. Run it without a network, since OpenClaw
 tries downloads at start-up.

@@ -2,14 +2,14 @@ import hmac
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 from aiohttp import web
 
 from madang.testing import eventually
 from madang.testing.channels.loopback import LoopbackService
+from tests.support import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples/pager-channel"
+EXAMPLE = ROOT / "examples/pager-channel"
 SECRET = "a-secret-of-the-pager"
 
 

@@ -2,15 +2,14 @@
 
 import re
 import textwrap
-from pathlib import Path
 
 import pyjson5
 import pytest
 
 from madang.config.manual import markdown
 from madang.testing import needs
+from tests.support import ROOT
 
-ROOT = Path(__file__).parents[2]
 FENCES = [
     pytest.param(textwrap.dedent(fence[1]), id=f"{page.name}-{number}")
     for page in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])

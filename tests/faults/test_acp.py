@@ -4,10 +4,10 @@ import asyncio
 import json
 import os
 import sys
-from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from madang.system.children import child
+from tests.support import ROOT
 
 EXAMPLES = int(os.environ.get("MADANG_TEST_EXAMPLES", "16"))
 CALL = {"sessionUpdate": "tool_call", "toolCallId": "a", "title": "Look", "kind": "read", "locations": [{"path": "a"}]}
@@ -31,7 +31,7 @@ NO_MESSAGES = ["{", "7", "[]", "[" * 5000, "9" * 5000, '{"id": [], "result": 1}'
 
 
 async def start_on_acp(house, **settings):
-    agent = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "backends/plain_acp_agent.py")]}
+    agent = {"command": sys.executable, "args": [str(ROOT / "tests/backends/plain_acp_agent.py")]}
     house.configure(agents={"defaults": {"runtime": {"type": "acp", "acp": agent}}}, **settings)
     await house.start()
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from madang.testing.campaign import run_campaign
-from madang.testing.campaign.running import ROUND
+from tests.support.campaign import run_campaign
+from tests.support.campaign.running import ROUND
 
 FAULTS = int(os.environ.get("MADANG_TEST_FAULTS", "15"))
 

@@ -16,6 +16,7 @@ from madang.testing.backends import TOOL_PREFIX, use_backend
 from madang.testing.clock import FakeClock
 from madang.tools.inventory import OWN_TOOLS
 from madang.triggers.status import lifecycle_status
+from tests.support import ROOT
 
 WRITE = '[[tool write {"path": "a.md", "content": "x"}]]'
 GUARD = """
@@ -177,7 +178,7 @@ async def test_a_hook_for_an_agent_that_does_not_exist_is_shown_as_broken(house,
 
 async def test_a_name_that_matches_no_tool_is_reported_once_the_tools_are_known(house, hook):
     hook("guard", "events: [before-tool]\ntools: [Bash, 'web_*', memory_write, kitchen__add, kitchen__sum]", GUARD)
-    program = str(Path(__file__).parent.parent / "tools/mcp_server.py")
+    program = str(ROOT / "tests/tools/mcp_server.py")
     server = {"command": sys.executable, "args": [program], "connectionTimeoutMs": 80_000}
     house.configure(mcp={"servers": {"kitchen": server}}, tools={"deny": ["canvas", "mcp__kitchen__crash"]})
     await house.start()

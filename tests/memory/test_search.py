@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -14,6 +13,7 @@ from madang.memory import embedders
 from madang.memory.search import with_view
 from madang.spending.ledger import SpendingLedger
 from madang.testing import needs
+from tests.support import ROOT
 
 FILLER = "".join(f"- Watered plant number {n} on the balcony\n" for n in range(300))
 
@@ -223,7 +223,7 @@ async def test_the_command_answers_each_line_of_its_input_with_a_line(house):
 
 def test_keyword_recall_meets_its_targets_on_a_fifth_of_the_questions():
     sets = [needs.shared(f"data/recall/{name}") for name in ("locomo", "klue")]
-    script = Path(__file__).parents[2] / "benchmarks/recall.py"
+    script = ROOT / "benchmarks/recall.py"
     rows = subprocess.run(
         [sys.executable, script, *sets, "--every=5"], capture_output=True, text=True, check=True
     ).stdout

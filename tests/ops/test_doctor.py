@@ -14,7 +14,7 @@ from madang.testing import backends
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.clock import FakeClock
-from madang.testing.postgres import PostgresServer
+from tests.support.postgres import PostgresServer
 
 TWO = {"entries": {"main": {"default": True}, "scout": {}}}
 # The doctor contacts no chat service, so nothing listens at this address.
@@ -288,7 +288,7 @@ async def test_a_damaged_index_is_rebuilt(house):
 
 
 async def test_with_postgresql_it_shows_workers_the_queue_and_what_the_cluster_lacks(house):
-    from madang.testing.cluster import Cluster
+    from tests.support.cluster import Cluster
 
     with PostgresServer() as server:
         async with Cluster(house, server.new_database()) as cluster:

@@ -13,7 +13,7 @@ from madang.core.runs import Input
 from madang.skills.report import check_skills
 
 
-class Desk:
+class SkilledHousehold:
     """Writes skills into a household, and looks at it as its owner and its guests would."""
 
     def __init__(self, house):
@@ -61,5 +61,5 @@ class Desk:
 
 
 @pytest.fixture
-def desk(house):
-    return Desk(house)
+def skilled(house):
+    return SkilledHousehold(house)

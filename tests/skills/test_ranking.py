@@ -6,6 +6,7 @@ import pytest
 from madang.skills.search import SkillSearch
 from madang.skills.skill import Skill
 from madang.testing import needs
+from tests.support import ROOT
 
 SKILLS = {
     "boards": "Manages cards in Trello.",
@@ -57,7 +58,7 @@ def test_a_listed_word_does_not_take_the_meanings_of_its_stem():
 
 
 def test_real_skills_are_found_among_a_thousand_for_most_held_out_requests():
-    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/skills.py"))
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/skills.py"))
     real = benchmark["real_skills"](needs.shared("data/skills"))
     rows = benchmark["hits"]([*real, *benchmark["decoys"](real, 1000 - len(real))])
     found = [row[2] for row in rows if row[0] == "held out"]

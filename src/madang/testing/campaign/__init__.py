@@ -1,5 +1,0 @@
-"""A seeded campaign of faults against a whole gateway. It needs Linux, for `/proc` and `prlimit`."""
-
-from madang.testing.campaign.running import CampaignReport, run_campaign
-
-__all__ = ["CampaignReport", "run_campaign"]

@@ -1,0 +1,3 @@
+from tests.support.crew import crew
+
+__all__ = ["crew"]

@@ -1,0 +1,3 @@
+from tests.support.owner import owner
+
+__all__ = ["owner"]

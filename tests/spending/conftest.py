@@ -1,0 +1,3 @@
+from tests.support.callers import callers
+
+__all__ = ["callers"]

@@ -1,0 +1,150 @@
+"""A call that gives no reply, or no counts, is still paid for."""
+
+import asyncio
+import base64
+import random
+
+import pytest
+
+from madang.core.events import TextDelta
+from madang.core.messages import Usage
+from madang.spending.ledger import SpendingLedger
+from madang.testing.household import eventually
+from madang.testing.model_server import Reply
+
+SENTENCE = "The garden needs water when the soil is dry and the sun has been out for days on end"
+PROSE = " ".join(random.Random(1).choices(SENTENCE.split(), k=4000))  # a token for each word
+KOREAN = "오늘 저녁에는 가족과 함께 마당에서 고기를 구워 먹기로 했습니다. "
+KOREAN_TOKENS = 19  # by o200k_base
+MODELS = [{"id": name, "cost": {"input": 1, "output": 100}} for name in ("model", "spare")]
+
+
+@pytest.fixture(params=["openai-completions", "anthropic-messages"])
+def provider(request, house):
+    house.live_at_midday()
+
+    def configure(**settings):
+        fake = {**house.model.provider(request.param), "models": MODELS, "maxRetries": 0, **settings}
+        house.configure(models={"providers": {"fake": fake}})
+
+    configure()
+    return configure
+
+
+async def spent(callers, column="output"):
+    return sum(row[column] for row in await SpendingLedger(callers.parts.store.db).rows(""))
+
+
+def cut(request):
+    """All of the text, and then the connection drops."""
+    delta = {"choices": [{"index": 0, "delta": {"content": PROSE}}]}
+    if request.wire == "anthropic-messages":
+        delta = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": PROSE}}
+    return Reply(raw=[delta], cut_after=1)
+
+
+def about(tokens):
+    return pytest.approx(tokens, rel=0.2)
+
+
+@pytest.mark.parametrize("budget", [{}, {"dailyUsd": 50}])
+async def test_a_cut_stream_is_charged_and_shows_in_usage(callers, house, provider, budget):
+    await callers.open(budget=budget)
+    house.model.responder = cut
+    assert (await callers.say("go")).error_kind == "network"
+    await house.stop()
+    total = (await house.cli("usage", "--json")).json["total"]
+    assert total["output"] == about(4000)
+    assert total["input"] == about(house.model.requests[0].tokens)
+    assert total["costUsd"] == about(0.4)
+
+
+async def test_each_retry_is_charged_and_must_fit_the_cap(callers, house, provider):
+    provider(maxRetries=3)
+    await callers.open(budget={"dailyUsd": 0.47})
+    house.model.responder = cut
+    assert (await callers.say("go")).error_kind == "budget"
+    assert len(house.model.requests) == 1
+
+
+async def test_a_stream_that_a_fallback_replaces_is_charged(callers, house, provider):
+    await callers.open(agents={"defaults": {"model": {"primary": "fake/model", "fallbacks": ["fake/spare"]}}})
+    house.model.responder = lambda request: cut(request) if request.body["model"] == "model" else "ok"
+    assert (await callers.say("go")).text == "ok"
+    assert await spent(callers) == about(4000)
+
+
+async def test_a_stream_that_times_out_is_charged(callers, house, provider):
+    provider(idleSeconds=0.5)
+    await callers.open()
+    house.model.script(Reply(PROSE, hold=asyncio.Event()))
+    assert (await callers.say("go")).error_kind == "timeout"
+    assert await spent(callers) == about(4000)
+
+
+async def test_a_stream_that_is_stopped_is_charged(callers, house, provider):
+    await callers.open()
+    seen = []
+    callers.parts.bus.listen(lambda event: seen.append(event.update.text) if type(event.update) is TextDelta else None)
+    house.model.script(Reply(PROSE, hold=asyncio.Event()))
+    message = await callers.post("go")
+    await eventually(lambda: len("".join(seen)) > len(PROSE) - 200)
+    await callers.say("/stop")
+    assert (await callers.outcome(message)).status == "stopped"
+    assert await spent(callers) == about(4000)
+
+
+async def test_a_reply_that_is_discarded_for_repeating_itself_is_charged(callers, house, provider):
+    await callers.open()
+    house.model.script("one more time " * 1200)
+    assert (await callers.say("go")).error_kind == "loop"
+    assert await spent(callers) >= 3000
+
+
+async def test_a_summary_that_is_cut_is_charged(callers, house, provider):
+    await callers.open()
+    house.model.responder = lambda _: Reply("ok", usage=Usage(10, 1))
+    for _ in range(4):
+        await callers.say(PROSE)
+    house.model.responder = cut
+    assert (await callers.say("/compact")).status == "failed"
+    assert await spent(callers) == about(4000 * (len(house.model.requests) - 4))
+
+
+@pytest.mark.parametrize("status", [400, 401, 429, 529])
+async def test_a_request_that_is_refused_outright_is_not_charged(callers, house, provider, status):
+    await callers.open()
+    house.model.responder = lambda _: Reply(status=status)
+    assert (await callers.say("go")).status == "failed"
+    assert await spent(callers, "calls") == 0
+
+
+async def test_korean_replies_with_no_counts_stay_within_a_tenth_of_the_cap(callers, house):
+    house.live_at_midday()
+    fake = {"models": [{"id": "model", "cost": {"input": 0, "output": 100}}]}
+    await callers.open(models={"providers": {"fake": fake}}, budget={"dailyUsd": 1})
+    written = []
+
+    def respond(request):
+        sentences = min(50, request.body["max_tokens"] // KOREAN_TOKENS)
+        written.append(sentences * KOREAN_TOKENS)
+        return Reply(raw=[{"choices": [{"delta": {"content": KOREAN * sentences}, "finish_reason": "stop"}]}])
+
+    house.model.responder = respond
+    while (await callers.say("go")).error_kind != "budget":
+        pass
+    assert 6000 < sum(written) <= 11_000
+
+
+async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(callers, house):
+    await callers.open(models={"providers": {"fake": {"models": MODELS}}}, budget={"dailyUsd": 0.2})
+    house.model.script(Reply(raw=[{"choices": [{"delta": {"content": f"{word} "}}]} for word in PROSE.split()]))
+    assert "was cut off here" in (await callers.say("go")).text
+    assert await spent(callers, "usd") == pytest.approx(0.2, rel=0.02)
+
+
+async def test_base64_that_would_pass_the_cap_is_not_sent(callers, house):
+    await callers.open(budget={"dailyTokens": 60_000})
+    blob = base64.b64encode(random.Random(1).randbytes(90_000)).decode()  # over 80,000 tokens by o200k_base
+    assert (await callers.say(blob)).error_kind == "budget"
+    assert not house.model.requests
