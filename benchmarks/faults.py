@@ -1,4 +1,4 @@
-"""The fault campaign at full size: python benchmarks/faults.py --faults 1000 --gateways 5"""
+"""The fault campaign at full size: python -m benchmarks.faults --faults 1000 --gateways 5"""
 
 import argparse
 import asyncio

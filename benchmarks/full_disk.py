@@ -1,4 +1,4 @@
-"""Each kind of write on a disk that is really full, and afterwards: python benchmarks/full_disk.py"""
+"""Each kind of write on a disk that is really full, and afterwards: python -m benchmarks.full_disk"""
 
 import asyncio
 import sys

@@ -67,7 +67,7 @@ async def test_a_post_that_backs_off_does_not_wait_for_the_clock_to_come_round_a
         parts.runtime.outbox.wake()
         return check(await parts.store.outbox.get("key"))
 
-    parts.extensions.couriers["chat"] = courier
+    parts.extensions.senders["chat"] = courier
     await parts.runtime.send("key", Destination("chat", "default", "ann"), Outgoing("Hello."))
     await eventually(lambda: stored(lambda post: post.error))
     clock.advance(hours=-3)
@@ -92,7 +92,7 @@ async def test_a_follow_up_that_failed_is_tried_again_after_the_clock_is_set_bac
         if len(tries) == 1:
             raise OSError("No space left on device")
 
-    parts.extensions.settlers["errand"] = settle
+    parts.extensions.completion_handlers["errand"] = settle
     route = Route(SessionKey("main", "main"), "default")
     await parts.runtime.submit(Input("m", route, (Text("Go."),), Authority.of_owner("api"), trigger="errand"))
     await eventually(lambda: tries)

@@ -14,8 +14,7 @@ from aiohttp.test_utils import TestServer
 
 from madang.core.codec import decode, encode
 from madang.core.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage, text_of
-from madang.core.models import ModelError, ModelRequest, ToolSpec
-from madang.core.turn import Allowance
+from madang.core.models import Allowance, ModelError, ModelRequest, ToolSpec
 from madang.extras import how_to_install
 from madang.testing.model_replies import server_sent
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.config.running.pidfile import presences
+from madang.config.running.pidfile import running_gateways
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def manager(house):
     yield use
     if state.exists():
         last = json.loads(state.read_text())
-        if last["pid"] in (each.pid for each in presences(house.home)):
+        if last["pid"] in (each.pid for each in running_gateways(house.home)):
             with suppress(ProcessLookupError):
                 os.kill(last["pid"], signal.SIGKILL)
         assert not last["unknown"]

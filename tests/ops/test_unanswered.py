@@ -101,11 +101,11 @@ async def test_a_failed_delivery_is_explained_and_retried_without_a_second_turn(
     async def blocked(*_):
         raise DeliveryError("The bot was blocked.", permanent=True)
 
-    couriers = house.parts.extensions.couriers
-    working, couriers["telegram"] = couriers["telegram"], blocked
+    senders = house.parts.extensions.senders
+    working, senders["telegram"] = senders["telegram"], blocked
     await rig.service.say("default", "ann", "<<kept>>")
     await silence(house, "undelivered", "blocked. It is kept; `madang outbox retry 1`")
-    couriers["telegram"] = working
+    senders["telegram"] = working
     assert (await house.cli("outbox", "retry", "--all", "--json")).json == {"queued": [1]}
     house.parts.runtime.outbox.wake()
     await rig.sees("ack:kept")

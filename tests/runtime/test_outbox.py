@@ -16,7 +16,7 @@ async def test_a_failed_send_is_retried_without_being_overtaken_or_running_the_t
         if len(tries) < 3:
             raise DeliveryError("502", retry_after=0.05)
 
-    parts.extensions.couriers["pigeon"] = courier
+    parts.extensions.senders["pigeon"] = courier
     for tag in "ab":
         await parts.runtime.submit(Input(tag, ROUTE, (Text(f"<<{tag}>>"),), Authority.of_owner("api"), "chat", ROOM))
     await eventually(lambda: "ack:b" in tries)
@@ -38,7 +38,7 @@ async def test_what_cannot_be_delivered_is_kept_reported_and_can_be_sent_again(h
     async def courier(delivery, save):
         sent.append(delivery.message.text)
 
-    parts.extensions.couriers["pigeon"] = courier
+    parts.extensions.senders["pigeon"] = courier
     assert await parts.store.outbox.retry(kept.id)
     assert await eventually(lambda: sent) == ["report"]
 

@@ -21,7 +21,7 @@ class Callers:
     async def open(self, clock=None, **config):
         self.house.configure(config)
         self.parts = await self.house.start(clock)
-        self.parts.extensions.couriers["chat"] = self._deliver
+        self.parts.extensions.senders["chat"] = self._deliver
         self.approvals = ApprovalStore(self.parts.store.db)
 
     async def _deliver(self, delivery, _save):

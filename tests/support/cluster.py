@@ -10,7 +10,7 @@ from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
 from madang.app.parts import Parts
 from madang.config.loading.loader import load_config
-from madang.config.running.pidfile import presences
+from madang.config.running.pidfile import running_gateways
 from madang.core.codec import Json
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import open_store
@@ -77,7 +77,7 @@ class Cluster:
 
     def gateways(self) -> dict[int, str]:
         """Each running gateway's URL, by process id."""
-        return {each.pid: each.url for each in presences(self.house.home)}
+        return {each.pid: each.url for each in running_gateways(self.house.home)}
 
     async def _spawn(self, *args: str) -> Process:
         with self.house.log.open("ab") as log:

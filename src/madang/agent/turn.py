@@ -16,9 +16,9 @@ from madang.core.codec import Json
 from madang.core.events import Emit, Retrying, TextDelta, Update, Waiting
 from madang.core.extensions import Extensions
 from madang.core.messages import AssistantMessage, Usage
-from madang.core.models import ModelError, ModelInfo, ModelRequest, Models, ThinkingLevel
+from madang.core.models import Allowance, ModelError, ModelInfo, ModelRequest, Models, ThinkingLevel
 from madang.core.runs import Run, Suspend
-from madang.core.turn import Allowance, Prompt, Toolbox, Transcript
+from madang.core.turn import Prompt, Toolbox, Transcript
 from madang.permissions.paths import resolve_path
 from madang.system.children import allowlisted
 

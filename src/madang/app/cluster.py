@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from urllib.parse import urlsplit
 
-from madang.app.deployment import Duties, Options
+from madang.app.deployment import LeaderServices, Options
 from madang.app.parts import Parts, Role
 from madang.core.clock import Clock
 from madang.core.errors import StorageError
@@ -42,7 +42,7 @@ class ClusterDeployment:
 
     @asynccontextmanager
     async def running(
-        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
+        self, parts: Parts, services: Services, leader_services: LeaderServices, drain_seconds: float
     ) -> AsyncIterator[None]:
         await install_schema(self._store.db)
         async with AsyncExitStack() as stack:
@@ -51,28 +51,28 @@ class ClusterDeployment:
             tasks = await stack.enter_async_context(Background())
             if parts.role == "gateway":
                 parts.webhooks.append(WebhookRelay(parts.http, partial(self._other_leader, parts)))
-                tasks.start(lead_when_free(self._conninfo, duties, partial(self._announce, parts)), "leading")
+                tasks.start(lead_when_free(self._conninfo, leader_services, partial(self._announce, parts)), "leading")
             # A command that finds no worker runs its turns itself, as it does without a cluster.
             if parts.role == "worker" or (
                 parts.role == "embedded" and not await self._store.db.transact(roster.workers)
             ):
-                await self._work(stack, around, drain_seconds)
+                await self._work(stack, services, drain_seconds)
             else:
                 tasks.start(self._watch_workers(parts), "watching workers")
             yield
 
-    async def _work(self, stack: AsyncExitStack, around: Services, drain_seconds: float) -> None:
+    async def _work(self, stack: AsyncExitStack, services: Services, drain_seconds: float) -> None:
         from madang.runtime.cluster.worker import Worker
 
-        slots = self._options.slots or around.config.current.agents.defaults.max_concurrent
-        worker = Worker(around, self._conninfo, self.dispatcher, self._options.agents, slots)
+        slots = self._options.slots or services.config.current.agents.defaults.max_concurrent
+        worker = Worker(services, self._conninfo, self.dispatcher, self._options.agents, slots)
 
         def look_again() -> None:  # a /stop may have been among the missed events
             for session in worker.sessions.values():
                 self.bus.publish_here(Event(session, Nudged()))
 
         self.bus.on_gap = look_again
-        await stack.enter_async_context(worker.running(Drainer(around, self.dispatcher.wake).advance, drain_seconds))
+        await stack.enter_async_context(worker.running(Drainer(services, self.dispatcher.wake).advance, drain_seconds))
 
     async def _announce(self, parts: Parts, backend: int) -> None:
         url = self._options.advertise or parts.url

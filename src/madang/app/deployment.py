@@ -16,7 +16,7 @@ from madang.runtime.dispatcher import LocalDispatcher
 from madang.runtime.drain import Drainer
 
 # The channel connections, the scheduler, the outbox and recovery.
-Duties = Callable[[], AbstractAsyncContextManager[Any]]
+LeaderServices = Callable[[], AbstractAsyncContextManager[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Deployment(Protocol):
     def dispatcher(self) -> Dispatcher: ...
 
     def running(
-        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
+        self, parts: Parts, services: Services, leader_services: LeaderServices, drain_seconds: float
     ) -> AbstractAsyncContextManager[None]: ...
 
 
@@ -52,10 +52,10 @@ class SingleProcess:
 
     @asynccontextmanager
     async def running(
-        self, parts: Parts, around: Services, duties: Duties, drain_seconds: float
+        self, parts: Parts, services: Services, leader_services: LeaderServices, drain_seconds: float
     ) -> AsyncIterator[None]:
-        drainer = Drainer(around, self.dispatcher.wake)
-        async with duties() if parts.role == "gateway" else nullcontext():
+        drainer = Drainer(services, self.dispatcher.wake)
+        async with leader_services() if parts.role == "gateway" else nullcontext():
             self.dispatcher.open(drainer.advance)
             try:
                 yield

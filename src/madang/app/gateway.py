@@ -59,10 +59,10 @@ async def open_gateway(
         stack.push_async_callback(http.close)
         models = ModelPool(live, http, clock)
 
-        placement = _in_cluster(role, store, clock, options) if clustered else SingleProcess(live, clock)
-        around = Services(live, store, models, extensions, placement.bus, clock)
-        runtime = Runtime(around, placement.dispatcher)
-        parts = Parts(role, live, store, clock, placement.bus, http, models, runtime, extensions, url)
+        deployment = _in_cluster(role, store, clock, options) if clustered else SingleProcess(live, clock)
+        services = Services(live, store, models, extensions, deployment.bus, clock)
+        runtime = Runtime(services, deployment.dispatcher)
+        parts = Parts(role, live, store, clock, deployment.bus, http, models, runtime, extensions, url)
         _install_features(parts)
         for resource in parts.resources:
             await stack.enter_async_context(resource())
@@ -72,7 +72,9 @@ async def open_gateway(
         if role != "worker":
             stack.enter_context(announced(config.home, GatewayInfo(os.getpid(), role, url, token), shared=clustered))
         await stack.enter_async_context(_running(live.watch(), "config watcher"))
-        await stack.enter_async_context(placement.running(parts, around, partial(_duties, parts), drain_seconds))
+        await stack.enter_async_context(
+            deployment.running(parts, services, partial(_leader_services, parts), drain_seconds)
+        )
         yield parts
 
 
@@ -83,7 +85,7 @@ def _in_cluster(role: Role, store: Store, clock: Clock, options: Options) -> Dep
 
 
 @asynccontextmanager
-async def _duties(parts: Parts) -> AsyncIterator[None]:
+async def _leader_services(parts: Parts) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         for service in parts.services.values():
             await stack.enter_async_context(service())

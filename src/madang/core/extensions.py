@@ -11,10 +11,10 @@ from madang.core.delivery import Delivery, DeliverySender
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
 from madang.core.messages import Entry, ToolCall, ToolResult
-from madang.core.models import ModelInfo, ModelRequest
+from madang.core.models import Allowance, ModelInfo, ModelRequest
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Access, Tool, ToolContext
-from madang.core.turn import Allowance, Backend, PromptSection, Turn
+from madang.core.turn import Backend, PromptSection, Turn
 
 Meter = Callable[[Run, ModelInfo, ModelRequest], AbstractAsyncContextManager[Allowance]]
 
@@ -80,8 +80,8 @@ class Extensions:
     # After a turn
     outcome_filters: list[Callable[[Run, Outcome], Outcome]] = field(default_factory=list)
     # By trigger. Called at least once for each finished input, across crashes, so they must be idempotent.
-    settlers: dict[str, Callable[[Input, Result], Awaitable[None]]] = field(default_factory=dict)
-    couriers: dict[str, DeliverySender] = field(default_factory=dict)  # by `Destination.channel`
+    completion_handlers: dict[str, Callable[[Input, Result], Awaitable[None]]] = field(default_factory=dict)
+    senders: dict[str, DeliverySender] = field(default_factory=dict)  # by `Destination.channel`
     on_delivery: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)  # sent, or failed for good
     # A transcript has ended: the input that ended it, the reason (new, reset, daily, idle, fresh), its entries.
     on_reset: list[Callable[[Input, str, Sequence[Entry]], Awaitable[None]]] = field(default_factory=list)

@@ -4,15 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.events import Emit
-from madang.core.messages import AssistantMessage, Message
-
-if TYPE_CHECKING:
-    from madang.core.turn import Allowance
+from madang.core.messages import AssistantMessage, Message, Usage
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "adaptive", "max", "ultra"]
 ErrorKind = Literal[
@@ -70,8 +67,16 @@ class ModelRequest:
     max_tokens: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """Permission to make one paid call. `report` takes what was used."""
+
+    report: Callable[[Usage], None]
+    max_tokens: int | None = None  # the longest reply that the caps still cover
+
+
 # Entered around each request to a provider, as a retry is billed like any other.
-RequestMeter = Callable[[ModelRequest], AbstractAsyncContextManager["Allowance"]]
+RequestMeter = Callable[[ModelRequest], AbstractAsyncContextManager[Allowance]]
 
 
 class ModelError(MadangError):

@@ -1,13 +1,13 @@
 """What a backend is given to advance a run, whether it is our own loop, a CLI or an ACP agent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from madang.core.events import Update
-from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, Usage, UserMessage
-from madang.core.models import ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
+from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, UserMessage
+from madang.core.models import Allowance, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
 from madang.core.runs import Input, Outcome, Run, Suspend
 
 
@@ -30,14 +30,6 @@ class Prompt:
     @property
     def text(self) -> str:
         return "\n\n".join(section.text for section in self.sections if section.text)
-
-
-@dataclass(frozen=True, slots=True)
-class Allowance:
-    """Leave to make one paid call. `report` takes what was used."""
-
-    report: Callable[[Usage], None]
-    max_tokens: int | None = None  # the longest reply that the caps still cover
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,9 +31,11 @@ Count = Annotated[int, Field(ge=1, le=200)]
 class DirectoryTools:
     """The tools that list agents and sessions, and read a session's history."""
 
-    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
+    def __init__(
+        self, config: LiveConfig, delegations: DelegationService, personas: Personas, sessions: Sessions
+    ) -> None:
         self._config = config
-        self._desk = desk
+        self._delegations = delegations
         self._personas = personas
         self._sessions = sessions
 
@@ -78,11 +80,11 @@ class DirectoryTools:
         run = ctx.run
         found = list[Json]()
         agent = self._config.current.agent(agent_id).id if agent_id else None
-        since = self._desk.clock.now() - active_minutes * 60 if active_minutes else 0
+        since = self._delegations.clock.now() - active_minutes * 60 if active_minutes else 0
         children = await self._children(run)
         for session in await self._sessions.recent(agent, _SEARCHED, since):
             if len(found) < limit and self._sees(run, session.key, children) and await self._has_any(run, session.key):
-                idle = round((self._desk.clock.now() - session.updated_at) / 60)
+                idle = round((self._delegations.clock.now() - session.updated_at) / 60)
                 found.append({"sessionKey": str(session.key), "agentId": session.key.agent, "idleMinutes": idle})
         return dumps({"sessions": found})
 
@@ -109,7 +111,9 @@ class DirectoryTools:
         return dumps({"sessionKey": str(key), "total": len(said), "messages": said[::-1][offset:][:limit][::-1]})
 
     async def _children(self, run: Run) -> set[SessionKey]:
-        return {each.target for each in await self._desk.store.requested_by(run.session) if each.kind == SUBAGENT}
+        return {
+            each.target for each in await self._delegations.store.requested_by(run.session) if each.kind == SUBAGENT
+        }
 
     def _sees(self, run: Run, key: SessionKey, children: set[SessionKey]) -> bool:
         config = self._config.current

@@ -57,9 +57,9 @@ async def store_reply(store: Delegations, id: str, text: str, agent: str | None 
 class ExternalRooms:
     """Exchanges handoffs and tool calls with programs that run in tmux."""
 
-    def __init__(self, config: LiveConfig, desk: DelegationService) -> None:
+    def __init__(self, config: LiveConfig, delegations: DelegationService) -> None:
         self._config = config
-        self._desk = desk
+        self._delegations = delegations
 
     @cached_property
     def tool(self) -> Tool:
@@ -67,8 +67,8 @@ class ExternalRooms:
 
     async def _reply(self, ctx: ToolContext, id: Annotated[str, "From the handoff's first line"], message: str) -> str:
         """Answer a handoff from another agent. Only this reaches it."""
-        found = await store_reply(self._desk.store, id, message, ctx.run.agent.id)
-        await self._desk.intake.nudge(found.target)
+        found = await store_reply(self._delegations.store, id, message, ctx.run.agent.id)
+        await self._delegations.intake.nudge(found.target)
         return f"Sent to {found.requester.agent}."
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
@@ -95,8 +95,8 @@ class ExternalRooms:
 
     async def _hand_over(self, input: Input) -> Outcome:
         config = self._config.current
-        store = self._desk.store
-        now = self._desk.clock.now()
+        store = self._delegations.store
+        now = self._delegations.clock.now()
         room = room_of(config, input.session.agent)
         id = input.data[WORKS_ON]
         waiting = await store.in_pool(f"room:{room.agent}")
@@ -118,7 +118,7 @@ class ExternalRooms:
                 paster = Paster(config, room.session, room.prompt)
                 await paster.send(text, _LOOK_SECONDS, on_pasted=on_pasted, pasted=pasted, from_agent=True)
             except (NotReadyError, NotFoundError) as error:
-                raise Suspend(f"Queued. {error}", self._desk.clock.now() + pause) from None
+                raise Suspend(f"Queued. {error}", self._delegations.clock.now() + pause) from None
             await store.note(id, sent=True)
         if not found.report.data["wanted"]:
             return Outcome("ok", f'Delivered to the room "{room.session}".')

@@ -41,9 +41,11 @@ _SHOWN_CHARS = 2000
 class Handoffs:
     """The `sessions_send` tool."""
 
-    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, sessions: Sessions) -> None:
+    def __init__(
+        self, config: LiveConfig, delegations: DelegationService, personas: Personas, sessions: Sessions
+    ) -> None:
         self._config = config
-        self._desk = desk
+        self._delegations = delegations
         self._personas = personas
         self._sessions = sessions
 
@@ -73,16 +75,16 @@ class Handoffs:
         source_id = f"{HANDOFF}:{call_key(ctx)}"
         id = run_id_for(source_id)
         wanted = mode != "notify"
-        if not await self._desk.store.get(id):
+        if not await self._delegations.store.get(id):
             if not message.strip():
                 raise ToolError("The message is empty.")
             work = await self._work(ctx, source_id, message, agent_id, session_key, label)
             room = f"room:{work.session.agent}" if work.options.backend else None
             new = Delegation(id, HANDOFF, work.data["name"], work.session, report_for(ctx, work, wanted=wanted), room)
             crowded = f"{_MOST_OPEN} of your handoffs are unanswered. Wait, or cancel some with `subagents`."
-            await self._desk.open(new, work, _MOST_OPEN, crowded)
+            await self._delegations.open(new, work, _MOST_OPEN, crowded)
         waits = wanted and timeout_seconds > 0
-        for found in await self._desk.wait(ctx, [id], timeout_seconds) if waits else ():
+        for found in await self._delegations.wait(ctx, [id], timeout_seconds) if waits else ():
             if found.outcome:
                 return result_text(found, found.outcome)
         note = "The answer will come as a message. Do not send it again." if wanted else "No answer will come."

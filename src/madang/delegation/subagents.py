@@ -57,9 +57,9 @@ _LISTED = 20
 class Subagents:
     """The tools that start and manage sub-agents."""
 
-    def __init__(self, config: LiveConfig, desk: DelegationService, personas: Personas, models: Models) -> None:
+    def __init__(self, config: LiveConfig, delegations: DelegationService, personas: Personas, models: Models) -> None:
         self._config = config
-        self._desk = desk
+        self._delegations = delegations
         self._personas = personas
         self._models = models
 
@@ -128,7 +128,7 @@ class Subagents:
         most = settings.max_children_per_agent
         crowded = f"{most} sub-agents are already at work (subagents.maxChildrenPerAgent). Wait for one, or cancel it."
         new = Delegation(id, SUBAGENT, name, work.session, report_for(ctx, work), f"{parent}:{data['depth']}")
-        await self._desk.open(new, work, most, crowded)
+        await self._delegations.open(new, work, most, crowded)
         return dumps({"status": "accepted", "runId": id, "childSessionKey": str(work.session)})
 
     def _who(self, config: Config, ctx: ToolContext, name: str | None) -> tuple[str, Definition, bool]:
@@ -193,23 +193,23 @@ class Subagents:
     ) -> str:
         """List, wait for, steer or cancel your sub-agents and handoffs."""
         authority = ctx.run.authority
-        desk = self._desk
-        mine = [each for each in await desk.store.requested_by(ctx.run.session) if _may_manage(authority, each)]
+        delegations = self._delegations
+        mine = [each for each in await delegations.store.requested_by(ctx.run.session) if _may_manage(authority, each)]
         chosen = [_named(mine, name) for name in filter(None, (task_id, *(task_ids or ())))]
         unfinished = [each for each in mine if not each.outcome]
         if action == "list":
             shown = chosen or [each for each in mine if not each.outcome or each in mine[-_LISTED:]]
             return dumps({"tasks": [_summary(each) for each in shown]})
         if action == "cancel":
-            return f"Cancelled {await desk.cancel(ctx, chosen or unfinished)} task(s)."
+            return f"Cancelled {await delegations.cancel(ctx, chosen or unfinished)} task(s)."
         if action == "steer":
             return await self._steer(ctx, chosen or unfinished, message or "")
         if not chosen:
             key = call_key(ctx)
-            queued = {each.source_id for each in await desk.store.queued(ctx.run.session)}
+            queued = {each.source_id for each in await delegations.store.queued(ctx.run.session)}
             own = (each for each in mine if serves(each, ctx))
             chosen = [e for e in own if not e.outcome or e.report.source_id in queued or e.taken_by == key]
-        found = await desk.wait(ctx, [each.id for each in chosen], timeout_seconds)
+        found = await delegations.wait(ctx, [each.id for each in chosen], timeout_seconds)
         later = "is still at work. Its result will come as a message."
         lines = (result_text(e, e.outcome) if e.outcome else f"[{e.id} {later}]" for e in found)
         return "\n\n".join(lines) or "There is nothing to wait for."
@@ -225,9 +225,9 @@ class Subagents:
             first = replace(first, preamble=caution(ctx), history=())
             return replace(first, source_id=source_id, content=(Text(message),), options=options)
 
-        if not await self._desk.store.add_step(child.id, step):
+        if not await self._delegations.store.add_step(child.id, step):
             raise ToolError(f"{child.id} has already ended. Spawn another.")
-        await self._desk.intake.nudge(child.target)
+        await self._delegations.intake.nudge(child.target)
         return f"{child.id} will read it before its next step."
 
     async def admit(self, turn: Turn) -> None:
@@ -236,11 +236,13 @@ class Subagents:
         if input.trigger != SUBAGENT:
             return
         parent = input.authority.via[-1]
-        ids = [each.id for each in await self._desk.store.in_pool(f"{parent}:{input.data['depth']}")]
+        ids = [each.id for each in await self._delegations.store.in_pool(f"{parent}:{input.data['depth']}")]
         if input.data[WORKS_ON] not in ids:
             raise MadangError("This sub-agent was cancelled.")
         if ids.index(input.data[WORKS_ON]) >= self._config.current.settings(parent).subagents.max_concurrent:
-            raise Suspend("Waiting for a place (subagents.maxConcurrent).", self._desk.clock.now() + _RECHECK_SECONDS)
+            raise Suspend(
+                "Waiting for a place (subagents.maxConcurrent).", self._delegations.clock.now() + _RECHECK_SECONDS
+            )
 
 
 def _may_manage(authority: Authority, found: Delegation) -> bool:

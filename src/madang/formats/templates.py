@@ -6,6 +6,7 @@ from typing import Any
 
 from madang.core.codec import dumps
 
+FOLDER_MARK = re.compile(r"\{baseDir\}|\$\{(?:CLAUDE|HERMES)_SKILL_DIR\}")  # stands for a skill's own folder
 PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s](?:[^{}]*[^{}\s])?)\s*\}\}")
 _STEP = re.compile(r"\[([0-9]{1,9})\]|([^.\[\]]+)")
 

@@ -9,9 +9,8 @@ from dataclasses import replace
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice, Retrying
 from madang.core.messages import AssistantMessage, Usage
-from madang.core.models import MAYBE_BILLED, ModelError, ModelRequest, RequestMeter
+from madang.core.models import MAYBE_BILLED, Allowance, ModelError, ModelRequest, RequestMeter
 from madang.core.tokens import prompt_tokens
-from madang.core.turn import Allowance
 from madang.models import failures, quirks
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable

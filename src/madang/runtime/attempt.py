@@ -52,13 +52,19 @@ class Services:
 class Attempt:
     """Advances one claimed run."""
 
-    def __init__(self, around: Services, claim: Claim, window: CachedTranscript) -> None:
+    def __init__(self, services: Services, claim: Claim, window: CachedTranscript) -> None:
         self.claim = claim
         self.run: Run | None = None
         self.transcript = StoredTranscript(
-            around.store, claim, window, QueuePolicy(around.config).steers, self._message_of, self._fit, self._is_native
+            services.store,
+            claim,
+            window,
+            QueuePolicy(services.config).steers,
+            self._message_of,
+            self._fit,
+            self._is_native,
         )
-        self._around = around
+        self._services = services
         self._turn: LiveTurn | None = None
         self._measured: tuple[ModelInfo, ContextUsage] | None = None
         self._deadline: asyncio.Timeout | None = None
@@ -68,13 +74,13 @@ class Attempt:
         claim = self.claim
         last = self.claim.inputs[-1]
         sources = tuple(input.source_id for input in claim.inputs)
-        self._around.bus.publish(Event(last.session, update, claim.run_id, sources, last.trigger, last.destination))
+        self._services.bus.publish(Event(last.session, update, claim.run_id, sources, last.trigger, last.destination))
 
     async def look_again(self) -> None:
         """Something stored about the session has changed; it may be a request to stop."""
         self._nudge.set()
         with suppress(StorageError):
-            if reason := await self._around.store.runs.stop_reason(self.claim.run_id):
+            if reason := await self._services.store.runs.stop_reason(self.claim.run_id):
                 self.claim.stop_reason = reason
                 if self._deadline and not self._deadline.expired():
                     self._deadline.reschedule(0)
@@ -117,7 +123,7 @@ class Attempt:
                 late = "The turn took too long and was stopped. Its limit is the agent's or the job's timeoutSeconds."
                 return _stopped(claim.stop_reason) if claim.stop_reason else Outcome("failed", late, "timeout")
             log.exception("Run %s failed", claim.run_id)
-            claim.record["internalError"] = self._around.extensions.mask.text(repr(error))
+            claim.record["internalError"] = self._services.extensions.mask.text(repr(error))
             return Outcome("failed", f"Something went wrong inside Madang. See `madang explain {claim.run_id}`.", "bug")
         finally:
             self._deadline = None
@@ -126,10 +132,10 @@ class Attempt:
                 self._turn.flush()
 
     async def _advance(self, deadline: asyncio.Timeout, worked: float) -> Outcome:
-        around = self._around
+        services = self._services
         claim = self.claim
         first = self.claim.inputs[0]
-        config = around.config.current
+        config = services.config.current
         session = first.session
         agent = config.agent(session.agent)
         seconds = first.options.timeout_seconds or config.settings(agent.id).timeout_seconds
@@ -145,11 +151,11 @@ class Attempt:
         if not (begun or several or first.options.backend):
             await self.transcript.admit(claim.inputs)
         turn = self._turn = LiveTurn(
-            self.run, self.transcript, claim, config, around.models, around.extensions, self.publish, self._nudged
+            self.run, self.transcript, claim, config, services.models, services.extensions, self.publish, self._nudged
         )
         if claim.resumed and claim.crashes:
             turn.step("resumed", reason="the process ended in the middle of this run")
-        chain = model_chain(first, claim.session.settings.get("model"), around.models)
+        chain = model_chain(first, claim.session.settings.get("model"), services.models)
         turn.model = chain[0]
         await turn.prepare()
         if not self.transcript.viewer.sees_all:
@@ -157,53 +163,53 @@ class Attempt:
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
-        return await advance(turn, chain, around.extensions)
+        return await advance(turn, chain, services.extensions)
 
     def _is_native(self) -> bool:
         return bool(self._turn and self._turn.model and self._turn.model.backend == "native")
 
     async def _reset_if_due(self, input: Input) -> None:
-        around = self._around
+        services = self._services
         active_at = self.claim.session.active_at
         reason: str | None = None
         if input.options.fresh:
             reason = "new" if input.trigger == "chat" else "fresh"
         elif active_at and input.trigger == "chat":
-            reason = due_reset(around.config.current, input, last_activity=active_at, now=around.clock.now())
+            reason = due_reset(services.config.current, input, last_activity=active_at, now=services.clock.now())
         if not reason or not self.transcript.entries:
             return
         self.claim.record["reset"] = reason
-        for listener in around.extensions.on_reset:
+        for listener in services.extensions.on_reset:
             try:
                 await listener(input, reason, self.transcript.entries)
             except (MadangError, OSError) as error:  # a reset is the way out of trouble, so nothing may block it
                 log.warning("While resetting %s: %s", input.session, error)
                 self.claim.record["reset"] = f"{reason} ({error})"
-        await around.store.claims.new_transcript(self.claim)
+        await services.store.claims.new_transcript(self.claim)
         self.transcript.window = CachedTranscript()
 
     async def _message_of(self, input: Input, history: Sequence[Entry]) -> UserMessage:
         assert self.run
-        around = self._around
-        now = datetime.fromtimestamp(around.clock.now(), around.config.current.timezone(input.session.agent))
+        services = self._services
+        now = datetime.fromtimestamp(services.clock.now(), services.config.current.timezone(input.session.agent))
         notes = [f"Time: {now:%a %Y-%m-%d %H:%M %Z}", input.preamble]
-        notes += [await source(self.run, input, history) for source in around.extensions.preambles]
+        notes += [await source(self.run, input, history) for source in services.extensions.preambles]
         return _stored_as(input, "\n".join(filter(None, notes)))
 
     async def _fit(self, messages: Sequence[UserMessage]) -> bool:
         assert self._turn and self._turn.model
-        around = self._around
+        services = self._services
         turn = self._turn
         model = self._turn.model
         if not self._measured or self._measured[0] != model:
-            scale = await learned_scale(History(around.store.db), turn.run.session, model)
-            settings = around.config.current.settings(turn.run.agent.id).compaction
+            scale = await learned_scale(History(services.store.db), turn.run.session, model)
+            settings = services.config.current.settings(turn.run.agent.id).compaction
             self._measured = model, measure(turn.request(model), model, settings, scale)
         fill = self._measured[1]
         return fill.scale.tokens(messages_size(messages)) <= fill.message_room
 
     async def _nudged(self, until: float | None) -> None:
-        clock = self._around.clock
+        clock = self._services.clock
         latest = clock.now() + _NUDGE_RECHECK_SECONDS
         waits = [asyncio.create_task(w) for w in (self._nudge.wait(), clock.sleep_until(min(until or latest, latest)))]
         try:

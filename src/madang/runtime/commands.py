@@ -29,14 +29,14 @@ class Acknowledge:
 class BasicCommands:
     """`/new`, `/stop`, `/status`, `/model` and the like."""
 
-    def __init__(self, around: Services, runtime: Runtime) -> None:
-        self._around = around
-        self._store = around.store
+    def __init__(self, services: Services, runtime: Runtime) -> None:
+        self._services = services
+        self._store = services.store
         self._runtime = runtime
 
     def install(self) -> None:
-        self._around.extensions.backends["acknowledge"] = Acknowledge()
-        self._around.extensions.commands += [
+        self._services.extensions.backends["acknowledge"] = Acknowledge()
+        self._services.extensions.commands += [
             ChatCommand("new", "Start a new conversation; text after it is the first message", self.new, ("reset",)),
             ChatCommand("stop", "Stop the current turn and cancel waiting messages", self.stop),
             ChatCommand("status", "Show the agent, session, model and queue", self.status),
@@ -65,22 +65,22 @@ class BasicCommands:
 
     async def status(self, input: Input, rest: str) -> str:
         key = input.session
-        around = self._around
+        services = self._services
         session = await self._store.sessions.get(key)
         depth = await self._store.inbox.depth(key)
         settings = session.settings if session else {}
         lines = [
-            f"Agent: {around.config.current.agent(key.agent).name} ({key.agent}), routed by {input.route.matched_by}",
+            f"Agent: {services.config.current.agent(key.agent).name} ({key.agent}), routed by {input.route.matched_by}",
             f"Session key: `{key}`",
             f"Transcript: {f'`{session.transcript_id}`' if session else 'none yet'}",
             f"Model: {self._models(input, settings)}",
             f"Thinking: {self._thinking(input, settings)}",
-            f"Queue: {QueuePolicy(around.config).mode(settings, input)}, {queue_text(depth)}",
+            f"Queue: {QueuePolicy(services.config).mode(settings, input)}, {queue_text(depth)}",
         ]
         for last in await self._store.runs.recent(session=key, limit=1):
             cost = "" if last.usage.cost_usd is None else f", ${last.usage.cost_usd:.4f}"
             lines.append(f"Last run: `{last.id}`, {last.state}, {last.usage.total:,} tokens{cost}")
-        for source in around.extensions.status_lines:
+        for source in services.extensions.status_lines:
             lines += await source(input)
         return "\n".join(f"- {line}" for line in lines)
 
@@ -89,7 +89,7 @@ class BasicCommands:
             return f"Model: {self._models(input, await self._settings(input))}"
         if not input.authority.owner:  # the choice decides who is called and who pays
             raise MadangError("Only the owner can change the model. Owners are set by commands.ownerAllowFrom.")
-        chosen = None if rest.lower() in _DEFAULT else str(self._around.models.resolve(input.session.agent, rest))
+        chosen = None if rest.lower() in _DEFAULT else str(self._services.models.resolve(input.session.agent, rest))
         settings = await self._store.sessions.configure(input.session, model=chosen)
         return f"This session now uses {self._models(input, settings)}."
 
@@ -99,7 +99,7 @@ class BasicCommands:
 
     async def queue(self, input: Input, rest: str) -> str:
         settings = await self._choose(input, "queue", rest, get_args(QueueMode))
-        return f"Queue mode: {QueuePolicy(self._around.config).mode(settings, input)}"
+        return f"Queue mode: {QueuePolicy(self._services.config).mode(settings, input)}"
 
     async def whoami(self, input: Input, rest: str) -> str:
         authority = input.authority
@@ -125,12 +125,12 @@ class BasicCommands:
 
     def _models(self, input: Input, settings: Json) -> str:
         try:
-            first, *fallbacks = model_chain(input, settings.get("model"), self._around.models)
+            first, *fallbacks = model_chain(input, settings.get("model"), self._services.models)
         except MadangError as error:
             return f"none. {error}"
         return f"{first} ({first.backend})" + "".join(f", then {model}" for model in fallbacks)
 
     def _thinking(self, input: Input, settings: Json) -> str:
         return str(
-            settings.get("thinking") or self._around.config.current.settings(input.session.agent).thinking_default
+            settings.get("thinking") or self._services.config.current.settings(input.session.agent).thinking_default
         )

@@ -18,8 +18,8 @@ class CompletionHandlers:
 
     async def settle(self, input: Input, result: Result) -> None:
         try:
-            if settler := self._extensions.settlers.get(input.trigger):
-                await settler(input, result)
+            if handler := self._extensions.completion_handlers.get(input.trigger):
+                await handler(input, result)
             await self._store.inbox.settled(input.source_id)
         except Exception:
             log.exception("Following up run %s failed, and will be tried again", result.run_id)

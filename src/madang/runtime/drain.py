@@ -36,17 +36,17 @@ _UNREADABLE = Outcome(
 class Drainer:
     """Claims a session's next run, attempts it and commits the outcome."""
 
-    def __init__(self, around: Services, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
-        self._around = around
+    def __init__(self, services: Services, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
+        self._services = services
         self._wake_at = wake_at
-        self._queue = QueuePolicy(around.config)
-        self._windows = TranscriptCache(around.store)
-        self._settling = CompletionHandlers(around.store, around.extensions)
+        self._queue = QueuePolicy(services.config)
+        self._windows = TranscriptCache(services.store)
+        self._settling = CompletionHandlers(services.store, services.extensions)
         self._attempts: dict[SessionKey, Attempt | None] = {}
         self._nudged_early: set[SessionKey] = set()
         self._suspects = asyncio.Lock()
         self._checks = Background()
-        around.bus.listen(self._on_event)
+        services.bus.listen(self._on_event)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event.update, Nudged) and event.session in self._attempts:
@@ -62,7 +62,7 @@ class Drainer:
             return False
         self._attempts[session] = None
         try:
-            claim = await self._around.store.claims.take(session, self._queue.collects, granted)
+            claim = await self._services.store.claims.take(session, self._queue.collects, granted)
             if claim is None:
                 return False
             try:
@@ -70,10 +70,10 @@ class Drainer:
             except DamageError as error:
                 log.error("%s", error)
                 if not claim.inputs[0].options.fresh:
-                    return await self._finish(Attempt(self._around, claim, CachedTranscript()), _UNREADABLE)
-                await self._around.store.claims.new_transcript(claim)
+                    return await self._finish(Attempt(self._services, claim, CachedTranscript()), _UNREADABLE)
+                await self._services.store.claims.new_transcript(claim)
                 window = CachedTranscript()
-            attempt = self._attempts[session] = Attempt(self._around, claim, window)
+            attempt = self._attempts[session] = Attempt(self._services, claim, window)
             if session in self._nudged_early:
                 await attempt.look_again()
             return await self._conclude(attempt)
@@ -86,7 +86,7 @@ class Drainer:
 
     async def _conclude(self, attempt: Attempt) -> bool:
         claim = attempt.claim
-        claims = self._around.store.claims
+        claims = self._services.store.claims
         try:
             outcome = _parked(claim) if claim.crashes >= MAX_CRASHES else await self._try(attempt)
             return await self._finish(attempt, outcome)
@@ -103,7 +103,7 @@ class Drainer:
         claim = attempt.claim
         async with self._alone_if_suspect(claim):
             if claim.resumed:
-                await self._around.store.claims.attempt(claim)
+                await self._services.store.claims.attempt(claim)
             if "waitingFor" not in claim.record or claim.crashes:
                 attempt.publish(Started())
                 if claim.resumed:
@@ -125,16 +125,16 @@ class Drainer:
 
     async def _suspend(self, attempt: Attempt, suspend: Suspend) -> None:
         claim = attempt.claim
-        waiting = Waiting(self._around.extensions.mask.text(suspend.reason), suspend.token)
+        waiting = Waiting(self._services.extensions.mask.text(suspend.reason), suspend.token)
         claim.record["waitingFor"] = [waiting.reason, waiting.token]
-        await self._around.store.claims.release(claim, suspend.until)
+        await self._services.store.claims.release(claim, suspend.until)
         self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(waiting)
         await self._wake_at(claim.session.key, suspend.until)
 
     async def _finish(self, attempt: Attempt, outcome: Outcome) -> bool:
         claim = attempt.claim
-        extensions = self._around.extensions
+        extensions = self._services.extensions
         options = claim.inputs[0].options
         if outcome.status != "ok":
             await attempt.close_early(outcome)
@@ -158,14 +158,14 @@ class Drainer:
             claim.record["sentByTool"] = True
         elif outcome.text and not outcome.silent and (outcome.status == "ok" or options.report_failure):
             reply = Outgoing(outcome.text, kind="reply" if outcome.status == "ok" else "notice")
-        more = await self._around.store.claims.finish(
-            claim, outcome, reply, forget=forget, to_settle=extensions.settlers
+        more = await self._services.store.claims.finish(
+            claim, outcome, reply, forget=forget, to_settle=extensions.completion_handlers
         )
         if not forget and outcome.error_kind != DamageError.kind:
             self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(Finished(outcome.status, outcome.text, outcome.error_kind, outcome.silent, claim.usage))
         for input in claim.inputs:
-            if input.trigger in extensions.settlers:
+            if input.trigger in extensions.completion_handlers:
                 await self._settling.settle(input, Result(claim.run_id, input.session, outcome, claim.usage))
         return more
 
@@ -178,7 +178,7 @@ class Drainer:
             return ""
         sent = "\n\n".join(
             it.message.text
-            for it in await self._around.store.outbox.of_run(claim.run_id)
+            for it in await self._services.store.outbox.of_run(claim.run_id)
             if (it.state, it.message.kind, it.destination.lane) == ("sent", "reply", last.destination.lane)
             and not it.message.files
         )

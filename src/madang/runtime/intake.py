@@ -30,16 +30,16 @@ _OUTBOX = SessionKey("-", "outbox")
 class Runtime:
     """Accepts inputs, and lets callers follow or stop their runs."""
 
-    def __init__(self, around: Services, dispatcher: Dispatcher) -> None:
-        self._config = around.config
-        self._store = around.store
-        self._bus = around.bus
-        self._extensions = around.extensions
-        self._clock = around.clock
+    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
+        self._config = services.config
+        self._store = services.store
+        self._bus = services.bus
+        self._extensions = services.extensions
+        self._clock = services.clock
         self._dispatcher = dispatcher
-        self._queue = QueuePolicy(around.config)
-        self.outbox = OutboxSender(around.store, around.extensions, around.clock)
-        around.bus.listen(self._on_event)
+        self._queue = QueuePolicy(services.config)
+        self.outbox = OutboxSender(services.store, services.extensions, services.clock)
+        services.bus.listen(self._on_event)
 
     def _on_event(self, event: Event) -> None:
         if event.session == _OUTBOX or (event.destination and isinstance(event.update, Finished)):

@@ -102,7 +102,7 @@ class OutboxSender:
 
     async def _try(self, delivery: Delivery) -> DeliveryError | None:
         channel = delivery.destination.channel
-        if not (courier := self._extensions.couriers.get(channel)):
+        if not (courier := self._extensions.senders.get(channel)):
             return DeliveryError(f"No channel named {channel!r} is set up. Add it, then retry.", permanent=True)
         try:
             async with asyncio.timeout(SEND_SECONDS):

@@ -38,13 +38,13 @@ class SkillCommands:
 
     async def source(self, input: Input) -> Sequence[ChatCommand]:
         """The command that the message names, and as many others as `/help` has room for."""
-        shelf = await self._offer.current(input.session.agent, input.authority)
+        skill_set = await self._offer.current(input.session.agent, input.authority)
         taken = {name for command in self._extensions.commands for name in (command.name, *command.aliases)}
-        skills = dict(islice(shelf.commands.items(), _IN_HELP))
+        skills = dict(islice(skill_set.commands.items(), _IN_HELP))
         typed = "".join(re.findall(r"\A\s*/([\w-]+)", input.text)).lower()
-        if typed in shelf.commands:
-            skills[typed] = shelf.commands[typed]
-        elif (standing := shelf.get(typed)) and standing.skill.for_user and standing.state != "not-allowed":
+        if typed in skill_set.commands:
+            skills[typed] = skill_set.commands[typed]
+        elif (standing := skill_set.get(typed)) and standing.skill.for_user and standing.state != "not-allowed":
             # Another spelling of the name, or a skill that cannot be used now and will say why.
             skills[typed] = standing.skill
         return [
@@ -54,13 +54,13 @@ class SkillCommands:
         ]
 
     async def skill(self, input: Input, rest: str) -> str | Input:
-        shelf = await self._offer.current(input.session.agent, input.authority)
+        skill_set = await self._offer.current(input.session.agent, input.authority)
         if rest:
             name, *words = rest.split(maxsplit=1)
-            known = shelf.commands.get(name.lower())
+            known = skill_set.commands.get(name.lower())
             return await self._invoke(known.name if known else name, input, "".join(words))
-        lines = [f"- `{name}` {_summary(skill)}" for name, skill in islice(shelf.commands.items(), _IN_LIST)]
-        if (more := len(shelf.commands) - len(lines)) > 0:
+        lines = [f"- `{name}` {_summary(skill)}" for name, skill in islice(skill_set.commands.items(), _IN_LIST)]
+        if (more := len(skill_set.commands) - len(lines)) > 0:
             lines.append(f"- and {more:,} more; `madang skills list` shows them all")
         return "\n".join(["Use one with `/skill NAME`, and any text after it:", *lines]) if lines else "No skills."
 

@@ -32,7 +32,7 @@ class _Known:
     scans: list[Scan] = field(default_factory=list)
     wanted: frozenset[str] = frozenset()
     inputs: object = None
-    shelf: SkillSet | None = None
+    skill_set: SkillSet | None = None
 
 
 class SkillRegistry:
@@ -44,7 +44,7 @@ class SkillRegistry:
         self._scans: dict[SkillRoot, Scan] = {}
         self._listings: dict[str, tuple[Stamp, frozenset[str]]] = {}
 
-    def shelf(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
+    def skill_set(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
         """Blocks on the disk. `program_folders` come before PATH."""
         with self._lock:
             known = self._known(config, agent_id)
@@ -59,12 +59,14 @@ class SkillRegistry:
                 known.own_env = read_agent_dotenv(config, agent_id, sources, ConfigReport())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
             programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
-            if known.shelf is None or known.inputs != (scans, programs, known.own_env):
-                shelf = SkillSet(scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id))
-                _log_new_faults(shelf, known.shelf)
+            if known.skill_set is None or known.inputs != (scans, programs, known.own_env):
+                skill_set = SkillSet(
+                    scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id)
+                )
+                _log_new_faults(skill_set, known.skill_set)
                 known.inputs = (scans, programs, known.own_env)
-                known.shelf = shelf
-            return known.shelf
+                known.skill_set = skill_set
+            return known.skill_set
 
     def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
         """The last shelf, if a few stats show that it still stands. It never waits for another thread."""
@@ -76,7 +78,7 @@ class SkillRegistry:
                 return None
             same = all(scan.is_plainly_current() for scan in known.scans) and not known.env_files.changed()
             built = known.inputs == (known.scans, known.wanted, known.own_env)  # the last look may have failed
-            return known.shelf if same and built and known.named == named_folders(config, agent_id) else None
+            return known.skill_set if same and built and known.named == named_folders(config, agent_id) else None
         finally:
             self._lock.release()
 
@@ -119,11 +121,11 @@ def _budget(config: Config, agent_id: str) -> int:
     return (own if own.model_fields_set else config.skills.limits).max_skills_prompt_chars
 
 
-def _log_new_faults(shelf: SkillSet, before: SkillSet | None) -> None:
+def _log_new_faults(skill_set: SkillSet, before: SkillSet | None) -> None:
     def faults(of: SkillSet) -> list[str]:
         return [*of.problems, *(standing.skill.error for standing in of.standings if standing.state == "broken")]
 
     known = set(faults(before)) if before else set()
-    for fault in faults(shelf):
+    for fault in faults(skill_set):
         if fault not in known:
             log.warning("A skill was not loaded. %s", fault)

@@ -25,34 +25,34 @@ def check_skills(config: Config, agent_id: str | None = None) -> Json:
     return report_on(config, agent_id, shelf_of(SkillRegistry(), config, agent_id))
 
 
-def report_on(config: Config, agent_id: str, shelf: SkillSet) -> Json:
+def report_on(config: Config, agent_id: str, skill_set: SkillSet) -> Json:
     rights = rights_of(config, SessionKey(agent_id, "main"), Authority.of_owner("terminal"))
     unreadable = rights.refusal("read")
-    commands = {skill: name for name, skill in shelf.commands.items()}
+    commands = {skill: name for name, skill in skill_set.commands.items()}
     sandboxed = config.settings(agent_id).sandbox.mode != "off"
-    rows = [_row(shelf, it, commands.get(it.skill), unreadable, sandboxed=sandboxed) for it in shelf.standings]
+    rows = [_row(skill_set, it, commands.get(it.skill), unreadable, sandboxed=sandboxed) for it in skill_set.standings]
     return {
         "agentId": agent_id,
-        "budget": shelf.budget,
-        "catalogueChars": 0 if unreadable else len(shelf.catalogue.text),
-        "overBudget": not shelf.catalogue.whole,
-        "problems": [*shelf.problems, *_unknown_names(shelf)],
+        "budget": skill_set.budget,
+        "catalogueChars": 0 if unreadable else len(skill_set.catalogue.text),
+        "overBudget": not skill_set.catalogue.whole,
+        "problems": [*skill_set.problems, *_unknown_names(skill_set)],
         "skills": rows,
     }
 
 
 def _row(
-    shelf: SkillSet, standing: SkillStatus, command: str | None, unreadable: str | None, *, sandboxed: bool
+    skill_set: SkillSet, standing: SkillStatus, command: str | None, unreadable: str | None, *, sandboxed: bool
 ) -> Json:
     skill = standing.skill
-    status, reasons = _status(shelf, standing, unreadable)
-    warnings = [*skill.warnings, *shelf.gate.warnings(skill)]
-    variables = shelf.gate.variables(skill) if standing.state == "ready" else {}
+    status, reasons = _status(skill_set, standing, unreadable)
+    warnings = [*skill.warnings, *skill_set.gate.warnings(skill)]
+    variables = skill_set.gate.variables(skill) if standing.state == "ready" else {}
     if sandboxed and variables:
         warnings.append(f"Sandboxed runs do not get {', '.join(variables)}. To pass a variable, use the agent's .env.")
-    for name in (name for name, value in variables.items() if shelf.env[name] != value):
+    for name in (name for name, value in variables.items() if skill_set.env[name] != value):
         warnings.append(f"An earlier skill sets {name} to another value, which this one gets too.")
-    line = "" if unreadable else shelf.catalogue.lines.get(skill, "")
+    line = "" if unreadable else skill_set.catalogue.lines.get(skill, "")
     size = 0
     with suppress(OSError):
         size = skill.path.stat().st_size
@@ -75,7 +75,7 @@ def _row(
     }
 
 
-def _status(shelf: SkillSet, standing: SkillStatus, unreadable: str | None) -> tuple[str, list[str]]:
+def _status(skill_set: SkillSet, standing: SkillStatus, unreadable: str | None) -> tuple[str, list[str]]:
     skill = standing.skill
     if standing.state != "ready":
         return standing.state, list(standing.reasons)
@@ -83,9 +83,9 @@ def _status(shelf: SkillSet, standing: SkillStatus, unreadable: str | None) -> t
         hidden = "It has `disable-model-invocation: true`, so the model is not told of it."
     elif unreadable:
         hidden = f"The model could not open it: {unreadable}"
-    elif not shelf.budget:
+    elif not skill_set.budget:
         hidden = "maxSkillsPromptChars is 0."
-    elif shelf.catalogue.whole:
+    elif skill_set.catalogue.whole:
         return "offered", []
     else:
         return "on-demand", [
@@ -94,10 +94,10 @@ def _status(shelf: SkillSet, standing: SkillStatus, unreadable: str | None) -> t
     return ("command-only", [hidden]) if skill.for_user else ("unreachable", [hidden, "It is not user-invocable."])
 
 
-def _unknown_names(shelf: SkillSet) -> list[str]:
-    known = {folded(name) for it in shelf.standings for name in (it.skill.name, it.skill.key, it.skill.folder.name)}
+def _unknown_names(skill_set: SkillSet) -> list[str]:
+    known = {folded(name) for it in skill_set.standings for name in (it.skill.name, it.skill.key, it.skill.folder.name)}
     problems = []
-    for name in shelf.gate.allowlist or ():
+    for name in skill_set.gate.allowlist or ():
         if folded(name) not in known and "*" not in name:
             near = did_you_mean(folded(name), known)
             problems.append(f"The agent's `skills` list names {name!r}, which is not installed.{near}")

@@ -10,6 +10,7 @@ from typing import Any
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
 from madang.formats.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
+from madang.formats.templates import FOLDER_MARK
 from madang.skills.lenient import repaired_json, unescaped
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
@@ -21,7 +22,6 @@ _MAX_KEYWORDS = 500
 _NAMESPACES = ("madang", "openclaw", "clawdbot", "moltbot", "clawdis", "hermes")
 _SYSTEMS = {"macos": "darwin", "mac": "darwin", "osx": "darwin", "windows": "win32", "win": "win32"}
 _NOT_PROSE = re.compile(r"#|```|~~~|---|\"\"\"|[|<]|!\[|\[!")
-FOLDER_MARK = re.compile(r"\{baseDir\}|\$\{(?:CLAUDE|HERMES)_SKILL_DIR\}")
 
 
 @dataclass(frozen=True, slots=True)

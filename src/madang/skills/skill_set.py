@@ -70,10 +70,10 @@ class SkillSet:
         """What is left under a room's list of skills."""
         if not limits:
             return self
-        if (shelf := self._narrowed.get(limits)) is None:
-            shelf = SkillSet(self._scans, self.gate.within(limits), self.budget)
-            self._narrowed = dict([*self._narrowed.items(), (limits, shelf)][-_MAX_NARROWED:])
-        return shelf
+        if (skill_set := self._narrowed.get(limits)) is None:
+            skill_set = SkillSet(self._scans, self.gate.within(limits), self.budget)
+            self._narrowed = dict([*self._narrowed.items(), (limits, skill_set)][-_MAX_NARROWED:])
+        return skill_set
 
     def get(self, name: str) -> SkillStatus | None:
         """By its name or its folder's, in any state."""

@@ -15,10 +15,9 @@ from madang.core.clock import Clock
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Authority
 from madang.core.messages import Usage
-from madang.core.models import MAYBE_BILLED, ModelError, ModelInfo, ModelRequest
+from madang.core.models import MAYBE_BILLED, Allowance, ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Run
 from madang.core.tokens import prompt_tokens, text_size
-from madang.core.turn import Allowance
 from madang.models.prices import Price, priced
 from madang.spending.alerts import SpendingAlerts
 from madang.spending.allowances import allowance_scopes, allowances_of

@@ -37,8 +37,8 @@ def _remembered(path: str, _: Stamp) -> Sequence[Path]:
 
 def _listed(path: Path) -> Sequence[Path]:
     try:
-        names = os.listdir(path.parent)
-        wanted = folded_name(path.name)  # noqa: PTH208
+        names = os.listdir(path.parent)  # noqa: PTH208
+        wanted = folded_name(path.name)
     except (OSError, ValueError):  # a folder may let us through without letting us look around
         return (path,) if os.path.lexists(path) else ()
     alike = sorted((name != path.name, name) for name in names if folded_name(name) == wanted)

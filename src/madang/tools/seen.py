@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, text_of
 from madang.core.tools import ToolContext, ToolError
-from madang.skills.skill import FOLDER_MARK
+from madang.formats.templates import FOLDER_MARK
 from madang.system.files import UnreadableError, decode_text
 from madang.system.spellings import as_spelled
 from madang.tools.edits import Edit, edited

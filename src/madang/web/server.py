@@ -79,7 +79,7 @@ class TokenCheck:
         self._config = config
         self._local_token = local_token
         self._passes = passes
-        self._guesses = AuthRateLimiter(clock)
+        self._rate_limiter = AuthRateLimiter(clock)
 
     async def refusal(self, request: web.Request) -> web.Response | None:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
@@ -96,14 +96,14 @@ class TokenCheck:
         # A short token waits even when it is right. Otherwise guessing could simply go on.
         if right and is_beyond_guessing(given):
             return None
-        if wait := math.ceil(self._guesses.wait(request.remote)):
+        if wait := math.ceil(self._rate_limiter.wait(request.remote)):
             response = refuse(429, f"Too many wrong tokens came from this address. Try again in {wait} seconds.")
             response.headers["Retry-After"] = str(wait)
             return response
         if right:
             return None
         if given:
-            self._guesses.note_wrong(request.remote, given)
+            self._rate_limiter.note_wrong(request.remote, given)
         return refuse(401, "Send `Authorization: Bearer <token>` with the gateway.auth.token from the config.")
 
 

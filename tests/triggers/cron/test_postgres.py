@@ -29,5 +29,5 @@ async def test_schedulers_in_two_processes_on_one_database_fire_each_job_once(ho
             assert len(house.model.requests) == 6
             assert not (await jobs.get("test:0")).spec.enabled
             assert not await check_schedules(gateway.config.current, gateway.store)
-            await jobs.book.store.prune(gateway.clock.now() + 1)
+            await jobs.repository.store.prune(gateway.clock.now() + 1)
             assert not await gateway.store.runs.recent(trigger="cron")

@@ -443,7 +443,7 @@ async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
         else:
             delivered.append(delivery.message.text)
 
-    house.parts.extensions.couriers["pigeon"] = courier
+    house.parts.extensions.senders["pigeon"] = courier
     await house.parts.runtime.send("report", Destination("pigeon", "a", "roof"), Outgoing("the report"))
     await house.parts.runtime.send("letter", Destination("pigeon", "a", "far"), Outgoing("the letter"))
     await slack.service.say("default", "visitor", "hello")

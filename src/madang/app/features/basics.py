@@ -18,8 +18,8 @@ from madang.web.server import reply
 def install(parts: Parts) -> None:
     extensions = parts.extensions
     extensions.backends["native"] = NativeBackend(parts.models, extensions)
-    around = Services(parts.config, parts.store, parts.models, extensions, parts.bus, parts.clock)
-    BasicCommands(around, parts.runtime).install()
+    services = Services(parts.config, parts.store, parts.models, extensions, parts.bus, parts.clock)
+    BasicCommands(services, parts.runtime).install()
     parts.routes += ControlApi(
         parts.config, parts.runtime, parts.bus, parts.models, partial(live_status, parts)
     ).routes()

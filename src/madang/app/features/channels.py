@@ -31,17 +31,17 @@ def install(parts: Parts) -> None:
 class _Channels:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._hub: AccountManager | None = None
+        self._manager: AccountManager | None = None
         self._previews: StreamedDrafts | None = None
         self._named = asyncio.Event()
 
     def take_up(self, config: Config) -> None:
         names = [name for name in config.channels if name != "defaults"]
-        if names and not self._hub:
+        if names and not self._manager:
             self._build()
             self._named.set()
         for name in names:
-            self._parts.extensions.couriers[name] = self._courier
+            self._parts.extensions.senders[name] = self._sender
 
     def _build(self) -> None:
         from madang.channels.accounts.manager import AccountManager
@@ -57,11 +57,11 @@ class _Channels:
         extensions = self._parts.extensions
         meter = parts.shared(meter_of)
         wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions, meter)
-        hub = self._hub = AccountManager(wiring)
-        self._previews = StreamedDrafts(wiring, hub)
-        context = ChatContext(wiring, hub)
-        self._courier = ChatSender(wiring, hub, self._previews)
-        message = message_tool(wiring, hub, context)
+        manager = self._manager = AccountManager(wiring)
+        self._previews = StreamedDrafts(wiring, manager)
+        context = ChatContext(wiring, manager)
+        self._sender = ChatSender(wiring, manager, self._previews)
+        message = message_tool(wiring, manager, context)
 
         async def tools(run: Run) -> Sequence[Tool]:
             return [message]
@@ -84,15 +84,15 @@ class _Channels:
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
-        if self._hub and not self._parts.config.current.storage.url:  # in a cluster, another gateway may have them
+        if self._manager and not self._parts.config.current.storage.url:  # in a cluster, another gateway may have them
             from madang.channels.accounts.status import mark_stopped
 
             await mark_stopped(self._parts.store)
         try:
             yield
         finally:
-            if self._hub:
-                await self._hub.close()
+            if self._manager:
+                await self._manager.close()
 
     @asynccontextmanager
     async def receiving(self) -> AsyncIterator[None]:
@@ -102,6 +102,6 @@ class _Channels:
 
     async def _receive(self) -> None:
         await self._named.wait()
-        assert self._hub and self._previews
-        async with self._hub.connected(), self._previews.showing():
+        assert self._manager and self._previews
+        async with self._manager.connected(), self._previews.showing():
             await asyncio.Future()

@@ -13,6 +13,7 @@ from madang.agent.context.compaction import Compactor
 from madang.agent.context.preview import RequestPreview
 from madang.agent.context.treemap import treemap
 from madang.app.parts import Parts
+from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Outgoing
@@ -28,7 +29,10 @@ from madang.web.server import reply
 def install(parts: Parts) -> None:
     extensions = parts.extensions
     store = parts.store
-    config = lambda: parts.config.current
+
+    def config() -> Config:
+        return parts.config.current
+
     history = History(store.db)
     compactor = Compactor(config, parts.models, extensions.backends, store.sessions, history, parts.clock)
     window = budget.ContextBudget(compactor, parts.runtime, extensions.on_compaction)

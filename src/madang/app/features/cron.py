@@ -45,18 +45,18 @@ def jobs_of(parts: Parts) -> "Jobs":
     store = parts.store
     clock = parts.clock
     destinations = parts.shared(destinations_of)
-    book = parts.shared(_book)
+    repository = parts.shared(_repository)
     starters = (JobInputs(config, store, destinations), Heartbeats(config, store, destinations))
     return Jobs(
         config=config,
         clock=clock,
         intake=parts.runtime,
         records=store.records,
-        book=book,
+        repository=repository,
         preflight=Preflight(
             config, clock, parts.models, destinations, parts.shared(shell_of), parts.shared(approvals_of)
         ),
-        firing=JobRunner(config, book.store, *starters, parts.shared(_endings), parts.shared(alerts_of)),
+        runner=JobRunner(config, repository.store, *starters, parts.shared(_results), parts.shared(alerts_of)),
         outlook=JobPreview(RequestPreview(config, store, parts.models, parts.extensions, clock)),
     )
 
@@ -65,7 +65,7 @@ def scheduler_of(parts: Parts) -> Scheduler:
     async def keep_built_in(config: Config) -> bool:
         from madang.triggers.cron.builtin_sync import keep_in_step
 
-        return await keep_in_step(parts.shared(_book), config, parts.models, parts.clock.now())
+        return await keep_in_step(parts.shared(_repository), config, parts.models, parts.clock.now())
 
     store = JobStore(parts.store.db, parts.clock)
     jobs = partial(parts.shared, jobs_of)
@@ -76,13 +76,13 @@ def alerts_of(parts: Parts) -> JobAlerts:
     return JobAlerts(parts.config, parts.shared(destinations_of))
 
 
-def _endings(parts: Parts) -> "JobResultHandler":
+def _results(parts: Parts) -> "JobResultHandler":
     from madang.triggers.cron.results import JobResultHandler
 
-    return JobResultHandler(parts.shared(_book), parts.store, parts.clock, parts.runtime, parts.shared(alerts_of))
+    return JobResultHandler(parts.shared(_repository), parts.store, parts.clock, parts.runtime, parts.shared(alerts_of))
 
 
-def _book(parts: Parts) -> "JobRepository":
+def _repository(parts: Parts) -> "JobRepository":
     from madang.triggers.cron.repository import JobRepository
 
     return JobRepository(parts.store.db, parts.clock, parts.runtime, parts.bus)
@@ -113,11 +113,11 @@ def install(parts: Parts) -> None:
     tool = cache(partial(cron_tool, jobs))
 
     async def settle(input: Input, result: Result) -> None:
-        await parts.shared(_endings).settle(input, result)
+        await parts.shared(_results).settle(input, result)
 
     async def on_delivery(delivery: Delivery) -> None:
         if delivery.state == "failed":
-            await parts.shared(_endings).undelivered(delivery)
+            await parts.shared(_results).undelivered(delivery)
 
     async def tools(_: Run) -> Sequence[Tool]:
         return [tool()]
@@ -136,7 +136,7 @@ def install(parts: Parts) -> None:
             yield
 
     extensions.tool_sources.append(tools)
-    extensions.settlers |= dict.fromkeys((JOB, HEARTBEAT, SWEEP), settle)
+    extensions.completion_handlers |= dict.fromkeys((JOB, HEARTBEAT, SWEEP), settle)
     extensions.on_delivery.append(on_delivery)
     parts.routes += CronApi(jobs, prepare).routes()
     parts.health["schedules"] = health

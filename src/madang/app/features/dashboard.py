@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def install(parts: Parts) -> None:
     async def admits(request: web.Request, token: str) -> bool:
         ours = token.startswith(TOKEN_PREFIX) or request.path.startswith(API)
-        return ours and await parts.shared(_site).door.admits(request, token)
+        return ours and await parts.shared(_site).auth.admits(request, token)
 
     async def page(request: web.Request) -> web.Response:
         return await parts.shared(_site).page(request)

@@ -173,7 +173,7 @@ class _DatabaseWatch:
             delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
             with suppress(MadangError, OSError):  # once it has posted, a courier too writes to the database
                 async with asyncio.timeout(_SEND_SECONDS):
-                    await self._parts.extensions.couriers[chat.channel](delivery, unsaved)
+                    await self._parts.extensions.senders[chat.channel](delivery, unsaved)
 
     async def _scan_daily(self) -> None:
         """Damage on a page that no turn reads would otherwise go unseen until every backup has it too."""

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def install(parts: Parts) -> None:
     extensions = parts.extensions
     extensions.backends |= {FLOW: OnFirstUse(partial(_conductor, parts)), STEP: OnFirstUse(partial(_pauses, parts))}
-    extensions.settlers |= {FLOW: partial(_flow_ended, parts), STEP: partial(_step_ended, parts)}
+    extensions.completion_handlers |= {FLOW: partial(_flow_ended, parts), STEP: partial(_step_ended, parts)}
     extensions.tool_sources.append(partial(_tools, parts))
     extensions.commands += [
         ChatCommand(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def install(parts: Parts) -> None:
     runs = parts.shared(outside_runs_of)
-    parts.extensions.settlers |= {HOOK: runs.settle, MAIL: runs.settle}
+    parts.extensions.completion_handlers |= {HOOK: runs.settle, MAIL: runs.settle}
     parts.extensions.turn_starts.append(runs.hold_retry)
     parts.health["hooks"] = partial(_health, parts)
     if parts.role == "gateway":

@@ -31,15 +31,15 @@ if TYPE_CHECKING:
 
 
 class _RoomsOnFirstUse:
-    def __init__(self, parts: Parts, desk: DelegationService) -> None:
+    def __init__(self, parts: Parts, delegations: DelegationService) -> None:
         self._parts = parts
-        self._desk = desk
+        self._delegations = delegations
         self.rooms = cache(self._build)
 
     def _build(self) -> "ExternalRooms":
         from madang.delegation.external_rooms import ExternalRooms
 
-        return ExternalRooms(self._parts.config, self._desk)
+        return ExternalRooms(self._parts.config, self._delegations)
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
         return await self.rooms().advance(turn, model, last_resort=last_resort)
@@ -57,12 +57,12 @@ def install(parts: Parts) -> None:
     config = parts.config
     extensions = parts.extensions
     sessions = parts.store.sessions
-    desk = DelegationService(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock)
+    delegations = DelegationService(Delegations(parts.store.db, parts.clock), sessions, parts.runtime, parts.clock)
     personas = Personas(config)
-    subagents = Subagents(config, desk, personas, parts.models)
-    foreign = _RoomsOnFirstUse(parts, desk)
-    handoffs = Handoffs(config, desk, personas, sessions)
-    directory = DirectoryTools(config, desk, personas, sessions)
+    subagents = Subagents(config, delegations, personas, parts.models)
+    foreign = _RoomsOnFirstUse(parts, delegations)
+    handoffs = Handoffs(config, delegations, personas, sessions)
+    directory = DirectoryTools(config, delegations, personas, sessions)
 
     async def tools(run: Run) -> Sequence[Tool]:
         in_room = [foreign.rooms().tool] if run.input.options.backend == ROOM_BACKEND else []
@@ -70,10 +70,10 @@ def install(parts: Parts) -> None:
 
     async def on_reset(input: Input, reason: str, _: object) -> None:
         if reason in ("new", "reset"):
-            await desk.stop(input.session, SUBAGENT)
+            await delegations.stop(input.session, SUBAGENT)
 
     async def status(input: Input) -> Sequence[str]:
-        unfinished = [each for each in await desk.store.requested_by(input.session) if not each.outcome]
+        unfinished = [each for each in await delegations.store.requested_by(input.session) if not each.outcome]
         return [f"Sub-agents and handoffs at work: {len(unfinished)}"] if unfinished else []
 
     extensions.sections.insert(0, personas.sections)
@@ -82,12 +82,12 @@ def install(parts: Parts) -> None:
     extensions.tool_gates.append(personas.gate)
     extensions.path_guards.append(personas.guard)
     extensions.turn_starts += [subagents.admit, handoffs.announce]
-    extensions.settlers |= dict.fromkeys((SUBAGENT, HANDOFF, REPORT), desk.settle)
-    extensions.on_stop.append(desk.stop)
+    extensions.completion_handlers |= dict.fromkeys((SUBAGENT, HANDOFF, REPORT), delegations.settle)
+    extensions.on_stop.append(delegations.stop)
     extensions.on_reset.append(on_reset)
     extensions.status_lines.append(status)
     extensions.backends[ROOM_BACKEND] = foreign
-    extensions.couriers[TMUX] = foreign.deliver
+    extensions.senders[TMUX] = foreign.deliver
     parts.routes.append(web.post("/api/rooms/{agent}", foreign.handle))
     _keep_schedules(parts)
 

@@ -13,6 +13,7 @@ from madang.agent import dreaming
 from madang.agent.failover import model_chain
 from madang.app.features.spending import meter_of
 from madang.app.parts import Parts
+from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.messages import Entry
 from madang.core.runs import Input, Run
@@ -52,7 +53,10 @@ def conversations_of(parts: Parts) -> Conversations:
 
 def install(parts: Parts) -> None:
     extensions = parts.extensions
-    config = lambda: parts.config.current
+
+    def config() -> Config:
+        return parts.config.current
+
     meter = parts.shared(meter_of)
     tools = MemoryTools(
         config,

@@ -35,7 +35,7 @@ def install(parts: Parts) -> None:
     extensions = parts.extensions
     guard = parts.shared(guard_of)
     loops = LoopGuard(parts.config)
-    board = parts.shared(_board)
+    registry = parts.shared(_registry)
     calls = parts.shared(_calls)
 
     async def tools(_: Run) -> Sequence[Tool]:
@@ -56,10 +56,10 @@ def install(parts: Parts) -> None:
     extensions.path_guards.append(guard.check_path)
     extensions.before_model.insert(0, loops.before_model)
     extensions.reply_guards.append(loops.watch_reply)
-    extensions.on_stop.append(board.stop)
+    extensions.on_stop.append(registry.stop)
     if parts.role != "gateway":
-        parts.bus.listen(board.on_event)
-    parts.resources += [asking_last, board.open]
+        parts.bus.listen(registry.on_event)
+    parts.resources += [asking_last, registry.open]
     approve = parts.shared(approvals_of).command
     elevate = partial(elevated_command, parts.config, parts.store.sessions)
     extensions.commands += [
@@ -112,12 +112,12 @@ def _variables(parts: Parts) -> AgentVariables:
     return AgentVariables(parts.config, parts.extensions.mask)
 
 
-def _board(parts: Parts) -> ProcessRegistry:
+def _registry(parts: Parts) -> ProcessRegistry:
     return ProcessRegistry(parts.runtime, RunningCommands(parts.store.db, parts.clock))
 
 
 def _calls(parts: Parts) -> ShellTools:
-    return ShellTools(parts.config, parts.shared(shell_of), parts.shared(_board), parts.shared(approvals_of))
+    return ShellTools(parts.config, parts.shared(shell_of), parts.shared(_registry), parts.shared(approvals_of))
 
 
 def _offered(parts: Parts, run: Run) -> list[Path]:

@@ -46,9 +46,9 @@ def install(parts: Parts) -> None:
     extensions.backends[command.BACKEND] = command.CommandBackend(shell)
     extensions.backends[script.BACKEND] = script.ScriptBackend(parts.config, shell, parts.store.records)
     extensions.backends[session.BACKEND] = session.NoteBackend(parts.store, ChannelLog(parts.store.db, parts.clock))
-    extensions.couriers[SESSION] = session.SessionSender(parts.runtime)
-    extensions.couriers[WEBHOOK] = WebhookSender(parts.config, parts.store)
-    extensions.couriers[notifications.APPRISE] = notifications.AppriseSender(parts.store.records, extensions.mask)
+    extensions.senders[SESSION] = session.SessionSender(parts.runtime)
+    extensions.senders[WEBHOOK] = WebhookSender(parts.config, parts.store)
+    extensions.senders[notifications.APPRISE] = notifications.AppriseSender(parts.store.records, extensions.mask)
     extensions.outcome_filters.append(_under_contract)
 
     @asynccontextmanager

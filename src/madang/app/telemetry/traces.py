@@ -18,9 +18,9 @@ from madang.app.parts import Parts
 from madang.config.snapshot import Config
 from madang.core.events import Event, Finished, ToolFinished, ToolStarted
 from madang.core.messages import Usage
-from madang.core.models import ModelInfo, ModelRequest
+from madang.core.models import Allowance, ModelInfo, ModelRequest
 from madang.core.runs import Run
-from madang.core.turn import Allowance, Turn
+from madang.core.turn import Turn
 
 _MOST_OPEN_RUNS = 1024
 _EXPORT_SECONDS = 5

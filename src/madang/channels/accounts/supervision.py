@@ -58,7 +58,7 @@ class LiveAccount:
         self._deadline: asyncio.Timeout | None = None
         self._service_clock = ServiceClock(wiring.clock)
         self._catch_up = CatchUp(wiring, self)
-        self._reception = InboundProcessor(wiring, self, self._catch_up, self._tasks)
+        self._processor = InboundProcessor(wiring, self, self._catch_up, self._tasks)
 
     @property
     def configured(self) -> ConfiguredAccount:
@@ -159,7 +159,7 @@ class LiveAccount:
         await self._enter("starting")
         if isinstance(await self.adapter(), CatchesUp):
             self._catch_up.hold()
-        self._tasks.start(self._reception.resume(), f"waiting messages of {self.name}")
+        self._tasks.start(self._processor.resume(), f"waiting messages of {self.name}")
 
     async def _enter(self, state: State, problem: str | None = None) -> None:
         self.state = state
@@ -308,7 +308,7 @@ class LiveAccount:
 
     def wake(self, chat: str) -> None:
         if self.state != "stopped":
-            self._reception.wake(chat)
+            self._processor.wake(chat)
 
     async def answered(self, message: Inbound) -> None:
-        await self._reception.answered(message)
+        await self._processor.answered(message)

@@ -76,9 +76,9 @@ def describe(rules: Rules, message: Inbound, *, owner: bool, addressed: bool) ->
 class ChatContext:
     """Builds a message's preamble from the chat around it."""
 
-    def __init__(self, wiring: Wiring, hub: "AccountManager") -> None:
+    def __init__(self, wiring: Wiring, manager: "AccountManager") -> None:
         self._wiring = wiring
-        self._hub = hub
+        self._manager = manager
 
     async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
         if input.trigger != "chat" or input.authority.origin != "channel" or "message" not in input.data:
@@ -142,7 +142,9 @@ class ChatContext:
         except StorageError:
             raise
         except (MadangError, OSError) as error:
-            (await self._hub.account(current.account)).warn(f"A thread could not be read: {str(error) or 'no answer'}")
+            (await self._manager.account(current.account)).warn(
+                f"A thread could not be read: {str(error) or 'no answer'}"
+            )
             notes.append("The service did not give this thread's history, so some of it may be missing.")
             lines = await self._from_log(current.account, place, limit + _LATER)
         root = [line for line in _earlier(lines[:1], current) if line.is_root]
@@ -154,7 +156,7 @@ class ChatContext:
     async def read(self, rules: Rules, place: Place, limit: int) -> list[ContextLine]:
         """A chat's newest messages, after its root if it is a thread: from the service, or else from our own log."""
         name = rules.account.name
-        adapter = await (await self._hub.account(name)).adapter()
+        adapter = await (await self._manager.account(name)).adapter()
         if not isinstance(adapter, ReadsHistory):
             return await self._from_log(name, place, limit)
         async with asyncio.timeout(HISTORY_SECONDS):
@@ -174,7 +176,7 @@ class ChatContext:
         """One line of JSON each. Words of people who may not talk to the agent are left out, and counted."""
         account = rules.account
         zone = rules.account.config.timezone(agent_id)
-        bots = self._hub.bots(account.channel)
+        bots = self._manager.bots(account.channel)
         shown = []
         withheld = 0
         for line in lines:

@@ -67,7 +67,7 @@ class InboundProcessor:
         self._account = account
         self._catch_up = catch_up
         self._tasks = tasks
-        self._attention = MentionGate(wiring)
+        self._mention_gate = MentionGate(wiring)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
 
@@ -137,7 +137,7 @@ class InboundProcessor:
             return InboundVerdict("failed", str(error))
         command = None if author.bot else self._command_in(message.text)
         me = self._account.me.id if self._account.me else ""
-        if reason := await self._attention.why_not(
+        if reason := await self._mention_gate.why_not(
             rules,
             message,
             answered_in=answer_place(rules, message),

@@ -28,9 +28,9 @@ def _threads_share_rules(account: ConfiguredAccount, place: Place) -> bool:
 class ChatAccess:
     """Finds a chat for a run, if the run may use it."""
 
-    def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
+    def __init__(self, wiring: Wiring, manager: AccountManager) -> None:
         self._wiring = wiring
-        self._hub = hub
+        self._manager = manager
 
     async def find(self, run: Run, target: str, channel: str, account_id: str, thread: str) -> Rules:
         """The place that a call means. What it leaves out is taken from the current chat."""
@@ -65,7 +65,7 @@ class ChatAccess:
         return replace(place, chat=here.to, thread=here.thread)
 
     async def _located(self, account: ConfiguredAccount, place: Place) -> Place:
-        adapter = await (await self._hub.account(account.name)).adapter()
+        adapter = await (await self._manager.account(account.name)).adapter()
         return await adapter.locate(place) if place.peer.kind != "direct" and isinstance(adapter, Locates) else place
 
     async def check(self, run: Run, rules: Rules, *, reading: bool) -> None:
@@ -84,7 +84,7 @@ class ChatAccess:
         await (self._check_direct if rules.direct else self._check_room)(authority, asker, rules, reading=reading)
 
     async def _check_room(self, authority: Authority, asker: str | None, rules: Rules, *, reading: bool) -> None:
-        adapter = await (await self._hub.account(rules.account.name)).adapter()
+        adapter = await (await self._manager.account(rules.account.name)).adapter()
         if asker and isinstance(adapter, KnowsMembers) and (reading or not authority.owner):
             if not await adapter.can_see(asker, rules.place):
                 raise ToolError("The person who asked is not in that room.")

@@ -63,9 +63,9 @@ class _Watched:
 class StreamedDrafts:
     """Shows typing signs and growing drafts for the turns that are running."""
 
-    def __init__(self, wiring: Wiring, hub: AccountManager) -> None:
+    def __init__(self, wiring: Wiring, manager: AccountManager) -> None:
         self._wiring = wiring
-        self._hub = hub
+        self._manager = manager
         self._watched: dict[str, _Watched] = {}
         self._tasks = Background()
         self._showing = False
@@ -120,7 +120,7 @@ class StreamedDrafts:
         if earlier and earlier.task:
             await asyncio.wait([earlier.task])
         try:
-            account = await self._hub.account(f"{to.channel}:{to.account}")
+            account = await self._manager.account(f"{to.channel}:{to.account}")
             adapter = await account.adapter()
             streaming = account.settings.streaming
             if isinstance(adapter, ShowsTyping):
@@ -137,14 +137,14 @@ class StreamedDrafts:
 
     async def _bots_listen(self, to: Destination) -> bool:
         """Another bot would answer the first words, and never see the edits."""
-        account = (await self._hub.account(f"{to.channel}:{to.account}")).configured
+        account = (await self._manager.account(f"{to.channel}:{to.account}")).configured
         heard = await self._wiring.log.last_heard(account.name, to.to)
         rules = heard and Rules(account, message_of(heard).place)
         return bool(rules and not rules.direct and rules.allow_bots)
 
     async def _stream(self, adapter: Adapter, run_id: str, to: Destination, watched: _Watched) -> None:
         assert isinstance(adapter, Edits)
-        account = await self._hub.account(f"{to.channel}:{to.account}")
+        account = await self._manager.account(f"{to.channel}:{to.account}")
         preview = await self.stored(run_id) or StreamedDraft(to, self._wiring.clock.now())
         shown: dict[int, Part] = {}
         while not preview.unsure:
@@ -221,7 +221,7 @@ class StreamedDrafts:
     async def clear(self, run_id: str, preview: StreamedDraft, *, keep: int) -> None:
         """Delete the preview's messages after the first `keep`, and forget it."""
         to = preview.to
-        adapter = await (await self._hub.account(f"{to.channel}:{to.account}")).adapter()
+        adapter = await (await self._manager.account(f"{to.channel}:{to.account}")).adapter()
         ids = list(preview.ids)
         if preview.unsure and len(ids) >= keep and isinstance(adapter, FindsSent):
             lost = Post(post_key(preview.seed, len(ids)), Part(""))
@@ -232,7 +232,7 @@ class StreamedDrafts:
 
     async def delete(self, to: Destination, message_id: str) -> None:
         name = f"{to.channel}:{to.account}"
-        if isinstance(adapter := await (await self._hub.account(name)).adapter(), Edits):
+        if isinstance(adapter := await (await self._manager.account(name)).adapter(), Edits):
             try:
                 await adapter.delete(to, message_id)
             except DeliveryError as error:

@@ -17,14 +17,14 @@ from madang.core.identity import Destination
 class ChatSender:
     """Sends an outbox message to a chat service."""
 
-    def __init__(self, wiring: Wiring, hub: AccountManager, previews: StreamedDrafts) -> None:
+    def __init__(self, wiring: Wiring, manager: AccountManager, previews: StreamedDrafts) -> None:
         self._wiring = wiring
-        self._hub = hub
+        self._manager = manager
         self._previews = previews
 
     async def __call__(self, delivery: Delivery, save: SaveProgress) -> None:
         to = delivery.destination
-        account = await self._hub.account(f"{to.channel}:{to.account}")
+        account = await self._manager.account(f"{to.channel}:{to.account}")
         try:
             # An account that must not start must not speak either.
             account.configured.check()

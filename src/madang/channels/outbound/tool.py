@@ -27,9 +27,9 @@ SEND_WAIT_SECONDS = 10
 class Messenger:
     """Carries out the actions of the `message` tool."""
 
-    def __init__(self, wiring: Wiring, hub: AccountManager, context: ChatContext) -> None:
+    def __init__(self, wiring: Wiring, manager: AccountManager, context: ChatContext) -> None:
         self._wiring = wiring
-        self._hub = hub
+        self._manager = manager
         self._context = context
 
     async def send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
@@ -57,7 +57,7 @@ class Messenger:
         )
 
     async def react(self, run: Run, rules: Rules, message_id: str, emoji: str) -> str:
-        adapter = await (await self._hub.account(rules.account.name)).adapter()
+        adapter = await (await self._manager.account(rules.account.name)).adapter()
         if not isinstance(adapter, Reacts):
             raise ToolError(f"{rules.account.manifest.title} has no reactions.")
         if not message_id and is_here(run, rules.account, rules.place) and "message" in run.input.data:
@@ -90,9 +90,9 @@ def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
     return Path(shutil.copyfile(source, folder / source.name))
 
 
-def message_tool(wiring: Wiring, hub: AccountManager, context: ChatContext) -> Tool:
-    messenger = Messenger(wiring, hub, context)
-    reach = ChatAccess(wiring, hub)
+def message_tool(wiring: Wiring, manager: AccountManager, context: ChatContext) -> Tool:
+    messenger = Messenger(wiring, manager, context)
+    reach = ChatAccess(wiring, manager)
 
     @tool()
     async def message(

@@ -62,8 +62,8 @@ def list_(agent_id: str | None, eligible: bool, as_json: bool) -> None:
 def info(name: str, agent_id: str | None, as_json: bool) -> None:
     """Show one skill: its state, needs, cost and origin."""
     config = current_config()
-    shelf, report = _look(config, agent_id)
-    skill = shelf.named(name).skill
+    skill_set, report = _look(config, agent_id)
+    skill = skill_set.named(name).skill
     row = next(row for row in report["skills"] if row["location"] == str(skill.path))
     installers = (_installer(config, agent_id, shared) for shared in (False, True))
     origin = next((it.records().get(skill.folder.name) for it in installers if it.folder == skill.folder.parent), None)
@@ -94,10 +94,10 @@ async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hu
             results = await hub.search(text, limit)
         table = ((_hub_name(row), _brief(str(row.get("summary") or ""))) for row in results)
         return print_json(results) if as_json else print_table(("INSTALL AS", "SUMMARY"), table)
-    shelf, report = _look(config, agent_id)
+    skill_set, report = _look(config, agent_id)
     rows = {row["location"]: row for row in report["skills"]}
     # Those that cannot be offered are ranked too, so that their absence from a turn is no mystery.
-    found = SkillSearch([it.skill for it in shelf.standings if it.state in ("ready", "gated")]).best(text, limit)
+    found = SkillSearch([it.skill for it in skill_set.standings if it.state in ("ready", "gated")]).best(text, limit)
     return _print_rows([rows[str(skill.path)] for skill in found], as_json)
 
 
@@ -241,8 +241,8 @@ async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: 
 
 def _look(config: Config, agent_id: str | None) -> tuple[SkillSet, Json]:
     agent_id = config.agent(agent_id).id
-    shelf = shelf_of(SkillRegistry(), config, agent_id)
-    return shelf, report_on(config, agent_id, shelf)
+    skill_set = shelf_of(SkillRegistry(), config, agent_id)
+    return skill_set, report_on(config, agent_id, skill_set)
 
 
 def _tell_standing(report: Json, folder: Path) -> None:

@@ -30,10 +30,10 @@ class GatewayInfo:
 
 def presence(home: Home) -> GatewayInfo | None:
     """A process on this machine that serves the state now, a gateway before any other."""
-    return min(presences(home), key=lambda each: each.role != "gateway", default=None)
+    return min(running_gateways(home), key=lambda each: each.role != "gateway", default=None)
 
 
-def presences(home: Home) -> list[GatewayInfo]:
+def running_gateways(home: Home) -> list[GatewayInfo]:
     """There are several only in a cluster."""
     paths = [home.path / "gateway.json", *sorted(_cluster_folder(home).glob("*.json"))]
     return [found for path in paths if (found := _read(path))]

@@ -3,8 +3,8 @@
 import asyncio
 import base64
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import httpx2
 from pydantic_ai import exceptions
@@ -22,16 +22,15 @@ from madang.models import failures, transport
 from madang.models.draft import Draft, OverrunError
 from madang.models.wire import Call
 
-if TYPE_CHECKING:
-    from madang.models.wires.bridged_apis import Build
-
 _WIRE = "pydantic-ai"
 _THINKING = {"adaptive": True, "ultra": "max"}
 # What a provider wants back with a part: its ids and signatures.
 _CARRIED = ("id", "signature", "provider_name", "provider_details")
 
 
-async def wire(build: "Build", call: Call, request: ModelRequest, draft: Draft) -> None:
+async def wire(
+    build: Callable[[Call, httpx2.AsyncClient], Model], call: Call, request: ModelRequest, draft: Draft
+) -> None:
     try:
         http = await asyncio.to_thread(
             httpx2.AsyncClient, proxy=call.proxy, trust_env=False, timeout=call.deadlines.total

@@ -13,7 +13,7 @@ from madang.config.editing.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.config.running.last_good import config_on_disk
-from madang.config.running.pidfile import GatewayInfo, presences
+from madang.config.running.pidfile import GatewayInfo, running_gateways
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -53,7 +53,7 @@ class GatewayService:
 
     def gateways(self) -> list[GatewayInfo]:
         """Those of this machine, however they were started."""
-        return [each for each in presences(self._home) if each.role == "gateway"]
+        return [each for each in running_gateways(self._home) if each.role == "gateway"]
 
     async def install(self) -> None:
         """Also starts it. If it is running already, it is restarted only when its definition has changed."""

@@ -19,9 +19,11 @@ _SERVER_GIVES_UP = "10s"
 
 
 async def lead_when_free(
-    conninfo: str, duties: Callable[[], AbstractAsyncContextManager[Any]], announce: Callable[[int], Awaitable[None]]
+    conninfo: str,
+    leader_services: Callable[[], AbstractAsyncContextManager[Any]],
+    announce: Callable[[int], Awaitable[None]],
 ) -> None:
-    """Enter `duties` for as long as this process holds the lock, and compete for it again after losing it."""
+    """Enter `leader_services` for as long as this process holds the lock, and compete for it again after losing it."""
     while True:
         try:
             async with await psycopg.AsyncConnection.connect(conninfo, autocommit=True) as connection:
@@ -31,7 +33,7 @@ async def lead_when_free(
                 await announce(connection.info.backend_pid)
                 log.info("This gateway leads: it holds the channels, the scheduler and the outbox.")
                 try:
-                    async with duties():
+                    async with leader_services():
                         await _hold(connection)
                 finally:
                     log.info("This gateway no longer leads.")

@@ -35,10 +35,10 @@ class Worker:
     """Takes sessions from the cluster's queue and drains them."""
 
     def __init__(
-        self, around: Services, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
+        self, services: Services, conninfo: str, dispatcher: JobDispatcher, agents: Sequence[str], slots: int
     ) -> None:
-        self._config = around.config
-        self._store = around.store
+        self._config = services.config
+        self._store = services.store
         self._dispatcher = dispatcher
         self._named = list(agents)
         self._slots = slots

@@ -40,10 +40,10 @@ _CHANGES_NOTHING = (("host", "auto"), ("host", "gateway"), ("ask", "off"), ("ask
 class ShellTools:
     """The `exec` and `process` tools."""
 
-    def __init__(self, config: LiveConfig, shell: Shell, board: ProcessRegistry, approvals: Approvals) -> None:
+    def __init__(self, config: LiveConfig, shell: Shell, registry: ProcessRegistry, approvals: Approvals) -> None:
         self._config = config
         self._shell = shell
-        self._board = board
+        self._registry = registry
         self._approvals = approvals
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
@@ -59,7 +59,7 @@ class ShellTools:
                 )
             return await self._shell.authorize(ctx.run, await self._shell.judge(ctx.run, _command(arguments), ctx.env))
         if name == "process" and not ctx.foreign and arguments.get("action") in _TYPING:
-            listing = self._board.find(ctx.run, str(arguments.get("sessionId")))
+            listing = self._registry.find(ctx.run, str(arguments.get("sessionId")))
             typed = {key: arguments[key] for key in ("data", "keys") if arguments.get(key) not in (None, "", [])}
             if listing.guarded and typed:
                 text = typed["data"] if list(typed) == ["data"] else dumps(typed)
@@ -104,9 +104,9 @@ class ShellTools:
         ) -> str:
             """Follow the background jobs of exec: list them, read their output, send them input, kill them."""
             if action == "list":
-                lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._board.of(ctx.run))
+                lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._registry.of(ctx.run))
                 return "\n".join(lines) or "No jobs."
-            listing = self._board.find(ctx.run, session_id)
+            listing = self._registry.find(ctx.run, session_id)
             if action == "log":
                 return _log(listing, offset, limit)
             if action in _TYPING:
@@ -117,7 +117,7 @@ class ShellTools:
             elif action == "clear" and not listing.job.ended.is_set():
                 raise ToolError("The job is still running. Use kill or remove.")
             if action in ("clear", "remove"):
-                self._board.remove(listing)
+                self._registry.remove(listing)
             await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
             return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
 
@@ -129,19 +129,21 @@ class ShellTools:
         settings = exec_settings(self._config.current, ctx.run.agent.id)
         verdict = await self._shell.judge(ctx.run, command, ctx.env)
         job = await self._shell.prepare(ctx.run, command, verdict, stdin=stdin, timeout=timeout)
-        listing = self._board.start(ctx.run, command.line, job, guarded=verdict.restricted and takes_code(command.line))
+        listing = self._registry.start(
+            ctx.run, command.line, job, guarded=verdict.restricted and takes_code(command.line)
+        )
         try:
             ended = await job.wait(settings.background_ms / 1000 if yield_ms is None else yield_ms / 1000)
         except asyncio.CancelledError:
             await asyncio.shield(job.kill())
-            self._board.remove(listing)
+            self._registry.remove(listing)
             raise
         output = listing.news().rstrip("\n")
         if not ended:
-            self._board.follow(listing, settings)
+            self._registry.follow(listing, settings)
             how = f'process {{action: "poll", sessionId: "{listing.id}"}}; other actions: log, submit (data), kill'
             return f"{output}\n[Still running as job {listing.id}. Call {how}]".lstrip("\n")
-        self._board.remove(listing)
+        self._registry.remove(listing)
         if job.exit_code != 0:
             raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
         return output or "(no output)"

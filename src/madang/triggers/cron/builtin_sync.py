@@ -41,9 +41,9 @@ def _timing(spec: JobSpec) -> tuple[bool, object]:
     return spec.enabled, spec.schedule.every_ms if isinstance(spec.schedule, Every) else spec.schedule
 
 
-async def keep_in_step(book: JobRepository, config: Config, models: Models, now: float) -> bool:
+async def keep_in_step(repository: JobRepository, config: Config, models: Models, now: float) -> bool:
     """An unchanged job keeps its next due time; a paused one resumes. False if it must be done again."""
-    stored = {job.id: job for job in await book.select(maker=BUILT_IN)}
+    stored = {job.id: job for job in await repository.select(maker=BUILT_IN)}
     changes = []
     for wanted in (_job_of(each, now) for each in timetable(config, models)):
         job = stored.pop(wanted.id, None)
@@ -61,4 +61,4 @@ async def keep_in_step(book: JobRepository, config: Config, models: Models, now:
             changes.append(JobChange(job, remove=True))
         elif job.spec.enabled:
             changes.append(JobChange(job.disabled()))  # it may still hold events
-    return not changes or all(await book.commit(*changes))
+    return not changes or all(await repository.commit(*changes))

@@ -43,13 +43,13 @@ class Jobs:
     clock: Clock
     intake: Intake
     records: Records
-    book: JobRepository
+    repository: JobRepository
     preflight: Preflight
-    firing: JobRunner
+    runner: JobRunner
     outlook: JobPreview
 
     async def get(self, name: str, maker: Creator = OWNER) -> Job:
-        return await find(self.book.store, name, maker.sees)
+        return await find(self.repository.store, name, maker.sees)
 
     async def all(
         self, maker: Creator = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
@@ -60,18 +60,20 @@ class Jobs:
         if authority.owner:
             # Which jobs a room may know of is written only in their bodies.
             most = limit if authority.audience == OWNER_AUDIENCE else ALL
-            jobs = await self.book.select(most, not_by, **({"agent": agent} if agent else {}))
+            jobs = await self.repository.select(most, not_by, **({"agent": agent} if agent else {}))
         else:
-            jobs = await self.book.select(maker=name_of(authority))
+            jobs = await self.repository.select(maker=name_of(authority))
         return [job for job in jobs if maker.sees(job) and (not agent or job.agent == agent)][:limit]
 
     async def built_in(self) -> list[Job]:
         """Heartbeats and sweeps, soonest first."""
-        return await self.book.select(maker=BUILT_IN)
+        return await self.repository.select(maker=BUILT_IN)
 
     async def history(self, job_id: str | None = None, limit: int = 20) -> list[Json]:
         """Newest first; of all jobs if none is named. It outlives the job."""
-        return [run_json(row) for row in await self.book.store.history(limit, **({"job": job_id} if job_id else {}))]
+        return [
+            run_json(row) for row in await self.repository.store.history(limit, **({"job": job_id} if job_id else {}))
+        ]
 
     async def add(self, given: Given, maker: Creator = OWNER, *, once: str | None = None) -> Job:
         """Calls with the same `once` make one job."""
@@ -80,11 +82,11 @@ class Jobs:
         spec = read_spec(given)
         guest = None if maker.authority.owner else name_of(maker.authority)
         job_id = _digest(once) if once else secrets.token_hex(6)
-        if once and (made := await self.book.get(job_id)):
+        if once and (made := await self.repository.get(job_id)):
             return made
-        if guest and len(await self.book.store.select(MAX_JOBS_OF_A_GUEST, maker=guest)) >= MAX_JOBS_OF_A_GUEST:
+        if guest and len(await self.repository.store.select(MAX_JOBS_OF_A_GUEST, maker=guest)) >= MAX_JOBS_OF_A_GUEST:
             raise BusyError(f"Someone who is not an owner may have {MAX_JOBS_OF_A_GUEST} jobs. Remove one first.")
-        await self.book.commit(JobChange(await self.preflight.job(job_id, spec, maker)))
+        await self.repository.commit(JobChange(await self.preflight.job(job_id, spec, maker)))
         return await self.get(job_id)
 
     async def put(self, key: str, given: Given, maker: Creator = OWNER, *, keep_refused: bool = False) -> Job:
@@ -110,7 +112,7 @@ class Jobs:
                 job = self._refused(job_id, wanted, maker, old, str(error))
             return JobChange(replace(job, declared=declared))
 
-        await self.book.change(job_id, decide)
+        await self.repository.change(job_id, decide)
         return await self.get(job_id)
 
     def _refused(self, job_id: str, spec: JobSpec, maker: Creator, old: Job | None, reason: str) -> Job:
@@ -130,7 +132,7 @@ class Jobs:
                 raise
             except MadangError as error:
                 refused[name] = str(error)
-        for key in await self.book.store.keys(prefix):
+        for key in await self.repository.store.keys(prefix):
             if key.removeprefix(prefix) not in wanted:
                 await self.remove(_digest(f"key:{key}"))
         return refused
@@ -153,7 +155,7 @@ class Jobs:
                 base = read_spec({"schedule": {"tz": None}}, base)
             return JobChange(await self.preflight.job(job_id, read_spec(patch, base), maker, old))
 
-        await self.book.change(job_id, decide)
+        await self.repository.change(job_id, decide)
         return await self.get(job_id)
 
     async def _hold(self, heartbeat: Job, held: bool) -> Job:
@@ -164,7 +166,7 @@ class Jobs:
         async def decide(old: Job | None) -> JobChange | None:
             return JobChange(old.having(held=held)) if old else None
 
-        await self.book.change(heartbeat.id, decide)
+        await self.repository.change(heartbeat.id, decide)
         return await self.get(heartbeat.id)
 
     async def remove(self, name: str, maker: Creator = OWNER) -> Job:
@@ -174,7 +176,7 @@ class Jobs:
         async def decide(old: Job | None) -> JobChange | None:
             return JobChange(old, remove=True) if old else None
 
-        change = await self.book.change(job.id, decide)
+        change = await self.repository.change(job.id, decide)
         running = change.job.state.running if change else None
         if running and not (maker.run and maker.run.input.source_id == running.source_id):
             await self.intake.cancel(running.source_id)
@@ -190,16 +192,16 @@ class Jobs:
 
     async def attend(self, rows: Sequence[Row], now: float, up_since: float) -> None:
         """For the scheduler: start or skip the jobs whose time has come."""
-        await self.book.commit(*[await self.firing.attend(Job.of(row), now, up_since) for row in rows])
+        await self.repository.commit(*[await self.runner.attend(Job.of(row), now, up_since) for row in rows])
 
     async def retime(self, rows: Sequence[Row], now: float) -> None:
         """For the scheduler: the clock has been set back since these jobs were given their times."""
         jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
-        await self.book.commit(*(JobChange(job, Effects(retimed=True)) for job in jobs))
+        await self.repository.commit(*(JobChange(job, Effects(retimed=True)) for job in jobs))
 
     async def move(self, rows: Sequence[Row], zone: str) -> None:
         """For the scheduler: the host has a new time zone, which these jobs follow."""
-        await self.book.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
+        await self.repository.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
 
     async def run(self, name: str, maker: Creator = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""
@@ -215,13 +217,13 @@ class Jobs:
                 raise BusyError(f"{job.title} is running already. See `madang cron runs {job.id}`.")
             if not job.plan.checked:
                 raise MadangError(f"{job.state.problem or 'It has not passed preflight.'} Then enable it.")
-            return await self.firing.start(job, self._by_hand(job, source_id))
+            return await self.runner.start(job, self._by_hand(job, source_id))
 
-        await self.book.change(job_id, decide)
+        await self.repository.change(job_id, decide)
         return source_id
 
     async def outcome(self, source_id: str) -> Json | None:
-        rows = await self.book.store.history(1, source_id=source_id)
+        rows = await self.repository.store.history(1, source_id=source_id)
         return run_json(rows[0]) if rows else None
 
     def _by_hand(self, job: Job, source_id: str) -> ActiveRun:
@@ -229,7 +231,7 @@ class Jobs:
 
     async def preview(self, job: Job, maker: Creator = OWNER, *, request: bool = False) -> Json:
         """What would happen if it ran now; with `request`, also what the model would be given. Nothing is stored."""
-        input = await self.firing.input(job, self._by_hand(job, "preview"))
+        input = await self.runner.input(job, self._by_hand(job, "preview"))
         if isinstance(input, Skip):
             return {"skipped": input.reason, "nextRuns": next_runs(self.config.current, job)}
         shown = await self.outlook.of(job, input, maker.run)
@@ -243,11 +245,11 @@ class Jobs:
             raise MadangError("cron.enabled is false, so no heartbeat would read the event.")
         agent_id = self.config.current.agent(agent).id
         key = _digest(key) if key else secrets.token_hex(6)
-        return await wake(self.book, self.clock.now(), agent_id, text.strip(), key, now)
+        return await wake(self.repository, self.clock.now(), agent_id, text.strip(), key, now)
 
     async def leave_from_outside(self, agent: str, text: str, key: str) -> None:
         """For text that is in the main session already. The agent's next heartbeat, if it has one, acts on it."""
-        await wake(self.book, self.clock.now(), agent, text, key, False, outside=True, only_if_on=True)
+        await wake(self.repository, self.clock.now(), agent, text, key, False, outside=True, only_if_on=True)
 
 
 def _keeping_anchor(spec: JobSpec, old: Job | None) -> JobSpec:

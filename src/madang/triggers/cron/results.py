@@ -34,8 +34,10 @@ _NOTE_CHARS = 2000
 class JobResultHandler:
     """Updates a job when its run ends."""
 
-    def __init__(self, book: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts) -> None:
-        self._book = book
+    def __init__(
+        self, repository: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts
+    ) -> None:
+        self._repository = repository
         self._store = store
         self._clock = clock
         self._intake = intake
@@ -55,7 +57,10 @@ class JobResultHandler:
             )
             with suppress(NotFoundError):  # the agent has been removed since
                 await self._intake.submit(replace(note, parent_run=result.run_id))
-        if not (rows := await self._book.store.history(1, source_id=input.source_id)) or rows[0]["status"] != "running":
+        if (
+            not (rows := await self._repository.store.history(1, source_id=input.source_id))
+            or rows[0]["status"] != "running"
+        ):
             return
         run = JobRun(
             source_id=input.source_id,
@@ -78,7 +83,7 @@ class JobResultHandler:
             )
         if spoke and (mode := input.data.get("wake")):
             await wake(
-                self._book,
+                self._repository,
                 self._clock.now(),
                 input.session.agent,
                 outcome.text,
@@ -91,7 +96,7 @@ class JobResultHandler:
             running = job.state.running if job else None
             if not (job and running and running.source_id == input.source_id):
                 return None
-            if retry := await next_try(self._book.store, job, input, stored, self._clock.now()):
+            if retry := await next_try(self._repository.store, job, input, stored, self._clock.now()):
                 again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - self._clock.now())}.")
                 return JobChange(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
             # A failure that the run itself reports is put down to the refusal, while the owner has yet to answer.
@@ -99,8 +104,8 @@ class JobResultHandler:
                 return await self._refused(job, running, run, refused.get("forbidden"))
             return await self.ended(job, running, run, outcome)
 
-        if not await self._book.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
-            await self._book.store.record(run)
+        if not await self._repository.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
+            await self._repository.store.record(run)
             if run.status == "error" and outcome.status != "ok":
                 text = f'The job "{run.name}" failed in its last run: {run.note}'
                 for message in await self._alerts.message(None, input.session.agent, run.source_id, text):
@@ -182,7 +187,7 @@ class JobResultHandler:
         inputs = await self._store.runs.inputs(delivery.run_id)
         if not inputs or not (job_id := inputs[0].data.get("job")) or inputs[0].data.get("bestEffort"):
             return
-        job = await self._book.get(job_id)
+        job = await self._repository.get(job_id)
         cooldown = self._alerts.policy(job).cooldown_ms / 1000
         key = f"undelivered:{job_id}:{int(self._clock.now() // cooldown) if cooldown else delivery.id}"
         text = (

@@ -35,14 +35,14 @@ class JobRunner:
         store: JobStore,
         launcher: JobInputs,
         heartbeats: Heartbeats,
-        endings: JobResultHandler,
+        results: JobResultHandler,
         alerts: JobAlerts,
     ) -> None:
         self._config = config
         self._store = store
         self._launcher = launcher
         self._heartbeats = heartbeats
-        self._endings = endings
+        self._results = results
         self._alerts = alerts
 
     async def attend(self, job: Job, now: float, up_since: float) -> JobChange:
@@ -110,7 +110,7 @@ class JobRunner:
                 log.exception("The job %s could not be started", job.id)
             text = self._alerts.masked(str(error) or repr(error))
             run = replace(run, status="error", note=text, started_at=running.since, ended_at=running.since)
-            return await self._endings.ended(job.having(woken=False), running, run, Outcome("failed", text, "start"))
+            return await self._results.ended(job.having(woken=False), running, run, Outcome("failed", text, "start"))
         job = job.having(woken=False)
         if isinstance(input, Skip):
             return await self._skipped(job, running, input)
@@ -140,7 +140,7 @@ class JobRunner:
         if skip.routine and not running.manual:
             return JobChange(job)
         run = JobRun(running.source_id, job.id, job.spec.name, running.due, "skipped", skip.reason, running.missed)
-        if skip.routine or not (self._alerts.policy(job).include_skipped and self._endings.is_news(job, "skipped")):
+        if skip.routine or not (self._alerts.policy(job).include_skipped and self._results.is_news(job, "skipped")):
             return JobChange(job, Effects(runs=(run,)))
         messages = await self._alerts.message(job, job.agent, run.source_id, f"{job.title} was skipped: {skip.reason}.")
         return JobChange(job.having(alerted=("skipped", running.since)), Effects(runs=(run,), messages=messages))

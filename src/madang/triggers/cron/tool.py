@@ -49,7 +49,7 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
         if action in ("add", "update") and not job:
             raise ToolError(f"Give job: {_JOB}.")
         if action == "add":
-            return await _outlook(jobs, await jobs.add(job or {}, maker, once=once), maker)
+            return await _preview(jobs, await jobs.add(job or {}, maker, once=once), maker)
         if not job_id:
             raise ToolError("Give jobId. The action `list` shows them.")
         found = await jobs.get(job_id, maker)
@@ -57,7 +57,7 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
             raise ToolError("A job may read or remove only itself.")
         match action:
             case "update":
-                return await _outlook(jobs, await jobs.update(found.id, job or {}, maker), maker)
+                return await _preview(jobs, await jobs.update(found.id, job or {}, maker), maker)
             case "remove":
                 return f'Removed "{(await jobs.remove(found.id, maker)).spec.name}".'
             case "run":
@@ -90,7 +90,7 @@ def _check_standing(run: Run, action: Action) -> None:
         raise ToolError("A job may read or remove only itself.")
 
 
-async def _outlook(jobs: "Jobs", job: "Job", maker: Creator) -> str:
+async def _preview(jobs: "Jobs", job: "Job", maker: Creator) -> str:
     from madang.triggers.cron.preview import worded
 
     return worded(job.to_json(), await jobs.preview(job, maker))

@@ -14,7 +14,7 @@ _EVENT_CHARS = 8000
 
 
 async def wake(
-    book: JobRepository,
+    repository: JobRepository,
     now: float,
     agent: str,
     text: str,
@@ -48,4 +48,4 @@ async def wake(
             job = job.having(next_due=min(state.next_due, now))
         return JobChange(replace(job, updated_at=now))
 
-    return await book.change(heartbeat_id(agent), decide) is not None
+    return await repository.change(heartbeat_id(agent), decide) is not None

@@ -22,7 +22,7 @@ class GmailWatcher:
     """Follows one Gmail mailbox."""
 
     def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
-        self.room = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
+        self.handler = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
         self._settings = settings
         self._api = GmailApi(settings, http, parts.clock)
         self._reading = asyncio.Lock()
@@ -30,7 +30,7 @@ class GmailWatcher:
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
         settings = self._settings
-        clock = self.room.clock
+        clock = self.handler.clock
         if not (settings.account and settings.client_id and settings.client_secret and settings.refresh_token):
             raise GmailError("hooks.gmail needs account, clientId, clientSecret and refreshToken.")
         if settings.topic and not settings.push_token:
@@ -54,16 +54,18 @@ class GmailWatcher:
             # Refusing it would only make Pub/Sub repeat it for a week.
             log.warning("A Pub/Sub notice was not about hooks.gmail.account, and was dropped.")
             return
-        await self.room.check()
+        await self.handler.check()
         await self.catch_up()
 
     async def catch_up(self) -> None:
         async with self._reading:
-            cursor = await self.room.cursor()
-            now = self.room.clock.now()
+            cursor = await self.handler.cursor()
+            now = self.handler.clock.now()
             place = [self._settings.account, self._settings.label]
             if cursor.get("place") != place:
-                await self.room.save_cursor({"place": place, "history": await self._newest(), "since": now, "at": now})
+                await self.handler.save_cursor(
+                    {"place": place, "history": await self._newest(), "since": now, "at": now}
+                )
                 return
             try:
                 ids, newest = await self._api.added_since(cursor["history"])
@@ -72,8 +74,8 @@ class GmailWatcher:
                 ids = await self._api.received_since(max(cursor["since"], cursor["at"] - 3600))
             for id in ids:
                 if mail := await self._api.mail(id):
-                    await self.room.take(id, *mail)
-            await self.room.save_cursor(cursor | {"history": newest, "at": now})
+                    await self.handler.take(id, *mail)
+            await self.handler.save_cursor(cursor | {"history": newest, "at": now})
 
     async def _newest(self) -> str:
         profile = await self._api.profile()

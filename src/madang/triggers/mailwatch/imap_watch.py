@@ -21,13 +21,13 @@ class ImapWatcher:
 
     def __init__(self, parts: MailParts, name: str, account: ImapAccount) -> None:
         known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
-        self.room = MailHandler(parts, name, account, known)
+        self.handler = MailHandler(parts, name, account, known)
         self._config: Config = parts.config.current
         self._account = account
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
         account = self._account
-        clock = self.room.clock
+        clock = self.handler.clock
         if not account.host or not account.user:
             raise ImapRefusal("host and user must both be set.")
         if not account.password:
@@ -39,7 +39,7 @@ class ImapWatcher:
             while True:
                 for uid in await imap.uids_after(cursor["uid"]):
                     await self._take(imap, uid)
-                    await self.room.save_cursor(cursor := cursor | {"uid": uid})
+                    await self.handler.save_cursor(cursor := cursor | {"uid": uid})
                 await working()
                 if account.watch.mode != "interval" and "IDLE" in imap.capabilities:
                     await imap.idle(partial(clock.sleep_until, clock.now() + IDLE_SECONDS))
@@ -49,8 +49,8 @@ class ImapWatcher:
 
     async def _resume(self, imap: ImapSession, mailbox: Mailbox) -> Json:
         account = self._account
-        cursor = await self.room.cursor()
-        now = self.room.clock.now()
+        cursor = await self.handler.cursor()
+        now = self.handler.clock.now()
         place = [account.host, account.user, account.mailbox]
         if cursor.get("place") != place:
             cursor = {"place": place, "since": now}
@@ -60,10 +60,10 @@ class ImapWatcher:
             since = max(cursor["since"], now - account.max_age_hours * 3600)
             for uid in await imap.uids_since(since):
                 await self._take(imap, uid, not_before=int(since))
-        await self.room.save_cursor(cursor := cursor | {"validity": mailbox.validity, "uid": mailbox.last_uid})
+        await self.handler.save_cursor(cursor := cursor | {"validity": mailbox.validity, "uid": mailbox.last_uid})
         return cursor
 
     async def _take(self, imap: ImapSession, uid: int, not_before: float = 0) -> None:
         if (mail := await imap.fetch(uid, _FETCH_BYTES)) and mail.received_at >= not_before:
             identity = hashlib.sha256(mail.raw).hexdigest()
-            await self.room.take(identity, mail.raw, mail.received_at, whole=mail.size <= _FETCH_BYTES)
+            await self.handler.take(identity, mail.raw, mail.received_at, whole=mail.size <= _FETCH_BYTES)

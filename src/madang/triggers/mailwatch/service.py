@@ -28,7 +28,7 @@ _PAUSE_AFTER_REFUSAL_SECONDS = 900
 class MailWatcher(Protocol):
     """Follows one mailbox."""
 
-    room: MailHandler
+    handler: MailHandler
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
         """Never returns. Calls `working` each time that it has caught up."""
@@ -90,20 +90,20 @@ def _blocked(config: Config, name: str) -> str | None:
 
 
 async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
-    room = watcher.room
+    handler = watcher.handler
     failures = 0
 
     async def working() -> None:
         nonlocal failures
         failures = 0
-        await room.report("watching")
+        await handler.report("watching")
 
     while True:
         hopeless = True
         try:
             if blocked:
                 raise MadangError(blocked)
-            await room.check()
+            await handler.check()
             hopeless = False
             await watcher.watch(working)
         except MadangError as error:
@@ -111,14 +111,14 @@ async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
             hopeless = (hopeless or isinstance(error, ImapRefusal)) and not isinstance(error, StorageError)
             failures += not isinstance(error, BusyError)
         except Exception as error:
-            log.exception("Watching %s failed", room.name)
+            log.exception("Watching %s failed", handler.name)
             problem = f"Something went wrong inside Madang: {error!r}"
             failures = failures + 1
-        log.warning("hooks.%s: %s", room.name, problem)
+        log.warning("hooks.%s: %s", handler.name, problem)
         pause = min(2 ** min(failures, 10) if failures else 30, _LONGEST_PAUSE_SECONDS) * random.uniform(0.25, 0.5)
-        again_at = room.clock.now() + (_PAUSE_AFTER_REFUSAL_SECONDS if hopeless else pause)
+        again_at = handler.clock.now() + (_PAUSE_AFTER_REFUSAL_SECONDS if hopeless else pause)
         with suppress(StorageError):
-            await room.report("failed" if hopeless else "retrying", problem)
+            await handler.report("failed" if hopeless else "retrying", problem)
             if hopeless or failures >= _ALERT_AFTER_FAILURES:
-                await room.alert("down", f"hooks.{room.name} is not working: {problem}")
-        await room.clock.sleep_until(again_at)
+                await handler.alert("down", f"hooks.{handler.name} is not working: {problem}")
+        await handler.clock.sleep_until(again_at)

@@ -88,7 +88,7 @@ class Webhooks:
         self._models = models
         self._clock = clock
         self._on_gmail_push = on_gmail_push
-        self._door = WebhookAuth(clock)
+        self._auth = WebhookAuth(clock)
 
     async def handle(self, request: web.Request, name: str) -> web.Response:
         """`name` is what follows the hooks' path."""
@@ -107,7 +107,7 @@ class Webhooks:
     async def _push(self, request: web.Request) -> None:
         hooks = self._config.current.hooks
         # Pub/Sub cannot add a header, so this one token is in the address. All that it can do is start a look.
-        self._door.authenticate(
+        self._auth.authenticate(
             request, request.query.get("token", ""), hooks.gmail.push_token, "hooks.gmail.pushToken"
         )
         await self._on_gmail_push(await read_payload(request, hooks.max_body_bytes))
@@ -121,8 +121,8 @@ class Webhooks:
             raise WebhookRefusal(
                 503, "Webhooks are closed. `madang hooks status` says why; hooks.token must be its own."
             )
-        self._door.authenticate(request, token_of(request), config.hooks.token, "hooks.token")
-        self._door.count(config.hooks.max_per_minute)
+        self._auth.authenticate(request, token_of(request), config.hooks.token, "hooks.token")
+        self._auth.count(config.hooks.max_per_minute)
         payload = await read_payload(request, config.hooks.max_body_bytes)
         key = next(filter(None, map(request.headers.get, _DELIVERY_HEADERS)), None)
         if name == "wake":

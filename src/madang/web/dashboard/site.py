@@ -52,18 +52,18 @@ class DashboardSite:
 
     def __init__(self, sources: Sources) -> None:
         self._config = sources.config
-        door = self.door = DashboardAuth(sources.config, sources.store.records, sources.clock)
+        auth = self.auth = DashboardAuth(sources.config, sources.store.records, sources.clock)
         self._calls: dict[str, Callable[[web.Request], Awaitable[Json]]] = {
             **{route: partial(call, sources) for route, call in _CALLS.items()},
-            "POST ticket": door.ticket,
-            "POST sign-in": door.sign_in,
-            "POST sign-out": door.sign_out,
+            "POST ticket": auth.ticket,
+            "POST sign-in": auth.sign_in,
+            "POST sign-out": auth.sign_out,
         }
 
     async def page(self, request: web.Request) -> web.Response:
         """These files hold no data, so they need no token."""
         await self._config.refresh()
-        self.door.check_caller(request)
+        self.auth.check_caller(request)
         name = request.match_info.get("file", "index.html")
         if not (body := (await asyncio.to_thread(_static_files)).get(name)):
             raise web.HTTPNotFound
@@ -76,7 +76,7 @@ class DashboardSite:
         if not (answer := self._calls.get(f"{request.method} {request.match_info['name']}")):
             raise web.HTTPNotFound
         await self._config.refresh()
-        self.door.check_caller(request)
+        self.auth.check_caller(request)
         response = reply(await answer(request))
         response.headers.update(_HEADERS | {"Cache-Control": "no-store"})
         return response
