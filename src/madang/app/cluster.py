@@ -14,12 +14,12 @@ from madang.app.parts import Parts, Role
 from madang.core.clock import Clock
 from madang.core.errors import StorageError
 from madang.core.events import Event, Notice, Nudged
-from madang.runtime.attempt import Services
 from madang.runtime.cluster import roster
 from madang.runtime.cluster.bus import PostgresBus
 from madang.runtime.cluster.jobs import JobDispatcher, install_schema
 from madang.runtime.cluster.lead import lead_when_free
 from madang.runtime.drain import Drainer
+from madang.runtime.services import Services
 from madang.store import Store
 from madang.store.postgres import Postgres
 from madang.system.tasks import Background

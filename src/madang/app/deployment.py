@@ -10,10 +10,10 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.events import Bus
 from madang.core.runs import Dispatcher
-from madang.runtime.attempt import Services
 from madang.runtime.bus import LocalBus
 from madang.runtime.dispatcher import LocalDispatcher
 from madang.runtime.drain import Drainer
+from madang.runtime.services import Services
 
 # The channel connections, the scheduler, the outbox and recovery.
 LeaderServices = Callable[[], AbstractAsyncContextManager[Any]]

@@ -24,7 +24,7 @@ from madang.core.clock import Clock, SystemClock
 from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
 from madang.runtime import Runtime
-from madang.runtime.attempt import Services
+from madang.runtime.services import Services
 from madang.store import Store, open_store
 from madang.system.http import Http, same_secret
 from madang.system.tasks import Background

@@ -5,26 +5,23 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from madang.agent.context.token_estimate import ContextUsage, learned_scale, measure
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import LiveTurn
-from madang.config.live import LiveConfig
-from madang.core.clock import Clock
 from madang.core.errors import MadangError, StaleClaimError, StorageError
-from madang.core.events import Bus, Event, Update
-from madang.core.extensions import Extensions
+from madang.core.events import Event, Update
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
-from madang.core.models import ModelInfo, Models
+from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
+from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, StoredTranscript
-from madang.store import Store
 from madang.store.claims import WORKED, Claim
 from madang.store.history import History
 
@@ -35,18 +32,6 @@ _STOP_NOTICES = {
     "interrupted": "Stopped, because a newer message interrupted it.",
 }
 _NUDGE_RECHECK_SECONDS = 30
-
-
-@dataclass(frozen=True, slots=True)
-class Services:
-    """The long-lived objects of a process, built once and passed to whatever needs them."""
-
-    config: LiveConfig
-    store: Store
-    models: Models
-    extensions: Extensions
-    bus: Bus
-    clock: Clock
 
 
 class Attempt:

@@ -11,9 +11,9 @@ from madang.core.messages import Content, Image, Text
 from madang.core.models import ModelInfo, ThinkingLevel
 from madang.core.runs import Input, Outcome, QueueMode
 from madang.core.turn import Turn
-from madang.runtime.attempt import Services
 from madang.runtime.intake import Runtime
 from madang.runtime.queueing import QueuePolicy
+from madang.runtime.services import Services
 from madang.store.inbox import queue_text
 
 _DEFAULT = ("default", "reset")

@@ -12,9 +12,10 @@ from madang.core.errors import DamageError, StaleClaimError, StorageError
 from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiting
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
-from madang.runtime.attempt import Attempt, Services
+from madang.runtime.attempt import Attempt
 from madang.runtime.completion import CompletionHandlers
 from madang.runtime.queueing import QueuePolicy
+from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, TranscriptCache
 from madang.store.claims import Claim, Granted
 from madang.system.tasks import Background

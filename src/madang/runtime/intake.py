@@ -13,10 +13,10 @@ from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.core.events import Event, Finished, Nudged
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Dispatcher, Input, Outcome, Result
-from madang.runtime.attempt import Services
 from madang.runtime.completion import CompletionHandlers
 from madang.runtime.outbox import OutboxSender
 from madang.runtime.queueing import QueuePolicy
+from madang.runtime.services import Services
 from madang.store.inbox import Stopped
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from aiohttp import web
 from madang.agent.native import NativeBackend
 from madang.app.parts import Parts
 from madang.app.status import live_status
-from madang.runtime.attempt import Services
 from madang.runtime.commands import BasicCommands
+from madang.runtime.services import Services
 from madang.store.later import LaterReplies
 from madang.web.control import ControlApi
 from madang.web.openai_api import OpenAIApi

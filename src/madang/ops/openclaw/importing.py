@@ -34,7 +34,7 @@ from madang.ops.openclaw.settings import Settings
 from madang.ops.openclaw.source import OpenClawHome, Tables, tables
 from madang.ops.openclaw.translation import Translation
 from madang.runtime import Runtime
-from madang.runtime.attempt import Services
+from madang.runtime.services import Services
 from madang.store import Store, open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.system.http import Http

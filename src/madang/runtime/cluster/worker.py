@@ -16,10 +16,10 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
-from madang.runtime.attempt import Services
 from madang.runtime.cluster.jobs import TASK, JobDispatcher, defer
 from madang.runtime.cluster.queue import PatientJobs
 from madang.runtime.cluster.roster import ALIVE, PINS, STALLED_SECONDS, WORKERS
+from madang.runtime.services import Services
 from madang.store.claims import Granted
 from madang.store.database import Tx
 from madang.system.tasks import Background
