@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountSettings, Inbound
 from madang.core.errors import StorageError
 from madang.system.tasks import Background
@@ -69,6 +70,7 @@ class ReceiveBuffer:
         except StorageError:
             raise
         except Exception as error:  # the others of its batch must still be stored
-            log.exception("A received message could not be read")
+            if not isinstance(error, MALFORMED):
+                log.exception("A received message could not be read")
             self._account.warn(f"A message could not be read ({type(error).__name__}).")
             return None
