@@ -121,30 +121,26 @@ async def test_one_command_adds_a_persona_and_leaves_the_first_as_it_was(house):
 
 
 @pytest.mark.parametrize(
-    ("text", "named"),
+    ("text", "granted", "suggested"),
     [
-        ("Deadlines are for the PM.", ["pm"]),
-        ("일정은 pm에게, 글은 별이 맡는다.", ["pm", "writer"]),
-        ("Ask the manager, or `main`.", ["main", "pm"]),
-        ("Your main job: a note at 9 pm in pm/notes or pm.md, with npm. 별도 보관. <!-- pm -->", []),
-        ("---\nredirect: The manager will see to it.\n---\n", ["pm"]),
-        ("---\nhandoff: main\n---\nNever tell pm.", ["main"]),
-        ("Never hand work to pm. Essays go to `writer`.", ["writer"]),
-        ("pm에게 넘기지 않는다. 글은 별에게 넘긴다.", ["writer"]),
-        ("pm한테 보내지 마. 별에게 넘기면 안 된다.", []),
-        ("The manager keeps the calendar.\n\nDon\u2019t ever hand work, e.g. plans,\nto pm.", []),
-        ("The manager is busy. Do not write to her.", []),
-        ("Never hand work to:\n\n- pm\n- writer\n\nAsk `main`.", ["main"]),
-        ("## 금지\n### 전달\n1. pm에게 넘기기\n## 동료\n- 별", ["writer"]),
-        ("## What you do not do\n- Schedules. Hand them to pm.", ["pm"]),
-        ("**Off limits**\n- pm", []),
-        ("---\ndoesNot: [writing to pm]\nredirect: Ask the writer.\n---\n", ["writer"]),
-        ("---\nhandoff: []\n---\nNever tell pm.", []),
+        ("Deadlines are for the PM.", [], "pm"),
+        ("일정은 pm에게, 글은 별이 맡는다.", [], "pm, writer"),
+        ("Ask the manager, or `main`.", [], "main, pm"),
+        ("Your main job: a note at 9 pm in pm/notes or pm.md, with npm. 별도 보관. <!-- pm -->", [], None),
+        ("---\nredirect: The manager will see to it.\n---\n", [], "pm"),
+        ("Hand work to pm only over my dead body.", [], "pm"),
+        ("---\nhandoff: main\n---\nHand plans to pm.", ["main"], None),
+        ("---\nhandoff: [pm, writer]\n---\nNever tell pm.", ["pm", "writer"], None),
+        ("---\nhandoff: []\n---\nHand plans to pm.", [], None),
     ],
 )
-def test_whom_a_harness_names(house, crew, text, named):
+def test_only_the_handoff_key_grants_and_the_doctor_suggests_it(house, crew, text, granted, suggested):
     house.configure(agents={"entries": {"writer": {"name": "별"}, "desk": {}}})
-    assert may_message(load_config(house.home, house.env), "desk", parse_harness(text)) == named
+    crew.document("desk", "harness", text)
+    config = load_config(house.home, house.env)
+    assert may_message(config, "desk", parse_harness(text)) == granted
+    fixes = [each.fix for each in check_personas(config) if each.id == "persona.handoff"]
+    assert [fix.split("`")[1] for fix in fixes] == ([f"handoff: [{suggested}]"] if suggested else [])
 
 
 def test_a_limit_under_the_wrong_key_is_named(house, crew):
@@ -152,11 +148,15 @@ def test_a_limit_under_the_wrong_key_is_named(house, crew):
     assert any("`allowed-tools` limits nothing" in message for _, message in findings(house))
 
 
-def test_the_doctor_says_which_sentence_withholds_a_handoff(house, crew):
-    crew.document("main", "harness", "Be calm. Do not plan, but ask pm.")
-    (finding,) = (each for each in check_personas(load_config(house.home, house.env)) if "of main" in each.message)
-    assert '"Do not plan, but ask pm."' in finding.message
-    assert "handoff: [pm]" in finding.message
+async def test_a_name_in_the_text_lets_no_handoff_through_until_the_key_is_written(house, crew):
+    path = crew.document("main", "harness", "Hand plans to pm.")
+    await house.start()
+    send = crew.call("sessions_send", agentId="pm", message="plan it")
+    assert "main may not message pm" in await crew.result_of(send)
+    assert "persona.handoff" in (await house.cli("doctor", "--json")).stdout
+    path.write_text("---\nhandoff: [pm]\n---\nHand plans to pm.")
+    assert "may not message" not in await crew.result_of(send)
+    assert "persona.handoff" not in (await house.cli("doctor", "--json")).stdout
 
 
 async def test_a_slip_in_the_yaml_of_schedules_leaves_their_jobs(house, crew):

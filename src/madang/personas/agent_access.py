@@ -7,7 +7,6 @@ from madang.config.schema.household import AgentToAgent
 from madang.config.snapshot import Config
 from madang.permissions.settings import overlaid, scopes
 from madang.personas.documents import Harness
-from madang.personas.mentions import Sentence, mentions, sentences_of
 
 
 def agent_to_agent(config: Config, agent: str) -> AgentToAgent:
@@ -30,20 +29,11 @@ def paired(config: Config, one: str, other: str) -> bool:
 
 
 def may_message(config: Config, sender: str, harness: Harness) -> list[str]:
-    def named(other: str) -> bool:
-        said = mentions_of(config, sender, harness, other)
-        found = other in harness.handoffs or (bool(said) and not any(each.negated for each in said))
-        return found and all(agent_to_agent(config, each).enabled is not False for each in (sender, other))
+    def listed(other: str) -> bool:
+        enabled = all(agent_to_agent(config, each).enabled is not False for each in (sender, other))
+        return enabled and other in harness.handoffs
 
-    return [other for other in config.agent_ids if other != sender and (named(other) or paired(config, sender, other))]
-
-
-def mentions_of(config: Config, sender: str, harness: Harness, other: str) -> list[Sentence]:
-    """The sentences that decide on a handoff to the other agent, where no front matter does."""
-    if harness.lists_handoffs or not (sentences := sentences_of(harness)):
-        return []
-    names = sorted({other, config.agent(other).name} - {config.agent(sender).name})
-    return [sentence for name in names for sentence in mentions(sentences, name)]
+    return [other for other in config.agent_ids if other != sender and (listed(other) or paired(config, sender, other))]
 
 
 def may_spawn(config: Config, parent: str) -> list[str]:

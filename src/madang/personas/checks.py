@@ -1,14 +1,16 @@
 """What is missing or wrong in each persona's documents, for the doctor and `madang agents list`."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.findings import Finding
-from madang.personas.agent_access import may_message, mentions_of
+from madang.personas.agent_access import may_message
 from madang.personas.documents import Harness, parse_definition, parse_harness
 from madang.personas.loader import PARTS, path_of, project_agents, read_part
+from madang.personas.mentions import names_agent
 
 
 def check_personas(config: Config) -> list[Finding]:
@@ -38,7 +40,8 @@ def check_persona(config: Config, agent: str) -> Iterator[Finding]:
         document = parse_harness(text) if part == "harness" else parse_definition(text)
         problems = [*document.problems, *([] if document.text else ["It says nothing."])]
         if isinstance(document, Harness):
-            problems += _dead_ends(config, agent, document)
+            problems += _unusable_handoffs(config, agent, document)
+            yield from _missing_handoff_key(config, agent, document, path)
         for problem in problems:
             yield Finding(f"persona.{part}", "warning", f"The {part} of {agent}: {problem}", f"Edit {path}.")
 
@@ -49,7 +52,7 @@ def refusals(agent: str, refused: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding("persona.schedule", "error", f"The schedule {name} in the harness of {agent} was refused.", why)
 
 
-def _dead_ends(config: Config, agent: str, harness: Harness) -> Iterator[str]:
+def _unusable_handoffs(config: Config, agent: str, harness: Harness) -> Iterator[str]:
     reachable = may_message(config, agent, harness)
     for other in harness.handoffs:
         if other not in config.agent_ids:
@@ -58,14 +61,16 @@ def _dead_ends(config: Config, agent: str, harness: Harness) -> Iterator[str]:
         elif other not in reachable:
             why = "that is the agent itself" if other == agent else "tools.agentToAgent.enabled is false"
             yield f"It hands over to {other}, but {why}."
-    for other in config.agent_ids:
-        negated = [each.text for each in mentions_of(config, agent, harness, other) if each.negated]
-        if negated and other != agent:
-            quoted = f'"{negated[0][:200]}" may forbid a handoff to {other}'
-            if other in reachable:
-                yield f"{quoted}, but tools.agentToAgent allows it."
-            else:
-                yield (
-                    f"{quoted}, so none is granted. To settle it, list the agents in front matter: "
-                    f"`handoff: [{other}]` grants it, and a list without {other} does not."
-                )
+
+
+def _missing_handoff_key(config: Config, agent: str, harness: Harness, path: Path) -> Iterator[Finding]:
+    if harness.lists_handoffs:
+        return
+    others = set(config.agent_ids) - {agent, *may_message(config, agent, harness)}
+    if named := ", ".join(sorted(other for other in others if names_agent(harness.text, config.agent(other)))):
+        message = f"The harness of {agent} names {named}, but only its `handoff` key lets it hand work to an agent."
+        fix = (
+            f"To allow that, write `handoff: [{named}]` between `---` lines at the top of {path}. "
+            "If it should hand work to nobody, write `handoff: []`."
+        )
+        yield Finding("persona.handoff", "warning", message, fix)

@@ -20,7 +20,7 @@ _DEFINITION = "---\nname: {id}\ndescription: {description}\n---\n\n{name} is a m
 _HARNESS = """---
 owns: []
 doesNot: []
-# Without the next line, it may hand work to any agent that the text below names.
+# The agents that it may hand work to.
 handoff: {handoff}
 # redirect: That is for someone else. I will pass it on.
 # schedules:
