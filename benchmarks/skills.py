@@ -23,7 +23,11 @@ from madang.skills.skill import Skill, folded
 from madang.testing import Household
 
 TOTAL = 1000
-PARTS = {"tuning": "skill_requests.tsv", "held out": "skill_requests_held_out.tsv", "later": "skill_requests_later.tsv"}
+PARTS = {
+    "tuning": "skill_requests.tsv",
+    "regression": "skill_requests_regression.tsv",
+    "later": "skill_requests_later.tsv",
+}
 
 
 def requests():
