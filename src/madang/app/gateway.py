@@ -60,9 +60,9 @@ async def open_gateway(
         models = ModelPool(live, http, clock)
 
         deployment = _in_cluster(role, store, clock, options) if clustered else SingleProcess(live, clock)
-        services = Services(live, store, models, extensions, deployment.bus, clock)
-        runtime = Runtime(services, deployment.dispatcher)
-        parts = Parts(role, live, store, clock, deployment.bus, http, models, runtime, extensions, url)
+        runtime = Runtime(live, store, clock, deployment.bus, extensions, deployment.dispatcher)
+        services = Services(live, store, clock, deployment.bus, http, models, extensions, runtime)
+        parts = Parts(role, live, store, clock, deployment.bus, http, models, runtime, extensions, services, url)
         _install_features(parts)
         for resource in parts.resources:
             await stack.enter_async_context(resource())

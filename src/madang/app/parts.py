@@ -14,6 +14,7 @@ from madang.core.events import Bus
 from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
 from madang.runtime import Runtime
+from madang.runtime.services import Services
 from madang.store import Store
 from madang.system.http import Http
 from madang.web.server import Authenticator
@@ -37,6 +38,7 @@ class Parts:
     models: ModelPool
     runtime: Runtime
     extensions: Extensions
+    bundle: Services
     url: str = ""  # this process's own HTTP address, known before any service starts
     routes: list[web.AbstractRouteDef] = field(default_factory=list)  # behind the gateway token
     open_routes: list[web.AbstractRouteDef] = field(default_factory=list)  # they check a secret of their own

@@ -1,4 +1,4 @@
-"""The runtime's front door. Once a call here returns, what it was given is on disk."""
+"""Where inputs enter the runtime. Once a call here returns, what it was given is on disk."""
 
 import asyncio
 import logging
@@ -7,16 +7,19 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import replace
 
+from madang.config.live import LiveConfig
+from madang.core.clock import Clock
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError, StorageError
-from madang.core.events import Event, Finished, Nudged
+from madang.core.events import Bus, Event, Finished, Nudged
+from madang.core.extensions import Extensions
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Dispatcher, Input, Outcome, Result
 from madang.runtime.completion import CompletionHandlers
 from madang.runtime.outbox import OutboxSender
 from madang.runtime.queueing import QueuePolicy
-from madang.runtime.services import Services
+from madang.store import Store
 from madang.store.inbox import Stopped
 
 log = logging.getLogger(__name__)
@@ -30,16 +33,18 @@ _OUTBOX = SessionKey("-", "outbox")
 class Runtime:
     """Accepts inputs, and lets callers follow or stop their runs."""
 
-    def __init__(self, services: Services, dispatcher: Dispatcher) -> None:
-        self._config = services.config
-        self._store = services.store
-        self._bus = services.bus
-        self._extensions = services.extensions
-        self._clock = services.clock
+    def __init__(
+        self, config: LiveConfig, store: Store, clock: Clock, bus: Bus, extensions: Extensions, dispatcher: Dispatcher
+    ) -> None:
+        self._config = config
+        self._store = store
+        self._bus = bus
+        self._extensions = extensions
+        self._clock = clock
         self._dispatcher = dispatcher
-        self._queue = QueuePolicy(services.config)
-        self.outbox = OutboxSender(services.store, services.extensions, services.clock)
-        services.bus.listen(self._on_event)
+        self._queue = QueuePolicy(config)
+        self.outbox = OutboxSender(store, extensions, clock)
+        bus.listen(self._on_event)
 
     def _on_event(self, event: Event) -> None:
         if event.session == _OUTBOX or (event.destination and isinstance(event.update, Finished)):

@@ -6,8 +6,10 @@ from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.events import Bus
 from madang.core.extensions import Extensions
-from madang.core.models import Models
+from madang.models.pool import ModelPool
+from madang.runtime.intake import Runtime
 from madang.store import Store
+from madang.system.http import Http
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +18,9 @@ class Services:
 
     config: LiveConfig
     store: Store
-    models: Models
-    extensions: Extensions
-    bus: Bus
     clock: Clock
+    bus: Bus
+    http: Http
+    models: ModelPool
+    extensions: Extensions
+    runtime: Runtime

@@ -8,7 +8,6 @@ from madang.agent.native import NativeBackend
 from madang.app.parts import Parts
 from madang.app.status import live_status
 from madang.runtime.commands import BasicCommands
-from madang.runtime.services import Services
 from madang.store.later import LaterReplies
 from madang.web.control import ControlApi
 from madang.web.openai_api import OpenAIApi
@@ -18,8 +17,7 @@ from madang.web.server import reply
 def install(parts: Parts) -> None:
     extensions = parts.extensions
     extensions.backends["native"] = NativeBackend(parts.models, extensions)
-    services = Services(parts.config, parts.store, parts.models, extensions, parts.bus, parts.clock)
-    BasicCommands(services, parts.runtime).install()
+    BasicCommands(parts.bundle, parts.runtime).install()
     parts.routes += ControlApi(
         parts.config, parts.runtime, parts.bus, parts.models, partial(live_status, parts)
     ).routes()
