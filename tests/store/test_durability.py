@@ -36,7 +36,7 @@ class Disk:
 async def watched(house):
     parts, disk = await house.start(), Disk()
     await house.say("what starting writes is over after this")
-    await parts.store.db.transact(lambda tx: tx._connection.set_trace_callback(disk.see))
+    await parts.store.db.transact(lambda tx: tx.connection.set_trace_callback(disk.see))
     return parts, disk
 
 

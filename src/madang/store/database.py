@@ -1,4 +1,4 @@
-"""The seam under the store: transactions over SQL that SQLite 3.40 and PostgreSQL 15 both accept."""
+"""The seam under the store: transactions over SQL that SQLite 3.40 and PostgreSQL 14 both accept."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar

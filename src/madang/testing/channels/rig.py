@@ -6,6 +6,7 @@ from typing import Any
 from madang.channels.accounts.status import account_statuses, unanswered
 from madang.config.loading.loader import load_config
 from madang.core.codec import Json
+from madang.core.errors import DamageError
 from madang.store import open_store
 from madang.testing.channels.service import ChatService, Shown
 from madang.testing.household import Household, eventually, merged
@@ -46,7 +47,11 @@ class Rig:
         self.service.gateway_url = self.house.url
 
         async def settled() -> bool:
-            return all(each["state"] in ("ready", "failed", "disabled") for each in (await self.statuses()).values())
+            try:
+                statuses = await self.statuses()
+            except DamageError:  # only the gateway's own connection waits for the repair
+                return False
+            return all(each["state"] in ("ready", "failed", "disabled") for each in statuses.values())
 
         await eventually(settled)
 
