@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from madang.channels.access import Rules
 from madang.channels.contract import Author, Peer, Place
 from madang.channels.outbound.targets import owner_destinations, resolve_target
-from madang.channels.pairing import Pairings
-from madang.channels.settings import configured
+from madang.channels.policy.access import Rules
+from madang.channels.policy.pairing import Pairings
+from madang.channels.policy.settings import configured
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError, NotFoundError

@@ -1,6 +1,6 @@
 import pytest
 
-from madang.channels.settings import configured
+from madang.channels.policy.settings import configured
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 

@@ -5,7 +5,8 @@ import pytest
 from madang.app.features import channels as feature
 from madang.channels.contract import Author, Destination, Inbound, Peer, Place
 from madang.channels.inbound import processor
-from madang.channels.wiring import STATUS_RECORDS, as_logged
+from madang.channels.inbound.account import STATUS_RECORDS
+from madang.channels.inbound.logged import as_logged
 from madang.core.events import Event, TextDelta
 from madang.core.identity import SessionKey
 from madang.store.channel_log import ChannelLog

@@ -1,7 +1,7 @@
 import html
 import re
 
-from madang.channels.wiring import STATUS_RECORDS
+from madang.channels.inbound.account import STATUS_RECORDS
 from madang.core.errors import StorageError
 from madang.store.records import Records
 from madang.testing import eventually

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from madang.channels.pairing import PairingRequest, Pairings, admit
+from madang.channels.policy.pairing import PairingRequest, Pairings, admit
 from madang.config.report import ConfigError
 from madang.config.running import last_good
 from madang.config.running.pidfile import presence

@@ -7,7 +7,7 @@ from subprocess import PIPE
 
 import pytest
 
-from madang.channels.settings import configured, manifest_of
+from madang.channels.policy.settings import configured, manifest_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.ops.doctor import examine

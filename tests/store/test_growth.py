@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from madang.channels.contract import Author, Inbound, Place
+from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.unanswered import about, silences
-from madang.channels.wiring import as_logged
 from madang.core.identity import Peer, SessionKey
 from madang.core.messages import Usage
 from madang.memory import conversations

@@ -11,6 +11,7 @@ from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
 from madang.core.errors import StorageError
 from madang.extras import how_to_install
+from madang.store.channel_log import ChannelLog
 from madang.store.claims import Claims
 from madang.store.database import Database
 from madang.store.file_guard import FileGuard
@@ -36,6 +37,7 @@ class Store:
         self.runs = Runs(db)
         self.outbox = Outbox(db, clock)
         self.records = Records(db, clock)
+        self.channel_log = ChannelLog(db, clock)
         self.incidents = Incidents(db)
 
 

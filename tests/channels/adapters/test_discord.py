@@ -4,7 +4,7 @@ import pytest
 
 from madang.channels.adapters.discord import DiscordSettings, manifest
 from madang.channels.contract import Author, Destination, Peer, Place
-from madang.channels.pairing import Pairings
+from madang.channels.policy.pairing import Pairings
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.testing import eventually

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from madang.app.features.cron import jobs_of
-from madang.channels.pairing import Pairings
-from madang.channels.settings import configured
+from madang.channels.policy.pairing import Pairings
+from madang.channels.policy.settings import configured
 from madang.config.loading.loader import load_config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from madang.app.features.cron import jobs_of
-from madang.channels.pairing import Pairings
+from madang.channels.policy.pairing import Pairings
 from madang.core.identity import SessionKey
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -11,83 +12,95 @@ from madang.app.features.spending import meter_of
 from madang.app.parts import Parts
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.core.runs import Run
+from madang.core.messages import Entry
+from madang.core.runs import Input, Run
 from madang.core.tools import Tool
+from madang.runtime.services import Services
+from madang.spending.meter import SpendingMeter
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
     from madang.channels.accounts.manager import AccountManager
-    from madang.channels.outbound.drafts import StreamedDrafts
 
 
 def install(parts: Parts) -> None:
-    channels = _Channels(parts)
-    channels.take_up(parts.config.current)
-    parts.config.listen(channels.take_up)
+    channels = ChannelService(parts.bundle, parts.shared(meter_of))
+    parts.extensions.preambles.append(channels.preamble)
+    parts.extensions.tool_sources.append(channels.tools)
+    parts.extensions.path_roots.append(channels.path_roots)
+    parts.webhooks.append(channels.webhook)
+    parts.health["channels"] = channels.health
     parts.resources.append(channels.sending)
     parts.services["channels"] = channels.receiving
 
 
-class _Channels:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._manager: AccountManager | None = None
-        self._previews: StreamedDrafts | None = None
-        self._named = asyncio.Event()
+class ChannelService:
+    """Builds the channel code once the config names a channel. Until then its methods contribute nothing."""
 
-    def take_up(self, config: Config) -> None:
+    def __init__(self, services: Services, meter: SpendingMeter) -> None:
+        self._services = services
+        self._meter = meter
+        self._manager: AccountManager | None = None
+        self._built = asyncio.Event()
+        self._on_config(services.config.current)
+        services.config.listen(self._on_config)
+
+    def _on_config(self, config: Config) -> None:
         names = [name for name in config.channels if name != "defaults"]
         if names and not self._manager:
             self._build()
-            self._named.set()
         for name in names:
-            self._parts.extensions.senders[name] = self._sender
+            self._services.extensions.senders[name] = self._sender
 
     def _build(self) -> None:
         from madang.channels.accounts.manager import AccountManager
-        from madang.channels.accounts.status import account_statuses
         from madang.channels.inbound.context import ChatContext
-        from madang.channels.inbound.media import session_folder
         from madang.channels.outbound.drafts import StreamedDrafts
         from madang.channels.outbound.sender import ChatSender
         from madang.channels.outbound.tool import message_tool
-        from madang.channels.wiring import Wiring
 
-        parts = self._parts
-        extensions = self._parts.extensions
-        meter = parts.shared(meter_of)
-        wiring = Wiring(parts.config, parts.store, parts.clock, parts.http, parts.runtime, extensions, meter)
-        manager = self._manager = AccountManager(wiring)
-        self._previews = StreamedDrafts(wiring, manager)
-        context = ChatContext(wiring, manager)
-        self._sender = ChatSender(wiring, manager, self._previews)
-        message = message_tool(wiring, manager, context)
+        services = self._services
+        self._manager = AccountManager(services, self._meter)
+        self._drafts = StreamedDrafts(services, self._manager)
+        self._context = ChatContext(services, self._manager)
+        self._sender = ChatSender(services, self._manager, self._drafts)
+        self._tool = message_tool(services, self._manager, self._context)
+        services.bus.listen(self._drafts.on_event)
+        self._built.set()
 
-        async def tools(run: Run) -> Sequence[Tool]:
-            return [message]
+    async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
+        return await self._context.preamble(run, input, history) if self._manager else ""
 
-        async def webhook(request: web.Request) -> web.StreamResponse | None:
-            handler = wiring.webhooks.get(request.path)
-            return await handler(request) if handler else None
+    async def tools(self, run: Run) -> Sequence[Tool]:
+        return [self._tool] if self._manager else []
 
-        async def health() -> list[Json]:
-            return await account_statuses(parts.config.current, parts.store, running=True)
+    def path_roots(self, run: Run, access: str) -> list[Path]:
+        """A run may read the files that were sent to its session."""
+        if not self._manager or access != "read":
+            return []
+        from madang.channels.inbound.media import session_folder
 
-        extensions.preambles.append(context.preamble)
-        extensions.tool_sources.append(tools)
-        extensions.path_roots.append(
-            lambda run, access: [session_folder(parts.config.current, run.session)] if access == "read" else []
-        )
-        parts.bus.listen(self._previews.on_event)
-        parts.webhooks.append(webhook)
-        parts.health["channels"] = health
+        return [session_folder(self._services.config.current, run.session)]
+
+    async def webhook(self, request: web.Request) -> web.StreamResponse | None:
+        handler = self._manager.webhooks.get(request.path) if self._manager else None
+        return await handler(request) if handler else None
+
+    async def health(self) -> list[Json]:
+        if not self._manager:
+            return []
+        from madang.channels.accounts.status import account_statuses
+
+        return await account_statuses(self._services.config.current, self._services.store, running=True)
 
     @asynccontextmanager
     async def sending(self) -> AsyncIterator[None]:
-        if self._manager and not self._parts.config.current.storage.url:  # in a cluster, another gateway may have them
+        """For every process, as a worker sends too."""
+        in_cluster = self._services.config.current.storage.url  # there, another gateway may hold the accounts
+        if self._manager and not in_cluster:
             from madang.channels.accounts.status import mark_stopped
 
-            await mark_stopped(self._parts.store)
+            await mark_stopped(self._services.store)
         try:
             yield
         finally:
@@ -96,12 +109,13 @@ class _Channels:
 
     @asynccontextmanager
     async def receiving(self) -> AsyncIterator[None]:
+        """For the one gateway that holds the accounts' connections."""
         async with Background() as tasks:
             tasks.start(self._receive(), "channels")
             yield
 
     async def _receive(self) -> None:
-        await self._named.wait()
-        assert self._manager and self._previews
-        async with self._manager.connected(), self._previews.showing():
+        await self._built.wait()
+        assert self._manager
+        async with self._manager.connected(), self._drafts.showing():
             await asyncio.Future()

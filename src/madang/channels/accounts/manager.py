@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from madang.channels.accounts.supervision import LiveAccount
-from madang.channels.contract import DeliveryError
-from madang.channels.settings import ConfiguredAccount, configured
-from madang.channels.wiring import Wiring
+from madang.channels.contract import Adapter, DeliveryError, Webhook
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.core.errors import MadangError, StorageError
+from madang.runtime.services import Services
+from madang.spending.meter import SpendingMeter
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -20,13 +21,15 @@ _TIDY_SECONDS = 6 * 3600
 class AccountManager:
     """Starts, restarts and stops chat accounts as the config changes."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, meter: SpendingMeter) -> None:
+        self.webhooks: dict[str, Webhook] = {}  # by path
+        self._services = services
+        self._meter = meter
         self._accounts: dict[str, LiveAccount] = {}
         self._changed = asyncio.Event()
         self._changing = asyncio.Lock()
         self._connected = False
-        wiring.config.listen(lambda _: self._changed.set())
+        services.config.listen(lambda _: self._changed.set())
 
     def bots(self, channel: str) -> dict[str, str]:
         """The household's own bots on a service: each account's id there."""
@@ -34,7 +37,7 @@ class AccountManager:
 
     async def account(self, name: str) -> LiveAccount:
         """The account to send through, connected or not."""
-        wanted = configured(self._wiring.config.current).get(name)
+        wanted = configured(self._services.config.current).get(name)
         if not wanted or not wanted.settings.enabled:
             raise DeliveryError(
                 f"The account {name} is not set up or is switched off. Add it, then retry.", permanent=True
@@ -44,6 +47,9 @@ class AccountManager:
             return live
         await self._match_config()
         return await self.account(name)
+
+    async def adapter(self, name: str) -> Adapter:
+        return await (await self.account(name)).adapter()
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -72,22 +78,22 @@ class AccountManager:
     async def _match_config(self) -> None:
         async with self._changing:
             wanted = {
-                name: each for name, each in configured(self._wiring.config.current).items() if each.settings.enabled
+                name: each for name, each in configured(self._services.config.current).items() if each.settings.enabled
             }
             stale = [name for name, live in self._accounts.items() if _is_stale(live, wanted.get(name))]
             await asyncio.gather(*(self._accounts.pop(name).stop() for name in stale))
             for name, account in wanted.items():
                 if name not in self._accounts:
-                    self._accounts[name] = LiveAccount(self._wiring, account)
+                    self._accounts[name] = LiveAccount(self._services, self._meter, self.webhooks, account)
                 if self._connected and self._accounts[name].state == "stopped":
                     self._accounts[name].start()
 
     async def _tidy(self) -> None:
-        wiring = self._wiring
+        services = self._services
         while True:
-            before = wiring.clock.now() - KEEP_SECONDS
+            before = services.clock.now() - KEEP_SECONDS
             try:
-                await wiring.log.prune(before)
+                await services.store.channel_log.prune(before)
             except StorageError as error:
                 log.warning("Old chat messages were not cleared away: %s", error)
             await asyncio.sleep(_TIDY_SECONDS)

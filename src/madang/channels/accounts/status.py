@@ -2,19 +2,18 @@
 
 from contextlib import suppress
 
-from madang.channels.settings import configured
-from madang.channels.wiring import STATUS_RECORDS, message_of
+from madang.channels.inbound.account import STATUS_RECORDS
+from madang.channels.inbound.logged import message_of
+from madang.channels.policy.settings import configured
 from madang.config.snapshot import Config
-from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.store import Store
-from madang.store.channel_log import ChannelLog
 
 
 async def account_statuses(config: Config, store: Store, *, running: bool) -> list[Json]:
     stored = await store.records.all(STATUS_RECORDS)
-    log = ChannelLog(store.db, SystemClock())
+    log = store.channel_log
     statuses = []
     for name, account in configured(config).items():
         heard = await log.last_heard(name)
@@ -49,7 +48,7 @@ async def mark_stopped(store: Store) -> None:
 
 async def unanswered(store: Store, limit: int = 20, channel: str | None = None) -> list[Json]:
     """Newest first. A refused message has no text: it was never kept."""
-    rows = await ChannelLog(store.db, SystemClock()).unanswered(limit, f"{channel}:" if channel else "")
+    rows = await store.channel_log.unanswered(limit, f"{channel}:" if channel else "")
     return [
         {
             "id": row.source_id,

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import pkgutil
-import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,17 +10,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from madang.channels.access import listed_ids
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
+from madang.channels.inbound.account import STATUS_RECORDS
 from madang.channels.inbound.catchup import CatchUp
+from madang.channels.inbound.logged import as_logged, flaw_in, message_of
 from madang.channels.inbound.processor import InboundProcessor
 from madang.channels.inbound.service_clock import ServiceClock
-from madang.channels.settings import ConfiguredAccount, configured
-from madang.channels.wiring import STATUS_RECORDS, Wiring, as_logged, flaw_in, message_of
+from madang.channels.policy.access import listed_ids
+from madang.channels.policy.pairing import Pairings
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.extras import how_to_install
 from madang.runtime.owners import owners
+from madang.runtime.services import Services
+from madang.spending.meter import SpendingMeter
+from madang.system.backoff import backoff
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
@@ -41,13 +45,17 @@ STEADY_SECONDS = 30  # a link that lasted this long starts the backoff afresh
 class LiveAccount:
     """The adapter's `Account`. It can send without being started, as it must in a worker."""
 
-    def __init__(self, wiring: Wiring, account: ConfiguredAccount) -> None:
+    def __init__(
+        self, services: Services, meter: SpendingMeter, webhooks: dict[str, Webhook], account: ConfiguredAccount
+    ) -> None:
         self.id = account.id
         self.name = account.name
         self.built_from = account
         self.state: State = "stopped"
         self.me: Author | None = None
-        self._wiring = wiring
+        self._services = services
+        self._log = services.store.channel_log
+        self._webhooks = webhooks
         self._status: Json = {}
         self._prepared = False
         self._adapter: Adapter | None = None
@@ -56,13 +64,13 @@ class LiveAccount:
         self._tasks = Background()
         self._requests: set[asyncio.Future[None]] = set()
         self._deadline: asyncio.Timeout | None = None
-        self._service_clock = ServiceClock(wiring.clock)
-        self._catch_up = CatchUp(wiring, self)
-        self._processor = InboundProcessor(wiring, self, self._catch_up, self._tasks)
+        self._service_clock = ServiceClock(services.clock)
+        self._catch_up = CatchUp(services, self)
+        self._processor = InboundProcessor(services, meter, self, self._catch_up, self._tasks)
 
     @property
     def configured(self) -> ConfiguredAccount:
-        return configured(self._wiring.config.current).get(self.name, self.built_from)
+        return configured(self._services.config.current).get(self.name, self.built_from)
 
     async def adapter(self) -> Adapter:
         async with self._loading:
@@ -95,16 +103,16 @@ class LiveAccount:
                 log.exception("%s did not close cleanly", self.name)
         if was != "stopped":
             with suppress(StorageError):
-                await self._wiring.store.records.update(STATUS_RECORDS, self.name, self._as_stopped)
+                await self._services.store.records.update(STATUS_RECORDS, self.name, self._as_stopped)
 
     def _as_stopped(self, stored: Json | None) -> Json | None:
         if stored and stored.get("startedAt") != self._status.get("startedAt"):
             return stored  # another gateway has taken the account over
-        return {**self._status, "state": "stopped", "since": self._wiring.clock.now()}
+        return {**self._status, "state": "stopped", "since": self._services.clock.now()}
 
     async def _supervise(self) -> None:
         loop = asyncio.get_running_loop()
-        pause = FIRST_PAUSE_SECONDS
+        failures = 0
         while True:
             began = loop.time()
             try:
@@ -119,12 +127,10 @@ class LiveAccount:
             except Exception as error:
                 log.exception("%s broke", self.name)
                 problem = repr(error)
-            if loop.time() - began > STEADY_SECONDS:
-                pause = FIRST_PAUSE_SECONDS
+            failures = 1 if loop.time() - began > STEADY_SECONDS else failures + 1
             log.warning("%s is reconnecting: %s", self.name, self._masked(problem))
             await self._enter("retrying", problem)
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, MAX_PAUSE_SECONDS)
+            await asyncio.sleep(backoff(failures, first=FIRST_PAUSE_SECONDS, longest=MAX_PAUSE_SECONDS, jitter=0.5))
 
     async def _run(self) -> None:
         if not self._prepared:
@@ -145,9 +151,9 @@ class LiveAccount:
             await self._catch_up.link_lost()
 
     async def _prepare(self) -> None:
-        before = await self._wiring.store.records.get(STATUS_RECORDS, self.name) or {}
+        before = await self._services.store.records.get(STATUS_RECORDS, self.name) or {}
         self._status = {key: before.get(key) for key in ("lastError", "lastErrorAt", "botId", "botName")}
-        self._status["startedAt"] = self._wiring.clock.now()
+        self._status["startedAt"] = self._services.clock.now()
         if before.get("botId"):
             self.me = Author(before["botId"], before["botName"], bot=True)
         try:
@@ -163,18 +169,18 @@ class LiveAccount:
 
     async def _enter(self, state: State, problem: str | None = None) -> None:
         self.state = state
-        self._status |= {"state": state, "since": self._wiring.clock.now()}
+        self._status |= {"state": state, "since": self._services.clock.now()}
         await self._save_status(problem)
 
     async def _save_status(self, problem: str | None) -> None:
         if problem:
-            self._status |= {"lastError": self._masked(problem), "lastErrorAt": self._wiring.clock.now()}
+            self._status |= {"lastError": self._masked(problem), "lastErrorAt": self._services.clock.now()}
         with suppress(StorageError):
             async with self._saving:
-                await self._wiring.store.records.put(STATUS_RECORDS, self.name, dict(self._status))
+                await self._services.store.records.put(STATUS_RECORDS, self.name, dict(self._status))
 
     def _masked(self, problem: object) -> str:
-        return self._wiring.extensions.mask.text(str(problem))
+        return self._services.extensions.mask.text(str(problem))
 
     # What the adapter sees
 
@@ -187,35 +193,34 @@ class LiveAccount:
         return self.built_from.config.home.path / "channels" / self.built_from.channel / self.id
 
     def http(self) -> "ClientSession":
-        return self._wiring.http()
+        return self._services.http()
 
     def commands(self) -> Sequence[tuple[str, str]]:
-        return [(command.name, command.summary) for command in self._wiring.extensions.commands]
+        return [(command.name, command.summary) for command in self._services.extensions.commands]
 
     async def people(self) -> Sequence[str]:
         account = self.configured
         owning = (each for each in owners(account.config) if each.startswith(f"{account.channel}:"))
-        paired = await self._wiring.pairings.paired()
+        paired = await Pairings(self._services.store.records, self._services.clock).paired()
         approved = (each["id"] for each in paired if f"{each['channel']}:{each['account']}" == self.name)
         ids = listed_ids(account, (*owning, *approved, *account.settings.allow_from))
         return [each for each in dict.fromkeys(ids) if each != "*"]
 
     async def load(self, key: str) -> Json | None:
-        return await self._wiring.store.records.get(STATE_RECORDS, f"{self.name}:{key}")
+        return await self._services.store.records.get(STATE_RECORDS, f"{self.name}:{key}")
 
     async def save(self, key: str, value: Json | None, *, keep: float | None = None) -> None:
-        await self._wiring.store.records.put(STATE_RECORDS, f"{self.name}:{key}", value, keep=keep)
+        await self._services.store.records.put(STATE_RECORDS, f"{self.name}:{key}", value, keep=keep)
 
     @contextmanager
     def serve(self, path: str, handler: Webhook) -> Iterator[None]:
-        webhooks = self._wiring.webhooks
-        if path in webhooks:
+        if path in self._webhooks:
             raise AccountError(f"Another account already answers {path}. Give each its own webhookPath.")
-        webhooks[path] = partial(self._answer, handler)
+        self._webhooks[path] = partial(self._answer, handler)
         try:
             yield
         finally:
-            del webhooks[path]
+            del self._webhooks[path]
 
     async def _answer(self, handler: Webhook, request: "web.Request") -> "web.StreamResponse":
         self._requests.add(answered := asyncio.get_running_loop().create_future())
@@ -229,7 +234,7 @@ class LiveAccount:
         self.me = me
         if self.built_from.manifest.ids_per_bot and (former := await self.load("bot")) != {"id": me.id}:
             if former:
-                await self._wiring.log.forget(self.name)
+                await self._log.forget(self.name)
             await self.save("bot", {"id": me.id})
         self._set_deadline(self.settings.stale_seconds if self._catch_up.heard_at else None)
         if isinstance(adapter := self._adapter, CatchesUp):
@@ -242,14 +247,14 @@ class LiveAccount:
 
     async def _end_backoff(self) -> None:
         """An outage leaves a post, and all behind it, waiting for minutes. Only a rate limit is still a reason to."""
-        now = self._wiring.clock.now()
+        now = self._services.clock.now()
         limited = await self.load("rate_limit") or {"until": 0}
-        if limited["until"] <= now and await self._wiring.log.hasten(self.name, now + LONG_BACKOFF_SECONDS):
-            self._wiring.runtime.outbox.wake()
+        if limited["until"] <= now and await self._log.hasten(self.name, now + LONG_BACKOFF_SECONDS):
+            self._services.runtime.outbox.wake()
 
     async def note_rate_limit(self, seconds: float) -> None:
         if seconds > LONG_BACKOFF_SECONDS:
-            await self.save("rate_limit", {"until": self._wiring.clock.now() + seconds})
+            await self.save("rate_limit", {"until": self._services.clock.now() + seconds})
 
     def alive(self) -> None:
         self._catch_up.heard_at = self.now()
@@ -277,7 +282,7 @@ class LiveAccount:
         messages = [each for each in messages if not (self.me and each.author.id == self.me.id) and self.can_read(each)]
         rows = [replace(as_logged(self.name, message), reason=skip) for message in messages]
         if rows:
-            await self._wiring.log.add(*rows, count_repeats=True)
+            await self._log.add(*rows, count_repeats=True)
         for message in messages:
             self._catch_up.note(message)
             self.wake(message.place.chat)
@@ -288,7 +293,7 @@ class LiveAccount:
         return not flaw
 
     async def recall(self, chat: str, message_id: str) -> Quote | None:
-        if not (logged := (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)):
+        if not (logged := (await self._log.get(self.name, chat, message_id)).get(message_id)):
             return None
         message = message_of(logged)
         own = logged.state in ("own", "notice")
@@ -297,14 +302,14 @@ class LiveAccount:
         return Quote(message_id, self.me if own and self.me else message.author, text)
 
     async def last_heard(self, chat: str) -> Inbound | None:
-        logged = await self._wiring.log.last_heard(self.name, chat)
+        logged = await self._log.last_heard(self.name, chat)
         return message_of(logged) if logged else None
 
     async def bounced(self, chat: str, message_id: str, problem: str) -> None:
         self.warn(f"A message to {chat} was not delivered: {problem}")
-        logged = (await self._wiring.log.get(self.name, chat, message_id)).get(message_id)
+        logged = (await self._log.get(self.name, chat, message_id)).get(message_id)
         if logged and logged.run_id:
-            await self._wiring.log.bounce(logged, self._masked(problem))
+            await self._log.bounce(logged, self._masked(problem))
 
     def wake(self, chat: str) -> None:
         if self.state != "stopped":

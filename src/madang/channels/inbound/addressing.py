@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from madang.channels.access import Rules
 from madang.channels.contract import Inbound
-from madang.channels.settings import ConfiguredAccount, configured
-from madang.channels.wiring import STATUS_RECORDS, Wiring
+from madang.channels.inbound.account import STATUS_RECORDS
+from madang.channels.policy.access import Rules
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.config.snapshot import Config
 from madang.runtime.routing import RoutingError
+from madang.runtime.services import Services
 
 Addressee = Literal["me", "other"]
 _SEARCHED_CHARS = 4000
@@ -43,19 +44,20 @@ def replied_to(message: Inbound) -> str | None:
 
 
 async def addressee(
-    wiring: Wiring, account: ConfiguredAccount, message: Inbound, agent_id: str, me: str
+    services: Services, account: ConfiguredAccount, message: Inbound, agent_id: str, me: str
 ) -> Addressee | None:
     """None if it addresses no persona. A mention or a name goes before a reply."""
     if is_called(account.config, message, agent_id):
         return "me"
     # A reply that mentions someone is meant for them.
     replied = None if message.mentions_others else replied_to(message)
+    log = services.store.channel_log
     for other in _others_here(account, message):
-        bot = (await wiring.store.records.get(STATUS_RECORDS, other.name) or {}).get("botId")
+        bot = (await services.store.records.get(STATUS_RECORDS, other.name) or {}).get("botId")
         if bot in message.mentions or (replied and replied == bot and other.settings.implicit_mentions.reply_to_bot):
             return "other"
         # A persona whose bot is not in the room is only being talked about.
-        if _names_its_agent(other, message) and await wiring.log.last_heard(other.name, message.place.chat):
+        if _names_its_agent(other, message) and await log.last_heard(other.name, message.place.chat):
             return "other"
     return "me" if replied == me and account.settings.implicit_mentions.reply_to_bot else None
 

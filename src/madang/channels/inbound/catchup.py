@@ -5,17 +5,17 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from itertools import count
 
 from madang.channels.contract import Author, CatchesUp, CatchesUpByChat, Inbound, Place
-from madang.channels.wiring import Wiring, as_logged, message_of
+from madang.channels.inbound.account import ReceivingAccount
+from madang.channels.inbound.logged import as_logged, message_of
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
+from madang.runtime.services import Services
 from madang.store.channel_log import LoggedMessage
+from madang.system.backoff import backoff
 from madang.system.tasks import Background
-
-if TYPE_CHECKING:
-    from madang.channels.accounts.supervision import LiveAccount
 
 log = logging.getLogger(__name__)
 CURSOR_RECORDS = "channel_cursor"
@@ -49,9 +49,9 @@ class CatchUp:
     heard by then, whose time is the service's own.
     """
 
-    def __init__(self, wiring: Wiring, account: "LiveAccount") -> None:
+    def __init__(self, services: Services, account: ReceivingAccount) -> None:
         self.heard_at: float | None = None  # the last sign of life; None for a webhook, which gives none
-        self._wiring = wiring
+        self._services = services
         self._account = account
         self._newest = 0.0
         self._round: _Round | None = None
@@ -80,20 +80,20 @@ class CatchUp:
 
     async def released(self, chat: str) -> None:
         """Wait until what this chat missed is stored. If the whole catch-up is slow, the chat is fetched by itself."""
-        pause = ALONE_AFTER_SECONDS
+        tries = count(1)
         while self.holds(chat):
+            pause = backoff(next(tries), first=ALONE_AFTER_SECONDS, longest=_LONGEST_PAUSE_SECONDS)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._open.wait(), pause)
             if self.holds(chat) and self._round:
                 await self._try(self._fetch_chat(self._round, chat))
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     async def begin(self, adapter: CatchesUp, me: Author) -> None:
         await self._tasks.close()
         self.hold()
         now = self._account.now()
         first = {"bot": me.id, "first": now, "until": now}
-        cursor = await self._wiring.store.records.update(
+        cursor = await self._services.store.records.update(
             CURSOR_RECORDS, self._account.name, lambda old: old if old and old["bot"] == me.id else first
         )
         self._round = _Round(adapter, cursor or first)
@@ -116,7 +116,7 @@ class CatchUp:
         while True:
             moved = {**cursor, "until": until, "newest": max(self._newest, cursor.get("newest", 0))}
             with suppress(StorageError):
-                await self._wiring.store.records.put(CURSOR_RECORDS, account.name, moved)
+                await self._services.store.records.put(CURSOR_RECORDS, account.name, moved)
             until = await self._stored_until(work.adapter, moved)
 
     async def _stored_until(self, adapter: CatchesUp, cursor: Json) -> float:
@@ -131,14 +131,13 @@ class CatchUp:
     async def _keep_fetching(self, work: _Round) -> None:
         account = self._account
         loop = asyncio.get_running_loop()
-        pause = 1
+        failures = count(1)
         began = loop.time()
         try:
             while not await self._try(self._fetch(work)):
                 if not self.holding:
                     account.warn(_GIVES_WAY)
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(backoff(next(failures), first=1, longest=_LONGEST_PAUSE_SECONDS))
         finally:
             self._fruitless += loop.time() - began
 
@@ -158,22 +157,21 @@ class CatchUp:
         await self._take(work.cursor, work.adapter.missed, await self._known())
 
     async def _fetch_chat(self, work: _Round, chat: str) -> None:
-        waiting = await self._wiring.log.next_pending(self._account.name, chat)
+        waiting = await self._services.store.channel_log.next_pending(self._account.name, chat)
         if waiting and isinstance(work.adapter, CatchesUpByChat):
             places = [message_of(waiting).place, *(place for place in await self._known() if place.chat == chat)]
             await self._take(work.cursor, work.adapter.missed_in, places)
             work.fetched.add(chat)
 
     async def _known(self) -> list[Place]:
-        since = min(self._account.now(), self._wiring.clock.now()) - KNOWN_SECONDS
-        return [
-            message_of(each).place for each in await self._wiring.log.active(self._account.name, since, KNOWN_PLACES)
-        ]
+        since = min(self._account.now(), self._services.clock.now()) - KNOWN_SECONDS
+        active = await self._services.store.channel_log.active(self._account.name, since, KNOWN_PLACES)
+        return [message_of(each).place for each in active]
 
     async def _take(self, cursor: Json, fetch: _Fetch, places: Sequence[Place]) -> None:
         """Store what was missed. What is beyond the bounds is stored too, with that as its reason."""
         account = self._account
-        store = self._wiring.log
+        store = self._services.store.channel_log
         bounds = self._account.settings.catch_up
         if not (bounds.max_messages and bounds.max_age_minutes):
             return

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from madang.channels.contract import Adapter, Attachment, DeliveryError, Downloads, Inbound
 from madang.channels.inbound.voice import Hear, NotHeardError
-from madang.channels.settings import ConfiguredAccount
+from madang.channels.policy.settings import ConfiguredAccount
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError

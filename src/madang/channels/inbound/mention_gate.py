@@ -1,11 +1,11 @@
 """Whether an admitted message is meant for the agent: mentions, and the guard against bots that answer each other."""
 
-from madang.channels.access import Rules
 from madang.channels.contract import Inbound, Place
 from madang.channels.inbound.addressing import Addressee, addressee, is_called
-from madang.channels.wiring import Wiring
+from madang.channels.policy.access import Rules
 from madang.config.schema.channels import LoopProtection
 from madang.core.codec import Json
+from madang.runtime.services import Services
 
 _LOOPS = "bot_loops"
 _LOOP_KEPT_SECONDS = 30 * 86400
@@ -17,9 +17,10 @@ CHAIN_SECONDS = 1800  # after this much quiet, a bot's message starts a new chai
 class MentionGate:
     """Decides whether a message starts a turn, and remembers whom each thread last addressed."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._records = wiring.store.records
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._log = services.store.channel_log
+        self._records = services.store.records
 
     async def why_not(
         self, rules: Rules, message: Inbound, *, answered_in: Place, agent_id: str, me: str, command: str | None
@@ -35,7 +36,7 @@ class MentionGate:
                 _LOOPS, _conversation(rules, message), lambda old: old and {**old, "hops": 0}, keep=_LOOP_KEPT_SECONDS
             )
         if not rules.direct:
-            addressed = await addressee(self._wiring, rules.account, message, agent_id, me)
+            addressed = await addressee(self._services, rules.account, message, agent_id, me)
             last = await self._last_addressed(rules, message, answered_in, addressed)
             if not called and message.mentions_others and (rules.require_mention or rules.room.ignore_other_mentions):
                 return "It mentions someone else."
@@ -65,11 +66,11 @@ class MentionGate:
             return True
         if not (implicit.thread_participation and _is_thread(place)):
             return False
-        return last == "me" or await self._wiring.log.spoke_in(rules.account.name, place.chat, place.thread or "")
+        return last == "me" or await self._log.spoke_in(rules.account.name, place.chat, place.thread or "")
 
     async def _loop(self, rules: Rules, message: Inbound) -> str | None:
         limits = rules.loop_protection
-        now = self._wiring.clock.now()
+        now = self._services.clock.now()
         if not limits.enabled:
             return None
         state = await self._records.update(

@@ -5,18 +5,20 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import count
 
-from madang.channels.access import Rules, is_owner
 from madang.channels.contract import Inbound, Place
 from madang.channels.inbound import media
+from madang.channels.inbound.account import ReceivingAccount
 from madang.channels.inbound.addressing import is_called, replied_to
 from madang.channels.inbound.catchup import CatchUp
 from madang.channels.inbound.context import RESET, describe
+from madang.channels.inbound.logged import message_of, without_words
 from madang.channels.inbound.mention_gate import MentionGate
 from madang.channels.inbound.service_clock import SKEW_SECONDS
 from madang.channels.inbound.voice import transcribe
-from madang.channels.wiring import Wiring, message_of, without_words
+from madang.channels.policy.access import Rules, is_owner
+from madang.channels.policy.pairing import Pairings
 from madang.core.codec import encode
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError, StorageError
@@ -24,11 +26,11 @@ from madang.core.identity import Destination, Route
 from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.runtime.routing import RoutingError
+from madang.runtime.services import Services
+from madang.spending.meter import SpendingMeter
 from madang.store.channel_log import LoggedMessage, State
+from madang.system.backoff import backoff
 from madang.system.tasks import Background
-
-if TYPE_CHECKING:
-    from madang.channels.accounts.supervision import LiveAccount
 
 log = logging.getLogger(__name__)
 MAX_CHATS_AT_ONCE = 32
@@ -62,12 +64,17 @@ def destination_of(rules: Rules, message: Inbound) -> Destination:
 class InboundProcessor:
     """Checks access, routes and queues each stored message of an account."""
 
-    def __init__(self, wiring: Wiring, account: "LiveAccount", catch_up: CatchUp, tasks: Background) -> None:
-        self._wiring = wiring
+    def __init__(
+        self, services: Services, meter: SpendingMeter, account: ReceivingAccount, catch_up: CatchUp, tasks: Background
+    ) -> None:
+        self._services = services
+        self._log = services.store.channel_log
+        self._pairings = Pairings(services.store.records, services.clock)
+        self._meter = meter
         self._account = account
         self._catch_up = catch_up
         self._tasks = tasks
-        self._mention_gate = MentionGate(wiring)
+        self._mention_gate = MentionGate(services)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
 
@@ -75,7 +82,7 @@ class InboundProcessor:
         """Take up what a crash left. Then keep looking: a gateway that was replaced may store one last message."""
         while True:
             with suppress(StorageError):
-                for chat in await self._wiring.log.pending_chats(self._account.name):
+                for chat in await self._log.pending_chats(self._account.name):
                     self.wake(chat)
             await asyncio.sleep(RESUME_SECONDS)
 
@@ -91,7 +98,7 @@ class InboundProcessor:
                 self._woken[chat] = False
                 try:
                     async with self._slots:
-                        if logged := await self._wiring.log.next_pending(self._account.name, chat):
+                        if logged := await self._log.next_pending(self._account.name, chat):
                             self._woken[chat] = True
                             if not self._catch_up.holds(chat):
                                 await self._take(logged)
@@ -103,7 +110,7 @@ class InboundProcessor:
             del self._woken[chat]
 
     async def _take(self, logged: LoggedMessage) -> None:
-        await self._wiring.config.refresh()
+        await self._services.config.refresh()
         message = message_of(logged)
         try:
             verdict = await self._decide(logged, message)
@@ -112,13 +119,13 @@ class InboundProcessor:
         except Exception as error:
             log.exception("%s could not take a message", self._account.name)
             verdict = InboundVerdict(
-                "failed", self._wiring.extensions.mask.text(f"Something went wrong inside Madang: {error!r}")
+                "failed", self._services.extensions.mask.text(f"Something went wrong inside Madang: {error!r}")
             )
             self._account.warn(verdict.reason)
         if verdict.state == "refused":
             log.info("%s did not answer %s: %s", logged.account, message.author.id, verdict.reason)
         body = encode(without_words(message)) if verdict.state == "refused" else logged.body
-        await self._wiring.log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
+        await self._log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
 
     async def _decide(self, logged: LoggedMessage, message: Inbound) -> InboundVerdict:
         account = self._account.configured
@@ -160,16 +167,15 @@ class InboundProcessor:
     async def _refusal(self, rules: Rules, logged: LoggedMessage, message: Inbound) -> str | None:
         account = rules.account
         author = message.author
-        pairings = self._wiring.pairings
         reason = rules.refusal(author)
         if reason and not author.verified:  # the id may well be on the list
             return logged.reason or f"Nothing proves that the sender is {author.id}, so no list admits them."
         pairs = rules.direct and account.settings.dm_policy == "pairing" and author.verified and not author.bot
         if not (reason and pairs):
             return reason
-        if await pairings.is_paired(account.name, author.id):
+        if await self._pairings.is_paired(account.name, author.id):
             return None
-        request = await pairings.request(account.channel, account.id, author, message.place.chat)
+        request = await self._pairings.request(account.channel, account.id, author, message.place.chat)
         if request is None:
             return f"{author.id} is not paired, and three other requests are waiting. See `madang pairing list`."
         # Once for each code, unless the person would otherwise be left facing the service's own error.
@@ -183,16 +189,16 @@ class InboundProcessor:
 
     def _command_in(self, text: str) -> str | None:
         word = next(iter(text.lower().split(maxsplit=1)), "").rstrip(":")
-        if word in (trigger.lower() for trigger in self._wiring.config.current.session.reset_triggers):
+        if word in (trigger.lower() for trigger in self._services.config.current.session.reset_triggers):
             return "new"
-        commands = self._wiring.extensions.commands if word.startswith("/") else ()
+        commands = self._services.extensions.commands if word.startswith("/") else ()
         return next((each.name for each in commands if word[1:] in (each.name, *each.aliases)), None)
 
     async def _submit(self, rules: Rules, logged: LoggedMessage, message: Inbound, route: Route) -> None:
-        wiring = self._wiring
+        services = self._services
         adapter = await self._account.adapter()
         authority = rules.authority(message.author)
-        hear = partial(transcribe, rules.account.config, wiring.http, wiring.meter, route.session.agent, authority)
+        hear = partial(transcribe, rules.account.config, services.http, self._meter, route.session.agent, authority)
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
@@ -211,24 +217,22 @@ class InboundProcessor:
             data={"message": [logged.account, logged.chat, logged.id]},
         )
         # A backlog is no flood, however long: it was written over the whole time that the link was down.
-        missed = self._account.now() - message.at > wiring.clock.now() - logged.stored_at + SKEW_SECONDS
+        missed = self._account.now() - message.at > services.clock.now() - logged.stored_at + SKEW_SECONDS
         # A bot may talk, but gives no commands.
-        await (wiring.runtime.submit if message.author.bot else wiring.runtime.receive)(input, capped=not missed)
+        await (services.runtime.submit if message.author.bot else services.runtime.receive)(input, capped=not missed)
 
     async def _tell(self, key: str, rules: Rules, message: Inbound, text: str) -> None:
-        await self._wiring.runtime.send(key, destination_of(rules, message), Outgoing(text, kind="notice"))
+        await self._services.runtime.send(key, destination_of(rules, message), Outgoing(text, kind="notice"))
 
     async def answered(self, message: Inbound) -> None:
-        store = self._wiring.log
         name = self._account.name
         chat = message.place.chat
-        while (logged := (await store.get(name, chat, message.id)).get(message.id)) and logged.state == "pending":  # noqa: ASYNC110
+        while (logged := (await self._log.get(name, chat, message.id)).get(message.id)) and logged.state == "pending":  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
         if logged and logged.session:
             with suppress(NotFoundError):
-                await self._wiring.runtime.result(logged.source_id)
+                await self._services.runtime.result(logged.source_id)
         lane = destination_of(Rules(self._account.configured, message.place), message).lane
-        pause = _LOOK_SECONDS
-        while await store.is_sending(lane):
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.5, 2)
+        looks = count(1)
+        while await self._log.is_sending(lane):  # noqa: ASYNC110
+            await asyncio.sleep(backoff(next(looks), first=_LOOK_SECONDS, longest=2, factor=1.5))

@@ -1,17 +1,16 @@
-"""Why a message got no answer, wherever it stopped: at the door, in the queue, in its run or on the way back."""
+"""Why a message got no answer, wherever it stopped: on arrival, in the queue, in its run or on the way back."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from madang.channels.wiring import message_of
+from madang.channels.inbound.logged import message_of
 from madang.config.running.pidfile import presence
 from madang.config.snapshot import Config
-from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.delivery import Delivery
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store
-from madang.store.channel_log import ChannelLog, LoggedMessage
+from madang.store.channel_log import LoggedMessage
 from madang.store.tasks import WorkLog
 from madang.store.unanswered import Accepted, Unanswered
 
@@ -42,7 +41,7 @@ class UnansweredMessage:
 
 async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | None = None) -> list[UnansweredMessage]:
     """Newest first."""
-    log = ChannelLog(store.db, SystemClock())
+    log = store.channel_log
     inputs = Unanswered(store.db)
     most = max(limit, _LOOKED_AT) if kind else limit
     found = [_at_the_door(row) for row in (*await log.unanswered(most), *await log.waiting(most))]
@@ -55,7 +54,7 @@ async def silences(config: Config, store: Store, limit: int = 20, kind: Kind | N
 
 async def about(config: Config, store: Store, message_id: str) -> tuple[list[UnansweredMessage], str | None]:
     """What is known of one message, by Madang's id for it, the chat service's or its queued task's; and its run."""
-    log = ChannelLog(store.db, SystemClock())
+    log = store.channel_log
     inputs = Unanswered(store.db)
     found = []
     source_id = message_id

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 
-from madang.channels.access import Rules
 from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Author, KnowsMembers, Locates, Place
+from madang.channels.inbound.logged import message_of
 from madang.channels.outbound.targets import agent_at, resolve_target
-from madang.channels.settings import ConfiguredAccount, configured
-from madang.channels.wiring import Wiring, message_of
+from madang.channels.policy.access import Rules
+from madang.channels.policy.pairing import Pairings
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.core.identity import Authority, Destination
 from madang.core.runs import Run
 from madang.core.tools import ToolError
+from madang.runtime.services import Services
 
 
 def is_here(run: Run, account: ConfiguredAccount, place: Place) -> bool:
@@ -28,13 +30,14 @@ def _threads_share_rules(account: ConfiguredAccount, place: Place) -> bool:
 class ChatAccess:
     """Finds a chat for a run, if the run may use it."""
 
-    def __init__(self, wiring: Wiring, manager: AccountManager) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, manager: AccountManager) -> None:
+        self._services = services
         self._manager = manager
+        self._pairings = Pairings(services.store.records, services.clock)
 
     async def find(self, run: Run, target: str, channel: str, account_id: str, thread: str) -> Rules:
         """The place that a call means. What it leaves out is taken from the current chat."""
-        config = self._wiring.config.current
+        config = self._services.config.current
         here = run.input.destination
         current = configured(config).get(f"{here.channel}:{here.account}") if here else None
         if target:
@@ -58,14 +61,14 @@ class ChatAccess:
         return Rules(account, await self._located(account, account.manifest.target(form)))
 
     async def _current_place(self, run: Run, account: ConfiguredAccount, here: Destination) -> Place:
-        log = self._wiring.log
+        log = self._services.store.channel_log
         id = run.input.data.get("message", [""])[-1]
         logged = (await log.get(account.name, here.to, id)).get(id) or await log.last_heard(account.name, here.to)
         place = message_of(logged).place if logged else await self._located(account, account.manifest.target(here.to))
         return replace(place, chat=here.to, thread=here.thread)
 
     async def _located(self, account: ConfiguredAccount, place: Place) -> Place:
-        adapter = await (await self._manager.account(account.name)).adapter()
+        adapter = await self._manager.adapter(account.name)
         return await adapter.locate(place) if place.peer.kind != "direct" and isinstance(adapter, Locates) else place
 
     async def check(self, run: Run, rules: Rules, *, reading: bool) -> None:
@@ -84,7 +87,7 @@ class ChatAccess:
         await (self._check_direct if rules.direct else self._check_room)(authority, asker, rules, reading=reading)
 
     async def _check_room(self, authority: Authority, asker: str | None, rules: Rules, *, reading: bool) -> None:
-        adapter = await (await self._manager.account(rules.account.name)).adapter()
+        adapter = await self._manager.adapter(rules.account.name)
         if asker and isinstance(adapter, KnowsMembers) and (reading or not authority.owner):
             if not await adapter.can_see(asker, rules.place):
                 raise ToolError("The person who asked is not in that room.")
@@ -95,7 +98,7 @@ class ChatAccess:
 
     async def _check_direct(self, authority: Authority, asker: str | None, rules: Rules, *, reading: bool) -> None:
         person = Author(rules.place.peer.id)
-        paired = await self._wiring.pairings.is_paired(rules.account.name, person.id)
+        paired = await self._pairings.is_paired(rules.account.name, person.id)
         if reason := rules.refusal(person, paired=paired):
             raise ToolError(f"That person is out of reach: {reason}")
         if reading and (authority.audience != rules.authority(person).audience or asker not in (None, person.id)):

@@ -1,4 +1,4 @@
-"""While a turn runs: the typing sign, and a preview of the answer that the courier later finishes in place."""
+"""While a turn runs: the typing sign, and a preview of the answer that the sender later finishes in place."""
 
 import asyncio
 import logging
@@ -8,16 +8,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
 
-from madang.channels.access import Rules
 from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Part, Post, ShowsTyping, StopsTyping
+from madang.channels.inbound.logged import message_of
 from madang.channels.outbound.posts import for_post, own_post, post_key, rendered, spoken
-from madang.channels.wiring import Wiring, message_of
+from madang.channels.policy.access import Rules
 from madang.core.codec import adapter as codec
 from madang.core.delivery import SILENT_REPLY, may_become_silent
 from madang.core.errors import MadangError
 from madang.core.events import Event, Finished, Retrying, Started, TextDelta, ToolStarted, Waiting
 from madang.core.identity import Destination
+from madang.runtime.services import Services
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -63,8 +64,9 @@ class _Watched:
 class StreamedDrafts:
     """Shows typing signs and growing drafts for the turns that are running."""
 
-    def __init__(self, wiring: Wiring, manager: AccountManager) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, manager: AccountManager) -> None:
+        self._services = services
+        self._log = services.store.channel_log
         self._manager = manager
         self._watched: dict[str, _Watched] = {}
         self._tasks = Background()
@@ -88,7 +90,7 @@ class StreamedDrafts:
         if (
             not (self._showing and to)
             or event.trigger != "chat"
-            or to.channel not in self._wiring.config.current.channels
+            or to.channel not in self._services.config.current.channels
         ):
             return
         watched = self._watched.get(run_id)
@@ -138,14 +140,14 @@ class StreamedDrafts:
     async def _bots_listen(self, to: Destination) -> bool:
         """Another bot would answer the first words, and never see the edits."""
         account = (await self._manager.account(f"{to.channel}:{to.account}")).configured
-        heard = await self._wiring.log.last_heard(account.name, to.to)
+        heard = await self._log.last_heard(account.name, to.to)
         rules = heard and Rules(account, message_of(heard).place)
         return bool(rules and not rules.direct and rules.allow_bots)
 
     async def _stream(self, adapter: Adapter, run_id: str, to: Destination, watched: _Watched) -> None:
         assert isinstance(adapter, Edits)
         account = await self._manager.account(f"{to.channel}:{to.account}")
-        preview = await self.stored(run_id) or StreamedDraft(to, self._wiring.clock.now())
+        preview = await self.stored(run_id) or StreamedDraft(to, self._services.clock.now())
         shown: dict[int, Part] = {}
         while not preview.unsure:
             pause = account.settings.streaming.interval_seconds
@@ -156,7 +158,7 @@ class StreamedDrafts:
                         continue
                     if index < len(preview.ids):
                         await adapter.edit(to, preview.ids[index], post)
-                    elif await self._wiring.log.is_sending(to.lane):  # it must not overtake an earlier answer
+                    elif await self._log.is_sending(to.lane):  # it must not overtake an earlier answer
                         break
                     else:
                         await self._add(adapter, run_id, preview, post)
@@ -180,14 +182,14 @@ class StreamedDrafts:
             raise
         preview.unsure = False
         await self.save(run_id, preview)
-        await self._wiring.log.put(own_post(preview.to, preview.ids[-1], "", self._wiring.clock.now(), run_id))
+        await self._log.put(own_post(preview.to, preview.ids[-1], "", self._services.clock.now(), run_id))
 
     async def stored(self, run_id: str) -> StreamedDraft | None:
-        record = await self._wiring.store.records.get(_RECORDS, run_id)
+        record = await self._services.store.records.get(_RECORDS, run_id)
         return codec(StreamedDraft).validate_python(record) if record else None
 
     async def save(self, run_id: str, preview: StreamedDraft | None) -> None:
-        await self._wiring.store.records.put(_RECORDS, run_id, asdict(preview) if preview else None)
+        await self._services.store.records.put(_RECORDS, run_id, asdict(preview) if preview else None)
 
     async def take_over(self, run_id: str) -> StreamedDraft | None:
         """Stop previewing, wait for an edit that is under way, and return what is on screen."""
@@ -204,13 +206,13 @@ class StreamedDrafts:
 
     async def _sweep(self) -> None:
         """Remove previews that a crash left behind, of runs that ended with nothing to say."""
-        for run_id in await self._wiring.store.records.all(_RECORDS):
+        for run_id in await self._services.store.records.all(_RECORDS):
             with suppress(MadangError):
-                if (await self._wiring.store.runs.find(run_id)).ended_at:
+                if (await self._services.store.runs.find(run_id)).ended_at:
                     await self._clear_unless_answered(run_id)
 
     async def _clear_unless_answered(self, run_id: str) -> None:
-        if not await self.stored(run_id) or await self._wiring.store.outbox.get(f"reply:{run_id}"):
+        if not await self.stored(run_id) or await self._services.store.outbox.get(f"reply:{run_id}"):
             return
         if preview := await self.stored(run_id):
             try:
@@ -221,7 +223,7 @@ class StreamedDrafts:
     async def clear(self, run_id: str, preview: StreamedDraft, *, keep: int) -> None:
         """Delete the preview's messages after the first `keep`, and forget it."""
         to = preview.to
-        adapter = await (await self._manager.account(f"{to.channel}:{to.account}")).adapter()
+        adapter = await self._manager.adapter(f"{to.channel}:{to.account}")
         ids = list(preview.ids)
         if preview.unsure and len(ids) >= keep and isinstance(adapter, FindsSent):
             lost = Post(post_key(preview.seed, len(ids)), Part(""))
@@ -232,13 +234,13 @@ class StreamedDrafts:
 
     async def delete(self, to: Destination, message_id: str) -> None:
         name = f"{to.channel}:{to.account}"
-        if isinstance(adapter := await (await self._manager.account(name)).adapter(), Edits):
+        if isinstance(adapter := await self._manager.adapter(name), Edits):
             try:
                 await adapter.delete(to, message_id)
             except DeliveryError as error:
                 if not error.permanent:
                     raise
-            await self._wiring.log.remove(name, to.to, message_id)
+            await self._log.remove(name, to.to, message_id)
 
 
 async def _keep_typing(adapter: ShowsTyping, to: Destination, watched: _Watched) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from madang.channels.contract import Adapter, Author, Inbound, Part, Peer, Place, Post
+from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.media import byte_limit, digest
-from madang.channels.settings import ConfiguredAccount
-from madang.channels.wiring import as_logged
+from madang.channels.policy.settings import ConfiguredAccount
 from madang.core.delivery import SILENT_REPLY, Outgoing, is_silent
 from madang.core.identity import Destination
 from madang.store.channel_log import LoggedMessage

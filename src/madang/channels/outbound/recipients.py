@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from madang.channels.access import Rules
 from madang.channels.contract import Author
 from madang.channels.outbound.targets import Target, agent_at, owner_destinations, resolve_target
-from madang.channels.settings import configured
+from madang.channels.policy.access import Rules
+from madang.channels.policy.settings import configured
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Sender

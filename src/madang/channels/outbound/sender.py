@@ -7,18 +7,18 @@ from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Post
 from madang.channels.outbound.drafts import StreamedDraft, StreamedDrafts
 from madang.channels.outbound.posts import for_post, own_post, posts_of, spoken
-from madang.channels.settings import ConfiguredAccount
-from madang.channels.wiring import Wiring
+from madang.channels.policy.settings import ConfiguredAccount
 from madang.core.delivery import Delivery, SaveProgress
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
+from madang.runtime.services import Services
 
 
 class ChatSender:
     """Sends an outbox message to a chat service."""
 
-    def __init__(self, wiring: Wiring, manager: AccountManager, previews: StreamedDrafts) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, manager: AccountManager, previews: StreamedDrafts) -> None:
+        self._services = services
         self._manager = manager
         self._previews = previews
 
@@ -42,7 +42,7 @@ class ChatSender:
         to = delivery.destination
         message = delivery.message
         run_id = delivery.run_id
-        clock = self._wiring.clock
+        clock = self._services.clock
         preview = await self._previews.take_over(run_id) if run_id and delivery.key == f"reply:{run_id}" else None
         # With the preview's keys, a service that takes them can tell whether a preview's post went through.
         posts = await posts_of(account, adapter, message, preview.seed if preview else delivery.key)
@@ -57,7 +57,8 @@ class ChatSender:
             # The log gets the whole text once, as Markdown.
             text = "" if index else spoken(message.text)
             notice = message.kind == "notice"
-            await self._wiring.log.put(own_post(to, id or post.key, text, clock.now(), run_id, notice=notice))
+            logged = own_post(to, id or post.key, text, clock.now(), run_id, notice=notice)
+            await self._services.store.channel_log.put(logged)
             if preview or not post.last:
                 await save({"sent": index + 1, "since": clock.now()})
         if preview and run_id:

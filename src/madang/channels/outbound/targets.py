@@ -3,9 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from madang.channels.access import Rules, audience_of, is_owner
 from madang.channels.contract import Author, Place
-from madang.channels.settings import ConfiguredAccount, configured, manifest_of
+from madang.channels.policy.access import Rules, audience_of, is_owner
+from madang.channels.policy.settings import ConfiguredAccount, configured, manifest_of
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError

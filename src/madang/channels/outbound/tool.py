@@ -2,22 +2,24 @@
 
 import asyncio
 import shutil
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Literal
 
-from madang.channels.access import Rules
 from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Reacts
 from madang.channels.inbound import media as files
 from madang.channels.inbound.context import ChatContext
 from madang.channels.outbound.chat_access import ChatAccess, is_here
 from madang.channels.outbound.posts import file_problem, spoken
-from madang.channels.wiring import Wiring
+from madang.channels.policy.access import Rules
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
+from madang.runtime.services import Services
+from madang.system.backoff import backoff
 from madang.tools.define import tool
 
 MAX_READ = 100
@@ -27,8 +29,8 @@ SEND_WAIT_SECONDS = 10
 class Messenger:
     """Carries out the actions of the `message` tool."""
 
-    def __init__(self, wiring: Wiring, manager: AccountManager, context: ChatContext) -> None:
-        self._wiring = wiring
+    def __init__(self, services: Services, manager: AccountManager, context: ChatContext) -> None:
+        self._services = services
         self._manager = manager
         self._context = context
 
@@ -37,13 +39,13 @@ class Messenger:
             raise ToolError("Give a message, or media.")
         key = f"message:{ctx.run.id}:{ctx.call_id}"
         paths = (str(await asyncio.to_thread(_snapshot, ctx, rules, file, key)),) if file else ()
-        await self._wiring.runtime.send(key, _destination(rules, reply_to), Outgoing(text, paths), ctx.run.id)
-        pause = 0.02
+        await self._services.runtime.send(key, _destination(rules, reply_to), Outgoing(text, paths), ctx.run.id)
+        looks = count(1)
         deadline = asyncio.get_running_loop().time() + SEND_WAIT_SECONDS
-        while (delivery := await self._wiring.store.outbox.get(key)) and delivery.state == "pending":
+        while (delivery := await self._services.store.outbox.get(key)) and delivery.state == "pending":
             if asyncio.get_running_loop().time() > deadline:
                 return f"Not delivered yet; it is queued and will be retried. {delivery.error or ''}".strip()
-            await asyncio.sleep(pause := pause * 1.5)
+            await asyncio.sleep(backoff(next(looks), first=0.03, longest=2, factor=1.5))
         if delivery and delivery.state == "failed":
             raise ToolError(f"It was not delivered: {delivery.error}")
         home = ctx.run.input.destination
@@ -57,7 +59,7 @@ class Messenger:
         )
 
     async def react(self, run: Run, rules: Rules, message_id: str, emoji: str) -> str:
-        adapter = await (await self._manager.account(rules.account.name)).adapter()
+        adapter = await self._manager.adapter(rules.account.name)
         if not isinstance(adapter, Reacts):
             raise ToolError(f"{rules.account.manifest.title} has no reactions.")
         if not message_id and is_here(run, rules.account, rules.place) and "message" in run.input.data:
@@ -90,9 +92,9 @@ def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
     return Path(shutil.copyfile(source, folder / source.name))
 
 
-def message_tool(wiring: Wiring, manager: AccountManager, context: ChatContext) -> Tool:
-    messenger = Messenger(wiring, manager, context)
-    reach = ChatAccess(wiring, manager)
+def message_tool(services: Services, manager: AccountManager, context: ChatContext) -> Tool:
+    messenger = Messenger(services, manager, context)
+    chats = ChatAccess(services, manager)
 
     @tool()
     async def message(
@@ -111,10 +113,10 @@ def message_tool(wiring: Wiring, manager: AccountManager, context: ChatContext) 
     ) -> str:
         """Send a file or write to another chat, react, or read a chat's history. Your reply here needs no tool."""
         try:
-            rules = await reach.find(ctx.run, target, channel.lower(), account_id, thread_id)
+            rules = await chats.find(ctx.run, target, channel.lower(), account_id, thread_id)
             if not getattr(rules.account.settings.actions, "reactions" if action == "react" else action):
                 raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
-            await reach.check(ctx.run, rules, reading=action == "read")
+            await chats.check(ctx.run, rules, reading=action == "read")
             if action == "send":
                 return await messenger.send(ctx, rules, message, media, reply_to)
             if action == "react":

@@ -10,7 +10,7 @@ import click
 
 from madang.app.starter_files import ensure_workspace
 from madang.backends.descriptors import acp_settings, runtime_model
-from madang.channels.settings import configured
+from madang.channels.policy.settings import configured
 from madang.cli.common import checked_config, coroutine, json_option, print_json, stored_state, tell
 from madang.cli.terminal import coloured
 from madang.config.keys import account_id, normal_id

@@ -7,7 +7,7 @@ import click
 
 from madang.app.first_run import prepare
 from madang.channels.accounts.status import account_statuses, unanswered
-from madang.channels.settings import configured, manifest_of
+from madang.channels.policy.settings import configured, manifest_of
 from madang.cli.common import (
     checked_config,
     coroutine,

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from madang.app.first_run import create_home
-from madang.channels.settings import manifest_of
+from madang.channels.policy.settings import manifest_of
 from madang.cli.client import has_terminal
 from madang.cli.common import agent_option, coroutine, json_option, print_json, tell
 from madang.cli.logs import start_logging

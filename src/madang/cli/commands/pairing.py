@@ -5,8 +5,8 @@ import shlex
 
 import click
 
-from madang.channels.pairing import Pairings, admit
-from madang.channels.settings import manifest_of
+from madang.channels.policy.pairing import Pairings, admit
+from madang.channels.policy.settings import manifest_of
 from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
 from madang.core.clock import SystemClock
 from madang.core.identity import Sender

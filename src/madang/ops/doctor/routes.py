@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from madang.channels.settings import ConfiguredAccount, configured
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.config.editing.editor import edit_config
 from madang.config.keys import normal_id
 from madang.config.schema.bindings import Match

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from madang.channels.contract import AccountSettings, Manifest
-from madang.channels.settings import configured
+from madang.channels.policy.settings import configured
 from madang.config.editing.editor import edit_config
 from madang.config.keys import normal_id
 from madang.config.snapshot import Config

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from madang.app.gateway import open_gateway
-from madang.channels.access import Rules
 from madang.channels.accounts.status import account_statuses
 from madang.channels.contract import Author
-from madang.channels.pairing import Pairings, admit
-from madang.channels.settings import ConfiguredAccount, configured
+from madang.channels.policy.access import Rules
+from madang.channels.policy.pairing import Pairings, admit
+from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.config.editing.editor import edit_config
 from madang.config.loading.loader import load_config
 from madang.config.running.pidfile import presence

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from pydantic.alias_generators import to_camel
 
-from madang.channels.settings import manifest_of
+from madang.channels.policy.settings import manifest_of
 from madang.config.keys import loses_letters, normal_id, table_at
 from madang.core.codec import Json, short_hash
 from madang.core.errors import MadangError

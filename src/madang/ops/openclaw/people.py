@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from madang.channels.pairing import PairingRequest, Pairings
+from madang.channels.policy.pairing import PairingRequest, Pairings
 from madang.config.keys import loses_letters, normal_id, table_at
 from madang.config.snapshot import Config
 from madang.ops.openclaw.context import ImportContext

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from madang.app import telemetry
-from madang.channels.settings import configured
+from madang.channels.policy.settings import configured
 from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv

@@ -4,7 +4,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from madang.channels.accounts.status import unanswered
-from madang.channels.pairing import Pairings, admit
+from madang.channels.policy.pairing import Pairings, admit
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
 from madang.permissions.approvals import visible

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 import discord
 
+from madang.channels.adapters.common.buttons import ButtonCodes
+from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.discord import DiscordSettings, direct_place, rooms
 from madang.channels.adapters.discord.api import DiscordApi
 from madang.channels.adapters.discord.connection import DiscordConnection
 from madang.channels.adapters.discord.directory import THREAD_TYPES, DiscordDirectory
 from madang.channels.adapters.discord.messages import author_of, is_spoken, moment_of
-from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.render import DISCORD
-from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json, dumps
 
 _MESSAGES = "/channels/{channel_id}/messages"

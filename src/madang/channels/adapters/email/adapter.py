@@ -9,13 +9,13 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate
 
+from madang.channels.adapters.common.transfer import read_upload
 from madang.channels.adapters.email import ADDRESS, EmailSettings
 from madang.channels.adapters.email.follower import MailboxFollower
 from madang.channels.adapters.email.smtp import submit
 from madang.channels.adapters.email.threads import MailThread, load_thread, own_message_id, save_thread
 from madang.channels.contract import Account, AccountError, Attachment, DeliveryError, Destination, Part, Post
 from madang.channels.render.html import html_parts
-from madang.channels.transfer import read_upload
 from madang.mail.imap import MAX_MAIL_BYTES, ImapRefusal
 
 _CHARACTERS = 200_000

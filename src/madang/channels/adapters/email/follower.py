@@ -10,6 +10,7 @@ from email.parser import BytesHeaderParser
 from email.utils import getaddresses
 from pathlib import Path
 
+from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.email import ADDRESS, EmailSettings
 from madang.channels.adapters.email.quoting import edited_quotation, own_words, split_forward
 from madang.channels.adapters.email.threads import (
@@ -22,7 +23,6 @@ from madang.channels.adapters.email.threads import (
 )
 from madang.channels.contract import Account, Attachment, Author, DeliveryError, Inbound, Peer, Place
 from madang.channels.inbound.media import digest
-from madang.channels.transfer import tls_context
 from madang.core.codec import Json
 from madang.mail.imap import MAX_MAIL_BYTES, FetchedMail, ImapError, ImapServer, ImapSession, Mailbox, connect
 from madang.mail.parsing import Mail, parse_mail

@@ -7,9 +7,9 @@ import ssl
 from contextlib import closing, suppress
 from email.message import EmailMessage
 
+from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.email import EmailSettings
 from madang.channels.contract import AccountError, DeliveryError
-from madang.channels.transfer import tls_context
 from madang.system.loopback import is_loopback
 
 _ANSWER_SECONDS = 60

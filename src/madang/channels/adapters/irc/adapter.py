@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from madang.channels.adapters.common.buffer import ReceiveBuffer
 from madang.channels.adapters.irc import ACCOUNT, NICK, PERSON, ROOM, IrcSettings, room_place
 from madang.channels.adapters.irc.connection import IrcConnection, connect
 from madang.channels.adapters.irc.wire import IrcLine, lines_of, plain, room_for_text
-from madang.channels.buffer import ReceiveBuffer
 from madang.channels.contract import Account, Author, DeliveryError, Destination, Inbound, Part, Peer, Place, Post
 from madang.channels.render import PLAIN, utf8_bytes
 from madang.core.caches import remember

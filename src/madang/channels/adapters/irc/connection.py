@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from itertools import count
 
+from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.irc import IrcSettings
 from madang.channels.adapters.irc.wire import IrcLine, parse
 from madang.channels.contract import AccountError, DeliveryError
-from madang.channels.transfer import tls_context
 from madang.core.identity import fold
 from madang.system.loopback import is_loopback
 

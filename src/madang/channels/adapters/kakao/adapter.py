@@ -16,12 +16,12 @@ from weakref import WeakValueDictionary
 from aiohttp import ClientError, ClientTimeout, web
 from yarl import URL
 
+from madang.channels.adapters.common.transfer import fetch
 from madang.channels.adapters.kakao import KakaoSettings, place_of, wire
 from madang.channels.adapters.kakao.held import HeldAnswers, HeldPage
 from madang.channels.contract import Account, Attachment, Author, Button, Destination, Inbound, Part, Post
 from madang.channels.render import PLAIN
 from madang.channels.render.link_buttons import plain_parts
-from madang.channels.transfer import fetch
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
 from madang.system.http import same_secret

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from madang.channels.adapters.common.transfer import fetch
 from madang.channels.adapters.line import LineSettings
 from madang.channels.calls import Reply, call
 from madang.channels.contract import Account, AccountError, DeliveryError
-from madang.channels.transfer import fetch
 from madang.core.caches import remember
 from madang.core.codec import Json
 from madang.core.errors import MadangError

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.matrix import MatrixSettings
 from madang.channels.adapters.matrix.api import path
 from madang.channels.adapters.matrix.client import MatrixClient
@@ -16,7 +17,6 @@ from madang.channels.adapters.matrix.rooms import MatrixRoom
 from madang.channels.adapters.matrix.sync import MatrixSync
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.render.html import html_parts
-from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
 from madang.core.links import defanged
 

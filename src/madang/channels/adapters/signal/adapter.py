@@ -9,10 +9,12 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+from madang.channels.adapters.common.buffer import ReceiveBuffer
+from madang.channels.adapters.common.phones import person_id
+from madang.channels.adapters.common.transfer import read_upload
 from madang.channels.adapters.signal import SignalSettings
 from madang.channels.adapters.signal.daemon import SignalDaemon, check_sent
 from madang.channels.adapters.signal.messages import LONG_TEXT, parts_of, read_message
-from madang.channels.buffer import ReceiveBuffer
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -25,8 +27,6 @@ from madang.channels.contract import (
     Place,
     Post,
 )
-from madang.channels.phones import person_id
-from madang.channels.transfer import read_upload
 from madang.core.codec import Json
 
 _UPLOAD_BYTES = 100 << 20

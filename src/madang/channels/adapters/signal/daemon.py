@@ -13,10 +13,10 @@ from typing import Any
 from aiohttp import ClientError, StreamReader
 from yarl import URL
 
+from madang.channels.adapters.common.phones import phone_number
 from madang.channels.adapters.signal import SignalSettings
 from madang.channels.calls import call
 from madang.channels.contract import Account, AccountError, DeliveryError
-from madang.channels.phones import phone_number
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.children import allowlisted, child

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.slack import SlackSettings, transport
 from madang.channels.adapters.slack.api import BAD_TOKEN, SlackApi, SlackError, classified
 from madang.channels.adapters.slack.events import SlackTranslator
@@ -24,7 +25,6 @@ from madang.channels.contract import (
     Post,
 )
 from madang.channels.render import SLACK
-from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
 
 FILE_SECONDS = 120

@@ -17,13 +17,13 @@ from telegram import (
 )
 from telegram.error import BadRequest, ChatMigrated, InvalidToken, TelegramError
 
+from madang.channels.adapters.common.buttons import ButtonCodes
+from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.telegram import GENERAL_TOPIC, TelegramSettings
 from madang.channels.adapters.telegram.api import TOKEN_REFUSED, delivery_error, make_bot
 from madang.channels.adapters.telegram.updates import TelegramUpdates, note_upgrade
-from madang.channels.buttons import ButtonCodes
 from madang.channels.contract import Account, AccountError, Attachment, DeliveryError, Destination, Part, Place, Post
 from madang.channels.render import TELEGRAM, strip_html
-from madang.channels.transfer import fetch, read_upload
 
 _CALLBACK_BYTES = 64
 _BUTTONS_IN_A_ROW = 3

@@ -8,10 +8,10 @@ from aiohttp import web
 from telegram import Bot, BotCommand, CallbackQuery, Update
 from telegram.error import BadRequest, Conflict, RetryAfter, TelegramError
 
+from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.adapters.telegram.api import retry_seconds
 from madang.channels.adapters.telegram.messages import author_of, read_message, read_press
-from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author, Inbound
 from madang.channels.inbound.service_clock import SKEW_SECONDS

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from madang.channels.adapters.common.phones import phone_number
 from madang.channels.contract import AccountSettings, Manifest, Peer, Place, Secret
-from madang.channels.phones import phone_number
 from madang.config.schema.base import NONE_IF_UNSET
 from madang.core.errors import MadangError
 

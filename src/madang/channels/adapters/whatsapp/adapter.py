@@ -9,10 +9,11 @@ from urllib.parse import quote
 from aiohttp import FormData
 from yarl import URL
 
+from madang.channels.adapters.common.buttons import ButtonCodes
+from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.whatsapp import WhatsAppSettings
 from madang.channels.adapters.whatsapp.api import WINDOW_CLOSED, GraphApi, TokenRefused
 from madang.channels.adapters.whatsapp.webhook import WhatsAppWebhook
-from madang.channels.buttons import ButtonCodes
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -25,7 +26,6 @@ from madang.channels.contract import (
     Post,
 )
 from madang.channels.render import WHATSAPP, utf16_units
-from madang.channels.transfer import fetch, read_upload
 from madang.core.codec import Json
 
 _WINDOW_SECONDS = 24 * 3600

@@ -8,12 +8,12 @@ from typing import Any
 
 from aiohttp import web
 
+from madang.channels.adapters.common.buttons import ButtonCodes
+from madang.channels.adapters.common.phones import person_id, phone_number
 from madang.channels.adapters.whatsapp import WhatsAppSettings, place_of
 from madang.channels.adapters.whatsapp.api import explained
-from madang.channels.buttons import ButtonCodes
 from madang.channels.calls import MALFORMED, SignedWebhook
 from madang.channels.contract import Account, Attachment, Author, Inbound
-from madang.channels.phones import person_id, phone_number
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.http import same_secret

@@ -1,0 +1,1 @@
+"""What the config says about each account, and who may talk to it."""
