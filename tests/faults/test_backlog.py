@@ -71,9 +71,9 @@ async def test_a_link_that_keeps_dropping_does_not_renew_the_wait_for_an_unreada
         tries.put_nowait(None)
         raise MadangError("The history is closed.")
 
-    wiring = Mock(store=AsyncMock(), log=AsyncMock(), clock=FakeClock())
-    wiring.store.records.update.return_value = {"bot": "me", "first": 1, "until": 2}
-    catch_up = CatchUp(wiring, Mock(now=time.time, settings=AccountSettings()))
+    services = Mock(store=AsyncMock(), clock=FakeClock())
+    services.store.records.update.return_value = {"bot": "me", "first": 1, "until": 2}
+    catch_up = CatchUp(services, Mock(now=time.time, settings=AccountSettings()))
     holding = []
     for _ in range(3):
         while not tries.empty():

@@ -1,16 +1,16 @@
 """Who and where: Discord's channels as places, and what was said in them."""
 
-import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import discord
+from cachetools import LRUCache, TTLCache
 
 from madang.channels.adapters.discord import PERSON_PREFIX
 from madang.channels.adapters.discord.api import DiscordApi
 from madang.channels.adapters.discord.messages import is_spoken, moment_of, read_message
 from madang.channels.contract import DeliveryError, Inbound, Peer, Place
-from madang.core.caches import remember
 from madang.core.codec import Json
 
 THREAD_TYPES = (10, 11, 12)
@@ -24,19 +24,19 @@ class DiscordDirectory:
 
     def __init__(self, api: DiscordApi) -> None:
         self._api = api
-        self._channels: dict[str, Json] = {}
-        self._direct: dict[str, str] = {}
-        self._members: dict[tuple[str, str], tuple[float, Json | None]] = {}
+        self._channels = LRUCache[str, Json](_REMEMBERED)
+        self._direct = LRUCache[str, str](_REMEMBERED)
+        self._members = TTLCache[tuple[str, str], Json | None](_REMEMBERED, _MEMBER_SECONDS)
 
     def note_channel(self, channel: Json, guild: str | None = None) -> None:
         kept = {key: channel.get(key) for key in ("type", "name", "parent_id")}
-        remember(self._channels, channel["id"], kept | {"guild_id": guild or channel.get("guild_id")}, _REMEMBERED)
+        self._channels[channel["id"]] = kept | {"guild_id": guild or channel.get("guild_id")}
 
     def note_direct(self, person: str, channel: str) -> None:
-        remember(self._direct, person, channel, _REMEMBERED)
+        self._direct[person] = channel
 
     def note_member(self, guild: str, person: str, member: Json | None) -> None:
-        remember(self._members, (guild, person), (time.monotonic(), member), _REMEMBERED)
+        self._members[guild, person] = member
 
     async def channel_id(self, chat: str) -> str:
         person = chat.removeprefix(PERSON_PREFIX)
@@ -64,10 +64,10 @@ class DiscordDirectory:
         return Place(channel, Peer("channel", channel), parent=parent, guild=found["guild_id"], name=room["name"] or "")
 
     async def _member(self, guild: str, person: str) -> Json | None:
-        seen, member = self._members.get((guild, person), (None, None))
-        if seen is None or time.monotonic() - seen > _MEMBER_SECONDS:
-            member = await self._api.find("/guilds/{guild_id}/members/{user_id}", guild_id=guild, user_id=person)
-            self.note_member(guild, person, member)
+        with suppress(KeyError):
+            return self._members[guild, person]
+        member = await self._api.find("/guilds/{guild_id}/members/{user_id}", guild_id=guild, user_id=person)
+        self.note_member(guild, person, member)
         return member
 
     async def read(self, message: Json, place: Place) -> Inbound:

@@ -9,13 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from cachetools import LRUCache
+
 from madang.channels.adapters.common.buffer import ReceiveBuffer
 from madang.channels.adapters.irc import ACCOUNT, NICK, PERSON, ROOM, IrcSettings, room_place
 from madang.channels.adapters.irc.connection import IrcConnection, connect
 from madang.channels.adapters.irc.wire import IrcLine, lines_of, plain, room_for_text
 from madang.channels.contract import Account, Author, DeliveryError, Destination, Inbound, Part, Peer, Place, Post
 from madang.channels.render import PLAIN, utf8_bytes
-from madang.core.caches import remember
 from madang.core.identity import fold
 
 # A post is a few lines. After a broken link, only the post that was under way is sent again.
@@ -37,7 +38,7 @@ class IrcAdapter:
         self._link: IrcConnection | None = None
         self._buffer = ReceiveBuffer(account)
         self._up = asyncio.Event()
-        self._nicks: dict[str, str] = {}  # the nick under which each services account last wrote
+        self._nicks = LRUCache[str, str](_MAX_KNOWN_NICKS)  # the nick under which each services account last wrote
 
     async def run(self) -> None:
         async with connect(self._account.settings) as link:
@@ -147,7 +148,7 @@ class IrcAdapter:
             id = ACCOUNT + fold(name)
             if self._nicks.get(id) != line.nick:
                 await self._account.save(f"nick:{id}", {"nick": line.nick}, keep=_NICK_KEPT_SECONDS)
-                remember(self._nicks, id, line.nick, _MAX_KNOWN_NICKS)
+                self._nicks[id] = line.nick
         return Author(id, line.nick, line.nick, bot="bot" in line.tags)
 
     def render(self, markdown: str) -> Sequence[Part]:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from cachetools import LRUCache
+
 from madang.channels.adapters.common.transfer import fetch
 from madang.channels.adapters.line import LineSettings
 from madang.channels.calls import Reply, call
 from madang.channels.contract import Account, AccountError, DeliveryError
-from madang.core.caches import remember
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.files import read_text
@@ -56,7 +57,7 @@ class LineApi:
 
     def __init__(self, account: Account[LineSettings]) -> None:
         self._account = account
-        self._names: dict[str, str] = {}
+        self._names = LRUCache[str, str](_NAMES_KEPT)
 
     async def authorization(self) -> dict[str, str]:
         settings = self._account.settings
@@ -86,5 +87,5 @@ class LineApi:
         if person not in self._names:
             with suppress(MadangError):
                 profile = await self.profile(chat, person, _NAME_SECONDS) or {}
-                remember(self._names, person, profile.get("displayName", ""), _NAMES_KEPT)
+                self._names[person] = profile.get("displayName", "")
         return self._names.get(person, "")

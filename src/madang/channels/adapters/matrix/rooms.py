@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from madang.channels.adapters.matrix import MatrixSettings
 from madang.channels.adapters.matrix.api import MatrixApi, MatrixError, path
 from madang.channels.adapters.matrix.events import text_at, value_at
 from madang.channels.contract import Account, DeliveryError, Peer, Place
-from madang.core.caches import remember
 from madang.core.codec import Json
 
 MEGOLM = "m.megolm.v1.aes-sha2"
@@ -36,14 +37,14 @@ class MatrixRooms:
     def __init__(self, account: Account[MatrixSettings], api: MatrixApi) -> None:
         self._account = account
         self._api = api
-        self._cached: dict[str, MatrixRoom] | None = None  # only while a sync reports changes
+        self._cached: LRUCache[str, MatrixRoom] | None = None  # only while a sync reports changes
         self._changes = 0
         self._opening = asyncio.Lock()
         self._aliases: dict[str, str] = {}  # the room that each alias under `groups` stands for
         self._asked_at: dict[str, float] = {}
 
     def follow(self, following: bool) -> None:
-        self._cached = {} if following else None
+        self._cached = LRUCache(_MAX_CACHED) if following else None
 
     def changed(self, id: str) -> None:
         self._changes += 1
@@ -74,7 +75,7 @@ class MatrixRooms:
         joined = frozenset(user for user, state in present.items() if state["membership"] == "join")
         room = MatrixRoom(id, text_at(name, "name"), names, joined, encryption is not None, complete)
         if self._cached is not None and changes == self._changes:
-            remember(self._cached, id, room, _MAX_CACHED)
+            self._cached[id] = room
         return room
 
     async def _look_up_aliases(self) -> None:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from madang.channels.adapters.slack import SlackSettings
 from madang.channels.adapters.slack.api import SlackApi, SlackError
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, Author, Inbound, Peer, Place, Quote
-from madang.core.caches import remember
 from madang.core.codec import Json
 
 _SPOKEN = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
@@ -30,7 +31,7 @@ class SlackTranslator:
     def __init__(self, account: Account[SlackSettings], api: SlackApi) -> None:
         self._account = account
         self._api = api
-        self._cache: dict[str, tuple[float, Json]] = {}
+        self._cache = LRUCache[str, tuple[float, Json]](_CACHE_SIZE)
         self._identity: Json = {}
 
     async def identity(self, *, fresh: bool = False) -> Json:
@@ -48,7 +49,7 @@ class SlackTranslator:
                     raise
                 if error.code == "missing_scope":
                     self._account.warn(str(error))
-            remember(self._cache, name, (time.monotonic() + _CACHE_SECONDS, value), _CACHE_SIZE)
+            self._cache[name] = (time.monotonic() + _CACHE_SECONDS, value)
         return value
 
     async def _author(self, user: str, *, bot: bool = False) -> Author:
