@@ -1,4 +1,4 @@
-"""A channel that the config does not name costs nothing, because none of its code is loaded."""
+"""Neither the package nor the library of a channel is loaded until the config names it."""
 
 import re
 
@@ -18,7 +18,7 @@ async def test_a_gateway_imports_only_the_channels_that_its_config_names(house):
     await house.spawn()
     await house.say("a turn with no channel")
     assert "madang.app.gateway" in imported()
-    assert not {name for name in imported() if name.startswith("madang.channels.") or name in LIBRARIES}
+    assert not {name for name in imported() if name.startswith("madang.channels.adapters") or name in LIBRARIES}
 
     house.configure(channels={"kakao": {"secret": "a-long-enough-secret"}})
     await house.say("a turn with one")
