@@ -1,9 +1,10 @@
 """Tools, as the rest of Madang sees them. `madang.tools.define.tool` makes one from a typed function."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -14,6 +15,18 @@ from madang.core.runs import Run
 from madang.core.turn import Turn
 
 Access = Literal["read", "write"]
+Effect = Literal[
+    "reads_files",
+    "writes_files",
+    "reads_memory",  # notes or past conversations
+    "writes_memory",
+    "runs_commands",
+    "starts_agents",
+    "sends_messages",
+    "changes_state",  # anything else that lasts, such as a schedule or a web site's data
+    "uses_network",
+    "brings_outside_text",  # which neither the household nor its agents wrote
+]
 
 
 class ToolError(MadangError):
@@ -43,7 +56,31 @@ class Tool:
     run: Callable[[ToolContext, Json], Awaitable[Content]]
     repeatable: bool = False  # safe to run again when a crash hid its outcome
     deferred: bool = False  # callable, but found by search and not listed in every request
+    group: str | None = None  # `web` joins `group:web`
+    aliases: tuple[str, ...] = ()
+    effects: frozenset[Effect] | None = None  # None: undeclared, so the worst is assumed
     name: str = field(init=False)  # the spec's; a turn reads it hundreds of times
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.spec.name)
+
+    def __get__(self, toolset: object, owner: type | None = None) -> Self:
+        """Binds a tool that was made from a method to its object, as Python binds a plain method."""
+        return self if toolset is None else replace(self, run=partial(self.run, toolset))  # type: ignore[arg-type]
+
+
+class Toolset:
+    """Base for a class whose `@tool` methods need objects of the gateway, which its constructor is given."""
+
+    @classmethod
+    def declared(cls) -> list[Tool]:
+        """Its tools, to read their names and facts with no gateway."""
+        return [member for member in vars(cls).values() if isinstance(member, Tool)]
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
+        return [tool.__get__(self) for tool in self.declared()]
+
+    async def offered(self, run: Run) -> Sequence[Tool]:
+        """The tools that this run has, before its rights are applied."""
+        return self.tools

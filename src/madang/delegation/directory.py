@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import cached_property, partial
 from typing import Annotated
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, SessionKey
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Run
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.delegation.service import DelegationService
 from madang.memory.audience_filter import Viewer, visible
 from madang.personas.agent_access import may_message, may_spawn, paired, visibility
@@ -28,7 +27,7 @@ _MESSAGE_CHARS = 4000
 Count = Annotated[int, Field(ge=1, le=200)]
 
 
-class DirectoryTools:
+class DirectoryTools(Toolset):
     """The tools that list agents and sessions, and read a session's history."""
 
     def __init__(
@@ -39,16 +38,8 @@ class DirectoryTools:
         self._personas = personas
         self._sessions = sessions
 
-    @cached_property
-    def tools(self) -> list[Tool]:
-        define = partial(tool, repeatable=True, deferred=True)
-        return [
-            define("agents_list")(self._agents),
-            define("sessions_list")(self._list),
-            define("sessions_history")(self._history),
-        ]
-
-    async def _agents(self, ctx: ToolContext) -> str:
+    @tool(group="agents", effects=[], repeatable=True, deferred=True)
+    async def agents_list(self, ctx: ToolContext) -> str:
         """List the agents that you may message or spawn."""
         config = self._config.current
         me = ctx.run.agent
@@ -69,7 +60,8 @@ class DirectoryTools:
 
         return dumps({"agents": await asyncio.to_thread(everyone)})
 
-    async def _list(
+    @tool(group="sessions", effects=[], repeatable=True, deferred=True)
+    async def sessions_list(
         self,
         ctx: ToolContext,
         agent_id: str | None = None,
@@ -88,7 +80,8 @@ class DirectoryTools:
                 found.append({"sessionKey": str(session.key), "agentId": session.key.agent, "idleMinutes": idle})
         return dumps({"sessions": found})
 
-    async def _history(
+    @tool(group="sessions", effects=[], repeatable=True, deferred=True)
+    async def sessions_history(
         self,
         ctx: ToolContext,
         session_key: str,

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Annotated, Literal
 
 from madang.config.keys import normal_id
@@ -17,7 +16,7 @@ from madang.core.identity import Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Message, Text
 from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions, Suspend
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.core.turn import Turn
 from madang.delegation.service import (
     DelegationService,
@@ -54,7 +53,7 @@ _RECHECK_SECONDS = 10
 _LISTED = 20
 
 
-class Subagents:
+class Subagents(Toolset):
     """The tools that start and manage sub-agents."""
 
     def __init__(self, config: LiveConfig, delegations: DelegationService, personas: Personas, models: Models) -> None:
@@ -63,14 +62,8 @@ class Subagents:
         self._personas = personas
         self._models = models
 
-    @cached_property
-    def tools(self) -> list[Tool]:
-        return [
-            tool("sessions_spawn", repeatable=True, deferred=True)(self._spawn),
-            tool("subagents", repeatable=True, deferred=True)(self._manage),
-        ]
-
-    async def _spawn(
+    @tool(group="sessions", effects=["starts_agents"], repeatable=True, deferred=True)
+    async def sessions_spawn(
         self,
         ctx: ToolContext,
         task: Annotated[str, "Everything the sub-agent needs to know"],
@@ -182,7 +175,8 @@ class Subagents:
 
         return replace(authority, limits=tuple(dict.fromkeys(filter(None, limits()))))
 
-    async def _manage(
+    @tool(group="sessions", effects=["starts_agents"], repeatable=True, deferred=True)
+    async def subagents(
         self,
         ctx: ToolContext,
         action: Literal["list", "wait", "steer", "cancel"] = "list",

@@ -1,7 +1,7 @@
 """Makes a tool from a typed function: the signature is its schema and the docstring its description."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from madang.core.codec import Json
 from madang.core.messages import Content, Text
 from madang.core.models import ToolSpec
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import Effect, Tool, ToolError
 
 ToolFunction = Callable[..., Awaitable[str | Content]]
 
@@ -27,30 +27,52 @@ class Arguments(BaseModel):
 
 
 def tool(
-    name: str | None = None, *, repeatable: bool = False, deferred: bool = False
+    name: str | None = None,
+    *,
+    group: str | None = None,
+    aliases: Iterable[str] = (),
+    effects: Iterable[Effect] | None = None,
+    repeatable: bool = False,
+    deferred: bool = False,
+    prepare: Callable[[Json], Json] = dict,
 ) -> Callable[[ToolFunction], Tool]:
     """Decorates `async def f(ctx: ToolContext, path: Annotated[str, "what it is"], max_lines: int = 10)`.
 
-    The model sees snake_case parameters in camelCase, and `from_` as `from`.
+    The model sees snake_case parameters in camelCase, and `from_` as `from`. `prepare` may respell the arguments
+    before they are checked. The function may also be a method of a `Toolset`.
     """
+    declared = None if effects is None else frozenset(effects)
+    if isinstance(aliases, str) or isinstance(effects, str):
+        raise TypeError("`aliases` and `effects` are lists. Put the name in square brackets.")
+    if unknown := sorted(set(declared or ()) - set(get_args(Effect))):
+        raise ValueError(f"{unknown[0]!r} is not an effect. Use any of: {', '.join(get_args(Effect))}.")
 
     def define(function: ToolFunction) -> Tool:
         tool_name = name or function.__name__
         arguments = _arguments_of(function)
 
-        async def run(context: ToolContext, given: Json) -> Content:
+        async def run(*call: Any) -> Content:
+            *leading, given = call  # the context, after `self` for a method
             # Models send null for what they mean to leave out.
-            present = {key: value for key, value in given.items() if value is not None}
+            present = {key: value for key, value in prepare(given).items() if value is not None}
             try:
                 parsed = arguments.model_validate(present)
             except ValidationError as error:
                 raise ToolError(_worded(tool_name, arguments, error)) from None
-            output = await function(context, **{key: getattr(parsed, key) for key in arguments.model_fields})
+            output = await function(*leading, **{key: getattr(parsed, key) for key in arguments.model_fields})
             return ((Text(output),) if output else ()) if isinstance(output, str) else output
 
         schema = arguments.model_json_schema()
         description = " ".join((function.__doc__ or "").split())
-        return Tool(ToolSpec(tool_name, description, _lean(schema, schema.get("$defs", {}))), run, repeatable, deferred)
+        return Tool(
+            ToolSpec(tool_name, description, _lean(schema, schema.get("$defs", {}))),
+            run,
+            repeatable=repeatable,
+            deferred=deferred,
+            group=group and group.lower().removeprefix("group:"),
+            aliases=tuple(alias.lower() for alias in aliases),
+            effects=declared,
+        )
 
     return define
 
@@ -58,7 +80,8 @@ def tool(
 def _arguments_of(function: ToolFunction) -> type[Arguments]:
     hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
-    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for parameter in parameters[1:]:
         hint = hints[parameter.name]
         notes = [note for note in get_args(hint)[1:] if isinstance(note, str)] if get_origin(hint) is Annotated else []
         if notes:

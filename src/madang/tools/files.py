@@ -82,7 +82,7 @@ def load(path: Path) -> bytes:
         raise ToolError(f"{path} is a folder, not a file. List it with ls.") from None
 
 
-@tool(repeatable=True)
+@tool(group="fs", effects=["reads_files"], repeatable=True)
 async def read(
     ctx: ToolContext,
     path: str,
@@ -126,7 +126,7 @@ def _page(text: str, first: int, limit: int) -> str:
     return "\n".join(page) + more
 
 
-@tool()
+@tool(group="fs", effects=["writes_files"])
 async def write(ctx: ToolContext, path: str, content: str) -> str:
     """Create a file and any folders it needs, or replace one that you have read whole."""
     seen = SeenFiles(ctx)
@@ -149,7 +149,7 @@ async def write(ctx: ToolContext, path: str, content: str) -> str:
     return await asyncio.to_thread(work)
 
 
-@tool()
+@tool(group="fs", effects=["writes_files"])
 async def edit(
     ctx: ToolContext,
     path: str,
@@ -173,7 +173,7 @@ async def edit(
     return await asyncio.to_thread(work)
 
 
-@tool(repeatable=True)
+@tool(group="fs", effects=["reads_files"], repeatable=True)
 async def ls(ctx: ToolContext, path: str = ".", limit: int = 0) -> str:
     """List a folder."""
 

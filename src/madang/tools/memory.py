@@ -9,7 +9,7 @@ from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.messages import ToolCall
 from madang.core.runs import Run
-from madang.core.tools import Access, Tool, ToolContext, ToolError
+from madang.core.tools import Access, Tool, ToolContext, ToolError, Toolset
 from madang.memory.conversations import Conversations
 from madang.memory.embedders import Meter
 from madang.memory.notes import append_note
@@ -24,7 +24,7 @@ _MAX_GET_CHARS = 12_000
 _MAX_NOTE_CHARS = 8000
 
 
-class MemoryTools:
+class MemoryTools(Toolset):
     """The memory tools, and the audience checks for other tools."""
 
     def __init__(
@@ -40,15 +40,13 @@ class MemoryTools:
         self._conversations = conversations
         self._clock = clock
         self._meter = meter
-        self._tools: list[Tool] = []
 
     def reader(self, run: Run) -> MemoryScope:
         return MemoryScope(self._config(), run.agent.id, run.authority.audience)
 
     async def offered(self, run: Run) -> Sequence[Tool]:
-        self._tools = self._tools or self._define()
         searches = search_settings(self._config(), run.agent.id).enabled
-        return [one for one in self._tools if searches or not one.name.endswith("_search")]
+        return [one for one in self.tools if searches or not one.name.endswith("_search")]
 
     def shared_roots(self, run: Run, access: Access) -> Sequence[Path]:
         return self.reader(run).shared_paths if access == "read" else ()
@@ -79,39 +77,36 @@ class MemoryTools:
         if self.reader(ctx.run).hides_within(ctx.resolve(given, "read")):
             raise ToolError("Refused: that folder holds another audience's memory. Name a folder or file inside it.")
 
-    def _define(self) -> list[Tool]:
-        @tool(repeatable=True)
-        async def memory_search(ctx: ToolContext, query: str, max_results: int = 0) -> str:
-            """Search your notes. Do so before answering about earlier facts, people, dates or decisions."""
-            found = await self._memory.search(self.reader(ctx.run), query, meter=self._meter(ctx.run))
-            if ctx.turn:
-                ctx.turn.step("memory", mode=found.mode, passages=len(found.passages), warnings=found.warnings)
-            shown = found.passages[: max_results if max_results > 0 else None]
-            cited = [f"{passage.citation}\n{passage.text}" for passage in shown]
-            return "\n\n".join([*found.warnings, *(cited or ["Nothing found. Try other words, or sessions_search."])])
+    @tool(group="memory", effects=["reads_memory"], repeatable=True)
+    async def memory_search(self, ctx: ToolContext, query: str, max_results: int = 0) -> str:
+        """Search your notes. Do so before answering about earlier facts, people, dates or decisions."""
+        found = await self._memory.search(self.reader(ctx.run), query, meter=self._meter(ctx.run))
+        if ctx.turn:
+            ctx.turn.step("memory", mode=found.mode, passages=len(found.passages), warnings=found.warnings)
+        shown = found.passages[: max_results if max_results > 0 else None]
+        cited = [f"{passage.citation}\n{passage.text}" for passage in shown]
+        return "\n\n".join([*found.warnings, *(cited or ["Nothing found. Try other words, or sessions_search."])])
 
-        @tool(repeatable=True)
-        async def memory_get(ctx: ToolContext, path: str, from_: int = 1, lines: int = 120) -> str:
-            """Read lines of a note that memory_search cited."""
-            return await asyncio.to_thread(_excerpt, self.reader(ctx.run), path, max(from_, 1), max(lines, 1))
+    @tool(group="memory", effects=["reads_memory"], repeatable=True)
+    async def memory_get(self, ctx: ToolContext, path: str, from_: int = 1, lines: int = 120) -> str:
+        """Read lines of a note that memory_search cited."""
+        return await asyncio.to_thread(_excerpt, self.reader(ctx.run), path, max(from_, 1), max(lines, 1))
 
-        @tool(repeatable=True)  # a line that the note already has is not added again
-        async def memory_note(ctx: ToolContext, text: Annotated[str, "One self-contained fact a line"]) -> str:
-            """Remember something: appends to today's note."""
-            if len(text) > _MAX_NOTE_CHARS:
-                raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
-            reader = self.reader(ctx.run)
-            outside = _took_in_outside_content(ctx)
-            name = await asyncio.to_thread(append_note, reader, today(reader, self._clock), text, outside=outside)
-            return f"Saved in {name}."
+    @tool(group="memory", effects=["writes_memory"], repeatable=True)  # a line is never added twice
+    async def memory_note(self, ctx: ToolContext, text: Annotated[str, "One self-contained fact a line"]) -> str:
+        """Remember something: appends to today's note."""
+        if len(text) > _MAX_NOTE_CHARS:
+            raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
+        reader = self.reader(ctx.run)
+        outside = _took_in_outside_content(ctx)
+        name = await asyncio.to_thread(append_note, reader, today(reader, self._clock), text, outside=outside)
+        return f"Saved in {name}."
 
-        @tool(repeatable=True)
-        async def sessions_search(ctx: ToolContext, query: str) -> str:
-            """Search what was said in past conversations."""
-            found = await self._conversations.search(self.reader(ctx.run), query, ctx.run.id)
-            return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
-
-        return [memory_search, memory_get, memory_note, sessions_search]
+    @tool(group="sessions", effects=["reads_memory"], repeatable=True)
+    async def sessions_search(self, ctx: ToolContext, query: str) -> str:
+        """Search what was said in past conversations."""
+        found = await self._conversations.search(self.reader(ctx.run), query, ctx.run.id)
+        return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
 
 def _changed_by(call: ToolCall) -> list[tuple[str, bool]]:

@@ -16,7 +16,7 @@ from madang.tools.patch_format import patched_paths as patched_paths
 from madang.tools.seen import SeenFiles
 
 
-@tool(deferred=True)
+@tool(group="fs", aliases=["apply-patch"], effects=["writes_files"], deferred=True)
 async def apply_patch(ctx: ToolContext, input: str) -> str:
     """Add, change, move or delete several files at once. Between the lines `*** Begin Patch` and `*** End Patch`
     put `*** Add File: path` (then +lines), `*** Delete File: path`, or `*** Update File: path` (then optionally
