@@ -1,5 +1,4 @@
 import re
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -26,16 +25,21 @@ def seen(markdown):
 @pytest.mark.parametrize(
     ("markdown", "lines"),
     [
-        ("# Plan\n\none\ntwo", ["Plan", "", "one", "two"]),
-        ("- 내일 아침에는 우산을 챙기고 일찍 나가세요", ["• 내일 아침에는 우산을 챙기고", "  일찍 나가세요"]),
-        ("9. a\n   - b\n10. c", [" 9. a", "    • b", "10. c"]),
-        ("> a\n>\n> - b", ["▌ a", "▌ ", "▌ • b"]),
-        ("```py\nif a:\n\tb  = 1\n\nc\n```", ["  if a:", "      b  = 1", "  ", "  c"]),
+        ("# Plan\n\none\ntwo", ["Plan".center(30).rstrip(), "", "one", "two"]),
+        ("- 내일 아침에는 우산을 챙기고 일찍 나가세요", [" • 내일 아침에는 우산을 챙기고", "   일찍 나가세요"]),
+        ("9. a\n   - b\n10. c", ["  9 a", "     • b", " 10 c"]),
+        ("> a\n>\n> - b", ["▌ a", "▌  • b"]),
+        ("```py\nif a:\n\tb  = 1\n\nc\n```", ["if a:", "    b  = 1", "", "c"]),
         ("[docs](https://a.example/x)", ["docs (https://a.example/x)"]),
         ("<https://a.example/x>", ["https://a.example/x"]),
-        (TABLE, ["이름     값", "────  ─────", "사과  1,200", "pear     80"]),
+        (TABLE, ["이름     값", "───────────", "사과  1,200", "pear     80"]),
         ("|a|\n|-|\n|b|lost|", ["|a|", "|-|", "|b|lost|"]),
         ("#", ["#"]),
+        ("Answer:\n\n42.", ["Answer:", "", " 42"]),
+        ("![a cat](https://a.example/c)", ["a cat (https://a.example/c)"]),
+        ("<b>[red]x[/red]</b> :smile:", ["<b>[red]x[/red]</b> :smile:"]),
+        ("a\n\n" + "> " * 12 + "deep", ["a", "", "> " * 12 + "deep"]),
+        ("|id|note|\n|-|-|\n|1|" + "x" * 30, ["id  note", "─" * 30, "1   " + "x" * 26, "    xxxx"]),
     ],
 )
 def test_blocks_are_laid_out(markdown, lines):
@@ -48,20 +52,23 @@ def test_a_wide_table_wraps_its_cells_and_a_wider_one_goes_row_by_row():
 
 
 def test_emphasis_closes_beside_korean_and_carries_over_a_wrap():
+    assert rendered("**중요**합니다") == "\x1b[1m중요\x1b[0m합니다\n"
     assert rendered("**마감(금)**은") == "\x1b[1m마감(금)\x1b[0m은\n"
     assert all(line.startswith("\x1b[3m") for line in rendered("*" + "word " * 10 + "end*").splitlines())
 
 
-def test_code_is_coloured_by_language_only_with_pygments(monkeypatch):
-    code = "```python\nreturn 1\n```"
-    assert "return 1" not in rendered(code)
-    monkeypatch.setitem(sys.modules, "pygments", None)
-    assert rendered(code) == "  \x1b[36mreturn 1\x1b[0m\n"
+def test_code_is_coloured_by_language():
+    assert rendered("```python\nreturn 1\n```").startswith("\x1b[94mreturn\x1b[0m")
+
+
+def test_a_dumb_terminal_gets_no_codes(monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    assert rendered("**a** `b`") == "a b\n"
 
 
 def test_no_color_is_obeyed(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
-    assert rendered("`a` **b**\n```python\nreturn\n```") == "a \x1b[1mb\x1b[0m\n\n  return\n"
+    assert rendered("`a` **b**\n```python\nreturn\n```") == "\x1b[1ma\x1b[0m \x1b[1mb\x1b[0m\n\nreturn\n"
 
 
 PIECES = [

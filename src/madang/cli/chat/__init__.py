@@ -28,7 +28,7 @@ async def converse(config: Config, link: GatewayClient, route: Route) -> bool:
     if has_terminal() and sys.stdout.isatty():
         from madang.cli.chat.screen import ChatScreen
 
-        with redirect_stdout(sys.__stdout__):  # the screen sends codes of its own, and `styles` guards its text
+        with redirect_stdout(sys.__stdout__):  # the screen sends codes of its own, and `markdown` guards its text
             await ChatScreen(config, link, route).run()
         return True
     heard = refused = False

@@ -1,31 +1,44 @@
-"""Markdown for a terminal, as it streams."""
+"""Markdown for a terminal, as it streams. All text passes through here, so the only escape codes shown are our own."""
 
+import os
+import re
 import shutil
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator
+from itertools import takewhile
 
-from markdown_it.tree import SyntaxTreeNode
-from wcwidth import center, ljust, rjust, width
+from markdown_it.token import Token
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.markdown import CodeBlock, ListItem, Markdown, MarkdownContext, TableElement
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
 
-from madang.channels.render.layout import inline_runs, parse, records, table_rows
-from madang.channels.render.runs import Style
-from madang.cli.chat.styles import styled, styled_code, styled_runs, wrapped
+from madang.channels.render.layout import parse, records, table_rows
+from madang.channels.render.runs import Style, spell_out_links, text_of
+from madang.core.printable import CONTROLS
 
-_HEADINGS = {"h1": "bold underline magenta", "h2": "bold magenta"}
-_ALIGNMENTS = {"text-align:right": rjust, "text-align:center": center}
-_GAP = "  "
-_NARROWEST_COLUMN = 8  # a table that needs narrower ones is shown row by row
+# A model's text must not move the cursor or talk to the terminal. Markdown can spell these too, as `%1B` or `&#13;`.
+_CONTROL = re.compile(rf"{CONTROLS.pattern}|[\ud800-\udfff]")
+_NARROWEST_COLUMN = 10  # a table that needs narrower ones is shown row by row
+_LONGEST_COLOURED = 20_000  # characters; a block is coloured again each time it grows
 
 
 def rendered(text: str) -> str:
-    source, tokens = parse(text)
-    lines = _Page(source.split("\n")).blocks(SyntaxTreeNode(tokens).children, _columns())
-    # Markup with nothing in it, such as a lone "#", is still what was said.
-    return "\n".join(lines) + "\n" if any(lines) else aside(source.strip(), "")
+    source, tokens = parse(text)  # the channels' parser, which closes emphasis beside Korean
+    # Addresses are spelled out, so that a label cannot hide where a link leads.
+    page = _Markdown("", hyperlinks=False)
+    page.parsed = list(_adapted(iter(tokens), source.split("\n")))
+    lines = _lines(page)
+    # Markup with nothing in it, such as a lone "#", is still what was said. So is text nested too deep to fit.
+    shown = "".join(line.plain for line in lines)
+    if not shown or _letters(shown) < sum(_letters(token.content) for token in page.parsed):
+        return aside(source.strip(), "")
+    return _printed(lines).strip("\n") + "\n"
 
 
 def aside(text: str, style: str = "dim") -> str:
-    return "\n".join(wrapped(styled(text, style), _columns())) + "\n"
+    return _printed(_lines(Text(_harmless(text), style)))
 
 
 def split_finished(text: str) -> tuple[str, str]:
@@ -40,74 +53,96 @@ def split_finished(text: str) -> tuple[str, str]:
     return "\n".join(lines[:cut]), "\n".join(lines[cut:])
 
 
+class _FoldingTable(TableElement):
+    """rich would cut a long word in a cell short."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class _Code(CodeBlock):
+    """In the terminal's own colours, and without a margin, so that it can be copied."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = self.text.plain.strip("\n")
+        coloured = len(code) <= _LONGEST_COLOURED
+        yield Syntax(code, self.lexer_name, theme="ansi_dark", word_wrap=True) if coloured else Text(code)
+
+
+class _Item(ListItem):
+    """An item with no text still shows its marker: "42." may be the answer."""
+
+    def on_leave(self, context: MarkdownContext) -> None:
+        super().on_leave(context)
+        if not list(self.elements):
+            self.elements.append(Text())
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"table_open": _FoldingTable, "fence": _Code, "list_item_open": _Item}
+
+
+def _adapted(tokens: Iterator[Token], source: list[str]) -> Iterator[Token]:
+    """The tokens without control characters, and changed where rich would drop or repeat something."""
+    for token in tokens:
+        if token.type == "inline":
+            yield from _adapted(iter(token.children or ()), source)
+        elif token.type == "softbreak":
+            yield token.copy(type="hardbreak")
+        elif token.type == "image":
+            yield _text(f"{token.content} ({token.attrs['src']})".lstrip())
+        elif token.type == "table_open":
+            yield from _table(token, list(takewhile(lambda it: it.type != "table_close", tokens)), source)
+        elif token.markup != "autolink":
+            yield token.copy(content=_harmless(token.content))
+
+
+def _table(opening: Token, body: list[Token], source: list[str]) -> list[Token]:
+    lines = source[slice(*opening.map or (0, 0))]
+    rows = table_rows("\n".join(lines), body, Style())
+    if rows and min(len(rows[0]) * _NARROWEST_COLUMN, max(map(cell_len, lines))) <= _columns():
+        return [opening, *_adapted(iter(body), source), Token("table_close", "table", -1)]
+    text = text_of(spell_out_links(records(rows, Style()))) if rows else "\n".join(lines)
+    return [Token("paragraph_open", "p", 1), _text(text), Token("paragraph_close", "p", -1)]
+
+
+def _text(content: str) -> Token:
+    return Token("text", "", 0, content=_harmless(content))
+
+
+def _harmless(text: str) -> str:
+    return _CONTROL.sub("", text).expandtabs(4)
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+def _lines(content: RenderableType) -> list[Text]:
+    """Without the spaces that rich pads with, which would wrap when the window is narrowed."""
+    rows = _console().render_lines(content, pad=False)
+    lines = [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
+    for line in lines:
+        line.rstrip()
+    return lines
+
+
+def _printed(lines: list[Text]) -> str:
+    console = _console()
+    with console.capture() as output:
+        console.print(*lines, sep="\n", soft_wrap=True)
+    return output.get()
+
+
+def _console() -> Console:
+    dumb = os.environ.get("TERM") == "dumb"
+    return Console(width=_columns(), height=1, color_system=None if dumb else "standard")
+
+
 def _columns() -> int:
     return shutil.get_terminal_size().columns - 1
-
-
-class _Page:
-    """Each method gives the lines of a block, none of them wider than `room`."""
-
-    def __init__(self, source: list[str]) -> None:
-        self._source = source
-
-    def blocks(self, nodes: Sequence[SyntaxTreeNode], room: int, *, tight: bool = False) -> list[str]:
-        lines: list[str] = []
-        for node in nodes:
-            lines += [""] if lines and not tight else []
-            lines += self._block(node, room)
-        return lines
-
-    def _block(self, node: SyntaxTreeNode, room: int) -> list[str]:
-        match node.type:
-            case "bullet_list" | "ordered_list":
-                return self._list(node, room)
-            case "blockquote":
-                return [styled("▌ ", "magenta") + line for line in self.blocks(node.children, room - 2) or [""]]
-            case "fence" | "code_block":
-                code = styled_code(node.content.strip("\n"), "".join(node.info.split()[:1]))
-                return ["  " + line for line in wrapped(code, room - 2, keep_spaces=True)]
-            case "hr":
-                return [styled("─" * room, "dim")]
-            case "table":
-                return self._table(node, room)
-        style = _HEADINGS.get(node.tag, "bold") if node.type == "heading" else ""
-        return wrapped(styled_runs(inline_runs(node.to_tokens()[1], Style()), style), room)
-
-    def _list(self, node: SyntaxTreeNode, room: int) -> list[str]:
-        first = int(node.attrs.get("start", 1))
-        markers = [f"{first + at}. " if node.tag == "ol" else "• " for at in range(len(node.children))]
-        indent = len(markers[-1])
-        tight = all(block.hidden for item in node.children for block in item.children if block.type == "paragraph")
-        lines: list[str] = []
-        for marker, item in zip(markers, node.children, strict=True):
-            head, *rest = self.blocks(item.children, room - indent, tight=tight) or [""]
-            lines += [""] if lines and not tight else []
-            lines += [styled(marker.rjust(indent), "yellow") + head, *(" " * indent + line for line in rest)]
-        return lines
-
-    def _table(self, node: SyntaxTreeNode, room: int) -> list[str]:
-        source = "\n".join(self._source[slice(*node.map or (0, 0))])
-        if not (rows := table_rows(source, node.to_tokens(), Style())):
-            return wrapped(styled(source), room)
-        cells = [[styled_runs(cell, "" if at else "bold") for cell in row] for at, row in enumerate(rows)]
-        natural = [max(map(width, column)) for column in zip(*cells, strict=True)]
-        if not (sizes := _fitted(natural, room - len(_GAP) * (len(natural) - 1))):
-            return wrapped(styled_runs(records(rows, Style())), room)
-        headings = node.children[0].children[0].children
-        pads = [_ALIGNMENTS.get(str(heading.attrs.get("style")), ljust) for heading in headings]
-        lines: list[str] = []
-        for at, row in enumerate(cells):
-            lines += [""] if at > 1 and sizes != natural else []  # rows of several lines need parting
-            for pieces in zip_longest(*map(wrapped, row, sizes), fillvalue=""):
-                padded = (pad(piece, size) for pad, piece, size in zip(pads, pieces, sizes, strict=True))
-                lines.append(_GAP.join(padded).rstrip(" "))
-            lines += [] if at else [styled(_GAP.join("─" * size for size in sizes), "dim")]
-        return lines
-
-
-def _fitted(natural: list[int], room: int) -> list[int] | None:
-    """Column widths that fit, taken from the widest columns first."""
-    for most in range(max(room, _NARROWEST_COLUMN), _NARROWEST_COLUMN - 1, -1):
-        if sum(sizes := [min(size, most) for size in natural]) <= room:
-            return sizes
-    return None
