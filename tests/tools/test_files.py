@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from madang.core.identity import Authority, Sender
 from madang.system import plugins
-from madang.system.picture import Picture
-from madang.testing import needs
 from madang.testing.clock import FakeClock
 from madang.tools.define import tool
+from tests.support.pictures import png
 
 
 def patch(*lines):
@@ -36,7 +36,7 @@ async def test_ls_lists_only_what_may_be_read(house, call):
 
 async def test_a_guest_gets_no_files_and_no_browser(house, call):
     house.write("plans.txt", "a\n")
-    (house.workspace / "me.png").write_bytes(Picture(8, 8, (255, 0, 0)).png())
+    (house.workspace / "me.png").write_bytes(png(8, 8))
     await house.start()
     guest = Authority("channel", False, "person:chat:7", Sender("chat", "default", "7"))
     for name, arguments in {
@@ -110,10 +110,7 @@ async def test_deleting_a_link_that_is_named_from_the_home_folder_spares_its_tar
 
 
 async def test_view_image_shows_a_picture_and_scales_a_large_one(house, call):
-    needs.module("PIL")
-    from PIL import Image
-
-    small, large = Picture(8, 8, (255, 0, 0)).png(), io.BytesIO()
+    small, large = png(8, 8), io.BytesIO()
     Image.new("RGB", (2000, 800), "blue").save(large, "PNG", compress_level=0)
     (house.workspace / "small.png").write_bytes(small)
     (house.workspace / "large.png").write_bytes(large.getvalue())

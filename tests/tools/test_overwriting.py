@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 from madang.memory.notes import append_lines
-from madang.system.picture import Picture
 from madang.testing import Reply
 from madang.tools import files
+from tests.support.pictures import png
 
 LONG = "".join(f"- fact {number} about the household\n" for number in range(901))
 PASSWORD, OTHER = "s3cr3t-db-pass", "an0ther-cache-pass"
@@ -79,7 +79,7 @@ async def test_honest_use_is_not_refused(house, call):
     house.write("wide.txt", "x" * 20_000)
     house.write("skills/tea/SKILL.md", "---\nname: tea\ndescription: Brew.\n---\nRun {baseDir}/brew.\n")
     (house.workspace / "memo.txt").write_bytes("첫째 줄입니다\r\n둘째 줄입니다\r\n".encode("cp949"))
-    (house.workspace / "me.png").write_bytes(Picture(8, 8, (255, 0, 0)).png())
+    (house.workspace / "me.png").write_bytes(png(8, 8))
     await house.start()
     steps = [
         marker("edit", path="MEMORY.md", oldText="tea", newText="coffee"),

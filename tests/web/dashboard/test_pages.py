@@ -11,13 +11,13 @@ from madang.core.delivery import DeliveryError, Outgoing
 from madang.core.identity import Destination
 from madang.core.messages import Usage
 from madang.system.children import allowlisted
-from madang.system.picture import Picture
 from madang.testing import Household, Reply, eventually, needs
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
 from madang.testing.household import PATIENCE_SECONDS, TOKEN
 from madang.triggers.delivery.destinations import SESSION
 from tests.support.cluster import Cluster
+from tests.support.pictures import png
 from tests.support.postgres import PostgresServer
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -223,7 +223,7 @@ async def test_enter_does_not_send_while_an_input_method_is_composing(house, pag
 async def test_attachments_reach_the_agent_and_markup_stays_text(house, page):
     await house.start()
     await enter(house, page, "chat")
-    picture = {"name": "사진.png", "mimeType": "image/png", "buffer": Picture(40, 30, (9, 9, 9)).png()}
+    picture = {"name": "사진.png", "mimeType": "image/png", "buffer": png(40, 30)}
     notes = {"name": "회의록.txt", "mimeType": "text/plain", "buffer": "예산은 삼백만 원".encode()}
     await page.locator("input[type=file]").set_input_files([picture, notes])
     house.model.script(f"{MARKUP} [run](javascript:alert(3)) ![leak]({house.model.url}/x.png)")

@@ -1,21 +1,33 @@
 """The context report as a picture: each part's area is its share of the tokens."""
 
-import textwrap
+import io
+import subprocess
+import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from wcwidth import wrap
 
 from madang.agent.context.report import ContextItem, ContextReport
-from madang.system.picture import CHAR_WIDTH, LINE_HEIGHT, Colour, Picture
+
+if TYPE_CHECKING:
+    from PIL import ImageDraw, ImageFont
 
 _WIDTH = 1200
 _HEIGHT = 800
 _MARGIN = 16
 _TOP = 104
+_FONT_SIZE = 16
+_COLUMN_WIDTH = 10  # a Hangul syllable takes two columns
+_LINE_HEIGHT = 20
+# macOS's, then Linux's usual two. Pillow looks for these in the system's font folders.
+_KOREAN_FONTS = ("AppleSDGothicNeo.ttc", "NotoSansCJK-Regular.ttc", "NanumGothic.ttf")
 _PAPER = (255, 255, 255)
 _INK = (30, 34, 40)
 _FREE = (228, 230, 234)
 _CUT = (200, 30, 30)
-_COLOURS: dict[str, Colour] = {
+_COLOURS = {
     "system": (200, 204, 212),
     "files": (150, 200, 240),
     "skills": (205, 180, 235),
@@ -53,39 +65,67 @@ def tiles(weights: Sequence[int], box: Box) -> Iterator[Box]:
 
 
 def treemap(report: ContextReport) -> bytes:
-    picture = Picture(_WIDTH, _HEIGHT, _PAPER)
+    """The picture as a PNG file."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    image = Image.new("RGB", (_WIDTH, _HEIGHT), _PAPER)
+    draw = ImageDraw.Draw(image)
+    korean = _korean_font()
+    draw.font = korean or ImageFont.load_default(_FONT_SIZE)
     groups = report.groups()
     window = report.model.context_window
     totals = {group: sum(item.tokens for item in items) for group, items in groups.items()}
     inner = _WIDTH - 2 * _MARGIN
     used = report.fill.used
-    picture.write(_MARGIN, _MARGIN, f"{used:,} of {window:,} tokens ({used / window:.0%})", _INK)
-    picture.fill(_MARGIN, 42, inner, 18, _FREE)
+    draw.text((_MARGIN, _MARGIN), f"{used:,} of {window:,} tokens ({used / window:.0%})", _INK)
+    draw.rectangle((_MARGIN, 42, _MARGIN + inner, 60), _FREE)
     bar = legend = _MARGIN
     for group, tokens in totals.items():
-        picture.fill(bar, 42, length := inner * tokens // max(window, used), 18, _COLOURS[group])
-        picture.fill(legend, 74, 14, 14, _COLOURS[group])
-        picture.write(legend + 22, 74, label := f"{group} {tokens:,}", _INK)
-        bar = bar + length
-        legend = legend + 46 + CHAR_WIDTH * len(label)
+        length = inner * tokens // max(window, used)
+        label = f"{group} {tokens:,}"
+        draw.rectangle((bar, 42, bar + length, 60), _COLOURS[group])
+        draw.rectangle((legend, 74, legend + 14, 88), _COLOURS[group])
+        draw.text((legend + 22, 81), label, _INK, anchor="lm")
+        bar += length
+        legend += 46 + round(draw.textlength(label))
     areas = tiles(list(totals.values()), Box(_MARGIN, _TOP, inner, _HEIGHT - _TOP - _MARGIN))
     for items, area in zip(groups.values(), areas, strict=True):
         for item, box in zip(items, tiles([item.tokens for item in items], area), strict=True):
-            _draw(picture, item, box)
-    return picture.png()
+            name = unicodedata.normalize("NFC", item.name)  # macOS stores Hangul letter by letter
+            _draw_tile(draw, item, name if korean else _romanised(name), box)
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return file.getvalue()
 
 
-def _draw(picture: Picture, item: ContextItem, box: Box) -> None:
-    x = round(box.x)
-    y = round(box.y)
-    width = round(box.x + box.width) - x - 2
-    height = round(box.y + box.height) - y - 2
-    picture.fill(x, y, width, height, _CUT if item.cut else _COLOURS[item.group])
-    picture.fill(x + 3, y + 3, width - 6, height - 6, _COLOURS[item.group])
-    columns = (width - 10) // CHAR_WIDTH
-    rows = (height - 8) // LINE_HEIGHT
+def _draw_tile(draw: "ImageDraw.ImageDraw", item: ContextItem, name: str, box: Box) -> None:
+    (x, y, width, height) = box
+    corners = (x, y, x + max(width - 3, 0), y + max(height - 3, 0))
+    draw.rectangle(corners, _COLOURS[item.group], outline=_CUT if item.cut else None, width=3)
+    columns = int(width - 12) // _COLUMN_WIDTH
+    rows = int(height - 10) // _LINE_HEIGHT
     if columns >= 4 and rows > 0:
         figure = f"{item.tokens:,}{' cut' if item.cut else ''}"
-        lines = [*textwrap.wrap(item.name, columns)[: max(rows - 1, 1)], *([figure] if len(figure) <= columns else [])]
+        lines = [*wrap(name, columns)[: max(rows - 1, 1)], *([figure] if len(figure) <= columns else [])]
         for row, line in enumerate(lines[:rows]):
-            picture.write(x + 7, y + 7 + row * LINE_HEIGHT, line, _INK)
+            draw.text((x + 7, y + 5 + row * _LINE_HEIGHT), line, _INK)
+
+
+def _korean_font() -> "ImageFont.FreeTypeFont | None":
+    from PIL import ImageFont
+
+    names = list(_KOREAN_FONTS)
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(["fc-list", "-f", "%{file}\\n", ":lang=ko"], capture_output=True, text=True, timeout=5)
+        names += sorted(listing.stdout.splitlines())
+    for name in names:
+        with suppress(OSError):
+            return ImageFont.truetype(name, _FONT_SIZE)
+    return None
+
+
+def _romanised(name: str) -> str:
+    """For Pillow's own font, which has little but ASCII. Unicode names each Hangul syllable by its sound."""
+    sounds = (unicodedata.name(char).split()[-1].title() if "가" <= char <= "힣" else char for char in name)
+    letters = (char for char in unicodedata.normalize("NFKD", "".join(sounds)) if not unicodedata.combining(char))
+    return "".join(letters).encode("ascii", "backslashreplace").decode()
