@@ -10,7 +10,6 @@ from pathlib import Path
 from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.skills.changes import Changes
 from madang.skills.skill import FILE_NAMES, Skill, load_skill, unusable
 from madang.system import plugins
 from madang.system.spellings import spellings
@@ -21,7 +20,6 @@ BUNDLED = Path(__file__).with_name("bundled")
 MAX_DEPTH = 6
 MAX_FOLDERS = 20_000
 _FEW = 20  # paths, whose stats cost less than a thread
-_WATCH_FROM = 100  # paths; fewer are checked quickly enough one by one
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
 
@@ -106,13 +104,9 @@ class Scan:
         self._too_deep = False
         self._seen: set[Path] = set()
         self._bounds = None if root.bounds is None else [_real(path) for path in root.bounds]
-        self._real_root = _real(root.path)
-        self._direct: set[str] = set()  # reached through no link, so a change on the way shows in a folder of ours
-        self._changes: Changes | None = None
-        self._visit(root.path, self._real_root, 0)
+        self._visit(root.path, _real(root.path), 0)
         self._before = None
         self._seen = set()
-        self._unwatched = self._stamps
         if root.tier == "extra" and not root.path.is_dir():
             self.problems.append(f"{root.path} in skills.load.extraDirs is not a folder.")
 
@@ -121,28 +115,14 @@ class Scan:
         return len(self._stamps) <= _FEW and unchanged(self._stamps)
 
     def is_current(self) -> bool:
-        """Once it has said no, the scan must be replaced."""
-        if self._changes is None and len(self._direct) >= _WATCH_FROM:
-            self._changes = changes = Changes(self._direct)
-            self._unwatched = {path: it for path, it in self._stamps.items() if path not in changes.watched}
-            self._unwatched[str(self.root.path)] = self._stamps.get(str(self.root.path), TOO_FRESH)
-            stamps = self._stamps
-        else:
-            stamps = self._stamps if self._changes and self._changes.any() else self._unwatched
-        return unchanged(stamps)
-
-    def _note(self, path: Path, real: Path) -> Stamp:
-        value = self._stamps[str(path)] = settled_stamp(str(path))
-        if real.parts == self._real_root.parts + path.parts[len(self.root.path.parts) :]:
-            self._direct.add(str(path))
-        return value
+        return unchanged(self._stamps)
 
     def _visit(self, folder: Path, real: Path, depth: int) -> bool:
         """True if the folder is a skill."""
         if real in self._seen:
             return False
         self._seen.add(real)
-        self._note(folder, real)
+        self._stamps[str(folder)] = settled_stamp(folder)
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
@@ -158,7 +138,6 @@ class Scan:
         file = next((entry for name in names for entry in entries if entry.name.lower() == name), None)
         if file and (file.name.lower() == FILE_NAMES[0] or not any(folder.glob("*/[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))):
             del self._stamps[str(folder)]  # the file's own stamp tells when it is gone
-            self._direct.discard(str(folder))
             self._add(Path(file.path), _real(Path(file.path)) if file.is_symlink() else real / file.name, real)
             return True
         if not depth and any(entry.name.lower() == FILE_NAMES[0] for entry in entries):
@@ -198,7 +177,7 @@ class Scan:
     def _add(self, path: Path, real: Path, real_folder: Path) -> None:
         key = str(path)
         before = self._before
-        now = self._note(path, real)
+        now = self._stamps[key] = settled_stamp(key)
         if stray := next((place for place in (real_folder, real) if not self._within_bounds(place)), None):
             fix = "If you trust that folder, add it to skills.load.allowSymlinkTargets."
             skill = unusable(path, f"A link leads out of the skill folders, to {stray}. {fix}")

@@ -1,9 +1,6 @@
 """The process's one HTTP client, and the checks on what arrives: a body's size and a caller's secret."""
 
 import hmac
-import ssl
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from madang.core.codec import storable
@@ -49,19 +46,3 @@ def same_secret(given: str | None, secret: str | None) -> bool:
     if not given or not secret:
         return False
     return hmac.compare_digest(storable(given).encode(), storable(secret).encode())
-
-
-def import_aiohttp() -> None:
-    """Importing it reads the system's certificates twice, at 30 ms each: once for a context that verifies nothing."""
-    read = ssl.SSLContext.set_default_verify_paths
-    contexts = list[ssl.SSLContext]()
-    ssl.SSLContext.set_default_verify_paths = lambda self: contexts.append(self)  # type: ignore[method-assign]
-    try:
-        import_module("aiohttp")
-    finally:
-        ssl.SSLContext.set_default_verify_paths = read  # type: ignore[method-assign]
-    with ThreadPoolExecutor(1) as beside:  # OpenSSL needs no interpreter lock, so imports go on meanwhile
-        readings = beside.map(read, [context for context in contexts if context.verify_mode != ssl.CERT_NONE])
-        import_module("aiohttp.web")
-        import_module("pydantic")
-    list(readings)
