@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from madang.config.report import ConfigReport
 from madang.config.roster import dotenv_folders
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources, read_dotenv
-from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -122,7 +123,7 @@ class Cooldowns:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._rests: dict[tuple[str, str, str], Cooldown] = {}
+        self._rests: LRUCache[tuple[str, str, str], Cooldown] = LRUCache(_MAX_REMEMBERED)
 
     def resting(self, model: ModelInfo, key: ApiKey) -> Cooldown | None:
         now = self._clock.now()
@@ -143,7 +144,7 @@ class Cooldowns:
         until = now + (seconds if error.retry_after is None else error.retry_after)
         # A copy, since the raised error's traceback holds the whole request.
         kept = ModelError(error.kind, str(error), detail=error.detail, retry_after=error.retry_after)
-        remember(self._rests, slot, Cooldown(now, until, strikes, kept, subject, key.source), _MAX_REMEMBERED)
+        self._rests[slot] = Cooldown(now, until, strikes, kept, subject, key.source)
 
     def succeeded(self, model: ModelInfo, key: ApiKey) -> None:
         for slot in _slots(model, key):

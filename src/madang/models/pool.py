@@ -2,10 +2,10 @@
 
 import asyncio
 import math
-import random
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from madang.config.live import LiveConfig
 from madang.config.schema.models import ProviderSettings
@@ -20,10 +20,12 @@ from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
 from madang.models.wire import Call
+from madang.system.backoff import backoff
 from madang.system.http import Http
 
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_WAIT_SECONDS = 60
+_pause = partial(backoff, first=_FIRST_BACKOFF_SECONDS, longest=_MAX_WAIT_SECONDS, factor=3, jitter=0.25)
 _ANOTHER_KEY_MAY_HELP = ("auth", "billing", "rate_limit")
 _PASSING = ("rate_limit", "overloaded", "network")
 _WORTH_ONE_RETRY = ("timeout", "malformed")
@@ -149,8 +151,7 @@ class ModelPool(Catalog):
                     raise
                 if error.retry_after is None or error.kind not in _PASSING:
                     emit(Retrying(str(call.model), str(error)))
-                    backoff = min(_FIRST_BACKOFF_SECONDS * 3**attempt, _MAX_WAIT_SECONDS)
-                    await asyncio.sleep(backoff * random.uniform(0.75, 1))
+                    await asyncio.sleep(_pause(attempt + 1))
                 elif error.retry_after <= _MAX_WAIT_SECONDS:
                     emit(Retrying(str(call.model), str(error)))
                 attempt += 1

@@ -5,6 +5,8 @@ import json
 import logging
 from dataclasses import dataclass, replace
 
+from cachetools import LRUCache
+
 from madang.core.errors import MadangError
 from madang.core.messages import Usage
 from madang.system.children import child, python_child, python_env
@@ -44,7 +46,7 @@ class ListPrices:
     """Looks each model up once. The table is the one installed with genai-prices: nothing goes online."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str, str], Price | None] = {}
+        self._found: LRUCache[tuple[str, str, str], Price | None] = LRUCache(_MAX_CACHED)
         self._one_at_a_time = asyncio.Lock()
 
     async def find(self, provider: str, url: str, model: str) -> Price | None:
@@ -53,8 +55,6 @@ class ListPrices:
             return self._found[key]
         async with self._one_at_a_time:
             if key not in self._found:
-                if len(self._found) >= _MAX_CACHED:
-                    self._found.clear()
                 try:
                     self._found[key] = await _look_up(*key)
                 except (MadangError, TimeoutError) as error:

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from madang.core.caches import remember
+from cachetools import LRUCache
+
 from madang.core.messages import Image, Message, Opaque, Thinking
 from madang.core.models import ModelError, ModelRequest
 from madang.models.history import UNSEEN_IMAGE
@@ -96,11 +97,11 @@ class RefusedParts:
     """The images and signed blocks that a model would not take. Later ones in the same history are still sent."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, None] = {}
+        self._seen: LRUCache[int, None] = LRUCache(_MAX_REFUSED)
 
     def add(self, model: str, quirk: Quirk, request: ModelRequest) -> None:
         for part in _parts_of(request, _LEFT_OUT_BY.get(quirk.name, ())):
-            remember(self._seen, _fingerprint(model, part), None, _MAX_REFUSED)
+            self._seen[_fingerprint(model, part)] = None
 
     def remove_from(self, model: str, messages: Sequence[Message]) -> Sequence[Message]:
         return [self._without(model, message) for message in messages] if self._seen else messages

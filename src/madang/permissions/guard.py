@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakSet
 
+from cachetools import LRUCache
+
 from madang.config.live import LiveConfig
 from madang.core.codec import Json, dumps
 from madang.core.messages import ToolCall
@@ -42,7 +44,7 @@ class PermissionGuard:
         self._approvals = approvals
         self._shell = shell
         self._offered = offered
-        self._summaries: dict[Hashable, Json] = {}
+        self._summaries: LRUCache[Hashable, Json] = LRUCache(_KEPT)
         self._recorded: WeakSet[Turn] = WeakSet()
         config.listen(lambda _: self._summaries.clear())
 
@@ -51,8 +53,6 @@ class PermissionGuard:
         names = tuple(tool.name for tool in tools)
         key = (kind_of(run.session), run.authority, run.settings.get("elevated"), names)
         if key not in self._summaries:
-            if len(self._summaries) >= _KEPT:
-                self._summaries.clear()
             self._summaries[key] = describe(self._config.current, run, self.rights(run), names)
         summary = self._summaries[key]
         if turn not in self._recorded:

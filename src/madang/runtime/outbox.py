@@ -10,6 +10,7 @@ from madang.core.delivery import Delivery, DeliveryError
 from madang.core.errors import MadangError, StorageError
 from madang.core.extensions import Extensions
 from madang.store import Store
+from madang.system.backoff import backoff
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ class OutboxSender:
             if not error.permanent and delivery.attempts < MAX_ATTEMPTS:
                 wait = error.retry_after
                 if wait is None:
-                    wait = min(0.5 * 2 ** min(delivery.attempts - 1, 16), MAX_BACKOFF_SECONDS)
+                    wait = backoff(delivery.attempts, first=0.5, longest=MAX_BACKOFF_SECONDS)
                 log.warning("Sending to %s failed; next try in %.1f s: %s", delivery.destination.lane, wait, reason)
                 now = self._clock.now()
                 await self._outbox.mark(delivery.id, "pending", reason, now + wait)

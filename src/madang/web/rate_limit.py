@@ -4,7 +4,8 @@ import hashlib
 import ipaddress
 from contextlib import suppress
 
-from madang.core.caches import remember
+from cachetools import LRUCache
+
 from madang.core.clock import Clock
 from madang.core.codec import storable
 
@@ -23,7 +24,7 @@ class AuthRateLimiter:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._wrong: dict[str, dict[bytes, float]] = {}
+        self._wrong: LRUCache[str, dict[bytes, float]] = LRUCache(_MOST_ADDRESSES)
 
     def wait(self, address: str | None) -> float:
         """The seconds until this address may try again."""
@@ -33,7 +34,7 @@ class AuthRateLimiter:
     def note_wrong(self, address: str | None, token: str) -> None:
         network = _network(address)
         guess = {hashlib.sha256(storable(token).encode()).digest(): self._clock.now()}
-        remember(self._wrong, network, guess | self._recent(network), _MOST_ADDRESSES)
+        self._wrong[network] = guess | self._recent(network)
 
     def _recent(self, network: str) -> dict[bytes, float]:
         since = self._clock.now() - WINDOW_SECONDS

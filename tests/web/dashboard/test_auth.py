@@ -43,6 +43,8 @@ async def test_the_page_is_open_under_a_strict_policy_and_its_data_is_not(house,
     assert "default-src 'none'" in policy
     assert "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy
+    assert page.headers["Content-Type"] == "text/html; charset=utf-8"
+    assert page.headers["Cache-Control"] == "no-cache"
     for file in re.findall(r'(?:src|href)="([^"]+)"', page.data):
         assert (await ask(f"GET {file}")).status == 200
     assert (await ask("GET /", **{"If-None-Match": page.headers["ETag"]})).status == 304

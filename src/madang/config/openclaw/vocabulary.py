@@ -1,7 +1,7 @@
 """Telling a typing mistake from a real OpenClaw key that Madang lacks."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 def _words(text: str) -> frozenset[str]:
@@ -100,14 +100,9 @@ def _plain(key: str) -> str:
     return "".join(filter(str.isalnum, key.lower()))
 
 
-def _slips(a: str, b: str, budget: int = 3) -> int:
-    """Letters added, dropped, changed or swapped, counted up to the budget."""
-    while a and b and a[0] == b[0]:
-        a = a[1:]
-        b = b[1:]
-    if not a or not b or not budget:
-        return min(max(len(a), len(b)), budget)
-    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
-    if a[:2] == b[1::-1]:
-        rests.append((a[2:], b[2:]))
-    return 1 + min(_slips(x, y, budget - 1) for x, y in rests)
+def _slips(a: str, b: str) -> int:
+    """Letters added, dropped, changed or swapped."""
+    if len(a) == len(b) and (changed := sum(map(str.__ne__, a, b))) <= 2:
+        return changed - (changed == 2 and sorted(a) == sorted(b))
+    edits = SequenceMatcher(None, a, b).get_opcodes()
+    return sum(max(a_end - a_at, b_end - b_at) for kind, a_at, a_end, b_at, b_end in edits if kind != "equal")

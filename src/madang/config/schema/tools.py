@@ -77,7 +77,7 @@ class Files(ConfigSection):
     """The `tools.fs` block."""
 
     workspace_only: bool = True
-    """File tools always stay inside the workspace, `cwd` and skill folders. `false` opens nothing; set `cwd`."""
+    """Accepted and ignored: file tools always stay inside the workspace, `cwd` and skill folders."""
 
 
 class Elevated(ConfigSection):
@@ -137,7 +137,7 @@ class Docker(ConfigSection):
     env: dict[str, str] = Field(default_factory=dict)
     """More variables. Bubblewrap uses them too."""
     cap_drop: tuple[str, ...] = ("ALL",)
-    """Every capability is dropped, whatever this lists."""
+    """Accepted and ignored: every capability is always dropped."""
     read_only_root: bool = True
     """Mount the container's own files read-only."""
     tmpfs: tuple[str, ...] = ("/tmp", "/var/tmp", "/run")

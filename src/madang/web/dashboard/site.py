@@ -1,7 +1,6 @@
 """The dashboard's files and routes."""
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from pathlib import Path
@@ -60,17 +59,15 @@ class DashboardSite:
             "POST sign-out": auth.sign_out,
         }
 
-    async def page(self, request: web.Request) -> web.Response:
+    async def page(self, request: web.Request) -> web.StreamResponse:
         """These files hold no data, so they need no token."""
         await self._config.refresh()
         self.auth.check_caller(request)
         name = request.match_info.get("file", "index.html")
-        if not (body := (await asyncio.to_thread(_static_files)).get(name)):
+        if not (path := (await asyncio.to_thread(_static_files)).get(name)):
             raise web.HTTPNotFound
-        headers = _HEADERS | {"Cache-Control": "no-cache", "ETag": f'"{hashlib.sha256(body).hexdigest()[:20]}"'}
-        if request.headers.get("If-None-Match") == headers["ETag"]:
-            return web.Response(status=304, headers=headers)
-        return web.Response(body=body, content_type=_TYPES[Path(name).suffix], charset="utf-8", headers=headers)
+        headers = {"Cache-Control": "no-cache", "Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8"}
+        return web.FileResponse(path, headers=_HEADERS | headers)
 
     async def call(self, request: web.Request) -> web.Response:
         if not (answer := self._calls.get(f"{request.method} {request.match_info['name']}")):
@@ -83,6 +80,6 @@ class DashboardSite:
 
 
 @cache
-def _static_files() -> dict[str, bytes]:
+def _static_files() -> dict[str, Path]:
     paths = (path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
-    return {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in paths}
+    return {path.relative_to(_STATIC).as_posix(): path for path in paths}
