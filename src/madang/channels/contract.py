@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
+from madang.config.channel_traits import ChannelTraits
 from madang.config.schema.base import Secret
 from madang.config.schema.channels import AccountSettings, RoomSettings
 from madang.core.codec import Json
@@ -364,8 +365,11 @@ def listed_rooms(settings: AccountSettings, place: Place) -> Sequence[RoomSettin
 
 
 @dataclass(frozen=True, slots=True)
-class Manifest(Generic[S]):
-    """Its module must import no SDK: it is read whenever the config is checked."""
+class Manifest(ChannelTraits, Generic[S]):
+    """Describes a channel, with the fields of `ChannelTraits` too.
+
+    Its module must import no SDK: it is read whenever the config is checked.
+    """
 
     name: str
     title: str
@@ -385,7 +389,6 @@ class Manifest(Generic[S]):
     target: Callable[[str], Place] = plain_target
     rooms: Callable[[S, Place], Sequence[RoomSettings]] = listed_rooms  # none means that the room is not listed
     rooms_key: str = "groups"  # named in advice about a room that is not listed
-    person: Callable[[str], str] = str  # an allowlist entry, without its `<channel>:`, as an `Author.id`
     # Where an id is unique only within one network, as on IRC: the network that an account is on.
     network: Callable[[S], str] | None = None
     # `separate`: each file is a post of its own, with no text. `attached`: all go with the last text, as in mail.
@@ -395,3 +398,4 @@ class Manifest(Generic[S]):
     direct_threads: bool = False  # a thread in a direct chat is a session of its own, as in mail
     ids_per_bot: bool = False  # each bot numbers messages afresh, so a new bot's ids would pass for its forerunner's
     speaks_first: bool = True  # False: it can only answer, so a job's result waits for the person's next message
+    link_preview_keys: tuple[str, ...] = ()  # if the service previews links: the fields that switch that on or off

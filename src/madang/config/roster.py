@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from madang.config.channel_traits import traits_of
 from madang.config.keys import KeyPath, normal_id, table_at
 from madang.config.openclaw.vocabulary import suggestion
 from madang.config.remembered import per_config
@@ -144,7 +145,9 @@ def _check_bindings(config: Config) -> None:
             report.warn(path, f'is "main", which is read as the default agent, "{config.default_agent_id}".')
         else:
             report.error(path, _no_agent(binding.agent_id, config))
-    for at, name in _topic_agents(table_at(config.data, "channels", "telegram"), ("channels", "telegram")):
+    channels = table_at(config.data, "channels")
+    with_topics = {name: keys for name, keys in channels.items() if traits_of(name).topic_agents}
+    for at, name in _topic_agents(with_topics, ("channels",)):
         if normal_id(name) not in config.agent_ids:
             report.warn(at, f"{_no_agent(name, config)} Nobody answers in that topic.")
 

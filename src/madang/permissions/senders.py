@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from madang.config.channel_traits import traits_of
 from madang.config.snapshot import Config
 from madang.core.identity import Sender
 
@@ -34,7 +35,7 @@ def sender_key(config: Config, sender: Sender, keys: Iterable[str]) -> str | Non
     """The most specific `toolsBySender` key that fits the sender."""
     by_spelling = {key.strip().lower().replace("username:@", "username:"): key for key in keys}
     own = [f"channel:{sender.channel}:{sender.id}", f"{sender.channel}:{sender.id}", f"id:{sender.id}", sender.id]
-    if sender.channel in ("whatsapp", "signal", "imessage", "sms"):
+    if traits_of(sender.channel).phone_ids:
         own.append(f"e164:+{sender.id.partition('@')[0].lstrip('+')}")
     if sender.username and not sender.id.startswith("unverified:"):
         own.append(f"username:{sender.username.lstrip('@')}")

@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from madang.config.channel_traits import full_name, traits_of
 from madang.config.keys import table_at
-from madang.config.schema.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.identity import Sender, fold
-from madang.system import plugins
 
-_SHORT_NAMES = {"tg": "telegram"}
 _NOT_IDS = ("accessGroup:", "${")
 
 
@@ -33,19 +31,18 @@ def is_owner(config: Config, sender: Sender) -> bool:
 
 def _qualified(config: Config, entry: str) -> str | None:
     channel, _, rest = entry.partition(":")
-    channel = _SHORT_NAMES.get(channel.strip().lower(), channel.strip().lower())
+    channel = full_name(channel.strip().lower())
     person = _bare_id(config, channel, rest)
     return f"{channel}:{person}" if channel and person and person != "*" else None
 
 
 def _bare_id(config: Config, channel: str, entry: str) -> str:
-    prefixes = [channel, "user", *(short for short, name in _SHORT_NAMES.items() if name == channel)]
+    traits = traits_of(channel)
+    prefixes = [channel, "user", *traits.short_names]
     entry = re.sub(rf"^(?:(?:{'|'.join(map(re.escape, prefixes))}):\s*)+", "", entry.strip(), flags=re.I)
     entry = re.sub(r"^<@!?(\w+)>$", r"\1", entry)
     # As its allowlists read it: a phone number, for one, has many spellings.
-    if channel in config.channels and channel in plugins.registered(PLUGIN_GROUP) and not entry.startswith(_NOT_IDS):
-        return str(plugins.load(PLUGIN_GROUP, channel).person(entry))
-    return entry
+    return traits.person(entry) if channel in config.channels and not entry.startswith(_NOT_IDS) else entry
 
 
 def _sole_entries(config: Config) -> Iterator[str]:

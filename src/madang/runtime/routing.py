@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from madang.config.channel_traits import traits_of
 from madang.config.keys import normal_id, table_at
 from madang.config.schema.bindings import Match, PeerMatch, Scopes
 from madang.config.snapshot import Config
@@ -24,8 +25,6 @@ TIERS = (
     "binding.channel",
 )
 MAX_SESSION_NAME = 512
-_CASE_SENSITIVE_ROOMS = {("matrix", "group"), ("matrix", "channel"), ("signal", "group")}
-_SLACK_ID = re.compile(r"(?:channel:|user:|<[@#])(\w+)>?")
 
 
 class RoutingError(MadangError):
@@ -72,7 +71,8 @@ def route_direct(config: Config, agent_id: str | None, session_name: str | None,
             raise RoutingError(f'The session {name} belongs to "{key.agent}", not to "{agent_id}". Give only one.')
         agent_id = key.agent
         name = key.rest
-    keeps_case = tuple(name.split(":")[:2]) in _CASE_SENSITIVE_ROOMS
+    channel, _, rest = name.partition(":")
+    keeps_case = rest.partition(":")[0] in traits_of(channel).case_sensitive_rooms
     return Route(SessionKey(config.agent(agent_id).id, name if keeps_case else name.lower()), matched_by)
 
 
@@ -117,7 +117,7 @@ def account_paths(config: Config, channel: str, account: str) -> list[Json]:
             why = "by default" if rest.binding is None else "bound"
             paths[rest.session.agent] = {"agentId": rest.session.agent, "whole": True, "why": why}
     narrow = [(config.bound_agent_id(it), _narrowed_to(it.match)) for it in own]
-    for chat, group in _telegram_groups(config, account).items() if channel == "telegram" else ():
+    for chat, group in _groups_with_topics(config, channel, account).items():
         for topic in table_at(group, "topics"):
             if named := table_at(group, "topics", topic).get("agentId"):
                 narrow.append((normal_id(str(named)), f"topic {topic} of {chat}"))
@@ -181,8 +181,7 @@ def _tier(match: Match, inbound: MessageOrigin) -> str | None:
 
 
 def _peer_tier(wanted: PeerMatch, inbound: MessageOrigin) -> str | None:
-    decorated = _SLACK_ID.fullmatch(wanted.id) if inbound.channel == "slack" else None
-    ids = (wanted.id, decorated[1]) if decorated else (wanted.id,)
+    ids = (wanted.id, traits_of(inbound.channel).peer_id(wanted.id))
     for tier, peer in (("binding.peer", inbound.peer), ("binding.peer.parent", inbound.parent_peer)):
         if peer and _kind(peer.kind) == _kind(wanted.kind) and peer.id.strip() in ids:
             return tier
@@ -196,19 +195,19 @@ def _kind(kind: str) -> str:
 
 
 def _topic_agent(config: Config, inbound: MessageOrigin) -> str | None:
-    if inbound.channel != "telegram" or not inbound.peer or ":topic:" not in inbound.peer.id:
+    if not inbound.peer or ":topic:" not in inbound.peer.id:
         return None
     chat, _, topic = inbound.peer.id.partition(":topic:")
-    groups = _telegram_groups(config, inbound.account)
+    groups = _groups_with_topics(config, inbound.channel, inbound.account)
     named = table_at(groups, chat if chat in groups else "*", "topics", topic).get("agentId")
     return str(named) if named else None
 
 
-def _telegram_groups(config: Config, account: str) -> Json:
-    channel = table_at(config.data, "channels", "telegram")
-    accounts: dict[str, Any] = {normal_id(name): keys for name, keys in table_at(channel, "accounts").items()}
+def _groups_with_topics(config: Config, channel: str, account: str) -> Json:
+    top = table_at(config.data, "channels", channel) if traits_of(channel).topic_agents else {}
+    accounts: dict[str, Any] = {normal_id(name): keys for name, keys in table_at(top, "accounts").items()}
     own = table_at(accounts, account)
-    return table_at(own if "groups" in own else channel, "groups")
+    return table_at(own if "groups" in own else top, "groups")
 
 
 def _fall_to_default(config: Config, channel: str, account: str) -> tuple[str, tuple[str, ...]]:
@@ -262,7 +261,8 @@ def _session_rest(config: Config, inbound: MessageOrigin, scopes: Scopes, from_o
         rest = "main"
     else:
         room = peer.id.strip()
-        rest = f"{channel}:{peer.kind}:{room if (channel, peer.kind) in _CASE_SENSITIVE_ROOMS else room.lower()}"
+        keeps_case = peer.kind in traits_of(channel).case_sensitive_rooms
+        rest = f"{channel}:{peer.kind}:{room if keeps_case else room.lower()}"
     return f"{rest}:thread:{inbound.thread.strip().lower()}" if inbound.thread else rest
 
 

@@ -1,10 +1,10 @@
 """Whether each account reaches the agent that was meant. The router itself is asked, so the two cannot disagree."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
 from madang.channels.policy.settings import ConfiguredAccount, configured
+from madang.config.channel_traits import traits_of
 from madang.config.editing.editor import edit_config
 from madang.config.keys import normal_id
 from madang.config.schema.bindings import Match
@@ -86,9 +86,7 @@ def messages_for(match: Match) -> Iterator[MessageOrigin]:
     account = ANYONE if (match.account_id or "").strip() == "*" else match.account_id or "default"
     peers = [Peer(kind, ANYONE) for kind in (_KINDS[1:] if match.guild_id else _KINDS)]
     if match.peer:
-        id = ANYONE if match.peer.id == "*" else match.peer.id
-        if match.channel.lower() == "slack":
-            id = re.sub(r"^(?:channel:|user:|<[@#])(\w+)>?$", r"\1", id)
+        id = ANYONE if match.peer.id == "*" else traits_of(match.channel.lower()).peer_id(match.peer.id)
         peers = [Peer(match.peer.kind, id)]
     held: list[tuple[str, ...]] = [(role,) for role in match.roles]
     for peer in peers:

@@ -78,4 +78,5 @@ manifest = Manifest(
     person=lambda entry: re.sub(r"^user:|^<@!?|>$", "", entry),
     files="separate",
     buttons=True,
+    link_preview_keys=("link_preview", "suppress_embeds"),
 )

@@ -66,7 +66,9 @@ class DiscordDirectory:
     async def _member(self, guild: str, person: str) -> Json | None:
         with suppress(KeyError):
             return self._members[guild, person]
-        member = await self._api.find("/guilds/{guild_id}/members/{user_id}", guild_id=guild, user_id=person)
+        member: Json | None = await self._api.find(
+            "/guilds/{guild_id}/members/{user_id}", guild_id=guild, user_id=person
+        )
         self.note_member(guild, person, member)
         return member
 

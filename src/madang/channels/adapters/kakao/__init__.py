@@ -60,4 +60,5 @@ manifest = Manifest(
     target=_target,
     buttons=True,
     speaks_first=False,
+    link_preview_keys=("link_preview",),
 )

@@ -67,4 +67,5 @@ manifest = Manifest(
     target=_target,
     person=lambda entry: entry.removeprefix("user:"),
     buttons=True,
+    link_preview_keys=("link_preview",),
 )

@@ -94,4 +94,6 @@ manifest = Manifest(
     person=lambda entry: entry.removeprefix("user:"),
     files="separate",
     opens_threads=True,
+    case_sensitive_rooms=("group", "channel"),
+    link_preview_keys=("link_preview",),
 )

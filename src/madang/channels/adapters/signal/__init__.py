@@ -75,4 +75,6 @@ manifest = Manifest(
     target=_target,
     person=lambda entry: _known_person(entry) or entry,
     files="separate",
+    phone_ids=True,
+    case_sensitive_rooms=("group",),
 )

@@ -114,4 +114,6 @@ manifest = Manifest(
     files="separate",
     buttons=True,
     opens_threads=True,
+    peer_id=lambda written: re.sub(r"^(?:channel:|user:|<[@#])(\w+)>?$", r"\1", written),
+    link_preview_keys=("link_preview", "unfurl_links", "unfurl_media"),
 )

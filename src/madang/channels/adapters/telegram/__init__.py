@@ -113,4 +113,7 @@ manifest = Manifest(
     ids_per_bot=True,
     buttons=True,
     direct_threads=True,
+    short_names=("tg",),
+    topic_agents=True,
+    link_preview_keys=("link_preview",),
 )

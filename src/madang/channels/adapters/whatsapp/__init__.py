@@ -76,4 +76,6 @@ manifest = Manifest(
     person=_person,
     files="separate",
     buttons=True,
+    phone_ids=True,
+    link_preview_keys=("link_preview",),
 )
