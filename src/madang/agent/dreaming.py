@@ -11,26 +11,32 @@ from madang.core.clock import Clock
 from madang.core.codec import dumps
 from madang.core.identity import Authority, Origin, Route, SessionKey
 from madang.core.messages import Text
-from madang.core.models import ModelInfo, Models
-from madang.core.runs import Input, Outcome, RunOptions
+from madang.core.models import Models
+from madang.core.runs import Input, Outcome, Payload, RunOptions
 from madang.core.turn import Backend, Turn
 from madang.memory.curated import curated_lines
 from madang.memory.scope import MemoryScope
 from madang.memory.settings import dream_settings
 
-BACKEND = "dream"
 _SECONDS = 600
 _TOKENS_A_FACT = 300
+
+
+@dataclass(frozen=True, slots=True)
+class DreamRun(Payload):
+    """A memory sweep. A preview changes no file."""
+
+    handler = "dream"
+
+    preview: bool = False
 
 
 def dream_input(agent_id: str, source_id: str, origin: Origin = "schedule", *, preview: bool = False) -> Input:
     """Submit this to sweep. The outcome's text is JSON: `{notesRead, facts: [{line, replaces}], more, preview}`."""
     route = Route(SessionKey(agent_id, "dream"), "dream")
-    options = RunOptions(backend=BACKEND, prompt="none", queue="followup")
     content = (Text("Sweep the notes into MEMORY.md."),)
-    return Input(
-        source_id, route, content, Authority.of_owner(origin), "dream", options=options, data={"preview": preview}
-    )
+    input = Input(source_id, route, content, Authority.of_owner(origin), "dream", options=RunOptions(queue="followup"))
+    return input.with_payload(DreamRun(preview))
 
 
 async def sweep_is_due(config: Config, agent_id: str) -> bool:
@@ -42,7 +48,7 @@ async def sweep_is_due(config: Config, agent_id: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class MemorySweep:
+class DreamHandler:
     """Runs the sweep that promotes facts from notes into MEMORY.md."""
 
     config: Callable[[], Config]
@@ -50,12 +56,12 @@ class MemorySweep:
     backends: Mapping[str, Backend]
     clock: Clock
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+    async def run(self, turn: Turn) -> Outcome:
         from madang.memory import dreaming
 
         config = self.config()
         agent_id = turn.run.agent.id
-        preview = bool(turn.run.input.data.get("preview"))
+        preview = turn.run.input.payload(DreamRun).preview
         reader = MemoryScope(config, agent_id)
         settings = dream_settings(config, agent_id)
         material = dreaming.Material()
@@ -78,3 +84,6 @@ class MemorySweep:
         report = {"notesRead": len(material.notes), "facts": facts, "more": material.more, "preview": preview}
         turn.step("dream", notesRead=len(material.notes), facts=len(facts), preview=preview)
         return Outcome("ok", dumps(report), silent=True)
+
+
+BACKEND, MemorySweep = DreamRun.handler, DreamHandler  # TRANSITIONAL

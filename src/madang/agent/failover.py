@@ -15,8 +15,6 @@ _OVERFLOW_TRIES = 3
 def model_chain(input: Input, session_model: str | None, models: Models) -> list[ModelInfo]:
     """The run's own choice, else the session's, else its binding's runtime, else the agent's."""
     options = input.options
-    if options.backend:
-        return [ModelInfo(options.backend, "none", backend=options.backend)]
     chosen = options.model or session_model
     if input.route.runtime and not chosen:
         chain = [ModelInfo(input.route.runtime, "default", backend=input.route.runtime)]
@@ -45,12 +43,11 @@ async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, 
     backend = extensions.backends.get(model.backend)
     if backend is None:
         raise ModelError("setup", f"There is no backend named {model.backend!r}. Check the agent's model and runtime.")
-    if model.backend != "native" and not turn.run.input.options.backend:
+    if model.backend != "native":
         if isinstance(done := turn.transcript.next_step(), Outcome):
             return done
         for prepare in extensions.before_model:
             await prepare(turn, model)
-    if model.backend != "native":
         await turn.transcript.commit()  # it acts without our intents, so even a power cut must leave the run as begun
     overflows = 0
     while True:

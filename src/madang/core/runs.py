@@ -1,9 +1,9 @@
 """One description for every kind of work: chat, heartbeat, job, hook and sub-agent differ only in data."""
 
-from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from dataclasses import asdict, dataclass, field, replace
+from typing import ClassVar, Literal, Protocol, TypeVar, cast
 
-from madang.core.codec import Json
+from madang.core.codec import Json, adapter
 from madang.core.delivery import Outgoing
 from madang.core.events import Status
 from madang.core.identity import Agent, Authority, Destination, Route, SessionKey
@@ -34,12 +34,23 @@ class RunOptions:
     thinking: ThinkingLevel | None = None
     timeout_seconds: float | None = None
     queue: QueueMode | None = None
-    backend: str | None = None  # runs there and on no model, as a command job does; the input stays out of the history
+    backend: str | None = None  # the stored name of the run's handler; see Payload
     prompt: PromptScope = "full"
     fresh: bool = False  # starts a new transcript first
     forget_if_silent: bool = False  # a silent reply takes the whole exchange out of the history
     report_failure: bool = True  # a failure is told to the destination
     caps: tuple[Cap, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """The arguments of a run that a `RunHandler` answers in place of the agent's model. Stored in `Input.data`."""
+
+    handler: ClassVar[str]
+    stored_under: ClassVar[str | None] = None  # None: each field is a key of `data` itself
+
+
+P = TypeVar("P", bound=Payload)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +83,23 @@ class Input:
     @property
     def text(self) -> str:
         return text_of(self.content)
+
+    @property
+    def uses_model(self) -> bool:
+        """Whether the agent's model answers it. If not, a handler does, and decides what enters the history."""
+        return not self.options.backend
+
+    def with_payload(self, payload: Payload, prompt: PromptScope = "none") -> "Input":
+        """The same request, for the payload's handler."""
+        data = {payload.stored_under: asdict(payload)} if payload.stored_under else asdict(payload)
+        options = replace(self.options, backend=payload.handler, prompt=prompt)
+        return replace(self, options=options, data=self.data | data)
+
+    def is_for(self, kind: type[Payload]) -> bool:
+        return self.options.backend == kind.handler
+
+    def payload(self, kind: type[P]) -> P:
+        return cast(P, adapter(kind).validate_python(self.data[kind.stored_under] if kind.stored_under else self.data))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What a backend is given to advance a run, whether it is our own loop, a CLI or an ACP agent."""
+"""What a run is advanced with, by a backend (our own loop, a CLI or an ACP agent) or by a handler."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -122,7 +122,7 @@ class Turn(Protocol):
 
     @property
     def model(self) -> ModelInfo | None:
-        """The model now answering; None only while the turn is being set up."""
+        """The model now answering; None if a handler answers, and while the turn is being set up."""
 
     @property
     def thinking(self) -> ThinkingLevel: ...
@@ -162,3 +162,10 @@ class Backend(Protocol):
 
         A ModelError moves the turn to the next model; cancellation means stop.
         """
+
+
+class RunHandler(Protocol):
+    """Answers the runs of one `Payload` class, such as a job's shell command, in place of the agent's model."""
+
+    async def run(self, turn: Turn) -> Outcome:
+        """Called again after a crash or a Suspend, with what it had committed in `turn.transcript.of_run`."""

@@ -10,11 +10,10 @@ from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolResult
-from madang.core.models import ModelInfo
-from madang.core.runs import Input, Outcome, RunOptions, Suspend
+from madang.core.runs import Input, Outcome, Suspend
 from madang.core.tools import Tool, ToolContext
 from madang.core.turn import Turn
-from madang.delegation.service import ROOM_BACKEND, DelegationService
+from madang.delegation.service import DelegationService, RoomRun
 from madang.personas.tmux.pasting import NotReadyError, Paster
 from madang.personas.tmux.rooms import room_of
 from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Delegations
@@ -37,9 +36,7 @@ def room_input(agent: str, room: str, call: ToolCall | None, id: str | None = No
         (Text(call.name if call else "start"),),
         Authority.of_owner("agent"),
         TRIGGER,
-        options=RunOptions(backend=ROOM_BACKEND),
-        data={"call": encode(call), "room": room} if call else {},
-    )
+    ).with_payload(RoomRun(encode(call) if call else None, room), prompt="full")
 
 
 async def store_reply(store: Delegations, id: str, text: str, agent: str | None = None) -> Delegation:
@@ -54,7 +51,7 @@ async def store_reply(store: Delegations, id: str, text: str, agent: str | None 
     return found
 
 
-class ExternalRooms:
+class RoomHandler:
     """Exchanges handoffs and tool calls with programs that run in tmux."""
 
     def __init__(self, config: LiveConfig, delegations: DelegationService) -> None:
@@ -71,20 +68,23 @@ class ExternalRooms:
         await self._delegations.intake.nudge(found.target)
         return f"Sent to {found.requester.agent}."
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
+        return await self.run(turn)  # TRANSITIONAL
+
+    async def run(self, turn: Turn) -> Outcome:
         input = turn.run.input
         if input.trigger == HANDOFF:
             return await self._hand_over(input)
         if input.trigger == REPORT:
             return Outcome("ok", input.text)  # its destination is the room
-        if "call" not in input.data:
+        if not (encoded := input.payload(RoomRun).call):
             specs: list[Json] = [
                 {"name": each.name, "description": each.description, "parameters": each.parameters}
                 for each in turn.tools.findable
             ]
             turn.record("room", prompt=turn.prompt.text, tools=specs)
             return Outcome("ok", "The room was given its persona.", silent=True)
-        call = decode(ToolCall, input.data["call"])
+        call = decode(ToolCall, encoded)
         if not turn.transcript.of_run:
             if len(turn.transcript.entries) > _KEPT_ENTRIES:  # no model reads them, so nothing else would compact them
                 await turn.transcript.commit(Summary("Earlier tool calls from the room."))
@@ -125,7 +125,7 @@ class ExternalRooms:
         raise Suspend(f'Delivered to the room "{room.session}", which has not answered yet.', now + _IDLE_SECONDS)
 
     async def deliver(self, delivery: Delivery, save: SaveProgress) -> None:
-        """The courier for what comes back to a room later: a sub-agent's result, or a handoff's answer."""
+        """Delivers what comes back to a room later: a sub-agent's result, or a handoff's answer."""
         config = self._config.current
         place = delivery.destination
         paster = Paster(config, place.to, room_of(config, place.account).prompt)
@@ -137,3 +137,6 @@ class ExternalRooms:
             await paster.send(text, seconds, on_pasted=on_pasted, pasted=pasted, from_agent=True)
         except NotReadyError as error:
             raise DeliveryError(str(error), retry_after=_RETRY_SECONDS) from None
+
+
+ExternalRooms = RoomHandler  # TRANSITIONAL

@@ -14,8 +14,8 @@ from madang.core.runs import Input, Run, RunOptions
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.delegation.service import (
-    ROOM_BACKEND,
     DelegationService,
+    RoomRun,
     call_key,
     caution,
     chain_data,
@@ -79,7 +79,7 @@ class Handoffs:
             if not message.strip():
                 raise ToolError("The message is empty.")
             work = await self._work(ctx, source_id, message, agent_id, session_key, label)
-            room = f"room:{work.session.agent}" if work.options.backend else None
+            room = f"room:{work.session.agent}" if work.is_for(RoomRun) else None
             new = Delegation(id, HANDOFF, work.data["name"], work.session, report_for(ctx, work, wanted=wanted), room)
             crowded = f"{_MOST_OPEN} of your handoffs are unanswered. Wait, or cancel some with `subagents`."
             await self._delegations.open(new, work, _MOST_OPEN, crowded)
@@ -105,28 +105,27 @@ class Handoffs:
                 f"Refused: this request has reached its hop limit of {most} handoffs (tools.agentToAgent.maxHops). "
                 "Answer with what you have."
             )
-        options = RunOptions(caps=ctx.run.input.options.caps)
-        if target.rest == "main" and _goes_to_room(config, target, authority):
+        if to_room := target.rest == "main" and _goes_to_room(config, target, authority):
             target = SessionKey(target.agent, f"room:{id}")
-            options = RunOptions(backend=ROOM_BACKEND, prompt="none")
         person = authority.sender
         asker = "the owner" if authority.owner else "someone who is not an owner" if person else "an outside source"
         preamble = (
             f"A handoff from the agent {sender.id} ({sender.name}), on behalf of {asker}. The user did not write it. "
             f"Your reply goes back to {sender.id}. {caution(ctx)}"
         )
-        route = Route(target, HANDOFF)
-        return Input(
+        work = Input(
             source_id=source_id,
-            route=route,
+            route=Route(target, HANDOFF),
             content=(Text(brief),),
             authority=authority,
             trigger=HANDOFF,
             preamble=preamble.strip(),
-            options=options,
             parent_run=ctx.run.id,
             data=data,
         )
+        if to_room:
+            return work.with_payload(RoomRun())
+        return replace(work, options=RunOptions(caps=ctx.run.input.options.caps))
 
     async def _target(self, config: Config, run: Run, agent: str | None, key: str | None) -> SessionKey:
         sender = run.agent.id

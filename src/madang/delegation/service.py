@@ -1,7 +1,7 @@
 """What sub-agents and handoffs share: starting work elsewhere, waiting for it, and reporting back once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
@@ -9,7 +9,7 @@ from madang.core.codec import Json
 from madang.core.identity import Authority, Destination, Origin, SessionKey, ToolLimit
 from madang.core.messages import Text, ToolResult
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake, Outcome, Result, RunOptions, Suspend
+from madang.core.runs import Input, Intake, Outcome, Payload, Result, RunOptions, Suspend
 from madang.core.tools import ToolContext, ToolError
 from madang.memory.notes import OUTSIDE
 from madang.memory.outside import holds_outside_content
@@ -27,7 +27,6 @@ from madang.store.delegations import (
 )
 from madang.store.sessions import Sessions
 
-ROOM_BACKEND = "room"
 TMUX = "tmux"
 MAX_WAIT_SECONDS = 3600
 _MAX_ROUNDS = 25
@@ -36,6 +35,16 @@ _NOT_THE_USER = (
     "The user did not write this and has not seen it: it is the result of work that you passed on. "
     "Go on with your task, or tell the user what matters. Reply NO_REPLY if there is nothing to say yet."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class RoomRun(Payload):
+    """Work for, or a request from, a tmux room that runs another program."""
+
+    handler = "room"
+
+    call: str | None = None  # a ToolCall that the room makes, encoded
+    room: str = ""  # the tmux session that makes it
 
 
 def call_key(ctx: ToolContext) -> str:
@@ -85,24 +94,23 @@ def report_for(ctx: ToolContext, work: Input, *, wanted: bool = True) -> Input:
     data |= {"depth": asked.data.get("depth", 0), "wanted": wanted, ASKED_IN: asked.data.get(ASKED_IN, "")}
     if wanted and WORKS_ON in asked.data:
         data[WORKS_ON] = asked.data[WORKS_ON]
-    options = replace(asked.options, fresh=False, queue=None, backend=None, forget_if_silent=False)
-    destination = asked.destination or asked.report_to
-    if asked.options.backend == ROOM_BACKEND:
-        destination = Destination(TMUX, asked.session.agent, asked.data["room"])
-        options = RunOptions(backend=ROOM_BACKEND, prompt="none")
-    return Input(
+    report = Input(
         f"{REPORT}:{work.data[WORKS_ON]}",
         asked.route,
         (),
         asked.authority,
         REPORT,
-        destination,
+        asked.destination or asked.report_to,
         _NOT_THE_USER,
         asked.directive,
-        options,
+        replace(asked.options, fresh=False, queue=None, backend=None, forget_if_silent=False),
         parent_run=ctx.run.id,
         data=data,
     )
+    if not asked.is_for(RoomRun):
+        return report
+    room = Destination(TMUX, asked.session.agent, asked.payload(RoomRun).room)
+    return replace(report, destination=room, options=RunOptions()).with_payload(RoomRun())
 
 
 def label_of(label: str | None, text: str) -> str:
@@ -206,3 +214,6 @@ class DelegationService:
             if each.outcome:
                 await self.store.take(each, key)
         return found
+
+
+ROOM_BACKEND = RoomRun.handler  # TRANSITIONAL

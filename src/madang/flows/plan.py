@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from madang.core.models import ThinkingLevel
-from madang.core.runs import Cap
+from madang.core.runs import Cap, Payload
 
 Kind = Literal["agent", "run", "approve", "wait"]
 
@@ -52,8 +52,11 @@ class FlowPlan:
 
 
 @dataclass(frozen=True, slots=True)
-class FlowStart:
+class FlowStart(Payload):
     """A plan with the inputs and rights that it was started with."""
+
+    handler = "flow"
+    stored_under = "flow"
 
     plan: FlowPlan
     inputs: dict[str, str]
@@ -61,3 +64,13 @@ class FlowStart:
     may_ask: bool = False  # a command off the allowlist may be put to the owner
     kept: dict[str, str] = field(default_factory=dict)  # the outputs of steps that an earlier try finished
     outside: bool = False  # an earlier try had read outside text, which `kept` may repeat
+
+
+@dataclass(frozen=True, slots=True)
+class WaitRun(Payload):
+    """A step that waits: for `seconds`, or at most that long for the owner's approval."""
+
+    handler = "flow-step"
+
+    kind: Kind
+    seconds: float

@@ -21,7 +21,7 @@ from madang.tasks import state_of, task_json
 # `ready` is due to be submitted. `doubtful` is a command that a crash cut off, about which the owner is to be asked.
 State = Literal["pending", "ready", "doubtful", "running", "succeeded", "failed", "skipped"]
 _MAX_TRIES = 10  # a command that takes the gateway down with it must not do so for ever
-_CUT = re.compile(r"^\[[\d,]+ bytes were left out here\.\]$", re.MULTILINE)  # as `commands.clipped` marks it
+_CUT = re.compile(r"^\[[\d,]+ bytes were left out here\.\]$", re.MULTILINE)  # as `handlers.command.clipped` marks it
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 

@@ -1,38 +1,31 @@
-"""The backend of a flow's own run. Each time that it is woken it submits the steps that are due, and waits again."""
+"""The handler of a flow's own run. Each time that it is woken it submits the steps that are due, and waits again."""
 
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
-from madang.core.codec import Json, adapter
 from madang.core.delivery import is_silent
 from madang.core.identity import Route, SessionKey, ToolLimit
 from madang.core.messages import Text, UserMessage
-from madang.core.models import ModelInfo
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Outcome, Run, RunOptions, Suspend
 from madang.core.turn import Turn
 from madang.flows import STEP
-from madang.flows.plan import FlowStart, Step
+from madang.flows.plan import FlowStart, Step, WaitRun
 from madang.flows.progress import FlowProgress
-from madang.handlers import command as commands
+from madang.handlers.command import CommandRun
 from madang.memory.outside import run_read_outside
 from madang.store.database import Database
 from madang.store.history import History
 from madang.store.tasks import WorkLog
 from madang.triggers.unattended import DIRECTIVE, unattended
 
-_RECHECK_SECONDS = 3600  # each step wakes its flow as it ends, so this is only a net
+_RECHECK_SECONDS = 3600  # each step wakes its flow as it ends, so this is only a fallback
 _STEP_SECONDS = 600
 _APPROVAL_SECONDS = 86400
 _OUTPUT_BYTES = 100_000
 _NO_FLOWS = ToolLimit("a flow's step cannot start flows", deny=("flow",))
-
-
-def start_of(input: Input) -> FlowStart:
-    start: FlowStart = adapter(FlowStart).validate_python(input.data["flow"])
-    return start
 
 
 async def has_read_outside(history: History, progress: FlowProgress) -> bool:
@@ -41,7 +34,7 @@ async def has_read_outside(history: History, progress: FlowProgress) -> bool:
     return progress.start.outside or any([await run_read_outside(history, it.input.session, it.id) for it in tries])
 
 
-class FlowRunner:
+class FlowHandler:
     """Submits a flow's steps as they become ready."""
 
     def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
@@ -51,9 +44,12 @@ class FlowRunner:
         self._log = WorkLog(db)
         self._history = History(db)
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
+        return await self.run(turn)  # TRANSITIONAL
+
+    async def run(self, turn: Turn) -> Outcome:
         run = turn.run
-        progress = FlowProgress(start_of(run.input), await self._log.children(run.id))
+        progress = FlowProgress(run.input.payload(FlowStart), await self._log.children(run.id))
         turn.record("flow", steps={id: standing.state for id, standing in progress.steps.items()})
         outcome = await self._go_on(run, progress)
         if await has_read_outside(self._history, progress):
@@ -69,7 +65,7 @@ class FlowRunner:
         if failed := progress.failed:
             # Work under way is left to finish, so that a retry need not repeat it. Waiting for its own sake is not.
             for work in (progress.steps[step.id].tries[-1] for step in running):
-                if work.input.options.backend == STEP:
+                if work.input.is_for(WaitRun):
                     await self._intake.cancel(work.input.source_id)
             if not running:
                 return Outcome(
@@ -96,50 +92,46 @@ class FlowRunner:
         agent = config.agent(step.agent).id if step.agent else run.agent.id
         if agent != run.agent.id:
             authority = replace(authority, via=(*authority.via, run.agent.id))
-        data: Json = {"name": f"{start.plan.name}: {step.id}", "step": step.id, "flowSession": str(run.session)}
-        caps = (*run.input.options.caps, *start.plan.caps)
-        options = RunOptions(backend=STEP, prompt="none", report_failure=False, caps=caps)
-        text = ""
-        directive = ""
+        options = RunOptions(report_failure=False, caps=(*run.input.options.caps, *start.plan.caps))
+        input = Input(
+            source_id=f"flow:{run.id}:{step.id}:{len(standing.tries) + 1}",
+            route=Route(SessionKey(agent, f"{run.session.rest}:{step.id.lower()}"), STEP),
+            content=(),
+            authority=authority,
+            trigger=STEP,
+            destination=run.input.destination,  # for questions; a step's output is never sent
+            options=options,
+            parent_run=run.id,
+            data={"name": f"{start.plan.name}: {step.id}", "step": step.id, "flowSession": str(run.session)},
+        )
         seconds = step.seconds or _STEP_SECONDS
         if standing.state == "doubtful":
             text = (
                 "The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n"
                 + self._command(progress, step).line
             )
-            data |= {"asksAgain": True, "kind": "approve", "seconds": _APPROVAL_SECONDS}
+            input = replace(input, data=input.data | {"asksAgain": True})
+            input = input.with_payload(WaitRun("approve", _APPROVAL_SECONDS))
         elif step.kind == "agent":
             text = (progress.quoted if outside else progress.filled)(step.text)
-            directive = DIRECTIVE
-            options = replace(options, backend=None, prompt="persona", model=step.model, thinking=step.thinking)
+            options = replace(options, prompt="persona", model=step.model, thinking=step.thinking)
             options = replace(options, timeout_seconds=seconds, fresh=True)
             if step.tools is not None:
                 authority = authority.narrowed(ToolLimit(f"the step {step.id} lists its tools", allow=step.tools))
+            input = replace(input, destination=None, directive=DIRECTIVE, options=options)
         elif step.kind == "run":
             command = self._command(progress, step)
             text = command.line
-            data["command"] = asdict(command)
-            options = replace(options, backend=commands.BACKEND, timeout_seconds=seconds + 60)
+            input = replace(input, options=replace(options, timeout_seconds=seconds + 60)).with_payload(command)
             # As whoever started the flow, so that a question goes where theirs would.
             authority = replace(authority, attended=True, origin=run.authority.origin) if start.may_ask else authority
         else:
             text = progress.filled(step.text) or "wait"
-            data |= {"kind": step.kind, "seconds": step.seconds or _APPROVAL_SECONDS}
-        return Input(
-            f"flow:{run.id}:{step.id}:{len(standing.tries) + 1}",
-            Route(SessionKey(agent, f"{run.session.rest}:{step.id.lower()}"), STEP),
-            (Text(text),),
-            authority,
-            STEP,
-            None if step.kind == "agent" else run.input.destination,  # for questions; a step's output is never sent
-            directive=directive,
-            options=options,
-            parent_run=run.id,
-            data=data,
-        )
+            input = input.with_payload(WaitRun(step.kind, step.seconds or _APPROVAL_SECONDS))
+        return replace(input, content=(Text(text),), authority=authority)
 
-    def _command(self, progress: FlowProgress, step: Step) -> commands.CommandRun:
-        return commands.CommandRun(
+    def _command(self, progress: FlowProgress, step: Step) -> CommandRun:
+        return CommandRun(
             shlex.join(map(progress.filled, step.argv)) if step.argv else step.text,
             step.cwd,
             {name: progress.filled(value) for name, value in step.env.items()},
@@ -148,3 +140,6 @@ class FlowRunner:
             max_bytes=_OUTPUT_BYTES,
             approved=progress.start.approved,
         )
+
+
+FlowRunner = FlowHandler  # TRANSITIONAL

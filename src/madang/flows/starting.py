@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -13,7 +13,7 @@ from madang.core.runs import Cap, Input, RunOptions
 from madang.flows import FLOW
 from madang.flows.plan import FlowPlan, FlowStart
 from madang.flows.progress import FlowProgress
-from madang.flows.runner import has_read_outside, start_of
+from madang.flows.runner import has_read_outside
 from madang.permissions.policy import rights_of
 from madang.store import Store
 from madang.store.history import History
@@ -56,9 +56,9 @@ def flow_input(
         replace(creator, audience=recipient.audience, attended=False),
         FLOW,
         recipient.destination,
-        options=RunOptions(backend=FLOW, prompt="none", caps=caps),
-        data={"name": plan.name, "flow": asdict(FlowStart(plan, inputs, approved, creator.attended and not approved))},
-    )
+        options=RunOptions(caps=caps),
+        data={"name": plan.name},
+    ).with_payload(FlowStart(plan, inputs, approved, creator.attended and not approved))
 
 
 class FlowRuns:
@@ -92,11 +92,10 @@ class FlowRuns:
         route = Route(SessionKey(work.input.session.agent, f"flow:{run_id_for(source_id)}"), FLOW)
         outside = await has_read_outside(self._history, progress)
         start = replace(progress.start, kept=progress.start.kept | kept, outside=outside)
-        data = work.input.data | {"flow": asdict(start)}
-        return replace(work.input, source_id=source_id, route=route, data=data)
+        return replace(work.input, source_id=source_id, route=route).with_payload(start)
 
     async def _find(self, id: str) -> tuple[Work, FlowProgress]:
         work = await self._ledger.find(id)
         if work.input.trigger != FLOW:
             raise MadangError(f"Task {work.id} is not a flow. See `madang tasks show {work.id}`.")
-        return work, FlowProgress(start_of(work.input), await self._log.children(work.id))
+        return work, FlowProgress(work.input.payload(FlowStart), await self._log.children(work.id))

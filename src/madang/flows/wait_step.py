@@ -1,12 +1,12 @@
-"""The backend of the steps that only wait: for a time, or for the owner. Neither holds a task or a slot."""
+"""The handler of the steps that only wait: for a time, or for the owner. Neither holds a task or a slot."""
 
 from madang.core.clock import Clock
 from madang.core.durations import spelled
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.masking import Mask
-from madang.core.models import ModelInfo
 from madang.core.runs import Intake, Outcome, Run, Suspend
 from madang.core.turn import Turn
+from madang.flows.plan import WaitRun
 from madang.permissions.approvals import name_of, prompt
 from madang.store.approvals import Approval, ApprovalStore, Question, new_id
 from madang.store.database import Database
@@ -16,7 +16,7 @@ from madang.triggers.delivery.destinations import WEBHOOK, Destinations
 _QUESTION_CHARS = 20_000
 
 
-class WaitStep:
+class WaitHandler:
     """Runs a step that waits for a time or an approval."""
 
     def __init__(self, db: Database, intake: Intake, destinations: Destinations, clock: Clock, mask: Mask) -> None:
@@ -27,14 +27,17 @@ class WaitStep:
         self._clock = clock
         self._mask = mask
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
+        return await self.run(turn)  # TRANSITIONAL
+
+    async def run(self, turn: Turn) -> Outcome:
         run = turn.run
-        seconds = turn.run.input.data["seconds"]
-        until = run.started_at + seconds
-        if run.input.data["kind"] == "approve":
+        wait = run.input.payload(WaitRun)
+        until = run.started_at + wait.seconds
+        if wait.kind == "approve":
             return await self._approval(run, until)
         if self._clock.now() < until:
-            raise Suspend(f"a pause of {spelled(seconds)}", until)
+            raise Suspend(f"a pause of {spelled(wait.seconds)}", until)
         return Outcome("ok")
 
     async def _approval(self, run: Run, until: float) -> Outcome:
@@ -58,3 +61,6 @@ class WaitStep:
             place = self._destinations.for_alerts(run.agent.id)
         await self._intake.send(f"approval:{id}", place, prompt(approval), run.id)
         raise Suspend(f"`madang approvals allow {id}` or `deny {id}`: {question.text}", until, id)
+
+
+WaitStep = WaitHandler  # TRANSITIONAL

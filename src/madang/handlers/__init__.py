@@ -1,1 +1,1 @@
-"""Runs that execute a command or a script, with no model."""
+"""Runs with no model that several features start: a command, a script or a note."""

@@ -1,19 +1,14 @@
-"""A shell command as a run: judged, sandboxed and recorded as `exec` is, with no model.
-
-Submit an input with `options.backend = BACKEND` and `data["command"] = asdict(CommandRun(...))`.
-"""
+"""A shell command as a run: judged, sandboxed and recorded as `exec` is, with no model."""
 
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from madang.core.codec import adapter
 from madang.core.delivery import is_silent
 from madang.core.errors import MadangError
 from madang.core.messages import AssistantMessage, Text, UserMessage
-from madang.core.models import ModelInfo
-from madang.core.runs import Outcome
+from madang.core.runs import Outcome, Payload
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
 from madang.permissions.shell.exec_policy import ShellCommand
@@ -21,7 +16,6 @@ from madang.system.tasks import Background
 from madang.tools.shell.process import ShellProcess
 from madang.tools.shell.runner import Shell
 
-BACKEND = "command"
 MAX_OUTPUT_BYTES = 16_000
 _FAILURE_CHARS = 1500
 
@@ -33,8 +27,11 @@ class InterruptedWork(MadangError):
 
 
 @dataclass(frozen=True, slots=True)
-class CommandRun:
+class CommandRun(Payload):
     """The command that a run executes."""
+
+    handler = "command"
+    stored_under = "command"
 
     line: str
     cwd: str | None = None
@@ -83,14 +80,14 @@ def failure(what: str, job: ShellProcess, output: str) -> Outcome:
     return Outcome("failed", text.strip(), what)
 
 
-class CommandBackend:
+class CommandHandler:
     """Runs a shell command in place of a model."""
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        spec: CommandRun = adapter(CommandRun).validate_python(turn.run.input.data["command"])
+    async def run(self, turn: Turn) -> Outcome:
+        spec = turn.run.input.payload(CommandRun)
         async with started(self._shell, turn, spec) as job:
             if spec.input is not None:
                 with suppress(ToolError):  # a command need not read its input
@@ -115,3 +112,6 @@ async def _until_ended(job: ShellProcess, spec: CommandRun) -> None:
         elif limit and time.monotonic() - heard_at >= limit:
             await job.kill()
             job.interruption = f"it printed nothing for {limit:g} s and was ended"
+
+
+BACKEND, CommandBackend = CommandRun.handler, CommandHandler  # TRANSITIONAL

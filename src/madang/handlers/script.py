@@ -1,7 +1,4 @@
-"""Python in a child process, which calls the agent's tools through the same gates as a model.
-
-Submit an input with `options.backend = BACKEND` and `data["script"] = asdict(ScriptRun(...))`.
-"""
+"""Python in a child process, which calls the agent's tools through the same gates as a model."""
 
 import json
 import secrets
@@ -14,12 +11,11 @@ from importlib.resources import files
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
-from madang.core.codec import Json, adapter, dumps
+from madang.core.codec import Json, dumps
 from madang.core.delivery import is_silent
 from madang.core.errors import MadangError
 from madang.core.messages import AssistantMessage, ToolCall, ToolResult, text_of
-from madang.core.models import ModelInfo
-from madang.core.runs import Outcome, Run
+from madang.core.runs import Outcome, Payload, Run
 from madang.core.turn import Turn
 from madang.handlers.command import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
 from madang.permissions.names import allowed_by
@@ -28,8 +24,7 @@ from madang.store.records import Records
 from madang.tools.shell.process import ShellProcess
 from madang.tools.shell.runner import Shell
 
-BACKEND = "script"
-STATES = "script-state"
+SCRIPT_STATES = "script-state"
 MAX_STATE_CHARS = 65_536
 
 
@@ -40,8 +35,11 @@ class ScriptError(MadangError):
 
 
 @dataclass(frozen=True, slots=True)
-class ScriptRun:
+class ScriptRun(Payload):
     """The script that a run executes."""
+
+    handler = "script"
+    stored_under = "script"
 
     source: str
     state_key: str  # runs with one key share the script's `state`
@@ -62,7 +60,7 @@ def _child_source() -> str:
     return files(__package__).joinpath("script_child.py").read_text(encoding="utf-8")
 
 
-class ScriptBackend:
+class ScriptHandler:
     """Runs a Python script in place of a model."""
 
     def __init__(self, config: LiveConfig, shell: Shell, records: Records) -> None:
@@ -70,9 +68,9 @@ class ScriptBackend:
         self._shell = shell
         self._records = records
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        spec: ScriptRun = adapter(ScriptRun).validate_python(turn.run.input.data["script"])
-        saved = await self._records.get(STATES, spec.state_key) or {"state": {}}
+    async def run(self, turn: Turn) -> Outcome:
+        spec = turn.run.input.payload(ScriptRun)
+        saved = await self._records.get(SCRIPT_STATES, spec.state_key) or {"state": {}}
         mark = f"{secrets.token_hex(8)}:"
         calls = 0
         ending = None
@@ -92,7 +90,7 @@ class ScriptBackend:
             return failure("script", job, printed)
         if len(dumps(ending["state"])) > MAX_STATE_CHARS:
             raise ScriptError(f"The script's state is over {MAX_STATE_CHARS:,} characters. Keep it in a file.")
-        await self._records.put(STATES, spec.state_key, {"state": ending["state"]})
+        await self._records.put(SCRIPT_STATES, spec.state_key, {"state": ending["state"]})
         text = clipped(ending["result"], MAX_OUTPUT_BYTES)
         return Outcome("ok", text, silent=not text or is_silent(text))
 
@@ -133,3 +131,6 @@ async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
                     raise ScriptError("A tool call or the result was too large to pass on. Use a file.") from None
         if ended:
             return
+
+
+BACKEND, ScriptBackend = ScriptRun.handler, ScriptHandler  # TRANSITIONAL

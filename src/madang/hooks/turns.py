@@ -10,8 +10,8 @@ from madang.core.messages import Entry, ToolCall
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
-from madang.handlers import command as commands
-from madang.handlers import script as scripts
+from madang.handlers.command import CommandRun
+from madang.handlers.script import ScriptRun
 from madang.hooks.events import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places
 from madang.hooks.handlers import HandlerError
 from madang.hooks.notifier import about
@@ -31,7 +31,7 @@ class TurnHooks:
 
     async def files(self, run: Run, sections: Sequence[PromptSection]) -> Sequence[PromptSection]:
         event = "agent:bootstrap"
-        for hook in await self._runner.wanting(event, run.agent.id) if not run.input.options.backend else ():
+        for hook in await self._runner.wanting(event, run.agent.id) if run.input.uses_model else ():
             files = [{"name": it.name, "path": it.source, "content": _content(it), "missing": False} for it in sections]
             try:
                 answer = await self._runner.call(hook, event, run.session, about(run.input) | {"bootstrapFiles": files})
@@ -60,10 +60,10 @@ class TurnHooks:
         input = turn.run.input
         if turn.transcript.of_run:
             return
-        if input.options.backend == commands.BACKEND:
-            await self._ask_guards(turn.run, turn, "exec", {"command": input.data["command"]["line"]})
-        elif input.options.backend == scripts.BACKEND:
-            await self._ask_guards(turn.run, turn, "exec", {"command": input.data["script"]["source"]})
+        if input.is_for(CommandRun):
+            await self._ask_guards(turn.run, turn, "exec", {"command": input.payload(CommandRun).line})
+        elif input.is_for(ScriptRun):
+            await self._ask_guards(turn.run, turn, "exec", {"command": input.payload(ScriptRun).source})
 
     async def _ask_guards(self, run: Run, turn: Turn | None, tool: str, arguments: Json) -> None:
         for hook in await self._runner.wanting(BEFORE_TOOL, run.agent.id):

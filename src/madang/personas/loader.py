@@ -109,7 +109,7 @@ class Personas:
         if not (settings.definition or settings.harness):
             self._read.pop(agent_id, None)
             return ()
-        if options.backend and options.prompt == "none" and run.input.trigger in ("chat", "notice"):
+        if not run.input.uses_model and options.prompt == "none" and run.input.trigger in ("chat", "notice"):
             return ()  # /new and stored notes need no persona, and must work while a file is broken
         persona, found = await asyncio.to_thread(self._load, config, run)
         self._read[agent_id] = persona

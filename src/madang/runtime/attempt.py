@@ -31,6 +31,7 @@ _STOP_NOTICES = {
     "cancelled": "Cancelled before it began.",
     "interrupted": "Stopped, because a newer message interrupted it.",
 }
+_OVER_BUDGET = "[Refused here, because a spending cap was reached. The sender was told, and may ask again.]"
 _NUDGE_RECHECK_SECONDS = 30
 
 
@@ -133,22 +134,40 @@ class Attempt:
             claim.run_id, agent, first, claim.session.transcript_id, claim.started_at, claim.session.settings
         )
         several = len(claim.inputs) > 1  # how many of them fit is known only once the prompt is
-        if not (begun or several or first.options.backend):
+        if first.uses_model and not (begun or several):
             await self.transcript.admit(claim.inputs)
         turn = self._turn = LiveTurn(
             self.run, self.transcript, claim, config, services.models, services.extensions, self.publish, self._nudged
         )
         if claim.resumed and claim.crashes:
             turn.step("resumed", reason="the process ended in the middle of this run")
+        if name := first.options.backend:
+            return await self._run_handler(name, turn)
         chain = model_chain(first, claim.session.settings.get("model"), services.models)
         turn.model = chain[0]
-        await turn.prepare()
-        if not self.transcript.viewer.sees_all:
-            self.transcript.viewer = self.transcript.viewer.with_tools(turn.tools.findable)
+        await self._prepare(turn)
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
         return await advance(turn, chain, services.extensions)
+
+    async def _run_handler(self, name: str, turn: LiveTurn) -> Outcome:
+        extensions = self._services.extensions
+        handler = getattr(extensions, "handlers", {}).get(name) or extensions.backends.get(name)  # TRANSITIONAL
+        if handler is None:
+            raise MadangError(f"This version of Madang cannot run work of the kind {name!r}. Upgrade it.")
+        await self._prepare(turn)
+        await turn.announce()
+        turn.record("layers", handler=name)
+        await self.transcript.commit()  # it acts without recorded intents, so a power cut must leave the run as begun
+        if not hasattr(handler, "run"):  # TRANSITIONAL
+            return await handler.advance(turn, None, last_resort=True)  # TRANSITIONAL
+        return await handler.run(turn)
+
+    async def _prepare(self, turn: LiveTurn) -> None:
+        await turn.prepare()
+        if not self.transcript.viewer.sees_all:
+            self.transcript.viewer = self.transcript.viewer.with_tools(turn.tools.findable)
 
     def _is_native(self) -> bool:
         return bool(self._turn and self._turn.model and self._turn.model.backend == "native")
@@ -208,7 +227,7 @@ class Attempt:
         """Leave a transcript that the next turn can carry on from, and that tells the model what happened."""
         transcript = self.transcript
         claim = self.claim
-        if claim.inputs[0].options.backend:
+        if not claim.inputs[0].uses_model:
             return
         unprepared = self.run and len(claim.inputs) > 1  # several are admitted only once the prompt is ready
         if transcript.position == claim.first_seq and (unprepared or claim.stop_reason == "interrupted"):
@@ -217,6 +236,8 @@ class Attempt:
         if outcome.status == "stopped" and self._turn and (partial := self._turn.uncommitted_text.strip()):
             model = str(self._turn.model or "")
             closing.append(AssistantMessage((Text(f"{partial}\n[stopped here]"),), model, "aborted"))
+        if outcome.error_kind == "budget" and transcript.position > claim.first_seq:
+            closing.append(AssistantMessage((Text(_OVER_BUDGET),), stop="aborted"))
         if closing:
             await transcript.commit(*closing)
 

@@ -1,6 +1,6 @@
 """The chat commands that every agent has."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from madang.agent.failover import model_chain
@@ -8,8 +8,8 @@ from madang.core.codec import Json
 from madang.core.commands import ChatCommand
 from madang.core.errors import MadangError
 from madang.core.messages import Content, Image, Text
-from madang.core.models import ModelInfo, ThinkingLevel
-from madang.core.runs import Input, Outcome, QueueMode
+from madang.core.models import ThinkingLevel
+from madang.core.runs import Input, Outcome, Payload, QueueMode
 from madang.core.turn import Turn
 from madang.runtime.intake import Runtime
 from madang.runtime.queueing import QueuePolicy
@@ -19,10 +19,17 @@ from madang.store.inbox import queue_text
 _DEFAULT = ("default", "reset")
 
 
-class Acknowledge:
-    """The backend of a bare `/new`: it takes its place in the queue, but needs no model."""
+@dataclass(frozen=True, slots=True)
+class AcknowledgeRun(Payload):
+    """A bare `/new`: it takes its place in the queue, but needs no model."""
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
+    handler = "acknowledge"
+
+
+class AcknowledgeHandler:
+    """Answers a bare `/new`."""
+
+    async def run(self, turn: Turn) -> Outcome:
         return Outcome("ok", "Started a new conversation.")
 
 
@@ -35,7 +42,7 @@ class BasicCommands:
         self._runtime = runtime
 
     def install(self) -> None:
-        self._services.extensions.backends["acknowledge"] = Acknowledge()
+        self._services.extensions.backends[AcknowledgeRun.handler] = AcknowledgeHandler()  # TRANSITIONAL: handlers
         self._services.extensions.commands += [
             ChatCommand("new", "Start a new conversation; text after it is the first message", self.new, ("reset",)),
             ChatCommand("stop", "Stop the current turn and cancel waiting messages", self.stop),
@@ -55,7 +62,7 @@ class BasicCommands:
         options = replace(input.options, fresh=True, queue="followup")
         if content:
             return replace(input, content=content, options=options)
-        return replace(input, options=replace(options, backend="acknowledge", prompt="none"))
+        return replace(input, options=options).with_payload(AcknowledgeRun())
 
     async def stop(self, input: Input, rest: str) -> str:
         stopped = await self._runtime.stop_all(input.session)

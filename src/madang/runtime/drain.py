@@ -173,7 +173,7 @@ class Drainer:
     async def _sent_already(self, claim: Claim, outcome: Outcome) -> str:
         """What an unattended agent has itself sent to where its result goes, if its final text only follows that up."""
         last = claim.inputs[-1]
-        if last.authority.origin not in ("schedule", "outside") or last.options.backend or not last.destination:
+        if last.authority.origin not in ("schedule", "outside") or not last.uses_model or not last.destination:
             return ""
         if outcome.status != "ok" or outcome.silent:
             return ""

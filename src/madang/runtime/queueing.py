@@ -43,6 +43,7 @@ def _alike(first: Input, later: Input) -> bool:
         (first.trigger, first.authority, first.directive) == (later.trigger, later.authority, later.directive)
         and first.route.runtime == later.route.runtime
         and (first.destination and first.destination.lane) == (later.destination and later.destination.lane)
-        and not (options.fresh or options.backend)
+        and later.uses_model
+        and not options.fresh
         and replace(first.options, queue=None, fresh=False) == replace(options, queue=None)
     )

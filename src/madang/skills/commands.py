@@ -4,7 +4,7 @@ import asyncio
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from html import escape
 from itertools import islice
@@ -14,19 +14,27 @@ from madang.core.commands import ChatCommand
 from madang.core.errors import MadangError
 from madang.core.extensions import Extensions
 from madang.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
-from madang.core.models import ModelInfo
-from madang.core.runs import Input, Outcome
+from madang.core.runs import Input, Outcome, Payload
 from madang.core.turn import CallTools, Turn
 from madang.permissions.names import canonical
 from madang.skills.prompt import SkillPrompt
 from madang.skills.skill import Skill, instructions
 
-BACKEND = "skill-tool"
 _IN_HELP = 20
 _IN_LIST = 60
 _SUMMARY_CHARS = 80
 _MAX_INLINED_CHARS = 30_000
 _ARGUMENT = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\])?")
+
+
+@dataclass(frozen=True, slots=True)
+class SkillToolRun(Payload):
+    """The call that a skill with `command-dispatch: tool` makes."""
+
+    handler = "skill-tool"
+
+    tool: str
+    arguments: Json
 
 
 class SkillCommands:
@@ -76,18 +84,28 @@ class SkillCommands:
         if skill.tool:
             typed = input.text.split()[0].lstrip("/").partition("@")[0].rstrip(":")
             arguments = {"command": rest, "commandName": typed, "skillName": skill.name}
-            options = replace(input.options, backend=BACKEND, prompt="none", queue="followup")
-            return replace(input, options=options, data=data | {"tool": skill.tool, "arguments": arguments})
+            options = replace(input.options, queue="followup")
+            return replace(input, options=options, data=data).with_payload(SkillToolRun(skill.tool, arguments))
         note = _invocation(skill, await asyncio.to_thread(instructions, skill), rest)
         return replace(input, preamble="\n".join(filter(None, (input.preamble, note))), data=data)
 
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        """The backend of `command-dispatch: tool`. The call passes the same gates as one that a model makes."""
+    async def run(self, turn: Turn) -> Outcome:  # TRANSITIONAL
+        return await SkillToolHandler(self._extensions).run(turn)  # TRANSITIONAL
+
+
+class SkillToolHandler:
+    """Calls a skill's tool, through the same gates as a call that a model makes."""
+
+    def __init__(self, extensions: Extensions) -> None:
+        self._extensions = extensions
+
+    async def run(self, turn: Turn) -> Outcome:
         transcript = turn.transcript
         input = turn.run.input
         if not transcript.of_run:
-            name = canonical(input.data["tool"]) if "__" not in input.data["tool"] else input.data["tool"]
-            call = ToolCall(f"skill_{turn.run.id}", name, await self._arguments(turn, name))
+            payload = input.payload(SkillToolRun)
+            name = payload.tool if "__" in payload.tool else canonical(payload.tool)
+            call = ToolCall(f"skill_{turn.run.id}", name, await self._arguments(turn, name, payload.arguments))
             await transcript.commit(
                 UserMessage(input.content, input.preamble), AssistantMessage((call,), stop="tool_use")
             )
@@ -99,9 +117,8 @@ class SkillCommands:
             await transcript.commit(AssistantMessage((Text(text),)))
         return Outcome("failed", text, "tool") if result.is_error else Outcome("ok", text)
 
-    async def _arguments(self, turn: Turn, name: str) -> Json:
+    async def _arguments(self, turn: Turn, name: str, given: Json) -> Json:
         """Those of the three that the tool takes. One without `command` gets the text as its one required argument."""
-        given: Json = turn.run.input.data["arguments"]
         tools = [tool for source in self._extensions.tool_sources for tool in await source(turn.run)]
         schema = next((tool.spec.parameters for tool in tools if tool.name == name), {})
         taken = {key: value for key, value in given.items() if key in schema.get("properties", ())}
@@ -126,3 +143,6 @@ def _invocation(skill: Skill, body: str, rest: str) -> str:
         "The message invokes this skill. Follow it; any text after the command is its input, and paths in it start at"
         f' its folder.\n<skill name="{escape(skill.name)}" location="{escape(str(skill.path))}">\n{body}\n</skill>'
     )
+
+
+BACKEND = SkillToolRun.handler  # TRANSITIONAL

@@ -113,7 +113,7 @@ class SkillPrompt:
     async def record(self, turn: Turn) -> None:
         skill_set, begun = await self._begin(turn.run)
         self._begun.pop(turn.run.id, None)  # the turn is set up
-        if skill_set.standings and not turn.run.input.options.backend:
+        if skill_set.standings and turn.run.input.uses_model:
             turn.record(
                 "skills",
                 available=len(skill_set.offered),
@@ -176,8 +176,7 @@ def _limits(authority: Authority) -> tuple[ToolLimit, ...]:
 
 
 def _has_catalogue(run: Run, skill_set: SkillSet) -> bool:
-    options = run.input.options
-    return bool(skill_set.budget) and options.prompt != "none" and not options.backend
+    return bool(skill_set.budget) and run.input.options.prompt != "none" and run.input.uses_model
 
 
 def _referenced(skill_set: SkillSet, text: str) -> list[Skill]:

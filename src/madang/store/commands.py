@@ -27,7 +27,7 @@ class RunningCommands:
         delegations = Delegations(self._db, self._clock)
         while not (cause.destination or cause.for_client):
             found = await delegations.get(cause.data[WORKS_ON]) if WORKS_ON in cause.data else None
-            if not found or not found.report.data["wanted"] or found.report.options.backend:
+            if not found or not found.report.data["wanted"] or not found.report.uses_model:
                 return None
             cause = found.report
         return cause

@@ -15,12 +15,12 @@ from madang.core.messages import Text
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Result, RunOptions, Suspend
 from madang.core.turn import Turn
+from madang.handlers.note import NoteRun, note_input
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
 from madang.triggers.cron.alerts import JobAlerts
-from madang.triggers.delivery import session as notes
 from madang.triggers.delivery.destinations import Destinations, Recipient, in_session
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
@@ -103,26 +103,27 @@ class OutsideRuns:
             model=handling.model,
             thinking=handling.thinking,
             timeout_seconds=handling.timeout_seconds,
-            backend=notes.BACKEND if work.only_note else None,
-            prompt="none" if work.only_note else "persona",
+            prompt="persona",
             fresh=fresh,
             report_failure=False,  # the owner is told, wherever the result would have gone
             caps=config.hooks.budget.caps("hooks"),
         )
-        return await self._intake.submit(
-            Input(
-                work.source_id,
-                route,
-                (Text(work.text),),
-                from_outside(recipient.audience),
-                work.trigger,
-                None if recipient.destination == in_session(route.session).destination else recipient.destination,
-                work.preamble,
-                "" if work.only_note else DIRECTIVE,
-                options,
-                data={"name": work.name, "at": self._clock.now(), **work.data},
-            )
+        delivered_there = recipient.destination == in_session(route.session).destination
+        input = Input(
+            source_id=work.source_id,
+            route=route,
+            content=(Text(work.text),),
+            authority=from_outside(recipient.audience),
+            trigger=work.trigger,
+            destination=None
+            if recipient.destination == in_session(route.session).destination
+            else recipient.destination,
+            preamble=work.preamble,
+            directive="" if work.only_note else DIRECTIVE,
+            options=options,
+            data={"name": work.name, "at": self._clock.now(), **work.data},
         )
+        return await self._intake.submit(input.with_payload(NoteRun()) if work.only_note else input)
 
     def agent_of(self, work: OutsideWork) -> str:
         route = route_direct(self._config.current, work.handling.agent_id, work.session, matched_by=work.trigger)
@@ -160,7 +161,7 @@ class OutsideRuns:
             await self._failed(input, result)
         elif outcome.status != "ok":
             return
-        elif input.options.backend == notes.BACKEND:
+        elif input.is_for(NoteRun):
             if input.session.rest == "main":
                 await self._leave_for_heartbeat(input.session.agent, input.text, input.source_id)
         elif "wakeMode" in input.data and outcome.text and not outcome.silent:
@@ -176,7 +177,7 @@ class OutsideRuns:
             return
         if input.destination:
             shown = input.authority.audience == OWNER_AUDIENCE
-            note = notes.note_input(key, main, text, OWNER_AUDIENCE, shown)
+            note = note_input(key, main, text, OWNER_AUDIENCE, shown)
             await self._intake.submit(replace(note, parent_run=result.run_id))
             return
         name = input.data["name"]

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.agent.context import pruning
 from madang.agent.context.compaction import Compacted, Compactor
@@ -15,20 +15,19 @@ from madang.core.delivery import Outgoing
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, StorageError
 from madang.core.messages import AssistantMessage, ToolResult
-from madang.core.models import ModelError, ModelInfo, ModelRequest
-from madang.core.runs import Input, Intake, Outcome, Run, RunOptions
+from madang.core.models import ModelError, ModelInfo, ModelRequest, Models
+from madang.core.runs import Input, Intake, Outcome, Payload, Run, RunOptions
 from madang.core.tokens import Scale, fixed_size
 from madang.core.turn import Turn
 
 log = logging.getLogger(__name__)
 Listener = Callable[[Run, str, Json], Awaitable[None]]
-BACKEND = "compact"
 _PRUNE_FROM = 0.3  # of the window
 _UNCHANGED = "The history is unchanged. Try /compact again, set compaction.model, or start afresh with /new."
 
 
 class ContextBudget:
-    """Also the backend that `/compact` runs on, so that it waits its turn like any other message."""
+    """Keeps a turn's requests within its model's window."""
 
     def __init__(self, compactor: Compactor, intake: Intake, listeners: Sequence[Listener]) -> None:
         self._compactor = compactor
@@ -77,20 +76,18 @@ class ContextBudget:
         record_fill(turn, model, self._measure(turn, model, fill.scale))
         return done is not None
 
-    async def command(self, input: Input, focus: str) -> Input:
-        return replace(input, options=RunOptions(backend=BACKEND, queue="followup"), data={"focus": focus})
-
-    async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
-        run = turn.run
-        plain = replace(run.input, options=RunOptions())
-        model = model_chain(plain, run.settings.get("model"), self._compactor.models)[0]
+    async def compact_now(self, turn: Turn, model: ModelInfo, focus: str) -> str:
+        """Compact however full the window is, and say what was done. Raises ModelError."""
         fill = await self.fill(turn, model)
         keep = min(fill.room, fill.used - fill.fixed) // 3
-        try:
-            done = await self._compact(turn, model, fill, "/compact", keep, run.input.data.get("focus", ""))
-        except ModelError as error:
-            return Outcome("failed", f"Compaction failed: {error} {_UNCHANGED}", error.kind)
-        return Outcome("ok", _told(done, fill, self._measure(turn, model, fill.scale)))
+        done = await self._compact(turn, model, fill, "/compact", keep, focus)
+        return _told(done, fill, self._measure(turn, model, fill.scale))
+
+    async def command(self, input: Input, focus: str) -> Input:  # TRANSITIONAL
+        return await compact_command(input, focus)  # TRANSITIONAL
+
+    async def run(self, turn: Turn) -> Outcome:  # TRANSITIONAL
+        return await CompactHandler(self, self._compactor.models).run(turn)  # TRANSITIONAL
 
     async def fill(self, turn: Turn, model: ModelInfo) -> ContextUsage:
         return self._measure(turn, model, await learned_scale(self._history, turn.run.session, model))
@@ -116,7 +113,7 @@ class ContextBudget:
             turn.step("compaction", **facts, notes=done.notes)
             for listener in self._listeners:
                 await listener(run, "after", facts)
-            if self._settings(turn).compaction.notify_user and run.input.destination and not run.input.options.backend:
+            if self._settings(turn).compaction.notify_user and run.input.destination and run.input.uses_model:
                 key = f"compacted:{run.id}:{turn.transcript.position}"
                 notice = _told(done, fill, after)
                 await self._intake.send(key, run.input.destination, Outgoing(notice, kind="notice"), run.id)
@@ -153,6 +150,35 @@ class ContextBudget:
         return self._compactor.config().settings(turn.run.agent.id)
 
 
+@dataclass(frozen=True, slots=True)
+class CompactRun(Payload):
+    """`/compact` as a run, so that it waits its turn like any other message."""
+
+    handler = "compact"
+
+    focus: str = ""
+
+
+async def compact_command(input: Input, focus: str) -> Input:
+    return replace(input, options=RunOptions(queue="followup")).with_payload(CompactRun(focus), prompt="full")
+
+
+@dataclass(frozen=True, slots=True)
+class CompactHandler:
+    """Answers `/compact`."""
+
+    budget: ContextBudget
+    models: Models
+
+    async def run(self, turn: Turn) -> Outcome:
+        input = turn.run.input
+        model = model_chain(input, turn.run.settings.get("model"), self.models)[0]
+        try:
+            return Outcome("ok", await self.budget.compact_now(turn, model, input.payload(CompactRun).focus))
+        except ModelError as error:
+            return Outcome("failed", f"Compaction failed: {error} {_UNCHANGED}", error.kind)
+
+
 def _last_reported(turn: Turn) -> int:
     return next((e.usage.prompt for e in reversed(turn.transcript.entries) if isinstance(e, AssistantMessage)), 0)
 
@@ -164,3 +190,6 @@ def _told(done: Compacted | None, before: ContextUsage, after: ContextUsage) -> 
         f"Compacted from {before.used:,} to {after.used:,} tokens. Entries summarised: {done.summarised}; "
         f"kept word for word: {done.kept}. Notes saved to memory: {done.notes}."
     )
+
+
+BACKEND = CompactRun.handler  # TRANSITIONAL

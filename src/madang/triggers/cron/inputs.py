@@ -1,6 +1,6 @@
 """The input that a job writes to the inbox when it is due."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from madang.agent.dreaming import dream_input, sweep_is_due
 from madang.config.live import LiveConfig
@@ -9,16 +9,15 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
-from madang.core.runs import Input, RunOptions
-from madang.handlers import command as commands
-from madang.handlers import script as scripts
+from madang.core.runs import Input, Payload, RunOptions
+from madang.handlers.note import NoteRun
+from madang.handlers.script import ScriptRun
 from madang.permissions.policy import rights_of
 from madang.store import Store
 from madang.triggers.cron.builtin_jobs import JOB
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, Script, SystemEvent
-from madang.triggers.delivery import session as notes
 from madang.triggers.delivery.destinations import Destinations, described, in_session
 from madang.triggers.unattended import DIRECTIVE, unattended
 
@@ -51,9 +50,15 @@ def session_of(job: Job) -> SessionKey:
     return (job.conversation if inside else None) or job.own_session
 
 
-def script_run(job: Job, script: Script) -> scripts.ScriptRun:
-    limits = (script.timeout_seconds, script.tool_budget, script.tools_allow)
-    return scripts.ScriptRun(script.script, f"job:{job.id}", *limits, job.plan.approved)
+def script_run(job: Job, script: Script) -> ScriptRun:
+    return ScriptRun(
+        source=script.script,
+        state_key=f"job:{job.id}",
+        timeout_seconds=script.timeout_seconds,
+        max_calls=script.tool_budget,
+        tools_allow=script.tools_allow,
+        approved=job.plan.approved,
+    )
 
 
 def reporting(input: Input, conversation: SessionKey | None) -> Input:
@@ -132,20 +137,20 @@ def _speaker(message: UserMessage | AssistantMessage) -> str:
 
 
 def _with_payload(job: Job, input: Input) -> Input:
-    def on(backend: str, seconds: float, **data: object) -> Input:
-        options = replace(input.options, backend=backend, prompt="none", timeout_seconds=seconds + _MARGIN_SECONDS)
-        return replace(input, options=options, data=input.data | data)
+    def handled(run: Payload, seconds: float, **data: object) -> Input:
+        options = replace(input.options, timeout_seconds=seconds + _MARGIN_SECONDS)
+        return replace(input, options=options, data=input.data | data).with_payload(run)
 
     match payload := job.spec.payload:
         case SystemEvent():
             # A heartbeat has the owner's rights, so only the owner's own text may become its instruction.
             by_owner = job.plan.creator.origin in ("terminal", "api") and input.authority.audience == OWNER_AUDIENCE
             wakes = by_owner and (job.spec.wake_mode == "now" or not input.destination)
-            return on(notes.BACKEND, 0, wake=job.spec.wake_mode if wakes else None)
+            return handled(NoteRun(), 0, wake=job.spec.wake_mode if wakes else None)
         case CommandPayload():
-            return on(commands.BACKEND, payload.timeout_seconds, command=asdict(payload.as_run(job.plan.approved)))
+            return handled(payload.as_run(job.plan.approved), payload.timeout_seconds)
         case Script():
-            return on(scripts.BACKEND, payload.timeout_seconds, script=asdict(script_run(job, payload)))
+            return handled(script_run(job, payload), payload.timeout_seconds)
     assert isinstance(payload, AgentTurn)
     alone = input.options.fresh
     options = replace(

@@ -12,7 +12,7 @@ from madang.core.codec import Json, short_hash
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
-from madang.handlers import script
+from madang.handlers.script import SCRIPT_STATES
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import ALL, Effects
@@ -180,7 +180,7 @@ class Jobs:
         running = change.job.state.running if change else None
         if running and not (maker.run and maker.run.input.source_id == running.source_id):
             await self.intake.cancel(running.source_id)
-        await self.records.put(script.STATES, f"job:{job.id}", None)
+        await self.records.put(SCRIPT_STATES, f"job:{job.id}", None)
         return job
 
     async def _changeable(self, name: str, maker: Creator) -> Job:

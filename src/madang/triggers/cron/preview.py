@@ -48,7 +48,7 @@ class JobPreview:
         )
         warnings = [*job.plan.recipient.cautions]
         model = None
-        if not input.options.backend:
+        if input.uses_model:
             try:
                 model = str(model_chain(input, run.settings.get("model"), around.models)[0])
             except MadangError as error:
@@ -82,7 +82,7 @@ class JobPreview:
     async def request(self, input: Input) -> Json:
         """What a model would be given. None is called."""
         shown: Json = {"message": input.text, "preamble": input.preamble, "directive": input.directive}
-        if input.options.backend:
+        if not input.uses_model:
             return shown
         if input.options.fresh:  # a session with no history, as the real run will begin with none
             input = replace(input, route=Route(SessionKey(input.session.agent, "cron:preview"), "cron"))

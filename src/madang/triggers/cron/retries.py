@@ -48,7 +48,7 @@ async def next_try(store: JobStore, job: Job, input: Input, run: StoredRun, now:
     cause = cause_of(job, run.outcome) if run.outcome and run.outcome.status == "failed" else None
     if cause not in TRANSIENT or not job.spec.enabled or (running.manual and (job.state.next_due or not once)):
         return None
-    if cause == "timeout" and (input.options.backend or (_used_its_time(input, run) and not once)):
+    if cause == "timeout" and (not input.uses_model or (_used_its_time(input, run) and not once)):
         return None
     if running.retries >= (len(_WAIT_SECONDS) if cause == "network" else _PAID_RETRIES):
         return None

@@ -41,7 +41,7 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
         jobs = load()
         run = ctx.run
         once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
-        maker = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn else None)
+        maker = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
         job_id = job_id or str(run.input.data.get("job", ""))
         _check_standing(run, action)
         if action == "list":

@@ -1,0 +1,63 @@
+"""A fixed text as a run: it is the result, and joins the session's history."""
+
+from dataclasses import dataclass
+
+from madang.core.identity import Authority, Route, SessionKey
+from madang.core.messages import Text, UserMessage
+from madang.core.outside import mark_outside
+from madang.core.runs import Input, Outcome, Payload
+from madang.core.turn import Turn
+from madang.memory.outside import run_read_outside
+from madang.store import Store
+from madang.store.channel_log import ChannelLog
+from madang.store.history import History
+
+NOTICE = "notice"
+_PREAMBLE = "The user did not write this. Scheduled or background work produced it"
+
+
+@dataclass(frozen=True, slots=True)
+class NoteRun(Payload):
+    """Marks an input whose own text is the result."""
+
+    handler = "note"
+
+
+def note_input(source_id: str, session: SessionKey, text: str, audience: str, shown: bool = True) -> Input:
+    """Adds the text to the session's history, where the agent's next turn finds it."""
+    return Input(
+        source_id,
+        Route(session, "delivery"),
+        (Text(text),),
+        Authority("schedule", owner=False, audience=audience, attended=False),
+        NOTICE,
+        preamble=_PREAMBLE + (", and the user was shown it." if shown else "."),
+    ).with_payload(NoteRun())
+
+
+class NoteHandler:
+    """The input's text is the result, and stays in the session's history."""
+
+    def __init__(self, store: Store, chats: ChannelLog) -> None:
+        self._runs = store.runs
+        self._history = History(store.db)
+        self._chats = chats
+
+    async def run(self, turn: Turn) -> Outcome:
+        input = turn.run.input
+        if not turn.transcript.of_run:
+            source = await self._outside_source(input.parent_run) if input.trigger == NOTICE else None
+            content = (Text(mark_outside(input.text, source)),) if source else input.content
+            await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger))
+        if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
+            await self._chats.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
+        return Outcome("ok", input.text)
+
+    async def _outside_source(self, run_id: str | None) -> str | None:
+        """A run that read outside text may repeat it, and later turns here have more rights than that run had."""
+        if not run_id or not (inputs := await self._runs.inputs(run_id)):
+            return None
+        first = inputs[0]
+        if first.authority.origin != "outside" and not await run_read_outside(self._history, first.session, run_id):
+            return None
+        return f"the result of {first.data.get('name', first.trigger)}"
