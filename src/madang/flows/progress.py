@@ -46,10 +46,10 @@ class FlowProgress:
         for work in children:
             tries[work.input.data.get("step")].append(work)
         for step in start.plan.steps:  # each comes after all that it waits for
-            standing = self.steps[step.id] = self._standing(step, tries[step.id])
-            if standing.state == "failed" and not step.continue_on_error:
+            status = self.steps[step.id] = self._status(step, tries[step.id])
+            if status.state == "failed" and not step.continue_on_error:
                 self.failed = self.failed or step
-            elif standing.state in ("succeeded", "failed", "skipped"):
+            elif status.state in ("succeeded", "failed", "skipped"):
                 self._passed.add(step.id)
 
     def in_state(self, *states: State) -> list[Step]:
@@ -84,7 +84,7 @@ class FlowProgress:
 
         return [shown(step) for step in self.start.plan.steps]
 
-    def _standing(self, step: Step, tries: list[Work]) -> StepStatus:
+    def _status(self, step: Step, tries: list[Work]) -> StepStatus:
         if tries:
             return _after(step, tries)
         if not self._passed.issuperset(step.after):
@@ -106,12 +106,12 @@ class FlowProgress:
         group, name, *rest = steps_of(path)
         if group == "inputs":
             return self.start.inputs[str(name)]
-        standing = self.steps[str(name)]
+        status = self.steps[str(name)]
         if rest[0] != "json":
-            return standing.state if rest[0] == "status" else standing.output
-        if standing.state != "succeeded":
+            return status.state if rest[0] == "status" else status.output
+        if status.state != "succeeded":
             return None
-        value = value_at({"steps": {name: {"json": _json_in(standing.output, str(name))}}}, path)
+        value = value_at({"steps": {name: {"json": _json_in(status.output, str(name))}}}, path)
         if value is None and required:
             raise MadangError(f"the output of {name} has nothing at {path}")
         return value

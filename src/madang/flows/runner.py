@@ -30,7 +30,7 @@ _NO_FLOWS = ToolLimit("a flow's step cannot start flows", deny=("flow",))
 
 async def has_read_outside(history: History, progress: FlowProgress) -> bool:
     """Any step counts, since a command can pass on what an agent's step read."""
-    tries = (work for standing in progress.steps.values() for work in standing.tries)
+    tries = (work for status in progress.steps.values() for work in status.tries)
     return progress.start.outside or any([await run_read_outside(history, it.input.session, it.id) for it in tries])
 
 
@@ -50,7 +50,7 @@ class FlowHandler:
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
         progress = FlowProgress(run.input.payload(FlowStart), await self._log.children(run.id))
-        turn.record("flow", steps={id: standing.state for id, standing in progress.steps.items()})
+        turn.record("flow", steps={id: status.state for id, status in progress.steps.items()})
         outcome = await self._go_on(run, progress)
         if await has_read_outside(self._history, progress):
             # Whatever passes a run's result on looks for the mark in that run's own transcript.
@@ -87,14 +87,14 @@ class FlowHandler:
     def _input(self, run: Run, progress: FlowProgress, step: Step, outside: bool) -> Input:
         config = self._config.current
         start = progress.start
-        standing = progress.steps[step.id]
+        status = progress.steps[step.id]
         authority = unattended(config, run.authority, run.authority.audience).narrowed(_NO_FLOWS)
         agent = config.agent(step.agent).id if step.agent else run.agent.id
         if agent != run.agent.id:
             authority = replace(authority, via=(*authority.via, run.agent.id))
         options = RunOptions(report_failure=False, caps=(*run.input.options.caps, *start.plan.caps))
         input = Input(
-            source_id=f"flow:{run.id}:{step.id}:{len(standing.tries) + 1}",
+            source_id=f"flow:{run.id}:{step.id}:{len(status.tries) + 1}",
             route=Route(SessionKey(agent, f"{run.session.rest}:{step.id.lower()}"), STEP),
             content=(),
             authority=authority,
@@ -105,7 +105,7 @@ class FlowHandler:
             data={"name": f"{start.plan.name}: {step.id}", "step": step.id, "flowSession": str(run.session)},
         )
         seconds = step.seconds or _STEP_SECONDS
-        if standing.state == "doubtful":
+        if status.state == "doubtful":
             text = (
                 "The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n"
                 + self._command(progress, step).line

@@ -9,9 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
+from cachetools import FIFOCache
+
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
-from madang.core.caches import remember
 from madang.core.identity import Authority, ToolLimit
 from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, UserMessage, text_of
 from madang.core.outside import without_outside
@@ -55,8 +56,8 @@ class SkillPrompt:
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
         self._library = SkillRegistry()
-        self._skill_sets: dict[tuple[str, tuple[ToolLimit, ...]], SkillSet] = {}
-        self._begun: dict[str, _Begun] = {}
+        self._skill_sets: FIFOCache[tuple[str, tuple[ToolLimit, ...]], SkillSet] = FIFOCache(_REMEMBERED)
+        self._begun: FIFOCache[str, _Begun] = FIFOCache(_REMEMBERED)
 
     async def current(self, agent_id: str, authority: Authority | None = None) -> SkillSet:
         """The agent's skills, as far as that authority leaves them."""
@@ -72,7 +73,7 @@ class SkillPrompt:
         skill_set = self._skill_sets.get((agent_id, limits))
         if skill_set is None or skill_set is not self._library.plainly_unchanged(config, agent_id):
             skill_set = await asyncio.to_thread(look, config)
-        remember(self._skill_sets, (agent_id, limits), skill_set, _REMEMBERED)
+        self._skill_sets[agent_id, limits] = skill_set
         return skill_set
 
     async def preamble(self, run: Run, input: Input, history: Sequence[Entry]) -> str:
@@ -154,7 +155,7 @@ class SkillPrompt:
             rights = rights_of(self._config.current, run.session, run.authority)
             skill_set = await self.current(run.agent.id, run.authority)
             begun = _Begun(run, skill_set, rights.refusal("read"))
-            remember(self._begun, run.id, begun, _REMEMBERED)
+            self._begun[run.id] = begun
         elif look_again:
             begun.skill_set = await self.current(run.agent.id, run.authority)
         return begun.skill_set, begun

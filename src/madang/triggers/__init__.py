@@ -1,1 +1,1 @@
-"""Work that starts with nobody asking. Every trigger only writes a run to the inbox."""
+"""Work that starts with nobody asking. Jobs, webhooks and watched mail each write an input to the inbox."""

@@ -20,7 +20,7 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
-from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.delivery.alerts import Alerts
 from madang.triggers.delivery.destinations import Destinations, Recipient, in_session
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
@@ -74,7 +74,7 @@ class OutsideRuns:
         store: Store,
         intake: Intake,
         destinations: Destinations,
-        alerts: JobAlerts,
+        alerts: Alerts,
         clock: Clock,
         leave: LeaveForHeartbeat,
     ) -> None:
@@ -115,9 +115,7 @@ class OutsideRuns:
             content=(Text(work.text),),
             authority=from_outside(recipient.audience),
             trigger=work.trigger,
-            destination=None
-            if recipient.destination == in_session(route.session).destination
-            else recipient.destination,
+            destination=None if delivered_there else recipient.destination,
             preamble=work.preamble,
             directive="" if work.only_note else DIRECTIVE,
             options=options,
@@ -218,6 +216,6 @@ class OutsideRuns:
 
     async def alert(self, agent: str, key: str, text: str, run_id: str | None = None) -> None:
         """Tell the owner, once for each key, where the alerts of jobs go."""
-        place = await self._alerts.place(None, agent)
+        place = await self._alerts.destination(agent)
         notice = Outgoing(self._alerts.masked(text), kind="notice")
         await self._intake.send(f"outside-alert:{agent}:{key}", place, notice, run_id)

@@ -18,7 +18,7 @@ from madang.store.database import Row
 JOB = "cron"
 HEARTBEAT = "heartbeat"
 SWEEP = "dream"
-BUILT_IN = "madang"  # the maker of heartbeats and sweeps
+BUILT_IN = "madang"  # the creator of heartbeats and sweeps
 # Published for a session that does not exist, to tell whichever process schedules that a job has changed.
 CHANGED = SessionKey("-", "cron")
 USUAL_SECONDS = 1800
@@ -63,7 +63,7 @@ def _interval(config: Config, models: Models, agent: str) -> float:
         return USUAL_SECONDS
 
 
-def timetable(config: Config, models: Models) -> Iterator[BuiltInJob]:
+def configured_jobs(config: Config, models: Models) -> Iterator[BuiltInJob]:
     for agent in enrolled(config):
         yield BuiltInJob(heartbeat_id(agent), agent, _interval(config, models, agent))
     for agent in config.agent_ids:
@@ -74,7 +74,7 @@ def timetable(config: Config, models: Models) -> Iterator[BuiltInJob]:
 def is_in_step(rows: Sequence[Row], config: Config, models: Models, now: float) -> bool:
     """Whether the stored heartbeats and sweeps are just these, none of them put off or in trouble."""
     stored = {row["id"]: row for row in rows}
-    for wanted in timetable(config, models):
+    for wanted in configured_jobs(config, models):
         if not (row := stored.pop(wanted.id, None)) or row["troubled"]:
             return False
         spec = json.loads(row["body"])["spec"]

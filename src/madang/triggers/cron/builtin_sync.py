@@ -5,7 +5,7 @@ from dataclasses import replace
 from madang.config.snapshot import Config
 from madang.core.identity import OWNER_AUDIENCE, Authority
 from madang.core.models import Models
-from madang.triggers.cron.builtin_jobs import BUILT_IN, USUAL_SECONDS, BuiltInJob, heartbeat_id, timetable
+from madang.triggers.cron.builtin_jobs import BUILT_IN, USUAL_SECONDS, BuiltInJob, configured_jobs, heartbeat_id
 from madang.triggers.cron.job import Job, JobPlan
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.schedule import Every, Expression
@@ -45,7 +45,7 @@ async def keep_in_step(repository: JobRepository, config: Config, models: Models
     """An unchanged job keeps its next due time; a paused one resumes. False if it must be done again."""
     stored = {job.id: job for job in await repository.select(maker=BUILT_IN)}
     changes = []
-    for wanted in (_job_of(each, now) for each in timetable(config, models)):
+    for wanted in (_job_of(each, now) for each in configured_jobs(config, models)):
         job = stored.pop(wanted.id, None)
         if not job or _timing(job.spec) != _timing(wanted.spec) or job.state.problem:
             job = replace(job or wanted, spec=wanted.spec, updated_at=now)

@@ -1,4 +1,4 @@
-"""A heartbeat's tick: whether there is anything to do, where it runs, and who is told."""
+"""Heartbeats: the events that wake one, whether there is anything to do, where it runs, and who is told."""
 
 import asyncio
 import re
@@ -11,7 +11,7 @@ from madang.config.live import LiveConfig
 from madang.config.schema.automation import ActiveHours, Heartbeat
 from madang.config.snapshot import Config
 from madang.config.zones import host_zone
-from madang.core.errors import MadangError
+from madang.core.errors import BusyError, MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Content, Text
 from madang.core.runs import Input, RunOptions
@@ -19,9 +19,11 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.system.files import read_text
 from madang.system.spellings import find_file
-from madang.triggers.cron.builtin_jobs import HEARTBEAT
+from madang.triggers.cron.builtin_jobs import HEARTBEAT, heartbeat_id
+from madang.triggers.cron.builtin_sync import heartbeat_job
 from madang.triggers.cron.inputs import Skip, reporting
 from madang.triggers.cron.job import Job, PendingEvent
+from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.schedule import Every
 from madang.triggers.delivery.destinations import SESSION, Destinations, Recipient, in_session
 from madang.triggers.outside_runs import HOOK, from_outside
@@ -38,6 +40,9 @@ _REQUEST = "Heartbeat: see whether anything here needs attention now."
 _LONGEST_SECONDS = 600
 _STALE_SECONDS = 86400
 _STALE_CHARS = 20_000
+MAX_EVENTS = 50
+_REMEMBERED_KEYS = 200
+_EVENT_CHARS = 8000
 _NOT_CONTENT = re.compile(r"\A---[ \t]*\n(?:[\w-]+:.*\n|[ \t].*\n)+---[ \t]*$|<!--(?s:.*?)-->", re.MULTILINE)
 _BLANK = re.compile(r"#+(\s.*)?|([-*+]|\d+[.)])?\s*(\[[ xX]?\])?|[-*_= ]+|(```|~~~)[\w-]*")
 
@@ -89,6 +94,44 @@ async def recipient_of(config: Config, destinations: Destinations, agent: str) -
     return await destinations.named(agent, channel, settings.to, settings.account_id, private=settings.private)
 
 
+async def wake(
+    repository: JobRepository,
+    now: float,
+    agent: str,
+    text: str,
+    key: str,
+    at_once: bool,
+    *,
+    outside: bool = False,
+    only_if_on: bool = False,
+) -> bool:
+    """False if that key was taken before. With no next tick to wait for, the event starts one.
+
+    `only_if_on` is for text that is in the conversation anyway: it is then left there, also when too many wait.
+    """
+    if len(text) > _EVENT_CHARS:
+        text = f"{text[:_EVENT_CHARS]}\n[{len(text) - _EVENT_CHARS:,} more characters were cut.]"
+
+    async def decide(stored: Job | None) -> JobChange | None:
+        job = stored or heartbeat_job(agent, 0, now)
+        state = job.state
+        full = len(job.state.events) >= MAX_EVENTS
+        if key in state.seen or (only_if_on and (full or not (at_once or job.spec.enabled))):
+            return None
+        if full:
+            raise BusyError(f"{MAX_EVENTS} events already wait for {agent}. See `madang cron runs {job.id}`.")
+        job = job.having(
+            events=(*state.events, PendingEvent(key, text, outside)),
+            seen=(*state.seen[1 - _REMEMBERED_KEYS :], key),
+            woken=state.woken or at_once or not job.spec.enabled,
+        )
+        if outside and state.next_due and len(job.state.events) >= MAX_EVENTS // 2:  # read them before any is left out
+            job = job.having(next_due=min(state.next_due, now))
+        return JobChange(replace(job, updated_at=now))
+
+    return await repository.change(heartbeat_id(agent), decide) is not None
+
+
 def _speaks_as(chat: Recipient, account: str | None) -> bool:
     return chat.destination is not None and account in (None, chat.destination.account)
 
@@ -115,8 +158,8 @@ class Heartbeats:
         agent = job.agent
         settings = config.settings(agent).heartbeat
         events = [it for it in job.state.events if not it.outside]
-        if resting := self._resting(job, now, asked):
-            return resting
+        if skip := self._inactive(job, now, asked):
+            return skip
         checklist = await asyncio.to_thread(read_checklist, config, agent)
         if not (checklist or events or (checklist is None and settings.prompt)):
             return Skip(f"{CHECKLIST} is {'missing' if checklist is None else 'empty'}", routine=True)
@@ -142,7 +185,7 @@ class Heartbeats:
         """One run for the webhooks' events that wait. In the tick itself they would gain the owner's rights."""
         config = self._config.current
         events = [it for it in job.state.events if it.outside]
-        if not events or self._resting(job, now, asked) or not (recipient := await self._recipient(job.agent)):
+        if not events or self._inactive(job, now, asked) or not (recipient := await self._recipient(job.agent)):
             return None
         options = await self._options(job, _session(config, job.agent), alone=True)
         return Input(
@@ -157,7 +200,7 @@ class Heartbeats:
             data={"name": "webhook events", "at": now},
         )
 
-    def _resting(self, job: Job, now: float, asked: bool) -> Skip | None:
+    def _inactive(self, job: Job, now: float, asked: bool) -> Skip | None:
         config = self._config.current
         if asked:
             return None

@@ -93,7 +93,7 @@ class JobInputs:
         conversation = job.conversation
         as_creator = unattended(config, job.plan.creator, authority.audience)
         if not authority.owner and (reason := rights_of(config, session, as_creator).refusal("cron")):
-            raise MadangError(f"Its creator, {job.maker}, may no longer schedule work. {reason}")
+            raise MadangError(f"Its creator, {job.created_by}, may no longer schedule work. {reason}")
         if conversation and not await self._destinations.may_share(conversation, authority.audience):
             if session == conversation:
                 raise MadangError(f"{conversation} holds what the job's readers may not see. Use --session isolated.")

@@ -119,12 +119,12 @@ class Job:
         return self.spec.payload.kind
 
     @property
-    def maker(self) -> str:
+    def created_by(self) -> str:
         return BUILT_IN if isinstance(self.spec.payload, BuiltIn) else name_of(self.plan.creator)
 
     @property
     def title(self) -> str:
-        return f"The {self.kind} of {self.agent}" if self.maker == BUILT_IN else f'The job "{self.spec.name}"'
+        return f"The {self.kind} of {self.agent}" if self.created_by == BUILT_IN else f'The job "{self.spec.name}"'
 
     @property
     def own_session(self) -> SessionKey:
@@ -179,7 +179,7 @@ class Job:
             key=self.spec.declaration_key,
             name=self.spec.name,
             agent=self.agent,
-            maker=self.maker,
+            maker=self.created_by,
             audience=self.plan.recipient.audience,
             lane=lane,
             wake_at=min((moment for moment in moments if moment is not None), default=None),
@@ -216,8 +216,8 @@ class Job:
             **self.spec.to_json(),
             "createdAtMs": _ms(self.created_at),
             "updatedAtMs": _ms(self.updated_at),
-            "createdBy": self.maker,
-            "deliversTo": None if self.maker == BUILT_IN else described(self.plan.recipient.destination),
+            "createdBy": self.created_by,
+            "deliversTo": None if self.created_by == BUILT_IN else described(self.plan.recipient.destination),
             "state": {key: value for key, value in facts.items() if value is not None},
         }
 

@@ -19,6 +19,7 @@ from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
 from madang.triggers.cron.builtin_jobs import BUILT_IN
 from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.inputs import Skip
 from madang.triggers.cron.job import ActiveRun, Job, JobPlan, run_json
 from madang.triggers.cron.preflight import Preflight, completed
@@ -27,7 +28,6 @@ from madang.triggers.cron.repository import JobChange, JobRepository, find
 from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.spec import JobSpec, read_spec
 from madang.triggers.cron.travel import moved, takes_host_zone
-from madang.triggers.cron.waking import wake
 from madang.triggers.delivery.destinations import Recipient
 
 OWNER = Creator.owner()
@@ -48,14 +48,14 @@ class Jobs:
     runner: JobRunner
     outlook: JobPreview
 
-    async def get(self, name: str, maker: Creator = OWNER) -> Job:
-        return await find(self.repository.store, name, maker.sees)
+    async def get(self, name: str, creator: Creator = OWNER) -> Job:
+        return await find(self.repository.store, name, creator.sees)
 
     async def all(
-        self, maker: Creator = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
+        self, creator: Creator = OWNER, *, agent: str | None = None, built_in: bool = False, limit: int = ALL
     ) -> list[Job]:
         """Soonest first."""
-        authority = maker.authority
+        authority = creator.authority
         not_by = None if built_in else BUILT_IN
         if authority.owner:
             # Which jobs a room may know of is written only in their bodies.
@@ -63,7 +63,7 @@ class Jobs:
             jobs = await self.repository.select(most, not_by, **({"agent": agent} if agent else {}))
         else:
             jobs = await self.repository.select(maker=name_of(authority))
-        return [job for job in jobs if maker.sees(job) and (not agent or job.agent == agent)][:limit]
+        return [job for job in jobs if creator.sees(job) and (not agent or job.agent == agent)][:limit]
 
     async def built_in(self) -> list[Job]:
         """Heartbeats and sweeps, soonest first."""
@@ -75,26 +75,26 @@ class Jobs:
             run_json(row) for row in await self.repository.store.history(limit, **({"job": job_id} if job_id else {}))
         ]
 
-    async def add(self, given: Given, maker: Creator = OWNER, *, once: str | None = None) -> Job:
+    async def add(self, given: Given, creator: Creator = OWNER, *, once: str | None = None) -> Job:
         """Calls with the same `once` make one job."""
         if key := given.get("declarationKey"):
-            return await self.put(str(key), given, maker)
+            return await self.put(str(key), given, creator)
         spec = read_spec(given)
-        guest = None if maker.authority.owner else name_of(maker.authority)
+        guest = None if creator.authority.owner else name_of(creator.authority)
         job_id = _digest(once) if once else secrets.token_hex(6)
         if once and (made := await self.repository.get(job_id)):
             return made
         if guest and len(await self.repository.store.select(MAX_JOBS_OF_A_GUEST, maker=guest)) >= MAX_JOBS_OF_A_GUEST:
             raise BusyError(f"Someone who is not an owner may have {MAX_JOBS_OF_A_GUEST} jobs. Remove one first.")
-        await self.repository.commit(JobChange(await self.preflight.job(job_id, spec, maker)))
+        await self.repository.commit(JobChange(await self.preflight.job(job_id, spec, creator)))
         return await self.get(job_id)
 
-    async def put(self, key: str, given: Given, maker: Creator = OWNER, *, keep_refused: bool = False) -> Job:
+    async def put(self, key: str, given: Given, creator: Creator = OWNER, *, keep_refused: bool = False) -> Job:
         """Make the job with this key, or replace it. Given the same again, it changes nothing, not even `enabled`.
 
         With `keep_refused`, a job that preflight refuses is stored disabled, with the reason in `state.problem`.
         """
-        if maker.run:
+        if creator.run:
             raise MadangError("Keys belong to files and importers. Leave out declarationKey.")
         spec = read_spec({**given, "declarationKey": key})
         declared = _digest(json.dumps(spec.to_json(), sort_keys=True))
@@ -105,29 +105,29 @@ class Jobs:
                 return None
             wanted = _keeping_anchor(spec, old)
             try:
-                job = await self.preflight.job(job_id, wanted, maker, old)
+                job = await self.preflight.job(job_id, wanted, creator, old)
             except MadangError as error:
                 if not keep_refused or isinstance(error, StorageError):
                     raise
-                job = self._refused(job_id, wanted, maker, old, str(error))
+                job = self._refused(job_id, wanted, creator, old, str(error))
             return JobChange(replace(job, declared=declared))
 
         await self.repository.change(job_id, decide)
         return await self.get(job_id)
 
-    def _refused(self, job_id: str, spec: JobSpec, maker: Creator, old: Job | None, reason: str) -> Job:
+    def _refused(self, job_id: str, spec: JobSpec, creator: Creator, old: Job | None, reason: str) -> Job:
         now = self.clock.now()
-        spec = completed(self.config.current, spec, maker, now)
-        plan = JobPlan(maker.authority, Recipient(None, maker.authority.audience), checked=False)
+        spec = completed(self.config.current, spec, creator, now)
+        plan = JobPlan(creator.authority, Recipient(None, creator.authority.audience), checked=False)
         job = replace(old, spec=spec, plan=plan, updated_at=now) if old else Job(job_id, spec, plan, now, now)
         return job.disabled(f"It is not scheduled. {reason}")
 
-    async def keep(self, prefix: str, wanted: Mapping[str, Given], maker: Creator = OWNER) -> dict[str, str]:
+    async def keep(self, prefix: str, wanted: Mapping[str, Given], creator: Creator = OWNER) -> dict[str, str]:
         """Make the jobs whose keys start with `prefix` be exactly these. Returns why each refused one was refused."""
         refused = {}
         for name, given in wanted.items():
             try:
-                await self.put(prefix + name, given, maker)
+                await self.put(prefix + name, given, creator)
             except StorageError:
                 raise
             except MadangError as error:
@@ -137,11 +137,11 @@ class Jobs:
                 await self.remove(_digest(f"key:{key}"))
         return refused
 
-    async def update(self, name: str, patch: Given, maker: Creator = OWNER) -> Job:
-        job = await self.get(name, maker)
-        if job.kind == "heartbeat" and not maker.run and dict(patch) in ({"enabled": True}, {"enabled": False}):
+    async def update(self, name: str, patch: Given, creator: Creator = OWNER) -> Job:
+        job = await self.get(name, creator)
+        if job.kind == "heartbeat" and not creator.run and dict(patch) in ({"enabled": True}, {"enabled": False}):
             return await self._hold(job, not patch["enabled"])
-        job_id = (await self._changeable(name, maker)).id
+        job_id = (await self._changeable(name, creator)).id
         if "declarationKey" in patch:
             raise MadangError("A job's key cannot be changed. Remove the job and add it again.")
 
@@ -153,7 +153,7 @@ class Jobs:
             base = old.spec
             if old.plan.host_zone and takes_host_zone(self.config.current, old.agent):  # it still names no zone
                 base = read_spec({"schedule": {"tz": None}}, base)
-            return JobChange(await self.preflight.job(job_id, read_spec(patch, base), maker, old))
+            return JobChange(await self.preflight.job(job_id, read_spec(patch, base), creator, old))
 
         await self.repository.change(job_id, decide)
         return await self.get(job_id)
@@ -169,23 +169,23 @@ class Jobs:
         await self.repository.change(heartbeat.id, decide)
         return await self.get(heartbeat.id)
 
-    async def remove(self, name: str, maker: Creator = OWNER) -> Job:
+    async def remove(self, name: str, creator: Creator = OWNER) -> Job:
         """A run that is under way is stopped, unless it is the one that asks."""
-        job = await self._changeable(name, maker)
+        job = await self._changeable(name, creator)
 
         async def decide(old: Job | None) -> JobChange | None:
             return JobChange(old, remove=True) if old else None
 
         change = await self.repository.change(job.id, decide)
         running = change.job.state.running if change else None
-        if running and not (maker.run and maker.run.input.source_id == running.source_id):
+        if running and not (creator.run and creator.run.input.source_id == running.source_id):
             await self.intake.cancel(running.source_id)
         await self.records.put(SCRIPT_STATES, f"job:{job.id}", None)
         return job
 
-    async def _changeable(self, name: str, maker: Creator) -> Job:
-        job = await self.get(name, maker)
-        if job.maker == BUILT_IN:
+    async def _changeable(self, name: str, creator: Creator) -> Job:
+        job = await self.get(name, creator)
+        if job.created_by == BUILT_IN:
             setting = "heartbeat.every" if job.kind == "heartbeat" else "memory.dreaming.enabled"
             raise MadangError(f"{job.title} comes from the config. Change {setting} there.")
         return job
@@ -203,9 +203,9 @@ class Jobs:
         """For the scheduler: the host has a new time zone, which these jobs follow."""
         await self.repository.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
 
-    async def run(self, name: str, maker: Creator = OWNER, *, once: str | None = None) -> str:
+    async def run(self, name: str, creator: Creator = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""
-        job_id = (await self.get(name, maker)).id
+        job_id = (await self.get(name, creator)).id
         source_id = f"cron:{job_id}:{_digest(once) if once else secrets.token_hex(6)}"
 
         async def decide(job: Job | None) -> JobChange | None:
@@ -229,12 +229,12 @@ class Jobs:
     def _by_hand(self, job: Job, source_id: str) -> ActiveRun:
         return ActiveRun(source_id, job.own_session, self.clock.now(), self.clock.now(), manual=True)
 
-    async def preview(self, job: Job, maker: Creator = OWNER, *, request: bool = False) -> Json:
+    async def preview(self, job: Job, creator: Creator = OWNER, *, request: bool = False) -> Json:
         """What would happen if it ran now; with `request`, also what the model would be given. Nothing is stored."""
         input = await self.runner.input(job, self._by_hand(job, "preview"))
         if isinstance(input, Skip):
             return {"skipped": input.reason, "nextRuns": next_runs(self.config.current, job)}
-        shown = await self.outlook.of(job, input, maker.run)
+        shown = await self.outlook.of(job, input, creator.run)
         return shown | await self.outlook.request(input) if request else shown
 
     async def wake(self, agent: str | None, text: str, *, key: str | None = None, now: bool = True) -> bool:

@@ -17,13 +17,13 @@ from madang.runtime.routing import route_direct
 from madang.store.approvals import Question
 from madang.system.children import allowlisted
 from madang.tools.shell.runner import Shell
-from madang.triggers.cron.alerts import named_place
 from madang.triggers.cron.creator import Creator
 from madang.triggers.cron.inputs import authority_of, script_run, session_of
 from madang.triggers.cron.job import Job, JobPlan
 from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, Script
 from madang.triggers.cron.travel import takes_host_zone
+from madang.triggers.delivery.alerts import named_place
 from madang.triggers.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
 from madang.triggers.delivery.notifications import APPRISE
 from madang.triggers.delivery.webhook import addresses_of
@@ -52,28 +52,28 @@ class Preflight:
         self._shell = shell
         self._approvals = approvals
 
-    async def job(self, id: str, given: JobSpec, maker: Creator, old: Job | None = None) -> Job:
+    async def job(self, id: str, given: JobSpec, creator: Creator, old: Job | None = None) -> Job:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
         config = self._config.current
         now = self._clock.now()
-        spec = completed(config, given, maker, now, old)
-        plan = replace(_inherited(config, maker, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
+        spec = completed(config, given, creator, now, old)
+        plan = replace(_inherited(config, creator, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
         was = old if old and old.plan.checked else None
         if not was or (spec.delivery, spec.agent_id) != (was.spec.delivery, was.spec.agent_id):
-            job = await self._addressed(job, maker)
+            job = await self._addressed(job, creator)
         elif problem := spec.enabled and self._destinations.problem(plan.recipient.destination):
             raise MadangError(problem)
-        job = await self._with_alerts(job, maker, was)
-        await self._check_session(config, job, maker)
-        job = self._timed(config, job, maker, old)
+        job = await self._with_alerts(job, creator, was)
+        await self._check_session(config, job, creator)
+        job = self._timed(config, job, creator, old)
         if isinstance(spec.payload, AgentTurn) and (spec.payload.model or spec.payload.fallbacks):
             self._models.chain(job.agent, spec.payload.model, spec.payload.fallbacks)
         elif isinstance(spec.payload, CommandPayload | Script):
-            job = replace(job, plan=replace(job.plan, approved=await self._approved(config, job, maker, was)))
+            job = replace(job, plan=replace(job.plan, approved=await self._approved(config, job, creator, was)))
         return replace(job, plan=replace(job.plan, checked=True))
 
-    def _timed(self, config: Config, job: Job, maker: Creator, old: Job | None) -> Job:
+    def _timed(self, config: Config, job: Job, creator: Creator, old: Job | None) -> Job:
         schedule = job.spec.schedule
         now = job.updated_at
         if not job.spec.enabled:
@@ -86,12 +86,12 @@ class Preflight:
             zone = config.timezone(job.agent)
             then = iso(next(schedule.times(-1)), zone)
             raise MadangError(f"{then} is in the past: it is now {iso(now, zone)}. Give a later time, or a delay.")
-        if maker.run and (job.due_after(due) or float("inf")) - due < _SHORTEST_FROM_CHAT_SECONDS:
+        if creator.run and (job.due_after(due) or float("inf")) - due < _SHORTEST_FROM_CHAT_SECONDS:
             raise MadangError("A job made in a chat runs at most once a minute. The owner can use `madang cron add`.")
         return job.having(next_due=due, retry=None, errors=0, problem=None)
 
-    async def _addressed(self, job: Job, maker: Creator) -> Job:
-        recipient = await self._recipient(job, maker)
+    async def _addressed(self, job: Job, creator: Creator) -> Job:
+        recipient = await self._recipient(job, creator)
         place = recipient.destination
         delivery = job.spec.delivery or JobDelivery()
         if problem := self._destinations.problem(place):
@@ -105,55 +105,55 @@ class Preflight:
         spec = job.spec.model_copy(update={"delivery": delivery.model_copy(update=written)})
         return replace(job, spec=spec, plan=replace(job.plan, recipient=recipient))
 
-    async def _recipient(self, job: Job, maker: Creator) -> Recipient:
+    async def _recipient(self, job: Job, creator: Creator) -> Recipient:
         asked = job.spec.delivery
         chat = job.plan.chat
-        creator = job.plan.creator
+        authority = job.plan.creator
         if (asked.mode == "none") if asked else (job.kind == "systemEvent" and not chat):
             if asked and (asked.to or asked.channel):
                 raise MadangError("The job names a recipient, and also says not to deliver. Give only one.")
-            return Recipient(None, creator.audience, None if creator.room else creator.sender)
+            return Recipient(None, authority.audience, None if authority.room else authority.sender)
         asked = asked or JobDelivery()
         channel = WEBHOOK if asked.mode == "webhook" else asked.channel
         here = chat.destination if chat else None
         if chat and here and not asked.to and channel in (None, "last", here.channel):
             return replace(chat, destination=replace(here, thread=asked.thread_id or here.thread))
-        self._check_url(maker, channel, asked.to)
+        self._check_url(creator, channel, asked.to)
         try:
             found = await self._destinations.named(
                 job.agent, channel, asked.to, asked.account_id, asked.thread_id, private=bool(asked.private)
             )
         except MadangError:
-            if job.spec.delivery or not job.conversation or creator.audience != OWNER_AUDIENCE:
+            if job.spec.delivery or not job.conversation or authority.audience != OWNER_AUDIENCE:
                 raise
             return in_session(job.conversation)
-        if maker.run and not (here and found.destination and replace(found.destination, thread=here.thread) == here):
-            self._check_reach(maker, maker.run, found)
+        if creator.run and not (here and found.destination and replace(found.destination, thread=here.thread) == here):
+            self._check_reach(creator, creator.run, found)
         return found
 
-    def _check_url(self, maker: Creator, channel: str | None, to: str | None) -> None:
-        if not maker.in_person and (channel in (WEBHOOK, APPRISE) or is_url(to)):
+    def _check_url(self, creator: Creator, channel: str | None, to: str | None) -> None:
+        if not creator.in_person and (channel in (WEBHOOK, APPRISE) or is_url(to)):
             raise MadangError("Only the owner can send a job's results to a URL, with `madang cron add` or `edit`.")
 
-    def _check_reach(self, maker: Creator, run: Run, found: Recipient) -> None:
+    def _check_reach(self, creator: Creator, run: Run, found: Recipient) -> None:
         """A job may write only where its creator could."""
-        if not maker.authority.owner:
+        if not creator.authority.owner:
             raise MadangError("Only an owner's job may deliver to another chat. Leave out `delivery`.")
         if found.audience == OWNER_AUDIENCE:
             return
-        refusal = rights_of(self._config.current, run.session, maker.authority).refusal("message")
+        refusal = rights_of(self._config.current, run.session, creator.authority).refusal("message")
         if reason := refusal or next(iter(found.cautions), None):
             raise MadangError(f"The job may not deliver there. {reason}")
 
-    async def _with_alerts(self, job: Job, maker: Creator, old: Job | None) -> Job:
+    async def _with_alerts(self, job: Job, creator: Creator, old: Job | None) -> Job:
         alert = job.spec.failure_alert
         place = None
         if old and old.spec.failure_alert == alert:
             return job
         if alert and (alert.to or alert.channel):
-            if maker.run:
+            if creator.run:
                 raise MadangError("A job made in a chat alerts that chat. The owner can use `madang cron edit`.")
-            self._check_url(maker, WEBHOOK if alert.mode == "webhook" else alert.channel, alert.to)
+            self._check_url(creator, WEBHOOK if alert.mode == "webhook" else alert.channel, alert.to)
             place = await named_place(self._destinations, job.agent, alert)
         if alert and place and place.channel == WEBHOOK:
             await addresses_of(self._config.current, place.to)
@@ -162,12 +162,12 @@ class Preflight:
         spec = job.spec.model_copy(update={"failure_alert": alert})
         return replace(job, spec=spec, plan=replace(job.plan, alerts=place))
 
-    async def _check_session(self, config: Config, job: Job, maker: Creator) -> None:
+    async def _check_session(self, config: Config, job: Job, creator: Creator) -> None:
         session = session_of(job)
         authority = authority_of(config, job)
-        run = maker.run
+        run = creator.run
         shared = job.conversation if job.spec.session_target != "current" else None
-        if shared and run and shared != run.session and not maker.authority.owner:
+        if shared and run and shared != run.session and not creator.authority.owner:
             raise MadangError("Only an owner's job may use another session. Use `current` or `isolated`.")
         if shared == session and not await self._destinations.may_share(session, authority.audience):
             raise MadangError(f"{session} holds what this job's readers may not see. Use the session `isolated`.")
@@ -178,7 +178,7 @@ class Preflight:
         if run and sandbox_of(config, run.session, run.authority) and not sandbox_of(config, session, authority):
             raise MadangError(f"This chat is sandboxed and {session} is not. Use the session `isolated`.")
 
-    async def _approved(self, config: Config, job: Job, maker: Creator, old: Job | None) -> bool:
+    async def _approved(self, config: Config, job: Job, creator: Creator, old: Job | None) -> bool:
         """Nobody can be asked when it runs, so a command that needs approval gets it now."""
         payload = job.spec.payload
         run = planned_run(config, job)
@@ -195,12 +195,12 @@ class Preflight:
         )
         verdict = await self._shell.judge(run, command.command, allowlisted(config.env))
         needed = await self._shell.needs_approval(run, verdict)
-        if maker.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
+        if creator.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
             return True
         if not needed:
             return False
         assert verdict.question
-        if not maker.run:
+        if not creator.run:
             raise MadangError(
                 f"Its {job.kind} needs an owner's approval: {verdict.question.reason}. "
                 "Add the command to tools.exec.allowlist, or make the job with `madang cron add`."
@@ -209,7 +209,7 @@ class Preflight:
         if isinstance(payload, CommandPayload) and payload.input:
             text += f"\n# with this input:\n{payload.input}"
         place = f"{verdict.question.place}, unattended, {job.spec.schedule}"
-        await self._approvals.require(maker.run, Question("cron", text, place, verdict.question.reason, False))
+        await self._approvals.require(creator.run, Question("cron", text, place, verdict.question.reason, False))
         return True
 
 
@@ -228,9 +228,9 @@ def planned_run(config: Config, job: Job) -> Run:
     return Run("preflight", config.agent(job.agent), input, "", job.updated_at)
 
 
-def completed(config: Config, spec: JobSpec, maker: Creator, now: float, old: Job | None = None) -> JobSpec:
+def completed(config: Config, spec: JobSpec, creator: Creator, now: float, old: Job | None = None) -> JobSpec:
     """With every default written out, so that a later change of config cannot move the job."""
-    run = maker.run
+    run = creator.run
     named = SessionKey.parse(spec.session_key).agent if spec.session_key else None
     agent = config.agent(spec.agent_id or (run.agent.id if run else named)).id
     if run and agent != run.agent.id:
@@ -272,29 +272,29 @@ def _target(config: Config, agent: str, target: str) -> str:
     return "main" if rest == "main" else f"session:{rest}"
 
 
-def _inherited(config: Config, maker: Creator, old: Job | None) -> JobPlan:
+def _inherited(config: Config, creator: Creator, old: Job | None) -> JobPlan:
     """An edit never raises a job's rights: a guest's job stays the guest's, and an owner's falls to its editor's."""
-    run = maker.run
-    creator = _bounded(config, maker)
+    run = creator.run
+    authority = _bounded(config, creator)
     if old:
         if not run or not old.plan.creator.owner:
             return old.plan
-        limits = tuple(dict.fromkeys((*old.plan.creator.limits, *creator.limits)))
-        return replace(old.plan, creator=replace(creator, limits=limits))
+        limits = tuple(dict.fromkeys((*old.plan.creator.limits, *authority.limits)))
+        return replace(old.plan, creator=replace(authority, limits=limits))
     preferred = run.settings if run else {}
     chat = chat_of(run.input) if run else None
     return JobPlan(
-        creator, Recipient(None, creator.audience), chat, None, preferred.get("model"), preferred.get("thinking")
+        authority, Recipient(None, authority.audience), chat, None, preferred.get("model"), preferred.get("thinking")
     )
 
 
-def _bounded(config: Config, maker: Creator) -> Authority:
-    """The maker's authority, with the limits that only its model brought."""
-    if not (run := maker.run):
-        return maker.authority
-    authority = maker.authority
-    usual = rights_of(config, run.session, maker.authority).layers
-    for layer in rights_of(config, run.session, maker.authority, maker.model).layers:
+def _bounded(config: Config, creator: Creator) -> Authority:
+    """The creator's authority, with the limits that only its model brought."""
+    if not (run := creator.run):
+        return creator.authority
+    authority = creator.authority
+    usual = rights_of(config, run.session, creator.authority).layers
+    for layer in rights_of(config, run.session, creator.authority, creator.model).layers:
         if layer not in usual:
             authority = authority.narrowed(ToolLimit(f"{layer.setting} limited its creator", layer.allow, layer.deny))
     return replace(authority, origin="agent") if authority.origin in ("terminal", "api") else authority

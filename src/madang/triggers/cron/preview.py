@@ -40,17 +40,17 @@ class JobPreview:
 
     async def of(self, job: Job, input: Input, chat: Run | None = None) -> Json:
         """`input` is the one that the job would write now."""
-        around = self._previews
+        previews = self._previews
         config = self._previews.config.current
-        session = await around.store.sessions.get(input.session)
+        session = await previews.store.sessions.get(input.session)
         run = Run(
-            "preflight", config.agent(job.agent), input, "", around.clock.now(), session.settings if session else {}
+            "preflight", config.agent(job.agent), input, "", previews.clock.now(), session.settings if session else {}
         )
         warnings = [*job.plan.recipient.cautions]
         model = None
         if input.uses_model:
             try:
-                model = str(model_chain(input, run.settings.get("model"), around.models)[0])
+                model = str(model_chain(input, run.settings.get("model"), previews.models)[0])
             except MadangError as error:
                 warnings.append(f"It will fail until this is put right: {error}")
         if not config.cron.enabled:
@@ -60,7 +60,7 @@ class JobPreview:
         rights = rights_of(config, run.session, run.authority, model)
         names = []
         if job.kind in ("agentTurn", "script", "heartbeat"):
-            names = sorted({tool.name for source in around.extensions.tool_sources for tool in await source(run)})
+            names = sorted({tool.name for source in previews.extensions.tool_sources for tool in await source(run)})
         listed = getattr(job.spec.payload, "tools_allow", None) or ()
         warnings += [
             f"No tool that it has now is called {name}.{suggestion(name, names)}"
@@ -117,18 +117,18 @@ def _losses(config: Config, job: Job, run: Run, chat: Run | None, rights: Json) 
         yield "this conversation, except its last few messages" if current else "this conversation"
 
 
-def worded(job: Json, outlook: Json) -> str:
-    rights = outlook["rights"]
+def worded(job: Json, preview: Json) -> str:
+    rights = preview["rights"]
     lines = [
         f'Job {job["id"]}, "{job["name"]}", for {job["agentId"]}',
-        f"Next runs: {', '.join(outlook['nextRuns']) or 'none'}" + ("" if job["enabled"] else " (disabled)"),
-        f"Delivers to: {outlook['deliversTo']}",
-        f"Session: {outlook['sessionKey']}" + (f"; the result is added to {to}" if (to := outlook["addedTo"]) else ""),
-        f"Model: {outlook['model'] or 'none'}",
+        f"Next runs: {', '.join(preview['nextRuns']) or 'none'}" + ("" if job["enabled"] else " (disabled)"),
+        f"Delivers to: {preview['deliversTo']}",
+        f"Session: {preview['sessionKey']}" + (f"; the result is added to {to}" if (to := preview["addedTo"]) else ""),
+        f"Model: {preview['model'] or 'none'}",
     ]
     if job["payload"]["kind"] != "systemEvent":
         lines.append(f"Rights: {rights['standing']}, unattended; exec {rights['exec']}; sandbox {rights['sandbox']}")
     if rights["refused"]:
         lines.append(f"Refused tools: {', '.join(rights['refused'])}")
-    lines += [f"It will not have {loss}." for loss in outlook["loses"]]
-    return "\n".join(lines + [f"Warning: {warning}" for warning in outlook["warnings"]])
+    lines += [f"It will not have {loss}." for loss in preview["loses"]]
+    return "\n".join(lines + [f"Warning: {warning}" for warning in preview["warnings"]])

@@ -14,11 +14,11 @@ from madang.store import Store
 from madang.store.jobs import Effects, JobRun
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.builtin_jobs import BUILT_IN
+from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.job import ActiveRun, Job
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.retries import cause_of, next_try
 from madang.triggers.cron.schedule import At
-from madang.triggers.cron.waking import wake
 from madang.triggers.delivery.destinations import described
 from madang.triggers.unattended import REFUSED
 
@@ -44,7 +44,7 @@ class JobResultHandler:
         self._alerts = alerts
 
     async def settle(self, input: Input, result: Result) -> None:
-        """A settler, so it may be called again for the same run."""
+        """A completion handler, so it may be called again for the same run."""
         if not (job_id := input.data.get("job")):
             return
         outcome = result.outcome
@@ -135,7 +135,7 @@ class JobResultHandler:
             text = f"{job.title} works again." if run.status == "ok" and job.state.alert_open else ""
             if run.status == "ok":
                 events = tuple(event for event in job.state.events if event.key not in running.events)
-                if job.maker == BUILT_IN and job.state.problem:
+                if job.created_by == BUILT_IN and job.state.problem:
                     job = job.having(next_due=job.due_after(self._clock.now()) if job.spec.enabled else None)
                 job = job.having(errors=0, alert_open=False, events=events, problem=None, forbidden=None)
             job = job.disabled() if spent else job
@@ -158,11 +158,11 @@ class JobResultHandler:
             last_word += _quoted(job.spec.text)
         elif running.manual or due is None or cause in ("budget", "network"):
             pass  # a cap or a lost network costs nothing to meet, and passes by itself
-        elif job.maker == BUILT_IN and cause in _NEEDS_A_PERSON and errors >= PAUSE_AFTER:
+        elif job.created_by == BUILT_IN and cause in _NEEDS_A_PERSON and errors >= PAUSE_AFTER:
             paused = f"It is paused for {spelled(PAUSE_SECONDS)}, or until the config changes or the gateway restarts."
             last_word = "" if job.state.problem else paused
             job = job.having(next_due=max(due, job.due_after(now + PAUSE_SECONDS) or due), problem=paused)
-        elif job.maker != BUILT_IN and errors >= DISABLE_AFTER:
+        elif job.created_by != BUILT_IN and errors >= DISABLE_AFTER:
             last_word = f"It was disabled after {errors} failures in a row. `madang cron enable {job.id}` resumes it."
             job = job.disabled(last_word)
         elif due < now + backoff:

@@ -33,14 +33,14 @@ class JobRunner:
         self,
         config: LiveConfig,
         store: JobStore,
-        launcher: JobInputs,
+        inputs: JobInputs,
         heartbeats: Heartbeats,
         results: JobResultHandler,
         alerts: JobAlerts,
     ) -> None:
         self._config = config
         self._store = store
-        self._launcher = launcher
+        self._inputs = inputs
         self._heartbeats = heartbeats
         self._results = results
         self._alerts = alerts
@@ -74,7 +74,7 @@ class JobRunner:
         job = job.having(next_due=following)
         if state.running:
             return await self._skipped(job, running, Skip("its last run had not ended"))
-        skips = self._config.current.cron.skip_missed_jobs and not once and job.maker != BUILT_IN
+        skips = self._config.current.cron.skip_missed_jobs and not once and job.created_by != BUILT_IN
         if skips and due < up_since and next(job.spec.schedule.times(up_since - LATE_SECONDS, job.id), now + 1) > now:
             return await self._skipped(job, running, Skip("the gateway was down, and cron.skipMissedJobs is set"))
         return await self.start(job, running)
@@ -84,7 +84,7 @@ class JobRunner:
             asked = running.manual or job.state.woken or alone
             input = await self._heartbeats.input(job, running.source_id, running.since, asked=asked, alone=alone)
         else:
-            input = await self._launcher.input(job, running.source_id, running.since - running.due)
+            input = await self._inputs.input(job, running.source_id, running.since - running.due)
         return retried(job, running, input) if running.retries and isinstance(input, Input) else input
 
     async def start(self, job: Job, running: ActiveRun, *, alone: bool = False) -> JobChange:

@@ -107,7 +107,7 @@ class Expression(JobModel):
         return not _NICKNAMES.get(self.expr.lower(), self.expr).split()[-4].startswith(("*", "?"))
 
     def times(self, after: float, seed: str = "") -> Iterator[float]:
-        """A fixed time of day fires once when clocks go back, and just after the gap when they go forward."""
+        """A fixed time of day is due once when clocks go back, and just after the gap when they go forward."""
         fields = _NICKNAMES.get(self.expr.lower(), self.expr).replace("?", "*").split() or [""]
         shift = 0.0
         if self.stagger_ms:

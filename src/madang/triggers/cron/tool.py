@@ -41,27 +41,27 @@ def cron_tool(load: "Callable[[], Jobs]") -> Tool:
         jobs = load()
         run = ctx.run
         once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
-        maker = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
+        creator = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
         job_id = job_id or str(run.input.data.get("job", ""))
         _check_standing(run, action)
         if action == "list":
-            return _listed(jobs, await jobs.all(maker, agent=run.agent.id, limit=_LISTED + 1))
+            return _listed(jobs, await jobs.all(creator, agent=run.agent.id, limit=_LISTED + 1))
         if action in ("add", "update") and not job:
             raise ToolError(f"Give job: {_JOB}.")
         if action == "add":
-            return await _preview(jobs, await jobs.add(job or {}, maker, once=once), maker)
+            return await _preview(jobs, await jobs.add(job or {}, creator, once=once), creator)
         if not job_id:
             raise ToolError("Give jobId. The action `list` shows them.")
-        found = await jobs.get(job_id, maker)
+        found = await jobs.get(job_id, creator)
         if _is_unwatched(run) and found.id != run.input.data.get("job"):
             raise ToolError("A job may read or remove only itself.")
         match action:
             case "update":
-                return await _preview(jobs, await jobs.update(found.id, job or {}, maker), maker)
+                return await _preview(jobs, await jobs.update(found.id, job or {}, creator), creator)
             case "remove":
-                return f'Removed "{(await jobs.remove(found.id, maker)).spec.name}".'
+                return f'Removed "{(await jobs.remove(found.id, creator)).spec.name}".'
             case "run":
-                await jobs.run(found.id, maker, once=once)
+                await jobs.run(found.id, creator, once=once)
                 return "Started. Its result is delivered as usual."
         if found.plan.recipient.audience != run.authority.audience != OWNER_AUDIENCE:
             raise ToolError("This job's results are for other readers. Ask where they are delivered.")
@@ -90,10 +90,10 @@ def _check_standing(run: Run, action: Action) -> None:
         raise ToolError("A job may read or remove only itself.")
 
 
-async def _preview(jobs: "Jobs", job: "Job", maker: Creator) -> str:
+async def _preview(jobs: "Jobs", job: "Job", creator: Creator) -> str:
     from madang.triggers.cron.preview import worded
 
-    return worded(job.to_json(), await jobs.preview(job, maker))
+    return worded(job.to_json(), await jobs.preview(job, creator))
 
 
 def _listed(jobs: "Jobs", found: "list[Job]") -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ from madang.config.schema.hooks import Gmail, ImapAccount
 from madang.config.snapshot import Config
 from madang.core.errors import BusyError, MadangError, StorageError
 from madang.mail.imap import ImapRefusal
+from madang.system.backoff import backoff
 from madang.system.http import Http
 from madang.system.tasks import Background
 from madang.triggers.mailwatch.gmail_watch import NAME as GMAIL
@@ -20,7 +20,7 @@ from madang.triggers.mailwatch.imap_watch import ImapWatcher
 
 log = logging.getLogger(__name__)
 _ALERT_AFTER_FAILURES = 5
-_LONGEST_PAUSE_SECONDS = 300
+_LONGEST_PAUSE_SECONDS = 150
 # Providers lock an account that keeps trying a wrong password.
 _PAUSE_AFTER_REFUSAL_SECONDS = 900
 
@@ -115,7 +115,8 @@ async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
             problem = f"Something went wrong inside Madang: {error!r}"
             failures = failures + 1
         log.warning("hooks.%s: %s", handler.name, problem)
-        pause = min(2 ** min(failures, 10) if failures else 30, _LONGEST_PAUSE_SECONDS) * random.uniform(0.25, 0.5)
+        # A busy gateway is no failure, but needs time.
+        pause = backoff(failures or 5, first=1, longest=_LONGEST_PAUSE_SECONDS, jitter=0.5)
         again_at = handler.clock.now() + (_PAUSE_AFTER_REFUSAL_SECONDS if hopeless else pause)
         with suppress(StorageError):
             await handler.report("failed" if hopeless else "retrying", problem)

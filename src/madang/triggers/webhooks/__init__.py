@@ -1,1 +1,1 @@
-"""Webhooks, and the kind of run that they share with mail."""
+"""Webhooks: HTTP requests that start a run."""

@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from aiohttp import web
+from cachetools import LRUCache
 
 from madang.config.snapshot import Config
-from madang.core.caches import remember
 from madang.core.clock import Clock
 from madang.core.codec import dumps
 from madang.core.errors import MadangError
@@ -58,7 +58,7 @@ class WebhookAuth:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._failures: dict[str, deque[float]] = {}
+        self._failures: LRUCache[str, deque[float]] = LRUCache(_MAX_CALLERS)
         self._admitted: deque[float] = deque()
 
     def authenticate(self, request: web.Request, given: str, expected: str | None, setting: str) -> None:
@@ -68,7 +68,7 @@ class WebhookAuth:
             raise WebhookRefusal(429, "Too many requests from this address had a wrong token. Try later.", wait)
         if not same_secret(given, expected):
             failures.append(self._clock.now())
-            remember(self._failures, caller, failures, _MAX_CALLERS)
+            self._failures[caller] = failures
             raise WebhookRefusal(401, f"The token is missing or wrong. Send the one in {setting}.")
 
     def count(self, limit: int) -> None:
