@@ -33,13 +33,13 @@ def installed(monkeypatch):
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_without_a_korean_font_hangul_is_romanised(installed, form):
-    assert drawn(unicodedata.normalize(form, "메모 café.md")) == drawn("MeMo cafe.md")
+    assert drawn(unicodedata.normalize(form, "메모 café.md")) == drawn("memo cafe.md")
     assert drawn("메모.md") != drawn("일기.md")
 
 
 def test_the_korean_font_of_macos_is_given_the_hangul_itself(installed):
     installed.append("AppleSDGothicNeo.ttc")
-    assert drawn("메모.md") != drawn("MeMo.md")
+    assert drawn("메모.md") != drawn("memo.md")
     assert drawn(unicodedata.normalize("NFD", "메모.md")) == drawn("메모.md")
 
 

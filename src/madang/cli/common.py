@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import unicodedata
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
@@ -43,6 +42,14 @@ agent_option = click.option(
 session_option = click.option(
     "--session", metavar="NAME", help="A session's name or whole key. Default: the agent's main session."
 )
+
+
+class ListByDefault(click.Group):
+    """A command group that runs `list` when no subcommand is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = args and (args[0] in ctx.help_option_names or not args[0].startswith("-"))
+        return super().parse_args(ctx, args if named else ["list", *args])
 
 
 def coroutine(function: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
@@ -106,12 +113,9 @@ def when(moment: float | None) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from wcwidth import ljust, width
+
     lines = [list(header), *([printable(" ".join(str(cell).split())) for cell in row] for row in rows)]
-    widths = [max(_width(line[column]) for line in lines) for column in range(len(header))]
+    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-        click.echo("  ".join(cells).rstrip())
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+        click.echo("  ".join(map(ljust, line, widths)).rstrip())

@@ -1,18 +1,12 @@
 """The schema as a JSON Schema and as the reference page."""
 
-import ast
 import inspect
 import json
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
-from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
 
 from madang.config.schema.channels import PLUGIN_GROUP, channel_model
 from madang.config.schema.root import RootSettings
@@ -28,23 +22,11 @@ _Explained = dict[tuple[type, str], str]  # where each field was first listed
 _TYPES = {str: "text", bool: "boolean", int: "integer", float: "number"}
 
 
-class _WithMeanings(GenerateJsonSchema):
-    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        described = super().model_schema(schema)
-        section: type[BaseModel] = schema["cls"]
-        for key, info in fields_of(section).items():
-            if key in described.get("properties", {}) and (meaning := _meaning(section, info)):
-                described["properties"][key]["description"] = meaning
-        return described
-
-
 def json_schema() -> dict[str, Any]:
-    schema = RootSettings.model_json_schema(schema_generator=_WithMeanings)
+    schema = RootSettings.model_json_schema()
     channels = {}
     for name, section in _channels():
-        channels[name] = section.model_json_schema(
-            ref_template=f"#/$defs/{name}.{{model}}", schema_generator=_WithMeanings
-        )
+        channels[name] = section.model_json_schema(ref_template=f"#/$defs/{name}.{{model}}")
         schema["$defs"] |= {f"{name}.{title}": part for title, part in channels[name].pop("$defs", {}).items()}
     schema["properties"]["channels"]["properties"] = channels
     return schema | {"title": "Madang config"}
@@ -54,7 +36,7 @@ def markdown() -> str:
     page = [_INTRO]
     explained: _Explained = {}
     for key, info in sorted(fields_of(RootSettings).items()):
-        rows = _rows(key, RootSettings, info, explained)
+        rows = _rows(key, info, explained)
         page += [f"## {key}\n", "| Key | Type | Default | Meaning |", "|---|---|---|---|", *rows, ""]
     return "\n".join(page)
 
@@ -65,10 +47,10 @@ def _channels() -> Iterator[tuple[str, type[BaseModel]]]:
             yield name, section
 
 
-def _rows(key: str, section: type[BaseModel], info: FieldInfo, explained: _Explained) -> Iterator[str]:
+def _rows(key: str, info: FieldInfo, explained: _Explained) -> Iterator[str]:
     shape = shape_of(annotation_of(info))
-    if (meaning := _meaning(section, info)) or not shape.sections or shape.scalars:
-        yield _row(key, _type(shape), _default(info), meaning)
+    if info.description or not shape.sections or shape.scalars:
+        yield _row(key, _type(shape), _default(info), info.description or "")
     yield from _inside(key, shape, explained)
 
 
@@ -99,30 +81,13 @@ def _section(key: str, section: type[BaseModel], explained: _Explained) -> Itera
         notes = (f"{'The same keys' if whole else ', '.join(names)} as in `{at}`." for at, names in shared.items())
         yield _row(f"{key}.*", "", "", " ".join(notes))
     for name, info in own:
-        yield from _rows(f"{key}.{name}", section, info, explained)
+        yield from _rows(f"{key}.{name}", info, explained)
 
 
 def _declaration(section: type[BaseModel], info: FieldInfo) -> tuple[type, str]:
     """The class that declares the field, and the field's name there."""
     name = next(name for name, field in section.model_fields.items() if field is info)
     return next((base for base in section.__mro__ if name in inspect.get_annotations(base)), section), name
-
-
-def _meaning(section: type[BaseModel], info: FieldInfo) -> str:
-    owner, name = _declaration(section, info)
-    return info.description or _docstrings(owner).get(name, "")
-
-
-@cache
-def _docstrings(owner: type) -> dict[str, str]:
-    # Pydantic can read these itself, but does so at import, which more than doubles the cost of the schema at start.
-    found = {}
-    with suppress(OSError, TypeError, SyntaxError):  # a class made at run time has no source
-        for pair in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(owner)).body[0])):
-            match pair:
-                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[name] = " ".join(text.split())
-    return found
 
 
 def _type(shape: ValueShape) -> str:

@@ -6,6 +6,8 @@ from collections import deque
 from contextlib import nullcontext
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice, Retrying
 from madang.core.messages import AssistantMessage, Usage
@@ -31,7 +33,7 @@ class WireCaller:
 
     def __init__(self) -> None:
         self._wires: dict[str, Wire] = {}
-        self._learned: dict[tuple[str, str], frozenset[str]] = {}
+        self._learned: LRUCache[tuple[str, str], frozenset[str]] = LRUCache(_MAX_REMEMBERED)
         self._truncating: deque[str] = deque(maxlen=_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
 
@@ -61,7 +63,7 @@ class WireCaller:
             self._refused.add(str(call.model), quirk, request)
             if quirk.notice:
                 emit(Notice(quirk.notice.format(model=call.model)))
-            if quirk.lasting and len(self._learned) < _MAX_REMEMBERED:
+            if quirk.lasting:
                 self._learned[server] = self._learned.get(server, frozenset()) | {quirk.name}
         return reply
 

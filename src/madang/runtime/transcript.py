@@ -1,9 +1,10 @@
 """A session's live window in memory, kept in step with the store."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+
+from cachetools import LRUCache
 
 from madang.agent.history import Paired, to_messages
 from madang.agent.steps import is_answer, next_step
@@ -50,22 +51,22 @@ class TranscriptCache:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._kept: OrderedDict[SessionKey, tuple[int, int, CachedTranscript]] = OrderedDict()
-        self._bytes = 0
+        self._kept: LRUCache[SessionKey, tuple[int, int, CachedTranscript]] = LRUCache(_CACHED_BYTES, _weight)
 
     async def take(self, claim: Claim) -> CachedTranscript:
         session = claim.session
         epoch, next_seq, window = self._kept.pop(session.key, (None, None, CachedTranscript()))
-        self._bytes -= window.size
         if (epoch, next_seq) == (claim.epoch - 1, session.next_seq):  # nobody else has written since
             return window
         return CachedTranscript(await self._store.sessions.window(session.key) if session.next_seq else ())
 
     def give_back(self, claim: Claim, window: CachedTranscript) -> None:
         self._kept[claim.session.key] = claim.epoch, claim.session.next_seq, window
-        self._bytes += window.size
-        while len(self._kept) > 1 and (len(self._kept) > _CACHED_SESSIONS or self._bytes > _CACHED_BYTES):
-            self._bytes -= self._kept.popitem(last=False)[1][2].size
+
+
+def _weight(kept: tuple[int, int, CachedTranscript]) -> int:
+    """The floor bounds the number of sessions. The ceiling lets a very long one stay, alone."""
+    return min(max(kept[2].size, _CACHED_BYTES // _CACHED_SESSIONS), _CACHED_BYTES)
 
 
 @dataclass(slots=True)

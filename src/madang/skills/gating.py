@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from madang.config.keys import value_at
+from madang.config.keys import texts_in, value_at
 from madang.config.schema.skills import SkillEntry
 from madang.config.snapshot import Config
 from madang.core.identity import ToolLimit
@@ -112,7 +112,7 @@ class SkillGate:
 
     @cached_property
     def _configured(self) -> set[str]:
-        return {word for text in _texts(self._config.data) for word in (text, *text.split())}
+        return {word for _, text in texts_in(self._config.data) for word in (text.strip(), *text.split())}
 
 
 def _key_variable(skill: Skill) -> str:
@@ -124,11 +124,3 @@ def _listed(skill: Skill, patterns: tuple[str, ...] | None) -> bool:
         return True
     names = {folded(skill.name), folded(skill.key), folded(skill.folder.name)}
     return any(fnmatchcase(name, pattern) for pattern in map(folded, patterns) for name in names)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value.strip()
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)

@@ -1,10 +1,10 @@
-"""Gives each agent its current shelf. What has not changed since the last turn is not built again."""
+"""Gives each agent its current skills. What has not changed since the last turn is not built again."""
 
 import logging
 import os
+import shutil
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,14 +15,13 @@ from madang.config.sources import ConfigSources
 from madang.skills.discovery import Scan, SkillRoot, named_folders, roots_of
 from madang.skills.gating import SkillGate
 from madang.skills.skill_set import SkillSet
-from madang.system.stamps import Stamp, settled_stamp, stamp_of
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class _Known:
-    """What an agent's last shelf was made from."""
+    """What an agent's last skill set was made from."""
 
     config: Config
     named: list[Sequence[Path]]
@@ -42,7 +41,6 @@ class SkillRegistry:
         self._lock = threading.Lock()
         self._agents: dict[str, _Known] = {}
         self._scans: dict[SkillRoot, Scan] = {}
-        self._listings: dict[str, tuple[Stamp, frozenset[str]]] = {}
 
     def skill_set(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
         """Blocks on the disk. `program_folders` come before PATH."""
@@ -58,7 +56,8 @@ class SkillRegistry:
                 known.env_files = sources
                 known.own_env = read_agent_dotenv(config, agent_id, sources, ConfigReport())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
-            programs = self._installed(known.wanted, [*map(str, program_folders), *path.split(os.pathsep)])
+            path = os.pathsep.join([*map(str, program_folders), path])
+            programs = frozenset(name for name in known.wanted if shutil.which(name, path=path))
             if known.skill_set is None or known.inputs != (scans, programs, known.own_env):
                 skill_set = SkillSet(
                     scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id)
@@ -69,7 +68,7 @@ class SkillRegistry:
             return known.skill_set
 
     def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
-        """The last shelf, if a few stats show that it still stands. It never waits for another thread."""
+        """The last skill set, if a few stats show that it still stands. It never waits for another thread."""
         if not self._lock.acquire(blocking=False):
             return None
         try:
@@ -90,7 +89,6 @@ class SkillRegistry:
             self._agents = {agent: it for agent, it in self._agents.items() if agent in config.agent_ids}
             used = {root for it in self._agents.values() for root in it.roots}
             self._scans = {root: scan for root, scan in self._scans.items() if root in used}
-            self._listings.clear()
         return known
 
     def _scan(self, root: SkillRoot) -> Scan:
@@ -98,22 +96,6 @@ class SkillRegistry:
         if scan is None or not scan.is_current():
             scan = self._scans[root] = Scan(root, scan)
         return scan
-
-    def _installed(self, wanted: frozenset[str], folders: Sequence[str]) -> frozenset[str]:
-        if not wanted:
-            return wanted
-        places = [(name, f"{folder}/{name}") for folder in folders for name in wanted & self._listing(folder)]
-        places += [(name, name) for name in wanted if name.startswith("/")]
-        return frozenset(name for name, place in places if "\0" not in place and os.access(place, os.X_OK))
-
-    def _listing(self, folder: str) -> frozenset[str]:
-        if folder not in self._listings or self._listings[folder][0] != stamp_of(folder):
-            now = settled_stamp(folder)
-            names = frozenset[str]()
-            with suppress(OSError), os.scandir(folder) as entries:
-                names = frozenset(entry.name for entry in entries if not entry.is_dir())
-            self._listings[folder] = now, names
-        return self._listings[folder][1]
 
 
 def _budget(config: Config, agent_id: str) -> int:

@@ -1,6 +1,7 @@
 """The process's one HTTP client, and the checks on what arrives: a body's size and a caller's secret."""
 
 import hmac
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from madang.core.codec import storable
@@ -9,7 +10,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 
-class Http:
+class Http(AbstractAsyncContextManager["Http"]):
     """Calling it gives the shared session, which has no deadline of its own: give each request one."""
 
     def __init__(self) -> None:
@@ -29,6 +30,9 @@ class Http:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
 
 async def read_up_to(stream: "aiohttp.StreamReader", limit: int) -> tuple[bytes, bool]:

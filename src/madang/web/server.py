@@ -123,7 +123,7 @@ def build_app(
         return await handler(request)
 
     @web.middleware
-    async def front_door(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await dispatch(request, handler)
         except web.HTTPRequestEntityTooLarge:
@@ -137,7 +137,7 @@ def build_app(
         except ConnectionError:
             return web.Response(status=499)  # the caller has gone
 
-    app = web.Application(middlewares=[front_door], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[errors_as_json], client_max_size=MAX_BODY_BYTES)
     unguarded = set(app.add_routes([web.get("/healthz", _healthz), *open_routes]))
     unguarded |= {route for known in unguarded for route in known.resource or () if route.method == "HEAD"}
     app.add_routes(routes)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from wcwidth import wrap
 
 from madang.agent.context.report import ContextItem, ContextReport
+from madang.core.hangul import romanised
 
 if TYPE_CHECKING:
     from PIL import ImageDraw, ImageFont
@@ -92,7 +93,9 @@ def treemap(report: ContextReport) -> bytes:
     for items, area in zip(groups.values(), areas, strict=True):
         for item, box in zip(items, tiles([item.tokens for item in items], area), strict=True):
             name = unicodedata.normalize("NFC", item.name)  # macOS stores Hangul letter by letter
-            _draw_tile(draw, item, name if korean else _romanised(name), box)
+            if not korean:  # Pillow's own font has little but ASCII
+                name = romanised(name).encode("ascii", "backslashreplace").decode()
+            _draw_tile(draw, item, name, box)
     file = io.BytesIO()
     image.save(file, "PNG")
     return file.getvalue()
@@ -122,10 +125,3 @@ def _korean_font() -> "ImageFont.FreeTypeFont | None":
         with suppress(OSError):
             return ImageFont.truetype(name, _FONT_SIZE)
     return None
-
-
-def _romanised(name: str) -> str:
-    """For Pillow's own font, which has little but ASCII. Unicode names each Hangul syllable by its sound."""
-    sounds = (unicodedata.name(char).split()[-1].title() if "가" <= char <= "힣" else char for char in name)
-    letters = (char for char in unicodedata.normalize("NFKD", "".join(sounds)) if not unicodedata.combining(char))
-    return "".join(letters).encode("ascii", "backslashreplace").decode()

@@ -2,7 +2,11 @@
 
 import click
 
+from madang.cli.acp_server import serve
+from madang.cli.client import gateway_link, ready_config
 from madang.cli.common import agent_option, coroutine
+from madang.cli.logs import start_logging
+from madang.runtime.routing import route_direct
 
 
 @click.command("acp", help=__doc__)
@@ -10,11 +14,6 @@ from madang.cli.common import agent_option, coroutine
 @click.option("--session", metavar="NAME", help="Join this session, such as main. Default: a new one for each thread.")
 @coroutine
 async def command(agent_id: str | None, session: str | None) -> None:
-    from madang.cli.acp_server import serve
-    from madang.cli.client import gateway_link, ready_config
-    from madang.cli.logs import start_logging
-    from madang.runtime.routing import route_direct
-
     config = await ready_config()
     key = route_direct(config, agent_id, session, matched_by="explicit").session
     start_logging(config.home, console=False)

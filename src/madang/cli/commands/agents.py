@@ -11,7 +11,7 @@ import click
 from madang.app.starter_files import ensure_workspace
 from madang.backends.descriptors import acp_settings, runtime_model
 from madang.channels.policy.settings import configured
-from madang.cli.common import checked_config, coroutine, json_option, print_json, stored_state, tell
+from madang.cli.common import ListByDefault, checked_config, coroutine, json_option, print_json, stored_state, tell
 from madang.cli.terminal import coloured
 from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
@@ -27,13 +27,7 @@ from madang.personas.tmux.rooms import CHANNEL, room_of
 
 _BIND_HELP = "CHANNEL[:ACCOUNT] or tmux:SESSION. May be repeated."
 
-
-@click.group("agents", help=__doc__, invoke_without_command=True)
-@json_option
-@click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_agents, as_json=as_json)
+command = ListByDefault("agents", help=__doc__)
 
 
 @command.command("list")

@@ -6,19 +6,12 @@ import time
 import click
 
 from madang.cli.client import running_gateway
-from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
 from madang.core.errors import MadangError
 from madang.permissions.approvals import CONFIRMATIONS, visible
 from madang.store.approvals import ApprovalStore, Decision
 
-
-@click.group(invoke_without_command=True)
-@json_option
-@click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
-    """List and answer the questions that agents have put to the owner."""
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(pending, as_json=as_json)
+command = ListByDefault("approvals", help=__doc__)
 
 
 @command.command("list")

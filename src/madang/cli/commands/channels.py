@@ -27,10 +27,7 @@ from madang.config.schema.channels import PLUGIN_GROUP
 from madang.ops.onboard.accounts import add_account, may_be_shown
 from madang.system import plugins
 
-
-@click.group("channels")
-def command() -> None:
-    """Add chat accounts, and see how they are doing."""
+command = click.Group("channels", help=__doc__)
 
 
 @command.command("list")

@@ -23,10 +23,7 @@ from madang.system.files import decode_exact, read_stdin
 _ABSENT: Any = object()
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9]\d{0,30})(\.\d{1,4})?|[\[{\"'].*", re.DOTALL)
 
-
-@click.group(help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("config", help=__doc__)
 
 
 @command.command()

@@ -6,10 +6,7 @@ from madang.cli.common import coroutine, gateway_is_up, json_option, print_json,
 from madang.permissions.approvals import visible
 from madang.triggers.status import lifecycle_status, mail_status, webhook_status
 
-
-@click.group()
-def command() -> None:
-    """Show the lifecycle hooks, and the state of webhooks and mail triggers."""
+command = click.Group("hooks", help=__doc__)
 
 
 @command.command("list")

@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 
 _LISTED_SESSIONS = 10
 
-
-@click.group("import", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("import", help=__doc__)
 
 
 @command.command()

@@ -15,10 +15,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.models.detect import setup_help
 
-
-@click.group("models", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("models", help=__doc__)
 
 
 async def _ask(method: str, path: str, **query: object) -> Any:

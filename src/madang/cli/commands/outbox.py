@@ -8,10 +8,7 @@ from madang.runtime.explain import delivery_json
 
 _MOST = 10_000
 
-
-@click.group("outbox", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("outbox", help=__doc__)
 
 
 @command.command("list")

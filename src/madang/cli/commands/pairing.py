@@ -12,10 +12,7 @@ from madang.core.clock import SystemClock
 from madang.core.identity import Sender
 from madang.runtime.owners import is_owner, owners
 
-
-@click.group("pairing")
-def command() -> None:
-    """Admit people who wrote to a bot and were given a code."""
+command = click.Group("pairing", help=__doc__)
 
 
 @command.command("list")

@@ -9,7 +9,16 @@ from pathlib import Path
 
 import click
 
-from madang.cli.common import agent_option, coroutine, current_config, json_option, print_json, print_table, tell
+from madang.cli.common import (
+    ListByDefault,
+    agent_option,
+    coroutine,
+    current_config,
+    json_option,
+    print_json,
+    print_table,
+    tell,
+)
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
@@ -33,13 +42,7 @@ global_option = click.option(
 yes_option = click.option("--yes", "-y", is_flag=True, help="Accept what verification finds.")
 pick_option = click.option("--skill", "pick", metavar="NAME", help="Which one, if the source holds several.")
 
-
-@click.group(invoke_without_command=True)
-@click.pass_context
-def command(ctx: click.Context) -> None:
-    """List, check, search, install and verify skills."""
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(list_)
+command = ListByDefault("skills", help=__doc__)
 
 
 @command.command("list")
@@ -264,11 +267,8 @@ def _installer(config: Config, agent_id: str | None, shared: bool) -> Installer:
 
 @asynccontextmanager
 async def _hub(config: Config) -> AsyncIterator[ClawHub]:
-    http = Http()
-    try:
+    async with Http() as http:
         yield ClawHub(http, config.env)
-    finally:
-        await http.close()
 
 
 def _findings(fetched: FetchedSkill) -> list[SkillFinding]:

@@ -15,10 +15,7 @@ from madang.store.transfer import copy_to_postgres
 
 _BLANK_BYTES = 4096  # the header alone
 
-
-@click.group("storage", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("storage", help=__doc__)
 
 
 @command.command()

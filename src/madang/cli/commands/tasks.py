@@ -5,21 +5,14 @@ from collections.abc import Iterable, Sequence
 import click
 
 from madang.cli.client import running_gateway
-from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.permissions.approvals import visible
 from madang.tasks import STATES, TaskLedger
 
-
-@click.group(invoke_without_command=True)
-@json_option
-@click.pass_context
-def command(ctx: click.Context, as_json: bool) -> None:
-    """List, show and cancel background work: jobs, webhooks, mail, flows and sub-agents."""
-    if ctx.invoked_subcommand is None:
-        ctx.invoke(recent, as_json=as_json)
+command = ListByDefault("tasks", help=__doc__)
 
 
 @command.command("list")

@@ -15,10 +15,7 @@ from madang.system.files import decode_text, read_stdin
 
 _agents = click.argument("agents", nargs=-1, metavar="[AGENT]...")
 
-
-@click.group("tmux", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("tmux", help=__doc__)
 
 
 def _rooms(config: Config, agents: tuple[str, ...]) -> list[RoomPlan]:

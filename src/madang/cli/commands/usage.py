@@ -9,14 +9,13 @@ from madang.spending.ledger import SpendingLedger
 from madang.spending.report import BREAKDOWNS, cost_text, spending_report
 
 
-@click.command()
+@click.command("usage", help=__doc__)
 @click.option("--days", type=click.IntRange(1, 3660), default=30, show_default=True, help="Today and the days before.")
 @click.option("--agent", "agent_id", metavar="ID", help="One agent alone.")
 @click.option("--by", type=click.Choice(list(BREAKDOWNS)), multiple=True, help="Print this breakdown alone.")
 @json_option
 @coroutine
 async def command(days: int, agent_id: str | None, by: tuple[str, ...], as_json: bool) -> None:
-    """Show spending by agent, model, trigger and day, against the caps."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
         report = await spending_report(config, SpendingLedger(store.db), time.time(), days, agent)

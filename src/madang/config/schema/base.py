@@ -16,6 +16,7 @@ class ConfigSection(BaseModel):
         extra="ignore",
         frozen=True,
         defer_build=True,
+        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
     )
 

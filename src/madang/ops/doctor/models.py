@@ -1,8 +1,8 @@
 """Whether each agent's models could be called: keys for an API, the program and its login for a CLI."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from subprocess import DEVNULL
@@ -33,7 +33,10 @@ async def check_models(config: Config, agents: Iterable[str], *, probe: bool = F
     """`probe` also sends each API model one short request."""
     found: list[Finding] = []
     programs = _Programs(config)
-    async with _pool(config) as pool:
+    async with Http() as http:
+        pool = ModelPool(LiveConfig(config), http, SystemClock())
+        pool.backend_resolvers.append(partial(descriptors.resolve, config))
+        pool.overrides.append(partial(descriptors.runtime_model, config))
         for agent in agents:
             chain = await ModelReport(pool, config, agent).status(probe=probe)
             if not chain:
@@ -61,18 +64,6 @@ def _unusable(config: Config, agent: str, model: str, problem: str, *, probed: b
         message = f"{agent} cannot use {model} with this shell's variables. `madang models status` asks the gateway."
         return Finding("model.unusable", "warning", message, problem)
     return Finding("model.unusable", "error", f"{agent} cannot use {model}.", problem)
-
-
-@asynccontextmanager
-async def _pool(config: Config) -> AsyncIterator[ModelPool]:
-    http = Http()
-    pool = ModelPool(LiveConfig(config), http, SystemClock())
-    pool.backend_resolvers.append(partial(descriptors.resolve, config))
-    pool.overrides.append(partial(descriptors.runtime_model, config))
-    try:
-        yield pool
-    finally:
-        await http.close()
 
 
 class _Programs:

@@ -3,8 +3,6 @@
 OpenClaw drops such letters, so "비서" and "코치" are both `default` there, and a binding for one also takes the other.
 """
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 
@@ -14,11 +12,10 @@ from madang.channels.policy.settings import manifest_of
 from madang.config.keys import loses_letters, normal_id, table_at
 from madang.core.codec import Json, short_hash
 from madang.core.errors import MadangError
+from madang.core.hangul import romanised
 from madang.system.spellings import folded_name
 
 _NO_CHANNEL = ("none", "last", "owner")  # what a delivery has in place of one
-# Unicode names each Hangul syllable by its sound.
-_SYLLABLE = "HANGUL SYLLABLE "
 
 
 class AccountIds:
@@ -39,7 +36,7 @@ class AccountIds:
         chosen = {}
         for name in sorted(renamed, key=lambda name: name not in earlier):
             theirs = normal_id(name, "default")
-            spelled = _spelled(name)
+            spelled = normal_id(romanised(_plain(name)))
             wishes = (
                 earlier.get(name),
                 theirs if sharing[theirs] == 1 else None,
@@ -74,18 +71,6 @@ def ids_in(channel: str, keys: Json, env: Mapping[str, str]) -> set[str]:
 
 def _plain(name: str) -> str:
     return folded_name(name.strip())
-
-
-def _spelled(name: str) -> str:
-    """In Latin letters, as far as it is Hangul or has accents: "비서" is biseo."""
-
-    def letters(char: str) -> str:
-        sound = unicodedata.name(char, "")
-        if sound.startswith(_SYLLABLE):
-            return sound.removeprefix(_SYLLABLE).replace("C", "CH")
-        return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", char))
-
-    return normal_id("".join(map(letters, _plain(name))))
 
 
 def _has_own_bot(channel: str, keys: Json, env: Mapping[str, str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from madang.config.editing.spans import with_key, with_value, without_value
 from madang.config.json5 import read_json5
-from madang.config.keys import KeyPath, loses_letters, normal_id, parse_key, show_key, table_at, value_at
+from madang.config.keys import KeyPath, loses_letters, normal_id, parse_key, show_key, table_at, texts_in, value_at
 from madang.config.loading.references import VARIABLE
 from madang.config.openclaw.vocabulary import OPENCLAW_ROOT_KEYS
 from madang.config.report import ConfigReport
@@ -112,7 +112,7 @@ class Translation:
             move.report.notes.append(f"These keys follow the accounts' new ids: {', '.join(followed)}.")
 
     def _follow_accounts(self) -> Iterator[str]:
-        for key, name in list(_texts(self.data)):
+        for key, name in list(texts_in(self.data)):
             if key[-1] in ("accountId", "defaultAccount"):
                 beside = table_at(self.data, *key[:-1])
                 channel = key[1] if key[0] == "channels" else beside.get("channel") or beside.get("target")
@@ -201,18 +201,10 @@ class Translation:
     def _move_paths(self) -> None:
         source = self._move.source
         user = self._env.get("HOME")
-        for key, text in list(_texts(self.data)):
+        for key, text in list(texts_in(self.data)):
             inner = source.within(text)
             if inner is None or not inner.parts or key[0] == "plugins" or not os.path.lexists(source.root / inner):
                 continue
             target = self._move.home.path / inner
             self.companions[source.root / inner] = target
             self.set(key, str("~" / target.relative_to(user) if user and target.is_relative_to(user) else target))
-
-
-def _texts(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(item, (*path, key))
