@@ -54,7 +54,7 @@ def test_set_says_when_a_key_has_no_effect(files):
 def test_schema_uses_the_keys_of_the_file(files):
     schema = json.loads(files.run("config", "schema").stdout)
     assert {"agents", "bindings", "env"} <= schema["properties"].keys()
-    assert "direct messages" in schema["$defs"]["Sessions"]["properties"]["dmScope"]["description"]
+    assert "direct messages" in schema["$defs"]["SessionSettings"]["properties"]["dmScope"]["description"]
 
 
 def test_route_prints_the_decision(files):

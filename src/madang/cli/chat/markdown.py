@@ -79,7 +79,7 @@ class _Item(ListItem):
 
     def on_leave(self, context: MarkdownContext) -> None:
         super().on_leave(context)
-        if not list(self.elements):
+        if not list(self.elements):  # type: ignore[call-overload]  # rich mistypes its __iter__
             self.elements.append(Text())
 
 
