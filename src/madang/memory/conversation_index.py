@@ -1,6 +1,6 @@
-"""An agent's index of conversations: a shelf for each audience, and on it a document for each page of a session.
+"""An agent's index of conversations: a collection for each audience, with a document for each page of a session.
 
-A shelf may be far too large to list, so it is filled in short steps and looked up on disk. Everything here blocks.
+There may be far too many to list, so they are added in short steps and looked up on disk. Everything here blocks.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _READ_AT_ONCE = 20
 _CLEARED_AT_ONCE = 400
 _WORDING = 2  # of a page's text. It is kept with the zone, as a change of either means indexing afresh
 _PAGE_NAME = "substr(name, 12)"  # a document is named "DATE SESSION #NUMBER"
-# A shelf's progress commits with its documents, and is lost with them.
+# An audience's progress commits with its documents, and is lost with them.
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS progress (
     shelf TEXT PRIMARY KEY, zone TEXT, bookmark TEXT, documents INTEGER, units INTEGER, chars INTEGER);
@@ -44,7 +44,7 @@ class ConversationIndexer:
     """Brings the index of conversations up to date."""
 
     index: Index
-    shelf: str
+    audience: str
     zone: tzinfo
     pages: Pages
     text_of: Callable[[Sequence[StoredEntry]], str]
@@ -61,20 +61,20 @@ class ConversationIndexer:
                 return None
             db.execute("BEGIN")  # the snapshot starts under the lock, before another run's search can change it
             sql = "SELECT documents, units, chars FROM progress WHERE shelf = ?"
-            [(documents, units, chars)] = db.execute(sql, (self.shelf,)).fetchall()
-        return _ShelfView(db, _Documents(db, self.shelf, documents), units, chars, shelf=self.shelf)
+            [(documents, units, chars)] = db.execute(sql, (self.audience,)).fetchall()
+        return _AudienceView(db, _Documents(db, self.audience, documents), units, chars, audience=self.audience)
 
     def _step(self, db: sqlite3.Connection) -> bool:
-        ours = (self.shelf, f"{self.zone} {_WORDING}")
+        ours = (self.audience, f"{self.zone} {_WORDING}")
         saved = db.execute("SELECT bookmark FROM progress WHERE shelf = ? AND zone = ?", ours).fetchall()
         changed = self._wait(self.pages.changed_since(json.loads(saved[0][0]) if saved else None))
         bookmark = json.dumps(changed.bookmark)
         if changed.afresh:
-            db.execute("DELETE FROM progress WHERE shelf = ?", (self.shelf,))
+            db.execute("DELETE FROM progress WHERE shelf = ?", (self.audience,))
             sql = "SELECT name FROM documents WHERE shelf = ? LIMIT ?"
-            left = db.execute(sql, (self.shelf, _CLEARED_AT_ONCE)).fetchall()
+            left = db.execute(sql, (self.audience, _CLEARED_AT_ONCE)).fetchall()
             for (name,) in left:
-                replace_document(db, self.shelf, name, None, None)
+                replace_document(db, self.audience, name, None, None)
             if not left:
                 db.execute("INSERT INTO progress VALUES (?, ?, ?, 0, 0, 0)", (*ours, bookmark))
             return False
@@ -84,7 +84,7 @@ class ConversationIndexer:
         db.execute(
             "UPDATE progress SET bookmark = ?, documents = documents + ?, units = units + ?, chars = chars + ?"
             " WHERE shelf = ?",
-            (bookmark, *growth, self.shelf),
+            (bookmark, *growth, self.audience),
         )
         return not changed.more
 
@@ -94,20 +94,20 @@ class ConversationIndexer:
             for page in self._wait(self.pages.listed(starts))
         }
         for name in held.keys() - named.keys():
-            replace_document(db, self.shelf, name, None, None)
+            replace_document(db, self.audience, name, None, None)
         stamps = {name: hash((page.count, page.started_at, page.last)) for name, page in named.items()}
         stale = sorted(name for name in named if name not in held or held[name].stamp != stamps[name])
         for start in range(0, len(stale), _READ_AT_ONCE):
             names = stale[start : start + _READ_AT_ONCE]
             for name, stored in zip(names, self._wait(self.pages.read([named[it] for it in names])), strict=True):
-                replace_document(db, self.shelf, name, stamps[name], self.text_of(stored))
+                replace_document(db, self.audience, name, stamps[name], self.text_of(stored))
 
     def _held(self, db: sqlite3.Connection, starts: Mapping[str, int]) -> dict[str, _Held]:
         """The documents for each session's pages from that number on."""
         sql = f"SELECT name, stamp, units, chars FROM documents WHERE shelf = ? AND {_PAGE_NAME} BETWEEN ? AND ?"
         held = {}
         for session, first in starts.items():
-            for name, *facts in db.execute(sql, (self.shelf, f"{session} #0", f"{session} #:")):
+            for name, *facts in db.execute(sql, (self.audience, f"{session} #0", f"{session} #:")):
                 start, _, number = name.rpartition(" #")
                 if start.partition(" ")[2] == session and int(number) > first:
                     held[name] = _Held(*facts)
@@ -122,7 +122,7 @@ def unerased(db: sqlite3.Connection, rewrite: int) -> list[str] | None:
     db.executescript(_SCHEMA)
     if db.execute("SELECT COALESCE(MAX(rewrite), 0) FROM erased").fetchall() == [(rewrite,)]:
         return None
-    return [shelf for (shelf,) in db.execute("SELECT DISTINCT shelf FROM documents")]
+    return [audience for (audience,) in db.execute("SELECT DISTINCT shelf FROM documents")]
 
 
 def compact(db: sqlite3.Connection, index: Index, rewrite: int) -> None:
@@ -142,41 +142,41 @@ def _sums(held: Mapping[str, _Held]) -> tuple[int, int, int]:
 
 
 class _Documents(Mapping[int, IndexDocument]):
-    def __init__(self, db: sqlite3.Connection, shelf: str, count: int) -> None:
+    def __init__(self, db: sqlite3.Connection, audience: str, count: int) -> None:
         self._db = db
-        self._shelf = shelf
+        self._audience = audience
         self._count = count
 
     def __getitem__(self, number: int) -> IndexDocument:
         sql = "SELECT name, units FROM documents WHERE id = ? AND shelf = ?"
-        if not (row := self._db.execute(sql, (number, self._shelf)).fetchone()):
+        if not (row := self._db.execute(sql, (number, self._audience)).fetchone()):
             raise KeyError(number)
         return IndexDocument(row[0], row[1], day_of(row[0]))
 
     def __iter__(self) -> Iterator[int]:
-        return (number for (number,) in self._db.execute("SELECT id FROM documents WHERE shelf = ?", (self._shelf,)))
+        return (number for (number,) in self._db.execute("SELECT id FROM documents WHERE shelf = ?", (self._audience,)))
 
     def __len__(self) -> int:
         return self._count
 
 
 @dataclass(slots=True, kw_only=True)
-class _ShelfView(IndexView):
-    shelf: str
+class _AudienceView(IndexView):
+    audience: str
 
     def holding(self, term: str) -> list[int]:
         sql = (
             "SELECT json_group_array(postings.rowid) FROM postings CROSS JOIN documents"
             f" ON documents.id = postings.rowid >> {PLACE_BITS} WHERE postings MATCH ? AND shelf = ?"
         )
-        return list(json.loads(self.db.execute(sql, (f'"{term}"', self.shelf)).fetchone()[0]))
+        return list(json.loads(self.db.execute(sql, (f'"{term}"', self.audience)).fetchone()[0]))
 
     def written(self, nearness: Callable[[date], float]) -> Iterator[tuple[int, float]]:
         """Names start with their day, so this jumps from one day to the next."""
         following = "SELECT MIN(name) FROM documents WHERE shelf = ? AND name > ?"
         end = ""
-        while name := self.db.execute(following, (self.shelf, end)).fetchone()[0]:
+        while name := self.db.execute(following, (self.audience, end)).fetchone()[0]:
             end = name[:10] + AFTER_ANY_TEXT
             if (day := day_of(name)) and (near := nearness(day)):
                 sql = "SELECT id FROM documents WHERE shelf = ? AND name >= ? AND name < ?"
-                yield from ((number, near) for (number,) in self.db.execute(sql, (self.shelf, name, end)))
+                yield from ((number, near) for (number,) in self.db.execute(sql, (self.audience, name, end)))

@@ -54,20 +54,20 @@ class Conversations:
     async def __aexit__(self, *_: object) -> None:
         await self._background.close()
 
-    async def search(self, reader: MemoryScope, query: str, except_run: str) -> list[Passage]:
+    async def search(self, scope: MemoryScope, query: str, except_run: str) -> list[Passage]:
         """Only what was said before this very audience: a team shares its notes, never its conversations."""
-        budget = search_settings(reader.config, reader.agent_id).query.max_chars
+        budget = search_settings(scope.config, scope.agent_id).query.max_chars
 
         def look(view: IndexView) -> list[Passage]:
-            return passages(view, ranked(view, storable(query), today(reader, self._clock), budget), budget)
+            return passages(view, ranked(view, storable(query), today(scope, self._clock), budget), budget)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._caught_up(reader, look, except_run)
-        if (shelf := (reader.agent_id, reader.audience)) not in self._unfinished:
-            self._unfinished.add(shelf)
-            task = self._background.start(self._caught_up(reader, _nothing), "index past conversations")
-            task.add_done_callback(lambda _: self._unfinished.remove(shelf))
+                return await self._caught_up(scope, look, except_run)
+        if (key := (scope.agent_id, scope.audience)) not in self._unfinished:
+            self._unfinished.add(key)
+            task = self._background.start(self._caught_up(scope, _nothing), "index past conversations")
+            task.add_done_callback(lambda _: self._unfinished.remove(key))
         raise BusyError(_NOT_READY)
 
     async def erase_deleted(self, config: Config, agent_id: str) -> None:
@@ -85,22 +85,22 @@ class Conversations:
         async with self._queue(agent_id):
             return await asyncio.to_thread(index.use, partial(compact, index=index, rewrite=rewrite))
 
-    async def _caught_up(self, reader: MemoryScope, work: Callable[[IndexView], T], except_run: str = "none") -> T:
-        """Does the work once the audience's shelf holds all that it should, and nothing else."""
+    async def _caught_up(self, scope: MemoryScope, work: Callable[[IndexView], T], except_run: str = "none") -> T:
+        """Does the work once the index holds all that this audience heard, and nothing else."""
         from madang.memory.conversation_index import ConversationIndexer
 
-        index = index_of(reader, "sessions")
-        zone = reader.config.timezone(reader.agent_id)
-        pages = Pages(self._database, reader.agent_id, reader.audience, except_run)
+        index = index_of(scope, "sessions")
+        zone = scope.config.timezone(scope.agent_id)
+        pages = Pages(self._database, scope.agent_id, scope.audience, except_run)
         indexer = ConversationIndexer(
-            index, reader.audience, zone, pages, partial(_dated_text, zone), asyncio.get_running_loop()
+            index, scope.audience, zone, pages, partial(_dated_text, zone), asyncio.get_running_loop()
         )
 
         def step(db: sqlite3.Connection) -> list[T]:
             return [work(view)] if (view := indexer.advance(db)) else []
 
         while True:
-            async with self._queue(reader.agent_id):
+            async with self._queue(scope.agent_id):
                 if done := await asyncio.to_thread(index.use, step):
                     return done[0]
 
@@ -134,12 +134,12 @@ def _said(entry: Entry) -> str:
     return f"{speaker}: {text}" if text and not is_silent(text) else ""
 
 
-def note_conversation(reader: MemoryScope, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> str | None:
+def note_conversation(scope: MemoryScope, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> str | None:
     """Write how a conversation ended, in its own words. It needs no model, and doing it twice adds nothing."""
     if not (lines := list(_marked_lines(stored, outside_runs))[-_NOTED_MESSAGES:]):
         return None
-    ended = datetime.fromtimestamp(stored[-1].created_at, reader.config.timezone(reader.agent_id))
-    return append_note(reader, ended.date(), "\n".join(lines), deliberate=False, slug=f"{ended:%H%M}-conversation")
+    ended = datetime.fromtimestamp(stored[-1].created_at, scope.config.timezone(scope.agent_id))
+    return append_note(scope, ended.date(), "\n".join(lines), deliberate=False, slug=f"{ended:%H%M}-conversation")
 
 
 def _marked_lines(stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> Iterator[str]:

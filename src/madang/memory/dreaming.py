@@ -62,16 +62,16 @@ class Material:
         return "\n".join(["<memory>", *known, "</memory>", "<notes>", *notes, "</notes>"])
 
 
-def has_new_notes(reader: MemoryScope) -> bool:
-    return any(note for _, _, unread in _unread(reader) for note in unread)
+def has_new_notes(scope: MemoryScope) -> bool:
+    return any(note for _, _, unread in _unread(scope) for note in unread)
 
 
-def gather(reader: MemoryScope, tokens: int) -> Material:
+def gather(scope: MemoryScope, tokens: int) -> Material:
     """The newest unread notes, and the lines of MEMORY.md that bear on them most, within `tokens`."""
     material = Material()
     left = tokens * 2 // 3
     notes: list[Note] = []
-    for name, (lines, stamp), unread in _unread(reader):
+    for name, (lines, stamp), unread in _unread(scope):
         material.progress[name] = ReadProgress(len(lines), digest(lines), stamp)
         for note in unread:
             left -= text_size(note.text).tokens() + 8
@@ -84,22 +84,22 @@ def gather(reader: MemoryScope, tokens: int) -> Material:
             break
     notes.sort(key=lambda note: (day_of(note.path) or date.max, note.path, note.line))
     material.notes = {f"N{number}": note for number, note in enumerate(notes, 1)}
-    known = _related(curated_lines(reader.workspace), notes, tokens // 3 + max(left, 0))
+    known = _related(curated_lines(scope.workspace), notes, tokens // 3 + max(left, 0))
     material.known = {f"M{number}": line for number, line in enumerate(known, 1)}
     return material
 
 
-def _unread(reader: MemoryScope) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
+def _unread(scope: MemoryScope) -> Iterator[tuple[str, tuple[list[str], int | None], list[Note]]]:
     """Only the main notes are listed: never another audience's, a shared folder's, or imported ones."""
-    journal = load_journal(reader.workspace)
-    stamps = reader.listings()[0].stamps
+    journal = load_journal(scope.workspace)
+    stamps = scope.listings()[0].stamps
     names = [it for it in stamps if it.lower().startswith(f"{NOTES}/") and not it.lower().startswith(_NEVER_PROMOTED)]
     for name in sorted(names, key=lambda name: (day_of(name) or date.max, name), reverse=True):
         past = journal.read.get(name, ReadProgress(0, ""))
         if past.stamp is not None and past.stamp == stamps[name]:
             continue
         try:
-            lines = reader.read(name).rstrip().split("\n")
+            lines = scope.read(name).rstrip().split("\n")
         except (OSError, MadangError) as error:
             log.warning("The sweep passes over %s: %s", name, error)
             continue
@@ -188,7 +188,7 @@ def _struck(line: str) -> str:
 
 
 def promote(
-    reader: MemoryScope, changes: Sequence[MemoryChange], read: dict[str, ReadProgress], now: datetime
+    scope: MemoryScope, changes: Sequence[MemoryChange], read: dict[str, ReadProgress], now: datetime
 ) -> list[MemoryChange]:
     done: list[MemoryChange] = []
 
@@ -196,18 +196,18 @@ def promote(
         done[:] = with_changes(lines, changes)
         return lines
 
-    with editing_journal(reader.workspace) as journal:
-        change_curated(reader.workspace, change)
+    with editing_journal(scope.workspace) as journal:
+        change_curated(scope.workspace, change)
         journal.read |= read
         if done:
             journal.sweeps.append(Sweep(f"{now:%Y-%m-%d %H:%M}", tuple(done)))
-    _log(reader, now, described(done) or ["- Nothing was worth promoting."])
+    _log(scope, now, described(done) or ["- Nothing was worth promoting."])
     return done
 
 
-def undo(reader: MemoryScope, now: datetime) -> Sweep:
+def undo(scope: MemoryScope, now: datetime) -> Sweep:
     """Take back the last sweep that changed something. Lines that were edited since stay as they are."""
-    with editing_journal(reader.workspace) as journal:
+    with editing_journal(scope.workspace) as journal:
         if not journal.sweeps:
             raise NotFoundError("No sweep has changed MEMORY.md, so there is nothing to undo.")
         sweep = journal.sweeps.pop()
@@ -220,8 +220,8 @@ def undo(reader: MemoryScope, now: datetime) -> Sweep:
                 del kept[-2 if kept[-2:-1] == [""] else -1 :]
             return kept
 
-        change_curated(reader.workspace, change)
-    _log(reader, now, [f"- Undid the sweep of {sweep.at}."])
+        change_curated(scope.workspace, change)
+    _log(scope, now, [f"- Undid the sweep of {sweep.at}."])
     return sweep
 
 
@@ -233,6 +233,6 @@ def described(changes: Sequence[MemoryChange]) -> list[str]:
     ]
 
 
-def _log(reader: MemoryScope, now: datetime, lines: Sequence[str]) -> None:
-    path = as_spelled(reader.workspace / DREAMS)
+def _log(scope: MemoryScope, now: datetime, lines: Sequence[str]) -> None:
+    path = as_spelled(scope.workspace / DREAMS)
     append_lines(path, [f"## {now:%Y-%m-%d %H:%M}", "", *lines, ""], "# Dreams", repeat=True)

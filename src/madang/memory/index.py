@@ -1,6 +1,7 @@
 """The search index: one SQLite file that holds nothing the sources do not, and so can be deleted at any time.
 
 A unit's id is its document's id shifted left, plus its place in the document, so neighbours have adjacent ids.
+Documents are grouped in collections (`shelf` in the tables): a folder of notes, or one audience's conversations.
 Everything here blocks on the disk.
 """
 
@@ -44,7 +45,7 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 _DOCUMENTS_PER_COMMIT = 200
-_CACHED_SHELVES = 8
+_CACHED_COLLECTIONS = 8
 _ROWS = "SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?"
 _Row = tuple[Any, ...]
 
@@ -67,13 +68,13 @@ class IndexedLine(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Shelf:
+class _Collection:
     stamps: dict[str, int | None]
     documents: dict[int, IndexDocument]
     units: int
     chars: int
 
-    def replacing(self, old: Sequence[_Row], new: Sequence[_Row]) -> "_Shelf":
+    def replacing(self, old: Sequence[_Row], new: Sequence[_Row]) -> "_Collection":
         stamps = dict(self.stamps)
         documents = dict(self.documents)
         for row in old:
@@ -82,28 +83,28 @@ class _Shelf:
             stamps[name] = stamp
             documents[number] = IndexDocument(name, units, day_of(name))
         units, chars = (sum(row[at] for row in new) - sum(row[at] for row in old) for at in (3, 4))
-        return _Shelf(stamps, documents, self.units + units, self.chars + chars)
+        return _Collection(stamps, documents, self.units + units, self.chars + chars)
 
     def only(self, names: Container[str]) -> dict[int, IndexDocument]:
         return {number: document for number, document in self.documents.items() if document.name in names}
 
 
-# By edition, a random name that changes with every write to a shelf, so an entry is right or is never asked for.
-_shelves: dict[str, _Shelf] = {}
+# By edition, a random name that changes with every write, so an entry is right or is never asked for.
+_collections: dict[str, _Collection] = {}
 
 
 @dataclass(frozen=True, slots=True)
 class IndexListing:
-    """What a shelf holds now: each document's name with a stamp that changes when it does. None means unsure."""
+    """What a collection holds now: each document's name with a stamp that changes when it does. None means unsure."""
 
-    shelf: str
+    collection: str
     stamps: Mapping[str, int | None]
     read: Callable[[str], str]
 
 
 @dataclass(slots=True)
 class IndexView:
-    """The index as one reader may see it: the documents of the listed shelves, and no others."""
+    """The index as one audience may see it: the documents of the listed collections, and no others."""
 
     db: sqlite3.Connection
     documents: Mapping[int, IndexDocument] = field(default_factory=dict)
@@ -122,7 +123,7 @@ class IndexView:
         return ((n, near) for n, (_, _, day) in self.documents.items() if day and (near := nearness(day)))
 
     def frequency(self, term: str) -> int:
-        """How many units hold the term, on every shelf: the cost of `holding`."""
+        """How many units hold the term, in every collection: the cost of `holding`."""
         row = self.db.execute("SELECT doc FROM vocabulary WHERE term = ?", (term,)).fetchone()
         return int(row[0]) if row else 0
 
@@ -144,7 +145,7 @@ class Index:
         self.path = folder / f"{name}.v{_VERSION}.sqlite"
 
     def read(self, listings: Sequence[IndexListing], work: Callable[[IndexView], T]) -> T:
-        """Bring the listed shelves up to date, then do the work on one snapshot of them."""
+        """Bring the listed collections up to date, then do the work on one snapshot of them."""
         return self.use(lambda db: work(_refreshed(db, listings)))
 
     def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -175,23 +176,23 @@ class Index:
 
 
 def _refreshed(db: sqlite3.Connection, listings: Sequence[IndexListing]) -> IndexView:
-    """Brings the listed shelves up to date, and leaves the connection in a snapshot of them."""
+    """Brings the listed collections up to date, and leaves the connection in a snapshot of them."""
     documents: dict[int, IndexDocument] = {}
     view = IndexView(db, documents)
     db.execute("BEGIN")
-    held = [_shelf(db, listing.shelf) for listing in listings]
+    held = [_collection(db, listing.collection) for listing in listings]
     stale = [_stale(listing, known) for listing, known in zip(listings, held, strict=True)]
     if any(stale):
         db.execute("COMMIT")
         for listing, names in zip(listings, stale, strict=True):
             _refresh(view, listing, names)
         db.execute("BEGIN")
-        held = [_shelf(db, listing.shelf) for listing in listings]
-    for listing, shelf in zip(listings, held, strict=True):
-        # Between a refresh and this snapshot, a reader who sees more of a shared folder may have refreshed it.
-        documents |= shelf.only(listing.stamps) if any(stale) else shelf.documents
-        view.unit_count = view.unit_count + shelf.units
-        view.char_count = view.char_count + shelf.chars
+        held = [_collection(db, listing.collection) for listing in listings]
+    for listing, collection in zip(listings, held, strict=True):
+        # Between a refresh and this snapshot, an audience that sees more of a shared folder may have refreshed it.
+        documents |= collection.only(listing.stamps) if any(stale) else collection.documents
+        view.unit_count = view.unit_count + collection.units
+        view.char_count = view.char_count + collection.chars
     return view
 
 
@@ -199,21 +200,23 @@ def text_digest(line: str) -> int:
     return int.from_bytes(hashlib.blake2b(without_bullet(line).encode(), digest_size=8).digest(), signed=True)
 
 
-def _edition(db: sqlite3.Connection, shelf: str) -> str:
-    return str(db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (shelf,)).fetchone()[0])
+def _edition(db: sqlite3.Connection, collection: str) -> str:
+    return str(
+        db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (collection,)).fetchone()[0]
+    )
 
 
-def _shelf(db: sqlite3.Connection, name: str) -> _Shelf:
-    if (shelf := _shelves.get(edition := _edition(db, name))) is None:
-        shelf = _Shelf({}, {}, 0, 0).replacing((), db.execute(_ROWS, (name,)).fetchall())
-        if len(_shelves) >= _CACHED_SHELVES:
-            _shelves.clear()
-        _shelves[edition] = shelf
-    return shelf
+def _collection(db: sqlite3.Connection, name: str) -> _Collection:
+    if (collection := _collections.get(edition := _edition(db, name))) is None:
+        collection = _Collection({}, {}, 0, 0).replacing((), db.execute(_ROWS, (name,)).fetchall())
+        if len(_collections) >= _CACHED_COLLECTIONS:
+            _collections.clear()
+        _collections[edition] = collection
+    return collection
 
 
-def _stale(listing: IndexListing, shelf: _Shelf) -> list[str]:
-    held = shelf.stamps
+def _stale(listing: IndexListing, collection: _Collection) -> list[str]:
+    held = collection.stamps
     if listing.stamps == held and None not in held.values():
         return []
     changed = [name for name, stamp in listing.stamps.items() if stamp is None or held.get(name) != stamp]
@@ -222,13 +225,13 @@ def _stale(listing: IndexListing, shelf: _Shelf) -> list[str]:
 
 def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> None:
     db = view.db
-    shelf = listing.shelf
+    collection = listing.collection
     for start in range(0, len(names), _DOCUMENTS_PER_COMMIT):
         batch = names[start : start + _DOCUMENTS_PER_COMMIT]
         edition = uuid.uuid4().hex
         db.execute("BEGIN IMMEDIATE")
-        cached = _shelves.pop(_edition(db, shelf), None)
-        old = _rows(db, shelf, batch)
+        cached = _collections.pop(_edition(db, collection), None)
+        old = _rows(db, collection, batch)
         for name in batch:
             text = None
             try:
@@ -237,22 +240,22 @@ def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> No
                 pass
             except (OSError, MadangError) as error:
                 view.problems.append(f"Not searched: {error}")
-            if replace_document(db, shelf, name, listing.stamps.get(name), text):
+            if replace_document(db, collection, name, listing.stamps.get(name), text):
                 view.reindexed.append(name)
-        db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (shelf, edition))
-        if cached and len(batch) == len(names):  # after a few changes, the shelf need not be read again whole
-            _shelves[edition] = cached.replacing(old, _rows(db, shelf, batch))
+        db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (collection, edition))
+        if cached and len(batch) == len(names):  # after a few changes, it need not be read again whole
+            _collections[edition] = cached.replacing(old, _rows(db, collection, batch))
         db.execute("COMMIT")
 
 
-def _rows(db: sqlite3.Connection, shelf: str, names: Sequence[str]) -> list[_Row]:
-    return [row for name in names for row in db.execute(f"{_ROWS} AND name = ?", (shelf, name))]
+def _rows(db: sqlite3.Connection, collection: str, names: Sequence[str]) -> list[_Row]:
+    return [row for name in names for row in db.execute(f"{_ROWS} AND name = ?", (collection, name))]
 
 
-def replace_document(db: sqlite3.Connection, shelf: str, name: str, stamp: int | None, text: str | None) -> bool:
+def replace_document(db: sqlite3.Connection, collection: str, name: str, stamp: int | None, text: str | None) -> bool:
     """Make the index hold this text for the document, or nothing. False if it already did."""
     digest = None if text is None else hashlib.blake2b(text.encode(), digest_size=16).digest()
-    old = db.execute("SELECT id, digest FROM documents WHERE shelf = ? AND name = ?", (shelf, name)).fetchone()
+    old = db.execute("SELECT id, digest FROM documents WHERE shelf = ? AND name = ?", (collection, name)).fetchone()
     if old and old[1] == digest:
         db.execute("UPDATE documents SET stamp = ? WHERE id = ?", (stamp, old[0]))
         return False
@@ -264,7 +267,7 @@ def replace_document(db: sqlite3.Connection, shelf: str, name: str, stamp: int |
     if text is None:
         return bool(old)
     units = list(islice(units_of(name, text), PLACE_MASK // 2))
-    row = (shelf, name, stamp, digest, len(units), sum(len(unit.text) for unit in units))
+    row = (collection, name, stamp, digest, len(units), sum(len(unit.text) for unit in units))
     first = (db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0) << PLACE_BITS
     numbered = list(enumerate(units, first))
     rows = ((n, u.line, text_digest(u.text), u.traits, u.label, u.text) for n, u in numbered)

@@ -23,15 +23,15 @@ _LINE_BREAK = re.compile(r"[\r\n\0]+")
 
 
 def append_note(
-    reader: MemoryScope, day: date, text: str, *, outside: bool = False, deliberate: bool = True, slug: str = ""
+    scope: MemoryScope, day: date, text: str, *, outside: bool = False, deliberate: bool = True, slug: str = ""
 ) -> str:
     """Add each line of the text that the day's note lacks, as a list item. Returns the note's relative path.
 
     A note with a `slug` is a record of what was said, so its lines may repeat.
     """
-    name = reader.note_name(f"{day}-{slug}" if slug else str(day), deliberate=deliberate)
+    name = scope.note_name(f"{day}-{slug}" if slug else str(day), deliberate=deliberate)
     mask = Mask()
-    mask.learn(reader.config.secrets)
+    mask.learn(scope.config.secrets)
     lines = (without_bullet(line) for line in _LINE_BREAK.split(mask.text(storable(text))))
     if outside:  # search returns a long line in pieces, and each must bear the mark
         lines = (f"{piece} {OUTSIDE}" for line in lines for piece in textwrap.wrap(line, _MARKED_CHARS))
@@ -39,7 +39,7 @@ def append_note(
     if not items:
         raise MadangError("The note is empty. Give the text to remember.")
     try:
-        append_lines(reader.workspace / name, items, title=f"# {day}", repeat=bool(slug))
+        append_lines(scope.workspace / name, items, title=f"# {day}", repeat=bool(slug))
     except OSError as error:
         raise MadangError(
             f"Cannot write {name}: {error.strerror}. Check the workspace's free space and permissions."

@@ -10,28 +10,28 @@ from madang.memory.scope import MAX_NOTE_BYTES, MemoryScope
 from madang.system.files import read_text
 
 
-def recent_paths(reader: MemoryScope, today: date) -> list[Path]:
+def recent_paths(scope: MemoryScope, today: date) -> list[Path]:
     """Those that exist, newest first."""
-    settings = reader.config.settings(reader.agent_id).startup_context
+    settings = scope.config.settings(scope.agent_id).startup_context
     days = [today - timedelta(back) for back in range(settings.daily_memory_days if settings.enabled else 0)]
     # Listing the folder would find every spelling too, but grows with the years.
-    folders = [spelled for folder in reader.folders for spelled in reader.on_disk(folder)]
+    folders = [spelled for folder in scope.folders for spelled in scope.on_disk(folder)]
     names = (f"{folder}/{day}" for day in days for folder in folders)
     found = (
-        next((p for end in ("md", "MD") if (p := reader.workspace / f"{name}.{end}").exists()), None) for name in names
+        next((p for end in ("md", "MD") if (p := scope.workspace / f"{name}.{end}").exists()), None) for name in names
     )
     return list(filter(None, found))
 
 
-def recent_notes(reader: MemoryScope, paths: list[Path], window_tokens: int) -> list[PromptSection]:
+def recent_notes(scope: MemoryScope, paths: list[Path], window_tokens: int) -> list[PromptSection]:
     """Oldest first, so that a new note changes only the end. A long note keeps its last lines."""
-    settings = reader.config.settings(reader.agent_id).startup_context
+    settings = scope.config.settings(scope.agent_id).startup_context
     # A character can be a whole token, and notes must not crowd a small window.
     left = min(settings.max_total_chars, window_tokens // 8)
     sections = []
     for path in paths:
-        name = str(path.relative_to(reader.workspace))
-        if path.is_symlink() and reader.refusal(path.resolve()):
+        name = str(path.relative_to(scope.workspace))
+        if path.is_symlink() and scope.refusal(path.resolve()):
             continue
         try:
             whole = read_text(path, MAX_NOTE_BYTES).strip()

@@ -96,7 +96,7 @@ class MemoryScope:
         return any(_within(_key(real), place) for place, _ in self._places)
 
     def refusal(self, real: Path, *, writing: bool = False) -> str | None:
-        """Why this reader may not touch the path, which has its links resolved. None if memory has no objection."""
+        """Why this audience may not touch the path, which has its links resolved. None if memory has no objection."""
         key = _key(real)
         if any(_within(key, place) for place in self._derived):
             return "it holds the memory and conversations of every audience"
@@ -112,22 +112,24 @@ class MemoryScope:
         return "it is memory that belongs to another audience or another agent"
 
     def hides_within(self, folder: Path) -> bool:
-        """Whether the folder, which has its links resolved, holds memory that this reader may not see."""
+        """Whether the folder, which has its links resolved, holds memory that this audience may not see."""
         inside = (path for path, _ in self._claims if _within(_key(path), _key(folder)))
         return any(self.refusal(path) and path.exists() for path in inside)
 
     def listings(self, problems: list[str] | None = None) -> list[IndexListing]:
-        """Every Markdown file that this reader may search. What had to be left out is added to `problems`."""
+        """Every Markdown file that this audience may search. What had to be left out is added to `problems`."""
         problems = [] if problems is None else problems
-        shelves = {folder: self._walk(self.on_disk(folder), problems, check_each=False) for folder in self.folders}
-        if NOTES in shelves and (curated := find_file(self.workspace, CURATED)):
-            shelves[NOTES] |= self._single(curated.name)
+        collections = {folder: self._walk(self.on_disk(folder), problems, check_each=False) for folder in self.folders}
+        if NOTES in collections and (curated := find_file(self.workspace, CURATED)):
+            collections[NOTES] |= self._single(curated.name)
         for root in self.shared_paths:
             name = str(root.relative_to(home) if root.is_relative_to(home := self.workspace.resolve()) else root)
             files = self._walk([name], problems, check_each=True) if root.is_dir() else self._single(name)
-            listed = {name for stamps in shelves.values() for name in stamps}
-            shelves.setdefault(f"shared:{root}", {name: stamp for name, stamp in files.items() if name not in listed})
-        return [IndexListing(shelf, stamps, self.read) for shelf, stamps in shelves.items()]
+            listed = {name for stamps in collections.values() for name in stamps}
+            collections.setdefault(
+                f"shared:{root}", {name: stamp for name, stamp in files.items() if name not in listed}
+            )
+        return [IndexListing(collection, stamps, self.read) for collection, stamps in collections.items()]
 
     def read(self, name: str) -> str:
         """The text of a file from `listings`."""
@@ -181,7 +183,7 @@ class MemoryScope:
 
     @cached_property
     def _claims(self) -> list[tuple[Path, bool]]:
-        """Where the household's memory is, links followed, and whether each place is this reader's."""
+        """Where the household's memory is, links followed, and whether each place is this audience's."""
         places = []
         for agent_id in self.config.agent_ids:
             workspace = self.config.agent(agent_id).workspace

@@ -40,22 +40,22 @@ class SearchResult:
     warnings: list[str]
 
 
-def today(reader: MemoryScope, clock: Clock) -> date:
-    return datetime.fromtimestamp(clock.now(), reader.config.timezone(reader.agent_id)).date()
+def today(scope: MemoryScope, clock: Clock) -> date:
+    return datetime.fromtimestamp(clock.now(), scope.config.timezone(scope.agent_id)).date()
 
 
-def index_of(reader: MemoryScope, kind: str = "notes") -> Index:
-    return Index(reader.config.home.path / INDEX_FOLDER, f"{reader.agent_id}.{kind}")
+def index_of(scope: MemoryScope, kind: str = "notes") -> Index:
+    return Index(scope.config.home.path / INDEX_FOLDER, f"{scope.agent_id}.{kind}")
 
 
-async def with_view(reader: MemoryScope, work: Callable[[IndexView], T]) -> T:
+async def with_view(scope: MemoryScope, work: Callable[[IndexView], T]) -> T:
     left_out: list[str] = []
 
     def told(view: IndexView) -> T:
         view.problems[:0] = left_out
         return work(view)
 
-    return await asyncio.to_thread(lambda: index_of(reader).read(reader.listings(left_out), told))
+    return await asyncio.to_thread(lambda: index_of(scope).read(scope.listings(left_out), told))
 
 
 class Memory:
@@ -76,7 +76,7 @@ class Memory:
 
     async def search(
         self,
-        reader: MemoryScope,
+        scope: MemoryScope,
         query: str,
         *,
         max_chars: int | None = None,
@@ -84,14 +84,14 @@ class Memory:
         meter: Meter = unmetered,
     ) -> SearchResult:
         """With `progress` it waits for every line to be embedded; without, only for a short while."""
-        settings = search_settings(reader.config, reader.agent_id)
+        settings = search_settings(scope.config, scope.agent_id)
         meaning = None
         warnings = []
         if len(query.strip()) > _MAX_QUERY_CHARS:
             warnings.append(f"Only the first {_MAX_QUERY_CHARS:,} characters of the query were searched for.")
         query = storable(query.strip()[:_MAX_QUERY_CHARS])
         if query:
-            work = self._background.start(self.meaning(reader, query, progress, meter), "embed the notes")
+            work = self._background.start(self.meaning(scope, query, progress, meter), "embed the notes")
             await asyncio.wait([work], timeout=None if progress else _PATIENCE_SECONDS)
             meaning = work.result() if work.done() else "the notes are still being embedded"
         if isinstance(meaning, str):
@@ -101,80 +101,80 @@ class Memory:
         def look(view: IndexView) -> SearchResult:
             similarity = partial(vectors.similarity, view, *meaning) if meaning else None
             budget = max_chars or settings.query.max_chars
-            ranking = ranked(view, query, today(reader, self._clock), budget, similarity)
+            ranking = ranked(view, query, today(scope, self._clock), budget, similarity)
             found = passages(view, ranking, budget)[: settings.query.max_results]
             return SearchResult(
-                found, "hybrid" if meaning else "keywords", warnings + view.problems[:5] + _absent(reader)
+                found, "hybrid" if meaning else "keywords", warnings + view.problems[:5] + _absent(scope)
             )
 
-        return await with_view(reader, look)
+        return await with_view(scope, look)
 
     async def update(
-        self, reader: MemoryScope, progress: Progress | None = None, *, rebuild: bool = False, meter: Meter = unmetered
+        self, scope: MemoryScope, progress: Progress | None = None, *, rebuild: bool = False, meter: Meter = unmetered
     ) -> Json:
         """Index and embed what has changed, and report as `status` does."""
         if rebuild:
-            await asyncio.to_thread(index_of(reader).delete)
-        changed = await with_view(reader, lambda view: view.reindexed)
-        if embedder := self._embedder(reader, meter):
-            await self._embed_missing(reader, embedder, progress)
-        await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
-        return await self.status(reader) | {"reindexed": changed}
+            await asyncio.to_thread(index_of(scope).delete)
+        changed = await with_view(scope, lambda view: view.reindexed)
+        if embedder := self._embedder(scope, meter):
+            await self._embed_missing(scope, embedder, progress)
+        await asyncio.to_thread(index_of(scope).use, vectors.forget_unused)
+        return await self.status(scope) | {"reindexed": changed}
 
-    async def status(self, reader: MemoryScope) -> Json:
+    async def status(self, scope: MemoryScope) -> Json:
         embedder = None
         warnings = []
         try:
-            embedder = self._embedder(reader, unmetered)
+            embedder = self._embedder(scope, unmetered)
         except EmbeddingError as error:
             warnings.append(f"Semantic search is unavailable: {error}.")
 
         def report(view: IndexView) -> Json:
             return {
-                "agentId": reader.agent_id,
-                "audience": reader.config.settings(reader.agent_id).memory.audience,
-                "workspace": str(reader.workspace),
-                "extraPaths": [str(path) for path in reader.shared_paths],
-                "index": str(index_of(reader).path),
+                "agentId": scope.agent_id,
+                "audience": scope.config.settings(scope.agent_id).memory.audience,
+                "workspace": str(scope.workspace),
+                "extraPaths": [str(path) for path in scope.shared_paths],
+                "index": str(index_of(scope).path),
                 "files": len(view.documents),
                 "lines": view.unit_count,
                 "embeddings": embedder.name if embedder else None,
                 "linesToEmbed": len(vectors.missing(view, embedder.name)) if embedder else 0,
-                "warnings": warnings + view.problems + _absent(reader),
+                "warnings": warnings + view.problems + _absent(scope),
             }
 
-        return await with_view(reader, report)
+        return await with_view(scope, report)
 
-    def _embedder(self, reader: MemoryScope, meter: Meter) -> Embedder | None:
-        return self._embedders.chosen(reader.config, search_settings(reader.config, reader.agent_id), meter)
+    def _embedder(self, scope: MemoryScope, meter: Meter) -> Embedder | None:
+        return self._embedders.chosen(scope.config, search_settings(scope.config, scope.agent_id), meter)
 
     async def meaning(
-        self, reader: MemoryScope, query: str, progress: Progress | None, meter: Meter = unmetered
+        self, scope: MemoryScope, query: str, progress: Progress | None, meter: Meter = unmetered
     ) -> tuple[str, vectors.Vector] | str | None:
         """The model's name with the query's vector, or why there is none. None if no model is configured."""
         try:
-            if not (embedder := self._embedder(reader, meter)):
+            if not (embedder := self._embedder(scope, meter)):
                 return None
-            await self._embed_missing(reader, embedder, progress)
+            await self._embed_missing(scope, embedder, progress)
             return embedder.name, (await embedder.embed([query]))[0]
         except MadangError as error:
-            log.info("Semantic search failed for %s: %s", reader.agent_id, error)
+            log.info("Semantic search failed for %s: %s", scope.agent_id, error)
             return str(error).rstrip(".")
 
-    async def _embed_missing(self, reader: MemoryScope, embedder: Embedder, progress: Progress | None) -> None:
-        async with self._embedding.setdefault(reader.agent_id, asyncio.Lock()):
-            texts = await with_view(reader, lambda view: vectors.missing(view, embedder.name))
+    async def _embed_missing(self, scope: MemoryScope, embedder: Embedder, progress: Progress | None) -> None:
+        async with self._embedding.setdefault(scope.agent_id, asyncio.Lock()):
+            texts = await with_view(scope, lambda view: vectors.missing(view, embedder.name))
             waiting = iter(texts.items())
             done = 0
             while batch := dict(islice(waiting, _BATCH)):
                 made = dict(zip(batch, await embedder.embed(list(batch.values())), strict=True))
-                await asyncio.to_thread(index_of(reader).use, partial(vectors.save, model=embedder.name, vectors=made))
+                await asyncio.to_thread(index_of(scope).use, partial(vectors.save, model=embedder.name, vectors=made))
                 done += len(batch)
                 if progress:
                     progress(done, len(texts))
             if texts:  # some may be edits, whose earlier wording is gone
-                await asyncio.to_thread(index_of(reader).use, vectors.forget_unused)
+                await asyncio.to_thread(index_of(scope).use, vectors.forget_unused)
 
 
-def _absent(reader: MemoryScope) -> list[str]:
-    return [f"Not searched: {path} in extraPaths does not exist." for path in reader.shared_paths if not path.exists()]
+def _absent(scope: MemoryScope) -> list[str]:
+    return [f"Not searched: {path} in extraPaths does not exist." for path in scope.shared_paths if not path.exists()]

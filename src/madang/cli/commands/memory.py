@@ -30,7 +30,7 @@ def command() -> None:
     pass
 
 
-def _reader(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
+def _scope(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
     config = current_config()
     return MemoryScope(config, config.agent(agent_id).id, audience)
 
@@ -46,7 +46,7 @@ async def _memory() -> AsyncIterator[Memory]:
 
 
 @asynccontextmanager
-async def _meter(reader: MemoryScope) -> AsyncIterator[Meter]:
+async def _meter(scope: MemoryScope) -> AsyncIterator[Meter]:
     """Puts an endpoint's calls under the agent's budget. The database is opened only if there is such a call."""
     opened = None
 
@@ -60,11 +60,11 @@ async def _meter(reader: MemoryScope) -> AsyncIterator[Meter]:
 
         nonlocal opened
         if not opened:
-            store = await stack.enter_async_context(open_store(reader.config))
-            live = LiveConfig(reader.config)
+            store = await stack.enter_async_context(open_store(scope.config))
+            live = LiveConfig(scope.config)
             clock = SystemClock()
             opened = SpendingMeter(live, SpendingLedger(store.db), clock, ModelPool(live, Http(), clock).price, None)
-        async with opened.embedding(reader.agent_id, None, model, texts) as report:
+        async with opened.embedding(scope.agent_id, None, model, texts) as report:
             yield report
 
     async with AsyncExitStack() as stack:
@@ -97,11 +97,11 @@ async def search(
         raise click.UsageError("The query is empty.")
     if audience != OWNER_AUDIENCE and not re.fullmatch(r"(room|person):[^:]+:.+", audience):
         raise click.UsageError(f"{audience!r} is not an audience. Use owner, room:CHANNEL:ID or person:CHANNEL:ID.")
-    reader = _reader(agent_id, audience)
+    scope = _scope(agent_id, audience)
     told = set[str]()
-    async with _meter(reader) as meter, _memory() as memory:
+    async with _meter(scope) as meter, _memory() as memory:
         for text in stdin_lines(sys.stdin.buffer) if query == ("-",) else [storable(" ".join(query))]:
-            found = await memory.search(reader, text, max_chars=max_chars, progress=_progress, meter=meter)
+            found = await memory.search(scope, text, max_chars=max_chars, progress=_progress, meter=meter)
             for warning in set(found.warnings) - told:
                 tell(warning)
             told.update(found.warnings)
@@ -126,9 +126,9 @@ def _print_found(query: str, found: SearchResult, limit: int | None, *, as_json:
 @coroutine
 async def index(agent_id: str | None, force: bool, as_json: bool) -> None:
     """Bring the index up to date now. A search does so by itself."""
-    reader = _reader(agent_id)
-    async with _meter(reader) as meter, _memory() as memory:
-        _print_status(await memory.update(reader, _progress, rebuild=force, meter=meter), as_json=as_json)
+    scope = _scope(agent_id)
+    async with _meter(scope) as meter, _memory() as memory:
+        _print_status(await memory.update(scope, _progress, rebuild=force, meter=meter), as_json=as_json)
 
 
 @command.command()
@@ -138,7 +138,7 @@ async def index(agent_id: str | None, force: bool, as_json: bool) -> None:
 async def status(agent_id: str | None, as_json: bool) -> None:
     """Show what is searched, and how."""
     async with _memory() as memory:
-        _print_status(await memory.status(_reader(agent_id)), as_json=as_json)
+        _print_status(await memory.status(_scope(agent_id)), as_json=as_json)
 
 
 def _print_status(report: Json, *, as_json: bool) -> None:
@@ -168,27 +168,27 @@ async def dream(agent_id: str | None, preview: bool, undo: bool, as_json: bool) 
     """Promote lasting facts from the notes into MEMORY.md."""
     if undo and preview:
         raise click.UsageError("Use either --preview or --undo.")
-    reader = _reader(agent_id)
-    report, lines = await (asyncio.to_thread(_undo, reader) if undo else _sweep(reader, preview=preview))
+    scope = _scope(agent_id)
+    report, lines = await (asyncio.to_thread(_undo, scope) if undo else _sweep(scope, preview=preview))
     if as_json:
         print_json(report)
     else:
         click.echo("\n".join(lines))
 
 
-def _undo(reader: MemoryScope) -> tuple[Json, list[str]]:
-    sweep = dreaming.undo(reader, datetime.now(reader.config.timezone(reader.agent_id)))
-    report = {"agentId": reader.agent_id, "undone": sweep.at, "facts": [change.line for change in sweep.changes]}
+def _undo(scope: MemoryScope) -> tuple[Json, list[str]]:
+    sweep = dreaming.undo(scope, datetime.now(scope.config.timezone(scope.agent_id)))
+    report = {"agentId": scope.agent_id, "undone": sweep.at, "facts": [change.line for change in sweep.changes]}
     return report, [f"Undid the sweep of {sweep.at}:", *dreaming.described(sweep.changes)]
 
 
-async def _sweep(reader: MemoryScope, *, preview: bool) -> tuple[Json, list[str]]:
+async def _sweep(scope: MemoryScope, *, preview: bool) -> tuple[Json, list[str]]:
     from madang.cli.client import gateway_link
     from madang.cli.logs import start_logging
 
-    start_logging(reader.config.home, console=False)
-    body = {"id": uuid.uuid4().hex, "agent": reader.agent_id, "preview": preview}
-    async with gateway_link(reader.config.home) as link:
+    start_logging(scope.config.home, console=False)
+    body = {"id": uuid.uuid4().hex, "agent": scope.agent_id, "preview": preview}
+    async with gateway_link(scope.config.home) as link:
         while not (report := await link.call("POST", "/api/memory/dream", body)).pop("done"):
             tell("The model is still reading the notes.")
     if not report["notesRead"]:
