@@ -41,3 +41,18 @@ async def test_the_doctor_finds_a_written_one_that_rooms_or_guests_do_not_see(ho
     findings = (await examine(house.home, house.env)).findings
 
     assert [finding.id for finding in findings].count("memory.user-file") == found
+
+
+@pytest.mark.parametrize(
+    ("memory", "id"), [({}, "memory.user-file"), ({}, "memory.private"), ({"audience": "team"}, "memory.team")]
+)
+async def test_the_doctor_advises_privacy_first_and_says_what_a_team_reads(house, memory, id):
+    bot = {"botToken": "1:abcdefgh", "apiRoot": "http://127.0.0.1:9", "allowFrom": ["7"], "groups": {"-5": {}}}
+    house.configure(channels={"telegram": bot}, agents={"defaults": {"memory": memory}})
+    house.write("USER.md", FACT)
+
+    [finding] = [each for each in (await examine(house.home, house.env)).findings if each.id == id]
+
+    assert finding.severity == ("info" if id == "memory.user-file" else "warning")
+    assert '"private"' in finding.fix.partition('"team"')[0]
+    assert "daily notes and the notes that your past private conversations left" in finding.message + finding.fix

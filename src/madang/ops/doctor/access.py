@@ -21,6 +21,8 @@ from madang.runtime.routing import MessageOrigin, RoutingError, route
 from madang.system.files import read_text
 from madang.system.spellings import find_file
 
+_TEAM_SHARES = "USER.md, MEMORY.md, your daily notes and the notes that your past private conversations left"
+
 
 def check_owner(config: Config) -> Iterator[Finding]:
     if (accounts := enabled_accounts(config)) and not owners(config):
@@ -75,34 +77,52 @@ def check_team_memory(config: Config) -> Iterator[Finding]:
     for agent, channel in places.items():
         memory = config.settings(agent).memory
         if memory.audience == "private":
-            key = f"agents.entries.{agent}" if agent in config.agents.entries else "agents.defaults"
             yield Finding(
                 "memory.private",
                 "info" if "audience" in memory.model_fields_set else "warning",
                 f"{agent} answers in {channel} rooms, but its memory is private, so there it cannot use MEMORY.md.",
-                f'For a team bot, set {key}.memory.audience to "team". Write "private" if this is meant.',
+                _keep_private(config, agent),
             )
-    yield from _check_user_file(config)
+    yield from _check_what_others_see(config)
 
 
-def _check_user_file(config: Config) -> Iterator[Finding]:
-    """For those who keep in USER.md what rooms and guests need."""
+def _audience_key(config: Config, agent: str) -> str:
+    return (f"agents.entries.{agent}" if agent in config.agents.entries else "agents.defaults") + ".memory.audience"
+
+
+def _keep_private(config: Config, agent: str) -> str:
+    return (
+        f'Put what others need into AGENTS.md, and set {_audience_key(config, agent)} to "private". '
+        f'"team" is only for an agent that knows nothing private: it lets every room and guest read {_TEAM_SHARES}.'
+    )
+
+
+def _check_what_others_see(config: Config) -> Iterator[Finding]:
+    """Of each agent that rooms or guests reach: all of its memory, or not even USER.md."""
     agents = set()
     for inbound in (*_room_messages(config), *_guest_messages(config)):
         with suppress(RoutingError):
             agents.add(route(config, inbound).session.agent)
     for agent in map(config.agent, sorted(agents)):
+        memory = config.settings(agent.id).memory
         path = find_file(agent.workspace, PROFILE)
-        if not path or "audience" in config.settings(agent.id).memory.model_fields_set:
-            continue
+        written = False
         with suppress(OSError, MadangError):  # another check reports a file that cannot be read
-            if read_text(path).strip() not in ("", (starter_text(agent, PROFILE) or "").strip()):
-                yield Finding(
-                    "memory.user-file",
-                    "info",
-                    f"{agent.id} answers rooms or guests, and there it does not see {path}, which is private.",
-                    'Move what they need into AGENTS.md, or set memory.audience to "team" to share all of its memory.',
-                )
+            written = bool(path and read_text(path).strip() not in ("", (starter_text(agent, PROFILE) or "").strip()))
+        if memory.audience == "team":
+            yield Finding(
+                "memory.team",
+                "warning" if written else "info",
+                f"{agent.id} has team memory, so every room and guest that it answers can read {_TEAM_SHARES}.",
+                f'Set {_audience_key(config, agent.id)} to "private". If all may be read, move USER.md into AGENTS.md.',
+            )
+        elif written and "audience" not in memory.model_fields_set:
+            yield Finding(
+                "memory.user-file",
+                "info",
+                f"{agent.id} answers rooms or guests, and there it does not see {path}, which is private.",
+                _keep_private(config, agent.id),
+            )
 
 
 def _guest_messages(config: Config) -> Iterator[MessageOrigin]:

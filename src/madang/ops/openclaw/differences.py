@@ -84,7 +84,11 @@ def stricter_defaults(config: Config) -> Iterator[Json]:
             *("commands.ownerAllowFrom", ["CHANNEL:ID"]),
         ),
         (chats, "Someone who is not an owner has a session of their own.", "session.dmScope", "main"),
-        (chats, "MEMORY.md and the daily notes are for owners alone.", "agents.defaults.memory.audience", "team"),
+        (
+            chats,
+            'MEMORY.md, the daily notes and notes of private conversations are for owners. "team" opens all to guests.',
+            *("agents.defaults.memory.audience", "team"),
+        ),
         (
             table_at(config.data, "hooks").keys() - {"internal"},
             "A run that a webhook or a mail starts has almost no tools.",
