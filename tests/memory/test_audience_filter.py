@@ -212,3 +212,11 @@ async def test_a_search_of_the_rooms_past_finds_no_background_result(house, tell
 
     assert "TALK-OWNER" in house.model.requests[-1].tool_results[-1]
     assert SALARY not in sent
+
+
+async def test_a_withheld_result_invites_no_call(house, speak):
+    house.write("salary.txt", SALARY)
+    await house.start()
+    await speak('[[tool read {"path": "salary.txt"}]]', session="shared")
+    await speak("What was that?", audience=ROOM, session="shared")
+    assert "for another audience or sender, and are private.]" in house.model.requests[-1].text

@@ -2,10 +2,13 @@ import asyncio
 import json
 import re
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 
+from madang.core.messages import AssistantMessage, Text, UserMessage
 from madang.core.outside import mark_outside
+from madang.memory.conversations import note_conversation
 from madang.memory.notes import append_note
 from madang.testing.household import TOKEN
 from madang.tools.define import tool
@@ -129,3 +132,10 @@ async def test_each_piece_of_a_long_outside_note_keeps_its_mark(reader, search):
     lines = [line for passage in (await search("Mallory")).passages for line in passage.text.split("\n")]
     assert "Mallory" in lines[0]
     assert all(line.endswith("[outside]") for line in lines)
+
+
+async def test_a_reply_to_the_gateway_does_not_read_as_a_reply_to_the_user(house, reader):
+    said = [UserMessage((Text("Check"),), trigger="heartbeat"), AssistantMessage((Text("The oven is on."),))]
+    stored = [SimpleNamespace(entry=entry, run_id="1", created_at=0) for entry in said]
+    note = house.workspace / note_conversation(reader(), stored, ())
+    assert note.read_text().endswith("\n\n- Assistant (after a heartbeat message): The oven is on.\n")

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from functools import partial
 from typing import Self, TypeVar
@@ -57,7 +58,12 @@ class Conversations:
     async def search(self, scope: MemoryScope, query: str, except_run: str) -> list[Passage]:
         """Only what was said before this very audience: a team shares its notes, never its conversations."""
         budget = search_settings(scope.config, scope.agent_id).query.max_chars
+        found = await self._search(scope, query, except_run, budget)
+        if former := scope.former_audience:
+            found += await self._search(replace(scope, audience=former), query, except_run, budget // 2)
+        return found
 
+    async def _search(self, scope: MemoryScope, query: str, except_run: str, budget: int) -> list[Passage]:
         def look(view: IndexView) -> list[Passage]:
             return passages(view, ranked(view, storable(query), today(scope, self._clock), budget), budget)
 
@@ -145,9 +151,13 @@ def note_conversation(scope: MemoryScope, stored: Sequence[StoredEntry], outside
 def _marked_lines(stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> Iterator[str]:
     """Once the agent has read outside content, any later reply may repeat it. A person's own words never count."""
     exposed = False
+    speaker = "Assistant:"
     for item in stored:
+        if isinstance(item.entry, UserMessage):  # the gateway's is left out, so the reply must say what it answers
+            speaker = f"Assistant (after a {item.entry.trigger} message):" if item.entry.from_gateway else "Assistant:"
         outside = item.run_id in outside_runs or holds_outside_content([item.entry])
         exposed |= outside
         if not _is_gateways(item.entry) and (line := _said(item.entry)):
+            line = line.replace("Assistant:", speaker, 1) if isinstance(item.entry, AssistantMessage) else line
             line = line if len(line) <= _NOTED_CHARS else f"{line[:_NOTED_CHARS]} [...]"
             yield f"{line} {OUTSIDE}" if outside or (exposed and isinstance(item.entry, AssistantMessage)) else line

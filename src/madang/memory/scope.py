@@ -12,7 +12,7 @@ from pathlib import Path
 
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash, storable
-from madang.core.identity import OWNER_AUDIENCE
+from madang.core.identity import OWNER_AUDIENCE, Sender
 from madang.memory.index import IndexListing
 from madang.memory.settings import search_settings
 from madang.system.files import UnreadableError, read_text
@@ -53,6 +53,7 @@ class MemoryScope:
     config: Config
     agent_id: str
     audience: str = OWNER_AUDIENCE
+    sender: Sender | None = None
 
     @cached_property
     def workspace(self) -> Path:
@@ -64,17 +65,28 @@ class MemoryScope:
         return self.audience == OWNER_AUDIENCE or self.config.settings(self.agent_id).memory.audience == "team"
 
     @property
-    def own_folder(self) -> str:
-        """This audience's notes, relative to the workspace."""
-        return NOTES if self.audience == OWNER_AUDIENCE else f"{NOTES}/{AUDIENCES}/{folder_name(self.audience)}"
+    def former_audience(self) -> str | None:
+        """What an owner's direct chat was before they were named. No other owner inherits it."""
+        if self.audience != OWNER_AUDIENCE:
+            return None
+        if self.sender:
+            return f"person:{self.sender.channel}:{self.sender.id}"
+        named = self.config.commands.owner_allow_from or ()
+        return f"person:{named[0]}" if len(named) == 1 else None
+
+    @property
+    def own_folders(self) -> list[str]:
+        """The notes of this audience and then of its former one, relative to the workspace."""
+        audiences = filter(None, (self.audience, self.former_audience))
+        return [NOTES if it == OWNER_AUDIENCE else f"{NOTES}/{AUDIENCES}/{folder_name(it)}" for it in audiences]
 
     def notes_folder(self, *, deliberate: bool = True) -> str:
         """Where a new note goes. A team shares its notes, but not what is saved unasked from someone's DM."""
-        return NOTES if self.sees_main and (deliberate or self.audience.startswith("room:")) else self.own_folder
+        return NOTES if self.sees_main and (deliberate or self.audience.startswith("room:")) else self.own_folders[0]
 
     @property
     def folders(self) -> list[str]:
-        return list(dict.fromkeys([self.notes_folder(), self.own_folder]))
+        return list(dict.fromkeys([self.notes_folder(), *self.own_folders]))
 
     def on_disk(self, folder: str) -> list[str]:
         """One of `folders` under each spelling of `memory` that the workspace has."""
@@ -189,7 +201,8 @@ class MemoryScope:
             workspace = self.config.agent(agent_id).workspace
             mine = agent_id == self.agent_id and self.sees_main
             places += [(path, mine and path.name != AUDIENCES) for path in memory_places(workspace)]
-        places += [(self.workspace / folder, True) for folder in self.on_disk(self.own_folder) or [self.own_folder]]
+        for own in self.own_folders:
+            places += [(self.workspace / folder, True) for folder in self.on_disk(own) or [own]]
         return [(Path(os.path.realpath(path)), mine) for path, mine in places]
 
     @cached_property
