@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -26,6 +27,7 @@ from madang.tools.patch_format import added_text, parse_patch, updated_text
 
 _READS = ("read", "memory_get")
 _MORE = re.compile(r"\n\[(Lines \d+-\d+ of \d+\. Continue with offset|\d+ more lines; go on with from)=\d+\.?\]\Z")
+_SHORTENED = "characters of this result were cut"
 _SKILL_NOTE = re.compile(r"\n\[The skill's folder is shown [^\n]*\]\Z")
 _NUMBERED = re.compile(r"^ *(\d+)(?:[\t→]|[|:] ?|$)(.*)", re.MULTILINE)  # as other programs' tools show a file
 _FENCED = re.compile(r"(`{3,})\w*\n(.*)\n\1\s*", re.DOTALL)
@@ -39,7 +41,7 @@ class SeenFiles:
         self._agent = ctx.run.agent
         self._mask = ctx.mask
         self._sections = turn.prompt.sections if turn else ()
-        self._messages = turn.request(turn.model).messages if turn and turn.model else ()
+        self._messages = (turn.request(turn.model) if turn.model else turn.transcript).messages if turn else ()
 
     def require(self, path: Path, raw: bytes, deed: str = "replace") -> None:
         """Raises ToolError, with what to do, unless the run has seen `raw`, the file's present content."""
@@ -63,11 +65,12 @@ class SeenFiles:
             versions.follow(call, result)
         if not text.strip() or not wanted.isdisjoint(map(_flat, versions.texts)):
             return
-        why = "you saw only a part of it, or it has changed since" if versions.met else "you have not read it"
+        is_cut = any(part.cut and is_it(part.source) for part in self._sections if part.source)
+        why, offset = versions.unseen(len(text.splitlines()), cut_in_prompt=is_cut)
         other = " To add or change a passage, use edit instead." if deed == "replace" else ""
         raise ToolError(
             f"Nothing changed: to {deed} {path} you must have seen all that it now holds, and {why}. "
-            f"Read it to its last page, and try again once you have the result.{other}"
+            f"Read it to its last page, from offset={offset}, and try again once you have the result.{other}"
         )
 
 
@@ -82,8 +85,22 @@ class _Versions:
         self._paged: dict[int, str] = {}
         self._numbered: dict[int, str] = {}
         self._saw_end = False
+        self._shortened = False
         self.texts = set(self._in_prompt)
-        self.met = bool(in_prompt)
+
+    def unseen(self, lines: int, *, cut_in_prompt: bool) -> tuple[str, int]:
+        """Why none of `texts` is the file, which now has that many lines, and the line to read from."""
+        numbered = len(self._numbered) * 2 > len(self._paged)  # by another program's tool, which marks no last page
+        read = self._numbered if numbered else self._paged
+        gap = next(number for number in count(1) if number not in read)
+        read_all = gap > lines if numbered else self._saw_end and gap > len(read)
+        if self._shortened:
+            return "you saw only a part of it, as a result was cut to save room (a `limit` gives smaller pages)", 1
+        if self._paged and not read_all:
+            return f"you saw only a part of it, which lacks line {gap}", gap
+        if self._paged or (self.texts and not cut_in_prompt):
+            return "it has changed since you saw it", 1
+        return "you saw only a part of it, in the prompt" if cut_in_prompt else "you have not read it", 1
 
     def follow(self, call: ToolCall, result: ToolResult) -> None:
         given = call.arguments
@@ -116,7 +133,7 @@ class _Versions:
         if fenced := _FENCED.fullmatch(text):
             readings.append(fenced[2])
         self.texts |= {_tidy(self._mask, reading) for reading in readings}
-        self.met = True
+        self._shortened = _SHORTENED in text or (self._shortened and first > 1)
 
     def _patched(self, patch: str) -> None:
         for change in parse_patch(patch):
@@ -128,7 +145,6 @@ class _Versions:
     def _become(self, *texts: str) -> None:
         # The prompt may have been made at any point among the calls.
         self.texts = {_tidy(self._mask, text) for text in texts} | self._in_prompt
-        self.met = self.met or bool(texts)
 
     def _change(self, change: Callable[[str], str]) -> None:
         changed = []
