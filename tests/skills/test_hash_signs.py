@@ -22,7 +22,10 @@ SENTENCE = "Post it in #team and nowhere else"
         ("message: Post it\n      in #team", "message", "Post it in #team", False),
         ("message: Post it  # weekly", "message", "Post it", False),
         ("message: 'Post in #a' #weekly", "message", "Post in #a", False),
-        ("message: Press the # key", "message", "Press the", True),
+        ("message: Press the # key", "message", "Press the # key", True),
+        ("message: Post it in  #team and go", "message", "Post it in  #team and go", True),
+        ("message: Reminder: post it in #team  # weekly", "message", "Reminder: post it in #team", False),
+        ("message: [urgent] @mina, post it", "message", "[urgent] @mina, post it", False),
         ("to: #team\n    message: Hi", "to", "#team", False),
         ("tz: UTC #note\n    message: Hi", "tz", "UTC", True),
         ("tz: UTC # note\n    message: Hi", "tz", "UTC", False),
@@ -34,6 +37,25 @@ def test_a_schedule_keeps_its_text_and_its_comments(other, line, key, value, rep
     assert schedule[key] == value
     assert schedule["every"] == "30m"
     assert [problem[:7] for problem in harness.problems if "comment" in problem] == ["line 4:"] * reported
+
+
+TWO = "---\nschedules:\n" + "".join(f"  - name: {it}\n    every: 1h\n    message: Go\n      on\n" for it in "ab")
+
+
+@pytest.mark.parametrize("text", [SENTENCE, "Reminder: post it", "Post it, and then rest", "In #a, #b and {c} too"])
+@pytest.mark.parametrize("item", ['{name: c, cron: "0 9 * * *", message: TEXT}', "{message: TEXT, every: 1h}  # note"])
+def test_a_message_in_braces_is_whole(item, text):
+    harness = parse_harness(f"{TWO}  - {item.replace('TEXT', text)}\n---\nBe brief.")
+    assert [each["message"] for each in harness.schedules] == ["Go on", "Go on", text]
+    assert harness.problems == ()
+
+
+@pytest.mark.parametrize("after", ["", "  - name: d\n"])
+@pytest.mark.parametrize("item", ['message: "Hi" she said', 'message: "Hi', "{every: 1h, message: Hi"])
+def test_an_unreadable_schedule_is_one_problem_with_its_line(item, after):
+    harness = parse_harness(f"{TWO}  - {item}\n{after}---\nBe brief.")
+    assert [problem[:8] for problem in harness.problems] == ["line 11:"]
+    assert harness.unusable == ()
 
 
 def test_a_flow_keeps_its_text(tmp_path):

@@ -1,5 +1,6 @@
-"""Markdown with front matter, as people really write it. Skills, personas and hooks share this reader."""
+"""Markdown with front matter, as people really write it. Skills, personas and hooks share this parser."""
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([^\W\d][\w.-]*)["']?[ \t]*:(?!//)""", re.MULTILINE)
 _CONFLICT_MARK = re.compile(r"^(?:<{7}|={7}|>{7}).*", re.MULTILINE)
 _PROSE_KEYS = ("description", "summary", "whentouse", "message", "tone", "owns", "doesnot", "redirect", "boundaries")
+_MESSAGE = re.compile(r"""^([ -]+message: +)([^"'|>\s].*?)(?=  # |$)""", re.MULTILINE)
+_MESSAGE_IN_BRACES = re.compile(
+    r"""^([ -]*+\[?\{(?>(?:.*?, *)??message: +))([^"'\s].*?)(?=, *[\w-]+: |\}[\],]? *(?: #.*)?$)""", re.MULTILINE
+)
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -124,14 +129,32 @@ def _key_by_key(block: str, first: int) -> tuple[dict[str, Any], list[str]]:
     fields: dict[str, Any] = {}
     problems = []
     for offset, key, value in _entries(block):
-        if alone := _mapping(f"{key}: {value.expandtabs(2).removeprefix(' ')}", first + offset):
+        typed = value.expandtabs(2).removeprefix(" ")
+        repaired = f"{key}: " + _MESSAGE.sub(_quoted, _MESSAGE_IN_BRACES.sub(_quoted, typed))
+        if alone := _mapping(f"{key}: {typed}", first + offset) or _mapping(repaired, first + offset):
             fields |= alone[0]
             problems += alone[1]
         elif read_json5(value) is None:
             text = " ".join(re.sub(r"\A\s*[|>][+-]?\s*\n|\n#.*", "", value).split())
             fields[key] = re.sub(r"""\A(["'])(.*)\1\Z""", r"\2", text)
             problems.append(
-                f"line {first + offset}: `{key}` is not valid YAML, and was read as plain text. "
-                "Put text in quotes, and check the indentation."
+                f"line {first + offset + _lines_before_fault(repaired)}: `{key}` is not valid YAML, "
+                "and was read as plain text. Put text in quotes, and check the indentation."
             )
     return fields, problems
+
+
+def _quoted(message: re.Match[str]) -> str:
+    """In quotes if YAML would end it early or refuse it, as with `Reminder: post it`."""
+    start, text = message.groups()
+    if "{" not in start and _mapping(f"message: {text}", 1):
+        return message[0]
+    return start + json.dumps(text.rstrip(), ensure_ascii=False)
+
+
+def _lines_before_fault(text: str) -> int:
+    try:
+        read_yaml(text)
+    except YamlError as error:
+        return min(error.line - 1, text.rstrip().count("\n"))
+    return 0

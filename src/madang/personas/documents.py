@@ -1,5 +1,7 @@
 """A persona's two documents, as values."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -36,6 +38,7 @@ _ALWAYS = (
 )
 _HARNESS_KEYS = ("name", "description", "tone", "owns", "doesNot", "redirect", "handoff", "boundaries", "schedules")
 _SPELLINGS = {"handoffs": "handoff", "handoffto": "handoff", "handover": "handoff", "schedule": "schedules"}
+_NO_SCHEDULES = "Write `schedules` as a list whose items each have a `message`, and one of `cron`, `every` and `at`."
 _SCHEDULE_KEYS = (
     *("name", "cron", "every", "at", "tz", "message", "model", "session"),
     *("channel", "to", "account", "enabled"),
@@ -74,7 +77,7 @@ class Harness:
     schedules: tuple[Json, ...] = ()
     unusable: tuple[str, ...] = ()  # the names of schedules that have a mistake
     problems: tuple[str, ...] = ()
-    lists_handoffs: bool = False  # the front matter says whom, so a name in the text grants nothing
+    lists_handoffs: bool = False  # a `handoff` key is written, so the doctor suggests none
     schedules_unread: bool = False  # they are no list, as after a slip in the YAML, so their names are unknown
 
     @property
@@ -142,7 +145,14 @@ def parse_harness(text: str) -> Harness:
     for item in _items(fields.get("boundaries")):
         given = item if isinstance(item, dict) else {"doesNot": [item]}
         parts.append(_known(given, ("doesNot", "redirect", "handoff"), "A boundary", problems))
-    schedules, unusable = _schedules(fields.get("schedules"), problems)
+    listed = _items(fields.get("schedules"))
+    unread = not all(isinstance(item, dict) for item in listed)
+    schedules, unusable = _schedules(() if unread else listed, problems)
+    if unread:
+        fault = next((it for it in problems if re.search("(?i)`schedules?` is not valid", it)), None)
+        problems = [it for it in problems if it != fault]
+        cause = fault.replace(", and was read as plain text", "") if fault else _NO_SCHEDULES
+        problems.append(f"{cause} Until then, no job is added or changed.")
     return Harness(
         document.body,
         as_text(fields.get("tone")),
@@ -152,7 +162,7 @@ def parse_harness(text: str) -> Harness:
         unusable,
         tuple(problems),
         lists_handoffs=document.cut or any("handoff" in part for part in parts),
-        schedules_unread=any(not isinstance(item, dict) for item in _items(fields.get("schedules"))),
+        schedules_unread=unread,
     )
 
 
@@ -166,11 +176,11 @@ def _agent_id(written: str) -> str:
     return normal_id(written) if written.isascii() else written.strip()
 
 
-def _schedules(value: object, problems: list[str]) -> tuple[tuple[Json, ...], tuple[str, ...]]:
+def _schedules(items: Sequence[Json], problems: list[str]) -> tuple[tuple[Json, ...], tuple[str, ...]]:
     found: dict[str, Json] = {}
     names = []
-    for number, item in enumerate(_items(value), 1):
-        given = _known(item, _SCHEDULE_KEYS, f"Schedule {number}", problems) if isinstance(item, dict) else {}
+    for number, item in enumerate(items, 1):
+        given = _known(item, _SCHEDULE_KEYS, f"Schedule {number}", problems)
         fields: Json = {key: text for key, part in given.items() if (text := as_text(part))}
         name = fields.setdefault("name", f"schedule-{number}")
         names.append(name)

@@ -91,15 +91,16 @@ class HarnessSchedules:
         known = await self._records.all(RECORD)
         for agent in {*known, *harnesses}:
             harness = harnesses.get(agent, Harness())
-            if harness is None or not (harness.schedules or harness.unusable or agent in known):
+            for problem in harness.problems if harness else ():
+                log.warning("The harness of %s: %s", agent, problem)
+            if harness is None or harness.schedules_unread:
+                continue
+            if not (harness.schedules or harness.unusable or agent in known):
                 continue
             await self._records.put(RECORD, agent, known.get(agent, {}))  # so that a crash leaves no job unowned
             wanted = {each["name"]: job_of(agent, each) for each in harness.schedules}
             wanted |= {name: {} for name in harness.unusable}  # refused, which leaves the job as it was
-            if harness.schedules_unread:
-                refused = dict.fromkeys(harness.unusable, " ".join((*harness.problems, "Its jobs stay as they were.")))
-            else:
-                refused = await self._keep(f"harness:{agent}:", wanted)
-            for problem in (*harness.problems, *(f"The schedule {name}: {why}" for name, why in refused.items())):
-                log.warning("The harness of %s: %s", agent, problem)
+            refused = await self._keep(f"harness:{agent}:", wanted)
+            for name, why in refused.items():
+                log.warning("The harness of %s: The schedule %s: %s", agent, name, why)
             await self._records.put(RECORD, agent, dict(refused) if wanted else None)
