@@ -181,3 +181,31 @@ def test_a_job_that_says_it_failed_has_still_failed():
 def test_a_heartbeat_tells_of_an_alert_and_of_nothing_else(step, told):
     outcome = concluded(outcome_of(step, closing="HEARTBEAT_OK"), chatter=300)
     assert (None if outcome.silent else outcome.text) == told
+
+
+ONE, TWO = "Hi! What's on my list?", "What is the capital, and what's on my list?"
+ON_THE_WAY = [
+    "할 일 목록부터 볼게요!",
+    "Sure! Pulling up your list.",
+    "Now the list.",
+    "I think it's empty, but let me check.",
+]
+
+
+@pytest.mark.parametrize(
+    ("asked", "text", "closing", "kept"),
+    [
+        *((ONE, text, "Pay rent.", False) for text in ON_THE_WAY),
+        ("할 일 뭐 있어?", ON_THE_WAY[0], "월세를 내야 해요.", False),
+        ("What is 17 × 23? What's on my list?", "17 × 23 = 391.", "Pay rent.", True),
+        ("17 × 23 + my list", "17 × 23 = 391.", "Pay rent.", True),
+        (TWO, "Canberra.", "Pay rent.", True),
+        ("호주 수도랑 할 일 알려줘", "캔버라예요.", "월세를 내야 해요.", True),
+        ("What is the capital?", "Canberra.", "Noted.", True),
+    ],
+)
+async def test_a_remark_before_the_look_up_that_answers_is_left_out(house, asked, text, closing, kept):
+    house.write("todo.md", "- pay rent\n- 월세 내기\n")
+    house.model.script(Reply(text, calls=[("read", {"path": "todo.md"})]), Reply(closing))
+    await house.start()
+    assert (await house.say(asked)).text == (f"{text}\n\n{closing}" if kept else closing)

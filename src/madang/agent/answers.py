@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from madang.agent.narration import is_narration, sentences_in
-from madang.core.messages import AssistantMessage, Text, ToolCall, text_of
+from madang.core.messages import AssistantMessage, Entry, Text, ToolCall, ToolResult, UserMessage, text_of
 
 _DRESS = r"[\s`*_\"'.!]{0,16}"
 _QUIET_WORD = "(?:NO_REPLY|HEARTBEAT_OK|REPLY_SKIP)"
@@ -13,13 +14,20 @@ _FAILED = re.compile(r"[\s*_#]*FAILED[*_]*:")
 _JSON = re.compile(r"(?:```(?:json)?\s*)?(?:\{\s*\"|\[\s*[{\"])")
 _WRITING_TOOLS = ("memory_note", "write", "edit", "apply_patch")
 _WRITING_ACTIONS = ("add", "update", "remove", "send", "react")
+_READING_TOOL = re.compile(r"(?:^|_)(?:read|ls|get|list|search|fetch|history|pdf)(?:_|$)")
+_CONJUNCTION = re.compile(r"\b(?:and|also|plus|et|und|y)\b|그리고|[&和と]|\w[랑과와고] ", re.IGNORECASE)
+_WORD = re.compile(r"[a-z]{4,}|\d+|[^\W\x00-\x7f]{2}")  # two Korean syllables, as a particle may follow them
 _FULL_ANSWER_BYTES = 120  # in UTF-8, so that it means about as much in Korean as in English
 _HEARTBEAT_CHATTER = 300
+_COMPARED_CHARS = 1000
 
 
-def whole_answer(steps: Sequence[AssistantMessage], closing: str) -> str:
+def whole_answer(entries: Sequence[Entry], closing: str) -> str:
     """The closing text, after whatever the earlier steps said that is neither narration nor said again."""
     rest, quiet_words = _QUIET.subn("", closing)
+    steps = [entry for entry in entries if isinstance(entry, AssistantMessage) and entry.calls]
+    if not quiet_words and _looked_up_the_answer(entries, closing):
+        steps = [step if _may_answer(text_of(step.content)) else replace(step, content=step.calls) for step in steps]
     if _JSON.match(closing) or not (earlier := _answers(steps, closing, quiet=bool(quiet_words) or not closing)):
         return closing
     if _FAILED.match(closing):  # a job's failure is known by its first word
@@ -31,6 +39,21 @@ def whole_answer(steps: Sequence[AssistantMessage], closing: str) -> str:
 def joined_answer(earlier: Sequence[str], closing: str) -> str:
     """For a program that shows what it said between calls, and not the calls."""
     return whole_answer([AssistantMessage((Text(text), ToolCall("", "unknown"))) for text in earlier], closing)
+
+
+def _looked_up_the_answer(entries: Sequence[Entry], closing: str) -> bool:
+    """Whether one thing was asked, the run only read, and the closing text has a word of what it read."""
+    asked = "\n".join(text_of(entry.content) for entry in entries if isinstance(entry, UserMessage))
+    clauses = [clause for clause in re.split(r"[.?!,;]\s|\n", asked) if len(clause.split()) > 1]
+    results = [entry for entry in entries if isinstance(entry, ToolResult)]
+    if len(clauses) > 1 or _CONJUNCTION.search(asked) or not all(_READING_TOOL.search(it.name) for it in results):
+        return False
+    read = "\n".join(text_of(result.content) for result in results if not result.is_error).lower()
+    return any(word in read for word in set(_WORD.findall(closing[:_COMPARED_CHARS].lower())))
+
+
+def _may_answer(text: str) -> bool:
+    return len(text.encode()) > _FULL_ANSWER_BYTES or any(map(str.isdigit, text))
 
 
 def _answers(steps: Sequence[AssistantMessage], closing: str, *, quiet: bool) -> list[str]:

@@ -21,11 +21,11 @@ def next_step(entries: Sequence[Entry]) -> Step:
     closing = text_of(last.content).strip()
     if not closing and last.stop == "refusal":
         return Outcome("failed", "The model declined to answer. Rephrase the message, or try /model.", "refusal")
-    if text := whole_answer(_steps(entries), closing) if closing else answer_so_far(entries):
+    if text := whole_answer(entries, closing) if closing else answer_so_far(entries):
         return Outcome("ok", text + (_CUT_OFF if closing and last.stop == "length" else ""), silent=is_silent(text))
     if sum(map(_is_empty_reply, entries)) < _EMPTY_TRIES:
         return AskModel()
-    if text := whole_answer(_steps(entries), ""):
+    if text := whole_answer(entries, ""):
         return Outcome("ok", text)
     return Outcome("failed", "The model gave an empty reply twice. Send the message again, or try /model.", "malformed")
 
