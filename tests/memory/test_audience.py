@@ -75,7 +75,7 @@ async def test_what_a_room_notes_is_kept_for_that_room_in_markdown(house, home, 
 
 
 async def test_a_link_among_a_rooms_notes_does_not_open_private_memory(house, home, use, reader):
-    folder = home / reader(audience=ROOM).own_folder
+    folder = home / reader(audience=ROOM).notes_folder()
     folder.mkdir(parents=True)
     (folder / "2026-03-14.md").symlink_to(home / "MEMORY.md")
     (folder / "all").symlink_to(home / "memory")

@@ -219,4 +219,4 @@ async def test_a_withheld_result_invites_no_call(house, speak):
     await house.start()
     await speak('[[tool read {"path": "salary.txt"}]]', session="shared")
     await speak("What was that?", audience=ROOM, session="shared")
-    assert "for another audience or sender, and are private.]" in house.model.requests[-1].text
+    assert "for another audience or sender, and is private to them.]" in house.model.requests[-1].text

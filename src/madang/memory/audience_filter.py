@@ -18,7 +18,7 @@ from madang.core.models import ToolSpec
 from madang.core.runs import Run
 from madang.store.sessions import StoredEntry
 
-_WITHHELD = (Text("[Left out: this call and its result were for another audience or sender, and are private.]"),)
+_WITHHELD = (Text("[Left out: this was fetched for another audience or sender, and is private to them.]"),)
 _NO_SUMMARY = "[The earlier part of this conversation is left out, as its summary was written for someone else.]"
 # Before one audience, these give the same result whoever calls them.
 _SAME_FOR_ALL = frozenset(

@@ -38,7 +38,7 @@ _ALWAYS = (
 )
 _HARNESS_KEYS = ("name", "description", "tone", "owns", "doesNot", "redirect", "handoff", "boundaries", "schedules")
 _SPELLINGS = {"handoffs": "handoff", "handoffto": "handoff", "handover": "handoff", "schedule": "schedules"}
-_NO_SCHEDULES = "Write `schedules` as a list whose items each have a `message`, and one of `cron`, `every` and `at`."
+_NO_SCHEDULES = "Write `schedules` as a list where each needs a `message`, and one of `cron`, `every` and `at`."
 _SCHEDULE_KEYS = (
     *("name", "cron", "every", "at", "tz", "message", "model", "session"),
     *("channel", "to", "account", "enabled"),

@@ -16,6 +16,7 @@ from madang.store.records import Records
 log = logging.getLogger(__name__)
 # Makes the jobs whose keys start with the prefix be exactly these, and says why any was refused.
 Keep = Callable[[str, Mapping[str, Json]], Awaitable[dict[str, str]]]
+UNREAD = "list as a whole"  # in a record, in place of a name, when no schedule could be read
 RECORD = "harness-schedules"  # by agent: why each refused schedule was refused
 _LOOK_SECONDS = 2
 
@@ -93,9 +94,10 @@ class HarnessSchedules:
             harness = harnesses.get(agent, Harness())
             for problem in harness.problems if harness else ():
                 log.warning("The harness of %s: %s", agent, problem)
-            if harness is None or harness.schedules_unread:
+            if harness and harness.schedules_unread:
+                await self._records.put(RECORD, agent, {UNREAD: harness.problems[-1]})
                 continue
-            if not (harness.schedules or harness.unusable or agent in known):
+            if harness is None or not (harness.schedules or harness.unusable or agent in known):
                 continue
             await self._records.put(RECORD, agent, known.get(agent, {}))  # so that a crash leaves no job unowned
             wanted = {each["name"]: job_of(agent, each) for each in harness.schedules}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from madang.app.starter_files import starter_text
-from madang.channels.access import Rules, listed_ids
 from madang.channels.contract import Author, Place
-from madang.channels.settings import ConfiguredAccount
+from madang.channels.policy.access import Rules, listed_ids
+from madang.channels.policy.settings import ConfiguredAccount
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Peer, Sender, SessionKey
