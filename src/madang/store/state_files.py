@@ -14,6 +14,7 @@ from madang.config.home import Home
 from madang.config.running.pidfile import presence
 from madang.core.codec import Json
 from madang.core.errors import StorageError
+from madang.store.archives import FOLDER, restore_command
 from madang.system.files import write_atomic
 
 MARKER = "database.json"
@@ -29,7 +30,7 @@ class LostDatabaseError(StorageError):
     def __init__(self, home: Home, state: str) -> None:
         self.cause = f"The database {home.database} is {state}, but this state folder has been used."
         self.ways_out = (
-            "Put the file back, or run `madang backup restore --force ARCHIVE`. To go on without the earlier "
+            f"Put the file back, or run `{restore_command(home)}`. To go on without the earlier "
             "conversations, jobs and pairings, run `madang storage start-afresh`."
         )
         super().__init__(f"{self.cause} {self.ways_out}")
@@ -69,6 +70,11 @@ def check_present(home: Home) -> bool:
         return False
     with _folder_locked(home):
         return _is_present(home)
+
+
+def check_not_emptied(home: Home, db: sqlite3.Connection) -> None:
+    if (home.path / MARKER).exists() and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise LostDatabaseError(home, "empty")
 
 
 def ensure_present(home: Home, *, holder: bool) -> None:
@@ -133,8 +139,8 @@ def _folder_locked(home: Home) -> Iterator[None]:
 def keeping_folder(home: Home, why: str) -> Path:
     """A new folder under `backups/`, for files that are taken out of use."""
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (home.path / "backups").mkdir(mode=0o700, exist_ok=True)
-    return Path(tempfile.mkdtemp(dir=home.path / "backups", prefix=time.strftime(f"{why}-%Y%m%dT%H%M%S-")))
+    (home.path / FOLDER).mkdir(mode=0o700, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=home.path / FOLDER, prefix=time.strftime(f"{why}-%Y%m%dT%H%M%S-")))
 
 
 def swap_in(home: Home, new: Path, kept: Path) -> None:

@@ -1,5 +1,7 @@
 """Save the household to one archive, check it, or put it back."""
 
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -7,9 +9,12 @@ import click
 from madang.cli.common import coroutine, json_option, print_json, tell, when
 from madang.config.home import Home
 from madang.core.codec import Json
-from madang.ops.backup import create_backup, restore_backup, verify_backup
-from madang.ops.backup.layout import BackupManifest
+from madang.core.printable import printable
+from madang.ops.backup import Restored, create_backup, restore_backup, verify_backup
+from madang.store.archives import BackupManifest
 
+_NO_DATABASE = "The archive has no good database, so it cannot bring back conversations, jobs or pairings."
+_NEWER_SHOWN = 20
 archive_argument = click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
 
@@ -20,7 +25,7 @@ def command() -> None:
 
 def _facts(manifest: BackupManifest) -> Json:
     return {
-        "ok": True,
+        "ok": manifest.has_good_database,
         "createdAt": manifest.created_at,
         "version": manifest.madang,
         "database": manifest.database,
@@ -37,13 +42,17 @@ def _facts(manifest: BackupManifest) -> Json:
 async def create(output: Path | None, as_json: bool) -> None:
     """Save the config, workspaces and database. The gateway may be running."""
     backup = await create_backup(Home.from_env(), output=output)
+    ok = backup.manifest.database != "damaged"
     if as_json:
-        print_json(_facts(backup.manifest) | {"path": str(backup.path), "bytes": backup.size})
-        return
-    click.echo(backup.path)
-    tell(f"Saved {backup.manifest.files} files, {backup.size:,} bytes. It holds your keys and is not encrypted.")
-    for note in backup.manifest.notes:
-        tell(note)
+        print_json(_facts(backup.manifest) | {"ok": ok, "path": str(backup.path), "bytes": backup.size})
+    else:
+        click.echo(backup.path)
+        tell(f"Saved {backup.manifest.files} files, {backup.size:,} bytes. It holds your keys and is not encrypted.")
+        for note in backup.manifest.notes:
+            tell(note)
+        if not backup.manifest.has_good_database:
+            tell(f"{_NO_DATABASE} Run `madang doctor`." if not ok else "This state folder has no database to save yet.")
+    sys.exit(0 if ok else 1)
 
 
 @command.command()
@@ -55,26 +64,46 @@ async def verify(archive: Path, as_json: bool) -> None:
     manifest = await verify_backup(archive)
     if as_json:
         print_json(_facts(manifest))
-        return
-    click.echo(f"The backup of {when(manifest.created_at)} is whole: {manifest.files} files.")
-    for line in (*(f"It also holds {place}." for place in manifest.outside), *manifest.notes):
-        click.echo(line)
+    else:
+        state = "is whole" if manifest.has_good_database else "is incomplete"
+        click.echo(f"The backup of {when(manifest.created_at)} {state}: {manifest.files} files.")
+        for line in (*(f"It also holds {place}." for place in manifest.outside), *manifest.notes):
+            click.echo(line)
+        if not manifest.has_good_database:
+            tell(_NO_DATABASE)
+    sys.exit(0 if manifest.has_good_database else 1)
 
 
 @command.command()
 @archive_argument
 @click.option("--force", is_flag=True, help="Replace what is there, keeping it under backups/.")
 @click.option("--state-only", is_flag=True, help="Write nothing outside the state folder.")
+@click.option("--database-only", is_flag=True, help="Leave the config, memory and every other file alone.")
 @json_option
 @coroutine
-async def restore(archive: Path, force: bool, state_only: bool, as_json: bool) -> None:
+async def restore(archive: Path, force: bool, state_only: bool, database_only: bool, as_json: bool) -> None:
     """Put a backup back. Stop the gateway first."""
     home = Home.from_env()
-    done = await restore_backup(archive, home, force=force, outside=not state_only)
+    done = await restore_backup(archive, home, force=force, outside=not state_only, database_only=database_only)
     if as_json:
-        print_json(_facts(done.manifest) | {"outside": done.outside, "replaced": done.replaced, "notes": done.notes})
-        return
-    places = ", ".join(map(str, [home.path, *done.outside]))
-    click.echo(f"Restored the backup of {when(done.manifest.created_at)} to {places}.")
-    for line in (*([f"What it replaced is in {done.replaced}."] if done.replaced else []), *done.notes):
-        tell(line)
+        changes = {"outside": done.outside, "replaced": done.replaced, "newer": done.newer, "notes": done.notes}
+        print_json(_facts(done.manifest) | changes)
+    else:
+        places = ", ".join(map(str, [home.database if database_only else home.path, *done.outside]))
+        click.echo(f"Restored the backup of {when(done.manifest.created_at)} to {places}.")
+        for line in _restore_report(done):
+            tell(line)
+    sys.exit(0 if done.manifest.has_good_database else 1)
+
+
+def _restore_report(done: Restored) -> Iterator[str]:
+    if done.replaced:
+        yield f"What it replaced is in {done.replaced}."
+    if done.newer:
+        yield "That includes these, which are newer than the backup's or not in it:"
+        yield from (f"  {printable(str(path))}" for path in done.newer[:_NEWER_SHOWN])
+    if len(done.newer) > _NEWER_SHOWN:
+        yield f"  and {len(done.newer) - _NEWER_SHOWN} more"
+    yield from done.notes
+    if not done.manifest.has_good_database:
+        yield f"{_NO_DATABASE} No database was replaced. Run `madang doctor`."

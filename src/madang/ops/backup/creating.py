@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,10 +23,11 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
-from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database, open_store
+from madang.store.archives import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
+from madang.store.integrity import first_fault
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
-from madang.store.state_files import MARKER, LostDatabaseError, check_present
+from madang.store.state_files import MARKER, LostDatabaseError, check_not_emptied, check_present
 
 _REINSTALLED = frozenset({"node_modules", ".venv", "__pycache__"})
 # In a workspace. These are often links into a notes folder, and saving the link alone would save nothing.
@@ -106,20 +108,27 @@ async def _copy_database(home: Home, config: Config | None, target: Path, notes:
         async with open_store(config) as store:
             await snapshot_postgres(store.db, target)
         return "postgresql"
+    return await asyncio.to_thread(_copy_sqlite, home, target, notes)
+
+
+def _copy_sqlite(home: Home, target: Path, notes: list[str]) -> str:
     try:
-        if not await asyncio.to_thread(check_present, home):
+        if not check_present(home):
             return "none"
+        snapshot_sqlite(home.database, target)
+        with closing(sqlite3.connect(target)) as copy:
+            fault = first_fault(copy)
+            check_not_emptied(home, copy)
     except LostDatabaseError as error:
         notes.append(f"{error.cause} What is left of its files is saved as it is.")
         return "damaged"
-    try:
-        await asyncio.to_thread(snapshot_sqlite, home.database, target)
+    except sqlite3.OperationalError as error:
+        raise MadangError(f"The database cannot be copied: {error}. Check free space and permissions.") from None
     except sqlite3.DatabaseError as error:
-        if isinstance(error, sqlite3.OperationalError):
-            raise MadangError(f"The database cannot be copied: {error}. Check free space and permissions.") from None
-        notes.append(f"The database is damaged ({error}). Its files are saved as they are.")
-        return "damaged"
-    return "sqlite"
+        fault = str(error)
+    if fault:
+        notes.append(f"The database is damaged ({fault}). Its files are saved as they are.")
+    return "damaged" if fault else "sqlite"
 
 
 def _outside(home: Home, config: Config | None, sources: ConfigSources) -> list[Path]:

@@ -8,7 +8,6 @@ import shutil
 import sqlite3
 import tarfile
 import tempfile
-import time
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -21,9 +20,12 @@ from madang.config.running.pidfile import StateHeldError, holding_state
 from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
-from madang.ops.backup.layout import DATABASE, FOLDER, FORMAT, HOME, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store import open_database
+from madang.store.archives import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
 from madang.store.snapshot import check_sqlite
+from madang.store.state_files import MARKER, SUFFIXES, LostDatabaseError, check_present, keeping_folder, write_marker
+
+_DATABASE_FILES = frozenset(DATABASE + suffix for suffix in (*SUFFIXES, "-journal"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,7 @@ class Restored:
     manifest: BackupManifest
     outside: list[Path]
     replaced: Path | None  # the folder that now holds what was there before
+    newer: list[Path]  # of those files, the ones that the backup lacks or has in an older form
     notes: list[str]
 
 
@@ -42,7 +45,13 @@ async def verify_backup(archive: Path) -> BackupManifest:
 
 
 async def restore_backup(
-    archive: Path, home: Home, environ: Mapping[str, str] = os.environ, *, force: bool = False, outside: bool = True
+    archive: Path,
+    home: Home,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    force: bool = False,
+    outside: bool = True,
+    database_only: bool = False,
 ) -> Restored:
     """With `force`, what is in the way is moved under `backups/`. It never writes to PostgreSQL."""
     with ExitStack() as stack:
@@ -53,9 +62,21 @@ async def restore_backup(
         (home.path / FOLDER).mkdir(mode=0o700, exist_ok=True)
         staged = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home.path / FOLDER, prefix=".madang-")))
         manifest = await _unpack(archive, staged)
-        places = [expand_path(place, home.path, environ) for place in manifest.outside] if outside else []
-        replaced = await asyncio.to_thread(_put_in_place, staged, home, places, force)
-    return Restored(manifest, places, replaced, [*manifest.notes, *_next_steps(home, environ, manifest)])
+        if database_only and not manifest.has_good_database:
+            raise MadangError(f"{archive} has no good database. Nothing was changed. Try an earlier backup.")
+        wanted = manifest.outside if outside and not database_only else ()
+        places = [expand_path(place, home.path, environ) for place in wanted]
+
+        def put_back() -> tuple[Path | None, list[Path]]:
+            names = _names_to_restore(staged, home, manifest, database_only)
+            has_had_database = manifest.database == "damaged" or _has_had_database(home)
+            done = _put_in_place(staged, home, names, places, force)
+            if has_had_database and not manifest.has_good_database and not (home.path / MARKER).exists():
+                write_marker(home)  # or the folder would pass for a new one
+            return done
+
+        replaced, newer = await asyncio.to_thread(put_back)
+    return Restored(manifest, places, replaced, newer, [*manifest.notes, *_next_steps(home, environ, manifest)])
 
 
 async def _unpack(archive: Path, folder: Path) -> BackupManifest:
@@ -63,7 +84,7 @@ async def _unpack(archive: Path, folder: Path) -> BackupManifest:
         manifest = await asyncio.to_thread(_extract, archive, folder.resolve())  # noqa: ASYNC240
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, sqlite3.Error) as error:
         raise MadangError(f"{archive} is damaged, or is not a Madang backup ({error}). Nothing was changed.") from None
-    if manifest.database in ("sqlite", "postgresql"):
+    if manifest.has_good_database:
         async with open_database(folder / DATABASE):
             pass  # refuses the database of a newer release
     return manifest
@@ -100,7 +121,7 @@ def _extract(archive: Path, folder: Path) -> BackupManifest:
         raise MadangError(f"{archive} was made by Madang {manifest.madang}. Upgrade to restore it.")
     if files != manifest.files:
         raise ValueError(f"it holds {files} of its {manifest.files} files")
-    if manifest.database in ("sqlite", "postgresql"):
+    if manifest.has_good_database:
         check_sqlite(folder / DATABASE)
     for path, target in links:
         if path.parent == folder:
@@ -109,11 +130,35 @@ def _extract(archive: Path, folder: Path) -> BackupManifest:
     return manifest
 
 
-def _put_in_place(staged: Path, home: Home, places: list[Path], force: bool) -> Path | None:
-    """The state folder becomes the backup's. Elsewhere, files that the backup lacks are left alone."""
+def _has_had_database(home: Home) -> bool:
+    try:
+        return check_present(home)
+    except LostDatabaseError:
+        return True
+
+
+def _names_to_restore(staged: Path, home: Home, manifest: BackupManifest, database_only: bool) -> set[str]:
+    """In the state folder. A damaged database is put back only where there is none."""
+    if database_only:
+        return {*_DATABASE_FILES, MARKER}
+    names = {path.name for path in (*home.path.iterdir(), *staged.glob(f"{HOME}/*"))} - {*LOCAL, *_DATABASE_FILES}
+    if manifest.has_good_database:
+        return names | _DATABASE_FILES
+    fills_a_gap = _has_bytes(staged / DATABASE) and not _has_bytes(home.database)
+    return (names | _DATABASE_FILES if fills_a_gap else names) - {MARKER}
+
+
+def _has_bytes(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _put_in_place(
+    staged: Path, home: Home, names: set[str], places: list[Path], force: bool
+) -> tuple[Path | None, list[Path]]:
+    """Those names in the state folder become the backup's. Elsewhere, files that the backup lacks are left alone."""
     state = [*staged.glob(f"{DATABASE}*"), *staged.glob(f"{HOME}/*")]
-    moves = [(path, home.path / path.name) for path in state if path.name not in LOCAL]
-    in_the_way = {path: Path(HOME, path.name) for path in sorted(home.path.iterdir()) if path.name not in LOCAL}
+    moves = [(path, home.path / path.name) for path in state if path.name in names]
+    in_the_way = {path: Path(HOME, path.name) for path in sorted(home.path.iterdir()) if path.name in names}
     for number, place in enumerate(places):
         for source, target in _differences(staged / OUTSIDE / str(number), place):
             moves.append((source, target))
@@ -127,12 +172,14 @@ def _put_in_place(staged: Path, home: Home, places: list[Path], force: bool) -> 
                 f"Restoring would change {', '.join(shown)}. Pass --force to go on: whatever is replaced is kept "
                 f"in {home.path / FOLDER}. --state-only leaves everything outside the state folder alone."
             )
-    kept = None
-    if in_the_way:
-        kept = Path(tempfile.mkdtemp(dir=home.path / FOLDER, prefix=time.strftime("replaced-%Y%m%dT%H%M%S-")))
-        moves = [*((path, kept / name) for path, name in in_the_way.items()), *moves]
-    _move_all(moves)
-    return kept
+    if not in_the_way:
+        _move_all(moves)
+        return None, []
+    kept = keeping_folder(home, "replaced")
+    _move_all([*((path, kept / name) for path, name in in_the_way.items()), *moves])
+    own = {home.path / name for name in (*_DATABASE_FILES, MARKER, INDEXES)}
+    changed = (pair for path, name in in_the_way.items() if path not in own for pair in _differences(kept / name, path))
+    return kept, [now for was, now in changed if not now.exists() or was.lstat().st_mtime >= now.lstat().st_mtime]
 
 
 def _differences(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:

@@ -24,15 +24,11 @@ from madang.personas.checks import refusals
 from madang.personas.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
+from madang.store.archives import restore_command
 from madang.store.incidents import NEXT_STEP, clear_incidents
 from madang.store.integrity import first_fault
 from madang.store.rescue import rescue
-from madang.store.state_files import MARKER, LostDatabaseError, check_present, write_marker
-
-_REBUILD = (
-    "Stop the gateway. `madang doctor --fix` then saves what can be saved and keeps the damaged file, or "
-    "`madang backup restore --force ARCHIVE` goes back to a backup."
-)
+from madang.store.state_files import LostDatabaseError, check_not_emptied, check_present, write_marker
 
 
 def check_database(home: Home) -> list[Finding]:
@@ -41,9 +37,8 @@ def check_database(home: Home) -> list[Finding]:
         if not check_present(home):
             return []
         with closing(_connect(home)) as db:
-            fault = first_fault(db)
-            if not fault and (home.path / MARKER).exists() and not db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise LostDatabaseError(home, "empty")
+            if not (fault := first_fault(db)):
+                check_not_emptied(home, db)
     except LostDatabaseError as error:
         return [Finding("database.lost", "error", error.cause, error.ways_out)]
     except (sqlite3.Error, OSError, StorageError) as error:
@@ -52,7 +47,11 @@ def check_database(home: Home) -> list[Finding]:
     if not fault:
         return []
     message = f"The database {home.database} is damaged: {fault}."
-    return [Finding("database.damaged", "error", message, _REBUILD, partial(_rebuild, home, fault))]
+    fix = (
+        "Stop the gateway. `madang doctor --fix` then saves what can be saved and keeps the damaged file, or "
+        f"`{restore_command(home)}` goes back to a backup's."
+    )
+    return [Finding("database.damaged", "error", message, fix, partial(_rebuild, home, fault))]
 
 
 def _connect(home: Home) -> sqlite3.Connection:
