@@ -183,3 +183,22 @@ async def test_with_postgresql_the_sender_and_the_owner_are_told_and_new_works(r
             assert "cannot be decoded" in " ".join((await house.link.call("GET", "/api/status"))["warnings"])
             await rig.ask("anew", person="bob", text="/new")
             await house.stop()
+
+
+async def test_the_gap_is_marked_where_it_is(house, talked):
+    zero(house, leaf_with(house, "ack:n5"))
+    await treat(house.home, house.env)
+    ((key,),) = query(house, "SELECT DISTINCT session FROM entries WHERE body LIKE '%ack:n0%'")
+    for command in (("show", key), ("export", key), ("export", key, "--format", "md")):
+        before, after = (await house.cli("sessions", *command)).stdout.split("was lost here")
+        assert "ack:n0" in before
+        assert f"ack:n{TALKS - 1}" in after
+
+
+async def test_a_page_zeroed_under_a_running_gateway_is_kept_as_damaged(house, talked):
+    page = leaf_with(house, "ack:n5")
+    await house.spawn()
+    zero(house, page)
+    await house.say("<<after>>")
+    await eventually(lambda: list(house.home.path.glob("backups/*/madang.db")))
+    assert {path.name.partition("-")[0] for path in house.home.path.glob("backups/*")} == {"damaged"}

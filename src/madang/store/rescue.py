@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from madang.config.home import Home
+from madang.store.archives import restore_command
 from madang.store.incidents import Incident, put_incident
 from madang.store.integrity import first_fault, is_damage
 from madang.store.recovery.salvage import Salvaged, salvage
@@ -35,7 +36,7 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
     """Blocks. `source` must be closed afterwards, as its files have been moved."""
     if not home.path.is_dir():
         cause = f"Another program moved or deleted {home.path}. Put its config, workspaces and media back."
-    kept = keeping_folder(home, "displaced" if displaced else "damaged")
+    kept = keeping_folder(home, "damaged")
     image = kept / "image.db"
     rebuilt = kept / "rebuilt.db"
     try:
@@ -43,7 +44,8 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
         with closing(sqlite3.connect(f"{image.as_uri()}?immutable=1", uri=True)) as db:
             whole = displaced and not first_fault(db)
         if whole:
-            new = image
+            kept = kept.rename(kept.with_name(kept.name.replace("damaged", "displaced")))
+            new = kept / image.name
             message = (
                 f"{cause} Madang put its own database back, and nothing was lost from it. Whatever was in its "
                 f"place is in {kept}. Keep sync and clean-up tools away from {home.database}*."
@@ -51,7 +53,7 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
             incident = Incident(kept.name, "displaced", message, time.time())
         else:
             new = rebuilt
-            incident = _of_salvage(cause, salvage(image, rebuilt), kept, displaced)
+            incident = _of_salvage(home, cause, salvage(image, rebuilt), kept, displaced)
         with closing(sqlite3.connect(new)) as db, db:
             put_incident(SqliteTx(db), replace(incident, cleared=cleared))
     except BaseException:
@@ -93,12 +95,12 @@ def _copy_with_log(database: Path, image: Path) -> None:
         db.execute("PRAGMA wal_checkpoint")
 
 
-def _of_salvage(cause: str, salvaged: Salvaged, kept: Path, displaced: bool) -> Incident:
+def _of_salvage(home: Home, cause: str, salvaged: Salvaged, kept: Path, displaced: bool) -> Incident:
     lossy = displaced or bool(salvaged.tables)
     if kinds := dict.fromkeys(_HOLDS.get(table, table) for table in salvaged.tables):
         loss = f"Parts of these may be lost: {', '.join(kinds)}."
     else:
         loss = "Recent changes may be lost." if lossy else "Nothing was lost."
-    back = " To go back to a backup instead, run `madang backup restore --force ARCHIVE`." if lossy else ""
+    back = f" To use a backup's database instead, stop the gateway and run `{restore_command(home)}`." if lossy else ""
     message = f"{cause} Madang rebuilt it from all that could be read. {loss} The damaged file is in {kept}.{back}"
     return Incident(kept.name, "damaged", message, time.time(), lossy, salvaged.sessions)

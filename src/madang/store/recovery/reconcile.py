@@ -8,13 +8,15 @@ from contextlib import suppress
 
 from madang.core.codec import decode, encode
 from madang.core.delivery import Outgoing
-from madang.core.identity import Destination, SessionKey
+from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
+from madang.core.messages import Text, UserMessage
 from madang.core.runs import Outcome
-from madang.store.database import Param, Tx
+from madang.store.database import Param, Row, Tx
 from madang.store.outbox import insert_delivery
-from madang.store.sessions import ensure_session
+from madang.store.sessions import StoredEntry, ensure_session, insert_entry
 
 _MESSAGE_LOST = "Madang's database was damaged, and a message that was waiting here was lost. Please send it again."
+_GAP = UserMessage((Text("[A part of the conversation was lost here, when the database was damaged.]"),), trigger="gap")
 
 
 def reconcile(old: Tx, tx: Tx, lost: Collection[str]) -> tuple[str, ...]:
@@ -31,12 +33,31 @@ def reconcile(old: Tx, tx: Tx, lost: Collection[str]) -> tuple[str, ...]:
         )
         hurt.update(row["session"] for row in tx.rows(sql))
     if "entries" in lost:
-        sql = "SELECT COUNT(*) AS n FROM entries WHERE session = ? AND seq >= ?"
-        for key, start, end in map(dict.values, tx.rows("SELECT key, window_start, next_seq FROM sessions")):
-            had = _count(old, sql, key, start)
-            if tx.rows(sql, key, start)[0]["n"] < (end - start if had is None else had):
-                hurt.add(key)
+        for session in tx.rows("SELECT * FROM sessions"):
+            missing = _missing_entries(old, tx, session)
+            for last in missing - {seq - 1 for seq in missing}:
+                _mark_gap(tx, session, last)
+            if max(missing, default=-1) >= session["window_start"]:
+                hurt.add(session["key"])
     return tuple(sorted(hurt))
+
+
+def _missing_entries(old: Tx, tx: Tx, session: Row) -> set[int]:
+    """The old index still lists them. Without it, only the current conversation is known to have had no gaps."""
+    sql = "SELECT seq FROM entries WHERE session = ?"
+    try:
+        had = {row["seq"] for row in old.rows(sql, session["key"])}
+    except sqlite3.Error:
+        had = set(range(session["window_start"], session["next_seq"]))
+    return had - {row["seq"] for row in tx.rows(sql, session["key"])}
+
+
+def _mark_gap(tx: Tx, session: Row, seq: int) -> None:
+    sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT 1"
+    before = tx.row(sql, session["key"], seq) or session | {"audience": OWNER_AUDIENCE}
+    transcript = (session if seq >= session["window_start"] else before)["transcript_id"]
+    mark = StoredEntry(seq, _GAP, transcript, None, before["audience"], before["created_at"])
+    insert_entry(tx, SessionKey.parse(session["key"]), mark)
 
 
 def _count(tx: Tx, sql: str, *params: Param) -> int | None:
