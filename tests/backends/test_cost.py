@@ -56,7 +56,7 @@ async def test_an_acp_agent_that_never_asks_is_stopped_at_the_cap(house):
     calls = [{**call, "toolCallId": f"t{n}", "locations": [{"path": f"{n}.md"}]} for n in range(40)]
     house.write("updates.json", json.dumps(calls))
     await house.start()
-    assert "The spending cap is reached" in (await house.say("recite")).text
+    assert "The spending cap budget." in (await house.say("recite")).text
     assert (await usage(house))["tokens"] <= 40_000
 
 

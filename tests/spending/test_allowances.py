@@ -88,7 +88,7 @@ async def test_the_owner_is_told_once_in_their_own_chat_when_a_guest_meets_it(ho
         await rig.start()
         await rig.ask("hello")
         house.model.script(Reply("costly", usage=Usage(3_000_000, 1)))
-        for text, answer in (("one", "costly"), ("two", "The spending cap is reached")):
+        for text, answer in (("one", "costly"), ("two", "A spending cap stops this answer")):
             await service.say("default", "bob", text)
             await rig.sees(answer, person="bob")
         (notice,) = (text for text in await rig.ask("last") if "allowance" in text)

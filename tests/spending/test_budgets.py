@@ -45,7 +45,7 @@ async def test_the_cap_is_never_passed_and_the_owner_is_told_once_at_80_and_once
     assert await spent(callers) == pytest.approx(0.45)
     await callers.say("/whoami")
     await callers.until_sent("You are")
-    assert len(callers.texts("passed 80%")) == len(callers.texts("The cap budget.dailyUsd is reached")) == 1
+    assert len(callers.texts("passed 80%")) == len(callers.texts("The cap budget.dailyUsd is used up")) == 1
 
 
 async def test_an_owner_at_the_terminal_is_told_there(house):

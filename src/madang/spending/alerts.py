@@ -8,6 +8,7 @@ from madang.core.events import Bus, Event, Notice
 from madang.core.identity import Destination
 from madang.core.runs import Intake, Run
 from madang.spending.allowances import DailyAllowance
+from madang.spending.exhaustion import note_refusal
 from madang.spending.ledger import Balance
 from madang.spending.limits import ASSUMED_USD_PER_TOKEN, Limit
 from madang.store.records import Records
@@ -31,26 +32,22 @@ class SpendingAlerts:
 
     async def review(self, run: Run, limits: Sequence[Limit], balances: Mapping[str, Balance], day: str) -> None:
         for limit in limits:
-            if not (spent := limit.spent(balances)):
-                continue
-            if spent >= limit.most:
+            if limit.is_used_up(balances):
                 await self.reached(run, limit, balances, day)
-            elif spent >= round(WARN_AT * limit.most, 9) and not isinstance(limit, DailyAllowance):
+            elif limit.spent(balances) >= round(WARN_AT * limit.most, 9) > 0 and not isinstance(limit, DailyAllowance):
                 text = f"Spending has passed 80% of {limit.setting}: {limit.standing(balances)}."
                 await self._tell(run, f"{limit.topic}:80", f"{limit.period(day)}:{limit.most}", text)
 
     async def reached(self, run: Run, limit: Limit, balances: Mapping[str, Balance], day: str) -> None:
-        text = f"The cap {limit.setting} is reached: {limit.standing(balances)}. Calls that would pass it are refused."
+        text = f"The cap {limit.stopped(balances)} Calls that would pass it are refused."
         if isinstance(limit, DailyAllowance):
             text = (
-                f"The daily allowance {limit.setting} is reached: {limit.standing(balances)}. That work is refused"
-                f" until midnight. To allow more: `madang config set {limit.setting} {2 * limit.most:.0f}`, or false."
+                f"The daily allowance {limit.stopped(balances)} That work is refused until midnight."
+                f" To allow more: `madang config set {limit.setting} {2 * limit.most:.0f}`, or false."
             )
         await self._tell(run, f"{limit.topic}:100", f"{limit.period(day)}:{limit.most}", text)
 
     async def refused(self, run: Run | None, limit: Limit, balances: Mapping[str, Balance], day: str) -> None:
-        from madang.spending.exhaustion import note_refusal
-
         await note_refusal(self._records, limit, limit.spent(balances), day)
         if run:
             await self.reached(run, limit, balances, day)

@@ -31,20 +31,16 @@ async def used_up(config: Config, ledger: SpendingLedger, records: Records, now:
     balances = await ledger.balances(list({limit.cap.scope for limit in limits}), day)
     found = []
     for limit in limits:
-        spent = limit.spent(balances)
         refusal = refusals.get(_name(limit), {})
         refused = (refusal.get("period"), refusal.get("most")) == (limit.period(day), limit.most)
-        reached = spent >= limit.most and spent > 0
         # A job's or a flow's cap is known here only as it was then. If more has been spent, it was raised.
         if limit.cap.scope.startswith(_OUTSIDE_THE_CONFIG):
-            stopping = refused and spent == refusal["spent"]
+            stopping = refused and limit.spent(balances) == refusal["spent"]
         else:
-            stopping = refused or reached
+            stopping = refused or limit.is_used_up(balances)
         if stopping:
-            state = "is used up" if reached else "has refused a call that did not fit"
-            message = f"{limit.setting} {state}: {limit.standing(balances)}."
             fix = f"It starts again {limit.renewal}, or you can raise it."
-            found.append(limit.to_json(balances) | {"message": message, "fix": fix})
+            found.append(limit.to_json(balances) | {"message": limit.stopped(balances), "fix": fix})
     return found
 
 

@@ -61,6 +61,15 @@ class Limit:
             when += f" (counting {1 / ASSUMED_USD_PER_TOKEN:,.0f} tokens with no price as a dollar)"
         return f"{self.show(self.spent(balances))} of {self.show(self.most)} {when}"
 
+    def stopped(self, balances: Mapping[str, Balance]) -> str:
+        """Why it stops work. A call is refused as soon as it does not fit, which may be well short of the limit."""
+        state = "is used up" if self.is_used_up(balances) else "has refused a call that did not fit"
+        return f"{self.setting} {state}: {self.standing(balances)}."
+
+    def is_used_up(self, balances: Mapping[str, Balance]) -> bool:
+        spent = self.spent(balances)
+        return spent >= self.most and spent > 0
+
     def to_json(self, balances: Mapping[str, Balance]) -> Json:
         names = {"scope": self.cap.scope, "key": self.key, "setting": self.setting}
         return names | {"limit": self.most, "spent": self.spent(balances), "text": self.standing(balances)}

@@ -237,11 +237,13 @@ def _unrecorded(error: BaseException) -> None:
 
 def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
     if call.run and not call.run.authority.owner:
-        return f"The spending cap is reached. It starts again {limit.renewal}, or the owner can raise {limit.setting}."
+        return (
+            f"A spending cap stops this answer. It starts again {limit.renewal}, or the owner can raise it."
+        )
     need = limit.show(limit.measure(call.cost(min(call.wanted, SHORTEST_REPLY))))
     return (
-        f"The spending cap is reached: {limit.standing(balances)}, and the next call needs up to {need}."
-        f" It starts again {limit.renewal}, or you can raise {limit.setting}."
+        f"The spending cap {limit.stopped(balances)} The next call needs up to {need}."
+        f" The cap starts again {limit.renewal}, or you can raise it."
     )
 
 
