@@ -160,3 +160,14 @@ async def test_many_events_from_outside_are_read_before_any_is_left_out(timed):
     await timed.after(minutes=30)
     asked = "".join(request.asked for request in timed.model.requests)
     assert [number for number in range(60) if f"event-{number:02}" not in asked] == []
+
+
+async def test_the_words_beside_a_silent_reply_can_be_looked_up(timed):
+    configure(timed)
+    await timed.start()
+    words = "The oven is off. " * 16 + "The door is open."
+    timed.model.script(f"{words} HEARTBEAT_OK")
+    await timed.after(minutes=30)
+    assert not await timed.sent()
+    for command in (("cron", "runs"), ("system", "heartbeat", "last"), ("explain",)):
+        assert words in (await timed.house.cli(*command)).stdout

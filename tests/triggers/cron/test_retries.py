@@ -2,6 +2,7 @@
 
 import pytest
 
+from madang.cli.common import when
 from madang.testing import Reply, eventually
 
 DAILY = {"expr": "0 7 * * *"}
@@ -119,3 +120,11 @@ async def test_a_webhooks_run_waits_for_the_network(offline, house):
         return await offline.sent()
 
     assert await eventually(sent) == ["The build broke."]
+
+
+async def test_the_list_shows_when_a_reminder_is_tried_again(offline, house):
+    await offline.add({"message": "Remind me."}, {"at": "1h"}, name="reminder")
+    await offline.after(hours=1)
+    row = (await house.cli("cron", "list")).stdout.splitlines()[1]
+    assert f"retry {when(offline.clock.now() + 30)}" in row
+    assert "It is tried again in" in row

@@ -33,8 +33,10 @@ from madang.triggers.cron.schedule import Expression, iso, read_time, zone_of
 
 if TYPE_CHECKING:
     from madang.cli.client import GatewayClient
+    from madang.triggers.cron.job import Job
 
 
+_NOTE_CHARS = 400  # holds all that a silent heartbeat may have said
 _OTHER_NAMES = {"create": "add", "show": "get", "remove": "rm", "delete": "rm"}  # OpenClaw's
 
 
@@ -172,13 +174,19 @@ async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None
         lines = (
             (
                 *(job.id, job.spec.name, job.agent, job.spec.schedule),
-                when(job.state.next_due) if job.spec.enabled and not job.state.held else "disabled",
+                _next_run(job),
                 "running" if job.state.running else job.state.last_status or "-",
-                (job.state.problem or job.state.last_note or job.to_json()["deliversTo"] or "")[:70],
+                (job.state.problem or job.state.last_note or job.to_json()["deliversTo"] or "")[:_NOTE_CHARS],
             )
             for job in jobs
         )
         print_table(("ID", "NAME", "AGENT", "SCHEDULE", "NEXT", "LAST", "DESTINATION OR PROBLEM"), lines)
+
+
+def _next_run(job: "Job") -> str:
+    if not job.spec.enabled or job.state.held:
+        return "disabled"
+    return f"retry {when(job.state.retry.at)}" if job.state.retry else when(job.state.next_due)
 
 
 @command.command()
@@ -265,7 +273,8 @@ async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -
         (
             *(when(it["dueAtMs"] / 1000), it["name"], it["status"], spelled((it["lateMs"] or 0) / 1000)),
             *(it["deliveryStatus"], it["runId"] or "-"),
-            (f"({it['missed']} more were missed) " if it["missed"] else "") + (it["deliveryError"] or row["note"])[:80],
+            (f"({it['missed']} more were missed) " if it["missed"] else "")
+            + (it["deliveryError"] or row["note"])[: 80 if it["deliveryStatus"] == "delivered" else _NOTE_CHARS],
         )
         for it, row in zip(entries, rows, strict=True)
     )
