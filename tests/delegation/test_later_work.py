@@ -203,3 +203,11 @@ async def test_a_command_that_outlives_a_sub_agent_reports_to_its_parent(house, 
     await crew.asked("ack:began")
     await finish(house, crew)
     assert "ack:built" in json.dumps((await page(house))["items"][-1])
+
+
+async def test_a_sub_agents_question_names_its_task(house, crew):
+    await house.start()
+    message = crew.call("sessions_spawn", task=crew.call("exec", command="touch made"), label="tidy `up`")
+    await write_on_page(house, "1", message)
+    await question(house)
+    assert "for a sub-agent with the task `tidy 'up'`" in (await house.cli("approvals")).stdout

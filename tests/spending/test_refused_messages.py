@@ -8,7 +8,7 @@ async def refused_once(callers, house):
     house.live_at_midday()
     house.model.responder = lambda _: Reply("ok", usage=Usage(49_900, 10))
     await callers.open(budget={"dailyTokens": 50_000})
-    await callers.say("first", "guest")
+    await callers.say("first")
     return await callers.say("order the sofa", "guest")
 
 

@@ -19,7 +19,7 @@ from madang.core.runs import Input, Intake, Run, Suspend
 from madang.core.tools import ToolError
 from madang.permissions.settings import agents_of
 from madang.store.approvals import Approval, ApprovalStore, Consent, Decision, Question, new_id
-from madang.store.delegations import client_session
+from madang.store.delegations import SUBAGENT, client_session
 
 OwnerChats = Callable[[str], Awaitable[Sequence[Destination]]]
 DECISIONS: dict[str, Decision] = {
@@ -33,6 +33,7 @@ CONFIRMATIONS = {
     "deny": "Denied: {id}.",
 }
 _LONGEST = 20_000
+_INLINE_CHARS = 300
 
 
 class NobodyToAskError(ToolError):
@@ -84,7 +85,7 @@ class Approvals:
                     reason=self._mask.text(question.reason),
                     asked_in=asked_in,
                 ),
-                requester=name_of(run.authority),
+                requester=self._mask.text(_requester(run)),
                 created_at=now,
                 expires_at=now + self._config.current.approvals.timeout_seconds,
             )
@@ -169,6 +170,25 @@ def name_of(authority: Authority) -> str:
     return f"{authority.sender.channel}:{authority.sender.id}" if authority.sender else authority.origin
 
 
+def _requester(run: Run) -> str:
+    """Who or what the call is made for, to follow "for"."""
+    name = name_of(run.authority)
+    if not run.session.rest.startswith(f"{SUBAGENT}:"):
+        return f"agent {run.authority.via[-1]}" if name == "agent" and run.authority.via else name
+    task = f" with the task `{inline(run.input.data['name'])}`" if run.input.trigger == SUBAGENT else ""
+    return f"a sub-agent{task}" + ("" if name == "agent" else f", on behalf of {name}")
+
+
+def inline(text: str) -> str:
+    """The start of the text, fit to stand between backticks."""
+    return visible(" ".join(text.split())[:_INLINE_CHARS]).replace("`", "'")
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{visible(text)}\n{fence}"
+
+
 def visible(text: str) -> str:
     """The text with anything that could hide or reorder a part of it spelled out."""
     return "".join(
@@ -182,13 +202,11 @@ def prompt(approval: Approval) -> Outgoing:
     if not question.may_stand:
         del answers["Always allow"]
     buttons = tuple(Button(label, f"/approve {approval.id} {word}") for label, word in answers.items())
-    text = visible(question.text)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     minutes = math.ceil(round(approval.expires_at - approval.created_at, 3) / 60)
     place = visible(question.place).replace("`", "'").replace("\n", r"\n")
     return Outgoing(
         f"Approval needed: {approval.session.agent} wants to use `{question.tool}` for {approval.requester}"
-        f"{f', `{place}`' if place else ''}.\n\n{fence}\n{text}\n{fence}\n\n"
+        f"{f', `{place}`' if place else ''}.\n\n{fenced(question.text)}\n\n"
         f"Answer within {spelled(minutes * 60)}: {', '.join(f'`{button.command}`' for button in buttons)}.",
         buttons=buttons,
         kind="notice",

@@ -16,6 +16,7 @@ from madang.permissions.names import TOOL_SEARCH, canonical
 from madang.search.ranking import Ranker
 from madang.tools.define import tool
 
+STILL_RUNNING = "[Still running as job"  # in a result of `exec`, this loads `process`
 _MAX_FOUND = 8
 _MAX_LOADED = 24
 _MAX_NAMED = 40
@@ -78,6 +79,8 @@ def _mentioned(entries: Sequence[Entry]) -> Iterator[str]:
                     yield block.name
         elif type(entry) is ToolResult and entry.name == TOOL_SEARCH:
             yield from _FOUND_LINE.findall(text_of(entry.content))
+        elif type(entry) is ToolResult and canonical(entry.name) == "exec" and STILL_RUNNING in text_of(entry.content):
+            yield "process"
 
 
 def _overview(names: Sequence[str]) -> str:

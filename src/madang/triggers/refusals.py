@@ -1,6 +1,5 @@
 """Telling the owner that unattended work was refused a command, whatever the model then replies."""
 
-import re
 from dataclasses import dataclass, replace
 
 from madang.core.clock import Clock
@@ -10,7 +9,7 @@ from madang.core.masking import Mask
 from madang.core.messages import ToolCall
 from madang.core.runs import Intake, Run
 from madang.core.tools import ToolContext, ToolError
-from madang.permissions.approvals import NobodyToAskError, fingerprint_of, visible
+from madang.permissions.approvals import NobodyToAskError, fenced, fingerprint_of, inline
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
 from madang.store.approvals import Approval, Question, new_id
@@ -20,7 +19,6 @@ from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.unattended import REFUSED
 
 _OPEN_SECONDS = 30 * 86400
-_NOTED_CHARS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,14 +48,13 @@ class Refusals:
         try:
             await self.guard.check_approval(ctx, call)
         except NobodyToAskError as error:
-            if not await self._is_allowed_once(ctx, call, error.question):
-                raise
+            await self._use_or_offer(ctx, call, error.question)
         if canonical(call.name) == "exec":
             await self.offers.withdraw(_work(run), self.mask.text(str(call.arguments.get("command"))))
         return None
 
-    async def _is_allowed_once(self, ctx: ToolContext, call: ToolCall, question: Question) -> bool:
-        """If it is not, the owner has now been offered to allow it."""
+    async def _use_or_offer(self, ctx: ToolContext, call: ToolCall, question: Question) -> None:
+        """Returns if the owner has allowed the call once. If not, they have now been offered to."""
         run = ctx.run
         now = self.clock.now()
         offer = Approval(
@@ -76,9 +73,13 @@ class Refusals:
             await self.intake.send(*notice)  # already stored under this key, so it only wakes the sender
         if state != "allow-once":
             _record(ctx, question.text, state, "The owner denied it." if state == "deny" else "See `madang approvals`.")
-        elif ctx.turn:
+            answer = "has denied it" if state == "deny" else f"has already been offered `/approve {id}` for later runs"
+            raise ToolError(
+                f"This needs an owner's approval: {question.reason}. Nobody can be asked in this run, so nothing was "
+                f"done. The owner {answer}, and need not change any setting."
+            )
+        if ctx.turn:
             ctx.turn.step("approval", id=id, tool=call.name, decision=state, by="an owner")
-        return state == "allow-once"
 
     async def _place(self, agent: str) -> Destination:
         """An owner's chat before the place for alerts, as it can be answered there."""
@@ -90,11 +91,7 @@ class Refusals:
 def _record(ctx: ToolContext, text: str, state: str, advice: str) -> None:
     """The run's record keeps the last refusal of each state, for whoever settles it."""
     if ctx.turn:
-        ctx.turn.record(REFUSED, **{state: f"`{_inline(text)}` was refused. {advice}"})
-
-
-def _inline(text: str) -> str:
-    return visible(" ".join(text.split())[:_NOTED_CHARS]).replace("`", "'")
+        ctx.turn.record(REFUSED, **{state: f"`{inline(text)}` was refused. {advice}"})
 
 
 def _work(run: Run) -> str:
@@ -106,21 +103,19 @@ def _title(run: Run) -> str:
     input = run.input
     if input.trigger == "heartbeat":
         return "its heartbeat"
-    return f'the job "{_inline(input.data["name"])}"' if "job" in input.data else f"an unattended {input.trigger} run"
+    return f'the job "{inline(input.data["name"])}"' if "job" in input.data else f"an unattended {input.trigger} run"
 
 
 def _notice(offer: Approval) -> Outgoing:
     question = offer.question
-    text = visible(offer.question.text)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     answers = {"Always allow": "always"} if question.may_stand else {}
     answers |= {"Allow once": "once", "Deny": "deny"}
     buttons = tuple(Button(label, f"/approve {offer.id} {word}") for label, word in answers.items())
     word, flag, runs = ("always", " --always", "later runs") if question.may_stand else ("once", "", "the next run")
-    place = f", `{_inline(question.place)}`" if question.place else ""
+    place = f", `{inline(question.place)}`" if question.place else ""
     return Outgoing(
         f"{offer.session.agent} was refused `{question.tool}` in {offer.requester}{place}. "
-        f"It needs your approval, and nobody could be asked, so this was not done:\n\n{fence}\n{text}\n{fence}\n\n"
+        f"It needs your approval, and nobody could be asked, so this was not done:\n\n{fenced(question.text)}\n\n"
         f"To allow it for {runs}, send `/approve {offer.id} {word}` or run `madang approvals allow {offer.id}{flag}`. "
         f"`/approve {offer.id} deny` keeps it refused.",
         buttons=buttons,

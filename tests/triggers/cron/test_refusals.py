@@ -144,3 +144,13 @@ async def test_a_backends_own_shell(timed, house, backend):
     await timed.after(hours=1)
     await timed.last(job.id, status="ok")
     assert list(house.folder.rglob("made"))
+
+
+async def test_the_model_learns_that_the_owner_has_been_offered_to_allow_it(timed, house):
+    await timed.start()
+    await timed.add({"message": touch()})
+    await timed.after(hours=1)
+    (notice,) = await offers(timed)
+    result = str(house.model.requests[-1].body["messages"][-1])
+    assert f"already been offered `/approve {id_in(notice)}`" in result
+    assert "tools.exec.mode" not in result

@@ -71,9 +71,11 @@ class ProcessRegistry:
         self._tasks.start(job.run(), f"job {listing.id}")
         return listing
 
-    def follow(self, listing: ProcessListing, settings: Exec) -> None:
-        """For a job that outlasts its call: report its end, and forget it after a while."""
-        self._tasks.start(self._follow(listing, settings), f"news of job {listing.id}")
+    async def follow(self, listing: ProcessListing, settings: Exec) -> bool:
+        """For a job that outlasts its call: forget it after a while. True if its session will be told of its end."""
+        cause = await self._commands.requester(listing.run.input) if settings.notify_on_exit else None
+        self._tasks.start(self._follow(listing, settings, cause), f"news of job {listing.id}")
+        return cause is not None and cause.session == listing.run.session
 
     def remove(self, listing: ProcessListing) -> None:
         listing.end_seen = True
@@ -104,8 +106,7 @@ class ProcessRegistry:
         if isinstance(event.update, Nudged) and event.update.stop:
             self._tasks.start(self.stop(event.session), f"stopping the jobs of {event.session}")
 
-    async def _follow(self, listing: ProcessListing, settings: Exec) -> None:
-        cause = await self._commands.requester(listing.run.input) if settings.notify_on_exit else None
+    async def _follow(self, listing: ProcessListing, settings: Exec, cause: Input | None) -> None:
         if cause:
             self._owed.add(listing.id)
             await self._commands.add(listing.id, _report(listing, cause, _LOST))

@@ -18,6 +18,7 @@ from madang.permissions.shell.allowlist import takes_code
 from madang.permissions.shell.exec_policy import ShellCommand
 from madang.store.approvals import Consent, Question
 from madang.tools.define import tool
+from madang.tools.search import STILL_RUNNING
 from madang.tools.shell.process import Stdin
 from madang.tools.shell.registry import ProcessListing, ProcessRegistry
 from madang.tools.shell.runner import Shell
@@ -25,6 +26,8 @@ from madang.tools.shell.runner import Shell
 Action = Literal["list", "poll", "log", "write", "submit", "paste", "send-keys", "kill", "clear", "remove"]
 _TYPING = ("write", "submit", "paste", "send-keys")
 _LONGEST_WAIT_MS = 600_000
+_WOKEN = "You will be woken with its result when it ends, so you may end your turn."
+_NOT_WOKEN = "You will not be told when it ends."
 _KEYS = {
     **{"enter": "\r", "return": "\r", "tab": "\t", "space": " ", "escape": "\x1b", "esc": "\x1b", "backspace": "\x7f"},
     **{"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D", "home": "\x1b[H", "end": "\x1b[F"},
@@ -140,9 +143,12 @@ class ShellTools:
             raise
         output = listing.news().rstrip("\n")
         if not ended:
-            self._registry.follow(listing, settings)
-            how = f'process {{action: "poll", sessionId: "{listing.id}"}}; other actions: log, submit (data), kill'
-            return f"{output}\n[Still running as job {listing.id}. Call {how}]".lstrip("\n")
+            woken = await self._registry.follow(listing, settings)
+            advice = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
+            if not ctx.turn or any(spec.name == "process" for spec in ctx.turn.tools.findable):
+                call = f'process {{action: "poll", sessionId: "{listing.id}"}}'
+                advice.append(f"To check on it, call {call}; other actions: log, submit (data), kill")
+            return f"{output}\n{' '.join(advice)}]".lstrip("\n")
         self._registry.remove(listing)
         if job.exit_code != 0:
             raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
