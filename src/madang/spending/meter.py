@@ -237,9 +237,7 @@ def _unrecorded(error: BaseException) -> None:
 
 def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
     if call.run and not call.run.authority.owner:
-        return (
-            f"A spending cap stops this answer. It starts again {limit.renewal}, or the owner can raise it."
-        )
+        return f"A spending cap stops this answer. It starts again {limit.renewal}, or the owner can raise it."
     need = limit.show(limit.measure(call.cost(min(call.wanted, SHORTEST_REPLY))))
     return (
         f"The spending cap {limit.stopped(balances)} The next call needs up to {need}."

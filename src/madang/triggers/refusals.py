@@ -14,7 +14,7 @@ from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
-from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.delivery.alerts import Alerts
 from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.unattended import REFUSED
 
@@ -31,7 +31,7 @@ class Refusals:
     guard: PermissionGuard
     offers: Offers
     destinations: Destinations
-    alerts: JobAlerts
+    alerts: Alerts
 
     async def check_rights(self, ctx: ToolContext, call: ToolCall) -> None:
         try:
@@ -85,7 +85,7 @@ class Refusals:
         """An owner's chat before the place for alerts, as it can be answered there."""
         chats = (owner.destination for owner in self.destinations.owners(agent))
         usable = (chat for chat in chats if chat and not self.destinations.problem(chat))
-        return next(usable, None) or await self.alerts.place(None, agent)
+        return next(usable, None) or await self.alerts.destination(agent)
 
 
 def _record(ctx: ToolContext, text: str, state: str, advice: str) -> None:
