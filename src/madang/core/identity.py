@@ -114,13 +114,17 @@ class Authority:
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """Where a message is sent. `channel` picks the courier; the rest is in that service's own terms."""
+    """Where a message is sent. `channel` picks the sender; the rest is in that service's own terms."""
 
     channel: str
     account: str
     to: str
     thread: str | None = None
     reply_to: str | None = None
+
+    @property
+    def account_name(self) -> str:
+        return f"{self.channel}:{self.account}"
 
     @property
     def lane(self) -> str:

@@ -39,7 +39,7 @@ class ChatAccess:
         """The place that a call means. What it leaves out is taken from the current chat."""
         config = self._services.config.current
         here = run.input.destination
-        current = configured(config).get(f"{here.channel}:{here.account}") if here else None
+        current = configured(config).get(here.account_name) if here else None
         if target:
             if current and not channel and target.partition(":")[0].lower() not in config.channels:
                 channel = current.channel

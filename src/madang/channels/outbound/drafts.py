@@ -122,7 +122,7 @@ class StreamedDrafts:
         if earlier and earlier.task:
             await asyncio.wait([earlier.task])
         try:
-            account = await self._manager.account(f"{to.channel}:{to.account}")
+            account = await self._manager.account(to.account_name)
             adapter = await account.adapter()
             streaming = account.settings.streaming
             if isinstance(adapter, ShowsTyping):
@@ -139,14 +139,14 @@ class StreamedDrafts:
 
     async def _bots_listen(self, to: Destination) -> bool:
         """Another bot would answer the first words, and never see the edits."""
-        account = (await self._manager.account(f"{to.channel}:{to.account}")).configured
+        account = (await self._manager.account(to.account_name)).configured
         heard = await self._log.last_heard(account.name, to.to)
         rules = heard and Rules(account, message_of(heard).place)
         return bool(rules and not rules.direct and rules.allow_bots)
 
     async def _stream(self, adapter: Adapter, run_id: str, to: Destination, watched: _Watched) -> None:
         assert isinstance(adapter, Edits)
-        account = await self._manager.account(f"{to.channel}:{to.account}")
+        account = await self._manager.account(to.account_name)
         preview = await self.stored(run_id) or StreamedDraft(to, self._services.clock.now())
         shown: dict[int, Part] = {}
         while not preview.unsure:
@@ -223,7 +223,7 @@ class StreamedDrafts:
     async def clear(self, run_id: str, preview: StreamedDraft, *, keep: int) -> None:
         """Delete the preview's messages after the first `keep`, and forget it."""
         to = preview.to
-        adapter = await self._manager.adapter(f"{to.channel}:{to.account}")
+        adapter = await self._manager.adapter(to.account_name)
         ids = list(preview.ids)
         if preview.unsure and len(ids) >= keep and isinstance(adapter, FindsSent):
             lost = Post(post_key(preview.seed, len(ids)), Part(""))
@@ -233,14 +233,13 @@ class StreamedDrafts:
         await self.save(run_id, None)
 
     async def delete(self, to: Destination, message_id: str) -> None:
-        name = f"{to.channel}:{to.account}"
-        if isinstance(adapter := await self._manager.adapter(name), Edits):
+        if isinstance(adapter := await self._manager.adapter(to.account_name), Edits):
             try:
                 await adapter.delete(to, message_id)
             except DeliveryError as error:
                 if not error.permanent:
                     raise
-            await self._log.remove(name, to.to, message_id)
+            await self._log.remove(to.account_name, to.to, message_id)
 
 
 async def _keep_typing(adapter: ShowsTyping, to: Destination, watched: _Watched) -> None:

@@ -76,4 +76,4 @@ def own_post(
     to: Destination, id: str, text: str, at: float, run_id: str | None, *, notice: bool = False
 ) -> LoggedMessage:
     message = Inbound(id, Place(to.to, Peer("channel", to.to), to.thread), Author("", bot=True), text, at)
-    return replace(as_logged(f"{to.channel}:{to.account}", message), state="notice" if notice else "own", run_id=run_id)
+    return replace(as_logged(to.account_name, message), state="notice" if notice else "own", run_id=run_id)

@@ -24,7 +24,7 @@ class ChatSender:
 
     async def __call__(self, delivery: Delivery, save: SaveProgress) -> None:
         to = delivery.destination
-        account = await self._manager.account(f"{to.channel}:{to.account}")
+        account = await self._manager.account(to.account_name)
         try:
             # An account that must not start must not speak either.
             account.configured.check()

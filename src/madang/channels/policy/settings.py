@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from madang.channels.contract import AccountSettings, Manifest, Place
 from madang.config.keys import normal_id
+from madang.config.remembered import per_config
 from madang.config.schema.channels import PLUGIN_GROUP
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
@@ -19,7 +20,6 @@ from madang.runtime import routing
 from madang.system import plugins
 
 M = TypeVar("M", bound=BaseModel)
-_latest: list[tuple[Config, Mapping[str, "ConfiguredAccount"]]] = []
 
 
 def manifest_of(channel: str) -> Manifest[Any]:
@@ -110,12 +110,11 @@ class ConfiguredAccount:
         return route
 
 
+@per_config
 def configured(config: Config) -> Mapping[str, ConfiguredAccount]:
     """Every account, disabled ones too, by `<channel>:<id>`."""
-    if not _latest or _latest[0][0] is not config:
-        names = (name for name in config.channels if name != "defaults")
-        _latest[:] = [(config, {each.name: each for name in names for each in _accounts_of(config, manifest_of(name))})]
-    return _latest[0][1]
+    names = (name for name in config.channels if name != "defaults")
+    return {each.name: each for name in names for each in _accounts_of(config, manifest_of(name))}
 
 
 def _accounts_of(config: Config, manifest: Manifest[Any]) -> list[ConfiguredAccount]:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from madang.channels.calls import MALFORMED
+from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.contract import Account, AccountSettings, Inbound
 from madang.core.errors import StorageError
 from madang.system.tasks import Background
@@ -66,11 +66,11 @@ class ReceiveBuffer:
 
     async def _read(self, read: Read) -> Inbound | None:
         try:
-            return await read()
+            with skipping_malformed(self._account, "A message"):
+                return await read()
         except StorageError:
             raise
         except Exception as error:  # the others of its batch must still be stored
-            if not isinstance(error, MALFORMED):
-                log.exception("A received message could not be read")
+            log.exception("A received message could not be read")
             self._account.warn(f"A message could not be read ({type(error).__name__}).")
-            return None
+        return None

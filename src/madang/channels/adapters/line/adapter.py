@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.line import LineSettings
 from madang.channels.adapters.line.api import TOKEN_REFUSED, LineApi, accepted, credential
 from madang.channels.adapters.line.events import read_message
 from madang.channels.adapters.line.tokens import ReplyToken, ReplyTokens
-from madang.channels.calls import MALFORMED, SignedWebhook
+from madang.channels.calls import SignedWebhook
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -77,11 +78,9 @@ class LineAdapter:
 
     async def _take(self, body: Json) -> None:
         for event in body["events"]:
-            try:
+            with skipping_malformed(self._account, "A LINE event"):
                 if event["type"] == "message":
                     await self._receive(event)
-            except MALFORMED as error:  # the others of its batch must still be taken
-                self._account.warn(f"A LINE event could not be read ({type(error).__name__}).")
 
     async def _receive(self, event: Json) -> None:
         message = read_message(event)

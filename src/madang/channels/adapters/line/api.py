@@ -1,20 +1,18 @@
 """LINE's Messaging API, and its errors in plain words."""
 
-import asyncio
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from cachetools import LRUCache
 
+from madang.channels.adapters.common.reading import read_credential
 from madang.channels.adapters.common.transfer import fetch
 from madang.channels.adapters.line import LineSettings
 from madang.channels.calls import Reply, call
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.system.files import read_text
 
 TOKEN_REFUSED = "LINE refused the channel access token. Issue one in the LINE Developers Console and set it."
 _NAMES_KEPT = 1000
@@ -22,10 +20,7 @@ _NAME_SECONDS = 1  # LINE gives a webhook 2 s
 
 
 async def credential(value: str | None, file: str | None, file_key: str) -> str:
-    try:
-        found = (value or await asyncio.to_thread(lambda: read_text(Path(file or "").expanduser()))).strip()
-    except (OSError, MadangError) as error:
-        raise AccountError(f"Cannot read {file_key}: {error}. Give its full path.") from None
+    found = await read_credential(value, file, file_key)
     if not (found and found.isascii() and found.isprintable()):
         raise AccountError(f"A LINE credential is empty or malformed. It, or {file_key}, must be one line of ASCII.")
     return found

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.slack import SlackSettings, transport
 from madang.channels.adapters.slack.api import BAD_TOKEN, SlackApi, SlackError, classified
 from madang.channels.adapters.slack.events import SlackTranslator
 from madang.channels.adapters.slack.history import SlackHistory
-from madang.channels.calls import MALFORMED
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -69,11 +69,9 @@ class SlackAdapter:
         return app
 
     async def _handle(self, payload: Json) -> None:
-        try:
+        with skipping_malformed(self._account, "A Slack event"):
             if message := await self._translator.payload(payload):
                 await self._account.receive(message)
-        except MALFORMED as error:
-            self._account.warn(f"A Slack event could not be read ({type(error).__name__}); skipped.")
 
     def render(self, markdown: str) -> Sequence[Part]:
         return [Part(text) for text in SLACK.within(self._account.settings.text_chunk_limit).split(markdown)]

@@ -1,10 +1,8 @@
 """python-telegram-bot's `Bot` on the gateway's HTTP client, with errors that never hold the token."""
 
-import asyncio
 import logging
 import re
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -12,9 +10,9 @@ from telegram import Bot
 from telegram.error import BadRequest, Forbidden, InvalidToken, NetworkError, RetryAfter, TelegramError
 from telegram.request import BaseRequest, RequestData
 
+from madang.channels.adapters.common.reading import read_credential
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.contract import Account, AccountError, DeliveryError
-from madang.system.files import UnreadableError, read_text
 
 _TOKEN = re.compile(r"\d+:[\w-]+", re.ASCII)
 _CALL_SECONDS = 30
@@ -69,7 +67,7 @@ class _Request(BaseRequest):
 
 async def make_bot(account: Account[TelegramSettings]) -> Bot:
     settings = account.settings
-    token = (settings.bot_token or await asyncio.to_thread(_read_token, settings.token_file or "")).strip()
+    token = await read_credential(settings.bot_token, settings.token_file, "tokenFile")
     if not _TOKEN.fullmatch(token):
         raise AccountError(
             "The Telegram bot token is malformed. Copy it from @BotFather; it looks like 123456:ABC-def."
@@ -80,15 +78,6 @@ async def make_bot(account: Account[TelegramSettings]) -> Bot:
     return Bot(
         token, base_url=f"{root}/bot", base_file_url=f"{root}/file/bot", request=request, get_updates_request=request
     )
-
-
-def _read_token(path: str) -> str:
-    try:
-        return read_text(Path(path).expanduser())
-    except OSError as error:
-        raise AccountError(f"Cannot read tokenFile {path}: {error.strerror}. Give its full path.") from None
-    except UnreadableError as error:
-        raise AccountError(f"Cannot read tokenFile: {error}") from None
 
 
 def delivery_error(error: TelegramError) -> DeliveryError:

@@ -9,10 +9,10 @@ from telegram import Bot, BotCommand, CallbackQuery, Update
 from telegram.error import BadRequest, Conflict, RetryAfter, TelegramError
 
 from madang.channels.adapters.common.buttons import ButtonCodes
+from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.adapters.telegram.api import retry_seconds
 from madang.channels.adapters.telegram.messages import author_of, read_message, read_press
-from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author, Inbound
 from madang.channels.inbound.service_clock import SKEW_SECONDS
 from madang.core.codec import Json
@@ -145,11 +145,8 @@ class TelegramUpdates:
         return web.Response()
 
     async def _take(self, raw: Json) -> None:
-        # An update that raised would come back for ever, ahead of all the others.
-        try:
+        with skipping_malformed(self._account, f"Update {raw.get('update_id')}"):
             await self._take_update(Update.de_json(raw, self._bot))
-        except MALFORMED as error:
-            self._account.warn(f"Update {raw.get('update_id')} could not be read ({type(error).__name__}); skipped.")
 
     async def _take_update(self, update: Update) -> None:
         message = update.message

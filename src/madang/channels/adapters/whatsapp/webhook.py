@@ -10,9 +10,10 @@ from aiohttp import web
 
 from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.common.phones import person_id, phone_number
+from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.whatsapp import WhatsAppSettings, place_of
 from madang.channels.adapters.whatsapp.api import explained
-from madang.channels.calls import MALFORMED, SignedWebhook
+from madang.channels.calls import SignedWebhook
 from madang.channels.contract import Account, Attachment, Author, Inbound
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -73,10 +74,8 @@ class WhatsAppWebhook:
 
     async def _take_own(self, value: Json) -> None:
         for message in sorted(value.get("messages", ()), key=lambda each: str(each.get("timestamp"))):
-            try:
+            with skipping_malformed(self._account, "A WhatsApp message"):
                 await self._receive(message, value.get("contacts", []))
-            except MALFORMED as error:  # the others of its batch must still be taken
-                self._account.warn(f"A WhatsApp message could not be read ({type(error).__name__}).")
         for status in (each for each in value.get("statuses", ()) if each.get("status") == "failed"):
             person = await self._person(status.get("recipient_id"), status.get("recipient_user_id"))
             await self._account.bounced(person, status["id"], explained((status.get("errors") or [{}])[0]))
