@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
@@ -11,11 +10,9 @@ from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage, text_of
 from madang.core.runs import Input, Intake, Run
+from madang.hooks.catalogue import LifecycleHook
 from madang.hooks.runner import HookRunner
 from madang.store import Store
-
-if TYPE_CHECKING:
-    from madang.hooks.catalogue import LifecycleHook
 
 log = logging.getLogger(__name__)
 _VOICE_NOTE = "(voice note) "
@@ -47,7 +44,7 @@ class HookNotifier:
 
     @asynccontextmanager
     async def gateway(self) -> AsyncIterator[None]:
-        self._announce(await self._wanting("gateway:startup", None), "gateway:startup", None, {})
+        self._notify(await self._wanting("gateway:startup", None), "gateway:startup", None, {})
         try:
             yield
         finally:
@@ -66,10 +63,10 @@ class HookNotifier:
         patch_hooks = await self._wanting("session:patch", session)
         before = await self._settings(session) if patch_hooks else {}
         yield
-        self._announce(hooks, event, session, context, input)
+        self._notify(hooks, event, session, context, input)
         if patch_hooks and (after := await self._settings(session)) != before:
             patch = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
-            self._announce(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
+            self._notify(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
 
     async def received(self, input: Input) -> None:
         if not self._runner.may_have_hooks(input.session.agent):
@@ -102,11 +99,11 @@ class HookNotifier:
         await self._emit(f"session:compact:{phase}", run.session, about(run.input) | facts, run.input)
 
     async def _emit(self, event: str, session: SessionKey | None, context: Json, reply_to: Input | None = None) -> None:
-        self._announce(await self._wanting(event, session), event, session, context, reply_to)
+        self._notify(await self._wanting(event, session), event, session, context, reply_to)
 
-    def _announce(
+    def _notify(
         self,
-        hooks: "list[LifecycleHook]",
+        hooks: list[LifecycleHook],
         event: str,
         session: SessionKey | None,
         context: Json,
@@ -121,7 +118,7 @@ class HookNotifier:
         if hooks:
             self._runner.later(work, event)
 
-    async def _wanting(self, event: str, session: SessionKey | None) -> "list[LifecycleHook]":
+    async def _wanting(self, event: str, session: SessionKey | None) -> list[LifecycleHook]:
         try:
             return await self._runner.wanting(event, session.agent if session else None)
         except (MadangError, OSError) as error:  # a listener's trouble must not stop what it listens to

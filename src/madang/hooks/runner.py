@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
@@ -13,14 +12,12 @@ from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
+from madang.hooks.catalogue import LifecycleHook, find_hooks
 from madang.hooks.events import hook_folders
 from madang.hooks.handlers import HandlerError, HandlerResult, call_handler
 from madang.permissions.secrets import secrets_in
 from madang.store.records import Records
 from madang.system.tasks import Background
-
-if TYPE_CHECKING:
-    from madang.hooks.catalogue import LifecycleHook
 
 log = logging.getLogger(__name__)
 FAILURES = "hook-failure"
@@ -48,25 +45,19 @@ class HookRunner:
         config = self.config.current
         return config.hooks.internal.enabled and bool(hook_folders(config, agent))
 
-    async def wanting(self, event: str, agent: str | None) -> "list[LifecycleHook]":
+    async def wanting(self, event: str, agent: str | None) -> list[LifecycleHook]:
         """The hooks for an event, as the files are now."""
         if not self.may_have_hooks(agent):
             return []
-        config = self.config.current
+        hooks = await asyncio.to_thread(find_hooks, self.config.current, agent)
+        return [hook for hook in hooks if hook.wants(event, agent)]
 
-        def find() -> "list[LifecycleHook]":
-            from madang.hooks.catalogue import find_hooks
-
-            return [hook for hook in find_hooks(config, agent) if hook.wants(event, agent)]
-
-        return await asyncio.to_thread(find)
-
-    async def call(self, hook: "LifecycleHook", event: str, session: SessionKey | None, context: Json) -> HandlerResult:
+    async def call(self, hook: LifecycleHook, event: str, session: SessionKey | None, context: Json) -> HandlerResult:
         """Raises HandlerError, which `failed` should be told of."""
         if hook.problem or not hook.handler:
             raise HandlerError(hook.problem)
         config = self.config.current
-        (kind, _, action) = event.partition(":")
+        kind, _, action = event.partition(":")
         if session and session.agent in config.agent_ids:
             context = {"agentId": session.agent, "workspaceDir": str(config.agent(session.agent).workspace), **context}
         body: Json = {
@@ -80,7 +71,7 @@ class HookRunner:
         }
         return await call_handler(hook.handler, hook.export, body, hook.env, hook.seconds)
 
-    async def failed(self, hook: "LifecycleHook", event: str, session: SessionKey | None, error: HandlerError) -> str:
+    async def failed(self, hook: LifecycleHook, event: str, session: SessionKey | None, error: HandlerError) -> str:
         """Keep the failure for `madang hooks list`, tell the owner once a day, and return its wording."""
         self._mask.learn(secrets_in(hook.env))
         config = self.config.current
@@ -95,7 +86,7 @@ class HookRunner:
         return cause
 
     async def tell(
-        self, hooks: "list[LifecycleHook]", event: str, session: SessionKey | None, context: Json
+        self, hooks: list[LifecycleHook], event: str, session: SessionKey | None, context: Json
     ) -> list[str]:
         """For an event that hooks only hear of. Returns what they want said in the chat."""
         messages = []
