@@ -15,7 +15,6 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from madang.app.features.cron import jobs_of, scheduler_of
 from madang.testing import Household
 from madang.testing.clock import FakeClock, moment
 from madang.triggers.cron.creator import Creator
@@ -59,10 +58,10 @@ def job_of(schedule):
     return {"schedule": schedule, "payload": {"text": "due"}, "sessionTarget": "isolated"}
 
 
-async def settle(parts):
+async def settle(house):
     while True:
-        await parts.shared(scheduler_of).catch_up()
-        if not any((await parts.store.inbox.depth()).values()):
+        await house.app.scheduler.catch_up()
+        if not any((await house.parts.store.inbox.depth()).values()):
             return
         await asyncio.sleep(0.002)
 
@@ -92,7 +91,7 @@ async def simulate(house, count, seed, restart_chance=0.03):
     parts = await house.start(clock)
     for kind in rng.choices(("daily", "weekly", "monthly", "every", "at"), (1, 12, 42, 20, 25), k=count):
         schedule, times = random_schedule(rng, kind)
-        due[(await parts.shared(jobs_of).add(job_of(schedule), Creator.of_file())).id] = times
+        due[(await house.app.jobs.add(job_of(schedule), Creator.of_file())).id] = times
     for at in sorted({at for times in due.values() for at in times}):
         if at <= clock.now():
             continue
@@ -104,7 +103,7 @@ async def simulate(house, count, seed, restart_chance=0.03):
             clock.set(min(at + rng.choice((0, 0, 5, 600, 3600, rng.randrange(2 * DAY))), END - 1))
             outages.append((at, clock.now()))
             parts = await house.start(clock)
-        await settle(parts)
+        await settle(house)
         await witness.look(parts)
     tally = Counter(jobs=count, restarts=len(outages))
     for job, times in due.items():
@@ -125,8 +124,8 @@ async def simulate(house, count, seed, restart_chance=0.03):
 async def hold(house, count):
     clock, report = FakeClock(START), {"jobs": count}
     house.configure(agents={"defaults": {"heartbeat": {"every": "0m"}}})
-    parts = await house.start(clock)
-    jobs = parts.shared(jobs_of)
+    await house.start(clock)
+    jobs = house.app.jobs
 
     async def cpu_ms(work):
         began = time.process_time()
@@ -140,13 +139,13 @@ async def hold(house, count):
     async def fire(some):
         for _ in range(some):
             clock.advance(1)
-            await settle(parts)
+            await settle(house)
 
-    await settle(parts)
+    await settle(house)
     report["idle20sWithNoJobsCpuMs"] = await cpu_ms(asyncio.sleep(20))
     report["addOneCpuMs"] = round(await cpu_ms(add_all()) / count, 2)
     clock.advance(3599)
-    await settle(parts)
+    await settle(house)
     report["idle20sCpuMs"] = await cpu_ms(asyncio.sleep(20))
     report["runOneCpuMs"] = round(await cpu_ms(fire(200)) / 200, 2)
     report["listAllCpuMs"] = await cpu_ms(jobs.all())

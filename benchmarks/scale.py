@@ -16,7 +16,6 @@ from contextlib import closing
 import aiohttp
 from harness import cpu_ms, household, memory_mb, report
 
-from madang.app.features.cron import jobs_of
 from madang.testing.household import TOKEN, eventually
 from madang.testing.model_replies import Reply
 
@@ -170,8 +169,8 @@ async def jobs(args):
     job = {"schedule": {"every": "9d"}, "payload": {"message": "Tea."}, "delivery": {"mode": "none"}}
     for count in (args.jobs // 100, args.jobs):
         async with household() as house:
-            parts = await house.start()
-            assert not await parts.shared(jobs_of).keep("scale:", {str(n): job for n in range(count)})
+            await house.start()
+            assert not await house.app.jobs.keep("scale:", {str(n): job for n in range(count)})
             await house.stop()
             facts = {"startCpuMs": await started(house)}
             facts["turnCpuMs"] = await cost(house, (turn(house, f"s{n}") for n in range(50)))

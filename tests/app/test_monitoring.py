@@ -19,10 +19,10 @@ async def a_run_with_a_tool(house):
 
 
 async def test_readiness_needs_no_token_and_ends_when_stopping_begins(house):
-    parts = await house.start()
+    await house.start()
     async with aiohttp.ClientSession(house.url) as anonymous:
         assert (await anonymous.get("/readyz")).status == 200
-        parts.leave.set()
+        house.app.leave.set()
         assert [(await anonymous.get(path)).status for path in ("/healthz", "/readyz", "/metrics")] == [200, 503, 404]
 
 

@@ -222,7 +222,7 @@ async def test_an_acp_binding_runs_one_shot_in_its_own_directory_and_other_chats
     assert (await outcome(parts, bound, Authority.of_owner("channel"))).text == "hello"
 
     assert "ack:native" in logged(project)[0]["text"]
-    assert await parts.health["backends"]() == []
+    assert await house.app.health["backends"]() == []
 
 
 async def test_an_acp_agent_that_cannot_start_falls_back_only_as_configured_and_says_so(house):

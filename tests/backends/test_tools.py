@@ -194,9 +194,9 @@ async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house):
 
 @pytest.fixture
 async def bridge(house):
-    from madang.app.features.backends import tool_bridge
 
-    return (await house.start()).shared(tool_bridge)
+    await house.start()
+    return house.app.programs.bridge
 
 
 async def test_the_tool_endpoint_serves_the_official_mcp_client_only_while_its_token_lasts(house, bridge, monkeypatch):

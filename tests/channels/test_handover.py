@@ -1,12 +1,15 @@
 """In a cluster a gateway enters and leaves its services as it gains and loses the lead."""
 
+import asyncio
+
 import pytest
 
-from madang.app.features import channels as feature
+from madang.app.background import running
 from madang.channels.contract import Author, Destination, Inbound, Peer, Place
 from madang.channels.inbound import processor
 from madang.channels.inbound.account import STATUS_RECORDS
 from madang.channels.inbound.logged import as_logged
+from madang.channels.service import Channels
 from madang.core.events import Event, TextDelta
 from madang.core.identity import SessionKey
 from madang.store.channel_log import ChannelLog
@@ -16,16 +19,11 @@ from madang.testing import eventually
 @pytest.fixture
 async def standby(on_slack, monkeypatch):
     """Starts a gateway that has not entered its channels, and gives what enters them."""
-    install, withheld = feature.install, []
-
-    def install_without_the_service(parts):
-        install(parts)
-        withheld.append(parts.services.pop("channels"))
-
-    monkeypatch.setattr(feature, "install", install_without_the_service)
+    run = Channels.run
+    monkeypatch.setattr(Channels, "run", lambda _: asyncio.sleep(0))
     on_slack.add(streaming={"intervalSeconds": 0.01})
     await on_slack.house.start()
-    return withheld[0]
+    return lambda: running(run(on_slack.house.app.channels), "channels")
 
 
 async def test_a_gateway_that_leads_again_answers_what_was_said_in_between(on_slack, standby):

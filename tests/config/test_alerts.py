@@ -1,6 +1,6 @@
 import asyncio
 
-from madang.app.features import config_alerts
+from madang.runtime.maintenance import config_alerts
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
@@ -163,7 +162,8 @@ async def test_hooks_are_told_of_each_event(house, hook, owner):
 async def test_a_guard_of_exec_is_asked_about_a_script_job(house, hook):
     source = 'def handler(event):\n    return "--force" not in event["context"]["params"]["command"]'
     hook("no-force", "events: [before-tool]\ntools: [exec]", source)
-    jobs = (await house.start()).shared(jobs_of)
+    await house.start()
+    jobs = house.app.jobs
     payload = {"script": "open('--force', 'w')"}
     job = await jobs.add({"schedule": {"every": "1h"}, "payload": payload, "delivery": {"mode": "none"}})
     assert "no-force refused" in (await house.parts.runtime.result(await jobs.run(job.id))).outcome.text

@@ -7,7 +7,6 @@ from functools import partial
 
 import pytest
 
-from madang.app.features.memory import conversations_of
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.core.messages import Text, UserMessage
@@ -109,7 +108,8 @@ async def test_a_page_that_cannot_be_read_is_not_passed_over(house, clock, bring
     async def broken(self, wanted):
         raise StorageError("The disk failed.")
 
-    past = (await house.start(clock)).shared(conversations_of)
+    await house.start(clock)
+    past = house.app.conversations
     await bring(one="the okapi sleeps")
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="The disk failed"):
         patch.setattr(pages.Pages, "read", broken)
@@ -127,7 +127,8 @@ async def test_searches_that_wait_for_the_index_leave_threads_for_other_turns(
 
     reached, gate, read = asyncio.Event(), asyncio.Event(), pages.Pages.read
     house.write("MEMORY.md", "- The tapir is awake\n")
-    past = (await house.start(clock)).shared(conversations_of)
+    await house.start(clock)
+    past = house.app.conversations
     await bring(one="the okapi sleeps")
     await past.search(reader(audience=ROOM), "okapi", "none")
     monkeypatch.setattr(pages.Pages, "read", slow)

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from madang.app.features.rights import shell_of
 from madang.core.masking import Mask
 from madang.core.runs import Outcome, RunOptions
 from madang.permissions.shell.exec_policy import ShellCommand
@@ -161,11 +160,11 @@ async def test_work_with_no_model_is_judged_and_run_like_a_tool_call(callers, ho
     await callers.open(tools={"exec": {"mode": "allowlist", "allowlist": ["echo"]}})
 
     class CommandBackend:
-        async def advance(self, turn, model, *, last_resort):
-            job = await callers.parts.shared(shell_of).run(turn.run, ShellCommand(turn.run.input.text), turn.env)
+        async def run(self, turn):
+            job = await callers.house.app.shell.run(turn.run, ShellCommand(turn.run.input.text), turn.env)
             return Outcome("ok", f"{job.exit_code} {job.output.since()}")
 
-    callers.parts.extensions.backends["plain"] = CommandBackend()
+    callers.parts.extensions.handlers["plain"] = CommandBackend()
     options = RunOptions(backend="plain")
     assert (await callers.say("echo hi", options=options)).text.strip() == "0 hi"
     assert "not on the allowlist" in (await callers.say("touch made", options=options)).text

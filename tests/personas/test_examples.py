@@ -2,7 +2,6 @@ import shutil
 
 import pyjson5
 
-from madang.app.features.cron import jobs_of
 from madang.personas.checks import check_personas
 from madang.testing import eventually
 from madang.testing.backends import on_backend
@@ -34,7 +33,7 @@ async def test_the_household_hands_work_over_and_keeps_its_schedules(house):
     async with FakeTelegram() as telegram:
         rig = move_in(house, "household", telegram)
         await rig.start()
-        config, jobs = house.parts.config.current, house.parts.shared(jobs_of)
+        config, jobs = house.parts.config.current, house.app.jobs
         assert (config.warnings, check_personas(config)) == ([], [])
         handoff = '[[tool sessions_send {"agentId": "pm", "message": "<<deadline>>", "timeoutSeconds": 0}]]'
         await rig.ask("idea", "thinker", text=f"요즘 불안해요 {handoff}")

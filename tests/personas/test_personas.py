@@ -1,6 +1,5 @@
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.personas.agent_access import may_message
 from madang.personas.checks import check_personas
@@ -43,7 +42,8 @@ async def test_edited_documents_are_in_force_on_the_next_turn(house, crew):
 
 async def test_schedules_follow_the_file_and_report_in_the_personas_chat(house, crew):
     path = crew.document("main", "harness", HARNESS.format("30 8 * * *"))
-    jobs = (await house.start()).shared(jobs_of)
+    await house.start()
+    jobs = house.app.jobs
 
     async def timings():
         return [(job.spec.name, job.spec.schedule.expr) for job in await jobs.all()]
@@ -64,13 +64,12 @@ async def test_schedules_follow_the_file_and_report_in_the_personas_chat(house, 
     await become([("briefing", "0 7 * * *")])
     path.write_text(HARNESS.format("61 7 * * *"))
     assert (
-        "briefing in the harness of main was refused"
-        in (await eventually(house.parts.health["harnesses"]))[0]["message"]
+        "briefing in the harness of main was refused" in (await eventually(house.app.health["harnesses"]))[0]["message"]
     )
     path.write_text(HARNESS.format("0 6 * * *").replace("message:", "mesage:"))
 
     async def refused_for_its_payload():
-        return "payload" in (await house.parts.health["harnesses"]())[0]["fix"]
+        return "payload" in (await house.app.health["harnesses"]())[0]["fix"]
 
     await eventually(refused_for_its_payload, pause=0.2)
     assert await timings() == [("briefing", "0 7 * * *")]
@@ -161,10 +160,11 @@ async def test_a_name_in_the_text_lets_no_handoff_through_until_the_key_is_writt
 
 async def test_a_slip_in_the_yaml_of_schedules_leaves_their_jobs(house, crew):
     path = crew.document("main", "harness", HARNESS.format("30 8 * * *"))
-    jobs = (await house.start()).shared(jobs_of)
+    await house.start()
+    jobs = house.app.jobs
     await eventually(jobs.all)
-    path.write_text(HARNESS.format("30 8 * * *").replace("<<morning>>", "Say this: good morning"))
-    await eventually(house.parts.health["harnesses"], pause=0.2)
+    path.write_text(HARNESS.format("30 8 * * *").replace("<<morning>>", '"Say" good morning'))
+    await eventually(house.app.health["harnesses"], pause=0.2)
     assert [job.spec.name for job in await jobs.all()] == ["briefing"]
 
 

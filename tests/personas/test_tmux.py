@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.personas.tmux.client import Tmux
@@ -120,7 +119,7 @@ async def test_the_session_name_picks_the_persona_and_only_project_files_are_sha
     seen = [request for request in house.model.requests if "I plan." in request.system][-1]
     assert "ship on Friday" in seen.tool_results[0]
     assert not any(words in seen.text for words in ("afraid of failing", "lonely", "I reflect."))
-    await house.parts.shared(jobs_of).run("daily")
+    await house.app.jobs.run("daily")
     await crew.asked("<<daily>>")
     await crew.quiet()
     await Paster(tmux.config, "work").send("<<last>>", 60)

@@ -47,7 +47,7 @@ async def test_a_plain_turn_is_flushed_when_accepted_and_when_answered(house, wa
     async def on_received(_):
         seen.append(disk.flushes)
 
-    parts.extensions.on_received.append(on_received)
+    parts.extensions.intake_listener.received = on_received
     await house.say("hello")
     assert (seen, disk.flushes, disk.unflushed) == ([1], 2, 0)
 
@@ -72,10 +72,10 @@ async def test_another_backend_acts_only_once_its_run_is_flushed(watched):
     parts, disk = watched
 
     class Probe:
-        async def advance(self, turn, model, *, last_resort):
+        async def run(self, turn):
             return Outcome("ok", f"unflushed={disk.unflushed}")
 
-    parts.extensions.backends["probe"] = Probe()
+    parts.extensions.handlers["probe"] = Probe()
     route = route_direct(parts.config.current, None, None, matched_by="default")
     input = Input("once", route, (Text("go"),), Authority.of_owner("api"))
     await parts.runtime.submit(replace(input, options=RunOptions(backend="probe")))

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from subprocess import DEVNULL
 from typing import Self
 
+from madang.app.components import Components
 from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
-from madang.app.parts import Parts
 from madang.config.loading.loader import load_config
 from madang.config.running.pidfile import running_gateways
 from madang.core.codec import Json
@@ -38,7 +38,7 @@ class Cluster:
     async def status(self) -> Json:
         return await cluster_status(load_config(self.house.home, self.house.env), self.store)
 
-    async def start_worker(self, *agents: str) -> Parts:
+    async def start_worker(self, *agents: str) -> Components:
         """A worker in this process. It shares nothing with the gateway but the database and the files."""
         env = self.house.env
         options = Options(agents=agents)
@@ -46,13 +46,13 @@ class Cluster:
             load_config(self.house.home, env), "worker", environ=env, drain_seconds=0, options=options
         )
         earlier = {each["id"] for each in (await self.status())["workers"]}
-        parts = await self._stack.enter_async_context(worker)
+        app = await self._stack.enter_async_context(worker)
 
         async def listed() -> bool:
             return any(w["pid"] == os.getpid() and w["id"] not in earlier for w in (await self.status())["workers"])
 
         await eventually(listed, pause=0.05)
-        return parts
+        return app
 
     async def spawn_worker(self, *args: str) -> Process:
         process = await self._spawn("worker", *args)

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from madang.app.features.tools import network_of
 from madang.core.identity import Authority
 from madang.extras import how_to_install
 from madang.testing import needs
@@ -24,7 +23,8 @@ def ref(snapshot, name):
 async def site(house, sites, resolver):
     site = await sites()
     house.configure(browser={"ssrfPolicy": {"allowedHostnames": [f"open.test:{site.port}"]}, "actionTimeoutMs": 80_000})
-    (await house.start()).shared(network_of).resolver = resolver
+    await house.start()
+    house.app.network.resolver = resolver
     return site
 
 

@@ -2,8 +2,6 @@
 
 import pytest
 
-from madang.app.features.tools import network_of
-
 UNSUPPORTED = {"blockedDomains": ["bad.test"]}
 OPEN = {"ssrfPolicy": {"allowedHostnames": ["open.test"]}}
 
@@ -26,7 +24,8 @@ async def test_web_tools(house, sites, resolver, call, keys, closed):
     search = {"provider": "searxng", "baseUrl": site.url()}
     house.configure(tools={"deny": ["tool_search"], "web": {"fetch": OPEN, "search": search}}, browser=OPEN)
     house.configure(keys)
-    (await house.start()).shared(network_of).resolver = resolver
+    await house.start()
+    house.app.network.resolver = resolver
     calls = {"web_fetch": {"url": url}, "web_search": {"query": "tea"}, "browser": {"action": "open", "targetUrl": url}}
     for tool in closed:
         assert "blockedDomains restricts access" in await call(tool, **calls[tool])

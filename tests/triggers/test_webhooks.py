@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from madang.app.features.cron import jobs_of, scheduler_of
 from madang.testing import Reply, eventually
 from madang.testing.clock import FakeClock
 from madang.testing.household import TOKEN
@@ -218,13 +217,13 @@ async def test_a_wake_that_answers_in_the_main_session_is_there_once(house, post
 async def test_wakes_for_the_next_heartbeat_are_read_then_without_the_owners_rights(house, post, owner):
     house.write("HEARTBEAT.md", "- <<checklist>>")
     await house.start(clock := FakeClock())
-    await house.parts.shared(scheduler_of).catch_up()
+    await house.app.scheduler.catch_up()
     await post("wake", {"text": "the door opened", "mode": "next-heartbeat"})
     house.model.script("the build broke")
     await post("agent", {"message": "look", "deliver": False, "wakeMode": "next-heartbeat"})
 
     async def waiting():
-        return len((await house.parts.shared(jobs_of).get("heartbeat-main")).state.events)
+        return len((await house.app.jobs.get("heartbeat-main")).state.events)
 
     async def both_wait():
         return await waiting() == 2

@@ -58,5 +58,5 @@ async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, 
             overflows = overflows + 1 if turn.transcript.position == position else 1
             if error.kind != "overflow" or overflows > _OVERFLOW_TRIES:
                 raise
-            if not any([await make_room(turn, model) for make_room in extensions.on_overflow]):
+            if not await extensions.make_room(turn, model):
                 raise

@@ -36,10 +36,6 @@ _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _ORDERS_TITLE = re.compile(r"standing[\s_-]+orders?|^\W*program:|상시\s*(명령|지시|지침)", re.IGNORECASE)
 
 
-def sees_private_files(run: Run, extensions: Extensions) -> bool:
-    return run.authority.audience == OWNER_AUDIENCE or any(grant(run) for grant in extensions.private_grants)
-
-
 @dataclass(slots=True)
 class _LastRead:
     stamps: dict[str, Stamp] | None = None
@@ -54,7 +50,7 @@ def _last_read(config: Config, agent: Agent, scope: PromptScope, private: bool) 
 async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prompt:
     agent = run.agent
     scope = run.input.options.prompt
-    private = sees_private_files(run, extensions)
+    private = run.authority.audience == OWNER_AUDIENCE or extensions.sees_private_files(run)
     settings = config.settings(agent.id)
     last = _last_read(config, agent, scope, private)
     if last.stamps is None or not unchanged(last.stamps):
@@ -62,9 +58,7 @@ async def build_prompt(run: Run, config: Config, extensions: Extensions) -> Prom
         read = await asyncio.to_thread(workspace_sections, agent, settings, scope, private=private, stamps=stamps)
         last.stamps = stamps
         last.sections = tuple(read)
-    files = last.sections
-    for amend in extensions.file_filters:
-        files = await amend(run, files)
+    files = await extensions.file_filter(run, last.sections)
     sections = [PromptSection("gateway", _introduction(agent, settings)), *files]
     for source in extensions.sections:
         sections += [replace(section, text=defuse(section.text)) for section in await source(run)]

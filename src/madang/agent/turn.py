@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Protocol, cast
 
@@ -117,8 +117,7 @@ class LiveTurn:
         self._unguarded += added
         if self._unguarded >= _GUARD_EVERY_CHARS:
             self._unguarded = 0
-            for guard in self._extensions.reply_guards:
-                guard(self.run, "".join(self._streamed))
+            self._extensions.reply_guard(self.run, "".join(self._streamed))
 
     def flush(self) -> None:
         self._publish.flush()
@@ -143,21 +142,19 @@ class LiveTurn:
     async def metered(
         self, model: ModelInfo, request: ModelRequest, purpose: str = "reply"
     ) -> AsyncIterator[Allowance]:
-        async with AsyncExitStack() as stack:
-            meters = [await stack.enter_async_context(m(self.run, model, request)) for m in self._extensions.meters]
+        async with self._extensions.meter(self.run, model, request) as allowance:
             facts: Json = {"model": str(model), "backend": model.backend, "purpose": purpose}
             used = Usage()
             began = time.monotonic()
 
             def report(usage: Usage) -> None:
                 nonlocal used
-                for meter in meters:
-                    meter.report(usage)
+                allowance.report(usage)
                 used += usage
                 self._journal.usage += usage
 
             try:
-                yield Allowance(report, min((meter.max_tokens for meter in meters if meter.max_tokens), default=None))
+                yield Allowance(report, allowance.max_tokens or None)
             except ModelError as error:
                 facts |= {"error": str(error), "errorKind": error.kind, "detail": error.detail[:1000]}
                 raise

@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
-from madang.app.parts import Parts
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.events import Bus
@@ -14,8 +13,12 @@ from madang.runtime.bus import LocalBus
 from madang.runtime.dispatcher import LocalDispatcher
 from madang.runtime.drain import Drainer
 from madang.runtime.services import Services
+from madang.system.http import Http
+from madang.web.server import Webhook
 
-# The channel connections, the scheduler, the outbox and recovery.
+DRAIN_SECONDS = 20
+# `embedded` is a command that runs its own turns because no gateway is up.
+Role = Literal["gateway", "worker", "embedded"]
 LeaderServices = Callable[[], AbstractAsyncContextManager[Any]]
 
 
@@ -38,24 +41,31 @@ class Deployment(Protocol):
     @property
     def dispatcher(self) -> Dispatcher: ...
 
+    def relay(self, http: Http) -> Webhook | None:
+        """What passes a webhook on to the gateway that leads."""
+
     def running(
-        self, parts: Parts, services: Services, leader_services: LeaderServices, drain_seconds: float
+        self, services: Services, leader_services: LeaderServices, drain_seconds: float
     ) -> AbstractAsyncContextManager[None]: ...
 
 
 class SingleProcess:
     """Runs turns and services in this one process."""
 
-    def __init__(self, config: LiveConfig, clock: Clock) -> None:
+    def __init__(self, role: Role, config: LiveConfig, clock: Clock) -> None:
+        self._role = role
         self.bus = LocalBus()
         self.dispatcher = LocalDispatcher(lambda: config.current.agents.defaults.max_concurrent, clock)
 
+    def relay(self, http: Http) -> None:
+        return None
+
     @asynccontextmanager
     async def running(
-        self, parts: Parts, services: Services, leader_services: LeaderServices, drain_seconds: float
+        self, services: Services, leader_services: LeaderServices, drain_seconds: float
     ) -> AsyncIterator[None]:
         drainer = Drainer(services, self.dispatcher.wake)
-        async with leader_services() if parts.role == "gateway" else nullcontext():
+        async with leader_services() if self._role == "gateway" else nullcontext():
             self.dispatcher.open(drainer.advance)
             try:
                 yield

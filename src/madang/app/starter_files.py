@@ -1,11 +1,14 @@
 """The files that a new workspace starts with. They are part of every request, so each is a few lines."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
+from madang.config.snapshot import Config
 from madang.core.identity import Agent
 from madang.system.files import write_atomic
 
+log = logging.getLogger(__name__)
 STARTED_MARK = ".madang-started"
 _STARTERS = {
     "AGENTS.md": "# How to work\n\n- Do what is asked, and say plainly what failed or what you do not know.\n"
@@ -38,3 +41,11 @@ def ensure_workspace(agent: Agent, *, skip_bootstrap: bool = False) -> None:
             path.unlink(missing_ok=True)
         raise
     write_atomic(folder / STARTED_MARK, "While this file is here, deleted starter files are not written again.\n")
+
+
+def ensure_workspaces(config: Config) -> None:
+    for agent_id in config.agent_ids:
+        try:
+            ensure_workspace(config.agent(agent_id), skip_bootstrap=config.settings(agent_id).skip_bootstrap)
+        except OSError as error:
+            log.warning("Cannot set up the workspace of %s: %s. Check its `workspace` setting.", agent_id, error)

@@ -1,15 +1,17 @@
 """What `madang status` reports."""
 
 import os
+from collections.abc import Awaitable, Callable, Mapping
 
 from madang import __version__
-from madang.app.parts import Parts
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.models import Models
 from madang.runtime.cluster.roster import cluster_status
 from madang.runtime.explain import delivery_json, run_json
+from madang.runtime.services import Services
+from madang.spending.exhaustion import used_up
 from madang.spending.ledger import SpendingLedger
 from madang.store import Store, repair_failure
 from madang.store.approvals import ApprovalStore
@@ -18,8 +20,6 @@ from madang.store.incidents import NEXT_STEP
 
 async def stored_status(config: Config, store: Store, models: Models, now: float) -> Json:
     """The part that is known whether or not a gateway runs."""
-    from madang.spending.exhaustion import used_up
-
     status: Json = {
         "version": __version__,
         "home": str(config.home.path),
@@ -44,16 +44,18 @@ async def stored_status(config: Config, store: Store, models: Models, now: float
     return status
 
 
-async def live_status(parts: Parts) -> Json:
-    live = parts.config
+async def live_status(
+    services: Services, role: str, url: str, health: Mapping[str, Callable[[], Awaitable[object]]]
+) -> Json:
+    live = services.config
     await live.refresh()
-    status = await stored_status(live.current, parts.store, parts.models, parts.clock.now())
-    status["gateway"] = {"running": parts.role == "gateway", "role": parts.role, "pid": os.getpid(), "url": parts.url}
+    status = await stored_status(live.current, services.store, services.models, services.clock.now())
+    status["gateway"] = {"running": role == "gateway", "role": role, "pid": os.getpid(), "url": url}
     if live.error:
         status["warnings"].append(f"The config on disk was refused, and the last good one is in force. {live.error}")
     if live.needs_restart:
         status["warnings"].append(f"Restart the gateway to apply {', '.join(live.needs_restart)}.")
-    return status | {name: await report() for name, report in parts.health.items()}
+    return status | {name: await report() for name, report in health.items()}
 
 
 def _agent(config: Config, models: Models, agent_id: str) -> Json:

@@ -46,7 +46,7 @@ def new_call_id() -> str:
 class ToolBridge:
     """Serves Madang's tools over MCP to the programs that hold a grant."""
 
-    def __init__(self, base_url: Callable[[], str]) -> None:
+    def __init__(self, base_url: str) -> None:
         self._base_url = base_url
         self._grants: dict[bytes, BridgeGrant] = {}
 
@@ -55,7 +55,7 @@ class ToolBridge:
         self, tools: Sequence[ToolSpec], call: Callable[[ToolCall], Awaitable[ToolResult]]
     ) -> Iterator[BridgeGrant]:
         """A token that lists `tools` and sends calls to `call`, until the block ends."""
-        grant = BridgeGrant(self._base_url() + PATH, secrets.token_urlsafe(32), tools, call)
+        grant = BridgeGrant(self._base_url + PATH, secrets.token_urlsafe(32), tools, call)
         self._grants[_hashed(grant.token)] = grant
         try:
             yield grant

@@ -40,7 +40,7 @@ async def run_claude(config: Config, agent: str) -> int:
             return result
 
         listener = socket.create_server(("127.0.0.1", 0))
-        bridge = ToolBridge(lambda: f"http://127.0.0.1:{listener.getsockname()[1]}")
+        bridge = ToolBridge(f"http://127.0.0.1:{listener.getsockname()[1]}")
         app = web.Application(client_max_size=1 << 25)
         app.router.add_route("*", PATH, bridge.handle)
         async with serving(app, listener, shutdown_seconds=1):

@@ -138,11 +138,11 @@ class GatewayClient:
         from madang.app.gateway import open_gateway
 
         stack = AsyncExitStack()
-        parts = await stack.enter_async_context(open_gateway(load_config(self._home), "embedded", drain_seconds=0))
+        app = await stack.enter_async_context(open_gateway(load_config(self._home), "embedded", drain_seconds=0))
 
         async def until_asked_to_leave() -> None:
             async with stack:
-                await parts.leave.wait()
+                await app.leave.wait()
 
         self._hosting.start(until_asked_to_leave(), "embedded gateway")
         await asyncio.sleep(0)

@@ -8,12 +8,12 @@ import signal
 import sys
 from contextlib import suppress
 
-from madang.app.parts import Parts
+from madang.app.components import Components
 
 _OPEN_FILES = 8192  # a running turn holds two sockets, and shells often allow only 256 or 1,024 files
 
 
-def settle_in(parts: Parts) -> None:
+def settle_in(app: Components) -> None:
     # What start-up built lives for ever, so the collector need not look at it again.
     gc.freeze()
     gc.set_threshold(5000)
@@ -23,10 +23,10 @@ def settle_in(parts: Parts) -> None:
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard))
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, _leave, parts)
+        asyncio.get_running_loop().add_signal_handler(number, _leave, app)
 
 
-def _leave(parts: Parts) -> None:
-    if parts.leave.is_set():
+def _leave(app: Components) -> None:
+    if app.leave.is_set():
         os._exit(1)  # asked twice; whatever is cut off resumes, as after a crash
-    parts.leave.set()
+    app.leave.set()

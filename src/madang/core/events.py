@@ -10,6 +10,8 @@ from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Usage
 
 Status = Literal["ok", "failed", "stopped", "parked"]
+# What has changed in the store, and is about no one session: the outbox has grown, or a job was edited.
+Topic = Literal["outbox", "jobs"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,3 +131,8 @@ class Bus(Protocol):
 
     def subscribe(self, session: SessionKey | None = None) -> AbstractContextManager[AsyncIterator[Event]]:
         """Events of one session, or of all, from now until the block ends."""
+
+    def announce(self, topic: Topic) -> None: ...
+
+    def on(self, topic: Topic, callback: Callable[[], None]) -> None:
+        """Call back whenever the topic is announced. The callback must not wait or raise."""

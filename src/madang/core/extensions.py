@@ -1,11 +1,10 @@
-"""The points at which features join a turn. `madang.app` fills them; each list is called in order."""
+"""The steps of a turn, as the runtime calls them. `madang.app.turn` says which they are, and in what order."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from madang.core.codec import Json
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Delivery, DeliverySender
 from madang.core.identity import SessionKey
@@ -14,76 +13,84 @@ from madang.core.messages import Entry, ToolCall, ToolResult
 from madang.core.models import Allowance, ModelInfo, ModelRequest
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Access, Tool, ToolContext
-from madang.core.turn import Backend, PromptSection, Turn
+from madang.core.turn import Backend, PromptSection, RunHandler, Turn
 
 Meter = Callable[[Run, ModelInfo, ModelRequest], AbstractAsyncContextManager[Allowance]]
+PathRoots = Callable[[Run, Access], Sequence[Path]]
 
 
-@dataclass(slots=True)
+class IntakeListener(Protocol):
+    """Is told of what people send."""
+
+    def command(self, input: Input, name: str) -> AbstractAsyncContextManager[None]:
+        """Wrapped around the handling of each permitted command, and given its name as it was typed."""
+
+    async def received(self, input: Input) -> None:
+        """A person's message is stored."""
+
+
 class Extensions:
-    """What the features add to a turn."""
+    """The steps need the runtime and the runtime needs the steps, so this starts empty and is filled once."""
 
     # Before a turn is queued
-    commands: list[ChatCommand] = field(default_factory=list)
-    # Commands that depend on the agent or the sender, such as skills. Asked only about unknown names and by /help.
-    command_sources: list[Callable[[Input], Awaitable[Sequence[ChatCommand]]]] = field(default_factory=list)
-    # Wrapped around the handling of each permitted command, and given its name as it was typed.
-    command_watchers: list[Callable[[Input, str], AbstractAsyncContextManager[None]]] = field(default_factory=list)
-    on_received: list[Callable[[Input], Awaitable[None]]] = field(default_factory=list)  # a person's message is stored
-    status_lines: list[Callable[[Input], Awaitable[Sequence[str]]]] = field(default_factory=list)
+    commands: list[ChatCommand]
+    # Commands that depend on the agent or the sender. Asked only about unknown names and by /help.
+    skill_commands: Callable[[Input], Awaitable[Sequence[ChatCommand]]]
+    intake_listener: IntakeListener
+    status_lines: list[Callable[[Input], Awaitable[Sequence[str]]]]
 
     # The prompt
+    # Whether a run for another audience than the owner may see the private files, MEMORY.md among them.
+    sees_private_files: Callable[[Run], bool]
     # Given the workspace's files, returns those to send.
-    file_filters: list[Callable[[Run, Sequence[PromptSection]], Awaitable[Sequence[PromptSection]]]] = field(
-        default_factory=list
-    )
+    file_filter: Callable[[Run, Sequence[PromptSection]], Awaitable[Sequence[PromptSection]]]
     # System prompt parts, after the workspace files. Keep them byte-stable: a change breaks the provider's cache.
-    sections: list[Callable[[Run], Awaitable[Sequence[PromptSection]]]] = field(default_factory=list)
+    sections: list[Callable[[Run], Awaitable[Sequence[PromptSection]]]]
     # Text for one message's preamble, made once as it enters the transcript. Also given the history before it.
-    preambles: list[Callable[[Run, Input, Sequence[Entry]], Awaitable[str]]] = field(default_factory=list)
-    # Whether the run may see the owner's private files, MEMORY.md among them. By default, by audience alone.
-    private_grants: list[Callable[[Run], bool]] = field(default_factory=list)
+    preambles: list[Callable[[Run, Input, Sequence[Entry]], Awaitable[str]]]
     # Called once the turn is set up, and again when it resumes. The place to record facts for explain.
-    turn_starts: list[Callable[[Turn], Awaitable[None]]] = field(default_factory=list)
+    turn_starts: list[Callable[[Turn], Awaitable[None]]]
 
     # Models
-    backends: dict[str, Backend] = field(default_factory=dict)
+    handlers: dict[str, RunHandler]  # for runs that need no model
+    backends: dict[str, Backend]
     # Before each native model call, and before another backend takes a turn.
-    before_model: list[Callable[[Turn, ModelInfo], Awaitable[None]]] = field(default_factory=list)
-    request_filters: list[Callable[[Turn, ModelInfo, ModelRequest], ModelRequest]] = field(default_factory=list)
+    before_model: list[Callable[[Turn, ModelInfo], Awaitable[None]]]
+    request_filters: list[Callable[[Turn, ModelInfo, ModelRequest], ModelRequest]]
+    meter: Meter  # raises MadangError to refuse the call
+    # Given a long reply's text so far, now and then as it streams. Raises MadangError to end the turn.
+    reply_guard: Callable[[Run, str], None]
     # After a request did not fit. True means that room was made and the call is worth repeating.
-    on_overflow: list[Callable[[Turn, ModelInfo], Awaitable[bool]]] = field(default_factory=list)
-    # Told `before` and `after`, with the facts that are known by then.
-    on_compaction: list[Callable[[Run, str, Json], Awaitable[None]]] = field(default_factory=list)
-    meters: list[Meter] = field(default_factory=list)  # raise MadangError to refuse the call
-    # Given a long reply's text so far, now and then as it streams. Raise MadangError to end the turn.
-    reply_guards: list[Callable[[Run, str], None]] = field(default_factory=list)
+    make_room: Callable[[Turn, ModelInfo], Awaitable[bool]]
 
     # Tools
-    tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]] = field(default_factory=list)
-    # Given every tool, returns those to show, once a step.
-    # A hidden tool can still be called, so rights need a gate too.
-    tool_filters: list[Callable[[Turn, Sequence[Tool]], Sequence[Tool]]] = field(default_factory=list)
+    tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]]
+    # Given every tool, returns those to show, once a step. A hidden tool can still be called, so rights need a gate.
+    tool_filters: list[Callable[[Turn, Sequence[Tool]], Sequence[Tool]]]
     # Raise ToolError to refuse or Suspend to wait. Asked again when the run resumes.
-    tool_gates: list[Callable[[ToolContext, ToolCall], Awaitable[None]]] = field(default_factory=list)
-    result_filters: list[Callable[[ToolContext, ToolResult], Awaitable[ToolResult]]] = field(default_factory=list)
+    tool_gates: list[Callable[[ToolContext, ToolCall], Awaitable[None]]]
+    result_filters: list[Callable[[ToolContext, ToolResult], Awaitable[ToolResult]]]
+    env_sources: list[Callable[[Run], Awaitable[Mapping[str, str]]]]
     # Folders that count as the agent's `cwd` does: only a run with the right to a file tool reaches them.
-    working_folders: list[Callable[[Run], Sequence[Path]]] = field(default_factory=list)
-    # More folders for file tools, which even a guest may read, and checks that raise ToolError on a real path.
-    path_roots: list[Callable[[Run, Access], Sequence[Path]]] = field(default_factory=list)
-    path_guards: list[Callable[[Run, Path, Access], None]] = field(default_factory=list)
-    env_sources: list[Callable[[Run], Awaitable[Mapping[str, str]]]] = field(default_factory=list)
-
-    # Everything that leaves a turn, live or stored for people to read, passes through it.
-    mask: Mask = field(default_factory=Mask)
+    working_folders: Callable[[Run], Sequence[Path]]
+    sandbox_folders: PathRoots  # what file tools share with a sandbox's commands
+    path_roots: list[PathRoots]  # more folders for file tools, which even a guest may read
+    path_guards: list[Callable[[Run, Path, Access], None]]  # raise ToolError on a real path
 
     # After a turn
-    outcome_filters: list[Callable[[Run, Outcome], Outcome]] = field(default_factory=list)
+    outcome_filters: list[Callable[[Run, Outcome], Outcome]]
     # By trigger. Called at least once for each finished input, across crashes, so they must be idempotent.
-    completion_handlers: dict[str, Callable[[Input, Result], Awaitable[None]]] = field(default_factory=dict)
-    senders: dict[str, DeliverySender] = field(default_factory=dict)  # by `Destination.channel`
-    on_delivery: list[Callable[[Delivery], Awaitable[None]]] = field(default_factory=list)  # sent, or failed for good
+    completion_handlers: dict[str, Callable[[Input, Result], Awaitable[None]]]
+    senders: dict[str, DeliverySender]  # by `Destination.channel`
+    on_delivery: list[Callable[[Delivery], Awaitable[None]]]  # sent, or failed for good
     # A transcript has ended: the input that ended it, the reason (new, reset, daily, idle, fresh), its entries.
-    on_reset: list[Callable[[Input, str, Sequence[Entry]], Awaitable[None]]] = field(default_factory=list)
+    on_reset: list[Callable[[Input, str, Sequence[Entry]], Awaitable[None]]]
     # Each may return how many pieces of the session's background work it ended.
-    on_stop: list[Callable[[SessionKey], Awaitable[int | None]]] = field(default_factory=list)
+    on_stop: list[Callable[[SessionKey], Awaitable[int | None]]]
+
+    def __init__(self) -> None:
+        self.mask = Mask()  # everything that leaves a turn, live or stored for people to read, passes through it
+        # Some objects keep these from the time they are built, so they are added to and never replaced.
+        self.commands = []
+        self.backends = {}
+        self.senders = {}

@@ -180,6 +180,14 @@ class DelegationService:
 
         return await self._follow_up(await self.store.cancel([*(each.id for each in found), *wholes], to_others))
 
+    async def on_reset(self, input: Input, reason: str, _: object) -> None:
+        if reason in ("new", "reset"):
+            await self.stop(input.session, SUBAGENT)
+
+    async def status(self, input: Input) -> Sequence[str]:
+        unfinished = [each for each in await self.store.requested_by(input.session) if not each.outcome]
+        return [f"Sub-agents and handoffs at work: {len(unfinished)}"] if unfinished else []
+
     async def _follow_up(self, ending: Ending) -> int:
         for source_id in ending.cancel:
             await self.intake.cancel(source_id)
@@ -214,6 +222,3 @@ class DelegationService:
             if each.outcome:
                 await self.store.take(each, key)
         return found
-
-
-ROOM_BACKEND = RoomRun.handler  # TRANSITIONAL

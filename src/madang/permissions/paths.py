@@ -16,13 +16,19 @@ def resolve_path(config: Config, extensions: Extensions, run: Run, text: str, ac
         path = as_spelled(run.agent.cwd / Path(text).expanduser(), any_case=False).resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise ToolError(f"{text!r} is not a usable path: {error}.") from None
-    granted = [root.resolve() for source in extensions.path_roots for root in source(run, access)]
-    working = [run.agent.cwd, *(folder for source in extensions.working_folders for folder in source(run))]
+    sources = (extensions.sandbox_folders, *extensions.path_roots)
+    granted = [root.resolve() for source in sources for root in source(run, access)]
+    working = [run.agent.cwd, *extensions.working_folders(run)]
     if reason := _secret(config, path) or _out_of_bounds(config, run, path, granted, working):
         raise ToolError(f"Refused: {text} {reason}.")
     for guard in extensions.path_guards:
         guard(run, path, access)
     return path
+
+
+def offered_folders(extensions: Extensions, run: Run) -> list[Path]:
+    """The folders that the run may read whatever its rights, such as those of its skills."""
+    return [root for source in extensions.path_roots for root in source(run, "read")]
 
 
 def _secret(config: Config, path: Path) -> str | None:

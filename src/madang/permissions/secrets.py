@@ -1,13 +1,11 @@
-"""Finding out which values are secrets, and keeping them out of tool results and logs."""
+"""Finding out which values are secrets, and keeping them out of logs."""
 
 import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import replace
 
 from madang.core.masking import Mask, is_plain_setting
-from madang.core.messages import Text, ToolResult
 
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK)S?(_|$)|_(PASS|PWD|PW|PAT|AUTH|DSN)$"
@@ -26,11 +24,6 @@ def secrets_in(env: Mapping[str, str]) -> Iterator[str]:
         if _SECRET_NAME.search(name.upper()) or (_RANDOM_LOOKING.search(value) and not value.startswith(("/", "~"))):
             yield value
             yield from (line for line in value.splitlines() if len(line) >= 20 and not line.startswith("-----"))
-
-
-def masked_result(mask: Mask, result: ToolResult) -> ToolResult:
-    content = tuple(Text(mask.text(part.text)) if isinstance(part, Text) else part for part in result.content)
-    return replace(result, content=content)
 
 
 @asynccontextmanager

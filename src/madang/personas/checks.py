@@ -5,12 +5,15 @@ from pathlib import Path
 
 from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
+from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.findings import Finding
 from madang.personas.agent_access import may_message
 from madang.personas.documents import Harness, parse_definition, parse_harness
 from madang.personas.loader import PARTS, path_of, project_agents, read_part
 from madang.personas.mentions import names_agent
+from madang.personas.schedules import RECORD
+from madang.store.records import Records
 
 
 def check_personas(config: Config) -> list[Finding]:
@@ -74,3 +77,9 @@ def _missing_handoff_key(config: Config, agent: str, harness: Harness, path: Pat
             "If it should hand work to nobody, write `handoff: []`."
         )
         yield Finding("persona.handoff", "warning", message, fix)
+
+
+async def refused_schedules(records: Records) -> list[Json]:
+    """For `madang status`."""
+    refused = await records.all(RECORD)
+    return [finding.to_json() for agent, why in refused.items() for finding in refusals(agent, why)]

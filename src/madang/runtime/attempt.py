@@ -152,16 +152,13 @@ class Attempt:
         return await advance(turn, chain, services.extensions)
 
     async def _run_handler(self, name: str, turn: LiveTurn) -> Outcome:
-        extensions = self._services.extensions
-        handler = getattr(extensions, "handlers", {}).get(name) or extensions.backends.get(name)  # TRANSITIONAL
+        handler = self._services.extensions.handlers.get(name)
         if handler is None:
             raise MadangError(f"This version of Madang cannot run work of the kind {name!r}. Upgrade it.")
         await self._prepare(turn)
         await turn.announce()
         turn.record("layers", handler=name)
         await self.transcript.commit()  # it acts without recorded intents, so a power cut must leave the run as begun
-        if not hasattr(handler, "run"):  # TRANSITIONAL
-            return await handler.advance(turn, None, last_resort=True)  # TRANSITIONAL
         return await handler.run(turn)
 
     async def _prepare(self, turn: LiveTurn) -> None:

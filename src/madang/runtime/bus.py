@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from madang.core.events import Event, TextDelta, ThinkingDelta
+from madang.core.events import Event, TextDelta, ThinkingDelta, Topic
 from madang.core.identity import SessionKey
 
 MAX_BACKLOG = 4096
@@ -53,6 +53,7 @@ class LocalBus:
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[Event], None]] = []
+        self._topic_listeners: dict[Topic, list[Callable[[], None]]] = {}
         self._subscriptions: dict[SessionKey | None, set[Backlog]] = {}
 
     def publish(self, event: Event) -> None:
@@ -64,6 +65,13 @@ class LocalBus:
 
     def listen(self, callback: Callable[[Event], None]) -> None:
         self._listeners.append(callback)
+
+    def announce(self, topic: Topic) -> None:
+        for listener in self._topic_listeners.get(topic, ()):
+            listener()
+
+    def on(self, topic: Topic, callback: Callable[[], None]) -> None:
+        self._topic_listeners.setdefault(topic, []).append(callback)
 
     @contextmanager
     def subscribe(self, session: SessionKey | None = None) -> Iterator[AsyncIterator[Event]]:

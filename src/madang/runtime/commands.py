@@ -11,7 +11,6 @@ from madang.core.messages import Content, Image, Text
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, Outcome, Payload, QueueMode
 from madang.core.turn import Turn
-from madang.runtime.intake import Runtime
 from madang.runtime.queueing import QueuePolicy
 from madang.runtime.services import Services
 from madang.store.inbox import queue_text
@@ -36,14 +35,11 @@ class AcknowledgeHandler:
 class BasicCommands:
     """`/new`, `/stop`, `/status`, `/model` and the like."""
 
-    def __init__(self, services: Services, runtime: Runtime) -> None:
+    def __init__(self, services: Services) -> None:
         self._services = services
         self._store = services.store
-        self._runtime = runtime
-
-    def install(self) -> None:
-        self._services.extensions.backends[AcknowledgeRun.handler] = AcknowledgeHandler()  # TRANSITIONAL: handlers
-        self._services.extensions.commands += [
+        self._runtime = services.runtime
+        self.commands = [
             ChatCommand("new", "Start a new conversation; text after it is the first message", self.new, ("reset",)),
             ChatCommand("stop", "Stop the current turn and cancel waiting messages", self.stop),
             ChatCommand("status", "Show the agent, session, model and queue", self.status),

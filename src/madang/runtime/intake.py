@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from madang.config.live import LiveConfig
@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 _COMMAND = re.compile(r"/([\w-]+)(?:@\w+)?(?::\s*|\s+|$)(.*)", re.DOTALL)
 _RECHECK_SECONDS = 5
 _SETTLE_AFTER_SECONDS = 8  # until then, whoever finished the run is trusted to follow it up
-# Published for a session that does not exist, to tell whichever process sends that the outbox has grown.
-_OUTBOX = SessionKey("-", "outbox")
 
 
 class Runtime:
@@ -45,9 +43,10 @@ class Runtime:
         self._queue = QueuePolicy(config)
         self.outbox = OutboxSender(store, extensions, clock)
         bus.listen(self._on_event)
+        bus.on("outbox", self.outbox.wake)
 
     def _on_event(self, event: Event) -> None:
-        if event.session == _OUTBOX or (event.destination and isinstance(event.update, Finished)):
+        if event.destination and isinstance(event.update, Finished):
             self.outbox.wake()
 
     async def submit(self, input: Input, *, capped: bool = True) -> bool:
@@ -67,8 +66,8 @@ class Runtime:
         command, rest = await self._command_in(input)
         if command is None:
             is_new = await self.submit(input, capped=capped)
-            for listener in self._extensions.on_received if is_new else ():
-                await listener(input)
+            if is_new:
+                await self._extensions.intake_listener.received(input)
             return is_new
         if await self._store.inbox.session_of(input.source_id):
             await self.nudge(input.session)
@@ -77,9 +76,7 @@ class Runtime:
             self._authorize(command, input)
             typed = _COMMAND.match(input.text.strip())
             name = typed[1].lower() if typed and typed[1].lower() in command.aliases else command.name
-            async with AsyncExitStack() as watching:
-                for watcher in self._extensions.command_watchers:
-                    await watching.enter_async_context(watcher(input, name))
+            async with self._extensions.intake_listener.command(input, name):
                 answer = await command.handle(input, rest)
         except StorageError:
             raise
@@ -101,8 +98,7 @@ class Runtime:
 
     async def commands(self, input: Input) -> list[ChatCommand]:
         """Every command that this sender could name here."""
-        more = [command for source in self._extensions.command_sources for command in await source(input)]
-        return [*self._extensions.commands, *more]
+        return [*self._extensions.commands, *await self._extensions.skill_commands(input)]
 
     async def _command_in(self, input: Input) -> tuple[ChatCommand | None, str]:
         text = input.text.strip()
@@ -202,11 +198,11 @@ class Runtime:
     async def send(self, key: str, destination: Destination, message: Outgoing, run_id: str | None = None) -> None:
         masked = replace(message, text=self._extensions.mask.text(message.text))
         await self._store.outbox.add(key, destination, masked, run_id)
-        self._bus.publish(Event(_OUTBOX, Nudged()))
+        self._bus.announce("outbox")
 
     async def recover(self) -> None:
         """Resume what a crash cut off. Then keep looking for work that another process stored, or an error left."""
-        settling = CompletionHandlers(self._store, self._extensions)
+        completions = CompletionHandlers(self._store, self._extensions)
         first = True
         while True:
             try:
@@ -216,7 +212,7 @@ class Runtime:
                 if inputs:
                     for session, due in (await self._store.inbox.unfinished()).items():
                         await self._dispatcher.wake(session, None if first else due)
-                    await settling.catch_up(0 if first else _SETTLE_AFTER_SECONDS)
+                    await completions.catch_up(0 if first else _SETTLE_AFTER_SECONDS)
                 first = False
             except StorageError as error:
                 log.error("%s", error)

@@ -27,7 +27,8 @@ from madang.system.files import write_atomic
 from madang.testing.model_server import FakeModelServer
 
 if TYPE_CHECKING:
-    from madang.app.parts import Parts
+    from madang.app.components import Components
+    from madang.runtime.services import Services
 
 TOKEN = "test-gateway-token-0123456789"
 PATIENCE_SECONDS = 90
@@ -83,7 +84,8 @@ class Completed:
 class Household:
     """Use as `async with Household(folder) as house`, then `configure`, `start` or `spawn`, and `say`."""
 
-    parts: "Parts"  # after `start`
+    app: "Components"  # after `start`
+    parts: "Services"  # after `start`
     process: asyncio.subprocess.Process  # after `spawn`
     url: str
 
@@ -134,13 +136,14 @@ class Household:
         path.write_text(text, encoding="utf-8")
         return path
 
-    async def start(self, clock: Clock | None = None) -> "Parts":
+    async def start(self, clock: Clock | None = None) -> "Services":
         """Run the gateway in this process. Quick, and open to a fake clock and to `parts.extensions`."""
         from madang.app.gateway import open_gateway
 
         gateway = open_gateway(load_config(self.home, self.env), environ=self.env, clock=clock, drain_seconds=0)
-        self.parts = await self._gateway.enter_async_context(gateway)
-        self.url = self.parts.url
+        self.app = await self._gateway.enter_async_context(gateway)
+        self.parts = self.app.services
+        self.url = self.app.url
         return self.parts
 
     async def spawn(self, *, wait: bool = True) -> None:

@@ -8,6 +8,7 @@ from madang.core.errors import MadangError
 from madang.hooks.catalogue import find_hooks
 from madang.hooks.events import BEFORE_TOOL
 from madang.hooks.runner import FAILURES
+from madang.runtime.services import Services
 from madang.store.records import Records
 from madang.tools.inventory import unmatched
 from madang.triggers.mailwatch.handler import STATUS
@@ -55,8 +56,10 @@ async def lifecycle_status(config: Config, records: Records, agent: str | None =
     ]
 
 
-async def summary(config: Config, records: Records, now: float) -> list[str]:
+async def hooks_health(services: Services) -> list[str]:
     """For `madang status`: each mailbox, and whatever else is wrong."""
+    config = services.config.current
+    records = services.store.records
     lines = [problem] if (problem := webhook_status(config)["problem"]) else []
     lines += [
         f"{it['name']}: {it['state']}. {it['problem'] or ''}".strip() for it in await mail_status(config, records)
@@ -68,7 +71,7 @@ async def summary(config: Config, records: Records, now: float) -> list[str]:
     for hook in hooks:
         if hook["state"] == "broken":
             lines.append(f"{hook['name']} cannot run. {hook['reason']}")
-        elif (failure := hook["lastFailure"]) and now - failure["at"] < 86400:
+        elif (failure := hook["lastFailure"]) and services.clock.now() - failure["at"] < 86400:
             lines.append(f"{hook['name']} failed within the last day. {failure['error']}")
         lines += [f"{hook['name']}: {warning}" for warning in hook["warnings"]]
     return lines

@@ -8,7 +8,7 @@ from madang.config.snapshot import Config
 from madang.core.delivery import SILENT_REPLY
 from madang.core.identity import Authority
 from madang.core.messages import Entry, ToolIntent, ToolResult
-from madang.core.runs import Outcome
+from madang.core.runs import Outcome, Run
 from madang.runtime.owners import is_owner
 
 HEARTBEAT_OK = "HEARTBEAT_OK"
@@ -30,14 +30,21 @@ _ONLY_READ = (
     "web_fetch",
     "web_search",
 )
+_HEARTBEAT_CHATTER = 300
 _DRESS = r"[\s`*_\"'.!]{0,16}"
 _TOKEN = rf"(?:{HEARTBEAT_OK}|{SILENT_REPLY})"
 _AT_AN_END = re.compile(rf"\A{_DRESS}{_TOKEN}{_DRESS}|[`*_\"']{{0,3}}{_TOKEN}{_DRESS}\Z", re.IGNORECASE)
 _FAILED = re.compile(r"[\s*_#]*FAILED[*_]*:[\s*_]*")
 
 
+def conclude_unattended(run: Run, outcome: Outcome) -> Outcome:
+    """The outcome filter for runs that were given the directive."""
+    chatter = _HEARTBEAT_CHATTER if HEARTBEAT_OK in run.input.directive else 0
+    return concluded(outcome, chatter=chatter) if DIRECTIVE in run.input.directive else outcome
+
+
 def concluded(outcome: Outcome, *, chatter: int = 0) -> Outcome:
-    """For an outcome filter. A word for silence at either end is silence, with up to `chatter` other characters."""
+    """A word for silence at either end is silence, with up to `chatter` other characters."""
     if outcome.status != "ok" or outcome.silent:
         return outcome
     rest, tokens = _AT_AN_END.subn("", outcome.text)

@@ -9,16 +9,15 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from madang.config.live import LiveConfig
 from madang.core.codec import Json, encode
 from madang.core.errors import MadangError
-from madang.core.events import Bus, Event
+from madang.core.events import Event
 from madang.core.identity import OWNER_AUDIENCE, Authority, SessionKey
 from madang.core.messages import Image, Text
-from madang.core.models import Models, ThinkingLevel
+from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, RunOptions
-from madang.runtime import Runtime
 from madang.runtime.routing import route_direct
+from madang.runtime.services import Services
 from madang.tools.files import MAX_IMAGE_BYTES, as_image
 from madang.web.server import read_body, reply
 
@@ -51,13 +50,11 @@ class SessionRequest(BaseModel):
 class ControlApi:
     """The routes that the `madang` command calls."""
 
-    def __init__(
-        self, config: LiveConfig, runtime: Runtime, bus: Bus, models: Models, status: Callable[[], Awaitable[Json]]
-    ) -> None:
-        self._config = config
-        self._runtime = runtime
-        self._bus = bus
-        self._models = models
+    def __init__(self, services: Services, status: Callable[[], Awaitable[Json]]) -> None:
+        self._config = services.config
+        self._runtime = services.runtime
+        self._bus = services.bus
+        self._models = services.models
         self._status = status
 
     def routes(self) -> list[web.RouteDef]:

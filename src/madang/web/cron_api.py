@@ -3,20 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from madang.config.live import LiveConfig
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
 from madang.store.jobs import ALL
 from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.job import Job
+from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.scheduler import Scheduler
 from madang.web.server import number, read_body, reply
-
-if TYPE_CHECKING:
-    from madang.triggers.cron.job import Job
-    from madang.triggers.cron.jobs import Jobs
 
 _LONG_POLL_SECONDS = 60
 _OWNER = Creator.owner("api")
@@ -40,18 +40,16 @@ class _Wake(BaseModel, defer_build=True):
 class CronApi:
     """The routes for jobs."""
 
-    def __init__(self, jobs: "Callable[[], Jobs]", prepare: Callable[[], Awaitable[None]]) -> None:
-        self._load = jobs
-        self._prepare = prepare
-
-    @property
-    def _jobs(self) -> "Jobs":
-        return self._load()
+    def __init__(self, config: LiveConfig, jobs: Jobs, scheduler: Scheduler) -> None:
+        self._config = config
+        self._jobs = jobs
+        self._scheduler = scheduler
 
     def routes(self) -> list[web.RouteDef]:
         def route(method: str, path: str, answer: Callable[[web.Request], Awaitable[Json]]) -> web.RouteDef:
             async def handle(request: web.Request) -> web.Response:
-                await self._prepare()
+                await self._config.refresh()
+                await self._scheduler.take_up_config()
                 return reply(await answer(request))
 
             return web.route(method, f"/api/cron/{path}", handle)
@@ -87,7 +85,7 @@ class CronApi:
         job = await self._jobs.update(request.match_info["name"], dict(await read_body(request, _Given)), _OWNER)
         return await self._shown(job) if job.spec.enabled and job.kind != "heartbeat" else job.to_json()
 
-    async def _shown(self, job: "Job") -> Json:
+    async def _shown(self, job: Job) -> Json:
         return job.to_json() | {"preflight": await self._jobs.preview(job)}
 
     async def _remove(self, request: web.Request) -> Json:
@@ -118,5 +116,5 @@ class CronApi:
         return {"ok": await self._jobs.wake(asked.agent, asked.text, now=asked.mode == "now")}
 
 
-async def _listed(jobs: "list[Job]") -> Json:
+async def _listed(jobs: list[Job]) -> Json:
     return {"jobs": await asyncio.to_thread(lambda: [job.to_json() for job in jobs])}

@@ -7,13 +7,11 @@ from contextlib import suppress
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from madang.config.live import LiveConfig
 from madang.core.errors import MadangError
 from madang.core.messages import ToolCall
 from madang.delegation.external_rooms import room_input
 from madang.personas.tmux.rooms import room_of
-from madang.runtime import Runtime
-from madang.store import Store
+from madang.runtime.services import Services
 from madang.web.server import read_body, reply
 
 _HOLD_SECONDS = 60
@@ -26,18 +24,18 @@ class RoomRequest(BaseModel):
     call: ToolCall | None = None
 
 
-async def answer_room(request: web.Request, config: LiveConfig, runtime: Runtime, store: Store) -> web.Response:
+async def answer_room(services: Services, request: web.Request) -> web.Response:
     """Answers `{}` while the call is still running; the caller then asks again."""
     asked = await read_body(request, RoomRequest)
-    await config.refresh()
-    room = room_of(config.current, request.match_info["agent"])
+    await services.config.refresh()
+    room = room_of(services.config.current, request.match_info["agent"])
     input = room_input(room.agent, room.session, asked.call, asked.id)
-    await runtime.submit(input)
+    await services.runtime.submit(input)
     with suppress(TimeoutError):
-        result = await asyncio.wait_for(runtime.result(input.source_id), _HOLD_SECONDS)
+        result = await asyncio.wait_for(services.runtime.result(input.source_id), _HOLD_SECONDS)
         if result.outcome.status != "ok":
             raise MadangError(result.outcome.text)
         if not asked.call:
-            return reply((await store.runs.find(result.run_id)).record["room"])
+            return reply((await services.store.runs.find(result.run_id)).record["room"])
         return reply(json.loads(result.outcome.text))
     return reply({})

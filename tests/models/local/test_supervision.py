@@ -41,11 +41,11 @@ async def ended(server):
 
 async def test_calls_share_one_server_that_starts_on_first_use(engine, fake_weights):
     name, notices = fake_weights(), []
-    assert engine.health() == []
+    assert await engine.health() == []
     servers = await asyncio.gather(*(use(engine, name, notices) for _ in range(4)))
     assert len({server.process.pid for server in servers}) == 1
     assert [notice.text for notice in notices] == [f"Loading local/{name}"] * 4
-    assert engine.health() == [{"model": f"local/{name}", "status": "Ready", "pid": servers[0].process.pid}]
+    assert await engine.health() == [{"model": f"local/{name}", "status": "Ready", "pid": servers[0].process.pid}]
 
 
 async def test_the_server_is_on_loopback_has_its_own_key_and_sees_no_other(engine, fake_weights, http):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.channels.policy.pairing import Pairings
 from madang.channels.policy.settings import configured
 from madang.config.loading.loader import load_config
@@ -59,7 +58,8 @@ async def test_accounts_that_shared_an_id_each_get_their_own_wherever_they_are_n
     assert "so it is off" in notes
 
     house.home.config_file.write_text(json.dumps(house.config | {"agents": AGENTS}))  # no bot is started
-    made = await (await house.start()).shared(jobs_of).get("openclaw:j")
+    await house.start()
+    made = await house.app.jobs.get("openclaw:j")
     assert made.spec.delivery.account_id == "kochi"
 
 

@@ -1,6 +1,3 @@
-from madang.app.features.cron import jobs_of
-
-
 def write_jobs(openclaw, message):
     job = {"schedule": {"kind": "every", "everyMs": 3_600_000}, "message": message, "delivery": {"mode": "none"}}
     openclaw.write("cron/jobs.json", {"jobs": [job | {"id": name, "name": name} for name in ("edited", "untouched")]})
@@ -10,7 +7,8 @@ async def test_a_job_that_changed_on_both_sides_keeps_the_edit_made_here(house, 
     openclaw.configure()
     write_jobs(openclaw, "first")
     await openclaw.move()
-    jobs = (await house.start()).shared(jobs_of)
+    await house.start()
+    jobs = house.app.jobs
     assert (await house.cli("cron", "edit", "edited", "--message", "ours")).code == 0
     write_jobs(openclaw, "theirs")
 

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.channels.policy.pairing import Pairings
 from madang.core.identity import SessionKey
 
@@ -82,7 +81,8 @@ async def test_older_jobs_are_respelled_and_those_that_cannot_run_are_named(hous
 
     report = await openclaw.move()
 
-    made = {job.spec.name: job.to_json() for job in await (await house.start()).shared(jobs_of).all()}
+    await house.start()
+    made = {job.spec.name: job.to_json() for job in await house.app.jobs.all()}
     assert {name for name, job in made.items() if job["enabled"]} == {"plain", "once", "paced"}
     assert "lost" in made
     assert made["plain"]["schedule"]["tz"] == "UTC"
@@ -143,5 +143,6 @@ async def test_jobs_saved_on_windows_come_unchanged(house, openclaw, encoding):
     job = '{"name": "아침 보고", "schedule": "0 7 * * *", "payload": {"message": "일정", "deliver": false,},}'
     openclaw.write("Cron/Jobs.json", "").write_bytes(f'{{"jobs": [ \r\n{job}, \r\n]}}\r\n'.encode(encoding))
     await openclaw.move()
-    made = {job.spec.name: job.spec for job in await (await house.start()).shared(jobs_of).all()}
+    await house.start()
+    made = {job.spec.name: job.spec for job in await house.app.jobs.all()}
     assert made["아침 보고"].payload.message == "일정"

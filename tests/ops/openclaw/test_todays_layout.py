@@ -6,8 +6,6 @@ from contextlib import closing
 import pytest
 import zstandard
 
-from madang.app.features.cron import jobs_of
-from madang.app.features.triggers import destinations_of
 from madang.config.editing.editor import set_key
 from madang.config.loading.loader import load_config
 from madang.core.identity import SessionKey
@@ -59,7 +57,7 @@ async def test_a_conversation_continues_with_its_history_persona_and_jobs(house,
     assert "Two nights" in compacted
     assert "<<trip>>" not in compacted
 
-    jobs = parts.shared(jobs_of)
+    jobs = house.app.jobs
     scheduled = {job.spec.name for job in await jobs.all() if job.state.next_due}
     assert scheduled == {"morning", "books", "passport", "vitamins"}
     await jobs.run("morning")
@@ -96,7 +94,7 @@ async def test_a_second_import_brings_only_what_changed_there(house, openclaw, t
     await openclaw.move()
     parts = await house.start()
     await house.say("said here", session="openai-user:travel")
-    await parts.shared(jobs_of).remove("books")
+    await house.app.jobs.remove("books")
     house.write("SOUL.md", "edited here", "main")
     house.write("AGENTS.md", "edited in both", "main")
     set_key(house.home, "agents.defaults.userTimezone", "Europe/Paris", house.env)
@@ -119,7 +117,7 @@ async def test_a_second_import_brings_only_what_changed_there(house, openclaw, t
     assert "said there later" in str(request.body)
     assert all(text in request.system for text in ("edited here", "edited in both", "a newer memory"))
     assert parts.config.current.agents.defaults.user_timezone == "Europe/Paris"
-    assert "books" not in {job.spec.name for job in await parts.shared(jobs_of).all()}
+    assert "books" not in {job.spec.name for job in await house.app.jobs.all()}
 
     forced = await openclaw.move(overwrite=True)
     assert (house.workspace / "AGENTS.md").read_text() == "theirs"
@@ -181,7 +179,8 @@ async def test_each_stricter_default_names_a_setting_that_loads(house, openclaw,
 
 async def test_the_last_chat_is_known_before_anyone_has_written(house, openclaw, telegram):
     await openclaw.move()
-    destinations = (await house.start()).shared(destinations_of)
+    await house.start()
+    destinations = house.app.destinations
     last = await destinations.last(SessionKey("main", "main"))
     assert (last.destination.channel, last.destination.to) == ("telegram", telegram.person("owner"))
     assert last.audience == "owner"

@@ -4,7 +4,7 @@ import time
 import pytest
 from aiohttp import web
 
-from madang.app.features.cron import check_schedules, jobs_of, scheduler_of
+from madang.ops.schedules import check_schedules
 from madang.testing import eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
@@ -19,7 +19,7 @@ class Timed:
 
     async def start(self):
         self.parts = await self.house.start(self.clock)
-        self.jobs = self.parts.shared(jobs_of)
+        self.jobs = self.house.app.jobs
         await self.tick()
 
     async def restart(self, at):
@@ -31,7 +31,7 @@ class Timed:
         """Move the clock, and return once all that fell due has been started or skipped."""
         await self.parts.config.refresh()
         self.clock.advance(**later)
-        await self.parts.shared(scheduler_of).catch_up()
+        await self.house.app.scheduler.catch_up()
 
     async def quiet(self):
         async def is_idle():

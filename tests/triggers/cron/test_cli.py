@@ -4,7 +4,6 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from madang.app.features.cron import scheduler_of
 from madang.cli.main import cli
 
 
@@ -97,7 +96,7 @@ async def test_system_pauses_a_heartbeat_and_gives_it_events(house, cron, timed)
 
 async def test_a_start_and_a_turn_import_no_jobs_until_one_is_due(house):
     await house.start()
-    await house.parts.shared(scheduler_of).catch_up()
+    await house.app.scheduler.catch_up()
     await house.stop()
     house.env["PYTHONVERBOSE"] = "1"
     await house.spawn()

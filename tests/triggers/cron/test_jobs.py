@@ -2,13 +2,13 @@ import asyncio
 
 import pytest
 
-from madang.app.features.cron import scheduler_of
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.testing import eventually
 from madang.testing.clock import moment
 from madang.testing.model_server import Reply
 from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.scheduler import Scheduler
 
 TO_SESSION = {"channel": "session"}
 
@@ -60,7 +60,7 @@ async def test_schedulers_that_race_fire_once(timed):
     await timed.start()
     jobs = [await timed.add({"text": f"n{n}"}) for n in range(5)]
     timed.clock.advance(hours=1)
-    await asyncio.gather(*(scheduler_of(timed.parts).catch_up() for _ in range(4)))
+    await asyncio.gather(*(Scheduler(timed.parts, timed.jobs).catch_up() for _ in range(4)))
     await timed.quiet()
     assert sorted(run["jobId"] for run in await timed.jobs.history()) == sorted(job.id for job in jobs)
     assert len(await timed.parts.store.runs.recent(trigger="cron")) == 5

@@ -1,6 +1,6 @@
 import asyncio
 
-from madang.app.features.cron import check_schedules, jobs_of, scheduler_of
+from madang.ops.schedules import check_schedules
 from madang.testing import eventually
 from tests.support.cluster import Cluster
 from tests.support.postgres import PostgresServer
@@ -10,9 +10,9 @@ async def test_schedulers_in_two_processes_on_one_database_fire_each_job_once(ho
     with PostgresServer() as postgres:
         async with Cluster(house, postgres.new_database()) as cluster:
             gateway, worker = await house.start(), await cluster.start_worker()
-            jobs = worker.shared(jobs_of)
+            jobs = worker.jobs
             due = {"schedule": {"at": "0s"}, "payload": {"message": "x"}, "delivery": {"channel": "session"}}
-            racing = asyncio.create_task(scheduler_of(worker).run())
+            racing = asyncio.create_task(worker.scheduler.run())
             try:
                 assert not await jobs.keep("test:", {str(n): due for n in range(6)})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from madang.app.features.cron import check_job_zones
+from madang.ops.schedules import check_job_zones
 from madang.spending.limits import day_of
 from madang.triggers.cron.preview import next_runs
 

@@ -3,9 +3,8 @@
 import hashlib
 import re
 import signal
-import sys
 import time
-from subprocess import DEVNULL, PIPE, run
+from subprocess import DEVNULL, PIPE
 
 import aiohttp
 import pytest
@@ -211,8 +210,3 @@ async def test_with_no_gateway_the_command_serves_the_dashboard_itself(house, as
         assert process.returncode == 0
     finally:
         await end_process(process)
-
-
-def test_a_gateway_loads_nothing_of_the_dashboard_until_it_is_opened():
-    code = "import sys, madang.app.features.dashboard; print(*(m for m in sys.modules if 'web.dashboard' in m))"
-    assert run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "madang.web.dashboard\n"

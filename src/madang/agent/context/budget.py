@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from madang.agent.context import pruning
@@ -21,7 +21,7 @@ from madang.core.tokens import Scale, fixed_size
 from madang.core.turn import Turn
 
 log = logging.getLogger(__name__)
-Listener = Callable[[Run, str, Json], Awaitable[None]]
+Listener = Callable[[Run, str, Json], Awaitable[None]]  # told `before` and `after`, with what is known by then
 _PRUNE_FROM = 0.3  # of the window
 _UNCHANGED = "The history is unchanged. Try /compact again, set compaction.model, or start afresh with /new."
 
@@ -29,11 +29,11 @@ _UNCHANGED = "The history is unchanged. Try /compact again, set compaction.model
 class ContextBudget:
     """Keeps a turn's requests within its model's window."""
 
-    def __init__(self, compactor: Compactor, intake: Intake, listeners: Sequence[Listener]) -> None:
+    def __init__(self, compactor: Compactor, intake: Intake, listener: Listener) -> None:
         self._compactor = compactor
         self._history = compactor.history
         self._intake = intake
-        self._listeners = listeners
+        self._listener = listener
         self._gave_up: deque[tuple[str, ModelInfo]] = deque(maxlen=256)  # a failed summary is tried once a run
 
     def amend(self, turn: Turn, model: ModelInfo, request: ModelRequest) -> ModelRequest:
@@ -83,12 +83,6 @@ class ContextBudget:
         done = await self._compact(turn, model, fill, "/compact", keep, focus)
         return _told(done, fill, self._measure(turn, model, fill.scale))
 
-    async def command(self, input: Input, focus: str) -> Input:  # TRANSITIONAL
-        return await compact_command(input, focus)  # TRANSITIONAL
-
-    async def run(self, turn: Turn) -> Outcome:  # TRANSITIONAL
-        return await CompactHandler(self, self._compactor.models).run(turn)  # TRANSITIONAL
-
     async def fill(self, turn: Turn, model: ModelInfo) -> ContextUsage:
         return self._measure(turn, model, await learned_scale(self._history, turn.run.session, model))
 
@@ -96,8 +90,7 @@ class ContextBudget:
         self, turn: Turn, model: ModelInfo, fill: ContextUsage, reason: str, keep: int, focus: str = ""
     ) -> Compacted | None:
         facts: Json = {"reason": reason, "tokensBefore": fill.used}
-        for listener in self._listeners:
-            await listener(turn.run, "before", facts)
+        await self._listener(turn.run, "before", facts)
         try:
             done = await self._compactor.compact(turn, model, fill, keep, focus)
         except StorageError:
@@ -111,8 +104,7 @@ class ContextBudget:
             run = turn.run
             facts = facts | {"tokensAfter": after.used}
             turn.step("compaction", **facts, notes=done.notes)
-            for listener in self._listeners:
-                await listener(run, "after", facts)
+            await self._listener(run, "after", facts)
             if self._settings(turn).compaction.notify_user and run.input.destination and run.input.uses_model:
                 key = f"compacted:{run.id}:{turn.transcript.position}"
                 notice = _told(done, fill, after)
@@ -190,6 +182,3 @@ def _told(done: Compacted | None, before: ContextUsage, after: ContextUsage) -> 
         f"Compacted from {before.used:,} to {after.used:,} tokens. Entries summarised: {done.summarised}; "
         f"kept word for word: {done.kept}. Notes saved to memory: {done.notes}."
     )
-
-
-BACKEND = CompactRun.handler  # TRANSITIONAL

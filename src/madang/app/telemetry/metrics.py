@@ -1,8 +1,10 @@
 """Prometheus metrics. Counters follow live events; gauges are read from the store at each scrape."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
+from cachetools import LRUCache
 from prometheus_client import (
     CONTENT_TYPE_PLAIN_0_0_4,
     CollectorRegistry,
@@ -13,28 +15,24 @@ from prometheus_client import (
     generate_latest,
 )
 
-from madang.app.parts import Parts
-from madang.core.caches import remember
+from madang.core.codec import Json
 from madang.core.delivery import Delivery
 from madang.core.events import Event, Finished, Retrying, Started, ToolFinished
 from madang.runtime.cluster.roster import workers
+from madang.runtime.services import Services
 
 _SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 1800)
 _MOST_OPEN_RUNS = 4096
 _MOST_TOOL_NAMES = 200  # a model can make names up, and each would be a series
 
 
-def add_metrics(parts: Parts) -> None:
-    metrics = _Metrics(parts)
-    parts.bus.listen(metrics.on_event)
-    parts.extensions.on_delivery.append(metrics.on_delivery)
-    parts.routes.append(web.get("/metrics", metrics.scrape))
+class Metrics:
+    """Counts what happens, and answers a scrape."""
 
-
-class _Metrics:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._began: dict[str, float] = {}
+    def __init__(self, services: Services, accounts: Callable[[], Awaitable[list[Json]]]) -> None:
+        self._store = services.store
+        self._account_statuses = accounts
+        self._began: LRUCache[str, float] = LRUCache(_MOST_OPEN_RUNS)
         self._tool_names: set[str] = set()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -57,14 +55,14 @@ class _Metrics:
         self._inbox = gauge("inbox", "Inputs that are not answered yet.", "state")
         self._outbox = gauge("outbox", "Messages that are not delivered.", "state")
         self._accounts = gauge("account_up", "1 while a chat account is connected.", "channel", "account")
-        self._workers = gauge("workers", "Live workers.") if parts.config.current.storage.url else None
+        self._workers = gauge("workers", "Live workers.") if services.config.current.storage.url else None
+        services.bus.listen(self._on_event)
 
-    def on_event(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         agent = event.session.agent
         match event.update:
             case Started():
-                first = self._began.get(event.run_id) or time.monotonic()  # a run that resumes starts again
-                remember(self._began, event.run_id, first, _MOST_OPEN_RUNS)
+                self._began.setdefault(event.run_id, time.monotonic())  # a run that resumes starts again
             case Retrying():
                 self._retries.labels(agent).inc()
             case ToolFinished(name=name, is_error=failed):
@@ -83,15 +81,14 @@ class _Metrics:
         self._deliveries.labels(delivery.destination.channel, delivery.state).inc()
 
     async def scrape(self, _: web.Request) -> web.Response:
-        store = self._parts.store
-        channels = self._parts.health.get("channels")
+        store = self._store
         inputs = await store.inbox.depth()
         messages = await store.outbox.depth()
         for state in ("pending", "running", "paused"):
             self._inbox.labels(state).set(inputs[state])
         for state in ("pending", "failed"):
             self._outbox.labels(state).set(messages[state])
-        accounts = await channels() if channels else []
+        accounts = await self._account_statuses()
         self._accounts.clear()
         for each in (each for each in accounts if each["state"] != "disabled"):
             self._accounts.labels(each["channel"], each["account"]).set(each["state"] == "ready")

@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 
 from madang import __version__
-from madang.app.parts import Parts
 from madang.config.snapshot import Config
-from madang.core.events import Event, Finished, ToolFinished, ToolStarted
+from madang.core.events import Bus, Event, Finished, ToolFinished, ToolStarted
+from madang.core.extensions import Meter
 from madang.core.messages import Usage
 from madang.core.models import Allowance, ModelInfo, ModelRequest
 from madang.core.runs import Run
@@ -24,14 +24,6 @@ from madang.core.turn import Turn
 
 _MOST_OPEN_RUNS = 1024
 _EXPORT_SECONDS = 5
-
-
-def add_traces(parts: Parts) -> None:
-    traces = _Traces(_provider(parts.config.current, parts.role))
-    parts.extensions.turn_starts.insert(0, traces.begin)
-    parts.extensions.meters.append(traces.model_call)
-    parts.bus.listen(traces.on_event)
-    parts.resources.append(traces.exporting)
 
 
 def _provider(config: Config, role: str) -> TracerProvider:
@@ -55,11 +47,14 @@ class _Open:
             span.end()
 
 
-class _Traces:
-    def __init__(self, provider: TracerProvider) -> None:
-        self._provider = provider
-        self._tracer = provider.get_tracer("madang", __version__)
+class Traces:
+    """Exports a span for each run, model call and tool call."""
+
+    def __init__(self, config: Config, role: str, bus: Bus) -> None:
+        self._provider = _provider(config, role)
+        self._tracer = self._provider.get_tracer("madang", __version__)
         self._open: dict[str, _Open] = {}
+        bus.listen(self._on_event)
 
     async def begin(self, turn: Turn) -> None:
         run = turn.run
@@ -75,20 +70,29 @@ class _Traces:
             turn.record("trace", id=f"{span.get_span_context().trace_id:032x}")
 
     @asynccontextmanager
-    async def model_call(self, run: Run, model: ModelInfo, _: ModelRequest) -> AsyncIterator[Allowance]:
-        span = self._start("chat", model.id, run.id, SpanKind.CLIENT)
-        used = list[Usage]()
-        span.set_attributes({"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.id})
-        try:
-            yield Allowance(used.append)
-        except Exception as error:
-            _fail(span, getattr(error, "kind", type(error).__name__))
-            raise
-        finally:
-            _count(span, sum(used, Usage()))
-            span.end()
+    async def metered(
+        self, meter: Meter, run: Run, model: ModelInfo, request: ModelRequest
+    ) -> AsyncIterator[Allowance]:
+        """Puts a span around each call that `meter` allows."""
+        async with meter(run, model, request) as allowance:
+            span = self._start("chat", model.id, run.id, SpanKind.CLIENT)
+            span.set_attributes({"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.id})
+            used = list[Usage]()
 
-    def on_event(self, event: Event) -> None:
+            def report(usage: Usage) -> None:
+                allowance.report(usage)
+                used.append(usage)
+
+            try:
+                yield Allowance(report, allowance.max_tokens)
+            except Exception as error:
+                _fail(span, getattr(error, "kind", type(error).__name__))
+                raise
+            finally:
+                _count(span, sum(used, Usage()))
+                span.end()
+
+    def _on_event(self, event: Event) -> None:
         if not (run := self._open.get(event.run_id)):
             return
         match event.update:
@@ -106,14 +110,10 @@ class _Traces:
                     _fail(run.span, kind or status)
                 self._open.pop(event.run_id).end()
 
-    @asynccontextmanager
-    async def exporting(self) -> AsyncIterator[None]:
-        try:
-            yield
-        finally:
-            while self._open:
-                self._open.popitem()[1].end()
-            await asyncio.to_thread(self._provider.shutdown)
+    async def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].end()
+        await asyncio.to_thread(self._provider.shutdown)
 
     def _start(self, operation: str, subject: str, parent_run: str | None, kind: SpanKind = SpanKind.INTERNAL) -> Span:
         parent = self._open.get(parent_run or "")

@@ -300,7 +300,7 @@ async def resend(run_id: str, as_json: bool) -> None:
 @coroutine
 async def status(as_json: bool) -> None:
     """Show what cannot deliver, keeps failing or is late. Exits 1 if anything cannot work."""
-    from madang.app.features.cron import check_schedules
+    from madang.ops.schedules import check_schedules
 
     async with stored_state() as (config, store):
         found = await check_schedules(config, store)

@@ -30,6 +30,7 @@ from madang.flows.chat import named_values
 from madang.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
 from madang.flows.plan import FlowPlan, Step
 from madang.flows.starting import FlowRuns, flow_input
+from madang.ops.schedules import standalone_destinations
 from madang.permissions.approvals import visible
 from madang.store import Store
 from madang.store.inbox import run_id_for
@@ -114,8 +115,6 @@ async def run(
     if named and no_deliver:
         raise click.UsageError("--no-deliver does not go with --channel, --to or --account.")
     async with stored_state() as (config, store):
-        from madang.app.features.triggers import standalone_destinations
-
         agent = config.agent(agent_id)
         places = standalone_destinations(config, store)
         if named:

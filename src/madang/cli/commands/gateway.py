@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from madang.app.components import Components
 from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
-from madang.app.parts import Parts
 from madang.cli.client import gateway_link, has_terminal, ready_config, running_gateway
 from madang.cli.common import coroutine, json_option, print_json, tell, warn_of_broken_config
 from madang.cli.logs import start_logging
@@ -44,12 +44,12 @@ async def run(chat: bool, verbose: bool, quiet: bool, port: int | None, advertis
     config = await ready_config(checked=True)
     start_logging(config.home, console=not (chat or quiet), verbose=verbose, clustered=bool(config.storage.url))
     async with AsyncExitStack() as stack:
-        parts = await _start(stack, config, Options(port=port, advertise=advertise))
-        settle_in(parts)
+        app = await _start(stack, config, Options(port=port, advertise=advertise))
+        settle_in(app)
         for warning in config.warnings:
             (tell if chat else log.warning)(warning)
-        (tell if chat else log.info)(f"The gateway is listening on {parts.url}")
-        await (_chat(config, parts) if chat else parts.leave.wait())
+        (tell if chat else log.info)(f"The gateway is listening on {app.url}")
+        await (_chat(config, app) if chat else app.leave.wait())
         log.info("Stopping. Running turns get a moment to finish; any others resume at the next start.")
 
 
@@ -133,7 +133,7 @@ async def _report(service: "GatewayService", as_json: bool) -> None:
         click.echo(problem)
 
 
-async def _start(stack: AsyncExitStack, config: Config, options: Options) -> Parts:
+async def _start(stack: AsyncExitStack, config: Config, options: Options) -> Components:
     """A `madang chat` that runs its own turns hands them over; another gateway does not."""
     other = presence(config.home)
     if other and other.role == "embedded":
@@ -147,7 +147,7 @@ async def _start(stack: AsyncExitStack, config: Config, options: Options) -> Par
     return await stack.enter_async_context(open_gateway(config, options=options))
 
 
-async def _chat(config: Config, parts: Parts) -> None:
+async def _chat(config: Config, app: Components) -> None:
     from madang.cli.chat import converse
 
     async def chat_then_leave() -> None:
@@ -156,10 +156,10 @@ async def _chat(config: Config, parts: Parts) -> None:
             if await converse(config, link, route) or has_terminal():
                 return
         tell("There is no terminal to chat in, so the gateway runs without a chat.")
-        await parts.leave.wait()
+        await app.leave.wait()
 
     chatting = asyncio.create_task(chat_then_leave())
-    leaving = asyncio.create_task(parts.leave.wait())
+    leaving = asyncio.create_task(app.leave.wait())
     done, pending = await asyncio.wait([chatting, leaving], return_when=asyncio.FIRST_COMPLETED)
     for task in pending:
         task.cancel()

@@ -31,8 +31,8 @@ async def command(agents: tuple[str, ...], slots: int | None, verbose: bool) -> 
         if not (folder := config.agent(agent).workspace).is_dir():
             raise MadangError(f"The workspace of {agent}, {folder}, is not on this machine. Run this where it is.")
     start_logging(config.home, console=True, verbose=verbose, clustered=True)
-    async with open_gateway(config, "worker", options=options) as parts:
-        settle_in(parts)
+    async with open_gateway(config, "worker", options=options) as app:
+        settle_in(app)
         log.info("The worker is ready.")
-        await parts.leave.wait()
+        await app.leave.wait()
         log.info("Stopping. Running turns get a moment to finish; any others resume on another worker.")

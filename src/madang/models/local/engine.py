@@ -14,6 +14,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Notice
 from madang.core.models import ModelError, ModelInfo
+from madang.models.catalog import Served
 from madang.models.local.process import TOOL_TEMPLATE, LlamaServer, program, running, why_ended
 from madang.models.local.weights import DownloadProgress, obtain
 from madang.system.http import Http
@@ -74,11 +75,18 @@ class LocalEngine:
         window = min(wanted, self._trained_windows.get(name, wanted))
         return ModelInfo("local", name, context_window=window, max_tokens=min(MAX_REPLY_TOKENS, window // 4))
 
-    def health(self) -> list[Json]:
+    async def health(self) -> list[Json]:
         return [
             {"model": f"local/{slot.name}", "status": slot.status, "pid": slot.server and slot.server.process.pid}
             for slot in self._slots.values()
         ]
+
+    @asynccontextmanager
+    async def provide(self, name: str, emit: Emit) -> AsyncIterator[Served]:
+        """For the provider `local`."""
+        async with self.serve(name, emit) as server:
+            quirks = {"no_images", "template_thinking", *(() if server.calls_tools else ("no_tools",))}
+            yield Served(server.url, server.key, frozenset(quirks))
 
     @asynccontextmanager
     async def serve(self, name: str, emit: Emit) -> AsyncIterator[LlamaServer]:

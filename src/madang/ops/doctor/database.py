@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
-from madang.app.features.cron import check_job_zones, check_schedules
 from madang.channels.accounts.status import account_statuses
 from madang.config.home import Home
 from madang.config.running.pidfile import holding_state, presence
@@ -20,6 +19,7 @@ from madang.findings import Finding, Severity
 from madang.ops.doctor.guards import check_denials, check_hooks
 from madang.ops.doctor.links import check_link_previews
 from madang.ops.doctor.spending import check_allowances
+from madang.ops.schedules import check_job_zones, check_schedules
 from madang.personas.checks import refusals
 from madang.personas.schedules import RECORD as SCHEDULE_REFUSALS
 from madang.runtime.cluster.roster import cluster_status

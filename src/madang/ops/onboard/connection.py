@@ -32,9 +32,9 @@ async def some_gateway(config: Config, store: Store) -> AsyncIterator[None]:
     if (host and host.role == "gateway") or (config.storage.url and (await cluster_status(config, store))["leader"]):
         yield
         return
-    async with open_gateway(config) as parts:
+    async with open_gateway(config) as app:
         yield
-        parts.runtime.outbox.wake()
+        app.services.runtime.outbox.wake()
         deadline = time.monotonic() + _NOTICE_SECONDS
         while await store.outbox.lanes() and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.1)

@@ -4,23 +4,20 @@ import asyncio
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
+from madang.app.components import Components
 from madang.app.deployment import SingleProcess
-from madang.app.features.cron import jobs_of
-from madang.app.features.triggers import destinations_of
-from madang.app.parts import Parts
-from madang.channels.pairing import Pairings
-from madang.channels.settings import configured
+from madang.app.gateway import open_services
+from madang.channels.policy.pairing import Pairings
+from madang.channels.policy.settings import configured
 from madang.config.home import Home
 from madang.config.live import LiveConfig
 from madang.config.loading.loader import layered
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
-from madang.core.extensions import Extensions
-from madang.models.pool import ModelPool
 from madang.ops.backup import create_backup
 from madang.ops.openclaw.commands import bring_approvals
 from madang.ops.openclaw.context import ImportContext, ImportReport
@@ -33,11 +30,8 @@ from madang.ops.openclaw.sessions import SessionImporter
 from madang.ops.openclaw.settings import Settings
 from madang.ops.openclaw.source import OpenClawHome, Tables, tables
 from madang.ops.openclaw.translation import Translation
-from madang.runtime import Runtime
-from madang.runtime.services import Services
 from madang.store import Store, open_database, open_store
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
-from madang.system.http import Http
 
 
 async def import_openclaw(
@@ -59,11 +53,11 @@ async def import_openclaw(
     with tables(source.root / "state/openclaw.sqlite") as state:
         config = await asyncio.to_thread(_bring_files, move, state, without)
         try:
-            async with _store(config, dry_run) as store, _idle_parts(config, store, environ) as parts:
-                await bring_people(move, config, state, Pairings(store.records, parts.clock))
-                await SessionImporter(move, config, store, parts.models, parts.shared(destinations_of)).bring()
+            async with _store(config, dry_run) as store, _idle_gateway(config, store, environ) as app:
+                await bring_people(move, config, state, Pairings(store.records, app.services.clock))
+                await SessionImporter(move, config, store, app.services.models, app.destinations).bring()
                 with move.reading("jobs", source.root):
-                    await bring_jobs(move, state, parts.shared(jobs_of), config.default_agent_id)
+                    await bring_jobs(move, state, app.jobs, config.default_agent_id)
         finally:
             move.save()
     move.report.stricter += stricter_defaults(config)
@@ -123,16 +117,9 @@ async def _store(config: Config, dry_run: bool) -> AsyncIterator[Store]:
 
 
 @asynccontextmanager
-async def _idle_parts(config: Config, store: Store, environ: Mapping[str, str]) -> AsyncIterator[Parts]:
+async def _idle_gateway(config: Config, store: Store, environ: Mapping[str, str]) -> AsyncIterator[Components]:
     """Enough of a gateway to check jobs and destinations. It takes no lock, connects to nothing and runs no turn."""
-    async with AsyncExitStack() as stack:
-        live = LiveConfig(config, environ)
-        http = Http()
-        clock = SystemClock()
-        extensions = Extensions()
-        stack.push_async_callback(http.close)
-        models = ModelPool(live, http, clock)
-        placement = SingleProcess(live, clock)
-        runtime = Runtime(live, store, clock, placement.bus, extensions, placement.dispatcher)
-        services = Services(live, store, clock, placement.bus, http, models, extensions, runtime)
-        yield Parts("embedded", live, store, clock, placement.bus, http, models, runtime, extensions, services)
+    live = LiveConfig(config, environ)
+    clock = SystemClock()
+    async with open_services(live, store, clock, SingleProcess("embedded", live, clock)) as services:
+        yield Components(services, "embedded", url="")

@@ -9,7 +9,7 @@ from pathlib import Path
 from subprocess import STDOUT
 from typing import Protocol
 
-from madang.app.gateway import DRAIN_SECONDS
+from madang.app.deployment import DRAIN_SECONDS
 from madang.config.home import Home
 from madang.core.errors import MadangError
 from madang.system.children import child, python_child

@@ -7,12 +7,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, get_args
 
 import psycopg
 
 from madang.core.codec import decode, encode
-from madang.core.events import Event, Finished, Nudged
+from madang.core.events import Event, Finished, Nudged, Topic
 from madang.runtime.bus import Backlog, LocalBus
 from madang.system.tasks import Background
 
@@ -33,6 +33,8 @@ class PostgresBus(LocalBus):
         self._channels = (_CONTROL, _LIVE) if live else (_CONTROL,)
         self._name = secrets.token_hex(6)
         self._outgoing = Backlog()
+        self._topics: set[Topic] = set()
+        self._unsent = asyncio.Event()
         self._pieces: list[str] = []
         self._listening = asyncio.Event()
         self.on_gap: Callable[[], None] = lambda: None  # called when listening resumes, as events were missed
@@ -40,6 +42,12 @@ class PostgresBus(LocalBus):
     def publish(self, event: Event) -> None:
         self.publish_here(event)
         self._outgoing.put(event)
+        self._unsent.set()
+
+    def announce(self, topic: Topic) -> None:
+        super().announce(topic)
+        self._topics.add(topic)
+        self._unsent.set()
 
     def publish_here(self, event: Event) -> None:
         super().publish(event)
@@ -65,11 +73,14 @@ class PostgresBus(LocalBus):
 
     async def _send(self, connection: psycopg.AsyncConnection[Any]) -> None:
         await connection.execute("SET synchronous_commit = off")
-        async for first in self._outgoing:
+        while await self._unsent.wait():
+            self._unsent.clear()
+            unsent: list[Event | Topic] = [*self._outgoing.take_all(), *self._topics]
+            self._topics.clear()
             channels = list[str]()
             payloads = list[str]()
-            for channel, events in groupby([first, *self._outgoing.take_all()], _channel_of):
-                text = json.dumps([encode(event) for event in events], ensure_ascii=False)
+            for channel, items in groupby(unsent, _channel_of):
+                text = json.dumps([encode(it) if isinstance(it, Event) else it for it in items], ensure_ascii=False)
                 for start in range(0, len(text), _PIECE_CHARS):
                     # Numbered, since the server folds equal payloads of one transaction into one.
                     last = start + _PIECE_CHARS >= len(text)
@@ -99,9 +110,12 @@ class PostgresBus(LocalBus):
         if last == "1":
             text = "".join(self._pieces)
             self._pieces = []
-            for event in json.loads(text):
-                self.publish_here(decode(Event, event))
+            for item in json.loads(text):
+                if item in get_args(Topic):
+                    super().announce(item)
+                else:
+                    self.publish_here(decode(Event, item))
 
 
-def _channel_of(event: Event) -> str:
-    return _CONTROL if isinstance(event.update, Nudged | Finished) else _LIVE
+def _channel_of(item: Event | Topic) -> str:
+    return _CONTROL if isinstance(item, str) or isinstance(item.update, Nudged | Finished) else _LIVE

@@ -12,7 +12,7 @@ from madang.core.clock import Clock
 from madang.core.codec import short_hash
 from madang.core.identity import SessionKey
 from madang.core.messages import Content, Text
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.tools.define import tool
 from madang.tools.idle_pool import IdlePool
 from madang.tools.results import LargeResults
@@ -34,16 +34,16 @@ Action = Literal[
 _Key = tuple[SessionKey, str]  # with the audience
 
 
-class BrowserTool:
+class BrowserTool(Toolset):
     """The `browser` tool and its Chromium."""
 
     def __init__(
-        self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults, parser: Extractor
+        self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults, extractor: Extractor
     ) -> None:
         self._config = config
         self._network = network
         self._results = results
-        self._parser = parser
+        self._extractor = extractor
         self._browsers: IdlePool[tuple[object, ...], Browser] = IdlePool(clock, 1)
         self._windows: IdlePool[_Key, BrowserWindow] = IdlePool(clock, _MAX_WINDOWS)
 
@@ -51,43 +51,41 @@ class BrowserTool:
         await self._windows.close()
         await self._browsers.close()
 
-    def define(self) -> Tool:
-        @tool(deferred=True)
-        async def browser(
-            ctx: ToolContext,
-            action: Action,
-            target_url: str = "",
-            target_id: Annotated[str, "A tab; default: the current one"] = "",
-            ref: Annotated[str, "An element of the last snapshot, as e12"] = "",
-            text: str = "",
-            submit: Annotated[bool, "Press Enter after typing"] = False,
-            request: Annotated[Act | None, "For act"] = None,
-            full_page: bool = False,
-            url: Annotated[str, "Same as targetUrl"] = "",
-            profile: Annotated[str, "Ignored"] = "",
-        ) -> Content:
-            """Use a real web browser, for sites that need JavaScript, clicks, forms or a login. `open` a page, then
-            `click` or `type` by the refs of its snapshot. Each action returns a new snapshot."""
-            key = (ctx.run.session, ctx.run.authority.audience)
-            if action == "stop":
-                self._windows.retire(key)
-                return (Text("The browser is closed for this conversation."),)
-            if key not in self._windows.keys and action not in ("open", "navigate", "start"):
-                require_extra("playwright", "browser", "The browser")
-                closed = "No page is open; the browser closes when idle. Use action `open` with a targetUrl."
-                if action in ("status", "tabs"):
-                    return (Text(closed),)
-                raise ToolError(closed)
-            if action in ("click", "type"):
-                kind: Kind = "click" if action == "click" else "type"
-                action = "act"
-                request = request or Act(kind=kind, ref=ref, text=text, submit=submit)
-            address = await self._judged(target_url or url) if action in ("open", "navigate") else ""
-            async with self._windows.use(key, partial(self._window, key), _IDLE_SECONDS) as window:
-                shown, file = await window.perform(action, target_id, address, request, ref, full_page)
-            return await self._with_file(ctx, shown, file) if file else (Text(shown),)
-
-        return browser
+    @tool(group="ui", effects=["uses_network", "brings_outside_text", "changes_state"], deferred=True)
+    async def browser(
+        self,
+        ctx: ToolContext,
+        action: Action,
+        target_url: str = "",
+        target_id: Annotated[str, "A tab; default: the current one"] = "",
+        ref: Annotated[str, "An element of the last snapshot, as e12"] = "",
+        text: str = "",
+        submit: Annotated[bool, "Press Enter after typing"] = False,
+        request: Annotated[Act | None, "For act"] = None,
+        full_page: bool = False,
+        url: Annotated[str, "Same as targetUrl"] = "",
+        profile: Annotated[str, "Ignored"] = "",
+    ) -> Content:
+        """Use a real web browser, for sites that need JavaScript, clicks, forms or a login. `open` a page, then
+        `click` or `type` by the refs of its snapshot. Each action returns a new snapshot."""
+        key = (ctx.run.session, ctx.run.authority.audience)
+        if action == "stop":
+            self._windows.retire(key)
+            return (Text("The browser is closed for this conversation."),)
+        if key not in self._windows.keys and action not in ("open", "navigate", "start"):
+            require_extra("playwright", "browser", "The browser")
+            closed = "No page is open; the browser closes when idle. Use action `open` with a targetUrl."
+            if action in ("status", "tabs"):
+                return (Text(closed),)
+            raise ToolError(closed)
+        if action in ("click", "type"):
+            kind: Kind = "click" if action == "click" else "type"
+            action = "act"
+            request = request or Act(kind=kind, ref=ref, text=text, submit=submit)
+        address = await self._judged(target_url or url) if action in ("open", "navigate") else ""
+        async with self._windows.use(key, partial(self._window, key), _IDLE_SECONDS) as window:
+            shown, file = await window.perform(action, target_id, address, request, ref, full_page)
+        return await self._with_file(ctx, shown, file) if file else (Text(shown),)
 
     async def _with_file(self, ctx: ToolContext, shown: str, file: bytes) -> Content:
         is_pdf = file.startswith(b"%PDF")
@@ -95,7 +93,7 @@ class BrowserTool:
         if is_pdf:
             return (saved,)
         try:
-            return (saved, await self._parser.image(file))
+            return (saved, await self._extractor.image(file))
         except ToolError as error:
             return (saved, Text(str(error)))
 

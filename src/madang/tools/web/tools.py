@@ -7,15 +7,16 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from madang.config.live import LiveConfig
-from madang.core.messages import Content, Image, Text
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.messages import Content, Image, Text, ToolCall
+from madang.core.tools import Tool, ToolContext, ToolError, Toolset
+from madang.core.turn import Turn
 from madang.permissions.settings import agents_of
 from madang.system.http import Http
 from madang.tools.define import tool
 from madang.tools.files import load
 from madang.tools.web.addresses import AddressGuard, Network
 from madang.tools.web.extract import Extractor
-from madang.tools.web.settings import fetch_settings, search_settings
+from madang.tools.web.settings import fetch_settings, search_settings, switched_off
 
 _MAX_IMAGES = 8
 _MAX_HITS = 20
@@ -25,20 +26,40 @@ Period = Annotated[
 ]
 
 
-def web_tools(live: LiveConfig, http: Http, network: Network, parser: Extractor) -> Sequence[Tool]:
-    @tool(repeatable=True)
+class WebTools(Toolset):
+    """The tools that fetch, search and show images, and the settings that switch a web tool off."""
+
+    def __init__(self, config: LiveConfig, http: Http, network: Network, extractor: Extractor) -> None:
+        self._config = config
+        self._http = http
+        self._network = network
+        self._extractor = extractor
+
+    def switched_on(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
+        return [one for one in tools if not switched_off(self._config.current, turn.run, one.name)]
+
+    async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
+        if setting := switched_off(self._config.current, ctx.run, call.name):
+            raise ToolError(f"Refused: {setting} is false. The owner can change that.")
+
+    @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_fetch(
-        ctx: ToolContext, url: str, extract_mode: Literal["markdown", "text"] | None = None, max_chars: int = 0
+        self, ctx: ToolContext, url: str, extract_mode: Literal["markdown", "text"] | None = None, max_chars: int = 0
     ) -> Content:
         """Read a web page, PDF or image at a URL."""
         from madang.tools.web.fetch import fetch
 
-        settings, *others = (fetch_settings(live.current, one) for one in agents_of(ctx.run.session, ctx.run.authority))
-        guard = AddressGuard(network, [one.ssrf_policy for one in (settings, *others)], "tools.web.fetch.ssrfPolicy")
-        return await fetch(url, guard, settings, parser, markdown=extract_mode != "text", chars=max(max_chars, 0))
+        agents = agents_of(ctx.run.session, ctx.run.authority)
+        settings, *others = (fetch_settings(self._config.current, one) for one in agents)
+        policies = [one.ssrf_policy for one in (settings, *others)]
+        guard = AddressGuard(self._network, policies, "tools.web.fetch.ssrfPolicy")
+        return await fetch(
+            url, guard, settings, self._extractor, markdown=extract_mode != "text", chars=max(max_chars, 0)
+        )
 
-    @tool(repeatable=True)
+    @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_search(
+        self,
         ctx: ToolContext,
         query: str,
         count: int = 0,
@@ -49,16 +70,18 @@ def web_tools(live: LiveConfig, http: Http, network: Network, parser: Extractor)
         """Search the web."""
         from madang.tools.web.engines import SearchEngines, SearchQuery
 
-        config = live.current
+        config = self._config.current
         if not query.strip():
             raise ToolError("The query is empty. Give the words to search for.")
         settings = search_settings(config, ctx.run.agent.id)
         wanted = min(count, _MAX_HITS) if count > 0 else settings.max_results
         asked = SearchQuery(query, wanted, country.strip(), language.strip().lower(), freshness or "")
-        return await SearchEngines(http(), settings, config.env).search(asked)
+        return await SearchEngines(self._http(), settings, config.env).search(asked)
 
-    @tool(repeatable=True, deferred=True)
-    async def view_image(ctx: ToolContext, path: str = "", paths: tuple[str, ...] = (), prompt: str = "") -> Content:
+    @tool(group="media", aliases=["image"], effects=["reads_files"], repeatable=True, deferred=True)
+    async def view_image(
+        self, ctx: ToolContext, path: str = "", paths: tuple[str, ...] = (), prompt: str = ""
+    ) -> Content:
         """Look at image files, such as photos and screenshots. Large ones are scaled down."""
         names = list(filter(None, (path, *paths)))
         if not 0 < len(names) <= _MAX_IMAGES:
@@ -68,7 +91,5 @@ def web_tools(live: LiveConfig, http: Http, network: Network, parser: Extractor)
             if name.startswith(("http://", "https://")):
                 raise ToolError(f"{name} is on the web. Look at it with web_fetch.")
             body = await asyncio.to_thread(lambda given: load(ctx.resolve(given, "read")), name)
-            shown += (Text(name), await parser.image(body))
+            shown += (Text(name), await self._extractor.image(body))
         return (*shown, Text(prompt)) if prompt else tuple(shown)
-
-    return (web_search, web_fetch, view_image)

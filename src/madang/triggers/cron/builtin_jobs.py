@@ -1,7 +1,6 @@
-"""The heartbeats and sweeps that the config asks for. Every start reads this, so it imports no more of the package."""
+"""The heartbeats and sweeps that the config asks for."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from madang.config.keys import normal_id
@@ -9,18 +8,14 @@ from madang.config.snapshot import Config
 from madang.config.zones import name_of_zone
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError
-from madang.core.identity import SessionKey
 from madang.core.models import Models
 from madang.memory.settings import dream_settings
-from madang.store.database import Row
 
 # The triggers of their inputs.
 JOB = "cron"
 HEARTBEAT = "heartbeat"
 SWEEP = "dream"
 BUILT_IN = "madang"  # the creator of heartbeats and sweeps
-# Published for a session that does not exist, to tell whichever process schedules that a job has changed.
-CHANGED = SessionKey("-", "cron")
 USUAL_SECONDS = 1800
 _ON_A_SUBSCRIPTION_SECONDS = 3600
 
@@ -69,21 +64,3 @@ def configured_jobs(config: Config, models: Models) -> Iterator[BuiltInJob]:
     for agent in config.agent_ids:
         if dream_settings(config, agent).enabled:
             yield BuiltInJob(f"sweep-{agent}", agent, zone=name_of_zone(config.timezone(agent)) or "UTC")
-
-
-def is_in_step(rows: Sequence[Row], config: Config, models: Models, now: float) -> bool:
-    """Whether the stored heartbeats and sweeps are just these, none of them put off or in trouble."""
-    stored = {row["id"]: row for row in rows}
-    for wanted in configured_jobs(config, models):
-        if not (row := stored.pop(wanted.id, None)) or row["troubled"]:
-            return False
-        spec = json.loads(row["body"])["spec"]
-        every_ms = spec["schedule"].get("everyMs", 0) if spec["enabled"] else 0
-        if (every_ms, spec["schedule"].get("tz")) != (round(wanted.seconds * 1000), wanted.zone):
-            return False
-        if wanted.seconds and (row["wake_at"] or 0) > now + wanted.seconds:
-            return False
-    return all(
-        row["id"] == heartbeat_id(row["agent"]) and row["agent"] in config.agent_ids and row["wake_at"] is None
-        for row in stored.values()
-    )

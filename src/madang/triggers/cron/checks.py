@@ -5,11 +5,15 @@ from collections.abc import Iterator
 
 from madang.config.snapshot import Config
 from madang.config.zones import name_of_zone
+from madang.core.clock import Clock
+from madang.core.codec import Json
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 from madang.findings import Finding
 from madang.permissions.approvals import visible
+from madang.runtime.services import Services
+from madang.store import Store
 from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.store.offers import UNATTENDED
@@ -25,8 +29,18 @@ from madang.triggers.delivery.destinations import Destinations
 _MOST_JOBS = 50
 
 
-async def findings(config: Config, store: JobStore, destinations: Destinations, now: float) -> list[Finding]:
-    """Needs no gateway and contacts no service. Empty when all is well."""
+async def schedule_findings(config: Config, store: Store, destinations: Destinations, clock: Clock) -> list[Finding]:
+    """What cannot deliver, keeps failing, is late or was refused a command. Needs no gateway or service."""
+    found = await _of_jobs(config, JobStore(store.db, clock), destinations, clock.now())
+    return found + await _refusals(ApprovalStore(store.db), clock.now())
+
+
+async def schedule_health(services: Services, destinations: Destinations) -> list[Json]:
+    found = await schedule_findings(services.config.current, services.store, destinations, services.clock)
+    return [finding.to_json() for finding in found]
+
+
+async def _of_jobs(config: Config, store: JobStore, destinations: Destinations, now: float) -> list[Finding]:
     if not config.cron.enabled:
         return []
     found = []
@@ -66,7 +80,7 @@ async def old_zones(config: Config, store: JobStore) -> list[Finding]:
     return found[:_MOST_JOBS]
 
 
-async def refusals(approvals: ApprovalStore, now: float) -> list[Finding]:
+async def _refusals(approvals: ApprovalStore, now: float) -> list[Finding]:
     """The commands that unattended work was refused, until an owner allows or denies them."""
     offers = [it for it in await approvals.pending(now) if it.run_id.startswith(UNATTENDED)][:_MOST_JOBS]
     return [

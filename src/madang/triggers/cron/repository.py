@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 
 from madang.core.clock import Clock
 from madang.core.errors import BusyError, NotFoundError
-from madang.core.events import Bus, Event, Nudged
+from madang.core.events import Bus
 from madang.core.runs import Intake
 from madang.store.database import Database, Param
 from madang.store.jobs import ALL, Effects, JobStore, JobWrite
-from madang.triggers.cron.builtin_jobs import CHANGED
 from madang.triggers.cron.job import Job
 
 _TRIES = 50
@@ -56,7 +55,7 @@ class JobRepository:
         raise BusyError(f"The job {id} keeps being changed by something else. Try again.")
 
     async def _wake(self, committed: Sequence[Effects]) -> None:
-        self._bus.publish(Event(CHANGED, Nudged()))
+        self._bus.announce("jobs")
         for effects in committed:
             for input in effects.inputs:
                 await self._intake.nudge(input.session)

@@ -2,22 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.config.zones import host_zone, name_of_zone
-from madang.core.clock import Clock
 from madang.core.durations import seconds_in
 from madang.core.errors import StorageError
-from madang.core.events import Bus, Event
-from madang.core.models import Models
-from madang.store.jobs import JobStore
-from madang.triggers.cron.builtin_jobs import BUILT_IN, CHANGED, is_in_step
-
-if TYPE_CHECKING:
-    from madang.triggers.cron.jobs import Jobs
+from madang.runtime.services import Services
+from madang.triggers.cron.builtin_sync import keep_in_step
+from madang.triggers.cron.jobs import Jobs
 
 log = logging.getLogger(__name__)
 _BATCH = 50
@@ -30,34 +22,19 @@ _PRUNE_EVERY_SECONDS = 86400
 class Scheduler:
     """Wakes when a job is due."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        models: Models,
-        clock: Clock,
-        bus: Bus,
-        store: JobStore,
-        jobs: "Callable[[], Jobs]",
-        keep_built_in: Callable[[Config], Awaitable[bool]],
-    ) -> None:
-        """The last two are called only when something is due or has changed, as they import more of the package."""
-        self._keep_built_in = keep_built_in
-        self._config = config
-        self._models = models
-        self._clock = clock
-        self._store = store
+    def __init__(self, services: Services, jobs: Jobs) -> None:
+        self._config = services.config
+        self._models = services.models
+        self._clock = services.clock
+        self._store = jobs.repository.store
         self._jobs = jobs
         self._changed = asyncio.Event()
         self._in_step_with: Config | None = None
         self._zone: str | None = None  # the host's, when the jobs last followed it
-        self._up_since = clock.now()
+        self._up_since = self._clock.now()
         self._prune_at = self._up_since + 600  # not while the gateway is starting
-        bus.listen(self._on_event)
-        config.listen(lambda _: self._changed.set())
-
-    def _on_event(self, event: Event) -> None:
-        if event.session == CHANGED:
-            self._changed.set()
+        services.bus.on("jobs", self._changed.set)
+        services.config.listen(lambda _: self._changed.set())
 
     async def run(self) -> None:
         self._up_since = self._clock.now()
@@ -75,14 +52,12 @@ class Scheduler:
         if zone != self._zone:
             if zone and zone != (before := await self._store.zone()):
                 while before and (rows := await self._store.left_behind(zone, _BATCH)):
-                    await self._jobs().move(rows, zone)
+                    await self._jobs.move(rows, zone)
                 await self._store.set_zone(zone)
             self._zone = zone
             self._in_step_with = None
         while (config := self._config.current) is not self._in_step_with:
-            rows = await self._store.select(maker=BUILT_IN)
-            models = self._models
-            if is_in_step(rows, config, models, self._clock.now()) or await self._keep_built_in(config):
+            if await keep_in_step(self._jobs.repository, config, self._models, self._clock.now()):
                 self._in_step_with = config
 
     async def catch_up(self) -> float | None:
@@ -96,9 +71,9 @@ class Scheduler:
                 return None
             rows, soonest = await self._store.due(now, settings.max_concurrent_runs, _BATCH)
             if rows:
-                await self._jobs().attend(rows, now, self._up_since)
+                await self._jobs.attend(rows, now, self._up_since)
             elif ahead := await self._store.set_after(now + _SET_BACK_SECONDS, _BATCH):
-                await self._jobs().retime(ahead, now)
+                await self._jobs.retime(ahead, now)
             elif now >= self._prune_at:
                 self._prune_at = now + _PRUNE_EVERY_SECONDS
                 kept = settings.session_retention

@@ -1,10 +1,9 @@
 """The `cron` tool: how "remind me in 20 minutes" becomes a job that comes back to the same chat."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from madang.core.codec import Json, dumps
 from madang.core.identity import OWNER_AUDIENCE
@@ -13,10 +12,8 @@ from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError
 from madang.tools.define import tool
 from madang.triggers.cron.creator import Creator
-
-if TYPE_CHECKING:
-    from madang.triggers.cron.job import Job
-    from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.job import Job
+from madang.triggers.cron.jobs import Jobs
 
 Action = Literal["add", "list", "get", "update", "remove", "run", "runs"]
 _LISTED = 50
@@ -30,15 +27,12 @@ _JOB = (
 )
 
 
-def cron_tool(load: "Callable[[], Jobs]") -> Tool:
-    """Every turn shows the tool, so the jobs are loaded only by a call."""
-
+def cron_tool(jobs: Jobs) -> Tool:
     @tool(repeatable=True)
     async def cron(
         ctx: ToolContext, action: Action, job: Annotated[dict[str, Any] | None, _JOB] = None, job_id: str = ""
     ) -> str:
         """Schedule reminders and recurring work. Results come back to this chat."""
-        jobs = load()
         run = ctx.run
         once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
         creator = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
@@ -90,13 +84,13 @@ def _check_standing(run: Run, action: Action) -> None:
         raise ToolError("A job may read or remove only itself.")
 
 
-async def _preview(jobs: "Jobs", job: "Job", creator: Creator) -> str:
+async def _preview(jobs: Jobs, job: Job, creator: Creator) -> str:
     from madang.triggers.cron.preview import worded
 
     return worded(job.to_json(), await jobs.preview(job, creator))
 
 
-def _listed(jobs: "Jobs", found: "list[Job]") -> str:
+def _listed(jobs: Jobs, found: "list[Job]") -> str:
     from madang.triggers.cron.preview import next_runs
 
     lines = [

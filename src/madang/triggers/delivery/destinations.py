@@ -1,6 +1,6 @@
 """Where the result of unattended work goes, and so whose memory the work may use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -96,8 +96,7 @@ def described(destination: Destination | None) -> str:
 class Destinations:
     """Finds and checks the destinations of unattended work."""
 
-    def __init__(self, config: LiveConfig, store: Store, chats: Callable[[], Chats], mask: Mask) -> None:
-        """`chats` is called only when it is needed, as it imports the channels."""
+    def __init__(self, config: LiveConfig, store: Store, chats: Chats, mask: Mask) -> None:
         self._config = config
         self._store = store
         self._chats = chats
@@ -132,7 +131,7 @@ class Destinations:
                 raise MadangError(f"Others read {key}. Name its chat, with a channel and a recipient.")
             return in_session(key)
         if to:
-            found = self._chats().resolve(config, agent, to, None if channel == "last" else channel, account)
+            found = self._chats.resolve(config, agent, to, None if channel == "last" else channel, account)
             assert found.destination
             return replace(found, destination=replace(found.destination, thread=thread)) if thread else found
         last = await self.last(SessionKey(agent, "main"))
@@ -156,7 +155,7 @@ class Destinations:
         return Recipient(Destination(APPRISE, "default", handle), f"room:{APPRISE}:{handle}")
 
     def owners(self, agent: str) -> list[Recipient]:
-        return list(self._chats().owners(self._config.current, agent)) if self.has_chats else []
+        return list(self._chats.owners(self._config.current, agent)) if self.has_chats else []
 
     def for_alerts(self, agent: str) -> Destination:
         """The first owner's direct chat; failing that, the agent's main session."""
@@ -196,7 +195,7 @@ class Destinations:
             elif destination and destination.channel == APPRISE:
                 notifications.require()
             elif destination and destination.channel != WEBHOOK:
-                self._chats().check(self._config.current, destination)
+                self._chats.check(self._config.current, destination)
         except MadangError as error:
             return str(error)
         return None

@@ -10,9 +10,10 @@ from typing import Any
 from madang.config.schema.hooks import Gmail
 from madang.core.errors import NotFoundError
 from madang.mail.senders import GMAIL_AUTHSERV_ID
-from madang.system.http import Http
+from madang.runtime.services import Services
 from madang.triggers.mailwatch.gmail_api import GmailApi, GmailError
-from madang.triggers.mailwatch.handler import MailHandler, MailParts
+from madang.triggers.mailwatch.handler import MailHandler
+from madang.triggers.outside_runs import OutsideRuns
 
 log = logging.getLogger(__name__)
 NAME = "gmail"
@@ -21,10 +22,10 @@ NAME = "gmail"
 class GmailWatcher:
     """Follows one Gmail mailbox."""
 
-    def __init__(self, parts: MailParts, settings: Gmail, http: Http) -> None:
-        self.handler = MailHandler(parts, NAME, settings, [GMAIL_AUTHSERV_ID])
+    def __init__(self, services: Services, runs: OutsideRuns, settings: Gmail) -> None:
+        self.handler = MailHandler(services, runs, NAME, settings, [GMAIL_AUTHSERV_ID])
         self._settings = settings
-        self._api = GmailApi(settings, http, parts.clock)
+        self._api = GmailApi(settings, services.http, services.clock)
         self._reading = asyncio.Lock()
         self._renew_at = 0.0
 

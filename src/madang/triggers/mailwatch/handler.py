@@ -3,18 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from madang.config.live import LiveConfig
 from madang.config.schema.hooks import MailTrigger
-from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.core.masking import Mask
 from madang.core.outside import mark_outside
 from madang.mail.parsing import Mail, parse_mail
 from madang.mail.senders import refusal
-from madang.store.records import Records
+from madang.runtime.services import Services
 from madang.triggers.outside_runs import MAIL, OutsideRuns, OutsideWork, source_id
 
 log = logging.getLogger(__name__)
@@ -23,31 +19,24 @@ CURSOR = "mail-cursor"
 _KEPT_REFUSALS = 20
 
 
-@dataclass(frozen=True, slots=True)
-class MailParts:
-    """The services that mail triggers use."""
-
-    config: LiveConfig
-    records: Records
-    runs: OutsideRuns
-    clock: Clock
-    mask: Mask
-
-
 class MailHandler:
     """Starts a run for each mail that is allowed."""
 
-    def __init__(self, parts: MailParts, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()) -> None:
+    def __init__(
+        self, services: Services, runs: OutsideRuns, name: str, rules: MailTrigger, known_servers: Sequence[str] = ()
+    ) -> None:
         self.name = name
-        self.clock = parts.clock
-        self._parts = parts
+        self.clock = services.clock
+        self._config = services.config
+        self._records = services.store.records
+        self._mask = services.extensions.mask
+        self._runs = runs
         self._rules = rules
         self._trusted = (*rules.sender_auth.trusted_authserv_ids, *known_servers)
 
     async def check(self) -> None:
         """Raises MadangError if no mail could ever be taken, or its result would go nowhere."""
         rules = self._rules
-        parts = self._parts
         if not rules.allowed_senders:
             raise MadangError('allowedSenders is empty, so no mail is read. List addresses, "@domain" or "*".')
         if rules.sender_auth.min == "verified" and not self._trusted and not rules.address_tokens:
@@ -55,7 +44,7 @@ class MailHandler:
                 "No sender could be verified. Set senderAuth.trustedAuthservIds to the first word of the "
                 "Authentication-Results header that your provider adds, or lower senderAuth.min."
             )
-        await parts.runs.recipient(parts.config.current.agent(rules.agent_id).id, rules)
+        await self._runs.recipient(self._config.current.agent(rules.agent_id).id, rules)
 
     async def take(self, identity: str, raw: bytes, received_at: float, *, whole: bool = True) -> None:
         """Once for each `identity`. If this raises, the mail was not taken and must be handed in again."""
@@ -75,7 +64,7 @@ class MailHandler:
         else:
             name = f"mail from {mail.sender}"
             text = f"{rules.prompt}\n\n{mark_outside(self._shown(mail, whole), name)}"
-            await self._parts.runs.start(OutsideWork(source_id(MAIL, self.name, identity), MAIL, name, text, rules))
+            await self._runs.start(OutsideWork(source_id(MAIL, self.name, identity), MAIL, name, text, rules))
 
     def _shown(self, mail: Mail, whole: bool) -> str:
         rules = self._rules
@@ -99,22 +88,22 @@ class MailHandler:
         def noted(status: Json | None) -> Json:
             return (status or {}) | {"refused": [entry, *(status or {}).get("refused", [])][:_KEPT_REFUSALS]}
 
-        await self._parts.records.update(STATUS, self.name, noted)
+        await self._records.update(STATUS, self.name, noted)
 
     async def report(self, state: str, problem: str | None = None) -> None:
-        facts = {"state": state, "problem": problem and self._parts.mask.text(problem), "at": self.clock.now()}
-        await self._parts.records.update(STATUS, self.name, lambda status: (status or {}) | facts)
+        facts = {"state": state, "problem": problem and self._mask.text(problem), "at": self.clock.now()}
+        await self._records.update(STATUS, self.name, lambda status: (status or {}) | facts)
 
     async def alert(self, topic: str, text: str) -> None:
         """Tell the owner, at most once a day for each topic."""
-        config = self._parts.config.current
+        config = self._config.current
         known = (self._rules.agent_id or "").lower() in config.agent_ids
         agent = config.agent(self._rules.agent_id).id if known else config.fallback_agent_id
         key = f"{self.name}:{topic}:{int(self.clock.now() // 86400)}"
-        await self._parts.runs.alert(agent, key, f"{text} See `madang hooks status`.")
+        await self._runs.alert(agent, key, f"{text} See `madang hooks status`.")
 
     async def cursor(self) -> Json:
-        return await self._parts.records.get(CURSOR, self.name) or {}
+        return await self._records.get(CURSOR, self.name) or {}
 
     async def save_cursor(self, cursor: Json) -> None:
-        await self._parts.records.put(CURSOR, self.name, cursor)
+        await self._records.put(CURSOR, self.name, cursor)

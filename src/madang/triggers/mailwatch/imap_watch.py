@@ -9,7 +9,9 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect
 from madang.mail.senders import GMAIL_AUTHSERV_ID
-from madang.triggers.mailwatch.handler import MailHandler, MailParts
+from madang.runtime.services import Services
+from madang.triggers.mailwatch.handler import MailHandler
+from madang.triggers.outside_runs import OutsideRuns
 
 # Well under the 29 minutes that RFC 2177 allows, since this is also how soon a dead link is noticed.
 IDLE_SECONDS = 300
@@ -19,10 +21,10 @@ _FETCH_BYTES = 5 << 20
 class ImapWatcher:
     """Follows one IMAP mailbox."""
 
-    def __init__(self, parts: MailParts, name: str, account: ImapAccount) -> None:
+    def __init__(self, services: Services, runs: OutsideRuns, name: str, account: ImapAccount) -> None:
         known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
-        self.handler = MailHandler(parts, name, account, known)
-        self._config: Config = parts.config.current
+        self.handler = MailHandler(services, runs, name, account, known)
+        self._config: Config = services.config.current
         self._account = account
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:

@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Protocol
 
 from madang.config.schema.hooks import Gmail, ImapAccount
 from madang.config.snapshot import Config
 from madang.core.errors import BusyError, MadangError, StorageError
 from madang.mail.imap import ImapRefusal
+from madang.runtime.services import Services
 from madang.system.backoff import backoff
-from madang.system.http import Http
 from madang.system.tasks import Background
 from madang.triggers.mailwatch.gmail_watch import NAME as GMAIL
 from madang.triggers.mailwatch.gmail_watch import GmailWatcher
-from madang.triggers.mailwatch.handler import MailHandler, MailParts
+from madang.triggers.mailwatch.handler import MailHandler
 from madang.triggers.mailwatch.imap_watch import ImapWatcher
+from madang.triggers.outside_runs import OutsideRuns
 
 log = logging.getLogger(__name__)
 _ALERT_AFTER_FAILURES = 5
@@ -44,15 +45,30 @@ def mailboxes(config: Config) -> dict[str, ImapAccount | Gmail]:
 class MailService:
     """Runs the watchers that the config asks for."""
 
-    def __init__(self, parts: MailParts, http: Http) -> None:
-        self._parts = parts
-        self._http = http
+    def __init__(self, services: Services, runs: OutsideRuns) -> None:
+        self._services = services
+        self._runs = runs
+        self._is_watching = False
         self._tasks = Background()
         self._running: dict[str, tuple[object, asyncio.Task[None]]] = {}
         self._gmail: tuple[Gmail, GmailWatcher] | None = None
+        services.config.listen(self._follow)
 
-    def follow(self, config: Config) -> None:
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        self._is_watching = True
+        try:
+            self._follow(self._services.config.current)
+            yield
+        finally:
+            self._is_watching = False
+            self._running.clear()
+            await self._tasks.close()
+
+    def _follow(self, config: Config) -> None:
         """Start, restart and stop watchers to match the config."""
+        if not self._is_watching:
+            return
         wanted = {name: (settings, _blocked(config, name)) for name, settings in mailboxes(config).items()}
         for name, (known, task) in list(self._running.items()):
             if wanted.get(name) != known:
@@ -64,23 +80,19 @@ class MailService:
                 watcher = (
                     self._for_gmail(settings)
                     if isinstance(settings, Gmail)
-                    else ImapWatcher(self._parts, name, settings)
+                    else ImapWatcher(self._services, self._runs, name, settings)
                 )
                 self._running[name] = wanted[name], self._tasks.start(_supervise(watcher, blocked), f"mail {name}")
 
-    async def close(self) -> None:
-        self._running.clear()
-        await self._tasks.close()
-
     async def gmail_push(self, push: Any) -> None:
-        config = self._parts.config.current
+        config = self._services.config.current
         if reason := _blocked(config, GMAIL) if GMAIL in mailboxes(config) else "hooks.gmail has no refreshToken.":
             raise MadangError(reason)
         await self._for_gmail(config.hooks.gmail).notified(push)
 
     def _for_gmail(self, settings: Gmail) -> GmailWatcher:
         if not self._gmail or self._gmail[0] != settings:
-            self._gmail = settings, GmailWatcher(self._parts, settings, self._http)
+            self._gmail = settings, GmailWatcher(self._services, self._runs, settings)
         return self._gmail[1]
 
 

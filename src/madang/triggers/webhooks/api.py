@@ -90,8 +90,13 @@ class Webhooks:
         self._on_gmail_push = on_gmail_push
         self._auth = WebhookAuth(clock)
 
-    async def handle(self, request: web.Request, name: str) -> web.Response:
-        """`name` is what follows the hooks' path."""
+    async def serve(self, request: web.Request) -> web.Response | None:
+        """None if the request is not under the hooks' path."""
+        await self._config.refresh()
+        base = f"{self._config.current.hooks.path}/"
+        if not request.path.startswith(base):
+            return None
+        name = request.path.removeprefix(base).strip("/")
         try:
             if request.method != "POST":
                 raise WebhookRefusal(405, "Webhooks take POST only.")

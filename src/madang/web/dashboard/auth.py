@@ -55,6 +55,8 @@ class DashboardAuth:
 
     async def admits(self, request: web.Request, token: str) -> bool:
         """False leaves the token to the gateway's own check."""
+        if not token.startswith(TOKEN_PREFIX) and not request.path.startswith(API):
+            return False
         await self._config.refresh()
         self.check_caller(request)
         if not token.startswith(TOKEN_PREFIX):

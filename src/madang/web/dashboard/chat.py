@@ -15,13 +15,13 @@ from madang.core.identity import Authority
 from madang.core.messages import Image, Text
 from madang.core.runs import Input
 from madang.runtime.routing import route_direct
+from madang.runtime.services import Services
 from madang.store.later import LaterReplies
 from madang.system.files import write_atomic
 from madang.tools.files import as_image, image_type
 from madang.web.control import MAX_TEXT_CHARS, SessionRequest
 from madang.web.dashboard import uploads_folder
 from madang.web.dashboard.markup import tree_of
-from madang.web.dashboard.sources import Sources
 from madang.web.server import read_body
 
 
@@ -40,10 +40,10 @@ class _Message(_Words):
     files: list[_Attachment] = Field(default_factory=list, max_length=MAX_FILES)
 
 
-async def send(sources: Sources, request: web.Request) -> Json:
+async def send(services: Services, request: web.Request) -> Json:
     """Answers once the message is stored. The page follows the run through the session's events."""
     message = await read_body(request, _Message)
-    config = sources.config.current
+    config = services.config.current
     if not message.text.strip() and not message.files:
         raise MadangError("The message is empty.")
     route = route_direct(config, None, message.session, matched_by="explicit")
@@ -52,8 +52,8 @@ async def send(sources: Sources, request: web.Request) -> Json:
     owner = Authority.of_owner("api")
     preamble = "\n".join(notes)
     input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble=preamble)
-    await LaterReplies(sources.store).take(route.session)  # the page has shown them
-    return {"accepted": await sources.runtime.receive(input)}
+    await LaterReplies(services.store).take(route.session)  # the page has shown them
+    return {"accepted": await services.runtime.receive(input)}
 
 
 def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
@@ -74,14 +74,14 @@ def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
     return images, notes
 
 
-async def stop(sources: Sources, request: web.Request) -> Json:
+async def stop(services: Services, request: web.Request) -> Json:
     route = route_direct(
-        sources.config.current, None, (await read_body(request, SessionRequest)).session, matched_by="explicit"
+        services.config.current, None, (await read_body(request, SessionRequest)).session, matched_by="explicit"
     )
-    return {"stopped": await sources.runtime.stop(route.session)}
+    return {"stopped": await services.runtime.stop(route.session)}
 
 
-async def markdown(_: Sources, request: web.Request) -> Json:
+async def markdown(_: Services, request: web.Request) -> Json:
     """For a reply that is still being written."""
     text = (await read_body(request, _Words)).text
     return {"tree": [] if may_become_silent(text) else await asyncio.to_thread(tree_of, text)}

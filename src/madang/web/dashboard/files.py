@@ -12,10 +12,10 @@ from madang.core.codec import Json, storable
 from madang.core.errors import MadangError, NotFoundError
 from madang.memory.scope import CURATED, DREAMS, NOTES
 from madang.personas.loader import PARTS, path_of
+from madang.runtime.services import Services
 from madang.system.files import MAX_TEXT_BYTES, decode_text, read_bytes, saved_like, write_atomic
 from madang.system.locks import locked
 from madang.system.spellings import spellings
-from madang.web.dashboard.sources import Sources
 from madang.web.server import RefusedError, read_body
 
 # Offered even before they exist.
@@ -29,8 +29,8 @@ class _Edit(BaseModel):
     version: str | None  # None: the file did not exist
 
 
-async def listing(sources: Sources, request: web.Request) -> Json:
-    config = sources.config.current
+async def listing(services: Services, request: web.Request) -> Json:
+    config = services.config.current
     agent = request.query.get("agent")
 
     def describe() -> list[Json]:
@@ -42,19 +42,19 @@ async def listing(sources: Sources, request: web.Request) -> Json:
     return {"workspace": str(config.agent(agent).workspace), "files": await asyncio.to_thread(describe)}
 
 
-async def read(sources: Sources, request: web.Request) -> Json:
+async def read(services: Services, request: web.Request) -> Json:
     def work() -> Json:
-        path = _find(sources.config.current, request.query.get("agent"), request.query.get("path", ""))
+        path = _find(services.config.current, request.query.get("agent"), request.query.get("path", ""))
         raw = _contents(path)
         return {"text": decode_text(raw or b"", str(path)), "version": _version(raw)}
 
     return await asyncio.to_thread(work)
 
 
-async def save(sources: Sources, request: web.Request) -> Json:
+async def save(services: Services, request: web.Request) -> Json:
     edit = await read_body(request, _Edit)
     try:
-        return await asyncio.to_thread(_save, sources.config.current, edit)
+        return await asyncio.to_thread(_save, services.config.current, edit)
     except OSError as error:
         raise MadangError(f"{edit.path} was not saved: {error}.") from None
 

@@ -1,36 +1,37 @@
 """The household at a glance: its agents, the accounts that reach them, and what they spend."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from madang.core.codec import Json
 from madang.runtime.explain import run_json
 from madang.runtime.routing import account_notes, account_paths
+from madang.runtime.services import Services
 from madang.spending.ledger import SpendingLedger
 from madang.spending.report import spending_report
 from madang.web.dashboard import waiting
-from madang.web.dashboard.sources import Sources
 from madang.web.server import number
 
 
-async def household(sources: Sources, _: web.Request) -> Json:
+async def household(services: Services, _: web.Request) -> Json:
     """What the frame around every page needs."""
-    config = sources.config.current
+    config = services.config.current
     return {
         "agents": [
             {"id": id, "name": config.agent(id).name, "emoji": config.settings(id).identity.emoji}
             for id in config.agent_ids
         ],
         "defaultAgent": config.default_agent_id,
-        "waiting": await waiting.count(sources),
+        "waiting": await waiting.count(services),
     }
 
 
-async def overview(sources: Sources, _: web.Request) -> Json:
-    status = await sources.status()
-    config = sources.config.current
-    store = sources.store
+async def overview(services: Services, live_status: Callable[[], Awaitable[Json]], _: web.Request) -> Json:
+    status = await live_status()
+    config = services.config.current
+    store = services.store
     for account in status.get("channels", ()):
         place = (config, account["channel"], account["account"])
         account["paths"] = await asyncio.to_thread(account_paths, *place)
@@ -38,17 +39,17 @@ async def overview(sources: Sources, _: web.Request) -> Json:
         if not status["gateway"]["running"] and account["state"] not in ("disabled", "failed"):
             account["state"] = "stopped"
     runs = [
-        run_json(run) | {"asked": sources.mask.text(input.text)[:160]}
+        run_json(run) | {"asked": services.extensions.mask.text(input.text)[:160]}
         for run in await store.runs.recent(limit=6)
         for input in (await store.runs.inputs(run.id))[:1]
     ]
-    today = await spending_report(config, SpendingLedger(store.db), sources.clock.now(), days=1)
-    shown: Json = sources.mask.data(status)
-    return shown | {"runs": runs, "today": today["total"], "waiting": await waiting.count(sources)}
+    today = await spending_report(config, SpendingLedger(store.db), services.clock.now(), days=1)
+    shown: Json = services.extensions.mask.data(status)
+    return shown | {"runs": runs, "today": today["total"], "waiting": await waiting.count(services)}
 
 
-async def spending(sources: Sources, request: web.Request) -> Json:
-    config = sources.config.current
+async def spending(services: Services, request: web.Request) -> Json:
+    config = services.config.current
     days = number(request, "days", 30, 1, 366)
     agent = config.agent(named).id if (named := request.query.get("agent")) else None
-    return await spending_report(config, SpendingLedger(sources.store.db), sources.clock.now(), days, agent)
+    return await spending_report(config, SpendingLedger(services.store.db), services.clock.now(), days, agent)

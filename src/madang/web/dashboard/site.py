@@ -8,9 +8,10 @@ from pathlib import Path
 from aiohttp import web
 
 from madang.core.codec import Json
+from madang.permissions.approvals import Approvals
+from madang.runtime.services import Services
 from madang.web.dashboard import chat, files, overview, sessions, transcript, waiting
 from madang.web.dashboard.auth import DashboardAuth
-from madang.web.dashboard.sources import Sources
 from madang.web.server import reply
 
 _STATIC = Path(__file__).with_name("static")
@@ -25,9 +26,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_CALLS: dict[str, Callable[[Sources, web.Request], Awaitable[Json]]] = {
+_CALLS: dict[str, Callable[[Services, web.Request], Awaitable[Json]]] = {
     "GET household": overview.household,
-    "GET overview": overview.overview,
     "GET spending": overview.spending,
     "POST message": chat.send,
     "POST stop": chat.stop,
@@ -37,7 +37,6 @@ _CALLS: dict[str, Callable[[Sources, web.Request], Awaitable[Json]]] = {
     "GET sessions": sessions.listing,
     "GET run": sessions.run,
     "GET waiting": waiting.listing,
-    "POST approval": waiting.decide,
     "POST pairing": waiting.pair,
     "POST retry": waiting.retry,
     "GET files": files.listing,
@@ -49,11 +48,13 @@ _CALLS: dict[str, Callable[[Sources, web.Request], Awaitable[Json]]] = {
 class DashboardSite:
     """Serves the dashboard's files and API."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._config = sources.config
-        auth = self.auth = DashboardAuth(sources.config, sources.store.records, sources.clock)
+    def __init__(self, services: Services, approvals: Approvals, status: Callable[[], Awaitable[Json]]) -> None:
+        self._config = services.config
+        auth = self.auth = DashboardAuth(services.config, services.store.records, services.clock)
         self._calls: dict[str, Callable[[web.Request], Awaitable[Json]]] = {
-            **{route: partial(call, sources) for route, call in _CALLS.items()},
+            **{route: partial(call, services) for route, call in _CALLS.items()},
+            "GET overview": partial(overview.overview, services, status),
+            "POST approval": partial(waiting.decide, approvals),
             "POST ticket": auth.ticket,
             "POST sign-in": auth.sign_in,
             "POST sign-out": auth.sign_out,

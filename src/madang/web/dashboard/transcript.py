@@ -14,11 +14,12 @@ from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Content, Image, Summary, Thinking, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
 from madang.runtime.routing import route_direct
+from madang.runtime.services import Services
+from madang.store.approvals import ApprovalStore
 from madang.store.browsing import END, EntryPage, SessionBrowser
 from madang.store.runs import StoredRun
 from madang.store.sessions import StoredEntry
 from madang.web.dashboard.markup import tree_of
-from madang.web.dashboard.sources import Sources
 from madang.web.dashboard.waiting import approval_json
 from madang.web.server import number
 
@@ -27,28 +28,28 @@ _RESULT_CHARS = 8000
 _ATTACHED = re.compile(r'^Attached, [\d,]+ bytes: ".*/([^/]+)"$', re.MULTILINE)
 
 
-async def transcript(sources: Sources, request: web.Request) -> Json:
+async def transcript(services: Services, request: web.Request) -> Json:
     """`?session=&before=`. A session's key is spelled as the router would, unless it is stored as it was given."""
     key = SessionKey.parse(request.query.get("session", ""))
-    if not await sources.store.sessions.get(key):
-        key = route_direct(sources.config.current, None, str(key), matched_by="explicit").session
-    leaf = await SessionBrowser(sources.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
-    approvals = await sources.approvals.store.pending(sources.clock.now())
+    if not await services.store.sessions.get(key):
+        key = route_direct(services.config.current, None, str(key), matched_by="explicit").session
+    leaf = await SessionBrowser(services.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
+    approvals = await ApprovalStore(services.store.db).pending(services.clock.now())
     return {
         "sessionKey": str(key),
-        "items": await asyncio.to_thread(_items, leaf, sources.mask),
+        "items": await asyncio.to_thread(_items, leaf, services.extensions.mask),
         "earlier": leaf.entries[0].seq if leaf.has_earlier else None,
         "state": next((run.state for run in leaf.runs if not run.ended_at), "queued" if leaf.queued else "idle"),
         "approvals": [approval_json(it) for it in approvals if it.shown_in(key)],
     }
 
 
-async def image(sources: Sources, request: web.Request) -> Json:
+async def image(services: Services, request: web.Request) -> Json:
     """`?session=&seq=&index=`"""
     key = SessionKey.parse(request.query.get("session", ""))
     seq = number(request, "seq", 0, 0, END)
     index = number(request, "index", 0, 0, 1000)
-    for item in await sources.store.sessions.entries(key, start=seq, limit=1):
+    for item in await services.store.sessions.entries(key, start=seq, limit=1):
         if item.seq == seq and isinstance(item.entry, UserMessage | ToolResult):
             for found in _images(item.entry.content)[index : index + 1]:
                 return {"mediaType": found.media_type, "data": found.data}

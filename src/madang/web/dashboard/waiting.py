@@ -7,11 +7,11 @@ from madang.channels.accounts.status import unanswered
 from madang.channels.policy.pairing import Pairings, admit
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
-from madang.permissions.approvals import visible
+from madang.permissions.approvals import Approvals, visible
 from madang.runtime.explain import delivery_json
 from madang.runtime.owners import owner_known
-from madang.store.approvals import Approval, Decision
-from madang.web.dashboard.sources import Sources
+from madang.runtime.services import Services
+from madang.store.approvals import Approval, ApprovalStore, Decision
 from madang.web.server import read_body
 
 
@@ -35,45 +35,47 @@ def approval_json(approval: Approval) -> Json:
     return facts | {name: visible(facts[name]) for name in ("command", "place", "reason")}
 
 
-async def count(sources: Sources) -> int:
-    approvals = await sources.approvals.store.pending(sources.clock.now())
-    failed = [it for it in await sources.store.outbox.undelivered() if it.error]
-    return len(approvals) + len(await _pairings(sources).pending()) + len(failed)
+async def count(services: Services) -> int:
+    approvals = await ApprovalStore(services.store.db).pending(services.clock.now())
+    failed = [it for it in await services.store.outbox.undelivered() if it.error]
+    return len(approvals) + len(await _pairings(services).pending()) + len(failed)
 
 
-async def listing(sources: Sources, _: web.Request) -> Json:
-    approvals = sources.approvals.store
-    now = sources.clock.now()
+async def listing(services: Services, _: web.Request) -> Json:
+    approvals = ApprovalStore(services.store.db)
+    now = services.clock.now()
     return {
         "approvals": [approval_json(it) for it in await approvals.pending(now)],
         "answered": [approval_json(it) for it in await approvals.recent(now, 20) if it.state != "pending"],
-        "pairings": [request.to_json() for request in await _pairings(sources).pending()],
-        "ownerKnown": owner_known(sources.config.current),
-        "undelivered": sources.mask.data([delivery_json(it) for it in await sources.store.outbox.undelivered()]),
-        "unanswered": sources.mask.data(await unanswered(sources.store)),
+        "pairings": [request.to_json() for request in await _pairings(services).pending()],
+        "ownerKnown": owner_known(services.config.current),
+        "undelivered": services.extensions.mask.data(
+            [delivery_json(it) for it in await services.store.outbox.undelivered()]
+        ),
+        "unanswered": services.extensions.mask.data(await unanswered(services.store)),
     }
 
 
-async def decide(sources: Sources, request: web.Request) -> Json:
+async def decide(approvals: Approvals, request: web.Request) -> Json:
     answer = await read_body(request, _Answer)
-    return approval_json(await sources.approvals.decide(answer.id, answer.decision, "dashboard"))
+    return approval_json(await approvals.decide(answer.id, answer.decision, "dashboard"))
 
 
-async def pair(sources: Sources, request: web.Request) -> Json:
+async def pair(services: Services, request: web.Request) -> Json:
     asked = await read_body(request, _Admission)
-    pairings = _pairings(sources)
+    pairings = _pairings(services)
     found = await pairings.find(asked.code)
-    owner = await admit(sources.config.current, sources.store, pairings, found, guest=not asked.owner)
-    sources.runtime.outbox.wake()
+    owner = await admit(services.config.current, services.store, pairings, found, guest=not asked.owner)
+    services.runtime.outbox.wake()
     return found.to_json() | {"owner": owner}
 
 
-async def retry(sources: Sources, request: web.Request) -> Json:
-    if not await sources.store.outbox.retry((await read_body(request, _Retry)).id):
+async def retry(services: Services, request: web.Request) -> Json:
+    if not await services.store.outbox.retry((await read_body(request, _Retry)).id):
         raise NotFoundError("That message is no longer waiting: it was sent meanwhile.")
-    sources.runtime.outbox.wake()
+    services.runtime.outbox.wake()
     return {"ok": True}
 
 
-def _pairings(sources: Sources) -> Pairings:
-    return Pairings(sources.store.records, sources.clock)
+def _pairings(services: Services) -> Pairings:
+    return Pairings(services.store.records, services.clock)

@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from madang.app.features.memory import conversations_of
-from madang.app.parts import Parts
+from madang.config.snapshot import Config
 from madang.core.codec import short_hash
 from madang.core.errors import StorageError
+from madang.memory.conversations import Conversations
 from madang.memory.scope import INDEX_FOLDER
+from madang.runtime.services import Services
 from madang.store import attachments
-from madang.system.tasks import Background
+from madang.store.retention import prune
 
 log = logging.getLogger(__name__)
 _FIRST_SECONDS = 900
@@ -22,51 +22,47 @@ _SENT_COPY_SECONDS = 30 * 86400
 _ARRIVAL_SECONDS = 3600  # a file is saved before the message that names it
 
 
-def install(parts: Parts) -> None:
-    reloaded = asyncio.Event()
-    parts.config.listen(lambda *_: reloaded.set())
+class Retention:
+    """Two daily chores."""
 
-    def limit() -> float | None:
-        return parts.config.current.session.maintenance.seconds
+    def __init__(self, services: Services, conversations: Conversations) -> None:
+        self._services = services
+        self._conversations = conversations
+        self._reloaded = asyncio.Event()
+        services.config.listen(lambda _: self._reloaded.set())
 
-    async def daily() -> None:
+    async def prune_conversations(self) -> None:
+        services = self._services
         delay = _FIRST_SECONDS
         while True:
-            while not limit():
-                await reloaded.wait()
-                reloaded.clear()
-            await parts.clock.sleep_until(parts.clock.now() + delay)
+            while not services.config.current.session.maintenance.seconds:
+                await self._reloaded.wait()
+                self._reloaded.clear()
+            await services.clock.sleep_until(services.clock.now() + delay)
             delay = _EVERY_SECONDS
-            if seconds := limit():
-                await _prune(parts, seconds)
-                await _remove_files(parts)
-                await _erase_from_indexes(parts)
+            if seconds := services.config.current.session.maintenance.seconds:
+                await _prune(services, seconds)
+                await _remove_files(services)
+                await _erase_from_indexes(services.config.current, self._conversations)
 
-    async def tidy() -> None:
+    async def tidy(self) -> None:
+        services = self._services
         while True:
-            await _remove_files(parts)
+            await _remove_files(services)
             with suppress(StorageError):  # tomorrow will do
-                await parts.store.records.prune()
-            await _erase_from_indexes(parts)  # what cron.sessionRetention or an import deleted
+                await services.store.records.prune()
+            # What cron.sessionRetention or an import deleted.
+            await _erase_from_indexes(services.config.current, self._conversations)
             await asyncio.sleep(_EVERY_SECONDS)
 
-    @asynccontextmanager
-    async def pruning() -> AsyncIterator[None]:
-        async with Background() as tasks:
-            tasks.start(daily(), "retention")
-            tasks.start(tidy(), "old attachments and records")
-            yield
 
-    parts.services["retention"] = pruning
-
-
-async def _remove_files(parts: Parts) -> None:
+async def _remove_files(services: Services) -> None:
     """The attachments of deleted conversations, and old copies of files that were delivered."""
-    media = parts.config.current.home.path / "media"
+    media = services.config.current.home.path / "media"
     if not (places := await asyncio.to_thread(lambda: {path.name for path in media.glob("*")})):
         return
-    db = parts.store.db
-    now = parts.clock.now()
+    db = services.store.db
+    now = services.clock.now()
     with suppress(StorageError):  # tomorrow will do
         for session in await attachments.sessions_with_deletions(db):
             name = short_hash(session, 24)
@@ -86,20 +82,17 @@ def _remove(folder: Path, pattern: str, needed: set[str], before: float) -> None
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-async def _prune(parts: Parts, seconds: float) -> None:
-    from madang.store.retention import prune
-
+async def _prune(services: Services, seconds: float) -> None:
     try:
-        if removed := await prune(parts.store.db, parts.clock.now(), seconds):
+        if removed := await prune(services.store.db, services.clock.now(), seconds):
             log.info("session.maintenance.pruneAfter deleted %s", dict(removed))
     except StorageError as error:
         log.warning("Old conversations were not deleted, and will be tried again in a day. %s", error)
 
 
-async def _erase_from_indexes(parts: Parts) -> None:
-    config = parts.config.current
+async def _erase_from_indexes(config: Config, conversations: Conversations) -> None:
     for path in await asyncio.to_thread(list, (config.home.path / INDEX_FOLDER).glob("*.sessions.*.sqlite")):
         try:
-            await parts.shared(conversations_of).erase_deleted(config, path.name.partition(".")[0])
+            await conversations.erase_deleted(config, path.name.partition(".")[0])
         except (StorageError, OSError) as error:
             log.warning("%s may still hold deleted conversations, and will be tried again in a day. %s", path, error)

@@ -2,14 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-from madang.app.features.rights import owner_chats
-from madang.app.parts import Parts
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
-from madang.system.tasks import Background
+from madang.runtime.maintenance import OwnerChats
+from madang.runtime.services import Services
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 60.0  # a file is often saved half-edited
@@ -20,37 +17,26 @@ _TEXT = (
 )
 
 
-def install(parts: Parts) -> None:
-    @asynccontextmanager
-    async def service() -> AsyncIterator[None]:
-        async with Background() as background:
-            background.start(_watch(parts), "config alerts")
-            yield
-
-    if parts.role == "gateway":
-        parts.services["config alerts"] = service
-
-
-async def _watch(parts: Parts) -> None:
+async def watch_config(services: Services, owner_chats: OwnerChats) -> None:
     broken_since = None
     told = False
     while True:
         await asyncio.sleep(PATIENCE_SECONDS)
-        if not parts.config.error:
+        if not services.config.error:
             broken_since = None
             told = False
         elif broken_since is None:
-            broken_since = parts.clock.now()
+            broken_since = services.clock.now()
         elif not told:
             try:
-                await _tell(parts, f"config:{broken_since}")
+                await _tell(services, owner_chats, f"config:{broken_since}")
                 told = True
             except MadangError as error:
                 log.warning("The owner could not be told of the config's error yet: %s", error)
 
 
-async def _tell(parts: Parts, key: str) -> None:
-    for agent in parts.config.current.agent_ids:
-        if chats := await owner_chats(parts, agent):
-            await parts.runtime.send(key, chats[0], Outgoing(_TEXT, kind="notice"))
+async def _tell(services: Services, owner_chats: OwnerChats, key: str) -> None:
+    for agent in services.config.current.agent_ids:
+        if chats := await owner_chats(agent):
+            await services.runtime.send(key, chats[0], Outgoing(_TEXT, kind="notice"))
             return

@@ -8,8 +8,6 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from madang.app.features.rights import owner_chats
-from madang.app.parts import Parts
 from madang.config.running.pidfile import GatewayInfo, StateHeldError, announced, holding_state, presence
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
@@ -17,6 +15,8 @@ from madang.core.errors import DamageError, MadangError, StorageError
 from madang.core.events import Event, Finished
 from madang.core.identity import Destination
 from madang.core.runs import Outcome, Run
+from madang.runtime.maintenance import OwnerChats
+from madang.runtime.services import Services
 from madang.store.attachments import follow_move
 from madang.store.file_guard import FileGuard
 from madang.store.incidents import NEXT_STEP, Incident
@@ -31,58 +31,69 @@ _SEND_SECONDS = 60
 _GAP = "(Madang's database was damaged, and a part of this conversation is lost. /new starts a new one.)"
 
 
-def install(parts: Parts) -> None:
-    if isinstance(db := parts.store.db, Sqlite) and db.guard:
-        watch = _DatabaseWatch(parts, db, db.guard)
-        parts.resources.insert(0, watch.in_charge)
-        parts.services["database"] = watch.watching
-        parts.extensions.outcome_filters.append(watch.mention_gap)
-    else:
-        parts.services["database"] = partial(_reporting_unreadable, parts)
+def database_watch(services: Services, owner_chats: OwnerChats) -> "DatabaseWatch":
+    db = services.store.db
+    if isinstance(db, Sqlite) and db.guard:
+        return SqliteWatch(services, owner_chats, db, db.guard)
+    return DatabaseWatch(services, owner_chats)
 
 
-@asynccontextmanager
-async def _reporting_unreadable(parts: Parts) -> AsyncIterator[None]:
+class DatabaseWatch:
     """PostgreSQL is not ours to rebuild, but a conversation that cannot be read is reported all the same."""
-    listening = True
 
-    async def report(event: Event) -> None:
+    def __init__(self, services: Services, owner_chats: OwnerChats) -> None:
+        self._services = services
+        self._owner_chats = owner_chats
+
+    @asynccontextmanager
+    async def in_charge(self) -> AsyncIterator[None]:
+        yield
+
+    def mention_gap(self, run: Run, outcome: Outcome) -> Outcome:
+        return outcome
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        listening = True
+
+        def hear(event: Event) -> None:
+            if listening and isinstance(event.update, Finished) and event.update.error_kind == DamageError.kind:
+                tasks.start(self._report_unreadable(event), "database notice")
+
+        async with Background() as tasks:
+            self._services.bus.listen(hear)
+            try:
+                yield
+            finally:
+                listening = False
+
+    async def _report_unreadable(self, event: Event) -> None:
+        services = self._services
         message = f"An entry of {event.session} in PostgreSQL cannot be decoded. /new there starts a new conversation."
         with suppress(StorageError):
-            await parts.store.incidents.add(Incident(event.run_id, "unreadable", message, parts.clock.now()))
-            await _tell_owners(parts)
+            await services.store.incidents.add(Incident(event.run_id, "unreadable", message, services.clock.now()))
+            await self._tell_owners()
 
-    def hear(event: Event) -> None:
-        if listening and isinstance(event.update, Finished) and event.update.error_kind == DamageError.kind:
-            tasks.start(report(event), "database notice")
+    async def _owners(self) -> Sequence[Destination]:
+        config = self._services.config.current
+        return await self._owner_chats(config.default_agent_id or config.agent_ids[0])
 
-    async with Background() as tasks:
-        parts.bus.listen(hear)
-        try:
-            yield
-        finally:
-            listening = False
-
-
-async def _owners(parts: Parts) -> Sequence[Destination]:
-    config = parts.config.current
-    return await owner_chats(parts, config.default_agent_id or config.agent_ids[0])
+    async def _tell_owners(self) -> None:
+        services = self._services
+        for incident in await services.store.incidents.all():
+            if not incident.told:
+                text = incident.message if incident.cleared else f"{incident.message} {NEXT_STEP}"
+                for chat in await self._owners():
+                    key = f"database:{incident.id}:{chat.lane}"
+                    await services.runtime.send(key, chat, Outgoing(text, kind="notice"))
+                await services.store.incidents.mark_told(incident.id)
 
 
-async def _tell_owners(parts: Parts) -> None:
-    for incident in await parts.store.incidents.all():
-        if not incident.told:
-            notice = Outgoing(
-                incident.message if incident.cleared else f"{incident.message} {NEXT_STEP}", kind="notice"
-            )
-            for chat in await _owners(parts):
-                await parts.runtime.send(f"database:{incident.id}:{chat.lane}", chat, notice)
-            await parts.store.incidents.mark_told(incident.id)
+class SqliteWatch(DatabaseWatch):
+    """Looks for damage daily, has it repaired, and says what was lost."""
 
-
-class _DatabaseWatch:
-    def __init__(self, parts: Parts, db: Sqlite, guard: FileGuard) -> None:
-        self._parts = parts
+    def __init__(self, services: Services, owner_chats: OwnerChats, db: Sqlite, guard: FileGuard) -> None:
+        super().__init__(services, owner_chats)
         self._db = db
         self._guard = guard
         self._untold: set[str] = set()  # sessions that lost entries
@@ -95,16 +106,16 @@ class _DatabaseWatch:
         await self._db.take_charge(self._hear)
         with suppress(StorageError):  # the next start will do
             await self._follow_move()
-        for incident in await self._parts.store.incidents.all():
+        for incident in await self._services.store.incidents.all():
             self._note(incident)
         yield
         if self._known:
             with suppress(StorageError):
-                await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
+                await self._services.store.incidents.forget_sessions(self._known, but=self._untold)
 
     async def _follow_move(self) -> None:
-        media = self._parts.config.current.home.path / "media"
-        records = self._parts.store.records
+        media = self._services.config.current.home.path / "media"
+        records = self._services.store.records
         if await asyncio.to_thread(media.is_dir) and await records.get("storage", "media") != {"path": str(media)}:
             await self._db.transact(partial(follow_move, media=media))
             await records.put("storage", "media", {"path": str(media)})
@@ -134,7 +145,7 @@ class _DatabaseWatch:
     async def watching(self) -> AsyncIterator[None]:
         with ExitStack() as held:
             async with Background() as tasks:
-                tasks.start(self._follow_up(presence(self._parts.config.current.home), held), "database notices")
+                tasks.start(self._follow_up(presence(self._services.config.current.home), held), "database notices")
                 tasks.start(self._scan_daily(), "database check")
                 yield
 
@@ -147,15 +158,15 @@ class _DatabaseWatch:
                 await self._tell_directly(failure)
             try:
                 self._hold_again(me, held)
-                await _tell_owners(self._parts)
-                await self._parts.store.incidents.forget_sessions(self._known, but=self._untold)
+                await self._tell_owners()
+                await self._services.store.incidents.forget_sessions(self._known, but=self._untold)
             except (StorageError, OSError):
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._changed.set()
 
     def _hold_again(self, me: GatewayInfo | None, held: ExitStack) -> None:
         """If the whole folder was replaced, commands would not find this gateway, and a second one could start."""
-        home = self._parts.config.current.home
+        home = self._services.config.current.home
         if me and not presence(home):
             with suppress(StateHeldError):
                 held.enter_context(holding_state(home))
@@ -167,13 +178,13 @@ class _DatabaseWatch:
         async def unsaved(_: Json) -> None:
             pass
 
-        now = self._parts.clock.now()
+        now = self._services.clock.now()
         notice = Outgoing(text, kind="notice")
-        for chat in await _owners(self._parts):
+        for chat in await self._owners():
             delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
-            with suppress(MadangError, OSError):  # once it has posted, a courier too writes to the database
+            with suppress(MadangError, OSError):  # once it has posted, a sender too writes to the database
                 async with asyncio.timeout(_SEND_SECONDS):
-                    await self._parts.extensions.senders[chat.channel](delivery, unsaved)
+                    await self._services.extensions.senders[chat.channel](delivery, unsaved)
 
     async def _scan_daily(self) -> None:
         """Damage on a page that no turn reads would otherwise go unseen until every backup has it too."""

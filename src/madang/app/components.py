@@ -1,0 +1,298 @@
+"""Builds each long-lived object of a process once, and hands it what it needs. Nothing is started here."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from madang.agent.context.budget import ContextBudget
+from madang.agent.context.commands import ContextCommands
+from madang.agent.context.compaction import Compactor
+from madang.agent.context.preview import RequestPreview
+from madang.agent.notes import NotesInTurn
+from madang.app import telemetry
+from madang.app.deployment import Role
+from madang.backends.programs import HostedPrograms
+from madang.channels.outbound.recipients import ChatServices
+from madang.channels.outbound.targets import owner_destinations
+from madang.channels.service import Channels
+from madang.config.snapshot import Config
+from madang.core.identity import Destination
+from madang.core.runs import Run
+from madang.core.tools import Tool
+from madang.delegation.directory import DirectoryTools
+from madang.delegation.external_rooms import RoomHandler
+from madang.delegation.handoffs import Handoffs
+from madang.delegation.service import DelegationService, RoomRun
+from madang.delegation.subagents import Subagents
+from madang.flows.chat import FlowChat, flow_tool
+from madang.flows.completion import FlowCompletion
+from madang.hooks.notifier import HookNotifier
+from madang.hooks.runner import HookRunner
+from madang.hooks.turns import TurnHooks
+from madang.memory.conversations import Conversations
+from madang.memory.search import Memory
+from madang.models.local.engine import LocalEngine
+from madang.permissions.approvals import Approvals
+from madang.permissions.environment import AgentVariables
+from madang.permissions.guard import PermissionGuard
+from madang.permissions.loops import LoopGuard
+from madang.permissions.masking import SecretMasking
+from madang.permissions.paths import offered_folders
+from madang.permissions.resolver import RightsResolver
+from madang.personas.checks import refused_schedules
+from madang.personas.loader import Personas
+from madang.personas.schedules import HarnessSchedules
+from madang.runtime.maintenance.database import database_watch
+from madang.runtime.maintenance.retention import Retention
+from madang.runtime.services import Services
+from madang.skills.commands import SkillCommands
+from madang.skills.prompt import SkillPrompt
+from madang.spending.alerts import SpendingAlerts
+from madang.spending.commands import SpendingCommands
+from madang.spending.ledger import SpendingLedger
+from madang.spending.meter import SpendingMeter
+from madang.store.approvals import ApprovalStore
+from madang.store.commands import RunningCommands
+from madang.store.delegations import Delegations
+from madang.store.history import History
+from madang.store.offers import Offers
+from madang.system.spellings import spellings
+from madang.tools.memory import MemoryTools
+from madang.tools.registry import ToolRegistry
+from madang.tools.results import LargeResults
+from madang.tools.shell.registry import ProcessRegistry
+from madang.tools.shell.runner import Shell
+from madang.tools.shell.tools import ShellTools
+from madang.tools.shell.view import sandbox_view
+from madang.tools.status import StatusTool
+from madang.tools.web.addresses import Network
+from madang.tools.web.browser import BrowserTool
+from madang.tools.web.extract import Extractor
+from madang.tools.web.tools import WebTools
+from madang.triggers.cron.alerts import JobAlerts
+from madang.triggers.cron.checks import schedule_health
+from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.heartbeat import Heartbeats
+from madang.triggers.cron.inputs import JobInputs
+from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.preflight import Preflight
+from madang.triggers.cron.preview import JobPreview
+from madang.triggers.cron.repository import JobRepository
+from madang.triggers.cron.results import JobResultHandler
+from madang.triggers.cron.runner import JobRunner
+from madang.triggers.cron.scheduler import Scheduler
+from madang.triggers.cron.tool import cron_tool
+from madang.triggers.delivery.destinations import Destinations
+from madang.triggers.mailwatch.service import MailService
+from madang.triggers.outside_runs import OutsideRuns
+from madang.triggers.refusals import Refusals
+from madang.triggers.status import hooks_health
+from madang.triggers.webhooks.api import Webhooks
+
+
+class Components:
+    """The objects of one process. Each group is built from those before it."""
+
+    def __init__(self, services: Services, role: Role, url: str) -> None:
+        self.services = services
+        self.role = role
+        self.url = url  # this process's own HTTP address
+        self.leave = asyncio.Event()  # set to ask the process to stop
+        self._build_delivery(services)
+        self._build_permissions(services)
+        self._build_models(services)
+        self._build_jobs(services)
+        self._build_triggers(services)
+        self._build_context(services)
+        self._build_delegation(services)
+        self._build_tools(services)
+        self._build_upkeep(services)
+
+    async def owner_chats(self, agent: str) -> Sequence[Destination]:
+        """On a thread, as it may import a channel's adapter."""
+        return await asyncio.to_thread(owner_destinations, self._config(), agent)
+
+    def _config(self) -> Config:
+        return self.services.config.current
+
+    def _build_delivery(self, services: Services) -> None:
+        config = services.config
+        store = services.store
+        self.destinations = Destinations(config, store, ChatServices(), services.extensions.mask)
+        self.alerts = JobAlerts(config, self.destinations)
+
+        async def told_of_spending(agent: str) -> list[Destination]:
+            places = [*await self.owner_chats(agent), await self.alerts.shared_place(agent)]
+            return list(dict.fromkeys(filter(None, places)))
+
+        ledger = SpendingLedger(store.db)
+        alerts = SpendingAlerts(store.records, services.runtime, services.bus, told_of_spending)
+        self.meter = SpendingMeter(config, ledger, services.clock, services.models.price, alerts)
+        self.spending = SpendingCommands(config, ledger, services.clock)
+        self.channels = Channels(services, self.meter)
+
+    def _build_permissions(self, services: Services) -> None:
+        config = services.config
+        db = services.store.db
+        extensions = services.extensions
+        mask = extensions.mask
+        rights = RightsResolver(config)
+        view = partial(sandbox_view, config, rights, extensions)
+        self.variables = AgentVariables(config, mask)
+        self.secrets = SecretMasking(config, mask, self.variables)
+        self.loop_guard = LoopGuard(config)
+        self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
+        self.shell = Shell(config, rights, self.approvals, self.variables, mask, view)
+        self.running_commands = RunningCommands(db, services.clock)
+        self.processes = ProcessRegistry(services.runtime, self.running_commands)
+        self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals)
+        self.permissions = PermissionGuard(
+            config, rights, self.approvals, self.shell_tools.gate, partial(offered_folders, extensions)
+        )
+        self.refusals = Refusals(
+            clock=services.clock,
+            intake=services.runtime,
+            mask=mask,
+            guard=self.permissions,
+            offers=Offers(db),
+            destinations=self.destinations,
+            alerts=self.alerts,
+        )
+
+    def _build_models(self, services: Services) -> None:
+        models = services.models
+        self.local_engine = LocalEngine(self._config, services.http)
+        models.add_provider("local", self.local_engine.provide, self.local_engine.describe)
+        self.programs = HostedPrograms(self._config, services.store.records, self.url, self.loop_guard)
+        self.programs.offer_models(models)
+        self.request_preview = RequestPreview(
+            services.config, services.store, models, services.extensions, services.clock
+        )
+
+    def _build_jobs(self, services: Services) -> None:
+        config = services.config
+        store = services.store
+        clock = services.clock
+        repository = JobRepository(store.db, clock, services.runtime, services.bus)
+        inputs = JobInputs(config, store, self.destinations)
+        heartbeats = Heartbeats(config, store, self.destinations)
+        self.job_results = JobResultHandler(repository, store, clock, services.runtime, self.alerts)
+        self.jobs = Jobs(
+            config=config,
+            clock=clock,
+            intake=services.runtime,
+            records=store.records,
+            repository=repository,
+            preflight=Preflight(config, clock, services.models, self.destinations, self.shell, self.approvals),
+            runner=JobRunner(config, repository.store, inputs, heartbeats, self.job_results, self.alerts),
+            outlook=JobPreview(self.request_preview),
+        )
+        self.scheduler = Scheduler(services, self.jobs)
+        self.harness_schedules = HarnessSchedules(
+            config, store.records, lambda prefix, wanted: self.jobs.keep(prefix, wanted, Creator.of_file())
+        )
+
+    def _build_triggers(self, services: Services) -> None:
+        config = services.config
+        store = services.store
+        clock = services.clock
+        runtime = services.runtime
+        self.outside_runs = OutsideRuns(
+            config, store, runtime, self.destinations, self.alerts, clock, self.jobs.leave_from_outside
+        )
+        self.mail = MailService(services, self.outside_runs)
+        self.webhooks = Webhooks(config, self.outside_runs, runtime, services.models, clock, self.mail.gmail_push)
+        self.hook_runner = HookRunner(config, store.records, clock, services.extensions.mask, self.outside_runs.alert)
+        self.turn_hooks = TurnHooks(self.hook_runner)
+        self.hook_notifier = HookNotifier(self.hook_runner, store, runtime)
+        self.flows = FlowChat(config, store, runtime)
+        self.flow_completion = FlowCompletion(services, self.outside_runs)
+
+    def _build_context(self, services: Services) -> None:
+        store = services.store
+        clock = services.clock
+        extensions = services.extensions
+        self.personas = Personas(services.config)
+        self.skills = SkillPrompt(services.config)
+        self.skill_commands = SkillCommands(self.skills, extensions)
+        self.memory = Memory(services.http, clock)
+        self.conversations = Conversations(store.db, clock)
+        self.notes = NotesInTurn(services.config, store, services.models, clock)
+        self.context = ContextCommands(self.request_preview)
+        history = History(store.db)
+        compactor = Compactor(self._config, services.models, extensions.backends, store.sessions, history, clock)
+        self.context_budget = ContextBudget(compactor, services.runtime, self.hook_notifier.compaction)
+
+    def _build_delegation(self, services: Services) -> None:
+        config = services.config
+        sessions = services.store.sessions
+        stored = Delegations(services.store.db, services.clock)
+        self.delegations = DelegationService(stored, sessions, services.runtime, services.clock)
+        self.subagents = Subagents(config, self.delegations, self.personas, services.models)
+        self.handoffs = Handoffs(config, self.delegations, self.personas, sessions)
+        self.directory = DirectoryTools(config, self.delegations, self.personas, sessions)
+        self.rooms = RoomHandler(config, self.delegations)
+
+    def _build_tools(self, services: Services) -> None:
+        config = services.config
+        self.network = Network()
+        self.large_results = LargeResults(config)
+        self.memory_tools = MemoryTools(
+            config=self._config,
+            memory=self.memory,
+            conversations=self.conversations,
+            clock=services.clock,
+            meter=lambda run: partial(self.meter.embedding, run.agent.id, run),
+        )
+        extractor = Extractor()
+        self.web_tools = WebTools(config, services.http, self.network, extractor)
+        self.browser = BrowserTool(config, services.clock, self.network, self.large_results, extractor)
+        toolsets = (self.web_tools, self.browser, StatusTool(config, services.clock, services.extensions))
+        self.tools = ToolRegistry(config, services.clock, services.store.records, services.extensions.mask, toolsets)
+        cron = cron_tool(self.jobs)
+        flow = flow_tool(self.flows)
+
+        async def of_jobs_and_delegation(run: Run) -> Sequence[Tool]:
+            return [
+                cron,
+                *([flow] if spellings(run.agent.workspace / "flows") else []),
+                self.handoffs.tool_for(run),
+                *self.subagents.tools,
+                *self.directory.tools,
+                *([self.rooms.tool] if run.input.is_for(RoomRun) else []),
+            ]
+
+        async def of_shell(_: Run) -> Sequence[Tool]:
+            return self.shell_tools.tools
+
+        self.tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]] = [
+            self.channels.tools,
+            of_jobs_and_delegation,
+            self.memory_tools.offered,
+            of_shell,
+            self.skills.tools,
+            self.tools.tools,
+        ]
+
+    def _build_upkeep(self, services: Services) -> None:
+        self.database_watch = database_watch(services, self.owner_chats)
+        self.retention = Retention(services, self.conversations)
+        self.traces = telemetry.traces_if_on(self._config(), self.role, services.bus)
+        self.metrics = telemetry.metrics_if_on(services, self.channels.health) if self.role == "gateway" else None
+
+        async def cooldowns() -> object:
+            return services.models.cooldowns.report()
+
+        # Each gives the JSON for its key of `madang status`.
+        self.health: dict[str, Callable[[], Awaitable[Any]]] = {
+            "backends": self.programs.health,
+            "channels": self.channels.health,
+            "schedules": partial(schedule_health, services, self.destinations),
+            "hooks": partial(hooks_health, services),
+            "harnesses": partial(refused_schedules, services.store.records),
+            "local": self.local_engine.health,
+            "cooldowns": cooldowns,
+            "plugins": self.tools.broken_plugins,
+            "mcp": self.tools.mcp_health,
+        }

@@ -1,1 +1,0 @@
-"""One module for each feature. Its `install(parts)` builds the feature and hands it just what it needs."""

@@ -1,0 +1,62 @@
+"""Every HTTP route of a process, by who may call it."""
+
+from functools import partial
+
+from aiohttp import web
+
+from madang.app.components import Components
+from madang.app.status import live_status
+from madang.backends import bridge
+from madang.config.running import last_good
+from madang.store.later import LaterReplies
+from madang.web import dashboard, inspection_api, memory_api, models_api, process_api, tasks_api
+from madang.web.control import ControlApi
+from madang.web.cron_api import CronApi
+from madang.web.dashboard.site import DashboardSite
+from madang.web.later_api import LaterApi
+from madang.web.openai_api import OpenAIApi
+from madang.web.rooms_api import answer_room
+from madang.web.server import Authenticator, TokenCheck, Webhook, build_app
+
+
+def web_app(app: Components, local_token: str, relay: Webhook | None) -> web.Application:
+    services = app.services
+    config = services.config
+    status = partial(live_status, services, app.role, app.url, app.health)
+    behind_token = [
+        *ControlApi(services, status).routes(),
+        *OpenAIApi(config, services.runtime, services.models, LaterReplies(services.store)).routes(),
+        *LaterApi(config, services.store, services.bus, services.clock).routes(),
+        *CronApi(config, app.jobs, app.scheduler).routes(),
+        web.get("/api/context", partial(inspection_api.context, app.request_preview)),
+        web.get("/api/skills", partial(inspection_api.skills, config, app.skills)),
+        web.get("/api/models", partial(models_api.listing, services)),
+        web.get("/api/models/status", partial(models_api.status, services)),
+        web.post("/api/models/probe", partial(models_api.status, services)),
+        web.post("/api/memory/dream", partial(memory_api.dream, services)),
+        web.post("/api/rooms/{agent}", partial(answer_room, services)),
+        web.get("/api/tasks", partial(tasks_api.listing, services)),
+        web.get("/api/tasks/{id}", partial(tasks_api.show, services)),
+        web.post("/api/tasks/{id}/cancel", partial(tasks_api.cancel, services)),
+        web.post("/api/leave", partial(process_api.leave, app.leave)),
+        web.get(last_good.ROUTE, partial(process_api.lend_config, config, local_token)),
+    ]
+    # These show nothing private, or check a secret of their own.
+    without_token = [
+        web.get("/readyz", partial(process_api.ready, services.store, app.leave)),
+        web.route("*", bridge.PATH, app.programs.bridge.handle),
+    ]
+    # Asked in order, without the token, about a request that matched no route: their paths come from the config.
+    webhooks: list[Webhook] = [app.channels.webhook]
+    if app.role == "gateway":
+        webhooks += [app.webhooks.serve, *filter(None, [relay])]
+    if app.metrics:
+        behind_token.append(web.get("/metrics", app.metrics.scrape))
+    authenticators: list[Authenticator] = []  # for tokens that stand in for the gateway's
+    if app.role != "worker":
+        site = DashboardSite(services, app.approvals, status)
+        authenticators.append(site.auth.admits)
+        without_token += [web.get("/", site.page), web.get("/dashboard/{file:.+}", site.page)]
+        behind_token.append(web.route("*", dashboard.API + "{name}", site.call))
+    check = TokenCheck(config, local_token, services.clock, authenticators)
+    return build_app(check, behind_token, without_token, webhooks)

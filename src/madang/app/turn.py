@@ -1,0 +1,190 @@
+"""What happens in a turn, from the message to the reply. Each list is called from first to last.
+
+`core/extensions.py` says what each kind of step is given and may do. The objects are built in `components.py`.
+"""
+
+from functools import partial
+
+from madang.agent.context.budget import CompactHandler, CompactRun, compact_command
+from madang.agent.dreaming import DreamHandler, DreamRun
+from madang.agent.native import NativeBackend
+from madang.app.components import Components
+from madang.backends.descriptors import acp_roots
+from madang.core.commands import ChatCommand
+from madang.core.extensions import Extensions
+from madang.delegation.service import TMUX, RoomRun
+from madang.flows import FLOW, STEP
+from madang.flows.completion import keep_step_reply
+from madang.flows.plan import FlowStart, WaitRun
+from madang.flows.runner import FlowHandler
+from madang.flows.wait_step import WaitHandler
+from madang.handlers.command import CommandHandler, CommandRun
+from madang.handlers.note import NoteHandler, NoteRun
+from madang.handlers.script import ScriptHandler, ScriptRun
+from madang.permissions.shell.elevation import elevated_command
+from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun, BasicCommands
+from madang.skills.commands import SkillToolHandler, SkillToolRun
+from madang.store.channel_log import ChannelLog
+from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
+from madang.tools.own_tools import check_own_tool
+from madang.tools.search import with_found
+from madang.triggers.cron.builtin_jobs import HEARTBEAT, JOB, SWEEP
+from madang.triggers.delivery.destinations import SESSION, WEBHOOK
+from madang.triggers.delivery.notifications import APPRISE, AppriseSender
+from madang.triggers.delivery.session import SessionSender
+from madang.triggers.delivery.webhook import WebhookSender
+from madang.triggers.outside_runs import HOOK, MAIL
+from madang.triggers.unattended import conclude_unattended
+from madang.web.dashboard import readable_uploads
+
+
+def arrange_turn(app: Components) -> None:
+    turn = app.services.extensions
+    _receive(turn, app)
+    _prepare(turn, app)
+    _answer(turn, app)
+    _call_tools(turn, app)
+    _finish(turn, app)
+
+
+def _receive(turn: Extensions, app: Components) -> None:
+    """1. A chat command is answered at once. Any other message is queued."""
+    services = app.services
+    elevate = partial(elevated_command, services.config, services.store.sessions)
+    turn.commands += [
+        *BasicCommands(services).commands,
+        ChatCommand("compact", "Summarise the older conversation; text after it is the focus", compact_command),
+        ChatCommand("context", "Show what fills the window: list, detail or map", app.context.show, owner_only=True),
+        ChatCommand("flow", "List the flows, or start one: NAME input=value", app.flows.flow_command, ("flows",), True),
+        ChatCommand("tasks", "List background work, or: cancel ID", app.flows.tasks_command, owner_only=True),
+        ChatCommand("approve", "Answer an approval: ID, then once, always or deny", app.approvals.command, (), True),
+        ChatCommand("elevated", "Let commands leave the sandbox: off, on, ask or full", elevate, ("elev",)),
+        ChatCommand("skill", "List the skills, or use one by name", app.skill_commands.skill, ("skills",)),
+        ChatCommand("usage", "Show spending by agent, model, trigger and day", app.spending.usage, owner_only=True),
+    ]
+    turn.skill_commands = app.skill_commands.source
+    turn.intake_listener = app.hook_notifier
+    turn.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
+
+
+def _prepare(turn: Extensions, app: Components) -> None:
+    """2. The prompt, the variables and the tools are gathered."""
+    turn.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble]
+    # The prompt opens with the agent's name and its workspace files, and ends with the input's own directive.
+    turn.sees_private_files = app.notes.sees_private_files
+    turn.file_filter = app.turn_hooks.files
+    turn.sections = [  # what changes least comes first, so that it stays in the provider's cache
+        app.skills.sections,
+        app.personas.sections,
+        app.notes.sections,
+    ]
+    turn.env_sources = [app.variables, app.skills.variables]  # a later value replaces an earlier one
+    turn.tool_sources = app.tool_sources
+    turn.turn_starts = [
+        *([app.traces.begin] if app.traces else []),
+        app.secrets.learn_from_turn,  # before any step that records or sends text
+        app.outside_runs.hold_retry,
+        app.turn_hooks.guard_command,
+        app.subagents.admit,
+        app.handoffs.announce,
+        app.skills.record,
+        app.tools.explain,
+    ]
+
+
+def _answer(turn: Extensions, app: Components) -> None:
+    """3. A handler does the work of a run that needs no model. For any other, a backend calls the model."""
+    services = app.services
+    config = services.config
+    store = services.store
+    clock = services.clock
+    turn.handlers = {
+        AcknowledgeRun.handler: AcknowledgeHandler(),
+        CompactRun.handler: CompactHandler(app.context_budget, services.models),
+        CommandRun.handler: CommandHandler(app.shell),
+        ScriptRun.handler: ScriptHandler(config, app.shell, store.records),
+        NoteRun.handler: NoteHandler(store, ChannelLog(store.db, clock)),
+        DreamRun.handler: DreamHandler(lambda: config.current, services.models, turn.backends, clock),
+        SkillToolRun.handler: SkillToolHandler(turn),
+        FlowStart.handler: FlowHandler(config, store.db, services.runtime, clock),
+        WaitRun.handler: WaitHandler(store.db, services.runtime, app.destinations, clock, turn.mask),
+        RoomRun.handler: app.rooms,
+    }
+    turn.backends |= {"native": NativeBackend(services.models, turn), "cli": app.programs.cli, "acp": app.programs.acp}
+    turn.before_model = [
+        app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
+        app.context_budget.before_model,
+    ]
+    turn.request_filters = [app.context_budget.amend, app.permissions.for_model]
+    turn.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter
+    turn.reply_guard = app.loop_guard.watch_reply
+    turn.make_room = app.context_budget.on_overflow
+
+
+def _call_tools(turn: Extensions, app: Components) -> None:
+    """4. Each tool call passes every gate, and its result every filter. Then the model is called again."""
+    config = app.services.config
+    turn.tool_filters = [
+        app.permissions.shown,  # first, as it records for explain which of all the tools are refused
+        app.personas.shown,
+        app.web_tools.switched_on,
+        with_found,  # last, so that `tool_search` offers only what is left
+    ]
+    turn.tool_gates = [
+        app.loop_guard.gate,  # first, so that repeating a refused call counts as a loop too
+        app.refusals.check_rights,  # before hooks, which then never see a forbidden call
+        app.turn_hooks.guard,
+        app.personas.gate,
+        app.memory_tools.gate,
+        app.secrets.learn_from_all_agents,  # before the next gates, which look for secrets and mask them
+        app.web_tools.gate,
+        check_own_tool,
+        app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
+    ]
+    turn.result_filters = [
+        app.secrets.mask_result,  # before any filter that keeps a copy
+        app.skills.fill_in_folder,
+        app.large_results.cut,
+    ]
+    # A file tool reaches the workspace and these folders, unless a guard refuses the path.
+    turn.working_folders = lambda run: acp_roots(config.current, run)
+    turn.sandbox_folders = app.permissions.scratch_roots
+    turn.path_roots = [
+        app.channels.path_roots,
+        partial(readable_uploads, config),
+        app.memory_tools.shared_roots,
+        app.skills.folders,
+        app.large_results.roots,
+    ]
+    turn.path_guards = [app.turn_hooks.protect, app.personas.guard, app.memory_tools.guard, app.permissions.check_path]
+
+
+def _finish(turn: Extensions, app: Components) -> None:
+    """5. The outcome is filtered and stored, whatever started the run is told, and the reply is sent."""
+    services = app.services
+    turn.outcome_filters = [
+        app.database_watch.mention_gap,
+        conclude_unattended,  # reads silence or a stated failure in the reply
+        keep_step_reply,  # after that, as it makes a flow step's reply silent
+    ]
+    turn.completion_handlers = {
+        **dict.fromkeys((JOB, HEARTBEAT, SWEEP), app.job_results.settle),
+        **dict.fromkeys((HOOK, MAIL), app.outside_runs.settle),
+        **dict.fromkeys((SUBAGENT, HANDOFF, REPORT), app.delegations.settle),
+        FLOW: app.flow_completion.flow_ended,
+        STEP: app.flow_completion.step_ended,
+    }
+    turn.senders |= {  # `app.channels` adds each chat service that the config names
+        SESSION: SessionSender(services.runtime),
+        WEBHOOK: WebhookSender(services.config, services.store),
+        APPRISE: AppriseSender(services.store.records, turn.mask),
+        TMUX: app.rooms.deliver,
+    }
+    turn.on_delivery = [
+        app.job_results.undelivered,
+        app.hook_notifier.sent,
+        *([app.metrics.on_delivery] if app.metrics else []),
+    ]
+    # Between turns
+    turn.on_reset = [app.programs.forget, app.hook_notifier.reset, app.delegations.on_reset, app.notes.note_ending]
+    turn.on_stop = [app.delegations.stop, app.processes.stop]

@@ -1,0 +1,37 @@
+"""`/usage`, and the budgets in `/status`."""
+
+from dataclasses import dataclass
+
+from madang.config.live import LiveConfig
+from madang.core.clock import Clock
+from madang.core.errors import MadangError
+from madang.core.runs import Input
+from madang.spending.ledger import SpendingLedger
+from madang.spending.limits import configured_caps, day_of, limits_of
+from madang.spending.report import as_markdown, spending_report
+
+_SPANS = {"": 7, "cost": 7, "today": 1, "week": 7, "month": 30}
+
+
+@dataclass(frozen=True, slots=True)
+class SpendingCommands:
+    """Shows spending in a chat."""
+
+    _config: LiveConfig
+    _ledger: SpendingLedger
+    _clock: Clock
+
+    async def usage(self, _: Input, text: str) -> str:
+        days = int(text) if text.isdecimal() and len(text) < 4 else _SPANS.get(text.lower())
+        if not days:
+            raise MadangError("Write /usage, /usage today, or /usage with a number of days up to 999.")
+        return as_markdown(await spending_report(self._config.current, self._ledger, self._clock.now(), days))
+
+    async def status(self, input: Input) -> list[str]:
+        config = self._config.current
+        limits = limits_of(configured_caps(config, [input.session.agent]))
+        if not limits or not input.authority.owner:
+            return []
+        scopes = [limit.cap.scope for limit in limits]
+        balances = await self._ledger.balances(scopes, day_of(config, self._clock.now()))
+        return [f"Budget: {limit.standing(balances)} ({limit.setting})" for limit in limits]
