@@ -137,7 +137,7 @@ def test_a_folder_too_large_to_search_for_a_skill_is_refused(house, monkeypatch)
 def test_a_projects_sub_agents_that_are_left_out_are_named(house):
     folder = house.write(".claude/agents/000.md", "").parent
     for number in range(201):
-        (folder / f"{number:03}.md").write_bytes("Café".encode("cp1252" if number == 7 else "utf-8"))
+        (folder / f"{number:03}.md").write_bytes(b"Caf\x81" if number == 7 else b"Cafe")
     many, unreadable = (finding.message for finding in check_personas(load_config(house.home, house.env)))
     assert "only the first 200" in many
     assert "007.md, line 1" in unreadable
@@ -158,7 +158,7 @@ def test_an_endless_line_of_standard_input_is_refused():
 def test_lines_of_standard_input_are_read_as_files_are(encoding):
     assert list(stdin_lines(io.BytesIO("내일 회의 \r\n\r\n점심\r\n".encode(encoding)))) == ["내일 회의", "점심"]
     with pytest.raises(MadangError, match="Standard input, line 2: this is not UTF-8"):
-        list(stdin_lines(io.BytesIO("tea\ncafé\n".encode("cp1252"))))
+        list(stdin_lines(io.BytesIO(b"tea\ncaf\x81\n")))
 
 
 async def test_commands_that_read_lines_say_what_they_cut_or_refuse(house):

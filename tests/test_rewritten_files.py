@@ -21,7 +21,6 @@ SAVED = {
     "bom": (codecs.BOM_UTF8, "utf-8"),
     "utf-16-le": (codecs.BOM_UTF16_LE, "utf-16-le"),
     "utf-16-be": (codecs.BOM_UTF16_BE, "utf-16-be"),
-    "utf-16-without-bom": (b"", "utf-16-le"),
     "cp949": (b"", "cp949"),
 }
 
@@ -48,7 +47,7 @@ async def test_edit_and_apply_patch_keep_the_way_a_file_was_saved(house):
 async def test_an_edit_that_the_encoding_cannot_carry_leaves_readable_text(house):
     await house.start()
     path = house.workspace / "menu.txt"
-    for new in ("봄", "책", "🍲", "ǥ"):  # alone, the first two would not be recognised as CP949
+    for new in ("봄", "책", "🍲", "ǥ"):  # alone, the second is valid UTF-8 when saved in CP949
         path.write_bytes("Lunch: 국수\n".encode("cp949"))
         await call(house, "edit", path="menu.txt", oldText="국수", newText=new)
         assert read_text(path) == f"Lunch: {new}\n"
@@ -86,5 +85,5 @@ def test_a_config_in_cp949_becomes_utf_8_for_a_value_that_it_cannot_hold(house):
     house.home.config_file.write_bytes(saved("cp949", "// 우리 집 설정\n{}\n"))
     with edit_config(house.home, house.env) as draft:
         draft.set(("agents", "entries", "main", "name"), "🍲")
-    assert house.home.config_file.read_bytes().startswith("// 우리 집 설정\r\n".encode())
+    assert house.home.config_file.read_bytes().startswith("// 우리 집 설정\r\n".encode("utf-8-sig"))
     assert load_config(house.home, house.env).agent().name == "🍲"

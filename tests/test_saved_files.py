@@ -13,7 +13,6 @@ from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.flows.files import find_flow, read_plan
-from madang.system.files import UnreadableError, decode_text
 from madang.testing import eventually
 from madang.testing.clock import FakeClock, moment
 from madang.triggers.cron.heartbeat import read_checklist
@@ -37,14 +36,13 @@ WAYS = {
     "crlf": Way(lambda text: text.replace("\n", "\r\n").encode()),
     "utf-16": Way(lambda text: text.replace("\n", "\r\n").encode("utf-16")),
     "utf-16-be": Way(lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be")),
-    "utf-16-without-bom": Way(lambda text: text.encode("utf-16-le")),
     "cp949": Way(lambda text: text.replace("\n", "\r\n").encode("cp949")),
     "decomposed": Way(lambda text: decomposed(text).encode(), decomposed),
     "letter-case": Way(rename=str.swapcase),
     "trailing-commas": Way(lambda text: re.sub(r'(?<=["\]}])(?=[\]}])', ",", text).encode()),
     "stray-spaces": Way(lambda text: ("\n  \n" + text.replace("\n", " \t \n").replace("=", " = ") + "  \n").encode()),
 }
-WESTERN = Way(lambda text: re.sub("[가-힣]+", "café", text).encode("cp1252"))
+DAMAGED = Way(lambda text: text.encode() + b"\x81\n")
 
 
 def save(way, folder, name, text):
@@ -192,9 +190,9 @@ async def test_the_result_is_the_same_however_the_file_was_saved(house, read, wa
 
 
 @FORMATS
-async def test_windows_1252_is_refused_with_its_line(house, read):
-    with pytest.raises(MadangError, match=r"line \d+: this is not UTF-8 text \(perhaps Windows-1252"):
-        await read(house, WESTERN)
+async def test_bytes_in_no_encoding_are_refused_with_their_line(house, read):
+    with pytest.raises(MadangError, match=r"line \d+: this is not UTF-8, UTF-16, CP949 or Windows-1252"):
+        await read(house, DAMAGED)
 
 
 def test_a_flow_that_a_program_wrote_as_json_keeps_its_emoji_and_nulls(house):
@@ -204,45 +202,3 @@ def test_a_flow_that_a_program_wrote_as_json_keeps_its_emoji_and_nulls(house):
     assert [(it.text, it.model) for it in read_plan(house.write("flows/lunch.json", nulls)).steps] == [("null", None)]
     with pytest.raises(MadangError, match="start with #"):
         read_plan(house.write("flows/lunch.json", f"// lunch\n{text}"))
-
-
-@pytest.mark.parametrize(
-    ("raw", "cause"),
-    [
-        ("ATENÇÃO: leia a INFORMAÇÃO\n".encode("cp1252"), "Windows-1252"),
-        ("Größe: “groß” – 5 €\n".encode("cp1252"), "Windows-1252"),
-        ("Name: 봄\n".encode("cp949"), "CP949"),
-        ("A=1\n# 표\n".encode("cp949"), 'line 2: this reads as "ǥ" in UTF-8 and as "표" in CP949'),
-        ("이름\n".encode() + "마당 식구\n".encode("cp949"), "line 2"),
-        (b"KEY=1\n" + "OTHER_KEY=2\r\n".encode("utf-16-le"), "partly UTF-16"),
-        ("KEY=1\r\n".encode("utf-16") + b"OTHER=2\n", "partly UTF-16"),
-    ],
-)
-def test_text_that_could_be_misread_is_refused(raw, cause):
-    with pytest.raises(UnreadableError, match=cause):
-        decode_text(raw, "The file")
-
-
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-def test_utf_16_whose_bytes_look_like_line_ends_is_read(encoding):
-    text = "上 갊 and ગુજરાતી\n말 上\n"
-    assert decode_text(text.encode(encoding), "The file") == text
-
-
-@pytest.mark.parametrize("name", ["치킨", "체크", "캡처 호환"])
-def test_cp949_that_is_valid_utf_8_too_is_read_as_korean(house, name):
-    raw = f'{{agents: {{entries: {{main: {{name: "{name}"}}}}}}}}'.encode("cp949")
-    assert name not in raw.decode()
-    house.home.config_file.write_bytes(raw)
-    assert config_of(house).agent().name == name
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *("Café für Zoë", "üç elma", "þú ert", "šī ir", "öö", "eik į parka", "Ž. Novak", "ĉu ŝi", "Ħamrun, żiġ"),
-        *("ươ", "20° ± ½", "«é»", "£5 ©", "Tromsø og ǥ", "μπαμπάς", "да", "да нет", "שלום", "سلام", "ǎ ǔ", "i = 'ı'"),
-    ],
-)
-def test_real_utf_8_is_not_taken_for_korean(text):
-    assert decode_text(text.encode(), "The file") == text

@@ -82,7 +82,7 @@ async def test_standing_orders_are_never_the_part_that_is_cut(house):
     assert "### Mail\nNever pay invoices." in house.model.requests[0].system
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp949"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp949"])
 async def test_a_persona_reads_the_same_however_it_was_saved(house, encoding):
     (house.workspace / "soul.MD").write_bytes("# Voice\r\n존댓말을 쓴다.\r\n".encode(encoding))
     await house.start()
@@ -91,7 +91,7 @@ async def test_a_persona_reads_the_same_however_it_was_saved(house, encoding):
 
 
 async def test_a_persona_file_that_cannot_be_read_fails_the_turn_and_names_the_line(house):
-    (house.workspace / "SOUL.md").write_bytes("# Voice\nA café’s manners".encode("cp1252"))
+    (house.workspace / "SOUL.md").write_bytes(b"# Voice\nA damaged \x81 line")
     await house.start()
     answer = await house.say("hi")
     assert answer.status == "failed"

@@ -1,11 +1,10 @@
 """Each parser that we wrote gives a result or its own error, soon. MADANG_TEST_EXAMPLES=20000 looks harder."""
 
-import asyncio
 import json
 import os
 import shlex
 import signal
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -37,7 +36,6 @@ from madang.flows.conditions import holds, paths_in
 from madang.flows.files import read_plan
 from madang.formats import templates
 from madang.formats.front_matter import parse_document
-from madang.mail import imap
 from madang.mail.parsing import parse_mail
 from madang.mail.senders import is_authentic
 from madang.memory.dates import periods_in
@@ -48,10 +46,10 @@ from madang.models.wires.think_tags import ThinkTags
 from madang.permissions.shell import parsing as shell
 from madang.personas.documents import parse_definition, parse_harness
 from madang.skills.skill import skill_of
+from madang.system.charsets import decode_declared
 from madang.system.files import UnreadableError, decode_text
+from madang.system.html import convert_html
 from madang.tools import patch_format
-from madang.tools.web.charsets import decode_page
-from madang.tools.web.markup import readable
 from madang.triggers.cron.heartbeat import is_empty
 from madang.triggers.cron.schedule import At, Expression, iso, read_schedule, read_time
 
@@ -227,7 +225,9 @@ def encodings(text):
 
 def web_page(text):
     for as_markdown in (True, False):
-        assert len(readable(decode_page(text.encode(), ""), "https://x.test/", markdown=as_markdown)) == 2
+        with suppress(ValueError):  # binary data
+            page = convert_html(decode_declared(text.encode(), ""), markdown=as_markdown, url="https://x.test/")
+            assert "\n" not in page.title
 
 
 def terminal(text):
@@ -265,17 +265,6 @@ def secrets(text):
 def mail_verdict(text):
     vouched = is_authentic(Mock(authentication=[text], sender="kim@x.test"), ["mx.test"])
     assert not vouched or "pass" in text.lower()
-
-
-def imap_answer(text):
-    async def examine():
-        (reader := asyncio.StreamReader()).feed_data(text.encode())
-        reader.feed_eof()
-        with suppress(imap.ImapError):
-            await imap.ImapSession(Mock(), reader, Mock()).examine("INBOX")
-
-    with closing(asyncio.new_event_loop()) as loop:
-        loop.run_until_complete(examine())
 
 
 def words(text):
@@ -363,10 +352,6 @@ GRAMMARS = {
     mail_verdict: (
         ['mx.test; dkim=fail (a "b") header.d=x.test; dmarc=none header.from="x.test"'],
         words("; ( ) = dkim= header.i=@ ."),
-    ),
-    imap_answer: (
-        ["* OK [UIDVALIDITY 7]\r\n* OK [UIDNEXT 9]\r\n* 1 FETCH (BODY[] {2}\r\nab)\r\nm1 OK done\r\n"],
-        words("*␣ +␣ m1␣ NO␣ { } {9}↵ 9 EXISTS"),
     ),
 }
 every_parser = pytest.mark.parametrize("check", GRAMMARS, ids=lambda check: check.__name__)

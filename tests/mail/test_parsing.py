@@ -87,3 +87,28 @@ def test_damaged_mail_always_parses_into_text_that_can_be_stored():
         parsed = parse_mail(bytes(raw))
         shown = "".join([parsed.sender, parsed.subject, parsed.text, *(it.name for it in parsed.attachments)])
         assert b"\0" not in shown.encode()
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        *(("ks_c_5601-1987", "cp949"), ("EUC-KR", "cp949"), ("cp949", "cp949"), ("unknown-8bit", "cp949")),
+        *(("utf-8", "utf-8"), ("us-ascii", "utf-8"), ("", "utf-8")),
+    ],
+)
+def test_a_korean_body_is_read_under_each_label_that_clients_give_it(label, encoding):
+    raw = f'Content-Type: text/plain; charset="{label}"\n\n똠양꿍 1000원'.encode(encoding)
+    assert parse_mail(raw).text == "똠양꿍 1000원"
+
+
+def test_html_mail_keeps_its_lines_quotations_and_links_and_drops_hidden_text():
+    html = (
+        "<div style='display:none'>Preview</div><table><tr><td><p>See <a href='https://x.test/a'>this</a></p>"
+        "<blockquote>Tea?<br>Coffee?</blockquote>1. Tea<b hidden>Unseen</b></td></tr></table>"
+        "<table><tr><th>Item</th><th>Won</th></tr><tr><td>배추</td><td hidden>9</td><td>3,000</td></tr></table>"
+        "<hr><p><b>From:</b> Kim<br>&gt; Earlier</p>"
+    )
+    assert parse_mail(f"Content-Type: text/html; charset=utf-8\n\n{html}".encode()).text.split("\n") == [
+        *("See [this](https://x.test/a)", "> Tea?", "> Coffee?", "1. Tea"),
+        *("Item Won", "배추 3,000", "From: Kim", "> Earlier"),
+    ]

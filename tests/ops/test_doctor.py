@@ -48,33 +48,6 @@ async def test_a_broken_config_is_a_finding_and_other_checks_still_run(house):
     assert "chmod 600" in done.stdout
 
 
-@pytest.mark.parametrize("name", ["soul.md", "Memory/2027-01-04.md", "skills/notes/SKILL.md"])
-@pytest.mark.parametrize(
-    ("raw", "severity", "reading"),
-    [("你好".encode("gbk"), "warning", '"콱봤"'), ("책".encode("cp949"), "info", '"å", but in CP949 it is "책"')],
-)
-async def test_an_encoding_that_was_guessed_is_named_with_its_reading(house, name, raw, severity, reading):
-    house.configure()
-    (file := house.workspace / name).parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(b"# Notes\n" + raw)
-    (finding,) = await found(house, "file.encoding")
-    assert finding.severity == severity
-    assert f"{file}, line 2" in finding.message
-    assert reading in finding.message
-    assert "UTF-8" in finding.fix
-    for certain in ("å".encode("utf-8-sig"), "책 你好".encode(), "café à 25°".encode(), "é".encode("utf-16")):
-        file.write_bytes(certain)
-        assert not await found(house, "file.encoding")
-
-
-async def test_a_guess_about_a_file_of_secrets_does_not_quote_it(house):
-    house.configure()
-    (house.home.path / ".env").write_bytes("PASSWORD=비밀번호".encode("cp949"))
-    (finding,) = await found(house, "file.encoding")
-    assert ".env, line 1" in finding.message
-    assert "비밀" not in str(finding)
-
-
 async def test_an_account_that_falls_to_the_default_agent(house):
     house.configure(agents=TWO, channels={"telegram": {"accounts": {"news": BOT}}})
     (finding,) = await found(house)
@@ -154,7 +127,7 @@ async def test_a_cut_bootstrap_file_names_the_limit_that_cut_it(house, key):
 async def test_a_workspace_that_is_missing_or_unreadable(house):
     house.configure(agents=TWO)
     house.configure(agents={"entries": {"scout": {"workspace": "~/gone"}}})
-    (house.workspace / "SOUL.md").write_bytes(b"caf\xe9 \xff")
+    (house.workspace / "SOUL.md").write_bytes(b"caf\x81 \xff")
     assert [each.id for each in await found(house)] == ["workspace.unreadable", "workspace.missing"]
 
 

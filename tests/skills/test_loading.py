@@ -52,7 +52,7 @@ async def test_every_real_skill_loads_with_a_name_and_a_description(skilled, hou
 async def test_a_bad_skill_names_its_cause_and_stops_no_other(skilled, house):
     causes = {"binary": "not UTF-8", "empty": "no description", "huge": "over the limit", "pipe": "regular file"}
     files = {name: skilled.add(name) for name in [*causes, "good"]}
-    files["binary"].write_bytes(b"\x89PNG\xff\xfe\xfd")
+    files["binary"].write_bytes(b"\x89PNG\xff\xfe\xfd\x81")
     files["empty"].write_text("")
     files["huge"].write_text("x" * 300_000)
     files["pipe"].unlink()

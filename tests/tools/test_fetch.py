@@ -14,7 +14,6 @@ from madang.core.identity import Authority
 from madang.extras import how_to_install
 from madang.testing import needs
 from madang.tools.web.addresses import is_public
-from madang.tools.web.markup import readable
 
 ARTICLE = """<!doctype html><title>김치 담그기</title><nav><a href=/>Home</a></nav>
 <main><h1>Kimchi</h1><p>Salt the <a href="cabbage">cabbage</a> &amp; wait.<p style="display: none">unseen
@@ -62,19 +61,31 @@ def fetch(call, site):
     return lambda path, **more: call("web_fetch", url=site.url(path, "open.test"), **more)
 
 
-def test_a_page_becomes_markdown_without_its_furniture():
-    title, text = readable(ARTICLE, "http://food.test/a/b", markdown=True)
-    assert title == "김치 담그기"
-    assert text == (
-        "# Kimchi\n\nSalt the [cabbage](http://food.test/a/cabbage) & wait.\n\nThen:\n\n1. Rinse\n  - twice\n2. Mix\n\n"
-        "| Item | Won |\n| --- | --- |\n| 배추 | 3,000 |\n\n```\nif ripe:\n    eat()\n```"
+async def test_a_page_becomes_markdown_without_its_navigation(house, site, fetch):
+    house.configure(tools={"web": {"fetch": {"readability": True}}})
+    site.pages["/a/b"] = ARTICLE
+    link = site.url("/a/cabbage", "open.test")
+    assert (await fetch("/a/b")).partition("\n\n")[2] == (
+        f"Title: 김치 담그기\n\n# Kimchi\n\nSalt the [cabbage]({link}) & wait.\n\nThen:\n\n"
+        "1. Rinse\n   - twice\n2. Mix\n\n"
+        "| Item | Won |\n| --- | --- |\n| 배추 | 3,000 |\n\n```\nif ripe:\n    eat()\n```\n</outside>"
     )
-    assert "Salt the cabbage & wait." in readable(ARTICLE, "http://food.test/", markdown=False)[1]
+    assert "Salt the cabbage & wait." in await fetch("/a/b", extractMode="text")
 
 
-@pytest.mark.parametrize("opening", ["<div>", "<ul><li>", "<table><tr><td>", "<b><a href='http://['>", "<blockquote>"])
-def test_markup_that_is_never_closed_is_still_read(opening):
-    assert "deep" in readable(opening * 1000 + "deep", "http://food.test/", markdown=True)[1]
+async def test_a_page_that_is_all_navigation_is_read(house, site, fetch):
+    house.configure(tools={"web": {"fetch": {"readability": True}}})
+    site.pages["/"] = "<nav><p>Site map</nav>"
+    assert "Site map" in await fetch("/")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "kind"),
+    [("cp949", "text/csv"), ("cp949", "text/csv; charset=euc-kr"), ("utf-8", "text/csv; charset=none")],
+)
+async def test_text_is_read_with_or_without_a_declared_charset(site, fetch, encoding, kind):
+    site.pages["/"] = serving("id,sex\n1,남\n2,여".encode(encoding), kind)
+    assert "id,sex\n1,남\n2,여" in await fetch("/")
 
 
 async def test_a_korean_legacy_page_is_read_after_a_redirect_and_marked(site, fetch):
@@ -222,8 +233,7 @@ async def test_without_the_extra_a_pdf_gives_the_install_command(site, fetch, mo
     assert how_to_install("web") in await fetch("/a")
 
 
-async def test_the_extra_drops_furniture_that_no_tag_gives_away(house, site, fetch):
-    needs.module("trafilatura")
+async def test_readability_drops_a_sidebar_that_no_tag_gives_away(house, site, fetch):
     story = "".join(
         f"<p>In week {n} the cabbage ferments further, and its taste grows deeper and more sour.</p>" for n in range(12)
     )

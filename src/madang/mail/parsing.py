@@ -1,6 +1,5 @@
 """A mail's people, text and attachments, from whatever bytes arrived."""
 
-import codecs
 import re
 import unicodedata
 from contextlib import suppress
@@ -10,17 +9,15 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.utils import collapse_rfc2231_value, getaddresses
-from html.parser import HTMLParser
 
 from madang.core.codec import storable
 from madang.core.identity import fold
-from madang.system.files import encoding_of
+from madang.system.charsets import decode_declared, encoding_of
+from madang.system.html import convert_html
 
 _MAX_HEADER_CHARS = 4000
 _MAX_ATTACHMENTS = 100
 _ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^{|}~-]{1,100}@[\w.-]{1,200}")
-_BLOCKS = {"br", "p", "div", "tr", "li", "ul", "ol", "table", "blockquote", "pre", "hr", "h1", "h2", "h3", "h4"}
-_UNSEEN = {"script", "style", "title"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +48,7 @@ class Mail:
 
 
 def parse_mail(raw: bytes) -> Mail:
-    """Raises ValueError only for a mail that is nested too deeply to read. Slow for a large one: use a thread."""
+    """Raises ValueError for parts nested too deeply, or HTML that is binary. Slow for a large mail: use a thread."""
     try:
         return _parse(message_from_bytes(raw))
     except RecursionError:
@@ -99,11 +96,8 @@ def _reports(message: Message) -> list[str]:
 
 
 def _decoded(data: bytes, charset: str | None) -> str:
-    with suppress(LookupError, ValueError):
-        # Mail that says EUC-KR or ks_c_5601-1987 is written in its superset.
-        name = codecs.lookup(charset or "").name
-        return _tidy(data.decode("cp949" if name == "euc_kr" else name))
-    return _tidy(data.decode(encoding_of(data), "replace"))
+    # Programs that know of no charsets write us-ascii over anything.
+    return _tidy(decode_declared(data, "" if charset == "us-ascii" else charset or ""))
 
 
 def _tidy(text: str) -> str:
@@ -112,7 +106,8 @@ def _tidy(text: str) -> str:
 
 def _eight_bit(text: str) -> str:
     """The parser keeps a header's raw bytes as surrogates."""
-    return _decoded(text.encode("utf-8", "surrogateescape"), "utf-8")
+    raw = text.encode("utf-8", "surrogateescape")
+    return _tidy(raw.decode(encoding_of(raw), "replace"))
 
 
 def _values(message: Message, name: str) -> list[str]:
@@ -194,41 +189,12 @@ def _automated(message: Message, sender: str) -> str | None:
     return None
 
 
-class _Visible(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-        self._hidden = False
-        self._link = ""
-        self._quotes = 0
-
-    def _line_break(self) -> str:
-        """Quoted lines are marked as in plain text, so that answers between them can be told apart."""
-        return "\n>" if self._quotes > 0 else "\n"
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._hidden |= tag in _UNSEEN
-        self._quotes += tag == "blockquote"
-        self.parts.append(self._line_break() if tag in _BLOCKS else " " if tag in ("td", "th") else "")
-        if tag == "a":
-            self._link = dict(attrs).get("href") or ""
-
-    def handle_endtag(self, tag: str) -> None:
-        self._hidden &= tag not in _UNSEEN
-        if tag == "a" and self._link.startswith("http"):
-            self.parts.append(f" ({self._link[:300]})")
-        self._quotes -= tag == "blockquote" and self._quotes > 0
-        self.parts.append(self._line_break() if tag in _BLOCKS else "")
-
-    def handle_data(self, data: str) -> None:
-        if not self._hidden:
-            self.parts.append(re.sub(r"\s+", " ", data))
-
-
 def _text_of_html(html: str) -> str:
-    parser = _Visible()
-    with suppress(AssertionError):  # how the parser gives up on a malformed declaration
-        parser.feed(html)
-        parser.close()
-    lines = (line.strip() for line in "".join(parser.parts).split("\n"))
-    return "\n".join(line for line in lines if line not in ("", ">"))
+    """Lines as in a plain mail, in which quotations and the headers of earlier mail can be found."""
+    # Mail is laid out with tables, and a Markdown table would put a whole letter on one line.
+    html = re.sub(r"(?i)<tr\b[^<>]*>\s*<t[dh]\b[^<>]*>|</table>|<hr\b[^<>]*>", r"\g<0><br>", html)
+    html = re.sub(r"(?i)<t[dh]\b[^<>]*>", r"\g<0> ", html)
+    unwrapped = ("table", "thead", "tbody", "tfoot", "tr", "td", "th", "b", "strong", "i", "em")
+    text = convert_html(html, markdown=True, without=("img", "hr"), unwrapped=unwrapped).text
+    lines = (re.sub(r"^(\d*)\\(?=[-+*#>._)])", r"\1", line.rstrip()) for line in text.split("\n"))  # Markdown's escapes
+    return "\n".join(line for line in lines if line.strip("> "))

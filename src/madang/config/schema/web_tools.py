@@ -32,7 +32,7 @@ class Fetch(ConfigSection):
     timeout_seconds: float = Field(30, gt=0)
     """The time limit of a download."""
     readability: bool = True
-    """Find the main text with trafilatura, if the `web` extra is installed."""
+    """Leave out a page's menus, sidebars and footers."""
     user_agent: str | None = None
     """Replaces Madang's own `User-Agent`."""
     ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)

@@ -16,7 +16,6 @@ from madang.findings import Finding
 from madang.ops.backup import create_backup
 from madang.ops.doctor import abilities, access, agents, routes
 from madang.ops.doctor.database import check_database, check_stored
-from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
 from madang.ops.doctor.modes import check_modes
 from madang.ops.doctor.service import check_service
@@ -27,7 +26,6 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     routes.check_bindings,
     agents.check_shared_workspaces,
     agents.check_prompt_files,
-    check_encodings,
     check_personas,
     abilities.check_hidden_skills,
     abilities.check_extras,

@@ -10,12 +10,13 @@ from urllib.parse import parse_qs, urlsplit
 import aiohttp
 
 from madang.config.schema.web_tools import Search
+from madang.core.codec import storable
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.system.charsets import decode_declared
+from madang.system.html import convert_html
 from madang.system.http import read_up_to
-from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import USER_AGENT
-from madang.tools.web.markup import Element, parse_html
 
 _KEY = "tools.web.search"
 _MAX_BYTES = 2 << 20
@@ -141,7 +142,7 @@ class SearchEngines:
         # A redirect would carry the key to another host.
         async with self.http.request(method, url, headers=headers, allow_redirects=False, **sent) as response:
             body, _ = await read_up_to(response.content, _MAX_BYTES)
-            return response.status, decode_page(body, response.charset or "")
+            return response.status, decode_declared(body, response.charset or "")
 
 
 def _given(values: dict[str, str]) -> dict[str, str]:
@@ -149,7 +150,7 @@ def _given(values: dict[str, str]) -> dict[str, str]:
 
 
 def _plain(html: object) -> str:
-    return parse_html(str(html or "")[:4000]).text
+    return " ".join(convert_html(storable(str(html or "")[:4000]), markdown=False).text.split())
 
 
 def _expect_success(name: str, status: int, body: str) -> None:
@@ -160,15 +161,11 @@ def _expect_success(name: str, status: int, body: str) -> None:
 
 
 def _duckduckgo_hits(html: str) -> list[_Hit]:
-    hits = []
-    for result in parse_html(html).descendants():
-        if "result" in result.classes and "result--ad" not in result.classes and (link := _part(result, "result__a")):
-            href = link.attributes.get("href", "")
-            snippet = _part(result, "result__snippet")
-            target = parse_qs(urlsplit(href).query).get("uddg", [href])[0]
-            hits.append(_Hit(link.text, target, snippet.text if snippet else ""))
+    hits: list[_Hit] = []
+    for link in convert_html(html, markdown=True, without=(".result--ad",), unwrapped=("b",)).links:
+        classes = link.attributes.get("class", "").split()
+        if "result__a" in classes:
+            hits.append(_Hit(link.text, parse_qs(urlsplit(link.href).query).get("uddg", [link.href])[0], ""))
+        elif "result__snippet" in classes and hits:
+            hits[-1] = _Hit(hits[-1].title, hits[-1].url, link.text)
     return hits
-
-
-def _part(result: Element, name: str) -> Element | None:
-    return next((one for one in result.descendants() if name in one.classes), None)

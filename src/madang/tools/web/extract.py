@@ -10,7 +10,7 @@ from madang.core.messages import Image
 from madang.core.tools import ToolError
 from madang.extras import how_to_install
 from madang.system.children import child, python_child, python_env
-from madang.tools.files import as_image, image_type
+from madang.tools.files import as_image
 
 _SECONDS = 120
 
@@ -29,10 +29,10 @@ class Extractor:
         self._slots = asyncio.Semaphore(2)
 
     async def html(
-        self, body: bytes, url: str, charset: str, *, markdown: bool, rich: bool, chars: int
+        self, body: bytes, url: str, charset: str, *, markdown: bool, main: bool, chars: int
     ) -> tuple[str, str]:
-        """The title and the text."""
-        job = {"kind": "html", "url": url, "charset": charset, "markdown": markdown, "rich": rich, "chars": chars}
+        """The title and the text. With `main`, menus, sidebars and footers are left out."""
+        job = {"kind": "html", "url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
         return await self._run("page", body, job)
 
     async def pdf(self, body: bytes, chars: int) -> tuple[str, str]:
@@ -43,9 +43,6 @@ class Extractor:
         """The image in a size and format that every provider takes."""
         if image := as_image(body):
             return image
-        require_extra(
-            "PIL", "web", "Scaling a large image" if image_type(body) else "A file other than PNG, JPEG, GIF or WebP"
-        )
         return Image("image/jpeg", (await self._run("image", body, {"kind": "image"}))[1])
 
     async def _run(self, what: str, body: bytes, job: dict[str, object]) -> tuple[str, str]:

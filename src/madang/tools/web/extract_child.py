@@ -7,29 +7,26 @@ import logging
 import resource
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
-from madang.tools.web.charsets import decode_page
-from madang.tools.web.markup import readable
+from madang.system.charsets import decode_declared
+from madang.system.html import convert_html
 
 _CPU_SECONDS = 30
 _MEMORY_BYTES = 2 << 30
 _IMAGE_SIDE = 1568
+_NAVIGATION = (
+    *("nav", "aside", "footer", ".sidebar", "#sidebar", ".navbar", ".breadcrumb"),
+    *(f"[role={role}]" for role in ("navigation", "complementary", "contentinfo", "banner", "search")),
+)
 
 
 def _html(body: bytes, job: dict[str, Any]) -> dict[str, str]:
-    html = decode_page(body, job["charset"])
-    title, text = readable(html, job["url"], markdown=job["markdown"])
-    if job["rich"] and find_spec("trafilatura"):
-        import trafilatura
-
-        form = "markdown" if job["markdown"] else "txt"
-        article = trafilatura.extract(html, url=job["url"], output_format=form, include_links=job["markdown"]) or ""
-        # On a page that is no article, such as a list of links or prices, it keeps next to nothing.
-        if len(article) >= max(500, len(text) // 5):
-            text = article
-    return {"title": title, "text": text[: job["chars"]]}
+    html = decode_declared(body, job["charset"])
+    page = convert_html(html, markdown=job["markdown"], url=job["url"], without=_NAVIGATION if job["main"] else ())
+    if not page.text:  # a page may be all navigation, as a site map is
+        page = convert_html(html, markdown=job["markdown"], url=job["url"])
+    return {"title": page.title, "text": page.text[: job["chars"]]}
 
 
 def _pdf(body: bytes, job: dict[str, Any]) -> dict[str, str]:

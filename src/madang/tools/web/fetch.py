@@ -7,9 +7,9 @@ from madang.config.schema.web_tools import Fetch
 from madang.core.messages import Content, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.system.charsets import decode_declared
 from madang.tools.files import image_type
 from madang.tools.web.addresses import AddressGuard, web_url
-from madang.tools.web.charsets import decode_page
 from madang.tools.web.download import Download, download
 from madang.tools.web.extract import Extractor
 
@@ -25,7 +25,7 @@ async def fetch(
     limit = min(chars or settings.max_chars, settings.max_chars)
     too_large = f"over {settings.max_response_bytes:,} bytes (tools.web.fetch.maxResponseBytes)"
     if page.status >= 400:
-        said = (await _text(page, parser, False, False, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
+        said = (await _text(page, parser, False, True, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
         raise ToolError(f"{page.url.host} answered HTTP {page.status}." + (said and f"\n{mark_outside(said, source)}"))
     is_pdf = page.body[:1024].lstrip().startswith(b"%PDF-")
     if not page.is_whole and (is_pdf or image_type(page.body)):
@@ -53,8 +53,8 @@ def _is_text(page: Download) -> bool:
     return page.media_type.startswith("text/") or b"\0" not in page.body[:4096]
 
 
-async def _text(page: Download, parser: Extractor, markdown: bool, rich: bool, chars: int) -> tuple[str, str]:
+async def _text(page: Download, parser: Extractor, markdown: bool, main: bool, chars: int) -> tuple[str, str]:
     undeclared = page.media_type == "application/octet-stream"
     if page.media_type in ("text/html", "application/xhtml+xml") or (undeclared and _HTML_START.match(page.body)):
-        return await parser.html(page.body, str(page.url), page.charset, markdown=markdown, rich=rich, chars=chars)
-    return "", (await asyncio.to_thread(decode_page, page.body[: 4 * chars + 4], page.charset)).replace("\0", "")
+        return await parser.html(page.body, str(page.url), page.charset, markdown=markdown, main=main, chars=chars)
+    return "", (await asyncio.to_thread(decode_declared, page.body[: 4 * chars + 4], page.charset)).replace("\0", "")

@@ -1,0 +1,107 @@
+"""Text reads right in each encoding that people save it in, and is written back in the same one."""
+
+import codecs
+import json
+import random
+import unicodedata
+
+import pytest
+
+from madang.system.files import UnreadableError, decode_exact, decode_text, encode_like
+
+SAMPLES = [
+    ("이름,한자\n김철수,金哲洙", "cp949"),
+    ("item,price\napple,1000원", "cp949"),
+    ("id,sex\n1,남\n2,여", "cp949"),
+    ("item,price" + "\napple,1000원" * 100, "cp949"),
+    ("Name: 봄", "cp949"),
+    ("Say ĳ as in ice.", "utf-8"),
+    ("José,São Paulo", "cp1252"),
+    ("Größe: “groß” – 5 €", "cp1252"),
+]
+every_sample = pytest.mark.parametrize(("text", "encoding"), SAMPLES, ids=range(len(SAMPLES)))
+
+
+async def call(house, tool, **arguments):
+    await house.say(f"[[tool {tool} {json.dumps(arguments)}]]")
+    return house.model.requests[-1].tool_results[-1]
+
+
+@every_sample
+async def test_a_file_reads_right_in_the_prompt_and_through_the_tool(house, text, encoding):
+    for name in ("SOUL.md", "table.csv"):
+        (house.workspace / name).write_bytes(text.encode(encoding))
+    await house.start()
+    assert await call(house, "read", path="table.csv") == text
+    assert text in house.model.requests[-1].system
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [*SAMPLES[:3], *SAMPLES[-2:], ("김,é", "utf-8-sig"), ("김,é", "utf-16"), ("김,é", "utf-8")]
+)
+async def test_write_and_edit_keep_the_encoding_and_line_ends(house, text, encoding):
+    path = house.workspace / "table.csv"
+    path.write_bytes(f"{text}\n".replace("\n", "\r\n").encode(encoding))
+    await house.start()
+    await call(house, "read", path="table.csv")
+    await call(house, "write", path="table.csv", content=f"{text}\nold,1\n")
+    await call(house, "edit", path="table.csv", oldText="old,1", newText="new,1\nnew,2")
+    assert path.read_bytes() == f"{text}\nnew,1\nnew,2\n".replace("\n", "\r\n").encode(encoding)
+
+
+@pytest.mark.parametrize(("old", "encoding"), [("김철수", "cp949"), ("José", "cp1252")])
+async def test_text_that_the_encoding_cannot_hold_is_saved_as_utf_8_that_excel_opens(house, old, encoding):
+    path = house.workspace / "table.csv"
+    path.write_bytes(f"{old},x\r\n".encode(encoding))
+    await house.start()
+    await call(house, "edit", path="table.csv", oldText="x", newText="🍲")
+    assert path.read_bytes() == f"{old},🍲\r\n".encode("utf-8-sig")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "a", "é", "ǥ", "ġŲ", "🍲", "┌─┬─┐\n└─┴─┘", "\x1b[31m✗\x1b[0m é", "\x1b$B", "¡¿‽«»…", "if (a≠b) {→}"),
+        *("Café für Zoë", "üç elma", "þú ert", "šī ir", "20° ± ½", "£5 ©", "μπαμπάς", "да нет", "שלום", "سلام"),
+        *("<meta charset=cp949>치킨 é", "# coding: cp1252\né", unicodedata.normalize("NFD", "한글")),
+    ],
+)
+def test_utf_8_is_read_and_written_as_utf_8(text):
+    assert decode_exact(text.encode(), "The file") == text
+    assert encode_like(text.encode(), f"{text}é") == f"{text}é".encode()
+
+
+def test_any_utf_8_is_read_as_it_is():
+    blocks = [(1, 0x20), (0x20, 0x7F), (0x80, 0x250), (0x250, 0x800), (0x800, 0xD800), (0xFF00, 0x110000)]
+    blocks += [(0x1100, 0x1200), (0x2000, 0x2800), (0xAC00, 0xD7A4), (0x1F300, 0x1F700)]
+    rng = random.Random(18)
+    for _ in range(3000):
+        used = rng.sample(blocks, rng.randint(1, 3))
+        text = "".join(chr(rng.randrange(*rng.choice(used))) for _ in range(rng.choice((1, 2, 3, 8, 200))))
+        assert decode_exact(text.encode(), "The file") == text
+        assert decode_exact(text.encode("utf-8-sig"), "The file") == text
+
+
+@pytest.mark.parametrize(("end", "encoding"), [("김철수", "cp949"), ("José,São", "cp1252"), ("ĳ", "utf-8")])
+def test_the_last_line_of_a_large_file_counts(end, encoding):
+    assert decode_exact(("a,1\n" * 3_000_000 + end).encode(encoding), "The file")[-20:].endswith(end)
+
+
+@pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")])
+def test_utf_16_whose_bytes_look_like_line_ends_is_read(mark, encoding):
+    text = "上 갊 and ગુજરાતી\n말 上\n"
+    assert decode_text(mark + text.encode(encoding), "The file") == text
+
+
+@pytest.mark.parametrize(
+    ("raw", "cause"),
+    [
+        ("이름\n".encode() + "마당 식구\n".encode("cp949"), "line 2"),
+        ("KEY=1\n".encode("utf-16-le"), "UTF-16 without a BOM"),
+        (b"KEY=1\n" + "OTHER_KEY=2\r\n".encode("utf-16-le"), "UTF-16 without a BOM"),
+        (b"PK\3\4\0\0", "binary data"),
+    ],
+)
+def test_what_is_not_text_in_one_encoding_is_refused(raw, cause):
+    with pytest.raises(UnreadableError, match=cause):
+        decode_text(raw, "The file")
