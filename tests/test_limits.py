@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
 from madang.flows.files import read_plan
@@ -210,7 +209,8 @@ async def test_commands_beyond_a_limit_are_refused(house, monkeypatch):
 
 async def test_events_beyond_the_limit_are_refused(house):
     house.configure(agents={"defaults": {"heartbeat": {"every": "12h"}}})
-    jobs = (await house.start()).shared(jobs_of)
+    await house.start()
+    jobs = house.app.jobs
     for number in range(50):
         await jobs.wake("main", f"Event {number}", now=False)
     with pytest.raises(MadangError, match="50 events already wait"):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from madang.app.features.cron import jobs_of
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
@@ -169,7 +168,7 @@ async def harness_job(house, way):
     schedule = f'schedules:\n  - name: lunch\n    cron: "0 12 * * *"\n    message: {WORDS}'
     save(way, house.workspace, "HARNESS.md", f'---\nowns: ["부엌"]\n{schedule}\n---\nBe brief.\n')
     assert "You own: 부엌." in (await asked(house)).system
-    (job,) = await eventually(house.parts.shared(jobs_of).all, 30)
+    (job,) = await eventually(house.app.jobs.all, 30)
     assert (job.spec.name, job.spec.schedule.expr) == ("lunch", "0 12 * * *")
     return job.spec.payload.message
 

@@ -9,7 +9,6 @@ import pytest
 import trustme
 from aiohttp import web
 
-from madang.app.features.tools import network_of
 from madang.core.identity import Authority
 from madang.extras import how_to_install
 from madang.testing import needs
@@ -52,7 +51,8 @@ async def site(house, sites, resolver):
     site = await sites()
     policy = {"allowedHostnames": [f"open.test:{site.port}"]}
     house.configure(tools={"web": {"fetch": {"readability": False, "ssrfPolicy": policy}}})
-    (await house.start()).shared(network_of).resolver = resolver
+    await house.start()
+    house.app.network.resolver = resolver
     return site
 
 
@@ -122,7 +122,7 @@ async def test_link_local_stays_closed_when_the_private_network_is_open(house, s
         return connect(self, address)
 
     monkeypatch.setattr(socket.socket, "connect", only_to_loopback)
-    house.parts.shared(network_of).resolver = resolve
+    house.app.network.resolver = resolve
     policy = {"ssrfPolicy": {"dangerouslyAllowPrivateNetwork": True}}
     house.configure(tools={"web": {"fetch": policy}}, browser=policy)
     for host in answers:
