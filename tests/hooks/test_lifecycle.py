@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from madang.config.tool_inventory import inventory
 from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
@@ -13,7 +14,6 @@ from madang.ops.doctor import examine
 from madang.testing import eventually, needs
 from madang.testing.backends import TOOL_PREFIX, use_backend
 from madang.testing.clock import FakeClock
-from madang.tools.inventory import OWN_TOOLS
 from madang.triggers.status import lifecycle_status
 from tests.support import ROOT
 
@@ -196,4 +196,5 @@ async def test_the_inventory_names_the_tools_that_a_gateway_has(house):
     parts, names = await house.start(), set()
     parts.extensions.tool_filters.insert(0, lambda _, tools: names.update(it.name for it in tools) or tools)
     await house.say("Hello")
-    assert names | {"message", "handoff_reply", "skill_search"} == set(OWN_TOOLS)  # these need a channel, room or skill
+    declared = {tool.name for tool in inventory().tools.values()}
+    assert names | {"message", "handoff_reply", "skill_search"} == declared  # these need a channel, room or skill

@@ -2,14 +2,12 @@ import io
 import json
 import os
 import re
-import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from madang.core.identity import Authority, Sender
-from madang.system import plugins
 from madang.testing.clock import FakeClock
 from madang.tools.define import tool
 from tests.support.pictures import png
@@ -170,31 +168,3 @@ async def test_a_large_result_is_cut_and_kept_whole_for_its_own_session(house, f
 async def test_a_result_that_cannot_be_kept_says_so(house, flood, call):
     (house.home.path / "results").write_text("in the way")
     assert "could not be kept" in await call("flood")
-
-
-async def test_broken_plugins_are_reported_and_the_others_work(house, call, tmp_path, monkeypatch, request):
-    define = "from madang.tools.define import tool\n@tool({!r})\nasync def tools(ctx):\n    return 'from a plugin'"
-    sources = {
-        "good": define.format("greet"),
-        "raises": "raise RuntimeError('no licence')",
-        "exits": "raise SystemExit(1)",
-        "wrong": "tools = [print]",
-        "clash": define.format("read"),
-        "spaced": define.format("two words"),
-    }
-    (info := tmp_path / "site/kit-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: kit\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[madang.tools]\n" + "".join(f"{n} = kit_{n}:tools\n" for n in sources))
-    for name, source in sources.items():
-        (info.parent / f"kit_{name}.py").write_text(source)
-        request.addfinalizer(lambda name=name: sys.modules.pop(f"kit_{name}", None))
-    monkeypatch.syspath_prepend(info.parent)
-    plugins.installed.cache_clear()
-    request.addfinalizer(plugins.installed.cache_clear)
-    await house.start()
-    assert await call("greet") == "from a plugin"
-    assert await call("read", path=str(house.write("a.txt", "the file"))) == "the file"
-    broken = (await house.explain())["tools"]["brokenPlugins"]
-    assert set(broken) == set(sources) - {"good"}
-    assert "no licence" in broken["raises"]
-    assert len((await house.link.call("GET", "/api/status"))["plugins"]) == 5

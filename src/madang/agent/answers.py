@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from madang.agent.narration import is_narration, sentences_in
+from madang.config.tool_inventory import inventory
 from madang.core.messages import AssistantMessage, Entry, Text, ToolCall, ToolResult, UserMessage, text_of
 
 _DRESS = r"[\s`*_\"'.!]{0,16}"
@@ -12,7 +13,6 @@ _QUIET_WORD = "(?:NO_REPLY|HEARTBEAT_OK|REPLY_SKIP)"
 _QUIET = re.compile(rf"\A{_DRESS}{_QUIET_WORD}{_DRESS}|[`*_\"']{{0,3}}{_QUIET_WORD}{_DRESS}\Z", re.IGNORECASE)
 _FAILED = re.compile(r"[\s*_#]*FAILED[*_]*:")
 _JSON = re.compile(r"(?:```(?:json)?\s*)?(?:\{\s*\"|\[\s*[{\"])")
-_WRITING_TOOLS = ("memory_note", "write", "edit", "apply_patch")
 _WRITING_ACTIONS = ("add", "update", "remove", "send", "react")
 _READING_TOOL = re.compile(r"(?:^|_)(?:read|ls|get|list|search|fetch|history|pdf)(?:_|$)")
 _CONJUNCTION = re.compile(r"\b(?:and|also|plus|et|und|y)\b|그리고|[&和と]|\w[랑과와고] ", re.IGNORECASE)
@@ -79,7 +79,8 @@ def _answers(steps: Sequence[AssistantMessage], closing: str, *, quiet: bool) ->
 
 def only_writes(call: ToolCall) -> bool:
     acts = call.name in ("cron", "message") and call.arguments.get("action", "send") in _WRITING_ACTIONS
-    return acts or call.name in _WRITING_TOOLS
+    effects = inventory().effects(call.name)
+    return acts or bool(effects and effects <= {"writes_files", "writes_memory"})
 
 
 def _is_commentary(text: str, closing: str, *, quiet: bool, is_last: bool) -> bool:

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from madang.agent.steps import was_started
+from madang.config.tool_inventory import inventory
 from madang.core.codec import dumps
 from madang.core.errors import MadangError, StaleClaimError, StorageError
 from madang.core.events import ToolFinished, ToolStarted
@@ -16,12 +17,11 @@ from madang.core.extensions import Extensions
 from madang.core.messages import Text, ToolCall, ToolIntent, ToolResult, text_of
 from madang.core.models import ToolSpec
 from madang.core.runs import Suspend
-from madang.core.tools import Access, Tool, ToolContext, ToolError
+from madang.core.tools import Access, Effect, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 
 log = logging.getLogger(__name__)
-_ALIASES = {"bash": "exec", "automations": "cron", "image": "view_image"}
-_FILE_ACCESS: dict[str, Access] = {"read": "read", "ls": "read", "write": "write", "edit": "write"}
+_FILE_ACCESS: dict[Effect, Access] = {"reads_files": "read", "writes_files": "write"}
 OUTCOME_UNKNOWN = (
     "The gateway restarted while this call was running, so its outcome is unknown and it was not repeated. "
     "Check whether it took effect before you try again."
@@ -60,11 +60,11 @@ class GatedToolbox:
         return self._shown[1]
 
     async def check(self, call: ToolCall) -> None:
-        if call.name in _FILE_ACCESS:
+        for effect in _FILE_ACCESS.keys() & (inventory().effects(call.name) or ()):
             if not (isinstance(path := call.arguments.get("path"), str) and path):
                 raise ToolError("The call names no path, so it cannot be judged.")
-            await asyncio.to_thread(self._resolve, path, _FILE_ACCESS[call.name])
-        await self._pass_gates(replace(self._context(call), foreign=True), call)
+            await asyncio.to_thread(self._resolve, path, _FILE_ACCESS[effect])
+        await self._pass_gates(replace(self._context(call), external=True), call)
 
     async def _pass_gates(self, context: ToolContext, call: ToolCall) -> None:
         for gate in self._extensions.tool_gates:
@@ -88,7 +88,8 @@ class GatedToolbox:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         transcript = self._turn.transcript
-        tool = self._tools.get(call.name) or self._tools.get(_ALIASES.get(call.name, ""))
+        by_alias = (tool for tool in self._tools.values() if call.name in tool.aliases)
+        tool = self._tools.get(call.name) or next(by_alias, None)
         started = was_started(transcript.of_run, call)
         if started and not (tool and tool.repeatable):
             return ToolResult.failure(call, OUTCOME_UNKNOWN)

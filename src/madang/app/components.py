@@ -18,14 +18,12 @@ from madang.channels.outbound.targets import owner_destinations
 from madang.channels.service import Channels
 from madang.config.snapshot import Config
 from madang.core.identity import Destination
-from madang.core.runs import Run
-from madang.core.tools import Tool
 from madang.delegation.directory import DirectoryTools
 from madang.delegation.external_rooms import RoomHandler
 from madang.delegation.handoffs import Handoffs
-from madang.delegation.service import DelegationService, RoomRun
+from madang.delegation.service import DelegationService
 from madang.delegation.subagents import Subagents
-from madang.flows.chat import FlowChat, flow_tool
+from madang.flows.chat import FlowChat
 from madang.flows.completion import FlowCompletion
 from madang.hooks.notifier import HookNotifier
 from madang.hooks.runner import HookRunner
@@ -40,9 +38,12 @@ from madang.permissions.loops import LoopGuard
 from madang.permissions.masking import SecretMasking
 from madang.permissions.paths import offered_folders
 from madang.permissions.resolver import RightsResolver
+from madang.permissions.shell.elevation import ElevatedCommand
 from madang.personas.checks import refused_schedules
 from madang.personas.loader import Personas
 from madang.personas.schedules import HarnessSchedules
+from madang.runtime.command_plugins import CommandRegistry
+from madang.runtime.commands import BasicCommands
 from madang.runtime.maintenance.database import database_watch
 from madang.runtime.maintenance.retention import Retention
 from madang.runtime.services import Services
@@ -57,7 +58,6 @@ from madang.store.commands import RunningCommands
 from madang.store.delegations import Delegations
 from madang.store.history import History
 from madang.store.offers import Offers
-from madang.system.spellings import spellings
 from madang.tools.memory import MemoryTools
 from madang.tools.registry import ToolRegistry
 from madang.tools.results import LargeResults
@@ -82,7 +82,7 @@ from madang.triggers.cron.repository import JobRepository
 from madang.triggers.cron.results import JobResultHandler
 from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.scheduler import Scheduler
-from madang.triggers.cron.tool import cron_tool
+from madang.triggers.cron.tool import CronTool
 from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.mailwatch.service import MailService
 from madang.triggers.outside_runs import OutsideRuns
@@ -107,6 +107,7 @@ class Components:
         self._build_context(services)
         self._build_delegation(services)
         self._build_tools(services)
+        self._build_commands(services)
         self._build_upkeep(services)
 
     async def owner_chats(self, agent: str) -> Sequence[Destination]:
@@ -231,7 +232,6 @@ class Components:
         self.delegations = DelegationService(stored, sessions, services.runtime, services.clock)
         self.subagents = Subagents(config, self.delegations, self.personas, services.models)
         self.handoffs = Handoffs(config, self.delegations, self.personas, sessions)
-        self.directory = DirectoryTools(config, self.delegations, self.personas, sessions)
         self.rooms = RoomHandler(config, self.delegations)
 
     def _build_tools(self, services: Services) -> None:
@@ -248,32 +248,34 @@ class Components:
         extractor = Extractor()
         self.web_tools = WebTools(config, services.http, self.network, extractor)
         self.browser = BrowserTool(config, services.clock, self.network, self.large_results, extractor)
-        toolsets = (self.web_tools, self.browser, StatusTool(config, services.clock, services.extensions))
-        self.tools = ToolRegistry(config, services.clock, services.store.records, services.extensions.mask, toolsets)
-        cron = cron_tool(self.jobs)
-        flow = flow_tool(self.flows)
-
-        async def of_jobs_and_delegation(run: Run) -> Sequence[Tool]:
-            return [
-                cron,
-                *([flow] if spellings(run.agent.workspace / "flows") else []),
-                self.handoffs.tool_for(run),
-                *self.subagents.tools,
-                *self.directory.tools,
-                *([self.rooms.tool] if run.input.is_for(RoomRun) else []),
-            ]
-
-        async def of_shell(_: Run) -> Sequence[Tool]:
-            return self.shell_tools.tools
-
-        self.tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]] = [
-            self.channels.tools,
-            of_jobs_and_delegation,
-            self.memory_tools.offered,
-            of_shell,
-            self.skills.tools,
-            self.tools.tools,
+        toolsets = [  # one for each class in the `madang.tools` entry points
+            self.browser,
+            CronTool(self.jobs),
+            DirectoryTools(config, self.delegations, self.personas, services.store.sessions),
+            self.flows,
+            self.handoffs,
+            self.memory_tools,
+            self.channels.message_tool,
+            self.rooms,
+            self.shell_tools,
+            self.skills,
+            StatusTool(config, services.clock, services.extensions),
+            self.subagents,
+            self.web_tools,
         ]
+        self.tools = ToolRegistry(config, services.clock, services.store.records, services.extensions.mask, toolsets)
+
+    def _build_commands(self, services: Services) -> None:
+        objects = [  # one for each class in the `madang.commands` entry points
+            BasicCommands(services),
+            self.context,
+            self.flows,
+            self.approvals,
+            ElevatedCommand(services.config, services.store.sessions),
+            self.skill_commands,
+            self.spending,
+        ]
+        self.commands = CommandRegistry(objects)
 
     def _build_upkeep(self, services: Services) -> None:
         self.database_watch = database_watch(services, self.owner_chats)
@@ -284,6 +286,9 @@ class Components:
         async def cooldowns() -> object:
             return services.models.cooldowns.report()
 
+        async def broken_plugins() -> list[str]:
+            return [*self.tools.problems.values(), *self.commands.problems.values()]
+
         # Each gives the JSON for its key of `madang status`.
         self.health: dict[str, Callable[[], Awaitable[Any]]] = {
             "backends": self.programs.health,
@@ -293,6 +298,6 @@ class Components:
             "harnesses": partial(refused_schedules, services.store.records),
             "local": self.local_engine.health,
             "cooldowns": cooldowns,
-            "plugins": self.tools.broken_plugins,
+            "plugins": broken_plugins,
             "mcp": self.tools.mcp_health,
         }

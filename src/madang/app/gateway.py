@@ -1,5 +1,6 @@
 """Starts a Madang process, and stops it in the reverse order."""
 
+import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Mapping
@@ -15,6 +16,7 @@ from madang.app.turn import arrange_turn
 from madang.config.live import LiveConfig
 from madang.config.running.pidfile import GatewayInfo, announced, holding_state
 from madang.config.snapshot import Config
+from madang.config.tool_inventory import inventory
 from madang.core.clock import Clock, SystemClock
 from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
@@ -52,6 +54,7 @@ async def open_gateway(
             deployment = ClusterDeployment(role, url, store, clock, options)
         services = await stack.enter_async_context(open_services(live, store, clock, deployment))
 
+        await asyncio.to_thread(inventory)  # imports third parties' code
         app = Components(services, role, url)
         arrange_turn(app)
         await stack.enter_async_context(resources(app))

@@ -5,12 +5,11 @@
 
 from functools import partial
 
-from madang.agent.context.budget import CompactHandler, CompactRun, compact_command
+from madang.agent.context.budget import CompactHandler, CompactRun
 from madang.agent.dreaming import DreamHandler, DreamRun
 from madang.agent.native import NativeBackend
 from madang.app.components import Components
 from madang.backends.descriptors import acp_roots
-from madang.core.commands import ChatCommand
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
 from madang.flows import FLOW, STEP
@@ -21,8 +20,7 @@ from madang.flows.wait_step import WaitHandler
 from madang.handlers.command import CommandHandler, CommandRun
 from madang.handlers.note import NoteHandler, NoteRun
 from madang.handlers.script import ScriptHandler, ScriptRun
-from madang.permissions.shell.elevation import elevated_command
-from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun, BasicCommands
+from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun
 from madang.skills.commands import SkillToolHandler, SkillToolRun
 from madang.store.channel_log import ChannelLog
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
@@ -49,19 +47,7 @@ def arrange_turn(app: Components) -> None:
 
 def _receive(turn: Extensions, app: Components) -> None:
     """1. A chat command is answered at once. Any other message is queued."""
-    services = app.services
-    elevate = partial(elevated_command, services.config, services.store.sessions)
-    turn.commands += [
-        *BasicCommands(services).commands,
-        ChatCommand("compact", "Summarise the older conversation; text after it is the focus", compact_command),
-        ChatCommand("context", "Show what fills the window: list, detail or map", app.context.show, owner_only=True),
-        ChatCommand("flow", "List the flows, or start one: NAME input=value", app.flows.flow_command, ("flows",), True),
-        ChatCommand("tasks", "List background work, or: cancel ID", app.flows.tasks_command, owner_only=True),
-        ChatCommand("approve", "Answer an approval: ID, then once, always or deny", app.approvals.command, (), True),
-        ChatCommand("elevated", "Let commands leave the sandbox: off, on, ask or full", elevate, ("elev",)),
-        ChatCommand("skill", "List the skills, or use one by name", app.skill_commands.skill, ("skills",)),
-        ChatCommand("usage", "Show spending by agent, model, trigger and day", app.spending.usage, owner_only=True),
-    ]
+    turn.commands += app.commands.commands
     turn.skill_commands = app.skill_commands.source
     turn.intake_listener = app.hook_notifier
     turn.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
@@ -79,7 +65,7 @@ def _prepare(turn: Extensions, app: Components) -> None:
         app.notes.sections,
     ]
     turn.env_sources = [app.variables, app.skills.variables]  # a later value replaces an earlier one
-    turn.tool_sources = app.tool_sources
+    turn.tool_sources = [app.tools.tools]
     turn.turn_starts = [
         *([app.traces.begin] if app.traces else []),
         app.secrets.learn_from_turn,  # before any step that records or sends text

@@ -1,7 +1,6 @@
 """The chat services as the rest of the gateway sees them."""
 
 import asyncio
-from collections.abc import Sequence
 from pathlib import Path
 
 from aiohttp import web
@@ -12,11 +11,10 @@ from madang.channels.inbound.context import ChatContext
 from madang.channels.inbound.media import session_folder
 from madang.channels.outbound.drafts import StreamedDrafts
 from madang.channels.outbound.sender import ChatSender
-from madang.channels.outbound.tool import message_tool
+from madang.channels.outbound.tool import MessageTool
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.runs import Run
-from madang.core.tools import Tool
 from madang.runtime.services import Services
 from madang.spending.meter import SpendingMeter
 
@@ -30,7 +28,7 @@ class Channels:
         self._drafts = StreamedDrafts(services, self._manager)
         self._sender = ChatSender(services, self._manager, self._drafts)
         context = ChatContext(services, self._manager)
-        self._tool = message_tool(services, self._manager, context)
+        self.message_tool = MessageTool(services, self._manager, context)
         self._named = asyncio.Event()
         self.preamble = context.preamble
         self.close = self._manager.close
@@ -42,9 +40,6 @@ class Channels:
         for name in config.channels.keys() - {"defaults"}:
             self._services.extensions.senders[name] = self._sender
             self._named.set()
-
-    async def tools(self, run: Run) -> Sequence[Tool]:
-        return [self._tool] if self._named.is_set() else []
 
     def path_roots(self, run: Run, access: str) -> list[Path]:
         """A run may read the files that were sent to its session."""

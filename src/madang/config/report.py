@@ -1,5 +1,6 @@
 """What is wrong with a config, and on which line of which file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class ConfigReport:
     warnings: list[str] = field(default_factory=list)
     includes: dict[KeyPath, Path] = field(default_factory=dict)  # the last file included at each key
     moved: list[tuple[KeyPath, KeyPath]] = field(default_factory=list)  # (as read, as written), for older shapes
+    slow_checks: list[Callable[[], None]] = field(default_factory=list)  # they only warn, so they wait for a reader
 
     def written(self, path: KeyPath) -> KeyPath:
         """The path as the file spells it."""
@@ -54,6 +56,11 @@ class ConfigReport:
     def warn(self, path: KeyPath, problem: str) -> None:
         self.warnings.append(self.describe(path, problem))
 
+    def all_warnings(self) -> list[str]:
+        while self.slow_checks:
+            self.slow_checks.pop()()
+        return self.warnings
+
     def raise_errors(self) -> None:
         if self.errors:
-            raise ConfigError(*dict.fromkeys(self.errors), warnings=tuple(self.warnings))
+            raise ConfigError(*dict.fromkeys(self.errors), warnings=tuple(self.all_warnings()))

@@ -66,7 +66,7 @@ class Config(RootSettings):
 
     @property
     def warnings(self) -> list[str]:
-        return self._loaded.report.warnings
+        return self._loaded.report.all_warnings()
 
     @property
     def secrets(self) -> frozenset[str]:

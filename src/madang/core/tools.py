@@ -43,7 +43,7 @@ class ToolContext:
     resolve: Callable[[str, Access], Path]
     env: Mapping[str, str] = field(default_factory=dict)  # the whole environment for this run's child processes
     history: tuple[Entry, ...] = ()
-    foreign: bool = False  # a backend will run this call itself, outside our sandbox
+    external: bool = False  # a backend will run this call itself, outside our sandbox
     turn: Turn | None = None  # set inside a run: for `record`, `emit`, and calling other tools
     mask: Mask = field(default_factory=Mask)  # the secrets that results hide
 

@@ -1,7 +1,8 @@
 """The gateway's side of a room that runs another program: handoffs go in by paste, and tool calls come back."""
 
 import uuid
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from madang.config.live import LiveConfig
@@ -10,8 +11,8 @@ from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolResult
-from madang.core.runs import Input, Outcome, Suspend
-from madang.core.tools import Tool, ToolContext
+from madang.core.runs import Input, Outcome, Run, Suspend
+from madang.core.tools import Tool, ToolContext, Toolset
 from madang.core.turn import Turn
 from madang.delegation.service import DelegationService, RoomRun
 from madang.personas.tmux.pasting import NotReadyError, Paster
@@ -51,18 +52,20 @@ async def store_reply(store: Delegations, id: str, text: str, agent: str | None 
     return found
 
 
-class RoomHandler:
+class RoomHandler(Toolset):
     """Exchanges handoffs and tool calls with programs that run in tmux."""
 
     def __init__(self, config: LiveConfig, delegations: DelegationService) -> None:
         self._config = config
         self._delegations = delegations
 
-    @cached_property
-    def tool(self) -> Tool:
-        return tool("handoff_reply")(self._reply)
+    async def offered(self, run: Run) -> Sequence[Tool]:
+        return self.tools if run.input.is_for(RoomRun) else ()
 
-    async def _reply(self, ctx: ToolContext, id: Annotated[str, "From the handoff's first line"], message: str) -> str:
+    @tool(effects=["sends_messages"])
+    async def handoff_reply(
+        self, ctx: ToolContext, id: Annotated[str, "From the handoff's first line"], message: str
+    ) -> str:
         """Answer a handoff from another agent. Only this reaches it."""
         found = await store_reply(self._delegations.store, id, message, ctx.run.agent.id)
         await self._delegations.intake.nudge(found.target)

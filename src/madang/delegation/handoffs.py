@@ -1,7 +1,7 @@
 """`sessions_send`: a brief from one agent to another, tracked until it is answered."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Annotated, Literal
 
 from madang.config.live import LiveConfig
@@ -11,7 +11,7 @@ from madang.core.events import Notice
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input, Run, RunOptions
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.core.turn import Turn
 from madang.delegation.service import (
     DelegationService,
@@ -38,7 +38,7 @@ _MOST_OPEN = 20
 _SHOWN_CHARS = 2000
 
 
-class Handoffs:
+class Handoffs(Toolset):
     """The `sessions_send` tool."""
 
     def __init__(
@@ -49,19 +49,17 @@ class Handoffs:
         self._personas = personas
         self._sessions = sessions
 
-    @cached_property
-    def _tool(self) -> Tool:
-        return tool("sessions_send", repeatable=True, deferred=True)(self._send)
-
-    def tool_for(self, run: Run) -> Tool:
+    async def offered(self, run: Run) -> Sequence[Tool]:
         """Listed in the request only for an agent that has someone to hand over to."""
         others = may_message(self._config.current, run.agent.id, self._personas.of(run.agent.id).harness)
         if not others:
-            return self._tool
-        spec = replace(self._tool.spec, description=f"{self._tool.spec.description} Agents: {', '.join(others)}.")
-        return replace(self._tool, spec=spec, deferred=False)
+            return self.tools
+        (send,) = self.tools
+        spec = replace(send.spec, description=f"{send.spec.description} Agents: {', '.join(others)}.")
+        return [replace(send, spec=spec, deferred=False)]
 
-    async def _send(
+    @tool(group="sessions", effects=["sends_messages"], repeatable=True, deferred=True)
+    async def sessions_send(
         self,
         ctx: ToolContext,
         message: Annotated[str, "The brief. It is all they see of this conversation"],

@@ -10,6 +10,7 @@ from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
 from madang.config.schema.household import SubagentModel
 from madang.config.snapshot import Config
+from madang.config.tool_inventory import inventory
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Route, SessionKey, ToolLimit
@@ -37,13 +38,6 @@ from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
 from madang.tools.define import tool
 
-_WITHHELD = ToolLimit(
-    "a sub-agent has no session, message or scheduling tools",
-    deny=(
-        *("sessions_send", "sessions_list", "sessions_history", "sessions_search", "session_status", "agents_list"),
-        *("group:messaging", "group:automation"),
-    ),
-)
 _DEEPEST = ToolLimit("it is as deep as subagents.maxSpawnDepth allows", deny=("group:sessions",))
 _DIRECTIVE = (
     "You are a sub-agent, started for one task. Nobody can answer questions. "
@@ -165,7 +159,7 @@ class Subagents(Toolset):
         parent = ctx.run.agent.id
 
         def limits() -> Iterator[ToolLimit | None]:
-            yield from (*authority.limits, _WITHHELD, definition.limit, self._personas.of(parent).definition.limit)
+            yield from (*authority.limits, _withheld(), definition.limit, self._personas.of(parent).definition.limit)
             if any(depth >= config.settings(each).subagents.max_spawn_depth for each in authority.via[-depth:]):
                 yield _DEEPEST
             for key, tools in scopes(config, parent):
@@ -263,3 +257,10 @@ def _before_this_step(messages: Sequence[Message]) -> tuple[Message, ...]:
     """Without the spawning call, closed by a reply so that the parent's request does not read as the child's."""
     last = max(index for index, message in enumerate(messages) if isinstance(message, AssistantMessage))
     return (*messages[:last], AssistantMessage((Text("I am passing a part of this to a sub-agent."),)))
+
+
+def _withheld() -> ToolLimit:
+    tools = inventory().tools.values()
+    of_sessions = [one.name for one in tools if one.group == "sessions" and "starts_agents" not in (one.effects or ())]
+    denied = (*of_sessions, "group:agents", "group:messaging", "group:automation")
+    return ToolLimit("a sub-agent has no session, message or scheduling tools", deny=denied)

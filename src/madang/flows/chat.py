@@ -2,20 +2,22 @@
 
 import asyncio
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from madang.config.live import LiveConfig
 from madang.core.codec import dumps
+from madang.core.commands import command
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, Agent
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.runs import Input, Intake, Run
+from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.flows.files import describe_flows, find_flow, read_plan
 from madang.flows.starting import FlowRuns, flow_input
 from madang.store import Store
 from madang.store.inbox import run_id_for
+from madang.system.spellings import spellings
 from madang.tasks import TaskLedger
 from madang.tools.define import tool
 from madang.triggers.delivery.destinations import Recipient, chat_of
@@ -28,7 +30,7 @@ def named_values(words: Iterable[str]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
-class FlowChat:
+class FlowChat(Toolset):
     """The `flow` tool and the commands `/flow` and `/tasks`."""
 
     def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
@@ -37,7 +39,9 @@ class FlowChat:
         self._ledger = TaskLedger(store)
         self._runs = FlowRuns(store)
 
+    @command("flow", aliases=["flows"])
     async def flow_command(self, input: Input, rest: str) -> str:
+        """List the flows, or start one: NAME input=value."""
         agent = self._config.current.agent(input.session.agent)
         try:
             words = shlex.split(rest)
@@ -47,7 +51,9 @@ class FlowChat:
             return await _listing(agent)
         return await self._start(input, words[0], named_values(words[1:]), input.source_id, by_hand=True)
 
-    async def tasks_command(self, input: Input, rest: str) -> str:
+    @command()
+    async def tasks(self, input: Input, rest: str) -> str:
+        """List background work, or: cancel ID."""
         if input.authority.audience != OWNER_AUDIENCE:
             raise MadangError("Tasks can hold private results. Ask in your direct chat, or use `madang tasks`.")
         match rest.split():
@@ -61,14 +67,25 @@ class FlowChat:
                 )
         raise MadangError("Write /tasks, or /tasks cancel ID.")
 
-    async def use(self, ctx: ToolContext, action: str, name: str, inputs: dict[str, str]) -> str:
+    async def offered(self, run: Run) -> Sequence[Tool]:
+        return self.tools if spellings(run.agent.workspace / "flows") else ()
+
+    @tool(group="automation", effects=["starts_agents", "runs_commands"], repeatable=True, deferred=True)
+    async def flow(
+        self,
+        ctx: ToolContext,
+        action: Literal["list", "run", "status", "cancel"],
+        name: Annotated[str, "the flow's name to run, or the id of one that was started"] = "",
+        inputs: dict[str, str] | None = None,
+    ) -> str:
+        """List, start, check or cancel the workspace's flows: saved multi-step workflows that run in the background."""
         run = ctx.run
         if action == "list":
             return await _listing(run.agent)
         if run.authority.origin == "outside":
             raise ToolError("A run that mail or a webhook started cannot use flows.")
         if action == "run":
-            return await self._start(run.input, name, inputs, f"{run.id}:{ctx.call_id}", by_hand=False)
+            return await self._start(run.input, name, inputs or {}, f"{run.id}:{ctx.call_id}", by_hand=False)
         flow = (await self._ledger.find(name)).input
         same_readers = run.authority.audience in (OWNER_AUDIENCE, flow.authority.audience)
         if flow.session.agent != run.agent.id or not same_readers:
@@ -115,17 +132,3 @@ async def _listing(agent: Agent) -> str:
         for it in await asyncio.to_thread(describe_flows, agent)
     ]
     return "\n".join(lines) or f"There are no flows in {agent.workspace / 'flows'}."
-
-
-def flow_tool(chat: FlowChat) -> Tool:
-    @tool(repeatable=True, deferred=True)
-    async def flow(
-        ctx: ToolContext,
-        action: Literal["list", "run", "status", "cancel"],
-        name: Annotated[str, "the flow's name to run, or the id of one that was started"] = "",
-        inputs: dict[str, str] | None = None,
-    ) -> str:
-        """List, start, check or cancel the workspace's flows: saved multi-step workflows that run in the background."""
-        return await chat.use(ctx, action, name, inputs or {})
-
-    return flow

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 
+from madang.config.tool_inventory import inventory
 from madang.core.identity import SessionKey
 from madang.core.messages import Entry, ToolResult, UserMessage, text_of
 from madang.core.outside import is_marked
 from madang.memory.notes import OUTSIDE
 from madang.store.history import History
 
-_OUTSIDE_TOOLS = ("web_", "browser", "mcp_", "webfetch", "websearch")
+_BACKEND_TOOLS = ("web_", "browser", "mcp_", "webfetch", "websearch")  # another program's own, which declare nothing
 _ENTRIES_OF_A_RUN = 500
 
 
@@ -26,9 +27,13 @@ def _from_outside(entry: Entry) -> bool:
         return _marked(entry.preamble) or _marked(text_of(entry.content))
     if not isinstance(entry, ToolResult):
         return False
-    # A backend's own tools bear no mark. `server__tool` is how MCP tools are named.
-    named = entry.name.lower().startswith(_OUTSIDE_TOOLS) or "__" in entry.name
-    return (named and not entry.is_error) or _marked(text_of(entry.content))
+    return (_brings_outside_text(entry.name) and not entry.is_error) or _marked(text_of(entry.content))
+
+
+def _brings_outside_text(name: str) -> bool:
+    if tool := inventory().tools.get(name.lower()):
+        return tool.effects is None or "brings_outside_text" in tool.effects
+    return name.lower().startswith(_BACKEND_TOOLS) or "__" in name  # `server__tool` is how MCP tools are named
 
 
 def _marked(text: str) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import dumps
+from madang.core.commands import command
 from madang.core.delivery import Button, Outgoing
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
@@ -145,8 +146,9 @@ class Approvals:
         await self._intake.nudge(approval.session)
         return approval
 
-    async def command(self, input: Input, text: str) -> str | Outgoing:
-        """`/approve`, which the runtime lets only owners use."""
+    @command()
+    async def approve(self, input: Input, text: str) -> str | Outgoing:
+        """Answer an approval: ID, then once, always or deny."""
         words = text.lower().split()
         decisions = [DECISIONS[word] for word in words if word in DECISIONS]
         ids = [word for word in words if word not in DECISIONS]

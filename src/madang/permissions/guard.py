@@ -8,6 +8,7 @@ from weakref import WeakSet
 from cachetools import LRUCache
 
 from madang.config.live import LiveConfig
+from madang.config.tool_inventory import inventory
 from madang.core.codec import Json, dumps
 from madang.core.messages import ToolCall
 from madang.core.models import ModelInfo, ModelRequest
@@ -94,7 +95,7 @@ class PermissionGuard:
             return
         if access == "read" and any(path.is_relative_to(root.resolve()) for root in self._offered(run)):
             return
-        needed = ("read",) if access == "read" else ("write", "edit", "apply_patch")
+        needed = ["read"] if access == "read" else inventory().own_tools("writes_files")
         if all(reasons := [rights.ungranted(tool) for tool in needed]):
             raise ToolError(f"Refused, as {path} is not in a skill's folder. {reasons[0]}")
         if rights.sandbox and rights.sandbox.workspace_access not in (("ro", "rw") if access == "read" else ("rw",)):

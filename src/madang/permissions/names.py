@@ -1,12 +1,10 @@
 """Matching tool names against lists, and the lists that Madang brings."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
-from functools import lru_cache
 
-from madang.core.tool_groups import ALIASES, BUILT_IN, GROUPS, PLUGINS
-from madang.core.tool_groups import TOOL_SEARCH as TOOL_SEARCH
+from madang.config.tool_inventory import inventory
 
+TOOL_SEARCH = "tool_search"
 PROFILES = {
     "minimal": ("session_status",),
     "messaging": ("message", "group:sessions", "group:agents"),
@@ -16,36 +14,30 @@ PROFILES = {
     ),
 }
 
-# These lists name what is given, so a tool that is installed later reaches no stranger by accident.
+# These lists name each tool and no group, so a tool that is added later reaches no stranger by accident.
 # `read` and `view_image` reach only the skill folders and the conversation's own files until `read` is granted.
-OUTSIDE_TOOLS = ("session_status", "read", "group:skills")
+OUTSIDE_TOOLS = ("session_status", "read", "skill_search")
 GUEST_TOOLS = (
     *OUTSIDE_TOOLS,
-    *("view_image", "group:web", "group:memory", "sessions_search"),
-    *("agents_list", "sessions_send", "sessions_spawn", "sessions_yield", "subagents"),
+    *("view_image", "web_search", "web_fetch"),
+    *("memory_search", "memory_get", "memory_note", "sessions_search"),
+    *("agents_list", "sessions_send", "sessions_spawn", "subagents"),
+)
+# The `tools` of a definition written for Claude Code could not have named these, so it does not take them away.
+PERSONA_TOOLS = (
+    *("group:memory", "group:skills", "group:agents", "session_status", "message", "cron"),
+    *("sessions_send", "sessions_list", "sessions_history", "sessions_search", "handoff_reply"),
 )
 
 
 def canonical(name: str) -> str:
-    name = name.strip().lower()
-    return ALIASES.get(name, name)
+    return inventory().canonical(name)
 
 
-def listed(name: str, patterns: Iterable[str]) -> bool:
-    return any(_matches(name, pattern) for pattern in patterns)
+def listed(name: str, patterns: Iterable[str], *, granting: bool = False) -> bool:
+    return any(inventory().matches(name, pattern, granting) for pattern in patterns)
 
 
-def allowed_by(name: str, patterns: tuple[str, ...]) -> bool:
+def allowed_by(name: str, patterns: tuple[str, ...], *, granting: bool = False) -> bool:
     """As `listed`, except that whoever may `write` may also `apply_patch`."""
-    return listed(name, patterns) or (canonical(name) == "apply_patch" and listed("write", patterns))
-
-
-@lru_cache(maxsize=8192)
-def _matches(name: str, pattern: str) -> bool:
-    name = canonical(name)
-    pattern = canonical(pattern)
-    if pattern == PLUGINS:
-        return not _matches(name, "group:openclaw")
-    if pattern in BUILT_IN and "__" in name:
-        return False  # an MCP server that is called `memory` does not join group:memory
-    return listed(name, GROUPS[pattern]) if pattern in GROUPS else fnmatchcase(name, pattern)
+    return listed(name, patterns, granting=granting) or (canonical(name) == "apply_patch" and listed("write", patterns))

@@ -7,12 +7,12 @@ from madang.config.remembered import per_config
 from madang.config.schema.tools import Sandbox, ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
-from madang.core.tool_groups import TOOL_SEARCH
 from madang.permissions.closed import closed_limits, closed_part
 from madang.permissions.names import (
     GUEST_TOOLS,
     OUTSIDE_TOOLS,
     PROFILES,
+    TOOL_SEARCH,
     allowed_by,
     canonical,
     listed,
@@ -32,14 +32,15 @@ class Layer:
     deny: tuple[str, ...]
     not_allowed: str
     denied: str
+    granting: bool = False  # it binds a guest or an outside run, so a plugin cannot get in by joining a built-in group
 
     def refusal(self, tool: str) -> str | None:
         if listed(tool, self.deny):
             return self.denied.replace("<tool>", tool)
         # Searching finds only tools that may be called, so it needs no place on a list.
-        if self.allow is not None and not allowed_by(tool, self.allow) and canonical(tool) != TOOL_SEARCH:
-            return self.not_allowed.replace("<tool>", tool)
-        return None
+        if self.allow is None or allowed_by(tool, self.allow, granting=self.granting) or canonical(tool) == TOOL_SEARCH:
+            return None
+        return self.not_allowed.replace("<tool>", tool)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +103,10 @@ def _rights_of(config: Config, session: SessionKey, authority: Authority, model:
             given = tuple(named)
             how = _how_to_grant(authority)
             defaults = OUTSIDE_TOOLS if authority.origin == "outside" else GUEST_TOOLS
-            grants.append(Layer("", given, (), how, ""))
-            layers.append(Layer("defaults for those who are not owners", (*defaults, *given), (), how, ""))
+            grants.append(Layer("", given, (), how, "", granting=True))
+            layers.append(
+                Layer("defaults for those who are not owners", (*defaults, *given), (), how, "", granting=True)
+            )
     standing = "outside" if authority.origin == "outside" else "owner" if authority.owner else "guest"
     limiting = dict.fromkeys(layer for layer in layers if layer.allow is not None or layer.deny)
     return Rights(

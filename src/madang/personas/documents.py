@@ -11,6 +11,7 @@ from madang.config.openclaw.vocabulary import suggestion
 from madang.core.codec import Json
 from madang.core.identity import ToolLimit
 from madang.formats.front_matter import as_flag, as_list, as_text, parse_document
+from madang.permissions.names import PERSONA_TOOLS
 
 _SEARCH = ("ls", "read")
 _EDIT = ("edit",)
@@ -31,11 +32,6 @@ _CLAUDE_TOOLS = {
     "task": _SPAWN,
     "agent": _SPAWN,
 }
-# A list written for Claude Code could not have named these, so it does not take them away.
-_ALWAYS = (
-    *("group:memory", "group:skills", "group:agents", "session_status", "message", "cron"),
-    *("sessions_send", "sessions_list", "sessions_history", "sessions_search", "handoff_reply"),
-)
 _HARNESS_KEYS = ("name", "description", "tone", "owns", "doesNot", "redirect", "handoff", "boundaries", "schedules")
 _SPELLINGS = {"handoffs": "handoff", "handoffto": "handoff", "handover": "handoff", "schedule": "schedules"}
 _NO_SCHEDULES = "Write `schedules` as a list where each needs a `message`, and one of `cron`, `every` and `at`."
@@ -114,7 +110,8 @@ def parse_definition(text: str) -> Definition:
         problems.append("It has no tools until then, as what was not read may limit them.")
     elif allowed or denied or fields.get("tools") == []:
         listed = bool(allowed) or fields.get("tools") == []
-        allow = (*_ALWAYS, *(ours for name in allowed if "(" not in name for ours in _ours(name))) if listed else None
+        named = (ours for name in allowed if "(" not in name for ours in _ours(name))
+        allow = (*PERSONA_TOOLS, *named) if listed else None
         deny = tuple(ours for name in denied for ours in _ours(name.partition("(")[0]))
         limit = ToolLimit("the agent's definition leaves it out", allow, deny)
     model = as_text(fields.get("model"))

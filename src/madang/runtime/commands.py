@@ -5,7 +5,7 @@ from typing import get_args
 
 from madang.agent.failover import model_chain
 from madang.core.codec import Json
-from madang.core.commands import ChatCommand
+from madang.core.commands import command
 from madang.core.errors import MadangError
 from madang.core.messages import Content, Image, Text
 from madang.core.models import ThinkingLevel
@@ -39,18 +39,10 @@ class BasicCommands:
         self._services = services
         self._store = services.store
         self._runtime = services.runtime
-        self.commands = [
-            ChatCommand("new", "Start a new conversation; text after it is the first message", self.new, ("reset",)),
-            ChatCommand("stop", "Stop the current turn and cancel waiting messages", self.stop),
-            ChatCommand("status", "Show the agent, session, model and queue", self.status),
-            ChatCommand("model", "Show or set this session's model", self.model),
-            ChatCommand("think", "Show or set how hard the model thinks", self.think, ("t", "thinking")),
-            ChatCommand("queue", "Show or set what a message does while the agent is busy", self.queue),
-            ChatCommand("whoami", "Show who the gateway takes you for", self.whoami, ("id",)),
-            ChatCommand("help", "List the commands", self.help, ("commands",)),
-        ]
 
+    @command(aliases=["reset"], owner_only=False)
     async def new(self, input: Input, rest: str) -> Input:
+        """Start a new conversation; text after it is the first message."""
         if await self._store.runs.recent(session=input.session, state="waiting", limit=1):
             await self._runtime.stop(input.session)
         images = tuple(part for part in input.content if isinstance(part, Image))
@@ -60,13 +52,17 @@ class BasicCommands:
             return replace(input, content=content, options=options)
         return replace(input, options=options).with_payload(AcknowledgeRun())
 
+    @command(owner_only=False)
     async def stop(self, input: Input, rest: str) -> str:
+        """Stop the current turn and cancel waiting messages."""
         stopped = await self._runtime.stop_all(input.session)
         if stopped.waiting:
             return f"Stopped, and cancelled {stopped.waiting} waiting message(s)."
         return "Stopped." if stopped.running else "Nothing is running."
 
+    @command(owner_only=False)
     async def status(self, input: Input, rest: str) -> str:
+        """Show the agent, session, model and queue."""
         key = input.session
         services = self._services
         session = await self._store.sessions.get(key)
@@ -87,7 +83,9 @@ class BasicCommands:
             lines += await source(input)
         return "\n".join(f"- {line}" for line in lines)
 
+    @command(owner_only=False)
     async def model(self, input: Input, rest: str) -> str:
+        """Show or set this session's model."""
         if not rest or rest == "status":
             return f"Model: {self._models(input, await self._settings(input))}"
         if not input.authority.owner:  # the choice decides who is called and who pays
@@ -96,23 +94,31 @@ class BasicCommands:
         settings = await self._store.sessions.configure(input.session, model=chosen)
         return f"This session now uses {self._models(input, settings)}."
 
+    @command(aliases=["t", "thinking"], owner_only=False)
     async def think(self, input: Input, rest: str) -> str:
+        """Show or set how hard the model thinks."""
         settings = await self._choose(input, "thinking", rest, get_args(ThinkingLevel))
         return f"Thinking: {self._thinking(input, settings)}"
 
+    @command(owner_only=False)
     async def queue(self, input: Input, rest: str) -> str:
+        """Show or set what a message does while the agent is busy."""
         settings = await self._choose(input, "queue", rest, get_args(QueueMode))
         return f"Queue mode: {QueuePolicy(self._services.config).mode(settings, input)}"
 
+    @command(aliases=["id"], owner_only=False)
     async def whoami(self, input: Input, rest: str) -> str:
+        """Show who the gateway takes you for."""
         authority = input.authority
         sender = input.authority.sender
         who = f"`{sender.channel}:{sender.id}`" if sender else f"using the {authority.origin}"
         return f"You are {who}, {'an owner' if authority.owner else 'not an owner'}."
 
+    @command(aliases=["commands"], owner_only=False)
     async def help(self, input: Input, rest: str) -> str:
+        """List the commands."""
         usable = [c for c in await self._runtime.commands(input) if input.authority.owner or not c.owner_only]
-        return "\n".join(f"- `/{command.name}` {command.summary}" for command in usable)
+        return "\n".join(f"- `/{each.name}` {each.summary}" for each in usable)
 
     async def _settings(self, input: Input) -> Json:
         session = await self._store.sessions.get(input.session)

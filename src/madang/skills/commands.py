@@ -10,7 +10,7 @@ from html import escape
 from itertools import islice
 
 from madang.core.codec import Json
-from madang.core.commands import ChatCommand
+from madang.core.commands import ChatCommand, command
 from madang.core.errors import MadangError
 from madang.core.extensions import Extensions
 from madang.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage, text_of
@@ -47,7 +47,7 @@ class SkillCommands:
     async def source(self, input: Input) -> Sequence[ChatCommand]:
         """The command that the message names, and as many others as `/help` has room for."""
         skill_set = await self._offer.current(input.session.agent, input.authority)
-        taken = {name for command in self._extensions.commands for name in (command.name, *command.aliases)}
+        taken = {name for each in self._extensions.commands for name in (each.name, *each.aliases)}
         skills = dict(islice(skill_set.commands.items(), _IN_HELP))
         typed = "".join(re.findall(r"\A\s*/([\w-]+)", input.text)).lower()
         if typed in skill_set.commands:
@@ -61,7 +61,9 @@ class SkillCommands:
             if name not in taken
         ]
 
+    @command(aliases=["skills"], owner_only=False)
     async def skill(self, input: Input, rest: str) -> str | Input:
+        """List the skills, or use one by name."""
         skill_set = await self._offer.current(input.session.agent, input.authority)
         if rest:
             name, *words = rest.split(maxsplit=1)

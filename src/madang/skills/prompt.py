@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from madang.core.identity import Authority, ToolLimit
 from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, UserMessage, text_of
 from madang.core.outside import without_outside
 from madang.core.runs import Input, Run
-from madang.core.tools import Access, Tool, ToolContext, ToolError
+from madang.core.tools import Access, Tool, ToolContext, ToolError, Toolset
 from madang.core.turn import PromptSection, Turn
 from madang.formats.templates import FOLDER_MARK
 from madang.permissions.policy import rights_of
@@ -50,7 +49,7 @@ class _Begun:
     fits: list[str] = field(default_factory=list)
 
 
-class SkillPrompt:
+class SkillPrompt(Toolset):
     """Adds an agent's skills to its turns."""
 
     def __init__(self, config: LiveConfig) -> None:
@@ -105,11 +104,11 @@ class SkillPrompt:
             {} if not skill_set.env or sandbox_of(self._config.current, run.session, run.authority) else skill_set.env
         )
 
-    async def tools(self, run: Run) -> Sequence[Tool]:
+    async def offered(self, run: Run) -> Sequence[Tool]:
         skill_set, begun = await self._begin(run)
         if begun.unreadable or not skill_set.offered or not skill_set.budget:
             return ()
-        return () if skill_set.catalogue.whole and _has_catalogue(run, skill_set) else [self._search_tool]
+        return () if skill_set.catalogue.whole and _has_catalogue(run, skill_set) else self.tools
 
     async def record(self, turn: Turn) -> None:
         skill_set, begun = await self._begin(turn.run)
@@ -160,16 +159,14 @@ class SkillPrompt:
             begun.skill_set = await self.current(run.agent.id, run.authority)
         return begun.skill_set, begun
 
-    @cached_property
-    def _search_tool(self) -> Tool:
-        @tool(SEARCH_TOOL, repeatable=True)
-        async def search(ctx: ToolContext, query: Annotated[str, "A skill's name, or keywords for the task"]) -> str:
-            """Find skills, with their descriptions and locations."""
-            skill_set = await self.current(ctx.run.agent.id, ctx.run.authority)
-            found = await asyncio.to_thread(lambda: skill_set.search.best(query, MAX_FITS))
-            return "\n".join(map(entry, found)) or "No skill matches. Try other words, or another language."
-
-        return search
+    @tool(SEARCH_TOOL, group="skills", effects=[], repeatable=True)
+    async def skill_search(
+        self, ctx: ToolContext, query: Annotated[str, "A skill's name, or keywords for the task"]
+    ) -> str:
+        """Find skills, with their descriptions and locations."""
+        skill_set = await self.current(ctx.run.agent.id, ctx.run.authority)
+        found = await asyncio.to_thread(lambda: skill_set.search.best(query, MAX_FITS))
+        return "\n".join(map(entry, found)) or "No skill matches. Try other words, or another language."
 
 
 def _limits(authority: Authority) -> tuple[ToolLimit, ...]:

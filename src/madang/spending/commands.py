@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
+from madang.core.commands import command
 from madang.core.errors import MadangError
 from madang.core.runs import Input
 from madang.spending.ledger import SpendingLedger
@@ -21,7 +22,9 @@ class SpendingCommands:
     _ledger: SpendingLedger
     _clock: Clock
 
+    @command()
     async def usage(self, _: Input, text: str) -> str:
+        """Show spending by agent, model, trigger and day."""
         days = int(text) if text.isdecimal() and len(text) < 4 else _SPANS.get(text.lower())
         if not days:
             raise MadangError("Write /usage, /usage today, or /usage with a number of days up to 999.")

@@ -1,5 +1,6 @@
-"""The one door for channels, tools and wires, built in or third party: Python entry points."""
+"""Python entry points, through which channels, tools, chat commands and wires register, built in or third party."""
 
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -32,3 +33,27 @@ def load(group: str, name: str) -> Any:
         return points[name].load()
     except Exception as error:
         raise MadangError(f"The plugin {name!r} ({points[name].value}) failed to load: {error!r}.") from error
+
+
+def load_all(group: str, accept: Callable[[list[Any], bool], None]) -> dict[str, str]:
+    """Gives `accept` what each plugin exports and whether it is built in, the built-in ones first.
+
+    Returns what went wrong, by plugin. A third party's failure leaves the others working; one of ours is raised.
+    """
+    problems = {}
+    for point in sorted(registered(group).values(), key=lambda point: not _is_built_in(point)):
+        try:
+            exported = point.load()
+            accept(list(exported) if isinstance(exported, Iterable) else [exported], _is_built_in(point))
+        except (Exception, SystemExit) as error:
+            if _is_built_in(point):
+                raise
+            reason = str(error) if isinstance(error, MadangError) else f"It failed: {error!r}."
+            problems[point.name] = (
+                f"The plugin {point.name!r} ({point.value}) is left out. {reason} Fix or uninstall it, then restart."
+            )
+    return problems
+
+
+def _is_built_in(point: EntryPoint) -> bool:
+    return point.module.startswith("madang.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from madang.config.snapshot import Config
+from madang.config.tool_inventory import inventory
 from madang.core.clock import Clock
 from madang.core.messages import ToolCall
 from madang.core.runs import Run
@@ -41,46 +42,46 @@ class MemoryTools(Toolset):
         self._clock = clock
         self._meter = meter
 
-    def reader(self, run: Run) -> MemoryScope:
-        return MemoryScope(self._config(), run.agent.id, run.authority.audience)
+    def scope(self, run: Run) -> MemoryScope:
+        return MemoryScope(self._config(), run.agent.id, run.authority.audience, run.authority.sender)
 
     async def offered(self, run: Run) -> Sequence[Tool]:
         searches = search_settings(self._config(), run.agent.id).enabled
         return [one for one in self.tools if searches or not one.name.endswith("_search")]
 
     def shared_roots(self, run: Run, access: Access) -> Sequence[Path]:
-        return self.reader(run).shared_paths if access == "read" else ()
+        return self.scope(run).shared_paths if access == "read" else ()
 
     def guard(self, run: Run, path: Path, access: Access) -> None:
-        if reason := self.reader(run).refusal(path, writing=access == "write"):
+        if reason := self.scope(run).refusal(path, writing=access == "write"):
             raise ToolError(f"Refused: {reason}. Use memory_search and memory_note for this conversation's memory.")
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
-        if call.name in ("write", "edit", "apply_patch"):
+        if inventory().declares(call.name, "writes_files"):
             await asyncio.to_thread(self._check_changes, ctx, call, outside=_took_in_outside_content(ctx))
-        elif call.name == "read" and ctx.foreign:
+        elif call.name == "read" and ctx.external:
             await asyncio.to_thread(self._check_folder, ctx, str(call.arguments.get("path", "")))
 
     def _check_changes(self, ctx: ToolContext, call: ToolCall, *, outside: bool) -> None:
         """Keep file tools from undoing what `memory_note` guarantees."""
-        reader = self.reader(ctx.run)
-        daily = (reader.workspace / reader.note_name(str(today(reader, self._clock)))).resolve()
+        scope = self.scope(ctx.run)
+        daily = (scope.workspace / scope.note_name(str(today(scope, self._clock)))).resolve()
         for given, replaces in _changed_by(call):
             path = ctx.resolve(given, "write")
-            if outside and reader.is_memory(path):
+            if outside and scope.is_memory(path):
                 raise ToolError("Refused: this turn has read outside content. Save it with memory_note instead.")
             if replaces and path == daily and path.exists():
                 raise ToolError("Refused: that would replace today's notes. Add with memory_note, or change with edit.")
 
     def _check_folder(self, ctx: ToolContext, given: str) -> None:
         """A backend's own search tool names a folder, and then reads everything under it."""
-        if self.reader(ctx.run).hides_within(ctx.resolve(given, "read")):
+        if self.scope(ctx.run).hides_within(ctx.resolve(given, "read")):
             raise ToolError("Refused: that folder holds another audience's memory. Name a folder or file inside it.")
 
     @tool(group="memory", effects=["reads_memory"], repeatable=True)
     async def memory_search(self, ctx: ToolContext, query: str, max_results: int = 0) -> str:
         """Search your notes. Do so before answering about earlier facts, people, dates or decisions."""
-        found = await self._memory.search(self.reader(ctx.run), query, meter=self._meter(ctx.run))
+        found = await self._memory.search(self.scope(ctx.run), query, meter=self._meter(ctx.run))
         if ctx.turn:
             ctx.turn.step("memory", mode=found.mode, passages=len(found.passages), warnings=found.warnings)
         shown = found.passages[: max_results if max_results > 0 else None]
@@ -90,22 +91,22 @@ class MemoryTools(Toolset):
     @tool(group="memory", effects=["reads_memory"], repeatable=True)
     async def memory_get(self, ctx: ToolContext, path: str, from_: int = 1, lines: int = 120) -> str:
         """Read lines of a note that memory_search cited."""
-        return await asyncio.to_thread(_excerpt, self.reader(ctx.run), path, max(from_, 1), max(lines, 1))
+        return await asyncio.to_thread(_excerpt, self.scope(ctx.run), path, max(from_, 1), max(lines, 1))
 
     @tool(group="memory", effects=["writes_memory"], repeatable=True)  # a line is never added twice
     async def memory_note(self, ctx: ToolContext, text: Annotated[str, "One self-contained fact a line"]) -> str:
         """Remember something: appends to today's note."""
         if len(text) > _MAX_NOTE_CHARS:
             raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
-        reader = self.reader(ctx.run)
+        scope = self.scope(ctx.run)
         outside = _took_in_outside_content(ctx)
-        name = await asyncio.to_thread(append_note, reader, today(reader, self._clock), text, outside=outside)
+        name = await asyncio.to_thread(append_note, scope, today(scope, self._clock), text, outside=outside)
         return f"Saved in {name}."
 
     @tool(group="sessions", effects=["reads_memory"], repeatable=True)
     async def sessions_search(self, ctx: ToolContext, query: str) -> str:
         """Search what was said in past conversations."""
-        found = await self._conversations.search(self.reader(ctx.run), query, ctx.run.id)
+        found = await self._conversations.search(self.scope(ctx.run), query, ctx.run.id)
         return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
 
@@ -124,16 +125,16 @@ def _took_in_outside_content(ctx: ToolContext) -> bool:
     return ctx.run.authority.origin == "outside" or holds_outside_content(entries)
 
 
-def _excerpt(reader: MemoryScope, name: str, first: int, count: int) -> str:
+def _excerpt(scope: MemoryScope, name: str, first: int, count: int) -> str:
     """Exactly the files that search reaches. A refusal does not tell whether the file exists."""
-    name = name.partition("#L")[0].removeprefix(f"{reader.workspace}/").removeprefix("./")
-    notes = [note for listing in reader.listings() for note in listing.stamps]
+    name = name.partition("#L")[0].removeprefix(f"{scope.workspace}/").removeprefix("./")
+    notes = [note for listing in scope.listings() for note in listing.stamps]
     if name not in notes:
         wanted = folded_name(name)
         if not (spelled := next((note for note in notes if folded_name(note) == wanted), None)):
             raise ToolError(f"{name} is not a note that this conversation can read. Give a path from memory_search.")
         name = spelled
-    lines = reader.read(name).removesuffix("\n").split("\n")
+    lines = scope.read(name).removesuffix("\n").split("\n")
     if first > len(lines):
         raise ToolError(f"{name} has only {len(lines)} lines.")
     text = "\n".join(lines[first - 1 : first - 1 + count])

@@ -14,7 +14,7 @@ CORRECTABLE = "Nothing changed: "
 
 
 async def check_own_tool(ctx: ToolContext, call: ToolCall) -> None:
-    if ctx.foreign and call.name in ("read", "write", "edit"):
+    if ctx.external and call.name in ("read", "write", "edit"):
         await asyncio.to_thread(_check, ctx, call, SeenFiles(ctx))
 
 

@@ -1,10 +1,11 @@
 """The tools of a running gateway: those of the `madang.tools` entry points, then those of MCP servers."""
 
-import asyncio
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
+from madang.config.tool_inventory import inventory
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.masking import Mask
@@ -12,12 +13,13 @@ from madang.core.runs import Run
 from madang.core.tools import Tool, Toolset
 from madang.core.turn import Turn
 from madang.store.records import Records
-from madang.tools.patch import apply_patch
-from madang.tools.plugins import ToolPlugins, load_plugins
-from madang.tools.search import tool_search
+from madang.tools.search import deferred_beyond
 
 if TYPE_CHECKING:
     from madang.tools.mcp.servers import McpServers
+
+log = logging.getLogger(__name__)
+_LISTED_TOKENS = 400  # for all plugins together; the rest are found by search
 
 
 class ToolRegistry:
@@ -26,19 +28,25 @@ class ToolRegistry:
     def __init__(
         self, config: LiveConfig, clock: Clock, records: Records, mask: Mask, toolsets: Sequence[Toolset]
     ) -> None:
+        """`toolsets` has one object of each class that a built-in entry point names."""
         self._config = config
         self._clock = clock
         self._records = records
         self._mask = mask
-        self._toolsets = toolsets
-        self._plugins = ToolPlugins()
+        installed = inventory()
+        objects = {type(toolset): toolset for toolset in toolsets}
+        self._sources = [each if isinstance(each, Tool) else objects[each] for each in installed.built_in]
+        self._sources += deferred_beyond(_LISTED_TOKENS, installed.third_party)
+        self.problems = installed.problems
+        for problem in self.problems.values():
+            log.error("%s", problem)
         self._servers: McpServers | None = None
 
     async def tools(self, run: Run) -> Sequence[Tool]:
-        own = [*[tool for toolset in self._toolsets for tool in await toolset.offered(run)], apply_patch, tool_search]
-        if not self._plugins.tools:
-            self._plugins = await asyncio.to_thread(load_plugins, [tool.name for tool in own])
-        return [*self._plugins.tools, *own, *await self._mcp_tools(run)]
+        tools: list[Tool] = []
+        for source in self._sources:
+            tools += [source] if isinstance(source, Tool) else await source.offered(run)
+        return [*tools, *await self._mcp_tools(run)]
 
     async def _mcp_tools(self, run: Run) -> Sequence[Tool]:
         if not self._config.current.mcp.servers:
@@ -54,13 +62,10 @@ class ToolRegistry:
             await self._servers.close()
 
     async def explain(self, turn: Turn) -> None:
-        if self._plugins.problems:
-            turn.record("tools", brokenPlugins=self._plugins.problems)
+        if self.problems:
+            turn.record("tools", brokenPlugins=self.problems)
         if self._servers and (problems := self._servers.problems(turn.run.agent.id)):
             turn.record("tools", brokenServers=problems)
-
-    async def broken_plugins(self) -> list[str]:
-        return list(self._plugins.problems.values())
 
     async def mcp_health(self) -> list[Json]:
         return await self._servers.health() if self._servers else []

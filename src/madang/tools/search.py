@@ -25,7 +25,7 @@ _FOUND_LINE = re.compile(r"^- ([\w-]+):", re.MULTILINE)
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-@tool(TOOL_SEARCH, repeatable=True)
+@tool(TOOL_SEARCH, effects=[], repeatable=True)
 async def tool_search(ctx: ToolContext, query: Annotated[str, "Tool names, or English keywords"]) -> str:
     """Load more tools, to call in your next step."""
     if not ctx.turn:

@@ -10,7 +10,7 @@ from madang.hooks.events import BEFORE_TOOL
 from madang.hooks.runner import FAILURES
 from madang.runtime.services import Services
 from madang.store.records import Records
-from madang.tools.inventory import unmatched
+from madang.tools.unmatched import unmatched
 from madang.triggers.mailwatch.handler import STATUS
 from madang.triggers.mailwatch.service import mailboxes
 from madang.triggers.webhooks.auth import why_closed

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from madang.config.snapshot import Config
+from madang.config.tool_inventory import inventory
 from madang.core.delivery import SILENT_REPLY
 from madang.core.identity import Authority
 from madang.core.messages import Entry, ToolIntent, ToolResult
@@ -20,16 +21,7 @@ DIRECTIVE = (
     f"with a plan or an acknowledgement. If there is nothing to tell, reply exactly {SILENT_REPLY}. "
     "If you could not do the work, start your reply with FAILED: and say why."
 )
-_ONLY_READ = (
-    "read",
-    "ls",
-    "memory_get",
-    "memory_search",
-    "sessions_search",
-    "session_status",
-    "web_fetch",
-    "web_search",
-)
+_READING = {"reads_files", "reads_memory", "uses_network", "brings_outside_text"}
 _HEARTBEAT_CHATTER = 300
 _DRESS = r"[\s`*_\"'.!]{0,16}"
 _TOKEN = rf"(?:{HEARTBEAT_OK}|{SILENT_REPLY})"
@@ -61,9 +53,14 @@ def has_acted(entries: Iterable[Entry]) -> bool:
     for entry in entries:
         if isinstance(entry, ToolIntent):
             calls.add(entry.call_id)
-        elif isinstance(entry, ToolResult) and entry.name in _ONLY_READ:
+        elif isinstance(entry, ToolResult) and _only_reads(entry.name):
             calls.discard(entry.call_id)
     return bool(calls)
+
+
+def _only_reads(tool: str) -> bool:
+    effects = inventory().effects(tool)
+    return effects is not None and effects <= _READING
 
 
 def unattended(config: Config, creator: Authority, audience: str) -> Authority:

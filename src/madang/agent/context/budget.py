@@ -11,6 +11,7 @@ from madang.agent.context.token_estimate import ContextUsage, learned_scale, lim
 from madang.agent.failover import model_chain
 from madang.config.schema.agents import AgentSettings
 from madang.core.codec import Json
+from madang.core.commands import command
 from madang.core.delivery import Outgoing
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, StorageError
@@ -151,7 +152,9 @@ class CompactRun(Payload):
     focus: str = ""
 
 
-async def compact_command(input: Input, focus: str) -> Input:
+@command(owner_only=False)
+async def compact(input: Input, focus: str) -> Input:
+    """Summarise the older conversation; text after it is the focus."""
     return replace(input, options=RunOptions(queue="followup")).with_payload(CompactRun(focus), prompt="full")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from madang.agent.context.preview import RequestPreview
 from madang.agent.context.treemap import treemap
 from madang.core.codec import short_hash
+from madang.core.commands import command
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.core.runs import Input
@@ -27,7 +28,9 @@ class ContextCommands:
         cut = [item.name for item in report.items if item.cut]
         return [report.headline, *([f"Cut to fit: {', '.join(cut)}. See /context."] if cut else [])]
 
-    async def show(self, input: Input, rest: str) -> str | Outgoing:
+    @command()
+    async def context(self, input: Input, rest: str) -> str | Outgoing:
+        """Show what fills the window: list, detail or map."""
         if (view := rest.lower() or "list") not in ("list", "detail", "map"):
             raise MadangError(f"{rest!r} is not a view. Use /context list, /context detail or /context map.")
         report = await self._preview.report(input)

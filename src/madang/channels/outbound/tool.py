@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Literal
@@ -17,7 +18,7 @@ from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Run
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.runtime.services import Services
 from madang.system.backoff import backoff
 from madang.tools.define import tool
@@ -26,15 +27,51 @@ MAX_READ = 100
 SEND_WAIT_SECONDS = 10
 
 
-class Messenger:
-    """Carries out the actions of the `message` tool."""
+class MessageTool(Toolset):
+    """The `message` tool, which a gateway has once its config names a channel."""
 
     def __init__(self, services: Services, manager: AccountManager, context: ChatContext) -> None:
         self._services = services
         self._manager = manager
         self._context = context
+        self._chats = ChatAccess(services, manager)
 
-    async def send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
+    async def offered(self, run: Run) -> Sequence[Tool]:
+        return self.tools if self._services.config.current.channels.keys() - {"defaults"} else ()
+
+    @tool(group="messaging", effects=["sends_messages", "reads_files", "uses_network"])
+    async def message(
+        self,
+        ctx: ToolContext,
+        action: Literal["send", "react", "read"],
+        message: str = "",
+        media: Annotated[str, "file path"] = "",
+        target: Annotated[str, "user:<id> or channel:<id>; default: this chat"] = "",
+        channel: Annotated[str, "service"] = "",
+        account_id: str = "",
+        thread_id: str = "",
+        reply_to: str = "",
+        message_id: str = "",
+        emoji: str = "",
+        limit: int = 30,
+    ) -> str:
+        """Send a file or write to another chat, react, or read a chat's history. Your reply here needs no tool."""
+        try:
+            rules = await self._chats.find(ctx.run, target, channel.lower(), account_id, thread_id)
+            if not getattr(rules.account.settings.actions, "reactions" if action == "react" else action):
+                raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
+            await self._chats.check(ctx.run, rules, reading=action == "read")
+            if action == "send":
+                return await self._send(ctx, rules, message, media, reply_to)
+            if action == "react":
+                return await self._react(ctx.run, rules, message_id, emoji)
+            return await self._read(ctx.run, rules, limit)
+        except (StorageError, ToolError):
+            raise
+        except (MadangError, OSError) as error:
+            raise ToolError(str(error) or "The service did not answer.") from None
+
+    async def _send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
         if not (spoken(text) or file):
             raise ToolError("Give a message, or media.")
         key = f"message:{ctx.run.id}:{ctx.call_id}"
@@ -58,7 +95,7 @@ class Messenger:
             "Sent." if rules.account.manifest.speaks_first else "It will be shown when the person can next be answered."
         )
 
-    async def react(self, run: Run, rules: Rules, message_id: str, emoji: str) -> str:
+    async def _react(self, run: Run, rules: Rules, message_id: str, emoji: str) -> str:
         adapter = await self._manager.adapter(rules.account.name)
         if not isinstance(adapter, Reacts):
             raise ToolError(f"{rules.account.manifest.title} has no reactions.")
@@ -69,7 +106,7 @@ class Messenger:
         await adapter.react(_destination(rules), message_id, emoji.strip())
         return "Reacted."
 
-    async def read(self, run: Run, rules: Rules, limit: int) -> str:
+    async def _read(self, run: Run, rules: Rules, limit: int) -> str:
         lines = await self._context.read(rules, rules.place, max(1, min(limit, MAX_READ)))
         spoken_lines = await self._context.traced([line for line in lines if line.state not in ("command", "notice")])
         return self._context.written(rules, spoken_lines, run.agent.id) or "There are no messages."
@@ -90,41 +127,3 @@ def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
     folder = rules.account.config.home.path / "media" / "outgoing" / files.digest(key)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return Path(shutil.copyfile(source, folder / source.name))
-
-
-def message_tool(services: Services, manager: AccountManager, context: ChatContext) -> Tool:
-    messenger = Messenger(services, manager, context)
-    chats = ChatAccess(services, manager)
-
-    @tool()
-    async def message(
-        ctx: ToolContext,
-        action: Literal["send", "react", "read"],
-        message: str = "",
-        media: Annotated[str, "file path"] = "",
-        target: Annotated[str, "user:<id> or channel:<id>; default: this chat"] = "",
-        channel: Annotated[str, "service"] = "",
-        account_id: str = "",
-        thread_id: str = "",
-        reply_to: str = "",
-        message_id: str = "",
-        emoji: str = "",
-        limit: int = 30,
-    ) -> str:
-        """Send a file or write to another chat, react, or read a chat's history. Your reply here needs no tool."""
-        try:
-            rules = await chats.find(ctx.run, target, channel.lower(), account_id, thread_id)
-            if not getattr(rules.account.settings.actions, "reactions" if action == "react" else action):
-                raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
-            await chats.check(ctx.run, rules, reading=action == "read")
-            if action == "send":
-                return await messenger.send(ctx, rules, message, media, reply_to)
-            if action == "react":
-                return await messenger.react(ctx.run, rules, message_id, emoji)
-            return await messenger.read(ctx.run, rules, limit)
-        except (StorageError, ToolError):
-            raise
-        except (MadangError, OSError) as error:
-            raise ToolError(str(error) or "The service did not answer.") from None
-
-    return message

@@ -1,15 +1,14 @@
 """Warns of entries that match nothing. A misspelt deny would otherwise leave a tool open without a word."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from madang.config.keys import KeyPath
+from madang.config.openclaw.tools import OPENCLAW_TOOLS
 from madang.config.openclaw.vocabulary import near_miss, suggestion
 from madang.config.schema.tools import ToolLists, ToolSettings
 from madang.config.snapshot import Config
-from madang.core.tool_groups import ALIASES, BUILT_IN, GROUPS, PLUGINS
-
-_GROUPS = (*GROUPS, PLUGINS)
-_TOOLS = (*ALIASES, *(name for names in BUILT_IN.values() for name in names if "*" not in name))
+from madang.config.tool_inventory import inventory
 
 
 def check_tool_lists(config: Config) -> None:
@@ -18,10 +17,14 @@ def check_tool_lists(config: Config) -> None:
         for index, entry in enumerate(tools.trusted):
             if problem := _sender_problem(config, entry.strip()):
                 report.warn((*at, "trusted", index), problem)
+    report.slow_checks.append(partial(_check_names, config))
+
+
+def _check_names(config: Config) -> None:
     for path, names in tool_lists(config):
         for index, name in enumerate(names):
             if problem := tool_name_problem(name):
-                report.warn((*path, index), problem)
+                config.loaded.report.warn((*path, index), problem)
 
 
 def tool_lists(config: Config) -> Iterator[tuple[KeyPath, Sequence[str]]]:
@@ -49,12 +52,14 @@ def _lists_in(tools: ToolSettings) -> Iterator[tuple[KeyPath, ToolLists]]:
 
 def tool_name_problem(name: str) -> str | None:
     name = name.strip().lower()
-    if name in _GROUPS or name in _TOOLS or "*" in name or "__" in name:
+    groups = sorted(inventory().groups)
+    tools = [*inventory().tools, *(known for known in OPENCLAW_TOOLS if "*" not in known)]
+    if name in groups or name in tools or "*" in name or "__" in name:
         return None
     if name.startswith("group:"):
-        return f"is {name}, which is not a group of tools and matches nothing.{suggestion(name, _GROUPS)}"
-    # Plugins name their tools freely, so only a name that is very near a built-in one is suspect.
-    meant = near_miss(name, _TOOLS)
+        return f"is {name}, which is not a group of tools and matches nothing.{suggestion(name, groups)}"
+    # The plugin may be installed on another machine, so only a name that is very near a known one is suspect.
+    meant = near_miss(name, tools)
     return f'is {name}, which is not a built-in tool. Did you mean "{meant}"?' if meant else None
 
 

@@ -2,12 +2,12 @@
 
 from madang.config.keys import show_key
 from madang.config.loading.tool_lists import tool_lists, tool_name_problem
+from madang.config.openclaw.tools import OPENCLAW_TOOLS
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.core.tool_groups import BUILT_IN
 from madang.findings import Finding
 from madang.store.records import Records
-from madang.tools.inventory import unmatched
+from madang.tools.unmatched import unmatched
 from madang.triggers.status import lifecycle_status
 
 
@@ -28,13 +28,12 @@ async def check_hooks(config: Config, records: Records) -> list[Finding]:
 
 async def check_denials(config: Config, records: Records) -> list[Finding]:
     # An imported config may deny a tool that only OpenClaw has, and a near miss is a warning of the config already.
-    usual = {name for names in BUILT_IN.values() for name in names}
     entries = [
         (path, name)
         for path, names in tool_lists(config)
         if path[-1] == "deny" or path[0] == "approvals"
         for name in names
-        if name not in usual and not tool_name_problem(name)
+        if name not in OPENCLAW_TOOLS and not tool_name_problem(name)
     ]
     hints = await unmatched(config, records, (name for _, name in entries))
     fix = "Correct the name, or remove it."

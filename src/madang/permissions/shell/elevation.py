@@ -3,6 +3,7 @@
 from madang.config.live import LiveConfig
 from madang.config.schema.tools import ElevatedLevel
 from madang.config.snapshot import Config
+from madang.core.commands import command
 from madang.core.errors import MadangError
 from madang.core.identity import Authority
 from madang.core.runs import Input, Run
@@ -48,20 +49,31 @@ def level_of(config: Config, run: Run) -> ElevatedLevel:
     return level if level in LEVELS else "off"
 
 
-async def elevated_command(config: LiveConfig, sessions: Sessions, input: Input, text: str) -> str:
-    current = config.current
-    key = input.session
-    level = text.strip().lower()
-    if level and level not in LEVELS:
-        raise MadangError(f"{text!r} is not a level. Use one of: {', '.join(LEVELS)}.")
-    reason = refusal(current, key.agent, input.authority)
-    if reason and not (level == "off" and input.authority.owner):
-        raise MadangError(reason)
-    if level:
-        await sessions.configure(key, elevated=level)
-    else:
-        session = await sessions.get(key)
-        level = (session.settings.get("elevated") if session else None) or current.settings(key.agent).elevated_default
-    if not sandbox_of(current, key, input.authority):
-        return f"Elevated: {level}. This session has no sandbox, so it makes no difference."
-    return f"Elevated: {level}. {LEVELS[level]}"
+class ElevatedCommand:
+    """The `/elevated` command."""
+
+    def __init__(self, config: LiveConfig, sessions: Sessions) -> None:
+        self._config = config
+        self._sessions = sessions
+
+    @command(aliases=["elev"], owner_only=False)
+    async def elevated(self, input: Input, text: str) -> str:
+        """Let commands leave the sandbox: off, on, ask or full."""
+        current = self._config.current
+        key = input.session
+        level = text.strip().lower()
+        if level and level not in LEVELS:
+            raise MadangError(f"{text!r} is not a level. Use one of: {', '.join(LEVELS)}.")
+        reason = refusal(current, key.agent, input.authority)
+        if reason and not (level == "off" and input.authority.owner):
+            raise MadangError(reason)
+        if level:
+            await self._sessions.configure(key, elevated=level)
+        else:
+            session = await self._sessions.get(key)
+            level = (session.settings.get("elevated") if session else None) or current.settings(
+                key.agent
+            ).elevated_default
+        if not sandbox_of(current, key, input.authority):
+            return f"Elevated: {level}. This session has no sandbox, so it makes no difference."
+        return f"Elevated: {level}. {LEVELS[level]}"

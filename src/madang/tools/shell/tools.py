@@ -3,14 +3,13 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Annotated, Literal
 
 from madang.config.live import LiveConfig
 from madang.core.codec import Json, dumps
-from madang.core.messages import Content, ToolCall
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.messages import ToolCall
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.permissions.approvals import Approvals
 from madang.permissions.names import canonical
 from madang.permissions.settings import exec_settings, sandbox_of
@@ -40,7 +39,21 @@ _OTHER_NAMES = {
 _CHANGES_NOTHING = (("host", "auto"), ("host", "gateway"), ("ask", "off"), ("ask", "on-miss"))
 
 
-class ShellTools:
+def _respelled(tool_name: str, given: Json) -> Json:
+    """The arguments under the schema's names. The gate and the tool both read them through this."""
+    known = getattr(ShellTools, tool_name).spec.parameters["properties"]
+    arguments = {}
+    for key, value in given.items():
+        if value is None or key == "description" or (key, value) in _CHANGES_NOTHING:
+            continue
+        name = _OTHER_NAMES[tool_name].get(key, key)
+        if name not in known or name in arguments:
+            raise ToolError(f"Nothing ran, because of the argument {key}. {tool_name} takes: {', '.join(known)}.")
+        arguments[name] = value
+    return arguments
+
+
+class ShellTools(Toolset):
     """The `exec` and `process` tools."""
 
     def __init__(self, config: LiveConfig, shell: Shell, registry: ProcessRegistry, approvals: Approvals) -> None:
@@ -52,16 +65,16 @@ class ShellTools:
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
         name = canonical(call.name)
         arguments = call.arguments
-        if not ctx.foreign:
+        if not ctx.external:
             # Checked now, or an owner would be asked about a call that cannot run.
-            arguments = _respelled(next(it for it in self.tools if it.name == name), arguments)
+            arguments = _respelled(name, arguments)
         if name == "exec":
-            if ctx.foreign and sandbox_of(self._config.current, ctx.run.session, ctx.run.authority):
+            if ctx.external and sandbox_of(self._config.current, ctx.run.session, ctx.run.authority):
                 raise ToolError(
                     "This session is sandboxed (sandbox.mode). Use Madang's `exec` tool, not your own shell."
                 )
             return await self._shell.authorize(ctx.run, await self._shell.judge(ctx.run, _command(arguments), ctx.env))
-        if name == "process" and not ctx.foreign and arguments.get("action") in _TYPING:
+        if name == "process" and not ctx.external and arguments.get("action") in _TYPING:
             listing = self._registry.find(ctx.run, str(arguments.get("sessionId")))
             typed = {key: arguments[key] for key in ("data", "keys") if arguments.get(key) not in (None, "", [])}
             if listing.guarded and typed:
@@ -71,60 +84,58 @@ class ShellTools:
                 return await self._approvals.require(ctx.run, question)
         return None
 
-    @cached_property
-    def tools(self) -> Sequence[Tool]:
-        @tool()
-        async def exec(
-            ctx: ToolContext,
-            command: str,
-            workdir: str | None = None,
-            env: dict[str, str] | None = None,
-            yield_ms: int | None = None,
-            background: bool = False,
-            timeout_seconds: float | None = None,
-            pty: bool = False,
-            elevated: Annotated[bool | None, "Leave the sandbox"] = None,
-        ) -> str:
-            """Run a shell command. After yieldMs (10000) it goes on as a job for the process tool."""
-            # A program that finds a pipe on its input may wait on it, so there is one only if a job is intended.
-            stdin: Stdin = "pty" if pty else "pipe" if background or yield_ms is not None else "closed"
-            if timeout_seconds is not None and timeout_seconds <= 0:
-                timeout_seconds = None
-            request = ShellCommand(command, workdir, env or {}, elevated)
-            return await self._exec(ctx, request, stdin, 0 if background else yield_ms, timeout_seconds)
+    @tool(group="runtime", aliases=["bash"], effects=["runs_commands"], prepare=partial(_respelled, "exec"))
+    async def exec(
+        self,
+        ctx: ToolContext,
+        command: str,
+        workdir: str | None = None,
+        env: dict[str, str] | None = None,
+        yield_ms: int | None = None,
+        background: bool = False,
+        timeout_seconds: float | None = None,
+        pty: bool = False,
+        elevated: Annotated[bool | None, "Leave the sandbox"] = None,
+    ) -> str:
+        """Run a shell command. After yieldMs (10000) it goes on as a job for the process tool."""
+        # A program that finds a pipe on its input may wait on it, so there is one only if a job is intended.
+        stdin: Stdin = "pty" if pty else "pipe" if background or yield_ms is not None else "closed"
+        if timeout_seconds is not None and timeout_seconds <= 0:
+            timeout_seconds = None
+        request = ShellCommand(command, workdir, env or {}, elevated)
+        return await self._exec(ctx, request, stdin, 0 if background else yield_ms, timeout_seconds)
 
-        @tool(deferred=True)
-        async def process(
-            ctx: ToolContext,
-            action: Action,
-            session_id: Annotated[str | None, "The job's id"] = None,
-            data: Annotated[str, "Input; submit adds Enter"] = "",
-            keys_: Annotated[list[str] | None, "Such as Enter, Up, C-c"] = None,
-            eof: bool = False,
-            offset: Annotated[int | None, "For log: lines to skip"] = None,
-            limit: int = 200,
-            timeout: Annotated[int, "For poll: ms to wait for the end"] = 5000,
-        ) -> str:
-            """Follow the background jobs of exec: list them, read their output, send them input, kill them."""
-            if action == "list":
-                lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._registry.of(ctx.run))
-                return "\n".join(lines) or "No jobs."
-            listing = self._registry.find(ctx.run, session_id)
-            if action == "log":
-                return _log(listing, offset, limit)
-            if action in _TYPING:
-                await listing.job.write(_typed(action, data, keys_ or [], listing.job.stdin), eof=eof)
-                timeout = 250
-            if action in ("kill", "remove"):
-                await listing.job.kill()
-            elif action == "clear" and not listing.job.ended.is_set():
-                raise ToolError("The job is still running. Use kill or remove.")
-            if action in ("clear", "remove"):
-                self._registry.remove(listing)
-            await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
-            return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
-
-        return (_lenient(exec), _lenient(process))
+    @tool(group="runtime", effects=["runs_commands"], deferred=True, prepare=partial(_respelled, "process"))
+    async def process(
+        self,
+        ctx: ToolContext,
+        action: Action,
+        session_id: Annotated[str | None, "The job's id"] = None,
+        data: Annotated[str, "Input; submit adds Enter"] = "",
+        keys_: Annotated[list[str] | None, "Such as Enter, Up, C-c"] = None,
+        eof: bool = False,
+        offset: Annotated[int | None, "For log: lines to skip"] = None,
+        limit: int = 200,
+        timeout: Annotated[int, "For poll: ms to wait for the end"] = 5000,
+    ) -> str:
+        """Follow the background jobs of exec: list them, read their output, send them input, kill them."""
+        if action == "list":
+            lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._registry.of(ctx.run))
+            return "\n".join(lines) or "No jobs."
+        listing = self._registry.find(ctx.run, session_id)
+        if action == "log":
+            return _log(listing, offset, limit)
+        if action in _TYPING:
+            await listing.job.write(_typed(action, data, keys_ or [], listing.job.stdin), eof=eof)
+            timeout = 250
+        if action in ("kill", "remove"):
+            await listing.job.kill()
+        elif action == "clear" and not listing.job.ended.is_set():
+            raise ToolError("The job is still running. Use kill or remove.")
+        if action in ("clear", "remove"):
+            self._registry.remove(listing)
+        await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
+        return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
 
     async def _exec(
         self, ctx: ToolContext, command: ShellCommand, stdin: Stdin, yield_ms: int | None, timeout: float | None
@@ -153,27 +164,6 @@ class ShellTools:
         if job.exit_code != 0:
             raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
         return output or "(no output)"
-
-
-def _lenient(strict: Tool) -> Tool:
-    async def run(ctx: ToolContext, arguments: Json) -> Content:
-        return await strict.run(ctx, _respelled(strict, arguments))
-
-    return replace(strict, run=run)
-
-
-def _respelled(tool: Tool, given: Json) -> Json:
-    """The arguments under the schema's names. The gate and the tool both read them through this."""
-    known = tool.spec.parameters["properties"]
-    arguments = {}
-    for key, value in given.items():
-        if value is None or key == "description" or (key, value) in _CHANGES_NOTHING:
-            continue
-        name = _OTHER_NAMES[tool.name].get(key, key)
-        if name not in known or name in arguments:
-            raise ToolError(f"Nothing ran, because of the argument {key}. {tool.name} takes: {', '.join(known)}.")
-        arguments[name] = value
-    return arguments
 
 
 def _command(arguments: Json) -> ShellCommand:

@@ -2,14 +2,12 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from madang.core.codec import Json, dumps
 from madang.core.identity import OWNER_AUDIENCE
-from madang.core.messages import Content
 from madang.core.runs import Run
-from madang.core.tools import Tool, ToolContext, ToolError
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.tools.define import tool
 from madang.triggers.cron.creator import Creator
 from madang.triggers.cron.job import Job
@@ -27,12 +25,26 @@ _JOB = (
 )
 
 
-def cron_tool(jobs: Jobs) -> Tool:
-    @tool(repeatable=True)
+def _respelled(given: Json) -> Json:
+    given = {_RENAMED.get(key, key): it for key, it in given.items() if key not in _IGNORED}
+    if isinstance(given.get("job"), str):  # small models quote a nested object
+        with suppress(ValueError, RecursionError):
+            given["job"] = json.loads(given["job"])
+    return given | ({"action": "list"} if given.get("action") == "status" else {})
+
+
+class CronTool(Toolset):
+    """The `cron` tool."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+
+    @tool(group="automation", aliases=["automations"], effects=["changes_state"], repeatable=True, prepare=_respelled)
     async def cron(
-        ctx: ToolContext, action: Action, job: Annotated[dict[str, Any] | None, _JOB] = None, job_id: str = ""
+        self, ctx: ToolContext, action: Action, job: Annotated[dict[str, Any] | None, _JOB] = None, job_id: str = ""
     ) -> str:
         """Schedule reminders and recurring work. Results come back to this chat."""
+        jobs = self._jobs
         run = ctx.run
         once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
         creator = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
@@ -60,15 +72,6 @@ def cron_tool(jobs: Jobs) -> Tool:
         if found.plan.recipient.audience != run.authority.audience != OWNER_AUDIENCE:
             raise ToolError("This job's results are for other readers. Ask where they are delivered.")
         return dumps(await jobs.history(found.id, _RUNS) if action == "runs" else found.to_json())
-
-    async def call(ctx: ToolContext, given: Json) -> Content:
-        given = {_RENAMED.get(key, key): it for key, it in given.items() if key not in _IGNORED}
-        if isinstance(given.get("job"), str):  # small models quote a nested object
-            with suppress(ValueError, RecursionError):
-                given["job"] = json.loads(given["job"])
-        return await cron.run(ctx, given | ({"action": "list"} if given.get("action") == "status" else {}))
-
-    return replace(cron, run=call)
 
 
 def _is_unwatched(run: Run) -> bool:
