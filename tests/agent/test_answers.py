@@ -209,3 +209,17 @@ async def test_a_remark_before_the_look_up_that_answers_is_left_out(house, asked
     house.model.script(Reply(text, calls=[("read", {"path": "todo.md"})]), Reply(closing))
     await house.start()
     assert (await house.say(asked)).text == (f"{text}\n\n{closing}" if kept else closing)
+
+
+@pytest.mark.parametrize("backend", ["claude-cli", "acp"])
+async def test_such_a_remark_is_left_out_on_another_backend(house, backend):
+    use_backend(house, backend)
+    house.write("todo.md", "- pay rent\n")
+
+    def respond(request):
+        read = (f"{TOOL_PREFIX}read", {"path": "todo.md"})
+        return "Pay rent." if request.tool_results else Reply("Now the list.", calls=[read])
+
+    house.model.responder = lambda request: respond(request) if request.tools else None
+    await house.start()
+    assert (await house.say(ONE)).text == "Pay rent."
