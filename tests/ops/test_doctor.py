@@ -143,7 +143,7 @@ async def test_a_team_bot_whose_memory_is_private(house):
     (finding,) = await found(house)
     assert (finding.id, finding.severity) == ("memory.private", "warning")
     assert "agents.entries.scout.memory.audience" in finding.fix
-    for audience, severities in (("private", ["info"]), ("team", [])):
+    for audience, severities in (("private", ["info"]), ("team", ["info"])):
         house.configure(agents={"entries": {"scout": {"memory": {"audience": audience}}}})
         assert [each.severity for each in await found(house)] == severities
 

@@ -24,10 +24,7 @@ from madang.memory.search import Memory, SearchResult
 from madang.system.files import stdin_lines
 from madang.system.http import Http
 
-
-@click.group("memory", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("memory", help=__doc__)
 
 
 def _scope(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
@@ -37,12 +34,8 @@ def _scope(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
 
 @asynccontextmanager
 async def _memory() -> AsyncIterator[Memory]:
-    http = Http()
-    try:
-        async with Memory(http, SystemClock()) as memory:
-            yield memory
-    finally:
-        await http.close()
+    async with Http() as http, Memory(http, SystemClock()) as memory:
+        yield memory
 
 
 @asynccontextmanager
