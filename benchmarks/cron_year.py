@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 
 from madang.testing import Household
 from madang.testing.clock import FakeClock, moment
-from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.job import Creator
 
 START, DAY = moment("2027-01-01T00:00:07Z"), 86400
 END = START + 365 * DAY

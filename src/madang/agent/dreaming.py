@@ -84,6 +84,3 @@ class DreamHandler:
         report = {"notesRead": len(material.notes), "facts": facts, "more": material.more, "preview": preview}
         turn.step("dream", notesRead=len(material.notes), facts=len(facts), preview=preview)
         return Outcome("ok", dumps(report), silent=True)
-
-
-BACKEND, MemorySweep = DreamRun.handler, DreamHandler  # TRANSITIONAL

@@ -72,9 +72,9 @@ from madang.tools.web.extract import Extractor
 from madang.tools.web.tools import WebTools
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.checks import schedule_health
-from madang.triggers.cron.creator import Creator
 from madang.triggers.cron.heartbeat import Heartbeats
 from madang.triggers.cron.inputs import JobInputs
+from madang.triggers.cron.job import Creator
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.preflight import Preflight
 from madang.triggers.cron.preview import JobPreview
@@ -187,7 +187,7 @@ class Components:
             repository=repository,
             preflight=Preflight(config, clock, services.models, self.destinations, self.shell, self.approvals),
             runner=JobRunner(config, repository.store, inputs, heartbeats, self.job_results, self.alerts),
-            outlook=JobPreview(self.request_preview),
+            previews=JobPreview(self.request_preview),
         )
         self.scheduler = Scheduler(services, self.jobs)
         self.harness_schedules = HarnessSchedules(

@@ -26,7 +26,7 @@ from madang.store.channel_log import ChannelLog
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
 from madang.tools.own_tools import check_own_tool
 from madang.tools.search import with_found
-from madang.triggers.cron.builtin_jobs import HEARTBEAT, JOB, SWEEP
+from madang.triggers.cron.job import HEARTBEAT, JOB, SWEEP
 from madang.triggers.delivery.destinations import SESSION, WEBHOOK
 from madang.triggers.delivery.notifications import APPRISE, AppriseSender
 from madang.triggers.delivery.session import SessionSender

@@ -44,9 +44,6 @@ class FlowHandler:
         self._log = WorkLog(db)
         self._history = History(db)
 
-    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
-        return await self.run(turn)  # TRANSITIONAL
-
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
         progress = FlowProgress(run.input.payload(FlowStart), await self._log.children(run.id))
@@ -140,6 +137,3 @@ class FlowHandler:
             max_bytes=_OUTPUT_BYTES,
             approved=progress.start.approved,
         )
-
-
-FlowRunner = FlowHandler  # TRANSITIONAL

@@ -27,9 +27,6 @@ class WaitHandler:
         self._clock = clock
         self._mask = mask
 
-    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
-        return await self.run(turn)  # TRANSITIONAL
-
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
         wait = run.input.payload(WaitRun)
@@ -61,6 +58,3 @@ class WaitHandler:
             place = self._destinations.for_alerts(run.agent.id)
         await self._intake.send(f"approval:{id}", place, prompt(approval), run.id)
         raise Suspend(f"`madang approvals allow {id}` or `deny {id}`: {question.text}", until, id)
-
-
-WaitStep = WaitHandler  # TRANSITIONAL

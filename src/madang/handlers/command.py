@@ -112,6 +112,3 @@ async def _until_ended(job: ShellProcess, spec: CommandRun) -> None:
         elif limit and time.monotonic() - heard_at >= limit:
             await job.kill()
             job.interruption = f"it printed nothing for {limit:g} s and was ended"
-
-
-BACKEND, CommandBackend = CommandRun.handler, CommandHandler  # TRANSITIONAL

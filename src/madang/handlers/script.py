@@ -131,6 +131,3 @@ async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
                     raise ScriptError("A tool call or the result was too large to pass on. Use a file.") from None
         if ended:
             return
-
-
-BACKEND, ScriptBackend = ScriptRun.handler, ScriptHandler  # TRANSITIONAL

@@ -12,8 +12,7 @@ from madang.config.live import LiveConfig
 from madang.core.codec import Json
 from madang.core.errors import NotFoundError
 from madang.store.jobs import ALL
-from madang.triggers.cron.creator import Creator
-from madang.triggers.cron.job import Job
+from madang.triggers.cron.job import Creator, Job
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.scheduler import Scheduler
 from madang.web.server import number, read_body, reply

@@ -12,7 +12,7 @@ from madang.core.outside import mark_outside
 from madang.core.runs import Input, Run
 from madang.testing import eventually
 from madang.testing.model_server import Reply
-from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.job import Creator
 
 
 async def use_tool(chat, person="ann", where=None, **arguments):

@@ -7,7 +7,7 @@ from madang.core.identity import SessionKey
 from madang.testing import eventually
 from madang.testing.clock import moment
 from madang.testing.model_server import Reply
-from madang.triggers.cron.creator import Creator
+from madang.triggers.cron.job import Creator
 from madang.triggers.cron.scheduler import Scheduler
 
 TO_SESSION = {"channel": "session"}

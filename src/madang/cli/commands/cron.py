@@ -159,8 +159,7 @@ async def rm(job: str, as_json: bool) -> None:
 @coroutine
 async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None:
     """Show the jobs, soonest first."""
-    from madang.triggers.cron.builtin_jobs import BUILT_IN
-    from madang.triggers.cron.job import Job
+    from madang.triggers.cron.job import BUILT_IN, Job
 
     async with stored_state() as (config, store):
         equal: Json = {"agent": config.agent(agent_id).id} if agent_id else {}

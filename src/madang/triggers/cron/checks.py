@@ -17,10 +17,10 @@ from madang.store import Store
 from madang.store.approvals import ApprovalStore
 from madang.store.jobs import JobStore
 from madang.store.offers import UNATTENDED
-from madang.triggers.cron.builtin_jobs import BUILT_IN, enrolled, heartbeat_id
+from madang.triggers.cron.builtin_jobs import enrolled, heartbeat_id
 from madang.triggers.cron.heartbeat import CHECKLIST, read_checklist, recipient_of
 from madang.triggers.cron.inputs import LATE_SECONDS
-from madang.triggers.cron.job import Job
+from madang.triggers.cron.job import BUILT_IN, Job
 from madang.triggers.cron.schedule import Expression
 from madang.triggers.cron.travel import takes_host_zone
 from madang.triggers.delivery.alerts import named_place

@@ -19,10 +19,9 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.system.files import read_text
 from madang.system.spellings import find_file
-from madang.triggers.cron.builtin_jobs import HEARTBEAT, heartbeat_id
-from madang.triggers.cron.builtin_sync import heartbeat_job
+from madang.triggers.cron.builtin_jobs import heartbeat_id, heartbeat_job
 from madang.triggers.cron.inputs import Skip, reporting
-from madang.triggers.cron.job import Job, PendingEvent
+from madang.triggers.cron.job import HEARTBEAT, Job, PendingEvent
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.schedule import Every
 from madang.triggers.delivery.destinations import SESSION, Destinations, Recipient, in_session

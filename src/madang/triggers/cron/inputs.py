@@ -14,8 +14,7 @@ from madang.handlers.note import NoteRun
 from madang.handlers.script import ScriptRun
 from madang.permissions.policy import rights_of
 from madang.store import Store
-from madang.triggers.cron.builtin_jobs import JOB
-from madang.triggers.cron.job import Job
+from madang.triggers.cron.job import JOB, Job
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, Script, SystemEvent
 from madang.triggers.delivery.destinations import Destinations, described, in_session

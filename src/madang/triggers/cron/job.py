@@ -1,4 +1,4 @@
-"""A stored job: what was asked, what preflight made of it, and how it has gone."""
+"""A stored job: who asked for it, what was asked, what preflight made of it, and how it has gone."""
 
 import json
 import math
@@ -6,16 +6,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from madang.core.codec import Json, adapter, dumps
-from madang.core.identity import Authority, Destination, SessionKey
+from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, Origin, SessionKey
 from madang.core.models import ThinkingLevel
+from madang.core.runs import Run
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
-from madang.triggers.cron.builtin_jobs import BUILT_IN
 from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import BuiltIn, JobSpec, SystemEvent
 from madang.triggers.delivery.destinations import Recipient, described
 
+# The triggers of their inputs.
+JOB = "cron"
+HEARTBEAT = "heartbeat"
+SWEEP = "dream"
+BUILT_IN = "madang"  # the creator of heartbeats and sweeps
 _DELIVERY = {"sent": "delivered", "failed": "not-delivered", "pending": "pending"}
 
 
@@ -220,6 +225,37 @@ class Job:
             "deliversTo": None if self.created_by == BUILT_IN else described(self.plan.recipient.destination),
             "state": {key: value for key, value in facts.items() if value is not None},
         }
+
+
+@dataclass(frozen=True, slots=True)
+class Creator:
+    """Who makes or changes a job."""
+
+    authority: Authority
+    run: Run | None = None  # set when an agent asks, through the tool
+    model: str | None = None  # the model of that run
+    in_person: bool = False  # the owner wrote the job, so its command needs no approval and it may name a URL
+
+    @classmethod
+    def owner(cls, origin: Origin = "terminal") -> "Creator":
+        return cls(Authority.of_owner(origin), in_person=True)
+
+    @classmethod
+    def of_file(cls) -> "Creator":
+        """For jobs declared in a file that an agent could have edited."""
+        return cls(Authority.of_owner("schedule"))
+
+    def sees(self, job: Job) -> bool:
+        """In a chat, only the agent's own jobs, and only those that everyone who reads that chat may know of."""
+        if not self.run:
+            return True
+        if job.id == self.run.input.data.get("job"):
+            return True
+        if job.agent != self.run.agent.id or job.created_by == BUILT_IN:
+            return False
+        audiences = (job.plan.recipient.audience, job.plan.chat.audience if job.plan.chat else None)
+        readable = self.authority.audience == OWNER_AUDIENCE or self.authority.audience in audiences
+        return readable and (self.authority.owner or job.created_by == name_of(self.authority))
 
 
 def run_json(row: Row) -> Json:

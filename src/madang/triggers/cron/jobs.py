@@ -17,11 +17,9 @@ from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
-from madang.triggers.cron.builtin_jobs import BUILT_IN
-from madang.triggers.cron.creator import Creator
 from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.inputs import Skip
-from madang.triggers.cron.job import ActiveRun, Job, JobPlan, run_json
+from madang.triggers.cron.job import BUILT_IN, ActiveRun, Creator, Job, JobPlan, run_json
 from madang.triggers.cron.preflight import Preflight, completed
 from madang.triggers.cron.preview import JobPreview, next_runs
 from madang.triggers.cron.repository import JobChange, JobRepository, find
@@ -46,7 +44,7 @@ class Jobs:
     repository: JobRepository
     preflight: Preflight
     runner: JobRunner
-    outlook: JobPreview
+    previews: JobPreview
 
     async def get(self, name: str, creator: Creator = OWNER) -> Job:
         return await find(self.repository.store, name, creator.sees)
@@ -234,8 +232,8 @@ class Jobs:
         input = await self.runner.input(job, self._by_hand(job, "preview"))
         if isinstance(input, Skip):
             return {"skipped": input.reason, "nextRuns": next_runs(self.config.current, job)}
-        shown = await self.outlook.of(job, input, creator.run)
-        return shown | await self.outlook.request(input) if request else shown
+        shown = await self.previews.of(job, input, creator.run)
+        return shown | await self.previews.request(input) if request else shown
 
     async def wake(self, agent: str | None, text: str, *, key: str | None = None, now: bool = True) -> bool:
         """Give the agent's heartbeat an event, at once or at its next tick. False if that key was taken before."""

@@ -17,9 +17,8 @@ from madang.runtime.routing import route_direct
 from madang.store.approvals import Question
 from madang.system.children import allowlisted
 from madang.tools.shell.runner import Shell
-from madang.triggers.cron.creator import Creator
 from madang.triggers.cron.inputs import authority_of, script_run, session_of
-from madang.triggers.cron.job import Job, JobPlan
+from madang.triggers.cron.job import Creator, Job, JobPlan
 from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, Script
 from madang.triggers.cron.travel import takes_host_zone

@@ -13,9 +13,8 @@ from madang.handlers.note import note_input
 from madang.store import Store
 from madang.store.jobs import Effects, JobRun
 from madang.triggers.cron.alerts import JobAlerts
-from madang.triggers.cron.builtin_jobs import BUILT_IN
 from madang.triggers.cron.heartbeat import wake
-from madang.triggers.cron.job import ActiveRun, Job
+from madang.triggers.cron.job import BUILT_IN, ActiveRun, Job
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.retries import cause_of, next_try
 from madang.triggers.cron.schedule import At

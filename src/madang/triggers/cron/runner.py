@@ -12,10 +12,9 @@ from madang.core.errors import MadangError, StorageError
 from madang.core.runs import Input, Outcome
 from madang.store.jobs import Effects, JobRun, JobStore
 from madang.triggers.cron.alerts import JobAlerts
-from madang.triggers.cron.builtin_jobs import BUILT_IN
 from madang.triggers.cron.heartbeat import Heartbeats
 from madang.triggers.cron.inputs import LATE_SECONDS, JobInputs, Skip
-from madang.triggers.cron.job import ActiveRun, Job
+from madang.triggers.cron.job import BUILT_IN, ActiveRun, Job
 from madang.triggers.cron.repository import JobChange
 from madang.triggers.cron.results import JobResultHandler
 from madang.triggers.cron.retries import retried

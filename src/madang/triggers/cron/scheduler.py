@@ -8,7 +8,7 @@ from madang.config.zones import host_zone, name_of_zone
 from madang.core.durations import seconds_in
 from madang.core.errors import StorageError
 from madang.runtime.services import Services
-from madang.triggers.cron.builtin_sync import keep_in_step
+from madang.triggers.cron.builtin_jobs import keep_in_step
 from madang.triggers.cron.jobs import Jobs
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,7 @@ from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Run
 from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.tools.define import tool
-from madang.triggers.cron.creator import Creator
-from madang.triggers.cron.job import Job
+from madang.triggers.cron.job import Creator, Job
 from madang.triggers.cron.jobs import Jobs
 
 Action = Literal["add", "list", "get", "update", "remove", "run", "runs"]

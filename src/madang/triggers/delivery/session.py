@@ -6,7 +6,7 @@ from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, SessionKey
 from madang.core.runs import Intake
-from madang.handlers.note import NoteHandler, NoteRun, note_input
+from madang.handlers.note import note_input
 
 
 class SessionSender:
@@ -22,6 +22,3 @@ class SessionSender:
             await self._intake.submit(replace(note, parent_run=delivery.run_id))
         except NotFoundError as error:
             raise DeliveryError(str(error), permanent=True) from None
-
-
-BACKEND, NoteBackend = NoteRun.handler, NoteHandler  # TRANSITIONAL
