@@ -7,13 +7,13 @@ import requests
 
 from madang.config.loading.loader import load_config
 from madang.core.links import defanged, links_of
+from madang.delivery import notifications
 from madang.ops.doctor.links import check_link_previews
 from madang.testing import eventually
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.line import FakeLine
 from madang.testing.channels.slack import FakeSlack
-from madang.triggers.delivery import notifications
 
 LINK = "https://example.org/a"
 

@@ -10,11 +10,11 @@ from madang.config.tool_inventory import inventory
 from madang.core.identity import Authority, Destination, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input
+from madang.hooks.status import lifecycle_status
 from madang.ops.doctor import examine
 from madang.testing import eventually, needs
 from madang.testing.backends import TOOL_PREFIX, use_backend
 from madang.testing.clock import FakeClock
-from madang.triggers.status import lifecycle_status
 from tests.support import ROOT
 
 WRITE = '[[tool write {"path": "a.md", "content": "x"}]]'

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from madang.core.identity import SessionKey
+from madang.delivery.destinations import Destinations
 from madang.ops.doctor import examine
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
-from madang.triggers.delivery.destinations import Destinations
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from typing import Any
 
 from madang.app.components import Components
 from madang.app.starter_files import ensure_workspaces
+from madang.delivery.notifications import mask_known
 from madang.permissions.secrets import masked_logs
 from madang.runtime.maintenance.config_alerts import watch_config
 from madang.system.tasks import Background
-from madang.triggers.delivery.notifications import mask_known
 
 
 @asynccontextmanager

@@ -23,6 +23,7 @@ from madang.delegation.external_rooms import RoomHandler
 from madang.delegation.handoffs import Handoffs
 from madang.delegation.service import DelegationService
 from madang.delegation.subagents import Subagents
+from madang.delivery.destinations import Destinations
 from madang.flows.chat import FlowChat
 from madang.flows.completion import FlowCompletion
 from madang.hooks.notifier import HookNotifier
@@ -83,7 +84,6 @@ from madang.triggers.cron.results import JobResultHandler
 from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.scheduler import Scheduler
 from madang.triggers.cron.tool import CronTool
-from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.mailwatch.service import MailService
 from madang.triggers.outside_runs import OutsideRuns
 from madang.triggers.refusals import Refusals

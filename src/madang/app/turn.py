@@ -12,6 +12,10 @@ from madang.app.components import Components
 from madang.backends.descriptors import acp_roots
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
+from madang.delivery.destinations import SESSION, WEBHOOK
+from madang.delivery.notifications import APPRISE, AppriseSender
+from madang.delivery.session import SessionSender
+from madang.delivery.webhook import WebhookSender
 from madang.flows import FLOW, STEP
 from madang.flows.completion import keep_step_reply
 from madang.flows.plan import FlowStart, WaitRun
@@ -27,10 +31,6 @@ from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
 from madang.tools.own_tools import check_own_tool
 from madang.tools.search import with_found
 from madang.triggers.cron.job import HEARTBEAT, JOB, SWEEP
-from madang.triggers.delivery.destinations import SESSION, WEBHOOK
-from madang.triggers.delivery.notifications import APPRISE, AppriseSender
-from madang.triggers.delivery.session import SessionSender
-from madang.triggers.delivery.webhook import WebhookSender
 from madang.triggers.outside_runs import HOOK, MAIL
 from madang.triggers.unattended import conclude_unattended
 from madang.web.dashboard import readable_uploads

@@ -71,9 +71,6 @@ class RoomHandler(Toolset):
         await self._delegations.intake.nudge(found.target)
         return f"Sent to {found.requester.agent}."
 
-    async def advance(self, turn: Turn, *_: object, **__: object) -> Outcome:  # TRANSITIONAL
-        return await self.run(turn)  # TRANSITIONAL
-
     async def run(self, turn: Turn) -> Outcome:
         input = turn.run.input
         if input.trigger == HANDOFF:
@@ -140,6 +137,3 @@ class RoomHandler(Toolset):
             await paster.send(text, seconds, on_pasted=on_pasted, pasted=pasted, from_agent=True)
         except NotReadyError as error:
             raise DeliveryError(str(error), retry_after=_RETRY_SECONDS) from None
-
-
-ExternalRooms = RoomHandler  # TRANSITIONAL

@@ -13,6 +13,7 @@ from madang.core.identity import OWNER_AUDIENCE, Agent
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Run
 from madang.core.tools import Tool, ToolContext, ToolError, Toolset
+from madang.delivery.destinations import Recipient, chat_of
 from madang.flows.files import describe_flows, find_flow, read_plan
 from madang.flows.starting import FlowRuns, flow_input
 from madang.store import Store
@@ -20,7 +21,6 @@ from madang.store.inbox import run_id_for
 from madang.system.spellings import spellings
 from madang.tasks import TaskLedger
 from madang.tools.define import tool
-from madang.triggers.delivery.destinations import Recipient, chat_of
 
 
 def named_values(words: Iterable[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Cap, Input, RunOptions
+from madang.delivery.destinations import Recipient
 from madang.flows import FLOW
 from madang.flows.plan import FlowPlan, FlowStart
 from madang.flows.progress import FlowProgress
@@ -20,7 +21,6 @@ from madang.store.history import History
 from madang.store.inbox import run_id_for
 from madang.store.tasks import Work, WorkLog
 from madang.tasks import OPEN, TaskLedger, state_of, task_json
-from madang.triggers.delivery.destinations import Recipient
 
 
 def flow_input(

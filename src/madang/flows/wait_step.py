@@ -6,12 +6,12 @@ from madang.core.identity import OWNER_AUDIENCE
 from madang.core.masking import Mask
 from madang.core.runs import Intake, Outcome, Run, Suspend
 from madang.core.turn import Turn
+from madang.delivery.destinations import WEBHOOK, Destinations
 from madang.flows.plan import WaitRun
 from madang.permissions.approvals import name_of, prompt
 from madang.store.approvals import Approval, ApprovalStore, Question, new_id
 from madang.store.database import Database
 from madang.store.tasks import WorkLog
-from madang.triggers.delivery.destinations import WEBHOOK, Destinations
 
 _QUESTION_CHARS = 20_000
 

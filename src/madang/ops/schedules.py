@@ -5,11 +5,11 @@ from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.clock import Clock, SystemClock
 from madang.core.masking import Mask
+from madang.delivery.destinations import Destinations
 from madang.findings import Finding
 from madang.store import Store
 from madang.store.jobs import JobStore
 from madang.triggers.cron.checks import old_zones, schedule_findings
-from madang.triggers.delivery.destinations import Destinations
 
 
 def standalone_destinations(config: Config, store: Store) -> Destinations:

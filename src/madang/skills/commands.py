@@ -91,9 +91,6 @@ class SkillCommands:
         note = _invocation(skill, await asyncio.to_thread(instructions, skill), rest)
         return replace(input, preamble="\n".join(filter(None, (input.preamble, note))), data=data)
 
-    async def run(self, turn: Turn) -> Outcome:  # TRANSITIONAL
-        return await SkillToolHandler(self._extensions).run(turn)  # TRANSITIONAL
-
 
 class SkillToolHandler:
     """Calls a skill's tool, through the same gates as a call that a model makes."""
@@ -145,6 +142,3 @@ def _invocation(skill: Skill, body: str, rest: str) -> str:
         "The message invokes this skill. Follow it; any text after the command is its input, and paths in it start at"
         f' its folder.\n<skill name="{escape(skill.name)}" location="{escape(str(skill.path))}">\n{body}\n</skill>'
     )
-
-
-BACKEND = SkillToolRun.handler  # TRANSITIONAL

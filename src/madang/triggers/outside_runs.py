@@ -15,13 +15,13 @@ from madang.core.messages import Text
 from madang.core.outside import mark_outside
 from madang.core.runs import Input, Intake, Result, RunOptions, Suspend
 from madang.core.turn import Turn
+from madang.delivery.alerts import Alerts
+from madang.delivery.destinations import Destinations, Recipient, in_session
 from madang.handlers.note import NoteRun, note_input
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
-from madang.triggers.delivery.alerts import Alerts
-from madang.triggers.delivery.destinations import Destinations, Recipient, in_session
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
 
 HOOK = "hook"

@@ -9,13 +9,13 @@ from madang.core.masking import Mask
 from madang.core.messages import ToolCall
 from madang.core.runs import Intake, Run
 from madang.core.tools import ToolContext, ToolError
+from madang.delivery.alerts import Alerts
+from madang.delivery.destinations import Destinations
 from madang.permissions.approvals import NobodyToAskError, fenced, fingerprint_of, inline
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
-from madang.triggers.delivery.alerts import Alerts
-from madang.triggers.delivery.destinations import Destinations
 from madang.triggers.unattended import REFUSED
 
 _OPEN_SECONDS = 30 * 86400

@@ -1,16 +1,11 @@
-"""How the ways in from outside and the lifecycle hooks stand, from the config, the files and the store."""
-
-import asyncio
+"""The state of the webhooks and the watched mailboxes, from the config, the files and the store."""
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
-from madang.hooks.catalogue import find_hooks
-from madang.hooks.events import BEFORE_TOOL
-from madang.hooks.runner import FAILURES
+from madang.hooks.status import lifecycle_status
 from madang.runtime.services import Services
 from madang.store.records import Records
-from madang.tools.unmatched import unmatched
 from madang.triggers.mailwatch.handler import STATUS
 from madang.triggers.mailwatch.service import mailboxes
 from madang.triggers.webhooks.auth import why_closed
@@ -28,32 +23,6 @@ async def mail_status(config: Config, records: Records) -> list[Json]:
     stored = await records.all(STATUS)
     blank: Json = {"state": "not started", "problem": None, "at": None, "refused": []}
     return [{"name": name, **blank, **stored.get(name, {})} for name in mailboxes(config)]
-
-
-async def lifecycle_status(config: Config, records: Records, agent: str | None = None) -> list[Json]:
-    failures = await records.all(FAILURES)
-    hooks = await asyncio.to_thread(find_hooks, config, agent)
-    guarded = {hook.folder: hook.tools for hook in hooks if hook.wants(BEFORE_TOOL, None)}
-    hints = await unmatched(config, records, (name for names in guarded.values() for name in names))
-    return [
-        {
-            "name": hook.name,
-            "description": hook.description,
-            "location": str(hook.folder),
-            "events": hook.events,
-            "tools": hook.tools,
-            "state": "off" if hook.off else "broken" if hook.problem else "ready",
-            "reason": hook.off or hook.problem,
-            "warnings": [
-                f'"{name}" in `tools` matches no tool, so it guards nothing.{hints[name]}'
-                for name in guarded.get(hook.folder, ())
-                if name in hints
-            ]
-            + list(() if hook.off else hook.warnings),
-            "lastFailure": failures.get(str(hook.folder)),
-        }
-        for hook in hooks
-    ]
 
 
 async def hooks_health(services: Services) -> list[str]:

@@ -13,8 +13,8 @@ from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, UserMessage, text_of
 from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions
+from madang.delivery.destinations import in_session
 from madang.runtime.routing import route_direct
-from madang.triggers.delivery.destinations import in_session
 from madang.web.control import MAX_IMAGES, MAX_TEXT_CHARS, checked_image
 
 THROWAWAY = "openai:"

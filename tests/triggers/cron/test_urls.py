@@ -5,8 +5,8 @@ import json
 import pytest
 
 from madang.core.errors import MadangError
+from madang.delivery import notifications
 from madang.testing import eventually
-from madang.triggers.delivery import notifications
 
 PASSWORD = "hunter2-very-secret"
 

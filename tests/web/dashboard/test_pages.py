@@ -10,12 +10,12 @@ import pytest_asyncio
 from madang.core.delivery import DeliveryError, Outgoing
 from madang.core.identity import Destination
 from madang.core.messages import Usage
+from madang.delivery.destinations import SESSION
 from madang.system.children import allowlisted
 from madang.testing import Household, Reply, eventually, needs
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
 from madang.testing.household import PATIENCE_SECONDS, TOKEN
-from madang.triggers.delivery.destinations import SESSION
 from tests.support.cluster import Cluster
 from tests.support.pictures import png
 from tests.support.postgres import PostgresServer

@@ -9,8 +9,8 @@ from madang.channels.policy.settings import configured
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Sender
+from madang.delivery.destinations import Recipient
 from madang.runtime.owners import owners
-from madang.triggers.delivery.destinations import Recipient
 
 
 class ChatServices:

@@ -25,6 +25,7 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Agent, Authority, SessionKey
 from madang.core.runs import Input
+from madang.delivery.destinations import Recipient, described
 from madang.flows import FLOW
 from madang.flows.chat import named_values
 from madang.flows.files import SUFFIXES, describe_flows, find_flow, read_plan
@@ -35,7 +36,6 @@ from madang.permissions.approvals import visible
 from madang.store import Store
 from madang.store.inbox import run_id_for
 from madang.tasks import OPEN, TaskLedger
-from madang.triggers.delivery.destinations import Recipient, described
 
 wait_option = click.option("--wait", is_flag=True, help="Follow it to its end, and print its result.")
 

@@ -3,8 +3,9 @@
 import click
 
 from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, stored_state, tell, when
+from madang.hooks.status import lifecycle_status
 from madang.permissions.approvals import visible
-from madang.triggers.status import lifecycle_status, mail_status, webhook_status
+from madang.triggers.status import mail_status, webhook_status
 
 command = click.Group("hooks", help=__doc__)
 

@@ -6,9 +6,9 @@ from madang.config.openclaw.tools import OPENCLAW_TOOLS
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.findings import Finding
+from madang.hooks.status import lifecycle_status
 from madang.store.records import Records
 from madang.tools.unmatched import unmatched
-from madang.triggers.status import lifecycle_status
 
 
 async def check_hooks(config: Config, records: Records) -> list[Finding]:

@@ -12,6 +12,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
 from madang.core.models import Models, ThinkingLevel
+from madang.delivery.destinations import Destinations
 from madang.ops.openclaw.context import ImportContext, counted, digest
 from madang.ops.openclaw.events import ImportedConversation, conversations
 from madang.ops.openclaw.source import tables
@@ -19,7 +20,6 @@ from madang.ops.openclaw.transcripts import SourceSession, find_sessions
 from madang.runtime.owners import owners
 from madang.store import Store
 from madang.store.imported import Imported, place
-from madang.triggers.delivery.destinations import Destinations
 
 _ONE_OFF = re.compile(r"(cron|hook|subagent|openai|dreaming)[:-](?!user:)|.*:heartbeat$")
 _ROOM = re.compile(r"([^:]+):(?:group|channel):(.+?)(?::thread:.*)?")

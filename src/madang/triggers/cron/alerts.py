@@ -5,8 +5,8 @@ import logging
 from madang.config.schema.automation import FailureAlert
 from madang.core.delivery import Outgoing
 from madang.core.identity import OWNER_AUDIENCE, Destination
+from madang.delivery.alerts import Alerts
 from madang.triggers.cron.job import Job
-from madang.triggers.delivery.alerts import Alerts
 
 log = logging.getLogger(__name__)
 Message = tuple[str, Destination, Outgoing]

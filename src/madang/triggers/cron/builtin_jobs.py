@@ -10,12 +10,12 @@ from madang.core.durations import seconds_in
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority
 from madang.core.models import Models
+from madang.delivery.destinations import Recipient
 from madang.memory.settings import dream_settings
 from madang.triggers.cron.job import BUILT_IN, Job, JobPlan
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.schedule import Every, Expression
 from madang.triggers.cron.spec import BuiltIn, JobSpec
-from madang.triggers.delivery.destinations import Recipient
 
 _USUAL_SECONDS = 1800
 _ON_A_SUBSCRIPTION_SECONDS = 3600

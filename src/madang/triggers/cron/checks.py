@@ -10,6 +10,8 @@ from madang.core.codec import Json
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
+from madang.delivery.alerts import named_place
+from madang.delivery.destinations import Destinations
 from madang.findings import Finding
 from madang.permissions.approvals import visible
 from madang.runtime.services import Services
@@ -23,8 +25,6 @@ from madang.triggers.cron.inputs import LATE_SECONDS
 from madang.triggers.cron.job import BUILT_IN, Job
 from madang.triggers.cron.schedule import Expression
 from madang.triggers.cron.travel import takes_host_zone
-from madang.triggers.delivery.alerts import named_place
-from madang.triggers.delivery.destinations import Destinations
 
 _MOST_JOBS = 50
 

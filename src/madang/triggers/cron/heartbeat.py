@@ -15,6 +15,7 @@ from madang.core.errors import BusyError, MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Content, Text
 from madang.core.runs import Input, RunOptions
+from madang.delivery.destinations import SESSION, Destinations, Recipient, in_session
 from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.system.files import read_text
@@ -24,7 +25,6 @@ from madang.triggers.cron.inputs import Skip, reporting
 from madang.triggers.cron.job import HEARTBEAT, Job, PendingEvent
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.schedule import Every
-from madang.triggers.delivery.destinations import SESSION, Destinations, Recipient, in_session
 from madang.triggers.outside_runs import HOOK, from_outside
 from madang.triggers.unattended import DIRECTIVE, HEARTBEAT_OK, unattended
 

@@ -10,6 +10,7 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
 from madang.core.runs import Input, Payload, RunOptions
+from madang.delivery.destinations import Destinations, described, in_session
 from madang.handlers.note import NoteRun
 from madang.handlers.script import ScriptRun
 from madang.permissions.policy import rights_of
@@ -17,7 +18,6 @@ from madang.store import Store
 from madang.triggers.cron.job import JOB, Job
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, Script, SystemEvent
-from madang.triggers.delivery.destinations import Destinations, described, in_session
 from madang.triggers.unattended import DIRECTIVE, unattended
 
 TURN_SECONDS = 3600

@@ -9,12 +9,12 @@ from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, Origin, SessionKey
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Run
+from madang.delivery.destinations import Recipient, described
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
 from madang.store.jobs import JobRow, Lane
 from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import BuiltIn, JobSpec, SystemEvent
-from madang.triggers.delivery.destinations import Recipient, described
 
 # The triggers of their inputs.
 JOB = "cron"

@@ -12,6 +12,7 @@ from madang.core.codec import Json, short_hash
 from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.runs import Intake
+from madang.delivery.destinations import Recipient
 from madang.handlers.script import SCRIPT_STATES
 from madang.permissions.approvals import name_of
 from madang.store.database import Row
@@ -26,7 +27,6 @@ from madang.triggers.cron.repository import JobChange, JobRepository, find
 from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.spec import JobSpec, read_spec
 from madang.triggers.cron.travel import moved, takes_host_zone
-from madang.triggers.delivery.destinations import Recipient
 
 OWNER = Creator.owner()
 MAX_JOBS_OF_A_GUEST = 25

@@ -10,6 +10,10 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.models import Models
 from madang.core.runs import Input, Run
+from madang.delivery.alerts import named_place
+from madang.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
+from madang.delivery.notifications import APPRISE
+from madang.delivery.webhook import addresses_of
 from madang.permissions.approvals import Approvals
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import sandbox_of
@@ -22,10 +26,6 @@ from madang.triggers.cron.job import Creator, Job, JobPlan
 from madang.triggers.cron.schedule import At, Expression, iso, read_time, zone_of
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, JobDelivery, JobSpec, Script
 from madang.triggers.cron.travel import takes_host_zone
-from madang.triggers.delivery.alerts import named_place
-from madang.triggers.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
-from madang.triggers.delivery.notifications import APPRISE
-from madang.triggers.delivery.webhook import addresses_of
 
 _JUST_PAST_SECONDS = 60
 _NAME_CHARS = 40

@@ -12,13 +12,13 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Route, SessionKey
 from madang.core.runs import Input, Run
+from madang.delivery.destinations import SESSION, described
 from madang.permissions.names import allowed_by
 from madang.permissions.policy import rights_of
 from madang.permissions.shell.elevation import level_of
 from madang.permissions.summary import describe
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import Expression, iso, zone_of
-from madang.triggers.delivery.destinations import SESSION, described
 
 _SHOWN_TIMES = 3
 

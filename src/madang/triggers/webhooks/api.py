@@ -23,11 +23,11 @@ from madang.core.identity import SessionKey
 from madang.core.models import Models
 from madang.core.outside import mark_outside
 from madang.core.runs import Intake
+from madang.delivery.destinations import SESSION, WEBHOOK, is_url
+from madang.delivery.notifications import APPRISE
 from madang.hooks.handlers import HandlerError
 from madang.runtime.routing import route_direct
 from madang.store.inbox import run_id_for
-from madang.triggers.delivery.destinations import SESSION, WEBHOOK, is_url
-from madang.triggers.delivery.notifications import APPRISE
 from madang.triggers.outside_runs import HOOK, OutsideRuns, OutsideWork, SessionConflict, source_id
 from madang.triggers.webhooks import mappings
 from madang.triggers.webhooks.auth import TOKEN_HEADERS, WebhookAuth, WebhookRefusal, read_payload, token_of, why_closed

@@ -12,11 +12,11 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Destination, Sender, SessionKey
 from madang.core.masking import Mask
 from madang.core.runs import Input
+from madang.delivery import notifications
+from madang.delivery.notifications import APPRISE
 from madang.runtime.owners import is_owner
 from madang.runtime.routing import dm_scope_written, route_direct
 from madang.store import Store
-from madang.triggers.delivery import notifications
-from madang.triggers.delivery.notifications import APPRISE
 
 SESSION = "session"
 WEBHOOK = "webhook"

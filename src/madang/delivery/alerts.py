@@ -6,7 +6,7 @@ from madang.config.live import LiveConfig
 from madang.config.schema.automation import FailureAlert
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, SessionKey
-from madang.triggers.delivery.destinations import WEBHOOK, Destinations, in_session
+from madang.delivery.destinations import WEBHOOK, Destinations, in_session
 
 log = logging.getLogger(__name__)
 
