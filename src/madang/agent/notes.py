@@ -34,7 +34,7 @@ class NotesInTurn:
     async def sections(self, run: Run) -> Sequence[PromptSection]:
         if run.input.options.prompt != "full":
             return ()
-        scope = MemoryScope(self._config.current, run.agent.id, run.authority.audience)
+        scope = MemoryScope(self._config.current, run.agent.id, run.authority.audience, run.authority.sender)
         if not (paths := recent_paths(scope, today(scope, self._clock))):  # a few stats cost less than a thread
             return ()
         model = model_chain(run.input, run.settings.get("model"), self._models)[0]
