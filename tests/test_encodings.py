@@ -58,6 +58,11 @@ async def test_text_that_the_encoding_cannot_hold_is_saved_as_utf_8_that_excel_o
     assert path.read_bytes() == f"{old},🍲\r\n".encode("utf-8-sig")
 
 
+@pytest.mark.parametrize("text", ["#!/bin/sh\necho 🍲\n", "\N{BOM}🍲"])
+def test_a_script_and_a_text_with_its_own_bom_get_none_added(text):
+    assert encode_like("# 김철수\n".encode("cp949"), text) == text.encode()
+
+
 @pytest.mark.parametrize(
     "text",
     [

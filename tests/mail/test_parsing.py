@@ -101,6 +101,11 @@ def test_a_korean_body_is_read_under_each_label_that_clients_give_it(label, enco
     assert parse_mail(raw).text == "똠양꿍 1000원"
 
 
+@pytest.mark.parametrize("label", ["ISO-2022-KR", "utf-7"])
+def test_the_seven_bit_charsets_of_old_mail_programs_are_read(label):
+    assert parse_mail(f"Content-Type: text/plain; charset={label}\n\n".encode() + "견적".encode(label)).text == "견적"
+
+
 def test_html_mail_keeps_its_lines_quotations_and_links_and_drops_hidden_text():
     html = (
         "<div style='display:none'>Preview</div><table><tr><td><p>See <a href='https://x.test/a'>this</a></p>"

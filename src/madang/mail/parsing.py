@@ -96,6 +96,8 @@ def _reports(message: Message) -> list[str]:
 
 
 def _decoded(data: bytes, charset: str | None) -> str:
+    if charset in ("iso-2022-kr", "utf-7"):  # browsers have dropped these, and mail has not
+        return _tidy(data.decode(charset, "replace"))
     # Programs that know of no charsets write us-ascii over anything.
     return _tidy(decode_declared(data, "" if charset == "us-ascii" else charset or ""))
 

@@ -52,7 +52,8 @@ def encode_like(raw: bytes, text: str) -> bytes:
             return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
         if (content := text.encode(encoding_of(raw))).decode(encoding_of(content)) == text:
             return content
-    return text.encode("utf-8" if text.startswith("#!") else "utf-8-sig")  # a script with a BOM does not start
+    # A script does not start with a BOM before its first line.
+    return text.encode("utf-8" if text.startswith(("#!", "\N{BOM}")) else "utf-8-sig")
 
 
 def saved_like(raw: bytes, text: str) -> bytes:

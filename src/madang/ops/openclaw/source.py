@@ -16,7 +16,7 @@ from madang.config.sources import expand_path
 from madang.core.codec import Json
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.system.files import read_text
-from madang.system.spellings import as_spelled, find_file
+from madang.system.spellings import as_spelled
 from madang.system.stamps import stamp_of
 
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json", "moltbot.json")
@@ -53,7 +53,7 @@ class OpenClawHome:
             names = _FOLDER_NAMES if profile in ("", "default") else (f".openclaw-{profile}",)
             places = [path(named)] if (named := environ.get("OPENCLAW_STATE_DIR")) else [user / n for n in names]
         for root in places:
-            found = file or next(filter(None, (find_file(root, name) for name in _CONFIG_NAMES)), None)
+            found = file or next((root / name for name in _CONFIG_NAMES if (root / name).is_file()), None)
             if root.is_dir() and (found or (root / "agents").is_dir() or (root / "workspace").is_dir()):
                 return cls(root, found or root / _CONFIG_NAMES[0], environ)
         raise NotFoundError(
