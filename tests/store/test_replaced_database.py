@@ -1,6 +1,7 @@
 """What sync and clean-up tools do to the database's files."""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,23 @@ async def test_nothing_accepted_is_lost_and_the_owner_is_told(rig, house, strike
     await house.start()
     await house.say("<<last>>")
     assert [tag for tag in ("first", "before", "after") if f"ack:{tag}" not in asked(house)] == []
+
+
+@pytest.mark.parametrize("then", ["COMMIT", "ROLLBACK"], ids=["before it is written", "after it was last written"])
+async def test_a_log_that_is_emptied_during_a_transaction_is_noticed(house, then):
+    parts = await house.start()
+    await house.say("<<before>>")
+
+    def work(tx):
+        tx.run("INSERT INTO records (kind, key, value) VALUES ('test', 'test', '{}')")
+        if not emptied:
+            emptied.append(os.truncate(f"{house.home.database}-wal", 0))
+        if then == "ROLLBACK":
+            tx.run("ROLLBACK TO job")
+
+    emptied = []
+    await parts.store.db.transact(work)
+    assert ["Another program" in each.message for each in await parts.store.incidents.open()] == [True]
 
 
 async def test_the_database_outlives_its_folder(rig, house):

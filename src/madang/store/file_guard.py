@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
+from pathlib import Path
 
 from madang.config.home import Home
 from madang.config.running.pidfile import presence
@@ -89,7 +90,12 @@ class FileGuard:
 
     def check_after(self) -> None:
         """A commit counts only if it went into the files that the next start will open."""
-        self._stats = self._in_place()
+        stats = self._in_place()
+        if self.repairs and _starts_with_hole(f"{self._home.database}-wal"):
+            raise DisplacedError(f"Another program cut {self._home.database}-wal short.")
+        pairs = zip(self._stats, stats, strict=True)
+        # A commit shortens no file, so the next check must still see that one was.
+        self._stats = [was if was and now and now.st_size < was.st_size else now for was, now in pairs]
 
     def write_failed(self) -> None:
         """What a failed commit wrote is not another program's doing."""
@@ -152,6 +158,13 @@ class FileGuard:
         if (host := presence(self._home)) and host.pid != os.getpid():
             raise StorageError(f"process {host.pid} now uses that folder")
         return rescue(self._home, db, cause, displaced=displaced)
+
+
+def _starts_with_hole(log: str) -> bool:
+    """A log that is emptied during a commit grows back, with zeros for what it held. SQLite keeps no lock on it."""
+    with suppress(FileNotFoundError), Path(log).open("rb", buffering=0) as file:
+        return file.read(4) == bytes(4)
+    return False
 
 
 def _data_version(db: sqlite3.Connection) -> int:
