@@ -81,6 +81,15 @@ def new_id() -> str:
     return "".join(secrets.choice(_ID_LETTERS) for _ in range(8))
 
 
+def insert_approval(tx: Tx, fresh: Approval) -> None:
+    tx.run(
+        "INSERT INTO approvals (id, run_id, session, fingerprint, question, requester, state, created_at, expires_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, 'pending', ?, ?)",
+        *(fresh.id, fresh.run_id, str(fresh.session), fresh.fingerprint, encode(fresh.question)),
+        *(fresh.requester, fresh.created_at, fresh.expires_at),
+    )
+
+
 class ApprovalStore:
     """The tables of approvals and standing approvals."""
 
@@ -98,12 +107,7 @@ class ApprovalStore:
             )
             if row is None:
                 tx.run("DELETE FROM approvals WHERE expires_at < ?", fresh.created_at - _KEEP_SECONDS)
-                tx.run(
-                    "INSERT INTO approvals (id, run_id, session, fingerprint, question, requester, state, created_at,"
-                    " expires_at) VALUES (?, ?, ?, ?, ?, ?, 'pending', ?, ?)",
-                    *(fresh.id, fresh.run_id, str(fresh.session), fresh.fingerprint, encode(fresh.question)),
-                    *(fresh.requester, fresh.created_at, fresh.expires_at),
-                )
+                insert_approval(tx, fresh)
                 return fresh
             found = _approval(row, fresh.created_at)
             if found.state != "pending":

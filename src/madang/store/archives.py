@@ -14,6 +14,8 @@ FORMAT = 1
 FOLDER = "backups"
 MANIFEST = "manifest.json"
 DATABASE = "madang.db"
+JOURNALS = ("-wal", "-shm", "-journal")
+DATABASE_FILES = tuple(DATABASE + suffix for suffix in ("", *JOURNALS))
 HOME = "home"
 OUTSIDE = "outside"
 

@@ -1,11 +1,12 @@
 """What has happened to the database itself, kept in it until the owner has seen to it."""
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
-from madang.core.codec import decode, encode
+from madang.core.codec import adapter
 from madang.store.database import Database, Tx
+from madang.store.records import all_records, put_record
 
 _KIND = "database-incident"
 _KEEP_SECONDS = 30 * 86400
@@ -27,16 +28,11 @@ class Incident:
 
 
 def put_incident(tx: Tx, incident: Incident) -> None:
-    tx.run("DELETE FROM records WHERE kind = ? AND key = ?", _KIND, incident.id)
-    tx.run(
-        "INSERT INTO records (kind, key, value, expires_at) VALUES (?, ?, ?, ?)",
-        *(_KIND, incident.id, encode(incident), incident.at + _KEEP_SECONDS),
-    )
+    put_record(tx, _KIND, incident.id, asdict(incident), incident.at + _KEEP_SECONDS)
 
 
 def incidents_in(tx: Tx) -> list[Incident]:
-    rows = tx.rows("SELECT value FROM records WHERE kind = ? ORDER BY key", _KIND)
-    return [decode(Incident, row["value"]) for row in rows]
+    return [adapter(Incident).validate_python(value) for value in all_records(tx, _KIND).values()]
 
 
 def clear_incidents(tx: Tx) -> None:

@@ -1,9 +1,9 @@
 """Approvals that no run waits for: offers to allow what unattended work was refused."""
 
-from madang.core.codec import decode, encode
+from madang.core.codec import decode
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination
-from madang.store.approvals import Approval, Question
+from madang.store.approvals import Approval, Question, insert_approval
 from madang.store.database import Database, Tx
 from madang.store.outbox import insert_delivery
 
@@ -25,14 +25,13 @@ class Offers:
         An `allow-once` is handed out once, and a `deny` stands. Notices stop while several are unanswered.
         """
         now = fresh.created_at
-        same = (fresh.run_id, fresh.fingerprint)
 
         def work(tx: Tx) -> tuple[str, str, bool]:
             tx.lock("approvals")
             row = tx.row(
                 "SELECT id, state FROM approvals WHERE run_id = ? AND fingerprint = ? AND used = 0"
                 " AND state <> 'allow-always' AND (state = 'deny' OR expires_at > ?)",
-                *(*same, now),
+                *(fresh.run_id, fresh.fingerprint, now),
             )
             if row and row["state"] == "allow-once":
                 tx.run("UPDATE approvals SET used = 1 WHERE id = ?", row["id"])
@@ -43,12 +42,7 @@ class Offers:
             sql = "SELECT COUNT(*) AS n FROM approvals WHERE run_id = ? AND state = 'pending' AND expires_at > ?"
             unanswered = tx.rows(sql, fresh.run_id, now)[0]["n"]
             if unanswered < _MOST_OPEN:
-                tx.run(
-                    "INSERT INTO approvals (id, run_id, fingerprint, session, question, requester, state, created_at,"
-                    " expires_at) VALUES (?, ?, ?, ?, ?, ?, 'pending', ?, ?)",
-                    *(fresh.id, *same, str(fresh.session), encode(fresh.question)),
-                    *(fresh.requester, now, fresh.expires_at),
-                )
+                insert_approval(tx, fresh)
             if unanswered < _MOST_TOLD:
                 insert_delivery(tx, *notice, None, now)
             return fresh.id, "pending", unanswered < _MOST_TOLD

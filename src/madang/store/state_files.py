@@ -127,11 +127,11 @@ def _wait_for_holder(home: Home) -> None:
 
 
 @contextmanager
-def _folder_locked(home: Home) -> Iterator[None]:
+def _folder_locked(home: Home) -> Iterator[int]:
     folder = os.open(home.path, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
+        yield folder
     finally:
         os.close(folder)
 
@@ -148,16 +148,12 @@ def swap_in(home: Home, new: Path, kept: Path) -> None:
     with new.open("rb") as file:
         os.fsync(file.fileno())
     new.chmod(0o600)
-    with _folder_locked(home):
+    with _folder_locked(home) as folder:
         for suffix in SUFFIXES:
             with suppress(FileNotFoundError):
                 Path(f"{home.database}{suffix}").replace(kept / f"{home.database.name}{suffix}")
         new.replace(home.database)
-    folder = os.open(home.path, os.O_RDONLY)
-    try:
         os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def start_afresh(home: Home) -> Path:

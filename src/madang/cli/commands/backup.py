@@ -17,10 +17,7 @@ _NO_DATABASE = "The archive has no good database, so it cannot bring back conver
 _NEWER_SHOWN = 20
 archive_argument = click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
-
-@click.group("backup", help=__doc__)
-def command() -> None:
-    pass
+command = click.Group("backup", help=__doc__)
 
 
 def _facts(manifest: BackupManifest) -> Json:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
 from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps
 from madang.core.errors import NotFoundError
@@ -16,18 +16,7 @@ from madang.runtime.routing import route_direct
 from madang.store import Store
 from madang.store.sessions import Session
 
-
-class ListByDefault(click.Group):
-    """A command group that runs `list` when no subcommand is named."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        named = args and (args[0] in ctx.help_option_names or not args[0].startswith("-"))
-        return super().parse_args(ctx, args if named else ["list", *args])
-
-
-@click.group("sessions", cls=ListByDefault, help=__doc__)
-def command() -> None:
-    pass
+command = ListByDefault("sessions", help=__doc__)
 
 
 @command.command("list")

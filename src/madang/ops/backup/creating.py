@@ -24,7 +24,19 @@ from madang.config.sources import ConfigSources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
 from madang.store import open_database, open_store
-from madang.store.archives import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
+from madang.store.archives import (
+    DATABASE,
+    DATABASE_FILES,
+    FOLDER,
+    FORMAT,
+    HOME,
+    INDEXES,
+    JOURNALS,
+    LOCAL,
+    MANIFEST,
+    OUTSIDE,
+    BackupManifest,
+)
 from madang.store.integrity import first_fault
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, check_not_emptied, check_present
@@ -32,7 +44,6 @@ from madang.store.state_files import MARKER, LostDatabaseError, check_not_emptie
 _REINSTALLED = frozenset({"node_modules", ".venv", "__pycache__"})
 # In a workspace. These are often links into a notes folder, and saving the link alone would save nothing.
 _KNOWLEDGE = ("*.md", "memory", "memory/*", "skills", "skills/*", "flows", "hooks")
-_JOURNALS = ("-wal", "-shm", "-journal")
 _IN_MEMORY_BYTES = 8 << 20
 
 
@@ -162,15 +173,14 @@ class _Packer:
         self.files = 0
 
     def add_state(self, database: str) -> None:
-        own = [DATABASE, *(DATABASE + suffix for suffix in _JOURNALS)]
         if database == "damaged":
-            for name in own:
+            for name in DATABASE_FILES:
                 if (self._home / name).exists():
                     self._add_bytes(self._home / name, name, (self._home / name).stat())
         elif database != "none":
             self._add_bytes(self._scratch / DATABASE, DATABASE, (self._scratch / DATABASE).stat())
         for child in sorted(self._home.iterdir()):
-            if child.name not in (*LOCAL, INDEXES, MARKER, *own):
+            if child.name not in (*LOCAL, INDEXES, MARKER, *DATABASE_FILES):
                 self.add(child, f"{HOME}/{child.name}")
 
     def add(self, path: Path, name: str) -> None:
@@ -195,10 +205,10 @@ class _Packer:
 
     def _add_file(self, path: Path, name: str, info: os.stat_result) -> None:
         """Another program's open SQLite database is copied as Madang's is, in place of its journal files."""
-        owner = next((str(path).removesuffix(s) for s in _JOURNALS if path.name.endswith(s)), None)
+        owner = next((str(path).removesuffix(s) for s in JOURNALS if path.name.endswith(s)), None)
         if owner and _is_sqlite(Path(owner)):
             return
-        if any(Path(f"{path}{suffix}").exists() for suffix in _JOURNALS) and _is_sqlite(path):
+        if any(Path(f"{path}{suffix}").exists() for suffix in JOURNALS) and _is_sqlite(path):
             copy = self._scratch / "other.db"
             copy.unlink(missing_ok=True)
             try:

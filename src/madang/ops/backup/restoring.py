@@ -21,11 +21,20 @@ from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
 from madang.store import open_database
-from madang.store.archives import DATABASE, FOLDER, FORMAT, HOME, INDEXES, LOCAL, MANIFEST, OUTSIDE, BackupManifest
+from madang.store.archives import (
+    DATABASE,
+    DATABASE_FILES,
+    FOLDER,
+    FORMAT,
+    HOME,
+    INDEXES,
+    LOCAL,
+    MANIFEST,
+    OUTSIDE,
+    BackupManifest,
+)
 from madang.store.snapshot import check_sqlite
-from madang.store.state_files import MARKER, SUFFIXES, LostDatabaseError, check_present, keeping_folder, write_marker
-
-_DATABASE_FILES = frozenset(DATABASE + suffix for suffix in (*SUFFIXES, "-journal"))
+from madang.store.state_files import MARKER, LostDatabaseError, check_present, keeping_folder, write_marker
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,12 +149,12 @@ def _has_had_database(home: Home) -> bool:
 def _names_to_restore(staged: Path, home: Home, manifest: BackupManifest, database_only: bool) -> set[str]:
     """In the state folder. A damaged database is put back only where there is none."""
     if database_only:
-        return {*_DATABASE_FILES, MARKER}
-    names = {path.name for path in (*home.path.iterdir(), *staged.glob(f"{HOME}/*"))} - {*LOCAL, *_DATABASE_FILES}
+        return {*DATABASE_FILES, MARKER}
+    names = {path.name for path in (*home.path.iterdir(), *staged.glob(f"{HOME}/*"))} - {*LOCAL, *DATABASE_FILES}
     if manifest.has_good_database:
-        return names | _DATABASE_FILES
+        return {*names, *DATABASE_FILES}
     fills_a_gap = _has_bytes(staged / DATABASE) and not _has_bytes(home.database)
-    return (names | _DATABASE_FILES if fills_a_gap else names) - {MARKER}
+    return ({*names, *DATABASE_FILES} if fills_a_gap else names) - {MARKER}
 
 
 def _has_bytes(path: Path) -> bool:
@@ -177,7 +186,7 @@ def _put_in_place(
         return None, []
     kept = keeping_folder(home, "replaced")
     _move_all([*((path, kept / name) for path, name in in_the_way.items()), *moves])
-    own = {home.path / name for name in (*_DATABASE_FILES, MARKER, INDEXES)}
+    own = {home.path / name for name in (*DATABASE_FILES, MARKER, INDEXES)}
     changed = (pair for path, name in in_the_way.items() if path not in own for pair in _differences(kept / name, path))
     return kept, [now for was, now in changed if not now.exists() or was.lstat().st_mtime >= now.lstat().st_mtime]
 

@@ -22,6 +22,7 @@ from madang.ops.doctor.spending import check_allowances
 from madang.ops.schedules import check_job_zones, check_schedules
 from madang.personas.checks import refusals
 from madang.personas.schedules import RECORD as SCHEDULE_REFUSALS
+from madang.personas.schedules import UNREAD
 from madang.runtime.cluster.roster import cluster_status
 from madang.store import Store, open_database, open_store
 from madang.store.archives import restore_command
@@ -92,7 +93,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             found = await _incidents(config, store) + await check_schedules(config, store)
             found += await check_job_zones(config, store)
             for agent, why in (await store.records.all(SCHEDULE_REFUSALS)).items():
-                found += refusals(agent, why)
+                found += refusals(agent, {} if UNREAD in why else why)
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
             found += await check_allowances(config, store, SystemClock().now())
             found += await check_link_previews(config, store)
