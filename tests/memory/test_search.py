@@ -97,7 +97,7 @@ async def test_headings_file_names_and_misspellings_lead_to_a_line(house, search
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp949"])
 async def test_notes_are_read_however_they_were_saved_and_a_bad_one_is_named(house, search, encoding):
     house.write("memory/a.md", "").write_bytes("- 하나\r\n- 둘\r\n".encode(encoding))
-    house.write("memory/bad.md", "").write_bytes(b"caf\xe9 au lait")
+    house.write("memory/bad.md", "").write_bytes(b"caf\x81 au lait")
     found = await search("하나")
     assert found.passages[0].text == "- 하나\n- 둘"
     assert "bad.md" in found.warnings[0]
