@@ -28,11 +28,11 @@ asyncio.run(main())
 KILLED_IN_A_JOB = """
 import asyncio, os, pathlib
 from madang.core.masking import Mask
-from madang.tools.shell.process import Job
-from madang.permissions.shell.sandbox import Launch
+from madang.tools.shell.process import ShellProcess
+from madang.permissions.shell.sandbox import SandboxLaunch
 
 line = f"setsid sh -c 'kill -9 {os.getpid()}; exec sleep 100' > /proc/{os.getpid()}/fd/1 & wait"
-asyncio.run(Job(Launch(["sh", "-c", line], pathlib.Path(), {"PATH": os.defpath}), Mask()).run())
+asyncio.run(ShellProcess(SandboxLaunch(["sh", "-c", line], pathlib.Path(), {"PATH": os.defpath}), Mask()).run())
 """
 
 

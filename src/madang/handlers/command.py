@@ -56,14 +56,14 @@ async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[S
     if not (spec.approved and verdict.may_ask):
         await shell.authorize(turn.run, verdict)
     stdin = spec.input is not None
-    job = await shell.prepare(
+    process = await shell.prepare(
         turn.run, spec.command, verdict, stdin="pipe" if stdin else "closed", timeout=spec.timeout_seconds
     )
     input = turn.run.input
     await turn.transcript.commit(UserMessage(input.content, input.preamble, input.trigger))
     async with Background() as tasks:
-        tasks.start(job.run(), f"command of {turn.run.id}")
-        yield job
+        tasks.start(process.run(), f"command of {turn.run.id}")
+        yield process
 
 
 def clipped(text: str, max_bytes: int) -> str:
@@ -75,8 +75,8 @@ def clipped(text: str, max_bytes: int) -> str:
     return f"{head}\n[{len(raw) - max_bytes:,} bytes were left out here.]\n{tail}"
 
 
-def failure(what: str, job: ShellProcess, output: str) -> Outcome:
-    text = f"The {what} failed ({job.status}).\n{output.strip()[-_FAILURE_CHARS:]}"
+def failure(what: str, process: ShellProcess, output: str) -> Outcome:
+    text = f"The {what} failed ({process.status}).\n{output.strip()[-_FAILURE_CHARS:]}"
     return Outcome("failed", text.strip(), what)
 
 
@@ -88,27 +88,27 @@ class CommandHandler:
 
     async def run(self, turn: Turn) -> Outcome:
         spec = turn.run.input.payload(CommandRun)
-        async with started(self._shell, turn, spec) as job:
+        async with started(self._shell, turn, spec) as process:
             if spec.input is not None:
                 with suppress(ToolError):  # a command need not read its input
-                    await job.write(spec.input.encode(errors="replace"), eof=True)
-            await _until_ended(job, spec)
-        output = clipped(job.output.since(), spec.max_bytes)
-        turn.step("command", line=spec.line[:300], status=job.status, outputChars=job.output.length)
+                    await process.write(spec.input.encode(errors="replace"), eof=True)
+            await _until_ended(process, spec)
+        output = clipped(process.output.since(), spec.max_bytes)
+        turn.step("command", line=spec.line[:300], status=process.status, outputChars=process.output.length)
         await turn.transcript.commit(AssistantMessage((Text(output or "(no output)"),)))
-        if job.exit_code != 0:
-            return failure("command", job, output)
+        if process.exit_code != 0:
+            return failure("command", process, output)
         return Outcome("ok", output, silent=not output or is_silent(output))
 
 
-async def _until_ended(job: ShellProcess, spec: CommandRun) -> None:
+async def _until_ended(process: ShellProcess, spec: CommandRun) -> None:
     limit = spec.no_output_seconds
     seen = 0
     heard_at = time.monotonic()
-    while not await job.wait(min(limit / 4, 5) if limit else spec.timeout_seconds):
-        if job.output.length != seen:
-            seen = job.output.length
+    while not await process.wait(min(limit / 4, 5) if limit else spec.timeout_seconds):
+        if process.output.length != seen:
+            seen = process.output.length
             heard_at = time.monotonic()
         elif limit and time.monotonic() - heard_at >= limit:
-            await job.kill()
-            job.interruption = f"it printed nothing for {limit:g} s and was ended"
+            await process.kill()
+            process.interruption = f"it printed nothing for {limit:g} s and was ended"

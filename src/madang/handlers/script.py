@@ -74,20 +74,20 @@ class ScriptHandler:
         mark = f"{secrets.token_hex(8)}:"
         calls = 0
         ending = None
-        async with started(self._shell, turn, spec.as_command(self._config.current, turn.run)) as job:
-            await _tell(job, {"mark": mark, "source": spec.source, "state": saved["state"]})
-            async for message in _messages(job, mark):
+        async with started(self._shell, turn, spec.as_command(self._config.current, turn.run)) as process:
+            await _tell(process, {"mark": mark, "source": spec.source, "state": saved["state"]})
+            async for message in _messages(process, mark):
                 if "tool" not in message:
                     ending = message
                     continue
                 calls += 1
                 call = ToolCall(f"script_{calls}", str(message["tool"]), message["arguments"])
                 result = await _call(turn, spec, call, calls)
-                await _tell(job, {"text": text_of(result.content), "failed": result.is_error})
-        printed = "\n".join(line for line in job.output.since().split("\n") if line and not line.startswith(mark))
-        turn.step("script", status=job.status, toolCalls=calls, printed=clipped(printed, 2000))
-        if job.exit_code != 0 or ending is None:
-            return failure("script", job, printed)
+                await _tell(process, {"text": text_of(result.content), "failed": result.is_error})
+        printed = "\n".join(line for line in process.output.since().split("\n") if line and not line.startswith(mark))
+        turn.step("script", status=process.status, toolCalls=calls, printed=clipped(printed, 2000))
+        if process.exit_code != 0 or ending is None:
+            return failure("script", process, printed)
         if len(dumps(ending["state"])) > MAX_STATE_CHARS:
             raise ScriptError(f"The script's state is over {MAX_STATE_CHARS:,} characters. Keep it in a file.")
         await self._records.put(SCRIPT_STATES, spec.state_key, {"state": ending["state"]})
@@ -104,22 +104,22 @@ async def _call(turn: Turn, spec: ScriptRun, call: ToolCall, count: int) -> Tool
     return await turn.tools.call(call)
 
 
-async def _tell(job: ShellProcess, message: Json) -> None:
+async def _tell(process: ShellProcess, message: Json) -> None:
     try:
-        await job.write(f"{json.dumps(message)}\n".encode())
+        await process.write(f"{json.dumps(message)}\n".encode())
     except MadangError:
-        if not await job.wait(1):  # if it has ended, its own output says why
+        if not await process.wait(1):  # if it has ended, its own output says why
             raise
 
 
-async def _messages(job: ShellProcess, mark: str) -> AsyncIterator[Json]:
+async def _messages(process: ShellProcess, mark: str) -> AsyncIterator[Json]:
     position = 0
     rest = ""
     pause = 0.002
     while True:
-        ended = await job.wait(pause)
-        *lines, rest = (rest + job.output.since(position)).split("\n")
-        position = job.output.length
+        ended = await process.wait(pause)
+        *lines, rest = (rest + process.output.since(position)).split("\n")
+        position = process.output.length
         rest = rest if rest.startswith(mark[: len(rest)]) else "-"
         pause = min(pause * 2, 0.2)
         for line in lines:

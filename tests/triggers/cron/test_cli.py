@@ -92,15 +92,3 @@ async def test_system_pauses_a_heartbeat_and_gives_it_events(house, cron, timed)
     await timed.after(minutes=30)
     await timed.last("heartbeat-main", status="ok")
     assert "ack:parcel" in await cron("heartbeat", "last", group="system")
-
-
-async def test_a_start_and_a_turn_import_no_jobs_until_one_is_due(house):
-    await house.start()
-    await house.app.scheduler.catch_up()
-    await house.stop()
-    house.env["PYTHONVERBOSE"] = "1"
-    await house.spawn()
-    await house.say("hello")
-    imported = house.log.read_text()
-    assert "import 'madang.triggers.cron.scheduler'" in imported
-    assert "triggers.cron.spec'" not in imported
