@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from madang.tasks import TaskLedger
+from madang.testing import eventually
 from tests.support.callers import Callers
 
 SECRET = "sk-order-0123456789abcdef0123"
@@ -129,3 +131,15 @@ async def test_tools_are_shown_in_a_fixed_order(house):
     await house.say("hi")
     shown = [name for name in house.model.requests[0].tools if name in ("cron", "memory_get", "exec", "tool_search")]
     assert shown == ["cron", "memory_get", "exec", "tool_search"]
+
+
+async def test_a_flow_step_is_read_for_a_stated_failure_before_its_reply_is_kept_quiet(house):
+    house.write("flows/demo.yaml", "steps: [{agent: Count the bees.}]")
+    house.model.script("FAILED: they flew away")
+    services = await house.start()
+    await house.say("/flow demo")
+
+    async def ended():
+        return [task for task in await TaskLedger(services.store).recent(kind="flow") if task["endedAt"]]
+
+    assert (await eventually(ended))[0]["state"] == "failed"

@@ -11,6 +11,7 @@ from madang.core.events import TextDelta
 from madang.core.messages import Usage
 from madang.testing import Reply, eventually
 from madang.testing.backends import CLAUDE_MODEL, claude_home, on_backend, use_backend
+from tests.support.extra_tools import add_tools
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -75,7 +76,7 @@ async def test_a_day_of_token_changes_mcp_reloads_and_prompt_edits_resets_nothin
     async def reloadable_tools(run):
         return [Tool(ToolSpec(name, "A server's tool.", {"type": "object"}), None) for name in served]
 
-    parts.extensions.tool_sources.append(reloadable_tools)
+    add_tools(parts, reloadable_tools)
     await sent(house, "FIRST-MESSAGE <<first>>")
     conversation = (await house.explain())["layers"]["backendConversation"]
 

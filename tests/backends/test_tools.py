@@ -8,6 +8,7 @@ import pytest
 from madang.core.events import ToolStarted, Waiting
 from madang.testing import Reply
 from madang.testing.backends import use_backend
+from tests.support.extra_tools import add_tools
 
 
 def call(name, **arguments):
@@ -149,7 +150,7 @@ async def test_a_tool_that_appears_in_mid_turn_can_be_called(house):
 
     use_backend(house, "claude-cli")
     extensions = (await house.start()).extensions
-    extensions.tool_sources.append(source)
+    add_tools(house.parts, source)
     extensions.tool_filters.append(only_after_a_first_call)
 
     answer = await house.say(f"{call('mcp__gw__read', path='none')} {call('mcp__gw__water_plants')} <<a>>")

@@ -14,6 +14,7 @@ from madang.runtime.routing import route_direct
 from madang.store.claims import Claims
 from madang.testing import eventually
 from madang.tools.define import tool
+from tests.support.extra_tools import add_tools
 
 
 class Disk:
@@ -63,7 +64,7 @@ async def test_a_tool_runs_only_once_its_intent_is_flushed(house, watched):
     async def tools(_):
         return [probe]
 
-    parts.extensions.tool_sources.append(tools)
+    add_tools(parts, tools)
     await house.say("[[tool probe {}]]")
     assert "unflushed=0" in str(house.model.requests[-1].body)
 

@@ -10,6 +10,7 @@ from PIL import Image
 from madang.core.identity import Authority, Sender
 from madang.testing.clock import FakeClock
 from madang.tools.define import tool
+from tests.support.extra_tools import add_tools
 from tests.support.pictures import png
 
 
@@ -144,7 +145,7 @@ async def flood(house):
     async def source(run):
         return [flood]
 
-    (await house.start()).extensions.tool_sources.append(source)
+    add_tools(await house.start(), source)
 
 
 async def test_a_large_result_is_cut_and_kept_whole_for_its_own_session(house, flood, call):

@@ -4,6 +4,7 @@ from madang.core.tokens import text_size
 from madang.testing import Reply
 from madang.testing.backends import use_backend
 from madang.tools.define import tool
+from tests.support.extra_tools import add_tools
 
 
 async def test_the_default_first_request_stays_under_3600_tokens(house):
@@ -73,7 +74,7 @@ async def test_only_the_latest_found_tools_stay_listed(house, call):
     async def many(run):
         return [tool(f"extra_{number}", deferred=True)(nothing) for number in range(40)]
 
-    (await house.start()).extensions.tool_sources.append(many)
+    add_tools(await house.start(), many)
     for numbers in (range(20), range(20, 40)):
         await call("tool_search", query=" ".join(f"extra_{number}" for number in numbers))
     listed = [name for name in house.model.requests[-1].tools if name.startswith("extra_")]

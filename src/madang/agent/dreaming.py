@@ -14,6 +14,7 @@ from madang.core.messages import Text
 from madang.core.models import Models
 from madang.core.runs import Input, Outcome, Payload, RunOptions
 from madang.core.turn import Backend, Turn
+from madang.memory import dreaming
 from madang.memory.curated import curated_lines
 from madang.memory.scope import MemoryScope
 from madang.memory.settings import dream_settings
@@ -41,8 +42,6 @@ def dream_input(agent_id: str, source_id: str, origin: Origin = "schedule", *, p
 
 async def sweep_is_due(config: Config, agent_id: str) -> bool:
     """For a scheduler: whether dreaming is on and there are notes that no sweep has read."""
-    from madang.memory import dreaming
-
     enabled = dream_settings(config, agent_id).enabled
     return enabled and await asyncio.to_thread(dreaming.has_new_notes, MemoryScope(config, agent_id))
 
@@ -57,8 +56,6 @@ class DreamHandler:
     clock: Clock
 
     async def run(self, turn: Turn) -> Outcome:
-        from madang.memory import dreaming
-
         config = self.config()
         agent_id = turn.run.agent.id
         preview = turn.run.input.payload(DreamRun).preview

@@ -75,7 +75,7 @@ class LiveTurn:
         for env_source in extensions.env_sources:
             env |= await env_source(run)
         self.env = env
-        tools = [tool for source in extensions.tool_sources for tool in await source(run)]
+        tools = await extensions.tools(run)
         self.tools = GatedToolbox(self, tools, extensions, partial(resolve_path, self._config, extensions, run))
 
     async def announce(self) -> None:

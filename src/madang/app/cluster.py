@@ -18,6 +18,7 @@ from madang.runtime.cluster import roster
 from madang.runtime.cluster.bus import PostgresBus
 from madang.runtime.cluster.jobs import JobDispatcher, install_schema
 from madang.runtime.cluster.lead import lead_when_free
+from madang.runtime.cluster.worker import Worker
 from madang.runtime.drain import Drainer
 from madang.runtime.services import Services
 from madang.store import Store
@@ -68,8 +69,6 @@ class ClusterDeployment:
             yield
 
     async def _work(self, stack: AsyncExitStack, services: Services, drain_seconds: float) -> None:
-        from madang.runtime.cluster.worker import Worker
-
         slots = self._options.slots or services.config.current.agents.defaults.max_concurrent
         worker = Worker(services, self._conninfo, self.dispatcher, self._options.agents, slots)
 

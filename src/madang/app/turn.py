@@ -47,7 +47,7 @@ def arrange_turn(app: Components) -> None:
 
 def _receive(turn: Extensions, app: Components) -> None:
     """1. A chat command is answered at once. Any other message is queued."""
-    turn.commands += app.commands.commands
+    turn.commands = list(app.commands.commands)  # from the `madang.commands` entry points
     turn.skill_commands = app.skill_commands.source
     turn.intake_listener = app.hook_notifier
     turn.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
@@ -65,7 +65,7 @@ def _prepare(turn: Extensions, app: Components) -> None:
         app.notes.sections,
     ]
     turn.env_sources = [app.variables, app.skills.variables]  # a later value replaces an earlier one
-    turn.tool_sources = [app.tools.tools]
+    turn.tools = app.tools.tools  # from the `madang.tools` entry points and MCP servers
     turn.turn_starts = [
         *([app.traces.begin] if app.traces else []),
         app.secrets.learn_from_turn,  # before any step that records or sends text

@@ -64,7 +64,7 @@ class Extensions:
     make_room: Callable[[Turn, ModelInfo], Awaitable[bool]]
 
     # Tools
-    tool_sources: list[Callable[[Run], Awaitable[Sequence[Tool]]]]
+    tools: Callable[[Run], Awaitable[Sequence[Tool]]]
     # Given every tool, returns those to show, once a step. A hidden tool can still be called, so rights need a gate.
     tool_filters: list[Callable[[Turn, Sequence[Tool]], Sequence[Tool]]]
     # Raise ToolError to refuse or Suspend to wait. Asked again when the run resumes.
@@ -90,7 +90,6 @@ class Extensions:
 
     def __init__(self) -> None:
         self.mask = Mask()  # everything that leaves a turn, live or stored for people to read, passes through it
-        # Some objects keep these from the time they are built, so they are added to and never replaced.
-        self.commands = []
+        # These two are in use while the objects are built, so they are added to and never replaced.
         self.backends = {}
         self.senders = {}

@@ -12,6 +12,7 @@ from madang.core.codec import Json, dumps
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.tools import ToolError
 from madang.store import Store
+from madang.tools.web.addresses import AddressGuard, Network, web_url
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _WORTH_RETRYING = (408, 425, 429)
@@ -19,8 +20,6 @@ _WORTH_RETRYING = (408, 425, 429)
 
 async def addresses_of(config: Config, url: str) -> list[str]:
     """Empty if the host is not found just now. Raises DeliveryError if it is one that may not be posted to."""
-    from madang.tools.web.addresses import AddressGuard, Network, web_url
-
     guard = AddressGuard(Network(), [config.cron.webhook_ssrf_policy], "cron.webhookSsrfPolicy")
     try:
         parsed = web_url(url)

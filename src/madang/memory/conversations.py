@@ -16,6 +16,7 @@ from madang.core.delivery import is_silent
 from madang.core.errors import BusyError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
+from madang.memory.conversation_index import ConversationIndexer, compact, unerased
 from madang.memory.index import IndexView
 from madang.memory.notes import OUTSIDE, append_note
 from madang.memory.outside import holds_outside_content
@@ -78,8 +79,6 @@ class Conversations:
 
     async def erase_deleted(self, config: Config, agent_id: str) -> None:
         """Takes deleted conversations out of the agent's index, for every audience and from its free space too."""
-        from madang.memory.conversation_index import compact, unerased
-
         index = index_of(MemoryScope(config, agent_id), "sessions")
         if agent_id not in config.agent_ids:  # it searches no more, and would get a new index if it came back
             return await asyncio.to_thread(index.delete)
@@ -93,8 +92,6 @@ class Conversations:
 
     async def _caught_up(self, scope: MemoryScope, work: Callable[[IndexView], T], except_run: str = "none") -> T:
         """Does the work once the index holds all that this audience heard, and nothing else."""
-        from madang.memory.conversation_index import ConversationIndexer
-
         index = index_of(scope, "sessions")
         zone = scope.config.timezone(scope.agent_id)
         pages = Pages(self._database, scope.agent_id, scope.audience, except_run)

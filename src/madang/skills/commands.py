@@ -118,7 +118,7 @@ class SkillToolHandler:
 
     async def _arguments(self, turn: Turn, name: str, given: Json) -> Json:
         """Those of the three that the tool takes. One without `command` gets the text as its one required argument."""
-        tools = [tool for source in self._extensions.tool_sources for tool in await source(turn.run)]
+        tools = await self._extensions.tools(turn.run)
         schema = next((tool.spec.parameters for tool in tools if tool.name == name), {})
         taken = {key: value for key, value in given.items() if key in schema.get("properties", ())}
         missing = [key for key in schema.get("required", ()) if key not in taken]

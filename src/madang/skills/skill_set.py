@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from madang.core.errors import NotFoundError
 from madang.core.identity import ToolLimit
 from madang.skills.catalogue import catalogue_of
 from madang.skills.discovery import DiscoveredSkill, Scan
 from madang.skills.gating import SkillGate
+from madang.skills.search import SkillSearch
 from madang.skills.skill import Skill, folded
-
-if TYPE_CHECKING:
-    from madang.skills.search import SkillSearch
 
 State = Literal["ready", "gated", "not-allowed", "shadowed", "broken"]
 _MAX_COMMAND = 32
@@ -61,9 +59,7 @@ class SkillSet:
             self._by_name.setdefault(folded(name), standing)
 
     @cached_property
-    def search(self) -> "SkillSearch":
-        from madang.skills.search import SkillSearch
-
+    def search(self) -> SkillSearch:
         return SkillSearch(self.offered)
 
     def within(self, limits: tuple[ToolLimit, ...]) -> "SkillSet":

@@ -12,6 +12,7 @@ from madang.config.running.pidfile import presence
 from madang.core.errors import StorageError
 from madang.store.incidents import Incident, put_incident
 from madang.store.integrity import first_fault
+from madang.store.rescue import rescue
 from madang.store.sqlite_tx import SqliteTx
 from madang.store.state_files import SUFFIXES, ensure_present, file_stats, inodes, read_marker, write_marker
 
@@ -153,8 +154,6 @@ class FileGuard:
         return incident
 
     def _rescue(self, db: sqlite3.Connection, cause: str, *, displaced: bool) -> Incident:
-        from madang.store.rescue import rescue
-
         if (host := presence(self._home)) and host.pid != os.getpid():
             raise StorageError(f"process {host.pid} now uses that folder")
         return rescue(self._home, db, cause, displaced=displaced)

@@ -14,6 +14,7 @@ from madang.store.database import Database, Param, Row, Tx
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
 from madang.store.records import get_record, put_record
+from madang.store.retention import prune_unattended
 from madang.store.seeking import AFTER_ANY_TEXT, distinct
 from madang.store.sessions import StoredEntry, lock_session
 
@@ -204,8 +205,6 @@ class JobStore:
 
     async def prune(self, transcripts_before: float | None) -> None:
         """Forget old history and old isolated runs. A run whose result is undelivered is kept."""
-        from madang.store.retention import prune_unattended
-
         now = self._clock.now()
         # With a plain `job`, SQLite would read the whole history in that order.
         rows = await self._rows(

@@ -10,6 +10,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, SubprocessError
 
 from madang.core.errors import MadangError
+from madang.system.descendants import descendants_of, signal_groups
 
 GRACE_SECONDS = 2
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "TMPDIR")
@@ -113,8 +114,6 @@ async def _end(process: asyncio.subprocess.Process, lifeline: int, watching: Asy
     async with watching:
         found = []
         if descendants and process.returncode is None:  # before any signal, as a parent's end cuts the trail
-            from madang.system.descendants import descendants_of, signal_groups
-
             found = [it for it in await asyncio.to_thread(descendants_of, process.pid) if it.group != process.pid]
         for number in (signal.SIGTERM, signal.SIGKILL):
             if found:

@@ -20,6 +20,7 @@ from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
+from madang.tools.patch import patched_paths
 
 _MAX_GET_CHARS = 12_000
 _MAX_NOTE_CHARS = 8000
@@ -113,8 +114,6 @@ class MemoryTools(Toolset):
 def _changed_by(call: ToolCall) -> list[tuple[str, bool]]:
     """Each path that a file tool would change, and whether all that it holds would be lost."""
     if call.name == "apply_patch":
-        from madang.tools.patch import patched_paths
-
         return [(path, kind == "Delete File") for kind, path in patched_paths(str(call.arguments.get("input", "")))]
     path = call.arguments.get("path")
     return [(path, call.name == "write")] if isinstance(path, str) else []

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from wcwidth import wrap
-
 from madang.agent.context.report import ContextItem, ContextReport
 from madang.core.hangul import romanised
 
@@ -102,6 +100,8 @@ def treemap(report: ContextReport) -> bytes:
 
 
 def _draw_tile(draw: "ImageDraw.ImageDraw", item: ContextItem, name: str, box: Box) -> None:
+    from wcwidth import wrap  # its tables would slow every start
+
     (x, y, width, height) = box
     corners = (x, y, x + max(width - 3, 0), y + max(height - 3, 0))
     draw.rectangle(corners, _COLOURS[item.group], outline=_CUT if item.cut else None, width=3)

@@ -60,7 +60,7 @@ class JobPreview:
         rights = rights_of(config, run.session, run.authority, model)
         names = []
         if job.kind in ("agentTurn", "script", "heartbeat"):
-            names = sorted({tool.name for source in previews.extensions.tool_sources for tool in await source(run)})
+            names = sorted({tool.name for tool in await previews.extensions.tools(run)})
         listed = getattr(job.spec.payload, "tools_allow", None) or ()
         warnings += [
             f"No tool that it has now is called {name}.{suggestion(name, names)}"

@@ -11,6 +11,7 @@ from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.tools.define import tool
 from madang.triggers.cron.job import Creator, Job
 from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.preview import next_runs, worded
 
 Action = Literal["add", "list", "get", "update", "remove", "run", "runs"]
 _LISTED = 50
@@ -87,14 +88,10 @@ def _check_standing(run: Run, action: Action) -> None:
 
 
 async def _preview(jobs: Jobs, job: Job, creator: Creator) -> str:
-    from madang.triggers.cron.preview import worded
-
     return worded(job.to_json(), await jobs.preview(job, creator))
 
 
 def _listed(jobs: Jobs, found: "list[Job]") -> str:
-    from madang.triggers.cron.preview import next_runs
-
     lines = [
         f'{job.id} "{job.spec.name}": {job.spec.schedule}; next {[*next_runs(jobs.config.current, job), "none"][0]}'
         + (f"; last {job.state.last_status}" if job.state.last_status else "")
