@@ -132,8 +132,8 @@ async def test_passing_work_back_and_forth_ends_at_the_hop_limit(house, crew):
     assert any("hop limit of 3" in text for request in house.model.requests for text in request.tool_results)
 
 
-async def test_a_plain_harness_grants_the_agents_that_it_names(house, crew):
-    crew.document("main", "harness", "일정은 다루지 않는다. Manager에게 넘긴다.")
+async def test_a_harness_grants_the_agents_in_its_handoff_key(house, crew):
+    crew.document("main", "harness", "---\nhandoff: pm\n---\n일정은 다루지 않는다. Manager에게 넘긴다.")
     await house.start()
     assert (await crew.result_of(crew.call("sessions_send", agentId="pm", message="<<plan>>"))).endswith("ack:plan")
 
