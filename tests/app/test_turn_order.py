@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from madang.core.tools import ToolContext
 from madang.tasks import TaskLedger
 from madang.testing import eventually
+from madang.tools.define import tool
 from tests.support.callers import Callers
+from tests.support.extra_tools import add_tools
 
 SECRET = "sk-order-0123456789abcdef0123"
 REFUSE = """echo '{"refuse": "frozen by a hook"}'"""
@@ -104,12 +107,17 @@ async def test_a_loop_is_noticed_even_when_every_call_is_refused(house):
 
 
 async def test_a_result_is_masked_before_it_is_cut_and_saved(house):
-    house.configure(
-        models={"providers": {"fake": {"apiKey": SECRET}}}, tools={"exec": {"security": "full", "ask": "off"}}
-    )
-    house.write("large.txt", f"{SECRET} {'x' * 70}\n" * 1500)
-    await house.start()
-    await house.say(Callers.marker("exec", command="cat large.txt"))
+    @tool()
+    async def dump(ctx: ToolContext) -> str:
+        """Gives a long text."""
+        return f"{SECRET} {'x' * 70}\n" * 1500
+
+    async def source(run):
+        return [dump]
+
+    house.configure(models={"providers": {"fake": {"apiKey": SECRET}}})
+    add_tools(await house.start(), source)
+    await house.say(Callers.marker("dump"))
     saved = Path(re.search(r"whole result is in (\S+);", house.model.requests[-1].tool_results[-1])[1]).read_text()
     assert "x" * 70 in saved
     assert SECRET not in saved
@@ -124,6 +132,13 @@ async def test_a_hooks_folder_is_guarded_before_a_personas_documents(house):
     await house.start()
     await house.say(Callers.marker("write", path=str(path), content="x"))
     assert "belongs to a hook" in house.model.requests[-1].tool_results[-1]
+
+
+async def test_rights_are_recorded_for_all_tools_before_any_is_hidden(house):
+    await house.start()
+    await house.say("hi")
+    assert "browser" not in house.model.requests[0].tools
+    assert "browser" in (await house.explain())["rights"]["allowed"]
 
 
 async def test_tools_are_shown_in_a_fixed_order(house):
