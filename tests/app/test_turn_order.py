@@ -134,11 +134,14 @@ async def test_a_hooks_folder_is_guarded_before_a_personas_documents(house):
     assert "belongs to a hook" in house.model.requests[-1].tool_results[-1]
 
 
-async def test_rights_are_recorded_for_all_tools_before_any_is_hidden(house):
+async def test_tool_search_offers_only_what_the_other_filters_leave(house):
+    house.configure(tools={"deny": ["browser"]})
     await house.start()
     await house.say("hi")
-    assert "browser" not in house.model.requests[0].tools
-    assert "browser" in (await house.explain())["rights"]["allowed"]
+    specs = [each["function"] for each in house.model.requests[0].body["tools"]]
+    (offer,) = [spec["description"] for spec in specs if spec["name"] == "tool_search"]
+    assert "apply_patch" in offer
+    assert "browser" not in offer
 
 
 async def test_tools_are_shown_in_a_fixed_order(house):
