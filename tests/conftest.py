@@ -9,8 +9,8 @@ from hypothesis.internal.conjecture import providers
 from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
 from madang.testing import Household
-from madang.testing.ports import reserved_port
 from tests.support import ROOT
+from tests.support.servers.ports import reserved_port
 
 os.environ.setdefault("MADANG_TEST_TOOLS", str(ROOT / ".tools"))
 os.environ.setdefault("MADANG_TEST_SHARED", str(ROOT.parent / "shared"))

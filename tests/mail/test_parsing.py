@@ -5,7 +5,7 @@ import pytest
 
 from madang.mail.parsing import parse_mail
 from madang.mail.senders import is_allowed, is_authentic
-from madang.testing.dovecot import compose
+from tests.support.servers.dovecot import compose
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from madang.testing import needs
-from madang.testing.ports import reserved_port
+from tests.support.servers.ports import reserved_port
 
 
 class PostgresServer:

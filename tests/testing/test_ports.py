@@ -4,7 +4,7 @@ import pytest
 
 from madang.system import loopback
 from madang.system.loopback import free_port
-from madang.testing import ports
+from tests.support.servers import ports
 
 
 def test_a_port_for_a_child_is_none_that_the_system_hands_out():

@@ -10,9 +10,9 @@ from madang.core.models import ModelError
 from madang.mail import imap
 from madang.testing import eventually
 from madang.testing.clock import FakeClock
-from madang.testing.dovecot import Dovecot, compose
 from madang.triggers.status import mail_status
 from tests.support.gmail import FakeGmail
+from tests.support.servers.dovecot import Dovecot, compose
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ from madang.channels.adapters.email.quoting import own_words
 from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.testing.channels.contract import ChannelContract
-from madang.testing.channels.email import PostOffice
-from madang.testing.dovecot import Dovecot
+from tests.support.servers.dovecot import Dovecot
+from tests.support.servers.email import PostOffice
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
 from madang.testing.channels.contract import ChannelContract
-from madang.testing.channels.irc import IrcNetwork, Ngircd
-from madang.testing.channels.relay import TcpRelay
 from madang.testing.household import eventually
+from tests.support.servers.irc import IrcNetwork, Ngircd
+from tests.support.servers.relay import TcpRelay
 
 SASL_PASSWORD = "비밀" * 60  # its proof takes two lines
 

@@ -10,10 +10,10 @@ from madang.channels.outbound.targets import resolve_target
 from madang.core.delivery import Outgoing
 from madang.extras import how_to_install
 from madang.testing.channels.contract import PIXEL, QUICK_PREVIEWS, ChannelContract
-from madang.testing.channels.matrix import PASSWORD, MatrixService
-from madang.testing.channels.synapse import Synapse
 from madang.testing.household import eventually
 from madang.testing.model_replies import Reply
+from tests.support.servers.matrix import PASSWORD, MatrixService
+from tests.support.servers.synapse import Synapse
 
 ENCRYPTED = {"initial_state": [{"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}]}
 SEALED = {

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from madang.testing import needs
-from madang.testing.ports import reserved_port, wait_for_port
+from tests.support.servers.ports import reserved_port, wait_for_port
 
 SERVER_NAME = "test.example"
 _FREE = {"per_second": 1000, "burst_count": 1000}

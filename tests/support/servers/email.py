@@ -12,9 +12,9 @@ from typing import Any, Self
 from aiosmtpd.smtp import SMTP, AuthResult, Envelope
 
 from madang.core.codec import Json
-from madang.testing.channels.relay import TcpRelay
 from madang.testing.channels.service import Ability, Fault, Shown, Upload
-from madang.testing.dovecot import AUTHSERV_ID, PASSWORD, Dovecot, MailUser, compose
+from tests.support.servers.dovecot import AUTHSERV_ID, PASSWORD, Dovecot, MailUser, compose
+from tests.support.servers.relay import TcpRelay
 
 
 class PostOffice:

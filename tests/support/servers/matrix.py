@@ -16,8 +16,8 @@ from yarl import URL
 from madang.core.codec import Json
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut, links_in
 from madang.testing.channels.service import Ability, Shown, Upload
-from madang.testing.channels.synapse import SERVER_NAME, Synapse
 from madang.testing.household import eventually
+from tests.support.servers.synapse import SERVER_NAME, Synapse
 
 PASSWORD = "matrix-password-0123456789"
 

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 from madang.core.codec import Json
 from madang.testing import needs
-from madang.testing.channels.relay import TcpRelay
 from madang.testing.channels.service import Ability, Shown
 from madang.testing.household import eventually
-from madang.testing.ports import reserved_port, wait_for_port
+from tests.support.servers.ports import reserved_port, wait_for_port
+from tests.support.servers.relay import TcpRelay
 
 PASSWORD = "irc-password-0123456789"
 _CONFIG = """

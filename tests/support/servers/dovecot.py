@@ -19,7 +19,7 @@ from typing import Self
 from madang.core.codec import Json
 from madang.testing import needs
 from madang.testing.household import PATIENCE_SECONDS
-from madang.testing.ports import reserved_port
+from tests.support.servers.ports import reserved_port
 
 PASSWORD = 'mail "비밀" 0123456789'
 AUTHSERV_ID = "mx.test.example"
