@@ -5,8 +5,8 @@ import logging
 from madang.config.live import LiveConfig
 from madang.config.schema.automation import FailureAlert
 from madang.core.errors import MadangError
-from madang.core.identity import Destination, SessionKey
-from madang.delivery.destinations import WEBHOOK, Destinations, in_session
+from madang.core.identity import Destination
+from madang.delivery.destinations import SESSION, WEBHOOK, Destinations
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +38,11 @@ class Alerts:
     ) -> Destination:
         """The first that can be reached of `preferred`, `cron.failureAlert`, `chat`, the owners and the session."""
         config = self._config.current
-        destinations = self._destinations
         agent = agent if agent in config.agent_ids else config.fallback_agent_id
         places = [preferred, await self.shared_place(agent), chat]
-        places += [owner.destination for owner in destinations.owners(agent)]
-        usable = (place for place in places if place and place != avoid and not destinations.problem(place))
-        place = next(usable, None) or in_session(SessionKey(agent, "main")).destination
-        assert place
-        return place
+        places += [owner.destination for owner in self._destinations.owners(agent)]
+        usable = (place for place in places if place and place != avoid and not self._destinations.problem(place))
+        return next(usable, Destination(SESSION, agent, "main"))
 
     async def shared_place(self, agent: str) -> Destination | None:
         alert = self._config.current.cron.failure_alert

@@ -102,10 +102,6 @@ class Destinations:
         self._chats = chats
         self.mask = mask
 
-    @property
-    def has_chats(self) -> bool:
-        return any(name != "defaults" for name in self._config.current.channels)
-
     async def named(
         self,
         agent: str,
@@ -155,13 +151,13 @@ class Destinations:
         return Recipient(Destination(APPRISE, "default", handle), f"room:{APPRISE}:{handle}")
 
     def owners(self, agent: str) -> list[Recipient]:
-        return list(self._chats.owners(self._config.current, agent)) if self.has_chats else []
+        config = self._config.current
+        return list(self._chats.owners(config, agent)) if any(name != "defaults" for name in config.channels) else []
 
     def for_alerts(self, agent: str) -> Destination:
         """The first owner's direct chat; failing that, the agent's main session."""
-        destination = [*self.owners(agent), in_session(SessionKey(agent, "main"))][0].destination
-        assert destination
-        return destination
+        chats = (owner.destination for owner in self.owners(agent) if owner.destination)
+        return next(chats, Destination(SESSION, agent, "main"))
 
     async def last(self, session: SessionKey) -> Recipient | None:
         """The chat from which a person last wrote in that session, unless it has left the session since."""

@@ -35,11 +35,9 @@ def require() -> None:
 def secrets_in(url: str) -> set[str]:
     """The URL, and each part of it that could be a token, a password or a topic."""
     rest = url.partition("://")[2]
-    password = re.match(r"[^/@:]*:([^/@]*)@", rest)
     pieces = [piece for piece in re.split(r"[/:@?&=#]", rest) if not _HOST.fullmatch(piece)]
-    secret = [piece for piece in pieces if len(piece) >= 16 or not piece.isalpha()] + (
-        [password[1]] if password else []
-    )
+    secret = [piece for piece in pieces if len(piece) >= 16 or not piece.isalpha()]
+    secret += re.findall(r"^[^/@:]*:([^/@]*)@", rest)  # the password
     return {url, *secret, *map(unquote, secret)}
 
 
@@ -114,9 +112,8 @@ class AppriseSender:
         if not (record := await self._records.get(_URLS, delivery.destination.to)):
             raise DeliveryError("Its Apprise URL is no longer stored. Give it again.", permanent=True)
         self._mask.learn(secrets_in(record["url"]))
-        if not await asyncio.to_thread(
-            _notify, record["url"], delivery.message.text, delivery.message.kind == "notice"
-        ):
+        message = delivery.message
+        if not await asyncio.to_thread(_notify, record["url"], message.text, message.kind == "notice"):
             raise DeliveryError(
                 "The service refused the notice or could not be reached. The gateway's log has Apprise's reason.",
                 permanent=delivery.attempts >= _MAX_ATTEMPTS,

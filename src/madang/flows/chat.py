@@ -61,10 +61,8 @@ class FlowChat(Toolset):
                 return await self._cancel(id)
             case []:
                 tasks = await self._ledger.recent(agent=input.session.agent, limit=15)
-                return (
-                    "\n".join(f"- `{it['id'][:8]}` {it['kind']} {it['name']}: {it['state']}" for it in tasks)
-                    or "No tasks yet."
-                )
+                lines = (f"- `{it['id'][:8]}` {it['kind']} {it['name']}: {it['state']}" for it in tasks)
+                return "\n".join(lines) or "No tasks yet."
         raise MadangError("Write /tasks, or /tasks cancel ID.")
 
     async def offered(self, run: Run) -> Sequence[Tool]:
@@ -104,16 +102,9 @@ class FlowChat(Toolset):
         agent = config.agent(origin.session.agent)
         plan = await asyncio.to_thread(lambda: read_plan(find_flow(agent, name)))
         recipient = chat_of(origin) or Recipient(None, origin.authority.audience)
+        caps = origin.options.caps
         input = flow_input(
-            config,
-            agent.id,
-            plan,
-            given,
-            origin.authority,
-            recipient,
-            by_hand=by_hand,
-            key=key,
-            caps=origin.options.caps,
+            config, agent.id, plan, given, origin.authority, recipient, by_hand=by_hand, key=key, caps=caps
         )
         await self._intake.submit(input)
         where = "Its result will arrive here." if recipient.destination else "Its result is kept in `madang tasks`."

@@ -80,12 +80,9 @@ def _compare(comparison: ast.cmpop, left: Any, right: Any) -> bool:
     if isinstance(comparison, ast.Eq | ast.NotEq):
         return _same(left, right) == isinstance(comparison, ast.Eq)
     if isinstance(comparison, ast.In | ast.NotIn):
-        found = (
-            any(_same(left, it) for it in right)
-            if isinstance(right, list | dict)
-            else as_words(left) in as_words(right)
-        )
-        return found == isinstance(comparison, ast.In)
+        if isinstance(right, list | dict):
+            return any(_same(left, it) for it in right) == isinstance(comparison, ast.In)
+        return (as_words(left) in as_words(right)) == isinstance(comparison, ast.In)
     first = _number(left)
     second = _number(right)
     if first is None or second is None:

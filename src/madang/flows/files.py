@@ -172,14 +172,8 @@ def _plan(name: str, file: _File) -> FlowPlan:
         earlier[step.id] = {it for before in step.after for it in (before, *earlier[before])}
         _check_paths(f"step {step.id}", _paths_of(step), set(inputs), earlier[step.id])
     _check_paths("output", PLACEHOLDER.findall(file.output or ""), set(inputs), set(steps))
-    return FlowPlan(
-        name,
-        file.description or file.name,
-        inputs,
-        tuple(steps.values()),
-        file.output,
-        file.budget.caps(f"flow:{name}"),
-    )
+    caps = file.budget.caps(f"flow:{name}")
+    return FlowPlan(name, file.description or file.name, inputs, tuple(steps.values()), file.output, caps)
 
 
 def _sequence(

@@ -65,12 +65,8 @@ class FlowHandler:
                 if work.input.is_for(WaitRun):
                     await self._intake.cancel(work.input.source_id)
             if not running:
-                return Outcome(
-                    "failed",
-                    f"The flow {name} failed at its step {failed.id}: {progress.steps[failed.id].output}\n"
-                    f"`madang flows retry {run.id}` goes on from there.",
-                    "step",
-                )
+                text = f"The flow {name} failed at its step {failed.id}: {progress.steps[failed.id].output}"
+                return Outcome("failed", f"{text}\n`madang flows retry {run.id}` goes on from there.", "step")
         else:
             for step in progress.in_state("ready", "doubtful"):
                 outside = step.kind == "agent" and await has_read_outside(self._history, progress)
@@ -103,10 +99,8 @@ class FlowHandler:
         )
         seconds = step.seconds or _STEP_SECONDS
         if status.state == "doubtful":
-            text = (
-                "The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n"
-                + self._command(progress, step).line
-            )
+            line = self._command(progress, step).line
+            text = f"The gateway restarted while this command ran, so its outcome is unknown. Run it again?\n{line}"
             input = replace(input, data=input.data | {"asksAgain": True})
             input = input.with_payload(WaitRun("approve", _APPROVAL_SECONDS))
         elif step.kind == "agent":

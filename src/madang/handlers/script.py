@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import cache
 from importlib.resources import files
 
 from madang.config.live import LiveConfig
@@ -26,6 +25,7 @@ from madang.tools.shell.runner import Shell
 
 SCRIPT_STATES = "script-state"
 MAX_STATE_CHARS = 65_536
+_CHILD_SOURCE = files(__package__).joinpath("script_child.py").read_text(encoding="utf-8")
 
 
 class ScriptError(MadangError):
@@ -51,13 +51,8 @@ class ScriptRun(Payload):
     def as_command(self, config: Config, run: Run) -> CommandRun:
         """A script can do whatever a command can, so it is judged as one."""
         python = "python3" if sandbox_of(config, run.session, run.authority) else sys.executable
-        line = shlex.join([python, "-I", "-u", "-c", _child_source()])
+        line = shlex.join([python, "-I", "-u", "-c", _CHILD_SOURCE])
         return CommandRun(line, input="", timeout_seconds=self.timeout_seconds, approved=self.approved)
-
-
-@cache
-def _child_source() -> str:
-    return files(__package__).joinpath("script_child.py").read_text(encoding="utf-8")
 
 
 class ScriptHandler:

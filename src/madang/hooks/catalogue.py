@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,14 +14,23 @@ from typing import Any
 from madang.config.keys import normal_id, parse_key, value_at
 from madang.config.loading.tool_lists import tool_name_problem
 from madang.config.openclaw.vocabulary import suggestion
+from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.formats.front_matter import as_flag, as_list, as_text, read_document
-from madang.hooks.events import BEFORE_TOOL, EVENTS, FAMILIES, hook_folders
 from madang.hooks.handlers import JAVASCRIPT, command_for
 from madang.system.children import allowlisted
-from madang.system.spellings import find_file
+from madang.system.spellings import find_file, spellings
 
+BEFORE_PROMPT = "before-prompt"
+BEFORE_TOOL = "before-tool"
+EVENTS = (
+    *(BEFORE_PROMPT, BEFORE_TOOL, "agent:bootstrap", "command:new", "command:reset", "command:stop"),
+    *("session:auto-reset", "session:compact:before", "session:compact:after", "session:patch"),
+    *("gateway:startup", "gateway:shutdown", "gateway:pre-restart"),
+    *("message:received", "message:transcribed", "message:preprocessed", "message:sent"),
+)
+FAMILIES = ("agent", "command", "session", "gateway", "message")
 _HANDLERS = [f"{stem}{suffix}" for stem in ("handler", "index") for suffix in (".py", "", ".sh", *JAVASCRIPT)]
 _SPELLINGS = {"before-tool-call": BEFORE_TOOL, "before-prompt-build": "before-prompt"}
 _LONGEST_SECONDS = 600
@@ -48,6 +57,19 @@ class LifecycleHook:
     def wants(self, event: str, agent: str | None) -> bool:
         listens = event in self.events or event.partition(":")[0] in self.events
         return listens and not self.off and (not self.agents or agent is None or agent in self.agents)
+
+
+@per_config
+def hook_places(config: Config, agent: str | None) -> Sequence[tuple[Path, bool]]:
+    """Where hooks may be, each with whether it is in a workspace. With no agent, every workspace's is among them."""
+    shared = [config.home.path / "hooks", *map(config.path, config.hooks.internal.load.extra_dirs)]
+    agents = [name for name in config.agent_ids if agent in (None, name)]
+    return [(path, False) for path in shared] + [(config.agent(name).workspace / "hooks", True) for name in agents]
+
+
+def hook_folders(config: Config, agent: str | None) -> list[tuple[Path, bool]]:
+    """The places that exist, in each spelling."""
+    return [(path, in_workspace) for place, in_workspace in hook_places(config, agent) for path in spellings(place)]
 
 
 def find_hooks(config: Config, agent: str | None) -> list[LifecycleHook]:
@@ -86,7 +108,8 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> LifecycleHook:
     key = folder_name if in_workspace else as_text(fields.get("hookKey")) or name
     entry = settings.entries.get(key) or settings.entries.get(folder_name)
     enabled = entry.enabled if entry else None
-    events = tuple(map(_event_name, as_list(fields.get("events") or fields.get("event"))))
+    written = (it.lower().replace("_", "-") for it in as_list(fields.get("events") or fields.get("event")))
+    events = tuple(_SPELLINGS.get(it, it) for it in written)
     hook = LifecycleHook(
         name,
         folder,
@@ -116,9 +139,8 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> LifecycleHook:
         return replace(hook, tools=(), problem=misspelt)
     if fault := fault or next(_header_faults(hook), None):
         # What was meant as a guard stays one, and refuses until it is mended.
-        return replace(
-            hook, events=(*events, BEFORE_TOOL) if guards and BEFORE_TOOL not in events else events, problem=fault
-        )
+        events = (*events, BEFORE_TOOL) if guards and BEFORE_TOOL not in events else events
+        return replace(hook, events=events, problem=fault)
     return replace(hook, problem=next(_lacks(config, hook, fields), None))
 
 
@@ -138,11 +160,6 @@ def _read(file: Path, *_stamp: int) -> tuple[dict[str, Any], str | None, bool, t
     fault = f"HOOK.md, {document.problems[0]}" if document.problems and not fields.get("events") else None
     guards = bool(re.search(r"befo\w*[-_: ]?tool", str(document.fields or document.body), re.IGNORECASE))
     return fields, fault, guards, () if fault else tuple(f"HOOK.md, {problem}" for problem in document.problems)
-
-
-def _event_name(written: str) -> str:
-    name = written.lower().replace("_", "-")
-    return _SPELLINGS.get(name, name)
 
 
 def _seconds(written: object, default: float) -> float:

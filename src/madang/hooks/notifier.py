@@ -22,7 +22,7 @@ _RECENT_MESSAGES = 50
 def about(input: Input) -> Json:
     """Who is speaking, and where."""
     authority = input.authority
-    sender = input.authority.sender
+    sender = authority.sender
     return {
         "trigger": input.trigger,
         "channelId": sender.channel if sender else authority.origin,
@@ -83,12 +83,12 @@ class HookNotifier:
     async def sent(self, delivery: Delivery) -> None:
         if not await self._wanting("message:sent", None):
             return
-        session = await self._session_of(delivery)
+        inputs = await self._store.runs.inputs(delivery.run_id) if delivery.run_id else []
         place = delivery.destination
         context = {"channelId": place.channel, "accountId": place.account, "to": place.to}
-        context |= {"content": delivery.message.text}
         outcome = {"success": delivery.state == "sent", "error": delivery.error if delivery.state != "sent" else None}
-        await self._emit("message:sent", session, {**context, **outcome})
+        session = inputs[0].session if inputs else None
+        await self._emit("message:sent", session, {**context, "content": delivery.message.text, **outcome})
 
     async def reset(self, input: Input, reason: str, entries: Sequence[Entry]) -> None:
         if reason in ("daily", "idle"):
@@ -129,16 +129,11 @@ class HookNotifier:
         session = await self._store.sessions.get(key)
         return session.settings if session else {}
 
-    async def _session_of(self, delivery: Delivery) -> SessionKey | None:
-        inputs = await self._store.runs.inputs(delivery.run_id) if delivery.run_id else []
-        return inputs[0].session if inputs else None
-
-
-def _role(entry: UserMessage | AssistantMessage) -> str:
-    return "gateway" if isinstance(entry, UserMessage) and entry.from_gateway else entry.type
-
 
 def _spoken(entries: Sequence[Entry]) -> list[Json]:
     said = [entry for entry in entries if isinstance(entry, UserMessage | AssistantMessage)][-_RECENT_MESSAGES:]
-    lines = [(_role(entry), text_of(entry.content)) for entry in said]
-    return [{"role": role, "content": text} for role, text in lines if text]
+    return [
+        {"role": "gateway" if isinstance(entry, UserMessage) and entry.from_gateway else entry.type, "content": text}
+        for entry in said
+        if (text := text_of(entry.content))
+    ]

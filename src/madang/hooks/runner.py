@@ -12,8 +12,7 @@ from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
-from madang.hooks.catalogue import LifecycleHook, find_hooks
-from madang.hooks.events import hook_folders
+from madang.hooks.catalogue import LifecycleHook, find_hooks, hook_folders
 from madang.hooks.handlers import HandlerError, HandlerResult, call_handler
 from madang.permissions.secrets import secrets_in
 from madang.store.records import Records

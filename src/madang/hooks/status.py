@@ -4,8 +4,7 @@ import asyncio
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.hooks.catalogue import find_hooks
-from madang.hooks.events import BEFORE_TOOL
+from madang.hooks.catalogue import BEFORE_TOOL, find_hooks
 from madang.hooks.runner import FAILURES
 from madang.store.records import Records
 from madang.tools.unmatched import unmatched

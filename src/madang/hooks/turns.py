@@ -12,7 +12,7 @@ from madang.core.tools import Access, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
 from madang.handlers.command import CommandRun
 from madang.handlers.script import ScriptRun
-from madang.hooks.events import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places
+from madang.hooks.catalogue import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places
 from madang.hooks.handlers import HandlerError
 from madang.hooks.notifier import about
 from madang.hooks.runner import HookRunner
@@ -113,7 +113,7 @@ def _sections(files: object, before: Sequence[PromptSection]) -> list[PromptSect
     for file in files:
         if file.get("content") and not file.get("missing"):
             name = file["name"]
-            path = str(file.get("path") or file["name"])
+            path = str(file.get("path") or name)
             text = f'<file path="{path}">\n{file["content"]}\n</file>'
             sections.append(replace(known.get((name, path), PromptSection(name, "", path)), text=text))
     return sections

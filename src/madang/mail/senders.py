@@ -46,8 +46,7 @@ def is_authentic(mail: Mail, trusted: Sequence[str] | None) -> bool:
 def _passes(results: list[str], domain: str) -> bool:
     verdicts = []
     for result in results:
-        pairs = [word.partition("=")[::2] for word in result.split()]
-        if pairs:
+        if pairs := [word.partition("=")[::2] for word in result.split()]:
             verdicts.append((*pairs[0], dict(pairs[1:])))
     if any(method == "dmarc" and verdict == "fail" for method, verdict, _ in verdicts):
         return False
@@ -80,10 +79,8 @@ def _clauses(header: str) -> list[str]:
 
 def _has_token(mail: Mail, rules: MailTrigger) -> bool:
     tags = [address.rpartition("@")[0].partition("+")[2].lower().encode() for address in mail.recipients]
-    tokens = [
-        it.token.lower().encode() for it in rules.address_tokens if it.token and is_allowed(mail.sender, it.senders)
-    ]
-    return any(hmac.compare_digest(tag, token) for tag in tags for token in tokens)
+    tokens = [it.token for it in rules.address_tokens if it.token and is_allowed(mail.sender, it.senders)]
+    return any(hmac.compare_digest(tag, token.lower().encode()) for tag in tags for token in tokens)
 
 
 def _domain(address: str) -> str:

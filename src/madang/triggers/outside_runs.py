@@ -96,7 +96,7 @@ class OutsideRuns:
         load = await self.log.open_by_session(_SOURCE)
         if sum(load.values()) >= config.hooks.max_pending:
             raise BusyError(f"{config.hooks.max_pending} runs from outside are waiting (hooks.maxPending). Try later.")
-        agent = self.agent_of(work)
+        agent = self.session_of(work).agent
         recipient = await self.recipient(agent, handling) if not work.only_note else Recipient(None, OWNER_AUDIENCE)
         route, fresh = await self._route(work, agent, recipient.audience, load)
         options = RunOptions(
@@ -123,9 +123,8 @@ class OutsideRuns:
         )
         return await self._intake.submit(input.with_payload(NoteRun()) if work.only_note else input)
 
-    def agent_of(self, work: OutsideWork) -> str:
-        route = route_direct(self._config.current, work.handling.agent_id, work.session, matched_by=work.trigger)
-        return route.session.agent
+    def session_of(self, work: OutsideWork) -> SessionKey:
+        return route_direct(self._config.current, work.handling.agent_id, work.session, matched_by=work.trigger).session
 
     async def recipient(self, agent: str, handling: Handling) -> Recipient:
         if not handling.deliver:
@@ -145,7 +144,7 @@ class OutsideRuns:
             return Route(min(lanes, key=lambda lane: load.get(str(lane), 0)), work.trigger), True
         route = route_direct(self._config.current, agent, work.session, matched_by=work.trigger)
         key = route.session
-        own = route.session.rest.startswith("hook:")
+        own = key.rest.startswith("hook:")
         if work.isolated and not own:
             raise SessionConflict(f'An isolated run would end the conversation in {key}. Use a key like "hook:name".')
         fresh = own if work.isolated is None else work.isolated
@@ -217,5 +216,4 @@ class OutsideRuns:
     async def alert(self, agent: str, key: str, text: str, run_id: str | None = None) -> None:
         """Tell the owner, once for each key, where the alerts of jobs go."""
         place = await self._alerts.destination(agent)
-        notice = Outgoing(self._alerts.masked(text), kind="notice")
-        await self._intake.send(f"outside-alert:{agent}:{key}", place, notice, run_id)
+        await self._intake.send(f"outside-alert:{agent}:{key}", place, Outgoing(text, kind="notice"), run_id)

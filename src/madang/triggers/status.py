@@ -30,9 +30,8 @@ async def hooks_health(services: Services) -> list[str]:
     config = services.config.current
     records = services.store.records
     lines = [problem] if (problem := webhook_status(config)["problem"]) else []
-    lines += [
-        f"{it['name']}: {it['state']}. {it['problem'] or ''}".strip() for it in await mail_status(config, records)
-    ]
+    for mailbox in await mail_status(config, records):
+        lines.append(f"{mailbox['name']}: {mailbox['state']}. {mailbox['problem'] or ''}".strip())
     try:
         hooks = await lifecycle_status(config, records)
     except MadangError as error:

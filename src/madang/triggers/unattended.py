@@ -53,14 +53,11 @@ def has_acted(entries: Iterable[Entry]) -> bool:
     for entry in entries:
         if isinstance(entry, ToolIntent):
             calls.add(entry.call_id)
-        elif isinstance(entry, ToolResult) and _only_reads(entry.name):
-            calls.discard(entry.call_id)
+        elif isinstance(entry, ToolResult):
+            effects = inventory().effects(entry.name)
+            if effects is not None and effects <= _READING:
+                calls.discard(entry.call_id)
     return bool(calls)
-
-
-def _only_reads(tool: str) -> bool:
-    effects = inventory().effects(tool)
-    return effects is not None and effects <= _READING
 
 
 def unattended(config: Config, creator: Authority, audience: str) -> Authority:

@@ -31,15 +31,12 @@ class JobAlerts(Alerts):
         log.info("%s", self.masked(text))
         if not self.policy(job).enabled:
             return ()
-        return ((f"alert:{key}", await self.place(job, agent, avoid), Outgoing(self.masked(text), kind="notice")),)
-
-    async def place(self, job: Job | None, agent: str, avoid: Destination | None = None) -> Destination:
-        if not job:
-            return await self.destination(agent, avoid=avoid)
-        chat = job.plan.chat
+        plan = job.plan if job else None
+        chat = plan.chat if plan else None
         # An error can quote what the job read, so it goes back to its chat only if that may read the result.
-        if chat and chat.audience_now(self._config.current) not in (OWNER_AUDIENCE, job.plan.recipient.audience):
+        if plan and chat and chat.audience_now(self._config.current) not in (OWNER_AUDIENCE, plan.recipient.audience):
             chat = None
-        return await self.destination(
-            agent, preferred=job.plan.alerts, chat=chat.destination if chat else None, avoid=avoid
+        place = await self.destination(
+            agent, preferred=plan.alerts if plan else None, chat=chat.destination if chat else None, avoid=avoid
         )
+        return ((f"alert:{key}", place, Outgoing(self.masked(text), kind="notice")),)

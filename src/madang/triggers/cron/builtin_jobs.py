@@ -44,11 +44,10 @@ def _interval(config: Config, models: Models, agent: str) -> float:
     if settings.every is not None:
         return seconds_in(settings.every, "m")
     try:
-        return (
-            _USUAL_SECONDS if models.chain(agent, settings.model)[0].backend == "native" else _ON_A_SUBSCRIPTION_SECONDS
-        )
+        backend = models.chain(agent, settings.model)[0].backend
     except MadangError:  # the first tick that has work reports it
         return _USUAL_SECONDS
+    return _USUAL_SECONDS if backend == "native" else _ON_A_SUBSCRIPTION_SECONDS
 
 
 def heartbeat_job(agent: str, seconds: float, now: float) -> Job:
@@ -86,9 +85,8 @@ async def keep_in_step(repository: JobRepository, config: Config, models: Models
         job = stored.pop(wanted.id, None)
         if not job or _timing(job.spec) != _timing(wanted.spec) or job.state.problem:
             job = replace(job or wanted, spec=wanted.spec, updated_at=now)
-            changes.append(
-                JobChange(job.having(next_due=job.due_after(now) if job.spec.enabled else None, problem=None))
-            )
+            due = job.due_after(now) if job.spec.enabled else None
+            changes.append(JobChange(job.having(next_due=due, problem=None)))
         elif job.state.next_due and (due := job.due_after(now)) and due < job.state.next_due:
             # It was put off until active hours that may have changed.
             changes.append(JobChange(job.having(next_due=due)))

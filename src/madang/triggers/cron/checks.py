@@ -60,9 +60,8 @@ async def _of_jobs(config: Config, store: JobStore, destinations: Destinations, 
         try:
             await named_place(destinations, config.fallback_agent_id, alert)
         except MadangError as error:
-            found.append(
-                Finding("cron.alerts", "error", "cron.failureAlert names a place that cannot be used.", str(error))
-            )
+            message = "cron.failureAlert names a place that cannot be used."
+            found.append(Finding("cron.alerts", "error", message, str(error)))
     return found + [finding for row in rows.values() for finding in _of_job(Job.of(row), now)]
 
 
@@ -106,9 +105,8 @@ async def _of_heartbeat(config: Config, destinations: Destinations, agent: str, 
         problem = destinations.problem((await recipient_of(config, destinations, agent)).destination)
     except MadangError as error:
         problem = str(error)
-    return (
-        [Finding("heartbeat.blocked", "error", f"The heartbeat of {agent} cannot report.", problem)] if problem else []
-    )
+    message = f"The heartbeat of {agent} cannot report."
+    return [Finding("heartbeat.blocked", "error", message, problem)] if problem else []
 
 
 def _of_job(job: Job, now: float) -> Iterator[Finding]:

@@ -87,8 +87,10 @@ async def recipient_of(config: Config, destinations: Destinations, agent: str) -
     if target == "last":
         return await destinations.last(session) or in_session(session)
     if target == "owner" and not settings.to:
-        chats = [chat for chat in destinations.owners(agent) if _speaks_as(chat, settings.account_id)]
-        return chats[0] if chats else in_session(session)
+        for chat in destinations.owners(agent):
+            if chat.destination and settings.account_id in (None, chat.destination.account):
+                return chat
+        return in_session(session)
     channel = None if target == "owner" else target
     return await destinations.named(agent, channel, settings.to, settings.account_id, private=settings.private)
 
@@ -114,7 +116,7 @@ async def wake(
     async def decide(stored: Job | None) -> JobChange | None:
         job = stored or heartbeat_job(agent, 0, now)
         state = job.state
-        full = len(job.state.events) >= MAX_EVENTS
+        full = len(state.events) >= MAX_EVENTS
         if key in state.seen or (only_if_on and (full or not (at_once or job.spec.enabled))):
             return None
         if full:
@@ -129,10 +131,6 @@ async def wake(
         return JobChange(replace(job, updated_at=now))
 
     return await repository.change(heartbeat_id(agent), decide) is not None
-
-
-def _speaks_as(chat: Recipient, account: str | None) -> bool:
-    return chat.destination is not None and account in (None, chat.destination.account)
 
 
 def _session(config: Config, agent: str) -> SessionKey:

@@ -3,7 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, Origin, SessionKey
@@ -157,16 +157,19 @@ class Job:
             return self
         steps = max(math.ceil((anchor - now * 1000) / every.every_ms), 0)
         every = Every(every_ms=every.every_ms, anchor_ms=max(anchor - steps * every.every_ms, 0))
-        job = replace(self, spec=self.spec.model_copy(update={"schedule": every}))
-        return job.having(next_due=min(due, next(every.times(now + max(due - was, 0)))))
+        return self.with_spec(schedule=every).having(next_due=min(due, next(every.times(now + max(due - was, 0)))))
 
     def having(self, **state: Any) -> "Job":
         return replace(self, state=replace(self.state, **state))
 
+    def with_spec(self, **keys: Any) -> "Job":
+        return replace(self, spec=self.spec.model_copy(update=keys))
+
+    def with_plan(self, **fields: Any) -> "Job":
+        return replace(self, plan=replace(self.plan, **fields))
+
     def disabled(self, problem: str | None = None) -> "Job":
-        return replace(self, spec=self.spec.model_copy(update={"enabled": False})).having(
-            next_due=None, retry=None, problem=problem
-        )
+        return self.with_spec(enabled=False).having(next_due=None, retry=None, problem=problem)
 
     def to_row(self) -> JobRow:
         state = self.state
@@ -197,8 +200,7 @@ class Job:
     @classmethod
     def of(cls, row: Row) -> "Job":
         stored = json.loads(row["body"]) | {"revision": row["revision"], "sent": row.get("sent")}
-        job: Job = adapter(cls).validate_python(stored)
-        return job
+        return cast(Job, adapter(cls).validate_python(stored))
 
     def to_json(self) -> Json:
         state = self.state
@@ -247,9 +249,7 @@ class Creator:
 
     def sees(self, job: Job) -> bool:
         """In a chat, only the agent's own jobs, and only those that everyone who reads that chat may know of."""
-        if not self.run:
-            return True
-        if job.id == self.run.input.data.get("job"):
+        if not self.run or job.id == self.run.input.data.get("job"):
             return True
         if job.agent != self.run.agent.id or job.created_by == BUILT_IN:
             return False

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,7 @@ from madang.core.runs import Intake
 from madang.delivery.destinations import Recipient
 from madang.handlers.script import SCRIPT_STATES
 from madang.permissions.approvals import name_of
-from madang.store.database import Row
-from madang.store.jobs import ALL, Effects
+from madang.store.jobs import ALL
 from madang.store.records import Records
 from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.inputs import Skip
@@ -25,8 +24,9 @@ from madang.triggers.cron.preflight import Preflight, completed
 from madang.triggers.cron.preview import JobPreview, next_runs
 from madang.triggers.cron.repository import JobChange, JobRepository, find
 from madang.triggers.cron.runner import JobRunner
+from madang.triggers.cron.schedule import Every
 from madang.triggers.cron.spec import JobSpec, read_spec
-from madang.triggers.cron.travel import moved, takes_host_zone
+from madang.triggers.cron.travel import takes_host_zone
 
 OWNER = Creator.owner()
 MAX_JOBS_OF_A_GUEST = 25
@@ -69,9 +69,8 @@ class Jobs:
 
     async def history(self, job_id: str | None = None, limit: int = 20) -> list[Json]:
         """Newest first; of all jobs if none is named. It outlives the job."""
-        return [
-            run_json(row) for row in await self.repository.store.history(limit, **({"job": job_id} if job_id else {}))
-        ]
+        rows = await self.repository.store.history(limit, **({"job": job_id} if job_id else {}))
+        return [run_json(row) for row in rows]
 
     async def add(self, given: Given, creator: Creator = OWNER, *, once: str | None = None) -> Job:
         """Calls with the same `once` make one job."""
@@ -188,19 +187,6 @@ class Jobs:
             raise MadangError(f"{job.title} comes from the config. Change {setting} there.")
         return job
 
-    async def attend(self, rows: Sequence[Row], now: float, up_since: float) -> None:
-        """For the scheduler: start or skip the jobs whose time has come."""
-        await self.repository.commit(*[await self.runner.attend(Job.of(row), now, up_since) for row in rows])
-
-    async def retime(self, rows: Sequence[Row], now: float) -> None:
-        """For the scheduler: the clock has been set back since these jobs were given their times."""
-        jobs = (Job.of(row).retimed(row["set_at"], now) for row in rows)
-        await self.repository.commit(*(JobChange(job, Effects(retimed=True)) for job in jobs))
-
-    async def move(self, rows: Sequence[Row], zone: str) -> None:
-        """For the scheduler: the host has a new time zone, which these jobs follow."""
-        await self.repository.commit(*(moved(self.config.current, row, zone, self.clock.now()) for row in rows))
-
     async def run(self, name: str, creator: Creator = OWNER, *, once: str | None = None) -> str:
         """Start it now, even if it is disabled. Returns the id by which `outcome` finds the run."""
         job_id = (await self.get(name, creator)).id
@@ -252,12 +238,9 @@ class Jobs:
 
 def _keeping_anchor(spec: JobSpec, old: Job | None) -> JobSpec:
     """Rewording a declared job does not restart its interval."""
-    if (
-        old
-        and spec.schedule.kind == "every"
-        and spec.schedule == old.spec.schedule.model_copy(update={"anchor_ms": None})
-    ):
-        return spec.model_copy(update={"schedule": old.spec.schedule})
+    was = old.spec.schedule if old else None
+    if isinstance(was, Every) and spec.schedule == Every(every_ms=was.every_ms):
+        return spec.model_copy(update={"schedule": was})
     return spec
 
 

@@ -69,8 +69,8 @@ class Preflight:
         if isinstance(spec.payload, AgentTurn) and (spec.payload.model or spec.payload.fallbacks):
             self._models.chain(job.agent, spec.payload.model, spec.payload.fallbacks)
         elif isinstance(spec.payload, CommandPayload | Script):
-            job = replace(job, plan=replace(job.plan, approved=await self._approved(config, job, creator, was)))
-        return replace(job, plan=replace(job.plan, checked=True))
+            job = job.with_plan(approved=await self._approved(config, job, creator, was))
+        return job.with_plan(checked=True)
 
     def _timed(self, config: Config, job: Job, creator: Creator, old: Job | None) -> Job:
         schedule = job.spec.schedule
@@ -101,8 +101,7 @@ class Preflight:
             written = {"mode": "webhook"}
         elif place:
             written = {"mode": "announce"} | ({"to": f"{APPRISE}:{place.to}"} if place.channel == APPRISE else {})
-        spec = job.spec.model_copy(update={"delivery": delivery.model_copy(update=written)})
-        return replace(job, spec=spec, plan=replace(job.plan, recipient=recipient))
+        return job.with_spec(delivery=delivery.model_copy(update=written)).with_plan(recipient=recipient)
 
     async def _recipient(self, job: Job, creator: Creator) -> Recipient:
         asked = job.spec.delivery
@@ -158,8 +157,7 @@ class Preflight:
             await addresses_of(self._config.current, place.to)
         elif alert and place and place.channel == APPRISE:
             alert = alert.model_copy(update={"to": f"{APPRISE}:{place.to}"})
-        spec = job.spec.model_copy(update={"failure_alert": alert})
-        return replace(job, spec=spec, plan=replace(job.plan, alerts=place))
+        return job.with_spec(failure_alert=alert).with_plan(alerts=place)
 
     async def _check_session(self, config: Config, job: Job, creator: Creator) -> None:
         session = session_of(job)
@@ -180,18 +178,17 @@ class Preflight:
     async def _approved(self, config: Config, job: Job, creator: Creator, old: Job | None) -> bool:
         """Nobody can be asked when it runs, so a command that needs approval gets it now."""
         payload = job.spec.payload
-        run = planned_run(config, job)
+        input = Input("preflight", Route(session_of(job), "cron"), (), authority_of(config, job), "cron")
+        run = Run("preflight", config.agent(job.agent), input, "", job.updated_at)
         assert isinstance(payload, CommandPayload | Script)
         if isinstance(payload, Script):
             try:
                 compile(payload.script, "<script>", "exec")
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 raise MadangError(f"The script is not valid Python: {error}.") from None
-        command = (
-            payload.as_run()
-            if isinstance(payload, CommandPayload)
-            else script_run(job, payload).as_command(config, run)
-        )
+            command = script_run(job, payload).as_command(config, run)
+        else:
+            command = payload.as_run()
         verdict = await self._shell.judge(run, command.command, allowlisted(config.env))
         needed = await self._shell.needs_approval(run, verdict)
         if creator.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
@@ -220,11 +217,6 @@ def _host_zone(config: Config, given: JobSpec, spec: JobSpec) -> str | None:
 
 def _what_runs(job: Job) -> object:
     return job.agent, job.spec.payload, job.spec.schedule, job.spec.session_target
-
-
-def planned_run(config: Config, job: Job) -> Run:
-    input = Input("preflight", Route(session_of(job), "cron"), (), authority_of(config, job), "cron")
-    return Run("preflight", config.agent(job.agent), input, "", job.updated_at)
 
 
 def completed(config: Config, spec: JobSpec, creator: Creator, now: float, old: Job | None = None) -> JobSpec:

@@ -1,8 +1,9 @@
 """Reads and changes jobs. Of two processes that change one job, one loses and looks again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from itertools import compress
 
 from madang.core.clock import Clock
 from madang.core.errors import BusyError, NotFoundError
@@ -43,7 +44,12 @@ class JobRepository:
     async def commit(self, *changes: JobChange) -> list[bool]:
         writes = [JobWrite(c.job.id, c.job.revision, None if c.remove else c.job.to_row(), c.effects) for c in changes]
         done = await self.store.write(writes)
-        await self._wake([change.effects for change, stored in zip(changes, done, strict=True) if stored])
+        self._bus.announce("jobs")
+        for change in compress(changes, done):
+            for input in change.effects.inputs:
+                await self._intake.nudge(input.session)
+            for message in change.effects.messages:
+                await self._intake.send(*message)  # already stored under this key, so it only wakes the sender
         return done
 
     async def change(self, id: str, decide: Callable[[Job | None], Awaitable[JobChange | None]]) -> JobChange | None:
@@ -53,14 +59,6 @@ class JobRepository:
             if change is None or (await self.commit(change))[0]:
                 return change
         raise BusyError(f"The job {id} keeps being changed by something else. Try again.")
-
-    async def _wake(self, committed: Sequence[Effects]) -> None:
-        self._bus.announce("jobs")
-        for effects in committed:
-            for input in effects.inputs:
-                await self._intake.nudge(input.session)
-            for message in effects.messages:
-                await self._intake.send(*message)  # already stored under this key, so it only wakes the sender
 
 
 async def find(store: JobStore, name: str, visible: Callable[[Job], bool] = lambda _: True) -> Job:

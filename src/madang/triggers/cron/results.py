@@ -46,20 +46,18 @@ class JobResultHandler:
         """A completion handler, so it may be called again for the same run."""
         if not (job_id := input.data.get("job")):
             return
+        agent = input.session.agent
         outcome = result.outcome
         stored = await self._store.runs.find(result.run_id)
         spoke = outcome.status == "ok" and bool(outcome.text) and not outcome.silent
         if spoke and (echo := input.data.get("echo")):
             shown = input.destination is not None
-            note = note_input(
-                f"echo:{input.source_id}", SessionKey.parse(echo), outcome.text, input.authority.audience, shown
-            )
+            session = SessionKey.parse(echo)
+            note = note_input(f"echo:{input.source_id}", session, outcome.text, input.authority.audience, shown)
             with suppress(NotFoundError):  # the agent has been removed since
                 await self._intake.submit(replace(note, parent_run=result.run_id))
-        if (
-            not (rows := await self._repository.store.history(1, source_id=input.source_id))
-            or rows[0]["status"] != "running"
-        ):
+        rows = await self._repository.store.history(1, source_id=input.source_id)
+        if not rows or rows[0]["status"] != "running":
             return
         run = JobRun(
             source_id=input.source_id,
@@ -77,19 +75,11 @@ class JobResultHandler:
         )
         refused: dict[str, str] = stored.record.get(REFUSED, {})
         if refused and run.status != "skipped":
-            run = replace(
-                run, status="error", note=" ".join([*refused.values(), "" if outcome.silent else run.note]).strip()
-            )
+            said = "" if outcome.silent else run.note
+            run = replace(run, status="error", note=" ".join([*refused.values(), said]).strip())
         if spoke and (mode := input.data.get("wake")):
-            await wake(
-                self._repository,
-                self._clock.now(),
-                input.session.agent,
-                outcome.text,
-                input.source_id,
-                mode == "now",
-                only_if_on=True,
-            )
+            now = self._clock.now()
+            await wake(self._repository, now, agent, outcome.text, input.source_id, mode == "now", only_if_on=True)
 
         async def decide(job: Job | None) -> JobChange | None:
             running = job.state.running if job else None
@@ -107,7 +97,7 @@ class JobResultHandler:
             await self._repository.store.record(run)
             if run.status == "error" and outcome.status != "ok":
                 text = f'The job "{run.name}" failed in its last run: {run.note}'
-                for message in await self._alerts.message(None, input.session.agent, run.source_id, text):
+                for message in await self._alerts.message(None, agent, run.source_id, text):
                     await self._intake.send(*message)
 
     async def _refused(self, job: Job, running: ActiveRun, run: JobRun, forbidden: str | None) -> JobChange:

@@ -1,6 +1,7 @@
 """Whether, when and how a run that failed for a passing reason is tried again."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from madang.core.messages import Text
@@ -26,17 +27,12 @@ _OFFLINE = re.compile(r"(could not|unable to) resolve (host|proxy)|network is un
 
 def cause_of(job: Job, outcome: Outcome) -> str:
     """A command failed for the network if it is one client program, and that never reached its host."""
-    if (
-        outcome.error_kind == "command"
-        and isinstance(job.spec.payload, CommandPayload)
-        and _OFFLINE.search(outcome.text)
-    ):
-        try:
-            commands = parse(job.spec.payload.line)
-        except NotPlainError:
-            return "command"
-        if len(commands) == 1 and commands[0].words[0].rpartition("/")[2] in _CLIENTS:
-            return "network"
+    payload = job.spec.payload
+    if outcome.error_kind == "command" and isinstance(payload, CommandPayload) and _OFFLINE.search(outcome.text):
+        with suppress(NotPlainError):
+            commands = parse(payload.line)
+            if len(commands) == 1 and commands[0].words[0].rpartition("/")[2] in _CLIENTS:
+                return "network"
     return outcome.error_kind or "error"
 
 

@@ -63,9 +63,8 @@ class JobRunner:
             following = job.due_after(now)
         except MadangError as error:
             text = f"{job.title} was disabled, as its schedule can no longer be read. {error}"
-            return JobChange(
-                job.disabled(text), Effects(messages=await self._alerts.message(job, job.agent, source_id, text))
-            )
+            messages = await self._alerts.message(job, job.agent, source_id, text)
+            return JobChange(job.disabled(text), Effects(messages=messages))
         running = ActiveRun(source_id, job.own_session, due, now, missed)
         once = isinstance(job.spec.schedule, At)
         if state.running and once:  # it has no later time to fall back on, so it waits
@@ -125,12 +124,10 @@ class JobRunner:
         if not await self._store.is_waiting(running.source_id):
             return JobChange(job.having(running=replace(running, deadline=None)))
         change = await self.start(job.having(running=None), replace(running, since=now), alone=True)
-        runs = change.effects.runs or (
-            JobRun(running.source_id, job.id, job.spec.name, running.due, "skipped", change.job.state.last_note or ""),
-        )
-        return replace(
-            change, effects=replace(change.effects, runs=runs, withdraws=(running.session, running.source_id))
-        )
+        note = change.job.state.last_note or ""
+        runs = change.effects.runs or (JobRun(running.source_id, job.id, job.spec.name, running.due, "skipped", note),)
+        effects = replace(change.effects, runs=runs, withdraws=(running.session, running.source_id))
+        return replace(change, effects=effects)
 
     async def _skipped(self, job: Job, running: ActiveRun, skip: Skip) -> JobChange:
         job = job.having(last_status="skipped", last_note=skip.reason)

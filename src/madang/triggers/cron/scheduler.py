@@ -8,8 +8,12 @@ from madang.config.zones import host_zone, name_of_zone
 from madang.core.durations import seconds_in
 from madang.core.errors import StorageError
 from madang.runtime.services import Services
+from madang.store.jobs import Effects
 from madang.triggers.cron.builtin_jobs import keep_in_step
+from madang.triggers.cron.job import Job
 from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.repository import JobChange
+from madang.triggers.cron.travel import moved
 
 log = logging.getLogger(__name__)
 _BATCH = 50
@@ -27,6 +31,7 @@ class Scheduler:
         self._models = services.models
         self._clock = services.clock
         self._store = jobs.repository.store
+        self._commit = jobs.repository.commit
         self._jobs = jobs
         self._changed = asyncio.Event()
         self._in_step_with: Config | None = None
@@ -52,7 +57,7 @@ class Scheduler:
         if zone != self._zone:
             if zone and zone != (before := await self._store.zone()):
                 while before and (rows := await self._store.left_behind(zone, _BATCH)):
-                    await self._jobs.move(rows, zone)
+                    await self._commit(*(moved(self._config.current, row, zone, self._clock.now()) for row in rows))
                 await self._store.set_zone(zone)
             self._zone = zone
             self._in_step_with = None
@@ -71,9 +76,10 @@ class Scheduler:
                 return None
             rows, soonest = await self._store.due(now, settings.max_concurrent_runs, _BATCH)
             if rows:
-                await self._jobs.attend(rows, now, self._up_since)
+                await self._commit(*[await self._jobs.runner.attend(Job.of(row), now, self._up_since) for row in rows])
             elif ahead := await self._store.set_after(now + _SET_BACK_SECONDS, _BATCH):
-                await self._jobs.retime(ahead, now)
+                retimed = (Job.of(row).retimed(row["set_at"], now) for row in ahead)  # the clock has been set back
+                await self._commit(*(JobChange(job, Effects(retimed=True)) for job in retimed))
             elif now >= self._prune_at:
                 self._prune_at = now + _PRUNE_EVERY_SECONDS
                 kept = settings.session_retention

@@ -1,6 +1,5 @@
 """Keeping the jobs that named no time zone at their time of day when the host's zone changes."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from madang.config.snapshot import Config
@@ -20,9 +19,8 @@ def moved(config: Config, row: Row, zone: str, now: float) -> JobChange:
     old = job.spec.schedule
     due = job.state.next_due
     if not isinstance(old, Expression) or not takes_host_zone(config, job.agent):
-        return JobChange(replace(job, plan=replace(job.plan, host_zone=None)))
-    spec = job.spec.model_copy(update={"schedule": old.model_copy(update={"tz": zone})})
-    job = replace(job, spec=spec, plan=replace(job.plan, host_zone=zone))
+        return JobChange(job.with_plan(host_zone=None))
+    job = job.with_spec(schedule=old.model_copy(update={"tz": zone})).with_plan(host_zone=zone)
     if due is None:
         return JobChange(job)
     if old.has_fixed_hours:

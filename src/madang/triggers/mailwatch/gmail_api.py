@@ -37,7 +37,7 @@ class GmailApi:
     async def watch(self) -> None:
         settings = self._settings
         body = {"topicName": settings.topic, "labelIds": [settings.label], "labelFilterBehavior": "include"}
-        await self._call("POST", "watch", body=body)
+        await self._call("POST", "watch", json=body)
 
     async def added_since(self, history_id: str) -> tuple[list[str], str]:
         """The ids of new mail, oldest first, and the newest history id. NotFoundError if that one is too old."""
@@ -47,9 +47,8 @@ class GmailApi:
             records = page.get("history", [])
             ids += [added["message"]["id"] for record in records for added in record.get("messagesAdded", ())]
             # While pages remain, the mailbox's own id would skip them.
-            history_id = (
-                page["historyId"] if "nextPageToken" not in page else records[-1]["id"] if records else history_id
-            )
+            last_read = records[-1]["id"] if records else history_id
+            history_id = last_read if "nextPageToken" in page else page["historyId"]
         return list(dict.fromkeys(ids)), str(history_id)
 
     async def received_since(self, moment: float) -> list[str]:
@@ -60,7 +59,7 @@ class GmailApi:
     async def mail(self, id: str) -> tuple[bytes, float] | None:
         """The mail and when it arrived. None if it has been deleted."""
         try:
-            found = await self._call("GET", f"messages/{quote(id, safe='')}", {"format": "raw"})
+            found = await self._call("GET", f"messages/{quote(id, safe='')}", params={"format": "raw"})
         except NotFoundError:
             return None
         return base64.urlsafe_b64decode(found["raw"] + "=="), int(found["internalDate"]) / 1000
@@ -68,18 +67,16 @@ class GmailApi:
     async def _pages(self, path: str, query: dict[str, str]) -> AsyncIterator[Json]:
         query = query | {"maxResults": "500"}
         for _ in range(_MAX_PAGES):
-            yield (page := await self._call("GET", path, query))
+            yield (page := await self._call("GET", path, params=query))
             if not page.get("nextPageToken"):
                 return
             query["pageToken"] = page["nextPageToken"]
 
-    async def _call(
-        self, method: str, path: str, query: dict[str, str] | None = None, body: Json | None = None
-    ) -> Json:
+    async def _call(self, method: str, path: str, **options: Any) -> Json:
         url = f"{self._settings.api_root.rstrip('/')}/gmail/v1/users/me/{path}"
         for _ in range(2):
             headers = {"Authorization": f"Bearer {await self._access_token()}"}
-            status, answer = await self._request(method, url, params=query, json=body, headers=headers)
+            status, answer = await self._request(method, url, headers=headers, **options)
             if status != 401:
                 break
             self._expires_at = 0

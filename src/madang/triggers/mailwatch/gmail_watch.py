@@ -64,9 +64,8 @@ class GmailWatcher:
             now = self.handler.clock.now()
             place = [self._settings.account, self._settings.label]
             if cursor.get("place") != place:
-                await self.handler.save_cursor(
-                    {"place": place, "history": await self._newest(), "since": now, "at": now}
-                )
+                newest = await self._newest()
+                await self.handler.save_cursor({"place": place, "history": newest, "since": now, "at": now})
                 return
             try:
                 ids, newest = await self._api.added_since(cursor["history"])

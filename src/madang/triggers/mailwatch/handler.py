@@ -58,9 +58,8 @@ class MailHandler:
             await self._refuse(mail.sender, mail.subject, reason)
         elif self.clock.now() - received_at > rules.max_age_hours * 3600:
             await self._refuse(mail.sender, mail.subject, "it waited longer than maxAgeHours")
-            await self.alert(
-                "old", f"Mail in {self.name} waited over {rules.max_age_hours:g} hours, and was left unread."
-            )
+            text = f"Mail in {self.name} waited over {rules.max_age_hours:g} hours, and was left unread."
+            await self.alert("old", text)
         else:
             name = f"mail from {mail.sender}"
             text = f"{rules.prompt}\n\n{mark_outside(self._shown(mail, whole), name)}"

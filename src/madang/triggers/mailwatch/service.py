@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 from madang.config.schema.hooks import Gmail, ImapAccount
 from madang.config.snapshot import Config
@@ -15,7 +15,6 @@ from madang.system.backoff import backoff
 from madang.system.tasks import Background
 from madang.triggers.mailwatch.gmail_watch import NAME as GMAIL
 from madang.triggers.mailwatch.gmail_watch import GmailWatcher
-from madang.triggers.mailwatch.handler import MailHandler
 from madang.triggers.mailwatch.imap_watch import ImapWatcher
 from madang.triggers.outside_runs import OutsideRuns
 
@@ -24,15 +23,6 @@ _ALERT_AFTER_FAILURES = 5
 _LONGEST_PAUSE_SECONDS = 150
 # Providers lock an account that keeps trying a wrong password.
 _PAUSE_AFTER_REFUSAL_SECONDS = 900
-
-
-class MailWatcher(Protocol):
-    """Follows one mailbox."""
-
-    handler: MailHandler
-
-    async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
-        """Never returns. Calls `working` each time that it has caught up."""
 
 
 def mailboxes(config: Config) -> dict[str, ImapAccount | Gmail]:
@@ -76,7 +66,6 @@ class MailService:
                 del self._running[name]
         for name, (settings, blocked) in wanted.items():
             if name not in self._running:
-                watcher: MailWatcher
                 watcher = (
                     self._for_gmail(settings)
                     if isinstance(settings, Gmail)
@@ -101,7 +90,8 @@ def _blocked(config: Config, name: str) -> str | None:
     return config.closed(key) or config.unavailable(key)
 
 
-async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
+async def _supervise(watcher: GmailWatcher | ImapWatcher, blocked: str | None) -> None:
+    """`watch` never returns. It calls `working` each time that it has caught up."""
     handler = watcher.handler
     failures = 0
 
@@ -125,7 +115,7 @@ async def _supervise(watcher: MailWatcher, blocked: str | None) -> None:
         except Exception as error:
             log.exception("Watching %s failed", handler.name)
             problem = f"Something went wrong inside Madang: {error!r}"
-            failures = failures + 1
+            failures += 1
         log.warning("hooks.%s: %s", handler.name, problem)
         # A busy gateway is no failure, but needs time.
         pause = backoff(failures or 5, first=1, longest=_LONGEST_PAUSE_SECONDS, jitter=0.5)

@@ -18,15 +18,13 @@ from madang.config.openclaw.vocabulary import near_miss
 from madang.config.schema.hooks import Handling
 from madang.core.clock import Clock
 from madang.core.codec import Json, dumps
-from madang.core.errors import BusyError, MadangError, NotFoundError, StorageError
-from madang.core.identity import SessionKey
+from madang.core.errors import BusyError, MadangError, StorageError
 from madang.core.models import Models
 from madang.core.outside import mark_outside
 from madang.core.runs import Intake
 from madang.delivery.destinations import SESSION, WEBHOOK, is_url
 from madang.delivery.notifications import APPRISE
 from madang.hooks.handlers import HandlerError
-from madang.runtime.routing import route_direct
 from madang.store.inbox import run_id_for
 from madang.triggers.outside_runs import HOOK, OutsideRuns, OutsideWork, SessionConflict, source_id
 from madang.triggers.webhooks import mappings
@@ -112,9 +110,8 @@ class Webhooks:
     async def _push(self, request: web.Request) -> None:
         hooks = self._config.current.hooks
         # Pub/Sub cannot add a header, so this one token is in the address. All that it can do is start a look.
-        self._auth.authenticate(
-            request, request.query.get("token", ""), hooks.gmail.push_token, "hooks.gmail.pushToken"
-        )
+        token = request.query.get("token", "")
+        self._auth.authenticate(request, token, hooks.gmail.push_token, "hooks.gmail.pushToken")
         await self._on_gmail_push(await read_payload(request, hooks.max_body_bytes))
 
     async def _hook(self, request: web.Request, name: str) -> Json | None:
@@ -143,13 +140,13 @@ class Webhooks:
         key = key or body.idempotency_key
         work = self._work("wake", key, "wake", body.text, body, body.session_key).as_wake(body.mode)
         self._check(work, session_from_request=bool(body.session_key))
-        session = route_direct(self._config.current, body.agent_id, work.session, matched_by=HOOK).session
-        twin = None if key else await self._queued_twin(work, session)
+        twin = None if key else await self._queued_twin(work)
         is_new = not twin and await self._start(work)
         outcome = "queued" if is_new else "coalesced"
         return {"mode": body.mode, "eventOutcome": outcome, "runId": twin or run_id_for(work.source_id)}
 
-    async def _queued_twin(self, work: OutsideWork, session: SessionKey) -> str | None:
+    async def _queued_twin(self, work: OutsideWork) -> str | None:
+        session = self._runs.session_of(work)
         for other in await self._runs.log.queued():
             same = other.input.session == session and other.input.data.get("request") == work.data["request"]
             if same and not other.cancelled:
@@ -162,7 +159,7 @@ class Webhooks:
             raise MadangError("`to` needs `channel`. Send both, or neither for the owner's chat.")
         session = body.session_key or self._config.current.hooks.default_session_key
         work = self._work("agent", key or body.idempotency_key, body.name, body.message, body, session)
-        work = _reporting(replace(work, isolated=_isolated(body.session_mode)), body.wake_mode)
+        work = _as_agent_run(work, body.session_mode, body.wake_mode)
         self._check(work, session_from_request=bool(body.session_key))
         answer: Json = {"runId": run_id_for(work.source_id)}
         if not await self._start(work):
@@ -173,10 +170,8 @@ class Webhooks:
 
     async def _mapped(self, call: mappings.WebhookCall, key: str | None) -> Json | None:
         config = self._config.current
-        try:
-            mapping = mappings.mapping_for(config.hooks, call)
-        except NotFoundError as error:
-            raise WebhookRefusal(404, str(error)) from None
+        if not (mapping := mappings.mapping_for(config.hooks, call)):
+            raise WebhookRefusal(404, f"No entry of hooks.mappings matches {config.hooks.path}/{call.path}.")
         works = []
         for index, item in enumerate(await mappings.apply(config, mapping, call)):
             if item is None:
@@ -190,7 +185,7 @@ class Webhooks:
                 work = work.as_wake(it.wake_mode or "now")
             else:
                 session = work.session or config.hooks.default_session_key
-                work = _reporting(replace(work, session=session, isolated=_isolated(it.session_mode)), it.wake_mode)
+                work = _as_agent_run(replace(work, session=session), it.session_mode, it.wake_mode)
             if item.session_from_request:
                 self._check_prefix(work, config.hooks.allowed_session_key_prefixes or ("hook:",))
             self._check(work, session_from_request=False)
@@ -211,7 +206,7 @@ class Webhooks:
 
     def _check(self, work: OutsideWork, *, session_from_request: bool) -> None:
         hooks = self._config.current.hooks
-        agent = self._runs.agent_of(work)
+        agent = self._runs.session_of(work).agent
         allowed = hooks.allowed_agent_ids
         if allowed is not None and "*" not in allowed and agent not in map(normal_id, allowed):
             raise WebhookRefusal(403, f'Webhooks may not reach the agent "{agent}". See hooks.allowedAgentIds.')
@@ -225,7 +220,7 @@ class Webhooks:
             self._models.resolve(agent, work.handling.model)
 
     def _check_prefix(self, work: OutsideWork, prefixes: tuple[str, ...]) -> None:
-        key = route_direct(self._config.current, work.handling.agent_id, work.session, matched_by=HOOK).session
+        key = self._runs.session_of(work)
         if not any(spelling.lower().startswith(p.lower()) for p in prefixes for spelling in (key.rest, str(key))):
             raise MadangError(
                 f"The session must start with {' or '.join(prefixes)}. See hooks.allowedSessionKeyPrefixes."
@@ -259,8 +254,9 @@ class Webhooks:
         return {"status": "ok" if ok else "error", "replyDisposition": said, "delivered": delivery == "sent"}
 
 
-def _reporting(work: OutsideWork, wake_mode: str | None) -> OutsideWork:
-    return replace(work, data=work.data | {"wakeMode": wake_mode}) if wake_mode else work
+def _as_agent_run(work: OutsideWork, session_mode: str | None, wake_mode: str | None) -> OutsideWork:
+    data = work.data | {"wakeMode": wake_mode} if wake_mode else work.data
+    return replace(work, isolated=None if session_mode is None else session_mode == "isolated", data=data)
 
 
 def _check_place(body: Handling) -> None:
@@ -270,10 +266,6 @@ def _check_place(body: Handling) -> None:
         raise MadangError("A request may not send the result to a URL. Put the URL in an entry of hooks.mappings.")
     if channel == SESSION and body.to:
         raise MadangError("A request may not name a session in `to`. Leave it out for the main one, or use a mapping.")
-
-
-def _isolated(mode: str | None) -> bool | None:
-    return None if mode is None else mode == "isolated"
 
 
 def _checked(shape: type[M], payload: Any) -> M:

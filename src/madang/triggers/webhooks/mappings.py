@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,13 +10,14 @@ from pydantic import ValidationError
 from madang.config.schema.hooks import Handling, HookMapping, Hooks
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
-from madang.core.errors import MadangError, NotFoundError
+from madang.core.errors import MadangError
 from madang.formats.templates import render, steps_of, value_at
 from madang.hooks.handlers import HandlerError, call_handler
 from madang.system.children import allowlisted
 
 MAX_ITEMS = 200
 _TRANSFORM_MAY_SET = {"action", "name", "wakeMode", "sessionKey", "sessionMode", "idempotencyKey"}
+_TRANSFORM_MAY_SET |= {field.alias or name for name, field in Handling.model_fields.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +50,13 @@ class Mapped:
     session_from_request: bool
 
 
-def mapping_for(hooks: Hooks, call: WebhookCall) -> HookMapping:
+def mapping_for(hooks: Hooks, call: WebhookCall) -> HookMapping | None:
     for mapping in (*hooks.mappings, *([_gog(hooks)] if "gmail" in hooks.presets else [])):
         path = mapping.match.path
         source = mapping.match.source
         if (path is None or path.strip("/") == call.path) and source in (None, value_at(call.payload, "source")):
             return mapping
-    raise NotFoundError(f"No entry of hooks.mappings matches {hooks.path}/{call.path}.")
+    return None
 
 
 def _gog(hooks: Hooks) -> HookMapping:
@@ -112,7 +112,7 @@ async def _one(config: Config, mapping: HookMapping, call: WebhookCall) -> Mappe
         if (given := await _transformed(config, mapping, call)) is None:
             return None
         text = given.get("message", given.get("text", text))
-        changes |= {key: value for key, value in given.items() if key in _settable()}
+        changes |= {key: value for key, value in given.items() if key in _TRANSFORM_MAY_SET}
     try:
         settings = HookMapping.model_validate(mapping.model_dump(by_alias=True) | changes)
     except ValidationError as error:
@@ -123,11 +123,6 @@ async def _one(config: Config, mapping: HookMapping, call: WebhookCall) -> Mappe
     if not text.strip():
         raise MadangError("The mapping's template came out empty: the body lacks the fields that it names.")
     return Mapped(settings, text, settings.session_key != mapping.session_key)
-
-
-@cache
-def _settable() -> set[str]:
-    return _TRANSFORM_MAY_SET | {field.alias or name for name, field in Handling.model_fields.items()}
 
 
 async def _transformed(config: Config, mapping: HookMapping, call: WebhookCall) -> Json | None:
