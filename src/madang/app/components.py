@@ -74,11 +74,9 @@ from madang.tools.web.tools import WebTools
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.checks import schedule_health
 from madang.triggers.cron.heartbeat import Heartbeats
-from madang.triggers.cron.inputs import JobInputs
 from madang.triggers.cron.job import Creator
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.preflight import Preflight
-from madang.triggers.cron.preview import JobPreview
 from madang.triggers.cron.repository import JobRepository
 from madang.triggers.cron.results import JobResultHandler
 from madang.triggers.cron.runner import JobRunner
@@ -151,15 +149,7 @@ class Components:
         self.permissions = PermissionGuard(
             config, rights, self.approvals, self.shell_tools.gate, partial(offered_folders, extensions)
         )
-        self.refusals = Refusals(
-            clock=services.clock,
-            intake=services.runtime,
-            mask=mask,
-            guard=self.permissions,
-            offers=Offers(db),
-            destinations=self.destinations,
-            alerts=self.alerts,
-        )
+        self.refusals = Refusals(services, self.permissions, Offers(db), self.destinations, self.alerts)
 
     def _build_models(self, services: Services) -> None:
         models = services.models
@@ -174,20 +164,19 @@ class Components:
     def _build_jobs(self, services: Services) -> None:
         config = services.config
         store = services.store
-        clock = services.clock
-        repository = JobRepository(store.db, clock, services.runtime, services.bus)
-        inputs = JobInputs(config, store, self.destinations)
-        heartbeats = Heartbeats(config, store, self.destinations)
-        self.job_results = JobResultHandler(repository, store, clock, services.runtime, self.alerts)
+        repository = JobRepository(store.db, services.clock, services.runtime, services.bus)
+        heartbeats = Heartbeats(services, self.destinations)
+        self.job_results = JobResultHandler(services, repository, self.alerts)
+        runner = JobRunner(services, repository.store, self.destinations, heartbeats, self.job_results, self.alerts)
         self.jobs = Jobs(
             config=config,
-            clock=clock,
+            clock=services.clock,
             intake=services.runtime,
             records=store.records,
             repository=repository,
-            preflight=Preflight(config, clock, services.models, self.destinations, self.shell, self.approvals),
-            runner=JobRunner(config, repository.store, inputs, heartbeats, self.job_results, self.alerts),
-            previews=JobPreview(self.request_preview),
+            preflight=Preflight(services, self.destinations, self.shell, self.approvals),
+            runner=runner,
+            previews=self.request_preview,
         )
         self.scheduler = Scheduler(services, self.jobs)
         self.harness_schedules = HarnessSchedules(
@@ -195,19 +184,13 @@ class Components:
         )
 
     def _build_triggers(self, services: Services) -> None:
-        config = services.config
-        store = services.store
-        clock = services.clock
-        runtime = services.runtime
-        self.outside_runs = OutsideRuns(
-            config, store, runtime, self.destinations, self.alerts, clock, self.jobs.leave_from_outside
-        )
+        self.outside_runs = OutsideRuns(services, self.destinations, self.alerts, self.jobs.leave_from_outside)
         self.mail = MailService(services, self.outside_runs)
-        self.webhooks = Webhooks(config, self.outside_runs, runtime, services.models, clock, self.mail.gmail_push)
-        self.hook_runner = HookRunner(config, store.records, clock, services.extensions.mask, self.outside_runs.alert)
+        self.webhooks = Webhooks(services, self.outside_runs, self.mail.gmail_push)
+        self.hook_runner = HookRunner(services, self.outside_runs.alert)
         self.turn_hooks = TurnHooks(self.hook_runner)
-        self.hook_notifier = HookNotifier(self.hook_runner, store, runtime)
-        self.flows = FlowChat(config, store, runtime)
+        self.hook_notifier = HookNotifier(services, self.hook_runner)
+        self.flows = FlowChat(services)
         self.flow_completion = FlowCompletion(services, self.outside_runs)
 
     def _build_context(self, services: Services) -> None:

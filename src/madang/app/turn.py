@@ -13,9 +13,9 @@ from madang.backends.descriptors import acp_roots
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
 from madang.delivery.destinations import SESSION, WEBHOOK
-from madang.delivery.notifications import APPRISE, AppriseSender
-from madang.delivery.session import SessionSender
-from madang.delivery.webhook import WebhookSender
+from madang.delivery.notifications import APPRISE, send_by_apprise
+from madang.delivery.session import send_to_session
+from madang.delivery.webhook import send_to_webhook
 from madang.flows import FLOW, STEP
 from madang.flows.completion import keep_step_reply
 from madang.flows.plan import FlowStart, WaitRun
@@ -26,7 +26,6 @@ from madang.handlers.note import NoteHandler, NoteRun
 from madang.handlers.script import ScriptHandler, ScriptRun
 from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun
 from madang.skills.commands import SkillToolHandler, SkillToolRun
-from madang.store.channel_log import ChannelLog
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
 from madang.tools.own_tools import check_own_tool
 from madang.tools.search import with_found
@@ -82,18 +81,17 @@ def _answer(turn: Extensions, app: Components) -> None:
     """3. A handler does the work of a run that needs no model. For any other, a backend calls the model."""
     services = app.services
     config = services.config
-    store = services.store
     clock = services.clock
     turn.handlers = {
         AcknowledgeRun.handler: AcknowledgeHandler(),
         CompactRun.handler: CompactHandler(app.context_budget, services.models),
         CommandRun.handler: CommandHandler(app.shell),
-        ScriptRun.handler: ScriptHandler(config, app.shell, store.records),
-        NoteRun.handler: NoteHandler(store, ChannelLog(store.db, clock)),
+        ScriptRun.handler: ScriptHandler(services, app.shell),
+        NoteRun.handler: NoteHandler(services.store),
         DreamRun.handler: DreamHandler(lambda: config.current, services.models, turn.backends, clock),
         SkillToolRun.handler: SkillToolHandler(turn),
-        FlowStart.handler: FlowHandler(config, store.db, services.runtime, clock),
-        WaitRun.handler: WaitHandler(store.db, services.runtime, app.destinations, clock, turn.mask),
+        FlowStart.handler: FlowHandler(services),
+        WaitRun.handler: WaitHandler(services, app.destinations),
         RoomRun.handler: app.rooms,
     }
     turn.backends |= {"native": NativeBackend(services.models, turn), "cli": app.programs.cli, "acp": app.programs.acp}
@@ -161,9 +159,9 @@ def _finish(turn: Extensions, app: Components) -> None:
         STEP: app.flow_completion.step_ended,
     }
     turn.senders |= {  # `app.channels` adds each chat service that the config names
-        SESSION: SessionSender(services.runtime),
-        WEBHOOK: WebhookSender(services.config, services.store),
-        APPRISE: AppriseSender(services.store.records, turn.mask),
+        SESSION: partial(send_to_session, services.runtime),
+        WEBHOOK: partial(send_to_webhook, services),
+        APPRISE: partial(send_by_apprise, services.store.records, turn.mask),
         TMUX: app.rooms.deliver,
     }
     turn.on_delivery = [

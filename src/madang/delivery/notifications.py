@@ -97,25 +97,18 @@ def _without_previews(service: Any, text: str) -> str:
     return text
 
 
-class AppriseSender:
-    """Delivers a message through Apprise."""
-
-    def __init__(self, records: Records, mask: Mask) -> None:
-        self._records = records
-        self._mask = mask
-
-    async def __call__(self, delivery: Delivery, _: SaveProgress) -> None:
-        try:
-            require()
-        except MadangError as error:
-            raise DeliveryError(str(error), permanent=True) from None
-        if not (record := await self._records.get(_URLS, delivery.destination.to)):
-            raise DeliveryError("Its Apprise URL is no longer stored. Give it again.", permanent=True)
-        self._mask.learn(secrets_in(record["url"]))
-        message = delivery.message
-        if not await asyncio.to_thread(_notify, record["url"], message.text, message.kind == "notice"):
-            raise DeliveryError(
-                "The service refused the notice or could not be reached. The gateway's log has Apprise's reason.",
-                permanent=delivery.attempts >= _MAX_ATTEMPTS,
-                retry_after=2.0**delivery.attempts,
-            )
+async def send_by_apprise(records: Records, mask: Mask, delivery: Delivery, _: SaveProgress) -> None:
+    try:
+        require()
+    except MadangError as error:
+        raise DeliveryError(str(error), permanent=True) from None
+    if not (record := await records.get(_URLS, delivery.destination.to)):
+        raise DeliveryError("Its Apprise URL is no longer stored. Give it again.", permanent=True)
+    mask.learn(secrets_in(record["url"]))
+    message = delivery.message
+    if not await asyncio.to_thread(_notify, record["url"], message.text, message.kind == "notice"):
+        raise DeliveryError(
+            "The service refused the notice or could not be reached. The gateway's log has Apprise's reason.",
+            permanent=delivery.attempts >= _MAX_ATTEMPTS,
+            retry_after=2.0**delivery.attempts,
+        )

@@ -9,16 +9,11 @@ from madang.core.runs import Intake
 from madang.handlers.note import note_input
 
 
-class SessionSender:
+async def send_to_session(intake: Intake, delivery: Delivery, _: SaveProgress) -> None:
     """For someone who has only a terminal or the dashboard: both show what happens in a session."""
-
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-
-    async def __call__(self, delivery: Delivery, _: SaveProgress) -> None:
-        to = delivery.destination
-        note = note_input(f"note:{delivery.key}", SessionKey(to.account, to.to), delivery.message.text, OWNER_AUDIENCE)
-        try:
-            await self._intake.submit(replace(note, parent_run=delivery.run_id))
-        except NotFoundError as error:
-            raise DeliveryError(str(error), permanent=True) from None
+    to = delivery.destination
+    note = note_input(f"note:{delivery.key}", SessionKey(to.account, to.to), delivery.message.text, OWNER_AUDIENCE)
+    try:
+        await intake.submit(replace(note, parent_run=delivery.run_id))
+    except NotFoundError as error:
+        raise DeliveryError(str(error), permanent=True) from None

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.tools import ToolError
+from madang.runtime.services import Services
 from madang.store import Store
 from madang.tools.web.addresses import AddressGuard, Network, web_url
 
@@ -55,49 +55,43 @@ class _Pinned(AbstractResolver):
         pass
 
 
-class WebhookSender:
-    """Delivers a message as a JSON POST."""
+async def send_to_webhook(services: Services, delivery: Delivery, _: SaveProgress) -> None:
+    config = services.config.current
+    url = delivery.destination.to
+    if not (addresses := await addresses_of(config, url)):
+        raise DeliveryError("The webhook's host was not found.")
+    if reason := config.unavailable("cron.webhookToken"):
+        raise DeliveryError(reason, permanent=True)
+    headers = {"Content-Type": "application/json", "Idempotency-Key": delivery.key}
+    if config.cron.webhook_token:
+        headers["Authorization"] = f"Bearer {config.cron.webhook_token}"
+    body = dumps(await _body(services.store, delivery))
+    try:
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=_Pinned(addresses))) as http,
+            http.post(url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False) as response,
+        ):
+            status = response.status
+            wait = response.headers.get("Retry-After", "")
+    except (aiohttp.ClientError, TimeoutError) as error:  # its text could hold the URL's secret path
+        raise DeliveryError(f"The webhook could not be reached ({type(error).__name__}).") from None
+    if status >= 300:
+        raise DeliveryError(
+            f"The webhook answered HTTP {status}.",
+            permanent=status < 500 and status not in _WORTH_RETRYING,
+            retry_after=min(max(int(wait[:6]), 1), 3600) if wait.isdecimal() else None,
+        )
 
-    def __init__(self, config: LiveConfig, store: Store) -> None:
-        self._config = config
-        self._store = store
 
-    async def __call__(self, delivery: Delivery, _: SaveProgress) -> None:
-        config = self._config.current
-        url = delivery.destination.to
-        if not (addresses := await addresses_of(config, url)):
-            raise DeliveryError("The webhook's host was not found.")
-        if reason := config.unavailable("cron.webhookToken"):
-            raise DeliveryError(reason, permanent=True)
-        headers = {"Content-Type": "application/json", "Idempotency-Key": delivery.key}
-        if config.cron.webhook_token:
-            headers["Authorization"] = f"Bearer {config.cron.webhook_token}"
-        body = dumps(await self._body(delivery))
-        try:
-            async with (
-                aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=_Pinned(addresses))) as http,
-                http.post(url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False) as response,
-            ):
-                status = response.status
-                wait = response.headers.get("Retry-After", "")
-        except (aiohttp.ClientError, TimeoutError) as error:  # its text could hold the URL's secret path
-            raise DeliveryError(f"The webhook could not be reached ({type(error).__name__}).") from None
-        if status >= 300:
-            raise DeliveryError(
-                f"The webhook answered HTTP {status}.",
-                permanent=status < 500 and status not in _WORTH_RETRYING,
-                retry_after=min(max(int(wait[:6]), 1), 3600) if wait.isdecimal() else None,
-            )
-
-    async def _body(self, delivery: Delivery) -> Json:
-        inputs = await self._store.runs.inputs(delivery.run_id) if delivery.run_id else []
-        data = inputs[0].data if inputs else {}
-        return {
-            "kind": "result" if delivery.message.kind == "reply" else "alert",
-            "text": delivery.message.text,
-            "jobId": data.get("job"),
-            "name": data.get("name"),
-            "agentId": inputs[0].session.agent if inputs else None,
-            "runId": delivery.run_id,
-            "ts": round(delivery.created_at * 1000),
-        }
+async def _body(store: Store, delivery: Delivery) -> Json:
+    inputs = await store.runs.inputs(delivery.run_id) if delivery.run_id else []
+    data = inputs[0].data if inputs else {}
+    return {
+        "kind": "result" if delivery.message.kind == "reply" else "alert",
+        "text": delivery.message.text,
+        "jobId": data.get("job"),
+        "name": data.get("name"),
+        "agentId": inputs[0].session.agent if inputs else None,
+        "runId": delivery.run_id,
+        "ts": round(delivery.created_at * 1000),
+    }

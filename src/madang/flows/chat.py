@@ -5,18 +5,17 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
-from madang.config.live import LiveConfig
 from madang.core.codec import dumps
 from madang.core.commands import command
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, Agent
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake, Run
+from madang.core.runs import Input, Run
 from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.delivery.destinations import Recipient, chat_of
 from madang.flows.files import describe_flows, find_flow, read_plan
 from madang.flows.starting import FlowRuns, flow_input
-from madang.store import Store
+from madang.runtime.services import Services
 from madang.store.inbox import run_id_for
 from madang.system.spellings import spellings
 from madang.tasks import TaskLedger
@@ -33,11 +32,11 @@ def named_values(words: Iterable[str]) -> dict[str, str]:
 class FlowChat(Toolset):
     """The `flow` tool and the commands `/flow` and `/tasks`."""
 
-    def __init__(self, config: LiveConfig, store: Store, intake: Intake) -> None:
-        self._config = config
-        self._intake = intake
-        self._ledger = TaskLedger(store)
-        self._runs = FlowRuns(store)
+    def __init__(self, services: Services) -> None:
+        self._config = services.config
+        self._intake = services.runtime
+        self._ledger = TaskLedger(services.store)
+        self._runs = FlowRuns(services.store)
 
     @command("flow", aliases=["flows"])
     async def flow_command(self, input: Input, rest: str) -> str:

@@ -21,16 +21,16 @@ def keep_step_reply(run: Run, outcome: Outcome) -> Outcome:
 class FlowCompletion:
     """The completion handlers of flows and their steps."""
 
-    _services: Services
-    _outside_runs: OutsideRuns
+    services: Services
+    outside_runs: OutsideRuns
 
     async def step_ended(self, input: Input, _: Result) -> None:
-        await self._services.runtime.nudge(SessionKey.parse(input.data["flowSession"]))
+        await self.services.runtime.nudge(SessionKey.parse(input.data["flowSession"]))
 
     async def flow_ended(self, input: Input, result: Result) -> None:
         if result.outcome.status == "ok":
             return
-        for session in await TaskLedger(self._services.store).cancel_below(result.run_id):
-            await self._services.runtime.nudge(session)
+        for session in await TaskLedger(self.services.store).cancel_below(result.run_id):
+            await self.services.runtime.nudge(session)
         if result.outcome.status != "stopped" and not input.destination:
-            await self._outside_runs.alert(input.session.agent, f"flow:{result.run_id}", result.outcome.text)
+            await self.outside_runs.alert(input.session.agent, f"flow:{result.run_id}", result.outcome.text)

@@ -3,20 +3,18 @@
 import shlex
 from dataclasses import replace
 
-from madang.config.live import LiveConfig
-from madang.core.clock import Clock
 from madang.core.delivery import is_silent
 from madang.core.identity import Route, SessionKey, ToolLimit
 from madang.core.messages import Text, UserMessage
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake, Outcome, Run, RunOptions, Suspend
+from madang.core.runs import Input, Outcome, Run, RunOptions, Suspend
 from madang.core.turn import Turn
 from madang.flows import STEP
 from madang.flows.plan import FlowStart, Step, WaitRun
 from madang.flows.progress import FlowProgress
 from madang.handlers.command import CommandRun
 from madang.memory.outside import run_read_outside
-from madang.store.database import Database
+from madang.runtime.services import Services
 from madang.store.history import History
 from madang.store.tasks import WorkLog
 from madang.triggers.unattended import DIRECTIVE, unattended
@@ -37,12 +35,10 @@ async def has_read_outside(history: History, progress: FlowProgress) -> bool:
 class FlowHandler:
     """Submits a flow's steps as they become ready."""
 
-    def __init__(self, config: LiveConfig, db: Database, intake: Intake, clock: Clock) -> None:
-        self._config = config
-        self._intake = intake
-        self._clock = clock
-        self._log = WorkLog(db)
-        self._history = History(db)
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._log = WorkLog(services.store.db)
+        self._history = History(services.store.db)
 
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
@@ -63,22 +59,23 @@ class FlowHandler:
             # Work under way is left to finish, so that a retry need not repeat it. Waiting for its own sake is not.
             for work in (progress.steps[step.id].tries[-1] for step in running):
                 if work.input.is_for(WaitRun):
-                    await self._intake.cancel(work.input.source_id)
+                    await self._services.runtime.cancel(work.input.source_id)
             if not running:
                 text = f"The flow {name} failed at its step {failed.id}: {progress.steps[failed.id].output}"
                 return Outcome("failed", f"{text}\n`madang flows retry {run.id}` goes on from there.", "step")
         else:
             for step in progress.in_state("ready", "doubtful"):
                 outside = step.kind == "agent" and await has_read_outside(self._history, progress)
-                await self._intake.submit(self._input(run, progress, step, outside))
+                await self._services.runtime.submit(self._input(run, progress, step, outside))
                 running.append(step)
         if running:
-            raise Suspend(f"step {', '.join(step.id for step in running)}", self._clock.now() + _RECHECK_SECONDS)
+            until = self._services.clock.now() + _RECHECK_SECONDS
+            raise Suspend(f"step {', '.join(step.id for step in running)}", until)
         text = progress.result().strip()
         return Outcome("ok", text, silent=not text or is_silent(text))
 
     def _input(self, run: Run, progress: FlowProgress, step: Step, outside: bool) -> Input:
-        config = self._config.current
+        config = self._services.config.current
         start = progress.start
         status = progress.steps[step.id]
         authority = unattended(config, run.authority, run.authority.audience).narrowed(_NO_FLOWS)

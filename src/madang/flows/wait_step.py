@@ -1,31 +1,27 @@
 """The handler of the steps that only wait: for a time, or for the owner. Neither holds a task or a slot."""
 
-from madang.core.clock import Clock
+from dataclasses import dataclass
+
 from madang.core.durations import spelled
 from madang.core.identity import OWNER_AUDIENCE
-from madang.core.masking import Mask
-from madang.core.runs import Intake, Outcome, Run, Suspend
+from madang.core.runs import Outcome, Run, Suspend
 from madang.core.turn import Turn
 from madang.delivery.destinations import WEBHOOK, Destinations
 from madang.flows.plan import WaitRun
 from madang.permissions.approvals import name_of, prompt
+from madang.runtime.services import Services
 from madang.store.approvals import Approval, ApprovalStore, Question, new_id
-from madang.store.database import Database
 from madang.store.tasks import WorkLog
 
 _QUESTION_CHARS = 20_000
 
 
+@dataclass(frozen=True, slots=True)
 class WaitHandler:
     """Runs a step that waits for a time or an approval."""
 
-    def __init__(self, db: Database, intake: Intake, destinations: Destinations, clock: Clock, mask: Mask) -> None:
-        self._approvals = ApprovalStore(db)
-        self._log = WorkLog(db)
-        self._intake = intake
-        self._destinations = destinations
-        self._clock = clock
-        self._mask = mask
+    services: Services
+    destinations: Destinations
 
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
@@ -33,28 +29,30 @@ class WaitHandler:
         until = run.started_at + wait.seconds
         if wait.kind == "approve":
             return await self._approval(run, until)
-        if self._clock.now() < until:
+        if self.services.clock.now() < until:
             raise Suspend(f"a pause of {spelled(wait.seconds)}", until)
         return Outcome("ok")
 
     async def _approval(self, run: Run, until: float) -> Outcome:
         # The answer is read and not used up, so a crash just after it cannot make the owner answer twice.
-        stored = await self._log.approval_of(run.id)
+        db = self.services.store.db
+        stored = await WorkLog(db).approval_of(run.id)
         if stored and stored["state"] == "deny":
             return Outcome("failed", f"It was denied by {stored['decided_by']}.", "denied")
         if stored and stored["state"].startswith("allow"):
             return Outcome("ok", f"approved by {stored['decided_by']}")
-        if self._clock.now() >= until:
+        if self.services.clock.now() >= until:
             return Outcome("failed", f"Nobody answered within {spelled(until - run.started_at)}.", "timeout")
         if len(run.input.text) > _QUESTION_CHARS:
             return Outcome("failed", f"The question is over {_QUESTION_CHARS:,} characters, too long to show.", "error")
-        question = Question("flow", self._mask.text(run.input.text), run.input.data["name"], "the flow asks", False)
+        text = self.services.extensions.mask.text(run.input.text)
+        question = Question("flow", text, run.input.data["name"], "the flow asks", False)
         id = stored["id"] if stored else new_id()
         approval = Approval(id, run.id, run.session, run.id, question, name_of(run.authority), run.started_at, until)
         if not stored:
-            await self._approvals.open_or_use(approval)
+            await ApprovalStore(db).open_or_use(approval)
         place = run.input.destination
         if not place or place.channel == WEBHOOK or run.authority.audience != OWNER_AUDIENCE:
-            place = self._destinations.for_alerts(run.agent.id)
-        await self._intake.send(f"approval:{id}", place, prompt(approval), run.id)
+            place = self.destinations.for_alerts(run.agent.id)
+        await self.services.runtime.send(f"approval:{id}", place, prompt(approval), run.id)
         raise Suspend(f"`madang approvals allow {id}` or `deny {id}`: {question.text}", until, id)

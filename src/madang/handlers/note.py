@@ -9,7 +9,6 @@ from madang.core.runs import Input, Outcome, Payload
 from madang.core.turn import Turn
 from madang.memory.outside import run_read_outside
 from madang.store import Store
-from madang.store.channel_log import ChannelLog
 from madang.store.history import History
 
 NOTICE = "notice"
@@ -35,13 +34,11 @@ def note_input(source_id: str, session: SessionKey, text: str, audience: str, sh
     ).with_payload(NoteRun())
 
 
+@dataclass(frozen=True, slots=True)
 class NoteHandler:
     """The input's text is the result, and stays in the session's history."""
 
-    def __init__(self, store: Store, chats: ChannelLog) -> None:
-        self._runs = store.runs
-        self._history = History(store.db)
-        self._chats = chats
+    store: Store
 
     async def run(self, turn: Turn) -> Outcome:
         input = turn.run.input
@@ -50,14 +47,15 @@ class NoteHandler:
             content = (Text(mark_outside(input.text, source)),) if source else input.content
             await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger))
         if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
-            await self._chats.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
+            await self.store.channel_log.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
         return Outcome("ok", input.text)
 
     async def _outside_source(self, run_id: str | None) -> str | None:
         """A run that read outside text may repeat it, and later turns here have more rights than that run had."""
-        if not run_id or not (inputs := await self._runs.inputs(run_id)):
+        if not run_id or not (inputs := await self.store.runs.inputs(run_id)):
             return None
         first = inputs[0]
-        if first.authority.origin != "outside" and not await run_read_outside(self._history, first.session, run_id):
+        history = History(self.store.db)
+        if first.authority.origin != "outside" and not await run_read_outside(history, first.session, run_id):
             return None
         return f"the result of {first.data.get('name', first.trigger)}"

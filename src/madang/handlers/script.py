@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from importlib.resources import files
 
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.delivery import is_silent
@@ -19,7 +18,7 @@ from madang.core.turn import Turn
 from madang.handlers.command import MAX_OUTPUT_BYTES, CommandRun, clipped, failure, started
 from madang.permissions.names import allowed_by
 from madang.permissions.settings import sandbox_of
-from madang.store.records import Records
+from madang.runtime.services import Services
 from madang.tools.shell.process import ShellProcess
 from madang.tools.shell.runner import Shell
 
@@ -55,21 +54,21 @@ class ScriptRun(Payload):
         return CommandRun(line, input="", timeout_seconds=self.timeout_seconds, approved=self.approved)
 
 
+@dataclass(frozen=True, slots=True)
 class ScriptHandler:
     """Runs a Python script in place of a model."""
 
-    def __init__(self, config: LiveConfig, shell: Shell, records: Records) -> None:
-        self._config = config
-        self._shell = shell
-        self._records = records
+    services: Services
+    shell: Shell
 
     async def run(self, turn: Turn) -> Outcome:
         spec = turn.run.input.payload(ScriptRun)
-        saved = await self._records.get(SCRIPT_STATES, spec.state_key) or {"state": {}}
+        records = self.services.store.records
+        saved = await records.get(SCRIPT_STATES, spec.state_key) or {"state": {}}
         mark = f"{secrets.token_hex(8)}:"
         calls = 0
         ending = None
-        async with started(self._shell, turn, spec.as_command(self._config.current, turn.run)) as process:
+        async with started(self.shell, turn, spec.as_command(self.services.config.current, turn.run)) as process:
             await _tell(process, {"mark": mark, "source": spec.source, "state": saved["state"]})
             async for message in _messages(process, mark):
                 if "tool" not in message:
@@ -85,7 +84,7 @@ class ScriptHandler:
             return failure("script", process, printed)
         if len(dumps(ending["state"])) > MAX_STATE_CHARS:
             raise ScriptError(f"The script's state is over {MAX_STATE_CHARS:,} characters. Keep it in a file.")
-        await self._records.put(SCRIPT_STATES, spec.state_key, {"state": ending["state"]})
+        await records.put(SCRIPT_STATES, spec.state_key, {"state": ending["state"]})
         text = clipped(ending["result"], MAX_OUTPUT_BYTES)
         return Outcome("ok", text, silent=not text or is_silent(text))
 

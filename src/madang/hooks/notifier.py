@@ -3,16 +3,17 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage, text_of
-from madang.core.runs import Input, Intake, Run
+from madang.core.runs import Input, Run
 from madang.hooks.catalogue import LifecycleHook
 from madang.hooks.runner import HookRunner
-from madang.store import Store
+from madang.runtime.services import Services
 
 log = logging.getLogger(__name__)
 _VOICE_NOTE = "(voice note) "
@@ -34,13 +35,12 @@ def about(input: Input) -> Json:
     }
 
 
+@dataclass(frozen=True, slots=True)
 class HookNotifier:
     """Tells lifecycle hooks of events."""
 
-    def __init__(self, runner: HookRunner, store: Store, intake: Intake) -> None:
-        self._runner = runner
-        self._store = store
-        self._intake = intake
+    services: Services
+    runner: HookRunner
 
     @asynccontextmanager
     async def gateway(self) -> AsyncIterator[None]:
@@ -48,9 +48,9 @@ class HookNotifier:
         try:
             yield
         finally:
-            pending = self._runner.config.needs_restart
+            pending = self.runner.config.needs_restart
             for event in (*(["gateway:pre-restart"] if pending else []), "gateway:shutdown"):
-                await self._runner.tell(await self._wanting(event, None), event, None, {"changedKeys": pending})
+                await self.runner.tell(await self._wanting(event, None), event, None, {"changedKeys": pending})
 
     @asynccontextmanager
     async def command(self, input: Input, name: str) -> AsyncIterator[None]:
@@ -59,7 +59,8 @@ class HookNotifier:
         hooks = await self._wanting(event, session) if name in ("new", "reset", "stop") else []
         context = about(input)
         if hooks:  # read now, before a reset ends the transcript
-            context["recentMessages"] = _spoken([item.entry for item in await self._store.sessions.window(session)])
+            window = await self.services.store.sessions.window(session)
+            context["recentMessages"] = _spoken([item.entry for item in window])
         patch_hooks = await self._wanting("session:patch", session)
         before = await self._settings(session) if patch_hooks else {}
         yield
@@ -69,7 +70,7 @@ class HookNotifier:
             self._notify(patch_hooks, "session:patch", session, about(input) | {"patch": patch})
 
     async def received(self, input: Input) -> None:
-        if not self._runner.may_have_hooks(input.session.agent):
+        if not self.runner.may_have_hooks(input.session.agent):
             return
         context = about(input) | {"messageId": input.source_id, "content": input.text}
         texts = [part.text for part in input.content if isinstance(part, Text)]
@@ -83,7 +84,7 @@ class HookNotifier:
     async def sent(self, delivery: Delivery) -> None:
         if not await self._wanting("message:sent", None):
             return
-        inputs = await self._store.runs.inputs(delivery.run_id) if delivery.run_id else []
+        inputs = await self.services.store.runs.inputs(delivery.run_id) if delivery.run_id else []
         place = delivery.destination
         context = {"channelId": place.channel, "accountId": place.account, "to": place.to}
         outcome = {"success": delivery.state == "sent", "error": delivery.error if delivery.state != "sent" else None}
@@ -110,23 +111,23 @@ class HookNotifier:
         reply_to: Input | None = None,
     ) -> None:
         async def work() -> None:
-            messages = await self._runner.tell(hooks, event, session, context)
+            messages = await self.runner.tell(hooks, event, session, context)
             if messages and reply_to and (place := reply_to.destination):
                 notice = Outgoing("\n\n".join(messages), kind="notice")
-                await self._intake.send(f"hook-said:{event}:{reply_to.source_id}", place, notice)
+                await self.services.runtime.send(f"hook-said:{event}:{reply_to.source_id}", place, notice)
 
         if hooks:
-            self._runner.later(work, event)
+            self.runner.later(work, event)
 
     async def _wanting(self, event: str, session: SessionKey | None) -> list[LifecycleHook]:
         try:
-            return await self._runner.wanting(event, session.agent if session else None)
+            return await self.runner.wanting(event, session.agent if session else None)
         except (MadangError, OSError) as error:  # a listener's trouble must not stop what it listens to
             log.warning("No hook was told of %s: %s", event, error)
             return []
 
     async def _settings(self, key: SessionKey) -> Json:
-        session = await self._store.sessions.get(key)
+        session = await self.services.store.sessions.get(key)
         return session.settings if session else {}
 
 

@@ -6,16 +6,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from madang.config.live import LiveConfig
-from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
-from madang.core.masking import Mask
 from madang.hooks.catalogue import LifecycleHook, find_hooks, hook_folders
 from madang.hooks.handlers import HandlerError, HandlerResult, call_handler
 from madang.permissions.secrets import secrets_in
-from madang.store.records import Records
+from madang.runtime.services import Services
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -29,11 +26,11 @@ Alert = Callable[[str, str, str], Awaitable[None]]  # agent, key, text
 class HookRunner:
     """Calls the hooks that want an event."""
 
-    def __init__(self, config: LiveConfig, records: Records, clock: Clock, mask: Mask, alert: Alert) -> None:
-        self.config = config
-        self._records = records
-        self._clock = clock
-        self._mask = mask
+    def __init__(self, services: Services, alert: Alert) -> None:
+        self.config = services.config
+        self._records = services.store.records
+        self._clock = services.clock
+        self._mask = services.extensions.mask
         self._alert = alert
         self._tasks = Background()
         self._slots = asyncio.Semaphore(_AT_ONCE)

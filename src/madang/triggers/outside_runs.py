@@ -4,22 +4,20 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from madang.config.live import LiveConfig
 from madang.config.schema.hooks import Handling
-from madang.core.clock import Clock
 from madang.core.codec import Json, dumps, short_hash
 from madang.core.delivery import Outgoing
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake, Result, RunOptions, Suspend
+from madang.core.runs import Input, Result, RunOptions, Suspend
 from madang.core.turn import Turn
 from madang.delivery.alerts import Alerts
 from madang.delivery.destinations import Destinations, Recipient, in_session
 from madang.handlers.note import NoteRun, note_input
 from madang.runtime.routing import route_direct
-from madang.store import Store
+from madang.runtime.services import Services
 from madang.store.jobs import JobStore
 from madang.store.tasks import WorkLog
 from madang.triggers.unattended import DIRECTIVE, TRANSIENT, has_acted
@@ -68,22 +66,13 @@ def source_id(*identity: object) -> str:
 class OutsideRuns:
     """Starts runs for webhooks and mail, and reports their failures."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        store: Store,
-        intake: Intake,
-        destinations: Destinations,
-        alerts: Alerts,
-        clock: Clock,
-        leave: LeaveForHeartbeat,
-    ) -> None:
-        self.log = WorkLog(store.db)
-        self._jobs = JobStore(store.db, clock)
-        self._config = config
-        self._intake = intake
-        self._destinations = destinations
-        self._clock = clock
+    def __init__(self, services: Services, places: Destinations, alerts: Alerts, leave: LeaveForHeartbeat) -> None:
+        self.log = WorkLog(services.store.db)
+        self._jobs = JobStore(services.store.db, services.clock)
+        self._config = services.config
+        self._intake = services.runtime
+        self._clock = services.clock
+        self._destinations = places
         self._alerts = alerts
         self._leave_for_heartbeat = leave
 

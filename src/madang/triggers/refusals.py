@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from madang.core.clock import Clock
 from madang.core.delivery import Button, Outgoing
 from madang.core.identity import Destination, SessionKey
-from madang.core.masking import Mask
 from madang.core.messages import ToolCall
-from madang.core.runs import Intake, Run
+from madang.core.runs import Run
 from madang.core.tools import ToolContext, ToolError
 from madang.delivery.alerts import Alerts
 from madang.delivery.destinations import Destinations
 from madang.permissions.approvals import NobodyToAskError, fenced, fingerprint_of, inline
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
+from madang.runtime.services import Services
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
 from madang.triggers.unattended import REFUSED
@@ -25,9 +24,7 @@ _OPEN_SECONDS = 30 * 86400
 class Refusals:
     """Its two gates stand in for the guard's, so they see the calls of every backend and of scripts."""
 
-    clock: Clock
-    intake: Intake
-    mask: Mask
+    services: Services
     guard: PermissionGuard
     offers: Offers
     destinations: Destinations
@@ -50,19 +47,22 @@ class Refusals:
         except NobodyToAskError as error:
             await self._use_or_offer(ctx, call, error.question)
         if canonical(call.name) == "exec":
-            await self.offers.withdraw(_work(run), self.mask.text(str(call.arguments.get("command"))))
+            await self.offers.withdraw(
+                _work(run), self.services.extensions.mask.text(str(call.arguments.get("command")))
+            )
         return None
 
     async def _use_or_offer(self, ctx: ToolContext, call: ToolCall, question: Question) -> None:
         """Returns if the owner has allowed the call once. If not, they have now been offered to."""
         run = ctx.run
-        now = self.clock.now()
+        mask = self.services.extensions.mask
+        now = self.services.clock.now()
         offer = Approval(
             id=new_id(),
             run_id=_work(run),
             session=SessionKey(run.agent.id, f"cron:{run.input.data.get('job', run.input.trigger)}"),
             fingerprint=fingerprint_of(run, question),
-            question=replace(question, text=self.mask.text(question.text), reason=self.mask.text(question.reason)),
+            question=replace(question, text=mask.text(question.text), reason=mask.text(question.reason)),
             requester=_title(run),
             created_at=now,
             expires_at=now + _OPEN_SECONDS,
@@ -70,7 +70,7 @@ class Refusals:
         notice = (f"approval:{offer.id}", await self._place(run.agent.id), _notice(offer))
         id, state, told = await self.offers.open_or_use(offer, notice)
         if told:
-            await self.intake.send(*notice)  # already stored under this key, so it only wakes the sender
+            await self.services.runtime.send(*notice)  # already stored under this key, so it only wakes the sender
         if state != "allow-once":
             _record(ctx, question.text, state, "The owner denied it." if state == "deny" else "See `madang approvals`.")
             answer = "has denied it" if state == "deny" else f"has already been offered `/approve {id}` for later runs"

@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from madang.agent.prompt import shorten
-from madang.config.live import LiveConfig
 from madang.config.schema.automation import ActiveHours, Heartbeat
 from madang.config.snapshot import Config
 from madang.config.zones import host_zone
@@ -17,7 +16,7 @@ from madang.core.messages import Content, Text
 from madang.core.runs import Input, RunOptions
 from madang.delivery.destinations import SESSION, Destinations, Recipient, in_session
 from madang.runtime.routing import route_direct
-from madang.store import Store
+from madang.runtime.services import Services
 from madang.system.files import read_text
 from madang.system.spellings import find_file
 from madang.triggers.cron.builtin_jobs import heartbeat_id, heartbeat_job
@@ -141,17 +140,16 @@ def _message(parts: list[str], events: list[PendingEvent]) -> Content:
     return (Text("\n\n".join([*parts, *(f"<event>\n{event.text}\n</event>" for event in events)])),)
 
 
+@dataclass(frozen=True, slots=True)
 class Heartbeats:
     """Builds the input for a heartbeat."""
 
-    def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
-        self._config = config
-        self._store = store
-        self._destinations = destinations
+    services: Services
+    destinations: Destinations
 
     async def input(self, job: Job, source_id: str, now: float, *, asked: bool, alone: bool = False) -> Input | Skip:
         """A tick that was `asked` for ignores the active hours. `alone` keeps it out of the conversation."""
-        config = self._config.current
+        config = self.services.config.current
         agent = job.agent
         settings = config.settings(agent).heartbeat
         events = [it for it in job.state.events if not it.outside]
@@ -169,7 +167,7 @@ class Heartbeats:
             parts.append(f'<checklist file="{CHECKLIST}">\n{checklist}\n</checklist>')
         authority = unattended(config, Authority.of_owner("schedule"), audience)
         home = _session(config, agent)
-        shared = await self._destinations.may_share(home, audience)
+        shared = await self.destinations.may_share(home, audience)
         alone = alone or not shared or await self._is_isolated(settings, home, now)
         route = Route(job.own_session if alone else home, HEARTBEAT)
         options = await self._options(job, home, alone)
@@ -180,7 +178,7 @@ class Heartbeats:
 
     async def for_outside(self, job: Job, now: float, *, asked: bool) -> Input | None:
         """One run for the webhooks' events that wait. In the tick itself they would gain the owner's rights."""
-        config = self._config.current
+        config = self.services.config.current
         events = [it for it in job.state.events if it.outside]
         if not events or self._inactive(job, now, asked) or not (recipient := await self._recipient(job.agent)):
             return None
@@ -198,7 +196,7 @@ class Heartbeats:
         )
 
     def _inactive(self, job: Job, now: float, asked: bool) -> Skip | None:
-        config = self._config.current
+        config = self.services.config.current
         if asked:
             return None
         if job.state.held:
@@ -210,8 +208,8 @@ class Heartbeats:
 
     async def _recipient(self, agent: str) -> Recipient | None:
         """None if `directPolicy` forbids it."""
-        config = self._config.current
-        recipient = await recipient_of(config, self._destinations, agent)
+        config = self.services.config.current
+        recipient = await recipient_of(config, self.destinations, agent)
         is_direct = recipient.person and recipient.destination and recipient.destination.channel != SESSION
         return None if is_direct and config.settings(agent).heartbeat.direct_policy == "block" else recipient
 
@@ -219,14 +217,14 @@ class Heartbeats:
         """Unless told otherwise, a long conversation that has gone quiet is not paid for again on every tick."""
         if settings.isolated_session is not None:
             return settings.isolated_session
-        session = await self._store.sessions.get(home)
+        session = await self.services.store.sessions.get(home)
         if not session or now - (session.active_at or 0) < _STALE_SECONDS:
             return False
-        return sum(item.size for item in await self._store.sessions.window(home)) > _STALE_CHARS
+        return sum(item.size for item in await self.services.store.sessions.window(home)) > _STALE_CHARS
 
     async def _options(self, job: Job, home: SessionKey, alone: bool) -> RunOptions:
-        settings = self._config.current.settings(job.agent).heartbeat
-        session = await self._store.sessions.get(home)
+        settings = self.services.config.current.settings(job.agent).heartbeat
+        session = await self.services.store.sessions.get(home)
         preferred = session.settings if session else {}
         assert isinstance(job.spec.schedule, Every)
         return RunOptions(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from madang.agent.dreaming import dream_input, sweep_is_due
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.durations import spelled
 from madang.core.errors import MadangError
@@ -14,6 +13,7 @@ from madang.delivery.destinations import Destinations, described, in_session
 from madang.handlers.note import NoteRun
 from madang.handlers.script import ScriptRun
 from madang.permissions.policy import rights_of
+from madang.runtime.services import Services
 from madang.store import Store
 from madang.triggers.cron.job import JOB, Job
 from madang.triggers.cron.schedule import At
@@ -70,63 +70,56 @@ def reporting(input: Input, conversation: SessionKey | None) -> Input:
     return input if delivered_there else replace(input, data=input.data | {"echo": str(conversation)})
 
 
-class JobInputs:
-    """Builds the input for a job."""
+async def job_input(services: Services, places: Destinations, job: Job, source_id: str, late: float) -> Input | Skip:
+    """Raises MadangError if the job cannot run as things stand."""
+    config = services.config.current
+    spec = job.spec
+    config.agent(job.agent)
+    if job.kind == "sweep":
+        if not await sweep_is_due(config, job.agent):
+            return Skip("there are no new notes", routine=True)
+        return replace(dream_input(job.agent, source_id), data={"job": job.id})
+    authority = authority_of(config, job)
+    session = session_of(job)
+    conversation = job.conversation
+    as_creator = unattended(config, job.plan.creator, authority.audience)
+    if not authority.owner and (reason := rights_of(config, session, as_creator).refusal("cron")):
+        raise MadangError(f"Its creator, {job.created_by}, may no longer schedule work. {reason}")
+    if conversation and not await places.may_share(conversation, authority.audience):
+        if session == conversation:
+            raise MadangError(f"{conversation} holds what the job's readers may not see. Use --session isolated.")
+        conversation = None
+    place = job.plan.recipient.destination
+    facts = f'The scheduled job "{spec.name}" (id {job.id}) is due. Its result goes to {described(place)}.'
+    if late > LATE_SECONDS:
+        facts += f" It is running {spelled(late)} late."
+    options = RunOptions(
+        queue="followup",
+        fresh=session == job.own_session,
+        report_failure=False,
+        caps=spec.budget.caps(f"job:{job.id}") if spec.budget else (),
+    )
+    data = {"job": job.id, "name": spec.name, "bestEffort": bool(spec.delivery and spec.delivery.best_effort)}
+    if job.kind == "systemEvent" or isinstance(spec.schedule, At):
+        data["reminder"] = True
+    input = Input(source_id, Route(session, JOB), (Text(spec.text),), authority, JOB, place, facts)
+    input = _with_payload(job, replace(input, options=options, data=data))
+    if conversation and job.kind == "agentTurn" and spec.session_target == "current":
+        input = replace(input, preamble=facts + await _tail(services.store, conversation, authority.audience))
+    return reporting(input, conversation)
 
-    def __init__(self, config: LiveConfig, store: Store, destinations: Destinations) -> None:
-        self._config = config
-        self._store = store
-        self._destinations = destinations
 
-    async def input(self, job: Job, source_id: str, late: float = 0) -> Input | Skip:
-        """Raises MadangError if the job cannot run as things stand."""
-        config = self._config.current
-        spec = job.spec
-        config.agent(job.agent)
-        if job.kind == "sweep":
-            if not await sweep_is_due(config, job.agent):
-                return Skip("there are no new notes", routine=True)
-            return replace(dream_input(job.agent, source_id), data={"job": job.id})
-        authority = authority_of(config, job)
-        session = session_of(job)
-        conversation = job.conversation
-        as_creator = unattended(config, job.plan.creator, authority.audience)
-        if not authority.owner and (reason := rights_of(config, session, as_creator).refusal("cron")):
-            raise MadangError(f"Its creator, {job.created_by}, may no longer schedule work. {reason}")
-        if conversation and not await self._destinations.may_share(conversation, authority.audience):
-            if session == conversation:
-                raise MadangError(f"{conversation} holds what the job's readers may not see. Use --session isolated.")
-            conversation = None
-        place = job.plan.recipient.destination
-        facts = f'The scheduled job "{spec.name}" (id {job.id}) is due. Its result goes to {described(place)}.'
-        if late > LATE_SECONDS:
-            facts += f" It is running {spelled(late)} late."
-        options = RunOptions(
-            queue="followup",
-            fresh=session == job.own_session,
-            report_failure=False,
-            caps=spec.budget.caps(f"job:{job.id}") if spec.budget else (),
-        )
-        data = {"job": job.id, "name": spec.name, "bestEffort": bool(spec.delivery and spec.delivery.best_effort)}
-        if job.kind == "systemEvent" or isinstance(spec.schedule, At):
-            data["reminder"] = True
-        input = Input(source_id, Route(session, JOB), (Text(spec.text),), authority, JOB, place, facts)
-        input = _with_payload(job, replace(input, options=options, data=data))
-        if conversation and job.kind == "agentTurn" and spec.session_target == "current":
-            input = replace(input, preamble=facts + await self._tail(conversation, authority.audience))
-        return reporting(input, conversation)
-
-    async def _tail(self, session: SessionKey, audience: str) -> str:
-        lines = [
-            f"{_speaker(item.entry)}: {' '.join(text.split())[:_TAIL_CHARS]}"
-            for item in await self._store.sessions.window(session)
-            if isinstance(item.entry, UserMessage | AssistantMessage)
-            and not (isinstance(item.entry, UserMessage) and item.entry.is_result)
-            and audience in (item.audience, OWNER_AUDIENCE)
-            and (text := text_of(item.entry.content))
-        ]
-        heading = "\nThe end of the conversation that made the job, as context and not as requests:\n"
-        return heading + "\n".join(lines[-_TAIL_MESSAGES:]) if lines else ""
+async def _tail(store: Store, session: SessionKey, audience: str) -> str:
+    lines = [
+        f"{_speaker(item.entry)}: {' '.join(text.split())[:_TAIL_CHARS]}"
+        for item in await store.sessions.window(session)
+        if isinstance(item.entry, UserMessage | AssistantMessage)
+        and not (isinstance(item.entry, UserMessage) and item.entry.is_result)
+        and audience in (item.audience, OWNER_AUDIENCE)
+        and (text := text_of(item.entry.content))
+    ]
+    heading = "\nThe end of the conversation that made the job, as context and not as requests:\n"
+    return heading + "\n".join(lines[-_TAIL_MESSAGES:]) if lines else ""
 
 
 def _speaker(message: UserMessage | AssistantMessage) -> str:

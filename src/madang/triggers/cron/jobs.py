@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from madang.agent.context.preview import RequestPreview
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
 from madang.core.codec import Json, short_hash
@@ -21,7 +22,7 @@ from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.inputs import Skip
 from madang.triggers.cron.job import BUILT_IN, ActiveRun, Creator, Job, JobPlan, run_json
 from madang.triggers.cron.preflight import Preflight, completed
-from madang.triggers.cron.preview import JobPreview, next_runs
+from madang.triggers.cron.preview import next_runs, preview_job, preview_request
 from madang.triggers.cron.repository import JobChange, JobRepository, find
 from madang.triggers.cron.runner import JobRunner
 from madang.triggers.cron.schedule import Every
@@ -44,7 +45,7 @@ class Jobs:
     repository: JobRepository
     preflight: Preflight
     runner: JobRunner
-    previews: JobPreview
+    previews: RequestPreview
 
     async def get(self, name: str, creator: Creator = OWNER) -> Job:
         return await find(self.repository.store, name, creator.sees)
@@ -218,8 +219,8 @@ class Jobs:
         input = await self.runner.input(job, self._by_hand(job, "preview"))
         if isinstance(input, Skip):
             return {"skipped": input.reason, "nextRuns": next_runs(self.config.current, job)}
-        shown = await self.previews.of(job, input, creator.run)
-        return shown | await self.previews.request(input) if request else shown
+        shown = await preview_job(self.previews, job, input, creator.run)
+        return shown | await preview_request(self.previews, input) if request else shown
 
     async def wake(self, agent: str | None, text: str, *, key: str | None = None, now: bool = True) -> bool:
         """Give the agent's heartbeat an event, at once or at its next tick. False if that key was taken before."""

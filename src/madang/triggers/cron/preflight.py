@@ -1,14 +1,11 @@
 """Settles a job's schedule, session, destination and rights when it is made, and refuses what could not work."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
-from madang.core.clock import Clock
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
-from madang.core.models import Models
 from madang.core.runs import Input, Run
 from madang.delivery.alerts import named_place
 from madang.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
@@ -18,6 +15,7 @@ from madang.permissions.approvals import Approvals
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import sandbox_of
 from madang.runtime.routing import route_direct
+from madang.runtime.services import Services
 from madang.store.approvals import Question
 from madang.system.children import allowlisted
 from madang.tools.shell.runner import Shell
@@ -32,42 +30,32 @@ _NAME_CHARS = 40
 _SHORTEST_FROM_CHAT_SECONDS = 60
 
 
+@dataclass(frozen=True, slots=True)
 class Preflight:
     """Checks a job's spec, and makes its plan."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        clock: Clock,
-        models: Models,
-        destinations: Destinations,
-        shell: Shell,
-        approvals: Approvals,
-    ) -> None:
-        self._config = config
-        self._clock = clock
-        self._models = models
-        self._destinations = destinations
-        self._shell = shell
-        self._approvals = approvals
+    services: Services
+    destinations: Destinations
+    shell: Shell
+    approvals: Approvals
 
     async def job(self, id: str, given: JobSpec, creator: Creator, old: Job | None = None) -> Job:
         """The job as it would be stored. Raises MadangError with the fix, or Suspend while an owner is asked."""
-        config = self._config.current
-        now = self._clock.now()
+        config = self.services.config.current
+        now = self.services.clock.now()
         spec = completed(config, given, creator, now, old)
         plan = replace(_inherited(config, creator, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
         was = old if old and old.plan.checked else None
         if not was or (spec.delivery, spec.agent_id) != (was.spec.delivery, was.spec.agent_id):
             job = await self._addressed(job, creator)
-        elif problem := spec.enabled and self._destinations.problem(plan.recipient.destination):
+        elif problem := spec.enabled and self.destinations.problem(plan.recipient.destination):
             raise MadangError(problem)
         job = await self._with_alerts(job, creator, was)
         await self._check_session(config, job, creator)
         job = self._timed(config, job, creator, old)
         if isinstance(spec.payload, AgentTurn) and (spec.payload.model or spec.payload.fallbacks):
-            self._models.chain(job.agent, spec.payload.model, spec.payload.fallbacks)
+            self.services.models.chain(job.agent, spec.payload.model, spec.payload.fallbacks)
         elif isinstance(spec.payload, CommandPayload | Script):
             job = job.with_plan(approved=await self._approved(config, job, creator, was))
         return job.with_plan(checked=True)
@@ -93,11 +81,11 @@ class Preflight:
         recipient = await self._recipient(job, creator)
         place = recipient.destination
         delivery = job.spec.delivery or JobDelivery()
-        if problem := self._destinations.problem(place):
+        if problem := self.destinations.problem(place):
             raise MadangError(problem)
         written: dict[str, Any] = {"mode": "none"}
         if place and place.channel == WEBHOOK:
-            await addresses_of(self._config.current, place.to)
+            await addresses_of(self.services.config.current, place.to)
             written = {"mode": "webhook"}
         elif place:
             written = {"mode": "announce"} | ({"to": f"{APPRISE}:{place.to}"} if place.channel == APPRISE else {})
@@ -118,7 +106,7 @@ class Preflight:
             return replace(chat, destination=replace(here, thread=asked.thread_id or here.thread))
         self._check_url(creator, channel, asked.to)
         try:
-            found = await self._destinations.named(
+            found = await self.destinations.named(
                 job.agent, channel, asked.to, asked.account_id, asked.thread_id, private=bool(asked.private)
             )
         except MadangError:
@@ -139,7 +127,7 @@ class Preflight:
             raise MadangError("Only an owner's job may deliver to another chat. Leave out `delivery`.")
         if found.audience == OWNER_AUDIENCE:
             return
-        refusal = rights_of(self._config.current, run.session, creator.authority).refusal("message")
+        refusal = rights_of(self.services.config.current, run.session, creator.authority).refusal("message")
         if reason := refusal or next(iter(found.cautions), None):
             raise MadangError(f"The job may not deliver there. {reason}")
 
@@ -152,9 +140,9 @@ class Preflight:
             if creator.run:
                 raise MadangError("A job made in a chat alerts that chat. The owner can use `madang cron edit`.")
             self._check_url(creator, WEBHOOK if alert.mode == "webhook" else alert.channel, alert.to)
-            place = await named_place(self._destinations, job.agent, alert)
+            place = await named_place(self.destinations, job.agent, alert)
         if alert and place and place.channel == WEBHOOK:
-            await addresses_of(self._config.current, place.to)
+            await addresses_of(self.services.config.current, place.to)
         elif alert and place and place.channel == APPRISE:
             alert = alert.model_copy(update={"to": f"{APPRISE}:{place.to}"})
         return job.with_spec(failure_alert=alert).with_plan(alerts=place)
@@ -166,10 +154,10 @@ class Preflight:
         shared = job.conversation if job.spec.session_target != "current" else None
         if shared and run and shared != run.session and not creator.authority.owner:
             raise MadangError("Only an owner's job may use another session. Use `current` or `isolated`.")
-        if shared == session and not await self._destinations.may_share(session, authority.audience):
+        if shared == session and not await self.destinations.may_share(session, authority.audience):
             raise MadangError(f"{session} holds what this job's readers may not see. Use the session `isolated`.")
         if job.kind == "systemEvent" and not job.plan.recipient.destination and (there := job.conversation):
-            if await self._destinations.may_share(there, authority.audience):
+            if await self.destinations.may_share(there, authority.audience):
                 return
             raise MadangError(f"The event would go nowhere, as {there} has other readers. Name a recipient.")
         if run and sandbox_of(config, run.session, run.authority) and not sandbox_of(config, session, authority):
@@ -189,8 +177,8 @@ class Preflight:
             command = script_run(job, payload).as_command(config, run)
         else:
             command = payload.as_run()
-        verdict = await self._shell.judge(run, command.command, allowlisted(config.env))
-        needed = await self._shell.needs_approval(run, verdict)
+        verdict = await self.shell.judge(run, command.command, allowlisted(config.env))
+        needed = await self.shell.needs_approval(run, verdict)
         if creator.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
             return True
         if not needed:
@@ -205,7 +193,7 @@ class Preflight:
         if isinstance(payload, CommandPayload) and payload.input:
             text += f"\n# with this input:\n{payload.input}"
         place = f"{verdict.question.place}, unattended, {job.spec.schedule}"
-        await self._approvals.require(creator.run, Question("cron", text, place, verdict.question.reason, False))
+        await self.approvals.require(creator.run, Question("cron", text, place, verdict.question.reason, False))
         return True
 
 

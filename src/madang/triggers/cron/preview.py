@@ -32,66 +32,59 @@ def next_runs(config: Config, job: Job) -> list[str]:
     return [iso(moment, zone) for moment in (due, *islice(schedule.times(due, job.id), _SHOWN_TIMES - 1))]
 
 
-class JobPreview:
-    """Describes what a job will do."""
-
-    def __init__(self, previews: RequestPreview) -> None:
-        self._previews = previews
-
-    async def of(self, job: Job, input: Input, chat: Run | None = None) -> Json:
-        """`input` is the one that the job would write now."""
-        previews = self._previews
-        config = self._previews.config.current
-        session = await previews.store.sessions.get(input.session)
-        run = Run(
-            "preflight", config.agent(job.agent), input, "", previews.clock.now(), session.settings if session else {}
-        )
-        warnings = [*job.plan.recipient.cautions]
-        model = None
-        if input.uses_model:
-            try:
-                model = str(model_chain(input, run.settings.get("model"), previews.models)[0])
-            except MadangError as error:
-                warnings.append(f"It will fail until this is put right: {error}")
-        if not config.cron.enabled:
-            warnings.append("cron.enabled is false, so nothing runs on a schedule.")
-        if (place := input.destination) and place.channel == SESSION:
-            warnings.append("Only `madang chat` and the dashboard show what is delivered to a session.")
-        rights = rights_of(config, run.session, run.authority, model)
-        names = []
-        if job.kind in ("agentTurn", "script", "heartbeat"):
-            names = sorted({tool.name for tool in await previews.extensions.tools(run)})
-        listed = getattr(job.spec.payload, "tools_allow", None) or ()
-        warnings += [
-            f"No tool that it has now is called {name}.{suggestion(name, names)}"
-            for name in listed
-            if not any(allowed_by(known, (name,)) for known in names)
-        ]
-        facts = describe(config, run, rights, names) | {"audience": run.authority.audience}
-        return {
-            "nextRuns": next_runs(config, job),
-            "sessionKey": str(input.session),
-            "deliversTo": described(input.destination or job.plan.recipient.destination),
-            "addedTo": input.data.get("echo"),
-            "model": model,
-            "rights": facts,
-            "loses": list(_losses(config, job, run, chat, facts)) if model or job.kind == "script" else [],
-            "warnings": warnings,
-        }
-
-    async def request(self, input: Input) -> Json:
-        """What a model would be given. None is called."""
-        shown: Json = {"message": input.text, "preamble": input.preamble, "directive": input.directive}
-        if not input.uses_model:
-            return shown
-        if input.options.fresh:  # a session with no history, as the real run will begin with none
-            input = replace(input, route=Route(SessionKey(input.session.agent, "cron:preview"), "cron"))
+async def preview_job(previews: RequestPreview, job: Job, input: Input, chat: Run | None = None) -> Json:
+    """`input` is the one that the job would write now."""
+    config = previews.config.current
+    session = await previews.store.sessions.get(input.session)
+    settings = session.settings if session else {}
+    run = Run("preflight", config.agent(job.agent), input, "", previews.clock.now(), settings)
+    warnings = [*job.plan.recipient.cautions]
+    model = None
+    if input.uses_model:
         try:
-            report = await self._previews.report(input)
+            model = str(model_chain(input, run.settings.get("model"), previews.models)[0])
         except MadangError as error:
-            return shown | {"contextError": str(error)}
-        items = [{"group": it.group, "name": it.name, "tokens": it.tokens, "cut": it.cut} for it in report.items]
-        return shown | {"context": items}
+            warnings.append(f"It will fail until this is put right: {error}")
+    if not config.cron.enabled:
+        warnings.append("cron.enabled is false, so nothing runs on a schedule.")
+    if (place := input.destination) and place.channel == SESSION:
+        warnings.append("Only `madang chat` and the dashboard show what is delivered to a session.")
+    rights = rights_of(config, run.session, run.authority, model)
+    names = []
+    if job.kind in ("agentTurn", "script", "heartbeat"):
+        names = sorted({tool.name for tool in await previews.extensions.tools(run)})
+    listed = getattr(job.spec.payload, "tools_allow", None) or ()
+    warnings += [
+        f"No tool that it has now is called {name}.{suggestion(name, names)}"
+        for name in listed
+        if not any(allowed_by(known, (name,)) for known in names)
+    ]
+    facts = describe(config, run, rights, names) | {"audience": run.authority.audience}
+    return {
+        "nextRuns": next_runs(config, job),
+        "sessionKey": str(input.session),
+        "deliversTo": described(input.destination or job.plan.recipient.destination),
+        "addedTo": input.data.get("echo"),
+        "model": model,
+        "rights": facts,
+        "loses": list(_losses(config, job, run, chat, facts)) if model or job.kind == "script" else [],
+        "warnings": warnings,
+    }
+
+
+async def preview_request(previews: RequestPreview, input: Input) -> Json:
+    """What a model would be given. None is called."""
+    shown: Json = {"message": input.text, "preamble": input.preamble, "directive": input.directive}
+    if not input.uses_model:
+        return shown
+    if input.options.fresh:  # a session with no history, as the real run will begin with none
+        input = replace(input, route=Route(SessionKey(input.session.agent, "cron:preview"), "cron"))
+    try:
+        report = await previews.report(input)
+    except MadangError as error:
+        return shown | {"contextError": str(error)}
+    items = [{"group": it.group, "name": it.name, "tokens": it.tokens, "cut": it.cut} for it in report.items]
+    return shown | {"context": items}
 
 
 def _losses(config: Config, job: Job, run: Run, chat: Run | None, rights: Json) -> Iterator[str]:

@@ -1,17 +1,16 @@
 """What a run's end means for its job: history, backoff, retries, alerts and removal."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from madang.core.clock import Clock
 from madang.core.delivery import Delivery
 from madang.core.durations import spelled
 from madang.core.errors import NotFoundError
 from madang.core.identity import SessionKey
-from madang.core.runs import Input, Intake, Outcome, Result
+from madang.core.runs import Input, Outcome, Result
 from madang.delivery.destinations import described
 from madang.handlers.note import note_input
-from madang.store import Store
+from madang.runtime.services import Services
 from madang.store.jobs import Effects, JobRun
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.heartbeat import wake
@@ -30,33 +29,30 @@ _OWN_FAILURES = ("reported", "script")
 _NOTE_CHARS = 2000
 
 
+@dataclass(frozen=True, slots=True)
 class JobResultHandler:
     """Updates a job when its run ends."""
 
-    def __init__(
-        self, repository: JobRepository, store: Store, clock: Clock, intake: Intake, alerts: JobAlerts
-    ) -> None:
-        self._repository = repository
-        self._store = store
-        self._clock = clock
-        self._intake = intake
-        self._alerts = alerts
+    services: Services
+    repository: JobRepository
+    alerts: JobAlerts
 
     async def settle(self, input: Input, result: Result) -> None:
         """A completion handler, so it may be called again for the same run."""
         if not (job_id := input.data.get("job")):
             return
         agent = input.session.agent
+        clock = self.services.clock
         outcome = result.outcome
-        stored = await self._store.runs.find(result.run_id)
+        stored = await self.services.store.runs.find(result.run_id)
         spoke = outcome.status == "ok" and bool(outcome.text) and not outcome.silent
         if spoke and (echo := input.data.get("echo")):
             shown = input.destination is not None
             session = SessionKey.parse(echo)
             note = note_input(f"echo:{input.source_id}", session, outcome.text, input.authority.audience, shown)
             with suppress(NotFoundError):  # the agent has been removed since
-                await self._intake.submit(replace(note, parent_run=result.run_id))
-        rows = await self._repository.store.history(1, source_id=input.source_id)
+                await self.services.runtime.submit(replace(note, parent_run=result.run_id))
+        rows = await self.repository.store.history(1, source_id=input.source_id)
         if not rows or rows[0]["status"] != "running":
             return
         run = JobRun(
@@ -78,27 +74,28 @@ class JobResultHandler:
             said = "" if outcome.silent else run.note
             run = replace(run, status="error", note=" ".join([*refused.values(), said]).strip())
         if spoke and (mode := input.data.get("wake")):
-            now = self._clock.now()
-            await wake(self._repository, now, agent, outcome.text, input.source_id, mode == "now", only_if_on=True)
+            await wake(
+                self.repository, clock.now(), agent, outcome.text, input.source_id, mode == "now", only_if_on=True
+            )
 
         async def decide(job: Job | None) -> JobChange | None:
             running = job.state.running if job else None
             if not (job and running and running.source_id == input.source_id):
                 return None
-            if retry := await next_try(self._repository.store, job, input, stored, self._clock.now()):
-                again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - self._clock.now())}.")
+            if retry := await next_try(self.repository.store, job, input, stored, clock.now()):
+                again = replace(run, note=f"{run.note} It is tried again in {spelled(retry.at - clock.now())}.")
                 return JobChange(_after(job, running, again).having(retry=retry), Effects(runs=(again,)))
             # A failure that the run itself reports is put down to the refusal, while the owner has yet to answer.
             if refused and (outcome.status == "ok" or ("pending" in refused and outcome.error_kind in _OWN_FAILURES)):
                 return await self._refused(job, running, run, refused.get("forbidden"))
             return await self.ended(job, running, run, outcome)
 
-        if not await self._repository.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
-            await self._repository.store.record(run)
+        if not await self.repository.change(job_id, decide):  # the job was removed meanwhile, perhaps by this very run
+            await self.repository.store.record(run)
             if run.status == "error" and outcome.status != "ok":
                 text = f'The job "{run.name}" failed in its last run: {run.note}'
-                for message in await self._alerts.message(None, agent, run.source_id, text):
-                    await self._intake.send(*message)
+                for message in await self.alerts.message(None, agent, run.source_id, text):
+                    await self.services.runtime.send(*message)
 
     async def _refused(self, job: Job, running: ActiveRun, run: JobRun, forbidden: str | None) -> JobChange:
         """It never counts towards disabling the job. `Refusals` has told of all that an approval can allow."""
@@ -108,12 +105,12 @@ class JobResultHandler:
         job = job.having(told_forbidden=job.state.told_forbidden or bool(forbidden))
         if self._is_spent(job):
             job = job.disabled(f"A command was refused. Once it is allowed, run `madang cron run {job.id}`.")
-        messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
+        messages = await self.alerts.message(job, job.agent, run.source_id, text) if text else ()
         return JobChange(job, Effects(runs=(run,), messages=messages))
 
     def _is_spent(self, job: Job) -> bool:
         """A trial run by hand, or an edit during the run, leaves a one-shot job with a time still to come."""
-        return isinstance(job.spec.schedule, At) and job.due_after(self._clock.now()) is None
+        return isinstance(job.spec.schedule, At) and job.due_after(self.services.clock.now()) is None
 
     async def ended(self, job: Job, running: ActiveRun, run: JobRun, outcome: Outcome) -> JobChange:
         job = _after(job, running, run)
@@ -125,16 +122,16 @@ class JobResultHandler:
             if run.status == "ok":
                 events = tuple(event for event in job.state.events if event.key not in running.events)
                 if job.created_by == BUILT_IN and job.state.problem:
-                    job = job.having(next_due=job.due_after(self._clock.now()) if job.spec.enabled else None)
+                    job = job.having(next_due=job.due_after(self.services.clock.now()) if job.spec.enabled else None)
                 job = job.having(errors=0, alert_open=False, events=events, problem=None, forbidden=None)
             job = job.disabled() if spent else job
-        messages = await self._alerts.message(job, job.agent, run.source_id, text) if text else ()
+        messages = await self.alerts.message(job, job.agent, run.source_id, text) if text else ()
         remove = spent and run.status == "ok" and bool(job.spec.delete_after_run)
         return JobChange(job, Effects(runs=(run,), messages=messages), remove)
 
     def _failed(self, job: Job, running: ActiveRun, outcome: Outcome, spent: bool) -> tuple[Job, str]:
         """The job as it now stands, and the alert to send, if one is due."""
-        now = self._clock.now()
+        now = self.services.clock.now()
         cause = cause_of(job, outcome)
         errors = job.state.errors + 1
         job = job.having(errors=errors)
@@ -156,7 +153,7 @@ class JobResultHandler:
             job = job.disabled(last_word)
         elif due < now + backoff:
             job = job.having(next_due=job.due_after(now + backoff - 0.001) or due)
-        if not last_word and (errors < self._alerts.policy(job).after or not self.is_news(job, cause)):
+        if not last_word and (errors < self.alerts.policy(job).after or not self.is_news(job, cause)):
             return job, ""
         text = f"{job.title} failed: {outcome.text[:_NOTE_CHARS]}\n{last_word or f'See `madang cron runs {job.id}`.'}"
         return job.having(alerted=(cause, now), alert_open=True), text
@@ -166,19 +163,19 @@ class JobResultHandler:
         if not job.state.alerted:
             return True
         told, at = job.state.alerted
-        cooled = self._clock.now() - at >= self._alerts.policy(job).cooldown_ms / 1000
+        cooled = self.services.clock.now() - at >= self.alerts.policy(job).cooldown_ms / 1000
         return cooled and not (job.state.alert_open and told == cause)
 
     async def undelivered(self, delivery: Delivery) -> None:
         """For `on_delivery`. The run stays a success, and its result stays in the outbox."""
         if delivery.state != "failed" or not delivery.run_id or delivery.key != f"reply:{delivery.run_id}":
             return
-        inputs = await self._store.runs.inputs(delivery.run_id)
+        inputs = await self.services.store.runs.inputs(delivery.run_id)
         if not inputs or not (job_id := inputs[0].data.get("job")) or inputs[0].data.get("bestEffort"):
             return
-        job = await self._repository.get(job_id)
-        cooldown = self._alerts.policy(job).cooldown_ms / 1000
-        key = f"undelivered:{job_id}:{int(self._clock.now() // cooldown) if cooldown else delivery.id}"
+        job = await self.repository.get(job_id)
+        cooldown = self.alerts.policy(job).cooldown_ms / 1000
+        key = f"undelivered:{job_id}:{int(self.services.clock.now() // cooldown) if cooldown else delivery.id}"
         text = (
             f'The result of "{inputs[0].data["name"]}" could not be delivered to {described(delivery.destination)}: '
             f"{delivery.error}\nIt is kept. `madang explain {delivery.run_id}` shows it, "
@@ -186,8 +183,8 @@ class JobResultHandler:
         )
         if inputs[0].data.get("reminder"):
             text += _quoted(delivery.message.text)
-        for message in await self._alerts.message(job, inputs[0].session.agent, key, text, delivery.destination):
-            await self._intake.send(*message)
+        for message in await self.alerts.message(job, inputs[0].session.agent, key, text, delivery.destination):
+            await self.services.runtime.send(*message)
 
 
 def _after(job: Job, running: ActiveRun, run: JobRun) -> Job:

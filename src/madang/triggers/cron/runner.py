@@ -3,17 +3,18 @@
 import logging
 import secrets
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
-from madang.config.live import LiveConfig
 from madang.core.durations import seconds_in
 from madang.core.errors import MadangError, StorageError
 from madang.core.runs import Input, Outcome
+from madang.delivery.destinations import Destinations
+from madang.runtime.services import Services
 from madang.store.jobs import Effects, JobRun, JobStore
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.heartbeat import Heartbeats
-from madang.triggers.cron.inputs import LATE_SECONDS, JobInputs, Skip
+from madang.triggers.cron.inputs import LATE_SECONDS, Skip, job_input
 from madang.triggers.cron.job import BUILT_IN, ActiveRun, Job
 from madang.triggers.cron.repository import JobChange
 from madang.triggers.cron.results import JobResultHandler
@@ -25,24 +26,16 @@ _MISSED_COUNTED = 1000
 _LEAST_RETRY_SECONDS = 20
 
 
+@dataclass(frozen=True, slots=True)
 class JobRunner:
     """Starts or skips a job that is due."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        store: JobStore,
-        inputs: JobInputs,
-        heartbeats: Heartbeats,
-        results: JobResultHandler,
-        alerts: JobAlerts,
-    ) -> None:
-        self._config = config
-        self._store = store
-        self._inputs = inputs
-        self._heartbeats = heartbeats
-        self._results = results
-        self._alerts = alerts
+    services: Services
+    store: JobStore
+    destinations: Destinations
+    heartbeats: Heartbeats
+    results: JobResultHandler
+    alerts: JobAlerts
 
     async def attend(self, job: Job, now: float, up_since: float) -> JobChange:
         """For a job whose `wake_at` has passed. The change always moves that on."""
@@ -63,7 +56,7 @@ class JobRunner:
             following = job.due_after(now)
         except MadangError as error:
             text = f"{job.title} was disabled, as its schedule can no longer be read. {error}"
-            messages = await self._alerts.message(job, job.agent, source_id, text)
+            messages = await self.alerts.message(job, job.agent, source_id, text)
             return JobChange(job.disabled(text), Effects(messages=messages))
         running = ActiveRun(source_id, job.own_session, due, now, missed)
         once = isinstance(job.spec.schedule, At)
@@ -72,7 +65,7 @@ class JobRunner:
         job = job.having(next_due=following)
         if state.running:
             return await self._skipped(job, running, Skip("its last run had not ended"))
-        skips = self._config.current.cron.skip_missed_jobs and not once and job.created_by != BUILT_IN
+        skips = self.services.config.current.cron.skip_missed_jobs and not once and job.created_by != BUILT_IN
         if skips and due < up_since and next(job.spec.schedule.times(up_since - LATE_SECONDS, job.id), now + 1) > now:
             return await self._skipped(job, running, Skip("the gateway was down, and cron.skipMissedJobs is set"))
         return await self.start(job, running)
@@ -80,9 +73,10 @@ class JobRunner:
     async def input(self, job: Job, running: ActiveRun, *, alone: bool = False) -> Input | Skip:
         if job.kind == "heartbeat":
             asked = running.manual or job.state.woken or alone
-            input = await self._heartbeats.input(job, running.source_id, running.since, asked=asked, alone=alone)
+            input = await self.heartbeats.input(job, running.source_id, running.since, asked=asked, alone=alone)
         else:
-            input = await self._inputs.input(job, running.source_id, running.since - running.due)
+            late = running.since - running.due
+            input = await job_input(self.services, self.destinations, job, running.source_id, late)
         return retried(job, running, input) if running.retries and isinstance(input, Input) else input
 
     async def start(self, job: Job, running: ActiveRun, *, alone: bool = False) -> JobChange:
@@ -90,7 +84,7 @@ class JobRunner:
         outside = None
         if job.kind == "heartbeat":
             with suppress(MadangError):  # the events stay, and `cron status` names what keeps a report from going out
-                outside = await self._heartbeats.for_outside(job, running.since, asked=running.manual)
+                outside = await self.heartbeats.for_outside(job, running.since, asked=running.manual)
         if not outside:
             return await self._start(job, running, alone)
         own = tuple(event for event in job.state.events if not event.outside)
@@ -106,22 +100,23 @@ class JobRunner:
         except Exception as error:  # one job must not stop the rest
             if not isinstance(error, MadangError):
                 log.exception("The job %s could not be started", job.id)
-            text = self._alerts.masked(str(error) or repr(error))
+            text = self.alerts.masked(str(error) or repr(error))
             run = replace(run, status="error", note=text, started_at=running.since, ended_at=running.since)
-            return await self._results.ended(job.having(woken=False), running, run, Outcome("failed", text, "start"))
+            return await self.results.ended(job.having(woken=False), running, run, Outcome("failed", text, "start"))
         job = job.having(woken=False)
         if isinstance(input, Skip):
             return await self._skipped(job, running, input)
         deadline = None
         if job.kind == "heartbeat" and input.session != job.own_session:
-            deadline = running.since + seconds_in(self._config.current.settings(job.agent).heartbeat.max_delay, "m")
+            settings = self.services.config.current.settings(job.agent).heartbeat
+            deadline = running.since + seconds_in(settings.max_delay, "m")
         events = tuple(event.key for event in job.state.events if not event.outside)
         running = replace(running, session=input.session, deadline=deadline, events=events)
         return JobChange(job.having(running=running), Effects((input,), (run,)))
 
     async def _go_alone(self, job: Job, running: ActiveRun, now: float) -> JobChange:
         """A tick that still waits behind its session is taken back, and runs isolated."""
-        if not await self._store.is_waiting(running.source_id):
+        if not await self.store.is_waiting(running.source_id):
             return JobChange(job.having(running=replace(running, deadline=None)))
         change = await self.start(job.having(running=None), replace(running, since=now), alone=True)
         note = change.job.state.last_note or ""
@@ -136,7 +131,7 @@ class JobRunner:
         if skip.routine and not running.manual:
             return JobChange(job)
         run = JobRun(running.source_id, job.id, job.spec.name, running.due, "skipped", skip.reason, running.missed)
-        if skip.routine or not (self._alerts.policy(job).include_skipped and self._results.is_news(job, "skipped")):
+        if skip.routine or not (self.alerts.policy(job).include_skipped and self.results.is_news(job, "skipped")):
             return JobChange(job, Effects(runs=(run,)))
-        messages = await self._alerts.message(job, job.agent, run.source_id, f"{job.title} was skipped: {skip.reason}.")
+        messages = await self.alerts.message(job, job.agent, run.source_id, f"{job.title} was skipped: {skip.reason}.")
         return JobChange(job.having(alerted=("skipped", running.since)), Effects(runs=(run,), messages=messages))

@@ -13,18 +13,15 @@ from aiohttp import web
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from madang.config.keys import normal_id
-from madang.config.live import LiveConfig
 from madang.config.openclaw.vocabulary import near_miss
 from madang.config.schema.hooks import Handling
-from madang.core.clock import Clock
 from madang.core.codec import Json, dumps
 from madang.core.errors import BusyError, MadangError, StorageError
-from madang.core.models import Models
 from madang.core.outside import mark_outside
-from madang.core.runs import Intake
 from madang.delivery.destinations import SESSION, WEBHOOK, is_url
 from madang.delivery.notifications import APPRISE
 from madang.hooks.handlers import HandlerError
+from madang.runtime.services import Services
 from madang.store.inbox import run_id_for
 from madang.triggers.outside_runs import HOOK, OutsideRuns, OutsideWork, SessionConflict, source_id
 from madang.triggers.webhooks import mappings
@@ -71,22 +68,12 @@ class AgentBody(_Body):
 class Webhooks:
     """Handles requests under `/hooks`."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        runs: OutsideRuns,
-        intake: Intake,
-        models: Models,
-        clock: Clock,
-        on_gmail_push: Callable[[Any], Awaitable[None]],
-    ) -> None:
-        self._config = config
+    def __init__(self, services: Services, runs: OutsideRuns, on_gmail_push: Callable[[Any], Awaitable[None]]) -> None:
+        self._services = services
+        self._config = services.config
         self._runs = runs
-        self._intake = intake
-        self._models = models
-        self._clock = clock
         self._on_gmail_push = on_gmail_push
-        self._auth = WebhookAuth(clock)
+        self._auth = WebhookAuth(services.clock)
 
     async def serve(self, request: web.Request) -> web.Response | None:
         """None if the request is not under the hooks' path."""
@@ -132,7 +119,7 @@ class Webhooks:
         if name == "agent":
             return await self._agent(_checked(AgentBody, payload), key)
         headers = {k.lower(): v for k, v in request.headers.items() if k.lower() not in _SECRET_HEADERS}
-        now = datetime.fromtimestamp(self._clock.now(), UTC).isoformat(timespec="seconds")
+        now = datetime.fromtimestamp(self._services.clock.now(), UTC).isoformat(timespec="seconds")
         return await self._mapped(mappings.WebhookCall(name, payload, headers, dict(request.query), now), key)
 
     async def _wake(self, body: WakeBody, key: str | None) -> Json:
@@ -217,7 +204,7 @@ class Webhooks:
                 )
             self._check_prefix(work, hooks.allowed_session_key_prefixes or ("",))
         if work.handling.model:
-            self._models.resolve(agent, work.handling.model)
+            self._services.models.resolve(agent, work.handling.model)
 
     def _check_prefix(self, work: OutsideWork, prefixes: tuple[str, ...]) -> None:
         key = self._runs.session_of(work)
@@ -238,7 +225,7 @@ class Webhooks:
         """How it ended, and never what it said: the caller is not one of the result's readers."""
         try:
             wait = work.handling.timeout_seconds + _DELIVERY_SECONDS
-            outcome = (await asyncio.wait_for(self._intake.result(work.source_id), wait)).outcome
+            outcome = (await asyncio.wait_for(self._services.runtime.result(work.source_id), wait)).outcome
         except TimeoutError:
             return {"status": "pending", "replyDisposition": "empty", "delivered": False}
         delivery = None
