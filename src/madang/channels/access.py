@@ -1,3 +1,0 @@
-"""Moved."""
-
-from madang.channels.policy.access import *  # noqa: F403

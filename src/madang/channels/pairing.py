@@ -1,3 +1,0 @@
-"""Moved."""
-
-from madang.channels.policy.pairing import *  # noqa: F403

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from madang.channels.policy.settings import *  # noqa: F403
