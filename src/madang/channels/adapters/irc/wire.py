@@ -8,7 +8,7 @@ from itertools import accumulate, takewhile
 from wcwidth import iter_graphemes
 
 from madang.channels.render import utf8_bytes
-from madang.system.files import encoding_of
+from madang.system.charsets import encoding_of
 
 LINE_BYTES = 512
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
