@@ -4,17 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from madang.config.schema.automation import AutomationAgentKeys
-from madang.config.schema.backends import BackendAgentKeys
+from madang.config.schema.automation import Heartbeat
+from madang.config.schema.backends import CliBackend, RuntimeSettings
 from madang.config.schema.base import ConfigSection
-from madang.config.schema.channels import ChannelAgentKeys
-from madang.config.schema.household import HouseholdAgentKeys
-from madang.config.schema.memory import MemoryAgentKeys
-from madang.config.schema.models import ModelAgentKeys
-from madang.config.schema.skills import SkillAgentKeys
-from madang.config.schema.spending import SpendingKeys
-from madang.config.schema.tools import ToolAgentKeys
+from madang.config.schema.channels import GroupChat
+from madang.config.schema.household import SubagentSettings, TmuxRoomSettings
+from madang.config.schema.memory import AgentMemory, Compaction, ContextPruning, StartupContext
+from madang.config.schema.models import ModelChoice, ModelOptions, ModelParams, ModelPolicy, NameOrChoice
+from madang.config.schema.skills import SkillLimits
+from madang.config.schema.spending import Budget
+from madang.config.schema.tools import ElevatedLevel, Sandbox, ToolSettings
 from madang.config.zones import zone_name
+from madang.core.models import ThinkingLevel
 
 
 class Identity(ConfigSection):
@@ -35,17 +36,7 @@ class SystemAgent(ConfigSection):
     """With explicit ownership, the agent for whatever no binding claims. Read from `agents.defaults`."""
 
 
-class AgentSettings(
-    ModelAgentKeys,
-    BackendAgentKeys,
-    ChannelAgentKeys,
-    ToolAgentKeys,
-    SpendingKeys,
-    MemoryAgentKeys,
-    SkillAgentKeys,
-    AutomationAgentKeys,
-    HouseholdAgentKeys,
-):
+class AgentSettings(ConfigSection):
     """One agent's keys, or the defaults for all."""
 
     default: bool = False
@@ -70,6 +61,41 @@ class AgentSettings(
     """Sessions that may run at once."""
     user_timezone: Annotated[str, AfterValidator(zone_name)] | None = None
     """A zone such as `Asia/Seoul`. When absent, the host's."""
+    model: NameOrChoice = Field(default_factory=ModelChoice)
+    """`provider/model`, an alias, or `{primary, fallbacks}`."""
+    models: dict[str, ModelOptions] = Field(default_factory=dict)
+    model_policy: ModelPolicy = Field(default_factory=ModelPolicy)
+    params: ModelParams = Field(default_factory=ModelParams)
+    agent_dir: str | None = None
+    """A folder outside the workspace whose `.env` holds keys for this agent alone."""
+    thinking_default: ThinkingLevel = "off"
+    """How hard the model thinks, until `/think` changes it."""
+    cli_backends: dict[str, CliBackend] = Field(default_factory=dict)
+    """Command-line programs that serve the models `<name>/<model>`."""
+    runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)
+    tools: ToolSettings = Field(default_factory=ToolSettings)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    elevated_default: ElevatedLevel = "off"
+    """The `/elevated` level of a session that has not set one."""
+    skills: tuple[str, ...] | None = None
+    """The skills that the agent may use, by name or `*` glob. When absent, all. It replaces the default list."""
+    skills_limits: SkillLimits = Field(default_factory=SkillLimits)
+    """Overrides `skills.limits`."""
+    memory: AgentMemory = Field(default_factory=AgentMemory)
+    """Overrides the root's `memory`, key by key."""
+    startup_context: StartupContext = Field(default_factory=StartupContext)
+    compaction: Compaction = Field(default_factory=Compaction)
+    context_pruning: ContextPruning = Field(default_factory=ContextPruning)
+    definition: str | None = None
+    """A Markdown file that says what the agent is. A relative path is tried in the workspace, `cwd` and the home."""
+    harness: str | None = None
+    """A Markdown file that says how it behaves as a channel: tone, boundaries, handoffs and schedules."""
+    subagents: SubagentSettings = Field(default_factory=SubagentSettings)
+    room: TmuxRoomSettings = Field(default_factory=TmuxRoomSettings)
+    group_chat: GroupChat = Field(default_factory=GroupChat)
+    heartbeat: Heartbeat = Field(default_factory=Heartbeat)
+    budget: Budget = Field(default_factory=Budget)
+    """Hard spending caps, checked before every model call."""
 
 
 class Agents(ConfigSection):

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from madang.config.schema.base import ConfigSection, Secret
-from madang.config.schema.hooks import HookRootKeys
 from madang.config.schema.spending import Budget
 from madang.config.schema.web_tools import SsrfPolicy
 from madang.config.zones import zone_name
@@ -121,15 +120,3 @@ class Cron(ConfigSection):
     webhook_token: Secret = None
     """Sent as a bearer token with webhook deliveries."""
     webhook_ssrf_policy: SsrfPolicy = Field(default_factory=SsrfPolicy)
-
-
-class AutomationRootKeys(HookRootKeys):
-    """The top-level keys for jobs and hooks."""
-
-    cron: Cron = Field(default_factory=Cron)
-
-
-class AutomationAgentKeys(ConfigSection):
-    """An agent's keys for heartbeats."""
-
-    heartbeat: Heartbeat = Field(default_factory=Heartbeat)

@@ -95,18 +95,3 @@ class BackendPool(ConfigSection):
     """CLI and ACP conversations that may have a process at once."""
     idle_seconds: float = Field(600, ge=0)
     """A process is closed after this long without a turn. Its conversation goes on."""
-
-
-class BackendRootKeys(ConfigSection):
-    """The top-level keys for backends."""
-
-    acp: Acp = Field(default_factory=Acp)
-    backends: BackendPool = Field(default_factory=BackendPool)
-
-
-class BackendAgentKeys(ConfigSection):
-    """An agent's keys for backends."""
-
-    cli_backends: dict[str, CliBackend] = Field(default_factory=dict)
-    """Command-line programs that serve the models `<name>/<model>`."""
-    runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)

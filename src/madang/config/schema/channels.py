@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import cache
 from types import GenericAlias
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, ValidationError, create_model, field_validator, model_validator
+from pydantic import Field, create_model, model_validator
 
 from madang.config.schema.base import ConfigSection, Regex, Secret
 from madang.core.errors import MadangError
@@ -212,28 +212,6 @@ class AccessGroup(ConfigSection):
     """The people's ids, by channel."""
 
 
-class ChannelRootKeys(ConfigSection):
-    """The top-level keys for chat services."""
-
-    channels: Annotated[dict[str, Any], channel_model] = Field(default_factory=dict)
-    access_groups: dict[str, AccessGroup] = Field(default_factory=dict)
-
-    @field_validator("channels")
-    @classmethod
-    def _by_manifest(cls, raw: dict[str, Any]) -> dict[str, ConfigSection]:
-        checked: dict[str, ConfigSection] = {}
-        faults: list[Any] = []
-        for name, keys in raw.items():
-            if model := channel_model(name):
-                try:
-                    checked[name] = model.model_validate(keys)
-                except ValidationError as error:
-                    faults += [{**fault, "loc": (name, *fault["loc"])} for fault in error.errors()]
-        if faults:
-            raise ValidationError.from_exception_data("channels", faults)
-        return checked
-
-
 class GroupChat(ConfigSection):
     """How an agent listens in rooms."""
 
@@ -241,12 +219,6 @@ class GroupChat(ConfigSection):
     """Regular expressions that count as a mention. Default: the agent's `identity.name`."""
     history_limit: int | None = Field(None, ge=0)
     """How many earlier messages of a room the model is shown, unless the account says."""
-
-
-class ChannelAgentKeys(ConfigSection):
-    """An agent's keys for chat services."""
-
-    group_chat: GroupChat = Field(default_factory=GroupChat)
 
 
 class TranscriptionCost(ConfigSection):
@@ -273,10 +245,3 @@ class Transcription(ConfigSection):
     """A code such as `ko`. When absent, the endpoint decides."""
     cost: TranscriptionCost | None = None
     """The price, for budgets. Set what the service bills by; `{}` is free. When absent, a minute counts as $0.006."""
-
-
-class ChannelMessageKeys(ConfigSection):
-    """The keys of `messages` that chat services read."""
-
-    group_chat: GroupChat = Field(default_factory=GroupChat)
-    transcription: Transcription = Field(default_factory=Transcription)

@@ -249,9 +249,3 @@ class Hooks(ConfigSection):
     imap: ImapTriggers = Field(default_factory=ImapTriggers)
     gmail: Gmail = Field(default_factory=Gmail)
     internal: LifecycleHooks = Field(default_factory=LifecycleHooks)
-
-
-class HookRootKeys(ConfigSection):
-    """The top-level key for webhooks, mail and lifecycle hooks."""
-
-    hooks: Hooks = Field(default_factory=Hooks)

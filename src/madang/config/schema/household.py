@@ -55,17 +55,6 @@ class TmuxRoomSettings(ConfigSection):
         return bool(self.command) or self.run != "chat"
 
 
-class HouseholdAgentKeys(ConfigSection):
-    """An agent's keys for persona documents, sub-agents and tmux."""
-
-    definition: str | None = None
-    """A Markdown file that says what the agent is. A relative path is tried in the workspace, `cwd` and the home."""
-    harness: str | None = None
-    """A Markdown file that says how it behaves as a channel: tone, boundaries, handoffs and schedules."""
-    subagents: SubagentSettings = Field(default_factory=SubagentSettings)
-    room: TmuxRoomSettings = Field(default_factory=TmuxRoomSettings)
-
-
 class AgentToAgent(ConfigSection):
     """Which agents may hand work to each other."""
 
@@ -100,14 +89,6 @@ class SubagentTools(ConfigSection):
     """Further limits for sub-agents."""
 
 
-class HouseholdToolKeys(ConfigSection):
-    """The keys of `tools` for handoffs and sub-agents."""
-
-    agent_to_agent: AgentToAgent = Field(default_factory=AgentToAgent)
-    sessions: SessionVisibility = Field(default_factory=SessionVisibility)
-    subagents: SubagentTools = Field(default_factory=SubagentTools)
-
-
 class TmuxSettings(ConfigSection):
     """The `tmux` block."""
 
@@ -119,9 +100,3 @@ class TmuxSettings(ConfigSection):
     """Words next to the prompt that mean the program is still at work."""
     timeout_seconds: float = Field(60, gt=0, allow_inf_nan=False)
     """How long `madang tmux send` waits for the prompt."""
-
-
-class HouseholdRootKeys(ConfigSection):
-    """The top-level key for tmux."""
-
-    tmux: TmuxSettings = Field(default_factory=TmuxSettings)

@@ -135,19 +135,3 @@ class ContextPruning(ConfigSection):
     """How long the provider keeps its prompt cache. Old results are cut only after a pause this long."""
     tools: PrunedTools = Field(default_factory=PrunedTools)
     """Whose results may be cut: names or `*` globs."""
-
-
-class MemoryRootKeys(ConfigSection):
-    """The top-level key for memory."""
-
-    memory: RootMemory = Field(default_factory=RootMemory)
-
-
-class MemoryAgentKeys(ConfigSection):
-    """An agent's keys for memory and its context window."""
-
-    memory: AgentMemory = Field(default_factory=AgentMemory)
-    """Overrides the root's `memory`, key by key."""
-    startup_context: StartupContext = Field(default_factory=StartupContext)
-    compaction: Compaction = Field(default_factory=Compaction)
-    context_pruning: ContextPruning = Field(default_factory=ContextPruning)

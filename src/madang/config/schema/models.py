@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from madang.config.schema.base import ConfigSection, Secret
-from madang.core.models import ThinkingLevel
 
 
 def _http_url(url: str) -> str:
@@ -15,10 +14,6 @@ def _http_url(url: str) -> str:
     if url and "${" not in url and (parts.scheme not in ("http", "https") or not parts.hostname):
         raise ValueError("must be a URL that starts with http:// or https://")
     return url
-
-
-def _short_choice(value: Any) -> Any:
-    return {"primary": value} if isinstance(value, str) else value
 
 
 class Cost(ConfigSection):
@@ -102,12 +97,6 @@ class ModelSettings(ConfigSection):
     local: LocalSettings = Field(default_factory=LocalSettings)
 
 
-class ModelRootKeys(ConfigSection):
-    """The top-level key for models."""
-
-    models: ModelSettings = Field(default_factory=ModelSettings)
-
-
 class ModelChoice(ConfigSection):
     """A primary model and its fallbacks."""
 
@@ -115,6 +104,13 @@ class ModelChoice(ConfigSection):
     """The model, as `provider/model` or an alias."""
     fallbacks: list[str] = Field(default_factory=list)
     """Tried in order when it fails."""
+
+
+def _short_choice(value: Any) -> Any:
+    return {"primary": value} if isinstance(value, str) else value
+
+
+NameOrChoice = Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)]
 
 
 class ModelParams(ConfigSection):
@@ -148,19 +144,3 @@ class ModelPolicy(ConfigSection):
 
     allow: list[str] = Field(default_factory=list)
     """The models that may be chosen besides the configured ones; `provider/*` works. Empty allows any."""
-
-
-class ModelAgentKeys(ConfigSection):
-    """An agent's keys for models."""
-
-    model: Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)] = Field(
-        default_factory=ModelChoice
-    )
-    """`provider/model`, an alias, or `{primary, fallbacks}`."""
-    models: dict[str, ModelOptions] = Field(default_factory=dict)
-    model_policy: ModelPolicy = Field(default_factory=ModelPolicy)
-    params: ModelParams = Field(default_factory=ModelParams)
-    agent_dir: str | None = None
-    """A folder outside the workspace whose `.env` holds keys for this agent alone."""
-    thinking_default: ThinkingLevel = "off"
-    """How hard the model thinks, until `/think` changes it."""

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from madang.config.schema.base import ConfigSection
 from madang.config.schema.bindings import Scopes
-from madang.config.schema.channels import ChannelMessageKeys
+from madang.config.schema.channels import GroupChat, Transcription
 from madang.core.durations import seconds_in
 from madang.core.runs import QueueMode
 
@@ -74,9 +74,11 @@ class Queue(ConfigSection):
     """Messages that may wait in one session. More are refused, and the sender is told."""
 
 
-class Messages(ChannelMessageKeys):
+class Messages(ConfigSection):
     """The `messages` block."""
 
+    group_chat: GroupChat = Field(default_factory=GroupChat)
+    transcription: Transcription = Field(default_factory=Transcription)
     queue: Queue = Field(default_factory=Queue)
 
 

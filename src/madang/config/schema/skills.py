@@ -45,18 +45,3 @@ class Skills(ConfigSection):
     limits: SkillLimits = Field(default_factory=SkillLimits)
     entries: dict[str, SkillEntry] = Field(default_factory=dict)
     """By the skill's `skillKey` or name."""
-
-
-class SkillRootKeys(ConfigSection):
-    """The top-level key for skills."""
-
-    skills: Skills = Field(default_factory=Skills)
-
-
-class SkillAgentKeys(ConfigSection):
-    """An agent's keys for skills."""
-
-    skills: tuple[str, ...] | None = None
-    """The skills that the agent may use, by name or `*` glob. When absent, all. It replaces the default list."""
-    skills_limits: SkillLimits = Field(default_factory=SkillLimits)
-    """Overrides `skills.limits`."""

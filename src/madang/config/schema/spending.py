@@ -65,16 +65,3 @@ class Spending(ConfigSection):
     allowances: Allowances = Field(default_factory=Allowances)
     unusual_day: UnusualDay | Literal[False] = Field(default_factory=UnusualDay)
     """The owner is told of a day that costs far more than usual. `false` turns that off."""
-
-
-class SpendingKeys(ConfigSection):
-    """The `budget` key, at the top level or on an agent."""
-
-    budget: Budget = Field(default_factory=Budget)
-    """Hard spending caps, checked before every model call."""
-
-
-class SpendingRootKeys(SpendingKeys):
-    """The top-level keys for spending."""
-
-    spending: Spending = Field(default_factory=Spending)

@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from madang.config.schema.base import ConfigSection, Regex
-from madang.config.schema.household import HouseholdToolKeys
-from madang.config.schema.web_tools import WebRootKeys, WebToolKeys
+from madang.config.schema.household import AgentToAgent, SessionVisibility, SubagentTools
+from madang.config.schema.web_tools import Web
 
 ExecMode = Literal["deny", "allowlist", "ask", "auto", "full"]
 ElevatedLevel = Literal["off", "on", "ask", "full"]
@@ -107,7 +107,7 @@ class LoopDetection(ConfigSection):
     """Model calls in one turn. It holds even when `enabled` is false."""
 
 
-class ToolSettings(ToolPolicy, WebToolKeys, HouseholdToolKeys):
+class ToolSettings(ToolPolicy):
     """The `tools` block."""
 
     by_provider: dict[str, ToolPolicy] = Field(default_factory=dict)
@@ -123,6 +123,12 @@ class ToolSettings(ToolPolicy, WebToolKeys, HouseholdToolKeys):
     elevated: Elevated = Field(default_factory=Elevated)
     sandbox: SandboxTools = Field(default_factory=SandboxTools)
     loop_detection: LoopDetection = Field(default_factory=LoopDetection)
+    web: Web = Field(default_factory=Web)
+    max_result_chars: int = Field(16_000, ge=1000)
+    """A longer tool result is cut for the model, and kept whole on disk for a week."""
+    agent_to_agent: AgentToAgent = Field(default_factory=AgentToAgent)
+    sessions: SessionVisibility = Field(default_factory=SessionVisibility)
+    subagents: SubagentTools = Field(default_factory=SubagentTools)
 
 
 class Docker(ConfigSection):
@@ -181,19 +187,3 @@ class ApprovalSettings(ConfigSection):
     """An approval that nobody has answered by then is refused."""
     tools: tuple[str, ...] = ()
     """Tools whose every call needs approval: names, globs or groups."""
-
-
-class ToolRootKeys(WebRootKeys):
-    """The top-level keys for tools and approvals."""
-
-    tools: ToolSettings = Field(default_factory=ToolSettings)
-    approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
-
-
-class ToolAgentKeys(ConfigSection):
-    """An agent's keys for tools and its sandbox."""
-
-    tools: ToolSettings = Field(default_factory=ToolSettings)
-    sandbox: Sandbox = Field(default_factory=Sandbox)
-    elevated_default: ElevatedLevel = "off"
-    """The `/elevated` level of a session that has not set one."""

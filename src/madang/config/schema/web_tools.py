@@ -62,14 +62,6 @@ class Web(ConfigSection):
     search: Search = Field(default_factory=Search)
 
 
-class WebToolKeys(ConfigSection):
-    """Joined to `tools`."""
-
-    web: Web = Field(default_factory=Web)
-    max_result_chars: int = Field(16_000, ge=1000)
-    """A longer tool result is cut for the model, and kept whole on disk for a week."""
-
-
 class Browser(ConfigSection):
     """The `browser` block."""
 
@@ -136,10 +128,3 @@ class Mcp(ConfigSection):
     """Each server's tools are called `<name>__<tool>`."""
     session_idle_ttl_ms: int = Field(600_000, ge=0)
     """A server that is not used for this long is stopped until its next call. 0 means never."""
-
-
-class WebRootKeys(ConfigSection):
-    """Joined to the root."""
-
-    browser: Browser = Field(default_factory=Browser)
-    mcp: Mcp = Field(default_factory=Mcp)
