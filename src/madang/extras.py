@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-_SOURCE_ROOT = Path(__file__).parents[3]
+_SOURCE_ROOT = Path(__file__).parents[2]
 
 
 def how_to_install(extra: str) -> str:
