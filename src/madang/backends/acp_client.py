@@ -64,9 +64,6 @@ class _Client:
         self._inbox = inbox
         self.updates = AcpUpdates(cwd)
 
-    def inspect(self, message: Json) -> None:
-        self.updates.inspect(message)
-
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         message = update.model_dump(mode="json", by_alias=True, exclude_none=True)
         self.updates.note(message)
@@ -118,7 +115,7 @@ class AcpAgent:
         self._inbox = inbox
         self._grant = grant
         self._client = _Client(inbox, launch.cwd)
-        wire = AcpTransport(process.stdout, process.stdin, self._client.inspect)
+        wire = AcpTransport(process.stdout, process.stdin, lambda message: self._client.updates.inspect(message))
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
         self._abilities: Json = {}
         self._prompting: asyncio.Task[None] | None = None

@@ -70,7 +70,7 @@ class AcpUpdates:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
                 exchange.show(text)
-                exchange.say(text)
+                exchange.said += text
             case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
                 exchange.show(text, thinking=True)
             case {"toolCallId": str(id), "status": "completed" | "failed" as status}:

@@ -110,11 +110,8 @@ async def _answer(grant: BridgeGrant, message: Json) -> Json:
         case "ping":
             result = {}
         case "tools/list":
-            result = {
-                "tools": [
-                    {"name": t.name, "description": t.description, "inputSchema": t.parameters} for t in grant.tools
-                ]
-            }
+            tools = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} for t in grant.tools]
+            result = {"tools": tools}
         case "tools/call":
             name = params.get("name")
             arguments = params.get("arguments") or {}

@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,18 +61,16 @@ async def open_claude(
             yield cli
 
 
+@dataclass(eq=False)
 class ClaudeCli:
     """One Claude Code process and the conversation that it holds."""
 
-    def __init__(
-        self, process: BackendProcess, launch: BackendLaunch, inbox: BackendEvents, id: str, *, resumed: bool
-    ) -> None:
-        self.id = id
-        self.resumed = resumed
-        self._process = process
-        self._launch = launch
-        self._inbox = inbox
-        self._unanswered: set[str] = set()
+    _process: BackendProcess
+    _launch: BackendLaunch
+    _inbox: BackendEvents
+    id: str
+    resumed: bool
+    _unanswered: set[str] = field(default_factory=set)
 
     async def start(self) -> None:
         self._inbox.begin_turn()

@@ -63,12 +63,8 @@ def blocks(content: Content) -> list[Json]:
 
 def message_blocks(message: Message) -> list[Json]:
     if isinstance(message, ToolResult):
-        result = {
-            "tool_use_id": _safe(message.call_id),
-            "content": blocks(message.content),
-            "is_error": message.is_error,
-        }
-        return [{"type": "tool_result", **result}]
+        result = {"content": blocks(message.content), "is_error": message.is_error}
+        return [{"type": "tool_result", "tool_use_id": _safe(message.call_id), **result}]
     if not isinstance(message, AssistantMessage):
         return blocks(message.content)
     texts = tuple(part for part in message.content if isinstance(part, Text) and part.text.strip())

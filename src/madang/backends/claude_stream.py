@@ -108,7 +108,7 @@ class ClaudeStream:
             elif block.get("type") == "text":
                 if not self._shown:
                     self._exchange.show(block["text"])
-                self._exchange.say(self._gap + block["text"])
+                self._exchange.said += self._gap + block["text"]
 
     async def _results(self, content: list[Json]) -> None:
         for block in content:
@@ -123,16 +123,14 @@ class ClaudeStream:
             await self._exchange.own_result(block["tool_use_id"], parts, is_error=bool(block.get("is_error")))
 
     def _system(self, message: Json) -> None:
-        turn = self._exchange.turn
         match message.get("subtype"):
             case "init":
                 source = message.get("apiKeySource", "none")
                 self._exchange.memo["payer"] = "login" if source == "none" else source
                 if broken := [s for s in message.get("mcp_servers", []) if s.get("status") in ("failed", "needs-auth")]:
                     advice = "Check that no proxy setting sends loopback requests elsewhere."
-                    raise ModelError(
-                        "setup", f"Claude Code could not reach Madang's tools. {advice}", detail=str(broken)
-                    )
+                    failure = f"Claude Code could not reach Madang's tools. {advice}"
+                    raise ModelError("setup", failure, detail=str(broken))
                 if any(server.get("status") == "pending" for server in message.get("mcp_servers", [])):
                     raise LostError("Claude Code began before Madang's tools were connected.")
             case "api_retry":
@@ -141,7 +139,7 @@ class ClaudeStream:
                     raise ModelError(*_FAILURES.get(cause, _FAILURES["authentication_failed"]), detail=cause)
                 self._void(cause)
             case "compact_boundary" | "model_fallback" as event:
-                turn.step("backend", model=str(self._exchange.model), event=event)
+                self._exchange.turn.step("backend", model=str(self._exchange.model), event=event)
 
     def _count(self, usage: Json) -> None:
         before = _usage(self._call)
@@ -177,15 +175,10 @@ class ClaudeStream:
             resets = self._exchange.memo.get("limit", {}).get("resetsAt")
             until = time.strftime(" until %Y-%m-%d %H:%M %Z", time.localtime(resets)) if resets else ""
             wait = max(0, resets - time.time()) if resets else None
-            return ModelError(
-                "rate_limit", f"The Claude plan's limit is reached{until}.", detail=detail, retry_after=wait
-            )
-        causes = (
-            result.get("terminal_reason"),
-            result.get("api_error"),
-            self._error,
-            _STATUSES.get(result.get("api_error_status")),
-        )
+            message = f"The Claude plan's limit is reached{until}."
+            return ModelError("rate_limit", message, detail=detail, retry_after=wait)
+        by_status = _STATUSES.get(result.get("api_error_status"))
+        causes = (result.get("terminal_reason"), result.get("api_error"), self._error, by_status)
         known = next((_FAILURES[cause] for cause in causes if cause in _FAILURES), None)
         kind, message = known or ("malformed", "Claude Code failed. `madang explain last` has its answer.")
         return ModelError(kind, message, detail=detail)

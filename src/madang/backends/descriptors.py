@@ -1,6 +1,5 @@
 """The programs that Madang knows how to start without being told."""
 
-from functools import cache
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -39,23 +38,17 @@ _CODEX_SETTINGS = (
     "mcp_servers.gw.required=true",
     "mcp_servers.gw.tool_timeout_sec=172800",
 )
-
-
-@cache
-def _codex() -> CliBackend:
-    flags = ["--json", "--skip-git-repo-check", *(word for setting in _CODEX_SETTINGS for word in ("-c", setting))]
-    return CliBackend.model_validate(
-        {
-            "command": "codex",
-            "args": ["exec", *flags],
-            "resumeArgs": ["exec", "resume", *flags, "{sessionId}", "-"],
-            "input": "stdin",
-            "output": "jsonl",
-            "modelArg": "--model",
-            "imageArg": "--image",
-            "sessionMode": "existing",
-        }
-    )
+_CODEX_FLAGS = ("--json", "--skip-git-repo-check", *(word for each in _CODEX_SETTINGS for word in ("-c", each)))
+_CODEX_KEYS = {
+    "command": "codex",
+    "args": ["exec", *_CODEX_FLAGS],
+    "resumeArgs": ["exec", "resume", *_CODEX_FLAGS, "{sessionId}", "-"],
+    "input": "stdin",
+    "output": "jsonl",
+    "modelArg": "--model",
+    "imageArg": "--image",
+    "sessionMode": "existing",
+}
 
 
 def overlaid(base: P, over: Program) -> P:
@@ -70,10 +63,10 @@ def cli_descriptor(name: str, written: CliBackend | None) -> CliBackend:
         return overlaid(CliBackend(command="claude"), written)
     if name != CODEX:
         return written
-    if written.args is None and written.resume_args is None:
-        return overlaid(_codex(), written)
-    # The user's own arguments must not be mixed with ours.
-    return overlaid(_codex().model_copy(update={"resume_args": None}), written)
+    codex = CliBackend.model_validate(_CODEX_KEYS)
+    if written.args is not None or written.resume_args is not None:  # they must not be mixed with ours
+        codex = codex.model_copy(update={"resume_args": None})
+    return overlaid(codex, written)
 
 
 def is_claude(name: str, descriptor: CliBackend) -> bool:
@@ -113,9 +106,8 @@ def acp_settings(config: Config, agent: str) -> tuple[str, AcpOptions]:
 
 
 def is_claude_adapter(name: str, settings: Program) -> bool:
-    return name == "claude" or any(
-        "claude-agent-acp" in word for word in (settings.command or "", *(settings.args or ()))
-    )
+    words = (settings.command or "", *(settings.args or ()))
+    return name == "claude" or any("claude-agent-acp" in word for word in words)
 
 
 def acp_binding(config: Config, run: Run) -> AcpBinding:

@@ -57,12 +57,8 @@ class Resume:
 class BackendConversation(Protocol):
     """A conversation that another program holds."""
 
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def resumed(self) -> bool:
-        """Whether it already knows the history."""
+    id: str
+    resumed: bool  # whether it already knows the history
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
         """Send the briefing and follow the program until it has answered."""

@@ -3,26 +3,18 @@
 import asyncio
 import importlib
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from madang.backends import descriptors
 from madang.backends.bridge import BridgeGrant
 from madang.backends.claude_cli import open_claude
-from madang.backends.descriptors import (
-    acp_binding,
-    acp_directory,
-    acp_settings,
-    backend_name,
-    cli_descriptor,
-    is_claude,
-    is_claude_adapter,
-)
 from madang.backends.driver import BackendConversation, BackendLaunch, Resume
 from madang.backends.events import BackendEvents
 from madang.backends.exchange import LOCAL_TOOLS
-from madang.backends.generic_cli import open_cli
+from madang.backends.generic_cli import GenericCli
 from madang.backends.process import locate
 from madang.config.schema.backends import CliBackend, Program
 from madang.config.snapshot import Config
@@ -78,17 +70,15 @@ class CliDriver:
         self._logins = _Logins()
 
     async def prepare(self, config: Config, turn: Turn, model: ModelInfo, request: ModelRequest) -> BackendLaunch:
-        name = backend_name(config, turn.run.agent.id, model)
-        settings = cli_descriptor(name, config.settings(turn.run.agent.id).cli_backends.get(name))
+        name = descriptors.backend_name(config, turn.run.agent.id, model)
+        settings = descriptors.cli_descriptor(name, config.settings(turn.run.agent.id).cli_backends.get(name))
         chosen = settings.model_aliases.get(model.id, model.id)
         launch = await _launch(config, turn, model, request, name, settings, f"cliBackends.{name}", turn.run.agent.cwd)
         launch = replace(launch, model=None if chosen == "default" else chosen)
-        if is_claude(name, settings):
-            return await self._checked_claude(replace(launch, env={**login_place(config.env), **launch.env}))
-        launch.require("exec")
-        return launch
-
-    async def _checked_claude(self, launch: BackendLaunch) -> BackendLaunch:
+        if not descriptors.is_claude(name, settings):
+            launch.require("exec")
+            return launch
+        launch = replace(launch, env={**login_place(config.env), **launch.env})
         for candidate in (_without_stray_key(launch), launch):
             if await self._logins.has(candidate):
                 return candidate
@@ -99,9 +89,9 @@ class CliDriver:
         self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
     ) -> AbstractAsyncContextManager[BackendConversation]:
         assert isinstance(launch.settings, CliBackend)
-        if is_claude(launch.name, launch.settings):
+        if descriptors.is_claude(launch.name, launch.settings):
             return open_claude(launch, resume, inbox, grant)
-        return open_cli(launch, launch.settings, resume, inbox, grant)
+        return nullcontext(GenericCli(launch, resume, inbox, grant))
 
 
 class AcpDriver:
@@ -114,17 +104,17 @@ class AcpDriver:
         if not config.acp.enabled:
             raise ModelError("setup", "This conversation runs on ACP, which is off. Set acp.enabled to true.")
         run = turn.run
-        name, settings = acp_settings(config, run.agent.id)
-        if not await asyncio.to_thread((cwd := acp_directory(config, run)).is_dir):
+        name, settings = descriptors.acp_settings(config, run.agent.id)
+        if not await asyncio.to_thread((cwd := descriptors.acp_directory(config, run)).is_dir):
             raise ModelError("setup", f"The ACP agent's folder {cwd} does not exist. Create it, or change acp.cwd.")
         launch = await _launch(config, turn, model, request, f"acp/{name}", settings, f"acp.agents.{name}", cwd)
         launch = replace(
             launch,
             env={**login_place(config.env), **launch.env},
             model=None if model.id in ("default", name) else model.id,
-            persistent=(acp_binding(config, run).mode or settings.mode) == "persistent",
+            persistent=(descriptors.acp_binding(config, run).mode or settings.mode) == "persistent",
         )
-        if is_claude_adapter(name, settings) and (bare := _without_stray_key(launch)) != launch:
+        if descriptors.is_claude_adapter(name, settings) and (bare := _without_stray_key(launch)) != launch:
             return bare if await self._logins.has(bare, [*(settings.args or ()), "--cli"]) else launch
         return launch
 
@@ -149,7 +139,7 @@ async def _launch(
 ) -> BackendLaunch:
     if not settings.command:
         raise ModelError("setup", f"Madang does not know how to start {name}. Set {key}.command.")
-    env = _environment(turn.env, settings)
+    env = {k: v for k, v in {**turn.env, **settings.env}.items() if k not in settings.clear_env}
     command = str(config.path(settings.command)) if "/" in settings.command else settings.command
     # By the gateway's PATH, as the agent can perhaps write its own.
     path = {**config.env, **settings.env}
@@ -160,7 +150,3 @@ async def _launch(
     return BackendLaunch(
         name, program, settings, cwd, env, None, request.system, tuple(request.tools), request.thinking, free
     )
-
-
-def _environment(inherited: Mapping[str, str], settings: Program) -> dict[str, str]:
-    return {k: v for k, v in {**inherited, **settings.env}.items() if k not in settings.clear_env}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
 from madang.agent.answers import joined_answer
@@ -33,38 +33,31 @@ _OWN_TOOL_PATIENCE = 3  # times the usual silence
 # uses up its own time limit, and most MCP clients give up on a call after a minute.
 _HOLD_SECONDS = 45
 LOCAL_TOOLS = ("exec", "read", "write", "edit")  # those of ours that a program's own can stand in for
+_Steer = Callable[[Content], Awaitable[None]]  # passes a new message to the program in mid-turn
 
 
 class OutdatedError(Exception):
     """The transcript or the tools changed in a way that the running program cannot be told about."""
 
 
+@dataclass(eq=False)
 class Exchange:
     """Records what a backend's program says and calls in Madang's transcript."""
 
-    def __init__(
-        self,
-        turn: Turn,
-        model: ModelInfo,
-        inbox: BackendEvents,
-        crowded: asyncio.Event,
-        memo: Json,
-        cwd: Path,
-        guard: Callable[[], Awaitable[None]],
-        *,
-        last_resort: bool,
-    ) -> None:
-        self.turn = turn
-        self.model = model
-        self.last_resort = last_resort
-        self.memo = memo  # the driver's own notes, kept for as long as the conversation
+    turn: Turn
+    model: ModelInfo
+    _inbox: BackendEvents
+    _crowded: asyncio.Event
+    memo: Json  # the driver's own notes, kept for as long as the conversation
+    _cwd: Path
+    _guard: Callable[[], Awaitable[None]]
+    _: KW_ONLY
+    last_resort: bool
+
+    def __post_init__(self) -> None:
         self.stop: StopReason = "end"
-        self._inbox = inbox
-        self._crowded = crowded
-        self._cwd = cwd
-        self._guard = guard
-        self._tools = list(turn.tools.specs)
-        self._text = ""
+        self._tools = list(self.turn.tools.specs)
+        self.said = ""
         self._narration = 0  # how much of the text came before a tool call, and so may be no part of the reply
         self._uncommitted = Usage()
         self.tally = Tally()
@@ -75,20 +68,13 @@ class Exchange:
         self.tally.streamed(text)
         self.turn.emit(ThinkingDelta(text) if thinking else TextDelta(text))
 
-    def say(self, text: str) -> None:
-        self._text += text
-
-    @property
-    def said(self) -> str:
-        return self._text
-
     def end_narration(self) -> None:
-        self._narration = len(self._text)
+        self._narration = len(self.said)
 
     def take_back(self, keep: str, reason: str) -> None:
         """A model call broke off. What was said before it began is `keep`."""
-        self._text = keep if self._text.startswith(keep) else ""
-        self._narration = min(self._narration, len(self._text))
+        self.said = keep if self.said.startswith(keep) else ""
+        self._narration = min(self._narration, len(self.said))
         self.tally.broke_off()
         self.turn.emit(Retrying(str(self.model), reason))
 
@@ -103,7 +89,7 @@ class Exchange:
         *,
         silence: float,
         claude: bool = False,
-        steer: Callable[[Content], Awaitable[None]] | None = None,
+        steer: _Steer | None = None,
     ) -> None:
         """Pass messages to `read` until it returns True, and serve the calls that come in between.
 
@@ -132,10 +118,7 @@ class Exchange:
                 await self._catch_up(steer)
 
     async def _until_asked(
-        self,
-        read: Callable[[Json], Awaitable[bool]],
-        silence: float,
-        steer: Callable[[Content], Awaitable[None]] | None,
+        self, read: Callable[[Json], Awaitable[bool]], silence: float, steer: _Steer | None
     ) -> Ask | None:
         while True:
             item = await self._inbox.next(silence * (_OWN_TOOL_PATIENCE if self._running else 1))
@@ -189,7 +172,7 @@ class Exchange:
             nudged.cancel()
             crowded.cancel()
 
-    async def _catch_up(self, steer: Callable[[Content], Awaitable[None]] | None) -> None:
+    async def _catch_up(self, steer: _Steer | None) -> None:
         if self._running:
             return
         await self._guard()
@@ -218,14 +201,14 @@ class Exchange:
     async def finish(self) -> None:
         for own_id in list(self._running):
             await self.own_result(own_id, (Text("The backend did not report this call's outcome."),), is_error=True)
-        self._text = joined_answer([self._text[: self._narration]], self._text[self._narration :].strip())
+        self.said = joined_answer([self.said[: self._narration]], self.said[self._narration :].strip())
         await self._commit(None)
 
     async def _commit(self, call: ToolCall | None) -> None:
         """Each call gets a message of its own, as a program starts one before the model has written the next."""
-        text = self._text.strip()
+        text = self.said.strip()
         message = AssistantMessage((Text(text),) if text else (), str(self.model), self.stop, self._uncommitted)
-        self._text = ""
+        self.said = ""
         self._narration = 0
         self._uncommitted = Usage()
         if call:

@@ -5,8 +5,8 @@ import base64
 import mimetypes
 import re
 import uuid
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,26 +33,20 @@ _CAUSES: dict[ErrorKind, tuple[tuple[str, ...], str]] = {
 }
 
 
-@asynccontextmanager
-async def open_cli(
-    launch: BackendLaunch, settings: CliBackend, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
-) -> AsyncIterator["GenericCli"]:
-    # Such programs keep the prompt that they began with, so a new prompt needs a new conversation.
-    yield GenericCli(launch, settings, resume.id if resume and resume.same_prompt else "", inbox, grant)
-
-
 class GenericCli:
     """A command-line agent that is started anew for each turn."""
 
-    def __init__(
-        self, launch: BackendLaunch, settings: CliBackend, id: str, inbox: BackendEvents, grant: BridgeGrant
-    ) -> None:
+    def __init__(self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant) -> None:
+        settings = launch.settings
+        assert isinstance(settings, CliBackend)
         self._launch = launch
         self._settings = settings
         self._inbox = inbox
         self._grant = grant
         takes_id = settings.session_arg or settings.session_args or "{sessionId}" in str(settings.args)
         self._continues = settings.session_mode != "none" and bool(takes_id or settings.resume_args)
+        # Such programs keep the prompt that they began with, so a new prompt needs a new conversation.
+        id = resume.id if resume and resume.same_prompt else ""
         self.resumed = bool(id) and self._continues
         invents = settings.session_mode == "always" and takes_id
         self.id = id if self.resumed else str(uuid.uuid4()) if invents else ""
@@ -130,7 +124,7 @@ class GenericCli:
         if failure:
             raise failure
         exchange.show(output.text)
-        exchange.say(output.text)
+        exchange.said += output.text
         self.id = output.session or self.id
         self.resumed = bool(self.id) and self._continues
 

@@ -3,15 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from madang.core.codec import dumps, short_hash
+from madang.core.codec import dumps
 from madang.core.envelope import defuse
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, ToolResult, UserMessage, text_of
 
 _GO_ON = "Carry on from the last tool result above. Do not repeat a call that already has a result."
-
-
-def digest(*values: object) -> str:
-    return short_hash(repr(values), 32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +30,8 @@ class Briefing:
         if self.past:
             # One JSON object a line, so that nobody's text can pose as another speaker's.
             lines = "\n".join(_line(message) for message in self.past)
-            parts.append(
-                Text(f"The conversation so far, in which you are the assistant:\n<history>\n{lines}\n</history>")
-            )
+            told = f"The conversation so far, in which you are the assistant:\n<history>\n{lines}\n</history>"
+            parts.append(Text(told))
             parts += [p for m in self.past if isinstance(m, UserMessage) for p in m.content if isinstance(p, Image)]
         return (*parts, *(self.new or (Text(_GO_ON),)))
 

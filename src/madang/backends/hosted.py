@@ -14,10 +14,11 @@ from madang.backends.bridge import ToolBridge
 from madang.backends.driver import BackendConversation, BackendLaunch, Driver, Resume
 from madang.backends.events import BackendEvents, LostError
 from madang.backends.exchange import Exchange, OutdatedError
-from madang.backends.history import Briefing, digest
+from madang.backends.history import Briefing
 from madang.backends.links import ConversationLink, ConversationLinks
 from madang.backends.pool import ProcessPool, Slot
 from madang.config.snapshot import Config
+from madang.core.codec import short_hash
 from madang.core.events import Retrying
 from madang.core.messages import Entry, Image, UserMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest
@@ -84,7 +85,7 @@ class HostedBackend:
         if _is_aside(turn) or turn.run.input.options.fresh:
             launch = replace(launch, persistent=False)
         async with self._pool.slot(turn.run.session) as slot:
-            link = None if _is_aside(turn) else await self._links.withdraw(turn.run.session)
+            link = None if _is_aside(turn) else await self._links.begin_turn(turn.run.session)
             stale = _why_stale(link, launch, turn, slot.value)
             live, how = await self._connect(slot, launch, None if stale else link)
             memo = dict(link.memo) if link and live.conversation.resumed else {}
@@ -113,7 +114,7 @@ class HostedBackend:
             link = ConversationLink(
                 launch.name, live.conversation.id, str(launch.cwd), prompt, size, live.window, exchange.memo
             )
-            await self._links.deposit(turn.run.session, link)
+            await self._links.save(turn.run.session, link)
 
     async def _connect(
         self, slot: Slot[LiveConversation], launch: BackendLaunch, link: ConversationLink | None
@@ -156,7 +157,7 @@ def _is_aside(turn: Turn) -> bool:
 def _window(turn: Turn, entries: Sequence[Entry]) -> str:
     # A program remembers more than our transcript shows, so it never carries on for another sender or audience.
     authority = turn.run.authority
-    return digest(turn.run.transcript_id, authority.audience, authority.caller, *entries)
+    return short_hash(repr((turn.run.transcript_id, authority.audience, authority.caller, *entries)), 32)
 
 
 def _has_images(turn: Turn) -> bool:

@@ -1,7 +1,7 @@
 """Which backend conversation mirrors which session. Losing a record costs only a rebuild."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
@@ -30,10 +30,9 @@ class ConversationLink:
         if payer := self.memo.get("payer"):
             lines.append(f"Paid by: {'the Claude login' if payer == 'login' else payer}")
         if limit := self.memo.get("limit"):
-            resets = limit["resetsAt"] and time.strftime(
-                ", resets %Y-%m-%d %H:%M %Z", time.localtime(limit["resetsAt"])
-            )
-            lines.append(f"Plan limit: {limit['status']} ({limit['rateLimitType']}{resets or ''})")
+            at = limit["resetsAt"]
+            resets = time.strftime(", resets %Y-%m-%d %H:%M %Z", time.localtime(at)) if at else ""
+            lines.append(f"Plan limit: {limit['status']} ({limit['rateLimitType']}{resets})")
         return lines
 
 
@@ -47,17 +46,14 @@ class ConversationLinks:
         stored = await self._records.get(_KIND, str(session))
         return ConversationLink(**stored["link"]) if stored else None
 
-    async def withdraw(self, session: SessionKey) -> ConversationLink | None:
-        """The link, which from now on counts as unfinished, also after a crash, until it is deposited again."""
+    async def begin_turn(self, session: SessionKey) -> ConversationLink | None:
+        """The link, which from now on counts as unfinished, also after a crash, until it is saved again."""
         if link := await self.get(session):
-            await self._put(session, {**asdict(link), "window": ""})
+            await self.save(session, replace(link, window=""))
         return link
 
-    async def deposit(self, session: SessionKey, link: ConversationLink) -> None:
-        await self._put(session, asdict(link))
+    async def save(self, session: SessionKey, link: ConversationLink) -> None:
+        await self._records.put(_KIND, str(session), {"link": asdict(link)}, keep=_KEPT_SECONDS)
 
     async def forget(self, session: SessionKey) -> None:
         await self._records.put(_KIND, str(session), None)
-
-    async def _put(self, session: SessionKey, link: Json) -> None:
-        await self._records.put(_KIND, str(session), {"link": link}, keep=_KEPT_SECONDS)

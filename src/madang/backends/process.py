@@ -54,14 +54,9 @@ class BackendProcess:
         await asyncio.wait([self._draining], timeout=1)
         with suppress(TimeoutError):
             await asyncio.wait_for(self.handle.wait(), 1)
-        code = self.handle.returncode
-        how = (
-            "stopped answering"
-            if code is None
-            else f"was killed by signal {-code}"
-            if code < 0
-            else f"exited with {code}"
-        )
+        how = "stopped answering"
+        if (code := self.handle.returncode) is not None:
+            how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
         return LostError(f"{self.name} {how}. `madang explain last` has its last words.", self.stderr)
 
     @property
