@@ -34,10 +34,8 @@ class Catalogue:
 
 
 def entry(skill: Skill) -> str:
-    name, description, location = (
-        escape(text, quote=False) for text in (skill.name, skill.description, str(skill.path))
-    )
-    return f"<skill><name>{name}</name><description>{description}</description><location>{location}</location></skill>"
+    fields = {"name": skill.name, "description": skill.description, "location": str(skill.path)}
+    return f"<skill>{''.join(f'<{tag}>{escape(text, quote=False)}</{tag}>' for tag, text in fields.items())}</skill>"
 
 
 def catalogue_of(skills: Sequence[Skill], budget: int) -> Catalogue:

@@ -40,21 +40,21 @@ class SkillToolRun(Payload):
 class SkillCommands:
     """The chat commands that use skills."""
 
-    def __init__(self, offer: SkillPrompt, extensions: Extensions) -> None:
-        self._offer = offer
+    def __init__(self, prompt: SkillPrompt, extensions: Extensions) -> None:
+        self._prompt = prompt
         self._extensions = extensions
 
     async def source(self, input: Input) -> Sequence[ChatCommand]:
         """The command that the message names, and as many others as `/help` has room for."""
-        skill_set = await self._offer.current(input.session.agent, input.authority)
+        skill_set = await self._prompt.current(input.session.agent, input.authority)
         taken = {name for each in self._extensions.commands for name in (each.name, *each.aliases)}
         skills = dict(islice(skill_set.commands.items(), _IN_HELP))
         typed = "".join(re.findall(r"\A\s*/([\w-]+)", input.text)).lower()
         if typed in skill_set.commands:
             skills[typed] = skill_set.commands[typed]
-        elif (standing := skill_set.get(typed)) and standing.skill.for_user and standing.state != "not-allowed":
+        elif (status := skill_set.get(typed)) and status.skill.for_user and status.state != "not-allowed":
             # Another spelling of the name, or a skill that cannot be used now and will say why.
-            skills[typed] = standing.skill
+            skills[typed] = status.skill
         return [
             ChatCommand(name, _summary(skill), partial(self._invoke, skill.name))
             for name, skill in skills.items()
@@ -64,7 +64,7 @@ class SkillCommands:
     @command(aliases=["skills"], owner_only=False)
     async def skill(self, input: Input, rest: str) -> str | Input:
         """List the skills, or use one by name."""
-        skill_set = await self._offer.current(input.session.agent, input.authority)
+        skill_set = await self._prompt.current(input.session.agent, input.authority)
         if rest:
             name, *words = rest.split(maxsplit=1)
             known = skill_set.commands.get(name.lower())
@@ -75,10 +75,10 @@ class SkillCommands:
         return "\n".join(["Use one with `/skill NAME`, and any text after it:", *lines]) if lines else "No skills."
 
     async def _invoke(self, name: str, input: Input, rest: str) -> Input:
-        standing = (await self._offer.current(input.session.agent, input.authority)).named(name)
-        skill = standing.skill
-        if standing.state != "ready":
-            why = " ".join(standing.reasons) if input.authority.owner else "The owner can see why."
+        status = (await self._prompt.current(input.session.agent, input.authority)).named(name)
+        skill = status.skill
+        if status.state != "ready":
+            why = " ".join(status.reasons) if input.authority.owner else "The owner can see why."
             raise MadangError(f"The skill {skill.name} cannot be used. {why}")
         if not skill.for_user:
             raise MadangError(f"The skill {skill.name} is not a command: it has `user-invocable: false`.")
@@ -105,9 +105,8 @@ class SkillToolHandler:
             payload = input.payload(SkillToolRun)
             name = payload.tool if "__" in payload.tool else canonical(payload.tool)
             call = ToolCall(f"skill_{turn.run.id}", name, await self._arguments(turn, name, payload.arguments))
-            await transcript.commit(
-                UserMessage(input.content, input.preamble), AssistantMessage((call,), stop="tool_use")
-            )
+            asked = UserMessage(input.content, input.preamble)
+            await transcript.commit(asked, AssistantMessage((call,), stop="tool_use"))
         if isinstance(step := transcript.next_step(), CallTools):
             await turn.tools.call(step.calls[0])
         result = next(entry for entry in transcript.of_run if isinstance(entry, ToolResult))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from madang.config.remembered import per_config
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.skills.skill import FILE_NAMES, Skill, load_skill, unusable
@@ -19,7 +18,6 @@ log = logging.getLogger(__name__)
 BUNDLED = Path(__file__).with_name("bundled")
 MAX_DEPTH = 6
 MAX_FOLDERS = 20_000
-_FEW = 20  # paths, whose stats cost less than a thread
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
 
@@ -45,14 +43,10 @@ class DiscoveredSkill:
     among_skills: int = 0  # how many skills its parent folder holds, if that holds nothing else
 
 
-@per_config
-def _usual_folders(config: Config, agent_id: str) -> tuple[Path, Path]:
-    return config.agent(agent_id).workspace / "skills", config.home.path / "skills"
-
-
 def named_folders(config: Config, agent_id: str) -> list[Sequence[Path]]:
     """The folders that people make and name themselves, the workspace's and the state folder's, in each spelling."""
-    return [spellings(folder) or (folder,) for folder in _usual_folders(config, agent_id)]
+    usual = (config.agent(agent_id).workspace / "skills", config.home.path / "skills")
+    return [spellings(folder) or (folder,) for folder in usual]
 
 
 def roots_of(config: Config, agent_id: str) -> tuple[SkillRoot, ...]:
@@ -60,7 +54,7 @@ def roots_of(config: Config, agent_id: str) -> tuple[SkillRoot, ...]:
     agent = config.agent(agent_id)
     loading = config.skills.load
     personal = config.path("~/.agents/skills")
-    (in_workspace, in_state) = named_folders(config, agent_id)
+    in_workspace, in_state = named_folders(config, agent_id)
     extras = [config.path(text) for text in loading.extra_dirs]
     trusted = (personal, *in_state, *extras, *map(config.path, loading.allow_symlink_targets))
     own = (agent.workspace, agent.cwd, *trusted)
@@ -109,10 +103,6 @@ class Scan:
         self._seen = set()
         if root.tier == "extra" and not root.path.is_dir():
             self.problems.append(f"{root.path} in skills.load.extraDirs is not a folder.")
-
-    def is_plainly_current(self) -> bool:
-        """As `is_current`, by a few stats. No for a root with more."""
-        return len(self._stamps) <= _FEW and unchanged(self._stamps)
 
     def is_current(self) -> bool:
         return unchanged(self._stamps)

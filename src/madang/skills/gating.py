@@ -60,7 +60,7 @@ class SkillGate:
             yield f"It needs {', '.join(missing)} on the gateway's PATH.{hint}"
         if needs.any_bins and self._programs.isdisjoint(needs.any_bins):
             yield f"It needs one of {', '.join(needs.any_bins)} on the gateway's PATH.{hint}"
-        given = self.variables(skill) if needs.env else {}
+        given = self.variables(skill)
         yield from (self._unset(skill, name) for name in needs.env if name not in given and name not in self._inherited)
         for key in needs.config:
             if not (value := value_at(self._config.data, tuple(key.split(".")))) and value != {}:
@@ -84,8 +84,6 @@ class SkillGate:
             yield f"skills.entries.{key}.apiKey is unused, as the skill names no primaryEnv. Use `env` there."
 
     def _entry(self, skill: Skill) -> tuple[str, SkillEntry]:
-        if not self._entries:
-            return _NO_ENTRY
         return self._entries.get(folded(skill.key)) or self._entries.get(folded(skill.name), _NO_ENTRY)
 
     def _unset(self, skill: Skill, name: str) -> str:

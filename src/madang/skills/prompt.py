@@ -20,7 +20,7 @@ from madang.core.tools import Access, Tool, ToolContext, ToolError, Toolset
 from madang.core.turn import PromptSection, Turn
 from madang.formats.templates import FOLDER_MARK
 from madang.permissions.policy import rights_of
-from madang.permissions.settings import exec_settings, sandbox_of
+from madang.permissions.settings import sandbox_of
 from madang.skills.catalogue import MAX_FITS, SEARCH_TOOL, entry, fits_note
 from madang.skills.registry import SkillRegistry
 from madang.skills.skill import Skill, with_folder
@@ -34,9 +34,7 @@ _REFERENCE = re.compile(r"(?<![\w$\\])\$([a-z0-9][a-z0-9_-]*|[가-힣][\w-]*)")
 
 def shelf_of(library: SkillRegistry, config: Config, agent_id: str) -> SkillSet:
     """Blocks on the disk."""
-    return library.skill_set(
-        config, agent_id, [config.path(path) for path in exec_settings(config, agent_id).path_prepend]
-    )
+    return library.skill_set(config, agent_id)
 
 
 @dataclass(slots=True)
@@ -54,7 +52,7 @@ class SkillPrompt(Toolset):
 
     def __init__(self, config: LiveConfig) -> None:
         self._config = config
-        self._library = SkillRegistry()
+        self._registry = SkillRegistry()
         self._skill_sets: FIFOCache[tuple[str, tuple[ToolLimit, ...]], SkillSet] = FIFOCache(_REMEMBERED)
         self._begun: FIFOCache[str, _Begun] = FIFOCache(_REMEMBERED)
 
@@ -63,15 +61,12 @@ class SkillPrompt(Toolset):
         limits = _limits(authority) if authority else ()
 
         def look(config: Config) -> SkillSet:
-            skill_set = shelf_of(self._library, config, agent_id).within(limits)
+            skill_set = self._registry.skill_set(config, agent_id).within(limits)
             if skill_set.budget and not skill_set.catalogue.whole:
                 _ = skill_set.search  # built here, off the event loop
             return skill_set
 
-        config = self._config.current
-        skill_set = self._skill_sets.get((agent_id, limits))
-        if skill_set is None or skill_set is not self._library.plainly_unchanged(config, agent_id):
-            skill_set = await asyncio.to_thread(look, config)
+        skill_set = await asyncio.to_thread(look, self._config.current)
         self._skill_sets[agent_id, limits] = skill_set
         return skill_set
 
@@ -100,9 +95,8 @@ class SkillPrompt(Toolset):
 
     async def variables(self, run: Run) -> Mapping[str, str]:
         skill_set, _ = await self._begin(run)
-        return (
-            {} if not skill_set.env or sandbox_of(self._config.current, run.session, run.authority) else skill_set.env
-        )
+        sandboxed = sandbox_of(self._config.current, run.session, run.authority)
+        return {} if sandboxed else skill_set.env
 
     async def offered(self, run: Run) -> Sequence[Tool]:
         skill_set, begun = await self._begin(run)
@@ -144,7 +138,7 @@ class SkillPrompt(Toolset):
             with suppress(ToolError):
                 path = await asyncio.to_thread(ctx.resolve, str(call.arguments.get("path", "")), "read")
                 around = {*path.parents} if path.suffix.lower() == ".md" else set()
-                found = (standing.found for standing in skill_set.standings if standing.state == "ready")
+                found = (status.found for status in skill_set.standings if status.state == "ready")
                 return next((it.skill for it in found if it.real == path or it.real_folder in around), None)
         return None
 
@@ -179,8 +173,8 @@ def _has_catalogue(run: Run, skill_set: SkillSet) -> bool:
 
 def _referenced(skill_set: SkillSet, text: str) -> list[Skill]:
     """The skills that the text names as `$name`."""
-    standings = filter(None, map(skill_set.get, _REFERENCE.findall(text) if "$" in text else ()))
-    usable = dict.fromkeys(it.skill for it in standings if it.state == "ready" and it.skill.for_user)
+    statuses = filter(None, map(skill_set.get, _REFERENCE.findall(text)))
+    usable = dict.fromkeys(it.skill for it in statuses if it.state == "ready" and it.skill.for_user)
     return list(usable)[:_MAX_REFERENCES]
 
 

@@ -12,6 +12,7 @@ from madang.config.loading.loader import read_agent_dotenv
 from madang.config.report import ConfigReport
 from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
+from madang.permissions.settings import exec_settings
 from madang.skills.discovery import Scan, SkillRoot, named_folders, roots_of
 from madang.skills.gating import SkillGate
 from madang.skills.skill_set import SkillSet
@@ -42,8 +43,8 @@ class SkillRegistry:
         self._agents: dict[str, _Known] = {}
         self._scans: dict[SkillRoot, Scan] = {}
 
-    def skill_set(self, config: Config, agent_id: str, program_folders: Sequence[Path] = ()) -> SkillSet:
-        """Blocks on the disk. `program_folders` come before PATH."""
+    def skill_set(self, config: Config, agent_id: str) -> SkillSet:
+        """Blocks on the disk."""
         with self._lock:
             known = self._known(config, agent_id)
             scans = [self._scan(root) for root in known.roots]
@@ -52,34 +53,19 @@ class SkillRegistry:
                 known.scans = scans
                 known.wanted = frozenset(name for n in needs for name in (*n.bins, *n.any_bins))
             if known.env_files is None or known.env_files.changed():
-                sources = ConfigSources()
-                known.env_files = sources
-                known.own_env = read_agent_dotenv(config, agent_id, sources, ConfigReport())
+                known.env_files = ConfigSources()
+                known.own_env = read_agent_dotenv(config, agent_id, known.env_files, ConfigReport())
             path = known.own_env.get("PATH") or config.env.get("PATH", os.defpath)
-            path = os.pathsep.join([*map(str, program_folders), path])
+            first = (str(config.path(folder)) for folder in exec_settings(config, agent_id).path_prepend)
+            path = os.pathsep.join([*first, path])
             programs = frozenset(name for name in known.wanted if shutil.which(name, path=path))
             if known.skill_set is None or known.inputs != (scans, programs, known.own_env):
-                skill_set = SkillSet(
-                    scans, SkillGate(config, agent_id, known.own_env, programs), _budget(config, agent_id)
-                )
+                gate = SkillGate(config, agent_id, known.own_env, programs)
+                skill_set = SkillSet(scans, gate, _budget(config, agent_id))
                 _log_new_faults(skill_set, known.skill_set)
                 known.inputs = (scans, programs, known.own_env)
                 known.skill_set = skill_set
             return known.skill_set
-
-    def plainly_unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
-        """The last skill set, if a few stats show that it still stands. It never waits for another thread."""
-        if not self._lock.acquire(blocking=False):
-            return None
-        try:
-            known = self._agents.get(agent_id)
-            if not known or known.config is not config or known.wanted or not known.env_files:
-                return None
-            same = all(scan.is_plainly_current() for scan in known.scans) and not known.env_files.changed()
-            built = known.inputs == (known.scans, known.wanted, known.own_env)  # the last look may have failed
-            return known.skill_set if same and built and known.named == named_folders(config, agent_id) else None
-        finally:
-            self._lock.release()
 
     def _known(self, config: Config, agent_id: str) -> _Known:
         known = self._agents.get(agent_id)
@@ -105,7 +91,7 @@ def _budget(config: Config, agent_id: str) -> int:
 
 def _log_new_faults(skill_set: SkillSet, before: SkillSet | None) -> None:
     def faults(of: SkillSet) -> list[str]:
-        return [*of.problems, *(standing.skill.error for standing in of.standings if standing.state == "broken")]
+        return [*of.problems, *(status.skill.error for status in of.standings if status.state == "broken")]
 
     known = set(faults(before)) if before else set()
     for fault in faults(skill_set):

@@ -9,7 +9,6 @@ from madang.core.identity import Authority, SessionKey
 from madang.core.tokens import text_size
 from madang.permissions.policy import rights_of
 from madang.skills.catalogue import entry
-from madang.skills.prompt import shelf_of
 from madang.skills.registry import SkillRegistry
 from madang.skills.skill import folded
 from madang.skills.skill_set import SkillSet, SkillStatus
@@ -22,7 +21,7 @@ def check_skills(config: Config, agent_id: str | None = None) -> Json:
     `shadowed` or `broken`, and its `reasons` say why.
     """
     agent_id = config.agent(agent_id).id
-    return report_on(config, agent_id, shelf_of(SkillRegistry(), config, agent_id))
+    return report_on(config, agent_id, SkillRegistry().skill_set(config, agent_id))
 
 
 def report_on(config: Config, agent_id: str, skill_set: SkillSet) -> Json:
@@ -42,12 +41,12 @@ def report_on(config: Config, agent_id: str, skill_set: SkillSet) -> Json:
 
 
 def _row(
-    skill_set: SkillSet, standing: SkillStatus, command: str | None, unreadable: str | None, *, sandboxed: bool
+    skill_set: SkillSet, status: SkillStatus, command: str | None, unreadable: str | None, *, sandboxed: bool
 ) -> Json:
-    skill = standing.skill
-    status, reasons = _status(skill_set, standing, unreadable)
+    skill = status.skill
+    label, reasons = _label(skill_set, status, unreadable)
     warnings = [*skill.warnings, *skill_set.gate.warnings(skill)]
-    variables = skill_set.gate.variables(skill) if standing.state == "ready" else {}
+    variables = skill_set.gate.variables(skill) if status.state == "ready" else {}
     if sandboxed and variables:
         warnings.append(f"Sandboxed runs do not get {', '.join(variables)}. To pass a variable, use the agent's .env.")
     for name in (name for name, value in variables.items() if skill_set.env[name] != value):
@@ -60,10 +59,10 @@ def _row(
         "name": skill.name,
         "description": skill.description,
         "location": str(skill.path),
-        "eligible": standing.state == "ready",
+        "eligible": status.state == "ready",
         "reasons": reasons,
-        "status": status,
-        "source": standing.found.tier,
+        "status": label,
+        "source": status.found.tier,
         "command": f"/{command}" if command else None,
         "warnings": warnings,
         "cost": {
@@ -75,10 +74,10 @@ def _row(
     }
 
 
-def _status(skill_set: SkillSet, standing: SkillStatus, unreadable: str | None) -> tuple[str, list[str]]:
-    skill = standing.skill
-    if standing.state != "ready":
-        return standing.state, list(standing.reasons)
+def _label(skill_set: SkillSet, status: SkillStatus, unreadable: str | None) -> tuple[str, list[str]]:
+    skill = status.skill
+    if status.state != "ready":
+        return status.state, list(status.reasons)
     if not skill.for_model:
         hidden = "It has `disable-model-invocation: true`, so the model is not told of it."
     elif unreadable:
@@ -88,9 +87,8 @@ def _status(skill_set: SkillSet, standing: SkillStatus, unreadable: str | None) 
     elif skill_set.catalogue.whole:
         return "offered", []
     else:
-        return "on-demand", [
-            "Over budget (maxSkillsPromptChars): its description comes with the messages that it fits."
-        ]
+        why = "Over budget (maxSkillsPromptChars): its description comes with the messages that it fits."
+        return "on-demand", [why]
     return ("command-only", [hidden]) if skill.for_user else ("unreachable", [hidden, "It is not user-invocable."])
 
 

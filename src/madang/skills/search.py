@@ -4,7 +4,6 @@ import heapq
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from madang.search.ranking import Ranker
@@ -88,12 +87,7 @@ def _evidence(skill: Skill) -> _Evidence:
 
 def _sounds(skill: Skill) -> str:
     """A key of two consonants fits too many words, so only a name may have one."""
-    keys = [key for word in _LATIN_WORD.findall(skill.name) for key in _keys(word) if len(key) >= 2] * 2
+    keys = [key for word in _LATIN_WORD.findall(skill.name) for key in english_keys(word) if len(key) >= 2] * 2
     for word in dict.fromkeys(_LATIN_WORD.findall(skill.description)):
-        keys += [key for key in _keys(word) if len(key) >= (4 if word.islower() else 3)]
+        keys += [key for key in english_keys(word) if len(key) >= (4 if word.islower() else 3)]
     return " ".join(f"{key}0" for key in keys)  # the digit keeps the stemmer away
-
-
-@lru_cache(maxsize=8192)
-def _keys(word: str) -> tuple[str, ...]:
-    return tuple(sorted(english_keys(word)))

@@ -9,9 +9,16 @@ from typing import Any
 
 from madang.config.keys import table_at
 from madang.core.errors import MadangError
-from madang.formats.front_matter import MarkdownDocument, as_flag, as_list, as_text, parse_document, read_document
+from madang.formats.front_matter import (
+    MarkdownDocument,
+    as_flag,
+    as_list,
+    as_text,
+    parse_document,
+    read_document,
+    read_json5,
+)
 from madang.formats.templates import FOLDER_MARK
-from madang.skills.lenient import repaired_json, unescaped
 
 FILE_NAMES = ("skill.md", "skills.md")  # in any letter case
 MAX_FILE_BYTES = 256_000
@@ -21,6 +28,7 @@ _MAX_DERIVED = 300
 _MAX_KEYWORDS = 500
 _NAMESPACES = ("madang", "openclaw", "clawdbot", "moltbot", "clawdis", "hermes")
 _SYSTEMS = {"macos": "darwin", "mac": "darwin", "osx": "darwin", "windows": "win32", "win": "win32"}
+_MARKDOWN_ESCAPE = re.compile(r"\\([_\[\]*#&-])")  # which editors leave in published skills
 _NOT_PROSE = re.compile(r"#|```|~~~|---|\"\"\"|[|<]|!\[|\[!")
 
 
@@ -97,7 +105,7 @@ def with_folder(text: str, skill: Skill) -> str:
 def skill_of(document: MarkdownDocument, path: Path) -> Skill:
     fields = {key.lower().replace("_", "-"): value for key, value in document.fields.items()}
     warnings = list(document.problems)
-    name = _clean(unescaped(as_text(fields.get("name"))))[:_MAX_NAME] or _folder_name(path)
+    name = _clean(_MARKDOWN_ESCAPE.sub(r"\1", as_text(fields.get("name"))))[:_MAX_NAME] or _folder_name(path)
     description = _description(fields, document.body, warnings)
     if not description:
         return unusable(path, f"{path} has no description and no text. Add `description:` to its front matter.")
@@ -126,8 +134,8 @@ def skill_of(document: MarkdownDocument, path: Path) -> Skill:
         variables=tuple(dict.fromkeys(filter(None, variables))),
         primary_env=primary,
         install_hints=_install_hints(own.get("install")),
-        for_model=not _flag(fields, "disable-model-invocation", warnings, absent=False, unclear=True),
-        for_user=_flag(fields, "user-invocable", warnings, absent=True, unclear=True),
+        for_model=not _flag(fields, "disable-model-invocation", warnings, absent=False),
+        for_user=_flag(fields, "user-invocable", warnings, absent=True),
         tool=_tool(fields, warnings),
         warnings=tuple(warnings),
     )
@@ -176,15 +184,19 @@ def _own_metadata(fields: Mapping[str, Any], warnings: list[str]) -> Mapping[str
 def _parsed(text: str) -> object:
     line = " ".join(text.split())
     value = parse_document(f"---\nmetadata: {line}\n---\n").fields.get("metadata")
-    return value if isinstance(value, dict) else repaired_json(line)
+    if isinstance(value, dict):
+        return value
+    line = _MARKDOWN_ESCAPE.sub(r"\1", line)
+    missing = line.count("{") - line.count("}")  # published skills often lack a brace, or have one too many
+    return read_json5(line + "}" * missing if missing >= 0 else line[:missing])
 
 
-def _flag(fields: Mapping[str, Any], key: str, warnings: list[str], *, absent: bool, unclear: bool) -> bool:
+def _flag(fields: Mapping[str, Any], key: str, warnings: list[str], *, absent: bool) -> bool:
     if key not in fields:
         return absent
     if (flag := as_flag(fields[key])) is None:
-        warnings.append(f"`{key}` is neither true nor false, and was taken as {str(unclear).lower()}.")
-    return unclear if flag is None else flag
+        warnings.append(f"`{key}` is neither true nor false, and was taken as true.")
+    return flag is not False
 
 
 def _tool(fields: Mapping[str, Any], warnings: list[str]) -> str:

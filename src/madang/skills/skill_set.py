@@ -45,7 +45,7 @@ class SkillSet:
         self._narrowed: dict[tuple[ToolLimit, ...], SkillSet] = {}
         self.standings = _judged(scans, gate)
         self.problems = [problem for scan in scans for problem in scan.problems]
-        self.ready = [standing.skill for standing in self.standings if standing.state == "ready"]
+        self.ready = [status.skill for status in self.standings if status.state == "ready"]
         self.offered = [skill for skill in self.ready if skill.for_model]
         self.catalogue = catalogue_of(self.offered, budget)
         self.commands = _commands(self.ready)
@@ -54,9 +54,9 @@ class SkillSet:
         for skill in reversed(self.ready):
             self.env |= gate.variables(skill)
         self._by_name: dict[str, SkillStatus] = {}
-        in_force = sorted(self.standings, key=lambda standing: standing.state in ("shadowed", "broken"))
-        for name, standing in [*((s.skill.name, s) for s in in_force), *((s.skill.folder.name, s) for s in in_force)]:
-            self._by_name.setdefault(folded(name), standing)
+        in_force = sorted(self.standings, key=lambda status: status.state in ("shadowed", "broken"))
+        for name, status in [*((s.skill.name, s) for s in in_force), *((s.skill.folder.name, s) for s in in_force)]:
+            self._by_name.setdefault(folded(name), status)
 
     @cached_property
     def search(self) -> SkillSearch:
@@ -76,8 +76,8 @@ class SkillSet:
         return self._by_name.get(folded(name))
 
     def named(self, name: str) -> SkillStatus:
-        if standing := self.get(name):
-            return standing
+        if status := self.get(name):
+            return status
         near = get_close_matches(folded(name), [folded(skill.name) for skill in self.ready])
         raise NotFoundError(f"There is no skill {name!r}." + (f" Did you mean {' or '.join(near)}?" if near else ""))
 
@@ -87,7 +87,7 @@ class SkillSet:
         by_list = self.gate.allowlist is not None or self.gate.limits
         harmless = Counter(s.found.real_folder.parent for s in self.standings if s.state in ("ready", "gated"))
         folders = []
-        for found in (standing.found for standing in self.standings if standing.state == "ready"):
+        for found in (status.found for status in self.standings if status.state == "ready"):
             parent = found.real_folder.parent
             folders.append(parent if not by_list and found.among_skills == harmless[parent] else found.real_folder)
             if found.real.parent != found.real_folder:
@@ -96,7 +96,7 @@ class SkillSet:
 
 
 def _judged(scans: Sequence[Scan], gate: SkillGate) -> list[SkillStatus]:
-    standings = []
+    statuses = []
     seen = set()
     winners: dict[str, Skill] = {}
     for found in (found for scan in scans for found in scan.found):
@@ -104,18 +104,17 @@ def _judged(scans: Sequence[Scan], gate: SkillGate) -> list[SkillStatus]:
         if found.real in seen:  # one file, linked into two roots
             continue
         if skill.error:
-            standings.append(SkillStatus(found, "broken", (skill.error,)))
+            statuses.append(SkillStatus(found, "broken", (skill.error,)))
             continue
         seen.add(found.real)
         if (winner := winners.setdefault(folded(skill.name), skill)) is not skill:
-            standings.append(SkillStatus(found, "shadowed", (f"Shadowed by {winner.path}, which has the same name.",)))
+            statuses.append(SkillStatus(found, "shadowed", (f"Shadowed by {winner.path}, which has the same name.",)))
             continue
         refusals = tuple(gate.refusals(skill, found.tier))
         lacks = tuple(gate.lacks(skill))
-        standings.append(
-            SkillStatus(found, "not-allowed" if refusals else "gated" if lacks else "ready", refusals + lacks)
-        )
-    return standings
+        state: State = "not-allowed" if refusals else "gated" if lacks else "ready"
+        statuses.append(SkillStatus(found, state, refusals + lacks))
+    return statuses
 
 
 def _commands(skills: Sequence[Skill]) -> dict[str, Skill]:

@@ -5,6 +5,7 @@ much to be compared, and a key keeps only consonants.
 """
 
 import re
+from functools import lru_cache
 
 _INITIALS = "gkndtlmbpss-jjjktph"  # in Unicode's order; ㅇ is silent
 _FINALS = "-kkknnntllllllllmppttnttktpt"
@@ -31,7 +32,8 @@ _SPELLINGS = [
 ]
 
 
-def english_keys(word: str) -> set[str]:
+@lru_cache(maxsize=8192)
+def english_keys(word: str) -> tuple[str, ...]:
     """One key for each way in which the word may be said."""
     word = word.lower()
     for pattern, sound in _SPELLINGS:
@@ -39,7 +41,7 @@ def english_keys(word: str) -> set[str]:
     ways = {word.replace("th", sound) for sound in ("s", "th", "d")}
     ways |= {re.sub(r"g(?=[eiy])", "j", way) for way in ways}
     ways |= {re.sub(r"(?<=[aeiouw])s(?=[aeiou])", "j", way) for way in ways}
-    return {_key(re.sub(r"[aeiouwy]", "-", way)) for way in ways}
+    return tuple(sorted({_key(re.sub(r"[aeiouwy]", "-", way)) for way in ways}))
 
 
 def hangul_key(word: str) -> str:

@@ -49,10 +49,8 @@ class Installer:
                     source = f"@{origin['ownerHandle']}/{slug}" if origin.get("ownerHandle") else slug
                     record = {"source": source, "version": origin.get("installedVersion")}
                     records[file.parent.parent.name] = record | {"registry": origin.get("registry")}
-        own = self._own_records().items()
-        return records | {
-            name: it for name, it in own if _FOLDER_NAME.fullmatch(name) and (self.folder / name).is_dir()
-        }
+        own = {name: it for name, it in self._own_records().items() if _FOLDER_NAME.fullmatch(name)}
+        return records | {name: it for name, it in own.items() if (self.folder / name).is_dir()}
 
     def find(self, name: str) -> str:
         """The path inside the folder of the skill with that folder name, or else with that name."""

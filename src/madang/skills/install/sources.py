@@ -90,11 +90,10 @@ def _from_disk(source: str, pick: str | None) -> FetchedSkill | None:
             raise NotFoundError(f"{path} does not exist.")
         return None
     path = (path.parent if path.is_file() and path.name.lower() in FILE_NAMES else path).resolve()
-    package = (
-        from_folder(path, pick)
-        if path.is_dir()
-        else from_zip(read_bytes(path, MAX_ARCHIVE_BYTES), path.name.removesuffix(".zip"), pick)
-    )
+    if path.is_dir():
+        package = from_folder(path, pick)
+    else:
+        package = from_zip(read_bytes(path, MAX_ARCHIVE_BYTES), path.name.removesuffix(".zip"), pick)
     return FetchedSkill(package, str(path), pick=pick)
 
 

@@ -6,6 +6,7 @@ This reads text by patterns. It catches carelessness and the common tricks, and 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from madang.formats.front_matter import parse_document
 from madang.skills.install.commands import programs_in
@@ -28,21 +29,18 @@ _RUNS_DOWNLOAD = (
     rf"{_GAP}(?:&&|;|\n)(?:[^\n]{{0,200}}\n){{0,2}}?[ \t]*"
     rf"(?:sudo\s+)?(?:(?:chmod\s+\S*(?:\+x|7\d\d)|(?:ba|z)?sh|source)\s+(?:\S*/)?|\./)(?P=file)(?![\w.-])",
 )
-_PATTERNS = [
+_RUNS_ENCODED = (
+    rf"\bbase64\s+(?:-d|--decode)\b{_GAP}\|\s*{_SHELL}",
+    rf"\b(?:exec|eval)\b[ \t(\"$]{_GAP}(?:b64decode|\batob\(|base64\s+(?:-d|--decode))",
+)
+_CREDENTIALS = (
+    r"\.ssh/id_\w+\b(?!\.pub)|\.aws/credentials|\.(?:madang|openclaw|clawdbot)/(?:\.env|credentials)|/\.netrc\b"
+)
+_DANGERS = [
     *(("download-and-run", "runs what it downloads", pattern) for pattern in _RUNS_DOWNLOAD),
-    ("hidden-code", "runs encoded text", rf"\bbase64\s+(?:-d|--decode)\b{_GAP}\|\s*{_SHELL}"),
-    (
-        "hidden-code",
-        "runs encoded text",
-        rf"\b(?:exec|eval)\b[ \t(\"$]{_GAP}(?:b64decode|\batob\(|base64\s+(?:-d|--decode))",
-    ),
-    (
-        "credential-file",
-        "reaches for a file of credentials",
-        r"\.ssh/id_\w+\b(?!\.pub)|\.aws/credentials|\.(?:madang|openclaw|clawdbot)/(?:\.env|credentials)|/\.netrc\b",
-    ),
+    *(("hidden-code", "runs encoded text", pattern) for pattern in _RUNS_ENCODED),
+    ("credential-file", "reaches for a file of credentials", _CREDENTIALS),
 ]
-_DANGERS = [(kind, what, re.compile(pattern, re.MULTILINE | re.IGNORECASE)) for kind, what, pattern in _PATTERNS]
 _VARIABLE = re.compile(
     r"""(?:\$\{?|\$env:|\benv\.|\b(?:environ|env|ENV)(?:\.get|\.fetch)?[\[(]\s*["']|[gG]etenv\(\s*["']|\bexport\s+)"""
     r"([A-Z][A-Z0-9_]+)"
@@ -94,7 +92,7 @@ def _dangers(name: str, text: str) -> Iterator[SkillFinding]:
     joined = text.replace("\\\n", "  ")  # the same length, so that offsets hold
     seen = set()
     for kind, what, pattern in _DANGERS:
-        for found, _ in zip(pattern.finditer(joined), range(10), strict=False):
+        for found in islice(re.finditer(pattern, joined, re.MULTILINE | re.IGNORECASE), 10):
             if (line := _line(text, found.start())) not in seen:
                 seen.add(line)
                 shown = "".join(char if char.isprintable() else " " for char in found[0][:160])
@@ -114,9 +112,8 @@ def _secrets(skill: Skill, texts: dict[str, str], main_file: str) -> Iterator[Sk
         uses = [parse_document(text).body if name == main_file else text for name, text in texts.items()]
         for variable in skill.variables:
             if _SECRET.search(variable) and not any(variable in text for text in uses):
-                yield SkillFinding(
-                    "unused-secret", f"asks for the secret {variable}, which none of its files uses", main_file
-                )
+                message = f"asks for the secret {variable}, which none of its files uses"
+                yield SkillFinding("unused-secret", message, main_file)
 
 
 def _programs(skill: Skill, texts: dict[str, str]) -> Iterator[SkillFinding]:
