@@ -12,10 +12,12 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import aiohttp
 
+from madang.app.components import Components
+from madang.app.gateway import open_gateway
 from madang.cli.client import GatewayClient
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
@@ -23,12 +25,11 @@ from madang.config.running.pidfile import presence
 from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.events import Finished, Update
+from madang.runtime.explain import explain
+from madang.runtime.services import Services
+from madang.store import open_store
 from madang.system.files import write_atomic
 from madang.testing.model_server import FakeModelServer
-
-if TYPE_CHECKING:
-    from madang.app.components import Components
-    from madang.runtime.services import Services
 
 TOKEN = "test-gateway-token-0123456789"
 PATIENCE_SECONDS = 90
@@ -84,8 +85,8 @@ class Completed:
 class Household:
     """Use as `async with Household(folder) as house`, then `configure`, `start` or `spawn`, and `say`."""
 
-    app: "Components"  # after `start`
-    parts: "Services"  # after `start`
+    app: Components  # after `start`
+    parts: Services  # after `start`
     process: asyncio.subprocess.Process  # after `spawn`
     url: str
 
@@ -136,10 +137,8 @@ class Household:
         path.write_text(text, encoding="utf-8")
         return path
 
-    async def start(self, clock: Clock | None = None) -> "Services":
+    async def start(self, clock: Clock | None = None) -> Services:
         """Run the gateway in this process. Quick, and open to a fake clock and to `parts.extensions`."""
-        from madang.app.gateway import open_gateway
-
         gateway = open_gateway(load_config(self.home, self.env), environ=self.env, clock=clock, drain_seconds=0)
         self.app = await self._gateway.enter_async_context(gateway)
         self.parts = self.app.services
@@ -174,7 +173,7 @@ class Household:
         async with asyncio.timeout(PATIENCE_SECONDS):
             events = [event async for event in self.link.send(text, **fields)]
         last = events[-1]
-        end = events[-1].update
+        end = last.update
         assert isinstance(end, Finished)
         updates = tuple(event.update for event in events)
         return Answer(end.text, end.status, end.error_kind, last.run_id, str(last.session), updates)
@@ -187,9 +186,6 @@ class Household:
         return message_id
 
     async def explain(self, run: str = "last") -> Json:
-        from madang.runtime.explain import explain
-        from madang.store import open_store
-
         async with open_store(load_config(self.home, self.env)) as store:
             return await explain(store, run)
 

@@ -23,14 +23,9 @@ class FakeDiscord(RestApi):
         return str(100_000_000_000_000_000 + self.number(kind, name))
 
     def _user(self, kind: str, name: str) -> Json:
-        user = {
-            "id": self._id(kind, name),
-            "username": name,
-            "discriminator": "0",
-            "avatar": None,
-            "bot": kind == "bot",
-        }
-        return self.users.setdefault(self._id(kind, name), user)
+        id = self._id(kind, name)
+        user = {"id": id, "username": name, "discriminator": "0", "avatar": None, "bot": kind == "bot"}
+        return self.users.setdefault(id, user)
 
     def bot(self, account: str) -> FakeDiscordBot:
         bot = FakeDiscordBot(self._user("bot", account), self._id("role", account))
@@ -80,9 +75,8 @@ class FakeDiscord(RestApi):
         extra = self.reply_fields(self.message(reply_to)) if reply_to else {}
         if file and file.media_type == "audio/ogg":
             extra["flags"] = _VOICE_FLAG
-        return str(
-            (await self.publish(channel, self._user("person", person), text, file, extra | (fields or {})))["id"]
-        )
+        message = await self.publish(channel, self._user("person", person), text, file, extra | (fields or {}))
+        return str(message["id"])
 
     async def forward(self, account: str, person: str, text: str) -> None:
         original = {"type": 0, "content": text, "embeds": [], "attachments": [], "mentions": [], "mention_roles": []}
@@ -113,11 +107,8 @@ class FakeDiscord(RestApi):
         user = self._user("person", person)
         channel = self.channels[message["channel_id"]]
         code = next(key["custom_id"] for key in _keys(message) if key["label"] == label)
-        who = (
-            {"guild_id": GUILD, "member": self.member(user) | {"user": user}}
-            if "guild_id" in channel
-            else {"user": user}
-        )
+        member = self.member(user) | {"user": user}
+        who = {"guild_id": GUILD, "member": member} if "guild_id" in channel else {"user": user}
         self.unanswered_presses.add(number := self.new_id())
         press = {
             **{"id": number, "type": 3, "token": f"token-{number}", "version": 1, "application_id": bot.user["id"]},

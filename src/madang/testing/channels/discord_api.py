@@ -1,5 +1,6 @@
 """The REST side of the fake Discord: its routes, limits and errors."""
 
+import inspect
 import json
 import re
 import time
@@ -29,7 +30,7 @@ class RestCall:
     request: web.Request
 
 
-Handler = Callable[[RestCall], Awaitable[object]]
+Handler = Callable[[RestCall], object]  # may be async
 
 
 class RestApi(FakeDiscordGateway):
@@ -51,33 +52,25 @@ class RestApi(FakeDiscordGateway):
             self.app.router.add_route(method, f"/api/v10{path}", self._guarded(handler))
 
     def _routes(self) -> dict[str, Handler]:
-        def plain(answer: Callable[[RestCall], object]) -> Handler:
-            async def handler(call: RestCall) -> object:
-                return answer(call)
-
-            return handler
-
         return {
-            "GET /users/@me": plain(lambda call: call.bot.user),
-            "GET /oauth2/applications/@me": plain(_application),
-            "GET /gateway/bot": plain(self._gateway),
-            "GET /users/@me/guilds": plain(lambda _: [{"id": GUILD, "name": "home"}]),
-            "POST /users/@me/channels": plain(lambda call: self.direct(call.bot, call.body["recipient_id"])),
-            "GET /guilds/{guild}/channels": plain(lambda _: self.listed(0)),
-            "GET /guilds/{guild}/threads/active": plain(lambda _: {"threads": self.listed(11, 12), "members": []}),
-            "GET /guilds/{guild}/members/{user}": plain(self._member),
-            "GET /channels/{channel}": plain(self._channel),
-            "GET /channels/{channel}/thread-members/{user}": plain(self._thread_member),
-            "POST /channels/{channel}/typing": plain(lambda call: self._channel(call) and None),
-            "GET /channels/{channel}/messages": plain(self._history),
+            "GET /users/@me": lambda call: call.bot.user,
+            "GET /oauth2/applications/@me": _application,
+            "GET /gateway/bot": self._gateway,
+            "GET /users/@me/guilds": lambda _: [{"id": GUILD, "name": "home"}],
+            "POST /users/@me/channels": lambda call: self.direct(call.bot, call.body["recipient_id"]),
+            "GET /guilds/{guild}/channels": lambda _: self.listed(0),
+            "GET /guilds/{guild}/threads/active": lambda _: {"threads": self.listed(11, 12), "members": []},
+            "GET /guilds/{guild}/members/{user}": self._member,
+            "GET /channels/{channel}": self._channel,
+            "GET /channels/{channel}/thread-members/{user}": self._thread_member,
+            "POST /channels/{channel}/typing": lambda call: self._channel(call) and None,
+            "GET /channels/{channel}/messages": self._history,
             "POST /channels/{channel}/messages": self._post,
-            "GET /channels/{channel}/messages/{message}": plain(self._message),
-            "PATCH /channels/{channel}/messages/{message}": plain(self._edit),
-            "DELETE /channels/{channel}/messages/{message}": plain(self._delete),
-            "PUT /channels/{channel}/messages/{message}/reactions/{emoji}/@me": plain(self._react),
-            "POST /interactions/{id}/{token}/callback": plain(
-                lambda call: self.unanswered_presses.discard(call.ids["id"])
-            ),
+            "GET /channels/{channel}/messages/{message}": self._message,
+            "PATCH /channels/{channel}/messages/{message}": self._edit,
+            "DELETE /channels/{channel}/messages/{message}": self._delete,
+            "PUT /channels/{channel}/messages/{message}/reactions/{emoji}/@me": self._react,
+            "POST /interactions/{id}/{token}/callback": lambda call: self.unanswered_presses.discard(call.ids["id"]),
         }
 
     def _guarded(self, handler: Handler) -> Callable[[web.Request], Awaitable[web.Response]]:
@@ -89,7 +82,8 @@ class RestApi(FakeDiscordGateway):
             try:
                 if not (bot := self.bots.get(request.headers.get("Authorization", "").removeprefix("Bot "))):
                     raise Refusal(401, "401: Unauthorized", expected=True, code=0)
-                result = await handler(RestCall(bot, dict(request.match_info), body, request))
+                result = handler(RestCall(bot, dict(request.match_info), body, request))
+                result = await result if inspect.isawaitable(result) else result
             except Refusal as refusal:
                 self.refuse(refusal, name)
                 return _json({"message": refusal.text, **refusal.details}, refusal.status)
@@ -136,9 +130,8 @@ class RestApi(FakeDiscordGateway):
             await self.dispatch("MESSAGE_CREATE", dict(message), owner)
         elif channel["id"] not in self.hidden:
             # Only the gateway tells the server and the author's roles; history does not.
-            await self.dispatch(
-                "MESSAGE_CREATE", message | {"guild_id": GUILD, "member": self.member(message["author"])}, to
-            )
+            origin = {"guild_id": GUILD, "member": self.member(message["author"])}
+            await self.dispatch("MESSAGE_CREATE", message | origin, to)
 
     async def _cdn(self, request: web.Request) -> web.Response:
         return web.Response(body=self.files[request.match_info["id"]].data)

@@ -140,10 +140,8 @@ class FakeDiscordGateway(LoopbackService):
         session = GatewaySession(bot, intents, socket)
         self.sessions = {key: other for key, other in self.sessions.items() if other.bot is not bot} | {name: session}
         ready = {"v": 10, "user": bot.user, "session_id": name, "resume_gateway_url": self.socket_url}
-        application = {"id": bot.user["id"], "flags": 0}
-        await session.dispatch(
-            "READY", ready | {"guilds": [{"id": GUILD, "unavailable": True}], "application": application}
-        )
+        ready |= {"guilds": [{"id": GUILD, "unavailable": True}], "application": {"id": bot.user["id"], "flags": 0}}
+        await session.dispatch("READY", ready)
         await session.dispatch("GUILD_CREATE", self._guild(bot))
 
     async def _resume(self, socket: GatewaySocket, session: GatewaySession | None, sequence: int) -> None:

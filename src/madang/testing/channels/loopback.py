@@ -9,6 +9,7 @@ from typing import Self
 from aiohttp import ClientSession, web
 
 from madang.core.codec import Json
+from madang.system.tasks import Background
 from madang.testing.channels.service import Fault
 
 
@@ -34,6 +35,7 @@ class LoopbackService:
         self.calls: list[tuple[str, Json]] = []  # each request's method and parameters
         self.app = web.Application(client_max_size=64 << 20)
         self.faults: deque[Fault] = deque()
+        self._tasks = Background()
         self._numbers: dict[str, int] = {}
 
     async def __aenter__(self) -> Self:
@@ -45,6 +47,7 @@ class LoopbackService:
         return self
 
     async def __aexit__(self, *error: object) -> None:
+        await self._tasks.close()
         await self.http.close()
         await self._runner.cleanup()
 

@@ -99,13 +99,8 @@ class FakeSignal(LoopbackService):
         return {"id": id, "contentType": file.media_type, "filename": file.name or None, "size": len(file.data)}
 
     def mention(self, name: str, start: int) -> Json:
-        return {
-            "name": self.person(name),
-            "number": self.person(name),
-            "uuid": self.uuid(name),
-            "start": start,
-            "length": 1,
-        }
+        number = self.person(name)
+        return {"name": number, "number": number, "uuid": self.uuid(name), "start": start, "length": 1}
 
     def quote(self, name: str, message: Shown) -> Json:
         return {"id": int(message.id), "text": message.text, **self._known(name, "author")}
@@ -169,11 +164,8 @@ class FakeSignal(LoopbackService):
             refusal = self.refuse(error)
             code = min(refusal.status, -1)
             outcome = {"error": {"code": code, "message": refusal.text, "data": refusal.details or None}}
-        return (
-            cut(request)
-            if fault == "lost_reply"
-            else web.json_response({"jsonrpc": "2.0", "id": body["id"], **outcome})
-        )
+        answer = {"jsonrpc": "2.0", "id": body["id"], **outcome}
+        return cut(request) if fault == "lost_reply" else web.json_response(answer)
 
     def _run(self, account: str, method: str, params: Json) -> object:
         if method == "getAttachment":
@@ -209,8 +201,7 @@ def _read(id: str, params: Json) -> Shown:
             raise Refusal(400, "An attachment is a data URI")
         files.append(Upload(found[2], found[1], base64.b64decode(found[3], validate=True)))
     for start, length, style in (each.split(":") for each in params.get("textStyle", ())):
-        require(
-            {"Invalid style": style in _STYLES, "A style is inside the text": int(start) + int(length) <= units(text)}
-        )
+        inside = int(start) + int(length) <= units(text)
+        require({"Invalid style": style in _STYLES, "A style is inside the text": inside})
     require({"Sending empty message is not allowed": text or files, "At most 2,000 bytes": len(text.encode()) <= 2000})
     return Shown(id, text, files=tuple(files))

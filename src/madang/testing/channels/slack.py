@@ -11,17 +11,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self, get_args
+from typing import Any, get_args
 from urllib.parse import urlencode
 
 import aiohttp
 from aiohttp import WSMsgType, web
 
 from madang.core.codec import Json
-from madang.system.tasks import Background
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut
 from madang.testing.channels.service import Ability, Shown, Upload
-from madang.testing.channels.slack_api import App, SlackRefusal, Workspace
+from madang.testing.channels.slack_api import App, SlackRefusal, Workspace, buttons_of
 from madang.testing.household import PATIENCE_SECONDS
 
 MAX_SOCKETS = 10
@@ -44,24 +43,15 @@ class FakeSlack(LoopbackService):
 
     def __init__(self) -> None:
         super().__init__()
-        self.workspace = Workspace(self._announce)
-        self.ever_shown = self.workspace.ever_shown
-        self.violations = self.workspace.violations
-        self.previewed = self.workspace.previewed
+        self.workspace = Workspace(self, self._announce)
         self.links: dict[str, list[_Link]] = {}
         self.connections = self.pongs = 0
         self.mention_first = False  # which twin of a mention is sent first
         self._serial = itertools.count(1)
-        self._tasks = Background()
-
-    async def __aenter__(self) -> Self:
         self.app.router.add_route("*", "/api/{method}", self._api)
         self.app.router.add_get("/link/{app}", self._link)
         self.app.router.add_get("/files/{file}", self._download)
         self.app.router.add_post("/upload/{file}", self._upload)
-        await super().__aenter__()
-        self.workspace.url = self.url
-        return self
 
     async def __aexit__(self, *error: object) -> None:
         await self._tasks.close()
@@ -97,7 +87,7 @@ class FakeSlack(LoopbackService):
         file: Upload | None = None,
     ) -> str:
         space = self.workspace
-        app = self.workspace.app(account)
+        app = space.app(account)
         chat = space.room(room) if room else space.direct(app, self.person(person))
         item: Json = {"user": self.person(person), "text": html.escape(text, quote=False)}
         if mention:
@@ -118,7 +108,7 @@ class FakeSlack(LoopbackService):
 
     async def press(self, account: str, person: str, message_id: str, label: str) -> None:
         chat, item = self.workspace.locate(message_id)
-        button = next(button for button in _buttons(item) if button["text"]["text"] == label)
+        button = next(button for button in buttons_of(item) if button["text"]["text"] == label)
         action = {**button, "action_ts": f"{time.time():.6f}"}
         payload = {"user": {"id": self.person(person)}, "channel": {"id": chat}, "message": item, "actions": [action]}
         self._deliver(self.workspace.app(account), "interactive", {"type": "block_actions", **payload})
@@ -127,9 +117,8 @@ class FakeSlack(LoopbackService):
         app = self.workspace.app(account)
         user = self.person(person)
         payload = {"command": f"/madang-{account}", "text": text, "trigger_id": str(next(self._serial))}
-        self._deliver(
-            app, "slash_commands", {**payload, "user_id": user, "channel_id": self.workspace.direct(app, user)}
-        )
+        payload |= {"user_id": user, "channel_id": self.workspace.direct(app, user)}
+        self._deliver(app, "slash_commands", payload)
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
         space = self.workspace
@@ -141,7 +130,7 @@ class FakeSlack(LoopbackService):
                 html.unescape(re.sub(r"```\n?|[*`\u200b]", "", item["text"])),
                 item.get("thread_ts") if item.get("thread_ts") != item["ts"] else None,
                 tuple(space.files[file["id"]] for file in item.get("files", ())),
-                tuple(button["text"]["text"] for button in _buttons(item)),
+                tuple(button["text"]["text"] for button in buttons_of(item)),
                 bool(re.search(r"<!(channel|here|everyone|subteam)", item["text"])),
             )
             for item in space.chats[chat].messages
@@ -184,9 +173,9 @@ class FakeSlack(LoopbackService):
             self._deliver(app, "events_api", payload)
 
     def _deliver(self, app: App, kind: str, payload: Json) -> None:
-        self._tasks.start(self._by_socket(app, kind, payload), "slack event")
+        self._tasks.start(self._send_event(app, kind, payload), "slack event")
 
-    async def _by_socket(self, app: App, kind: str, payload: Json) -> None:
+    async def _send_event(self, app: App, kind: str, payload: Json) -> None:
         """An event goes to one socket. With none open it is lost; without an acknowledgement it is sent again."""
         for attempt, pause in enumerate(RETRY_SECONDS):
             if not (links := self.links.get(app.name)) or links[0].silent:
@@ -214,13 +203,8 @@ class FakeSlack(LoopbackService):
         try:
             if len(links) > MAX_SOCKETS:
                 self.violations.append("too_many_websockets")
-            await socket.send_json(
-                {
-                    "type": "hello",
-                    "num_connections": len(links),
-                    "connection_info": {"app_id": f"A{request.match_info['app']}"},
-                }
-            )
+            about = {"app_id": f"A{request.match_info['app']}"}
+            await socket.send_json({"type": "hello", "num_connections": len(links), "connection_info": about})
             async for frame in socket:
                 if frame.type is WSMsgType.PING and not link.silent:
                     await socket.pong(frame.data)
@@ -284,10 +268,7 @@ class FakeSlackOverHttp(FakeSlack):
         keys = {"mode": "http", "signingSecret": f"signing-{name}", "botToken": self.workspace.app(name).bot_token}
         return {**keys, "apiRoot": self.url}
 
-    def _deliver(self, app: App, kind: str, payload: Json) -> None:
-        self._tasks.start(self._by_http(app, kind, payload), "slack event")
-
-    async def _by_http(self, app: App, kind: str, payload: Json) -> None:
+    async def _send_event(self, app: App, kind: str, payload: Json) -> None:
         for pause in RETRY_SECONDS:
             with suppress(aiohttp.ClientError, TimeoutError):
                 async with self._one_at_a_time:
@@ -312,7 +293,3 @@ class FakeSlackOverHttp(FakeSlack):
             "POST", url, data=body, headers={**headers, "Content-Type": media_type}, timeout=timeout
         ) as response:
             return response.status, await response.text()
-
-
-def _buttons(item: Json) -> list[Json]:
-    return [button for block in item.get("blocks") or () if block["type"] == "actions" for button in block["elements"]]

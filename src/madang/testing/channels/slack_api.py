@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from madang.channels.adapters.slack import BOT_SCOPES
 from madang.core.codec import Json
-from madang.testing.channels.loopback import links_in
+from madang.testing.channels.loopback import LoopbackService, links_in
 from madang.testing.channels.service import Upload
 
 PAGE_SIZE = 100  # Slack may return fewer items than were asked for
@@ -59,17 +59,14 @@ class Chat:
 class Workspace:
     """The fake Slack's users, chats and methods."""
 
-    def __init__(self, announce: Callable[[str, Json], None]) -> None:
-        self.url = ""
+    def __init__(self, service: LoopbackService, announce: Callable[[str, Json], None]) -> None:
+        self._service = service
         self.apps: dict[str, App] = {}
         self.users: dict[str, str] = {}  # id -> name
         self.chats: dict[str, Chat] = {}
         self.files: dict[str, Upload] = {}
         self.statuses: dict[str, str] = {}  # by thread
         self.calls: Counter[str] = Counter()
-        self.ever_shown: list[str] = []
-        self.previewed: list[str] = []
-        self.violations: list[str] = []
         self._announce = announce
         self._last_micros = 0
 
@@ -95,16 +92,9 @@ class Workspace:
     def keep(self, file: Upload) -> Json:
         name = f"F{len(self.files)}"
         self.files[name] = file
+        stored = {"id": name, "name": file.name, "mimetype": file.media_type, "size": len(file.data)}
         voice = {"subtype": "slack_audio"} if file.media_type.startswith("audio/") else {}
-        url = f"{self.url}/files/{name}"
-        return {
-            "id": name,
-            "name": file.name,
-            "mimetype": file.media_type,
-            "size": len(file.data),
-            "url_private_download": url,
-            **voice,
-        }
+        return {**stored, "url_private_download": f"{self._service.url}/files/{name}", **voice}
 
     def add(self, chat: str, item: Json, thread: str | None = None) -> Json:
         self._last_micros = max(self._last_micros + 1, time.time_ns() // 1000)
@@ -127,7 +117,7 @@ class Workspace:
         raise SlackRefusal(error)
 
     def _violation(self, error: str) -> SlackRefusal:
-        self.violations.append(error)
+        self._service.violations.append(error)
         return SlackRefusal(error)
 
     def call(self, method: str, token: str, given: Json) -> Json:
@@ -156,7 +146,7 @@ class Workspace:
         return {"user_id": app.user, "bot_id": app.bot, "user": self.users[app.user], "team_id": "T1"}
 
     def _apps_connections_open(self, app: App, given: Json) -> Json:
-        return {"url": f"{self.url.replace('http', 'ws', 1)}/link/{app.name}"}
+        return {"url": f"{self._service.url.replace('http', 'ws', 1)}/link/{app.name}"}
 
     def _bots_info(self, app: App, given: Json) -> Json:
         return {"bot": {"id": given["bot"], "app_id": f"A{app.name}"}}
@@ -204,9 +194,8 @@ class Workspace:
 
     def _conversations_replies(self, app: App, given: Json) -> Json:
         root = self._message(given["channel"], given["ts"], "thread_not_found")["ts"]
-        return _page(
-            "messages", [item for item in self._listed(given) if item.get("thread_ts", item["ts"]) == root], given
-        )
+        replies = [item for item in self._listed(given) if item.get("thread_ts", item["ts"]) == root]
+        return _page("messages", replies, given)
 
     def _content(self, given: Json) -> Json:
         text = given.get("text", "")
@@ -217,7 +206,7 @@ class Workspace:
         if len(text.encode()) > 4000:
             raise self._violation("msg_too_long")
         sections = [block["text"]["text"] for block in blocks if block["type"] == "section"]
-        buttons = [button for block in blocks if block["type"] == "actions" for button in block["elements"]]
+        buttons = buttons_of(given)
         if (
             len(blocks) > 50
             or not all(0 < len(section) <= 3000 for section in sections)
@@ -225,14 +214,14 @@ class Workspace:
             or len({button["action_id"] for button in buttons}) < len(buttons)
         ):
             raise self._violation("invalid_blocks")
-        self.ever_shown.append(text)
+        self._service.ever_shown.append(text)
         return {"text": text, **{key: given[key] for key in ("blocks", "metadata") if key in given}}
 
     def _chat_postmessage(self, app: App, given: Json) -> Json:
         item = {"user": app.user, "bot_id": app.bot, **self._content(given)}
         # A bot's links to media unfurl by default, and Slack must fetch a link to learn its kind. An edit unfurls none.
         if given.get("unfurl_links", False) or given.get("unfurl_media", True):
-            self.previewed += links_in(item["text"])
+            self._service.previewed += links_in(item["text"])
         self.add(given["channel"], item, given.get("thread_ts"))
         return {"channel": given["channel"], "ts": item["ts"], "message": item}
 
@@ -263,13 +252,17 @@ class Workspace:
         if int(given["length"]) < 1:
             raise SlackRefusal("invalid_arguments")
         name = self.keep(Upload(given["filename"], "", b""))["id"]
-        return {"file_id": name, "upload_url": f"{self.url}/upload/{name}"}
+        return {"file_id": name, "upload_url": f"{self._service.url}/upload/{name}"}
 
     def _files_completeuploadexternal(self, app: App, given: Json) -> Json:
         files = [{"id": file["id"], "name": self.files[file["id"]].name} for file in json.loads(given["files"])]
         item = {"user": app.user, "bot_id": app.bot, "text": "", "files": files}
         self.add(given["channel_id"], item, given.get("thread_ts"))
         return {"files": files}
+
+
+def buttons_of(item: Json) -> list[Json]:
+    return [button for block in item.get("blocks") or () if block["type"] == "actions" for button in block["elements"]]
 
 
 def _page(key: str, items: list[Json] | list[str], given: Json) -> Json:

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from aiohttp import ClientError
 
 from madang.core.codec import Json
-from madang.system.tasks import Background
 from madang.testing.channels.loopback import units
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.telegram_api import BotApi, FakeBot
@@ -31,13 +30,8 @@ class FakeTelegram(BotApi):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self._tasks = Background()
         self._tasks.start(self._push_webhooks(), "fake Telegram webhooks")
         return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._tasks.close()
-        await super().__aexit__(*error)
 
     def token(self, account: str) -> str:
         return f"{7000 + self.number('bot', account)}:fake-token-of-{account}"

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from madang.core.codec import Json
-from madang.system.tasks import Background
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, require, units
 from madang.testing.channels.service import Ability, Shown, Upload
 from madang.testing.channels.webhooks import WebhookService
@@ -36,16 +35,11 @@ class FakeWhatsApp(WebhookService):
         self._received: set[str] = set()
         self._media: dict[str, Upload] = {}
         self._buttons: dict[tuple[str, str], str] = {}
-        self._tasks = Background()
         self.app.middlewares.append(self._graph)
         self.app.router.add_get("/files/{id}", self._file)
         self.app.router.add_get(r"/{version:v\d+\.0}/{id}", self._object)
         self.app.router.add_post(r"/{version:v\d+\.0}/{id}/media", self._upload)
         self.app.router.add_post(r"/{version:v\d+\.0}/{id}/messages", self._messages)
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._tasks.close()
-        await super().__aexit__(*error)
 
     def _number_id(self, account: str) -> str:
         return str(106540352242000 + self.number("account", account))
