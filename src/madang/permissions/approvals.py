@@ -73,24 +73,18 @@ class Approvals:
         places = await self._where_to_ask(run, question, advice)
         asked_in = client_session(run.input)
         now = self._clock.now()
-        id = new_id()
-        approval = await self.store.open_or_use(
-            Approval(
-                id=id,
-                run_id=run.id,
-                session=run.session,
-                fingerprint=fingerprint_of(run, question),
-                question=replace(
-                    question,
-                    text=self._mask.text(question.text),
-                    reason=self._mask.text(question.reason),
-                    asked_in=asked_in,
-                ),
-                requester=self._mask.text(_requester(run)),
-                created_at=now,
-                expires_at=now + self._config.current.approvals.timeout_seconds,
-            )
+        shown = replace(question, text=self._mask.text(question.text), reason=self._mask.text(question.reason))
+        new = Approval(
+            id=new_id(),
+            run_id=run.id,
+            session=run.session,
+            fingerprint=fingerprint_of(run, question),
+            question=replace(shown, asked_in=asked_in),
+            requester=self._mask.text(_requester(run)),
+            created_at=now,
+            expires_at=now + self._config.current.approvals.timeout_seconds,
         )
+        approval = await self.store.open_or_use(new)
         match approval.state:
             case "allow-once" | "allow-always":
                 return Consent(approval.id, approval.state, approval.decided_by or "")
@@ -105,7 +99,7 @@ class Approvals:
         waiting = message.text if run.authority.owner else "Waiting for an owner to approve this."
         if (chat := run.input.destination) and chat not in places:
             await self._intake.send(f"approval:{approval.id}:asked", chat, Outgoing(waiting, kind="notice"), run.id)
-        if approval.id != id:  # asked before, and woken with no answer
+        if approval.id != new.id:  # asked before, and woken with no answer
             await self._explain_the_wait(approval)
         elif asked_in and not run.input.for_client:
             await self._intake.nudge(SessionKey.parse(asked_in))
@@ -218,10 +212,8 @@ def prompt(approval: Approval) -> Outgoing:
 def _overview(pending: Sequence[Approval], lead: str) -> str | Outgoing:
     if not pending:
         return "Nothing is waiting for approval."
-    if len(pending) == 1:
-        message = prompt(pending[0])
-        return replace(message, text=lead + message.text)
-    return lead + "\n\n".join(prompt(approval).text for approval in pending[:10])
+    text = lead + "\n\n".join(prompt(approval).text for approval in pending[:10])
+    return replace(prompt(pending[0]), text=text) if len(pending) == 1 else text
 
 
 def fingerprint_of(run: Run, question: Question) -> str:

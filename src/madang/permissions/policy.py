@@ -1,22 +1,14 @@
 """What a run may call: a pure function of the config, the session and the authority."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from madang.config.remembered import per_config
 from madang.config.schema.tools import Sandbox, ToolLists, ToolSettings
 from madang.config.snapshot import Config
 from madang.core.identity import Authority, SessionKey, ToolLimit
 from madang.permissions.closed import closed_limits, closed_part
-from madang.permissions.names import (
-    GUEST_TOOLS,
-    OUTSIDE_TOOLS,
-    PROFILES,
-    TOOL_SEARCH,
-    allowed_by,
-    canonical,
-    listed,
-)
+from madang.permissions.names import GUEST_TOOLS, OUTSIDE_TOOLS, PROFILES, TOOL_SEARCH, allowed_by, canonical, listed
 from madang.permissions.senders import is_listed, sender_key
 from madang.permissions.settings import agents_of, exec_settings, sandbox_of, scopes
 
@@ -99,19 +91,16 @@ def _rights_of(config: Config, session: SessionKey, authority: Authority, model:
         for entry in entries:
             layers += [*_unless_closed(config, agent, *entry.steps), _lists(entry.key, entry.lists)]
         if not _is_trusted(config, blocks, authority):
-            named = (name for it in entries if it.grants for name in (*(it.lists.allow or ()), *it.lists.also_allow))
-            given = tuple(named)
+            granting = [it.lists for it in entries if it.grants]
+            given = tuple(name for lists in granting for name in (*(lists.allow or ()), *lists.also_allow))
             how = _how_to_grant(authority)
             defaults = OUTSIDE_TOOLS if authority.origin == "outside" else GUEST_TOOLS
-            grants.append(Layer("", given, (), how, "", granting=True))
-            layers.append(
-                Layer("defaults for those who are not owners", (*defaults, *given), (), how, "", granting=True)
-            )
-    standing = "outside" if authority.origin == "outside" else "owner" if authority.owner else "guest"
+            grants.append(grant := Layer("", given, (), how, "", granting=True))
+            layers.append(replace(grant, setting="defaults for those who are not owners", allow=(*defaults, *given)))
+    others = "guest" if grants else "trusted"
+    standing = "outside" if authority.origin == "outside" else "owner" if authority.owner else others
     limiting = dict.fromkeys(layer for layer in layers if layer.allow is not None or layer.deny)
-    return Rights(
-        "trusted" if standing == "guest" and not grants else standing, tuple(limiting), tuple(grants), sandbox
-    )
+    return Rights(standing, tuple(limiting), tuple(grants), sandbox)
 
 
 def _closed_layers(config: Config, agent: str) -> Iterator[Layer]:

@@ -33,9 +33,8 @@ def exec_settings(config: Config, agent: str) -> Exec:
     # `mode` and `security` are two spellings of one choice, so the most specific block makes it.
     choice = next((block for block in reversed(blocks) if block.mode or block.security), blocks[0])
     allowlist = tuple(rule for block in blocks for rule in block.allowlist)
-    return overlaid(blocks).model_copy(
-        update={"allowlist": allowlist, "mode": choice.mode, "security": choice.security}
-    )
+    merged = {"allowlist": allowlist, "mode": choice.mode, "security": choice.security}
+    return overlaid(blocks).model_copy(update=merged)
 
 
 def runs_anything(block: Exec) -> bool:
@@ -60,9 +59,8 @@ def sandbox_of(config: Config, session: SessionKey, authority: Authority) -> San
         return found[0] if found else None
     access = min((sandbox.workspace_access for sandbox in found), key=("none", "ro", "rw").index)
     offline = {"network": "none"} if any(sandbox.docker.network == "none" for sandbox in found) else {}
-    return found[0].model_copy(
-        update={"workspace_access": access, "docker": found[0].docker.model_copy(update=offline)}
-    )
+    docker = found[0].docker.model_copy(update=offline)
+    return found[0].model_copy(update={"workspace_access": access, "docker": docker})
 
 
 def overlaid(blocks: Sequence[S]) -> S:

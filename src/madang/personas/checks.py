@@ -1,5 +1,7 @@
 """What is missing or wrong in each persona's documents, for the doctor and `madang agents list`."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -7,13 +9,19 @@ from madang.config.openclaw.vocabulary import suggestion
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.identity import Agent
 from madang.findings import Finding
 from madang.personas.agent_access import may_message
 from madang.personas.documents import Harness, parse_definition, parse_harness
 from madang.personas.loader import PARTS, path_of, project_agents, read_part
-from madang.personas.mentions import names_agent
 from madang.personas.schedules import RECORD
 from madang.store.records import Records
+
+_COMMENT = re.compile(r"<!--.*?(?:-->|$)", re.DOTALL)
+# Not within a longer word, a path or a time of day. Korean joins a particle to the name.
+_BEFORE = r"(?<![^\W_])(?<![/.-])(?<!\w_)(?<!\d )"
+_AFTER = r"(?:(?![^\W_]|/|[._-]\w)|(?=님|씨|에게|한테|께|으로|(?:[이가은는을를와과의로랑]|이랑|하고)\b))"
+_MAIN = r"(?<=[`@])main|main(?= agent|[가-힣])"  # alone, it is too common a word
 
 
 def check_personas(config: Config) -> list[Finding]:
@@ -70,7 +78,7 @@ def _missing_handoff_key(config: Config, agent: str, harness: Harness, path: Pat
     if harness.lists_handoffs:
         return
     others = set(config.agent_ids) - {agent, *may_message(config, agent, harness)}
-    if named := ", ".join(sorted(other for other in others if names_agent(harness.text, config.agent(other)))):
+    if named := ", ".join(sorted(other for other in others if _names_agent(harness.text, config.agent(other)))):
         message = f"The harness of {agent} names {named}, but only its `handoff` key lets it hand work to an agent."
         fix = (
             f"To allow that, write `handoff: [{named}]` between `---` lines at the top of {path}. "
@@ -83,3 +91,14 @@ async def refused_schedules(records: Records) -> list[Json]:
     """For `madang status`."""
     refused = await records.all(RECORD)
     return [finding.to_json() for agent, why in refused.items() for finding in refusals(agent, why)]
+
+
+def _names_agent(text: str, agent: Agent) -> bool:
+    """Whether the text uses the agent's id or its name. That grants nothing."""
+    names = {_folded(agent.id), _folded(agent.name)} - {""}
+    words = (_MAIN if name == "main" else r"\s+".join(map(re.escape, name.split())) for name in names)
+    return bool(re.search(f"{_BEFORE}(?:{'|'.join(words)}){_AFTER}", _folded(_COMMENT.sub("", text))))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip().lower()

@@ -13,19 +13,17 @@ from madang.core.identity import ToolLimit
 from madang.formats.front_matter import as_flag, as_list, as_text, parse_document
 from madang.permissions.names import PERSONA_TOOLS
 
-_SEARCH = ("ls", "read")
-_EDIT = ("edit",)
 _SPAWN = ("sessions_spawn", "subagents")
 # Claude Code's tools, each with ours that do the same.
 _CLAUDE_TOOLS = {
     "read": ("read", "ls", "view_image", "pdf"),
     "glob": ("ls",),
     "ls": ("ls",),
-    "grep": _SEARCH,
+    "grep": ("ls", "read"),
     "write": ("write", "apply_patch"),
-    "edit": _EDIT,
-    "multiedit": _EDIT,
-    "notebookedit": _EDIT,
+    "edit": ("edit",),
+    "multiedit": ("edit",),
+    "notebookedit": ("edit",),
     "bash": ("exec", "process", "code_execution"),
     "webfetch": ("web_fetch",),
     "websearch": ("web_search",),
@@ -115,9 +113,9 @@ def parse_definition(text: str) -> Definition:
         deny = tuple(ours for name in denied for ours in _ours(name.partition("(")[0]))
         limit = ToolLimit("the agent's definition leaves it out", allow, deny)
     model = as_text(fields.get("model"))
+    chosen = None if model in ("", "inherit") else model
     name = as_text(fields.get("name"))
     description = as_text(fields.get("description"))
-    chosen = None if model in ("", "inherit") else model
     return Definition(name, description, document.body or description, chosen, limit, tuple(problems))
 
 

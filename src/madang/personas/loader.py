@@ -38,11 +38,10 @@ def places(config: Config, agent_id: str, part: Part) -> list[Path]:
     """Where the document is looked for, in order. Empty if the agent has none."""
     if not (written := getattr(config.settings(agent_id), part)):
         return []
-    agent = config.agent(agent_id)
-    in_home = config.path(written)
     if written.startswith(("/", "~")):
-        return [in_home]
-    return list(dict.fromkeys((agent.workspace / written, agent.cwd / written, in_home)))
+        return [config.path(written)]
+    agent = config.agent(agent_id)
+    return list(dict.fromkeys((agent.workspace / written, agent.cwd / written, config.path(written))))
 
 
 def path_of(config: Config, agent_id: str, part: Part) -> Path | None:
@@ -103,16 +102,14 @@ class Personas:
 
     async def sections(self, run: Run) -> Sequence[PromptSection]:
         config = self._config.current
-        agent_id = run.agent.id
-        options = run.input.options
-        settings = config.settings(agent_id)
+        settings = config.settings(run.agent.id)
         if not (settings.definition or settings.harness):
-            self._read.pop(agent_id, None)
+            self._read.pop(run.agent.id, None)
             return ()
-        if not run.input.uses_model and options.prompt == "none" and run.input.trigger in ("chat", "notice"):
+        if not run.input.uses_model and run.input.options.prompt == "none" and run.input.trigger in ("chat", "notice"):
             return ()  # /new and stored notes need no persona, and must work while a file is broken
         persona, found = await asyncio.to_thread(self._load, config, run)
-        self._read[agent_id] = persona
+        self._read[run.agent.id] = persona
         return found
 
     def _load(self, config: Config, run: Run) -> tuple[Persona, list[PromptSection]]:
@@ -120,9 +117,9 @@ class Personas:
         scope = run.input.options.prompt
         persona = read_persona(config, agent_id)
         found = []
-        wears_another = run.input.data.get("depth") and "<definition>" in run.input.directive
+        has_another = run.input.data.get("depth") and "<definition>" in run.input.directive
         texts: dict[Part, str] = {
-            "definition": "" if scope == "none" or wears_another else persona.definition.text,
+            "definition": "" if scope == "none" or has_another else persona.definition.text,
             "harness": persona.harness.text if scope in ("full", "persona") else "",
         }
         for part, whole in texts.items():

@@ -59,12 +59,8 @@ def described(binding: Binding) -> str:
     match = binding.match
     if match.channel.lower() == CHANNEL and match.peer:
         return f"{CHANNEL}:{match.peer.id}"
-    narrower = (
-        f"{match.peer.kind}:{match.peer.id}" if match.peer else None,
-        match.guild_id,
-        match.team_id,
-        *match.roles,
-    )
+    peer = f"{match.peer.kind}:{match.peer.id}" if match.peer else None
+    narrower = (peer, match.guild_id, match.team_id, *match.roles)
     return " ".join(filter(None, (f"{match.channel}:{match.account_id or 'default'}", *narrower)))
 
 

@@ -57,7 +57,7 @@ def parse_patch(patch: str) -> list[FileChange]:
     changes: list[FileChange] = []
     for number in range(bare.index(_BEGIN) + 1, bare.index(_END)):
         line = lines[number]
-        header = _HEADER.fullmatch(lines[number])
+        header = _HEADER.fullmatch(line)
         if header and header[1] != "Move to":
             changes.append(FileChange(header[1], header[2]))
         elif header and changes and changes[-1].kind == "Update File":

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from madang.config.live import LiveConfig
 from madang.config.tool_inventory import inventory
@@ -13,10 +12,8 @@ from madang.core.runs import Run
 from madang.core.tools import Tool, Toolset
 from madang.core.turn import Turn
 from madang.store.records import Records
+from madang.tools.mcp.servers import McpServers
 from madang.tools.search import deferred_beyond
-
-if TYPE_CHECKING:
-    from madang.tools.mcp.servers import McpServers
 
 log = logging.getLogger(__name__)
 _LISTED_TOKENS = 400  # for all plugins together; the rest are found by search
@@ -29,10 +26,6 @@ class ToolRegistry:
         self, config: LiveConfig, clock: Clock, records: Records, mask: Mask, toolsets: Sequence[Toolset]
     ) -> None:
         """`toolsets` has one object of each class that a built-in entry point names."""
-        self._config = config
-        self._clock = clock
-        self._records = records
-        self._mask = mask
         installed = inventory()
         objects = {type(toolset): toolset for toolset in toolsets}
         self._sources = [each if isinstance(each, Tool) else objects[each] for each in installed.built_in]
@@ -40,32 +33,22 @@ class ToolRegistry:
         self.problems = installed.problems
         for problem in self.problems.values():
             log.error("%s", problem)
-        self._servers: McpServers | None = None
+        self._servers = McpServers(config, records, clock, mask)
 
     async def tools(self, run: Run) -> Sequence[Tool]:
         tools: list[Tool] = []
         for source in self._sources:
             tools += [source] if isinstance(source, Tool) else await source.offered(run)
-        return [*tools, *await self._mcp_tools(run)]
-
-    async def _mcp_tools(self, run: Run) -> Sequence[Tool]:
-        if not self._config.current.mcp.servers:
-            return ()
-        if not self._servers:
-            from madang.tools.mcp.servers import McpServers
-
-            self._servers = McpServers(self._config, self._records, self._clock, self._mask)
-        return await self._servers.tools(run)
+        return [*tools, *await self._servers.tools(run)]
 
     async def close(self) -> None:
-        if self._servers:
-            await self._servers.close()
+        await self._servers.close()
 
     async def explain(self, turn: Turn) -> None:
         if self.problems:
             turn.record("tools", brokenPlugins=self.problems)
-        if self._servers and (problems := self._servers.problems(turn.run.agent.id)):
+        if problems := self._servers.problems(turn.run.agent.id):
             turn.record("tools", brokenServers=problems)
 
     async def mcp_health(self) -> list[Json]:
-        return await self._servers.health() if self._servers else []
+        return await self._servers.health()

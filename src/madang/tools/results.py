@@ -37,21 +37,20 @@ class LargeResults:
 
     async def keep(self, ctx: ToolContext, suffix: str, content: bytes) -> Path:
         """Save what a call produced, for a week."""
-        path = self._folder(ctx.run) / f"{_digest(ctx.run.id + ctx.call_id)}{suffix}"
+        path = self._folder(ctx.run) / f"{short_hash(ctx.run.id + ctx.call_id, 16)}{suffix}"
         await asyncio.to_thread(self._write, path, content)
         return path
 
     async def cut(self, ctx: ToolContext, result: ToolResult) -> ToolResult:
         text = text_of(result.content)
-        limit = self._limit(ctx.run)
+        limit = overlaid([tools for _, tools in scopes(self._config.current, ctx.run.agent.id)]).max_result_chars
         # `read` is how a kept result is read back, and it pages by itself.
         if len(text) <= (max(limit, PAGE_CHARS + 1000) if result.name == "read" else limit):
             return result
         head = text[: (limit - _NOTICE_CHARS) * 3 // 4]
         tail = text[-((limit - _NOTICE_CHARS) // 4) :]
-        whole = storable(text).encode()
         try:
-            path = await self.keep(ctx, OUTSIDE_SUFFIX if is_marked(text) else ".txt", whole)
+            path = await self.keep(ctx, OUTSIDE_SUFFIX if is_marked(text) else ".txt", storable(text).encode())
             line = head.count("\n") + 1
             rest = f"The whole result is in {path}; read it from offset={line}"
         except OSError as error:
@@ -63,16 +62,10 @@ class LargeResults:
         shown = f"{head}\n\n[...]\n\n{tail}\n[{left_out:,} characters are left out at [...]. {rest}.]"
         return replace(result, content=(Text(shown), *(part for part in result.content if not isinstance(part, Text))))
 
-    def _limit(self, run: Run) -> int:
-        return overlaid([tools for _, tools in scopes(self._config.current, run.agent.id)]).max_result_chars
-
     def _folder(self, run: Run) -> Path:
         reader = f"{run.session} {run.authority.audience} {run.authority.caller}"
-        return (
-            self._config.current.home.path
-            / "results"
-            / _digest(str(run.session) if Viewer.of(run).sees_all else reader)
-        )
+        name = short_hash(str(run.session) if Viewer.of(run).sees_all else reader, 16)
+        return self._config.current.home.path / "results" / name
 
     def _write(self, path: Path, content: bytes) -> None:
         now = time.time()  # compared with the disk's own times
@@ -83,7 +76,3 @@ class LargeResults:
                     if now - old.stat().st_mtime > _KEPT_SECONDS:
                         old.rmdir() if old.is_dir() else old.unlink()
         write_atomic(path, content, mode=0o600)
-
-
-def _digest(text: str) -> str:
-    return short_hash(text, 16)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated
 
-from madang.core.messages import AssistantMessage, Entry, ToolCall, ToolResult, text_of
+from madang.core.messages import AssistantMessage, Entry, ToolResult, text_of
 from madang.core.models import ToolSpec
 from madang.core.tokens import tool_size
 from madang.core.tools import Tool, ToolContext, ToolError
@@ -54,12 +54,11 @@ def _text_of(spec: ToolSpec) -> str:
 
 def with_found(turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
     """A tool filter. Loaded tools come last and in the order of their loading, so earlier ones stay cached."""
-    searches = [one for one in tools if one.name == TOOL_SEARCH]
+    search = next((one for one in tools if one.name == TOOL_SEARCH), None)
     listed = [one for one in tools if not one.deferred and one.name != TOOL_SEARCH]
     hidden = {one.name: one for one in tools if one.deferred}
-    if not searches or _are_few(list(hidden.values())):
+    if not search or _are_few(list(hidden.values())):
         return [*listed, *(replace(one, deferred=False) for one in hidden.values())]
-    search = searches[0]
     described = replace(search.spec, description=f"{search.spec.description} There are: {_overview(list(hidden))}.")
     used = [name for name in _mentioned(turn.transcript.entries) if name in hidden]
     recent = list(dict.fromkeys(reversed(used)))[:_MAX_LOADED]
@@ -74,9 +73,7 @@ def _are_few(tools: Sequence[Tool]) -> bool:
 def _mentioned(entries: Sequence[Entry]) -> Iterator[str]:
     for entry in entries:
         if type(entry) is AssistantMessage:
-            for block in entry.content:
-                if type(block) is ToolCall:
-                    yield block.name
+            yield from (call.name for call in entry.calls)
         elif type(entry) is ToolResult and entry.name == TOOL_SEARCH:
             yield from _FOUND_LINE.findall(text_of(entry.content))
         elif type(entry) is ToolResult and canonical(entry.name) == "exec" and STILL_RUNNING in text_of(entry.content):

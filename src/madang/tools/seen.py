@@ -59,14 +59,14 @@ class SeenFiles:
             ) from None
         spellings = [FOLDER_MARK.sub(str(it).replace("\\", r"\\"), text) for it in path.parents if "{" in text]
         wanted = {_flat(_tidy(self._mask, it)) for it in (text, *spellings)}
-        in_prompt = {_between_tags(part.text) for part in self._sections if part.source and is_it(part.source)}
+        sections = [part for part in self._sections if part.source and is_it(part.source)]
+        in_prompt = {part.text.partition("\n")[2].rpartition("\n")[0] for part in sections}  # between the tags
         versions = _Versions(self._mask, in_prompt, is_it, self._agent.workspace)
         for call, result in calls:
             versions.follow(call, result)
         if not text.strip() or not wanted.isdisjoint(map(_flat, versions.texts)):
             return
-        is_cut = any(part.cut and is_it(part.source) for part in self._sections if part.source)
-        why, offset = versions.unseen(len(text.splitlines()), cut_in_prompt=is_cut)
+        why, offset = versions.unseen(len(text.splitlines()), cut_in_prompt=any(part.cut for part in sections))
         other = " To add or change a passage, use edit instead." if deed == "replace" else ""
         raise ToolError(
             f"Nothing changed: to {deed} {path} you must have seen all that it now holds, and {why}. "
@@ -104,7 +104,7 @@ class _Versions:
 
     def follow(self, call: ToolCall, result: ToolResult) -> None:
         given = call.arguments
-        name = str(call.arguments.get("path"))
+        name = str(given.get("path"))
         if call.name == "apply_patch":
             with suppress(ToolError):
                 self._patched(str(given.get("input")))
@@ -179,10 +179,6 @@ def _same_file(cwd: Path, name: str, path: Path) -> bool:
         return as_spelled(cwd / Path(name).expanduser(), any_case=False).samefile(path)
     except (OSError, RuntimeError, ValueError):
         return False
-
-
-def _between_tags(section: str) -> str:
-    return section.partition("\n")[2].rpartition("\n")[0]
 
 
 def _tidy(mask: Mask, text: str) -> str:

@@ -18,24 +18,17 @@ async def unmatched(config: Config, records: Records, patterns: Iterable[str]) -
         return {}
     installed = await asyncio.to_thread(inventory)
     names = list(installed.tools)
-    left = [it for it in patterns if canonical(it) not in installed.groups]
     unheard = set(config.mcp.servers)
     for key, stored in (await records.all(STORED_TOOLS)).items():
         if (server := key.partition(":")[2]) in config.mcp.servers:
             names += [spec.name for _, spec in specs_of(server, stored["tools"])]
             unheard.discard(server)
-    return {
-        pattern: did_you_mean(pattern, names)
-        for pattern in left
-        if not _matches_any(pattern, names) and not any(_may_fit(pattern, server) for server in unheard)
-    }
-
-
-def _matches_any(pattern: str, names: Iterable[str]) -> bool:
-    return any(listed(name, [pattern]) for name in names)
+    left = [it for it in patterns if canonical(it) not in installed.groups]
+    left = [it for it in left if not any(listed(name, [it]) for name in names)]
+    return {it: did_you_mean(it, names) for it in left if not any(_may_fit(it, server) for server in unheard)}
 
 
 def _may_fit(pattern: str, server: str) -> bool:
-    (start, *wild) = re.split(r"[*?\[]", canonical(pattern))
+    start, *wild = re.split(r"[*?\[]", canonical(pattern))
     prefix = prefix_of(server).lower()
     return start.startswith(prefix) or (bool(wild) and prefix.startswith(start))

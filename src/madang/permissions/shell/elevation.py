@@ -71,9 +71,8 @@ class ElevatedCommand:
             await self._sessions.configure(key, elevated=level)
         else:
             session = await self._sessions.get(key)
-            level = (session.settings.get("elevated") if session else None) or current.settings(
-                key.agent
-            ).elevated_default
+            stored = session.settings.get("elevated") if session else None
+            level = stored or current.settings(key.agent).elevated_default
         if not sandbox_of(current, key, input.authority):
             return f"Elevated: {level}. This session has no sandbox, so it makes no difference."
         return f"Elevated: {level}. {LEVELS[level]}"

@@ -87,12 +87,8 @@ def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, vi
     shown[scratch] = "rw"
     mounts = [Mount(path, mode, path) for path, mode in shown.items()]
     others = {config.agent(id).workspace.resolve() for id in config.agent_ids} - own
-    private = {
-        config.home.path.resolve(),
-        *(file.resolve() for file in config.loaded.sources.stamps),
-        *others,
-        *view.private,
-    }
+    config_files = {file.resolve() for file in config.loaded.sources.stamps}
+    private = {config.home.path.resolve(), *config_files, *others, *view.private}
     holders = own | {folder.resolve() for id in config.agent_ids for folder in dotenv_folders(config, id)}
     private |= {file for folder in holders for file in folder.glob(".[eE][nN][vV]") if file.is_file()}
     for path in sorted(private):
@@ -134,15 +130,17 @@ def enclose(
     inner = {name: value for name, value in command.env.items() if name not in dropped}
     inner |= {"HOME": str(home), **sandbox.docker.env}
     exports = [f"export {name}={shlex.quote(value)}" for name, value in inner.items() if is_variable(name)]
-    env = {**_client_env(config), "MADANG_EXPORTS": "\n".join(exports)}
+    carried = {"MADANG_EXPORTS": "\n".join(exports)}
     shell = ("/bin/sh", "-c", _ENTER, "madang", command.argv[-1])
     program = _program(config, backend)
     if backend == "bubblewrap":
         argv = (program, *_bubblewrap(sandbox, mounts, command.cwd, pty=pty), *shell)
-        return SandboxLaunch(argv, home, {"MADANG_EXPORTS": env["MADANG_EXPORTS"], "PATH": os.defpath})
+        return SandboxLaunch(argv, home, {**carried, "PATH": os.defpath})
     name = f"madang-{uuid.uuid4().hex[:12]}"
     argv = (program, *_container(sandbox, mounts, command.cwd, name, pty=pty), *shell)
-    return SandboxLaunch(argv, home, env, (program, "rm", "--force", name), _client_env(config))
+    return SandboxLaunch(
+        argv, home, _client_env(config) | carried, (program, "rm", "--force", name), _client_env(config)
+    )
 
 
 def is_variable(name: str) -> bool:

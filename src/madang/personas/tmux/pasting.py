@@ -150,11 +150,11 @@ class Paster:
         view = before
         since = time.monotonic()
         limit = since + _ECHO_SECONDS * 4
-        while (now := time.monotonic()) < min(limit, since + (_ECHO_SECONDS if view == before else _QUIET_SECONDS)):
+        while time.monotonic() < min(limit, since + (_ECHO_SECONDS if view == before else _QUIET_SECONDS)):
             await asyncio.sleep(_POLL_SECONDS)
             if (new := await self._look(pane)) != view:
                 view = new
-                since = max(now, time.monotonic())
+                since = time.monotonic()
         return view
 
     async def _submit(self, pane: Pane, typed: _View, tries: int) -> None:

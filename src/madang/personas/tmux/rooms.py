@@ -53,9 +53,8 @@ def room_of(config: Config, agent_id: str) -> RoomPlan:
 
 
 def paster_prompt(config: Config, session: str) -> str | None:
-    return next(
-        (room.prompt for agent in config.agent_ids if (room := room_of(config, agent)).session == session), None
-    )
+    rooms = (room_of(config, agent) for agent in config.agent_ids)
+    return next((room.prompt for room in rooms if room.session == session), None)
 
 
 async def room_states(config: Config, rooms: list[RoomPlan]) -> list[Json]:

@@ -37,6 +37,7 @@ class McpConnection:
 
     def __init__(self, launch: McpLaunch, lost: Callable[[], None]) -> None:
         self._launch = launch
+        self._title = f"The MCP server {launch.name}"
         self._lost = lost
         self._clue = ""  # the end of its stderr, or its last HTTP error
         self.tools_changed = False
@@ -52,9 +53,7 @@ class McpConnection:
                 if not (cursor := page.next_cursor):
                     break
         if cursor or len(found) > _MAX_TOOLS:
-            raise ToolError(
-                f"The MCP server {self._launch.name} lists over {_MAX_TOOLS:,} tools or {_MAX_PAGES} pages."
-            )
+            raise ToolError(f"{self._title} lists over {_MAX_TOOLS:,} tools or {_MAX_PAGES} pages.")
         return found
 
     async def call(self, name: str, arguments: Json) -> Json:
@@ -69,15 +68,14 @@ class McpConnection:
             yield
         except SessionNotFoundError:
             self._lost()
-            raise SessionGoneError(f"The MCP server {launch.name} keeps forgetting its session.") from None
+            raise SessionGoneError(f"{self._title} keeps forgetting its session.") from None
         except RequestTimeoutError:
             waited = f"{launch.settings.request_timeout_ms / 1000:g} seconds ({launch.key}.requestTimeoutMs)"
-            raise ToolError(f"The MCP server {launch.name} gave no answer in {waited}. It may have acted.") from None
+            raise ToolError(f"{self._title} gave no answer in {waited}. It may have acted.") from None
         except ConnectionClosedError as error:
             self._lost()
-            raise ToolError(
-                f"{self.failure('went away', error)} It may have acted; the next call starts it anew."
-            ) from None
+            gone = self.failure("went away", error)
+            raise ToolError(f"{gone} It may have acted; the next call starts it anew.") from None
         except (MCPError, ValueError, RuntimeError) as error:
             raise ToolError(mark_outside(self.failure(what, error), f"MCP server {launch.name}")) from None
 
@@ -86,7 +84,7 @@ class McpConnection:
             error = error.exceptions[0]
         reason = (str(error)[:600] or type(error).__name__).rstrip(".")
         clue = f" Its last words: {self._clue.strip()}" if self._clue.strip() else ""
-        return f"The MCP server {self._launch.name} {what}: {reason}.{clue}"
+        return f"{self._title} {what}: {reason}.{clue}"
 
     async def notice(self, message: object) -> None:
         self.tools_changed |= isinstance(message, mcp_types.ToolListChangedNotification)
@@ -129,31 +127,31 @@ class McpConnection:
             stderr = process.stderr
             assert stdin and stdout and stderr
 
-            async def overhear() -> None:
+            async def read_stderr() -> None:
                 while chunk := await stderr.read(1 << 16):
                     self._clue = (self._clue + chunk.decode(errors="replace"))[-_CLUE_BYTES:]
 
-            async def listen() -> None:
+            async def read_stdout() -> None:
                 with heard, suppress(anyio.BrokenResourceError):
                     try:
                         async for line in stdout:
                             with suppress(ValueError):  # many servers print a banner
                                 message = mcp_types.jsonrpc_message_adapter.validate_json(line, by_name=False)
                                 await heard.send(SessionMessage(message))
-                        await asyncio.wait([overhearing], timeout=1)
+                        await asyncio.wait([reading_stderr], timeout=1)
                     except ValueError:
                         self._clue = f"a message over the limit of {_MAX_MESSAGE_BYTES >> 20} MB."
                 self._lost()
 
-            async def speak() -> None:
+            async def write_stdin() -> None:
                 async for said in to_say:
                     with suppress(ConnectionError):
                         stdin.write(f"{said.message.model_dump_json(by_alias=True, exclude_unset=True)}\n".encode())
                         await stdin.drain()
 
-            overhearing = tasks.start(overhear(), f"stderr of {launch.key}")
-            tasks.start(listen(), f"stdout of {launch.key}")
-            tasks.start(speak(), f"stdin of {launch.key}")
+            reading_stderr = tasks.start(read_stderr(), f"stderr of {launch.key}")
+            tasks.start(read_stdout(), f"stdout of {launch.key}")
+            tasks.start(write_stdin(), f"stdin of {launch.key}")
             yield incoming, outgoing
             stdin.close()  # the protocol's way to ask a server to leave
             with suppress(TimeoutError):

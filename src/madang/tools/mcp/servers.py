@@ -130,7 +130,7 @@ class McpServers:
         is_due = known.tools is None or now - known.listed_at > _STALE_SECONDS
         if is_due and not known.listing and (not known.tried_at or now - known.tried_at > _RETRY_SECONDS):
             known.listing = self._tasks.start(self._learn(known), f"listing {known.launch.key}")
-        # Only the first try holds up a turn. A server that has failed is tried again behind the turns' backs.
+        # Only the first try holds up a turn. A server that has failed is tried again in the background.
         if known.listing and known.tools is None and not known.problem:
             await asyncio.wait([known.listing], timeout=known.launch.settings.connection_timeout_ms / 1000 + 30)
         wanted = known.launch.settings.tool_filter
@@ -142,15 +142,17 @@ class McpServers:
 
     async def _learn(self, known: _Known) -> None:
         launch = known.launch
+        key = f"{launch.agent}:{launch.name}"
         try:
-            stored = (
-                await self._records.get(STORED_TOOLS, f"{launch.agent}:{launch.name}") if known.tools is None else None
-            )
+            stored = await self._records.get(STORED_TOOLS, key) if known.tools is None else None
             if stored and stored["fingerprint"] == launch.fingerprint:
                 self._adopt(known, stored["tools"], stored["at"])
                 return
             async with self._connected(known) as connection:
-                await self._list(known, connection)
+                listed = await connection.tools()
+                self._adopt(known, listed, self._clock.now())
+                record = {"fingerprint": launch.fingerprint, "at": known.listed_at, "tools": listed}
+                await self._records.put(STORED_TOOLS, key, record)
         except MadangError as error:
             if str(error) != known.problem:
                 log.error("%s", error)
@@ -158,14 +160,6 @@ class McpServers:
         finally:
             known.listing = None
             known.tried_at = self._clock.now()
-
-    async def _list(self, known: _Known, connection: "McpConnection") -> None:
-        launch = known.launch
-        listed = await connection.tools()
-        now = self._clock.now()
-        self._adopt(known, listed, now)
-        record = {"fingerprint": launch.fingerprint, "at": now, "tools": listed}
-        await self._records.put(STORED_TOOLS, f"{launch.agent}:{launch.name}", record)
 
     def _adopt(self, known: _Known, listed: list[Json], at: float) -> None:
         server = known.launch.name

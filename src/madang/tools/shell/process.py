@@ -105,9 +105,8 @@ class ShellProcess:
                 wait.cancel()
         self.exit_code = process.returncode
         if self.exit_code is None:
-            self.interruption = (
-                "killed" if self._stop.is_set() else f"timed out after {self._timeout:g} s and was ended"
-            )
+            timed_out = f"timed out after {self._timeout:g} s and was ended"
+            self.interruption = "killed" if self._stop.is_set() else timed_out
 
     async def wait(self, seconds: float) -> bool:
         """Whether it ended in that time."""

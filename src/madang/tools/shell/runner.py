@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Mapping
 
 from madang.config.live import LiveConfig
-from madang.config.schema.tools import Sandbox
 from madang.core.masking import Mask
 from madang.core.runs import Run
 from madang.core.tools import ToolError
@@ -49,8 +48,9 @@ class Shell:
             raise ToolError(reason)
         await self._variables.learn_all()
         verdict = await asyncio.to_thread(judge, config, run, command, env)
-        if verdict.sandbox:
-            await self._probe(verdict.sandbox)
+        if (sandbox := verdict.sandbox) and (kind := (sandbox.backend, sandbox.docker.image)) not in self._working:
+            await probe(self._config.current, sandbox)
+            self._working.add(kind)
         return verdict
 
     async def needs_approval(self, run: Run, verdict: ExecDecision) -> bool:
@@ -104,8 +104,3 @@ class Shell:
         scratch = scratch_folder(config, verdict.sandbox, run.session)
         mounts = mounts_for(config, verdict.sandbox, run.agent, scratch, self._view(run))
         return enclose(config, verdict.sandbox, mounts, launch, scratch, pty=pty)
-
-    async def _probe(self, sandbox: Sandbox) -> None:
-        if (kind := (sandbox.backend, sandbox.docker.image)) not in self._working:
-            await probe(self._config.current, sandbox)
-            self._working.add(kind)

@@ -64,10 +64,8 @@ class ShellTools(Toolset):
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
         name = canonical(call.name)
-        arguments = call.arguments
-        if not ctx.external:
-            # Checked now, or an owner would be asked about a call that cannot run.
-            arguments = _respelled(name, arguments)
+        # Checked now, or an owner would be asked about a call that cannot run.
+        arguments = call.arguments if ctx.external else _respelled(name, call.arguments)
         if name == "exec":
             if ctx.external and sandbox_of(self._config.current, ctx.run.session, ctx.run.authority):
                 raise ToolError(
@@ -103,7 +101,29 @@ class ShellTools(Toolset):
         if timeout_seconds is not None and timeout_seconds <= 0:
             timeout_seconds = None
         request = ShellCommand(command, workdir, env or {}, elevated)
-        return await self._exec(ctx, request, stdin, 0 if background else yield_ms, timeout_seconds)
+        settings = exec_settings(self._config.current, ctx.run.agent.id)
+        verdict = await self._shell.judge(ctx.run, request, ctx.env)
+        job = await self._shell.prepare(ctx.run, request, verdict, stdin=stdin, timeout=timeout_seconds)
+        listing = self._registry.start(ctx.run, command, job, guarded=verdict.restricted and takes_code(command))
+        wait_ms = 0 if background else settings.background_ms if yield_ms is None else yield_ms
+        try:
+            ended = await job.wait(wait_ms / 1000)
+        except asyncio.CancelledError:
+            await asyncio.shield(job.kill())
+            self._registry.remove(listing)
+            raise
+        output = listing.news().rstrip("\n")
+        if not ended:
+            woken = await self._registry.follow(listing, settings)
+            advice = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
+            if not ctx.turn or any(spec.name == "process" for spec in ctx.turn.tools.findable):
+                call = f'process {{action: "poll", sessionId: "{listing.id}"}}'
+                advice.append(f"To check on it, call {call}; other actions: log, submit (data), kill")
+            return f"{output}\n{' '.join(advice)}]".lstrip("\n")
+        self._registry.remove(listing)
+        if job.exit_code != 0:
+            raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
+        return output or "(no output)"
 
     @tool(group="runtime", effects=["runs_commands"], deferred=True, prepare=partial(_respelled, "process"))
     async def process(
@@ -136,34 +156,6 @@ class ShellTools(Toolset):
             self._registry.remove(listing)
         await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
         return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
-
-    async def _exec(
-        self, ctx: ToolContext, command: ShellCommand, stdin: Stdin, yield_ms: int | None, timeout: float | None
-    ) -> str:
-        settings = exec_settings(self._config.current, ctx.run.agent.id)
-        verdict = await self._shell.judge(ctx.run, command, ctx.env)
-        job = await self._shell.prepare(ctx.run, command, verdict, stdin=stdin, timeout=timeout)
-        listing = self._registry.start(
-            ctx.run, command.line, job, guarded=verdict.restricted and takes_code(command.line)
-        )
-        try:
-            ended = await job.wait(settings.background_ms / 1000 if yield_ms is None else yield_ms / 1000)
-        except asyncio.CancelledError:
-            await asyncio.shield(job.kill())
-            self._registry.remove(listing)
-            raise
-        output = listing.news().rstrip("\n")
-        if not ended:
-            woken = await self._registry.follow(listing, settings)
-            advice = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
-            if not ctx.turn or any(spec.name == "process" for spec in ctx.turn.tools.findable):
-                call = f'process {{action: "poll", sessionId: "{listing.id}"}}'
-                advice.append(f"To check on it, call {call}; other actions: log, submit (data), kill")
-            return f"{output}\n{' '.join(advice)}]".lstrip("\n")
-        self._registry.remove(listing)
-        if job.exit_code != 0:
-            raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
-        return output or "(no output)"
 
 
 def _command(arguments: Json) -> ShellCommand:

@@ -32,12 +32,10 @@ class Network:
 
 def web_url(text: str, base: URL | None = None) -> URL:
     text = text.strip()
-    try:
+    with suppress(ValueError):
         url = base.join(URL(text)) if base else URL(text if _has_scheme(text) else f"https://{text}")
         if url.scheme in ("http", "https") and url.host and url.port:
             return url
-    except ValueError:
-        pass
     raise ToolError(f"Refused: {text[:200]!r} is not an http or https address.")
 
 

@@ -16,7 +16,7 @@ from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.tools.define import tool
 from madang.tools.idle_pool import IdlePool
 from madang.tools.results import LargeResults
-from madang.tools.web.acts import Act, Kind
+from madang.tools.web.acts import Act
 from madang.tools.web.addresses import AddressGuard, Network, web_url
 from madang.tools.web.extract import Extractor, require_extra
 
@@ -79,10 +79,14 @@ class BrowserTool(Toolset):
                 return (Text(closed),)
             raise ToolError(closed)
         if action in ("click", "type"):
-            kind: Kind = "click" if action == "click" else "type"
+            request = request or Act(kind="click" if action == "click" else "type", ref=ref, text=text, submit=submit)
             action = "act"
-            request = request or Act(kind=kind, ref=ref, text=text, submit=submit)
-        address = await self._judged(target_url or url) if action in ("open", "navigate") else ""
+        address = ""
+        if action in ("open", "navigate"):
+            # The proxy would refuse it too, but only after a browser was started for nothing.
+            wanted = web_url(target_url or url)
+            await self._addresses(wanted.raw_host or "", wanted.port or 0)
+            address = str(wanted)
         async with self._windows.use(key, partial(self._window, key), _IDLE_SECONDS) as window:
             shown, file = await window.perform(action, target_id, address, request, ref, full_page)
         return await self._with_file(ctx, shown, file) if file else (Text(shown),)
@@ -97,12 +101,6 @@ class BrowserTool(Toolset):
         except ToolError as error:
             return (saved, Text(str(error)))
 
-    async def _judged(self, address: str) -> str:
-        """The proxy would refuse it too, but only after a browser was started for nothing."""
-        url = web_url(address)
-        await self._addresses(url.raw_host or "", url.port or 0)
-        return str(url)
-
     async def _addresses(self, host: str, port: int) -> list[str]:
         policy = self._config.current.browser.ssrf_policy
         return await AddressGuard(self._network, [policy], "browser.ssrfPolicy").addresses(host, port)
@@ -115,10 +113,9 @@ class BrowserTool(Toolset):
         from madang.tools.web.window import open_window
 
         config = self._config.current
-        (session, audience) = key
+        session, audience = key
         launch = (config.browser.executable_path, config.browser.headless, config.browser.no_sandbox)
-        name = short_hash(audience, 16)
-        jar = config.home.path / "browser" / session.agent / f"{name}.json"
+        jar = config.home.path / "browser" / session.agent / f"{short_hash(audience, 16)}.json"
         async with (
             self._browsers.use(launch, partial(chromium, config), 30) as browser,
             open_window(browser, lambda: self._config.current.browser, self._addresses, jar, lost) as window,

@@ -28,17 +28,15 @@ def through(proxy: str) -> ProxySettings:
 
 @asynccontextmanager
 async def chromium(config: Config, lost: Callable[[], None]) -> AsyncIterator[Browser]:
-    settings = config.browser
     program = _program(config)
-    env = allowlisted(config.env, names=_DISPLAY)
     async with guarded_proxy(_nowhere, lambda _: None) as proxy, async_playwright() as playwright:
         try:
             browser = await playwright.chromium.launch(
                 executable_path=program,
-                headless=settings.headless,
-                chromium_sandbox=not settings.no_sandbox and os.geteuid() != 0,
+                headless=config.browser.headless,
+                chromium_sandbox=not config.browser.no_sandbox and os.geteuid() != 0,
                 args=_SWITCHES,
-                env={**env},
+                env={**allowlisted(config.env, names=_DISPLAY)},
                 proxy=through(proxy),
                 handle_sigint=False,
             )

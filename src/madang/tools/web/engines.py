@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -16,7 +16,7 @@ from madang.core.tools import ToolError
 from madang.system.charsets import decode_declared
 from madang.system.html import convert_html
 from madang.system.http import read_up_to
-from madang.tools.web.download import USER_AGENT
+from madang.tools.web.fetch import USER_AGENT
 
 _KEY = "tools.web.search"
 _MAX_BYTES = 2 << 20
@@ -53,7 +53,6 @@ class SearchEngines:
     env: Mapping[str, str]
 
     async def search(self, query: SearchQuery) -> str:
-        engines: dict[str, Callable[[SearchQuery], Awaitable[list[_Hit]]]]
         engines = {"brave": self._brave, "searxng": self._searxng, "duckduckgo": self._duckduckgo}
         usual = "brave" if self._brave_key else "searxng" if self._searxng_url else "duckduckgo"
         name = (self.settings.provider or usual).strip().lower()
@@ -68,13 +67,13 @@ class SearchEngines:
             raise ToolError(f"Cannot reach {name}: {error}. Check the network and {_KEY}.baseUrl.") from None
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ToolError(f"The answer is not one that {name} gives. Check {_KEY}.baseUrl.") from None
+        if not hits:
+            return f"{name} found nothing. Try other words."
         entries = (
             "\n".join(filter(None, (f"{number}. {hit.title[:300]}", hit.url[:2000], hit.date[:40], hit.snippet[:600])))
             for number, hit in enumerate(hits, 1)
         )
-        return (
-            mark_outside("\n\n".join(entries), f"{name} search") if hits else f"{name} found nothing. Try other words."
-        )
+        return mark_outside("\n\n".join(entries), f"{name} search")
 
     @property
     def _brave_key(self) -> str:
@@ -96,7 +95,7 @@ class SearchEngines:
         }
         url = f"{(self.settings.base_url or 'https://api.search.brave.com').rstrip('/')}/res/v1/web/search"
         headers = {"X-Subscription-Token": self._brave_key, "Accept": "application/json"}
-        status, body = await self._ask("GET", url, headers, params=_given(params))
+        status, body = await self._ask("GET", url, params, headers)
         if status in (401, 403) or (status == 422 and "SUBSCRIPTION_TOKEN_INVALID" in body):
             raise ToolError(f"Brave refused the key. Check {_KEY}.apiKey or BRAVE_API_KEY.")
         _expect_success("Brave", status, body)
@@ -111,7 +110,7 @@ class SearchEngines:
         language = f"{query.language}-{query.country.upper()}" if query.language and query.country else query.language
         params = {"q": query.text, "format": "json", "language": language, "time_range": query.freshness}
         url = f"{self._searxng_url.rstrip('/').removesuffix('/search')}/search"
-        status, body = await self._ask("GET", url, {}, params=_given(params))
+        status, body = await self._ask("GET", url, params, {})
         if status == 403:
             raise ToolError("SearXNG refused to answer in JSON. Add `json` to search.formats in its settings.yml.")
         _expect_success("SearXNG", status, body)
@@ -128,7 +127,7 @@ class SearchEngines:
         region = country and _DUCKDUCKGO_REGIONS.get(country, f"{country}-{query.language or country}")
         url = f"{(self.settings.base_url or 'https://html.duckduckgo.com').rstrip('/')}/html/"
         form = {"q": query.text, "kl": region, "df": query.freshness[:1]}
-        status, body = await self._ask("POST", url, {}, data=_given(form))
+        status, body = await self._ask("POST", url, form, {})
         hits = await asyncio.to_thread(_duckduckgo_hits, body) if status == 200 else []
         if not hits and (status != 200 or "no-results" not in body):
             raise ToolError(
@@ -137,16 +136,14 @@ class SearchEngines:
             )
         return hits
 
-    async def _ask(self, method: str, url: str, headers: dict[str, str], **sent: Any) -> tuple[int, str]:
+    async def _ask(self, method: str, url: str, fields: dict[str, str], headers: dict[str, str]) -> tuple[int, str]:
+        given = {name: value for name, value in fields.items() if value}
+        sent: dict[str, Any] = {"params" if method == "GET" else "data": given}
         headers = {"User-Agent": USER_AGENT, **headers}
         # A redirect would carry the key to another host.
         async with self.http.request(method, url, headers=headers, allow_redirects=False, **sent) as response:
             body, _ = await read_up_to(response.content, _MAX_BYTES)
             return response.status, decode_declared(body, response.charset or "")
-
-
-def _given(values: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in values.items() if value}
 
 
 def _plain(html: object) -> str:

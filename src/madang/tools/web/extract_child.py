@@ -54,18 +54,15 @@ def _image(body: bytes, job: dict[str, Any]) -> dict[str, str]:
     opened.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
     picture = ImageOps.exif_transpose(opened).convert("RGBA")
     flat = Image.new("RGB", picture.size, "white")
-    out = io.BytesIO()
     flat.paste(picture, mask=picture)
+    out = io.BytesIO()
     flat.save(out, "JPEG", quality=85)
     return {"text": base64.b64encode(out.getvalue()).decode()}
 
 
 def main() -> None:
-    for limit, most in (
-        (resource.RLIMIT_CORE, 0),
-        (resource.RLIMIT_CPU, _CPU_SECONDS),
-        (resource.RLIMIT_AS, _MEMORY_BYTES),
-    ):
+    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_AS: _MEMORY_BYTES}
+    for limit, most in limits.items():
         with suppress(ValueError, OSError):  # macOS has no limit on memory
             resource.setrlimit(limit, (most, most))
     logging.disable()

@@ -7,16 +7,18 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from madang.config.live import LiveConfig
+from madang.config.schema.web_tools import Search
+from madang.config.snapshot import Config
 from madang.core.messages import Content, Image, Text, ToolCall
+from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.core.turn import Turn
-from madang.permissions.settings import agents_of
+from madang.permissions.settings import agents_of, overlaid, scopes
 from madang.system.http import Http
 from madang.tools.define import tool
 from madang.tools.files import load
 from madang.tools.web.addresses import AddressGuard, Network
 from madang.tools.web.extract import Extractor
-from madang.tools.web.settings import fetch_settings, search_settings, switched_off
 
 _MAX_IMAGES = 8
 _MAX_HITS = 20
@@ -36,10 +38,10 @@ class WebTools(Toolset):
         self._extractor = extractor
 
     def switched_on(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
-        return [one for one in tools if not switched_off(self._config.current, turn.run, one.name)]
+        return [one for one in tools if not _switched_off(self._config.current, turn.run, one.name)]
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
-        if setting := switched_off(self._config.current, ctx.run, call.name):
+        if setting := _switched_off(self._config.current, ctx.run, call.name):
             raise ToolError(f"Refused: {setting} is false. The owner can change that.")
 
     @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
@@ -50,12 +52,10 @@ class WebTools(Toolset):
         from madang.tools.web.fetch import fetch
 
         agents = agents_of(ctx.run.session, ctx.run.authority)
-        settings, *others = (fetch_settings(self._config.current, one) for one in agents)
-        policies = [one.ssrf_policy for one in (settings, *others)]
-        guard = AddressGuard(self._network, policies, "tools.web.fetch.ssrfPolicy")
-        return await fetch(
-            url, guard, settings, self._extractor, markdown=extract_mode != "text", chars=max(max_chars, 0)
-        )
+        blocks = [overlaid([tools.web.fetch for _, tools in scopes(self._config.current, one)]) for one in agents]
+        guard = AddressGuard(self._network, [block.ssrf_policy for block in blocks], "tools.web.fetch.ssrfPolicy")
+        markdown = extract_mode != "text"
+        return await fetch(url, guard, blocks[0], self._extractor, markdown=markdown, chars=max(max_chars, 0))
 
     @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_search(
@@ -73,7 +73,7 @@ class WebTools(Toolset):
         config = self._config.current
         if not query.strip():
             raise ToolError("The query is empty. Give the words to search for.")
-        settings = search_settings(config, ctx.run.agent.id)
+        settings = _search_settings(config, ctx.run.agent.id)
         wanted = min(count, _MAX_HITS) if count > 0 else settings.max_results
         asked = SearchQuery(query, wanted, country.strip(), language.strip().lower(), freshness or "")
         return await SearchEngines(self._http(), settings, config.env).search(asked)
@@ -93,3 +93,24 @@ class WebTools(Toolset):
             body = await asyncio.to_thread(lambda given: load(ctx.resolve(given, "read")), name)
             shown += (Text(name), await self._extractor.image(body))
         return (*shown, Text(prompt)) if prompt else tuple(shown)
+
+
+def _search_settings(config: Config, agent: str) -> Search:
+    for key, _ in scopes(config, agent):
+        if reason := config.unavailable(f"{key}.web.search"):  # another provider must not get the query instead
+            raise ToolError(reason)
+    blocks = [tools.web.search for _, tools in scopes(config, agent)]
+    # A key or address belongs to its provider, so naming another provider does not inherit them.
+    named = [at for at, block in enumerate(blocks) if block.provider and block.provider != blocks[0].provider]
+    return overlaid(blocks[named[-1] if named else 0 :])
+
+
+def _switched_off(config: Config, run: Run, name: str) -> str | None:
+    """The setting that keeps a web tool from this run, if one does."""
+    if name == "browser":
+        return None if config.browser.enabled else "browser.enabled"
+    if name not in ("web_fetch", "web_search"):
+        return None
+    part = name.removeprefix("web_")
+    blocks = (block for agent in agents_of(run.session, run.authority) for block in scopes(config, agent))
+    return next((f"{key}.web.{part}.enabled" for key, tools in blocks if not getattr(tools.web, part).enabled), None)

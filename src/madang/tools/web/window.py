@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from playwright.async_api import Browser, BrowserContext, Dialog, Error, Page
+from playwright.async_api import Browser, BrowserContext, Dialog, Error, FloatRect, Page
 from playwright.async_api import TimeoutError as PageTimeoutError
 
 from madang.config.schema.web_tools import Browser as Settings
@@ -179,6 +179,5 @@ async def _screenshot(page: Page, ref: str, full_page: bool) -> bytes:
     if not full_page:
         return await page.screenshot(type="jpeg")
     # Providers refuse an image with a side over 8,000 pixels.
-    return await page.screenshot(
-        type="jpeg", full_page=True, clip={"x": 0, "y": 0, "width": 4000, "height": _MAX_HEIGHT}
-    )
+    clip: FloatRect = {"x": 0, "y": 0, "width": 4000, "height": _MAX_HEIGHT}
+    return await page.screenshot(type="jpeg", full_page=True, clip=clip)
