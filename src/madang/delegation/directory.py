@@ -104,9 +104,8 @@ class DirectoryTools(Toolset):
         return dumps({"sessionKey": str(key), "total": len(said), "messages": said[::-1][offset:][:limit][::-1]})
 
     async def _children(self, run: Run) -> set[SessionKey]:
-        return {
-            each.target for each in await self._delegations.store.requested_by(run.session) if each.kind == SUBAGENT
-        }
+        requested = await self._delegations.store.requested_by(run.session)
+        return {each.target for each in requested if each.kind == SUBAGENT}
 
     def _sees(self, run: Run, key: SessionKey, children: set[SessionKey]) -> bool:
         config = self._config.current

@@ -132,8 +132,7 @@ class RoomHandler(Toolset):
         pasted = bool(delivery.progress.get("pasted"))
         on_pasted = partial(save, {"pasted": True})
         try:
-            text = delivery.message.text
             seconds = config.tmux.timeout_seconds
-            await paster.send(text, seconds, on_pasted=on_pasted, pasted=pasted, from_agent=True)
+            await paster.send(delivery.message.text, seconds, on_pasted=on_pasted, pasted=pasted, from_agent=True)
         except NotReadyError as error:
             raise DeliveryError(str(error), retry_after=_RETRY_SECONDS) from None

@@ -19,9 +19,7 @@ from madang.delegation.service import (
     call_key,
     caution,
     chain_data,
-    label_of,
     passed_on,
-    report_for,
     result_text,
 )
 from madang.permissions.policy import rights_of
@@ -29,7 +27,7 @@ from madang.permissions.settings import exec_settings, runs_anything
 from madang.personas.agent_access import agent_to_agent, may_message, visibility
 from madang.personas.loader import Personas
 from madang.runtime.routing import route_direct
-from madang.store.delegations import HANDOFF, SUBAGENT, Delegation
+from madang.store.delegations import HANDOFF, SUBAGENT
 from madang.store.inbox import run_id_for
 from madang.store.sessions import Sessions
 from madang.tools.define import tool
@@ -78,9 +76,8 @@ class Handoffs(Toolset):
                 raise ToolError("The message is empty.")
             work = await self._work(ctx, source_id, message, agent_id, session_key, label)
             room = f"room:{work.session.agent}" if work.is_for(RoomRun) else None
-            new = Delegation(id, HANDOFF, work.data["name"], work.session, report_for(ctx, work, wanted=wanted), room)
             crowded = f"{_MOST_OPEN} of your handoffs are unanswered. Wait, or cancel some with `subagents`."
-            await self._delegations.open(new, work, _MOST_OPEN, crowded)
+            await self._delegations.open(ctx, work, pool=room, most=_MOST_OPEN, crowded=crowded, wanted=wanted)
         waits = wanted and timeout_seconds > 0
         for found in await self._delegations.wait(ctx, [id], timeout_seconds) if waits else ():
             if found.outcome:
@@ -96,7 +93,7 @@ class Handoffs(Toolset):
         id = run_id_for(source_id)
         authority = passed_on(config, ctx)
         target = await self._target(config, ctx.run, agent, key)
-        data = chain_data(ctx, id, label_of(label, brief))
+        data = chain_data(ctx, id, label, brief)
         data["hops"] += 1
         if data["hops"] > (most := min(agent_to_agent(config, each).max_hops for each in authority.via)):
             raise ToolError(
@@ -105,8 +102,8 @@ class Handoffs(Toolset):
             )
         if to_room := target.rest == "main" and _goes_to_room(config, target, authority):
             target = SessionKey(target.agent, f"room:{id}")
-        person = authority.sender
-        asker = "the owner" if authority.owner else "someone who is not an owner" if person else "an outside source"
+        other = "someone who is not an owner" if authority.sender else "an outside source"
+        asker = "the owner" if authority.owner else other
         preamble = (
             f"A handoff from the agent {sender.id} ({sender.name}), on behalf of {asker}. The user did not write it. "
             f"Your reply goes back to {sender.id}. {caution(ctx)}"
@@ -165,7 +162,7 @@ class Handoffs(Toolset):
 
 
 def _goes_to_room(config: Config, target: SessionKey, authority: Authority) -> bool:
-    """A foreign program acts with the owner's full rights, so it gets only work that has them all."""
+    """Another program acts with the owner's full rights, so it gets only work that has them all."""
     if not config.settings(target.agent).room.is_foreign:
         return False
     own = exec_settings(config, target.agent)

@@ -78,16 +78,17 @@ def serves(found: Delegation, ctx: ToolContext) -> bool:
     return found.report.data.get(WORKS_ON) == ctx.run.input.data.get(WORKS_ON)
 
 
-def chain_data(ctx: ToolContext, id: str, label: str) -> Json:
+def chain_data(ctx: ToolContext, id: str, label: str | None, brief: str) -> Json:
     """`Input.data` for new work. The counts follow the chain of causes, through reports too."""
     data = ctx.run.input.data
     if (rounds := data.get("rounds", 0) + 1) > _MAX_ROUNDS:
         raise ToolError(f"Work was passed on {_MAX_ROUNDS} times in a row with no word from a person. Report now.")
     counts = {"rounds": rounds, "hops": data.get("hops", 0), "depth": data.get("depth", 0)}
-    return {WORKS_ON: id, ASKED_IN: client_session(ctx.run.input), "name": label, **counts}
+    name = " ".join((label or brief).split())[:60]
+    return {WORKS_ON: id, ASKED_IN: client_session(ctx.run.input), "name": name, **counts}
 
 
-def report_for(ctx: ToolContext, work: Input, *, wanted: bool = True) -> Input:
+def _report_for(ctx: ToolContext, work: Input, wanted: bool) -> Input:
     """The input that will bring the result: the requester's own rights, directive and destination."""
     asked = ctx.run.input
     data = {"name": work.data["name"], "rounds": work.data["rounds"], "hops": work.data["hops"]}
@@ -111,10 +112,6 @@ def report_for(ctx: ToolContext, work: Input, *, wanted: bool = True) -> Input:
         return report
     room = Destination(TMUX, asked.session.agent, asked.payload(RoomRun).room)
     return replace(report, destination=room, options=RunOptions()).with_payload(RoomRun())
-
-
-def label_of(label: str | None, text: str) -> str:
-    return " ".join((label or text).split())[:60]
 
 
 def result_text(found: Delegation, outcome: Outcome) -> str:
@@ -146,7 +143,11 @@ class DelegationService:
         self.intake = intake
         self.clock = clock
 
-    async def open(self, new: Delegation, work: Input, most: int, crowded: str) -> None:
+    async def open(
+        self, ctx: ToolContext, work: Input, *, pool: str | None, most: int, crowded: str, wanted: bool = True
+    ) -> None:
+        report = _report_for(ctx, work, wanted)
+        new = Delegation(work.data[WORKS_ON], work.trigger, work.data["name"], work.session, report, pool)
         await self.store.open(new, work, most, crowded)
         await self.intake.nudge(work.session)
 

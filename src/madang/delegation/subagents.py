@@ -24,9 +24,7 @@ from madang.delegation.service import (
     call_key,
     caution,
     chain_data,
-    label_of,
     passed_on,
-    report_for,
     result_text,
     serves,
 )
@@ -85,8 +83,7 @@ class Subagents(Toolset):
             raise ToolError("Only your own agent can be forked: another may not read this conversation.")
         source_id = f"{SUBAGENT}:{call_key(ctx)}"
         id = run_id_for(source_id)
-        name = label_of(label or task_name, task)
-        data = chain_data(ctx, id, name)
+        data = chain_data(ctx, id, label or task_name, task)
         data["depth"] += 1
         chosen, fallbacks = (model, None) if model else self._model(config, ctx, agent, definition, runtime)
         if chosen:
@@ -114,8 +111,7 @@ class Subagents(Toolset):
         )
         most = settings.max_children_per_agent
         crowded = f"{most} sub-agents are already at work (subagents.maxChildrenPerAgent). Wait for one, or cancel it."
-        new = Delegation(id, SUBAGENT, name, work.session, report_for(ctx, work), f"{parent}:{data['depth']}")
-        await self._delegations.open(new, work, most, crowded)
+        await self._delegations.open(ctx, work, pool=f"{parent}:{data['depth']}", most=most, crowded=crowded)
         return dumps({"status": "accepted", "runId": id, "childSessionKey": str(work.session)})
 
     def _who(self, config: Config, ctx: ToolContext, name: str | None) -> tuple[str, Definition, bool]:
@@ -208,10 +204,8 @@ class Subagents(Toolset):
         child = chosen[0]
 
         def step(first: Input) -> Input:
-            options = replace(first.options, queue="steer")
-            source_id = f"steer:{call_key(ctx)}"
-            first = replace(first, preamble=caution(ctx), history=())
-            return replace(first, source_id=source_id, content=(Text(message),), options=options)
+            first = replace(first, preamble=caution(ctx), history=(), options=replace(first.options, queue="steer"))
+            return replace(first, source_id=f"steer:{call_key(ctx)}", content=(Text(message),))
 
         if not await self._delegations.store.add_step(child.id, step):
             raise ToolError(f"{child.id} has already ended. Spawn another.")
@@ -228,9 +222,8 @@ class Subagents(Toolset):
         if input.data[WORKS_ON] not in ids:
             raise MadangError("This sub-agent was cancelled.")
         if ids.index(input.data[WORKS_ON]) >= self._config.current.settings(parent).subagents.max_concurrent:
-            raise Suspend(
-                "Waiting for a place (subagents.maxConcurrent).", self._delegations.clock.now() + _RECHECK_SECONDS
-            )
+            until = self._delegations.clock.now() + _RECHECK_SECONDS
+            raise Suspend("Waiting for a place (subagents.maxConcurrent).", until)
 
 
 def _may_manage(authority: Authority, found: Delegation) -> bool:

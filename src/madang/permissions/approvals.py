@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
@@ -45,18 +45,16 @@ class NobodyToAskError(ToolError):
         self.question = question
 
 
+@dataclass
 class Approvals:
     """Asks for approvals, and takes the answers."""
 
-    def __init__(
-        self, config: LiveConfig, store: ApprovalStore, clock: Clock, intake: Intake, mask: Mask, owners: OwnerChats
-    ) -> None:
-        self.store = store
-        self._config = config
-        self._clock = clock
-        self._intake = intake
-        self._mask = mask
-        self._owners = owners
+    config: LiveConfig
+    store: ApprovalStore
+    clock: Clock
+    intake: Intake
+    mask: Mask
+    owners: OwnerChats
 
     async def stands(self, run: Run, question: Question) -> Consent | None:
         """An owner's "always" to exactly this, if there is one."""
@@ -64,7 +62,7 @@ class Approvals:
 
     async def require(self, run: Run, question: Question, *, advice: str = "") -> Consent:
         """Returns once an owner has allowed it, for one use. Until then raises Suspend; on a refusal, ToolError."""
-        if reason := self._config.current.closed("approvals"):
+        if reason := self.config.current.closed("approvals"):
             raise ToolError(f"This needs approval, so nothing was done. {reason}")
         if standing := await self.stands(run, question):
             return standing
@@ -72,17 +70,17 @@ class Approvals:
             raise ToolError(f"This needs approval, but is too long to show (over {_LONGEST:,} characters). Split it.")
         places = await self._where_to_ask(run, question, advice)
         asked_in = client_session(run.input)
-        now = self._clock.now()
-        shown = replace(question, text=self._mask.text(question.text), reason=self._mask.text(question.reason))
+        now = self.clock.now()
+        shown = replace(question, text=self.mask.text(question.text), reason=self.mask.text(question.reason))
         new = Approval(
             id=new_id(),
             run_id=run.id,
             session=run.session,
             fingerprint=fingerprint_of(run, question),
             question=replace(shown, asked_in=asked_in),
-            requester=self._mask.text(_requester(run)),
+            requester=self.mask.text(_requester(run)),
             created_at=now,
-            expires_at=now + self._config.current.approvals.timeout_seconds,
+            expires_at=now + self.config.current.approvals.timeout_seconds,
         )
         approval = await self.store.open_or_use(new)
         match approval.state:
@@ -95,14 +93,14 @@ class Approvals:
         message = prompt(approval)
         # Sent on every try, so that a crash cannot lose it. The outbox keeps one for each key.
         for place in places:
-            await self._intake.send(f"approval:{approval.id}:{place.lane}", place, message, run.id)
+            await self.intake.send(f"approval:{approval.id}:{place.lane}", place, message, run.id)
         waiting = message.text if run.authority.owner else "Waiting for an owner to approve this."
         if (chat := run.input.destination) and chat not in places:
-            await self._intake.send(f"approval:{approval.id}:asked", chat, Outgoing(waiting, kind="notice"), run.id)
+            await self.intake.send(f"approval:{approval.id}:asked", chat, Outgoing(waiting, kind="notice"), run.id)
         if approval.id != new.id:  # asked before, and woken with no answer
             await self._explain_the_wait(approval)
         elif asked_in and not run.input.for_client:
-            await self._intake.nudge(SessionKey.parse(asked_in))
+            await self.intake.nudge(SessionKey.parse(asked_in))
         raise Suspend(waiting, approval.expires_at, approval.id)
 
     async def _explain_the_wait(self, approval: Approval) -> None:
@@ -114,7 +112,7 @@ class Approvals:
                     answers = f"`/approve {approval.id} once` or `/approve {approval.id} deny`"
                     text = f"Your message is kept, and waits behind a request for approval. Answer with {answers}."
                 key = f"approval:{approval.id}:behind:{chat.lane}:{input.authority.owner}"
-                await self._intake.send(key, chat, Outgoing(text, kind="notice"), approval.run_id)
+                await self.intake.send(key, chat, Outgoing(text, kind="notice"), approval.run_id)
 
     async def _where_to_ask(self, run: Run, question: Question, advice: str) -> Sequence[Destination]:
         """Empty for an owner at a terminal or on the API, who sees the reason that the run waits."""
@@ -129,15 +127,15 @@ class Approvals:
             if authority.origin in ("terminal", "api"):
                 return []
         # The client that began delegated work may be closed by now, so the owners' chats are asked too.
-        if (places := await self._owners(run.agent.id)) or client_session(run.input):
+        if (places := await self.owners(run.agent.id)) or client_session(run.input):
             return places
         nobody = "No owner can be reached, so nothing was done. Name one in commands.ownerAllowFrom."
         raise ToolError(f"{need} {nobody} {advice}".strip())
 
     async def decide(self, id: str, decision: Decision, by: str) -> Approval:
         """For callers that know they speak for an owner."""
-        approval = await self.store.decide(id, decision, by, self._clock.now())
-        await self._intake.nudge(approval.session)
+        approval = await self.store.decide(id, decision, by, self.clock.now())
+        await self.intake.nudge(approval.session)
         return approval
 
     @command()
@@ -149,7 +147,7 @@ class Approvals:
         if len(decisions) > 1 or len(ids) > 1:
             return "Write `/approve ID once`, `/approve ID always` or `/approve ID deny`."
         if not ids:
-            pending = await self.store.pending(self._clock.now())
+            pending = await self.store.pending(self.clock.now())
             here = [approval for approval in pending if approval.shown_in(input.session)]
             if not decisions or len(here) != 1:
                 waiting = pending if input.authority.audience == OWNER_AUDIENCE else here

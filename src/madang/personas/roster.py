@@ -96,7 +96,7 @@ def write_documents(config: Config, new: NewAgent) -> None:
 
 
 def _pin_only_agent(config: Config, draft: ConfigEditor) -> None:
-    """An only agent is the default and has the plain workspace without saying so. Company must change neither."""
+    """An only agent is the default and has the plain workspace without saying so. A second must change neither."""
     only = config.agent_ids[0]
     if config.agents.ownership != "explicit":
         draft.set(("agents", "entries", only, "default"), True)

@@ -89,12 +89,9 @@ class IdlePool(Generic[K, T]):
 
     async def _stayed_idle(self, held: _Held[T], seconds: float | None) -> bool:
         held.changed.clear()
-        waits: list[asyncio.Task[object]] = [asyncio.create_task(held.changed.wait())]
-        if seconds is not None:
-            waits.append(asyncio.create_task(self._clock.sleep_until(self._clock.now() + seconds)))
-        try:
+        async with Background() as tasks:
+            waits = [tasks.start(held.changed.wait(), "waiting for a change of users")]
+            if seconds is not None:
+                waits.append(tasks.start(self._clock.sleep_until(self._clock.now() + seconds), "an idle timer"))
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
         return not held.changed.is_set()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -20,34 +21,27 @@ from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
-from madang.tools.patch import patched_paths
+from madang.tools.patch_format import patched_paths
 
 _MAX_GET_CHARS = 12_000
 _MAX_NOTE_CHARS = 8000
 
 
+@dataclass
 class MemoryTools(Toolset):
     """The memory tools, and the audience checks for other tools."""
 
-    def __init__(
-        self,
-        config: Callable[[], Config],
-        memory: Memory,
-        conversations: Conversations,
-        clock: Clock,
-        meter: Callable[[Run], Meter],
-    ) -> None:
-        self._config = config
-        self._memory = memory
-        self._conversations = conversations
-        self._clock = clock
-        self._meter = meter
+    config: Callable[[], Config]
+    memory: Memory
+    conversations: Conversations
+    clock: Clock
+    meter: Callable[[Run], Meter]
 
     def scope(self, run: Run) -> MemoryScope:
-        return MemoryScope(self._config(), run.agent.id, run.authority.audience, run.authority.sender)
+        return MemoryScope(self.config(), run.agent.id, run.authority.audience, run.authority.sender)
 
     async def offered(self, run: Run) -> Sequence[Tool]:
-        searches = search_settings(self._config(), run.agent.id).enabled
+        searches = search_settings(self.config(), run.agent.id).enabled
         return [one for one in self.tools if searches or not one.name.endswith("_search")]
 
     def shared_roots(self, run: Run, access: Access) -> Sequence[Path]:
@@ -66,7 +60,7 @@ class MemoryTools(Toolset):
     def _check_changes(self, ctx: ToolContext, call: ToolCall, *, outside: bool) -> None:
         """Keep file tools from undoing what `memory_note` guarantees."""
         scope = self.scope(ctx.run)
-        daily = (scope.workspace / scope.note_name(str(today(scope, self._clock)))).resolve()
+        daily = (scope.workspace / scope.note_name(str(today(scope, self.clock)))).resolve()
         for given, replaces in _changed_by(call):
             path = ctx.resolve(given, "write")
             if outside and scope.is_memory(path):
@@ -82,7 +76,7 @@ class MemoryTools(Toolset):
     @tool(group="memory", effects=["reads_memory"], repeatable=True)
     async def memory_search(self, ctx: ToolContext, query: str, max_results: int = 0) -> str:
         """Search your notes. Do so before answering about earlier facts, people, dates or decisions."""
-        found = await self._memory.search(self.scope(ctx.run), query, meter=self._meter(ctx.run))
+        found = await self.memory.search(self.scope(ctx.run), query, meter=self.meter(ctx.run))
         if ctx.turn:
             ctx.turn.step("memory", mode=found.mode, passages=len(found.passages), warnings=found.warnings)
         shown = found.passages[: max_results if max_results > 0 else None]
@@ -101,13 +95,13 @@ class MemoryTools(Toolset):
             raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
         scope = self.scope(ctx.run)
         outside = _took_in_outside_content(ctx)
-        name = await asyncio.to_thread(append_note, scope, today(scope, self._clock), text, outside=outside)
+        name = await asyncio.to_thread(append_note, scope, today(scope, self.clock), text, outside=outside)
         return f"Saved in {name}."
 
     @tool(group="sessions", effects=["reads_memory"], repeatable=True)
     async def sessions_search(self, ctx: ToolContext, query: str) -> str:
         """Search what was said in past conversations."""
-        found = await self._conversations.search(self.scope(ctx.run), query, ctx.run.id)
+        found = await self.conversations.search(self.scope(ctx.run), query, ctx.run.id)
         return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
 

@@ -12,7 +12,6 @@ from madang.tools.define import tool
 from madang.tools.files import changing, load, text_or_nothing
 from madang.tools.hidden import as_shown, mask_warning, restored
 from madang.tools.patch_format import FileChange, added_text, parse_patch, refusal, updated_text
-from madang.tools.patch_format import patched_paths as patched_paths
 from madang.tools.seen import SeenFiles
 
 

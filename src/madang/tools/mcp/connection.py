@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from subprocess import PIPE
 from typing import Any
 from urllib.parse import urlsplit
@@ -92,21 +93,17 @@ class McpConnection:
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
         settings = self._launch.settings
-        async with AsyncExitStack() as stack:
-            if not settings.url:
-                yield await stack.enter_async_context(self._stdio())
-            elif settings.transport == "sse" or (
-                not settings.transport and urlsplit(settings.url).path.endswith("/sse")
-            ):
-                yield await stack.enter_async_context(sse_client(settings.url, settings.headers, 30, 3600))
-            else:
-                timeout = httpx2.Timeout(30, read=None)
-                hooks = {"response": [self._note_status]}
-                http = await asyncio.to_thread(
-                    httpx2.AsyncClient, headers=settings.headers, timeout=timeout, event_hooks=hooks
-                )
-                await stack.enter_async_context(http)
-                yield await stack.enter_async_context(streamable_http_client(settings.url, http_client=http))
+        if not settings.url:
+            async with self._stdio() as streams:
+                yield streams
+        elif settings.transport == "sse" or (not settings.transport and urlsplit(settings.url).path.endswith("/sse")):
+            async with sse_client(settings.url, settings.headers, 30, 3600) as streams:
+                yield streams
+        else:
+            client = partial(httpx2.AsyncClient, headers=settings.headers, timeout=httpx2.Timeout(30, read=None))
+            http = await asyncio.to_thread(client, event_hooks={"response": [self._note_status]})
+            async with http, streamable_http_client(settings.url, http_client=http) as streams:
+                yield streams
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":

@@ -18,6 +18,7 @@ from madang.core.masking import Mask
 from madang.core.tools import ToolError
 from madang.permissions.shell.sandbox import SandboxLaunch
 from madang.system.children import child
+from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
 Stdin = Literal["closed", "pipe", "pty"]
@@ -97,13 +98,10 @@ class ShellProcess:
                 self.ended.set()
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
-        waits = [asyncio.create_task(process.wait()), asyncio.create_task(self._stop.wait())]
-        try:
+        async with Background() as tasks:
+            waits = [tasks.start(process.wait(), "a command"), tasks.start(self._stop.wait(), "a command's stop")]
             await asyncio.wait(waits, timeout=self._timeout or None, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-        self.exit_code = process.returncode
+            self.exit_code = process.returncode
         if self.exit_code is None:
             timed_out = f"timed out after {self._timeout:g} s and was ended"
             self.interruption = "killed" if self._stop.is_set() else timed_out

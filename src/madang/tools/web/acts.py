@@ -77,8 +77,7 @@ async def act(page: "Page", asked: Act) -> str | None:
         case "back":
             await page.go_back(wait_until="domcontentloaded")
         case "evaluate":
-            returned = await ((await element(page, asked.ref)) if asked.ref else page).evaluate(asked.fn)
-            return dumps(returned)
+            return dumps(await ((await element(page, asked.ref)) if asked.ref else page).evaluate(asked.fn))
     return None
 
 

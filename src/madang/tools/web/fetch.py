@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -39,11 +40,11 @@ class Download:
     is_whole: bool
 
 
-class _Judged(AbstractResolver):
+class PinnedResolver(AbstractResolver):
     """Answers with what the guard saw, since a second look-up could be answered differently."""
 
-    def __init__(self) -> None:
-        self.addresses: list[str] = []
+    def __init__(self, addresses: Sequence[str] = ()) -> None:
+        self.addresses = addresses
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -60,9 +61,9 @@ class _Judged(AbstractResolver):
 
 async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
     """Every hop of a redirect is judged before anything is sent to it."""
-    judged = _Judged()
+    resolver = PinnedResolver()
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(resolver=judged, use_dns_cache=False),
+        connector=aiohttp.TCPConnector(resolver=resolver, use_dns_cache=False),
         headers={"User-Agent": settings.user_agent or USER_AGENT, "Accept": _ACCEPT},
         timeout=aiohttp.ClientTimeout(total=None),
         max_field_size=1 << 16,  # the security policies of large sites exceed the usual 8 KB
@@ -70,7 +71,7 @@ async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
     try:
         async with session, asyncio.timeout(settings.timeout_seconds):
             for _ in range(settings.max_redirects + 1):
-                judged.addresses = await guard.addresses(url.raw_host or "", url.port or 0)
+                resolver.addresses = await guard.addresses(url.raw_host or "", url.port or 0)
                 async with session.get(url, allow_redirects=False) as response:
                     if response.status in _REDIRECTS and "Location" in response.headers:
                         url = web_url(response.headers["Location"], url)

@@ -6,6 +6,7 @@ import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -45,36 +46,31 @@ async def open_window(
                 await asyncio.wait_for(context.close(), 10)
 
 
+@dataclass
 class BrowserWindow:
     """One session's tabs."""
 
-    def __init__(
-        self,
-        context: BrowserContext,
-        settings: Callable[[], Settings],
-        notes: deque[str],
-        jar: Path,
-        lost: Callable[[], None],
-    ) -> None:
-        self._context = context
-        self._settings = settings
-        self._notes = notes
-        self._jar = jar
-        self._lost = lost
+    context: BrowserContext
+    settings: Callable[[], Settings]
+    notes: deque[str]
+    jar: Path
+    lost: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._tabs: dict[str, Page] = {}  # the current one is last
         self._numbers = count(1)
         self._accepts_dialogs = False
         self._saved = "[]"
-        context.on("page", self._opened)
-        context.on("dialog", self._asked)
+        self.context.on("page", self._opened)
+        self.context.on("dialog", self._asked)
 
     async def perform(
         self, action: str, tab: str, url: str, request: Act | None, ref: str, full_page: bool
     ) -> tuple[str, bytes | None]:
         """What to tell the model, and the picture or PDF if one was made."""
-        patience = self._settings().action_timeout_ms
+        patience = self.settings().action_timeout_ms
         file = None
-        self._context.set_default_timeout(patience)
+        self.context.set_default_timeout(patience)
         self._accepts_dialogs = bool(request and request.accept_dialog)
         try:
             # A page whose script never yields also blocks the calls that have no deadline of their own.
@@ -87,7 +83,7 @@ class BrowserWindow:
                     text = await self._perform(action, tab, url, request)
                 await self._save_cookies()
         except TimeoutError:
-            self._lost()
+            self.lost()
             raise ToolError("The page stopped answering, so its tabs were closed. Open it again.") from None
         except Error as error:
             raise ToolError(f"`{action}` failed.\n{self._marked(error.message[:800])}") from None
@@ -95,14 +91,14 @@ class BrowserWindow:
 
     async def _perform(self, action: str, tab: str, url: str, request: Act | None) -> str:
         if action in ("open", "navigate"):
-            page = self._tab(tab) if action == "navigate" and self._tabs else await self._context.new_page()
+            page = self._tab(tab) if action == "navigate" and self._tabs else await self.context.new_page()
             response = await page.goto(url, wait_until="domcontentloaded")
             if response and not response.ok:
-                self._notes.append(f"The server answered HTTP {response.status}.")
+                self.notes.append(f"The server answered HTTP {response.status}.")
         elif action == "act":
             if not request:
                 raise ToolError("`act` needs `request`, as {kind: 'click', ref: 'e12'}.")
-            if request.kind == "evaluate" and not self._settings().evaluate_enabled:
+            if request.kind == "evaluate" and not self.settings().evaluate_enabled:
                 raise ToolError("Refused: browser.evaluateEnabled is false. The owner can change that.")
             if (value := await act(self._tab(tab), request)) is not None:
                 return value
@@ -125,8 +121,8 @@ class BrowserWindow:
         return f"Tab {name}: {(await page.title())[:200]} ({page.url[:500]})"
 
     def _marked(self, text: str) -> str:
-        notes = [f"Note: {note}" for note in self._notes]
-        self._notes.clear()
+        notes = [f"Note: {note}" for note in self.notes]
+        self.notes.clear()
         return mark_outside("\n".join([*notes, text]), "browser")
 
     def _tab(self, name: str) -> Page:
@@ -144,32 +140,32 @@ class BrowserWindow:
             self._tabs.pop(name, None)
 
         page.on("close", forget)
-        page.on("download", lambda _: self._notes.append("The page offered a download. Read files with web_fetch."))
+        page.on("download", lambda _: self.notes.append("The page offered a download. Read files with web_fetch."))
         if len(self._tabs) > _MAX_TABS:
-            self._notes.append(f"Tab {(oldest := next(iter(self._tabs)))} was closed; {_MAX_TABS} may be open.")
+            self.notes.append(f"Tab {(oldest := next(iter(self._tabs)))} was closed; {_MAX_TABS} may be open.")
             with suppress(Error):
                 await self._tabs.pop(oldest).close()
 
     async def _asked(self, dialog: Dialog) -> None:
         accept = self._accepts_dialogs or dialog.type in ("alert", "beforeunload")
         answer = "accepted" if accept else "dismissed; to accept it, repeat the act with acceptDialog"
-        self._notes.append(f"The page showed the dialog {dialog.message[:300]!r}, which was {answer}.")
+        self.notes.append(f"The page showed the dialog {dialog.message[:300]!r}, which was {answer}.")
         with suppress(Error):
             await (dialog.accept() if accept else dialog.dismiss())
 
     async def load_cookies(self) -> None:
         try:
-            self._saved = await asyncio.to_thread(read_text, self._jar)
-            await self._context.add_cookies(json.loads(self._saved))
+            self._saved = await asyncio.to_thread(read_text, self.jar)
+            await self.context.add_cookies(json.loads(self._saved))
         except FileNotFoundError:
             pass
         except (OSError, ValueError, MadangError, Error) as error:
-            log.warning("The browser's cookies in %s are unusable: %s", self._jar, error)
-            self._notes.append("The saved cookies were unusable, so sites may ask for a new login.")
+            log.warning("The browser's cookies in %s are unusable: %s", self.jar, error)
+            self.notes.append("The saved cookies were unusable, so sites may ask for a new login.")
 
     async def _save_cookies(self) -> None:
-        if (cookies := json.dumps(await self._context.cookies())) != self._saved:
-            await asyncio.to_thread(write_atomic, self._jar, cookies, 0o600)
+        if (cookies := json.dumps(await self.context.cookies())) != self._saved:
+            await asyncio.to_thread(write_atomic, self.jar, cookies, 0o600)
             self._saved = cookies
 
 
