@@ -36,9 +36,7 @@ from madang.permissions.approvals import Approvals
 from madang.permissions.environment import AgentVariables
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.loops import LoopGuard
-from madang.permissions.masking import SecretMasking
-from madang.permissions.paths import offered_folders
-from madang.permissions.resolver import RightsResolver
+from madang.permissions.secrets import SecretMasking
 from madang.permissions.shell.elevation import ElevatedCommand
 from madang.personas.checks import refused_schedules
 from madang.personas.loader import Personas
@@ -56,16 +54,15 @@ from madang.spending.ledger import SpendingLedger
 from madang.spending.meter import SpendingMeter
 from madang.store.approvals import ApprovalStore
 from madang.store.commands import RunningCommands
-from madang.store.delegations import Delegations
 from madang.store.history import History
 from madang.store.offers import Offers
+from madang.tools.mcp.servers import McpServers
 from madang.tools.memory import MemoryTools
 from madang.tools.registry import ToolRegistry
 from madang.tools.results import LargeResults
 from madang.tools.shell.registry import ProcessRegistry
 from madang.tools.shell.runner import Shell
 from madang.tools.shell.tools import ShellTools
-from madang.tools.shell.view import sandbox_view
 from madang.tools.status import StatusTool
 from madang.tools.web.addresses import Network
 from madang.tools.web.browser import BrowserTool
@@ -136,19 +133,15 @@ class Components:
         db = services.store.db
         extensions = services.extensions
         mask = extensions.mask
-        rights = RightsResolver(config)
-        view = partial(sandbox_view, config, rights, extensions)
         self.variables = AgentVariables(config, mask)
-        self.secrets = SecretMasking(config, mask, self.variables)
+        self.secrets = SecretMasking(config, mask)
         self.loop_guard = LoopGuard(config)
         self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
-        self.shell = Shell(config, rights, self.approvals, self.variables, mask, view)
+        self.shell = Shell(config, self.approvals, self.variables, extensions)
         self.running_commands = RunningCommands(db, services.clock)
         self.processes = ProcessRegistry(services.runtime, self.running_commands)
         self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals)
-        self.permissions = PermissionGuard(
-            config, rights, self.approvals, self.shell_tools.gate, partial(offered_folders, extensions)
-        )
+        self.permissions = PermissionGuard(config, self.approvals, self.shell_tools.gate, extensions)
         self.refusals = Refusals(services, self.permissions, Offers(db), self.destinations, self.alerts)
 
     def _build_models(self, services: Services) -> None:
@@ -209,13 +202,10 @@ class Components:
         self.context_budget = ContextBudget(compactor, services.runtime, self.hook_notifier.compaction)
 
     def _build_delegation(self, services: Services) -> None:
-        config = services.config
-        sessions = services.store.sessions
-        stored = Delegations(services.store.db, services.clock)
-        self.delegations = DelegationService(stored, sessions, services.runtime, services.clock)
-        self.subagents = Subagents(config, self.delegations, self.personas, services.models)
-        self.handoffs = Handoffs(config, self.delegations, self.personas, sessions)
-        self.rooms = RoomHandler(config, self.delegations)
+        self.delegations = DelegationService(services)
+        self.subagents = Subagents(services, self.delegations, self.personas)
+        self.handoffs = Handoffs(services, self.delegations, self.personas)
+        self.rooms = RoomHandler(services.config, self.delegations)
 
     def _build_tools(self, services: Services) -> None:
         config = services.config
@@ -234,7 +224,7 @@ class Components:
         toolsets = [  # one for each class in the `madang.tools` entry points
             self.browser,
             CronTool(self.jobs),
-            DirectoryTools(config, self.delegations, self.personas, services.store.sessions),
+            DirectoryTools(services, self.delegations, self.personas),
             self.flows,
             self.handoffs,
             self.memory_tools,
@@ -246,7 +236,8 @@ class Components:
             self.subagents,
             self.web_tools,
         ]
-        self.tools = ToolRegistry(config, services.clock, services.store.records, services.extensions.mask, toolsets)
+        self.mcp = McpServers(config, services.store.records, services.clock, services.extensions.mask)
+        self.tools = ToolRegistry(toolsets, self.mcp)
 
     def _build_commands(self, services: Services) -> None:
         objects = [  # one for each class in the `madang.commands` entry points
@@ -282,5 +273,5 @@ class Components:
             "local": self.local_engine.health,
             "cooldowns": cooldowns,
             "plugins": broken_plugins,
-            "mcp": self.tools.mcp_health,
+            "mcp": self.mcp.health,
         }

@@ -120,7 +120,7 @@ def _call_tools(turn: Extensions, app: Components) -> None:
         app.turn_hooks.guard,
         app.personas.gate,
         app.memory_tools.gate,
-        app.secrets.learn_from_all_agents,  # before the next gates, which look for secrets and mask them
+        app.variables.gate,  # learns every agent's secrets before the next gates, which look for them and mask them
         app.web_tools.gate,
         check_own_tool,
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses

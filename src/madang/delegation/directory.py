@@ -6,20 +6,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from madang.config.live import LiveConfig
 from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, SessionKey
 from madang.core.messages import AssistantMessage, Entry, Summary, ToolResult, UserMessage, text_of
 from madang.core.runs import Run
-from madang.core.tools import ToolContext, ToolError, Toolset
-from madang.delegation.service import DelegationService
+from madang.core.tools import ToolContext, ToolError
+from madang.delegation.service import DelegationTools
 from madang.memory.audience_filter import Viewer, visible
 from madang.personas.agent_access import may_message, may_spawn, paired, visibility
-from madang.personas.loader import Personas, project_agents, read_persona
+from madang.personas.loader import project_agents, read_persona
 from madang.runtime.routing import route_direct
 from madang.store.delegations import SUBAGENT
-from madang.store.sessions import Sessions
 from madang.tools.define import tool
 
 _SEARCHED = 500
@@ -27,16 +25,8 @@ _MESSAGE_CHARS = 4000
 Count = Annotated[int, Field(ge=1, le=200)]
 
 
-class DirectoryTools(Toolset):
+class DirectoryTools(DelegationTools):
     """The tools that list agents and sessions, and read a session's history."""
-
-    def __init__(
-        self, config: LiveConfig, delegations: DelegationService, personas: Personas, sessions: Sessions
-    ) -> None:
-        self._config = config
-        self._delegations = delegations
-        self._personas = personas
-        self._sessions = sessions
 
     @tool(group="agents", effects=[], repeatable=True, deferred=True)
     async def agents_list(self, ctx: ToolContext) -> str:

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
 from madang.core.codec import dumps
 from madang.core.events import Notice
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Text
 from madang.core.runs import Input, Run, RunOptions
-from madang.core.tools import Tool, ToolContext, ToolError, Toolset
+from madang.core.tools import Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.delegation.service import (
-    DelegationService,
+    DelegationTools,
     RoomRun,
     call_key,
     caution,
@@ -25,27 +24,17 @@ from madang.delegation.service import (
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import exec_settings, runs_anything
 from madang.personas.agent_access import agent_to_agent, may_message, visibility
-from madang.personas.loader import Personas
 from madang.runtime.routing import route_direct
 from madang.store.delegations import HANDOFF, SUBAGENT
 from madang.store.inbox import run_id_for
-from madang.store.sessions import Sessions
 from madang.tools.define import tool
 
 _MOST_OPEN = 20
 _SHOWN_CHARS = 2000
 
 
-class Handoffs(Toolset):
+class Handoffs(DelegationTools):
     """The `sessions_send` tool."""
-
-    def __init__(
-        self, config: LiveConfig, delegations: DelegationService, personas: Personas, sessions: Sessions
-    ) -> None:
-        self._config = config
-        self._delegations = delegations
-        self._personas = personas
-        self._sessions = sessions
 
     async def offered(self, run: Run) -> Sequence[Tool]:
         """Listed in the request only for an agent that has someone to hand over to."""

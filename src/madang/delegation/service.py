@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from madang.config.snapshot import Config
-from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.identity import Authority, Destination, Origin, SessionKey, ToolLimit
 from madang.core.messages import Text, ToolResult
 from madang.core.outside import mark_outside
-from madang.core.runs import Input, Intake, Outcome, Payload, Result, RunOptions, Suspend
-from madang.core.tools import ToolContext, ToolError
+from madang.core.runs import Input, Outcome, Payload, Result, RunOptions, Suspend
+from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.memory.notes import OUTSIDE
 from madang.memory.outside import holds_outside_content
 from madang.permissions.policy import rights_of
+from madang.personas.loader import Personas
+from madang.runtime.services import Services
 from madang.store.delegations import (
     ASKED_IN,
     HANDOFF,
@@ -25,7 +26,6 @@ from madang.store.delegations import (
     Ending,
     client_session,
 )
-from madang.store.sessions import Sessions
 
 TMUX = "tmux"
 MAX_WAIT_SECONDS = 3600
@@ -137,11 +137,11 @@ def _reported(found: Delegation, outcome: Outcome) -> Input | None:
 class DelegationService:
     """Opens, awaits, cancels and reports delegated work."""
 
-    def __init__(self, store: Delegations, sessions: Sessions, intake: Intake, clock: Clock) -> None:
-        self.store = store
-        self._sessions = sessions
-        self.intake = intake
-        self.clock = clock
+    def __init__(self, services: Services) -> None:
+        self.store = Delegations(services.store.db, services.clock)
+        self._sessions = services.store.sessions
+        self.intake = services.runtime
+        self.clock = services.clock
 
     async def open(
         self, ctx: ToolContext, work: Input, *, pool: str | None, most: int, crowded: str, wanted: bool = True
@@ -223,3 +223,14 @@ class DelegationService:
             if each.outcome:
                 await self.store.take(each, key)
         return found
+
+
+class DelegationTools(Toolset):
+    """Base for the tools that reach other agents and sessions."""
+
+    def __init__(self, services: Services, delegations: DelegationService, personas: Personas) -> None:
+        self._config = services.config
+        self._sessions = services.store.sessions
+        self._models = services.models
+        self._delegations = delegations
+        self._personas = personas

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 from madang.config.keys import normal_id
-from madang.config.live import LiveConfig
 from madang.config.schema.household import SubagentModel
 from madang.config.snapshot import Config
 from madang.config.tool_inventory import inventory
@@ -15,12 +14,12 @@ from madang.core.codec import Json, dumps
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Message, Text
-from madang.core.models import Models, ThinkingLevel
+from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, RunOptions, Suspend
-from madang.core.tools import ToolContext, ToolError, Toolset
+from madang.core.tools import ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.delegation.service import (
-    DelegationService,
+    DelegationTools,
     call_key,
     caution,
     chain_data,
@@ -31,7 +30,7 @@ from madang.delegation.service import (
 from madang.permissions.settings import scopes
 from madang.personas.agent_access import may_spawn
 from madang.personas.documents import Definition
-from madang.personas.loader import Personas, project_agents, read_persona
+from madang.personas.loader import project_agents, read_persona
 from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
 from madang.tools.define import tool
@@ -45,14 +44,8 @@ _RECHECK_SECONDS = 10
 _LISTED = 20
 
 
-class Subagents(Toolset):
+class Subagents(DelegationTools):
     """The tools that start and manage sub-agents."""
-
-    def __init__(self, config: LiveConfig, delegations: DelegationService, personas: Personas, models: Models) -> None:
-        self._config = config
-        self._delegations = delegations
-        self._personas = personas
-        self._models = models
 
     @tool(group="sessions", effects=["starts_agents"], repeatable=True, deferred=True)
     async def sessions_spawn(

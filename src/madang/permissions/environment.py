@@ -13,7 +13,9 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.errors import MadangError
 from madang.core.masking import Mask
+from madang.core.messages import ToolCall
 from madang.core.runs import Run
+from madang.core.tools import ToolContext
 from madang.permissions.secrets import secrets_in
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,9 @@ class AgentVariables:
                 await self._of(agent)
             except (MadangError, OSError) as error:  # that agent's own turns fail with it; the others go on
                 log.debug("The variables of %s cannot be read: %s", agent, error)
+
+    async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
+        await self.learn_all()
 
     async def _of(self, agent: str) -> Mapping[str, str]:
         config = self._config.current

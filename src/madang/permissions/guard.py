@@ -8,8 +8,10 @@ from weakref import WeakSet
 from cachetools import LRUCache
 
 from madang.config.live import LiveConfig
+from madang.config.snapshot import Config
 from madang.config.tool_inventory import inventory
 from madang.core.codec import Json, dumps
+from madang.core.extensions import Extensions
 from madang.core.messages import ToolCall
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.runs import Run
@@ -17,13 +19,15 @@ from madang.core.tools import Access, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.permissions.approvals import Approvals
 from madang.permissions.names import canonical, listed
-from madang.permissions.policy import kind_of
-from madang.permissions.resolver import RightsResolver
-from madang.permissions.settings import sandbox_of
-from madang.permissions.shell.sandbox import scratch_folder
-from madang.permissions.summary import describe
+from madang.permissions.paths import offered_folders
+from madang.permissions.policy import Rights, kind_of, rights_of
+from madang.permissions.settings import agents_of, exec_settings, sandbox_of, scopes
+from madang.permissions.shell.elevation import level_of
+from madang.permissions.shell.exec_policy import mode_of
+from madang.permissions.shell.sandbox import backend_of, scratch_folder
 from madang.store.approvals import Consent, Question
 
+_STRICTEST_FIRST = ("deny", "allowlist", "always", "ask", "full")
 _KEPT = 256
 ShellGate = Callable[[ToolContext, ToolCall], Awaitable[Consent | None]]
 
@@ -31,30 +35,29 @@ ShellGate = Callable[[ToolContext, ToolCall], Awaitable[Consent | None]]
 class PermissionGuard:
     """Enforces a run's rights."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        rights: RightsResolver,
-        approvals: Approvals,
-        shell: ShellGate,
-        offered: Callable[[Run], Sequence[Path]],
-    ) -> None:
-        """`offered` gives the folders that other features let a run read, such as those of its skills."""
-        self.rights = rights
+    def __init__(self, config: LiveConfig, approvals: Approvals, shell: ShellGate, extensions: Extensions) -> None:
         self._config = config
         self._approvals = approvals
         self._shell = shell
-        self._offered = offered
+        self._extensions = extensions
         self._summaries: LRUCache[Hashable, Json] = LRUCache(_KEPT)
         self._recorded: WeakSet[Turn] = WeakSet()
         config.listen(lambda _: self._summaries.clear())
+
+    def _rights(self, run: Run, model: ModelInfo | None = None) -> Rights:
+        name = str(model) if model and self._depends_on_model(run) else None
+        return rights_of(self._config.current, run.session, run.authority, name)
+
+    def _depends_on_model(self, run: Run) -> bool:
+        agents = agents_of(run.session, run.authority)
+        return any(tools.by_provider for agent in agents for _, tools in scopes(self._config.current, agent))
 
     def shown(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
         run = turn.run
         names = tuple(tool.name for tool in tools)
         key = (kind_of(run.session), run.authority, run.settings.get("elevated"), names)
         if key not in self._summaries:
-            self._summaries[key] = describe(self._config.current, run, self.rights(run), names)
+            self._summaries[key] = describe(self._config.current, run, self._rights(run), names)
         summary = self._summaries[key]
         if turn not in self._recorded:
             self._recorded.add(turn)
@@ -63,13 +66,13 @@ class PermissionGuard:
         return [tool for tool in tools if tool.name not in refused]
 
     def for_model(self, turn: Turn, model: ModelInfo, request: ModelRequest) -> ModelRequest:
-        if not self.rights.depend_on_model(turn.run):
+        if not self._depends_on_model(turn.run):
             return request
-        rights = self.rights(turn.run, model)
+        rights = self._rights(turn.run, model)
         return replace(request, tools=[spec for spec in request.tools if not rights.refusal(spec.name)])
 
     async def check_rights(self, ctx: ToolContext, call: ToolCall) -> None:
-        if reason := self.rights(ctx.run, ctx.turn.model if ctx.turn else None).refusal(call.name):
+        if reason := self._rights(ctx.run, ctx.turn.model if ctx.turn else None).refusal(call.name):
             raise ToolError(f"Refused. {reason}")
 
     async def check_approval(self, ctx: ToolContext, call: ToolCall) -> None:
@@ -90,10 +93,10 @@ class PermissionGuard:
         return [scratch_folder(config, sandbox, run.session)] if sandbox else []
 
     def check_path(self, run: Run, path: Path, access: Access) -> None:
-        rights = self.rights(run)
+        rights = self._rights(run)
         if not rights.grants and not rights.sandbox:
             return
-        if access == "read" and any(path.is_relative_to(root.resolve()) for root in self._offered(run)):
+        if access == "read" and any(path.is_relative_to(it.resolve()) for it in offered_folders(self._extensions, run)):
             return
         needed = ["read"] if access == "read" else inventory().own_tools("writes_files")
         if all(reasons := [rights.ungranted(tool) for tool in needed]):
@@ -105,3 +108,18 @@ class PermissionGuard:
                     f"Refused: this session is sandboxed and may not {access} {path}. Use the folder {scratch}."
                     f" The owner can change sandbox.workspaceAccess, now {rights.sandbox.workspace_access}."
                 )
+
+
+def describe(config: Config, run: Run, rights: Rights, tools: Sequence[str]) -> Json:
+    """A run's rights as plain data, for `madang explain` and for the preview of a planned run."""
+    modes = [mode_of(exec_settings(config, agent)) for agent in agents_of(run.session, run.authority)]
+    allowed = rights.permitted(tools)
+    return {
+        "standing": rights.standing,
+        "allowed": allowed,
+        "refused": sorted(set(tools).difference(allowed)),
+        "limitedBy": [layer.setting for layer in rights.layers],
+        "exec": "deny" if rights.refusal("exec") else min(modes, key=_STRICTEST_FIRST.index),
+        "sandbox": backend_of(rights.sandbox) if rights.sandbox else "off",
+        "elevated": level_of(config, run) if rights.sandbox else "off",
+    }

@@ -1,11 +1,16 @@
-"""Finding out which values are secrets, and keeping them out of logs."""
+"""Finding out which values are secrets, and keeping them out of logs and tool results."""
 
 import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
+from madang.config.live import LiveConfig
 from madang.core.masking import Mask, is_plain_setting
+from madang.core.messages import Text, ToolResult
+from madang.core.tools import ToolContext
+from madang.core.turn import Turn
 
 _SECRET_NAME = re.compile(
     r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK)S?(_|$)|_(PASS|PWD|PW|PAT|AUTH|DSN)$"
@@ -49,3 +54,19 @@ async def masked_logs(mask: Mask) -> AsyncIterator[None]:
     finally:
         for handler in handlers:
             handler.removeFilter(hide)
+
+
+class SecretMasking:
+    """Keeps the mask up to date with the config's secrets and each turn's, and applies it to tool results."""
+
+    def __init__(self, config: LiveConfig, mask: Mask) -> None:
+        self._mask = mask
+        mask.learn(config.current.secrets)
+        config.listen(lambda changed: mask.learn(changed.secrets))
+
+    async def learn_from_turn(self, turn: Turn) -> None:
+        self._mask.learn(secrets_in(turn.env))
+
+    async def mask_result(self, _: ToolContext, result: ToolResult) -> ToolResult:
+        content = tuple(Text(self._mask.text(part.text)) if isinstance(part, Text) else part for part in result.content)
+        return replace(result, content=content)

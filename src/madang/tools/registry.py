@@ -3,15 +3,10 @@
 import logging
 from collections.abc import Sequence
 
-from madang.config.live import LiveConfig
 from madang.config.tool_inventory import inventory
-from madang.core.clock import Clock
-from madang.core.codec import Json
-from madang.core.masking import Mask
 from madang.core.runs import Run
 from madang.core.tools import Tool, Toolset
 from madang.core.turn import Turn
-from madang.store.records import Records
 from madang.tools.mcp.servers import McpServers
 from madang.tools.search import deferred_beyond
 
@@ -22,9 +17,7 @@ _LISTED_TOKENS = 400  # for all plugins together; the rest are found by search
 class ToolRegistry:
     """Gives each run its tools, and reports the plugins and servers that failed."""
 
-    def __init__(
-        self, config: LiveConfig, clock: Clock, records: Records, mask: Mask, toolsets: Sequence[Toolset]
-    ) -> None:
+    def __init__(self, toolsets: Sequence[Toolset], servers: McpServers) -> None:
         """`toolsets` has one object of each class that a built-in entry point names."""
         installed = inventory()
         objects = {type(toolset): toolset for toolset in toolsets}
@@ -33,7 +26,7 @@ class ToolRegistry:
         self.problems = installed.problems
         for problem in self.problems.values():
             log.error("%s", problem)
-        self._servers = McpServers(config, records, clock, mask)
+        self._servers = servers
 
     async def tools(self, run: Run) -> Sequence[Tool]:
         tools: list[Tool] = []
@@ -49,6 +42,3 @@ class ToolRegistry:
             turn.record("tools", brokenPlugins=self.problems)
         if problems := self._servers.problems(turn.run.agent.id):
             turn.record("tools", brokenServers=problems)
-
-    async def mcp_health(self) -> list[Json]:
-        return await self._servers.health()

@@ -2,15 +2,18 @@
 
 import asyncio
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from madang.config.live import LiveConfig
-from madang.core.masking import Mask
+from madang.config.schema.tools import Sandbox
+from madang.core.extensions import Extensions
 from madang.core.runs import Run
 from madang.core.tools import ToolError
+from madang.memory.scope import MemoryScope, memory_places
 from madang.permissions.approvals import Approvals, NobodyToAskError
 from madang.permissions.environment import AgentVariables
-from madang.permissions.resolver import RightsResolver
+from madang.permissions.paths import offered_folders
+from madang.permissions.policy import rights_of
 from madang.permissions.settings import exec_settings
 from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand, judge
 from madang.permissions.shell.sandbox import SandboxLaunch, SandboxView, enclose, mounts_for, probe, scratch_folder
@@ -24,27 +27,19 @@ class Shell:
     """Checks and runs commands."""
 
     def __init__(
-        self,
-        config: LiveConfig,
-        rights: RightsResolver,
-        approvals: Approvals,
-        variables: AgentVariables,
-        mask: Mask,
-        view: Callable[[Run], SandboxView],
+        self, config: LiveConfig, approvals: Approvals, variables: AgentVariables, extensions: Extensions
     ) -> None:
         self._config = config
         self._approvals = approvals
-        self._mask = mask
-        self._view = view
-        self._rights = rights
         self._variables = variables
+        self._extensions = extensions
         self._working: set[tuple[str | None, str | None]] = set()
         config.listen(lambda _: self._working.clear())
 
     async def judge(self, run: Run, command: ShellCommand, env: Mapping[str, str]) -> ExecDecision:
         """The verdict on a command, for a real run or a planned one. Raises ToolError if it could never run."""
         config = self._config.current
-        if reason := self._rights(run).refusal("exec"):
+        if reason := rights_of(config, run.session, run.authority).refusal("exec"):
             raise ToolError(reason)
         await self._variables.learn_all()
         verdict = await asyncio.to_thread(judge, config, run, command, env)
@@ -81,7 +76,7 @@ class Shell:
         if timeout is None:
             timeout = exec_settings(self._config.current, run.agent.id).timeout_seconds
         launch = await asyncio.to_thread(self._launch, run, command, verdict, stdin == "pty")
-        return ShellProcess(launch, self._mask, stdin=stdin, timeout=timeout)
+        return ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
 
     async def run(
         self, run: Run, command: ShellCommand, env: Mapping[str, str], timeout: float | None = None
@@ -102,5 +97,14 @@ class Shell:
             return launch
         config = self._config.current
         scratch = scratch_folder(config, verdict.sandbox, run.session)
-        mounts = mounts_for(config, verdict.sandbox, run.agent, scratch, self._view(run))
+        mounts = mounts_for(config, verdict.sandbox, run.agent, scratch, self._view(run, verdict.sandbox))
         return enclose(config, verdict.sandbox, mounts, launch, scratch, pty=pty)
+
+    def _view(self, run: Run, sandbox: Sandbox) -> SandboxView:
+        """Which folders a sandboxed command may read, and which it must not see."""
+        readable = offered_folders(self._extensions, run)
+        if sandbox.workspace_access != "none":
+            readable += self._extensions.working_folders(run)
+        scope = MemoryScope(self._config.current, run.agent.id, run.authority.audience)
+        hidden = [real for path in memory_places(scope.workspace) if scope.refusal(real := path.resolve())]
+        return SandboxView(readable, hidden)

@@ -13,10 +13,10 @@ from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Route, SessionKey
 from madang.core.runs import Input, Run
 from madang.delivery.destinations import SESSION, described
+from madang.permissions.guard import describe
 from madang.permissions.names import allowed_by
 from madang.permissions.policy import rights_of
 from madang.permissions.shell.elevation import level_of
-from madang.permissions.summary import describe
 from madang.triggers.cron.job import Job
 from madang.triggers.cron.schedule import Expression, iso, zone_of
 
