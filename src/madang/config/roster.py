@@ -20,13 +20,17 @@ def settle_roster(config: Config) -> None:
     loaded.default_agent = _default_agent(config)
     by_workspace: dict[Path, str] = {}
     for agent_id, settings in loaded.settings.items():
-        workspace = _workspace(config, agent_id)
+        written, below = _written_workspace(config, agent_id)
+        workspace = config.path(written) / below
         cwd = config.path(settings.cwd) if settings.cwd else workspace
         loaded.agents[agent_id] = Agent(agent_id, settings.identity.name or settings.name or agent_id, workspace, cwd)
         if (other := by_workspace.setdefault(workspace, agent_id)) != agent_id:
             problem = f'is also the workspace of "{other}", so the two share persona and memory. Use cwd for a project.'
             loaded.report.warn(("agents", "entries", agent_id, "workspace"), problem)
-    _check_folders(config)
+    # Left as text, the variable would become a new, empty workspace with no persona in it.
+    for path, reason in loaded.unavailable.items():
+        if path[0] == "agents" and len(path) <= 4 and path[-1] in ("workspace", "cwd"):
+            loaded.report.errors.append(reason)
     if len(loaded.agents) > 1:
         _check_spellings(config)
     _check_bindings(config)
@@ -60,11 +64,6 @@ def _default_agent(config: Config) -> str | None:
     if marked or len(ids) == 1:
         return (marked or ids)[0]
     return normal_id(system) or None
-
-
-def _workspace(config: Config, agent_id: str) -> Path:
-    text, below = _written_workspace(config, agent_id)
-    return config.path(text) / below
 
 
 def _written_workspace(config: Config, agent_id: str) -> tuple[str, str]:
@@ -126,13 +125,6 @@ def _strays_into(place: _Place, home: _Place) -> bool:
         return Path(os.path.realpath(place.found)).is_relative_to(os.path.realpath(home.found))
     except (OSError, ValueError):
         return False
-
-
-def _check_folders(config: Config) -> None:
-    # Left as text, the variable would become a new, empty workspace with no persona in it.
-    for path in config.loaded.unavailable:
-        if path[0] == "agents" and len(path) <= 4 and path[-1] in ("workspace", "cwd"):
-            config.loaded.report.errors.append(config.loaded.unavailable[path])
 
 
 def _check_bindings(config: Config) -> None:

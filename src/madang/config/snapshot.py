@@ -93,18 +93,16 @@ class Config(RootSettings):
 
     def agent(self, agent_id: str | None = None) -> Agent:
         """That agent, or with None the default one."""
-        loaded = self._loaded
-        wanted = loaded.default_agent if agent_id is None else agent_id
+        agents = self._loaded.agents
+        wanted = self.default_agent_id if agent_id is None else agent_id
         if wanted is None:
             raise MadangError(
-                f"There is no default agent. Name one of: {', '.join(loaded.agents)}; "
+                f"There is no default agent. Name one of: {', '.join(agents)}; "
                 "or set agents.defaults.systemAgent.agentId."
             )
-        if agent := loaded.agents.get(wanted) or loaded.agents.get(normal_id(wanted)):
+        if agent := agents.get(wanted) or agents.get(normal_id(wanted)):
             return agent
-        raise NotFoundError(
-            f'There is no agent "{wanted}". The agents are: {", ".join(loaded.agents)}.{self.id_hint(wanted)}'
-        )
+        raise NotFoundError(f'There is no agent "{wanted}". The agents are: {", ".join(agents)}.{self.id_hint(wanted)}')
 
     def id_hint(self, name: str) -> str:
         """A sentence to add to an error when an agent's name was given in place of its id, else nothing."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dotenv.parser import parse_stream
+
 from madang.config.json5 import MAX_DEPTH, Span, read_json5, read_spans
 from madang.config.keys import KeyPath, deep_merge, show_key
 from madang.config.report import ConfigError, ConfigReport, SourceLocation
@@ -69,8 +71,6 @@ def read_dotenv(folder: Path, sources: ConfigSources, report: ConfigReport) -> d
     sources.watch(folder / ".env")
     if not (file := sources.find(folder / ".env")):
         return {}
-    from dotenv.parser import parse_stream
-
     values = {}
     for entry in parse_stream(io.StringIO(sources.read(file))):
         if entry.key and entry.value is not None and re.fullmatch(r"[A-Za-z_][\w.-]*", entry.key):
@@ -82,28 +82,28 @@ def read_dotenv(folder: Path, sources: ConfigSources, report: ConfigReport) -> d
     return values
 
 
+@dataclass(slots=True)
 class ConfigDocument:
     """The main file with its includes merged in. Every key's file and line go to the report."""
 
-    def __init__(self, file: Path, environ: Mapping[str, str], sources: ConfigSources, report: ConfigReport) -> None:
-        self._file = file
-        self._environ = environ
-        self._sources = sources
-        self._report = report
-        self._includes = 0
+    file: Path
+    environ: Mapping[str, str] = field(repr=False)
+    sources: ConfigSources
+    report: ConfigReport
+    _includes: int = 0
 
     def read(self) -> dict[str, Any]:
-        self._sources.watch(self._file)
-        if not self._sources.has(self._file):
+        self.sources.watch(self.file)
+        if not self.sources.has(self.file):
             return {}
-        data = self._read((self._file,), ())
+        data = self._read((self.file,), ())
         if not isinstance(data, dict):
-            raise ConfigError(f"{self._file}, line 1: the config must be one object, in braces.")
+            raise ConfigError(f"{self.file}, line 1: the config must be one object, in braces.")
         return data
 
     def _read(self, chain: tuple[Path, ...], at: KeyPath) -> Any:
         file = chain[-1]
-        text = self._sources.read(file)
+        text = self.sources.read(file)
         data = read_json5(text, str(file))
         line_ends = [found.start() for found in re.finditer("\n", text)]
 
@@ -117,7 +117,7 @@ class ConfigDocument:
             own: dict[Any, Any] = {}
             for child in span.children:
                 if child.key != INCLUDE:
-                    self._report.places[(*at, *local, child.key)] = places[child.key]
+                    self.report.places[(*at, *local, child.key)] = places[child.key]
                     own[child.key] = visit(value[child.key], child, (*local, child.key))
             if isinstance(value, list):
                 return list(own.values())
@@ -134,7 +134,7 @@ class ConfigDocument:
             raise ConfigError(f"{where} takes a file name or a list of them.")
         merged: Any = {}
         for name in names:
-            file = self._report.includes[at] = self._locate(name, chain, where)
+            file = self.report.includes[at] = self._locate(name, chain, where)
             part = self._read((*chain, file), at)
             if len(names) > 1 and not isinstance(part, dict):
                 raise ConfigError(f"{where} can merge only objects, and {name} holds something else.")
@@ -142,12 +142,12 @@ class ConfigDocument:
         return merged
 
     def _locate(self, name: str, chain: tuple[Path, ...], where: str) -> Path:
-        file = expand_path(name, chain[-1].parent, self._environ)
-        self._sources.watch(file)
-        file = self._sources.find(file) or file
+        file = expand_path(name, chain[-1].parent, self.environ)
+        self.sources.watch(file)
+        file = self.sources.find(file) or file
         real = os.path.realpath(file)
-        extra = self._environ.get("MADANG_INCLUDE_ROOTS", "").split(os.pathsep)
-        roots = [self._file.parent, *(expand_path(root, self._file.parent, self._environ) for root in extra if root)]
+        extra = self.environ.get("MADANG_INCLUDE_ROOTS", "").split(os.pathsep)
+        roots = [self.file.parent, *(expand_path(root, self.file.parent, self.environ) for root in extra if root)]
         self._includes += 1
         if not any(Path(real).is_relative_to(os.path.realpath(root)) for root in roots):
             raise ConfigError(f"{where} {name} is outside {roots[0]}. Add its folder to MADANG_INCLUDE_ROOTS.")
@@ -155,7 +155,7 @@ class ConfigDocument:
             raise ConfigError(f"{where} goes in a circle: {' -> '.join(step.name for step in (*chain, file))}.")
         if len(chain) > MAX_INCLUDE_DEPTH or self._includes > MAX_INCLUDES:
             raise ConfigError(f"{where} is over the limit of {MAX_INCLUDE_DEPTH} levels or {MAX_INCLUDES} files.")
-        if file not in self._sources.drafts and not file.exists():
+        if file not in self.sources.drafts and not file.exists():
             raise ConfigError(f"{where} names {file}, which does not exist.")
         return file
 

@@ -44,7 +44,11 @@ def unset_key(home: Home, dotted: str | KeyPath, environ: Mapping[str, str] = os
 @contextmanager
 def edit_config(home: Home, environ: Mapping[str, str] = os.environ) -> Iterator["ConfigEditor"]:
     """Several changes, checked together and saved when the block ends. It waits for a lock, so call it in a thread."""
-    with _locked(home.config_file.parent):
+    folder = home.config_file.parent
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    too_long = f"Another program has been editing the config in {folder} for too long. Try again."
+    with (folder / ".config.lock").open("a") as lock:
+        wait_for_lock(lock.fileno(), too_long)
         draft = ConfigEditor(home, environ)
         draft.start_if_new()
         yield draft
@@ -219,13 +223,3 @@ def _back_up(file: Path, content: bytes) -> None:
     for newer, older in reversed(list(pairwise([fresh, *names]))):
         with suppress(FileNotFoundError):
             newer.replace(older)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with (folder / ".config.lock").open("a") as lock:
-        wait_for_lock(
-            lock.fileno(), f"Another program has been editing the config in {folder} for too long. Try again."
-        )
-        yield

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, NoReturn
+from typing import Any
 
 from madang.config.json5 import Span, read_spans
 from madang.config.keys import KeyPath, show_key
@@ -53,12 +53,10 @@ def with_key(text: str, path: KeyPath, name: str) -> str:
     """The value at that path, which must be there, under another key."""
     span = root = read_spans(text)
     for step in path:
-        span = span.child(step) or _missing(path)
+        if not (child := span.child(step)):
+            raise MadangError(f"{show_key(path)} is not set.")
+        span = child
     return text[: span.start] + _Style(text, root).key(name) + text[span.value_start :]
-
-
-def _missing(path: KeyPath) -> NoReturn:
-    raise MadangError(f"{show_key(path)} is not set.")
 
 
 def nested(path: KeyPath, value: Any) -> Any:

@@ -110,10 +110,10 @@ def _secrets(references: ReferenceResolver, data: dict[str, Any]) -> frozenset[s
 
 def _check_access(config: Config) -> None:
     report = config.loaded.report
-    mode = config.gateway.auth.mode
     config.loaded.closures += filter(None, starmap(closure_for_unset, config.loaded.unavailable.items()))
     check_tool_lists(config)
     path = ("gateway", "auth", "mode")
+    mode = config.gateway.auth.mode
     if mode == "none":
         report.warn(path, 'is "none", which is not supported: the token is still required.')
     elif mode != "token":

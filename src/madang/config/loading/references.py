@@ -67,7 +67,7 @@ class ReferenceResolver:
                 self._unset(path, self._set_it(name))
             return self.env.get(name) or found[0]
 
-        return VARIABLE.sub(fill, value) if "${" in value else value
+        return VARIABLE.sub(fill, value)
 
     def secret(self, value: Any, path: KeyPath) -> str | None:
         try:

@@ -1,6 +1,7 @@
 """Older spellings, read as today's. Only the copy in memory changes, so a file keeps working untouched."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from madang.config.keys import KeyPath, normal_id, show_key, table_at
@@ -32,10 +33,10 @@ def modernise(data: dict[str, Any], report: ConfigReport) -> None:
         rename(("env",), name, f"vars.{name}", quietly=True)
 
 
+@dataclass(slots=True)
 class _Renamer:
-    def __init__(self, data: dict[str, Any], report: ConfigReport) -> None:
-        self.data = data
-        self.report = report
+    data: dict[str, Any]
+    report: ConfigReport
 
     def __call__(self, at: KeyPath, old: str, new: str, value: Any = None, quietly: bool = False) -> None:
         source = (*at, *old.split("."))

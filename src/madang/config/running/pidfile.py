@@ -45,14 +45,11 @@ def _cluster_folder(home: Home) -> Path:
 
 def _read(path: Path) -> GatewayInfo | None:
     """A file left by a killed process is told apart by its lock."""
-    try:
-        with path.open(encoding="utf-8") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return GatewayInfo(**json.load(file))
-    except (OSError, ValueError, TypeError):
-        pass
+    with suppress(OSError, ValueError, TypeError), path.open(encoding="utf-8") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return GatewayInfo(**json.load(file))
     return None
 
 
@@ -76,8 +73,7 @@ def announced(home: Home, me: GatewayInfo, *, shared: bool = False) -> Iterator[
 def holding_state(home: Home, *, shared: bool = False) -> Iterator[None]:
     """The system lets go of this lock when the process ends, however it ends."""
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = os.open(home.path / "gateway.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with os.fdopen(os.open(home.path / "gateway.lock", os.O_RDWR | os.O_CREAT, 0o600), "rb") as lock:
         try:
             fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -88,5 +84,3 @@ def holding_state(home: Home, *, shared: bool = False) -> Iterator[None]:
                 "Stop it first, or give this one its own MADANG_HOME."
             ) from None
         yield
-    finally:
-        os.close(lock)
