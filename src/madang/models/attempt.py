@@ -130,9 +130,11 @@ def _turned_away(error: BaseException, draft: Draft) -> bool:
 
 
 def _load(api: str) -> Wire:
+    registered = plugins.registered(_GROUP)
+    if api not in (known := [*registered, *bridged_apis.APIS]):
+        raise ModelError("setup", f"There is no wire for the api {api!r}. Choose one of {', '.join(known)}.")
     try:
-        bridged_apis.check_known(api, plugins.registered(_GROUP))
-        wire: Wire = plugins.load(_GROUP, api) if api in plugins.registered(_GROUP) else bridged_apis.load(api)
+        wire: Wire = plugins.load(_GROUP, api) if api in registered else bridged_apis.load(api)
     except MadangError as error:
         raise ModelError("setup", str(error)) from error
     return wire

@@ -25,11 +25,14 @@ class Served:
     quirks: frozenset[str] = frozenset()  # `no_tools` and `no_images` leave those out of the request
 
 
+Serve = Callable[[str, Emit], AbstractAsyncContextManager[Served]]
+
+
 @dataclass(frozen=True, slots=True)
 class HostedProvider:
     """A provider whose server the gateway runs itself. Its calls are free."""
 
-    serve: Callable[[str, Emit], AbstractAsyncContextManager[Served]]
+    serve: Serve
     describe: Callable[[str], ModelInfo]
 
 
@@ -49,12 +52,7 @@ class Catalog:
         # Asked in order, with the agent's id, when nothing names a model. Each gives `provider/model` or None.
         self.unconfigured: list[Callable[[str], str | None]] = [lambda _: model_from_keys(config.current.env)]
 
-    def add_provider(
-        self,
-        name: str,
-        serve: Callable[[str, Emit], AbstractAsyncContextManager[Served]],
-        describe: Callable[[str], ModelInfo],
-    ) -> None:
+    def add_provider(self, name: str, serve: Serve, describe: Callable[[str], ModelInfo]) -> None:
         """`serve(model id, emit)` is held for each call, outside its deadlines. The config can shadow the name."""
         self._hosted[name] = HostedProvider(serve, describe)
 

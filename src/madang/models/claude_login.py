@@ -30,14 +30,11 @@ async def _output(argv: list[str], env: Mapping[str, str]) -> tuple[int | None, 
 async def check_version(program: str, env: Mapping[str, str]) -> str:
     _, text = await _output([program, "--version"], env)
     if not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", text)):
-        raise ModelError(
-            "setup", f"{program} does not report a version. Point cliBackends.claude-cli.command at Claude Code."
-        )
+        fix = "Point cliBackends.claude-cli.command at Claude Code."
+        raise ModelError("setup", f"{program} does not report a version. {fix}")
     if tuple(map(int, found.groups())) < OLDEST:
-        oldest = ".".join(map(str, OLDEST))
-        raise ModelError(
-            "setup", f"Claude Code {found[0]} is too old: {oldest} or later is needed. Run `claude update`."
-        )
+        needed = f"{'.'.join(map(str, OLDEST))} or later is needed"
+        raise ModelError("setup", f"Claude Code {found[0]} is too old: {needed}. Run `claude update`.")
     return found[0]
 
 

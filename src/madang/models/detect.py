@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -32,9 +32,6 @@ class DetectedModel:
     providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # what `models.providers` needs for it
 
 
-Detector = Callable[[Env], Awaitable[DetectedModel | None]]
-
-
 def setup_help() -> str:
     return f"""No model is set up yet. Do one of these, then start Madang again:
 - Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
@@ -58,17 +55,14 @@ async def api_key(env: Env) -> DetectedModel | None:
 
 
 async def claude_code(env: Env) -> DetectedModel | None:
-    return (
-        DetectedModel(CLAUDE_MODEL, "Claude Code is installed and logged in") if await has_usable_claude(env) else None
-    )
+    usable = await has_usable_claude(env)
+    return DetectedModel(CLAUDE_MODEL, "Claude Code is installed and logged in") if usable else None
 
 
 async def ollama(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("OLLAMA_HOST", ""), 11434)):
         return None
     names = _chat_models(await _ask(f"{root}/v1/models"))
-    if not names:
-        return None
     # Every turn offers tools, and Ollama refuses such a request for a model that has none.
     cards = await asyncio.gather(*(_ask(f"{root}/api/show", {"model": name}) for name in names))
     able = (name for name, card in zip(names, cards, strict=True) if "tools" in (card.get("capabilities") or ["tools"]))
@@ -81,12 +75,9 @@ async def lm_studio(env: Env) -> DetectedModel | None:
     return _served("lmstudio", "LM Studio", root, next(iter(_chat_models(await _ask(f"{root}/v1/models"))), None))
 
 
-# In order of preference. A detector returns quickly, and returns None for anything it does not recognise.
-DETECTORS: list[Detector] = [api_key, claude_code, ollama, lm_studio]
-
-
 async def detect(env: Env) -> DetectedModel | None:
-    for detector in DETECTORS:
+    """In order of preference. A detector returns quickly, and returns None for anything it does not recognise."""
+    for detector in (api_key, claude_code, ollama, lm_studio):
         if found := await detector(env):
             return found
     return None

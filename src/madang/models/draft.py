@@ -29,7 +29,7 @@ class OverrunError(Exception):
 
 
 @dataclass(slots=True)
-class Part:
+class DraftPart:
     """One block of a streaming reply."""
 
     kind: str  # text, thinking, call or opaque
@@ -47,7 +47,7 @@ class Draft:
     def __init__(self, request: ModelRequest, emit: Emit, affordable: int | None = None) -> None:
         """`affordable` is the output that a spending cap still covers. Some servers ignore `max_tokens`."""
         self.stop: StopReason = "end"
-        self.parts: dict[Hashable, Part] = {}
+        self.parts: dict[Hashable, DraftPart] = {}
         self.accepted = False  # the provider has taken the request on
         self.whole = False  # the stream was read to its end, where the counts are
         self.cost_usd: float | None = None  # when the provider itself reports it
@@ -61,11 +61,11 @@ class Draft:
         room = max(_MIN_CHARS, (request.max_tokens or 0) * _CHARS_PER_TOKEN_AT_MOST)
         self._room = {"answer": room, "thinking": 4 * room}
 
-    def part(self, key: Hashable, kind: str) -> Part:
+    def part(self, key: Hashable, kind: str) -> DraftPart:
         if key not in self.parts:
             if len(self.parts) >= _MAX_PARTS:
                 raise OverrunError
-            self.parts[key] = Part(kind)
+            self.parts[key] = DraftPart(kind)
         return self.parts[key]
 
     def add(self, key: Hashable, kind: str, piece: str) -> None:
@@ -124,7 +124,7 @@ class Draft:
             stop = "tool_use" if calling else "end"
         return AssistantMessage(blocks, model, stop)
 
-    def _show(self, part: Part, piece: str) -> None:
+    def _show(self, part: DraftPart, piece: str) -> None:
         piece = part.held + piece
         part.held = ""
         if "\ud800" <= piece[-1:] <= "\udbff":
@@ -137,7 +137,7 @@ class Draft:
         replies = (message for message in self._request.messages if isinstance(message, AssistantMessage))
         return {call.id for reply in replies for call in reply.calls}
 
-    def _block(self, part: Part, taken: set[str]) -> Block | None:
+    def _block(self, part: DraftPart, taken: set[str]) -> Block | None:
         text = _clean("".join(part.pieces))
         match part.kind:
             case "text" if text.strip():
@@ -150,7 +150,7 @@ class Draft:
                 return Opaque(part.name, data)
         return None
 
-    def _call(self, part: Part, text: str, taken: set[str]) -> ToolCall:
+    def _call(self, part: DraftPart, text: str, taken: set[str]) -> ToolCall:
         call_id = part.id if VALID_ID.fullmatch(part.id) and part.id not in taken else f"call_{secrets.token_hex(12)}"
         taken.add(call_id)
         name = tool_name(part.name)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from urllib import request
 from urllib.parse import urlsplit
 
 from madang.config.remembered import per_config
@@ -75,9 +76,10 @@ class Endpoint:
         window = min(window, row.context_tokens or window)
         return ModelInfo(self.name, model_id, "native", window, row.max_tokens or max(1, min(reply, window // 4)))
 
-    def deadlines(self, *, slow: bool) -> Deadlines:
+    @property
+    def deadlines(self) -> Deadlines:
         settings = self.settings
-        first_byte = settings.first_byte_seconds or settings.timeout_seconds or (900 if slow else 300)
+        first_byte = settings.first_byte_seconds or settings.timeout_seconds or (900 if self.on_loopback else 300)
         return Deadlines(first_byte, settings.idle_seconds or first_byte, settings.timeout_seconds or 3600)
 
     def check(self, model_id: str) -> None:
@@ -105,8 +107,6 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
         return None
     if not (proxy := variable(f"{parts.scheme}_proxy") or variable("all_proxy")):
         return None
-    from urllib import request
-
     if request.proxy_bypass_environment(parts.netloc, {"no": variable("no_proxy")}):  # type: ignore[attr-defined]
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

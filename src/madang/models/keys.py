@@ -58,15 +58,12 @@ class Keyring:
     async def _own(self, config: Config, agent: str, endpoint: Endpoint) -> list[ApiKey]:
         # Only keys are taken from these files. An agent can write to its workspace, and must not choose a URL.
         for folder in reversed(dotenv_folders(config, agent)):
-            variables = await self._variables(folder)
-            if variables and (keys := _from_variables(variables, endpoint, f" in {folder / '.env'}")):
+            if folder not in self._files or self._files[folder][0].changed():
+                self._files[folder] = await asyncio.to_thread(_read_variables, folder)
+            _, variables = self._files[folder]
+            if keys := _from_variables(variables, endpoint, f" in {folder / '.env'}"):
                 return keys
         return []
-
-    async def _variables(self, folder: Path) -> Mapping[str, str]:
-        if folder not in self._files or self._files[folder][0].changed():
-            self._files[folder] = await asyncio.to_thread(_read_variables, folder)
-        return self._files[folder][1]
 
 
 def _read_variables(folder: Path) -> tuple[ConfigSources, dict[str, str]]:
@@ -95,7 +92,7 @@ def _shared(endpoint: Endpoint) -> list[ApiKey]:
 
 def _from_variables(env: Mapping[str, str], endpoint: Endpoint, where: str = "") -> list[ApiKey]:
     keys: list[ApiKey] = []
-    for name in endpoint.key_variables if env else ():
+    for name in endpoint.key_variables:
         values = {variable: env.get(variable, "") for variable in (name, *(f"{name}_{n}" for n in range(1, 10)))}
         values |= {f"{name}S[{i}]": value for i, value in enumerate(re.split(r"[\s,;]+", env.get(f"{name}S", "")))}
         keys += [ApiKey(value.strip(), source + where) for source, value in values.items() if value.strip()]

@@ -129,7 +129,7 @@ class ModelPool(Catalog):
             model,
             endpoint.api(model.id),
             endpoint.base_url,
-            endpoint.deadlines(slow=endpoint.on_loopback),
+            endpoint.deadlines,
             headers={name.lower(): value for name, value in endpoint.settings.headers.items() if value},
             proxy=endpoint.proxy,
             env=endpoint.env,

@@ -14,6 +14,7 @@ from madang.models import failures
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.pool import ModelPool
 from madang.models.providers import ANTHROPIC, OPENAI
+from madang.models.wires import anthropic, openai_chat
 
 _PROBE = ModelRequest("", [UserMessage((Text("Say OK."),))], max_tokens=16)
 _PROBE_SECONDS = 60
@@ -65,9 +66,8 @@ class ModelReport:
             assert endpoint
             report: Json = {"provider": name, "api": endpoint.api(""), "keys": [], "problem": None}
             try:
-                report["keys"] = [
-                    key.source for key in await self._pool.keyring.keys(self._config, self.agent, endpoint)
-                ]
+                keys = await self._pool.keyring.keys(self._config, self.agent, endpoint)
+                report["keys"] = [key.source for key in keys]
             except MadangError as error:
                 report["problem"] = str(error)
             reports.append(report)
@@ -75,8 +75,6 @@ class ModelReport:
 
     async def offered(self, provider: str) -> list[str]:
         """The models that a provider says it has."""
-        from madang.models.wires import anthropic, openai_chat  # wires are loaded on first use
-
         call = await self._pool.prepared(self.agent, self._pool.find(self.agent, f"{provider}/*"))
         if call.api not in (OPENAI, ANTHROPIC):
             raise MadangError(f"Madang cannot list the models of the api {call.api}. See the provider's own pages.")
@@ -85,12 +83,11 @@ class ModelReport:
         if call.api == ANTHROPIC:
             url = f"{call.base_url.removesuffix('/v1')}/v1/models?limit=1000"
             headers = anthropic.headers_of(call)
+        headers |= call.headers
         try:
             async with (
                 asyncio.timeout(_LIST_SECONDS),
-                call.http().get(
-                    url, headers={**headers, **call.headers}, proxy=call.proxy, allow_redirects=False
-                ) as got,
+                call.http().get(url, headers=headers, proxy=call.proxy, allow_redirects=False) as got,
             ):
                 if got.status != 200:
                     raise failures.from_response(call, got.status, await got.text(errors="replace"), got.headers)

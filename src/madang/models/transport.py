@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -98,22 +99,14 @@ async def _pump(call: Call, response: aiohttp.ClientResponse, deadline: asyncio.
     async for chunk in response.content.iter_any():
         deadline.reschedule(loop.time() + call.deadlines.idle)
         if any(map(read, parser.feed(chunk))):
-            if response.content.at_eof():
-                return None
+            # Reading to the end lets the connection be used again. The reply is complete, so nothing here can fail it.
             deadline.reschedule(None)
-            return await _linger(response)
+            with suppress(TimeoutError, aiohttp.ClientError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    while await response.content.readany():
+                        pass
+            return
     any(map(read, parser.close()))
-    return None
-
-
-async def _linger(response: aiohttp.ClientResponse) -> None:
-    """Reading to the end lets the connection be used again. The reply is complete, so nothing here can fail it."""
-    try:
-        async with asyncio.timeout(_LINGER_SECONDS):
-            while await response.content.readany():
-                pass
-    except (TimeoutError, aiohttp.ClientError):
-        return
 
 
 class _Parser:
@@ -154,11 +147,8 @@ class _Parser:
         self._data += line[5:].lstrip()
         # An event is read as soon as it is whole, because some servers leave out the blank line after it.
         try:
-            event = DONE if self._data == b"[DONE]" else _DECODER.decode(self._data.decode(errors="replace"))
+            event = DONE if self._data == b"[DONE]" else json.loads(self._data.decode(errors="replace"), strict=False)
         except ValueError:
             return
         self._data = b""
         yield event
-
-
-_DECODER = json.JSONDecoder(strict=False)

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import cast
 
 from madang.system.tasks import Background
@@ -116,23 +117,21 @@ async def accepting(
             yield
 
 
+@dataclass(slots=True)
 class _Acceptor:
     """asyncio's own server accepts a whole backlog at once, which is more files than a Mac's shell allows."""
 
-    def __init__(
-        self, listener: socket.socket, protocol: Callable[[], asyncio.Protocol], share: float, tasks: Background
-    ) -> None:
-        self._listener = listener
-        self._protocol = protocol
-        self._share = share
-        self._tasks = tasks
-        self._open: set[TimedConnection] = set()
-        self._quiet_until = 0.0
+    listener: socket.socket
+    protocol: Callable[[], asyncio.Protocol]
+    share: float
+    tasks: Background
+    _open: set[TimedConnection] = field(default_factory=set)
+    _quiet_until: float = 0
 
     async def run(self) -> None:
         while True:
             try:
-                peer, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+                peer, _ = await asyncio.get_running_loop().sock_accept(self.listener)
             except ConnectionError:  # it left while it stood in the backlog
                 continue
             except OSError as error:
@@ -146,13 +145,13 @@ class _Acceptor:
             except asyncio.CancelledError:
                 peer.close()
                 raise
-            connection = TimedConnection(self._protocol())
+            connection = TimedConnection(self.protocol())
             self._open.add(connection)
-            self._tasks.start(self._hold(peer, connection), "a connection")
+            self.tasks.start(self._hold(peer, connection), "a connection")
 
     def _cap(self) -> int:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # a gateway raises it after it has begun to listen
-        return _MOST if files < 0 else min(_MOST, int(files * self._share))
+        return _MOST if files < 0 else min(_MOST, int(files * self.share))
 
     async def _hold(self, peer: socket.socket, connection: TimedConnection) -> None:
         try:
@@ -178,4 +177,4 @@ class _Acceptor:
     def _warn(self, what: str) -> None:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
-            log.warning("Port %d %s.", self._listener.getsockname()[1], what)
+            log.warning("Port %d %s.", self.listener.getsockname()[1], what)

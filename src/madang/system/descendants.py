@@ -42,7 +42,7 @@ def all_entries() -> list[ProcessEntry]:
 def descendants_of(leader: int) -> list[ProcessEntry]:
     """The members of the leader's session, and of each session that a child of a member is in.
 
-    A session can only be inherited, so it holds nothing foreign. A daemon has neither such a session nor such a
+    A session can only be inherited, so all of it is the command's. A daemon has neither such a session nor such a
     parent, and is spared: by now a tmux server may be running a person's own work.
     """
     everyone = all_entries()

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from madang.core.errors import BusyError
@@ -27,15 +27,9 @@ def locked(folder: Path) -> Iterator[None]:
 def wait_for_lock(handle: int, too_long: str) -> None:
     """Blocks. The lock is held until that file is closed."""
     deadline = time.monotonic() + _WAIT_SECONDS
-    while not _take(handle):
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if time.monotonic() > deadline:
             raise BusyError(too_long)
         time.sleep(0.005)
-
-
-def _take(handle: int) -> bool:
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -25,14 +25,13 @@ def folded_path(path: Path) -> Path:
 
 def spellings(path: Path) -> Sequence[Path]:
     """What the path's folder holds under that name, the exact spelling first. One stat, while the folder stays."""
-    folder, slash, _ = (text := str(path)).rpartition("/")  # text is quicker than a Path, and this runs in each turn
-    stamp = settled_stamp(folder or slash or ".")
-    return _listed(path) if stamp == TOO_FRESH else _remembered(text, stamp)
+    stamp = settled_stamp(path.parent)
+    return _listed(path) if stamp == TOO_FRESH else _remembered(path, stamp)
 
 
 @lru_cache(maxsize=2048)
-def _remembered(path: str, _: Stamp) -> Sequence[Path]:
-    return _listed(Path(path))
+def _remembered(path: Path, _: Stamp) -> Sequence[Path]:
+    return _listed(path)
 
 
 def _listed(path: Path) -> Sequence[Path]:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from typing import Any, Self
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 log = logging.getLogger(__name__)
 
 
-class Background:
+class Background(AbstractAsyncContextManager["Background"]):
     """Unlike a TaskGroup, one task's failure is logged and leaves the others running."""
 
     def __init__(self) -> None:
@@ -33,9 +34,6 @@ class Background:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

@@ -9,9 +9,9 @@ import gguf
 import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
 
+from madang.core.codec import Json
 from madang.core.errors import MadangError
 
-Json = dict[str, Any]
 ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2}
 USE_GGUF = "Use a GGUF build of this model, as local/OWNER/REPO-GGUF:Q4_K_M."
 _FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
@@ -131,20 +131,17 @@ def _values(tensor: LocalTensor) -> Any:
 
 
 def _describe_shape(writer: gguf.GGUFWriter, config: Json) -> None:
-    for add, value in (
-        (writer.add_context_length, config["max_position_embeddings"]),
-        (writer.add_block_count, config["num_hidden_layers"]),
-        (writer.add_embedding_length, config["hidden_size"]),
-        (writer.add_feed_forward_length, config["intermediate_size"]),
-        (writer.add_head_count, config["num_attention_heads"]),
-        (writer.add_head_count_kv, config.get("num_key_value_heads") or config["num_attention_heads"]),
-        (writer.add_key_length, _head_size(config)),
-        (writer.add_value_length, _head_size(config)),
-        (writer.add_rope_dimension_count, _head_size(config)),
-        (writer.add_rope_freq_base, config.get("rope_theta") or _rope(config).get("rope_theta", 10_000)),
-        (writer.add_layer_norm_rms_eps, config["rms_norm_eps"]),
-    ):
-        add(value)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config.get("num_key_value_heads") or config["num_attention_heads"])
+    writer.add_key_length(_head_size(config))
+    writer.add_value_length(_head_size(config))
+    writer.add_rope_dimension_count(_head_size(config))
+    writer.add_rope_freq_base(config.get("rope_theta") or _rope(config).get("rope_theta", 10_000))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:

@@ -4,10 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json
@@ -53,7 +52,7 @@ class _Slot:
             self.say(f"{progress.step}: {tenths * 10}% of {progress.total / 1e6:,.0f} MB")
 
 
-class LocalEngine:
+class LocalEngine(AbstractAsyncContextManager["LocalEngine"]):
     """A model starts on its first call and again on the first after a crash, and stops when it has been idle."""
 
     def __init__(self, config: Callable[[], Config], http: Http) -> None:
@@ -62,9 +61,6 @@ class LocalEngine:
         self._slots: dict[str, _Slot] = {}
         self._trained_windows: dict[str, int] = {}
         self._background = Background()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._background.close()

@@ -96,13 +96,10 @@ def _from_hub(source: ModelSource) -> Path:
     return described[0].parent
 
 
-def _from_folder(folder: Path) -> Path:
-    parts = pick_gguf([path.name for path in folder.iterdir()], "")
-    return folder / parts[0] if parts else folder
-
-
 def _obtain(source: ModelSource) -> Path:
-    found = _from_folder(source.path) if source.path else _from_hub(source)
+    if source.path and (parts := pick_gguf([path.name for path in source.path.iterdir()], "")):
+        return source.path / parts[0]
+    found = source.path or _from_hub(source)
     if not found.is_dir():
         return found
     partial = source.stored(".partial")

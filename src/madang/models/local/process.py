@@ -66,9 +66,8 @@ async def running(
             async with asyncio.timeout(LOAD_SECONDS):
                 while (facts := await _properties(http, url, key)) is None:
                     if (await asyncio.wait([reading], timeout=0.1))[0]:
-                        raise MadangError(
-                            f"The engine could not load {weights}. {why_ended(await process.wait(), output)}"
-                        )
+                        why = why_ended(await process.wait(), output)
+                        raise MadangError(f"The engine could not load {weights}. {why}")
         except TimeoutError:
             raise MadangError(f"The engine did not load {weights} in {LOAD_SECONDS} s. Try a smaller model.") from None
         yield LlamaServer(

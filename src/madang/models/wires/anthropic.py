@@ -75,18 +75,16 @@ def _thinking(call: Call, request: ModelRequest) -> Json:
 
 def _messages(request: ModelRequest) -> list[Json]:
     messages: list[Json] = []
-    last_role = ""
     for message in request.messages:
         blocks = [block for part in message.content if (block := _block(part))]
         role = "assistant" if isinstance(message, AssistantMessage) else "user"
         if isinstance(message, ToolResult):
             result = {"type": "tool_result", "tool_use_id": message.call_id, "content": blocks}
             blocks = [{**result, "is_error": True} if message.is_error else result]
-        if role == last_role:
+        if messages and messages[-1]["role"] == role:
             messages[-1]["content"] += blocks
         else:
             messages.append({"role": role, "content": blocks})
-        last_role = role
     return messages
 
 

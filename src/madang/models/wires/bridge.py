@@ -155,9 +155,8 @@ def _classified(call: Call, error: Exception, draft: Draft) -> ModelError:
     detail = f"{type(error).__name__}: {error}"
     match error:
         case exceptions.ModelHTTPError():
-            return failures.from_response(
-                call, error.status_code, json.dumps(error.body, default=str), error.headers or {}
-            )
+            body = json.dumps(error.body, default=str)
+            return failures.from_response(call, error.status_code, body, error.headers or {})
         case TimeoutError() | exceptions.ModelTimeoutError():
             return transport.silent(call, started=bool(draft.parts))
         case exceptions.ModelConnectionError() | httpx2.TransportError() | OSError():

@@ -1,7 +1,7 @@
 """The APIs that are reached through pydantic-ai, which is an extra. Their SDKs are imported here, on first use."""
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -91,11 +91,6 @@ APIS: dict[str, tuple[str, Build]] = {
     "google-vertex": ("pydantic_ai.models.google", _vertex),
     "bedrock-converse-stream": ("pydantic_ai.models.bedrock", _bedrock),
 }
-
-
-def check_known(api: str, plugins: Iterable[str]) -> None:
-    if api not in (known := [*plugins, *APIS]):
-        raise MadangError(f"There is no wire for the api {api!r}. Choose one of {', '.join(known)}.")
 
 
 def load(api: str) -> Wire:
