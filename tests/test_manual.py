@@ -29,6 +29,15 @@ def test_links_lead_somewhere(page):
     assert [(to, at) for to, at in links(page) if not to.exists() or (at and at not in anchors(to))] == []
 
 
+@each_page
+def test_the_source_files_that_it_names_exist(page):
+    source = ROOT / "src/madang"
+    packages = "|".join(folder.name for folder in source.iterdir() if (folder / "__init__.py").exists())
+    text = page.read_text(encoding="utf-8")
+    named = re.findall(rf"`((?:{packages}|tests)/[\w/]+\.(?:py|js))`", text)
+    assert [path for path in named if not (source / path).exists() and not (ROOT / path).exists()] == []
+
+
 def test_every_page_is_linked_from_another():
     assert set(PAGES) - {to for page in PAGES for to, _ in links(page) if to != page} == set()
 
