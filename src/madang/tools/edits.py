@@ -16,9 +16,8 @@ _LETTER_ENDS = r"(?![\u0300-\u036f\u1161-\u11c2\u3099\u309a])"  # no accent, jam
 
 
 class Edit(Arguments):
-    """One replacement."""
+    """One replacement."""  # short, as it goes into the schema of every request
 
-    # One passage, and what replaces it. A docstring would go into the schema of every request.
     old_text: Annotated[str, Field(min_length=1)]
     new_text: str
 
