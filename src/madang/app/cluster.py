@@ -25,7 +25,8 @@ from madang.store import Store
 from madang.store.postgres import Postgres
 from madang.system.http import Http
 from madang.system.tasks import Background
-from madang.web.relay import WebhookRelay
+from madang.web.relay import relay_webhook
+from madang.web.server import Webhook
 
 log = logging.getLogger(__name__)
 _WATCH_SECONDS = 3
@@ -44,8 +45,8 @@ class ClusterDeployment:
         self.bus = PostgresBus(self._conninfo, live=role != "worker")
         self.dispatcher = JobDispatcher(store.db, clock)
 
-    def relay(self, http: Http) -> WebhookRelay:
-        return WebhookRelay(http, self._other_leader)
+    def relay(self, http: Http) -> Webhook:
+        return partial(relay_webhook, http, self._other_leader)
 
     @asynccontextmanager
     async def running(

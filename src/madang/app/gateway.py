@@ -20,7 +20,7 @@ from madang.config.tool_inventory import inventory
 from madang.core.clock import Clock, SystemClock
 from madang.core.extensions import Extensions
 from madang.models.pool import ModelPool
-from madang.runtime import Runtime
+from madang.runtime.intake import Runtime
 from madang.runtime.services import Services
 from madang.store import Store, open_store
 from madang.system.http import Http

@@ -8,14 +8,9 @@ from madang.app.components import Components
 from madang.app.status import live_status
 from madang.backends import bridge
 from madang.config.running import last_good
-from madang.store.later import LaterReplies
-from madang.web import dashboard, inspection_api, memory_api, models_api, process_api, tasks_api
-from madang.web.control import ControlApi
+from madang.web import control, dashboard, inspection_api, later_api, openai_api, polling_api, process_api, tasks_api
 from madang.web.cron_api import CronApi
 from madang.web.dashboard.site import DashboardSite
-from madang.web.later_api import LaterApi
-from madang.web.openai_api import OpenAIApi
-from madang.web.rooms_api import answer_room
 from madang.web.server import Authenticator, TokenCheck, Webhook, build_app
 
 
@@ -24,17 +19,23 @@ def web_app(app: Components, local_token: str, relay: Webhook | None) -> web.App
     config = services.config
     status = partial(live_status, services, app.role, app.url, app.health)
     behind_token = [
-        *ControlApi(services, status).routes(),
-        *OpenAIApi(config, services.runtime, services.models, LaterReplies(services.store)).routes(),
-        *LaterApi(config, services.store, services.bus, services.clock).routes(),
+        web.post("/api/messages", partial(control.send, services)),
+        web.post("/api/messages/{id}/cancel", partial(control.cancel, services)),
+        web.get("/api/events", partial(control.watch, services)),
+        web.post("/api/nudge", partial(control.nudge, services)),
+        web.get("/api/status", partial(control.status, status)),
+        web.get("/v1/models", partial(openai_api.list_models, services)),
+        web.get("/v1/models/{id:.+}", partial(openai_api.get_model, services)),
+        web.post("/v1/chat/completions", partial(openai_api.complete, services)),
+        web.get("/api/later", partial(later_api.stream, services), allow_head=False),
         *CronApi(config, app.jobs, app.scheduler).routes(),
         web.get("/api/context", partial(inspection_api.context, app.request_preview)),
         web.get("/api/skills", partial(inspection_api.skills, config, app.skills)),
-        web.get("/api/models", partial(models_api.listing, services)),
-        web.get("/api/models/status", partial(models_api.status, services)),
-        web.post("/api/models/probe", partial(models_api.status, services)),
-        web.post("/api/memory/dream", partial(memory_api.dream, services)),
-        web.post("/api/rooms/{agent}", partial(answer_room, services)),
+        web.get("/api/models", partial(inspection_api.list_models, services)),
+        web.get("/api/models/status", partial(inspection_api.model_status, services)),
+        web.post("/api/models/probe", partial(inspection_api.model_status, services)),
+        web.post("/api/memory/dream", partial(polling_api.dream, services)),
+        web.post("/api/rooms/{agent}", partial(polling_api.answer_room, services)),
         web.get("/api/tasks", partial(tasks_api.listing, services)),
         web.get("/api/tasks/{id}", partial(tasks_api.show, services)),
         web.post("/api/tasks/{id}/cancel", partial(tasks_api.cancel, services)),

@@ -13,7 +13,7 @@ from madang.core.codec import Json, encode
 from madang.core.errors import MadangError
 from madang.core.events import Event
 from madang.core.identity import OWNER_AUDIENCE, Authority, SessionKey
-from madang.core.messages import Image, Text
+from madang.core.messages import Content, Image, Text
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, RunOptions
 from madang.runtime.routing import route_direct
@@ -47,64 +47,45 @@ class SessionRequest(BaseModel):
     session: str
 
 
-class ControlApi:
-    """The routes that the `madang` command calls."""
+async def send(services: Services, request: web.Request) -> web.StreamResponse:
+    message = await read_body(request, SendRequest)
+    await services.config.refresh()
+    async with aclosing(services.runtime.follow(_input(services, message))) as events:
+        accepted = await anext(events)
+        return await stream_events(request, events, accepted)
 
-    def __init__(self, services: Services, status: Callable[[], Awaitable[Json]]) -> None:
-        self._config = services.config
-        self._runtime = services.runtime
-        self._bus = services.bus
-        self._models = services.models
-        self._status = status
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/api/messages", self.send),
-            web.post("/api/messages/{id}/cancel", self.cancel),
-            web.get("/api/events", self.events),
-            web.post("/api/nudge", self.nudge),
-            web.get("/api/status", self.status),
-        ]
+def _input(services: Services, message: SendRequest) -> Input:
+    if not message.text.strip() and not message.images:
+        raise MadangError("The message is empty.")
+    matched_by = message.matched_by or ("explicit" if message.agent else "default")
+    route = route_direct(services.config.current, message.agent, message.session, matched_by=matched_by)
+    model = str(services.models.resolve(route.session.agent, message.model)) if message.model else None
+    text = [Text(message.text)] if message.text.strip() else []
+    content: Content = (*text, *(checked_image(image.data) for image in message.images))
+    authority = Authority(message.origin, owner=True, audience=OWNER_AUDIENCE, attended=message.attended)
+    options = RunOptions(model=model, thinking=message.thinking)
+    return Input(f"api:{message.id}", route, content, authority, options=options)
 
-    async def send(self, request: web.Request) -> web.StreamResponse:
-        message = await read_body(request, SendRequest)
-        await self._config.refresh()
-        async with aclosing(self._runtime.follow(self._input(message))) as events:
-            accepted = await anext(events)
-            return await stream_events(request, events, accepted)
 
-    def _input(self, message: SendRequest) -> Input:
-        if not message.text.strip() and not message.images:
-            raise MadangError("The message is empty.")
-        matched_by = message.matched_by or ("explicit" if message.agent else "default")
-        route = route_direct(self._config.current, message.agent, message.session, matched_by=matched_by)
-        model = str(self._models.resolve(route.session.agent, message.model)) if message.model else None
-        return Input(
-            f"api:{message.id}",
-            route,
-            (
-                *([Text(message.text)] if message.text.strip() else []),
-                *(checked_image(image.data) for image in message.images),
-            ),
-            Authority(message.origin, owner=True, audience=OWNER_AUDIENCE, attended=message.attended),
-            options=RunOptions(model=model, thinking=message.thinking),
-        )
+async def cancel(services: Services, request: web.Request) -> web.Response:
+    return reply({"cancelled": await services.runtime.cancel(f"api:{request.match_info['id']}")})
 
-    async def cancel(self, request: web.Request) -> web.Response:
-        return reply({"cancelled": await self._runtime.cancel(f"api:{request.match_info['id']}")})
 
-    async def events(self, request: web.Request) -> web.StreamResponse:
-        name = request.query.get("session")
-        with self._bus.subscribe(SessionKey.parse(name) if name else None) as events:
-            return await stream_events(request, events)
+async def watch(services: Services, request: web.Request) -> web.StreamResponse:
+    name = request.query.get("session")
+    with services.bus.subscribe(SessionKey.parse(name) if name else None) as events:
+        return await stream_events(request, events)
 
-    async def nudge(self, request: web.Request) -> web.Response:
-        await self._runtime.nudge(SessionKey.parse((await read_body(request, SessionRequest)).session))
-        self._runtime.outbox.wake()
-        return reply({"ok": True})
 
-    async def status(self, _: web.Request) -> web.Response:
-        return reply(await self._status())
+async def nudge(services: Services, request: web.Request) -> web.Response:
+    await services.runtime.nudge(SessionKey.parse((await read_body(request, SessionRequest)).session))
+    services.runtime.outbox.wake()
+    return reply({"ok": True})
+
+
+async def status(live_status: Callable[[], Awaitable[Json]], _: web.Request) -> web.Response:
+    return reply(await live_status())
 
 
 def checked_image(data: str) -> Image:

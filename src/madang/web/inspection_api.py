@@ -1,4 +1,4 @@
-"""The routes that show what an agent's next turn would be given: its context and its skills."""
+"""The routes that show what an agent's next turn would be given: its context, skills and models."""
 
 import asyncio
 import base64
@@ -11,7 +11,9 @@ from madang.agent.context.treemap import treemap
 from madang.config.live import LiveConfig
 from madang.core.identity import Authority
 from madang.core.runs import Input, RunOptions
+from madang.models.report import ModelReport
 from madang.runtime.routing import route_direct
+from madang.runtime.services import Services
 from madang.skills.prompt import SkillPrompt
 from madang.skills.report import report_on
 from madang.web.server import reply
@@ -43,3 +45,26 @@ async def skills(live: LiveConfig, prompt: SkillPrompt, request: web.Request) ->
     config = live.current
     agent_id = config.agent(request.query.get("agent")).id
     return reply(await asyncio.to_thread(report_on, config, agent_id, await prompt.current(agent_id)))
+
+
+async def list_models(services: Services, request: web.Request) -> web.Response:
+    report = await _model_report(services, request)
+    if provider := request.query.get("provider"):
+        models = [{"model": name} for name in await report.offered(provider)]
+    elif names := request.query.getall("name", ()):
+        models = [await report.model(name) for name in names]
+    else:
+        models = await report.listed()
+    return reply({"agentId": report.agent, "models": models, "providers": await report.providers()})
+
+
+async def model_status(services: Services, request: web.Request) -> web.Response:
+    """A POST also calls each model."""
+    report = await _model_report(services, request)
+    chain = await report.status(probe=request.method == "POST")
+    return reply({"agentId": report.agent, "models": chain, "cooldowns": services.models.cooldowns.report()})
+
+
+async def _model_report(services: Services, request: web.Request) -> ModelReport:
+    await services.config.refresh()
+    return ModelReport(services.models, services.config.current, request.query.get("agent"))

@@ -6,14 +6,13 @@ from contextlib import aclosing
 
 from aiohttp import web
 
-from madang.config.live import LiveConfig
+from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.delivery import may_become_silent, not_yet_shown
 from madang.core.errors import NotFoundError
 from madang.core.events import Event, Finished, Retrying, TextDelta, ToolFinished, ToolStarted, Update
 from madang.core.messages import Usage
-from madang.core.models import Models
-from madang.runtime import Runtime
+from madang.runtime.services import Services
 from madang.store.later import LaterReplies
 from madang.web.control import with_pauses
 from madang.web.openai_request import THROWAWAY, ChatRequest, agent_named, to_input
@@ -24,53 +23,38 @@ _ANSWERED = ("setup", "command")
 _STATUSES = {"rate_limit": 429, "budget": 429, "overflow": 400, "request": 400, "timeout": 504, "bug": 500}
 
 
-class OpenAIApi:
-    """The routes under `/v1`."""
+async def _config_if_enabled(services: Services) -> Config:
+    await services.config.refresh()
+    if not services.config.current.gateway.http.endpoints.chat_completions.enabled:
+        raise NotFoundError("This endpoint is off. Set gateway.http.endpoints.chatCompletions.enabled to true.")
+    return services.config.current
 
-    def __init__(self, config: LiveConfig, runtime: Runtime, models: Models, later: LaterReplies) -> None:
-        self._config = config
-        self._runtime = runtime
-        self._models = models
-        self._later = later
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.get("/v1/models", self.list_models),
-            web.get("/v1/models/{id:.+}", self.get_model),
-            web.post("/v1/chat/completions", self.complete),
-        ]
+async def list_models(services: Services, _: web.Request) -> web.Response:
+    config = await _config_if_enabled(services)
+    names = ["madang"] * bool(config.default_agent_id) + [f"madang/{agent}" for agent in config.agent_ids]
+    return reply({"object": "list", "data": [_model(name) for name in names]})
 
-    async def _require_enabled(self) -> None:
-        await self._config.refresh()
-        if not self._config.current.gateway.http.endpoints.chat_completions.enabled:
-            raise NotFoundError("This endpoint is off. Set gateway.http.endpoints.chatCompletions.enabled to true.")
 
-    async def list_models(self, _: web.Request) -> web.Response:
-        await self._require_enabled()
-        config = self._config.current
-        names = ["madang"] * bool(config.default_agent_id) + [f"madang/{agent}" for agent in config.agent_ids]
-        return reply({"object": "list", "data": [_model(name) for name in names]})
+async def get_model(services: Services, request: web.Request) -> web.Response:
+    agent_named(request.match_info["id"], await _config_if_enabled(services))
+    return reply(_model(request.match_info["id"]))
 
-    async def get_model(self, request: web.Request) -> web.Response:
-        await self._require_enabled()
-        agent_named(request.match_info["id"], self._config.current)
-        return reply(_model(request.match_info["id"]))
 
-    async def complete(self, request: web.Request) -> web.StreamResponse:
-        await self._require_enabled()
-        body = await read_body(request, ChatRequest)
-        input = to_input(body, request.headers, self._config.current, self._models)
-        async with aclosing(self._runtime.follow(input)) as events:
-            await anext(events)
-            try:
-                return await (
-                    _stream(request, body, events, self._later) if body.stream else _whole(body, events, self._later)
-                )
-            except ConnectionError:
-                # Nobody can ever read a throwaway session's answer. A lasting session keeps its own.
-                if input.session.rest.startswith(THROWAWAY):
-                    await self._runtime.cancel(input.source_id)
-                raise
+async def complete(services: Services, request: web.Request) -> web.StreamResponse:
+    await _config_if_enabled(services)
+    body = await read_body(request, ChatRequest)
+    input = to_input(body, request.headers, services.config.current, services.models)
+    later = LaterReplies(services.store)
+    async with aclosing(services.runtime.follow(input)) as events:
+        await anext(events)
+        try:
+            return await (_stream(request, body, events, later) if body.stream else _whole(body, events, later))
+        except ConnectionError:
+            # Nobody can ever read a throwaway session's answer. A lasting session keeps its own.
+            if input.session.rest.startswith(THROWAWAY):
+                await services.runtime.cancel(input.source_id)
+            raise
 
 
 def _model(name: str) -> Json:

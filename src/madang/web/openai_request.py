@@ -129,12 +129,11 @@ def _history(messages: list[ChatMessage]) -> tuple[Message, ...]:
 
 
 def _content(message: ChatMessage) -> Content:
-    parts = (
-        [ContentPart(type="text", text=message.content)] if isinstance(message.content, str) else message.content or []
-    )
+    if isinstance(message.content, str):
+        return (Text(message.content),) if message.content.strip() else ()
     return tuple(
         _image(part.image_url.url) if part.image_url else Text(part.text)
-        for part in parts
+        for part in message.content or ()
         if part.image_url or part.text.strip()
     )
 

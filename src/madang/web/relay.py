@@ -13,28 +13,23 @@ _MARK = "X-Madang-Relayed"
 _OF_ONE_HOP = {"connection", "content-encoding", "content-length", "expect", "keep-alive", "transfer-encoding"}
 
 
-class WebhookRelay:
-    """Forwards a channel's webhook to the leading gateway."""
-
-    def __init__(self, http: Http, leader: Callable[[], Awaitable[str | None]]) -> None:
-        self._http = http
-        self._leader = leader
-
-    async def __call__(self, request: web.Request) -> web.StreamResponse | None:
-        if _MARK in request.headers or not (leader := await self._leader()):
-            return None
-        headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _OF_ONE_HOP]
-        url = URL(leader.rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
-        try:
-            async with self._http().request(
-                request.method,
-                url,
-                data=await request.read(),
-                headers=[*headers, (_MARK, "1")],
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=30),
-            ) as answer:
-                kept = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_ONE_HOP}
-                return web.Response(status=answer.status, body=await answer.read(), headers=kept)
-        except (aiohttp.ClientError, TimeoutError):
-            return refuse(503, "The gateway that holds the channels did not answer. Send it again shortly.")
+async def relay_webhook(
+    http: Http, leader_url: Callable[[], Awaitable[str | None]], request: web.Request
+) -> web.StreamResponse | None:
+    if _MARK in request.headers or not (leader := await leader_url()):
+        return None
+    headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _OF_ONE_HOP]
+    url = URL(leader.rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
+    try:
+        async with http().request(
+            request.method,
+            url,
+            data=await request.read(),
+            headers=[*headers, (_MARK, "1")],
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=30),
+        ) as answer:
+            kept = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_ONE_HOP}
+            return web.Response(status=answer.status, body=await answer.read(), headers=kept)
+    except (aiohttp.ClientError, TimeoutError):
+        return refuse(503, "The gateway that holds the channels did not answer. Send it again shortly.")

@@ -50,8 +50,7 @@ async def send(services: Services, request: web.Request) -> Json:
     images, notes = await asyncio.to_thread(_keep, message, uploads_folder(config, route.session))
     text = message.text if message.text.strip() else f"({', '.join(safe_name(it.name) for it in message.files)})"
     owner = Authority.of_owner("api")
-    preamble = "\n".join(notes)
-    input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble=preamble)
+    input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble="\n".join(notes))
     await LaterReplies(services.store).take(route.session)  # the page has shown them
     return {"accepted": await services.runtime.receive(input)}
 
@@ -75,9 +74,8 @@ def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
 
 
 async def stop(services: Services, request: web.Request) -> Json:
-    route = route_direct(
-        services.config.current, None, (await read_body(request, SessionRequest)).session, matched_by="explicit"
-    )
+    asked = await read_body(request, SessionRequest)
+    route = route_direct(services.config.current, None, asked.session, matched_by="explicit")
     return {"stopped": await services.runtime.stop(route.session)}
 
 

@@ -1,6 +1,7 @@
 """Markdown as a tree of plain data, from which the page builds elements. No HTML is ever sent."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from markdown_it.tree import SyntaxTreeNode
@@ -12,12 +13,10 @@ _LONGEST = 100_000
 
 def tree_of(text: str) -> list[Any]:
     """Each node is a string, or `{tag, children}` with `href` or `start`."""
-    if len(text) > _LONGEST:
-        return [{"tag": "pre", "children": [text]}]
-    try:
-        return list(_inside(SyntaxTreeNode(parser().parse(text))))
-    except RecursionError:
-        return [{"tag": "pre", "children": [text]}]
+    if len(text) <= _LONGEST:
+        with suppress(RecursionError):
+            return list(_inside(SyntaxTreeNode(parser().parse(text))))
+    return [{"tag": "pre", "children": [text]}]
 
 
 def _inside(parent: SyntaxTreeNode) -> Iterator[Any]:

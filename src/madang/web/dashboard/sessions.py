@@ -63,9 +63,8 @@ async def _last_words(services: Services, key: SessionKey) -> list[Json]:
 async def _hits(services: Services, key: SessionKey, words: list[str]) -> list[Json]:
     hits: list[Json] = []
     before = END
-    while len(hits) < _HITS and (
-        batch := await SessionBrowser(services.store.db).candidates(key, words, before, _BATCH)
-    ):
+    browser = SessionBrowser(services.store.db)
+    while len(hits) < _HITS and (batch := await browser.candidates(key, words, before, _BATCH)):
         for item in batch:
             text = _text(services, item.entry)
             if all(word in text.lower() for word in words):
@@ -80,6 +79,5 @@ def _text(services: Services, entry: Entry) -> str:
         return ""
     calls = entry.calls if isinstance(entry, AssistantMessage) else ()
     said = entry.text if isinstance(entry, Summary) else text_of(entry.content)
-    return services.extensions.mask.text(
-        " ".join([said, *(f"{call.name} {dumps(call.arguments)}" for call in calls)]).strip()
-    )
+    text = " ".join([said, *(f"{call.name} {dumps(call.arguments)}" for call in calls)])
+    return services.extensions.mask.text(text.strip())

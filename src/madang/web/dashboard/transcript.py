@@ -33,13 +33,13 @@ async def transcript(services: Services, request: web.Request) -> Json:
     key = SessionKey.parse(request.query.get("session", ""))
     if not await services.store.sessions.get(key):
         key = route_direct(services.config.current, None, str(key), matched_by="explicit").session
-    leaf = await SessionBrowser(services.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
+    page = await SessionBrowser(services.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
     approvals = await ApprovalStore(services.store.db).pending(services.clock.now())
     return {
         "sessionKey": str(key),
-        "items": await asyncio.to_thread(_items, leaf, services.extensions.mask),
-        "earlier": leaf.entries[0].seq if leaf.has_earlier else None,
-        "state": next((run.state for run in leaf.runs if not run.ended_at), "queued" if leaf.queued else "idle"),
+        "items": await asyncio.to_thread(_items, page, services.extensions.mask),
+        "earlier": page.entries[0].seq if page.has_earlier else None,
+        "state": next((run.state for run in page.runs if not run.ended_at), "queued" if page.queued else "idle"),
         "approvals": [approval_json(it) for it in approvals if it.shown_in(key)],
     }
 
@@ -56,10 +56,10 @@ async def image(services: Services, request: web.Request) -> Json:
     raise NotFoundError("That image is no longer stored.")
 
 
-def _items(leaf: EntryPage, mask: Mask) -> list[Json]:
-    items = [*_of_entries(leaf.entries), *(it for run in leaf.runs for it in _of_run(run, leaf.unrecorded.get(run.id)))]
+def _items(page: EntryPage, mask: Mask) -> list[Json]:
+    items = [*_of_entries(page.entries), *(it for run in page.runs for it in _of_run(run, page.unrecorded.get(run.id)))]
     items.sort(key=lambda item: item["at"])
-    items += [{"key": it.source_id, **_said(_unstored(it)), "images": 0, "queued": True} for it in leaf.queued]
+    items += [{"key": it.source_id, **_said(_unstored(it)), "images": 0, "queued": True} for it in page.queued]
     masked: list[Json] = mask.data(items)
     for item in masked:
         if item["kind"] in ("reply", "notice", "summary"):

@@ -44,15 +44,14 @@ async def count(services: Services) -> int:
 async def listing(services: Services, _: web.Request) -> Json:
     approvals = ApprovalStore(services.store.db)
     now = services.clock.now()
+    mask = services.extensions.mask
     return {
         "approvals": [approval_json(it) for it in await approvals.pending(now)],
         "answered": [approval_json(it) for it in await approvals.recent(now, 20) if it.state != "pending"],
         "pairings": [request.to_json() for request in await _pairings(services).pending()],
         "ownerKnown": owner_known(services.config.current),
-        "undelivered": services.extensions.mask.data(
-            [delivery_json(it) for it in await services.store.outbox.undelivered()]
-        ),
-        "unanswered": services.extensions.mask.data(await unanswered(services.store)),
+        "undelivered": mask.data([delivery_json(it) for it in await services.store.outbox.undelivered()]),
+        "unanswered": mask.data(await unanswered(services.store)),
     }
 
 
