@@ -68,7 +68,8 @@ def _answers(steps: Sequence[AssistantMessage], closing: str, *, quiet: bool) ->
         text, quiet_words = _QUIET.subn("", text_of(step.content).strip())
         if quiet_words and len(text) <= _HEARTBEAT_CHATTER:
             continue
-        if is_narration(text, or_no_news=quiet and bool(closing)) or _is_repeated(text, said):
+        is_repeated = all(sentence in said or is_narration(sentence) for sentence in sentences_in(text))
+        if is_repeated or is_narration(text, or_no_news=quiet and bool(closing)):
             continue
         if looked_up and _is_commentary(text, closing, quiet=quiet, is_last=not (age if quiet else found)):
             continue
@@ -92,7 +93,3 @@ def _is_commentary(text: str, closing: str, *, quiet: bool, is_last: bool) -> bo
     if "HEARTBEAT_OK" in closing.upper():
         return True
     return bool(closing) and not is_last and is_narration(sentences_in(text)[-1])
-
-
-def _is_repeated(text: str, said: set[str]) -> bool:
-    return all(sentence in said or is_narration(sentence) for sentence in sentences_in(text))

@@ -59,24 +59,24 @@ class DreamHandler:
         config = self.config()
         agent_id = turn.run.agent.id
         preview = turn.run.input.payload(DreamRun).preview
-        reader = MemoryScope(config, agent_id)
+        scope = MemoryScope(config, agent_id)
         settings = dream_settings(config, agent_id)
         material = dreaming.Material()
         done = []
-        if await asyncio.to_thread(dreaming.has_new_notes, reader):
+        if await asyncio.to_thread(dreaming.has_new_notes, scope):
             model = self.models.chain(agent_id, settings.model)[0]
             budget = min(settings.max_input_tokens, model.context_window // 2)
-            material = await asyncio.to_thread(dreaming.gather, reader, budget)
+            material = await asyncio.to_thread(dreaming.gather, scope, budget)
             answer_tokens = min(_TOKENS_A_FACT * (settings.max_facts + 2), model.context_window // 4)
             instructions = dreaming.INSTRUCTIONS.format(most=settings.max_facts)
             aside = SideCall(turn, model, self.backends, _SECONDS)
             answer = await aside.ask("dream", instructions, material.text, answer_tokens)
             changes = dreaming.proposed(answer, material)[: settings.max_facts]
             if preview:
-                done = dreaming.with_changes(await asyncio.to_thread(curated_lines, reader.workspace), changes)
+                done = dreaming.with_changes(await asyncio.to_thread(curated_lines, scope.workspace), changes)
             else:
                 now = datetime.fromtimestamp(self.clock.now(), config.timezone(agent_id))
-                done = await asyncio.to_thread(dreaming.promote, reader, changes, material.progress, now)
+                done = await asyncio.to_thread(dreaming.promote, scope, changes, material.progress, now)
         facts = [{"line": change.line, "replaces": change.replaced} for change in done]
         report = {"notesRead": len(material.notes), "facts": facts, "more": material.more, "preview": preview}
         turn.step("dream", notesRead=len(material.notes), facts=len(facts), preview=preview)

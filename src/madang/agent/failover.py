@@ -40,8 +40,7 @@ async def advance(turn: LiveTurn, chain: list[ModelInfo], extensions: Extensions
 
 
 async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, *, last_resort: bool) -> Outcome:
-    backend = extensions.backends.get(model.backend)
-    if backend is None:
+    if (backend := extensions.backends.get(model.backend)) is None:
         raise ModelError("setup", f"There is no backend named {model.backend!r}. Check the agent's model and runtime.")
     if model.backend != "native":
         if isinstance(done := turn.transcript.next_step(), Outcome):
@@ -56,7 +55,5 @@ async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, 
             return await backend.advance(turn, model, last_resort=last_resort)
         except ModelError as error:
             overflows = overflows + 1 if turn.transcript.position == position else 1
-            if error.kind != "overflow" or overflows > _OVERFLOW_TRIES:
-                raise
-            if not await extensions.make_room(turn, model):
+            if error.kind != "overflow" or overflows > _OVERFLOW_TRIES or not await extensions.make_room(turn, model):
                 raise

@@ -23,9 +23,8 @@ def only_follows_up(final: str, sent: str) -> bool:
 
 
 def _acknowledges(sentence: str) -> bool:
-    return (
-        len(sentence) <= _ACKNOWLEDGEMENT_CHARS and bool(_SENT.fullmatch(sentence)) and not _HAS_NEWS.search(sentence)
-    )
+    is_short = len(sentence) <= _ACKNOWLEDGEMENT_CHARS
+    return is_short and bool(_SENT.fullmatch(sentence)) and not _HAS_NEWS.search(sentence)
 
 
 def _repeats(sentence: str, known: set[str]) -> bool:

@@ -4,17 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from madang.core.envelope import defuse, defused
-from madang.core.messages import (
-    AssistantMessage,
-    Entry,
-    Image,
-    Message,
-    Summary,
-    Text,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
+from madang.core.messages import AssistantMessage, Entry, Message, Summary, Text, ToolCall, ToolResult, UserMessage
 
 
 def shown(entry: Entry) -> Entry:
@@ -43,27 +33,20 @@ class Paired:
         self._slots: dict[str, int] = {}
 
     def add(self, entry: Entry) -> None:
-        messages = self.messages
-        slots = self._slots
         entry = shown(entry)
         if isinstance(entry, UserMessage):
-            messages.append(entry)
-        elif isinstance(entry, ToolResult):
-            if entry.call_id in slots:
-                messages[slots.pop(entry.call_id)] = entry
+            self.messages.append(entry)
+        elif isinstance(entry, ToolResult) and entry.call_id in self._slots:
+            self.messages[self._slots.pop(entry.call_id)] = entry
         elif isinstance(entry, AssistantMessage) and _says_something(entry):
-            messages.append(entry)
-            for block in entry.content:
-                if isinstance(block, ToolCall):
-                    slots[block.id] = len(messages)
-                    messages.append(ToolResult.failure(block, "No result was recorded for this call."))
+            self.messages.append(entry)
+            for call in entry.calls:
+                self._slots[call.id] = len(self.messages)
+                self.messages.append(ToolResult.failure(call, "No result was recorded for this call."))
 
 
 def _says_something(message: AssistantMessage) -> bool:
-    for block in message.content:
-        if isinstance(block, ToolCall) or (isinstance(block, Text) and block.text and not block.text.isspace()):
-            return True
-    return False
+    return any(isinstance(b, ToolCall) or (isinstance(b, Text) and b.text.strip()) for b in message.content)
 
 
 def to_messages(entries: Iterable[Entry]) -> list[Message]:
@@ -79,6 +62,6 @@ def simplified(messages: Sequence[Message]) -> list[Message]:
     return [
         replace(message, content=tuple(b for b in message.content if isinstance(b, Text | ToolCall)))
         if isinstance(message, AssistantMessage)
-        else replace(message, content=tuple(omitted if isinstance(p, Image) else p for p in message.content))
+        else replace(message, content=tuple(p if isinstance(p, Text) else omitted for p in message.content))
         for message in messages
     ]

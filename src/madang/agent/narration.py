@@ -54,9 +54,7 @@ def is_narration(text: str, *, or_no_news: bool = False) -> bool:
             return True
         return bool(re.fullmatch(_NARRATION, sentence)) and not re.search(_LATER, sentence)
 
-    if len(text) > _LONGEST:
-        return False
-    return all(map(says_nothing, sentences_in(text)))
+    return len(text) <= _LONGEST and all(map(says_nothing, sentences_in(text)))
 
 
 def sentences_in(text: str) -> list[str]:

@@ -118,8 +118,7 @@ def _present(agent: Agent, scope: PromptScope) -> Iterator[tuple[str, Path]]:
         if name == "CLAUDE.md" and agent.cwd != agent.workspace:
             places.append((agent.cwd, _listing(agent.cwd)))
         for folder, names in places:
-            spellings = names.get(name.lower(), ())
-            if spellings:
+            if spellings := names.get(name.lower()):
                 yield name, folder / (name if name in spellings else min(spellings))
 
 

@@ -46,9 +46,8 @@ class SideCall:
             return await self.turn.ask(self.model, request, purpose=purpose)
         if (backend := self.backends.get(self.model.backend)) is None:
             raise ModelError("setup", f"There is no backend named {self.model.backend!r}.")
-        outcome = await backend.advance(
-            cast(Turn, _AsideTurn(self.turn, request, purpose)), self.model, last_resort=True
-        )
+        aside = cast(Turn, _AsideTurn(self.turn, request, purpose))
+        outcome = await backend.advance(aside, self.model, last_resort=True)
         return AssistantMessage((Text(outcome.text),), stop="end" if outcome.status == "ok" else "aborted")
 
 

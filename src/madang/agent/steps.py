@@ -32,12 +32,9 @@ def next_step(entries: Sequence[Entry]) -> Step:
 
 def answer_so_far(entries: Sequence[Entry]) -> str:
     """What the run wrote beside its last calls, if those only saved something. It stands whatever follows."""
-    saving = takewhile(lambda step: all(map(only_writes, step.calls)), reversed(_steps(entries)))
+    steps = [entry for entry in entries if isinstance(entry, AssistantMessage) and entry.calls]
+    saving = takewhile(lambda step: all(map(only_writes, step.calls)), reversed(steps))
     return whole_answer(list(saving)[::-1], "")
-
-
-def _steps(entries: Sequence[Entry]) -> list[AssistantMessage]:
-    return [entry for entry in entries if isinstance(entry, AssistantMessage) and entry.calls]
 
 
 def is_answer(reply: AssistantMessage) -> bool:

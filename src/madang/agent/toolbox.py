@@ -124,5 +124,4 @@ class GatedToolbox:
     def _context(self, call: ToolCall) -> ToolContext:
         turn = self._turn
         history = tuple(turn.transcript.entries)
-        mask = self._extensions.mask
-        return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=mask)
+        return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=self._extensions.mask)

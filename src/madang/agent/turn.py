@@ -8,7 +8,6 @@ from functools import partial
 from typing import Protocol, cast
 
 from madang.agent.masked import MaskedEmit
-from madang.agent.native import metered_reply
 from madang.agent.prompt import build_prompt, prompt_hash
 from madang.agent.toolbox import GatedToolbox
 from madang.config.snapshot import Config
@@ -45,7 +44,7 @@ class LiveTurn:
         self,
         run: Run,
         transcript: Transcript,
-        journal: TurnRecorder,
+        recorder: TurnRecorder,
         config: Config,
         models: Models,
         extensions: Extensions,
@@ -54,7 +53,7 @@ class LiveTurn:
     ) -> None:
         self.run = run
         self.transcript = transcript
-        self._journal = journal
+        self._recorder = recorder
         self._config = config
         self._models = models
         self._extensions = extensions
@@ -123,13 +122,13 @@ class LiveTurn:
         self._publish.flush()
 
     def record(self, topic: str, **facts: object) -> None:
-        self._journal.record.setdefault(topic, {}).update(self._extensions.mask.data(facts))
+        self._recorder.record.setdefault(topic, {}).update(self._extensions.mask.data(facts))
 
     def step(self, kind: str, **facts: object) -> None:
-        steps = self._journal.record.setdefault("steps", [])
+        steps = self._recorder.record.setdefault("steps", [])
         if len(steps) >= MAX_RECORDED_STEPS:
             del steps[MAX_RECORDED_STEPS // 2]
-            self._journal.record["stepsLeftOut"] = self._journal.record.get("stepsLeftOut", 0) + 1
+            self._recorder.record["stepsLeftOut"] = self._recorder.record.get("stepsLeftOut", 0) + 1
         steps.append({"kind": kind, **self._extensions.mask.data(facts)})
 
     def request(self, model: ModelInfo) -> ModelRequest:
@@ -151,7 +150,7 @@ class LiveTurn:
                 nonlocal used
                 allowance.report(usage)
                 used += usage
-                self._journal.usage += usage
+                self._recorder.usage += usage
 
             try:
                 yield Allowance(report, allowance.max_tokens or None)
@@ -165,10 +164,11 @@ class LiveTurn:
                 self.step("model", ms=round((time.monotonic() - began) * 1000, 1), usage=used.to_json(), **facts)
 
     async def ask(self, model: ModelInfo, request: ModelRequest, *, purpose: str) -> AssistantMessage:
-        return await metered_reply(self, self._models, model, request, lambda _: None, purpose=purpose)
+        meter = partial(self.metered, model, purpose=purpose)
+        return await self._models.reply(self.run.agent.id, model, request, lambda _: None, meter=meter)
 
     async def nudged(self, suspend: Suspend | None = None) -> None:
-        if suspend and self._journal.record.get("waitingFor") != (waiting := [suspend.reason, suspend.token]):
-            self._journal.record["waitingFor"] = waiting
+        if suspend and self._recorder.record.get("waitingFor") != (waiting := [suspend.reason, suspend.token]):
+            self._recorder.record["waitingFor"] = waiting
             self.emit(Waiting(suspend.reason, suspend.token))
         await self._wait_for_nudge(suspend.until if suspend else None)

@@ -62,7 +62,7 @@ class Delivery:
     created_at: float
     next_at: float
     error: str | None = None
-    progress: Json = field(default_factory=dict)  # what the courier last saved, such as the parts already sent
+    progress: Json = field(default_factory=dict)  # what the sender last saved, such as the parts already sent
 
 
 class DeliveryError(MadangError):

@@ -3,7 +3,7 @@
 import re
 
 _UNITS = {
-    **dict.fromkeys(("ms",), 0.001),
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "초"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes", "분"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "시간"), 3600),

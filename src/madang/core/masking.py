@@ -50,11 +50,6 @@ class Mask:
             self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)
 
     def text(self, text: str) -> str:
-        for form in self._forms:
-            if form in text:
-                break
-        else:
-            return text
         pieces = []
         done = 0
         for start, end in self.spans(text):

@@ -83,12 +83,8 @@ def entry_size(entry: Entry) -> Size:
         return Size()
     if isinstance(entry, Summary):
         return text_size(entry.text)
-    narrow, wide = text_size(entry.preamble) if isinstance(entry, UserMessage) else Size()
-    for block in entry.content:
-        size = block_size(block)
-        narrow = narrow + size.narrow
-        wide = wide + size.wide
-    return Size(narrow + _FRAME_TOKENS, wide)
+    preamble = text_size(entry.preamble) if isinstance(entry, UserMessage) else Size()
+    return total([preamble, *map(block_size, entry.content), Size(_FRAME_TOKENS)])
 
 
 def messages_size(messages: Sequence[Message]) -> Size:

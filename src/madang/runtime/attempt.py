@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -18,7 +18,6 @@ from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
-from madang.runtime.queueing import QueuePolicy
 from madang.runtime.resets import due_reset
 from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, StoredTranscript
@@ -42,13 +41,7 @@ class Attempt:
         self.claim = claim
         self.run: Run | None = None
         self.transcript = StoredTranscript(
-            services.store,
-            claim,
-            window,
-            QueuePolicy(services.config).steers,
-            self._message_of,
-            self._fit,
-            self._is_native,
+            services.store, claim, window, services.runtime.queue.steers, self._message_of, self._fit, self._is_native
         )
         self._services = services
         self._turn: LiveTurn | None = None
@@ -58,7 +51,7 @@ class Attempt:
 
     def publish(self, update: Update) -> None:
         claim = self.claim
-        last = self.claim.inputs[-1]
+        last = claim.inputs[-1]
         sources = tuple(input.source_id for input in claim.inputs)
         self._services.bus.publish(Event(last.session, update, claim.run_id, sources, last.trigger, last.destination))
 
@@ -73,23 +66,17 @@ class Attempt:
 
     async def outcome(self) -> Outcome:
         """Whatever goes wrong in the turn becomes its outcome. Raises Suspend, and the store's own errors."""
-        with self._timed() as worked:
-            outcome = await self._outcome(worked)
-        if outcome.status == "failed" and (answer := answer_so_far(self.transcript.of_run)):
-            return replace(outcome, text=f"{answer}\n\n{outcome.text}")
-        return outcome
-
-    @contextmanager
-    def _timed(self) -> Iterator[float]:
-        """Gives the seconds that earlier tries worked, so that no wait or restart renews the run's time."""
         claim = self.claim
-        worked = claim.record.get(WORKED, 0)
+        worked = claim.record.get(WORKED, 0)  # by earlier tries, so that no wait or restart renews the run's time
         claim.working_since = since = time.monotonic() - worked
         try:
-            yield worked
+            outcome = await self._outcome(worked)
         finally:
             claim.record[WORKED] = round(time.monotonic() - since, 3)
             claim.working_since = None
+        if outcome.status == "failed" and (answer := answer_so_far(self.transcript.of_run)):
+            return replace(outcome, text=f"{answer}\n\n{outcome.text}")
+        return outcome
 
     async def _outcome(self, worked: float) -> Outcome:
         claim = self.claim
@@ -120,12 +107,10 @@ class Attempt:
     async def _advance(self, deadline: asyncio.Timeout, worked: float) -> Outcome:
         services = self._services
         claim = self.claim
-        first = self.claim.inputs[0]
+        first = claim.inputs[0]
         config = services.config.current
-        session = first.session
-        agent = config.agent(session.agent)
-        seconds = first.options.timeout_seconds or config.settings(agent.id).timeout_seconds
-        if seconds:
+        agent = config.agent(first.session.agent)
+        if seconds := first.options.timeout_seconds or config.settings(agent.id).timeout_seconds:
             deadline.reschedule(asyncio.get_running_loop().time() + seconds - worked)
         begun = self.transcript.position > claim.first_seq
         if not begun:
@@ -152,8 +137,7 @@ class Attempt:
         return await advance(turn, chain, services.extensions)
 
     async def _run_handler(self, name: str, turn: LiveTurn) -> Outcome:
-        handler = self._services.extensions.handlers.get(name)
-        if handler is None:
+        if (handler := self._services.extensions.handlers.get(name)) is None:
             raise MadangError(f"This version of Madang cannot run work of the kind {name!r}. Upgrade it.")
         await self._prepare(turn)
         await turn.announce()

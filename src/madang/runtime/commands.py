@@ -11,7 +11,6 @@ from madang.core.messages import Content, Image, Text
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, Outcome, Payload, QueueMode
 from madang.core.turn import Turn
-from madang.runtime.queueing import QueuePolicy
 from madang.runtime.services import Services
 from madang.store.inbox import queue_text
 
@@ -74,7 +73,7 @@ class BasicCommands:
             f"Transcript: {f'`{session.transcript_id}`' if session else 'none yet'}",
             f"Model: {self._models(input, settings)}",
             f"Thinking: {self._thinking(input, settings)}",
-            f"Queue: {QueuePolicy(services.config).mode(settings, input)}, {queue_text(depth)}",
+            f"Queue: {self._runtime.queue.mode(settings, input)}, {queue_text(depth)}",
         ]
         for last in await self._store.runs.recent(session=key, limit=1):
             cost = "" if last.usage.cost_usd is None else f", ${last.usage.cost_usd:.4f}"
@@ -104,13 +103,13 @@ class BasicCommands:
     async def queue(self, input: Input, rest: str) -> str:
         """Show or set what a message does while the agent is busy."""
         settings = await self._choose(input, "queue", rest, get_args(QueueMode))
-        return f"Queue mode: {QueuePolicy(self._services.config).mode(settings, input)}"
+        return f"Queue mode: {self._runtime.queue.mode(settings, input)}"
 
     @command(aliases=["id"], owner_only=False)
     async def whoami(self, input: Input, rest: str) -> str:
         """Show who the gateway takes you for."""
         authority = input.authority
-        sender = input.authority.sender
+        sender = authority.sender
         who = f"`{sender.channel}:{sender.id}`" if sender else f"using the {authority.origin}"
         return f"You are {who}, {'an owner' if authority.owner else 'not an owner'}."
 
@@ -125,8 +124,7 @@ class BasicCommands:
         return session.settings if session else {}
 
     async def _choose(self, input: Input, setting: str, given: str, choices: tuple[str, ...]) -> Json:
-        choice = given.lower()
-        if not choice:
+        if not (choice := given.lower()):
             return await self._settings(input)
         if choice not in choices + _DEFAULT:
             raise MadangError(f"{given!r} is not a choice here. Use one of: {', '.join(choices)}, or default.")
@@ -140,6 +138,5 @@ class BasicCommands:
         return f"{first} ({first.backend})" + "".join(f", then {model}" for model in fallbacks)
 
     def _thinking(self, input: Input, settings: Json) -> str:
-        return str(
-            settings.get("thinking") or self._services.config.current.settings(input.session.agent).thinking_default
-        )
+        agent = self._services.config.current.settings(input.session.agent)
+        return str(settings.get("thinking") or agent.thinking_default)

@@ -9,6 +9,8 @@ from madang.core.errors import StorageError
 from madang.core.identity import SessionKey
 from madang.system.tasks import Background
 
+log = logging.getLogger(__name__)
+
 
 class Timers:
     """One pending wake-up for each suspended session."""
@@ -32,9 +34,6 @@ class Timers:
 
     async def close(self) -> None:
         await self._sleepers.close()
-
-
-log = logging.getLogger(__name__)
 
 
 class LocalDispatcher:

@@ -13,8 +13,6 @@ from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiti
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
 from madang.runtime.attempt import Attempt
-from madang.runtime.completion import CompletionHandlers
-from madang.runtime.queueing import QueuePolicy
 from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, TranscriptCache
 from madang.store.claims import Claim, Granted
@@ -40,9 +38,8 @@ class Drainer:
     def __init__(self, services: Services, wake_at: Callable[[SessionKey, float], Awaitable[None]]) -> None:
         self._services = services
         self._wake_at = wake_at
-        self._queue = QueuePolicy(services.config)
+        self._claims = services.store.claims
         self._windows = TranscriptCache(services.store)
-        self._settling = CompletionHandlers(services.store, services.extensions)
         self._attempts: dict[SessionKey, Attempt | None] = {}
         self._nudged_early: set[SessionKey] = set()
         self._suspects = asyncio.Lock()
@@ -63,7 +60,7 @@ class Drainer:
             return False
         self._attempts[session] = None
         try:
-            claim = await self._services.store.claims.take(session, self._queue.collects, granted)
+            claim = await self._claims.take(session, self._services.runtime.queue.collects, granted)
             if claim is None:
                 return False
             try:
@@ -72,7 +69,7 @@ class Drainer:
                 log.error("%s", error)
                 if not claim.inputs[0].options.fresh:
                     return await self._finish(Attempt(self._services, claim, CachedTranscript()), _UNREADABLE)
-                await self._services.store.claims.new_transcript(claim)
+                await self._claims.new_transcript(claim)
                 window = CachedTranscript()
             attempt = self._attempts[session] = Attempt(self._services, claim, window)
             if session in self._nudged_early:
@@ -87,7 +84,6 @@ class Drainer:
 
     async def _conclude(self, attempt: Attempt) -> bool:
         claim = attempt.claim
-        claims = self._services.store.claims
         try:
             outcome = _parked(claim) if claim.crashes >= MAX_CRASHES else await self._try(attempt)
             return await self._finish(attempt, outcome)
@@ -97,14 +93,14 @@ class Drainer:
         except (asyncio.CancelledError, StorageError):
             # An orderly stop, or a database that is away, is not this input's fault.
             with suppress(StorageError, StaleClaimError):
-                await claims.release(claim)
+                await self._claims.release(claim)
             raise
 
     async def _try(self, attempt: Attempt) -> Outcome:
         claim = attempt.claim
         async with self._alone_if_suspect(claim):
             if claim.resumed:
-                await self._services.store.claims.attempt(claim)
+                await self._claims.attempt(claim)
             if "waitingFor" not in claim.record or claim.crashes:
                 attempt.publish(Started())
                 if claim.resumed:
@@ -128,7 +124,7 @@ class Drainer:
         claim = attempt.claim
         waiting = Waiting(self._services.extensions.mask.text(suspend.reason), suspend.token)
         claim.record["waitingFor"] = [waiting.reason, waiting.token]
-        await self._services.store.claims.release(claim, suspend.until)
+        await self._claims.release(claim, suspend.until)
         self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(waiting)
         await self._wake_at(claim.session.key, suspend.until)
@@ -159,15 +155,13 @@ class Drainer:
             claim.record["sentByTool"] = True
         elif outcome.text and not outcome.silent and (outcome.status == "ok" or options.report_failure):
             reply = Outgoing(outcome.text, kind="reply" if outcome.status == "ok" else "notice")
-        more = await self._services.store.claims.finish(
-            claim, outcome, reply, forget=forget, to_settle=extensions.completion_handlers
-        )
+        more = await self._claims.finish(claim, outcome, reply, forget=forget, to_settle=extensions.completion_handlers)
         if not forget and outcome.error_kind != DamageError.kind:
             self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(Finished(outcome.status, outcome.text, outcome.error_kind, outcome.silent, claim.usage))
         for input in claim.inputs:
             if input.trigger in extensions.completion_handlers:
-                await self._settling.settle(input, Result(claim.run_id, input.session, outcome, claim.usage))
+                await self._services.runtime.settle(input, Result(claim.run_id, input.session, outcome, claim.usage))
         return more
 
     async def _sent_already(self, claim: Claim, outcome: Outcome) -> str:

@@ -6,9 +6,8 @@ from madang.core.codec import Json
 from madang.core.delivery import Delivery
 from madang.core.runs import Input
 from madang.store import Store
+from madang.store.claims import WORKED
 from madang.store.runs import StoredRun
-
-_BOOKKEEPING = ("workedSeconds",)  # for the time limit of a run that resumes
 
 
 async def explain(store: Store, name: str) -> Json:
@@ -17,9 +16,8 @@ async def explain(store: Store, name: str) -> Json:
     deliveries = await store.outbox.of_run(run.id)
     first = inputs[0]
     record = dict(run.record)
-    outcome = run.outcome
-    for key in _BOOKKEEPING:
-        record.pop(key, None)
+    record.pop(WORKED, None)  # only for the time limit of a run that resumes
+    state, reason = _delivery_state(run, inputs[-1], deliveries)
     authority = first.authority
     rights = {
         "origin": authority.origin,
@@ -32,12 +30,12 @@ async def explain(store: Store, name: str) -> Json:
         "matchedBy": first.route.matched_by,
         "warnings": list(first.route.warnings),
         "inputs": [{"id": input.source_id, "text": input.text} for input in inputs],
-        "text": outcome.text if outcome else None,
+        "text": run.outcome.text if run.outcome else None,
         "context": record.pop("context", {}),
         "rights": rights | record.pop("rights", {}),
         "steps": record.pop("steps", []),
         "cost": run.usage.to_json() | record.pop("cost", {}) | await _rolled_up(store, run),
-        "delivery": _delivery(run, inputs[-1], deliveries),
+        "delivery": {"state": state, "reason": reason, "messages": [delivery_json(it) for it in deliveries]},
         **record,
     }
 
@@ -82,21 +80,13 @@ def delivery_json(delivery: Delivery) -> Json:
     }
 
 
-def _delivery(run: StoredRun, input: Input, deliveries: list[Delivery]) -> Json:
-    states = {delivery.state for delivery in deliveries}
-    if states:
-        state: str = next(worst for worst in ("failed", "pending", "sent") if worst in states)
-        reason = next((delivery.error for delivery in deliveries if delivery.state == state), None)
-    elif run.outcome is None:
-        state = "none"
-        reason = "the run has not ended"
-    elif run.outcome.silent:
-        state = "none"
-        reason = "the run was stopped" if run.state == "stopped" else "the agent chose to stay silent"
-    elif input.destination is None:
-        state = "returned"
-        reason = "given to the caller"
-    else:
-        state = "none"
-        reason = "there was nothing to send"
-    return {"state": state, "reason": reason, "messages": [delivery_json(delivery) for delivery in deliveries]}
+def _delivery_state(run: StoredRun, input: Input, deliveries: list[Delivery]) -> tuple[str, str | None]:
+    """Whether the answer got through, and the reason if not."""
+    if deliveries:
+        worst = min(deliveries, key=lambda delivery: ("failed", "pending", "sent").index(delivery.state))
+        return worst.state, worst.error
+    if run.outcome is None:
+        return "none", "the run has not ended"
+    if run.outcome.silent:
+        return "none", "the run was stopped" if run.state == "stopped" else "the agent chose to stay silent"
+    return ("none", "there was nothing to send") if input.destination else ("returned", "given to the caller")

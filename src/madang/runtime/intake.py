@@ -16,7 +16,6 @@ from madang.core.events import Bus, Event, Finished, Nudged
 from madang.core.extensions import Extensions
 from madang.core.identity import Destination, SessionKey
 from madang.core.runs import Dispatcher, Input, Outcome, Result
-from madang.runtime.completion import CompletionHandlers
 from madang.runtime.outbox import OutboxSender
 from madang.runtime.queueing import QueuePolicy
 from madang.store import Store
@@ -38,9 +37,8 @@ class Runtime:
         self._store = store
         self._bus = bus
         self._extensions = extensions
-        self._clock = clock
         self._dispatcher = dispatcher
-        self._queue = QueuePolicy(config)
+        self.queue = QueuePolicy(config)
         self.outbox = OutboxSender(store, extensions, clock)
         bus.listen(self._on_event)
         bus.on("outbox", self.outbox.wake)
@@ -55,7 +53,7 @@ class Runtime:
         accepted = await self._store.inbox.accept(
             input,
             cap=config.messages.queue.cap if capped and input.trigger == "chat" else None,
-            interrupts=lambda settings, running: self._queue.interrupts(settings, running, input),
+            interrupts=lambda settings, running: self.queue.interrupts(settings, running, input),
         )
         await self.nudge(input.session)
         return accepted
@@ -103,9 +101,8 @@ class Runtime:
     async def _command_in(self, input: Input) -> tuple[ChatCommand | None, str]:
         text = input.text.strip()
         for trigger in self._config.current.session.reset_triggers:
-            head = text[: len(trigger)]
             rest = text[len(trigger) :]
-            if trigger and head.lower() == trigger.lower() and not rest[:1].strip():
+            if trigger and text[: len(trigger)].lower() == trigger.lower() and not rest[:1].strip():
                 text = f"/new{rest}"
         if not (match := _COMMAND.match(text)):
             return None, ""
@@ -117,13 +114,12 @@ class Runtime:
         return named(self._extensions.commands) or named(await self.commands(input)), match[2].strip()
 
     def _authorize(self, command: ChatCommand, input: Input) -> None:
-        authority = input.authority
-        allowed = self._config.current.commands.allow_from
-        if authority.owner:
+        if input.authority.owner:
             return
         if command.owner_only:
             raise MadangError(f"Only the owner can use /{command.name}. Owners are set by commands.ownerAllowFrom.")
-        if allowed is not None and (sender := authority.sender):
+        allowed = self._config.current.commands.allow_from
+        if allowed is not None and (sender := input.authority.sender):
             entries = allowed.get(sender.channel, allowed.get("*", ()))
             if not {"*", sender.id, f"{sender.channel}:{sender.id}", f"user:{sender.id}"} & set(entries):
                 raise MadangError("You may not use chat commands here. The owner can add you to commands.allowFrom.")
@@ -133,7 +129,7 @@ class Runtime:
         with self._bus.subscribe(input.session) as events:
             is_new = await self.receive(input)
             yield Event(input.session, Nudged(), inputs=(input.source_id,))
-            async with aclosing(self._until_finished(input.source_id, events, check_first=not is_new)) as own:
+            async with aclosing(self._until_finished(input.source_id, events, ask_store=not is_new)) as own:
                 async for event in own:
                     yield event
 
@@ -142,7 +138,7 @@ class Runtime:
         if session is None:
             raise NotFoundError(f"No message with the id {source_id!r} was accepted.")
         with self._bus.subscribe(session) as events:
-            async with aclosing(self._until_finished(source_id, events, check_first=True)) as own:
+            async with aclosing(self._until_finished(source_id, events, ask_store=True)) as own:
                 async for event in own:
                     if isinstance(end := event.update, Finished):
                         outcome = Outcome(end.status, end.text, end.error_kind, end.silent)
@@ -150,11 +146,10 @@ class Runtime:
         raise AssertionError("the events end with Finished")
 
     async def _until_finished(
-        self, source_id: str, events: AsyncIterator[Event], *, check_first: bool
+        self, source_id: str, events: AsyncIterator[Event], *, ask_store: bool
     ) -> AsyncGenerator[Event, None]:
-        check = check_first
         while True:
-            if check:  # events are only hints, so after a silence the store is asked
+            if ask_store:  # events are only hints, so after a silence the store is asked
                 with suppress(StorageError):
                     if result := await self._store.inbox.result(source_id):
                         end = result.outcome
@@ -166,9 +161,9 @@ class Runtime:
                     while source_id not in (event := await anext(events)).inputs:
                         pass
             except TimeoutError:
-                check = True
+                ask_store = True
                 continue
-            check = False
+            ask_store = False
             yield event
             if isinstance(event.update, Finished):
                 return
@@ -200,9 +195,17 @@ class Runtime:
         await self._store.outbox.add(key, destination, masked, run_id)
         self._bus.announce("outbox")
 
+    async def settle(self, input: Input, result: Result) -> None:
+        """Call the completion handler of a finished input's trigger: at least once, also across a crash."""
+        try:
+            if handler := self._extensions.completion_handlers.get(input.trigger):
+                await handler(input, result)
+            await self._store.inbox.settled(input.source_id)
+        except Exception:
+            log.exception("Following up run %s failed, and will be tried again", result.run_id)
+
     async def recover(self) -> None:
         """Resume what a crash cut off. Then keep looking for work that another process stored, or an error left."""
-        completions = CompletionHandlers(self._store, self._extensions)
         first = True
         while True:
             try:
@@ -212,7 +215,8 @@ class Runtime:
                 if inputs:
                     for session, due in (await self._store.inbox.unfinished()).items():
                         await self._dispatcher.wake(session, None if first else due)
-                    await completions.catch_up(0 if first else _SETTLE_AFTER_SECONDS)
+                    for input, result in await self._store.inbox.unsettled(0 if first else _SETTLE_AFTER_SECONDS):
+                        await self.settle(input, result)
                 first = False
             except StorageError as error:
                 log.error("%s", error)

@@ -79,8 +79,7 @@ class OutboxSender:
             self._busy.discard(lane)
 
     async def _send(self, delivery: Delivery) -> None:
-        error = await self._try(delivery)
-        if error is None:
+        if (error := await self._try(delivery)) is None:
             ended = await self._outbox.mark(delivery.id, "sent")
         else:
             reason = self._extensions.mask.text(str(error))
@@ -103,11 +102,11 @@ class OutboxSender:
 
     async def _try(self, delivery: Delivery) -> DeliveryError | None:
         channel = delivery.destination.channel
-        if not (courier := self._extensions.senders.get(channel)):
+        if not (sender := self._extensions.senders.get(channel)):
             return DeliveryError(f"No channel named {channel!r} is set up. Add it, then retry.", permanent=True)
         try:
             async with asyncio.timeout(SEND_SECONDS):
-                await courier(delivery, partial(self._outbox.save_progress, delivery.id))
+                await sender(delivery, partial(self._outbox.save_progress, delivery.id))
         except DeliveryError as error:
             return error
         except (MadangError, OSError) as error:

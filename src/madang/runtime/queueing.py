@@ -38,12 +38,11 @@ class QueuePolicy:
 
 def _alike(first: Input, later: Input) -> bool:
     """A run has one authority and one destination, so words from someone else can never ride on its rights."""
-    options = later.options
     return (
         (first.trigger, first.authority, first.directive) == (later.trigger, later.authority, later.directive)
         and first.route.runtime == later.route.runtime
         and (first.destination and first.destination.lane) == (later.destination and later.destination.lane)
         and later.uses_model
-        and not options.fresh
-        and replace(first.options, queue=None, fresh=False) == replace(options, queue=None)
+        and not later.options.fresh
+        and replace(first.options, queue=None, fresh=False) == replace(later.options, queue=None)
     )

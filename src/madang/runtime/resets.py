@@ -33,12 +33,11 @@ def _policy(config: Config, input: Input) -> Reset:
     """A channel's policy stands alone. One for a type of chat takes what it leaves out from `session.reset`."""
     session = config.session
     authority = input.authority
-    rest = input.session.rest
     channel = authority.sender.channel if authority.sender else authority.origin
     for name, policy in session.reset_by_channel.items():
         if name.strip().lower() == channel:
             return policy
-    if ":thread:" in rest or ":topic:" in rest:
+    if ":thread:" in input.session.rest or ":topic:" in input.session.rest:
         by_type = session.reset_by_type.thread
     elif authority.room and authority.room.kind != "direct":
         by_type = session.reset_by_type.group

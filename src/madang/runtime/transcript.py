@@ -78,29 +78,22 @@ class _View:
     messages: list[Message] = field(default_factory=list)  # made when first asked for
 
 
+@dataclass(eq=False, repr=False)
 class StoredTranscript:
     """A running turn's transcript, which commits to the store."""
 
-    def __init__(
-        self,
-        store: Store,
-        claim: Claim,
-        window: CachedTranscript,
-        steers: Joins,
-        message_of: Callable[[Input, Sequence[Entry]], Awaitable[UserMessage]],
-        fit: Callable[[Sequence[UserMessage]], Awaitable[bool]],
-        is_native: Callable[[], bool],
-    ) -> None:
-        self.window = window
-        authority = claim.inputs[0].authority
-        self.viewer = Viewer(authority.audience, authority.caller, claim.run_id)
+    store: Store
+    claim: Claim
+    window: CachedTranscript
+    steers: Joins
+    message_of: Callable[[Input, Sequence[Entry]], Awaitable[UserMessage]]
+    fit: Callable[[Sequence[UserMessage]], Awaitable[bool]]  # whether one run may have all of these messages
+    is_native: Callable[[], bool]  # whether our own loop is the one that commits
+
+    def __post_init__(self) -> None:
+        authority = self.claim.inputs[0].authority
+        self.viewer = Viewer(authority.audience, authority.caller, self.claim.run_id)
         self._view = _View()
-        self._store = store
-        self._claim = claim
-        self._steers = steers
-        self._message_of = message_of
-        self._fit = fit  # whether one run may have all of these messages
-        self._is_native = is_native  # whether our own loop is the one that commits
         self._writing = asyncio.Lock()
         self._steering = asyncio.Lock()
         self._storing: asyncio.Task[None] | None = None
@@ -121,9 +114,8 @@ class StoredTranscript:
         window = self.window
         if self._view.made_from != (made_from := (window, len(window.stored), self.viewer)):
             # An owner is shown everything, and only a summary has parts that must be put together.
-            as_stored = self.viewer.sees_all and not any(
-                isinstance(e, Summary) and e.earlier for e in window.entries[:1]
-            )
+            has_parts = any(isinstance(e, Summary) and e.earlier for e in window.entries[:1])
+            as_stored = self.viewer.sees_all and not has_parts
             entries = window.entries if as_stored else visible(window.stored, self.viewer)
             self._view = _View(made_from, window.entries if as_stored or entries == window.entries else entries)
         return self._view
@@ -131,24 +123,24 @@ class StoredTranscript:
     @property
     def of_run(self) -> Sequence[Entry]:
         stored = self.window.stored
-        start = len(self.window.stored)
-        first = self._claim.first_seq + self._claim.record.get(_BROUGHT, 0)
+        start = len(stored)
+        first = self.claim.first_seq + self.claim.record.get(_BROUGHT, 0)
         while start and stored[start - 1].seq >= first:
             start -= 1
         return [entry for entry in self.window.entries[start:] if not isinstance(entry, Summary)]
 
     @property
     def replies(self) -> int:
-        summarised: int = self._claim.record.get(_SUMMARISED, 0)
+        summarised: int = self.claim.record.get(_SUMMARISED, 0)
         return summarised + _replies_in(self.of_run)
 
     @property
     def inputs(self) -> Sequence[Input]:
-        return self._claim.inputs
+        return self.claim.inputs
 
     @property
     def position(self) -> int:
-        return self._claim.session.next_seq
+        return self.claim.session.next_seq
 
     def next_step(self) -> Step:
         return next_step(self.of_run)
@@ -156,13 +148,13 @@ class StoredTranscript:
     async def commit(self, *entries: Entry) -> None:
         match entries:
             case [AssistantMessage() as reply] if self._ends_turn(reply):
-                self.window.extend([self._store.claims.hold(self._claim, reply)])
+                self.window.extend([self.store.claims.hold(self.claim, reply)])
             case _:
                 await self._append(entries)
 
     def _ends_turn(self, reply: AssistantMessage) -> bool:
         # Another backend may go on working after a reply.
-        return self._is_native() and not self._writing.locked() and is_answer(reply)
+        return self.is_native() and not self._writing.locked() and is_answer(reply)
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
         """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""
@@ -171,19 +163,19 @@ class StoredTranscript:
         messages: list[UserMessage] = []
         for input in inputs:
             others = [*held, *messages]
-            if others and not await self._fit([*others, UserMessage(input.content)]):  # spares making its preamble
+            if others and not await self.fit([*others, UserMessage(input.content)]):  # spares making its preamble
                 break
-            message = await self._message_of(input, [*self.entries, *earlier, *messages])
-            if others and not await self._fit([*others, message]):
+            message = await self.message_of(input, [*self.entries, *earlier, *messages])
+            if others and not await self.fit([*others, message]):
                 break
             messages.append(message)
         if not (joining or earlier) and len(inputs) == 1:
             # The model need not wait for this commit, as the input is stored already.
-            self.window.extend([self._store.claims.hold(self._claim, messages[0])])
-            self._storing = asyncio.create_task(self._store.claims.store_held(self._claim))
+            self.window.extend([self.store.claims.hold(self.claim, messages[0])])
+            self._storing = asyncio.create_task(self.store.claims.store_held(self.claim))
         elif not joining:
             if earlier:
-                self._claim.record[_BROUGHT] = len(earlier)
+                self.claim.record[_BROUGHT] = len(earlier)
             await self._append([*earlier, *messages], left=inputs[len(messages) :])
         elif messages:
             await self._append(messages, joined=inputs[: len(messages)])
@@ -191,7 +183,7 @@ class StoredTranscript:
 
     async def steer(self) -> Sequence[UserMessage]:
         async with self._steering:
-            inputs = await self._store.claims.joining(self._claim, self._steers)
+            inputs = await self.store.claims.joining(self.claim, self.steers)
             return await self.admit(inputs, joining=True) if inputs else ()
 
     async def quiet(self) -> None:
@@ -206,8 +198,8 @@ class StoredTranscript:
 
     async def _write(self, entries: Sequence[Entry], joined: Sequence[Input], left: Sequence[Input]) -> None:
         async with self._writing:
-            claims = self._store.claims
-            claim = self._claim
+            claims = self.store.claims
+            claim = self.claim
             if entries and isinstance(summary := entries[0], Summary):
                 kept = self.window.last(summary.keep)
                 if leaving := _replies_in(self.of_run[: -len(kept) or None]):

@@ -32,7 +32,6 @@ class ContextBudget:
 
     def __init__(self, compactor: Compactor, intake: Intake, listener: Listener) -> None:
         self._compactor = compactor
-        self._history = compactor.history
         self._intake = intake
         self._listener = listener
         self._gave_up: deque[tuple[str, ModelInfo]] = deque(maxlen=256)  # a failed summary is tried once a run
@@ -52,8 +51,7 @@ class ContextBudget:
         fill = self._measure(turn, model, Scale())
         # A window that is plainly far from full costs no look-up.
         if max(fill.used, _last_reported(turn)) > model.context_window // 5:
-            fill = await self.fill(turn, model)
-            fill = await self._prune(turn, model, fill)
+            fill = await self._prune(turn, model, await self.fill(turn, model))
             due = fill.used > fill.limit and self._settings(turn).compaction.enabled
             if due and (turn.run.id, model) not in self._gave_up:
                 try:
@@ -85,7 +83,7 @@ class ContextBudget:
         return _told(done, fill, self._measure(turn, model, fill.scale))
 
     async def fill(self, turn: Turn, model: ModelInfo) -> ContextUsage:
-        return self._measure(turn, model, await learned_scale(self._history, turn.run.session, model))
+        return self._measure(turn, model, await learned_scale(self._compactor.history, turn.run.session, model))
 
     async def _compact(
         self, turn: Turn, model: ModelInfo, fill: ContextUsage, reason: str, keep: int, focus: str = ""
@@ -132,7 +130,7 @@ class ContextBudget:
         return replace(after, limit=after.fixed + after.room * 3 // 4) if full else after
 
     async def _idle_seconds(self, turn: Turn) -> float:
-        latest = await self._history.latest(turn.run.session, 32)
+        latest = await self._compactor.history.latest(turn.run.session, 32)
         replies = [item.created_at for item in latest if isinstance(item.entry, AssistantMessage)]
         return self._compactor.clock.now() - replies[-1] if replies else 0
 

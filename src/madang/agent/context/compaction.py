@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from madang.agent.context.summary import notes_from, summary_of
 from madang.agent.context.token_estimate import ContextUsage
@@ -120,18 +120,18 @@ class Compactor:
         outside_runs = await self.history.outside_runs(run.session)
         outside = any(item.run_id in outside_runs or holds_outside_content([item.entry]) for item in leaving)
         for audience in dict.fromkeys(item.audience for item in leaving):
-            reader = MemoryScope(config, run.agent.id, audience)
+            scope = MemoryScope(config, run.agent.id, audience)
             # Notes are read by the whole audience, so results go into them only where the run's sender is all of it.
             alone = audience == OWNER_AUDIENCE or (audience.startswith("person:") and not run.authority.owner)
             viewer = Viewer.of(run) if alone else Viewer(audience)
             heard = [item for item in leaving if item.audience == audience]
-            day = today(reader, self.clock)
+            day = today(scope, self.clock)
             entries = visible(heard, viewer)
             try:
                 aside = self._aside(turn, model, settings.memory_flush.model or settings.model)
                 if notes := await notes_from(aside, entries, scale, str(day)):
                     text = "\n".join(notes)
-                    await asyncio.to_thread(append_note, reader, day, text, outside=outside, deliberate=False)
+                    await asyncio.to_thread(append_note, scope, day, text, outside=outside, deliberate=False)
                     saved += len(notes)
             except StorageError:
                 raise
@@ -141,8 +141,9 @@ class Compactor:
 
     def _aside(self, turn: Turn, model: ModelInfo, chosen: str | None) -> SideCall:
         seconds = self.config().settings(turn.run.agent.id).compaction.timeout_seconds
-        aside = SideCall(turn, model, self.backends, seconds)
-        return replace(aside, model=self.models.resolve(turn.run.agent.id, chosen)) if chosen else aside
+        return SideCall(
+            turn, self.models.resolve(turn.run.agent.id, chosen) if chosen else model, self.backends, seconds
+        )
 
 
 def _has_more(entries: Sequence[Entry], talk: Sequence[Entry]) -> bool:

@@ -92,9 +92,8 @@ def _section(section: PromptSection, scale: Scale) -> Iterator[ContextItem]:
     if section.name.startswith("skill"):
         group = "skills"
         text = _SKILL.sub("", text)
-        yield from (
-            ContextItem(group, m[1] or m[2], scale.tokens(text_size(m[0]))) for m in _SKILL.finditer(section.text)
-        )
+        for skill in _SKILL.finditer(section.text):
+            yield ContextItem(group, skill[1] or skill[2], scale.tokens(text_size(skill[0])))
     yield ContextItem(group, section.name, scale.tokens(text_size(text)), section.cut, section.source)
 
 
@@ -102,10 +101,10 @@ def _history(messages: Sequence[Message], scale: Scale, *, summarised: bool) -> 
     tokens: Counter[str] = Counter()
     cuts: Counter[str] = Counter()
     for at, message in enumerate(messages):
-        name = (
-            "replies" if isinstance(message, AssistantMessage) else "summary" if summarised and not at else "messages"
-        )
-        if isinstance(message, ToolResult):
+        name = "summary" if summarised and not at else "messages"
+        if isinstance(message, AssistantMessage):
+            name = "replies"
+        elif isinstance(message, ToolResult):
             name = f"{message.name} results"
             cuts[name] += sum(int(count.replace(",", "")) for count in CUT.findall(text_of(message.content)))
         tokens[name] += scale.tokens(entry_size(message))

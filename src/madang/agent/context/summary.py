@@ -69,7 +69,8 @@ async def _in_parts(
     entries: Sequence[Entry], budget: int, scale: Scale, read: Callable[[str], Awaitable[None]]
 ) -> None:
     text = "".join(f"{line}\n" for entry in entries for line in _lines(entry))
-    waiting = deque(_pieces(text))
+    lines = text.splitlines(keepends=True)
+    waiting = deque(line[at : at + _PIECE_CHARS] for line in lines for at in range(0, len(line), _PIECE_CHARS))
     while waiting:
         part: list[str] = []
         used = 0
@@ -83,11 +84,6 @@ async def _in_parts(
                 raise
             waiting.extendleft(reversed(part))  # the model's window is smaller than it is said to be
             budget = used // 2
-
-
-def _pieces(text: str) -> Iterator[str]:
-    for line in text.splitlines(keepends=True):
-        yield from (line[at : at + _PIECE_CHARS] for at in range(0, len(line), _PIECE_CHARS))
 
 
 def _lines(entry: Entry) -> Iterator[str]:

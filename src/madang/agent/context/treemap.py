@@ -52,7 +52,7 @@ def tiles(weights: Sequence[int], box: Box) -> Iterator[Box]:
     whole = sum(weights)
     half = min(range(1, len(weights)), key=lambda at: abs(2 * sum(weights[:at]) - whole))
     share = sum(weights[:half]) / (whole or 1)
-    (x, y, width, height) = box
+    x, y, width, height = box
     if width >= height:
         first = Box(x, y, width * share, height)
         second = Box(x + width * share, y, width * (1 - share), height)
@@ -102,7 +102,7 @@ def treemap(report: ContextReport) -> bytes:
 def _draw_tile(draw: "ImageDraw.ImageDraw", item: ContextItem, name: str, box: Box) -> None:
     from wcwidth import wrap  # its tables would slow every start
 
-    (x, y, width, height) = box
+    x, y, width, height = box
     corners = (x, y, x + max(width - 3, 0), y + max(height - 3, 0))
     draw.rectangle(corners, _COLOURS[item.group], outline=_CUT if item.cut else None, width=3)
     columns = int(width - 12) // _COLUMN_WIDTH

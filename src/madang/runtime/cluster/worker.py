@@ -6,7 +6,6 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
 from procrastinate import App, JobContext
@@ -119,8 +118,9 @@ class Worker:
                 if loop.time() - looked > STALLED_SECONDS / 2:
                     steady_since = loop.time()
                 looked = loop.time()
-                sweep = _Sweep(self._jobs.worker_id, set(self.sessions), strays)
-                strays = await self._store.db.transact(partial(sweep, judge=looked - steady_since > 3 * _BEAT_SECONDS))
+                judge = looked - steady_since > 3 * _BEAT_SECONDS
+                sweep = partial(_sweep, self._jobs.worker_id, set(self.sessions), strays, judge)
+                strays = await self._store.db.transact(sweep)
             await asyncio.sleep(0.1 if self._said[0] is None else _BEAT_SECONDS)
 
     async def _choose_agents(self) -> None:
@@ -146,26 +146,19 @@ class Worker:
         self._said = said
 
 
-@dataclass(frozen=True, slots=True)
-class _Sweep:
+def _sweep(worker: int | None, running: set[int], earlier_strays: set[int], judge: bool, tx: Tx) -> set[int]:
     """Replaces jobs that nobody is running. A new job, and not a retry: the old one's holder may yet finish it."""
-
-    worker: int | None
-    running: set[int]
-    strays: set[int]  # this worker's, yet not running at the last look: the answer to a fetch was lost
-
-    def __call__(self, tx: Tx, *, judge: bool) -> set[int]:
-        jobs = tx.rows("SELECT id, lock, worker_id FROM procrastinate_jobs WHERE status = 'doing'")
-        alive = {row["id"] for row in tx.rows(ALIVE)}  # second, or a worker that joins in between would seem gone
-        strays = {job["id"] for job in jobs if job["worker_id"] == self.worker} - self.running
-        for job in jobs:
-            stalled = judge and job["worker_id"] not in alive | {self.worker}
-            if (stalled or job["id"] in strays & self.strays) and tx.run(
-                "DELETE FROM procrastinate_jobs WHERE id = ?", job["id"]
-            ):
-                log.warning("%s is handed on, as its worker has gone silent.", job["lock"])
-                defer(tx, [SessionKey.parse(job["lock"])])
-        return strays
+    jobs = tx.rows("SELECT id, lock, worker_id FROM procrastinate_jobs WHERE status = 'doing'")
+    alive = {row["id"] for row in tx.rows(ALIVE)}  # second, or a worker that joins in between would seem gone
+    # This worker's, yet not running. If that is so twice in a row, the answer to a fetch was lost.
+    strays = {job["id"] for job in jobs if job["worker_id"] == worker} - running
+    for job in jobs:
+        stalled = judge and job["worker_id"] not in alive | {worker}
+        lost = job["id"] in strays & earlier_strays
+        if (stalled or lost) and tx.run("DELETE FROM procrastinate_jobs WHERE id = ?", job["id"]):
+            log.warning("%s is handed on, as its worker has gone silent.", job["lock"])
+            defer(tx, [SessionKey.parse(job["lock"])])
+    return strays
 
 
 def _lacking(config: Config, agents: Sequence[str]) -> dict[str, str]:

@@ -181,7 +181,7 @@ class SqliteWatch(DatabaseWatch):
         now = self._services.clock.now()
         notice = Outgoing(text, kind="notice")
         for chat in await self._owners():
-            delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now, None, {})
+            delivery = Delivery(0, f"database:{now}", chat, notice, None, "pending", 1, now, now)
             with suppress(MadangError, OSError):  # once it has posted, a sender too writes to the database
                 async with asyncio.timeout(_SEND_SECONDS):
                     await self._services.extensions.senders[chat.channel](delivery, unsaved)
