@@ -13,7 +13,7 @@ from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.memory.notes import append_note
 from madang.memory.scope import MemoryScope, memory_places
-from madang.ops.doctor.modes import check_modes
+from madang.ops.doctor.host import check_modes
 
 
 async def call(house, tool, audience="owner", **arguments):

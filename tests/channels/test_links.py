@@ -8,7 +8,7 @@ import requests
 from madang.config.loading.loader import load_config
 from madang.core.links import defanged, links_of
 from madang.delivery import notifications
-from madang.ops.doctor.links import check_link_previews
+from madang.ops.doctor.database import check_link_previews
 from madang.testing import eventually
 from madang.testing.channels.discord import FakeDiscord
 from madang.testing.channels.kakao import FakeKakao

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from madang.config.loading.loader import load_config
-from madang.ops.doctor.service import check_service
+from madang.ops.doctor.host import check_service
 from madang.ops.service import GatewayService
 
 both = pytest.mark.parametrize("program", ["systemctl", "launchctl"])

@@ -192,9 +192,8 @@ class _View:
                 )
             case ToolFinished(id, name, failed):
                 await self._break()
-                await self._send(
-                    "tool_call_update", toolCallId=id, title=name, status="failed" if failed else "completed"
-                )
+                status = "failed" if failed else "completed"
+                await self._send("tool_call_update", toolCallId=id, title=name, status=status)
 
     async def conclude(self, text: str) -> None:
         """Send whatever of the reply was not streamed."""

@@ -15,12 +15,12 @@ from madang.backends.bridge import PATH, BridgeGrant, ToolBridge
 from madang.backends.claude_code import OUR_TOOLS
 from madang.backends.descriptors import CLAUDE, cli_descriptor
 from madang.cli.client import GatewayClient, gateway_link
-from madang.cli.logs import start_logging
 from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps
 from madang.core.errors import MadangError
 from madang.core.messages import ToolCall, ToolResult
 from madang.core.models import ToolSpec
+from madang.ops.logs import start_logging
 from madang.system.children import allowlisted
 from madang.web.listening import serving
 

@@ -5,12 +5,14 @@ import json
 import os
 import sys
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Literal
 
 import aiohttp
 
+from madang.cli.common import checked_config, current_config, warn_of_broken_config
+from madang.cli.output import tell
 from madang.config.home import Home
 from madang.config.loading.loader import load_config
 from madang.config.report import ConfigError
@@ -154,8 +156,6 @@ class GatewayClient:
 
 @asynccontextmanager
 async def gateway_link(home: Home, *, may_host: bool = True, warn: bool = True) -> AsyncIterator[GatewayClient]:
-    from madang.cli.common import warn_of_broken_config
-
     if warn:
         warn_of_broken_config(home)
     link = GatewayClient(home, may_host=may_host)
@@ -172,10 +172,19 @@ async def running_gateway(home: Home) -> AsyncIterator[GatewayClient | None]:
         yield link if presence(home) else None
 
 
+async def nudge_sessions(home: Home, sessions: Iterable[SessionKey]) -> bool:
+    """False if no gateway is there to be told."""
+    async with running_gateway(home) as link:
+        if link is None:
+            return False
+        for session in sessions:
+            await link.nudge(session)
+        return True
+
+
 async def ready_config(*, checked: bool = False) -> Config:
     """The `current_config`, or the `checked_config`, made first if this is a new home."""
     from madang.app.first_run import prepare
-    from madang.cli.common import checked_config, current_config, tell
 
     try:
         await prepare(Home.from_env(), interactive=has_terminal(), tell=tell)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from madang.cli.client import GatewayClient
-from madang.cli.common import tell
+from madang.cli.output import tell
 from madang.config.snapshot import Config
 from madang.core.events import Finished, Waiting
 from madang.core.identity import SessionKey

@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from madang.channels.policy.settings import configured, manifest_of
-from madang.cli.common import checked_config, tell
+from madang.cli.common import checked_config
+from madang.cli.output import tell
 from madang.config.editing.dotenv_file import save_variables
 from madang.config.keys import account_id as read_account_id
 from madang.config.schema.channels import PLUGIN_GROUP

@@ -81,11 +81,8 @@ class Export:
         match entry := item.entry:
             case UserMessage():
                 context = "\n".join(f"> {line}" for line in self._prose(entry.preamble).splitlines())
-                parts = [
-                    f"### {'Gateway' if entry.from_gateway else 'User'}, {at}",
-                    context,
-                    self._prose(_words(entry.content)),
-                ]
+                speaker = "Gateway" if entry.from_gateway else "User"
+                parts = [f"### {speaker}, {at}", context, self._prose(_words(entry.content))]
             case AssistantMessage():
                 agent = session.key.agent
                 name = self._config.agent(agent).name if agent in self._config.agent_ids else agent

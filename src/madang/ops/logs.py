@@ -28,6 +28,16 @@ def log_folder(home: Home) -> Path:
     return home.path / "logs"
 
 
+def start_logging(home: Home, *, console: bool, verbose: bool = False, clustered: bool = False) -> None:
+    handlers = [open_log(home, clustered=clustered)]
+    if console:
+        handlers.append(logging.StreamHandler())
+    for handler in handlers:
+        handler.setFormatter(EntryFormatter(FORMAT))
+    logging.basicConfig(handlers=handlers)
+    logging.getLogger("madang").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
 def open_log(home: Home, *, clustered: bool) -> logging.Handler:
     """Machines get a file each, because appends over a network file system can overwrite one another."""
     folder = log_folder(home)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from madang.cli.common import when
+from madang.cli.output import when
 from madang.testing import Reply, eventually
 
 DAILY = {"expr": "0 7 * * *"}

@@ -11,8 +11,8 @@ from contextlib import redirect_stdout, suppress
 import click
 
 from madang.cli.client import GatewayClient, has_terminal
-from madang.cli.common import tell
 from madang.cli.later import before_leaving, pass_on
+from madang.cli.output import tell
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.events import Finished, Notice

@@ -4,15 +4,14 @@ import click
 
 from madang.cli.acp_server import serve
 from madang.cli.client import gateway_link, ready_config
-from madang.cli.common import agent_option, coroutine
-from madang.cli.logs import start_logging
+from madang.cli.common import AsyncCommand, agent_option
+from madang.ops.logs import start_logging
 from madang.runtime.routing import route_direct
 
 
-@click.command("acp", help=__doc__)
+@click.command("acp", cls=AsyncCommand, help=__doc__)
 @agent_option
 @click.option("--session", metavar="NAME", help="Join this session, such as main. Default: a new one for each thread.")
-@coroutine
 async def command(agent_id: str | None, session: str | None) -> None:
     config = await ready_config()
     key = route_direct(config, agent_id, session, matched_by="explicit").session

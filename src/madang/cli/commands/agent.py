@@ -8,15 +8,16 @@ from typing import get_args
 import click
 
 from madang.cli.client import GatewayClient, gateway_link, has_terminal, ready_config
-from madang.cli.common import agent_option, coroutine, json_option, print_json, session_option, tell
+from madang.cli.common import AsyncCommand, agent_option, session_option
 from madang.cli.later import before_leaving, pass_on
-from madang.cli.logs import start_logging
+from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.core.events import Event, Finished, Notice, Retrying, Waiting
 from madang.core.models import ThinkingLevel
+from madang.ops.logs import start_logging
 from madang.system.files import decode_text, read_stdin
 
 
-@click.command("agent", help=__doc__)
+@click.command("agent", cls=AsyncCommand, help=__doc__)
 @agent_option
 @session_option
 @click.option("--model", metavar="P/M", help="The model for this turn.")
@@ -29,15 +30,8 @@ from madang.system.files import decode_text, read_stdin
 )
 @click.option("--local", is_flag=True, hidden=True, expose_value=False)  # OpenClaw's flag; here it is automatic
 @json_option
-@coroutine
 async def command(
-    agent_id: str | None,
-    session: str | None,
-    model: str | None,
-    thinking: str | None,
-    message: str,
-    wait: bool | None,
-    as_json: bool,
+    agent_id: str | None, session: str | None, model: str | None, thinking: str | None, message: str, wait: bool | None
 ) -> None:
     text = decode_text(read_stdin(), "Standard input") if message == "-" else message
     if not text.strip():
@@ -48,7 +42,7 @@ async def command(
         fields = {"agent": agent_id, "session": session, "model": model, "thinking": thinking}
         event, end = await _turn(link, text, attended=has_terminal(), **fields)
         answer = "" if end.silent and end.status == "ok" else end.text
-        if as_json:
+        if wants_json():
             later: list[str] = []
             try:
                 await before_leaving(config, link, event.session, later.append, wait=wait)

@@ -11,7 +11,8 @@ import click
 from madang.app.starter_files import ensure_workspace
 from madang.backends.descriptors import acp_settings, runtime_model
 from madang.channels.policy.settings import configured
-from madang.cli.common import ListByDefault, checked_config, coroutine, json_option, print_json, stored_state, tell
+from madang.cli.common import ListByDefault, checked_config, stored_state
+from madang.cli.output import json_option, print_json, print_result, tell, wants_json
 from madang.cli.terminal import coloured
 from madang.config.keys import account_id, normal_id
 from madang.config.snapshot import Config
@@ -33,13 +34,12 @@ command = ListByDefault("agents", help=__doc__)
 @command.command("list")
 @click.option("--bindings", is_flag=True, hidden=True, expose_value=False)
 @json_option
-@coroutine
-async def list_agents(as_json: bool) -> None:
+async def list_agents() -> None:
     """Show each persona's accounts, backend, boundaries and schedules."""
     async with stored_state() as (config, store):
         refused = await store.records.all(RECORD)
     agents = [_facts(config, agent, refused.get(agent, {})) for agent in config.agent_ids]
-    if as_json:
+    if wants_json():
         print_json(agents)
         return
     for facts in agents:
@@ -57,9 +57,7 @@ def _facts(config: Config, agent_id: str, refused: Json) -> Json:
     with suppress(MadangError):  # it is among the problems
         harness = parse_harness(read_part(config, agent_id, "harness"))
     bound = [roster.described(each) for each in config.bindings if normal_id(each.agent_id) == agent_id]
-    problems = [
-        f"{each.message} {each.fix}" for each in (*check_persona(config, agent_id), *refusals(agent_id, refused))
-    ]
+    problems = (*check_persona(config, agent_id), *refusals(agent_id, refused))
     room = room_of(config, agent_id)
     return {
         "id": agent_id,
@@ -75,7 +73,7 @@ def _facts(config: Config, agent_id: str, refused: Json) -> Json:
         "boundaries": [asdict(each) for each in harness.boundaries],
         "mayMessage": may_message(config, agent_id, harness),
         "schedules": harness.schedules,
-        "problems": problems,
+        "problems": [f"{each.message} {each.fix}" for each in problems],
     }
 
 
@@ -92,10 +90,8 @@ def _backend(config: Config, agent: str) -> Json:
 
 def _lines(facts: Json) -> Iterator[tuple[str, str]]:
     yield "Backend", f"{facts['backend']}, {facts['model'] or 'no model chosen'}"
-    yield (
-        "Accounts",
-        ", ".join(facts["accounts"]) or ("those that no binding covers" if facts["default"] else "none bound"),
-    )
+    unbound = "those that no binding covers" if facts["default"] else "none bound"
+    yield "Accounts", ", ".join(facts["accounts"]) or unbound
     yield "Room", f"{facts['room']['session']}, running {facts['room']['runs']}"
     yield "Workspace", facts["workspace"]
     yield "Project", facts["cwd"] if facts["cwd"] != facts["workspace"] else ""
@@ -124,9 +120,7 @@ def _lines(facts: Json) -> Iterator[tuple[str, str]]:
 @click.option("--bind", "binds", multiple=True, metavar="WHERE", help=_BIND_HELP)
 @click.option("--non-interactive", is_flag=True, hidden=True, expose_value=False)
 @json_option
-def add(
-    id: str, description: str, handoff: tuple[str, ...], binds: tuple[str, ...], as_json: bool, **given: str | None
-) -> None:
+def add(id: str, description: str, handoff: tuple[str, ...], binds: tuple[str, ...], **given: str | None) -> None:
     """Make a persona: its workspace, its two documents and its bindings."""
     if handoff and given["harness"]:
         raise click.UsageError("With --harness, put `handoff` in that file's front matter.")
@@ -141,7 +135,7 @@ def add(
     ensure_workspace(agent, skip_bootstrap=config.settings(id).skip_bootstrap)
     roster.write_documents(config, new)
     documents = " and ".join(str(path_of(config, id, part)) for part in PARTS)
-    _done(config, agent.id, as_json, f"Added {agent.id}. Edit {documents}, then try `madang chat --agent {agent.id}`.")
+    _done(config, agent.id, f"Added {agent.id}. Edit {documents}, then try `madang chat --agent {agent.id}`.")
 
 
 def _binding_arguments(function: click.decorators.FC) -> click.decorators.FC:
@@ -160,40 +154,37 @@ def _agent_and_places(words: tuple[str, ...], agent_id: str | None, binds: tuple
 
 @command.command()
 @_binding_arguments
-def bind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...], as_json: bool) -> None:
+def bind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...]) -> None:
     """Let a persona answer on an account or in a tmux session."""
     agent, places = _agent_and_places(words, agent_id, binds)
     config = roster.bind_agent(checked_config(), agent, places)
-    _done(config, config.agent(agent).id, as_json, f"{agent} answers on {', '.join(places)}.")
+    _done(config, config.agent(agent).id, f"{agent} answers on {', '.join(places)}.")
 
 
 @command.command()
 @_binding_arguments
-def unbind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...], as_json: bool) -> None:
+def unbind(words: tuple[str, ...], agent_id: str | None, binds: tuple[str, ...]) -> None:
     """Take a binding away."""
     agent, places = _agent_and_places(words, agent_id, binds)
     config = roster.unbind_agent(checked_config(), agent, places)
-    _done(config, config.agent(agent).id, as_json, f"{agent} is no longer bound to {', '.join(places)}.")
+    _done(config, config.agent(agent).id, f"{agent} is no longer bound to {', '.join(places)}.")
 
 
-def _done(config: Config, agent: str, as_json: bool, message: str) -> None:
+def _done(config: Config, agent: str, message: str) -> None:
     facts = _facts(config, agent, {})
     for place in dict.fromkeys(each.split()[0] for each in facts["accounts"]):
         channel, _, account = place.lower().partition(":")
         which = "" if account == "*" else f" --account {account}"
         if channel not in config.channels or (which and f"{channel}:{account_id(account)}" not in configured(config)):
             tell(f"{place} is not set up yet. Add it with `madang channels add {channel}{which}`.")
-    if as_json:
-        print_json(facts)
-    else:
-        click.echo(message)
+    print_result(facts, message)
 
 
 @command.command()
 @click.argument("id")
 @click.option("--force", is_flag=True, hidden=True, expose_value=False)
 @json_option
-def remove(id: str, as_json: bool) -> None:
+def remove(id: str) -> None:
     """Remove a persona and its bindings. Its files and history stay."""
     config = checked_config()
     agent = config.agent(id).id
@@ -201,7 +192,5 @@ def remove(id: str, as_json: bool) -> None:
     workspace = roster.remove_agent(config, agent)
     if accounts := [each for each in freed if not each.startswith(f"{CHANNEL}:")]:
         tell(f"No persona is bound to {', '.join(accounts)} now. Bind another, or remove the account.")
-    if as_json:
-        print_json({"removed": agent, "bindings": freed, "workspace": str(workspace)})
-    else:
-        click.echo(f"Removed {agent}. Its files are still in {workspace}.")
+    facts = {"removed": agent, "bindings": freed, "workspace": str(workspace)}
+    print_result(facts, f"Removed {agent}. Its files are still in {workspace}.")

@@ -5,8 +5,9 @@ import time
 
 import click
 
-from madang.cli.client import running_gateway
-from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.client import nudge_sessions
+from madang.cli.common import ListByDefault, stored_state
+from madang.cli.output import json_option, print_json, print_listing, print_result, tell, wants_json, when
 from madang.core.errors import MadangError
 from madang.permissions.approvals import CONFIRMATIONS, visible
 from madang.store.approvals import ApprovalStore, Decision
@@ -16,12 +17,11 @@ command = ListByDefault("approvals", help=__doc__)
 
 @command.command("list")
 @json_option
-@coroutine
-async def pending(as_json: bool) -> None:
+async def pending() -> None:
     """Show what is waiting for an answer."""
     async with stored_state() as (_, store):
         approvals = await ApprovalStore(store.db).pending(time.time())
-    if as_json:
+    if wants_json():
         print_json({"approvals": [approval.to_json() for approval in approvals]})
         return
     for it in approvals:
@@ -36,79 +36,60 @@ async def pending(as_json: bool) -> None:
 @click.argument("id")
 @click.option("--always", is_flag=True, help="Do not ask again about this exact command in this folder.")
 @json_option
-@coroutine
-async def allow(id: str, always: bool, as_json: bool) -> None:
+async def allow(id: str, always: bool) -> None:
     """Let it go ahead."""
-    await _decide(id, "allow-always" if always else "allow-once", as_json)
+    await _decide(id, "allow-always" if always else "allow-once")
 
 
 @command.command()
 @click.argument("id")
 @json_option
-@coroutine
-async def deny(id: str, as_json: bool) -> None:
+async def deny(id: str) -> None:
     """Refuse it."""
-    await _decide(id, "deny", as_json)
+    await _decide(id, "deny")
 
 
 @command.command()
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, show_default=True)
 @json_option
-@coroutine
-async def history(limit: int, as_json: bool) -> None:
+async def history(limit: int) -> None:
     """Show recent questions and what became of them."""
     async with stored_state() as (_, store):
         approvals = await ApprovalStore(store.db).recent(time.time(), limit)
-    if as_json:
-        print_json({"approvals": [approval.to_json() for approval in approvals]})
-        return
     rows = (
         (it.id, when(it.created_at), it.session.agent, it.state, it.decided_by or "-", visible(it.question.text)[:80])
         for it in approvals
     )
-    print_table(("ID", "ASKED", "AGENT", "STATE", "BY", "COMMAND"), rows)
+    facts = {"approvals": [approval.to_json() for approval in approvals]}
+    print_listing(facts, ("ID", "ASKED", "AGENT", "STATE", "BY", "COMMAND"), rows)
 
 
 @command.command()
 @json_option
-@coroutine
-async def standing(as_json: bool) -> None:
+async def standing() -> None:
     """Show what has been allowed with "always"."""
     async with stored_state() as (_, store):
         rules = await ApprovalStore(store.db).standing()
-    if as_json:
-        print_json({"standing": rules})
-        return
     rows = ((it["id"], it["agentId"], it["tool"], visible(it["command"]), visible(it["place"])) for it in rules)
-    print_table(("ID", "AGENT", "TOOL", "COMMAND", "WHERE"), rows)
+    print_listing({"standing": rules}, ("ID", "AGENT", "TOOL", "COMMAND", "WHERE"), rows)
 
 
 @command.command()
 @click.argument("id")
 @json_option
-@coroutine
-async def revoke(id: str, as_json: bool) -> None:
+async def revoke(id: str) -> None:
     """Take back an "always"."""
     async with stored_state() as (_, store):
         await ApprovalStore(store.db).revoke(id)
-    if as_json:
-        print_json({"revoked": id})
-    else:
-        click.echo(f"Revoked {id}. The command will be asked about again.")
+    print_result({"revoked": id}, f"Revoked {id}. The command will be asked about again.")
 
 
-async def _decide(id: str, decision: Decision, as_json: bool) -> None:
+async def _decide(id: str, decision: Decision) -> None:
     async with stored_state() as (config, store):
         approval = await ApprovalStore(store.db).decide(id, decision, "terminal", time.time())
-    if as_json:
-        print_json(approval.to_json())
-    else:
-        click.echo(CONFIRMATIONS[decision].format(id=approval.id))
-    async with running_gateway(config.home) as link:
-        if link is None:
+    print_result(approval.to_json(), CONFIRMATIONS[decision].format(id=approval.id))
+    try:
+        if not await nudge_sessions(config.home, [approval.session]):
             tell("No gateway is running. The run goes on when one starts.")
-            return
-        try:
-            await link.nudge(approval.session)
-        except MadangError as error:
-            tell(f"The answer is stored, and the run will find it by {when(approval.expires_at)}. {error}")
+    except MadangError as error:
+        tell(f"The answer is stored, and the run will find it by {when(approval.expires_at)}. {error}")

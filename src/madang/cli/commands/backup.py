@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from madang.cli.common import coroutine, json_option, print_json, tell, when
+from madang.cli.common import CommandGroup
+from madang.cli.output import json_option, print_json, tell, wants_json, when
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.core.printable import printable
@@ -17,7 +18,7 @@ _NO_DATABASE = "The archive has no good database, so it cannot bring back conver
 _NEWER_SHOWN = 20
 archive_argument = click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 
-command = click.Group("backup", help=__doc__)
+command = CommandGroup("backup", help=__doc__)
 
 
 def _facts(manifest: BackupManifest) -> Json:
@@ -35,12 +36,11 @@ def _facts(manifest: BackupManifest) -> Json:
 @command.command()
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="A new file, or a folder. Default: backups/.")
 @json_option
-@coroutine
-async def create(output: Path | None, as_json: bool) -> None:
+async def create(output: Path | None) -> None:
     """Save the config, workspaces and database. The gateway may be running."""
     backup = await create_backup(Home.from_env(), output=output)
     ok = backup.manifest.database != "damaged"
-    if as_json:
+    if wants_json():
         print_json(_facts(backup.manifest) | {"ok": ok, "path": str(backup.path), "bytes": backup.size})
     else:
         click.echo(backup.path)
@@ -55,11 +55,10 @@ async def create(output: Path | None, as_json: bool) -> None:
 @command.command()
 @archive_argument
 @json_option
-@coroutine
-async def verify(archive: Path, as_json: bool) -> None:
+async def verify(archive: Path) -> None:
     """Check that an archive is whole and that this release can restore it."""
     manifest = await verify_backup(archive)
-    if as_json:
+    if wants_json():
         print_json(_facts(manifest))
     else:
         state = "is whole" if manifest.has_good_database else "is incomplete"
@@ -77,12 +76,11 @@ async def verify(archive: Path, as_json: bool) -> None:
 @click.option("--state-only", is_flag=True, help="Write nothing outside the state folder.")
 @click.option("--database-only", is_flag=True, help="Leave the config, memory and every other file alone.")
 @json_option
-@coroutine
-async def restore(archive: Path, force: bool, state_only: bool, database_only: bool, as_json: bool) -> None:
+async def restore(archive: Path, force: bool, state_only: bool, database_only: bool) -> None:
     """Put a backup back. Stop the gateway first."""
     home = Home.from_env()
     done = await restore_backup(archive, home, force=force, outside=not state_only, database_only=database_only)
-    if as_json:
+    if wants_json():
         changes = {"outside": done.outside, "replaced": done.replaced, "newer": done.newer, "notes": done.notes}
         print_json(_facts(done.manifest) | changes)
     else:

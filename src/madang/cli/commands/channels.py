@@ -8,18 +8,8 @@ import click
 from madang.app.first_run import prepare
 from madang.channels.accounts.status import account_statuses, unanswered
 from madang.channels.policy.settings import configured, manifest_of
-from madang.cli.common import (
-    checked_config,
-    coroutine,
-    current_config,
-    gateway_is_up,
-    json_option,
-    print_json,
-    print_table,
-    stored_state,
-    tell,
-    when,
-)
+from madang.cli.common import CommandGroup, checked_config, current_config, gateway_is_up, stored_state
+from madang.cli.output import json_option, print_json, print_listing, print_result, print_table, tell, wants_json, when
 from madang.config.editing.dotenv_file import save_variables
 from madang.config.home import Home
 from madang.config.keys import account_id
@@ -27,30 +17,27 @@ from madang.config.schema.channels import PLUGIN_GROUP
 from madang.ops.onboard.accounts import add_account, may_be_shown
 from madang.system import plugins
 
-command = click.Group("channels", help=__doc__)
+command = CommandGroup("channels", help=__doc__)
 
 
 @command.command("list")
 @json_option
-def list_(as_json: bool) -> None:
+def list_() -> None:
     """The installed channels, and the accounts that are set up."""
     accounts = configured(current_config()).values()
     found = {name: [each.id for each in accounts if each.channel == name] for name in plugins.registered(PLUGIN_GROUP)}
-    if as_json:
-        print_json([{"channel": name, "accounts": ids} for name, ids in found.items()])
-    else:
-        print_table(("CHANNEL", "ACCOUNTS"), ((name, ", ".join(ids) or "-") for name, ids in found.items()))
+    facts = [{"channel": name, "accounts": ids} for name, ids in found.items()]
+    print_listing(facts, ("CHANNEL", "ACCOUNTS"), ((name, ", ".join(ids) or "-") for name, ids in found.items()))
 
 
 @command.command()
 @json_option
-@coroutine
-async def status(as_json: bool) -> None:
+async def status() -> None:
     """Each account's state, last event and last error."""
     async with stored_state() as (config, store):
         running = gateway_is_up()
         accounts = await account_statuses(config, store, running=running)
-    if as_json:
+    if wants_json():
         print_json({"gatewayRunning": running, "accounts": accounts})
         return
     if not accounts:
@@ -73,18 +60,13 @@ async def status(as_json: bool) -> None:
 @click.argument("channel", required=False)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @json_option
-@coroutine
-async def unanswered_(channel: str | None, limit: int, as_json: bool) -> None:
+async def unanswered_(channel: str | None, limit: int) -> None:
     """Messages that started no turn, newest first, and why."""
     async with stored_state() as (_, store):
         messages = await unanswered(store, limit, manifest_of(channel.lower()).name if channel else None)
-    if as_json:
-        print_json(messages)
-    elif messages:
-        rows = ((when(m["at"]), m["account"], m["chat"], m["sender"], m["reason"]) for m in messages)
-        print_table(("TIME", "ACCOUNT", "CHAT", "SENDER", "REASON"), rows)
-    else:
-        tell("There are none. For a message that did start a turn, see `madang explain last`.")
+    rows = ((when(m["at"]), m["account"], m["chat"], m["sender"], m["reason"]) for m in messages)
+    if_empty = "There are none. For a message that did start a turn, see `madang explain last`."
+    print_listing(messages, ("TIME", "ACCOUNT", "CHAT", "SENDER", "REASON"), rows, if_empty)
 
 
 @command.command()
@@ -92,8 +74,7 @@ async def unanswered_(channel: str | None, limit: int, as_json: bool) -> None:
 @click.option("--account", default="default", show_default=True, help="A name for this bot.")
 @click.option("--agent", "agent_id", metavar="ID", help="Bind the account to this agent.")
 @json_option
-@coroutine
-async def add(channel: str, account: str, agent_id: str | None, as_json: bool) -> None:
+async def add(channel: str, account: str, agent_id: str | None) -> None:
     """Print a channel's set-up steps, and add an account to the config. Its credentials go in .env."""
     manifest = manifest_of(channel.lower())
     account = account_id(account)
@@ -104,13 +85,11 @@ async def add(channel: str, account: str, agent_id: str | None, as_json: bool) -
     agent = config.agent(agent_id).id if agent_id else account if account in config.agent_ids else None
     variables = await asyncio.to_thread(add_account, config, manifest, account, agent)
     steps = manifest.setup.replace("<account>", account)
-    if not as_json:
-        click.echo(steps)
     lacking = [name for name in variables if not config.env.get(name)]
-    if sys.stdin.isatty() and not as_json:
+    facts = {"channel": manifest.name, "account": account, "agentId": agent, "setup": steps, "missing": lacking}
+    print_result(facts, steps)
+    if sys.stdin.isatty() and not wants_json():
         lacking = [name for name in lacking if not _ask(home, name)]
-    if as_json:
-        print_json({"channel": manifest.name, "account": account, "agentId": agent, "setup": steps, "missing": lacking})
     tell(f"\n{manifest.title} account {account} is in {home.config_file}.")
     if lacking:
         tell(f"Put these lines in {home.path / '.env'}:\n" + "\n".join(f"  {name}=..." for name in lacking))

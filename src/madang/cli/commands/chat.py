@@ -9,16 +9,17 @@ import click
 
 from madang.cli.chat import converse
 from madang.cli.client import gateway_link, ready_config
-from madang.cli.common import agent_option, coroutine, session_option
-from madang.cli.logs import start_logging
+from madang.cli.common import AsyncCommand, agent_option, session_option
+from madang.ops.logs import start_logging
 from madang.personas.tmux.rooms import route_here
 from madang.runtime.routing import route_direct
 
 
-@click.command("chat", help=f"{__doc__}\n\nWithout a terminal, each line of standard input is one message.")
+@click.command(
+    "chat", cls=AsyncCommand, help=f"{__doc__}\n\nWithout a terminal, each line of standard input is one message."
+)
 @agent_option
 @session_option
-@coroutine
 async def command(agent_id: str | None, session: str | None) -> None:
     config = await ready_config()
     matched_by = "explicit" if agent_id else "default"

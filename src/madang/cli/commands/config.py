@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from madang.cli.common import checked_config, json_option, print_json, tell
+from madang.cli.common import checked_config
+from madang.cli.output import json_option, print_json, print_result, tell, wants_json
 from madang.config.editing.editor import ConfigEditor, set_key, unset_key
 from madang.config.home import Home
 from madang.config.json5 import read_json5
@@ -28,7 +29,7 @@ command = click.Group("config", help=__doc__)
 
 @command.command()
 @json_option
-def validate(as_json: bool) -> None:
+def validate() -> None:
     """Check the config, and list what Madang ignores in it."""
     file = Home.from_env().config_file
     errors: list[str] = []
@@ -38,7 +39,7 @@ def validate(as_json: bool) -> None:
     except ConfigError as error:
         errors = error.errors
         warnings = error.warnings
-    if as_json:
+    if wants_json():
         print_json({"ok": not errors, "errors": errors, "warnings": warnings})
     else:
         for line in [*(f"warning: {each}" for each in warnings), *(f"error: {each}" for each in errors)]:
@@ -53,7 +54,7 @@ def validate(as_json: bool) -> None:
 @click.argument("key")
 @click.option("--reveal", is_flag=True, help="Resolve references and show secrets.")
 @json_option
-def get(key: str, reveal: bool, as_json: bool) -> None:
+def get(key: str, reveal: bool) -> None:
     """Print a key's value as it is written, or else its default."""
     config = checked_config()
     value = _ABSENT if reveal else ConfigEditor(config.home, os.environ).get(key, _ABSENT)
@@ -63,23 +64,20 @@ def get(key: str, reveal: bool, as_json: bool) -> None:
         value = _masked(value, {*config.secrets, *named_secrets(value, str(parse_key(key)[-1]))} - {""})
     if value == MASK:
         tell("This is a secret. Add --reveal to see it.")
-    if isinstance(value, str) and not as_json:
-        click.echo(value)
-    else:
-        print_json(value)
+    print_result(value, value) if isinstance(value, str) else print_json(value)
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})
 @click.argument("key")
 @click.argument("value")
 @json_option
-def set_(key: str, value: str, as_json: bool) -> None:
+def set_(key: str, value: str) -> None:
     """Set a key. VALUE is JSON5 or plain text; "-" reads text from stdin."""
     if value == "-":
         parsed = decode_exact(read_stdin(), "Standard input").strip()
     else:
         parsed = _literal(value) if _LITERAL.fullmatch(value.strip()) else value
-    _report(set_key(Home.from_env(), key, parsed), key, "Set", as_json)
+    _report(set_key(Home.from_env(), key, parsed), key, "Set")
 
 
 def _literal(value: str) -> Any:
@@ -93,19 +91,19 @@ def _literal(value: str) -> Any:
 @command.command()
 @click.argument("key")
 @json_option
-def unset(key: str, as_json: bool) -> None:
+def unset(key: str) -> None:
     """Remove a key, so that its default applies."""
-    _report(unset_key(Home.from_env(), key), key, "Removed", as_json)
+    _report(unset_key(Home.from_env(), key), key, "Removed")
 
 
 @command.command()
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print the reference page instead.")
 @json_option
-def schema(as_markdown: bool, as_json: bool) -> None:
+def schema(as_markdown: bool) -> None:
     """Print the JSON Schema of the config file."""
     from madang.config.manual import json_schema, markdown
 
-    if as_markdown and not as_json:
+    if as_markdown and not wants_json():
         click.echo(markdown(), nl=False)
     else:
         print_json(json_schema())
@@ -137,13 +135,10 @@ def _masked(value: Any, secrets: Collection[str]) -> Any:
     return MASK if type(value) in (str, int) and str(value).strip().removeprefix("Bearer ") in secrets else value
 
 
-def _report(config: Config, key: str, verb: str, as_json: bool) -> None:
+def _report(config: Config, key: str, verb: str) -> None:
     shown = show_key(parse_key(key))
     path = config.loaded.report.written(parse_key(key))
     about = tuple(f": {show_key(path[:depth])} " for depth in range(1, len(path) + 1))
     warnings = [each for each in config.warnings if f": {show_key(path)}" in each or any(at in each for at in about)]
-    if as_json:
-        print_json({"ok": True, "key": shown, "warnings": warnings})
-        return
-    for line in [*(f"warning: {each}" for each in warnings), f"{verb} {shown}."]:
-        tell(line)
+    lines = [*(f"warning: {each}" for each in warnings), f"{verb} {shown}."]
+    print_result({"ok": True, "key": shown, "warnings": warnings}, "\n".join(lines), err=True)

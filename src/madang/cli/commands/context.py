@@ -8,19 +8,19 @@ from urllib.parse import urlencode
 import click
 
 from madang.cli.client import gateway_link
-from madang.cli.common import agent_option, coroutine, current_config, json_option, print_json, session_option
-from madang.cli.logs import start_logging
+from madang.cli.common import AsyncCommand, agent_option, current_config, session_option
+from madang.cli.output import json_option, print_result
+from madang.ops.logs import start_logging
 from madang.system.files import write_atomic
 
 
-@click.command("context", help=__doc__)
+@click.command("context", cls=AsyncCommand, help=__doc__)
 @click.argument("view", type=click.Choice(["list", "detail", "map"]), default="list")
 @agent_option
 @session_option
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), default="context.png", help="For map.")
 @json_option
-@coroutine
-async def command(view: str, agent_id: str | None, session: str | None, output: Path, as_json: bool) -> None:
+async def command(view: str, agent_id: str | None, session: str | None, output: Path) -> None:
     home = current_config().home
     start_logging(home, console=False)
     query = {name: value for name, value in {"agent": agent_id, "session": session, "view": view}.items() if value}
@@ -31,7 +31,4 @@ async def command(view: str, agent_id: str | None, session: str | None, output: 
         write_atomic(output, base64.b64decode(report.pop("png")))
         report["picture"] = str(output)
         text = f"{text.splitlines()[0]}\nThe map is in {output}"
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(text)
+    print_result(report, text)

@@ -1,65 +1,43 @@
 """Schedule jobs, and see how they and the heartbeats have run."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import click
 
-from madang.cli.common import (
-    agent_option,
-    coroutine,
-    current_config,
-    gateway_is_up,
-    json_option,
-    print_json,
-    print_table,
-    stored_state,
-    tell,
-    when,
-)
+from madang.cli.client import gateway_link
+from madang.cli.common import CommandGroup, agent_option, current_config, gateway_is_up, stored_state
 from madang.cli.job_flags import job_flags, job_from, with_words
+from madang.cli.output import json_option, print_json, print_listing, print_result, print_table, tell, wants_json, when
 from madang.config.home import Home
 from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.durations import spelled
 from madang.core.errors import MadangError, NotFoundError
 from madang.store.jobs import JobStore
+from madang.triggers.cron.job import BUILT_IN, Job, run_json
+from madang.triggers.cron.preview import worded
+from madang.triggers.cron.repository import find
 from madang.triggers.cron.schedule import Expression, iso, read_time, zone_of
-
-if TYPE_CHECKING:
-    from madang.cli.client import GatewayClient
-    from madang.triggers.cron.job import Job
-
 
 _NOTE_CHARS = 400  # holds all that a silent heartbeat may have said
 _OTHER_NAMES = {"create": "add", "show": "get", "remove": "rm", "delete": "rm"}  # OpenClaw's
 
 
-class _Group(click.Group):
+class _Group(CommandGroup):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return super().get_command(ctx, _OTHER_NAMES.get(cmd_name, cmd_name))
 
 
-@click.group(cls=_Group)
-def command() -> None:
-    """Schedule jobs, and see how they and the heartbeats have run. JOB is an id, a key or a name."""
-
-
-@asynccontextmanager
-async def _link() -> AsyncIterator["GatewayClient"]:
-    from madang.cli.client import gateway_link
-
-    async with gateway_link(Home.from_env()) as link:
-        yield link
+command = _Group("cron", help=f"{__doc__} JOB is an id, a key or a name.")
 
 
 async def _call(method: str, path: str, body: object = None) -> Json:
-    async with _link() as link:
+    async with gateway_link(Home.from_env()) as link:
         answer: Json = await link.call(method, f"/api/cron/{path}", body)
     return answer
 
@@ -68,18 +46,16 @@ def _path(job: str) -> str:
     return f"jobs/{quote(job, safe='')}"
 
 
-def _show(job: Json, as_json: bool) -> None:
-    from madang.triggers.cron.preview import worded
-
-    outlook = job.get("preflight")
-    if as_json:
+def _show(job: Json) -> None:
+    preflight = job.get("preflight")
+    if wants_json():
         print_json(job)
-    elif not outlook and job["payload"]["kind"] == "heartbeat":
+    elif not preflight and job["payload"]["kind"] == "heartbeat":
         click.echo(f"The heartbeat of {job['agentId']} is {'paused' if job['state'].get('paused') else 'on'}.")
-    elif outlook and "skipped" in outlook:
-        click.echo(f"It would be skipped: {outlook['skipped']}.")
+    elif preflight and "skipped" in preflight:
+        click.echo(f"It would be skipped: {preflight['skipped']}.")
     else:
-        click.echo(worded(job, outlook) if outlook else f'Job {job["id"]}, "{job["name"]}", is disabled.')
+        click.echo(worded(job, preflight) if preflight else f'Job {job["id"]}, "{job["name"]}", is disabled.')
     if job["enabled"] and not gateway_is_up():
         tell("No gateway is running here. Jobs run only while one is: `madang gateway run`.")
 
@@ -91,14 +67,13 @@ def _show(job: Json, as_json: bool) -> None:
 @click.option("--key", "--declaration-key", "key", help="Adding the same key again replaces that job.")
 @click.option("--disabled", is_flag=True, help="Store it without scheduling it.")
 @json_option
-@coroutine
-async def add(schedule: str | None, text: str | None, as_json: bool, disabled: bool, **flags: Any) -> None:
+async def add(schedule: str | None, text: str | None, disabled: bool, **flags: Any) -> None:
     """Make a job, and show when it will run, with what rights, and where its result will go.
 
     SCHEDULE ("0 7 * * *", "every 1h" or 20m) and MESSAGE may stand in for their flags.
     """
     flags = _in_own_zone(with_words(flags, schedule, text))
-    _show(await _call("POST", "jobs", job_from(flags, whole=True) | {"enabled": not disabled}), as_json)
+    _show(await _call("POST", "jobs", job_from(flags, whole=True) | {"enabled": not disabled}))
 
 
 @command.command()
@@ -106,12 +81,11 @@ async def add(schedule: str | None, text: str | None, as_json: bool, disabled: b
 @job_flags
 @click.option("--enable/--disable", "enabled", default=None)
 @json_option
-@coroutine
-async def edit(job: str, as_json: bool, enabled: bool | None, **flags: Any) -> None:
+async def edit(job: str, enabled: bool | None, **flags: Any) -> None:
     """Change a job. An empty value, as in --model "", takes a setting away."""
     if not (patch := job_from(_in_own_zone(flags), whole=False) | ({} if enabled is None else {"enabled": enabled})):
         raise click.UsageError("Give something to change.")
-    _show(await _call("PATCH", _path(job), patch), as_json)
+    _show(await _call("PATCH", _path(job), patch))
 
 
 def _in_own_zone(flags: Json) -> Json:
@@ -127,62 +101,50 @@ def _in_own_zone(flags: Json) -> Json:
 @command.command()
 @click.argument("job")
 @json_option
-@coroutine
-async def enable(job: str, as_json: bool) -> None:
+async def enable(job: str) -> None:
     """Schedule a job again, from now."""
-    _show(await _call("PATCH", _path(job), {"enabled": True}), as_json)
+    _show(await _call("PATCH", _path(job), {"enabled": True}))
 
 
 @command.command()
 @click.argument("job")
 @json_option
-@coroutine
-async def disable(job: str, as_json: bool) -> None:
+async def disable(job: str) -> None:
     """Keep a job without running it, or pause a heartbeat."""
-    _show(await _call("PATCH", _path(job), {"enabled": False}), as_json)
+    _show(await _call("PATCH", _path(job), {"enabled": False}))
 
 
 @command.command()
 @click.argument("job")
 @json_option
-@coroutine
-async def rm(job: str, as_json: bool) -> None:
+async def rm(job: str) -> None:
     """Remove a job, and stop it if it is running. Its history stays."""
     answer = await _call("DELETE", _path(job))
-    print_json(answer) if as_json else click.echo(f"Removed {answer['removed']}.")
+    print_result(answer, f"Removed {answer['removed']}.")
 
 
 @command.command("list")
 @agent_option
 @click.option("--all", "everything", is_flag=True, help="Also heartbeats and memory sweeps.")
 @json_option
-@coroutine
-async def listing(agent_id: str | None, everything: bool, as_json: bool) -> None:
+async def listing(agent_id: str | None, everything: bool) -> None:
     """Show the jobs, soonest first."""
-    from madang.triggers.cron.job import BUILT_IN, Job
-
     async with stored_state() as (config, store):
         equal: Json = {"agent": config.agent(agent_id).id} if agent_id else {}
         rows = await JobStore(store.db, SystemClock()).select(not_by=None if everything else BUILT_IN, **equal)
     jobs = [Job.of(row) for row in rows]
-    if as_json:
-        print_json({"jobs": [job.to_json() for job in jobs]})
-    elif not jobs:
-        tell("There are no jobs. Make one with `madang cron add`.")
-    else:
-        lines = (
-            (
-                *(job.id, job.spec.name, job.agent, job.spec.schedule),
-                _next_run(job),
-                "running" if job.state.running else job.state.last_status or "-",
-                (job.state.problem or job.state.last_note or job.to_json()["deliversTo"] or "")[:_NOTE_CHARS],
-            )
-            for job in jobs
-        )
-        print_table(("ID", "NAME", "AGENT", "SCHEDULE", "NEXT", "LAST", "DESTINATION OR PROBLEM"), lines)
+    header = ("ID", "NAME", "AGENT", "SCHEDULE", "NEXT", "LAST", "DESTINATION OR PROBLEM")
+    if_empty = "There are no jobs. Make one with `madang cron add`."
+    print_listing({"jobs": [job.to_json() for job in jobs]}, header, map(_row, jobs), if_empty)
 
 
-def _next_run(job: "Job") -> str:
+def _row(job: Job) -> tuple[object, ...]:
+    last = "running" if job.state.running else job.state.last_status or "-"
+    note = job.state.problem or job.state.last_note or job.to_json()["deliversTo"] or ""
+    return job.id, job.spec.name, job.agent, job.spec.schedule, _next_run(job), last, note[:_NOTE_CHARS]
+
+
+def _next_run(job: Job) -> str:
     if not job.spec.enabled or job.state.held:
         return "disabled"
     return f"retry {when(job.state.retry.at)}" if job.state.retry else when(job.state.next_due)
@@ -191,11 +153,8 @@ def _next_run(job: "Job") -> str:
 @command.command()
 @click.argument("job")
 @json_option
-@coroutine
-async def get(job: str, as_json: bool) -> None:
+async def get(job: str) -> None:
     """Print one job, as JSON."""
-    from madang.triggers.cron.repository import find
-
     async with stored_state() as (_, store):
         print_json((await find(JobStore(store.db, SystemClock()), job)).to_json())
 
@@ -206,19 +165,18 @@ async def get(job: str, as_json: bool) -> None:
 @click.option("--wait/--no-wait", default=True, help="Wait for the result. Default: yes.")
 @click.option("--force", is_flag=True, hidden=True, expose_value=False)
 @json_option
-@coroutine
-async def run(job: str, dry_run: bool, wait: bool, as_json: bool) -> None:
+async def run(job: str, dry_run: bool, wait: bool) -> None:
     """Run a job or a heartbeat now. Its schedule stays as it is."""
     if dry_run:
-        _show_dry_run(await _call("POST", f"{_path(job)}/run", {"dryRun": True}), as_json)
+        _show_dry_run(await _call("POST", f"{_path(job)}/run", {"dryRun": True}))
         return
     is_up = gateway_is_up()
-    async with _link() as link:
+    async with gateway_link(Home.from_env()) as link:
         started = await link.call("POST", f"/api/cron/{_path(job)}/run", {})
         entry: Json = {"status": "running"}
         while entry["status"] == "running" and (wait or not is_up):
             entry = await link.call("GET", f"/api/cron/runs/{quote(started['id'], safe='')}")
-    if as_json:
+    if wants_json():
         print_json({"ok": entry["status"] != "error", **entry})
     elif entry["status"] == "ok":
         click.echo(entry["text"])
@@ -230,19 +188,19 @@ async def run(job: str, dry_run: bool, wait: bool, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _show_dry_run(job: Json, as_json: bool) -> None:
-    _show(job, as_json)
-    outlook = job["preflight"]
-    if as_json or "skipped" in outlook:
+def _show_dry_run(job: Json) -> None:
+    _show(job)
+    preflight = job["preflight"]
+    if wants_json() or "skipped" in preflight:
         return
-    if (error := outlook.get("contextError")) and not any(error in warning for warning in outlook["warnings"]):
+    if (error := preflight.get("contextError")) and not any(error in warning for warning in preflight["warnings"]):
         click.echo(f"Warning: Its prompt cannot be built. {error}")
-    if context := outlook.get("context"):
+    if context := preflight.get("context"):
         click.echo()
         print_table(("PART", "NAME", "TOKENS", "CUT"), ([*item.values()] for item in context))
     for part in ("directive", "preamble", "message"):
-        if outlook[part]:
-            click.echo(f"\n{part.capitalize()}:\n{outlook[part]}")
+        if preflight[part]:
+            click.echo(f"\n{part.capitalize()}:\n{preflight[part]}")
 
 
 @command.command()
@@ -250,12 +208,8 @@ def _show_dry_run(job: Json, as_json: bool) -> None:
 @click.option("--id", "job_id", hidden=True)
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @json_option
-@coroutine
-async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -> None:
+async def runs(job: str | None, job_id: str | None, limit: int) -> None:
     """Show the runs of one job, or of all, newest first."""
-    from madang.triggers.cron.job import run_json
-    from madang.triggers.cron.repository import find
-
     async with stored_state() as (_, store):
         jobs = JobStore(store.db, SystemClock())
         name = job or job_id
@@ -265,9 +219,6 @@ async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -
             if not (rows := await jobs.history(limit, job=name) or await jobs.history(limit, name=name)):
                 raise
     entries = [run_json(row) for row in rows]
-    if as_json:
-        print_json({"entries": entries})
-        return
     lines = (
         (
             *(when(it["dueAtMs"] / 1000), it["name"], it["status"], spelled((it["lateMs"] or 0) / 1000)),
@@ -277,38 +228,34 @@ async def runs(job: str | None, job_id: str | None, limit: int, as_json: bool) -
         )
         for it, row in zip(entries, rows, strict=True)
     )
-    print_table(("DUE", "JOB", "STATUS", "LATE", "DELIVERY", "RUN", "RESULT"), lines)
+    print_listing({"entries": entries}, ("DUE", "JOB", "STATUS", "LATE", "DELIVERY", "RUN", "RESULT"), lines)
 
 
 @command.command()
 @click.argument("run_id", metavar="RUN")
 @json_option
-@coroutine
-async def resend(run_id: str, as_json: bool) -> None:
+async def resend(run_id: str) -> None:
     """Try again to deliver a run's result, without running it again."""
     async with stored_state() as (_, store):
         deliveries = await store.outbox.of_run((await store.runs.find(run_id)).id)
         queued = [delivery.id for delivery in deliveries if await store.outbox.retry(delivery.id)]
     if not queued:
         raise MadangError(f"The run {run_id} has nothing undelivered.")
-    print_json({"ok": True, "queued": queued}) if as_json else click.echo("Queued. The gateway sends it shortly.")
+    print_result({"ok": True, "queued": queued}, "Queued. The gateway sends it shortly.")
 
 
 @command.command()
 @json_option
-@coroutine
-async def status(as_json: bool) -> None:
+async def status() -> None:
     """Show what cannot deliver, keeps failing or is late. Exits 1 if anything cannot work."""
     from madang.ops.schedules import check_schedules
 
     async with stored_state() as (config, store):
         found = await check_schedules(config, store)
     ok = not any(finding.severity == "error" for finding in found)
-    if as_json:
-        print_json({"ok": ok, "enabled": config.cron.enabled, "findings": [finding.to_json() for finding in found]})
-    else:
-        quiet = "Nothing is failing or late." if config.cron.enabled else "cron.enabled is false, so nothing runs."
-        click.echo("\n".join(f"{it.severity.capitalize()}: {it.message} {it.fix}" for it in found) or quiet)
+    quiet = "Nothing is failing or late." if config.cron.enabled else "cron.enabled is false, so nothing runs."
+    text = "\n".join(f"{it.severity.capitalize()}: {it.message} {it.fix}" for it in found) or quiet
+    print_result({"ok": ok, "enabled": config.cron.enabled, "findings": [it.to_json() for it in found]}, text)
     if not ok:
         raise SystemExit(1)
 
@@ -318,12 +265,10 @@ async def status(as_json: bool) -> None:
 @click.option("--mode", type=click.Choice(["now", "next-heartbeat"]), default="now", show_default=True)
 @agent_option
 @json_option
-@coroutine
-async def wake(text: str, mode: str, agent_id: str | None, as_json: bool) -> None:
+async def wake(text: str, mode: str, agent_id: str | None) -> None:
     """Give an agent's heartbeat an event to act on."""
     answer = await _call("POST", "wake", {"text": text, "mode": mode, "agent": agent_id})
-    note = "Queued." if gateway_is_up() else "Queued for when a gateway starts."
-    print_json(answer) if as_json else click.echo(note)
+    print_result(answer, "Queued." if gateway_is_up() else "Queued for when a gateway starts.")
 
 
 @command.command("next")
@@ -332,10 +277,10 @@ async def wake(text: str, mode: str, agent_id: str | None, as_json: bool) -> Non
 @click.option("--after", metavar="TIME", help="ISO 8601; in that zone if it has no offset. Default: now.")
 @click.option("--count", type=click.IntRange(1, 100_000), default=5, show_default=True)
 @json_option
-def upcoming(expression: str, tz: str | None, after: str | None, count: int, as_json: bool) -> None:
+def upcoming(expression: str, tz: str | None, after: str | None, count: int) -> None:
     """Show when a cron expression fires."""
     zone = zone_of(tz) if tz else current_config().timezone()
     now = time.time()
     start = read_time(after, zone, now) if after else now
     times = [iso(moment, zone) for moment in islice(Expression(expr=expression).fixed(start, zone).times(start), count)]
-    print_json(times) if as_json else click.echo("\n".join(times))
+    print_result(times, "\n".join(times))

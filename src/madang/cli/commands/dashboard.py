@@ -10,30 +10,30 @@ from contextlib import suppress
 import click
 
 from madang.cli.client import gateway_link, ready_config
-from madang.cli.common import json_option, print_json, tell
-from madang.cli.logs import start_logging
+from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.config.home import Home
 from madang.config.running.pidfile import presence
+from madang.ops.logs import start_logging
 
 
 @click.command("dashboard", help=f"{__doc__}\n\nWith no gateway up, it serves the dashboard itself until Ctrl-C.")
 @click.option("--no-open", is_flag=True, help="Only print the link.")
 @json_option
-def command(no_open: bool, as_json: bool) -> None:
+def command(no_open: bool) -> None:
     with suppress(KeyboardInterrupt):
-        asyncio.run(_show(no_open, as_json))
+        asyncio.run(_show(no_open))
 
 
-async def _show(no_open: bool, as_json: bool) -> None:
+async def _show(no_open: bool) -> None:
     home = Home.from_env()
-    if may_host := not presence(home) and not as_json:  # a script would wait for ever
+    if may_host := not presence(home) and not wants_json():  # a script would wait for ever
         await ready_config()
         start_logging(home, console=False)
     async with gateway_link(home, may_host=may_host) as link:
         host = await link.connect()
         ticket = await link.call("POST", "/api/dashboard/ticket")
         url = f"{host.url}/#ticket={ticket['token']}"  # a browser never sends the fragment
-        if as_json:
+        if wants_json():
             print_json({"url": url, "expiresAt": ticket["expiresAt"]})
             return
         click.echo(url)

@@ -4,22 +4,23 @@ from collections import Counter
 
 import click
 
-from madang.cli.common import coroutine, json_option, print_json
+from madang.cli.common import AsyncCommand
+from madang.cli.output import json_option, print_json, wants_json
 from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.ops.doctor import DoctorReport, examine, treat
+from madang.store.inbox import queue_text
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
-@click.command("doctor", help=f"{__doc__} Exits with 1 if there is an error.")
+@click.command("doctor", cls=AsyncCommand, help=f"{__doc__} Exits with 1 if there is an error.")
 @click.option("--fix", is_flag=True, help="Make a backup, then the repairs that are safe.")
 @json_option
-@coroutine
-async def command(fix: bool, as_json: bool) -> None:
+async def command(fix: bool) -> None:
     result = await (treat if fix else examine)(Home.from_env())
-    if as_json:
+    if wants_json():
         print_json(result.to_json())
     else:
         _show(result)
@@ -48,8 +49,6 @@ def _show(result: DoctorReport) -> None:
 
 
 def _show_cluster(cluster: Json) -> None:
-    from madang.store.inbox import queue_text
-
     click.echo(f"Workers: {len(cluster['workers'])}. Queue: {queue_text(cluster['queue'])}.")
     for worker in cluster["workers"]:
         load = f"{worker['busy']} of {worker['slots']} slots busy"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import click
 
 from madang.channels.inbound.unanswered import KINDS, Kind, UnansweredMessage, about, silences
-from madang.cli.common import coroutine, json_option, print_json, stored_state, when
+from madang.cli.common import AsyncCommand, stored_state
+from madang.cli.output import json_option, print_json, wants_json, when
 from madang.cli.terminal import coloured
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
@@ -20,13 +21,12 @@ _HELP = """RUN is a run's id or the start of one, `last`, or a message's id. `la
 have gone unanswered since that run began. `silence` lists the latest such messages, each with the reason."""
 
 
-@click.command("explain", help=f"{__doc__}\n\n{_HELP}")
+@click.command("explain", cls=AsyncCommand, help=f"{__doc__}\n\n{_HELP}")
 @click.argument("run", default="last")
 @click.option("--kind", type=click.Choice(KINDS), help="With `silence`: only those that stopped for this reason.")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Unanswered messages.")
 @json_option
-@coroutine
-async def command(run: str, kind: Kind | None, limit: int, as_json: bool) -> None:
+async def command(run: str, kind: Kind | None, limit: int) -> None:
     async with stored_state() as (config, store):
         if run == "silence":
             facts = Json()
@@ -35,7 +35,7 @@ async def command(run: str, kind: Kind | None, limit: int, as_json: bool) -> Non
             raise click.UsageError("--kind goes with `madang explain silence`.")
         else:
             facts, unanswered = await (_latest(config, store, limit) if run == "last" else _named(config, store, run))
-    if as_json:
+    if wants_json():
         print_json(facts | {"unanswered": [each.to_json() for each in unanswered]})
         return
     if not (facts or unanswered):
@@ -81,14 +81,11 @@ def _report(facts: Json) -> Iterator[tuple[str, list[str]]]:
     yield "Cost", [_cost(facts["cost"]), *rolled_up]
     yield "Result", [_brief(facts["text"], 600)] if facts["text"] else []
     delivery = facts["delivery"]
-    yield (
-        "Delivery",
-        [": ".join(filter(None, (delivery["state"], delivery["reason"])))]
-        + [
-            f"{m['destination']['channel']}:{m['destination']['to']} {m['state']}, {m['attempts']} attempt(s)"
-            for m in delivery["messages"]
-        ],
-    )
+    messages = [
+        f"{m['destination']['channel']}:{m['destination']['to']} {m['state']}, {m['attempts']} attempt(s)"
+        for m in delivery["messages"]
+    ]
+    yield "Delivery", [": ".join(filter(None, (delivery["state"], delivery["reason"]))), *messages]
     for topic, value in facts.items():
         if topic not in _WORDED and value:
             yield topic[0].upper() + topic[1:], _pairs(value) if isinstance(value, dict) else [_plain(value)]

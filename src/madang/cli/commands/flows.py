@@ -7,18 +7,10 @@ from pathlib import Path
 
 import click
 
-from madang.cli.client import gateway_link
+from madang.cli.client import gateway_link, nudge_sessions
 from madang.cli.commands import tasks
-from madang.cli.common import (
-    agent_option,
-    coroutine,
-    current_config,
-    json_option,
-    print_json,
-    print_table,
-    stored_state,
-    tell,
-)
+from madang.cli.common import CommandGroup, agent_option, current_config, stored_state
+from madang.cli.output import json_option, print_json, print_listing, print_result, print_table, tell, wants_json
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.durations import spelled
@@ -40,25 +32,20 @@ from madang.tasks import OPEN, TaskLedger
 wait_option = click.option("--wait", is_flag=True, help="Follow it to its end, and print its result.")
 
 
-@click.group()
-def command() -> None:
-    """Check, start and follow flows: files of steps that survive a restart."""
-
-
+command = CommandGroup("flows", help=__doc__)
 command.add_command(tasks.cancel)
 
 
 @command.command("list")
 @agent_option
 @json_option
-@coroutine
-async def listing(agent_id: str | None, as_json: bool) -> None:
+async def listing(agent_id: str | None) -> None:
     """Show the agent's flow files and their newest runs."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id)
         flows = describe_flows(agent)
         runs = await TaskLedger(store).recent(kind=FLOW, agent=agent.id, limit=20)
-    if as_json:
+    if wants_json():
         print_json({"flows": flows, "runs": runs})
         return
     if flows:
@@ -75,17 +62,14 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
 @click.argument("flow")
 @agent_option
 @json_option
-def check(flow: str, agent_id: str | None, as_json: bool) -> None:
+def check(flow: str, agent_id: str | None) -> None:
     """Read a flow, by name or path, and show its steps without running any."""
     plan = _plan(current_config().agent(agent_id), flow)
-    if as_json:
-        print_json(asdict(plan))
-        return
     rows = (
         (it.id, it.kind, ", ".join(it.after) or "-", " and ".join(it.conditions) or "-", _doing(it))
         for it in plan.steps
     )
-    print_table(("STEP", "KIND", "AFTER", "IF", "DOES"), rows)
+    print_listing(asdict(plan), ("STEP", "KIND", "AFTER", "IF", "DOES"), rows)
 
 
 @command.command()
@@ -98,7 +82,6 @@ def check(flow: str, agent_id: str | None, as_json: bool) -> None:
 @click.option("--no-deliver", is_flag=True, help="Keep the result in `madang tasks` alone.")
 @wait_option
 @json_option
-@coroutine
 async def run(
     flow: str,
     inputs: tuple[str, ...],
@@ -108,7 +91,6 @@ async def run(
     account: str | None,
     no_deliver: bool,
     wait: bool,
-    as_json: bool,
 ) -> None:
     """Start a flow, by name or path. Its commands run without asking, as a script that you start would."""
     named = channel or to or account
@@ -124,30 +106,28 @@ async def run(
         owner = Authority.of_owner("terminal")
         plan = _plan(agent, flow)
         input = flow_input(config, agent.id, plan, named_values(inputs), owner, recipient, by_hand=True)
-        await _start(config, store, input, wait, as_json)
+        await _start(config, store, input, wait)
 
 
 @command.command()
 @click.argument("id")
 @wait_option
 @json_option
-@coroutine
-async def retry(id: str, wait: bool, as_json: bool) -> None:
+async def retry(id: str, wait: bool) -> None:
     """Go on with a flow that failed or was cancelled, keeping the steps that succeeded."""
     async with stored_state() as (config, store):
-        await _start(config, store, await FlowRuns(store).retry_input(id), wait, as_json)
+        await _start(config, store, await FlowRuns(store).retry_input(id), wait)
 
 
 @command.command()
 @click.argument("id")
 @json_option
-@coroutine
-async def show(id: str, as_json: bool) -> None:
+async def show(id: str) -> None:
     """Show a flow's run, step by step."""
     async with stored_state() as (_, store):
         flow = await FlowRuns(store).show(id)
-    tasks.print_task(flow, as_json)
-    if not as_json:
+    tasks.print_task(flow)
+    if not wants_json():
         click.echo()
         rows = ((it["id"], it["state"], (it["runIds"] or "-")[-1], _note(it)) for it in flow["steps"])
         print_table(("STEP", "STATE", "RUN", "OUTPUT"), rows)
@@ -170,28 +150,24 @@ def _doing(step: Step) -> str:
     return visible(spelled(step.seconds or 0) if step.kind == "wait" else step.text or shlex.join(step.argv))
 
 
-async def _start(config: Config, store: Store, input: Input, wait: bool, as_json: bool) -> None:
+async def _start(config: Config, store: Store, input: Input, wait: bool) -> None:
     await store.inbox.accept(input)
     id = run_id_for(input.source_id)
     if not wait:
-        if not await tasks.wake(config, [input.session]):
+        if not await nudge_sessions(config.home, [input.session]):
             tell("No gateway is running, so the flow begins when one starts. --wait runs a flow here.")
-        if as_json:
-            print_json(await FlowRuns(store).show(id))
-        else:
-            click.echo(
-                f"Started {id}. Its result goes to {described(input.destination)}. See `madang flows show {id}`."
-            )
+        started = f"Started {id}. Its result goes to {described(input.destination)}. See `madang flows show {id}`."
+        print_result(await FlowRuns(store).show(id), started)
         return
     tell(f"Started {id}.")
     flow = await _follow(config, store, input, id)
-    if as_json:
+    if wants_json():
         print_json(flow)
-    if flow["state"] != "succeeded":
-        if as_json:
+        if flow["state"] != "succeeded":
             raise click.exceptions.Exit(1)
+    elif flow["state"] != "succeeded":
         raise MadangError(flow["result"])
-    if flow["result"] and not as_json:
+    elif flow["result"]:
         click.echo(flow["result"])
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING
 
 import click
 
@@ -11,25 +11,22 @@ from madang.app.components import Components
 from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
 from madang.cli.client import gateway_link, has_terminal, ready_config, running_gateway
-from madang.cli.common import coroutine, json_option, print_json, tell, warn_of_broken_config
-from madang.cli.logs import start_logging
+from madang.cli.common import CommandGroup, warn_of_broken_config
+from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.cli.serving import settle_in
 from madang.config.home import Home
 from madang.config.running.pidfile import StateHeldError, presence
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
+from madang.ops.logs import start_logging
+from madang.ops.service import GatewayService
 from madang.runtime.routing import route_direct
-
-if TYPE_CHECKING:
-    from madang.ops.service import GatewayService
 
 log = logging.getLogger(__name__)
 _HANDOVER_TRIES = 200
 
 
-@click.group("gateway", help=__doc__)
-def command() -> None:
-    pass
+command = CommandGroup("gateway", help=__doc__)
 
 
 @command.command()
@@ -38,7 +35,6 @@ def command() -> None:
 @click.option("--quiet", is_flag=True, help="Write the log to its file alone.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen here and not on gateway.port.")
 @click.option("--advertise", metavar="URL", help="In a cluster: where the other gateways reach this one.")
-@coroutine
 async def run(chat: bool, verbose: bool, quiet: bool, port: int | None, advertise: str | None) -> None:
     """Run in the foreground. Ctrl-C or SIGTERM lets running turns finish first."""
     config = await ready_config(checked=True)
@@ -55,73 +51,56 @@ async def run(chat: bool, verbose: bool, quiet: bool, port: int | None, advertis
 
 @command.command()
 @json_option
-@coroutine
-async def install(as_json: bool) -> None:
+async def install() -> None:
     """Install and start a systemd user unit or a launchd agent. Run it again after moving Madang or changing PATH."""
-    service = _service((await ready_config(checked=True)).home)
-    await service.install()
-    await _report(service, as_json)
+    await ready_config(checked=True)
+    await _control(GatewayService.install)
 
 
 @command.command()
 @json_option
-@coroutine
-async def uninstall(as_json: bool) -> None:
+async def uninstall() -> None:
     """Stop the service and remove it. The state folder stays."""
-    service = _service(Home.from_env())
-    await service.uninstall()
-    await _report(service, as_json)
+    await _control(GatewayService.uninstall)
 
 
 @command.command()
 @json_option
-@coroutine
-async def start(as_json: bool) -> None:
+async def start() -> None:
     """Start the service, and wait until the gateway is up."""
-    service = _service(Home.from_env())
-    await service.start()
-    await _report(service, as_json)
+    await _control(GatewayService.start)
 
 
 @command.command()
 @json_option
-@coroutine
-async def stop(as_json: bool) -> None:
+async def stop() -> None:
     """Stop the gateway, however it was started. Running turns get a moment to finish."""
-    service = _service(home := Home.from_env())
-    warn_of_broken_config(home)
-    await service.stop()
-    await _report(service, as_json)
+    warn_of_broken_config(Home.from_env())
+    await _control(GatewayService.stop)
 
 
 @command.command()
 @json_option
-@coroutine
-async def restart(as_json: bool) -> None:
+async def restart() -> None:
     """Stop, then start the service. Refused while the config does not load."""
-    service = _service(Home.from_env())
-    await service.restart()
-    await _report(service, as_json)
+    await _control(GatewayService.restart)
 
 
 @command.command()
 @json_option
-@coroutine
-async def status(as_json: bool) -> None:
+async def status() -> None:
     """Say whether the gateway runs, and what the service manager says of it."""
-    warn_of_broken_config(home := Home.from_env())
-    await _report(_service(home), as_json)
+    warn_of_broken_config(Home.from_env())
+    await _control(None)
 
 
-def _service(home: Home) -> "GatewayService":
-    from madang.ops.service import GatewayService
-
-    return GatewayService(home, tell)
-
-
-async def _report(service: "GatewayService", as_json: bool) -> None:
+async def _control(action: Callable[[GatewayService], Awaitable[None]] | None) -> None:
+    """Acts on the service, then reports its state."""
+    service = GatewayService(Home.from_env(), tell)
+    if action:
+        await action(service)
     facts = await service.status()
-    if as_json:
+    if wants_json():
         print_json(facts)
         return
     unready = "" if facts["ready"] else ", but not ready"

@@ -2,23 +2,23 @@
 
 import click
 
-from madang.cli.common import coroutine, gateway_is_up, json_option, print_json, stored_state, tell, when
+from madang.cli.common import CommandGroup, gateway_is_up, stored_state
+from madang.cli.output import json_option, print_json, tell, wants_json, when
 from madang.hooks.status import lifecycle_status
 from madang.permissions.approvals import visible
 from madang.triggers.status import mail_status, webhook_status
 
-command = click.Group("hooks", help=__doc__)
+command = CommandGroup("hooks", help=__doc__)
 
 
 @command.command("list")
 @click.option("--agent", "agent_id", metavar="ID", help="Only the hooks that this agent sees.")
 @json_option
-@coroutine
-async def listing(agent_id: str | None, as_json: bool) -> None:
+async def listing(agent_id: str | None) -> None:
     """Show each lifecycle hook, why it cannot run, and its last failure."""
     async with stored_state() as (config, store):
         hooks = await lifecycle_status(config, store.records, config.agent(agent_id).id if agent_id else None)
-    if as_json:
+    if wants_json():
         print_json({"hooks": hooks})
         return
     if not hooks:
@@ -33,14 +33,13 @@ async def listing(agent_id: str | None, as_json: bool) -> None:
 
 @command.command()
 @json_option
-@coroutine
-async def status(as_json: bool) -> None:
+async def status() -> None:
     """Show the webhook routes, each mailbox, and the mail that started no run."""
     async with stored_state() as (config, store):
         webhooks = webhook_status(config)
         mail = await mail_status(config, store.records)
     running = gateway_is_up()
-    if as_json:
+    if wants_json():
         print_json({"gatewayRunning": running, "webhooks": webhooks, "mail": mail})
         return
     if not running:

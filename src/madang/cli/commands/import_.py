@@ -2,21 +2,19 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from madang.cli.common import coroutine, json_option, print_json, tell
+from madang.cli.common import CommandGroup
+from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.core.codec import Json, dumps
-
-if TYPE_CHECKING:
-    from madang.ops.openclaw import ImportReport
+from madang.ops.openclaw import ImportReport, import_openclaw
 
 _LISTED_SESSIONS = 10
 
-command = click.Group("import", help=__doc__)
+command = CommandGroup("import", help=__doc__)
 
 
 @command.command()
@@ -25,18 +23,13 @@ command = click.Group("import", help=__doc__)
 @click.option("--overwrite", is_flag=True, help="Where the two differ, take OpenClaw's. Makes a backup first.")
 @click.option("--without", multiple=True, metavar="KEY", help="Leave this config key out. May be repeated.")
 @json_option
-@coroutine
-async def openclaw(
-    folder: Path | None, dry_run: bool, overwrite: bool, without: tuple[str, ...], as_json: bool
-) -> None:
+async def openclaw(folder: Path | None, dry_run: bool, overwrite: bool, without: tuple[str, ...]) -> None:
     """Bring config, workspaces, skills, keys, jobs, paired senders and conversations from DIR, or ~/.openclaw.
 
     OpenClaw's files are only read. Run it again to bring what has changed since.
     """
-    from madang.ops.openclaw import import_openclaw
-
     report = await import_openclaw(folder, Home.from_env(), dry_run=dry_run, overwrite=overwrite, without=without)
-    if as_json:
+    if wants_json():
         print_json(report.to_json())
     else:
         _show(report)
@@ -50,7 +43,7 @@ def _undoing(item: Json) -> str:
     return shlex.join(["madang", "config", "set", item["key"], value])
 
 
-def _show(report: "ImportReport") -> None:
+def _show(report: ImportReport) -> None:
     sessions = [item for item in report.imported if item["kind"] == "session"]
     hidden = {id(item) for item in sessions[_LISTED_SESSIONS:]}
     brought = [

@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 import click
 
-from madang.cli.common import json_option, tell
+from madang.cli.output import json_option, tell, wants_json
 from madang.cli.terminal import coloured
 from madang.config.home import Home
 from madang.ops.logs import LogEntry, LogReader, log_folder
@@ -24,7 +24,7 @@ _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 @click.option("--limit", "-n", type=click.IntRange(0, 1 << 30), default=200, show_default=True, help="Past entries.")
 @click.option("--level", type=click.Choice(["debug", "info", "warning", "error"], False), help="This and worse.")
 @json_option
-def command(follow: bool, limit: int, level: str | None, as_json: bool) -> None:
+def command(follow: bool, limit: int, level: str | None) -> None:
     folder = log_folder(Home.from_env())
     levels = logging.getLevelNamesMapping()
 
@@ -33,7 +33,7 @@ def command(follow: bool, limit: int, level: str | None, as_json: bool) -> None:
 
     def show(entries: Iterable[LogEntry]) -> None:
         for entry in entries:
-            if as_json:
+            if wants_json():
                 click.echo(json.dumps(asdict(entry), ensure_ascii=False))
             else:
                 click.echo(coloured(str(entry), fg=_COLOURS.get(entry.level)))

@@ -11,7 +11,8 @@ from datetime import datetime
 
 import click
 
-from madang.cli.common import agent_option, coroutine, current_config, json_option, print_json, tell
+from madang.cli.common import CommandGroup, agent_option, current_config
+from madang.cli.output import json_option, print_json, print_result, tell, wants_json
 from madang.core.clock import SystemClock
 from madang.core.codec import Json, storable
 from madang.core.identity import OWNER_AUDIENCE
@@ -21,10 +22,11 @@ from madang.memory.embedders import Meter
 from madang.memory.journal import MemoryChange
 from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, SearchResult
+from madang.ops.logs import start_logging
 from madang.system.files import stdin_lines
 from madang.system.http import Http
 
-command = click.Group("memory", help=__doc__)
+command = CommandGroup("memory", help=__doc__)
 
 
 def _scope(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
@@ -76,14 +78,8 @@ def _progress(done: int, total: int) -> None:
 @click.option("--max-chars", type=click.IntRange(1), help="The budget that the results fill. Default: 4,000.")
 @click.option("--max-results", type=click.IntRange(1), help="At most this many passages.")
 @json_option
-@coroutine
 async def search(
-    query: tuple[str, ...],
-    agent_id: str | None,
-    audience: str,
-    max_chars: int | None,
-    max_results: int | None,
-    as_json: bool,
+    query: tuple[str, ...], agent_id: str | None, audience: str, max_chars: int | None, max_results: int | None
 ) -> None:
     """Find the lines that answer QUERY. With -, read one query a line from standard input."""
     if not "".join(query).strip():
@@ -98,12 +94,12 @@ async def search(
             for warning in set(found.warnings) - told:
                 tell(warning)
             told.update(found.warnings)
-            _print_found(text, found, max_results, as_json=as_json)
+            _print_found(text, found, max_results)
 
 
-def _print_found(query: str, found: SearchResult, limit: int | None, *, as_json: bool) -> None:
+def _print_found(query: str, found: SearchResult, limit: int | None) -> None:
     shown = found.passages[:limit]
-    if as_json:
+    if wants_json():
         row = {"query": query, "results": [p.to_json() for p in shown], "mode": found.mode, "warnings": found.warnings}
         click.echo(json.dumps(row, ensure_ascii=False))
     elif shown:
@@ -116,31 +112,28 @@ def _print_found(query: str, found: SearchResult, limit: int | None, *, as_json:
 @agent_option
 @click.option("--force", is_flag=True, help="Delete the index and build it again, embeddings too.")
 @json_option
-@coroutine
-async def index(agent_id: str | None, force: bool, as_json: bool) -> None:
+async def index(agent_id: str | None, force: bool) -> None:
     """Bring the index up to date now. A search does so by itself."""
     scope = _scope(agent_id)
     async with _meter(scope) as meter, _memory() as memory:
-        _print_status(await memory.update(scope, _progress, rebuild=force, meter=meter), as_json=as_json)
+        _print_status(await memory.update(scope, _progress, rebuild=force, meter=meter))
 
 
 @command.command()
 @agent_option
 @json_option
-@coroutine
-async def status(agent_id: str | None, as_json: bool) -> None:
+async def status(agent_id: str | None) -> None:
     """Show what is searched, and how."""
     async with _memory() as memory:
-        _print_status(await memory.status(_scope(agent_id)), as_json=as_json)
+        _print_status(await memory.status(_scope(agent_id)))
 
 
-def _print_status(report: Json, *, as_json: bool) -> None:
-    if as_json:
+def _print_status(report: Json) -> None:
+    if wants_json():
         print_json(report)
         return
-    semantic = (
-        f" and {report['embeddings']} ({report['linesToEmbed']:,} lines to embed)" if report["embeddings"] else ""
-    )
+    embeddings = report["embeddings"]
+    semantic = f" and {embeddings} ({report['linesToEmbed']:,} lines to embed)" if embeddings else ""
     click.echo(f"Agent:   {report['agentId']} ({report['audience']})")
     click.echo(f"Folders: {', '.join([report['workspace'], *report['extraPaths']])}")
     click.echo(f"Indexed: {report['lines']:,} lines of {report['files']:,} files, in {report['index']}")
@@ -156,17 +149,13 @@ def _print_status(report: Json, *, as_json: bool) -> None:
 @click.option("--preview", "--dry-run", is_flag=True, help="Ask the model and show its choice, but change nothing.")
 @click.option("--undo", is_flag=True, help="Take back the last sweep's changes.")
 @json_option
-@coroutine
-async def dream(agent_id: str | None, preview: bool, undo: bool, as_json: bool) -> None:
+async def dream(agent_id: str | None, preview: bool, undo: bool) -> None:
     """Promote lasting facts from the notes into MEMORY.md."""
     if undo and preview:
         raise click.UsageError("Use either --preview or --undo.")
     scope = _scope(agent_id)
     report, lines = await (asyncio.to_thread(_undo, scope) if undo else _sweep(scope, preview=preview))
-    if as_json:
-        print_json(report)
-    else:
-        click.echo("\n".join(lines))
+    print_result(report, "\n".join(lines))
 
 
 def _undo(scope: MemoryScope) -> tuple[Json, list[str]]:
@@ -177,7 +166,6 @@ def _undo(scope: MemoryScope) -> tuple[Json, list[str]]:
 
 async def _sweep(scope: MemoryScope, *, preview: bool) -> tuple[Json, list[str]]:
     from madang.cli.client import gateway_link
-    from madang.cli.logs import start_logging
 
     start_logging(scope.config.home, console=False)
     body = {"id": uuid.uuid4().hex, "agent": scope.agent_id, "preview": preview}

@@ -8,14 +8,15 @@ import click
 
 from madang.app.first_run import prepare
 from madang.cli.client import gateway_link
-from madang.cli.common import agent_option, checked_config, coroutine, json_option, print_json, print_table, tell
+from madang.cli.common import CommandGroup, agent_option, checked_config
+from madang.cli.output import json_option, print_json, print_result, print_table, tell, wants_json
 from madang.config.editing.editor import edit_config
 from madang.config.home import Home
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.models.detect import setup_help
 
-command = click.Group("models", help=__doc__)
+command = CommandGroup("models", help=__doc__)
 
 
 async def _ask(method: str, path: str, **query: object) -> Any:
@@ -30,12 +31,12 @@ async def _ask(method: str, path: str, **query: object) -> Any:
 @click.option("--all", "everything", is_flag=True, help="Also show every provider, and whether it has a key.")
 @click.option("--provider", metavar="NAME", help="Ask this provider which models it has.")
 @json_option
-@coroutine
-async def list_models(agent_id: str | None, everything: bool, provider: str | None, as_json: bool) -> None:
+async def list_models(agent_id: str | None, everything: bool, provider: str | None) -> None:
     """Show the models that the config names."""
     listing = await _ask("GET", "", agent=agent_id, provider=provider)
-    if as_json:
-        return print_json(listing)
+    if wants_json():
+        print_json(listing)
+        return
     if provider:
         click.echo("\n".join(model["model"] for model in listing["models"]))
     elif listing["models"]:
@@ -46,7 +47,6 @@ async def list_models(agent_id: str | None, everything: bool, provider: str | No
         click.echo()
         rows = [(found["provider"], found["api"], _state(found)) for found in listing["providers"]]
         print_table(("PROVIDER", "API", "KEYS"), rows)
-    return None
 
 
 def _row(model: Json) -> tuple[object, ...]:
@@ -71,11 +71,10 @@ def _state(report: Json) -> str:
 @agent_option
 @click.option("--probe", is_flag=True, help="Make a real call of 16 tokens to each model that has an API.")
 @json_option
-@coroutine
-async def status(agent_id: str | None, probe: bool, as_json: bool) -> None:
+async def status(agent_id: str | None, probe: bool) -> None:
     """Check an agent's model and fallbacks. Exits with 1 if any of them has a problem."""
     found = await _ask("POST" if probe else "GET", "/probe" if probe else "/status", agent=agent_id)
-    if as_json:
+    if wants_json():
         print_json(found)
     else:
         click.echo(f"Agent {found['agentId']}" if found["models"] else setup_help())
@@ -93,8 +92,7 @@ async def status(agent_id: str | None, probe: bool, as_json: bool) -> None:
 @click.option("--agent", "agent_id", metavar="ID", help="Set this agent's own model. Default: agents.defaults.")
 @click.option("--fallback", "fallbacks", multiple=True, metavar="MODEL", help="Replace the fallbacks; repeat for more.")
 @json_option
-@coroutine
-async def set_model(model: str, agent_id: str | None, fallbacks: tuple[str, ...], as_json: bool) -> None:
+async def set_model(model: str, agent_id: str | None, fallbacks: tuple[str, ...]) -> None:
     """Choose the model: `provider/model` or an alias."""
     if not (home := Home.from_env()).config_file.exists():
         await prepare(home, interactive=False, tell=lambda _: None)  # else the new config would have no gateway token
@@ -113,10 +111,7 @@ async def set_model(model: str, agent_id: str | None, fallbacks: tuple[str, ...]
         tell("Warning: MADANG_MODEL is set, and overrides this choice until it is unset.")
     if not own and config.entry(agent).model.primary:
         tell(f"Warning: agent {agent} keeps its own model. Add --agent {agent} to change that one.")
-    if as_json:
-        print_json({"key": key, "model": primary})
-    else:
-        click.echo(f"{key} is now {primary}.")
+    print_result({"key": key, "model": primary}, f"{key} is now {primary}.")
 
 
 def _write(home: Home, key: str, primary: str, fallbacks: list[str]) -> None:

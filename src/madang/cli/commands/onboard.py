@@ -8,14 +8,15 @@ import click
 from madang.app.first_run import create_home
 from madang.channels.policy.settings import manifest_of
 from madang.cli.client import has_terminal
-from madang.cli.common import agent_option, coroutine, json_option, print_json, tell
-from madang.cli.logs import start_logging
+from madang.cli.common import AsyncCommand, agent_option
 from madang.cli.onboarding import Onboarding, OnboardingFlags
+from madang.cli.output import json_option, print_result, tell, wants_json
 from madang.config.home import Home
+from madang.ops.logs import start_logging
 from madang.system.files import read_text
 
 
-@click.command("onboard", help=f"{__doc__} Each flag answers one question.")
+@click.command("onboard", cls=AsyncCommand, help=f"{__doc__} Each flag answers one question.")
 @click.option("--model", metavar="PROVIDER/MODEL", help="Default: the present one, or one found on this machine.")
 @click.option("--api-key", metavar="KEY", envvar="MADANG_ONBOARD_API_KEY", show_envvar=True, help="Saved in .env.")
 @click.option("--base-url", metavar="URL", help="The provider's address, for a server of your own.")
@@ -40,8 +41,7 @@ from madang.system.files import read_text
 @click.option("--skip-test", is_flag=True, help="Call neither the model nor the chat app.")
 @click.option("--non-interactive", "-y", is_flag=True, help="Ask nothing.")
 @json_option
-@coroutine
-async def command(soul_file: Path | None, non_interactive: bool, as_json: bool, **given: Any) -> None:
+async def command(soul_file: Path | None, non_interactive: bool, **given: Any) -> None:
     if soul_file and given["soul"]:
         raise click.UsageError("Give --soul or --soul-file, not both.")
     if given["channel"] not in (None, "none"):
@@ -53,12 +53,8 @@ async def command(soul_file: Path | None, non_interactive: bool, as_json: bool, 
     if create_home(home := Home.from_env()):
         tell(f"Created {home.config_file} with a new gateway token.")
     start_logging(home, console=False)
-    result = await Onboarding(
-        OnboardingFlags(**given), interactive=has_terminal() and not (non_interactive or as_json)
-    ).run()
-    if as_json:
-        print_json({"ok": True, **result})
-        return
+    interactive = has_terminal() and not (non_interactive or wants_json())
+    result = await Onboarding(OnboardingFlags(**given), interactive=interactive).run()
     start = "" if result["running"] else f"Run `madang gateway {'start' if result['service'] else 'run'}`. "
     talk = f"{start}Write to the bot, or use `madang chat`" if result["account"] else "Talk to it with `madang chat`"
-    click.echo(f"{result['name']} is ready. {talk}. `madang doctor` checks the set-up.")
+    print_result({"ok": True, **result}, f"{result['name']} is ready. {talk}. `madang doctor` checks the set-up.")

@@ -7,46 +7,41 @@ import click
 
 from madang.channels.policy.pairing import Pairings, admit
 from madang.channels.policy.settings import manifest_of
-from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import CommandGroup, stored_state
+from madang.cli.output import json_option, print_listing, print_result, tell, when
 from madang.core.clock import SystemClock
 from madang.core.identity import Sender
 from madang.runtime.owners import is_owner, owners
 
-command = click.Group("pairing", help=__doc__)
+command = CommandGroup("pairing", help=__doc__)
 
 
 @command.command("list")
 @click.argument("channel", required=False)
 @click.option("--approved", is_flag=True, help="List the people who are paired instead.")
 @json_option
-@coroutine
-async def list_(channel: str | None, approved: bool, as_json: bool) -> None:
+async def list_(channel: str | None, approved: bool) -> None:
     """The requests that are waiting."""
     wanted = manifest_of(channel.lower()).name if channel else None
     async with stored_state() as (_, store):
         pairings = Pairings(store.records, SystemClock())
         found = await pairings.paired() if approved else [request.to_json() for request in await pairings.pending()]
     found = [each for each in found if wanted in (None, each["channel"])]
-    if as_json:
-        print_json(found)
-    elif not found:
-        tell("Nobody is paired." if approved else "No request is waiting. Write to a bot to get a code.")
-    else:
-        last = ("APPROVED",) if approved else ("CODE", "EXPIRES")
-        rows = [
-            [e["channel"], e["account"], e["id"], e["name"]]
-            + ([when(e["approvedAt"])] if approved else [e["code"], when(e["expiresAt"])])
-            for e in found
-        ]
-        print_table(("CHANNEL", "ACCOUNT", "ID", "NAME", *last), rows)
+    last = ("APPROVED",) if approved else ("CODE", "EXPIRES")
+    rows = (
+        [e["channel"], e["account"], e["id"], e["name"]]
+        + ([when(e["approvedAt"])] if approved else [e["code"], when(e["expiresAt"])])
+        for e in found
+    )
+    if_empty = "Nobody is paired." if approved else "No request is waiting. Write to a bot to get a code."
+    print_listing(found, ("CHANNEL", "ACCOUNT", "ID", "NAME", *last), rows, if_empty)
 
 
 @command.command()
 @click.argument("words", nargs=-1, required=True, metavar="[CHANNEL] CODE")
 @click.option("--guest", is_flag=True, help="Do not make this person the owner, even if there is none yet.")
 @json_option
-@coroutine
-async def approve(words: tuple[str, ...], guest: bool, as_json: bool) -> None:
+async def approve(words: tuple[str, ...], guest: bool) -> None:
     """Let a person send direct messages to that bot. While there is no owner, the first becomes one."""
     if len(words) > 2:
         raise click.UsageError("Give a code, or a channel and a code.")
@@ -55,32 +50,25 @@ async def approve(words: tuple[str, ...], guest: bool, as_json: bool) -> None:
         pairings = Pairings(store.records, SystemClock())
         request = await pairings.find(words[-1], channel)
         owner = await admit(config, store, pairings, request, guest=guest)
-    if as_json:
-        print_json({**request.to_json(), "owner": owner})
-    else:
-        click.echo(f"{request.name or request.id} may now write to {request.channel}:{request.account}.")
-        if owner:
-            click.echo("They are the owner, as there was none: see commands.ownerAllowFrom.")
-        elif not guest and not is_owner(config, Sender(request.channel, request.account, request.id)):
-            everyone = json.dumps(
-                [*(config.commands.owner_allow_from or owners(config)), f"{request.channel}:{request.id}"]
-            )
-            click.echo("They are a guest, with few tools and no private memory. If this is you, make it an owner too:")
-            click.echo(f"  madang config set commands.ownerAllowFrom {shlex.quote(everyone)}")
+    lines = [f"{request.name or request.id} may now write to {request.channel}:{request.account}."]
+    if owner:
+        lines.append("They are the owner, as there was none: see commands.ownerAllowFrom.")
+    elif not guest and not is_owner(config, Sender(request.channel, request.account, request.id)):
+        everyone = [*(config.commands.owner_allow_from or owners(config)), f"{request.channel}:{request.id}"]
+        lines.append("They are a guest, with few tools and no private memory. If this is you, make it an owner too:")
+        lines.append(f"  madang config set commands.ownerAllowFrom {shlex.quote(json.dumps(everyone))}")
+    print_result({**request.to_json(), "owner": owner}, "\n".join(lines))
 
 
 @command.command()
 @click.argument("channel")
 @click.argument("person", metavar="ID")
 @json_option
-@coroutine
-async def revoke(channel: str, person: str, as_json: bool) -> None:
+async def revoke(channel: str, person: str) -> None:
     """Take back a person's approval on every account of a channel."""
     async with stored_state() as (config, store):
         await Pairings(store.records, SystemClock()).revoke(channel.lower(), person)
-    if as_json:
-        print_json({"channel": channel.lower(), "id": person, "revoked": True})
-    else:
-        click.echo(f"{person} is no longer paired on {channel}.")
+    facts = {"channel": channel.lower(), "id": person, "revoked": True}
+    print_result(facts, f"{person} is no longer paired on {channel}.")
     if f"{channel.lower()}:{person}" in config.commands.owner_allow_from:
         tell("They are still an owner, and so still admitted. Remove them from commands.ownerAllowFrom too.")

@@ -2,7 +2,8 @@
 
 import click
 
-from madang.cli.common import current_config, json_option, print_json, tell
+from madang.cli.common import current_config
+from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.config.keys import account_id
 from madang.config.openclaw.vocabulary import did_you_mean
 from madang.config.schema.channels import PLUGIN_GROUP
@@ -49,7 +50,6 @@ def command(
     team: str | None,
     roles: tuple[str, ...],
     thread: str | None,
-    as_json: bool,
 ) -> None:
     config = current_config()
     account = account_id(account)
@@ -60,7 +60,7 @@ def command(
     key = str(chosen.session)
     warnings = list(dict.fromkeys([*chosen.warnings, *account_notes(config, channel, account, only_refusal=True)]))
     warnings = _misspelt(config, channel.strip().lower()) + warnings
-    if as_json:
+    if wants_json():
         print_json({"agentId": agent_id, "sessionKey": key, "matchedBy": chosen.matched_by, "warnings": warnings})
         return
     binding = "" if chosen.binding is None else f" (bindings[{chosen.binding}])"

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
+from madang.cli.common import ListByDefault, stored_state
+from madang.cli.output import json_option, print_listing, print_result, wants_json, when
 from madang.config.snapshot import Config
 from madang.core.codec import Json, adapter, dumps
 from madang.core.errors import NotFoundError
@@ -24,19 +25,15 @@ command = ListByDefault("sessions", help=__doc__)
 @click.option("--active", type=click.IntRange(1), metavar="MINUTES", help="Only those used in the last MINUTES.")
 @click.option("--limit", type=click.IntRange(1, 1 << 30), default=100, show_default=True)
 @json_option
-@coroutine
-async def list_sessions(agent_id: str | None, active: int | None, limit: int, as_json: bool) -> None:
+async def list_sessions(agent_id: str | None, active: int | None, limit: int) -> None:
     """List sessions, the latest first. This is what `madang sessions` alone does."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
         sessions = await store.sessions.recent(agent, limit, time.time() - active * 60 if active else 0)
-    if as_json:
-        print_json({"sessions": [session_json(session) for session in sessions]})
-    elif sessions:
-        rows = ((s.key, when(s.updated_at), s.next_seq, s.settings.get("model", "-")) for s in sessions)
-        print_table(("SESSION", "UPDATED", "ENTRIES", "OWN MODEL"), rows)
-    else:
-        tell("No sessions yet. Start one with `madang chat`.")
+    rows = ((s.key, when(s.updated_at), s.next_seq, s.settings.get("model", "-")) for s in sessions)
+    facts = {"sessions": [session_json(session) for session in sessions]}
+    if_empty = "No sessions yet. Start one with `madang chat`."
+    print_listing(facts, ("SESSION", "UPDATED", "ENTRIES", "OWN MODEL"), rows, if_empty)
 
 
 def session_json(session: Session) -> Json:
@@ -55,16 +52,13 @@ def session_json(session: Session) -> Json:
 @click.argument("session", default="main")
 @click.option("--agent", "agent_id", metavar="ID")
 @json_option
-@coroutine
-async def show(session: str, agent_id: str | None, as_json: bool) -> None:
+async def show(session: str, agent_id: str | None) -> None:
     """Print a session's current conversation."""
     async with stored_state() as (config, store):
         found = await _find(config, store, agent_id, session)
         entries = [item.entry for item in await store.sessions.window(found.key)]
-    if as_json:
-        print_json(session_json(found) | {"messages": [adapter(type(e)).dump_python(e) for e in entries]})
-    else:
-        click.echo("\n\n".join(hanging(text) for text in map(_readable, entries) if text))
+    facts = session_json(found) | {"messages": [adapter(type(e)).dump_python(e) for e in entries]}
+    print_result(facts, "\n\n".join(hanging(text) for text in map(_readable, entries) if text))
 
 
 async def _find(config: Config, store: Store, agent_id: str | None, name: str) -> Session:
@@ -93,17 +87,13 @@ def _readable(entry: Entry) -> str:
 @click.option("--agent", "agent_id", metavar="ID")
 @click.option("--limit", type=click.IntRange(1, 1 << 30), default=20, show_default=True)
 @json_option
-@coroutine
-async def runs(session: str | None, agent_id: str | None, limit: int, as_json: bool) -> None:
+async def runs(session: str | None, agent_id: str | None, limit: int) -> None:
     """List recent runs, with the ids that `madang explain` takes."""
     async with stored_state() as (config, store):
         key = route_direct(config, agent_id, session, matched_by="explicit").session if session else None
         found = await store.runs.recent(session=key, agent=agent_id and config.agent(agent_id).id, limit=limit)
-    if as_json:
-        print_json({"runs": [run_json(run) for run in found]})
-    else:
-        rows = ((run.id, when(run.started_at), run.trigger, run.state, run.session) for run in found)
-        print_table(("RUN", "STARTED", "TRIGGER", "STATUS", "SESSION"), rows)
+    rows = ((run.id, when(run.started_at), run.trigger, run.state, run.session) for run in found)
+    print_listing({"runs": [run_json(run) for run in found]}, ("RUN", "STARTED", "TRIGGER", "STATUS", "SESSION"), rows)
 
 
 @command.command()
@@ -114,22 +104,15 @@ async def runs(session: str | None, agent_id: str | None, limit: int, as_json: b
 @click.option("--current", is_flag=True, help="Leave out conversations that a reset has ended.")
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="A file or a folder. Default: standard output.")
 @json_option
-@coroutine
 async def export(
-    session: str | None,
-    agent_id: str | None,
-    everything: bool,
-    form: str | None,
-    current: bool,
-    output: Path | None,
-    as_json: bool,
+    session: str | None, agent_id: str | None, everything: bool, form: str | None, current: bool, output: Path | None
 ) -> None:
     """Write out a session's whole history, as JSONL or Markdown. SESSION is `main` by default."""
     from madang.ops.export import Export
 
     if everything and session:
         raise click.UsageError("Give a session or --all, not both.")
-    if (everything or as_json) and not output:
+    if (everything or wants_json()) and not output:
         raise click.UsageError("--all and --json need --output.")
     markdown = form != "jsonl" if form else bool(output and output.suffix.lower() == ".md")
     async with stored_state() as (config, store):
@@ -143,7 +126,5 @@ async def export(
                 click.echo(piece.encode(), nl=False)
             return
         files = [await writer.save(each, output, as_folder=everything) for each in sessions]
-    if as_json:
-        print_json({"files": files})
-    else:
-        tell(f"Wrote {files[0]}." if len(files) == 1 else f"Wrote {len(files)} files to {output}.")
+    written = files[0] if len(files) == 1 else f"{len(files)} files to {output}"
+    print_result({"files": files}, f"Wrote {written}.", err=True)

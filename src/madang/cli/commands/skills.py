@@ -9,16 +9,8 @@ from pathlib import Path
 
 import click
 
-from madang.cli.common import (
-    ListByDefault,
-    agent_option,
-    coroutine,
-    current_config,
-    json_option,
-    print_json,
-    print_table,
-    tell,
-)
+from madang.cli.common import ListByDefault, agent_option, current_config
+from madang.cli.output import json_option, print_json, print_listing, print_result, tell, wants_json
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
@@ -49,11 +41,11 @@ command = ListByDefault("skills", help=__doc__)
 @agent_option
 @click.option("--eligible", is_flag=True, help="Only those that the agent can use.")
 @json_option
-def list_(agent_id: str | None, eligible: bool, as_json: bool) -> None:
+def list_(agent_id: str | None, eligible: bool) -> None:
     """List an agent's skills, gated ones too. `check` also shows the copies that are shadowed."""
     _, report = _look(current_config(), agent_id)
     rows = [row for row in report["skills"] if (row["eligible"] if eligible else row["status"] != "shadowed")]
-    _print_rows(rows, as_json)
+    _print_rows(rows)
     for problem in report["problems"]:
         tell(problem)
 
@@ -62,7 +54,7 @@ def list_(agent_id: str | None, eligible: bool, as_json: bool) -> None:
 @click.argument("name")
 @agent_option
 @json_option
-def info(name: str, agent_id: str | None, as_json: bool) -> None:
+def info(name: str, agent_id: str | None) -> None:
     """Show one skill: its state, needs, cost and origin."""
     config = current_config()
     skill_set, report = _look(config, agent_id)
@@ -71,7 +63,7 @@ def info(name: str, agent_id: str | None, as_json: bool) -> None:
     installers = (_installer(config, agent_id, shared) for shared in (False, True))
     origin = next((it.records().get(skill.folder.name) for it in installers if it.folder == skill.folder.parent), None)
     row |= {"homepage": skill.homepage, "programs": skill.programs, "variables": skill.variables, "origin": origin}
-    if as_json:
+    if wants_json():
         return print_json(row)
     for label, value in row.items():
         parts = [f"{key}: {item}" for key, item in value.items()] if isinstance(value, dict) else value
@@ -87,8 +79,7 @@ def info(name: str, agent_id: str | None, as_json: bool) -> None:
 @click.option("--limit", type=click.IntRange(1, 100), default=MAX_FITS, show_default=True)
 @click.option("--hub", "on_hub", is_flag=True, help="Search ClawHub, not the installed skills.")
 @json_option
-@coroutine
-async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hub: bool, as_json: bool) -> None:
+async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hub: bool) -> None:
     """Rank the agent's skills for a request, as a turn does. Gated ones are among them."""
     config = current_config()
     text = " ".join(query)
@@ -96,28 +87,27 @@ async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hu
         async with _hub(config) as hub:
             results = await hub.search(text, limit)
         table = ((_hub_name(row), _brief(str(row.get("summary") or ""))) for row in results)
-        return print_json(results) if as_json else print_table(("INSTALL AS", "SUMMARY"), table)
+        return print_listing(results, ("INSTALL AS", "SUMMARY"), table)
     skill_set, report = _look(config, agent_id)
     rows = {row["location"]: row for row in report["skills"]}
     # Those that cannot be offered are ranked too, so that their absence from a turn is no mystery.
     found = SkillSearch([it.skill for it in skill_set.standings if it.state in ("ready", "gated")]).best(text, limit)
-    return _print_rows([rows[str(skill.path)] for skill in found], as_json)
+    return _print_rows([rows[str(skill.path)] for skill in found])
 
 
 @command.command()
 @agent_option
 @json_option
-def check(agent_id: str | None, as_json: bool) -> None:
+def check(agent_id: str | None) -> None:
     """Say why each skill is or is not offered, and what it costs."""
     _, report = _look(current_config(), agent_id)
-    if as_json:
+    if wants_json():
         return print_json(report)
     for row in report["skills"]:
         cost = row["cost"]
-        costs = f"{cost['promptTokens']} tokens a request, {cost['describedTokens']} when it fits a message"
-        costs = {"offered": f"{cost['promptTokens']} tokens a request", "on-demand": costs}.get(
-            row["status"], "no cost"
-        )
+        always = f"{cost['promptTokens']} tokens a request"
+        on_demand = f"{always}, {cost['describedTokens']} when it fits a message"
+        costs = {"offered": always, "on-demand": on_demand}.get(row["status"], "no cost")
         click.echo(f"{row['name']} ({row['source']}): {row['status']}; {costs}; {cost['fileBytes']:,} bytes to read")
         for line in [*row["reasons"], *(f"Warning: {warning}" for warning in row["warnings"])]:
             click.echo(f"    {line}")
@@ -138,16 +128,8 @@ def check(agent_id: str | None, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace a skill that is already there.")
 @yes_option
 @json_option
-@coroutine
 async def install(
-    source: str,
-    agent_id: str | None,
-    shared: bool,
-    pick: str | None,
-    name: str | None,
-    force: bool,
-    yes: bool,
-    as_json: bool,
+    source: str, agent_id: str | None, shared: bool, pick: str | None, name: str | None, force: bool, yes: bool
 ) -> None:
     """Install from ./FOLDER, a ZIP, git:OWNER/REPO@REF, a git URL or a ClawHub [@OWNER/]SLUG[@VERSION]."""
     config = current_config()
@@ -158,7 +140,7 @@ async def install(
     if not force:
         installer.check_free(name)
     result = _put(installer, name, fetched, replace=force, yes=yes)
-    if as_json:
+    if wants_json():
         return print_json({"ok": True, **result})
     click.echo(f"Installed {fetched.package.skill.name} in {result['location']}.{_kept(result['kept'])}")
     for agent in config.agent_ids if shared else [agent_id]:
@@ -174,9 +156,8 @@ async def install(
 @click.option("--force", is_flag=True, help="Also replace a skill that was edited here.")
 @yes_option
 @json_option
-@coroutine
 async def update(
-    names: tuple[str, ...], everything: bool, agent_id: str | None, shared: bool, force: bool, yes: bool, as_json: bool
+    names: tuple[str, ...], everything: bool, agent_id: str | None, shared: bool, force: bool, yes: bool
 ) -> None:
     """Fetch skills again from where they came."""
     if bool(names) == everything:
@@ -191,10 +172,10 @@ async def update(
             except (MadangError, OSError) as error:
                 result = {"name": name, "status": "failed", "error": str(error)}
             results.append(result)
-            if not as_json:
+            if not wants_json():
                 click.echo(f"{name}: {result['status']}. {result.get('error', '')}".strip() + _kept(result.get("kept")))
     ok = all(result["status"] != "failed" for result in results)
-    if as_json:
+    if wants_json():
         print_json({"ok": ok, "skills": results})
     elif not results:
         tell(f"No skill in {installer.folder} has a recorded source.")
@@ -206,14 +187,12 @@ async def update(
 @agent_option
 @global_option
 @json_option
-def remove(name: str, agent_id: str | None, shared: bool, as_json: bool) -> None:
+def remove(name: str, agent_id: str | None, shared: bool) -> None:
     """Remove a skill. Files that cannot be fetched again are moved to the trash folder."""
     installer = _installer(current_config(), agent_id, shared)
     inner = installer.find(name)
     kept = installer.remove(inner)
-    if as_json:
-        return print_json({"ok": True, "name": inner, "kept": kept})
-    return click.echo(f"Removed {installer.folder / inner}.{_kept(kept)}")
+    print_result({"ok": True, "name": inner, "kept": kept}, f"Removed {installer.folder / inner}.{_kept(kept)}")
 
 
 @command.command("verify")
@@ -221,8 +200,7 @@ def remove(name: str, agent_id: str | None, shared: bool, as_json: bool) -> None
 @agent_option
 @pick_option
 @json_option
-@coroutine
-async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: bool) -> None:
+async def verify_(target: str, agent_id: str | None, pick: str | None) -> None:
     """Check an installed skill, or a source without installing it. Exits with 1 on any finding."""
     config = current_config()
     installed = None if "/" in target or target.startswith(".") else _look(config, agent_id)[0].get(target)
@@ -233,12 +211,8 @@ async def verify_(target: str, agent_id: str | None, pick: str | None, as_json: 
             fetched = await fetch(target, pick, hub, config.env)
     findings = _findings(fetched)
     name = fetched.package.skill.name
-    if as_json:
-        print_json({"ok": not findings, "name": name, "findings": [asdict(finding) for finding in findings]})
-    else:
-        click.echo(
-            "\n".join(map(str, findings)) or f"Nothing was found in {name}'s {len(fetched.package.files)} file(s)."
-        )
+    text = "\n".join(map(str, findings)) or f"Nothing was found in {name}'s {len(fetched.package.files)} file(s)."
+    print_result({"ok": not findings, "name": name, "findings": [asdict(finding) for finding in findings]}, text)
     sys.exit(1 if findings else 0)
 
 
@@ -316,9 +290,7 @@ def _brief(text: str) -> str:
     return "".join(filter(str.isprintable, text[:70])) + "…" * (len(text) > 70)
 
 
-def _print_rows(rows: list[Json], as_json: bool) -> None:
-    if as_json:
-        return print_json(rows)
-    notes = [_brief(row["description"] if row["eligible"] else row["reasons"][0]) for row in rows]
+def _print_rows(rows: list[Json]) -> None:
+    notes = (_brief(row["description"] if row["eligible"] else row["reasons"][0]) for row in rows)
     table = ((row["name"], row["status"], row["source"], note) for row, note in zip(rows, notes, strict=True))
-    return print_table(("NAME", "STATUS", "SOURCE", "ABOUT"), table) if rows else tell("No skill was found.")
+    print_listing(rows, ("NAME", "STATUS", "SOURCE", "ABOUT"), table, "No skill was found.")

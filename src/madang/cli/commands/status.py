@@ -4,7 +4,8 @@ import click
 
 from madang.app.status import stored_status
 from madang.cli.client import running_gateway
-from madang.cli.common import coroutine, current_config, json_option, print_json
+from madang.cli.common import AsyncCommand, current_config
+from madang.cli.output import json_option, print_json, wants_json
 from madang.config.home import Home
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
@@ -15,33 +16,17 @@ from madang.store import open_store
 from madang.store.inbox import queue_text
 from madang.system.http import Http
 
-_WORDED = (
-    "version",
-    "home",
-    "gateway",
-    "agents",
-    "queue",
-    "parked",
-    "undelivered",
-    "warnings",
-    "cluster",
-    "channels",
-    "approvals",
-    "budgets",
-)
+_WORDED = {"version", "home", "gateway", "agents", "queue", "parked", "undelivered", "warnings"}
+_WORDED |= {"cluster", "channels", "approvals", "budgets"}
 
 
-@click.command("status", help=__doc__)
+@click.command("status", cls=AsyncCommand, help=__doc__)
 @json_option
-@coroutine
-async def command(as_json: bool) -> None:
+async def command() -> None:
     # Asked first, since a running gateway can answer even while the config on disk is broken.
     async with running_gateway(Home.from_env()) as link:
         status = await (link.call("GET", "/api/status") if link else _offline(current_config()))
-    if as_json:
-        print_json(status)
-    else:
-        click.echo("\n".join(_report(status)))
+    print_json(status) if wants_json() else click.echo("\n".join(_report(status)))
 
 
 async def _offline(config: Config) -> Json:
@@ -52,12 +37,11 @@ async def _offline(config: Config) -> Json:
 
 def _report(status: Json) -> list[str]:
     gateway = status["gateway"]
-    queue = status["queue"]
     running = f"running at {gateway['url']} (process {gateway['pid']})" if gateway["running"] else "not running"
     lines = [f"Madang {status['version']} in {status['home']}", f"Gateway: {running}"]
     lines += [f"Agent {agent['id']}: {agent['model'] or agent['problem']}" for agent in status["agents"]]
     begun = "running" if gateway["running"] or "cluster" in status else "unfinished"
-    lines.append(f"Queue: {queue_text(queue, begun)}")
+    lines.append(f"Queue: {queue_text(status['queue'], begun)}")
     lines += [f"Budget: {_line(each)}" for each in status.get("budgets", ())]
     for each in status.get("approvals", ()):
         lines.append(f"Approval {each['id']}: {each['agentId']} waits to use {each['tool']}; see `madang approvals`")

@@ -2,7 +2,8 @@
 
 import click
 
-from madang.cli.common import checked_config, coroutine, json_option, print_json, print_table, stored_state, tell
+from madang.cli.common import CommandGroup, checked_config, stored_state
+from madang.cli.output import json_option, print_json, print_table, tell, wants_json
 from madang.config.home import Home
 from madang.config.running.pidfile import holding_state
 from madang.core.clock import SystemClock
@@ -15,15 +16,14 @@ from madang.store.transfer import copy_to_postgres
 
 _BLANK_BYTES = 4096  # the header alone
 
-command = click.Group("storage", help=__doc__)
+command = CommandGroup("storage", help=__doc__)
 
 
 @command.command()
 @click.option("--to", "url", metavar="URL", help="The PostgreSQL database. Default: storage.url.")
 @click.option("--replace", is_flag=True, help="Discard what that database holds.")
 @json_option
-@coroutine
-async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
+async def migrate(url: str | None, replace: bool) -> None:
     """Copy the SQLite state to PostgreSQL and verify every row. The SQLite file is kept."""
     config = checked_config()
     if not (url := url or config.storage.url):
@@ -36,7 +36,7 @@ async def migrate(url: str | None, replace: bool, as_json: bool) -> None:
         async with open_database(config.home.database) as sqlite, open_database(url) as postgres:
             counts = await copy_to_postgres(sqlite, postgres, replace=replace)
             await Records(postgres, SystemClock()).put("storage", "migrated", {"rows": sum(counts.values())})
-    if as_json:
+    if wants_json():
         print_json({"ok": True, "verified": True, "tables": counts})
         return
     print_table(["Table", "Rows"], counts.items())
@@ -58,7 +58,6 @@ def afresh(force: bool) -> None:
 
 @command.command()
 @click.argument("agent")
-@coroutine
 async def unpin(agent: str) -> None:
     """Let any worker that has its workspace run AGENT again, after `madang worker --agent`."""
     async with stored_state() as (_, store):

@@ -1,16 +1,17 @@
 """List, show and cancel background work: jobs, webhooks, mail, flows and sub-agents."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import click
 
-from madang.cli.client import running_gateway
-from madang.cli.common import ListByDefault, coroutine, json_option, print_json, print_table, stored_state, tell, when
-from madang.config.snapshot import Config
+from madang.cli.client import nudge_sessions
+from madang.cli.common import ListByDefault, stored_state
+from madang.cli.output import json_option, print_json, print_listing, print_result, print_table, tell, wants_json, when
 from madang.core.codec import Json
-from madang.core.identity import SessionKey
 from madang.permissions.approvals import visible
 from madang.tasks import STATES, TaskLedger
+
+_HEADER = ("ID", "KIND", "STATE", "DELIVERY", "AGENT", "CREATED", "NAME")
 
 command = ListByDefault("tasks", help=__doc__)
 
@@ -21,30 +22,23 @@ command = ListByDefault("tasks", help=__doc__)
 @click.option("--agent", "agent_id", metavar="ID", help="Only this agent's.")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True)
 @json_option
-@coroutine
-async def recent(kind: str | None, state: str | None, agent_id: str | None, limit: int, as_json: bool) -> None:
+async def recent(kind: str | None, state: str | None, agent_id: str | None, limit: int) -> None:
     """Show the newest tasks."""
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
         tasks = await TaskLedger(store).recent(kind=kind, agent=agent, state=state, limit=limit)
-    if as_json:
-        print_json({"tasks": tasks})
-    elif tasks:
-        print_tasks(tasks)
-    else:
-        tell("There are no such tasks.")
+    print_listing({"tasks": tasks}, _HEADER, map(_row, tasks), "There are no such tasks.")
 
 
 @command.command()
 @click.argument("id")
 @json_option
-@coroutine
-async def show(id: str, as_json: bool) -> None:
+async def show(id: str) -> None:
     """Show one task, with its result and the work that it started."""
     async with stored_state() as (_, store):
         task = await TaskLedger(store).show(id)
-    print_task(task, as_json)
-    if task["children"] and not as_json:
+    print_task(task)
+    if task["children"] and not wants_json():
         click.echo()
         print_tasks(task["children"])
 
@@ -52,48 +46,28 @@ async def show(id: str, as_json: bool) -> None:
 @command.command()
 @click.argument("id")
 @json_option
-@coroutine
-async def cancel(id: str, as_json: bool) -> None:
+async def cancel(id: str) -> None:
     """Cancel a task and all that it started."""
     async with stored_state() as (config, store):
         task = await TaskLedger(store).find(id)
         sessions = await TaskLedger(store).cancel(task.id)
-    if not await wake(config, sessions):
+    if not await nudge_sessions(config.home, sessions):
         tell("No gateway is running. The task is closed when one starts, and does no more work.")
-    if as_json:
-        print_json({"cancelled": task.id})
-    else:
-        click.echo(f"Cancelled {task.id}.")
-
-
-async def wake(config: Config, sessions: Iterable[SessionKey]) -> bool:
-    """False if no gateway is there to be told."""
-    async with running_gateway(config.home) as link:
-        if link is None:
-            return False
-        for session in sessions:
-            await link.nudge(session)
-        return True
+    print_result({"cancelled": task.id}, f"Cancelled {task.id}.")
 
 
 def print_tasks(tasks: Sequence[Json]) -> None:
-    rows = (
-        (
-            it["id"],
-            it["kind"],
-            it["state"],
-            it["delivery"] or "-",
-            it["agentId"],
-            when(it["createdAt"]),
-            visible(it["name"]),
-        )
-        for it in tasks
-    )
-    print_table(("ID", "KIND", "STATE", "DELIVERY", "AGENT", "CREATED", "NAME"), rows)
+    print_table(_HEADER, map(_row, tasks))
 
 
-def print_task(task: Json, as_json: bool) -> None:
-    if as_json:
+def _row(task: Json) -> tuple[str, ...]:
+    delivery = task["delivery"] or "-"
+    created = when(task["createdAt"])
+    return task["id"], task["kind"], task["state"], delivery, task["agentId"], created, visible(task["name"])
+
+
+def print_task(task: Json) -> None:
+    if wants_json():
         print_json(task)
         return
     facts = {

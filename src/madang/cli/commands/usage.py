@@ -4,22 +4,22 @@ import time
 
 import click
 
-from madang.cli.common import coroutine, json_option, print_json, print_table, stored_state
+from madang.cli.common import AsyncCommand, stored_state
+from madang.cli.output import json_option, print_json, print_table, wants_json
 from madang.spending.ledger import SpendingLedger
 from madang.spending.report import BREAKDOWNS, cost_text, spending_report
 
 
-@click.command("usage", help=__doc__)
+@click.command("usage", cls=AsyncCommand, help=__doc__)
 @click.option("--days", type=click.IntRange(1, 3660), default=30, show_default=True, help="Today and the days before.")
 @click.option("--agent", "agent_id", metavar="ID", help="One agent alone.")
 @click.option("--by", type=click.Choice(list(BREAKDOWNS)), multiple=True, help="Print this breakdown alone.")
 @json_option
-@coroutine
-async def command(days: int, agent_id: str | None, by: tuple[str, ...], as_json: bool) -> None:
+async def command(days: int, agent_id: str | None, by: tuple[str, ...]) -> None:
     async with stored_state() as (config, store):
         agent = config.agent(agent_id).id if agent_id else None
         report = await spending_report(config, SpendingLedger(store.db), time.time(), days, agent)
-    if as_json:
+    if wants_json():
         print_json(report)
         return
     total = report["total"]

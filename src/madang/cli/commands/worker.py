@@ -6,19 +6,18 @@ import click
 
 from madang.app.deployment import Options
 from madang.app.gateway import open_gateway
-from madang.cli.common import checked_config, coroutine
-from madang.cli.logs import start_logging
+from madang.cli.common import AsyncCommand, checked_config
 from madang.cli.serving import settle_in
 from madang.core.errors import MadangError
+from madang.ops.logs import start_logging
 
 log = logging.getLogger(__name__)
 
 
-@click.command("worker", help=__doc__)
+@click.command("worker", cls=AsyncCommand, help=__doc__)
 @click.option("--agent", "agents", metavar="ID", multiple=True, help="Run only these agents, and keep them here.")
 @click.option("--slots", type=click.IntRange(1), help="Sessions at once. Default: agents.defaults.maxConcurrent.")
 @click.option("--verbose", is_flag=True, help="Log more.")
-@coroutine
 async def command(agents: tuple[str, ...], slots: int | None, verbose: bool) -> None:
     config = checked_config()
     if not config.storage.url:

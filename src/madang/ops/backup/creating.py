@@ -23,20 +23,8 @@ from madang.config.snapshot import Config
 from madang.config.sources import ConfigSources
 from madang.core.codec import encode
 from madang.core.errors import MadangError, NotFoundError
-from madang.store import open_database, open_store
-from madang.store.archives import (
-    DATABASE,
-    DATABASE_FILES,
-    FOLDER,
-    FORMAT,
-    HOME,
-    INDEXES,
-    JOURNALS,
-    LOCAL,
-    MANIFEST,
-    OUTSIDE,
-    BackupManifest,
-)
+from madang.store import archives, open_database, open_store
+from madang.store.archives import DATABASE, DATABASE_FILES, FORMAT, HOME, MANIFEST, BackupManifest
 from madang.store.integrity import first_fault
 from madang.store.snapshot import snapshot_postgres, snapshot_sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, check_not_emptied, check_present
@@ -83,7 +71,7 @@ async def create_backup(home: Home, environ: Mapping[str, str] = os.environ, out
                     packer = _Packer(tar, scratch, home, outside, notes)
                     packer.add_state(database)
                     for number, place in enumerate(outside):
-                        packer.add(place, f"{OUTSIDE}/{number}")
+                        packer.add(place, f"{archives.OUTSIDE}/{number}")
                     places = tuple(_portable(place, environ) for place in outside)
                     manifest = BackupManifest(FORMAT, __version__, time.time(), database, packer.files, places, notes)
                     packer.add_manifest(manifest)
@@ -100,7 +88,7 @@ def _target(home: Home, output: Path | None) -> Path:
     if not home.path.is_dir():
         raise NotFoundError(f"There is no {home.path}, and so nothing to back up. MADANG_HOME names another folder.")
     if output is None:
-        output = home.path / FOLDER
+        output = home.path / archives.FOLDER
         output.mkdir(mode=0o700, exist_ok=True)
     output = output.expanduser().resolve()
     if output.is_dir():
@@ -144,7 +132,10 @@ def _copy_sqlite(home: Home, target: Path, notes: list[str]) -> str:
 
 def _outside(home: Home, config: Config | None, sources: ConfigSources) -> list[Path]:
     """The config's files and the agents' folders that are not in the state folder, each once. Links are followed."""
-    places = [*sources.stamps, *(it for it in home.path.iterdir() if it.name not in (*LOCAL, INDEXES, DATABASE))]
+    places = [
+        *sources.stamps,
+        *(it for it in home.path.iterdir() if it.name not in (*archives.LOCAL, archives.INDEXES, DATABASE)),
+    ]
     if config:
         for agent in config.agent_ids:
             private = config.settings(agent).agent_dir
@@ -180,7 +171,7 @@ class _Packer:
         elif database != "none":
             self._add_bytes(self._scratch / DATABASE, DATABASE, (self._scratch / DATABASE).stat())
         for child in sorted(self._home.iterdir()):
-            if child.name not in (*LOCAL, INDEXES, MARKER, *DATABASE_FILES):
+            if child.name not in (*archives.LOCAL, archives.INDEXES, MARKER, *DATABASE_FILES):
                 self.add(child, f"{HOME}/{child.name}")
 
     def add(self, path: Path, name: str) -> None:
@@ -205,10 +196,10 @@ class _Packer:
 
     def _add_file(self, path: Path, name: str, info: os.stat_result) -> None:
         """Another program's open SQLite database is copied as Madang's is, in place of its journal files."""
-        owner = next((str(path).removesuffix(s) for s in JOURNALS if path.name.endswith(s)), None)
+        owner = next((str(path).removesuffix(s) for s in archives.JOURNALS if path.name.endswith(s)), None)
         if owner and _is_sqlite(Path(owner)):
             return
-        if any(Path(f"{path}{suffix}").exists() for suffix in JOURNALS) and _is_sqlite(path):
+        if any(Path(f"{path}{suffix}").exists() for suffix in archives.JOURNALS) and _is_sqlite(path):
             copy = self._scratch / "other.db"
             copy.unlink(missing_ok=True)
             try:

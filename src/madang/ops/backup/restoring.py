@@ -20,19 +20,8 @@ from madang.config.running.pidfile import StateHeldError, holding_state
 from madang.config.sources import expand_path
 from madang.core.codec import decode
 from madang.core.errors import MadangError
-from madang.store import open_database
-from madang.store.archives import (
-    DATABASE,
-    DATABASE_FILES,
-    FOLDER,
-    FORMAT,
-    HOME,
-    INDEXES,
-    LOCAL,
-    MANIFEST,
-    OUTSIDE,
-    BackupManifest,
-)
+from madang.store import archives, open_database
+from madang.store.archives import DATABASE, DATABASE_FILES, HOME, MANIFEST, BackupManifest
 from madang.store.snapshot import check_sqlite
 from madang.store.state_files import MARKER, LostDatabaseError, check_present, keeping_folder, write_marker
 
@@ -68,8 +57,10 @@ async def restore_backup(
             stack.enter_context(holding_state(home))
         except StateHeldError:
             raise StateHeldError(f"Madang is running on {home.path}. Stop it, then restore.") from None
-        (home.path / FOLDER).mkdir(mode=0o700, exist_ok=True)
-        staged = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home.path / FOLDER, prefix=".madang-")))
+        (home.path / archives.FOLDER).mkdir(mode=0o700, exist_ok=True)
+        staged = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(dir=home.path / archives.FOLDER, prefix=".madang-"))
+        )
         manifest = await _unpack(archive, staged)
         if database_only and not manifest.has_good_database:
             raise MadangError(f"{archive} has no good database. Nothing was changed. Try an earlier backup.")
@@ -126,7 +117,7 @@ def _extract(archive: Path, folder: Path) -> BackupManifest:
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"it has no {MANIFEST}")
     manifest = decode(BackupManifest, (folder / MANIFEST).read_text(encoding="utf-8"))
-    if manifest.format > FORMAT:
+    if manifest.format > archives.FORMAT:
         raise MadangError(f"{archive} was made by Madang {manifest.madang}. Upgrade to restore it.")
     if files != manifest.files:
         raise ValueError(f"it holds {files} of its {manifest.files} files")
@@ -150,7 +141,10 @@ def _names_to_restore(staged: Path, home: Home, manifest: BackupManifest, databa
     """In the state folder. A damaged database is put back only where there is none."""
     if database_only:
         return {*DATABASE_FILES, MARKER}
-    names = {path.name for path in (*home.path.iterdir(), *staged.glob(f"{HOME}/*"))} - {*LOCAL, *DATABASE_FILES}
+    names = {path.name for path in (*home.path.iterdir(), *staged.glob(f"{HOME}/*"))} - {
+        *archives.LOCAL,
+        *DATABASE_FILES,
+    }
     if manifest.has_good_database:
         return {*names, *DATABASE_FILES}
     fills_a_gap = _has_bytes(staged / DATABASE) and not _has_bytes(home.database)
@@ -169,7 +163,7 @@ def _put_in_place(
     moves = [(path, home.path / path.name) for path in state if path.name in names]
     in_the_way = {path: Path(HOME, path.name) for path in sorted(home.path.iterdir()) if path.name in names}
     for number, place in enumerate(places):
-        for source, target in _differences(staged / OUTSIDE / str(number), place):
+        for source, target in _differences(staged / archives.OUTSIDE / str(number), place):
             moves.append((source, target))
             if os.path.lexists(target):
                 in_the_way[target] = source.relative_to(staged)
@@ -179,14 +173,14 @@ def _put_in_place(
         if shown:
             raise MadangError(
                 f"Restoring would change {', '.join(shown)}. Pass --force to go on: whatever is replaced is kept "
-                f"in {home.path / FOLDER}. --state-only leaves everything outside the state folder alone."
+                f"in {home.path / archives.FOLDER}. --state-only leaves everything outside the state folder alone."
             )
     if not in_the_way:
         _move_all(moves)
         return None, []
     kept = keeping_folder(home, "replaced")
     _move_all([*((path, kept / name) for path, name in in_the_way.items()), *moves])
-    own = {home.path / name for name in (*DATABASE_FILES, MARKER, INDEXES)}
+    own = {home.path / name for name in (*DATABASE_FILES, MARKER, archives.INDEXES)}
     changed = (pair for path, name in in_the_way.items() if path not in own for pair in _differences(kept / name, path))
     return kept, [now for was, now in changed if not now.exists() or was.lstat().st_mtime >= now.lstat().st_mtime]
 

@@ -1,16 +1,20 @@
-"""Who can reach each agent, and what they get."""
+"""Who can reach each agent, what they get, and which hooks and lists fail to hold a tool back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from madang.app.starter_files import starter_text
 from madang.channels.contract import Author, Place
 from madang.channels.policy.access import Rules, listed_ids
 from madang.channels.policy.settings import ConfiguredAccount
+from madang.config.keys import show_key
+from madang.config.loading.tool_lists import tool_lists, tool_name_problem
+from madang.config.openclaw.tools import OPENCLAW_TOOLS
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Peer, Sender, SessionKey
 from madang.findings import Finding
+from madang.hooks.status import lifecycle_status
 from madang.memory.scope import PROFILE
 from madang.ops.doctor.routes import ANYONE, enabled_accounts, messages_for
 from madang.permissions.policy import rights_of
@@ -18,8 +22,10 @@ from madang.permissions.settings import exec_settings
 from madang.permissions.shell.exec_policy import mode_of
 from madang.runtime.owners import is_owner, owner_known, owners
 from madang.runtime.routing import MessageOrigin, RoutingError, route
+from madang.store.records import Records
 from madang.system.files import read_text
 from madang.system.spellings import find_file
+from madang.tools.unmatched import unmatched
 
 _TEAM_SHARES = "USER.md, MEMORY.md, your daily notes and the notes that your past private conversations left"
 
@@ -41,7 +47,7 @@ def check_owner(config: Config) -> Iterator[Finding]:
         )
 
 
-def check_open_doors(config: Config) -> Iterator[Finding]:
+def check_open_dms(config: Config) -> Iterator[Finding]:
     place = Place(ANYONE, Peer("direct", ANYONE))
     stranger = Author(ANYONE)
     for account in enabled_accounts(config):
@@ -55,26 +61,22 @@ def check_open_doors(config: Config) -> Iterator[Finding]:
 def _open_to(account: ConfiguredAccount, session: SessionKey, stranger: Authority) -> Iterator[Finding]:
     config = account.config
     agent = session.agent
-    door = f"Direct messages on {account.name} are open to anyone"
+    cause = f"Direct messages on {account.name} are open to anyone"
     close = f'In {account.key_path}, set dmPolicy to "pairing" and take "*" out of allowFrom'
     rights = rights_of(config, session, stranger)
     if not rights.refusal("exec"):
         free = mode_of(exec_settings(config, agent)) == "full"
         how = "in its sandbox" if rights.sandbox else "on this machine" if free else "within tools.exec's rules"
-        message = f"{door}, and {agent} runs shell commands (exec) for strangers {how}."
+        message = f"{cause}, and {agent} runs shell commands (exec) for strangers {how}."
         fix = f'{close}; or take exec away from "*" in tools.trusted and tools.toolsBySender.'
         yield Finding("dm.open-shell", "warning" if rights.sandbox else "error", message, fix)
     elif not rights_of(config, SessionKey(agent, "main"), Authority.of_owner("terminal")).refusal("exec"):
-        message = f"{door}, and {agent} has a shell (exec). Strangers are refused it, but can spend its budget."
+        message = f"{cause}, and {agent} has a shell (exec). Strangers are refused it, but can spend its budget."
         yield Finding("dm.open", "warning", message, f'{close}; or set that agent\'s tools.exec.mode to "deny".')
 
 
 def check_team_memory(config: Config) -> Iterator[Finding]:
-    places: dict[str, str] = {}
-    for inbound in _room_messages(config):
-        with suppress(RoutingError):
-            places.setdefault(route(config, inbound).session.agent, inbound.channel)
-    for agent, channel in places.items():
+    for agent, channel in _agents_reached(config, _room_messages(config)).items():
         memory = config.settings(agent).memory
         if memory.audience == "private":
             yield Finding(
@@ -84,6 +86,15 @@ def check_team_memory(config: Config) -> Iterator[Finding]:
                 _keep_private(config, agent),
             )
     yield from _check_what_others_see(config)
+
+
+def _agents_reached(config: Config, messages: Iterable[MessageOrigin]) -> dict[str, str]:
+    """Each with the channel of the first message that reaches it."""
+    reached: dict[str, str] = {}
+    for inbound in messages:
+        with suppress(RoutingError):
+            reached.setdefault(route(config, inbound).session.agent, inbound.channel)
+    return reached
 
 
 def _audience_key(config: Config, agent: str) -> str:
@@ -99,10 +110,7 @@ def _keep_private(config: Config, agent: str) -> str:
 
 def _check_what_others_see(config: Config) -> Iterator[Finding]:
     """Of each agent that rooms or guests reach: all of its memory, or not even USER.md."""
-    agents = set()
-    for inbound in (*_room_messages(config), *_guest_messages(config)):
-        with suppress(RoutingError):
-            agents.add(route(config, inbound).session.agent)
+    agents = _agents_reached(config, (*_room_messages(config), *_guest_messages(config)))
     for agent in map(config.agent, sorted(agents)):
         memory = config.settings(agent.id).memory
         path = find_file(agent.workspace, PROFILE)
@@ -147,3 +155,36 @@ def _room_messages(config: Config) -> Iterator[MessageOrigin]:
     for match in (binding.match for binding in config.bindings):
         if match.guild_id or (match.peer and match.peer.kind != "direct"):
             yield from messages_for(match)
+
+
+async def check_hooks(config: Config, records: Records) -> list[Finding]:
+    try:
+        hooks = await lifecycle_status(config, records)
+    except MadangError as error:
+        return [Finding("hook.broken", "error", "The hooks cannot be read.", str(error))]
+    found = []
+    for hook in hooks:
+        name = hook["name"]
+        fix = f"Put that right in {hook['location']}."
+        if hook["state"] == "broken":
+            found.append(Finding("hook.broken", "error", f"The hook {name} cannot run. {hook['reason']}", fix))
+        found += [Finding("hook.tools", "warning", f"The hook {name}: {it}", fix) for it in hook["warnings"]]
+    return found
+
+
+async def check_denials(config: Config, records: Records) -> list[Finding]:
+    # An imported config may deny a tool that only OpenClaw has, and a near miss is a warning of the config already.
+    entries = [
+        (path, name)
+        for path, names in tool_lists(config)
+        if path[-1] == "deny" or path[0] == "approvals"
+        for name in names
+        if name not in OPENCLAW_TOOLS and not tool_name_problem(name)
+    ]
+    hints = await unmatched(config, records, (name for _, name in entries))
+    fix = "Correct the name, or remove it."
+    return [
+        Finding("tools.unmatched", "warning", f'"{name}" in {show_key(path)} matches no tool.{hints[name]}', fix)
+        for path, name in entries
+        if name in hints
+    ]

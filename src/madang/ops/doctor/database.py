@@ -16,8 +16,8 @@ from madang.core.clock import SystemClock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.findings import Finding, Severity
-from madang.ops.doctor.guards import check_denials, check_hooks
-from madang.ops.doctor.links import check_link_previews
+from madang.ops.doctor.access import check_denials, check_hooks
+from madang.ops.doctor.routes import enabled_accounts
 from madang.ops.doctor.spending import check_allowances
 from madang.ops.schedules import check_job_zones, check_schedules
 from madang.personas.checks import refusals
@@ -108,7 +108,8 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             elif not host and (waiting := queue["pending"] + queue["running"] + queue["paused"]):
                 message = f"{waiting} message(s) wait, and no gateway is running."
                 found.append(Finding("queue.waiting", "warning", message, "Run `madang gateway start`."))
-            return found + await _undelivered(store) + (await _links(config, store) if running else []), cluster
+            found += await _undelivered(store)
+            return found + (await _down_accounts(config, store) if running else []), cluster
     except MadangError as error:
         return [Finding("database.unusable", "error", "What is stored cannot be checked.", str(error))], None
 
@@ -140,7 +141,7 @@ async def _undelivered(store: Store) -> list[Finding]:
     return [Finding("delivery.failed", "warning", message, fix)]
 
 
-async def _links(config: Config, store: Store) -> list[Finding]:
+async def _down_accounts(config: Config, store: Store) -> list[Finding]:
     return [
         Finding(
             "channel.down",
@@ -150,4 +151,20 @@ async def _links(config: Config, store: Store) -> list[Finding]:
         )
         for each in await account_statuses(config, store, running=True)
         if each["state"] not in ("ready", "disabled", "starting") and each["lastError"]
+    ]
+
+
+async def check_link_previews(config: Config, store: Store) -> list[Finding]:
+    """The accounts that post links, and whose owner has not chosen whether those get previews."""
+    return [
+        Finding(
+            "links.previews",
+            "info",
+            f"{account.name} has posted links. They get no previews, as fetching a link can give away what it holds.",
+            f"To have previews, set {account.key_path}.linkPreview to true. Write false to end this note.",
+        )
+        for account in enabled_accounts(config)
+        if account.manifest.link_preview_keys
+        and account.settings.model_fields_set.isdisjoint(account.manifest.link_preview_keys)
+        and await store.channel_log.has_posted_link(account.name)
     ]

@@ -14,11 +14,9 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.findings import Finding
 from madang.ops.backup import create_backup
-from madang.ops.doctor import abilities, access, agents, routes
+from madang.ops.doctor import access, agents, host, routes
 from madang.ops.doctor.database import check_database, check_stored
 from madang.ops.doctor.models import check_models
-from madang.ops.doctor.modes import check_modes
-from madang.ops.doctor.service import check_service
 from madang.personas.checks import check_personas
 
 _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
@@ -27,12 +25,12 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     agents.check_shared_workspaces,
     agents.check_prompt_files,
     check_personas,
-    abilities.check_hidden_skills,
-    abilities.check_extras,
+    agents.check_hidden_skills,
+    host.check_extras,
     access.check_owner,
-    access.check_open_doors,
+    access.check_open_dms,
     access.check_team_memory,
-    check_service,
+    host.check_service,
 )
 _WORST_FIRST = ("error", "warning", "info")
 
@@ -69,7 +67,7 @@ async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Doctor
     except ConfigError as error:
         fix = "Correct it; `madang config validate` checks it. Most other checks wait for that."
         found = [Finding("config.invalid", "error", line, fix) for line in error.errors]
-    found += await asyncio.to_thread(lambda: list(check_modes(home, config)))
+    found += await asyncio.to_thread(lambda: list(host.check_modes(home, config)))
     damage = [] if config and config.storage.url else await asyncio.to_thread(check_database, home)
     if config:
         found += await asyncio.to_thread(_run_checks, config)

@@ -74,9 +74,8 @@ def check_bindings(config: Config) -> Iterator[Finding]:
             yield Finding("binding.shadowed", "warning", message, "Remove one, move it up, or narrow the other.")
         ids = [account.id for account in accounts if account.channel == match.channel.lower()]
         if ids and not any(_names(match, account) for account in accounts):
-            message = (
-                f'{name} names the {match.channel} account "{match.account_id or "default"}", which is not set up.'
-            )
+            named = match.account_id or "default"
+            message = f'{name} names the {match.channel} account "{named}", which is not set up.'
             fix = f'Set its match.accountId to one of {", ".join(ids)}, or to "*".'
             yield Finding("binding.unused", "warning", message, fix)
 

@@ -46,7 +46,6 @@ def lacks_key(config: Config, provider: str) -> bool:
 
 async def adopt(config: Config, agent: str, choice: OnboardingModel, *, test: bool) -> None:
     """Raises MadangError, with nothing saved, if the model does not work."""
-    home = config.home
     variable = key_variable(config, choice.provider)
     variables = {variable: choice.key} if choice.key else {}
     environ = {**config.env, **variables}
@@ -56,11 +55,11 @@ async def adopt(config: Config, agent: str, choice: OnboardingModel, *, test: bo
         raise MadangError(f"This shell sets {variable} to another key, which would win. Unset it and run this again.")
 
     def save() -> None:
-        save_variables(home, variables)
-        with edit_config(home, environ) as draft:
+        save_variables(config.home, variables)
+        with edit_config(config.home, environ) as draft:
             _write(draft, config, agent, choice)
 
-    trial = ConfigEditor(home, environ)
+    trial = ConfigEditor(config.home, environ)
     _write(trial, config, agent, choice)
     planned = trial.preview()
     for finding in await check_models(planned, [agent], probe=True) if test else ():

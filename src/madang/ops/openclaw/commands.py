@@ -13,9 +13,8 @@ _STRICTEST_FIRST = ("deny", "allowlist", "ask", "auto", "full")
 
 def bring_approvals(move: ImportContext, state: Tables, translation: Translation) -> None:
     stored = next(state.rows("exec_approvals_config"), None)
-    document = (
-        json.loads(stored["raw_json"]) if stored else move.source.document(move.source.root / "exec-approvals.json")
-    )
+    older = move.source.root / "exec-approvals.json"
+    document = json.loads(stored["raw_json"]) if stored else move.source.document(older)
     agents = translation.agents()
     _apply(translation, (), table_at(document, "defaults"))
     for name, policy in table_at(document, "agents").items():

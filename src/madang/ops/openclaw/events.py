@@ -1,6 +1,6 @@
 """OpenClaw's transcript events as Madang's entries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -106,8 +106,7 @@ def _entry(event: Json, in_room: bool) -> Entry | None:
         case "toolResult":
             content = _content(message.get("content")) or (Text("(no output)"),)
             name = str(message.get("toolName", ""))
-            failed = bool(message.get("isError"))
-            return ToolResult(str(message.get("toolCallId")), name, content, failed)
+            return ToolResult(str(message.get("toolCallId")), name, content, bool(message.get("isError")))
     return None
 
 
@@ -118,16 +117,15 @@ def _blocks(content: Any) -> list[Json]:
 
 
 def _content(content: Any) -> Content:
-    def parts() -> Iterator[Text | Image]:
-        for block in _blocks(content):
-            if block.get("type") == "image" and block.get("data"):
-                yield Image(str(block.get("mimeType", "image/png")), str(block["data"]))
-            elif block.get("type") != "text":
-                yield Text(f"[An attachment ({block.get('type')}) was not imported.]")
-            elif str(block.get("text") or "").strip():
-                yield Text(str(block["text"]))
-
-    return tuple(parts())
+    parts: list[Text | Image] = []
+    for block in _blocks(content):
+        if block.get("type") == "image" and block.get("data"):
+            parts.append(Image(str(block.get("mimeType", "image/png")), str(block["data"])))
+        elif block.get("type") != "text":
+            parts.append(Text(f"[An attachment ({block.get('type')}) was not imported.]"))
+        elif str(block.get("text") or "").strip():
+            parts.append(Text(str(block["text"])))
+    return tuple(parts)
 
 
 def _reply(message: Json) -> AssistantMessage | None:

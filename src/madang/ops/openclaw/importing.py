@@ -27,7 +27,7 @@ from madang.ops.openclaw.folders import bring_folders, read_checklists
 from madang.ops.openclaw.jobs import bring_jobs
 from madang.ops.openclaw.people import bring_people
 from madang.ops.openclaw.sessions import SessionImporter
-from madang.ops.openclaw.settings import Settings
+from madang.ops.openclaw.settings import ImportedSettings
 from madang.ops.openclaw.source import OpenClawHome, Tables, tables
 from madang.ops.openclaw.translation import Translation
 from madang.store import Store, open_database, open_store
@@ -82,7 +82,7 @@ def _bring_files(move: ImportContext, state: Tables, without: Sequence[str]) -> 
         bring_approvals(move, state, translation)
     if move.report.failed:  # the policy may have been a strict one
         raise MadangError(f"OpenClaw's exec approvals cannot be read. {move.report.skipped[-1]['reason']}")
-    settings = Settings(move, translation, layered(environ, layered(variables_in(move.home.path), variables)))
+    settings = ImportedSettings(move, translation, layered(environ, layered(variables_in(move.home.path), variables)))
     if not move.dry_run:
         move.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     bring_folders(move, settings.config, translation, read_checklists(state, settings.config))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import get_args
 
@@ -30,37 +31,35 @@ _REFUSALS = {
 }
 
 
+@dataclass(frozen=True, slots=True)
 class SessionImporter:
     """Imports conversations."""
 
-    def __init__(
-        self, move: ImportContext, config: Config, store: Store, models: Models, destinations: Destinations
-    ) -> None:
-        self._move = move
-        self._config = config
-        self._store = store
-        self._models = models
-        self._destinations = destinations
+    move: ImportContext
+    config: Config
+    store: Store
+    models: Models
+    destinations: Destinations
 
     async def bring(self) -> None:
-        for folder in sorted((self._move.source.root / "agents").glob("*/")):
+        for folder in sorted((self.move.source.root / "agents").glob("*/")):
             agent = normal_id(folder.name)
-            with self._move.reading("sessions", agent), tables(folder / "agent/openclaw-agent.sqlite") as db:
-                found = find_sessions(self._move, folder, db)
-                if found and agent not in self._config.agent_ids:
-                    self._move.report.skip("sessions", agent, "The config has no such agent.")
+            with self.move.reading("sessions", agent), tables(folder / "agent/openclaw-agent.sqlite") as db:
+                found = find_sessions(self.move, folder, db)
+                if found and agent not in self.config.agent_ids:
+                    self.move.report.skip("sessions", agent, "The config has no such agent.")
                     continue
                 lasting = [(key, each) for each in found if not _ONE_OFF.match((key := _key(agent, each.key)).rest)]
                 if count := len(found) - len(lasting):
                     reason = f"{counted(count, 'session')} of single jobs, hooks, sub-agents and API calls."
-                    self._move.report.skip("sessions", agent, reason)
+                    self.move.report.skip("sessions", agent, reason)
                 for key, each in lasting:
-                    with self._move.reading("session", key):
+                    with self.move.reading("session", key):
                         await self._one(key, each)
 
     async def _one(self, key: SessionKey, found: SourceSession) -> None:
         facts = found.facts
-        report = self._move.report
+        report = self.move.report
         active = float(facts.get("lastInteractionAt") or facts.get("updatedAt") or 0) / 1000
 
         def read() -> list[ImportedConversation]:
@@ -76,12 +75,12 @@ class SessionImporter:
             version=digest(repr(entries)),
             conversations=entries,
             window_start=held[-1].window_start,
-            audience=_audience(self._config, key, _chat(facts)),
+            audience=_audience(self.config, key, _chat(facts)),
             settings=self._settings(key, facts),
-            destination=await self._destination(key, self._move.accounts.within(_chat(facts))),
+            destination=await self._destination(key, self.move.accounts.within(_chat(facts))),
             active_at=active or max(at for each in entries for _, at in each),
         )
-        placed = await self._store.db.transact(partial(place, session=session, again=self._move.overwrite))
+        placed = await self.store.db.transact(partial(place, session=session, again=self.move.overwrite))
         if placed in _REFUSALS:
             report.skip("session", key, _REFUSALS[placed])
         elif placed != "unchanged":
@@ -93,17 +92,17 @@ class SessionImporter:
         if facts.get("modelOverride") and facts.get("modelOverrideSource") != "auto":
             model = "/".join(filter(None, [facts.get("providerOverride"), facts["modelOverride"]]))
             try:
-                settings["model"] = str(self._models.resolve(key.agent, model))
+                settings["model"] = str(self.models.resolve(key.agent, model))
             except MadangError as error:
-                self._move.report.skip("session's model", key, str(error))
+                self.move.report.skip("session's model", key, str(error))
         return settings
 
     async def _destination(self, key: SessionKey, chat: Json) -> Destination | None:
         """Where it was last answered, for jobs and heartbeats that deliver to `last`."""
-        if chat.get("channel") in self._config.channels and chat.get("to"):
+        if chat.get("channel") in self.config.channels and chat.get("to"):
             thread = str(chat["threadId"]) if chat.get("threadId") else None
             with suppress(MadangError):
-                named = self._destinations.named(key.agent, chat["channel"], chat["to"], chat.get("accountId"), thread)
+                named = self.destinations.named(key.agent, chat["channel"], chat["to"], chat.get("accountId"), thread)
                 return (await named).destination
         return None
 

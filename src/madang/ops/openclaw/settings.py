@@ -19,7 +19,7 @@ _PLACE = re.compile(r"^.*?, line \d+: ")
 _ABSENT: Any = object()
 
 
-class Settings:
+class ImportedSettings:
     """`config` is what Madang will have. Nothing is written before `save`."""
 
     def __init__(self, move: ImportContext, translation: Translation, env: Mapping[str, str]) -> None:
@@ -63,23 +63,19 @@ class Settings:
     def _merge(self, draft: ConfigEditor, leaves: dict[KeyPath, Any]) -> None:
         for path, value in leaves.items():
             ours = draft.get(path, _ABSENT)
+            blocker = None
             if ours is _ABSENT:  # a short form, such as `model: "a/b"`, stands in the way of `model.primary`
                 parents = (draft.get(path[:depth], {}) for depth in range(len(path) - 1, 0, -1))
                 if blocker := next((parent for parent in parents if not isinstance(parent, dict)), None):
-                    self._replace_short_form(draft, path, value, blocker)
-                    continue
+                    ours = blocker
             elif value == {}:
                 continue
             if self._move.wanted("setting", show_key(path), digest(value), None if ours is _ABSENT else digest(ours)):
+                if blocker:
+                    depth = next(n for n in range(1, len(path)) if not isinstance(draft.get(path[:n], {}), dict))
+                    draft.set(path[:depth], {})
                 draft.set(path, value)
                 self._taken[show_key(path)] = digest(value)
-
-    def _replace_short_form(self, draft: ConfigEditor, path: KeyPath, value: Any, ours: Any) -> None:
-        if self._move.wanted("setting", show_key(path), digest(value), digest(ours)):
-            depth = next(n for n in range(1, len(path)) if not isinstance(draft.get(path[:n], {}), dict))
-            draft.set(path[:depth], {})
-            draft.set(path, value)
-            self._taken[show_key(path)] = digest(value)
 
     def save(self) -> None:
         move = self._move

@@ -130,8 +130,8 @@ class GatewayService:
         """Running turns finish first. Also stops a gateway that was started by hand."""
         if self.gateways():
             self._tell("Stopping. Running turns get a moment to finish.")
-        if self.installed:
-            await self._installed().stop()
+        if self._manager and self.installed:
+            await self._manager.stop()
         for gateway in self.gateways():
             await _ask_to_leave(gateway)
         deadline = time.monotonic() + STOP_SECONDS
