@@ -127,14 +127,10 @@ def _after(step: Step, tries: list[Work]) -> StepStatus:
     if outcome.status == "failed" and not asked:
         if outcome.error_kind == InterruptedWork.kind:
             return StepStatus("ready" if step.repeatable and len(tries) < _MAX_TRIES else "doubtful", tries=tries)
-        if sum(map(_really_failed, tries)) <= step.retries:
+        outcomes = [work.run.outcome for work in tries if work.run and work.run.outcome]
+        if sum(it.status == "failed" and it.error_kind != InterruptedWork.kind for it in outcomes) <= step.retries:
             return StepStatus("ready", tries=tries)
     return StepStatus("failed", outcome.text, tries)
-
-
-def _really_failed(work: Work) -> bool:
-    outcome = work.run.outcome if work.run else None
-    return bool(outcome and outcome.status == "failed" and outcome.error_kind != InterruptedWork.kind)
 
 
 def _json_in(output: str, step: str) -> Any:

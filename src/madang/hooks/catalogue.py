@@ -134,9 +134,11 @@ def _hook(config: Config, file: Path, in_workspace: bool) -> LifecycleHook:
     if hook.agents and not set(hook.agents) & set(config.agent_ids):
         hint = suggestion(hook.agents[0], config.agent_ids)
         return replace(hook, problem=f"HOOK.md is for {', '.join(hook.agents)}, and there is no such agent.{hint}")
-    if misspelt := next(_misspelt_tools(hook), None):
-        # Nobody knows which calls it was meant for, so it is asked about all, and refuses them.
-        return replace(hook, tools=(), problem=misspelt)
+    for tool in hook.tools if BEFORE_TOOL in events else ():
+        if problem := tool_name_problem(tool):
+            way_out = "" if ":" in tool else f' For a plugin\'s tool of that name, write "{tool}*".'
+            # Nobody knows which calls it was meant for, so it is asked about all, and refuses them.
+            return replace(hook, tools=(), problem=f"An entry of `tools` in HOOK.md {problem}{way_out}")
     if fault := fault or next(_header_faults(hook), None):
         # What was meant as a guard stays one, and refuses until it is mended.
         events = (*events, BEFORE_TOOL) if guards and BEFORE_TOOL not in events else events
@@ -182,13 +184,6 @@ def _header_faults(hook: LifecycleHook) -> Iterator[str]:
             yield f'"{event}" in HOOK.md is not an event.{suggestion(event, EVENTS)}'
     if not 0 < hook.seconds <= _LONGEST_SECONDS:
         yield f"timeoutSeconds in HOOK.md must be a number above 0 and at most {_LONGEST_SECONDS}."
-
-
-def _misspelt_tools(hook: LifecycleHook) -> Iterator[str]:
-    for name in hook.tools if BEFORE_TOOL in hook.events else ():
-        if problem := tool_name_problem(name):
-            way_out = "" if ":" in name else f' For a plugin\'s tool of that name, write "{name}*".'
-            yield f"An entry of `tools` in HOOK.md {problem}{way_out}"
 
 
 def _lacks(config: Config, hook: LifecycleHook, fields: dict[str, Any]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from madang.core.messages import Entry, ToolCall
 from madang.core.runs import Input, Run
 from madang.core.tools import Access, ToolContext, ToolError
 from madang.core.turn import PromptSection, Turn
+from madang.formats.templates import value_at
 from madang.handlers.command import CommandRun
 from madang.handlers.script import ScriptRun
 from madang.hooks.catalogue import BEFORE_PROMPT, BEFORE_TOOL, hook_folders, hook_places
@@ -36,7 +37,8 @@ class TurnHooks:
             try:
                 answer = await self._runner.call(hook, event, run.session, about(run.input) | {"bootstrapFiles": files})
                 edited = answer.result if isinstance(answer.result, dict) else {}
-                sections = _sections(edited.get("bootstrapFiles", _left_in(answer.event)), sections)
+                left = value_at(answer.event, "context.bootstrapFiles")
+                sections = _sections(edited.get("bootstrapFiles", left), sections)
             except HandlerError as error:
                 await self._runner.failed(hook, event, run.session, error)
         return sections
@@ -98,11 +100,6 @@ class TurnHooks:
 def _content(section: PromptSection) -> str:
     found = _FILE.fullmatch(section.text)
     return found[1] if found else section.text
-
-
-def _left_in(event: Json) -> object:
-    context = event.get("context")
-    return context.get("bootstrapFiles") if isinstance(context, dict) else None
 
 
 def _sections(files: object, before: Sequence[PromptSection]) -> list[PromptSection]:

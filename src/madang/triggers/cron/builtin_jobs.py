@@ -53,13 +53,8 @@ def _interval(config: Config, models: Models, agent: str) -> float:
 def heartbeat_job(agent: str, seconds: float, now: float) -> Job:
     """With no interval it only runs when an event wakes it."""
     schedule = Every(every_ms=round((seconds or _USUAL_SECONDS) * 1000), anchor_ms=int(now * 1000))
-    spec = JobSpec(
-        name=heartbeat_id(agent),
-        enabled=bool(seconds),
-        agent_id=agent,
-        schedule=schedule,
-        payload=BuiltIn(kind="heartbeat"),
-    )
+    payload = BuiltIn(kind="heartbeat")
+    spec = JobSpec(name=heartbeat_id(agent), enabled=bool(seconds), agent_id=agent, schedule=schedule, payload=payload)
     return Job(spec.name, spec, _PLAN, now, now)
 
 

@@ -31,7 +31,8 @@ _MOST_JOBS = 50
 
 async def schedule_findings(config: Config, store: Store, destinations: Destinations, clock: Clock) -> list[Finding]:
     """What cannot deliver, keeps failing, is late or was refused a command. Needs no gateway or service."""
-    found = await _of_jobs(config, JobStore(store.db, clock), destinations, clock.now())
+    jobs = JobStore(store.db, clock)
+    found = await _of_jobs(config, jobs, destinations, clock.now()) if config.cron.enabled else []
     return found + await _refusals(ApprovalStore(store.db), clock.now())
 
 
@@ -41,8 +42,6 @@ async def schedule_health(services: Services, destinations: Destinations) -> lis
 
 
 async def _of_jobs(config: Config, store: JobStore, destinations: Destinations, now: float) -> list[Finding]:
-    if not config.cron.enabled:
-        return []
     found = []
     for name in await store.accounts():
         channel, _, account = name.partition(":")

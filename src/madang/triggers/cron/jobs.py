@@ -139,7 +139,7 @@ class Jobs:
         job = await self.get(name, creator)
         if job.kind == "heartbeat" and not creator.run and dict(patch) in ({"enabled": True}, {"enabled": False}):
             return await self._hold(job, not patch["enabled"])
-        job_id = (await self._changeable(name, creator)).id
+        job_id = _changeable(job).id
         if "declarationKey" in patch:
             raise MadangError("A job's key cannot be changed. Remove the job and add it again.")
 
@@ -169,7 +169,7 @@ class Jobs:
 
     async def remove(self, name: str, creator: Creator = OWNER) -> Job:
         """A run that is under way is stopped, unless it is the one that asks."""
-        job = await self._changeable(name, creator)
+        job = _changeable(await self.get(name, creator))
 
         async def decide(old: Job | None) -> JobChange | None:
             return JobChange(old, remove=True) if old else None
@@ -179,13 +179,6 @@ class Jobs:
         if running and not (creator.run and creator.run.input.source_id == running.source_id):
             await self.intake.cancel(running.source_id)
         await self.records.put(SCRIPT_STATES, f"job:{job.id}", None)
-        return job
-
-    async def _changeable(self, name: str, creator: Creator) -> Job:
-        job = await self.get(name, creator)
-        if job.created_by == BUILT_IN:
-            setting = "heartbeat.every" if job.kind == "heartbeat" else "memory.dreaming.enabled"
-            raise MadangError(f"{job.title} comes from the config. Change {setting} there.")
         return job
 
     async def run(self, name: str, creator: Creator = OWNER, *, once: str | None = None) -> str:
@@ -235,6 +228,13 @@ class Jobs:
     async def leave_from_outside(self, agent: str, text: str, key: str) -> None:
         """For text that is in the main session already. The agent's next heartbeat, if it has one, acts on it."""
         await wake(self.repository, self.clock.now(), agent, text, key, False, outside=True, only_if_on=True)
+
+
+def _changeable(job: Job) -> Job:
+    if job.created_by == BUILT_IN:
+        setting = "heartbeat.every" if job.kind == "heartbeat" else "memory.dreaming.enabled"
+        raise MadangError(f"{job.title} comes from the config. Change {setting} there.")
+    return job
 
 
 def _keeping_anchor(spec: JobSpec, old: Job | None) -> JobSpec:

@@ -269,9 +269,9 @@ def _inherited(config: Config, creator: Creator, old: Job | None) -> JobPlan:
 
 def _bounded(config: Config, creator: Creator) -> Authority:
     """The creator's authority, with the limits that only its model brought."""
-    if not (run := creator.run):
-        return creator.authority
     authority = creator.authority
+    if not (run := creator.run):
+        return authority
     usual = rights_of(config, run.session, creator.authority).layers
     for layer in rights_of(config, run.session, creator.authority, creator.model).layers:
         if layer not in usual:

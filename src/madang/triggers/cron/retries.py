@@ -44,7 +44,9 @@ async def next_try(store: JobStore, job: Job, input: Input, run: StoredRun, now:
     cause = cause_of(job, run.outcome) if run.outcome and run.outcome.status == "failed" else None
     if cause not in TRANSIENT or not job.spec.enabled or (running.manual and (job.state.next_due or not once)):
         return None
-    if cause == "timeout" and (not input.uses_model or (_used_its_time(input, run) and not once)):
+    limit = input.options.timeout_seconds
+    used_its_time = limit and run.record.get(WORKED, 0) >= limit * 0.99
+    if cause == "timeout" and (not input.uses_model or (used_its_time and not once)):
         return None
     if running.retries >= (len(_WAIT_SECONDS) if cause == "network" else _PAID_RETRIES):
         return None
@@ -66,8 +68,3 @@ def retried(job: Job, running: ActiveRun, input: Input) -> Input:
     if running.resume:
         return replace(input, content=(Text(_GO_ON),), options=replace(options, fresh=False))
     return replace(input, options=options)
-
-
-def _used_its_time(input: Input, run: StoredRun) -> bool:
-    limit = input.options.timeout_seconds
-    return bool(limit and run.record.get(WORKED, 0) >= limit * 0.99)

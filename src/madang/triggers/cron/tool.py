@@ -46,10 +46,13 @@ class CronTool(Toolset):
         """Schedule reminders and recurring work. Results come back to this chat."""
         jobs = self._jobs
         run = ctx.run
-        once = f"{ctx.run.id}:{ctx.call_id}:{dumps(job)}"
+        once = f"{run.id}:{ctx.call_id}:{dumps(job)}"
         creator = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
         job_id = job_id or str(run.input.data.get("job", ""))
-        _check_standing(run, action)
+        if run.authority.origin == "outside":
+            raise ToolError("A run that was started from outside may not read, make or remove jobs.")
+        if _is_unwatched(run) and action not in ("get", "runs", "remove"):
+            raise ToolError("A job may read or remove only itself.")
         if action == "list":
             return _listed(jobs, await jobs.all(creator, agent=run.agent.id, limit=_LISTED + 1))
         if action in ("add", "update") and not job:
@@ -80,18 +83,11 @@ def _is_unwatched(run: Run) -> bool:
     return not authority.attended and authority.origin in ("schedule", "agent") and run.input.trigger != "heartbeat"
 
 
-def _check_standing(run: Run, action: Action) -> None:
-    if run.authority.origin == "outside":
-        raise ToolError("A run that was started from outside may not read, make or remove jobs.")
-    if _is_unwatched(run) and action not in ("get", "runs", "remove"):
-        raise ToolError("A job may read or remove only itself.")
-
-
 async def _preview(jobs: Jobs, job: Job, creator: Creator) -> str:
     return worded(job.to_json(), await jobs.preview(job, creator))
 
 
-def _listed(jobs: Jobs, found: "list[Job]") -> str:
+def _listed(jobs: Jobs, found: list[Job]) -> str:
     lines = [
         f'{job.id} "{job.spec.name}": {job.spec.schedule}; next {[*next_runs(jobs.config.current, job), "none"][0]}'
         + (f"; last {job.state.last_status}" if job.state.last_status else "")

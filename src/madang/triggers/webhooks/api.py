@@ -160,7 +160,8 @@ class Webhooks:
         if not (mapping := mappings.mapping_for(config.hooks, call)):
             raise WebhookRefusal(404, f"No entry of hooks.mappings matches {config.hooks.path}/{call.path}.")
         works = []
-        for index, item in enumerate(await mappings.apply(config, mapping, call)):
+        items = [await mappings.apply(config, mapping, item) for item in mappings.items_of(mapping, call)]
+        for index, item in enumerate(items):
             if item is None:
                 continue
             it = item.settings

@@ -1,7 +1,7 @@
 """Turns another service's request into messages, by the first mapping that fits."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,23 +73,16 @@ def _gog(hooks: Hooks) -> HookMapping:
     )
 
 
-async def apply(config: Config, mapping: HookMapping, call: WebhookCall) -> list[Mapped | None]:
-    """One entry for each item of the request; None where there is nothing to do."""
-    return [await _one(config, mapping, item) for item in _items(mapping, call)]
-
-
-def _items(mapping: HookMapping, call: WebhookCall) -> Iterator[WebhookCall]:
+def items_of(mapping: HookMapping, call: WebhookCall) -> list[WebhookCall]:
     if not mapping.for_each:
-        yield call
-        return
+        return [call]
     path = mapping.for_each.removeprefix("payload.")
     items = value_at(call.payload, path)
     if not isinstance(items, list):
         raise MadangError(f"The body has no list at `{path}`, which the mapping's forEach names.")
     if len(items) > MAX_ITEMS:
         raise MadangError(f"`{path}` has {len(items)} items, and none was accepted. Send at most {MAX_ITEMS} at once.")
-    for item in items:
-        yield replace(call, payload=_with(call.payload, steps_of(path), [item]))
+    return [replace(call, payload=_with(call.payload, steps_of(path), [item])) for item in items]
 
 
 def _with(root: Any, steps: list[str | int], value: Any) -> Any:
@@ -100,7 +93,9 @@ def _with(root: Any, steps: list[str | int], value: Any) -> Any:
     return copy
 
 
-async def _one(config: Config, mapping: HookMapping, call: WebhookCall) -> Mapped | None:
+async def apply(config: Config, mapping: HookMapping, call: WebhookCall) -> Mapped | None:
+    """For one item of a request. None if there is nothing to do."""
+
     def filled(template: str | None) -> str | None:
         return render(template, call.look_up) if template else None
 
