@@ -1,10 +1,6 @@
 """Delivery by webhook: one JSON POST, to a public address unless the config allows another."""
 
-import socket
-from collections.abc import Sequence
-
 import aiohttp
-from aiohttp.abc import AbstractResolver, ResolveResult
 
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
@@ -13,6 +9,7 @@ from madang.core.tools import ToolError
 from madang.runtime.services import Services
 from madang.store import Store
 from madang.tools.web.addresses import AddressGuard, Network, web_url
+from madang.tools.web.fetch import PinnedResolver
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _WORTH_RETRYING = (408, 425, 429)
@@ -30,31 +27,6 @@ async def addresses_of(config: Config, url: str) -> list[str]:
         return []
 
 
-class _Pinned(AbstractResolver):
-    """So that the addresses that were judged are the ones connected to."""
-
-    def __init__(self, addresses: Sequence[str]) -> None:
-        self._addresses = addresses
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        return [
-            ResolveResult(
-                hostname=host,
-                host=address,
-                port=port,
-                family=socket.AF_INET6 if ":" in address else socket.AF_INET,
-                proto=0,
-                flags=socket.AI_NUMERICHOST,
-            )
-            for address in self._addresses
-        ]
-
-    async def close(self) -> None:
-        pass
-
-
 async def send_to_webhook(services: Services, delivery: Delivery, _: SaveProgress) -> None:
     config = services.config.current
     url = delivery.destination.to
@@ -68,7 +40,7 @@ async def send_to_webhook(services: Services, delivery: Delivery, _: SaveProgres
     body = dumps(await _body(services.store, delivery))
     try:
         async with (
-            aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=_Pinned(addresses))) as http,
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=PinnedResolver(addresses))) as http,
             http.post(url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False) as response,
         ):
             status = response.status
