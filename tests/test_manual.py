@@ -55,8 +55,8 @@ def test_the_commands_and_flags_that_it_shows_exist(page):
     assert unknown == []
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)[1]
+def example(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)[number]
 
 
 def test_the_flow_example_is_valid(house):
@@ -77,5 +77,5 @@ async def test_the_hook_example_refuses_a_forced_push(house):
 
 async def test_the_plugin_pages_example_passes(tmp_path):
     names = {}
-    exec(example("plugins.md", "python"), names)
+    exec(example("plugins.md", "python", 1), names)
     await names["test_an_agent_reads_its_notes"](tmp_path)
