@@ -32,11 +32,6 @@ _MAX_REFERENCES = 8
 _REFERENCE = re.compile(r"(?<![\w$\\])\$([a-z0-9][a-z0-9_-]*|[가-힣][\w-]*)")
 
 
-def shelf_of(library: SkillRegistry, config: Config, agent_id: str) -> SkillSet:
-    """Blocks on the disk."""
-    return library.skill_set(config, agent_id)
-
-
 @dataclass(slots=True)
 class _Begun:
     """What one attempt at a run has learnt, so that it looks at the disk once."""
@@ -107,7 +102,7 @@ class SkillPrompt(Toolset):
     async def record(self, turn: Turn) -> None:
         skill_set, begun = await self._begin(turn.run)
         self._begun.pop(turn.run.id, None)  # the turn is set up
-        if skill_set.standings and turn.run.input.uses_model:
+        if skill_set.statuses and turn.run.input.uses_model:
             turn.record(
                 "skills",
                 available=len(skill_set.offered),
@@ -115,7 +110,7 @@ class SkillPrompt(Toolset):
                 command=turn.run.input.data.get("skill"),
                 withMessage=begun.fits,
                 limitedBy=[limit.reason for limit in skill_set.gate.limits],
-                notOffered=len(skill_set.standings) - len(skill_set.offered),
+                notOffered=len(skill_set.statuses) - len(skill_set.offered),
             )
 
     def folders(self, run: Run, access: Access) -> Sequence[Path]:
@@ -138,7 +133,7 @@ class SkillPrompt(Toolset):
             with suppress(ToolError):
                 path = await asyncio.to_thread(ctx.resolve, str(call.arguments.get("path", "")), "read")
                 around = {*path.parents} if path.suffix.lower() == ".md" else set()
-                found = (status.found for status in skill_set.standings if status.state == "ready")
+                found = (status.found for status in skill_set.statuses if status.state == "ready")
                 return next((it.skill for it in found if it.real == path or it.real_folder in around), None)
         return None
 

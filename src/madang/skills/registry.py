@@ -91,7 +91,7 @@ def _budget(config: Config, agent_id: str) -> int:
 
 def _log_new_faults(skill_set: SkillSet, before: SkillSet | None) -> None:
     def faults(of: SkillSet) -> list[str]:
-        return [*of.problems, *(status.skill.error for status in of.standings if status.state == "broken")]
+        return [*of.problems, *(status.skill.error for status in of.statuses if status.state == "broken")]
 
     known = set(faults(before)) if before else set()
     for fault in faults(skill_set):

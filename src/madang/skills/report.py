@@ -29,7 +29,7 @@ def report_on(config: Config, agent_id: str, skill_set: SkillSet) -> Json:
     unreadable = rights.refusal("read")
     commands = {skill: name for name, skill in skill_set.commands.items()}
     sandboxed = config.settings(agent_id).sandbox.mode != "off"
-    rows = [_row(skill_set, it, commands.get(it.skill), unreadable, sandboxed=sandboxed) for it in skill_set.standings]
+    rows = [_row(skill_set, it, commands.get(it.skill), unreadable, sandboxed=sandboxed) for it in skill_set.statuses]
     return {
         "agentId": agent_id,
         "budget": skill_set.budget,
@@ -93,7 +93,7 @@ def _label(skill_set: SkillSet, status: SkillStatus, unreadable: str | None) -> 
 
 
 def _unknown_names(skill_set: SkillSet) -> list[str]:
-    known = {folded(name) for it in skill_set.standings for name in (it.skill.name, it.skill.key, it.skill.folder.name)}
+    known = {folded(name) for it in skill_set.statuses for name in (it.skill.name, it.skill.key, it.skill.folder.name)}
     problems = []
     for name in skill_set.gate.allowlist or ():
         if folded(name) not in known and "*" not in name:

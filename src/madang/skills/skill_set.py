@@ -43,9 +43,9 @@ class SkillSet:
         self.budget = budget
         self._scans = scans
         self._narrowed: dict[tuple[ToolLimit, ...], SkillSet] = {}
-        self.standings = _judged(scans, gate)
+        self.statuses = _judged(scans, gate)
         self.problems = [problem for scan in scans for problem in scan.problems]
-        self.ready = [status.skill for status in self.standings if status.state == "ready"]
+        self.ready = [status.skill for status in self.statuses if status.state == "ready"]
         self.offered = [skill for skill in self.ready if skill.for_model]
         self.catalogue = catalogue_of(self.offered, budget)
         self.commands = _commands(self.ready)
@@ -54,7 +54,7 @@ class SkillSet:
         for skill in reversed(self.ready):
             self.env |= gate.variables(skill)
         self._by_name: dict[str, SkillStatus] = {}
-        in_force = sorted(self.standings, key=lambda status: status.state in ("shadowed", "broken"))
+        in_force = sorted(self.statuses, key=lambda status: status.state in ("shadowed", "broken"))
         for name, status in [*((s.skill.name, s) for s in in_force), *((s.skill.folder.name, s) for s in in_force)]:
             self._by_name.setdefault(folded(name), status)
 
@@ -85,9 +85,9 @@ class SkillSet:
         """What file tools and the sandbox may read. Each costs time in every call, so full folders count as one."""
         # Under a list, a skill that is added in mid-turn may not be the run's.
         by_list = self.gate.allowlist is not None or self.gate.limits
-        harmless = Counter(s.found.real_folder.parent for s in self.standings if s.state in ("ready", "gated"))
+        harmless = Counter(s.found.real_folder.parent for s in self.statuses if s.state in ("ready", "gated"))
         folders = []
-        for found in (status.found for status in self.standings if status.state == "ready"):
+        for found in (status.found for status in self.statuses if status.state == "ready"):
             parent = found.real_folder.parent
             folders.append(parent if not by_list and found.among_skills == harmless[parent] else found.real_folder)
             if found.real.parent != found.real_folder:

@@ -20,7 +20,6 @@ from madang.skills.install.installer import Installer, folder_name
 from madang.skills.install.package import from_folder
 from madang.skills.install.sources import FetchedSkill, fetch
 from madang.skills.install.verify import SkillFinding, verify
-from madang.skills.prompt import shelf_of
 from madang.skills.registry import SkillRegistry
 from madang.skills.report import report_on
 from madang.skills.search import SkillSearch
@@ -91,7 +90,7 @@ async def search(query: tuple[str, ...], agent_id: str | None, limit: int, on_hu
     skill_set, report = _look(config, agent_id)
     rows = {row["location"]: row for row in report["skills"]}
     # Those that cannot be offered are ranked too, so that their absence from a turn is no mystery.
-    found = SkillSearch([it.skill for it in skill_set.standings if it.state in ("ready", "gated")]).best(text, limit)
+    found = SkillSearch([it.skill for it in skill_set.statuses if it.state in ("ready", "gated")]).best(text, limit)
     return _print_rows([rows[str(skill.path)] for skill in found])
 
 
@@ -218,7 +217,7 @@ async def verify_(target: str, agent_id: str | None, pick: str | None) -> None:
 
 def _look(config: Config, agent_id: str | None) -> tuple[SkillSet, Json]:
     agent_id = config.agent(agent_id).id
-    skill_set = shelf_of(SkillRegistry(), config, agent_id)
+    skill_set = SkillRegistry().skill_set(config, agent_id)
     return skill_set, report_on(config, agent_id, skill_set)
 
 

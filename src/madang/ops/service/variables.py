@@ -15,7 +15,6 @@ from madang.hooks.catalogue import find_hooks
 from madang.models.detect import KEY_MODELS
 from madang.models.endpoints import Endpoint, find_endpoint, provider_names
 from madang.models.providers import BUILT_IN
-from madang.skills.prompt import shelf_of
 from madang.skills.registry import SkillRegistry
 from madang.system.children import allowlisted
 from madang.system.files import read_text
@@ -107,8 +106,8 @@ def _of_features(config: Config) -> Iterator[str]:
     yield from config.data.get("env", {}).get("vars", {})
     for account in configured(config).values():
         yield from account.manifest.env.values()
-    library = SkillRegistry()
-    of_children: list[Mapping[str, str]] = [shelf_of(library, config, agent).env for agent in config.agent_ids]
+    registry = SkillRegistry()
+    of_children: list[Mapping[str, str]] = [registry.skill_set(config, agent).env for agent in config.agent_ids]
     of_children += [hook.env for hook in find_hooks(config, None) if not hook.off]
     inherited = allowlisted(config.env)
     for variables in of_children:
