@@ -226,11 +226,10 @@ def undo(scope: MemoryScope, now: datetime) -> Sweep:
 
 
 def described(changes: Sequence[MemoryChange]) -> list[str]:
-    return [
-        line
-        for change in changes
-        for line in (change.line, *(f"  - replaces: {without_bullet(old)}" for old in change.replaced))
-    ]
+    lines = []
+    for change in changes:
+        lines += [change.line, *(f"  - replaces: {without_bullet(old)}" for old in change.replaced)]
+    return lines
 
 
 def _log(scope: MemoryScope, now: datetime, lines: Sequence[str]) -> None:

@@ -84,14 +84,12 @@ class RemoteEmbedder:
         body = {"model": self._model.id, "input": list(texts)}
         tokens = 0
         try:
-            async with asyncio.timeout(_REMOTE_SECONDS):
-                async with self._http().post(
-                    self._url, json=body, headers=self._headers, proxy=self._proxy
-                ) as response:
-                    if response.status != 200:
-                        hint = "remote.apiKey" if response.status in (401, 403) else "model and remote.baseUrl"
-                        return f"answered HTTP {response.status}; check memory.search.{hint}"
-                    answer = await response.json(content_type=None)
+            request = self._http().post(self._url, json=body, headers=self._headers, proxy=self._proxy)
+            async with asyncio.timeout(_REMOTE_SECONDS), request as response:
+                if response.status != 200:
+                    hint = "remote.apiKey" if response.status in (401, 403) else "model and remote.baseUrl"
+                    return f"answered HTTP {response.status}; check memory.search.{hint}"
+                answer = await response.json(content_type=None)
             rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
             vectors: list[Vector] = [[float(value) for value in row["embedding"]] for row in rows]
             tokens = _tokens_in(answer.get("usage"))

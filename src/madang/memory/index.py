@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from madang.core.errors import MadangError, StorageError
 from madang.memory.dates import day_of
@@ -46,8 +46,6 @@ COMMIT;
 """
 _DOCUMENTS_PER_COMMIT = 200
 _CACHED_COLLECTIONS = 8
-_ROWS = "SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?"
-_Row = tuple[Any, ...]
 
 
 class IndexDocument(NamedTuple):
@@ -73,17 +71,6 @@ class _Collection:
     documents: dict[int, IndexDocument]
     units: int
     chars: int
-
-    def replacing(self, old: Sequence[_Row], new: Sequence[_Row]) -> "_Collection":
-        stamps = dict(self.stamps)
-        documents = dict(self.documents)
-        for row in old:
-            del stamps[row[1]], documents[row[0]]
-        for number, name, stamp, units, _ in new:
-            stamps[name] = stamp
-            documents[number] = IndexDocument(name, units, day_of(name))
-        units, chars = (sum(row[at] for row in new) - sum(row[at] for row in old) for at in (3, 4))
-        return _Collection(stamps, documents, self.units + units, self.chars + chars)
 
     def only(self, names: Container[str]) -> dict[int, IndexDocument]:
         return {number: document for number, document in self.documents.items() if document.name in names}
@@ -191,8 +178,8 @@ def _refreshed(db: sqlite3.Connection, listings: Sequence[IndexListing]) -> Inde
     for listing, collection in zip(listings, held, strict=True):
         # Between a refresh and this snapshot, an audience that sees more of a shared folder may have refreshed it.
         documents |= collection.only(listing.stamps) if any(stale) else collection.documents
-        view.unit_count = view.unit_count + collection.units
-        view.char_count = view.char_count + collection.chars
+        view.unit_count += collection.units
+        view.char_count += collection.chars
     return view
 
 
@@ -200,15 +187,16 @@ def text_digest(line: str) -> int:
     return int.from_bytes(hashlib.blake2b(without_bullet(line).encode(), digest_size=8).digest(), signed=True)
 
 
-def _edition(db: sqlite3.Connection, collection: str) -> str:
-    return str(
-        db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (collection,)).fetchone()[0]
-    )
-
-
 def _collection(db: sqlite3.Connection, name: str) -> _Collection:
-    if (collection := _collections.get(edition := _edition(db, name))) is None:
-        collection = _Collection({}, {}, 0, 0).replacing((), db.execute(_ROWS, (name,)).fetchall())
+    edition = db.execute("SELECT COALESCE(MAX(edition), '') FROM shelves WHERE shelf = ?", (name,)).fetchone()[0]
+    if (collection := _collections.get(edition)) is None:
+        rows = db.execute("SELECT id, name, stamp, units, chars FROM documents WHERE shelf = ?", (name,)).fetchall()
+        collection = _Collection(
+            stamps={row[1]: row[2] for row in rows},
+            documents={row[0]: IndexDocument(row[1], row[3], day_of(row[1])) for row in rows},
+            units=sum(row[3] for row in rows),
+            chars=sum(row[4] for row in rows),
+        )
         if len(_collections) >= _CACHED_COLLECTIONS:
             _collections.clear()
         _collections[edition] = collection
@@ -227,12 +215,8 @@ def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> No
     db = view.db
     collection = listing.collection
     for start in range(0, len(names), _DOCUMENTS_PER_COMMIT):
-        batch = names[start : start + _DOCUMENTS_PER_COMMIT]
-        edition = uuid.uuid4().hex
         db.execute("BEGIN IMMEDIATE")
-        cached = _collections.pop(_edition(db, collection), None)
-        old = _rows(db, collection, batch)
-        for name in batch:
+        for name in names[start : start + _DOCUMENTS_PER_COMMIT]:
             text = None
             try:
                 text = listing.read(name) if name in listing.stamps else None
@@ -242,14 +226,8 @@ def _refresh(view: IndexView, listing: IndexListing, names: Sequence[str]) -> No
                 view.problems.append(f"Not searched: {error}")
             if replace_document(db, collection, name, listing.stamps.get(name), text):
                 view.reindexed.append(name)
-        db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (collection, edition))
-        if cached and len(batch) == len(names):  # after a few changes, it need not be read again whole
-            _collections[edition] = cached.replacing(old, _rows(db, collection, batch))
+        db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (collection, uuid.uuid4().hex))
         db.execute("COMMIT")
-
-
-def _rows(db: sqlite3.Connection, collection: str, names: Sequence[str]) -> list[_Row]:
-    return [row for name in names for row in db.execute(f"{_ROWS} AND name = ?", (collection, name))]
 
 
 def replace_document(db: sqlite3.Connection, collection: str, name: str, stamp: int | None, text: str | None) -> bool:

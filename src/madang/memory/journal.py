@@ -1,7 +1,7 @@
 """What the sweeps have read and changed. It lives beside the notes, so it moves with the workspace."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,12 +58,12 @@ def _folder(workspace: Path) -> Path:
 
 def load_journal(workspace: Path) -> SweepJournal:
     path = _folder(workspace) / "journal.json"
-    with suppress(FileNotFoundError):
-        try:
-            return decode(SweepJournal, read_text(path))
-        except ValueError:
-            raise MadangError(f"{path} is damaged. Delete it; sweeps will then read the notes again.") from None
-    return SweepJournal()
+    try:
+        return decode(SweepJournal, read_text(path))
+    except FileNotFoundError:
+        return SweepJournal()
+    except ValueError:
+        raise MadangError(f"{path} is damaged. Delete it; sweeps will then read the notes again.") from None
 
 
 @contextmanager

@@ -22,7 +22,6 @@ class Matches:
         self.masks: dict[int, int] = {}
         self.by_document: dict[int, float] = {}
         self._view = view
-        self._total = view.unit_count
         self._bits: list[float] = []
         self._worth = {0: 0.0}
         spent = 0
@@ -30,7 +29,7 @@ class Matches:
             if spent and spent + frequency > _MAX_POSTINGS:
                 break
             exact = view.holding(term) if frequency else []
-            if spent and len(exact) > max(self._total / 3, 50):
+            if spent and len(exact) > max(view.unit_count / 3, 50):
                 continue  # such as a speaker's name
             near = {unit for other in self._relatives(term, known=bool(exact)) for unit in view.holding(other)}
             self._add(exact, near.union(exact))
@@ -45,9 +44,9 @@ class Matches:
     def _add(self, exact: Collection[int], near: Collection[int]) -> None:
         if not near:
             return
-        near_worth = _NEAR_MATCH * rarity(len(near), self._total)
+        near_worth = _NEAR_MATCH * rarity(len(near), self._view.unit_count)
         near_bit = 1 << len(self._bits)
-        self._bits += (near_worth, rarity(len(exact), self._total) - near_worth)
+        self._bits += (near_worth, rarity(len(exact), self._view.unit_count) - near_worth)
         earned = dict.fromkeys(near, near_bit) | dict.fromkeys(exact, near_bit | near_bit << 1)
         for unit in earned.keys() & self.masks.keys():
             earned[unit] |= self.masks[unit]

@@ -17,10 +17,8 @@ def recent_paths(scope: MemoryScope, today: date) -> list[Path]:
     # Listing the folder would find every spelling too, but grows with the years.
     folders = [spelled for folder in scope.folders for spelled in scope.on_disk(folder)]
     names = (f"{folder}/{day}" for day in days for folder in folders)
-    found = (
-        next((p for end in ("md", "MD") if (p := scope.workspace / f"{name}.{end}").exists()), None) for name in names
-    )
-    return list(filter(None, found))
+    spellings = ([scope.workspace / f"{name}.{end}" for end in ("md", "MD")] for name in names)
+    return [path for paths in spellings if (path := next(filter(Path.exists, paths), None))]
 
 
 def recent_notes(scope: MemoryScope, paths: list[Path], window_tokens: int) -> list[PromptSection]:
@@ -41,7 +39,7 @@ def recent_notes(scope: MemoryScope, paths: list[Path], window_tokens: int) -> l
         # Outside content never gains the authority of the system prompt.
         trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE not in line)
         text = _last_lines(trusted, min(settings.max_file_chars, left))
-        left = left - len(text)
+        left -= len(text)
         cut = len(whole) - len(text)
         mark = f"[... {cut:,} characters of this note were cut. memory_search finds them. ...]\n" if cut else ""
         sections.append(PromptSection(name, f'<notes path="{name}">\n{mark}{text}\n</notes>', str(path), cut))

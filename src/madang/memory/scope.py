@@ -138,9 +138,8 @@ class MemoryScope:
             name = str(root.relative_to(home) if root.is_relative_to(home := self.workspace.resolve()) else root)
             files = self._walk([name], problems, check_each=True) if root.is_dir() else self._single(name)
             listed = {name for stamps in collections.values() for name in stamps}
-            collections.setdefault(
-                f"shared:{root}", {name: stamp for name, stamp in files.items() if name not in listed}
-            )
+            unlisted = {name: stamp for name, stamp in files.items() if name not in listed}
+            collections.setdefault(f"shared:{root}", unlisted)
         return [IndexListing(collection, stamps, self.read) for collection, stamps in collections.items()]
 
     def read(self, name: str) -> str:

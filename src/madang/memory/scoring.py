@@ -74,13 +74,10 @@ def ranked(
         found = candidates(view, query, today, 20 * budget, similarity)
     # An undated file, such as MEMORY.md, is kept current.
     found.sort(key=lambda one: (view.documents[one.id >> PLACE_BITS].day or date.max, one.id))
-    scored = [
-        (
-            sum(map(mul, weights, one.signals)) + _NEWEST * age / len(found) + _STRUCK * (one.line.traits >= REPLACED),
-            one,
-        )
-        for age, one in enumerate(found)
-    ]
+    scored = []
+    for age, one in enumerate(found):
+        score = sum(map(mul, weights, one.signals)) + _NEWEST * age / len(found)
+        scored.append((score + _STRUCK * (one.line.traits >= REPLACED), one))
     scored.sort(key=lambda pair: -pair[0])
     return [(math.exp((score - scored[0][0]) / 4), one) for score, one in scored]
 

@@ -103,9 +103,8 @@ class Memory:
             budget = max_chars or settings.query.max_chars
             ranking = ranked(view, query, today(scope, self._clock), budget, similarity)
             found = passages(view, ranking, budget)[: settings.query.max_results]
-            return SearchResult(
-                found, "hybrid" if meaning else "keywords", warnings + view.problems[:5] + _absent(scope)
-            )
+            problems = warnings + view.problems[:5] + _absent(scope)
+            return SearchResult(found, "hybrid" if meaning else "keywords", problems)
 
         return await with_view(scope, look)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from madang.core.delivery import Outgoing
 from madang.core.events import Bus, Event, Notice
@@ -18,17 +19,15 @@ WARN_AT = 0.8
 _KIND = "spending-alert"
 
 
+@dataclass(frozen=True, slots=True)
 class SpendingAlerts:
     """Tells the owner when a cap is near or met."""
 
-    def __init__(
-        self, records: Records, intake: Intake, bus: Bus, owners: Callable[[str], Awaitable[Sequence[Destination]]]
-    ) -> None:
-        self._records = records
-        self._intake = intake
-        self._bus = bus
-        self._owners = owners
-        self._logged: dict[str, str] = {}
+    _records: Records
+    _intake: Intake
+    _bus: Bus
+    _owners: Callable[[str], Awaitable[Sequence[Destination]]]
+    _logged: dict[str, str] = field(default_factory=dict)
 
     async def review(self, run: Run, limits: Sequence[Limit], balances: Mapping[str, Balance], day: str) -> None:
         for limit in limits:

@@ -10,8 +10,7 @@ from typing import TypeVar
 
 from madang.core.codec import decode, encode
 from madang.core.messages import Usage
-from madang.store.database import Database, Row, Tx
-from madang.store.seeking import AFTER_ANY_TEXT, distinct
+from madang.store.database import Queries, Row, Tx, transaction
 
 T = TypeVar("T")
 GATEWAY = "gateway"
@@ -62,14 +61,13 @@ class Balance:
     held: Amount
 
 
-class SpendingLedger:
+class SpendingLedger(Queries):
     """The tables of spending and reservations."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    async def reserve(
+    @transaction
+    def reserve(
         self,
+        tx: Tx,
         id: str,
         scopes: Sequence[str],
         day: str,
@@ -79,42 +77,33 @@ class SpendingLedger:
         until: float,
     ) -> T:
         """Show `decide` the balances and hold the charge that it returns, with no other process in between."""
+        tx.lock("spending")
+        # Nobody will report on a call whose process died, and the provider may have billed all of it.
+        for row in tx.rows("SELECT * FROM spending_holds WHERE expires_at <= ?", now):
+            _add(tx, decode(Charge, row["charge"]))
+            tx.run("DELETE FROM spending_holds WHERE id = ?", row["id"])
+        answer, hold = decide(_balances(tx, scopes, day))
+        if hold:
+            tx.run("INSERT INTO spending_holds (id, charge, expires_at) VALUES (?, ?, ?)", id, encode(hold), until)
+        return answer
 
-        def work(tx: Tx) -> T:
-            tx.lock("spending")
-            # Nobody will report on a call whose process died, and the provider may have billed all of it.
-            for row in tx.rows("SELECT * FROM spending_holds WHERE expires_at <= ?", now):
-                _add(tx, decode(Charge, row["charge"]))
-                tx.run("DELETE FROM spending_holds WHERE id = ?", row["id"])
-            answer, hold = decide(_balances(tx, scopes, day))
-            if hold:
-                tx.run("INSERT INTO spending_holds (id, charge, expires_at) VALUES (?, ?, ?)", id, encode(hold), until)
-            return answer
-
-        return await self._db.transact(work)
-
-    async def renew(self, id: str, until: float) -> None:
-        def work(tx: Tx) -> None:
-            tx.lock("spending")
-            tx.run("UPDATE spending_holds SET expires_at = ? WHERE id = ?", until, id)
-
-        await self._db.transact(work)
+    @transaction
+    def renew(self, tx: Tx, id: str, until: float) -> None:
+        tx.lock("spending")
+        tx.run("UPDATE spending_holds SET expires_at = ? WHERE id = ?", until, id)
 
     async def add(self, charge: Charge, failed: Callable[[BaseException], None]) -> None:
         await self._db.post(lambda tx: _add(tx, charge), failed)  # what the reply leads to flushes it
 
-    async def settle(self, id: str, held: Charge, spent: Charge | None) -> dict[str, Balance]:
+    @transaction
+    def settle(self, tx: Tx, id: str, held: Charge, spent: Charge | None) -> dict[str, Balance]:
         """Replace a hold by what was really spent. Returns the balances after that."""
-
-        def work(tx: Tx) -> dict[str, Balance]:
-            tx.lock("spending")
-            if not tx.run("DELETE FROM spending_holds WHERE id = ?", id):
-                _add(tx, held, sign=-1)  # it had lapsed, and was charged
-            if spent:
-                _add(tx, spent)
-            return _balances(tx, held.scopes, held.day)
-
-        return await self._db.transact(work)
+        tx.lock("spending")
+        if not tx.run("DELETE FROM spending_holds WHERE id = ?", id):
+            _add(tx, held, sign=-1)  # it had lapsed, and was charged
+        if spent:
+            _add(tx, spent)
+        return _balances(tx, held.scopes, held.day)
 
     async def balances(self, scopes: Sequence[str], day: str) -> dict[str, Balance]:
         return await self._db.transact(lambda tx: _balances(tx, scopes, day))
@@ -122,15 +111,11 @@ class SpendingLedger:
     async def days(self, scope: str, first: str, last: str) -> dict[str, Amount]:
         return await self._db.transact(lambda tx: _days(tx, scope, first, last))
 
-    async def busiest(self, prefix: str, day: str, limit: int) -> list[str]:
+    @transaction
+    def busiest(self, tx: Tx, prefix: str, day: str, limit: int) -> list[str]:
         """The scopes that start with `prefix` and used the most tokens on that day."""
-
-        def work(tx: Tx) -> list[str]:
-            scopes = _scopes(tx, prefix)
-            used = {scope: days[day].tokens for scope in scopes if (days := _days(tx, scope, day, day))}
-            return sorted(used, key=used.__getitem__, reverse=True)[:limit]
-
-        return await self._db.transact(work)
+        used = {scope: days[day].tokens for scope in _scopes(tx, prefix) if (days := _days(tx, scope, day, day))}
+        return sorted(used, key=used.__getitem__, reverse=True)[:limit]
 
     async def rows(self, since: str, scope: str = GATEWAY) -> list[Row]:
         """One row for each day, agent, model and trigger (`kind`), from the day `since` on."""
@@ -140,15 +125,14 @@ class SpendingLedger:
             if scope != GATEWAY:
                 return tx.rows(sql, scope, since)
             # An agent's scope also holds the work that it passed on, which is in the other agent's too.
-            scopes = distinct(tx, "scope", "spending", "scope < ?", _AGENT + AFTER_ANY_TEXT)
-            return [row for each in scopes for row in tx.rows(sql, each, since) if each == _AGENT + row["agent"]]
+            return [row for it in _scopes(tx, _AGENT) for row in tx.rows(sql, it, since) if it == _AGENT + row["agent"]]
 
         return sorted(await self._db.transact(work), key=itemgetter("day", "agent", "model", "kind"))
 
 
 def _add(tx: Tx, charge: Charge, sign: int = 1) -> None:
     usage = charge.usage
-    amount = Amount.of(charge.usage)
+    amount = Amount.of(usage)
     counts = (1, usage.input, usage.output, usage.cache_read, usage.cache_write, amount.usd, amount.unpriced)
     sums = ", ".join(f"{name} = spending.{name} + excluded.{name}" for name in _COUNTERS)
     # Every call writes the gateway's row, so taking that one first rules out a deadlock in PostgreSQL.
@@ -176,9 +160,7 @@ def _days(tx: Tx, scope: str, first: str, last: str) -> dict[str, Amount]:
         " FROM spending WHERE scope = ? AND day >= ? AND day <= ? GROUP BY day",
         *(scope, first, last),
     )
-    return {
-        row["day"]: Amount(row["usd"], int(row["tokens"]), int(row["unpriced"]), int(row["cached"])) for row in rows
-    }
+    return {row["day"]: Amount(row["usd"], row["tokens"], row["unpriced"], row["cached"]) for row in rows}
 
 
 def _balances(tx: Tx, scopes: Sequence[str], day: str) -> dict[str, Balance]:

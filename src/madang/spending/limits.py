@@ -115,8 +115,6 @@ def longest_reply(
     def fitting(limit: Limit) -> int:
         taken = limit.spent(balances) + (limit.measure(balances[limit.cap.scope].held) if held else 0)
         room = max(0.0, limit.most - taken) + _ROUNDING  # a free model runs even when the money is gone
-        if limit.measure(cost(wanted)) <= room:
-            return wanted
-        return bisect_right(range(wanted), room, key=lambda output: limit.measure(cost(output))) - 1
+        return bisect_right(range(wanted + 1), room, key=lambda output: limit.measure(cost(output))) - 1
 
     return min(((fitting(limit), limit) for limit in limits), key=lambda pair: pair[0])

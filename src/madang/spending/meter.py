@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -74,24 +74,17 @@ class _Call:
         return Amount.of(self.at_most(output))
 
 
+@dataclass(eq=False)
 class SpendingMeter:
     """Reserves each call's greatest cost, then records its real one."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        ledger: SpendingLedger,
-        clock: Clock,
-        price: Callable[[ModelInfo], Awaitable[Price | None]],
-        alerts: SpendingAlerts | None,
-    ) -> None:
-        self._config = config
-        self._ledger = ledger
-        self._clock = clock
-        self._price = price
-        self._alerts = alerts
-        self._freed = asyncio.Event()
-        self._day = DayWatch(ledger)
+    _config: LiveConfig
+    _ledger: SpendingLedger
+    _clock: Clock
+    _price: Callable[[ModelInfo], Awaitable[Price | None]]
+    _alerts: SpendingAlerts | None
+    _freed: asyncio.Event = field(default_factory=asyncio.Event)
+    _day: DayWatch = field(default_factory=DayWatch)
 
     def __call__(self, run: Run, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
         payer = _Payer(run.agent.id, run, run.input.trigger, run.authority)
@@ -147,7 +140,8 @@ class SpendingMeter:
             try:
                 yield Allowance(reports.append, output if output < wanted else None)
             except (asyncio.CancelledError, MadangError) as error:
-                if not reports and _was_cut_off(error):
+                # A call that was cut off is billed without being reported. One that was turned away is not.
+                if not reports and (not isinstance(error, ModelError) or error.kind in MAYBE_BILLED):
                     reports.append(priced(Usage(prompt()), price))
                 raise
 
@@ -160,7 +154,7 @@ class SpendingMeter:
         if not (settings and run and self._alerts and self._day.is_due(settings, Amount.of(sum(reports, Usage())))):
             return
         with suppress(StorageError):  # the next look will tell
-            if text := await self._day.news(settings, day):
+            if text := await self._day.news(self._ledger, settings, day):
                 await self._alerts.unusual(run, text, day)
 
     @asynccontextmanager
@@ -172,7 +166,11 @@ class SpendingMeter:
                 tasks.start(self._keep(id), "spending hold")
                 yield hold.usage.output
         finally:
-            await _recorded(self._settle(id, call, hold, limits, sum(reports, Usage()) if reports else None))
+            used = sum(reports, Usage()) if reports else None
+            try:  # a reply that has been paid for is not thrown away because the ledger could not be written
+                await asyncio.shield(self._settle(id, call, hold, limits, used))
+            except StorageError as error:
+                _unrecorded(error)
 
     async def _reserve(self, id: str, call: _Call, limits: Sequence[Limit]) -> Charge:
         scopes = list({limit.cap.scope for limit in limits})
@@ -213,22 +211,13 @@ class SpendingMeter:
     async def _settle(self, id: str, call: _Call, hold: Charge, limits: Sequence[Limit], used: Usage | None) -> None:
         used = used and priced(used, call.price)
         balances = await self._ledger.settle(id, hold, replace(hold, usage=used) if used else None)
-        freed = self._freed
+        self._freed.set()
         self._freed = asyncio.Event()
-        freed.set()
         if not (self._alerts and call.run):
             return  # the next run that spends will tell
         await self._alerts.review(call.run, limits, balances, hold.day)
         if used and used.cost_usd is None and any(limit.key != "dailyTokens" for limit in limits):
             await self._alerts.unpriced(call.run, hold.model)
-
-
-async def _recorded(write: Awaitable[None]) -> None:
-    """A reply that has been paid for is not thrown away because the ledger could not be written."""
-    try:
-        await asyncio.shield(write)
-    except StorageError as error:
-        _unrecorded(error)
 
 
 def _unrecorded(error: BaseException) -> None:
@@ -243,8 +232,3 @@ def _refusal(call: _Call, limit: Limit, balances: Mapping[str, Balance]) -> str:
         f"The spending cap {limit.stopped(balances)} The next call needs up to {need}."
         f" The cap starts again {limit.renewal}, or you can raise it."
     )
-
-
-def _was_cut_off(error: BaseException) -> bool:
-    """Such a call is billed without being reported. One that was turned away is not."""
-    return not isinstance(error, ModelError) or error.kind in MAYBE_BILLED

@@ -13,22 +13,22 @@ _LOOK_EVERY = 0.05  # of the least that can be unusual, so that most calls cost 
 class DayWatch:
     """Compares today with the busiest recent day: in dollars, and in tokens for models with no price."""
 
-    def __init__(self, ledger: SpendingLedger) -> None:
-        self._ledger = ledger
+    def __init__(self) -> None:
         self._unseen = Amount()
 
     def is_due(self, settings: UnusualDay, spent: Amount) -> bool:
         self._unseen += spent
-        usd = self._unseen.usd
-        tokens = self._unseen.unpriced
-        if usd <= _LOOK_EVERY * settings.min_usd and tokens <= _LOOK_EVERY * settings.min_tokens:
+        if (
+            self._unseen.usd <= _LOOK_EVERY * settings.min_usd
+            and self._unseen.unpriced <= _LOOK_EVERY * settings.min_tokens
+        ):
             return False
         self._unseen = Amount()
         return True
 
-    async def news(self, settings: UnusualDay, day: str) -> str | None:
+    async def news(self, ledger: SpendingLedger, settings: UnusualDay, day: str) -> str | None:
         """What to tell the owner, if the day is unusual."""
-        days = await self._ledger.days(GATEWAY, first_recent_day(day), day)
+        days = await ledger.days(GATEWAY, first_recent_day(day), day)
         today = days.pop(day, Amount())
         usd = max((each.usd for each in days.values()), default=0)
         tokens = max((each.unpriced for each in days.values()), default=0)

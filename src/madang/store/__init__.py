@@ -70,7 +70,7 @@ async def _open_in(home: Home) -> AsyncIterator[Database]:
     used = (home.path / MARKER).exists()
     db = Sqlite(home.database, FileGuard(home))
     try:
-        if used and not await db.transact(lambda tx: tx.row("SELECT 1 FROM sqlite_master LIMIT 1")):
+        if used and not await db.row("SELECT 1 FROM sqlite_master LIMIT 1"):
             raise LostDatabaseError(home, "empty")
         await migrate(db)
         if not used and not (home.path / MARKER).exists():

@@ -8,7 +8,7 @@ from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input
-from madang.store.database import Database, Row, Tx
+from madang.store.database import Queries, Row, Tx, transaction
 from madang.store.inbox import end_wait, pending_inputs
 
 Decision = Literal["allow-once", "allow-always", "deny"]
@@ -90,64 +90,50 @@ def insert_approval(tx: Tx, fresh: Approval) -> None:
     )
 
 
-class ApprovalStore:
+class ApprovalStore(Queries):
     """The tables of approvals and standing approvals."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    async def open_or_use(self, fresh: Approval) -> Approval:
+    @transaction
+    def open_or_use(self, tx: Tx, fresh: Approval) -> Approval:
         """The run's open approval for this question, or else `fresh`, now stored. An answer is handed out once."""
+        tx.lock("approvals")
+        row = tx.row(f"{_SELECT} WHERE run_id = ? AND fingerprint = ? AND used = 0", fresh.run_id, fresh.fingerprint)
+        if row is None:
+            tx.run("DELETE FROM approvals WHERE expires_at < ?", fresh.created_at - _KEEP_SECONDS)
+            insert_approval(tx, fresh)
+            return fresh
+        found = _approval(row, fresh.created_at)
+        if found.state != "pending":
+            tx.run("UPDATE approvals SET used = 1, state = ? WHERE id = ?", found.state, found.id)
+        return found
 
-        def work(tx: Tx) -> Approval:
-            tx.lock("approvals")
-            row = tx.row(
-                f"{_SELECT} WHERE run_id = ? AND fingerprint = ? AND used = 0",
-                *(fresh.run_id, fresh.fingerprint),
-            )
-            if row is None:
-                tx.run("DELETE FROM approvals WHERE expires_at < ?", fresh.created_at - _KEEP_SECONDS)
-                insert_approval(tx, fresh)
-                return fresh
-            found = _approval(row, fresh.created_at)
-            if found.state != "pending":
-                tx.run("UPDATE approvals SET used = 1, state = ? WHERE id = ?", found.state, found.id)
-            return found
-
-        return await self._db.transact(work)
-
-    async def decide(self, id: str, decision: Decision, by: str, now: float) -> Approval:
+    @transaction
+    def decide(self, tx: Tx, id: str, decision: Decision, by: str, now: float) -> Approval:
         """Record the first answer. The caller has made sure that it is an owner's, and then nudges the session."""
-
-        def work(tx: Tx) -> Approval:
-            tx.lock("approvals")
-            if not (row := tx.row(f"{_SELECT} WHERE approvals.id = ?", id.lower())):
-                raise NotFoundError(f"There is no approval {id}. `/approve` or `madang approvals` lists the open ones.")
-            found = _approval(row, now)
-            if found.state != "pending":
-                outcome = f"was answered by {found.decided_by}: {found.state}" if found.decided_by else found.state
-                outcome = {"expired": "has expired", "cancelled": "ended with its run"}.get(outcome, outcome)
-                raise MadangError(f"Approval {found.id} {outcome}. Ask the agent again if you still want it done.")
-            if decision == "allow-always":
-                _make_standing(tx, found, by, now)
-            tx.run(
-                "UPDATE approvals SET state = ?, decided_at = ?, decided_by = ? WHERE id = ?",
-                *(decision, now, by, found.id),
-            )
-            end_wait(tx, found.session)
-            return replace(found, state=decision, decided_at=now, decided_by=by)
-
-        return await self._db.transact(work)
+        tx.lock("approvals")
+        if not (row := tx.row(f"{_SELECT} WHERE approvals.id = ?", id.lower())):
+            raise NotFoundError(f"There is no approval {id}. `/approve` or `madang approvals` lists the open ones.")
+        found = _approval(row, now)
+        if found.state != "pending":
+            outcome = f"was answered by {found.decided_by}: {found.state}" if found.decided_by else found.state
+            outcome = {"expired": "has expired", "cancelled": "ended with its run"}.get(outcome, outcome)
+            raise MadangError(f"Approval {found.id} {outcome}. Ask the agent again if you still want it done.")
+        if decision == "allow-always":
+            _make_standing(tx, found, by, now)
+        sql = "UPDATE approvals SET state = ?, decided_at = ?, decided_by = ? WHERE id = ?"
+        tx.run(sql, decision, now, by, found.id)
+        end_wait(tx, found.session)
+        return replace(found, state=decision, decided_at=now, decided_by=by)
 
     async def pending(self, now: float) -> list[Approval]:
         sql = f"{_SELECT} WHERE approvals.state = 'pending' AND expires_at > ? AND ended_at IS NULL"
         sql += " ORDER BY created_at + 0"  # or SQLite would walk the index of all approvals
-        return [_approval(row, now) for row in await self._db.transact(lambda tx: tx.rows(sql, now))]
+        return [_approval(row, now) for row in await self._db.rows(sql, now)]
 
     async def recent(self, now: float, limit: int = 100) -> list[Approval]:
         """Approvals in every state, the newest first."""
         sql = f"{_SELECT} ORDER BY created_at DESC LIMIT ?"
-        return [_approval(row, now) for row in await self._db.transact(lambda tx: tx.rows(sql, limit))]
+        return [_approval(row, now) for row in await self._db.rows(sql, limit)]
 
     async def held_up(self, session: SessionKey) -> list[Input]:
         """What people have said in the session that waits behind its run."""
@@ -155,12 +141,10 @@ class ApprovalStore:
         return [input for input, cancelled in queued if input.trigger == "chat" and not cancelled]
 
     async def stands(self, fingerprint: str) -> Consent | None:
-        sql = "SELECT id, decided_by FROM standing_approvals WHERE fingerprint = ?"
-        row = await self._db.transact(lambda tx: tx.row(sql, fingerprint))
+        row = await self._db.row("SELECT id, decided_by FROM standing_approvals WHERE fingerprint = ?", fingerprint)
         return Consent(row["id"], "allow-always", row["decided_by"]) if row else None
 
     async def standing(self) -> list[Json]:
-        rows = await self._db.transact(lambda tx: tx.rows("SELECT * FROM standing_approvals ORDER BY decided_at"))
         return [
             {
                 "id": row["id"],
@@ -169,11 +153,11 @@ class ApprovalStore:
                 "decidedAt": row["decided_at"],
                 "decidedBy": row["decided_by"],
             }
-            for row in rows
+            for row in await self._db.rows("SELECT * FROM standing_approvals ORDER BY decided_at")
         ]
 
     async def revoke(self, id: str) -> None:
-        if not await self._db.transact(lambda tx: tx.run("DELETE FROM standing_approvals WHERE id = ?", id.lower())):
+        if not await self._db.run("DELETE FROM standing_approvals WHERE id = ?", id.lower()):
             raise NotFoundError(f"No standing approval has the id {id}. `madang approvals standing` lists them.")
 
 

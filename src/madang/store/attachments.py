@@ -1,11 +1,10 @@
 """Which received and sent files are still needed. Each lies in a folder of its own, whose name its message holds."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from madang.core.codec import dumps
-from madang.store.database import Database, Tx
+from madang.store.database import Database, Row, Tx
 
 _FOLDER_NAME = re.compile(r"/([0-9a-f]{24})(?=/)")
 _QUOTED_PATH = re.compile(r'(?<=")/[^"\\]*/media/((?:outgoing|(?:uploads-)?[0-9a-f]{24})/[0-9a-f]{24})(?=/)')
@@ -14,30 +13,26 @@ _PAGE = 200
 
 async def sessions_with_deletions(db: Database) -> list[str]:
     """A session that is merely unknown is not among them: this may be the wrong database, or an older one."""
-    return [row["session"] for row in await db.transact(lambda tx: tx.rows("SELECT DISTINCT session FROM rewrites"))]
+    return [row["session"] for row in await db.rows("SELECT DISTINCT session FROM rewrites")]
 
 
 async def named_in_session(db: Database, session: str) -> set[str]:
     """The folders that the session's conversations and waiting messages name."""
     # The inbox comes first, because a message moves from there into the transcript.
     waiting = "SELECT body FROM inbox WHERE session = ? AND state <> 'done'"
-    names = await db.transact(lambda tx: _names(tx, waiting, session))
+    names = _names(await db.rows(waiting, session))
     page = "SELECT body FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND body LIKE '%/media/%'"
     span = "SELECT MIN(seq) AS first, MAX(seq) AS last FROM entries WHERE session = ?"
-
-    def read_from(start: int) -> Callable[[Tx], set[str]]:
-        return lambda tx: _names(tx, page, session, start, start + _PAGE)
-
-    held = (await db.transact(lambda tx: tx.rows(span, session)))[0]
+    held = (await db.rows(span, session))[0]
     for start in range(held["first"] or 0, (held["last"] or 0) + 1, _PAGE):
-        names |= await db.transact(read_from(start))
+        names |= _names(await db.rows(page, session, start, start + _PAGE))
     return names
 
 
 async def named_in_outbox(db: Database) -> set[str]:
     """The folders of messages that have yet to be delivered."""
     unsent = "SELECT message AS body FROM outbox WHERE state = '{}'"
-    return await db.transact(lambda tx: _names(tx, unsent.format("pending")) | _names(tx, unsent.format("failed")))
+    return _names(await db.transact(lambda tx: tx.rows(unsent.format("pending")) + tx.rows(unsent.format("failed"))))
 
 
 def follow_move(tx: Tx, media: Path) -> None:
@@ -54,5 +49,5 @@ def follow_move(tx: Tx, media: Path) -> None:
                 tx.run(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed, row["position"])
 
 
-def _names(tx: Tx, sql: str, *params: str | int) -> set[str]:
-    return {name for row in tx.rows(sql, *params) for name in _FOLDER_NAME.findall(row["body"])}
+def _names(rows: list[Row]) -> set[str]:
+    return {name for row in rows for name in _FOLDER_NAME.findall(row["body"])}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from madang.core.codec import dumps
 from madang.core.identity import SessionKey
 from madang.core.runs import Input
-from madang.store.database import Database, Param, Tx
+from madang.store.database import Queries, Tx, transaction
 from madang.store.inbox import pending_inputs
 from madang.store.runs import StoredRun, inputs_of
 from madang.store.sessions import StoredEntry
@@ -25,46 +25,40 @@ class EntryPage:
     has_earlier: bool
 
 
-class SessionBrowser:
+class SessionBrowser(Queries):
     """Reads conversations a page at a time."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    async def leaf(self, key: SessionKey, before: int, limit: int) -> EntryPage:
+    @transaction
+    def leaf(self, tx: Tx, key: SessionKey, before: int, limit: int) -> EntryPage:
         """The last `limit` entries before that position."""
+        tx.snapshot()
+        name = str(key)
+        sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
+        rows = tx.rows(sql, name, before, limit + 1)
+        entries = [StoredEntry.of(row) for row in reversed(rows[:limit])]
+        has_earlier = len(rows) > limit
+        after = tx.row("SELECT created_at, run_id FROM entries WHERE session = ? AND seq = ?", name, before)
+        # A run belongs to the stretch in which it ended.
+        span = entries[0].created_at if has_earlier else 0, after["created_at"] if after else float(END)
+        numbers = _numbers(tx, name, entries[0].run_id if has_earlier else None, after["run_id"] if after else None)
+        sql = (
+            "SELECT * FROM runs WHERE session = ? AND n >= ? AND n < ? AND COALESCE(ended_at, 1e15) >= ?"
+            " AND COALESCE(ended_at, 1e15) < ? ORDER BY n DESC LIMIT ?"
+        )
+        runs = [StoredRun.of(row) for row in reversed(tx.rows(sql, name, *numbers, *span, limit))]
+        recorded = {item.run_id for item in entries}
+        unrecorded = {run.id: inputs_of(tx, run.id) for run in runs if run.id not in recorded}
+        queued = [] if after else [it for it, cancelled in pending_inputs(tx, key, _MOST_QUEUED) if not cancelled]
+        return EntryPage(entries, runs, unrecorded, queued, has_earlier)
 
-        def work(tx: Tx) -> EntryPage:
-            tx.snapshot()
-            name = str(key)
-            sql = "SELECT * FROM entries WHERE session = ? AND seq < ? ORDER BY seq DESC LIMIT ?"
-            rows = tx.rows(sql, name, before, limit + 1)
-            entries = [StoredEntry.of(row) for row in reversed(rows[:limit])]
-            has_earlier = len(rows) > limit
-            after = tx.row("SELECT created_at, run_id FROM entries WHERE session = ? AND seq = ?", name, before)
-            # A run belongs to the stretch in which it ended.
-            span = entries[0].created_at if has_earlier else 0, after["created_at"] if after else float(END)
-            numbers = _numbers(tx, name, entries[0].run_id if has_earlier else None, after["run_id"] if after else None)
-            sql = (
-                "SELECT * FROM runs WHERE session = ? AND n >= ? AND n < ? AND COALESCE(ended_at, 1e15) >= ?"
-                " AND COALESCE(ended_at, 1e15) < ? ORDER BY n DESC LIMIT ?"
-            )
-            runs = [StoredRun.of(row) for row in reversed(tx.rows(sql, name, *numbers, *span, limit))]
-            recorded = {item.run_id for item in entries}
-            unrecorded = {run.id: inputs_of(tx, run.id) for run in runs if run.id not in recorded}
-            queued = [] if after else [it for it, cancelled in pending_inputs(tx, key, _MOST_QUEUED) if not cancelled]
-            return EntryPage(entries, runs, unrecorded, queued, has_earlier)
-
-        return await self._db.transact(work)
-
-    async def candidates(self, key: SessionKey, words: list[str], before: int, limit: int) -> list[StoredEntry]:
+    @transaction
+    def candidates(self, tx: Tx, key: SessionKey, words: list[str], before: int, limit: int) -> list[StoredEntry]:
         """Entries whose JSON holds all the lower-case words, newest first. The caller checks their text."""
         # SQLite folds the case of ASCII alone, so a word with other cased letters cannot narrow the search.
         usable = [word for word in words if all(char.isascii() or char == char.upper() for char in word)]
         likes = " AND LOWER(body) LIKE ? ESCAPE '!'" * len(usable)
         sql = f"SELECT * FROM entries WHERE session = ? AND seq < ?{likes} ORDER BY seq DESC LIMIT ?"
-        params: tuple[Param, ...] = (str(key), before, *map(_pattern, usable), limit)
-        return await self._db.transact(lambda tx: [StoredEntry.of(row) for row in tx.rows(sql, *params)])
+        return [StoredEntry.of(row) for row in tx.rows(sql, str(key), before, *map(_pattern, usable), limit)]
 
 
 def _numbers(tx: Tx, session: str, first_run: str | None, last_run: str | None) -> tuple[int, int]:

@@ -1,12 +1,11 @@
 """What chat accounts heard and posted. An account is named `<channel>:<id>`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from madang.core.clock import Clock
 from madang.core.runs import Run
-from madang.store.database import Database, Param, Row, Tx, marks
+from madang.store.database import Param, TimedQueries, Tx, marks, transaction
 from madang.store.seeking import distinct
 
 State = Literal[
@@ -19,6 +18,7 @@ State = Literal[
     "own",  # the persona's words
     "notice",  # the gateway's
 ]
+_ONE = "account = ? AND chat = ? AND id = ?"
 _UNANSWERED = "state IN ('skipped', 'refused', 'failed')"
 _PRUNE_BATCH = 1000
 
@@ -48,31 +48,22 @@ class LoggedMessage:
         return f"{self.account}:{self.chat}:{self.id}@{self.at:.0f}"
 
 
-class ChannelLog:
+class ChannelLog(TimedQueries):
     """The table of messages that chat accounts heard and posted."""
 
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
-
-    async def add(self, *messages: LoggedMessage, count_repeats: bool = False) -> None:
+    @transaction
+    def add(self, tx: Tx, *messages: LoggedMessage, count_repeats: bool = False) -> None:
         """Store those that are new, in one transaction."""
-        repeat = (
-            "UPDATE channel_messages SET repeats = repeats + 1, repeated_at = ?"
-            " WHERE account = ? AND chat = ? AND id = ?"
-        )
+        repeat = f"UPDATE channel_messages SET repeats = repeats + 1, repeated_at = ? WHERE {_ONE}"
+        for each in messages:
+            if not self._insert(tx, each, "NOTHING") and count_repeats:
+                tx.run(repeat, self._clock.now(), each.account, each.chat, each.id)
 
-        def work(tx: Tx) -> None:
-            for each in messages:
-                if not self._insert(tx, each, "NOTHING") and count_repeats:
-                    tx.run(repeat, self._clock.now(), each.account, each.chat, each.id)
-
-        await self._db.transact(work)
-
-    async def unknown(self, messages: Sequence[LoggedMessage]) -> list[LoggedMessage]:
-        sql = "SELECT seq FROM channel_messages WHERE account = ? AND chat = ? AND id = ?"
+    @transaction
+    def unknown(self, tx: Tx, messages: Sequence[LoggedMessage]) -> list[LoggedMessage]:
+        sql = f"SELECT seq FROM channel_messages WHERE {_ONE}"
         unique = {(each.account, each.chat, each.id): each for each in messages}.values()
-        return await self._db.transact(lambda tx: [m for m in unique if not tx.row(sql, m.account, m.chat, m.id)])
+        return [each for each in unique if not tx.row(sql, each.account, each.chat, each.id)]
 
     async def put(self, message: LoggedMessage) -> None:
         """Store an own post, or what it has been edited into."""
@@ -91,15 +82,13 @@ class ChannelLog:
 
     async def settle(self, seq: int, state: State, reason: str, body: str, session: str | None) -> None:
         sql = "UPDATE channel_messages SET state = ?, reason = ?, body = ?, session = ? WHERE seq = ?"
-        await self._db.transact(lambda tx: tx.run(sql, state, reason, body, session, seq))
+        await self._db.run(sql, state, reason, body, session, seq)
 
     async def remove(self, account: str, chat: str, id: str) -> None:
-        sql = "DELETE FROM channel_messages WHERE account = ? AND chat = ? AND id = ?"
-        await self._db.transact(lambda tx: tx.run(sql, account, chat, id))
+        await self._db.run(f"DELETE FROM channel_messages WHERE {_ONE}", account, chat, id)
 
     async def forget(self, account: str) -> None:
-        sql = "DELETE FROM channel_messages WHERE account = ? AND state <> 'pending'"
-        await self._db.transact(lambda tx: tx.run(sql, account))
+        await self._db.run("DELETE FROM channel_messages WHERE account = ? AND state <> 'pending'", account)
 
     async def next_pending(self, account: str, chat: str) -> LoggedMessage | None:
         where = "account = ? AND chat = ? AND state = 'pending' ORDER BY at, seq LIMIT 1"
@@ -108,7 +97,7 @@ class ChannelLog:
     async def pending_chats(self, account: str) -> list[str]:
         # Given DISTINCT, SQLite would read all the account's messages and not just the index of the pending.
         sql = "SELECT chat FROM channel_messages WHERE account = ? AND state = 'pending' ORDER BY chat, at"
-        return list(dict.fromkeys(row["chat"] for row in await self._db.transact(lambda tx: tx.rows(sql, account))))
+        return list(dict.fromkeys(row["chat"] for row in await self._db.rows(sql, account)))
 
     async def get(self, account: str, chat: str, *ids: str) -> dict[str, LoggedMessage]:
         if not ids:
@@ -148,17 +137,13 @@ class ChannelLog:
         )
         return await self._select(f"seq IN ({latest}) ORDER BY seq DESC LIMIT ?", account, since, limit)
 
-    async def unanswered(self, limit: int = 50, account_prefix: str = "") -> list[LoggedMessage]:
+    @transaction
+    def unanswered(self, tx: Tx, limit: int = 50, account_prefix: str = "") -> list[LoggedMessage]:
         """Messages that started no turn, newest first, each with its reason."""
         sql = f"SELECT * FROM channel_messages WHERE account = ? AND {_UNANSWERED} ORDER BY seq DESC LIMIT ?"
-
-        def work(tx: Tx) -> list[Row]:
-            accounts = (each for each in _accounts(tx) if f"{each}:".startswith(account_prefix))
-            return [row for account in accounts for row in tx.rows(sql, account, limit)]
-
-        return [
-            LoggedMessage(**row) for row in sorted(await self._db.transact(work), key=lambda row: -row["seq"])[:limit]
-        ]
+        accounts = (each for each in _accounts(tx) if f"{each}:".startswith(account_prefix))
+        rows = [row for account in accounts for row in tx.rows(sql, account, limit)]
+        return [LoggedMessage(**row) for row in sorted(rows, key=lambda row: -row["seq"])[:limit]]
 
     async def waiting(self, limit: int) -> list[LoggedMessage]:
         # Without `+ 0`, SQLite would walk the whole log in order rather than sort the few pending rows.
@@ -175,12 +160,10 @@ class ChannelLog:
             f"id IN ({marks(ids)}) AND (id = ? OR account || ':' || chat || ':' || id = ?)"
             " AND state NOT IN ('own', 'notice') ORDER BY seq + 0 DESC LIMIT 1"
         )
-        found = await self._select(where, *ids, name, source)
-        return next(iter(found), None)
+        return next(iter(await self._select(where, *ids, name, source)), None)
 
     async def is_sending(self, lane: str) -> bool:
-        sql = "SELECT id FROM outbox WHERE state = 'pending' AND lane = ? LIMIT 1"
-        return bool(await self._db.transact(lambda tx: tx.row(sql, lane)))
+        return bool(await self._db.row("SELECT id FROM outbox WHERE state = 'pending' AND lane = ? LIMIT 1", lane))
 
     async def bounce(self, post: LoggedMessage, reason: str) -> None:
         """Mark the outbox message that a run's post belonged to as undelivered, so that it can be sent again whole."""
@@ -189,31 +172,28 @@ class ChannelLog:
             " (SELECT MAX(id) FROM outbox WHERE run_id = ? AND lane = ? AND created_at <= ?)"
         )
         lane = f"{post.account}:{post.chat}:{post.thread}"
-        await self._db.transact(lambda tx: tx.run(sql, reason, post.run_id, lane, post.at))
+        await self._db.run(sql, reason, post.run_id, lane, post.at)
 
     async def hasten(self, account: str, due_after: float) -> bool:
         """Make the account's posts that would next be tried after that time due now. False if there are none."""
         sql = "UPDATE outbox SET next_at = 0 WHERE state = 'pending' AND next_at > ? AND substr(lane, 1, ?) = ?"
-        return bool(await self._db.transact(lambda tx: tx.run(sql, due_after, len(account) + 1, f"{account}:")))
+        return bool(await self._db.run(sql, due_after, len(account) + 1, f"{account}:"))
 
-    async def claim_unseen(self, run: Run, source_id: str, items: Iterable[str]) -> set[str]:
+    @transaction
+    def claim_unseen(self, tx: Tx, run: Run, source_id: str, items: Collection[str]) -> set[str]:
         """Mark items as seen by the run's transcript, and return those that were not, also when repeated."""
         wanted = sorted(set(items))
         session = str(run.session)
         transcript_id = run.transcript_id
-
-        def work(tx: Tx) -> set[str]:
-            tx.lock(f"seen:{session}")
-            for side in "<>":  # what its ended transcripts saw; `<>` would read the rows of this one too
-                tx.run(f"DELETE FROM channel_seen WHERE session = ? AND transcript_id {side} ?", session, transcript_id)
-            sql = f"SELECT item, source_id FROM channel_seen WHERE transcript_id = ? AND item IN ({marks(wanted)})"
-            seen = {row["item"]: row["source_id"] for row in tx.rows(sql, transcript_id, *wanted)}
-            for item in wanted:
-                if item not in seen:
-                    tx.run("INSERT INTO channel_seen VALUES (?, ?, ?, ?)", transcript_id, item, source_id, session)
-            return {item for item in wanted if seen.get(item, source_id) == source_id}
-
-        return await self._db.transact(work)
+        tx.lock(f"seen:{session}")
+        for side in "<>":  # what its ended transcripts saw; `<>` would read the rows of this one too
+            tx.run(f"DELETE FROM channel_seen WHERE session = ? AND transcript_id {side} ?", session, transcript_id)
+        sql = f"SELECT item, source_id FROM channel_seen WHERE transcript_id = ? AND item IN ({marks(wanted)})"
+        seen = {row["item"]: row["source_id"] for row in tx.rows(sql, transcript_id, *wanted)}
+        for item in wanted:
+            if item not in seen:
+                tx.run("INSERT INTO channel_seen VALUES (?, ?, ?, ?)", transcript_id, item, source_id, session)
+        return {item for item in wanted if seen.get(item, source_id) == source_id}
 
     async def prune(self, before: float) -> None:
         old = "SELECT seq FROM channel_messages WHERE account = ? AND stored_at < ? AND state <> 'pending'"
@@ -226,8 +206,7 @@ class ChannelLog:
             pass
 
     async def _select(self, where: str, *params: Param) -> list[LoggedMessage]:
-        sql = f"SELECT * FROM channel_messages WHERE {where}"
-        rows: list[Row] = await self._db.transact(lambda tx: tx.rows(sql, *params))
+        rows = await self._db.rows(f"SELECT * FROM channel_messages WHERE {where}", *params)
         return [LoggedMessage(**row) for row in rows]
 
 

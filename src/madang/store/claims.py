@@ -6,14 +6,13 @@ import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.delivery import Outgoing
 from madang.core.errors import StaleClaimError
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, Entry, Usage, UserMessage
 from madang.core.runs import Input, Outcome
-from madang.store.database import Database, Param, Tx
+from madang.store.database import Param, TimedQueries, Tx
 from madang.store.inbox import new_run_id, pending_inputs, run_id_for
 from madang.store.outbox import insert_delivery
 from madang.store.runs import inputs_of
@@ -46,12 +45,8 @@ class Claim:
     held: tuple[StoredEntry, ...] = ()  # appended without a commit; the next one stores those that are not yet
 
 
-class Claims:
+class Claims(TimedQueries):
     """Claims sessions, and writes on a claim's behalf."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def take(self, key: SessionKey, collects: Joins, granted: Granted | None = None) -> Claim | None:
         """Claim the session's open run, or start one from its queue. None if it has no work."""
@@ -66,12 +61,11 @@ class Claims:
                 return None
             row = tx.rows("UPDATE sessions SET epoch = epoch + 1 WHERE key = ? RETURNING *", str(key))[0]
             session = Session.of(row)
-            epoch = row["epoch"]
             if not run:
-                return self._start(tx, session, epoch, *queued[0], collects)
+                return self._start(tx, session, row["epoch"], *queued[0], collects)
             return Claim(
                 session=session,
-                epoch=epoch,
+                epoch=row["epoch"],
                 run_id=run["id"],
                 inputs=inputs_of(tx, run["id"]),
                 first_seq=run["first_seq"],
@@ -113,9 +107,8 @@ class Claims:
 
     async def release(self, claim: Claim, wake_at: float | None = None) -> None:
         """Leave the run open on purpose: suspended until `wake_at`, or for the next start-up."""
-        await self._update_run(
-            claim, "state = ?, wake_at = ?, attempts = 0", "waiting" if wake_at else "running", wake_at
-        )
+        state = "waiting" if wake_at else "running"
+        await self._update_run(claim, "state = ?, wake_at = ?, attempts = 0", state, wake_at)
 
     async def _update_run(self, claim: Claim, changes: str, *params: Param) -> None:
         saved = _saved(claim)
@@ -130,9 +123,8 @@ class Claims:
 
     async def new_transcript(self, claim: Claim) -> None:
         transcript_id = str(uuid.uuid4())
-        await self._db.transact(
-            lambda tx: self._fence(tx, claim, ", transcript_id = ?, window_start = next_seq", transcript_id)
-        )
+        changes = ", transcript_id = ?, window_start = next_seq"
+        await self._db.transact(lambda tx: self._fence(tx, claim, changes, transcript_id))
         claim.session = replace(claim.session, transcript_id=transcript_id)
 
     async def append(

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 
-from madang.core.clock import Clock
 from madang.core.codec import decode, encode
 from madang.core.runs import Input
-from madang.store.database import Database, Tx
+from madang.store.database import TimedQueries, Tx, transaction
 from madang.store.delegations import WORKS_ON, Delegations
 from madang.store.inbox import insert_input
 from madang.store.records import all_records, put_record
@@ -15,12 +14,8 @@ TRIGGER = "exec"
 _KEPT_SECONDS = 7 * 86400  # in a cluster, nobody can tell that a worker died with its commands
 
 
-class RunningCommands:
+class RunningCommands(TimedQueries):
     """Each command is kept with the report that its session gets if the gateway stops first."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def requester(self, cause: Input) -> Input | None:
         """The input whose sender is told of a command's end. Delegated work may be over by then, so it is passed up."""
@@ -39,13 +34,10 @@ class RunningCommands:
     async def remove(self, id: str) -> None:
         await self._db.transact(lambda tx: put_record(tx, KIND, id, None))
 
-    async def report_lost(self, ids: Collection[str] | None = None) -> None:
+    @transaction
+    def report_lost(self, tx: Tx, ids: Collection[str] | None = None) -> None:
         """Queue the reports of these commands, or of all."""
-
-        def work(tx: Tx) -> None:
-            for id, value in all_records(tx, KIND).items():
-                if ids is None or id in ids:
-                    insert_input(tx, decode(Input, value["report"]), self._clock.now())
-                    put_record(tx, KIND, id, None)
-
-        await self._db.transact(work)
+        for id, value in all_records(tx, KIND).items():
+            if ids is None or id in ids:
+                insert_input(tx, decode(Input, value["report"]), self._clock.now())
+                put_record(tx, KIND, id, None)

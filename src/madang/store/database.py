@@ -1,9 +1,13 @@
 """The seam under the store: transactions over SQL that SQLite 3.40 and PostgreSQL 14 both accept."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from madang.core.clock import Clock
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Q = TypeVar("Q", bound="Queries")
 Row = dict[str, Any]
 Param = str | int | float | None
 
@@ -13,7 +17,8 @@ class Tx(Protocol):
 
     def rows(self, sql: str, *params: Param) -> list[Row]: ...
 
-    def row(self, sql: str, *params: Param) -> Row | None: ...
+    def row(self, sql: str, *params: Param) -> Row | None:
+        return next(iter(self.rows(sql, *params)), None)
 
     def run(self, sql: str, *params: Param) -> int:
         """Returns how many rows changed."""
@@ -26,7 +31,7 @@ class Tx(Protocol):
 
 
 class Database(Protocol):
-    """Runs transactions."""
+    """Runs transactions. `rows`, `row` and `run` make one of a single statement."""
 
     dialect: str
 
@@ -40,6 +45,39 @@ class Database(Protocol):
         """An unflushed write that comes before any later one, but may not be made yet when this returns."""
 
     async def close(self) -> None: ...
+
+    async def rows(self, sql: str, *params: Param) -> list[Row]:
+        return await self.transact(lambda tx: tx.rows(sql, *params))
+
+    async def row(self, sql: str, *params: Param) -> Row | None:
+        return await self.transact(lambda tx: tx.row(sql, *params))
+
+    async def run(self, sql: str, *params: Param) -> int:
+        return await self.transact(lambda tx: tx.run(sql, *params))
+
+
+class Queries:
+    """The base of each class that reads or writes some of the tables."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+
+class TimedQueries(Queries):
+    """Queries that also need the time."""
+
+    def __init__(self, db: Database, clock: Clock) -> None:
+        super().__init__(db)
+        self._clock = clock
+
+
+def transaction(work: Callable[Concatenate[Q, Tx, P], T]) -> Callable[Concatenate[Q, P], Coroutine[Any, Any, T]]:
+    """Makes the method one transaction, which runs off the event loop. Callers await it, and leave out `tx`."""
+
+    async def run(self: Q, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._db.transact(lambda tx: work(self, tx, *args, **kwargs))
+
+    return run
 
 
 def marks(values: Sequence[object]) -> str:

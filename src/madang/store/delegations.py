@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.errors import BusyError, MadangError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome
-from madang.store.database import Database, Param, Row, Tx
+from madang.store.database import Param, Row, TimedQueries, Tx, transaction
 from madang.store.inbox import end_wait, insert_input
 
 SUBAGENT = "subagent"
@@ -70,12 +69,8 @@ Reporter = Callable[[Delegation, Outcome], Input | None]
 CANCELLED = Outcome("stopped", "Cancelled.", "cancelled")
 
 
-class Delegations:
+class Delegations(TimedQueries):
     """The table of delegated work."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def open(self, new: Delegation, work: Input, most: int, crowded: str) -> None:
         """Store it with its first input. Raises BusyError(`crowded`) if the requester has `most` such open."""
@@ -101,18 +96,15 @@ class Delegations:
 
         await self._db.transact(insert)
 
-    async def add_step(self, id: str, step: Callable[[Input], Input]) -> bool:
+    @transaction
+    def add_step(self, tx: Tx, id: str, step: Callable[[Input], Input]) -> bool:
         """Queue one more input, made from the first. False if the delegation has ended."""
-
-        def insert(tx: Tx) -> bool:
-            tx.lock(_LOCK)
-            if not (found := _select(tx, "id = ? AND ended_at IS NULL", id)):
-                return False
-            first = tx.rows(_FIRST_INPUT, *[str(found[0].target)] * 2)
-            insert_input(tx, step(decode(Input, first[0]["body"])), self._clock.now())
-            return True
-
-        return await self._db.transact(insert)
+        tx.lock(_LOCK)
+        if not (found := _select(tx, "id = ? AND ended_at IS NULL", id)):
+            return False
+        first = tx.rows(_FIRST_INPUT, *[str(found[0].target)] * 2)
+        insert_input(tx, step(decode(Input, first[0]["body"])), self._clock.now())
+        return True
 
     async def get(self, id: str) -> Delegation | None:
         return next(iter(await self._db.transact(lambda tx: _select(tx, "id = ?", id))), None)
@@ -128,51 +120,38 @@ class Delegations:
         """The open ones, oldest first."""
         return await self._db.transact(lambda tx: _select(tx, "pool = ? AND ended_at IS NULL", pool))
 
-    async def note(self, id: str, **progress: object) -> bool:
+    @transaction
+    def note(self, tx: Tx, id: str, **progress: object) -> bool:
         """Add to an open delegation's progress. False if there is none."""
+        tx.lock(_LOCK)
+        if found := _select(tx, "id = ? AND ended_at IS NULL", id):
+            tx.run("UPDATE delegations SET progress = ? WHERE id = ?", dumps(found[0].progress | progress), id)
+        return bool(found)
 
-        def update(tx: Tx) -> bool:
-            tx.lock(_LOCK)
-            for found in _select(tx, "id = ? AND ended_at IS NULL", id):
-                return bool(
-                    tx.run("UPDATE delegations SET progress = ? WHERE id = ?", dumps(found.progress | progress), id)
-                )
-            return False
-
-        return await self._db.transact(update)
-
-    async def conclude(self, step: Input, run_id: str, outcome: Outcome, reporter: Reporter) -> Ending:
+    @transaction
+    def conclude(self, tx: Tx, step: Input, run_id: str, outcome: Outcome, reporter: Reporter) -> Ending:
         """A step has ended. A good outcome is the answer only if nothing more is to come."""
+        tx.lock(_LOCK)
+        ending = Ending()
+        for found in _select(tx, "id = ? AND ended_at IS NULL", step.data[WORKS_ON]):
+            if outcome.status != "ok" or not _goes_on(tx, found, step, run_id):
+                self._close(tx, found, outcome, reporter, ending)
+        return ending
 
-        def close(tx: Tx) -> Ending:
-            tx.lock(_LOCK)
-            ending = Ending()
-            for found in _select(tx, "id = ? AND ended_at IS NULL", step.data[WORKS_ON]):
-                if outcome.status != "ok" or not _goes_on(tx, found, step, run_id):
-                    self._close(tx, found, outcome, reporter, ending)
-            return ending
+    @transaction
+    def cancel(self, tx: Tx, ids: list[str], reporter: Reporter | None = None) -> Ending:
+        tx.lock(_LOCK)
+        ending = Ending()
+        for id in ids:
+            for found in _select(tx, "id = ? AND ended_at IS NULL", id):
+                self._close(tx, found, CANCELLED, reporter, ending)
+        return ending
 
-        return await self._db.transact(close)
-
-    async def cancel(self, ids: list[str], reporter: Reporter | None = None) -> Ending:
-        def close(tx: Tx) -> Ending:
-            tx.lock(_LOCK)
-            ending = Ending()
-            for id in ids:
-                for found in _select(tx, "id = ? AND ended_at IS NULL", id):
-                    self._close(tx, found, CANCELLED, reporter, ending)
-            return ending
-
-        return await self._db.transact(close)
-
-    async def open_for(self, session: SessionKey) -> list[Delegation]:
+    @transaction
+    def open_for(self, tx: Tx, session: SessionKey) -> list[Delegation]:
         """As `requested_by`, for a stop: it waits for one that is just being stored."""
-
-        def read(tx: Tx) -> list[Delegation]:
-            tx.lock(_LOCK)
-            return _select(tx, "requester = ? AND ended_at IS NULL", str(session))
-
-        return await self._db.transact(read)
+        tx.lock(_LOCK)
+        return _select(tx, "requester = ? AND ended_at IS NULL", str(session))
 
     def _close(self, tx: Tx, found: Delegation, outcome: Outcome, reporter: Reporter | None, ending: Ending) -> None:
         now = self._clock.now()
@@ -193,14 +172,11 @@ class Delegations:
         )
         ending.wake |= {SessionKey.parse(row["target"]) for row in tx.rows(waiting, found.pool)}
 
-    async def take(self, found: Delegation, call: str) -> None:
+    @transaction
+    def take(self, tx: Tx, found: Delegation, call: str) -> None:
         """A tool call hands the result over, so its report leaves the queue. The caller holds that session."""
-
-        def withdraw(tx: Tx) -> None:
-            if tx.run("DELETE FROM inbox WHERE source_id = ? AND state = 'pending'", found.report.source_id):
-                tx.run("UPDATE delegations SET taken_by = ? WHERE id = ?", call, found.id)
-
-        await self._db.transact(withdraw)
+        if tx.run("DELETE FROM inbox WHERE source_id = ? AND state = 'pending'", found.report.source_id):
+            tx.run("UPDATE delegations SET taken_by = ? WHERE id = ?", call, found.id)
 
     async def queued(self, session: SessionKey) -> list[Input]:
         sql = "SELECT body FROM inbox WHERE session = ? AND state <> 'done' AND state = 'pending' AND cancelled IS NULL"

@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.core.outside import OPENING
-from madang.store.database import Database, marks
+from madang.store.database import Queries, marks
 from madang.store.sessions import StoredEntry
 
 _FROM_OUTSIDE = '%"origin":"outside"%'
 
 
-class History:
+class History(Queries):
     """Queries over stored conversations."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def latest(self, key: SessionKey, limit: int) -> list[StoredEntry]:
         """The session's last entries, oldest first, whichever transcript they belong to."""
@@ -29,8 +26,7 @@ class History:
             "SELECT run_id FROM inbox WHERE body LIKE ? AND run_id IN (SELECT run_id FROM entries"
             " WHERE session = ? AND seq >= (SELECT window_start FROM sessions WHERE key = ?))"
         )
-        rows = await self._db.transact(lambda tx: tx.rows(sql, _FROM_OUTSIDE, str(key), str(key)))
-        return {row["run_id"] for row in rows}
+        return {row["run_id"] for row in await self._db.rows(sql, _FROM_OUTSIDE, str(key), str(key))}
 
     async def outside_among(self, run_ids: Sequence[str]) -> set[str]:
         """Those of the runs that answered an outside trigger, and the flows whose steps read outside text."""
@@ -43,10 +39,9 @@ class History:
             f" WHERE r.trigger = 'flow' AND e.body LIKE ? AND r.id IN ({marks(run_ids)})"
         )
         params = (_FROM_OUTSIDE, *run_ids, f"%{OPENING}%", *run_ids)
-        return {row["run_id"] for row in await self._db.transact(lambda tx: tx.rows(sql, *params))}
+        return {row["run_id"] for row in await self._db.rows(sql, *params)}
 
     async def records(self, key: SessionKey, limit: int) -> list[Json]:
         """The explanations of the session's last runs, oldest first."""
-        sql = "SELECT record FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?"
-        rows = await self._db.transact(lambda tx: tx.rows(sql, str(key), limit))
+        rows = await self._db.rows("SELECT record FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?", str(key), limit)
         return [json.loads(row["record"]) for row in reversed(rows)]

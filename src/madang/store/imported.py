@@ -10,6 +10,7 @@ from madang.core.codec import Json, dumps, encode
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
 from madang.store.database import Tx
+from madang.store.inbox import has_work
 from madang.store.pages import lock_rewrites, note_rewrite
 from madang.store.records import get_record, put_record
 from madang.store.sessions import StoredEntry, ensure_session, insert_entry, lock_session
@@ -40,7 +41,7 @@ def place(tx: Tx, session: Imported, *, again: bool = False) -> Placed:
     last = get_record(tx, _KIND, str(key))
     if last and last["version"] == session.version:
         return "unchanged"
-    if tx.row("SELECT id FROM inbox WHERE session = ? AND state <> 'done' LIMIT 1", str(key)):
+    if has_work(tx, str(key)):
         return "busy"
     ensure_session(tx, key, next((at for entries in session.conversations for _, at in entries), session.active_at))
     row = tx.rows("SELECT * FROM sessions WHERE key = ?", str(key))[0]
@@ -48,13 +49,10 @@ def place(tx: Tx, session: Imported, *, again: bool = False) -> Placed:
     placed: Placed = "after its own" if seq else "new"
     if last and seq:
         # Quiet heartbeats are not a person carrying on.
-        own = tx.row(
-            "SELECT seq FROM entries WHERE session = ? AND seq >= ? AND hidden = 0 LIMIT 1", str(key), last["end"]
-        )
+        later = "FROM entries WHERE session = ? AND seq >= ?"
+        own = tx.row(f"SELECT seq {later} AND hidden = 0 LIMIT 1", str(key), last["end"])
         if not own and row["transcript_id"] == last["transcript"]:
-            tx.run(
-                "DELETE FROM entries WHERE session = ? AND seq >= ? AND seq < ?", str(key), last["start"], last["end"]
-            )
+            tx.run(f"DELETE {later} AND seq < ?", str(key), last["start"], last["end"])
             placed = "updated"
         elif not again:
             return "diverged"

@@ -4,13 +4,12 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, decode, encode, short_hash
 from madang.core.delivery import Outgoing
 from madang.core.errors import BusyError
 from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome, Result
-from madang.store.database import Database, Tx
+from madang.store.database import TimedQueries, Tx, transaction
 from madang.store.outbox import insert_delivery
 from madang.store.runs import result_of
 from madang.store.sessions import ensure_session, lock_session, settings_of
@@ -45,6 +44,10 @@ def pending_inputs(tx: Tx, session: SessionKey, limit: int) -> list[tuple[Input,
     return [(decode(Input, row["body"]), row["cancelled"]) for row in tx.rows(sql, str(session), limit)]
 
 
+def has_work(tx: Tx, session: str) -> bool:
+    return bool(tx.row("SELECT id FROM inbox WHERE session = ? AND state <> 'done' LIMIT 1", session))
+
+
 def insert_input(tx: Tx, input: Input, now: float) -> bool:
     """Queue the input with whatever else the transaction does. The caller then wakes its session."""
     lock_session(tx, input.session)
@@ -74,12 +77,8 @@ def _stop_run(tx: Tx, session: SessionKey, reason: str) -> bool:
     return bool(tx.run(sql, reason, str(session)))
 
 
-class Inbox:
+class Inbox(TimedQueries):
     """The durable queue of inputs."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def accept(self, input: Input, *, cap: int | None = None, interrupts: Interrupts | None = None) -> bool:
         """False if the source id is already known. Raises BusyError when `cap` inputs are waiting."""
@@ -107,7 +106,7 @@ class Inbox:
 
     async def session_of(self, source_id: str) -> SessionKey | None:
         """None if no input with that id was ever accepted."""
-        row = await self._db.transact(lambda tx: tx.row("SELECT session FROM inbox WHERE source_id = ?", source_id))
+        row = await self._db.row("SELECT session FROM inbox WHERE source_id = ?", source_id)
         return SessionKey.parse(row["session"]) if row else None
 
     async def answer(self, input: Input, outcome: Outcome, message: Outgoing) -> str | None:
@@ -134,33 +133,27 @@ class Inbox:
 
         return await self._db.transact(work)
 
-    async def stop(self, session: SessionKey) -> Stopped:
+    @transaction
+    def stop(self, tx: Tx, session: SessionKey) -> Stopped:
         """Ask the session's run to stop, and cancel the chat messages behind it. Jobs and results stay queued."""
+        lock_session(tx, session)
+        queued = pending_inputs(tx, session, 1 << 30)
+        chat = [input for input, cancelled in queued if input.trigger == "chat" and not cancelled]
+        for input in chat:
+            tx.run("UPDATE inbox SET cancelled = 'cancelled' WHERE source_id = ?", input.source_id)
+        return Stopped(_stop_run(tx, session, "stopped"), len(chat))
 
-        def work(tx: Tx) -> Stopped:
-            lock_session(tx, session)
-            queued = pending_inputs(tx, session, 1 << 30)
-            chat = [input for input, cancelled in queued if input.trigger == "chat" and not cancelled]
-            for input in chat:
-                tx.run("UPDATE inbox SET cancelled = 'cancelled' WHERE source_id = ?", input.source_id)
-            return Stopped(_stop_run(tx, session, "stopped"), len(chat))
-
-        return await self._db.transact(work)
-
-    async def cancel(self, source_id: str) -> SessionKey | None:
+    @transaction
+    def cancel(self, tx: Tx, source_id: str) -> SessionKey | None:
         """Cancel one input, queued or running. Returns its session, or None if it is too late."""
-
-        def work(tx: Tx) -> SessionKey | None:
-            if not (row := tx.row("SELECT session FROM inbox WHERE source_id = ?", source_id)):
-                return None
-            session = SessionKey.parse(row["session"])
-            lock_session(tx, session)
-            if tx.run("UPDATE inbox SET cancelled = 'cancelled' WHERE source_id = ? AND state = 'pending'", source_id):
-                return session
-            running = tx.row("SELECT id FROM inbox WHERE source_id = ? AND state = 'running'", source_id)
-            return session if running and _stop_run(tx, session, "stopped") else None
-
-        return await self._db.transact(work)
+        if not (row := tx.row("SELECT session FROM inbox WHERE source_id = ?", source_id)):
+            return None
+        session = SessionKey.parse(row["session"])
+        lock_session(tx, session)
+        if tx.run("UPDATE inbox SET cancelled = 'cancelled' WHERE source_id = ? AND state = 'pending'", source_id):
+            return session
+        running = tx.row("SELECT id FROM inbox WHERE source_id = ? AND state = 'running'", source_id)
+        return session if running and _stop_run(tx, session, "stopped") else None
 
     async def result(self, source_id: str) -> Result | None:
         sql = "SELECT r.* FROM inbox i JOIN runs r ON r.id = i.run_id WHERE i.source_id = ? AND r.ended_at IS NOT NULL"
@@ -173,7 +166,7 @@ class Inbox:
             "SELECT CASE WHEN r.state = 'waiting' THEN 'paused' ELSE i.state END AS state, COUNT(*) AS n"
             f" FROM inbox i LEFT JOIN runs r ON r.id = i.run_id WHERE i.state <> 'done' {where} GROUP BY 1"
         )
-        rows = await self._db.transact(lambda tx: tx.rows(sql, *params))
+        rows = await self._db.rows(sql, *params)
         return {"pending": 0, "running": 0, "paused": 0} | {row["state"]: row["n"] for row in rows}
 
     async def waiting(self) -> tuple[bool, bool]:
@@ -182,7 +175,7 @@ class Inbox:
             "SELECT EXISTS (SELECT 1 FROM inbox WHERE state <> 'done') AS inputs,"
             " EXISTS (SELECT 1 FROM outbox WHERE state = 'pending') AS messages"
         )
-        row = (await self._db.transact(lambda tx: tx.rows(sql)))[0]
+        row = (await self._db.rows(sql))[0]
         return bool(row["inputs"]), bool(row["messages"])
 
     async def unfinished(self) -> dict[SessionKey, float | None]:
@@ -191,8 +184,7 @@ class Inbox:
             "SELECT i.session, MAX(r.wake_at) AS wake_at FROM inbox i LEFT JOIN runs r ON r.id = i.run_id"
             " WHERE i.state <> 'done' AND i.state <> 'settling' GROUP BY i.session ORDER BY MIN(i.id)"
         )
-        rows = await self._db.transact(lambda tx: tx.rows(sql))
-        return {SessionKey.parse(row["session"]): row["wake_at"] for row in rows}
+        return {SessionKey.parse(row["session"]): row["wake_at"] for row in await self._db.rows(sql)}
 
     async def unsettled(self, quiet_seconds: float, limit: int = 256) -> list[tuple[Input, Result]]:
         """Leaves out runs that ended this near to now. One may lie in the future, if the clock was set back."""
@@ -207,4 +199,4 @@ class Inbox:
         )
 
     async def settled(self, source_id: str) -> None:
-        await self._db.transact(lambda tx: tx.run("UPDATE inbox SET state = 'done' WHERE source_id = ?", source_id))
+        await self._db.run("UPDATE inbox SET state = 'done' WHERE source_id = ?", source_id)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from madang.core.codec import adapter
-from madang.store.database import Database, Tx
+from madang.store.database import Queries, Tx, transaction
 from madang.store.records import all_records, put_record
 
 _KIND = "database-incident"
@@ -46,11 +46,8 @@ def _change(tx: Tx, change: Callable[[Incident], Incident]) -> None:
             put_incident(tx, changed)
 
 
-class Incidents:
+class Incidents(Queries):
     """The stored incidents."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def all(self) -> list[Incident]:
         return await self._db.transact(incidents_in)
@@ -58,15 +55,12 @@ class Incidents:
     async def open(self) -> list[Incident]:
         return [incident for incident in await self.all() if not incident.cleared]
 
-    async def add(self, incident: Incident) -> None:
+    @transaction
+    def add(self, tx: Tx, incident: Incident) -> None:
         """Unless an open one says the same."""
-
-        def work(tx: Tx) -> None:
-            tx.lock(_KIND)
-            if not any(it.message == incident.message and not it.cleared for it in incidents_in(tx)):
-                put_incident(tx, incident)
-
-        await self._db.transact(work)
+        tx.lock(_KIND)
+        if not any(it.message == incident.message and not it.cleared for it in incidents_in(tx)):
+            put_incident(tx, incident)
 
     async def mark_told(self, id: str) -> None:
         await self._db.transact(lambda tx: _change(tx, lambda it: replace(it, told=True) if it.id == id else it))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from madang.core.identity import SessionKey
 from madang.core.messages import AssistantMessage, UserMessage, text_of
 from madang.store import Store, commands
-from madang.store.database import Tx
+from madang.store.database import Queries, Tx, transaction
 from madang.store.delegations import REPORT
 from madang.store.records import all_records
 from madang.store.runs import StoredRun, inputs_of
@@ -28,10 +28,11 @@ class OpenWork:
         return bool(self.commands or self.tasks or self.inputs)
 
 
-class LaterReplies:
+class LaterReplies(Queries):
     """The answers to a session's reports from commands, sub-agents and handoffs, and how far a client has read."""
 
     def __init__(self, store: Store) -> None:
+        super().__init__(store.db)
         self._store = store
 
     async def seen_until(self, session: SessionKey) -> float:
@@ -48,7 +49,7 @@ class LaterReplies:
             spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
             return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
 
-        return await self._store.db.transact(read)
+        return await self._db.transact(read)
 
     async def mark_seen(self, run: StoredRun) -> None:
         """That reply, and all before it."""
@@ -73,13 +74,11 @@ class LaterReplies:
         entries = (item.entry for item in window if item.run_id not in coming)
         return [it for it in entries if isinstance(it, UserMessage | AssistantMessage) and text_of(it.content)]
 
-    async def open_work(self, session: SessionKey) -> OpenWork:
-        def read(tx: Tx) -> OpenWork:
-            tx.snapshot()
-            key = str(session)
-            tasks = tx.rows("SELECT id FROM delegations WHERE requester = ? AND ended_at IS NULL", key)
-            inputs = tx.rows("SELECT id FROM inbox WHERE session = ? AND state <> 'done'", key)
-            running = [it for it in all_records(tx, commands.KIND).values() if it["session"] == key]
-            return OpenWork(len(running), len(tasks), len(inputs))
-
-        return await self._store.db.transact(read)
+    @transaction
+    def open_work(self, tx: Tx, session: SessionKey) -> OpenWork:
+        tx.snapshot()
+        key = str(session)
+        tasks = tx.rows("SELECT id FROM delegations WHERE requester = ? AND ended_at IS NULL", key)
+        inputs = tx.rows("SELECT id FROM inbox WHERE session = ? AND state <> 'done'", key)
+        running = [it for it in all_records(tx, commands.KIND).values() if it["session"] == key]
+        return OpenWork(len(running), len(tasks), len(inputs))

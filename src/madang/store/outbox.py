@@ -2,21 +2,18 @@
 
 import json
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.delivery import Delivery, DeliveryState, Outgoing
 from madang.core.identity import Destination
-from madang.store.database import Database, Param, Row, Tx
+from madang.store.database import Param, Row, TimedQueries, Tx
 
 
 def insert_delivery(tx: Tx, key: str, to: Destination, message: Outgoing, run_id: str | None, now: float) -> bool:
-    return bool(
-        tx.run(
-            "INSERT INTO outbox (key, lane, destination, message, run_id, created_at, next_at)"
-            " VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT (key) DO NOTHING",
-            *(key, to.lane, encode(to), encode(message), run_id, now),
-        )
+    sql = (
+        "INSERT INTO outbox (key, lane, destination, message, run_id, created_at, next_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT (key) DO NOTHING"
     )
+    return bool(tx.run(sql, key, to.lane, encode(to), encode(message), run_id, now))
 
 
 def _delivery(row: Row) -> Delivery:
@@ -35,12 +32,8 @@ def _delivery(row: Row) -> Delivery:
     )
 
 
-class Outbox:
+class Outbox(TimedQueries):
     """The durable queue of messages to send."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def add(self, key: str, to: Destination, message: Outgoing, run_id: str | None = None) -> bool:
         return await self._db.transact(lambda tx: insert_delivery(tx, key, to, message, run_id, self._clock.now()))
@@ -51,7 +44,7 @@ class Outbox:
             "SELECT lane, next_at FROM outbox WHERE id IN"
             " (SELECT MIN(id) FROM outbox WHERE state = 'pending' GROUP BY lane) ORDER BY id"
         )
-        return {row["lane"]: row["next_at"] for row in await self._db.transact(lambda tx: tx.rows(sql))}
+        return {row["lane"]: row["next_at"] for row in await self._db.rows(sql)}
 
     async def take(self, lane: str) -> Delivery | None:
         """The lane's first message if it is due, with this attempt already counted."""
@@ -62,21 +55,20 @@ class Outbox:
         return await self._db.transact(lambda tx: next(map(_delivery, tx.rows(sql, self._clock.now(), lane)), None))
 
     async def save_progress(self, id: int, progress: Json) -> None:
-        await self._db.transact(lambda tx: tx.run("UPDATE outbox SET progress = ? WHERE id = ?", dumps(progress), id))
+        await self._db.run("UPDATE outbox SET progress = ? WHERE id = ?", dumps(progress), id)
 
     async def mark(self, id: int, state: DeliveryState, error: str | None = None, next_at: float = 0) -> Delivery:
         sql = "UPDATE outbox SET state = ?, error = ?, next_at = ? WHERE id = ? RETURNING *"
-        return _delivery((await self._db.transact(lambda tx: tx.rows(sql, state, error, next_at, id)))[0])
+        return _delivery((await self._db.rows(sql, state, error, next_at, id))[0])
 
     async def retry(self, id: int) -> bool:
         """Send an undelivered message again, now. False if there is none with that id."""
         sql = "UPDATE outbox SET state = 'pending', next_at = 0 WHERE id = ? AND state <> 'sent'"
-        return bool(await self._db.transact(lambda tx: tx.run(sql, id)))
+        return bool(await self._db.run(sql, id))
 
     async def bring_forward(self, seconds: float) -> None:
         """Make every message that waits for another try due that much sooner."""
-        sql = "UPDATE outbox SET next_at = next_at - ? WHERE state = 'pending' AND next_at > 0"
-        await self._db.transact(lambda tx: tx.run(sql, seconds))
+        await self._db.run("UPDATE outbox SET next_at = next_at - ? WHERE state = 'pending' AND next_at > 0", seconds)
 
     async def get(self, key: str) -> Delivery | None:
         return next(iter(await self._select("key = ?", key)), None)
@@ -94,7 +86,7 @@ class Outbox:
             "SELECT (SELECT COUNT(*) FROM outbox WHERE state = 'pending') AS pending,"
             " (SELECT COUNT(*) FROM outbox WHERE state = 'failed') AS failed"
         )
-        return (await self._db.transact(lambda tx: tx.rows(sql)))[0]
+        return (await self._db.rows(sql))[0]
 
     async def _select(self, where: str, *params: Param) -> list[Delivery]:
         sql = f"SELECT * FROM outbox WHERE {where}"

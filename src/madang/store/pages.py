@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
-from madang.store.database import Database, Tx
+from madang.store.database import Database, Queries, Tx, transaction
 from madang.store.seeking import AFTER_ANY_TEXT
 from madang.store.sessions import StoredEntry
 
@@ -55,15 +55,15 @@ def note_rewrite(tx: Tx, key: SessionKey) -> None:
 
 async def last_rewrite(db: Database, agent: str) -> int:
     """A number that changes when entries of the agent's are deleted."""
-    rows = await db.transact(lambda tx: tx.rows("SELECT MAX(n) AS n FROM rewrites WHERE agent = ?", agent))
+    rows = await db.rows("SELECT MAX(n) AS n FROM rewrites WHERE agent = ?", agent)
     return int(rows[0]["n"] or 0)
 
 
-class Pages:
+class Pages(Queries):
     """What one audience may see, apart from the run that is asking."""
 
     def __init__(self, db: Database, agent: str, audience: str, except_run: str) -> None:
-        self._db = db
+        super().__init__(db)
         self._agent = agent
         self._except_run = except_run
         self._visible = (audience, except_run)
@@ -90,14 +90,11 @@ class Pages:
             del waiting[-_SESSIONS_AT_ONCE:]
         return pages
 
-    async def read(self, pages: Sequence[Page]) -> list[list[StoredEntry]]:
+    @transaction
+    def read(self, tx: Tx, pages: Sequence[Page]) -> list[list[StoredEntry]]:
         sql = f"SELECT * FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND {_VISIBLE} ORDER BY seq"
-
-        def one(tx: Tx, page: Page) -> list[StoredEntry]:
-            rows = tx.rows(sql, page.session, page.number * _PAGE, (page.number + 1) * _PAGE, *self._visible)
-            return [StoredEntry.of(row) for row in rows]
-
-        return await self._db.transact(lambda tx: [one(tx, page) for page in pages])
+        spans = ((page.session, page.number * _PAGE, (page.number + 1) * _PAGE) for page in pages)
+        return [[StoredEntry.of(row) for row in tx.rows(sql, *span, *self._visible)] for span in spans]
 
 
 def _changed(tx: Tx, agent: str, except_run: str, since: Json | None) -> ChangedPages:

@@ -6,16 +6,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from madang.core.codec import storable
 from madang.core.errors import StorageError
-from madang.store.database import Param, Row, Tx
+from madang.store.database import Database, Param, Row, T, Tx
 
-T = TypeVar("T")
 CONNECTIONS = 4
 PATIENCE_SECONDS = 15
 _MAX_WAITING = 4096
@@ -40,7 +39,7 @@ def conninfo(url: str) -> str:
     return make_conninfo(**{**_DEFAULTS, **given, "options": options, "client_encoding": "UTF8"})  # type: ignore[arg-type]
 
 
-class _Transaction:
+class _Transaction(Tx):
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         # Bound here and not by the server, values are typed as loosely as SQLite types them.
         self._cursor = psycopg.ClientCursor(connection)
@@ -55,9 +54,6 @@ class _Transaction:
         cursor = self._execute(sql, params)
         names = [column.name for column in cursor.description or ()]
         return [dict(zip(names, map(_number, values), strict=True)) for values in (cursor.fetchall() if names else ())]
-
-    def row(self, sql: str, *params: Param) -> Row | None:
-        return next(iter(self.rows(sql, *params)), None)
 
     def run(self, sql: str, *params: Param) -> int:
         return self._execute(sql, params).rowcount
@@ -76,7 +72,7 @@ def _number(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-class Postgres:
+class Postgres(Database):
     """A `Database` on PostgreSQL."""
 
     dialect = "postgresql"
@@ -126,9 +122,8 @@ class Postgres:
             except psycopg.Error as error:
                 passing = connection is None or connection.closed or isinstance(error, psycopg.errors.DeadlockDetected)
                 # A commit that was cut off may have gone through, so it is never tried again.
-                if committing or not (passing and self._reached) or time.monotonic() > deadline:
-                    raise self._worded(error) from error
-                if self._closed.wait(0.2):
+                hopeless = committing or not (passing and self._reached) or time.monotonic() > deadline
+                if hopeless or self._closed.wait(0.2):
                     raise self._worded(error) from error
 
     def _worded(self, error: psycopg.Error) -> StorageError:

@@ -3,19 +3,14 @@
 import json
 from collections.abc import Callable
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, dumps
-from madang.store.database import Database, Tx
+from madang.store.database import TimedQueries, Tx, transaction
 
 _BATCH = 500
 
 
-class Records:
+class Records(TimedQueries):
     """The table of small JSON documents."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def get(self, kind: str, key: str) -> Json | None:
         return await self._db.transact(lambda tx: get_record(tx, kind, key))
@@ -27,18 +22,15 @@ class Records:
         """None deletes the record. With `keep`, the daily clean-up may, that many seconds after this write."""
         await self._db.transact(lambda tx: put_record(tx, kind, key, value, self._expiry(keep)))
 
-    async def update(
-        self, kind: str, key: str, change: Callable[[Json | None], Json | None], *, keep: float | None = None
+    @transaction
+    def update(
+        self, tx: Tx, kind: str, key: str, change: Callable[[Json | None], Json | None], *, keep: float | None = None
     ) -> Json | None:
         """Read, change and write in one transaction. Returns the new value."""
-
-        def work(tx: Tx) -> Json | None:
-            tx.lock(f"record:{kind}:{key}")
-            value = change(get_record(tx, kind, key))
-            put_record(tx, kind, key, value, self._expiry(keep))
-            return value
-
-        return await self._db.transact(work)
+        tx.lock(f"record:{kind}:{key}")
+        value = change(get_record(tx, kind, key))
+        put_record(tx, kind, key, value, self._expiry(keep))
+        return value
 
     async def prune(self) -> None:
         def some(tx: Tx) -> int:

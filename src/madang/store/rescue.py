@@ -38,7 +38,6 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
         cause = f"Another program moved or deleted {home.path}. Put its config, workspaces and media back."
     kept = keeping_folder(home, "damaged")
     image = kept / "image.db"
-    rebuilt = kept / "rebuilt.db"
     try:
         _take_image(home, source, image)
         with closing(sqlite3.connect(f"{image.as_uri()}?immutable=1", uri=True)) as db:
@@ -52,8 +51,8 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
             )
             incident = Incident(kept.name, "displaced", message, time.time())
         else:
-            new = rebuilt
-            incident = _of_salvage(home, cause, salvage(image, rebuilt), kept, displaced)
+            new = kept / "rebuilt.db"
+            incident = _of_salvage(home, cause, salvage(image, new), kept, displaced)
         with closing(sqlite3.connect(new)) as db, db:
             put_incident(SqliteTx(db), replace(incident, cleared=cleared))
     except BaseException:

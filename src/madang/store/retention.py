@@ -9,6 +9,7 @@ from functools import partial
 
 from madang.core.identity import SessionKey
 from madang.store.database import Database, Param, Row, Tx
+from madang.store.inbox import has_work
 from madang.store.pages import lock_rewrites, note_rewrite
 from madang.store.records import get_record, put_record
 from madang.store.sessions import lock_session
@@ -40,11 +41,11 @@ async def prune(db: Database, now: float, seconds: float) -> Counter[str]:
     )
     removed: Counter[str] = Counter()
     for sql in (one_off, unswept):
-        for row in await _rows(db, sql, before):
+        for row in await db.rows(sql, before):
             step = partial(_conversation, key=SessionKey.parse(row["key"]), before=before)
             removed["conversations"] += await _until_done(db, step)
     await _until_done(db, partial(_mark_spent, before=records_before))
-    spent = await _rows(db, f"{_RUN} WHERE spent = 1 AND ended_at < ?", records_before)
+    spent = await db.rows(f"{_RUN} WHERE spent = 1 AND ended_at < ?", records_before)
     removed["runs"] = await _for_each(db, spent, partial(_unshown_run, before=records_before))
     removed["deliveries"] = await _until_done(db, partial(_deliveries, before=records_before))
     return +removed
@@ -55,18 +56,14 @@ async def prune_unattended(db: Database, now: float, seconds: float) -> None:
     before = now - seconds
     records_before = now - max(seconds, DEDUPLICATION_SECONDS)
     isolated = "({0} LIKE '%:cron:%' OR {0} LIKE '%:hook:isolated:%' OR {0} LIKE '%:flow:%')"
-    runs = await _rows(db, f"{_RUN} WHERE {isolated.format('session')} AND ended_at < ?", before)
-    idle = await _rows(
-        db, f"SELECT key AS session FROM sessions WHERE {isolated.format('key')} AND updated_at < ?", before
+    runs = await db.rows(f"{_RUN} WHERE {isolated.format('session')} AND ended_at < ?", before)
+    idle = await db.rows(
+        f"SELECT key AS session FROM sessions WHERE {isolated.format('key')} AND updated_at < ?", before
     )
     await _for_each(db, runs, partial(_isolated_run, before=before))
     await _for_each(db, idle, _emptied_session)
     sql = f"""{_RUN} WHERE trigger = 'heartbeat' AND outcome LIKE '%"silent":true%' AND ended_at < ?"""
-    await _for_each(db, await _rows(db, sql, records_before), partial(_unshown_run, before=records_before))
-
-
-async def _rows(db: Database, sql: str, before: float) -> list[Row]:
-    return await db.transact(lambda tx: tx.rows(sql, before))
+    await _for_each(db, await db.rows(sql, records_before), partial(_unshown_run, before=records_before))
 
 
 async def _until_done(db: Database, step: Callable[[Tx], int]) -> int:
@@ -91,7 +88,7 @@ def _conversation(tx: Tx, key: SessionKey, before: float) -> int:
     lock_session(tx, key)
     name = str(key)
     session = tx.row("SELECT * FROM sessions WHERE key = ?", name)
-    if not session or _has_work(tx, name):
+    if not session or has_work(tx, name):
         return 0
     if key.rest.startswith(_ONE_OFF) and session["updated_at"] < before:
         _cut(tx, key, _END)
@@ -117,10 +114,6 @@ def _cut(tx: Tx, key: SessionKey, end: int) -> None:
     tx.run(f"UPDATE runs SET spent = 1 WHERE id IN (SELECT run_id {entries})", str(key), end)
     tx.run(f"DELETE {entries}", str(key), end)
     note_rewrite(tx, key)
-
-
-def _has_work(tx: Tx, session: str) -> bool:
-    return bool(tx.row("SELECT id FROM inbox WHERE session = ? AND state <> 'done' LIMIT 1", session))
 
 
 def _delete_session(tx: Tx, session: str) -> int:
@@ -181,7 +174,7 @@ def _isolated_run(tx: Tx, run: Row, before: float) -> int:
 def _emptied_session(tx: Tx, row: Row) -> int:
     key = SessionKey.parse(name := row["session"])
     lock_session(tx, key)
-    in_use = _has_work(tx, name) or tx.row("SELECT n FROM runs WHERE session = ? LIMIT 1", name)
+    in_use = has_work(tx, name) or tx.row("SELECT n FROM runs WHERE session = ? LIMIT 1", name)
     if in_use or not key.rest.startswith(_ISOLATED):
         return 0
     if tx.run("DELETE FROM entries WHERE session = ?", name):  # imported ones belong to no run

@@ -8,7 +8,7 @@ from madang.core.errors import NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.messages import Usage
 from madang.core.runs import Input, Outcome, Result
-from madang.store.database import Database, Param, Row, Tx
+from madang.store.database import Param, Queries, Row, Tx
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,22 +43,18 @@ class StoredRun:
 
 
 def result_of(row: Row) -> Result:
-    outcome = decode(Outcome, row["outcome"])
-    usage = decode(Usage, row["usage"])
-    return Result(row["id"], SessionKey.parse(row["session"]), outcome, usage)
+    return Result(
+        row["id"], SessionKey.parse(row["session"]), decode(Outcome, row["outcome"]), decode(Usage, row["usage"])
+    )
 
 
 def inputs_of(tx: Tx, run_id: str) -> list[Input]:
-    return [
-        decode(Input, row["body"]) for row in tx.rows("SELECT body FROM inbox WHERE run_id = ? ORDER BY id", run_id)
-    ]
+    rows = tx.rows("SELECT body FROM inbox WHERE run_id = ? ORDER BY id", run_id)
+    return [decode(Input, row["body"]) for row in rows]
 
 
-class Runs:
+class Runs(Queries):
     """Queries over runs."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def find(self, name: str) -> StoredRun:
         """By id, by the unique start of one, or `last`: the newest run that was not a chat command."""
@@ -66,8 +62,7 @@ class Runs:
             if runs := await self.recent(limit=1):
                 return runs[0]
             raise NotFoundError("Nothing has run yet. Send a message first, with `madang chat` or `madang agent`.")
-        sql = "SELECT * FROM runs WHERE id >= ? AND id < ? LIMIT 2"
-        rows = await self._db.transact(lambda tx: tx.rows(sql, name, name + "z"))
+        rows = await self._db.rows("SELECT * FROM runs WHERE id >= ? AND id < ? LIMIT 2", name, name + "z")
         if len(rows) != 1:
             problem = "Several runs have ids that start with" if rows else "There is no run"
             raise NotFoundError(f"{problem} {name!r}. Use a whole id from `madang sessions runs`, or `last`.")
@@ -98,5 +93,5 @@ class Runs:
         return await self._db.transact(lambda tx: inputs_of(tx, run_id))
 
     async def stop_reason(self, run_id: str) -> str | None:
-        row = await self._db.transact(lambda tx: tx.row("SELECT stop_reason FROM runs WHERE id = ?", run_id))
+        row = await self._db.row("SELECT stop_reason FROM runs WHERE id = ?", run_id)
         return row["stop_reason"] if row else None

@@ -8,12 +8,11 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field
 
-from madang.core.clock import Clock
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.errors import DamageError
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry, Summary
-from madang.store.database import Database, Row, Tx
+from madang.store.database import Row, TimedQueries, Tx, transaction
 
 ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
 
@@ -106,12 +105,8 @@ def insert_entry(tx: Tx, key: SessionKey, item: StoredEntry) -> int:
     return len(body)
 
 
-class Sessions:
+class Sessions(TimedQueries):
     """Queries over sessions and their transcripts."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def get(self, key: SessionKey) -> Session | None:
         sql = "SELECT * FROM sessions WHERE key = ?"
@@ -122,18 +117,15 @@ class Sessions:
         sql = f"SELECT * FROM sessions WHERE updated_at >= ? {where} ORDER BY updated_at DESC LIMIT ?"
         return await self._db.transact(lambda tx: [Session.of(row) for row in tx.rows(sql, since, *params, limit)])
 
-    async def configure(self, key: SessionKey, **changes: object) -> Json:
+    @transaction
+    def configure(self, tx: Tx, key: SessionKey, **changes: object) -> Json:
         """Change the session's own settings; None removes one. Returns them all."""
-
-        def work(tx: Tx) -> Json:
-            lock_session(tx, key)
-            ensure_session(tx, key, self._clock.now())
-            stored = settings_of(tx, key)
-            settings = {name: value for name, value in (stored | changes).items() if value is not None}
-            tx.run("UPDATE sessions SET settings = ? WHERE key = ?", dumps(settings), str(key))
-            return settings
-
-        return await self._db.transact(work)
+        lock_session(tx, key)
+        ensure_session(tx, key, self._clock.now())
+        stored = settings_of(tx, key)
+        settings = {name: value for name, value in (stored | changes).items() if value is not None}
+        tx.run("UPDATE sessions SET settings = ? WHERE key = ?", dumps(settings), str(key))
+        return settings
 
     async def window(self, key: SessionKey) -> list[StoredEntry]:
         """What the model's history is built from now."""

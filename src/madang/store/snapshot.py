@@ -30,7 +30,7 @@ async def snapshot_postgres(postgres: Database, target: Path) -> None:
     """`target` must have had the same migrations. The workers' queue is left out: it follows from the inbox."""
 
     def work(tx: Tx) -> None:
-        tx.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        tx.snapshot()
         tx.run("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
         with closing(sqlite3.connect(target)) as copy, copy:
             listed = copy.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")

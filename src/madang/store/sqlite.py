@@ -10,18 +10,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic_core import ValidationError
 
 from madang.core.errors import DamageError, StorageError
-from madang.store.database import Tx
+from madang.store.database import Database, T, Tx
 from madang.store.file_guard import DisplacedError, FileGuard
 from madang.store.incidents import Incident
 from madang.store.integrity import is_damage
 from madang.store.sqlite_tx import SqliteTx
 
-T = TypeVar("T")
 _BUSY_SECONDS = 30
 _MAX_BATCH = 64
 _MAX_WAITING = 4096
@@ -37,7 +36,7 @@ class _Job:
     error: BaseException | None = None
 
 
-class Sqlite:
+class Sqlite(Database):
     """A `Database` in one file. That of a state folder has a guard."""
 
     dialect = "sqlite"

@@ -3,10 +3,10 @@
 import sqlite3
 
 from madang.core.codec import storable
-from madang.store.database import Param, Row
+from madang.store.database import Param, Row, Tx
 
 
-class SqliteTx:
+class SqliteTx(Tx):
     """Runs statements in whatever transaction the connection has open."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -20,13 +20,8 @@ class SqliteTx:
 
     def rows(self, sql: str, *params: Param) -> list[Row]:
         cursor = self._execute(sql, params)
-        if not (found := cursor.fetchall()):
-            return []
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, values, strict=True)) for values in found]
-
-    def row(self, sql: str, *params: Param) -> Row | None:
-        return next(iter(self.rows(sql, *params)), None)
+        names = [column[0] for column in cursor.description or ()]
+        return [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
 
     def run(self, sql: str, *params: Param) -> int:
         return self._execute(sql, params).rowcount

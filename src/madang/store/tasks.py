@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.store.database import Database, Row, Tx
+from madang.store.database import Queries, Row, Tx, transaction
 from madang.store.inbox import run_id_for
 from madang.store.runs import StoredRun
 from madang.store.seeking import distinct
@@ -49,60 +49,48 @@ def _latest(tx: Tx, kind: str, agent: str | None, states: Sequence[str], limit: 
     return [row["n"] for state in wanted for row in tx.rows(sql, *params, state, limit)]
 
 
-class WorkLog:
+class WorkLog(Queries):
     """Queries over work that runs in the background."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def queued(self) -> list[Work]:
         """Newest first."""
         return await self._db.transact(lambda tx: [Work.of(row) for row in tx.rows(_QUEUED)])
 
-    async def begun(
-        self, *, kind: str | None, hidden: Collection[str], agent: str | None, states: Sequence[str], limit: int
+    @transaction
+    def begun(
+        self, tx: Tx, *, kind: str | None, hidden: Collection[str], agent: str | None, states: Sequence[str], limit: int
     ) -> list[Work]:
         """Newest first: one `kind` of trigger, or all but the `hidden`."""
+        tx.snapshot()
+        kinds = [kind] if kind else sorted({"chat", *distinct(tx, "trigger", "runs", _UNATTENDED)} - {*hidden})
+        numbers = sorted(n for each in kinds for n in _latest(tx, each, agent, states, limit))[-limit:]
+        sql = f"{_SELECT} FROM runs r CROSS JOIN inbox i WHERE i.run_id = r.id AND r.n = ?"
+        return [Work.of(row) for n in reversed(numbers) for row in tx.rows(sql, n)][:limit]
 
-        def work(tx: Tx) -> list[Work]:
-            tx.snapshot()
-            kinds = [kind] if kind else sorted({"chat", *distinct(tx, "trigger", "runs", _UNATTENDED)} - {*hidden})
-            numbers = sorted(n for each in kinds for n in _latest(tx, each, agent, states, limit))[-limit:]
-            sql = f"{_SELECT} FROM runs r CROSS JOIN inbox i WHERE i.run_id = r.id AND r.n = ?"
-            return [Work.of(row) for n in reversed(numbers) for row in tx.rows(sql, n)][:limit]
+    @transaction
+    def starting_with(self, tx: Tx, prefix: str) -> list[Work]:
+        tx.snapshot()
+        rows = tx.rows(f"{_ACCEPTED} WHERE i.run_id >= ? AND i.run_id < ? LIMIT 50", prefix, prefix + "z")
+        return [item for row in [*rows, *tx.rows(_QUEUED)] if (item := Work.of(row)).id.startswith(prefix)]
 
-        return await self._db.transact(work)
-
-    async def starting_with(self, prefix: str) -> list[Work]:
-        def work(tx: Tx) -> list[Work]:
-            tx.snapshot()
-            rows = tx.rows(f"{_ACCEPTED} WHERE i.run_id >= ? AND i.run_id < ? LIMIT 50", prefix, prefix + "z")
-            return [item for row in [*rows, *tx.rows(_QUEUED)] if (item := Work.of(row)).id.startswith(prefix)]
-
-        return await self._db.transact(work)
-
-    async def children(self, run_id: str) -> list[Work]:
+    @transaction
+    def children(self, tx: Tx, run_id: str) -> list[Work]:
         """Oldest first."""
-
-        def work(tx: Tx) -> list[Work]:
-            tx.snapshot()
-            rows = tx.rows(f"{_ACCEPTED} WHERE r.parent_run = ? ORDER BY i.id", run_id)
-            items = map(Work.of, [*rows, *reversed(tx.rows(_QUEUED))])
-            return [item for item in items if item.input.parent_run == run_id]
-
-        return await self._db.transact(work)
+        tx.snapshot()
+        rows = tx.rows(f"{_ACCEPTED} WHERE r.parent_run = ? ORDER BY i.id", run_id)
+        items = map(Work.of, [*rows, *reversed(tx.rows(_QUEUED))])
+        return [item for item in items if item.input.parent_run == run_id]
 
     async def by_source(self, source_id: str) -> Work | None:
-        row = await self._db.transact(lambda tx: tx.row(f"{_ACCEPTED} WHERE i.source_id = ?", source_id))
+        row = await self._db.row(f"{_ACCEPTED} WHERE i.source_id = ?", source_id)
         return Work.of(row) if row else None
 
     async def open_by_session(self, source_prefix: str) -> dict[str, int]:
         """How many unfinished inputs each session has, of those whose source id starts so."""
         sql = "SELECT session, COUNT(*) AS n FROM inbox WHERE state <> 'done' AND source_id LIKE ? GROUP BY session"
-        rows = await self._db.transact(lambda tx: tx.rows(sql, f"{source_prefix}%"))
-        return {row["session"]: row["n"] for row in rows}
+        return {row["session"]: row["n"] for row in await self._db.rows(sql, f"{source_prefix}%")}
 
     async def approval_of(self, run_id: str) -> Row | None:
         """The first question that the run put, whether or not its answer has been used."""
         sql = "SELECT id, state, decided_by, expires_at FROM approvals WHERE run_id = ? ORDER BY created_at LIMIT 1"
-        return await self._db.transact(lambda tx: tx.row(sql, run_id))
+        return await self._db.row(sql, run_id)

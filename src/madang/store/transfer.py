@@ -17,7 +17,7 @@ async def copy_to_postgres(sqlite: Database, postgres: Database, *, replace: boo
     loop = asyncio.get_running_loop()
 
     def source(sql: str, *params: Param) -> list[Row]:
-        return asyncio.run_coroutine_threadsafe(sqlite.transact(lambda tx: tx.rows(sql, *params)), loop).result()
+        return asyncio.run_coroutine_threadsafe(sqlite.rows(sql, *params), loop).result()
 
     return await postgres.transact(lambda target: _copy(source, target, replace))
 
@@ -43,8 +43,8 @@ def _copy_table(source: Query, target: Tx, table: str) -> int:
         values = [[row[column] for column in columns] for row in page]
         rows = ",".join([f"({marks(columns)})"] * len(page))
         target.run(f"INSERT INTO {table} ({','.join(columns)}) VALUES {rows}", *(v for row in values for v in row))
-        count = count + len(page)
-        written = written + sum(map(_digest, values))
+        count += len(page)
+        written += sum(map(_digest, values))
     target.run(f"DECLARE copied CURSOR FOR SELECT {','.join(columns)} FROM {table}")
     found = 0
     while page := target.rows(f"FETCH {_PAGE} FROM copied"):

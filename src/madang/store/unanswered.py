@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.store.database import Database, Param
+from madang.store.database import Param, Queries
 from madang.store.runs import StoredRun
-
-_COLUMNS = "SELECT i.body, i.accepted_at, r.*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +17,8 @@ class Accepted:
     run: StoredRun | None  # None while it is queued
 
 
-class Unanswered:
+class Unanswered(Queries):
     """Queries over inputs that have no answer."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     async def open(self, limit: int) -> list[Accepted]:
         # Without `+ 0`, SQLite would walk the whole inbox in order rather than sort the few open rows.
@@ -44,8 +39,7 @@ class Unanswered:
         return found[0] if found else None
 
     async def _select(self, source: str, *params: Param) -> list[Accepted]:
-        rows = await self._db.transact(lambda tx: tx.rows(f"{_COLUMNS} FROM {source}", *params))
         return [
             Accepted(decode(Input, row["body"]), row["accepted_at"], StoredRun.of(row) if row["id"] else None)
-            for row in rows
+            for row in await self._db.rows(f"SELECT i.body, i.accepted_at, r.* FROM {source}", *params)
         ]

@@ -11,7 +11,7 @@ from madang.core.delivery import Outgoing
 from madang.core.identity import OWNER_AUDIENCE, Destination, SessionKey
 from madang.core.messages import Text, UserMessage
 from madang.core.runs import Outcome
-from madang.store.database import Param, Row, Tx
+from madang.store.database import Row, Tx
 from madang.store.outbox import insert_delivery
 from madang.store.sessions import StoredEntry, ensure_session, insert_entry
 
@@ -60,12 +60,6 @@ def _mark_gap(tx: Tx, session: Row, seq: int) -> None:
     insert_entry(tx, SessionKey.parse(session["key"]), mark)
 
 
-def _count(tx: Tx, sql: str, *params: Param) -> int | None:
-    with suppress(sqlite3.Error):
-        return int(tx.rows(sql, *params)[0]["n"])
-    return None
-
-
 def _restore_sessions(tx: Tx) -> None:
     in_use = "SELECT session FROM entries UNION SELECT session FROM inbox WHERE state <> 'done'"
     for row in tx.rows(f"{in_use} EXCEPT SELECT key FROM sessions"):
@@ -93,7 +87,10 @@ def _restore_queue(tx: Tx) -> None:
 def _report_lost_inputs(old: Tx, tx: Tx) -> None:
     sql = "SELECT COUNT(*) AS n FROM inbox INDEXED BY inbox_open WHERE session = ? AND state <> 'done'"
     for row in tx.rows("SELECT key, last_destination FROM sessions WHERE last_destination IS NOT NULL"):
-        if (_count(old, sql, row["key"]) or 0) > tx.rows(sql, row["key"])[0]["n"]:
+        had = 0
+        with suppress(sqlite3.Error):
+            had = old.rows(sql, row["key"])[0]["n"]
+        if had > tx.rows(sql, row["key"])[0]["n"]:
             to = decode(Destination, row["last_destination"])
             notice = Outgoing(_MESSAGE_LOST, kind="notice")
             insert_delivery(tx, f"lost:{uuid.uuid4()}", to, notice, None, time.time())
