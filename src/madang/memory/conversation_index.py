@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from madang.memory.dates import day_of
 from madang.memory.index import PLACE_BITS, Index, IndexDocument, IndexView, replace_document
+from madang.store.database import AFTER_ANY_TEXT
 from madang.store.pages import Pages
-from madang.store.seeking import AFTER_ANY_TEXT
 from madang.store.sessions import StoredEntry
 from madang.system.locks import locked
 

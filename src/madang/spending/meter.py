@@ -74,7 +74,7 @@ class _Call:
         return Amount.of(self.at_most(output))
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SpendingMeter:
     """Reserves each call's greatest cost, then records its real one."""
 

@@ -18,10 +18,8 @@ class DayWatch:
 
     def is_due(self, settings: UnusualDay, spent: Amount) -> bool:
         self._unseen += spent
-        if (
-            self._unseen.usd <= _LOOK_EVERY * settings.min_usd
-            and self._unseen.unpriced <= _LOOK_EVERY * settings.min_tokens
-        ):
+        unseen = self._unseen
+        if unseen.usd <= _LOOK_EVERY * settings.min_usd and unseen.unpriced <= _LOOK_EVERY * settings.min_tokens:
             return False
         self._unseen = Amount()
         return True

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from madang.core.codec import dumps
-from madang.store.database import Database, Row, Tx
+from madang.store.database import Database, Param, Tx
 
 _FOLDER_NAME = re.compile(r"/([0-9a-f]{24})(?=/)")
 _QUOTED_PATH = re.compile(r'(?<=")/[^"\\]*/media/((?:outgoing|(?:uploads-)?[0-9a-f]{24})/[0-9a-f]{24})(?=/)')
@@ -20,19 +20,19 @@ async def named_in_session(db: Database, session: str) -> set[str]:
     """The folders that the session's conversations and waiting messages name."""
     # The inbox comes first, because a message moves from there into the transcript.
     waiting = "SELECT body FROM inbox WHERE session = ? AND state <> 'done'"
-    names = _names(await db.rows(waiting, session))
+    names = await _names(db, waiting, session)
     page = "SELECT body FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND body LIKE '%/media/%'"
     span = "SELECT MIN(seq) AS first, MAX(seq) AS last FROM entries WHERE session = ?"
     held = (await db.rows(span, session))[0]
     for start in range(held["first"] or 0, (held["last"] or 0) + 1, _PAGE):
-        names |= _names(await db.rows(page, session, start, start + _PAGE))
+        names |= await _names(db, page, session, start, start + _PAGE)
     return names
 
 
 async def named_in_outbox(db: Database) -> set[str]:
     """The folders of messages that have yet to be delivered."""
     unsent = "SELECT message AS body FROM outbox WHERE state = '{}'"
-    return _names(await db.transact(lambda tx: tx.rows(unsent.format("pending")) + tx.rows(unsent.format("failed"))))
+    return await _names(db, f"{unsent.format('pending')} UNION ALL {unsent.format('failed')}")
 
 
 def follow_move(tx: Tx, media: Path) -> None:
@@ -49,5 +49,7 @@ def follow_move(tx: Tx, media: Path) -> None:
                 tx.run(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", changed, row["position"])
 
 
-def _names(rows: list[Row]) -> set[str]:
-    return {name for row in rows for name in _FOLDER_NAME.findall(row["body"])}
+async def _names(db: Database, sql: str, *params: Param) -> set[str]:
+    return await db.transact(
+        lambda tx: {it for row in tx.rows(sql, *params) for it in _FOLDER_NAME.findall(row["body"])}
+    )

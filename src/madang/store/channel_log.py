@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from madang.core.runs import Run
-from madang.store.database import Param, TimedQueries, Tx, marks, transaction
-from madang.store.seeking import distinct
+from madang.store.database import Param, TimedQueries, Tx, distinct, marks, transaction
 
 State = Literal[
     "pending",

@@ -1,6 +1,6 @@
-"""The seam under the store: transactions over SQL that SQLite 3.40 and PostgreSQL 14 both accept."""
+"""What the store is built on: transactions over SQL that SQLite 3.40 and PostgreSQL 14 both accept."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from madang.core.clock import Clock
@@ -10,6 +10,7 @@ P = ParamSpec("P")
 Q = TypeVar("Q", bound="Queries")
 Row = dict[str, Any]
 Param = str | int | float | None
+AFTER_ANY_TEXT = "\U0010ffff"  # what starts with P lies from P up to P + this
 
 
 class Tx(Protocol):
@@ -83,3 +84,12 @@ def transaction(work: Callable[Concatenate[Q, Tx, P], T]) -> Callable[Concatenat
 def marks(values: Sequence[object]) -> str:
     """Placeholders for `IN (...)`."""
     return ",".join("?" * len(values))
+
+
+def distinct(tx: Tx, column: str, table: str, where: str = "1 = 1", *params: Param) -> Iterator[str]:
+    """The values, apart from "", of a text column that leads an index. `SELECT DISTINCT` would read all of it."""
+    sql = f"SELECT {column} FROM {table} WHERE {where} AND {column} > ? ORDER BY {column} LIMIT 1"
+    last = ""
+    while row := tx.row(sql, *params, last):
+        last = row[column]
+        yield last

@@ -121,7 +121,7 @@ class Delegations(TimedQueries):
         return await self._db.transact(lambda tx: _select(tx, "pool = ? AND ended_at IS NULL", pool))
 
     @transaction
-    def note(self, tx: Tx, id: str, **progress: object) -> bool:
+    def note(self, tx: Tx, /, id: str, **progress: object) -> bool:
         """Add to an open delegation's progress. False if there is none."""
         tx.lock(_LOCK)
         if found := _select(tx, "id = ? AND ended_at IS NULL", id):

@@ -113,7 +113,7 @@ class FileGuard:
 
     def _reads_the_same(self, db: sqlite3.Connection) -> bool:
         with self.reader() as fresh:
-            if first_fault(fresh, thorough=True):
+            if first_fault(fresh):
                 return False
             return bool(fresh.execute(_ACCEPTED).fetchone() == db.execute(_ACCEPTED).fetchone())
 

@@ -5,17 +5,24 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Literal
 
-from madang.core.clock import Clock
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
 from madang.core.runs import Input
-from madang.store.database import Database, Param, Row, Tx
+from madang.store.database import (
+    AFTER_ANY_TEXT,
+    Param,
+    Row,
+    TimedQueries,
+    Tx,
+    distinct,
+    marks,
+    transaction,
+)
 from madang.store.inbox import insert_input
 from madang.store.outbox import insert_delivery
 from madang.store.records import get_record, put_record
 from madang.store.retention import prune_unattended
-from madang.store.seeking import AFTER_ANY_TEXT, distinct
 from madang.store.sessions import StoredEntry, lock_session
 
 # `idle` jobs need one of the limited slots to start and `busy` ones hold one; `free` ones need none.
@@ -90,12 +97,8 @@ class JobWrite:
     effects: Effects
 
 
-class JobStore:
+class JobStore(TimedQueries):
     """The tables of jobs and their history."""
-
-    def __init__(self, db: Database, clock: Clock) -> None:
-        self._db = db
-        self._clock = clock
 
     async def write(self, writes: Sequence[JobWrite]) -> list[bool]:
         """False for each job that someone else changed first. None of its effects then happen."""
@@ -112,41 +115,36 @@ class JobStore:
         tests = {f"j.{column} = ?": value for column, value in equal.items()}
         tests |= {"j.maker <> ?": not_by} if not_by else {}
         where = " AND ".join(tests) or "1 = 1"
-        return await self._rows(
-            f"{_WITH_DELIVERY} WHERE {where} ORDER BY j.wake_at IS NULL, j.wake_at, j.id LIMIT ?",
-            *(*tests.values(), limit),
-        )
+        sql = f"{_WITH_DELIVERY} WHERE {where} ORDER BY j.wake_at IS NULL, j.wake_at, j.id LIMIT ?"
+        return await self._db.rows(sql, *tests.values(), limit)
 
     async def named(self, name: str) -> list[Row]:
         """Jobs with that key or name, or whose id starts so."""
         end = name + AFTER_ANY_TEXT if len(name) >= _SHORTEST_ID else name
         where = "j.key = ? OR j.name = ? OR (j.id >= ? AND j.id < ?)"
-        return await self._rows(f"{_WITH_DELIVERY} WHERE {where} LIMIT 50", name, name, name, end)
+        return await self._db.rows(f"{_WITH_DELIVERY} WHERE {where} LIMIT 50", name, name, name, end)
 
     async def keys(self, prefix: str) -> list[str]:
-        rows = await self._rows("SELECT key FROM jobs WHERE key >= ? AND key < ?", prefix, prefix + AFTER_ANY_TEXT)
+        rows = await self._db.rows("SELECT key FROM jobs WHERE key >= ? AND key < ?", prefix, prefix + AFTER_ANY_TEXT)
         return [row["key"] for row in rows]
 
-    async def due(self, now: float, slots: int, limit: int) -> tuple[list[Row], float | None]:
+    @transaction
+    def due(self, tx: Tx, now: float, slots: int, limit: int) -> tuple[list[Row], float | None]:
         """The jobs that need attention now, and the next moment at which one will, unless a slot comes free."""
-
-        def work(tx: Tx) -> tuple[list[Row], float | None]:
-            free = slots - tx.rows("SELECT COUNT(*) AS n FROM jobs WHERE lane = 'busy'")[0]["n"]
-            rows = []
-            moments = []
-            for lane, most in (("free", limit), ("busy", limit), ("idle", min(free, limit))):
-                first = tx.rows("SELECT MIN(wake_at) AS first FROM jobs WHERE lane = ?", lane)[0]["first"]
-                if most > 0 and first is not None:
-                    moments.append(first)
-                    sql = "SELECT * FROM jobs WHERE lane = ? AND wake_at <= ? ORDER BY wake_at LIMIT ?"
-                    rows += tx.rows(sql, lane, now, most) if first <= now else []
-            return rows, min(moments, default=None)
-
-        return await self._db.transact(work)
+        free = slots - tx.rows("SELECT COUNT(*) AS n FROM jobs WHERE lane = 'busy'")[0]["n"]
+        rows = []
+        moments = []
+        for lane, most in (("free", limit), ("busy", limit), ("idle", min(free, limit))):
+            first = tx.rows("SELECT MIN(wake_at) AS first FROM jobs WHERE lane = ?", lane)[0]["first"]
+            if most > 0 and first is not None:
+                moments.append(first)
+                sql = "SELECT * FROM jobs WHERE lane = ? AND wake_at <= ? ORDER BY wake_at LIMIT ?"
+                rows += tx.rows(sql, lane, now, most) if first <= now else []
+        return rows, min(moments, default=None)
 
     async def set_after(self, moment: float, limit: int) -> list[Row]:
         """The jobs that were given their time when the clock read later than this."""
-        return await self._rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
+        return await self._db.rows("SELECT * FROM jobs WHERE set_at > ? LIMIT ?", moment, limit)
 
     async def zone(self) -> str | None:
         """The host's time zone when the jobs last followed it."""
@@ -159,14 +157,13 @@ class JobStore:
     async def left_behind(self, zone: str, limit: int) -> list[Row]:
         """The jobs that follow the host's time zone, and have another than this. Reads every job."""
         sql = "SELECT * FROM jobs WHERE body LIKE ? AND body NOT LIKE ? LIMIT ?"
-        return await self._rows(sql, '%"host_zone":"%', f'%"host_zone":"{zone}"%', limit)
+        return await self._db.rows(sql, '%"host_zone":"%', f'%"host_zone":"{zone}"%', limit)
 
     async def entries_of(self, run_id: str) -> list[Entry]:
         """All that the run committed, also if it has been left out of the history."""
         sql = "SELECT e.* FROM runs r JOIN entries e ON e.session = r.session AND e.seq >= r.first_seq WHERE r.id = ?"
-        return [
-            StoredEntry.of(row).entry for row in await self._rows(f"{sql} AND e.run_id = r.id ORDER BY seq", run_id)
-        ]
+        rows = await self._db.rows(f"{sql} AND e.run_id = r.id ORDER BY seq", run_id)
+        return [StoredEntry.of(row).entry for row in rows]
 
     async def worrying(self, overdue_before: float, limit: int) -> list[Row]:
         delivering = "SELECT id FROM jobs WHERE last_delivery IN (SELECT key FROM outbox WHERE {})".format
@@ -177,7 +174,7 @@ class JobStore:
             delivering("state = 'pending' AND attempts > 1"),
         )
         sql = f"{_WITH_DELIVERY} WHERE j.id IN ({' UNION ALL '.join(ids)}) ORDER BY j.id LIMIT ?"
-        return await self._rows(sql, overdue_before, limit)
+        return await self._db.rows(sql, overdue_before, limit)
 
     async def accounts(self) -> list[str]:
         """Each account that a scheduled job delivers through."""
@@ -186,12 +183,12 @@ class JobStore:
     async def through(self, account: str) -> Row:
         """The `count` of the scheduled jobs that deliver through it, and one `job`."""
         sql = "SELECT COUNT(*) AS count, MIN(id) AS job FROM jobs WHERE account = ? AND wake_at IS NOT NULL"
-        return (await self._rows(sql, account))[0]
+        return (await self._db.rows(sql, account))[0]
 
     async def history(self, limit: int, **equal: Param) -> list[Row]:
         """Newest first, each with the state of its delivery as `sent`, and its `send_error`."""
         where = " AND ".join(f"r.{column} = ?" for column in equal) or "1 = 1"
-        return await self._rows(
+        return await self._db.rows(
             "SELECT r.*, o.state AS sent, o.error AS send_error FROM job_runs r"
             f" LEFT JOIN outbox o ON o.key = r.delivery WHERE {where} ORDER BY r.n DESC LIMIT ?",
             *(*equal.values(), limit),
@@ -201,23 +198,19 @@ class JobStore:
         await self._db.transact(lambda tx: _record(tx, run))
 
     async def is_waiting(self, source_id: str) -> bool:
-        return bool(await self._rows("SELECT id FROM inbox WHERE source_id = ? AND state = 'pending'", source_id))
+        return bool(await self._db.rows("SELECT id FROM inbox WHERE source_id = ? AND state = 'pending'", source_id))
 
     async def prune(self, transcripts_before: float | None) -> None:
         """Forget old history and old isolated runs. A run whose result is undelivered is kept."""
         now = self._clock.now()
+        before = now - _HISTORY_SECONDS
         # With a plain `job`, SQLite would read the whole history in that order.
-        rows = await self._rows(
-            "SELECT DISTINCT job || '' AS job FROM job_runs WHERE due_at < ?", now - _HISTORY_SECONDS
-        )
+        rows = await self._db.rows("SELECT DISTINCT job || '' AS job FROM job_runs WHERE due_at < ?", before)
         for start in range(0, len(rows), _PRUNE_BATCH):
             jobs = [row["job"] for row in rows[start : start + _PRUNE_BATCH]]
-            await self._db.transact(partial(_prune_history, jobs=jobs, before=now - _HISTORY_SECONDS))
+            await self._db.transact(partial(_prune_history, jobs=jobs, before=before))
         if transcripts_before is not None:
             await prune_unattended(self._db, now, now - transcripts_before)
-
-    async def _rows(self, sql: str, *params: Param) -> list[Row]:
-        return await self._db.transact(lambda tx: tx.rows(sql, *params))
 
 
 def _write(tx: Tx, write: JobWrite, now: float) -> bool:
@@ -251,7 +244,7 @@ def _write(tx: Tx, write: JobWrite, now: float) -> bool:
 def _upsert(tx: Tx, table: str, key: str, row: JobRow | JobRun) -> None:
     names = [field.name for field in fields(row)]
     tx.run(
-        f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))}) ON CONFLICT ({key})"
+        f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks(names)}) ON CONFLICT ({key})"
         f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names if name != key)}",
         *(getattr(row, name) for name in names),
     )

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from madang.core.codec import Json
 from madang.core.identity import SessionKey
-from madang.store.database import Database, Queries, Tx, transaction
-from madang.store.seeking import AFTER_ANY_TEXT
+from madang.store.database import AFTER_ANY_TEXT, Database, Queries, Tx, transaction
 from madang.store.sessions import StoredEntry
 
 _PAGE = 40

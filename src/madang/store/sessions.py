@@ -118,7 +118,7 @@ class Sessions(TimedQueries):
         return await self._db.transact(lambda tx: [Session.of(row) for row in tx.rows(sql, since, *params, limit)])
 
     @transaction
-    def configure(self, tx: Tx, key: SessionKey, **changes: object) -> Json:
+    def configure(self, tx: Tx, /, key: SessionKey, **changes: object) -> Json:
         """Change the session's own settings; None removes one. Returns them all."""
         lock_session(tx, key)
         ensure_session(tx, key, self._clock.now())

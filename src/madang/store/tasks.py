@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from madang.core.codec import decode
 from madang.core.runs import Input
-from madang.store.database import Queries, Row, Tx, transaction
+from madang.store.database import Queries, Row, Tx, distinct, transaction
 from madang.store.inbox import run_id_for
 from madang.store.runs import StoredRun
-from madang.store.seeking import distinct
 
 _SELECT = (
     "SELECT i.body, i.cancelled, i.accepted_at, r.*,"
