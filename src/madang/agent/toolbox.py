@@ -87,17 +87,16 @@ class GatedToolbox:
         return result
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
-        transcript = self._turn.transcript
         by_alias = (tool for tool in self._tools.values() if call.name in tool.aliases)
         tool = self._tools.get(call.name) or next(by_alias, None)
-        started = was_started(transcript.of_run, call)
+        started = was_started(self._turn.transcript.of_run, call)
         if started and not (tool and tool.repeatable):
             return ToolResult.failure(call, OUTCOME_UNKNOWN)
         try:
             tool = self._usable(tool, call)
             await self._pass_gates(self._context(call), replace(call, name=tool.name))
             if not started:
-                await transcript.commit(ToolIntent(call.id))
+                await self._turn.transcript.commit(ToolIntent(call.id))
             self._turn.emit(ToolStarted(call.id, call.name, call.arguments))
             content = await tool.run(self._context(call), call.arguments)
         except (Suspend, StaleClaimError, StorageError):

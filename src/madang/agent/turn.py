@@ -4,16 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, cast
 
-from madang.agent.masked import MaskedEmit
 from madang.agent.prompt import build_prompt, prompt_hash
 from madang.agent.toolbox import GatedToolbox
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.core.events import Emit, Retrying, TextDelta, Update, Waiting
+from madang.core.events import Emit, Notice, Retrying, TextDelta, ThinkingDelta, ToolStarted, Update, Waiting
 from madang.core.extensions import Extensions
+from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Usage
 from madang.core.models import Allowance, ModelError, ModelInfo, ModelRequest, Models, ThinkingLevel
 from madang.core.runs import Run, Suspend
@@ -61,7 +62,7 @@ class LiveTurn:
         self._streamed: list[str] = []
         self._streamed_at = transcript.position
         self._unguarded = 0
-        self._publish = MaskedEmit(extensions.mask, publish)
+        self._publish = _MaskedEmit(extensions.mask, publish)
         chosen = run.input.options.thinking or run.settings.get("thinking")
         self.thinking = cast(ThinkingLevel, chosen or config.settings(run.agent.id).thinking_default)
 
@@ -172,3 +173,37 @@ class LiveTurn:
             self._recorder.record["waitingFor"] = waiting
             self.emit(Waiting(suspend.reason, suspend.token))
         await self._wait_for_nudge(suspend.until if suspend else None)
+
+
+class _MaskedEmit:
+    """Emits a turn's events with known secrets hidden, even one that is split between two deltas."""
+
+    def __init__(self, mask: Mask, emit: Emit) -> None:
+        self._mask = mask
+        self._emit = emit
+        self._kind: type[TextDelta | ThinkingDelta] = TextDelta
+        self._stream = mask.stream()
+
+    def __call__(self, update: Update) -> None:
+        if isinstance(update, TextDelta | ThinkingDelta):
+            if type(update) is not self._kind:
+                self.flush()
+                self._kind = type(update)
+            if text := self._stream.feed(update.text):
+                self._emit(self._kind(text))
+            return
+        if isinstance(update, Retrying):
+            self._stream = self._mask.stream()
+        self.flush()
+        match update:
+            case Notice(text):
+                update = Notice(self._mask.text(text))
+            case Waiting() | Retrying():
+                update = replace(update, reason=self._mask.text(update.reason))
+            case ToolStarted():
+                update = replace(update, arguments=self._mask.data(update.arguments))
+        self._emit(update)
+
+    def flush(self) -> None:
+        if text := self._stream.flush():
+            self._emit(self._kind(text))

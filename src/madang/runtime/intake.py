@@ -63,8 +63,7 @@ class Runtime:
         await self._config.refresh()
         command, rest = await self._command_in(input)
         if command is None:
-            is_new = await self.submit(input, capped=capped)
-            if is_new:
+            if is_new := await self.submit(input, capped=capped):
                 await self._extensions.intake_listener.received(input)
             return is_new
         if await self._store.inbox.session_of(input.source_id):

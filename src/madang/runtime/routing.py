@@ -4,7 +4,6 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from madang.config.channel_traits import traits_of
 from madang.config.keys import normal_id, table_at
@@ -149,9 +148,8 @@ def _normalised(inbound: MessageOrigin) -> MessageOrigin:
 
 
 def _on_account(match: Match, channel: str, account: str) -> bool:
-    if match.channel.lower() != channel:
-        return False
-    return _any_account(match) or normal_id(match.account_id, "default") == account
+    is_named = _any_account(match) or normal_id(match.account_id, "default") == account
+    return match.channel.lower() == channel and is_named
 
 
 def _any_account(match: Match) -> bool:
@@ -205,7 +203,7 @@ def _topic_agent(config: Config, inbound: MessageOrigin) -> str | None:
 
 def _groups_with_topics(config: Config, channel: str, account: str) -> Json:
     top = table_at(config.data, "channels", channel) if traits_of(channel).topic_agents else {}
-    accounts: dict[str, Any] = {normal_id(name): keys for name, keys in table_at(top, "accounts").items()}
+    accounts: Json = {normal_id(name): keys for name, keys in table_at(top, "accounts").items()}
     own = table_at(accounts, account)
     return table_at(own if "groups" in own else top, "groups")
 

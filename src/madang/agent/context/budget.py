@@ -49,8 +49,10 @@ class ContextBudget:
 
     async def before_model(self, turn: Turn, model: ModelInfo) -> None:
         fill = self._measure(turn, model, Scale())
+        replies = (entry for entry in reversed(turn.transcript.entries) if isinstance(entry, AssistantMessage))
+        last_reported = next((reply.usage.prompt for reply in replies), 0)
         # A window that is plainly far from full costs no look-up.
-        if max(fill.used, _last_reported(turn)) > model.context_window // 5:
+        if max(fill.used, last_reported) > model.context_window // 5:
             fill = await self._prune(turn, model, await self.fill(turn, model))
             due = fill.used > fill.limit and self._settings(turn).compaction.enabled
             if due and (turn.run.id, model) not in self._gave_up:
@@ -170,10 +172,6 @@ class CompactHandler:
             return Outcome("ok", await self.budget.compact_now(turn, model, input.payload(CompactRun).focus))
         except ModelError as error:
             return Outcome("failed", f"Compaction failed: {error} {_UNCHANGED}", error.kind)
-
-
-def _last_reported(turn: Turn) -> int:
-    return next((e.usage.prompt for e in reversed(turn.transcript.entries) if isinstance(e, AssistantMessage)), 0)
 
 
 def _told(done: Compacted | None, before: ContextUsage, after: ContextUsage) -> str:

@@ -32,7 +32,7 @@ def pruned(messages: Sequence[Message], mark: str | None, settings: ContextPruni
     if not mark:
         return messages
     end = next((at + 1 for at, m in enumerate(messages) if isinstance(m, ToolResult) and _mark(m) == mark), 0)
-    cut = (_cut(m, _KEPT_CHARS) if isinstance(m, ToolResult) and _prunable(m, settings) else m for m in messages[:end])
+    cut = (_cut(m) if isinstance(m, ToolResult) and _prunable(m, settings) else m for m in messages[:end])
     return [*cut, *messages[end:]]
 
 
@@ -54,9 +54,9 @@ def _within(result: ToolResult, tokens: int) -> ToolResult:
     return replace(result, content=(Text(_ends(text, len(text) * tokens // size)), *images))
 
 
-def _cut(result: ToolResult, chars: int) -> ToolResult:
+def _cut(result: ToolResult) -> ToolResult:
     had_image = any(isinstance(part, Image) for part in result.content)
-    text = _ends(text_of(result.content), chars) + ("\n[An old image was left out here.]" if had_image else "")
+    text = _ends(text_of(result.content), _KEPT_CHARS) + ("\n[An old image was left out here.]" if had_image else "")
     return replace(result, content=(Text(text),))
 
 

@@ -68,7 +68,7 @@ async def summary_of(aside: SideCall, entries: Sequence[Entry], scale: Scale, to
 async def _in_parts(
     entries: Sequence[Entry], budget: int, scale: Scale, read: Callable[[str], Awaitable[None]]
 ) -> None:
-    text = "".join(f"{line}\n" for entry in entries for line in _lines(entry))
+    text = "".join(_line(speaker, said) for entry in entries for speaker, said in _speeches(entry) if said)
     lines = text.splitlines(keepends=True)
     waiting = deque(line[at : at + _PIECE_CHARS] for line in lines for at in range(0, len(line), _PIECE_CHARS))
     while waiting:
@@ -86,11 +86,9 @@ async def _in_parts(
             budget = used // 2
 
 
-def _lines(entry: Entry) -> Iterator[str]:
+def _line(speaker: str, text: str) -> str:
     """Further lines are indented, so that nobody's text can pose as another speaker's."""
-    for speaker, text in _speeches(entry):
-        if text:
-            yield f"{speaker}: " + text.replace("</conversation", "<\\/conversation").replace("\n", "\n  ")
+    return f"{speaker}: " + text.replace("</conversation", "<\\/conversation").replace("\n", "\n  ") + "\n"
 
 
 def _speeches(entry: Entry) -> Iterator[tuple[str, str]]:

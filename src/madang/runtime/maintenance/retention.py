@@ -41,7 +41,11 @@ class Retention:
             await services.clock.sleep_until(services.clock.now() + delay)
             delay = _EVERY_SECONDS
             if seconds := services.config.current.session.maintenance.seconds:
-                await _prune(services, seconds)
+                try:
+                    if removed := await prune(services.store.db, services.clock.now(), seconds):
+                        log.info("session.maintenance.pruneAfter deleted %s", dict(removed))
+                except StorageError as error:
+                    log.warning("Old conversations were not deleted, and will be tried again in a day. %s", error)
                 await _remove_files(services)
                 await _erase_from_indexes(services.config.current, self._conversations)
 
@@ -80,14 +84,6 @@ def _remove(folder: Path, pattern: str, needed: set[str], before: float) -> None
         with suppress(OSError):  # another process is at it too
             if path.name not in needed and path.lstat().st_mtime < before:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-async def _prune(services: Services, seconds: float) -> None:
-    try:
-        if removed := await prune(services.store.db, services.clock.now(), seconds):
-            log.info("session.maintenance.pruneAfter deleted %s", dict(removed))
-    except StorageError as error:
-        log.warning("Old conversations were not deleted, and will be tried again in a day. %s", error)
 
 
 async def _erase_from_indexes(config: Config, conversations: Conversations) -> None:
