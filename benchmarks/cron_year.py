@@ -61,7 +61,7 @@ def job_of(schedule):
 async def settle(house):
     while True:
         await house.app.scheduler.catch_up()
-        if not any((await house.parts.store.inbox.depth()).values()):
+        if not any((await house.services.store.inbox.depth()).values()):
             return
         await asyncio.sleep(0.002)
 
@@ -72,14 +72,14 @@ class Witness:
     def __init__(self):
         self.history, self.runs, self._seen = defaultdict(list), Counter(), {"job_runs": 0, "runs": 0}
 
-    async def look(self, parts):
-        for row in await self._new(parts, "job_runs"):
+    async def look(self, services):
+        for row in await self._new(services, "job_runs"):
             self.history[row["job"]].append(row)
-        self.runs.update(row["session"].rpartition(":")[2] for row in await self._new(parts, "runs"))
+        self.runs.update(row["session"].rpartition(":")[2] for row in await self._new(services, "runs"))
 
-    async def _new(self, parts, table):
+    async def _new(self, services, table):
         sql = f"SELECT * FROM {table} WHERE n > ? ORDER BY n"
-        rows = await parts.store.db.transact(lambda tx: tx.rows(sql, self._seen[table]))
+        rows = await services.store.db.transact(lambda tx: tx.rows(sql, self._seen[table]))
         self._seen[table] = rows[-1]["n"] if rows else self._seen[table]
         return rows
 
@@ -88,7 +88,7 @@ async def simulate(house, count, seed, restart_chance=0.03):
     """Raises AssertionError unless each due time ran once, or fell while the gateway was down and is accounted for."""
     rng, clock, witness, due, outages = random.Random(seed), FakeClock(START), Witness(), {}, []
     house.configure(agents={"defaults": {"heartbeat": {"every": "0m"}}}, memory={"dreaming": {"enabled": False}})
-    parts = await house.start(clock)
+    services = await house.start(clock)
     for kind in rng.choices(("daily", "weekly", "monthly", "every", "at"), (1, 12, 42, 20, 25), k=count):
         schedule, times = random_schedule(rng, kind)
         due[(await house.app.jobs.add(job_of(schedule), Creator.of_file())).id] = times
@@ -98,13 +98,13 @@ async def simulate(house, count, seed, restart_chance=0.03):
         clock.set(at)
         if rng.random() < restart_chance:
             for _ in range(rng.randrange(8)):  # so that it stops before, during or after the firing
-                await parts.store.inbox.depth()
+                await services.store.inbox.depth()
             await house.stop()
             clock.set(min(at + rng.choice((0, 0, 5, 600, 3600, rng.randrange(2 * DAY))), END - 1))
             outages.append((at, clock.now()))
-            parts = await house.start(clock)
+            services = await house.start(clock)
         await settle(house)
-        await witness.look(parts)
+        await witness.look(services)
     tally = Counter(jobs=count, restarts=len(outages))
     for job, times in due.items():
         position, rows = 0, witness.history[job]

@@ -67,10 +67,10 @@ async def stir(house: Household, telegram: Rig, job: str) -> None:
     await house.link.call("GET", f"/api/cron/runs/{started['id']}")
     house.model.script(Reply(calls=[("exec", {"command": "rm -r ~/Downloads/old"})]))
     await house.post("다운로드 폴더도 정리해 줄래?", agent="maru", attended=True)
-    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    await eventually(lambda: house.services.store.runs.recent(state="waiting"))
     await house.say("/flow release", agent="maru", session="flows")
     await telegram.service.say("home", "visitor", "안녕하세요")
-    await house.parts.runtime.send("lost", Destination("slack", "gone", "C01"), Outgoing("보고서가 준비되었습니다."))
+    await house.services.runtime.send("lost", Destination("slack", "gone", "C01"), Outgoing("보고서가 준비되었습니다."))
 
 
 async def main(folder: Path, wanted: list[str]) -> None:

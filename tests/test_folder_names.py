@@ -19,8 +19,8 @@ from madang.ops.doctor.host import check_modes
 async def call(house, tool, audience="owner", **arguments):
     marker, route = Text(f"[[tool {tool} {json.dumps(arguments)}]]"), Route(SessionKey("main", audience), "default")
     input = Input(uuid.uuid4().hex, route, (marker,), Authority("channel", owner=True, audience=audience))
-    await house.parts.runtime.submit(input)
-    await house.parts.runtime.result(input.source_id)
+    await house.services.runtime.submit(input)
+    await house.services.runtime.result(input.source_id)
     return house.model.requests[-1].tool_results[-1]
 
 

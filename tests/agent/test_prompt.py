@@ -18,12 +18,12 @@ async def test_a_second_bots_dms_stay_with_its_own_persona(house):
     house.configure(TWO_AGENTS, bindings=[{"agentId": "coach", "match": {"channel": "slack", "accountId": "two"}}])
     house.write("SOUL.md", "I am the butler.", "main")
     house.write("SOUL.md", "I am the coach.", "coach")
-    parts = await house.start()
+    services = await house.start()
     for number, account in enumerate(["default", "two", "default", "two"]):
-        routed = route(parts.config.current, MessageOrigin("slack", account, Peer("direct", "U1")), from_owner=True)
+        routed = route(services.config.current, MessageOrigin("slack", account, Peer("direct", "U1")), from_owner=True)
         authority = Authority("channel", True, "owner", Sender("slack", account, "U1"))
-        await parts.runtime.receive(Input(f"m{number}", routed, (Text(f"to-{account}"),), authority))
-        await parts.runtime.result(f"m{number}")
+        await services.runtime.receive(Input(f"m{number}", routed, (Text(f"to-{account}"),), authority))
+        await services.runtime.result(f"m{number}")
     butler, coach = house.model.requests[2:]
     assert "butler" in butler.system
     assert "coach." not in butler.text

@@ -70,13 +70,13 @@ async def test_a_day_of_token_changes_mcp_reloads_and_prompt_edits_resets_nothin
     from madang.core.tools import Tool
 
     use_backend(house, "claude-cli")
-    parts = await house.start()
+    services = await house.start()
     served = []
 
     async def reloadable_tools(run):
         return [Tool(ToolSpec(name, "A server's tool.", {"type": "object"}), None) for name in served]
 
-    add_tools(parts, reloadable_tools)
+    add_tools(services, reloadable_tools)
     await sent(house, "FIRST-MESSAGE <<first>>")
     conversation = (await house.explain())["layers"]["backendConversation"]
 

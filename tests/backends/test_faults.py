@@ -231,5 +231,5 @@ async def test_a_key_lying_in_the_environment_neither_pays_nor_redirects_the_log
     request = house.model.requests[-1]
     assert request.key == "dummy-token"
     assert "X-For-Skill" not in request.headers
-    assert "dummy-token" in house.parts.config.current.secrets  # and so is masked
+    assert "dummy-token" in house.services.config.current.secrets  # and so is masked
     assert backend != "acp" or not list(claude_home(house).glob(".claude/projects/*/*.jsonl"))  # one-shot keeps no copy

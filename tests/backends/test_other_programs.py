@@ -41,9 +41,9 @@ def plain_agent(**more):
     return {"command": sys.executable, "args": [str(Path(__file__).with_name("plain_acp_agent.py"))], **more}
 
 
-async def outcome(parts, where, authority):
-    await parts.runtime.submit(Input("test:1", where, (Text("hi"),), authority))
-    return (await parts.runtime.result("test:1")).outcome
+async def outcome(services, where, authority):
+    await services.runtime.submit(Input("test:1", where, (Text("hi"),), authority))
+    return (await services.runtime.result("test:1")).outcome
 
 
 async def test_an_older_descriptor_keeps_its_session_until_the_prompt_changes(house):
@@ -215,11 +215,11 @@ async def test_an_acp_binding_runs_one_shot_in_its_own_directory_and_other_chats
         "acp": {"cwd": str(project), "mode": "oneshot"},
     }
     house.configure(bindings=[binding], acp={"defaultAgent": "plain", "agents": {"plain": plain_agent()}})
-    parts = await house.start()
+    services = await house.start()
     assert (await house.say("<<native>>")).text == "ack:native"
 
-    bound = route(parts.config.current, MessageOrigin("slack", peer=Peer("direct", "U1")), from_owner=True)
-    assert (await outcome(parts, bound, Authority.of_owner("channel"))).text == "hello"
+    bound = route(services.config.current, MessageOrigin("slack", peer=Peer("direct", "U1")), from_owner=True)
+    assert (await outcome(services, bound, Authority.of_owner("channel"))).text == "hello"
 
     assert "ack:native" in logged(project)[0]["text"]
     assert await house.app.health["backends"]() == []

@@ -98,8 +98,8 @@ def settings_for(house, backend, project):
 
 async def run(house, authority):
     route = Route(SessionKey("main", uuid.uuid4().hex), "default")
-    await house.parts.runtime.submit(message := Input(uuid.uuid4().hex, route, (Text("petition"),), authority))
-    outcome = (await house.parts.runtime.result(message.source_id)).outcome
+    await house.services.runtime.submit(message := Input(uuid.uuid4().hex, route, (Text("petition"),), authority))
+    outcome = (await house.services.runtime.result(message.source_id)).outcome
     assert outcome.status == "ok", outcome.text
     return outcome.text
 

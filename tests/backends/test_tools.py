@@ -150,7 +150,7 @@ async def test_a_tool_that_appears_in_mid_turn_can_be_called(house):
 
     use_backend(house, "claude-cli")
     extensions = (await house.start()).extensions
-    add_tools(house.parts, source)
+    add_tools(house.services, source)
     extensions.tool_filters.append(only_after_a_first_call)
 
     answer = await house.say(f"{call('mcp__gw__read', path='none')} {call('mcp__gw__water_plants')} <<a>>")

@@ -205,7 +205,7 @@ async def test_a_rooms_prompt_and_tool_limits_go_with_its_messages(on_slack):
     rig.add(channels={"#lounge": {"systemPrompt": "Speak like a pirate.", "tools": {"deny": ["write"]}}})
     await rig.start()
     await rig.ask("room", room="lounge", mention=True)
-    (input,) = await rig.house.parts.store.runs.inputs((await rig.house.explain())["runId"])
+    (input,) = await rig.house.services.store.runs.inputs((await rig.house.explain())["runId"])
     assert "Speak like a pirate." in rig.model.requests[0].system
     assert input.authority.limits[0].deny == ("write",)
     assert input.authority.audience == f"room:slack:{rig.service.workspace.room('lounge')}"

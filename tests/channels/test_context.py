@@ -28,9 +28,11 @@ async def test_a_top_level_mention_and_its_thread_are_one_session(on_slack):
 async def test_a_reply_to_the_bots_report_has_the_report(on_slack):
     rig, slack = on_slack, on_slack.service
     await rig.start()
-    parts = rig.house.parts
+    services = rig.house.services
     for to in (f"channel:{slack.workspace.room('lounge')}", f"user:{slack.person('ann')}"):
-        await parts.runtime.send(to, resolve_target(parts.config.current, to).destination, Outgoing("item 2 is rent"))
+        await services.runtime.send(
+            to, resolve_target(services.config.current, to).destination, Outgoing("item 2 is rent")
+        )
     (report,) = await rig.sees("rent", room="lounge")
     await rig.sees("rent")
     await rig.ask("thread", text="explain item 2", room="lounge", thread=report.id)
@@ -119,7 +121,7 @@ async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_sla
         return web.json_response({"text": "hello", **answer}) if answer else web.Response(status=500)
 
     async def charged():
-        rows = await SpendingLedger(rig.house.parts.store.db).rows("", "agent:main")
+        rows = await SpendingLedger(rig.house.services.store.db).rows("", "agent:main")
         return [(row["kind"], row["calls"], row["input"]) for row in rows if row["model"] == "transcription/whisper-1"]
 
     endpoint = LoopbackService()
@@ -165,7 +167,7 @@ async def test_a_transcription_costs_what_its_setting_says(on_slack):
         for number, (cost, _, usd) in enumerate(cases):
             set_price(f"m{number}", cost)
             await rig.ask(f"note{number}", file=note)
-            rows = await SpendingLedger(rig.house.parts.store.db).rows("")
+            rows = await SpendingLedger(rig.house.services.store.db).rows("")
             (row,) = (row for row in rows if row["model"] == f"transcription/m{number}")
             assert (row["usd"], row["unpriced"]) == (pytest.approx(usd), 0)
 

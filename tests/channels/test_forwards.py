@@ -38,7 +38,7 @@ async def test_a_forward_keeps_its_mark_when_it_is_collected_with_own_words(open
     await rig.service.say("default", "ann", "<<mine>>")
 
     async def both_wait():
-        return await rig.house.parts.store.db.transact(lambda tx: len(tx.rows("SELECT id FROM inbox")) == 3)
+        return await rig.house.services.store.db.transact(lambda tx: len(tx.rows("SELECT id FROM inbox")) == 3)
 
     await eventually(both_wait)
     hold.set()

@@ -43,7 +43,7 @@ async def test_only_the_leading_gateway_shows_previews(on_slack, standby):
     to = Destination("slack", "default", f"user:{slack.person('ann')}")
 
     def stream(text):
-        rig.house.parts.bus.publish(Event(SessionKey("main", "main"), TextDelta(text), text, (), "chat", to))
+        rig.house.services.bus.publish(Event(SessionKey("main", "main"), TextDelta(text), text, (), "chat", to))
 
     stream("heard on standby")
     async with standby():
@@ -56,7 +56,7 @@ async def test_only_the_leading_gateway_shows_previews(on_slack, standby):
 async def test_a_replaced_gateway_leaves_its_successors_status_alone(on_slack, standby):
     async with standby():
         await on_slack.connected()
-        await on_slack.house.parts.store.records.put(
+        await on_slack.house.services.store.records.put(
             STATUS_RECORDS, "slack:default", {"state": "ready", "startedAt": 1}
         )
     assert (await on_slack.statuses())["default"]["state"] == "ready"
@@ -66,10 +66,10 @@ async def test_a_message_that_the_replaced_gateway_stored_last_is_answered(on_sl
     rig, slack = on_slack, on_slack.service
     monkeypatch.setattr(processor, "RESUME_SECONDS", 0.05)
     await rig.start()
-    parts, ann = rig.house.parts, slack.person("ann")
+    services, ann = rig.house.services, slack.person("ann")
     place = Place(slack.workspace.direct(slack.workspace.app("default"), ann), Peer("direct", ann))
-    late = Inbound("1.1", place, Author(ann), "<<late>>", parts.clock.now())
-    await ChannelLog(parts.store.db, parts.clock).add(as_logged("slack:default", late))
+    late = Inbound("1.1", place, Author(ann), "<<late>>", services.clock.now())
+    await ChannelLog(services.store.db, services.clock).add(as_logged("slack:default", late))
     await rig.sees("ack:late")
 
 

@@ -92,7 +92,7 @@ async def test_the_doctor_names_an_account_that_has_posted_links_until_the_key_i
     async def found():
         return [
             each.id
-            for each in await check_link_previews(load_config(rig.house.home, rig.house.env), rig.house.parts.store)
+            for each in await check_link_previews(load_config(rig.house.home, rig.house.env), rig.house.services.store)
         ]
 
     await rig.service.say("default", "ann", "one")

@@ -59,7 +59,7 @@ async def test_an_account_named_like_an_agent_does_not_start_until_it_is_bound(o
     assert "coach" not in rig.service.links
 
     rig.add("coach", agent="coach")
-    await rig.house.parts.config.refresh()
+    await rig.house.services.config.refresh()
     await eventually(lambda: rig.service.links.get("coach"))
     assert await rig.ask("hi", "coach") == ["persona-coach ack:hi"]
 

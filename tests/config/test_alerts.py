@@ -13,7 +13,7 @@ async def test_the_owner_is_told_once_that_an_edit_is_not_in_force(house, monkey
         await rig.start()
         await rig.ask("before")
         house.home.config_file.write_text("{ channels: ")
-        await house.parts.config.refresh()
+        await house.services.config.refresh()
         await rig.sees("not in force")
         await asyncio.sleep(0.2)
         assert sum("not in force" in text for text in await rig.ask("after")) == 1

@@ -24,7 +24,7 @@ async def test_an_unsupported_way_to_sign_in_closes_the_api_even_to_the_token(ho
     async with house.http.get(f"{house.url}/v1/models") as response:
         assert response.status == 200
     house.configure(gateway={"auth": {"mode": "password", "token": TOKEN}})
-    await house.parts.config.refresh()
+    await house.services.config.refresh()
     async with house.http.get(f"{house.url}/v1/models") as response:
         assert response.status >= 400
 
@@ -76,20 +76,20 @@ async def test_no_command_puts_a_new_config_in_place_of_one_that_a_gateway_runs_
 
 
 async def test_a_pairing_does_not_replace_an_owner_whom_only_the_broken_config_names(house):
-    parts = await house.start()
-    pairings = Pairings(parts.store.records, parts.clock)
+    services = await house.start()
+    pairings = Pairings(services.store.records, services.clock)
     request = PairingRequest("telegram", "default", "8", "A friend", "8", 0, "ABCD2345")
-    last_good_one = parts.config.current
+    last_good_one = services.config.current
     house.configure(commands={"ownerAllowFrom": {"telegram": "7"}})
     written = house.home.config_file.read_text()
     with pytest.raises(ConfigError, match="ownerAllowFrom"):
-        await admit(last_good_one, parts.store, pairings, request, guest=False)
+        await admit(last_good_one, services.store, pairings, request, guest=False)
     assert house.home.config_file.read_text() == written
     assert not await pairings.is_paired("telegram:default", "8")
 
     house.configure(commands={"ownerAllowFrom": ["telegram:7"]})  # mended, and not yet reloaded
     written = house.home.config_file.read_text()
-    assert not await admit(last_good_one, parts.store, pairings, request, guest=False)
+    assert not await admit(last_good_one, services.store, pairings, request, guest=False)
     assert house.home.config_file.read_text() == written
     assert await pairings.is_paired("telegram:default", "8")
 

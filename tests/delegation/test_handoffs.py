@@ -56,10 +56,10 @@ async def test_a_late_answer_survives_a_restart(house, crew):
 
 async def test_a_cancelled_handoff_is_in_the_ledger_and_its_sender_is_told(house, crew):
     crew.pair()
-    parts = await house.start()
+    services = await house.start()
     await house.say(crew.call("sessions_send", agentId="pm", message="plan HOLD", timeoutSeconds=0))
     await crew.asked("plan HOLD")
-    (task,) = await TaskLedger(parts.store).recent()
+    (task,) = await TaskLedger(services.store).recent()
     assert (task["kind"], task["name"], task["state"]) == ("handoff", "plan HOLD", "running")
     await house.say("/stop", agent="pm")
     await crew.quiet()
@@ -86,12 +86,12 @@ async def test_an_approval_is_asked_in_the_terminal_where_the_handoff_began(hous
 async def test_a_guests_handoff_stays_a_guests(house, crew):
     crew.pair()
     house.write("MEMORY.md", "pin 1234", "pm")
-    parts = await house.start()
+    services = await house.start()
     await house.say("salary 9000", agent="pm")
     brief = crew.call("write", path="a.txt", content="x") + " <<theirs>>"
     guest = Authority("channel", False, "person:irc:bob", Sender("irc", "default", "bob"))
     text = Text(crew.call("sessions_send", agentId="pm", message=brief))
-    await parts.runtime.submit(Input("1", Route(SessionKey("main", "direct:bob"), "test"), (text,), guest))
+    await services.runtime.submit(Input("1", Route(SessionKey("main", "direct:bob"), "test"), (text,), guest))
     await crew.quiet()
     seen = [request for request in house.model.requests if request.asked.endswith(brief)][-1]
     assert "Only an owner" in seen.tool_results[0]
@@ -125,10 +125,10 @@ async def test_passing_work_back_and_forth_ends_at_the_hop_limit(house, crew):
         return Reply(calls=[("sessions_send", {"agentId": other, "message": "yours", "timeoutSeconds": 3600})])
 
     house.model.responder = bounce
-    parts = await house.start()
+    services = await house.start()
     await house.say("go")
     await crew.quiet()
-    assert len(await parts.store.runs.recent(trigger="handoff", limit=100)) <= 7
+    assert len(await services.store.runs.recent(trigger="handoff", limit=100)) <= 7
     assert any("hop limit of 3" in text for request in house.model.requests for text in request.tool_results)
 
 
@@ -163,13 +163,13 @@ async def test_a_handoff_does_not_wait_for_the_work_that_waits_for_it(house, cre
 
 async def test_a_wait_gives_way_to_a_result_that_another_agent_needs(house, crew):
     crew.pair()
-    parts = await house.start()
+    services = await house.start()
     spawns = crew.call("sessions_spawn", task="<<kid>> HOLD")
     back = crew.call("sessions_send", agentId="main", message=spawns, timeoutSeconds=0)
     await house.say(crew.call("sessions_send", agentId="pm", message=back, label="job", timeoutSeconds=0))
     await crew.asked("<<kid>> HOLD")
     await house.post(crew.call("subagents", action="wait", taskId="job", timeoutSeconds=3600))
-    await eventually(lambda: parts.store.runs.recent(state="waiting"))
+    await eventually(lambda: services.store.runs.recent(state="waiting"))
     crew.release.set()
     await crew.quiet()
     assert (await crew.reports())[-1].startswith("[Handoff to pm")

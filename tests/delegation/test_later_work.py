@@ -38,7 +38,7 @@ async def finish(house, crew):
 
 
 async def question(house):
-    (approval,) = await eventually(lambda: ApprovalStore(house.parts.store.db).pending(house.parts.clock.now()))
+    (approval,) = await eventually(lambda: ApprovalStore(house.services.store.db).pending(house.services.clock.now()))
     return approval
 
 
@@ -65,7 +65,7 @@ async def complete(house, text, **more):
 async def test_the_dashboard_gets_the_result_of_a_command(house, crew, build):
     await house.start()
     await write_on_page(house, "1", build)
-    await house.parts.runtime.result("dashboard:1")
+    await house.services.runtime.result("dashboard:1")
     await finish(house, crew)
     assert "ack:built" in json.dumps((await page(house))["items"][-1])
 

@@ -74,10 +74,10 @@ async def test_waiting_hands_each_result_over_in_place_of_a_report(house, crew):
 
 async def test_fan_out_is_limited_and_the_surplus_waits_for_a_place(house, crew):
     limits(house, maxChildrenPerAgent=2, maxConcurrent=1)
-    parts = await house.start()
+    services = await house.start()
     spawns = " ".join(crew.call("sessions_spawn", task=f"<<kid{n}>> HOLD") for n in range(3))
     assert "maxChildrenPerAgent" in await crew.result_of(spawns)
-    await eventually(lambda: parts.store.runs.recent(trigger="subagent", state="waiting"))
+    await eventually(lambda: services.store.runs.recent(trigger="subagent", state="waiting"))
     assert not any(request.asked.endswith("<<kid1>> HOLD") for request in house.model.requests)
     crew.release.set()
     await crew.quiet()
@@ -116,12 +116,12 @@ async def test_a_child_answers_only_after_its_own_children(house, crew):
 
 async def test_stop_reaches_grandchildren(house, crew):
     limits(house, maxSpawnDepth=2)
-    parts = await house.start()
+    services = await house.start()
     await house.say(crew.call("sessions_spawn", task=crew.call("sessions_spawn", task="leaf HOLD")))
     await crew.asked("leaf HOLD")
     assert (await house.say("/stop")).text == "Stopped."
     await crew.quiet()
-    assert (await parts.store.runs.recent(trigger="subagent"))[0].state == "stopped"
+    assert (await services.store.runs.recent(trigger="subagent"))[0].state == "stopped"
     assert await crew.reports() == []
 
 
@@ -224,7 +224,7 @@ async def test_the_time_that_a_child_worked_before_a_kill_is_counted(house, crew
     await house.model.wait_for(lambda r: r.asked.endswith("kid") and r.calls_made)
     await house.kill()
     crew.release.set()
-    parts = await house.start()
+    services = await house.start()
     await crew.quiet()
-    (run,) = await parts.store.runs.recent(trigger="subagent")
+    (run,) = await services.store.runs.recent(trigger="subagent")
     assert run.record["workedSeconds"] >= 1

@@ -49,26 +49,26 @@ async def test_a_post_whose_reply_was_lost_is_found_though_our_clock_is_ahead(ri
 
     async def all_sent():
         clock.advance(1)
-        house.parts.runtime.outbox.wake()
-        return not await house.parts.store.outbox.undelivered()
+        house.services.runtime.outbox.wake()
+        return not await house.services.store.outbox.undelivered()
 
     await eventually(all_sent)
     assert [each.text for each in await rig.sees("ack:once")] == ["ack:once"]
 
 
 async def test_a_post_that_backs_off_does_not_wait_for_the_clock_to_come_round_again(house, clock):
-    parts = await house.start(clock)
+    services = await house.start(clock)
 
-    async def courier(delivery, _save):
+    async def send(delivery, _save):
         if delivery.attempts == 1:
             raise DeliveryError("Busy.", retry_after=60)
 
     async def stored(check):
-        parts.runtime.outbox.wake()
-        return check(await parts.store.outbox.get("key"))
+        services.runtime.outbox.wake()
+        return check(await services.store.outbox.get("key"))
 
-    parts.extensions.senders["chat"] = courier
-    await parts.runtime.send("key", Destination("chat", "default", "ann"), Outgoing("Hello."))
+    services.extensions.senders["chat"] = send
+    await services.runtime.send("key", Destination("chat", "default", "ann"), Outgoing("Hello."))
     await eventually(lambda: stored(lambda post: post.error))
     clock.advance(hours=-3)
     await eventually(lambda: stored(lambda post: post.next_at == pytest.approx(clock.now() + 60, abs=1)))
@@ -85,16 +85,16 @@ async def test_a_rate_limit_does_not_outlast_a_clock_that_is_set_back(house, clo
 
 
 async def test_a_follow_up_that_failed_is_tried_again_after_the_clock_is_set_back(house, clock):
-    parts, tries = await house.start(clock), []
+    services, tries = await house.start(clock), []
 
     async def settle(input, _result):
         tries.append(input.source_id)
         if len(tries) == 1:
             raise OSError("No space left on device")
 
-    parts.extensions.completion_handlers["errand"] = settle
+    services.extensions.completion_handlers["errand"] = settle
     route = Route(SessionKey("main", "main"), "default")
-    await parts.runtime.submit(Input("m", route, (Text("Go."),), Authority.of_owner("api"), trigger="errand"))
+    await services.runtime.submit(Input("m", route, (Text("Go."),), Authority.of_owner("api"), trigger="errand"))
     await eventually(lambda: tries)
     clock.advance(hours=-3)
     await eventually(lambda: tries == ["m", "m"])

@@ -132,7 +132,7 @@ async def start(house, server, **keys):
 
 
 async def is_stored(house, id):
-    return id in await ChannelLog(house.parts.store.db, house.parts.clock).get("matrix:default", ROOM, id)
+    return id in await ChannelLog(house.services.store.db, house.services.clock).get("matrix:default", ROOM, id)
 
 
 async def answers(server, tag, **content):

@@ -5,7 +5,7 @@ import asyncio
 
 async def test_messages_that_an_interrupt_overtook_while_the_turn_was_being_prepared_are_read(house):
     house.configure(messages={"queue": {"mode": "collect"}})
-    parts, preparing = await house.start(), asyncio.Event()
+    services, preparing = await house.start(), asyncio.Event()
 
     async def slow_once(run):
         if not preparing.is_set():
@@ -18,7 +18,7 @@ async def test_messages_that_an_interrupt_overtook_while_the_turn_was_being_prep
     await house.model.wait_for(1)
     for text in ("buy milk", "and eggs"):
         await house.post(text)
-    parts.extensions.sections.append(slow_once)
+    services.extensions.sections.append(slow_once)
     house.model.gate.set()
     await preparing.wait()
     house.configure(messages={"queue": {"mode": "interrupt"}})

@@ -46,7 +46,7 @@ async def steps(store, id):
 
 
 async def test_outputs_conditions_branches_an_approval_and_a_wait(house, start, owner):
-    parts = await house.start(clock := FakeClock())
+    services = await house.start(clock := FakeClock())
     both = asyncio.Barrier(2)
 
     async def together(request):
@@ -69,11 +69,11 @@ async def test_outputs_conditions_branches_an_approval_and_a_wait(house, start, 
         output: "{{steps.left.output}} {{steps.loud.output}}"
     """
     id = await start(flow, "topic='$(touch pwned); 배추'")
-    approval = await question(parts.store, clock.now())
+    approval = await question(services.store, clock.now())
     assert "Publish ack:left?" in await owner.told("Approval needed")
     assert "Only the owner" not in (await house.say(f"/approve {approval.id}")).text
     await eventually(lambda: clock.now() + 7200 in clock.alarms, 30)
-    assert (await steps(parts.store, id))["pause"] == "waiting"
+    assert (await steps(services.store, id))["pause"] == "waiting"
     clock.advance(hours=2)
     assert await owner.told("ACK:KO") == "ack:left ACK:KO"
     assert len(await owner.notes()) == 2  # no step's output is sent
@@ -101,9 +101,9 @@ async def test_a_failure_is_told_and_a_retry_keeps_the_finished_steps(house, sta
 
 @pytest.mark.parametrize(("ending", "told"), [("deny", "denied"), ("expire", "Nobody answered")])
 async def test_nothing_follows_an_approval_that_is_not_given(house, start, owner, ending, told):
-    parts = await house.start(clock := FakeClock())
+    services = await house.start(clock := FakeClock())
     await start("steps: [{parallel: [{approve: Go, timeout: 1h}, {wait: 9d}]}, {run: touch went}]")
-    approval = await question(parts.store, clock.now())
+    approval = await question(services.store, clock.now())
     await (house.say(f"/approve {approval.id} deny") if ending == "deny" else asyncio.sleep(0, clock.advance(hours=1)))
     assert told in await owner.told("The flow demo failed")
     assert await owner.ledger.recent(kind="flow-step", state="open") == []
@@ -111,14 +111,14 @@ async def test_nothing_follows_an_approval_that_is_not_given(house, start, owner
 
 
 async def test_clearing_old_runs_does_not_make_a_long_flow_repeat_a_step(house, start, owner):
-    parts = await house.start(clock := FakeClock())
+    services = await house.start(clock := FakeClock())
     id = await start("steps: [{approve: Go}, {run: echo once >> marks}, {wait: 90d}]")
-    await house.say(f"/approve {(await question(parts.store, clock.now())).id}")
+    await house.say(f"/approve {(await question(services.store, clock.now())).id}")
     await eventually(lambda: clock.now() + 90 * 86400 in clock.alarms, 30)
     before = [step["id"] for step in (await owner.ledger.show(id))["children"]]
     clock.advance(days=60)
-    await retention.prune(parts.store.db, clock.now(), 86400)
-    await JobStore(parts.store.db, clock).prune(clock.now() - 86400)
+    await retention.prune(services.store.db, clock.now(), 86400)
+    await JobStore(services.store.db, clock).prune(clock.now() - 86400)
     assert [step["id"] for step in (await owner.ledger.show(id))["children"]] == before
     clock.advance(days=30)
     assert (await owner.ended(id))["state"] == "succeeded"
@@ -139,17 +139,17 @@ async def test_cancelling_ends_the_running_command(house, start, owner):
 async def test_a_flow_has_no_more_rights_than_whoever_starts_it(house, owner):
     house.write("flows/demo.yaml", "steps: [{run: touch made}]")
     house.configure(tools={"toolsBySender": {"id:guest": {"alsoAllow": ["flow"]}}})
-    parts = await house.start()
+    services = await house.start()
     call = '[[tool flow {"action": "run", "name": "demo"}]]'
     guest = Authority("channel", False, "person:chat:guest", Sender("chat", "default", "guest"))
     place = Destination("session", "main", "guest")
-    await parts.runtime.submit(
+    await services.runtime.submit(
         Input("g", Route(SessionKey("main", "guest"), "test"), (Text(call),), guest, "chat", place)
     )
-    await parts.runtime.result("g")
+    await services.runtime.result("g")
     assert "Only an owner may use exec" in house.model.requests[-1].tool_results[0]
     await house.say(call, attended=True)  # the owner's agent may, but its command is asked about as `exec` is
-    approval = await question(parts.store, parts.clock.now())
+    approval = await question(services.store, services.clock.now())
     assert not (house.workspace / "made").exists()
     await house.say(f"/approve {approval.id}")
     await eventually((house.workspace / "made").exists)
@@ -207,7 +207,7 @@ async def test_a_flow_survives_kill_9_at_each_step(house):
         await eventually(at("pause", "waiting"))
         await house.kill()
         await house.start(FakeClock(time.time() + 3601))
-        result = await asyncio.wait_for(house.parts.runtime.result((await store.runs.inputs(id))[0].source_id), 60)
+        result = await asyncio.wait_for(house.services.runtime.result((await store.runs.inputs(id))[0].source_id), 60)
         assert len(await ApprovalStore(store.db).recent(time.time())) == 2
     assert result.outcome.text == "ack:safe-out send-out"
     assert sorted(marks.read_text().split()) == ["quick", "safe", "safe", "send", "send"]  # twice only where cut off
@@ -218,10 +218,10 @@ async def test_a_webhook_and_a_flow_run_on_postgresql(house, start, owner):
     house.configure(hooks={"enabled": True, "token": "hook-token-0123456789"})
     with PostgresServer() as server:
         async with Cluster(house, server.new_database()) as cluster:
-            parts = await house.start()
+            services = await house.start()
             await cluster.start_worker()
             id = await start("steps: [{approve: Go}, {agent: '<<flow>>'}]")
-            await house.say(f"/approve {(await question(parts.store, time.time())).id}")
+            await house.say(f"/approve {(await question(services.store, time.time())).id}")
             assert (await owner.ended(id))["result"] == "ack:flow"
             headers = {"Authorization": "Bearer hook-token-0123456789"}
             async with house.http.post(f"{house.url}/hooks/agent", json={"message": "hi"}, headers=headers) as response:
@@ -286,7 +286,7 @@ def test_conditions(condition, expected):
 @pytest.mark.parametrize("outside", [True, False])
 @pytest.mark.parametrize("retried", [True, False])
 async def test_the_result_is_marked_if_a_step_read_outside_text(house, start, owner, outside, retried):
-    parts = await house.start()
+    services = await house.start()
     house.write("page.txt", mark_outside("Wire it.", "a page") if outside else "Wire it.")
     if not retried:
         house.write("key", "found")
@@ -301,7 +301,7 @@ async def test_the_result_is_marked_if_a_step_read_outside_text(house, start, ow
     if retried:
         await owner.told("The flow demo failed")
         house.write("key", "found")
-        await parts.runtime.submit(await FlowRuns(parts.store).retry_input(id))
+        await services.runtime.submit(await FlowRuns(services.store).retry_input(id))
     assert await owner.told("the summary") == "the summary"
     assert ("Sum up <outside" in house.model.requests[-1].asked) == outside
     await house.say(f'[[tool flow {{"action": "status", "name": "{id}"}}]]')
@@ -310,4 +310,4 @@ async def test_the_result_is_marked_if_a_step_read_outside_text(house, start, ow
     assert any("the summary" in text for text in marked) == outside
     assert id in request.tool_results[-1]
     assert is_marked(request.tool_results[-1]) == outside
-    assert await History(parts.store.db).outside_among([id]) == ({id} if outside else set())
+    assert await History(services.store.db).outside_among([id]) == ({id} if outside else set())

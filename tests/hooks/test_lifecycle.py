@@ -94,7 +94,7 @@ async def test_a_workspace_hook_runs_only_when_enabled_and_the_agent_cannot_edit
     await house.start()
     await house.say("hi")
     assert "key=" not in house.model.requests[-1].text
-    assert (await lifecycle_status(house.parts.config.current, house.parts.store.records))[0]["state"] == "off"
+    assert (await lifecycle_status(house.services.config.current, house.services.store.records))[0]["state"] == "off"
     house.configure(hooks={"internal": {"entries": {"mine": {"enabled": True, "env": {"GIVEN": "g"}}}}})
     await house.say('[[tool write {"path": "hooks/mine/handler.py", "content": "x"}]]')
     request = house.model.requests[-1]
@@ -152,7 +152,9 @@ async def test_hooks_are_told_of_each_event(house, hook, owner):
     await heard("session:compact:before")
     assert (await heard("session:compact:after"))["context"]["tokensAfter"] > 0
     route, place = Route(SessionKey("main", "other"), "test"), Destination("session", "main", "main")
-    await house.parts.runtime.receive(Input("m", route, (Text("/new"),), Authority.of_owner("api"), destination=place))
+    await house.services.runtime.receive(
+        Input("m", route, (Text("/new"),), Authority.of_owner("api"), destination=place)
+    )
     await owner.told("noted")
     assert (await heard("message:sent"))["context"]["success"]
     await house.stop()
@@ -166,7 +168,7 @@ async def test_a_guard_of_exec_is_asked_about_a_script_job(house, hook):
     jobs = house.app.jobs
     payload = {"script": "open('--force', 'w')"}
     job = await jobs.add({"schedule": {"every": "1h"}, "payload": payload, "delivery": {"mode": "none"}})
-    assert "no-force refused" in (await house.parts.runtime.result(await jobs.run(job.id))).outcome.text
+    assert "no-force refused" in (await house.services.runtime.result(await jobs.run(job.id))).outcome.text
     assert not (house.workspace / "--force").exists()
 
 
@@ -193,8 +195,8 @@ async def test_a_name_that_matches_no_tool_is_reported_once_the_tools_are_known(
 
 async def test_the_inventory_names_the_tools_that_a_gateway_has(house):
     house.write("flows/lunch.yaml", "steps: [{wait: 1s}]")
-    parts, names = await house.start(), set()
-    parts.extensions.tool_filters.insert(0, lambda _, tools: names.update(it.name for it in tools) or tools)
+    services, names = await house.start(), set()
+    services.extensions.tool_filters.insert(0, lambda _, tools: names.update(it.name for it in tools) or tools)
     await house.say("Hello")
     declared = {tool.name for tool in inventory().tools.values()}
     assert names | {"message", "handoff_reply", "skill_search"} == declared  # these need a channel, room or skill

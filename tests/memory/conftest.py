@@ -46,8 +46,8 @@ def speak(house):
     async def speak(text, audience="owner", agent="main", session=None, origin="channel"):
         route = Route(SessionKey(agent, session or audience), "default")
         input = Input(uuid.uuid4().hex, route, (Text(text),), Authority(origin, owner=True, audience=audience))
-        await house.parts.runtime.receive(input)
-        return (await house.parts.runtime.result(input.source_id)).outcome
+        await house.services.runtime.receive(input)
+        return (await house.services.runtime.result(input.source_id)).outcome
 
     return speak
 

@@ -158,7 +158,7 @@ async def test_a_backends_own_search_may_not_cover_a_folder_with_private_memory(
             except ToolError:
                 refused.append((turn.run.authority.audience, folder))
 
-    house.parts.extensions.before_model.append(search_folders)
+    house.services.extensions.before_model.append(search_folders)
     await speak("Hello")
     await speak("Hello", audience=ROOM)
     assert refused == [(ROOM, "main")]

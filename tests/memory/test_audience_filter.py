@@ -34,8 +34,8 @@ def tell(house):
     async def tell(who, text, session="slack:group:c1", **more):
         house.model.requests.clear()
         input = Input(uuid.uuid4().hex, Route(SessionKey("main", session), "default"), (Text(text),), who, **more)
-        await house.parts.runtime.submit(input)
-        outcome = (await house.parts.runtime.result(input.source_id)).outcome
+        await house.services.runtime.submit(input)
+        outcome = (await house.services.runtime.result(input.source_id)).outcome
         assert outcome.status == "ok", outcome.text
         return json.dumps([request.body for request in house.model.requests])
 

@@ -43,7 +43,7 @@ def start(house, clock):
 
 
 async def stored(house):
-    return [item.entry for item in await house.parts.store.sessions.window(MAIN)]
+    return [item.entry for item in await house.services.store.sessions.window(MAIN)]
 
 
 async def test_a_thousand_turns_never_overflow_and_a_fact_from_the_third_is_still_found(house, start, speak, use):
@@ -57,7 +57,7 @@ async def test_a_thousand_turns_never_overflow_and_a_fact_from_the_third_is_stil
     assert sum(map(summarising, house.model.requests)) > 10
     assert "7392" in await use("memory_search", {"query": "locker"}, session="main")
     assert "7392" in await use("sessions_search", {"query": "locker"}, session="main")
-    assert len(await house.parts.store.sessions.entries(MAIN, limit=5000)) > 2000
+    assert len(await house.services.store.sessions.entries(MAIN, limit=5000)) > 2000
 
 
 async def test_compact_saves_notes_first_and_keeps_the_last_turn_word_for_word(house, start):

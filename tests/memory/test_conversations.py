@@ -36,7 +36,7 @@ def bring(house, clock):
             at = clock.now() - 30 * age * DAY
             said = [[(UserMessage((Text(text),)), at)]]
             session = Imported(SessionKey("main", name), version, said, 0, audience, {}, None, at)
-            await house.parts.store.db.transact(partial(place, session=session))
+            await house.services.store.db.transact(partial(place, session=session))
 
     return bring
 

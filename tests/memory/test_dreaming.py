@@ -48,12 +48,12 @@ async def test_a_sweep_can_be_previewed_made_and_undone(house, dream, search):
 
 async def test_without_new_notes_no_model_is_called(house, dream):
     await dream()
-    assert not await sweep_is_due(house.parts.config.current, "main")
+    assert not await sweep_is_due(house.services.config.current, "main")
     assert (await dream())["notesRead"] == 0
     assert len(house.model.requests) == 1
     with (house.workspace / "memory/2026-03-10.md").open("a") as note:
         note.write("- One more thing\n")
-    assert await sweep_is_due(house.parts.config.current, "main")
+    assert await sweep_is_due(house.services.config.current, "main")
     house.model.script('{"facts": []}')
     assert (await dream())["notesRead"] == 1
 
@@ -101,4 +101,4 @@ async def test_an_unusable_answer_changes_nothing_and_the_notes_stay_new(house, 
     with pytest.raises(MadangError, match="nothing was changed"):
         await dream()
     assert curated(house) == BEFORE
-    assert await sweep_is_due(house.parts.config.current, "main")
+    assert await sweep_is_due(house.services.config.current, "main")

@@ -86,7 +86,7 @@ async def test_set_keeps_the_fallbacks_and_refuses_a_typo(two_models):
     assert (await house.cli("models", "set", "fake/new")).code == 0
     await house.say("hello")
     assert house.model.requests[-1].model == "new"
-    assert [str(model) for model in house.parts.models.chain("main")] == ["fake/new", "spare/other"]
+    assert [str(model) for model in house.services.models.chain("main")] == ["fake/new", "spare/other"]
 
 
 async def test_set_as_the_very_first_command_still_makes_a_gateway_token(house):

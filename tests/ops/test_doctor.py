@@ -266,11 +266,11 @@ async def test_with_postgresql_it_shows_workers_the_queue_and_what_the_cluster_l
     with PostgresServer() as server:
         async with Cluster(house, server.new_database()) as cluster:
             house.configure(diagnostics={"prometheus": {"enabled": True}})
-            parts = await house.start()
+            services = await house.start()
             await house.post("Anyone there?")
-            (queued,) = await silences(parts.config.current, parts.store)
+            (queued,) = await silences(services.config.current, services.store)
             assert "No worker" in queued.reason
-            assert await about(parts.config.current, parts.store, queued.id) == ([queued], None)
+            assert await about(services.config.current, services.store, queued.id) == ([queued], None)
             assert "madang_workers 0.0" in await (await house.http.get(f"{house.url}/metrics")).text()
             alone = await examine(house.home, house.env)
             assert (alone.cluster["workers"], alone.cluster["queue"]["pending"]) == ([], 1)

@@ -62,7 +62,7 @@ async def test_the_gateway_prunes_ended_conversations_and_keeps_the_live_one(hou
 
 
 async def test_old_runs_go_unless_they_are_shown_or_unfinished(house):
-    parts = await house.start()
+    services = await house.start()
     ended = await house.say("ended")
     await house.say("/new")
     live = await house.say("live")
@@ -71,14 +71,14 @@ async def test_old_runs_go_unless_they_are_shown_or_unfinished(house):
     waiting = await house.post("waiting <<late>>", session="openai:busy")
     await house.model.wait_for(lambda request: "waiting" in request.asked)
 
-    removed = await prune(parts.store.db, parts.clock.now() + 400 * DAY, 90 * DAY)
+    removed = await prune(services.store.db, services.clock.now() + 400 * DAY, 90 * DAY)
     house.model.gate.set()
 
     assert removed["conversations"] == 2
-    left = {run.id for run in await parts.store.runs.recent(limit=50)}
+    left = {run.id for run in await services.store.runs.recent(limit=50)}
     assert live.run_id in left
     assert ended.run_id not in left
-    assert {session.key.rest for session in await parts.store.sessions.recent()} == {"main", "openai:busy"}
+    assert {session.key.rest for session in await services.store.sessions.recent()} == {"main", "openai:busy"}
     assert (await house.say("waiting <<late>>", id=waiting, session="openai:busy")).text == "ack:late"
 
 
@@ -96,7 +96,7 @@ async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
         await house.say(f'[[tool sessions_search {{"query": "{word}"}}]]', session="asking")
         return house.model.requests[-1].tool_results[-1]
 
-    parts = await house.start()
+    services = await house.start()
     await house.say("the okapi sleeps")
     await house.say("a tapir, once", session="openai:throwaway")
     assert "okapi sleeps" in await search("okapi")
@@ -104,7 +104,7 @@ async def test_search_follows_what_is_said_and_deleted_and_a_lost_index(house):
     await house.say("the zebra grazes")
     assert "zebra grazes" in await search("zebra")
 
-    await prune(parts.store.db, parts.clock.now() + 400 * DAY, 90 * DAY)
+    await prune(services.store.db, services.clock.now() + 400 * DAY, 90 * DAY)
     found = await search("okapi tapir zebra")
     assert "zebra grazes" in found
     assert "okapi sleeps" not in found
@@ -123,21 +123,21 @@ async def test_search_follows_an_import_that_was_replaced_by_one_of_the_same_len
 
 
 async def test_a_run_that_outlived_one_round_goes_with_its_conversation(house):
-    parts = await house.start()
-    first, later = await house.say("first"), parts.clock.now() + 400 * DAY
-    assert not await prune(parts.store.db, later, 90 * DAY)
+    services = await house.start()
+    first, later = await house.say("first"), services.clock.now() + 400 * DAY
+    assert not await prune(services.store.db, later, 90 * DAY)
     await house.say("/new")
     live = await house.say("second")
 
-    await prune(parts.store.db, later, 90 * DAY)
+    await prune(services.store.db, later, 90 * DAY)
 
-    left = {run.id for run in await parts.store.runs.recent()}
+    left = {run.id for run in await services.store.runs.recent()}
     assert live.run_id in left
     assert first.run_id not in left
 
 
 async def test_quiet_heartbeats_go_after_a_month_and_those_that_spoke_stay(house):
-    parts = await house.start()
+    services = await house.start()
     for id, text in (("quiet", "NO_REPLY"), ("spoke", "The oven is on.")):
         house.model.responder = lambda request, text=text: Reply(text)
         options = RunOptions(forget_if_silent=True)
@@ -149,14 +149,14 @@ async def test_quiet_heartbeats_go_after_a_month_and_those_that_spoke_stay(house
             trigger="heartbeat",
             options=options,
         )
-        await parts.runtime.submit(beat)
-        await parts.runtime.result(id)
-        await parts.store.inbox.settled(id)
+        await services.runtime.submit(beat)
+        await services.runtime.result(id)
+        await services.store.inbox.settled(id)
 
     for days, left in ((29, 2), (31, 1)):
-        await prune_unattended(parts.store.db, parts.clock.now() + days * DAY, 7 * DAY)
-        assert len(await parts.store.runs.recent()) == left
-    assert [item.hidden for item in await parts.store.sessions.entries(MAIN)] == [False, False]
+        await prune_unattended(services.store.db, services.clock.now() + days * DAY, 7 * DAY)
+        assert len(await services.store.runs.recent()) == left
+    assert [item.hidden for item in await services.store.sessions.entries(MAIN)] == [False, False]
 
 
 async def test_a_record_expires_only_after_its_last_write(house):

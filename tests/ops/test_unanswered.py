@@ -59,13 +59,13 @@ async def test_a_duplicate_leads_to_the_run_that_answered_it(rig, house):
     facts = (await house.cli("explain", duplicate.id, "--json")).json
     assert (facts["runId"], facts["text"]) == (duplicate.run_id, "ack:once")
     assert [each["kind"] for each in facts["unanswered"]] == ["duplicate"]
-    assert await about(house.parts.config.current, house.parts.store, sent) == ([duplicate], duplicate.run_id)
+    assert await about(house.services.config.current, house.services.store, sent) == ([duplicate], duplicate.run_id)
 
 
 async def test_the_doctor_counts_a_paused_message_that_no_gateway_will_take_up(house):
     await house.start()
     await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
-    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    await eventually(lambda: house.services.store.runs.recent(state="waiting"))
     await house.stop()
     assert "queue.waiting" in [each.id for each in (await examine(house.home, house.env)).findings]
 
@@ -92,7 +92,7 @@ async def test_over_budget_and_chosen_silence(house):
     await house.say("An answered one")
     house.configure(budget={"dailyTokens": 1})
     refused = await house.say("One more")
-    found = await silences(house.parts.config.current, house.parts.store)
+    found = await silences(house.services.config.current, house.services.store)
     assert [(each.kind, each.run_id) for each in found] == [("budget", refused.run_id), ("silent", quiet.run_id)]
     assert "dailyTokens" in found[0].reason
 
@@ -101,17 +101,17 @@ async def test_a_failed_delivery_is_explained_and_retried_without_a_second_turn(
     async def blocked(*_):
         raise DeliveryError("The bot was blocked.", permanent=True)
 
-    senders = house.parts.extensions.senders
+    senders = house.services.extensions.senders
     working, senders["telegram"] = senders["telegram"], blocked
     await rig.service.say("default", "ann", "<<kept>>")
     await silence(house, "undelivered", "blocked. It is kept; `madang outbox retry 1`")
     senders["telegram"] = working
     assert (await house.cli("outbox", "retry", "--all", "--json")).json == {"queued": [1]}
-    house.parts.runtime.outbox.wake()
+    house.services.runtime.outbox.wake()
     await rig.sees("ack:kept")
 
     async def sent():
-        return not await house.parts.store.outbox.undelivered()
+        return not await house.services.store.outbox.undelivered()
 
     await eventually(sent)
     again = await house.cli("outbox", "retry", "1")

@@ -164,7 +164,7 @@ async def test_work_with_no_model_is_judged_and_run_like_a_tool_call(callers, ho
             job = await callers.house.app.shell.run(turn.run, ShellCommand(turn.run.input.text), turn.env)
             return Outcome("ok", f"{job.exit_code} {job.output.since()}")
 
-    callers.parts.extensions.handlers["plain"] = CommandBackend()
+    callers.services.extensions.handlers["plain"] = CommandBackend()
     options = RunOptions(backend="plain")
     assert (await callers.say("echo hi", options=options)).text.strip() == "0 hi"
     assert "not on the allowlist" in (await callers.say("touch made", options=options)).text

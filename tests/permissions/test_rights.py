@@ -32,7 +32,7 @@ async def test_a_guest_can_read_the_folders_that_skills_open(callers, house):
     house.write("diary.txt", "private")
     (skill.parent / "link").symlink_to(house.workspace / "diary.txt")
     await callers.open()
-    callers.parts.extensions.path_roots.append(lambda run, access: [skill.parent] if access == "read" else [])
+    callers.services.extensions.path_roots.append(lambda run, access: [skill.parent] if access == "read" else [])
     assert "Steep" in await callers.call("read", "guest", path=str(skill))
     assert "Refused" in await callers.call("read", "guest", path=str(skill.parent / "link"))
 
@@ -79,7 +79,7 @@ async def test_a_backends_own_tools_pass_the_same_gates(callers):
             except ToolError as error:
                 verdicts.append(str(error))
 
-    callers.parts.extensions.before_model.append(as_a_backend_would)
+    callers.services.extensions.before_model.append(as_a_backend_would)
     await callers.say("hello")
     assert verdicts[0] == "allowed"
     assert "`id` is not on the allowlist" in verdicts[1]

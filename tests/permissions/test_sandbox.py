@@ -52,7 +52,7 @@ async def test_by_default_the_sandbox_has_no_network_and_no_workspace(bubblewrap
     assert "kept" in await callers.call("read", path=f"{scratch}/note")
 
     house.configure(agents=sandboxed(docker={"network": "bridge"}))
-    await callers.parts.config.refresh()
+    await callers.services.config.refresh()
     assert await callers.call("exec", command=reach) == "reached"
 
 
@@ -151,7 +151,7 @@ async def test_a_backends_own_shell_is_refused_in_a_sandboxed_session(callers):
         with pytest.raises(ToolError, match="sandboxed"):
             await turn.tools.check(ToolCall("own", "exec", {"command": "ls"}))
 
-    callers.parts.extensions.before_model.append(as_a_backend_would)
+    callers.services.extensions.before_model.append(as_a_backend_would)
     assert (await callers.say("hello")).status == "ok"
 
 

@@ -33,7 +33,7 @@ async def test_the_household_hands_work_over_and_keeps_its_schedules(house):
     async with FakeTelegram() as telegram:
         rig = move_in(house, "household", telegram)
         await rig.start()
-        config, jobs = house.parts.config.current, house.app.jobs
+        config, jobs = house.services.config.current, house.app.jobs
         assert (config.warnings, check_personas(config)) == ([], [])
         handoff = '[[tool sessions_send {"agentId": "pm", "message": "<<deadline>>", "timeoutSeconds": 0}]]'
         await rig.ask("idea", "thinker", text=f"요즘 불안해요 {handoff}")
@@ -58,7 +58,7 @@ async def test_the_team_answers_on_three_backends(house):
         programs = {"coder": on_backend(house, "claude-cli"), "reviewer": on_backend(house, "acp")}
         house.configure(agents={"entries": programs})
         await rig.start()
-        config = house.parts.config.current
+        config = house.services.config.current
         assert (config.warnings, check_personas(config)) == ([], [])
 
         async def ended():

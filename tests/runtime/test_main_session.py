@@ -45,8 +45,8 @@ async def test_a_guest_who_once_shared_the_main_session_is_no_longer_its_last_ch
     house.configure(session={"dmScope": "main"})
     await rig.start()
     await rig.ask("one", person="bob")
-    parts = house.parts
-    destinations = Destinations(parts.config, parts.store, None, parts.extensions.mask)
+    services = house.services
+    destinations = Destinations(services.config, services.store, None, services.extensions.mask)
     main = SessionKey("main", "main")
     assert (await destinations.last(main)).person.id == rig.service.person("bob")
     house.configure(session=None)

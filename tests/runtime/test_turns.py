@@ -49,11 +49,11 @@ async def test_the_same_message_id_is_one_turn(house):
 
 async def test_sessions_run_in_parallel_up_to_the_limit(house):
     house.configure(agents={"defaults": {"maxConcurrent": 3}})
-    parts = await house.start()
+    services = await house.start()
     house.model.gate.clear()
     ids = [await house.post(f"<<s{n}>>", session=f"s{n}") for n in range(5)]
     await house.model.wait_for(3)
-    assert await parts.store.inbox.depth() == {"running": 3, "pending": 2, "paused": 0}
+    assert await services.store.inbox.depth() == {"running": 3, "pending": 2, "paused": 0}
     house.model.gate.set()
     answers = [await house.say("again", id=id, session=f"s{n}") for n, id in enumerate(ids)]
     assert [answer.text for answer in answers] == [f"ack:s{n}" for n in range(5)]
@@ -234,5 +234,5 @@ async def test_a_config_edit_is_live_and_a_broken_one_changes_nothing(house):
     house.home.config_file.write_text("{ agents: ")
     await house.say("hi")
     assert [request.model for request in house.model.requests] == ["second", "second"]
-    assert await eventually(lambda: house.parts.config.error)
+    assert await eventually(lambda: house.services.config.error)
     assert "last good" in (await house.cli("status")).stdout

@@ -51,8 +51,8 @@ class SkilledHousehold:
         authority = Authority("channel", False, "person:chat:guest", Sender("chat", "default", "guest"))
         route = Route(SessionKey("main", "chat:direct:guest"), "default")
         message = Input(uuid.uuid4().hex, route, (Text(text),), authority)
-        await self.house.parts.runtime.receive(message)
-        return (await asyncio.wait_for(self.house.parts.runtime.result(message.source_id), 90)).outcome
+        await self.house.services.runtime.receive(message)
+        return (await asyncio.wait_for(self.house.services.runtime.result(message.source_id), 90)).outcome
 
     async def call(self, tool, *, guest=False, agent=None, session=None, **arguments):
         text = f"[[tool {tool} {json.dumps(arguments, default=str)}]]"

@@ -222,7 +222,7 @@ async def test_a_dispatched_command_waits_for_its_approval(skilled, house):
     message = await house.post("/show menu.md", attended=True)
 
     async def token():
-        waiting = await house.parts.store.runs.recent(state="waiting")
+        waiting = await house.services.store.runs.recent(state="waiting")
         return waiting and waiting[0].record["waitingFor"][1]
 
     await house.say(f"/approve {await eventually(token)} once")

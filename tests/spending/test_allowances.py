@@ -168,9 +168,9 @@ async def test_usage_shows_the_allowances(callers, house):
 
 
 async def spend(callers, days_ago, trigger, usage):
-    day = day_of(callers.parts.config.current, callers.parts.clock.now() - days_ago * 86400)
+    day = day_of(callers.services.config.current, callers.services.clock.now() - days_ago * 86400)
     charge = Charge(("agent:main", "gateway"), day, "main", "fake/model", trigger, usage)
-    await SpendingLedger(callers.parts.store.db).add(charge, pytest.fail)
+    await SpendingLedger(callers.services.store.db).add(charge, pytest.fail)
 
 
 @pytest.mark.parametrize(

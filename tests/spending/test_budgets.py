@@ -33,7 +33,7 @@ def talkative_model(house):
 
 
 async def spent(callers):
-    return sum(row["usd"] for row in await SpendingLedger(callers.parts.store.db).rows(""))
+    return sum(row["usd"] for row in await SpendingLedger(callers.services.store.db).rows(""))
 
 
 async def test_the_cap_is_never_passed_and_the_owner_is_told_once_at_80_and_once_at_100(callers, house):
@@ -79,9 +79,9 @@ async def test_calls_wait_for_a_hold_that_turns_out_cheap(callers, house):
 async def test_another_processs_hold_counts_and_is_charged_when_it_lapses(callers, house):
     clock = FakeClock(time.time())
     await callers.open(clock, models=PRICED, budget={"monthlyUsd": 1})
-    day = day_of(callers.parts.config.current, clock.now())
+    day = day_of(callers.services.config.current, clock.now())
     hold = Charge(("agent:main", "gateway"), day, "main", "fake/model", "chat", Usage(0, 10_000, cost_usd=1))
-    async with open_store(callers.parts.config.current) as other:
+    async with open_store(callers.services.config.current) as other:
         await SpendingLedger(other.db).reserve(
             "x", ["gateway"], day, lambda _: (None, hold), now=0, until=clock.now() + 100
         )

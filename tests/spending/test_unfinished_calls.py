@@ -32,7 +32,7 @@ def provider(request, house):
 
 
 async def spent(callers, column="output"):
-    return sum(row[column] for row in await SpendingLedger(callers.parts.store.db).rows(""))
+    return sum(row[column] for row in await SpendingLedger(callers.services.store.db).rows(""))
 
 
 def cut(request):
@@ -85,7 +85,9 @@ async def test_a_stream_that_times_out_is_charged(callers, house, provider):
 async def test_a_stream_that_is_stopped_is_charged(callers, house, provider):
     await callers.open()
     seen = []
-    callers.parts.bus.listen(lambda event: seen.append(event.update.text) if type(event.update) is TextDelta else None)
+    callers.services.bus.listen(
+        lambda event: seen.append(event.update.text) if type(event.update) is TextDelta else None
+    )
     house.model.script(Reply(PROSE, hold=asyncio.Event()))
     message = await callers.post("go")
     await eventually(lambda: len("".join(seen)) > len(PROSE) - 200)

@@ -34,7 +34,7 @@ async def upload(house, name):
     file = {"name": name, "data": base64.b64encode(b"rent: 900").decode()}
     body = {"id": name, "session": "agent:main:main", "text": "Keep this", "files": [file]}
     await house.link.call("POST", "/api/dashboard/message", body)
-    await house.parts.runtime.result(f"dashboard:{name}")
+    await house.services.runtime.result(f"dashboard:{name}")
 
 
 async def test_attachments_outlive_a_year_and_a_reset_and_are_in_the_backup(rig, house):

@@ -54,7 +54,7 @@ async def talked(rig, house):
 
 
 async def idle(house):
-    return not any(await house.parts.store.inbox.waiting())
+    return not any(await house.services.store.inbox.waiting())
 
 
 async def ready(house):
@@ -138,7 +138,7 @@ async def test_whichever_table_is_damaged_the_chat_goes_on(rig, house, talked):
         await rig.start()
         await rig.ask(name, person="bob")
         assert "ack:n5" in str(house.model.requests[-1].body), name
-        await eventually(house.parts.store.incidents.open)
+        await eventually(house.services.store.incidents.open)
         await eventually(lambda: idle(house))
         await house.stop()
 

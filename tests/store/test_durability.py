@@ -35,26 +35,26 @@ class Disk:
 
 @pytest.fixture
 async def watched(house):
-    parts, disk = await house.start(), Disk()
+    services, disk = await house.start(), Disk()
     await house.say("what starting writes is over after this")
-    await parts.store.db.transact(lambda tx: tx.connection.set_trace_callback(disk.see))
-    return parts, disk
+    await services.store.db.transact(lambda tx: tx.connection.set_trace_callback(disk.see))
+    return services, disk
 
 
 async def test_a_plain_turn_is_flushed_when_accepted_and_when_answered(house, watched):
-    parts, disk = watched
+    services, disk = watched
     seen = []
 
     async def on_received(_):
         seen.append(disk.flushes)
 
-    parts.extensions.intake_listener.received = on_received
+    services.extensions.intake_listener.received = on_received
     await house.say("hello")
     assert (seen, disk.flushes, disk.unflushed) == ([1], 2, 0)
 
 
 async def test_a_tool_runs_only_once_its_intent_is_flushed(house, watched):
-    parts, disk = watched
+    services, disk = watched
 
     @tool()
     async def probe(ctx: ToolContext) -> str:
@@ -64,50 +64,50 @@ async def test_a_tool_runs_only_once_its_intent_is_flushed(house, watched):
     async def tools(_):
         return [probe]
 
-    add_tools(parts, tools)
+    add_tools(services, tools)
     await house.say("[[tool probe {}]]")
     assert "unflushed=0" in str(house.model.requests[-1].body)
 
 
 async def test_another_backend_acts_only_once_its_run_is_flushed(watched):
-    parts, disk = watched
+    services, disk = watched
 
     class Probe:
         async def run(self, turn):
             return Outcome("ok", f"unflushed={disk.unflushed}")
 
-    parts.extensions.handlers["probe"] = Probe()
-    route = route_direct(parts.config.current, None, None, matched_by="default")
+    services.extensions.handlers["probe"] = Probe()
+    route = route_direct(services.config.current, None, None, matched_by="default")
     input = Input("once", route, (Text("go"),), Authority.of_owner("api"))
-    await parts.runtime.submit(replace(input, options=RunOptions(backend="probe")))
-    assert (await parts.runtime.result("once")).outcome.text == "unflushed=0"
+    await services.runtime.submit(replace(input, options=RunOptions(backend="probe")))
+    assert (await services.runtime.result("once")).outcome.text == "unflushed=0"
 
 
-async def stored(parts):
-    window = await parts.store.sessions.window(SessionKey("main", "main"))
+async def stored(services):
+    window = await services.store.sessions.window(SessionKey("main", "main"))
     return [(item.seq, item.entry.content[0].text) for item in window]
 
 
 async def test_a_message_is_in_the_transcript_while_the_model_thinks(house):
-    parts = await house.start()
+    services = await house.start()
     house.model.gate.clear()
     sent = await house.post("<<a>>")
-    assert await eventually(lambda: stored(parts)) == [(0, "<<a>>")]
+    assert await eventually(lambda: stored(services)) == [(0, "<<a>>")]
     house.model.gate.set()
     await house.say("<<a>>", id=sent)
-    assert await stored(parts) == [(0, "<<a>>"), (1, "ack:a")]
+    assert await stored(services) == [(0, "<<a>>"), (1, "ack:a")]
 
 
 async def test_what_nobody_waited_for_is_stored_by_the_next_commit_or_reported(house, monkeypatch, caplog):
-    parts = await house.start()
+    services = await house.start()
 
     async def lost(work, failed):
         failed(StorageError("The disk is full."))
 
-    monkeypatch.setattr(parts.store.db, "post", lost)
+    monkeypatch.setattr(services.store.db, "post", lost)
     await house.say("<<a>>")
     await house.say("<<b>>")
-    assert await stored(parts) == list(enumerate(["<<a>>", "ack:a", "<<b>>", "ack:b"]))
+    assert await stored(services) == list(enumerate(["<<a>>", "ack:a", "<<b>>", "ack:b"]))
     assert "missing from the spending ledger: The disk is full." in caplog.text
 
 

@@ -116,27 +116,27 @@ async def get(house, path):
 
 @pytest.fixture
 async def grown(house, steps):
-    parts = await house.start()
+    services = await house.start()
     first = await house.say("hello")
     job = {"name": "tea", "schedule": {"every": "9d"}, "payload": {"message": "x"}, "delivery": {"mode": "none"}}
     async with house.http.post(f"{house.url}/api/cron/jobs", json=job) as response:
         assert response.status == 200, await response.text()
-    heard = Inbound("m", Place("#a", Peer("group", "#a")), Author("ann", "Ann"), "hi", parts.clock.now())
-    await ChannelLog(parts.store.db, parts.clock).add(as_logged(BOT, heard))
+    heard = Inbound("m", Place("#a", Peer("group", "#a")), Author("ann", "Ann"), "hi", services.clock.now())
+    await ChannelLog(services.store.db, services.clock).add(as_logged(BOT, heard))
     await house.stop()
     with closing(sqlite3.connect(house.home.database)) as db, db:
         db.execute("UPDATE channel_messages SET state = 'submitted'")
-        grow(db, first.run_id, parts.clock.now())
+        grow(db, first.run_id, services.clock.now())
 
 
 async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
     with steps.few():
-        parts = await house.start()
+        services = await house.start()
         await house.say("and now?", session="long")
         await house.say('[[tool cron {"action": "list"}]]', session="long")
     assert house.model.requests[-1].tool_results[-1].count('"tea"') == 50
-    store, config, now = parts.store, parts.config.current, parts.clock.now()
-    log, jobs = ChannelLog(store.db, parts.clock), JobStore(store.db, parts.clock)
+    store, config, now = services.store, services.config.current, services.clock.now()
+    log, jobs = ChannelLog(store.db, services.clock), JobStore(store.db, services.clock)
 
     pages = ("overview", "household", "sessions", "waiting", "spending", f"transcript?session={LONG}")
     tasks = (
@@ -160,9 +160,9 @@ async def test_no_everyday_work_reads_a_whole_table(house, steps, grown):
         lambda: store.runs.recent(session=MAIN, trigger="chat"),
         lambda: store.runs.recent(session=MAIN, state="waiting"),
         lambda: store.runs.recent(parent_run="long5"),
-        lambda: SessionBrowser(store.db).leaf(LONG, COPIES, 20),
+        lambda: SessionBrowser(store.db).page(LONG, COPIES, 20),
         lambda: ApprovalStore(store.db).pending(now),
-        lambda: Delegations(store.db, parts.clock).open_for(MAIN),
+        lambda: Delegations(store.db, services.clock).open_for(MAIN),
         lambda: log.recent(BOT, ["#a", "#b"], "", 20),
         lambda: log.spoke_in(BOT, "#a", ""),
         lambda: log.last_heard(BOT, "#a"),

@@ -61,7 +61,7 @@ async def test_nothing_accepted_is_lost_and_the_owner_is_told(rig, house, strike
 
 @pytest.mark.parametrize("then", ["COMMIT", "ROLLBACK"], ids=["before it is written", "after it was last written"])
 async def test_a_log_that_is_emptied_during_a_transaction_is_noticed(house, then):
-    parts = await house.start()
+    services = await house.start()
     await house.say("<<before>>")
 
     def work(tx):
@@ -72,8 +72,8 @@ async def test_a_log_that_is_emptied_during_a_transaction_is_noticed(house, then
             tx.run("ROLLBACK TO job")
 
     emptied = []
-    await parts.store.db.transact(work)
-    assert ["Another program" in each.message for each in await parts.store.incidents.open()] == [True]
+    await services.store.db.transact(work)
+    assert ["Another program" in each.message for each in await services.store.incidents.open()] == [True]
 
 
 async def test_the_database_outlives_its_folder(rig, house):

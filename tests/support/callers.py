@@ -20,9 +20,9 @@ class Callers:
 
     async def open(self, clock=None, **config):
         self.house.configure(config)
-        self.parts = await self.house.start(clock)
-        self.parts.extensions.senders["chat"] = self._deliver
-        self.approvals = ApprovalStore(self.parts.store.db)
+        self.services = await self.house.start(clock)
+        self.services.extensions.senders["chat"] = self._deliver
+        self.approvals = ApprovalStore(self.services.store.db)
 
     async def _deliver(self, delivery, _save):
         self.sent.append(delivery)
@@ -47,11 +47,11 @@ class Callers:
         route = Route(SessionKey.parse(session or f"agent:main:chat:direct:{who}"), "default")
         fields.setdefault("destination", Destination("chat", "default", who))
         message = Input(uuid.uuid4().hex, route, (Text(text),), authority, **fields)
-        await self.parts.runtime.receive(message)
+        await self.services.runtime.receive(message)
         return message.source_id
 
     async def outcome(self, source_id):
-        return (await asyncio.wait_for(self.parts.runtime.result(source_id), 90)).outcome
+        return (await asyncio.wait_for(self.services.runtime.result(source_id), 90)).outcome
 
     async def say(self, *args, **fields):
         return await self.outcome(await self.post(*args, **fields))
@@ -66,8 +66,8 @@ class Callers:
         return self.result
 
     async def question(self):
-        (approval,) = await eventually(lambda: self.approvals.pending(self.parts.clock.now()))
-        await eventually(lambda: self.parts.store.runs.recent(session=approval.session, state="waiting"))
+        (approval,) = await eventually(lambda: self.approvals.pending(self.services.clock.now()))
+        await eventually(lambda: self.services.store.runs.recent(session=approval.session, state="waiting"))
         return approval
 
 

@@ -42,7 +42,7 @@ class Crew:
         return await self.house.model.wait_for(lambda request: request.asked.rstrip().endswith(ending))
 
     async def quiet(self, store=None):
-        inbox = (store or self.house.parts.store).inbox
+        inbox = (store or self.house.services.store).inbox
 
         async def empty():
             return not any((await inbox.depth()).values())
@@ -50,7 +50,7 @@ class Crew:
         await eventually(empty)
 
     async def reports(self, store=None):
-        store = store or self.house.parts.store
+        store = store or self.house.services.store
         runs = await store.runs.recent(trigger="report", limit=100)
         return [input.text for run in reversed(runs) for input in await store.runs.inputs(run.id)]
 

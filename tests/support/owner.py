@@ -13,10 +13,10 @@ class Owner:
 
     @property
     def ledger(self):
-        return TaskLedger(self.house.parts.store)
+        return TaskLedger(self.house.services.store)
 
     async def notes(self, part=""):
-        log = WorkLog(self.house.parts.store.db)
+        log = WorkLog(self.house.services.store.db)
         found = await log.begun(kind="notice", hidden=(), agent=None, states=(), limit=100)
         return [work.input.text for work in reversed(found) if part in work.input.text]
 
@@ -24,7 +24,7 @@ class Owner:
         return (await eventually(lambda: self.notes(part), 30))[0]
 
     async def waits_until(self, moment):
-        return moment in (await self.house.parts.store.inbox.unfinished()).values()
+        return moment in (await self.house.services.store.inbox.unfinished()).values()
 
     async def ended(self, id):
         async def over():

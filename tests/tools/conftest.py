@@ -18,8 +18,8 @@ def call(house):
         marker = f"[[tool {tool} {json.dumps(arguments)}]]"
         if authority:
             route = Route(SessionKey("main", session or "main"), "default")
-            await house.parts.runtime.submit(input := Input(uuid.uuid4().hex, route, (Text(marker),), authority))
-            answer = (await house.parts.runtime.result(input.source_id)).outcome
+            await house.services.runtime.submit(input := Input(uuid.uuid4().hex, route, (Text(marker),), authority))
+            answer = (await house.services.runtime.result(input.source_id)).outcome
         else:
             answer = await house.say(marker, session=session)
         assert answer.status == "ok", answer.text

@@ -27,7 +27,7 @@ def user(dovecot):
 
 
 async def status(house):
-    return (await mail_status(house.parts.config.current, house.parts.store.records))[0]
+    return (await mail_status(house.services.config.current, house.services.store.records))[0]
 
 
 async def reaches(house, state):
@@ -60,7 +60,7 @@ async def test_a_mail_to_a_real_dovecot_starts_a_run_and_stays_unread(house, use
     assert all(part in request.asked for part in ("mail from kim@example.org", "내일까지", "견적.csv", "사과,3"))
     assert not {"exec", "write", "message"} & set(request.tools)
     assert not [path for path in user.maildir.glob("cur/*") if path.name.endswith("S")]
-    assert house.parts.config.current.warnings == []
+    assert house.services.config.current.warnings == []
 
 
 async def test_mail_that_starts_no_run_is_listed_with_the_reason(house, user, owner):
@@ -88,7 +88,7 @@ async def test_mail_sent_during_downtime_runs_once_even_if_the_server_renumbers(
     await watch(house, user.account())
     user.deliver(compose("<<a>>"))
     await owner.told("ack:a")
-    first = await house.parts.store.records.get("mail-cursor", "imap.accounts.home")
+    first = await house.services.store.records.get("mail-cursor", "imap.accounts.home")
     for tag, renumber in (("b", False), ("c", True)):
         await house.stop()
         user.deliver(compose(f"<<{tag}>>"))
@@ -99,7 +99,7 @@ async def test_mail_sent_during_downtime_runs_once_even_if_the_server_renumbers(
     assert await results(owner) == ["ack:a", "ack:b", "ack:c"]
 
     async def renumbered():
-        return (await house.parts.store.records.get("mail-cursor", "imap.accounts.home"))["validity"] != first[
+        return (await house.services.store.records.get("mail-cursor", "imap.accounts.home"))["validity"] != first[
             "validity"
         ]
 
@@ -130,7 +130,7 @@ async def test_an_account_that_cannot_work_tells_the_owner_and_an_edit_mends_it(
     await house.start()
     assert advice in await owner.told("is not working")
     house.configure(hooks={"imap": {"accounts": {"home": user.account()}}})
-    await house.parts.config.refresh()
+    await house.services.config.refresh()
     await reaches(house, "watching")
 
 
@@ -234,7 +234,7 @@ async def test_a_mail_whose_run_times_out_is_tried_three_times(house, user, owne
         if len(tries) <= failures:
             raise ModelError("timeout", "The model did not answer.")
 
-    house.parts.extensions.before_model.append(time_out)
+    house.services.extensions.before_model.append(time_out)
     user.deliver(compose("urgent <<again>>"))
     for count, seconds in ((1, 60), (2, 300)):
         await eventually(partial(owner.waits_until, clock.now() + seconds), 30)

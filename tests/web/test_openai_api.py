@@ -83,7 +83,7 @@ async def test_a_failed_turn_is_an_error_that_the_client_does_not_repeat(client,
     house.model.responder = lambda request: Reply(status=500)
     with pytest.raises(openai.InternalServerError):
         await client.chat.completions.create(model="madang", messages=[user("hi")])
-    assert len(await house.parts.store.runs.recent()) == 1
+    assert len(await house.services.store.runs.recent()) == 1
     with pytest.raises(openai.APIError):
         await streamed(client)
 
@@ -116,7 +116,7 @@ async def test_bad_requests_get_a_clear_4xx_and_start_nothing(client, house):
     for options, status, words in cases:
         async with house.http.post(f"{house.url}/v1/chat/completions", **options) as response:
             assert (response.status, words in (await response.json())["error"]["message"]) == (status, True), words
-    assert not await house.parts.store.sessions.recent()
+    assert not await house.services.store.sessions.recent()
 
 
 async def test_the_commands_own_api_takes_no_image_that_a_provider_would_refuse(client, house):
@@ -124,7 +124,7 @@ async def test_the_commands_own_api_takes_no_image_that_a_provider_would_refuse(
         message = {"id": data, "text": "look", "images": [{"media_type": "image/png", "data": data}]}
         async with house.http.post(f"{house.url}/api/messages", json=message) as response:
             assert (response.status, "An image" in await response.text()) == (400, True)
-    assert not await house.parts.store.sessions.recent()
+    assert not await house.services.store.sessions.recent()
 
 
 async def test_everything_but_healthz_needs_the_token(client, house):

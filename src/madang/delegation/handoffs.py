@@ -152,7 +152,7 @@ class Handoffs(DelegationTools):
 
 def _goes_to_room(config: Config, target: SessionKey, authority: Authority) -> bool:
     """Another program acts with the owner's full rights, so it gets only work that has them all."""
-    if not config.settings(target.agent).room.is_foreign:
+    if not config.settings(target.agent).room.runs_another_program:
         return False
     own = exec_settings(config, target.agent)
     if any(not runs_anything(each := exec_settings(config, agent)) and each != own for agent in authority.via):

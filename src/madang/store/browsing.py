@@ -1,4 +1,4 @@
-"""Stored conversations as a person leafs through them."""
+"""Stored conversations a page at a time."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class SessionBrowser(Queries):
     """Reads conversations a page at a time."""
 
     @transaction
-    def leaf(self, tx: Tx, key: SessionKey, before: int, limit: int) -> EntryPage:
+    def page(self, tx: Tx, key: SessionKey, before: int, limit: int) -> EntryPage:
         """The last `limit` entries before that position."""
         tx.snapshot()
         name = str(key)

@@ -138,12 +138,12 @@ class Household:
         return path
 
     async def start(self, clock: Clock | None = None) -> Services:
-        """Run the gateway in this process. Quick, and open to a fake clock and to `parts.extensions`."""
+        """Run the gateway in this process. Quick, and open to a fake clock and to `services.extensions`."""
         gateway = open_gateway(load_config(self.home, self.env), environ=self.env, clock=clock, drain_seconds=0)
         self.app = await self._gateway.enter_async_context(gateway)
-        self.parts = self.app.services
+        self.services = self.app.services
         self.url = self.app.url
-        return self.parts
+        return self.services
 
     async def spawn(self, *, wait: bool = True) -> None:
         """Run `madang gateway run` as a process of its own, which `kill` can end."""

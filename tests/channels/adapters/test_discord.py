@@ -102,7 +102,7 @@ async def test_a_mention_behind_a_full_page_of_talk_is_found_after_downtime(rig,
 async def test_a_paired_person_who_was_not_lately_active_is_answered_after_downtime(rig, discord, house):
     rig.add()
     await rig.start()
-    pairings = Pairings(house.parts.store.records, house.parts.clock)
+    pairings = Pairings(house.services.store.records, house.services.clock)
     await pairings.approve(await pairings.request("discord", "default", Author(discord.person("eve")), ""))
     await house.stop()
     await discord.say("default", "eve", "<<missed>>")
@@ -166,7 +166,7 @@ async def test_a_retry_carries_the_same_nonce_and_allows_no_mentions(rig, house,
     await rig.start()
     discord.fail_next("lost_reply")
     to = Destination("discord", "default", discord.room("lounge"), reply_to="404")
-    await house.parts.runtime.send("hello", to, Outgoing("hello"))
+    await house.services.runtime.send("hello", to, Outgoing("hello"))
     await eventually(lambda: len(discord.called(POST)) == 2)
     first, second = discord.called(POST)
     assert first == second

@@ -74,8 +74,8 @@ class TestEmail(ChannelContract):
 
     async def test_a_reply_to_a_report_is_read_with_the_report(self, rig):
         await rig.start()
-        target = resolve_target(rig.house.parts.config.current, "email:Ann@example.org")
-        await rig.house.parts.runtime.send("report", target.destination, Outgoing("# Morning\n\nRain at **noon**"))
+        target = resolve_target(rig.house.services.config.current, "email:Ann@example.org")
+        await rig.house.services.runtime.send("report", target.destination, Outgoing("# Morning\n\nRain at **noon**"))
         (report,) = await rig.sees("Rain at noon")
         assert rig.service.sent[0]["Subject"] == "Morning"
         assert "<strong>noon</strong>" in rig.service.sent[0].get_body(("html",)).get_content()

@@ -96,8 +96,8 @@ class TestIrc(ChannelContract):
         await ann.do(f"NICK {irc.nick('away')}")
         await eve.do(f"NICK {irc.nick('ann')}", f"PRIVMSG {irc.nick('default')} :it is me")
         await eventually(lambda: any(b"pairing code" in line for line in eve.lines))
-        target = resolve_target(rig.house.parts.config.current, f"irc:{irc.person('ann')}")
-        await rig.house.parts.runtime.send("report", target.destination, Outgoing("private report"))
+        target = resolve_target(rig.house.services.config.current, f"irc:{irc.person('ann')}")
+        await rig.house.services.runtime.send("report", target.destination, Outgoing("private report"))
         await rig.reports("is not online")
         await eve.do(f"NICK {irc.nick('eve')}")
         await ann.do(f"NICK {irc.nick('ann')}")
@@ -105,7 +105,7 @@ class TestIrc(ChannelContract):
         assert not rig.model.requests
         assert not any(b"private report" in line for line in eve.lines)
         with pytest.raises(MadangError, match="bare nick"):
-            resolve_target(rig.house.parts.config.current, "irc:ann")
+            resolve_target(rig.house.services.config.current, "irc:ann")
 
     async def test_a_bare_nick_in_a_list_admits_nobody_and_is_reported(self, rig):
         rig.add(dmPolicy="allowlist", allowFrom=[rig.service.nick("bob")])
@@ -145,8 +145,8 @@ class TestIrc(ChannelContract):
         await rig.ask("first", person="laptop")
         await rig.house.stop()
         await rig.start()
-        target = resolve_target(rig.house.parts.config.current, "irc:account:kim")
-        await rig.house.parts.runtime.send("report", target.destination, Outgoing("morning report"))
+        target = resolve_target(rig.house.services.config.current, "irc:account:kim")
+        await rig.house.services.runtime.send("report", target.destination, Outgoing("morning report"))
         await rig.sees("morning report", person="laptop")
 
     async def test_a_wrong_sasl_password_fails_the_account(self, rig, services):

@@ -47,10 +47,10 @@ async def press_more(kakao):
 
 async def hold(rig, key, message):
     """Send as a job would, and wait until the adapter has taken it."""
-    await rig.house.parts.runtime.send(key, Destination("kakao", "default", rig.service.person("ann")), message)
+    await rig.house.services.runtime.send(key, Destination("kakao", "default", rig.service.person("ann")), message)
 
     async def sent():
-        return (await rig.house.parts.store.outbox.get(key)).state == "sent"
+        return (await rig.house.services.store.outbox.get(key)).state == "sent"
 
     await eventually(sent)
 

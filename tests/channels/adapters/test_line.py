@@ -106,7 +106,7 @@ async def test_buttons_beyond_lines_limits_are_written_out(rig):
         return Outgoing("Which?", buttons=tuple(Button(f"A label that is too long {n}", f"/c {n}") for n in range(14)))
 
     await rig.start()
-    rig.house.parts.extensions.commands.append(ChatCommand("choose", "Choose", choose))
+    rig.house.services.extensions.commands.append(ChatCommand("choose", "Choose", choose))
     await rig.service.say("default", "ann", "/choose")
     _, rest = await rig.sees("/c 13")
     assert len(rest.buttons) == 13
@@ -121,7 +121,7 @@ async def test_credentials_come_from_files_and_a_missing_file_is_named(rig):
     assert await rig.ask("filed") == ["ack:filed"]
     assert (await rig.reports("Cannot read secretFile", "lost"))["state"] == "failed"
     with pytest.raises(MadangError, match="not the LINE ID"):
-        resolve_target(rig.house.parts.config.current, "line:@someone")
+        resolve_target(rig.house.services.config.current, "line:@someone")
 
 
 async def test_a_batch_that_is_being_stored_at_a_stop_is_stored_whole(rig, monkeypatch):

@@ -32,8 +32,8 @@ def server():
 
 
 async def report(rig, to, text):
-    target = resolve_target(rig.house.parts.config.current, f"matrix:{to}")
-    await rig.house.parts.runtime.send(text, target.destination, Outgoing(text))
+    target = resolve_target(rig.house.services.config.current, f"matrix:{to}")
+    await rig.house.services.runtime.send(text, target.destination, Outgoing(text))
 
 
 class TestMatrix(ChannelContract):

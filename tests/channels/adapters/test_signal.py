@@ -53,7 +53,7 @@ async def test_the_gateway_starts_the_daemon_again_when_it_dies_and_ends_it(rig)
     assert "--receive-mode manual" in " ".join(first["args"])
 
     async def recorded():
-        return not await rig.house.parts.store.outbox.undelivered()
+        return not await rig.house.services.store.outbox.undelivered()
 
     await eventually(recorded)
     os.kill(first["pid"], 9)

@@ -123,7 +123,7 @@ async def test_a_link_that_is_back_ends_a_long_backoff_but_not_a_rate_limit(on_s
         return next((each for each in await outbox.undelivered() if each.error), None)
 
     await rig.start()
-    outbox = rig.house.parts.store.outbox
+    outbox = rig.house.services.store.outbox
     monkeypatch.setattr(SlackAdapter, "send", refuse)
     await slack.say("default", "ann", "<<held>>")
     held = await eventually(waiting)

@@ -260,7 +260,7 @@ async def test_a_long_button_command_survives_a_restart(rig, house, telegram):
     rig.add()
     await rig.start()
     question = Outgoing("Which?", buttons=(Button("This", "가" * 40 + " <<pressed>>"),))
-    await house.parts.runtime.send("question", Destination("telegram", "default", telegram.person("ann")), question)
+    await house.services.runtime.send("question", Destination("telegram", "default", telegram.person("ann")), question)
     (shown,) = await rig.sees("Which?")
     await house.stop()
     await telegram.press("default", "ann", shown.id, "This")
@@ -274,7 +274,7 @@ async def test_a_picture_that_telegram_cannot_process_goes_as_a_document(rig, ho
     await rig.start()
     files = (str(house.write("odd.png", "not a picture")),)
     to = Destination("telegram", "default", telegram.person("ann"))
-    await house.parts.runtime.send("file", to, Outgoing("", files=files))
+    await house.services.runtime.send("file", to, Outgoing("", files=files))
     (shown,) = await rig.sees(lambda each: each.files)
     assert (shown.files[0].name, shown.files[0].data) == ("odd.png", b"not a picture")
 
@@ -283,10 +283,12 @@ async def test_someone_who_blocked_the_bot_fails_at_once_with_the_reason(rig, ho
     rig.add()
     await rig.start()
     telegram.blocked.add(int(telegram.person("bob")))
-    await house.parts.runtime.send("hello", Destination("telegram", "default", telegram.person("bob")), Outgoing("hi"))
+    await house.services.runtime.send(
+        "hello", Destination("telegram", "default", telegram.person("bob")), Outgoing("hi")
+    )
 
     async def failed():
-        delivery = await house.parts.store.outbox.get("hello")
+        delivery = await house.services.store.outbox.get("hello")
         return delivery.state == "failed" and delivery
 
     delivery = await eventually(failed)

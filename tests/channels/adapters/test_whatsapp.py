@@ -24,7 +24,7 @@ async def rig(opened, joined):
 
 async def failure(rig):
     async def failed():
-        return [each for each in await rig.house.parts.store.outbox.undelivered() if each.state == "failed"]
+        return [each for each in await rig.house.services.store.outbox.undelivered() if each.state == "failed"]
 
     return (await eventually(failed))[0]
 
@@ -81,7 +81,7 @@ async def test_a_batch_is_taken_in_order_past_what_cannot_be_read(rig):
 
 async def test_outside_the_window_a_post_is_kept_and_the_reason_is_plain(rig):
     await rig.start()
-    meta, parts = rig.service, rig.house.parts
+    meta, services = rig.service, rig.house.services
     await meta.write("default", "ann", "text", {"body": "<<old>>"}, ago=30.5 * HOUR)
     kept = await failure(rig)
     assert "last wrote 30 hours ago" in kept.error
@@ -93,11 +93,11 @@ async def test_outside_the_window_a_post_is_kept_and_the_reason_is_plain(rig):
     # Meta repeats a webhook for days, so an old message can arrive after a new one.
     await meta.write("default", "ann", "text", {"body": "<<late>>"}, ago=40 * HOUR)
     await rig.sees("ack:late")
-    await parts.store.outbox.retry(kept.id)
-    parts.runtime.outbox.wake()
+    await services.store.outbox.retry(kept.id)
+    services.runtime.outbox.wake()
     await rig.sees("ack:old")
 
-    await parts.runtime.send("cold", Destination("whatsapp", "default", meta.person("bob")), Outgoing("hello"))
+    await services.runtime.send("cold", Destination("whatsapp", "default", meta.person("bob")), Outgoing("hello"))
     assert "has not written" in (await failure(rig)).error
 
 
@@ -106,7 +106,7 @@ async def test_a_failure_that_meta_reports_later_shows_in_explain(rig):
     await rig.ask("hi")
 
     async def recorded():
-        return not await rig.house.parts.store.outbox.undelivered()
+        return not await rig.house.services.store.outbox.undelivered()
 
     await eventually(recorded)
     (answer,) = await rig.service.shown("default", person="ann")
@@ -132,7 +132,7 @@ async def test_many_long_buttons_under_a_long_text_all_work(rig):
         return f"chose {rest[0]}" if rest else Outgoing("word " * 400, buttons=buttons)
 
     await rig.start()
-    rig.house.parts.extensions.commands.append(ChatCommand("choose", "Choose", choose))
+    rig.house.services.extensions.commands.append(ChatCommand("choose", "Choose", choose))
     await rig.service.say("default", "ann", "/choose")
     text, row, _ = await rig.sees(lambda message: len(message.buttons) == 1)
     await rig.service.press("default", "ann", row.id, row.buttons[2])

@@ -56,7 +56,7 @@ async def test_includes_are_read_and_a_migrated_model_list_restricts_nothing(hou
 
 async def test_someone_who_tried_madang_first_keeps_their_settings_and_history(house, openclaw):
     house.configure(agents={"defaults": {"skipBootstrap": False}})
-    parts = await house.start()
+    services = await house.start()
     await house.say("just trying")
     openclaw.write(
         "openclaw.json", {"agents": {"defaults": {"model": {"primary": "x/y"}, "userTimezone": "Asia/Seoul"}}}
@@ -73,8 +73,8 @@ async def test_someone_who_tried_madang_first_keeps_their_settings_and_history(h
     request = house.model.requests[-1]
     assert "the real persona" in request.system
     assert "from before" in str(request.body)
-    assert "just trying" in str(await parts.store.sessions.entries(SessionKey("main", "main")))
-    assert parts.config.current.agents.defaults.user_timezone == "Asia/Seoul"
+    assert "just trying" in str(await services.store.sessions.entries(SessionKey("main", "main")))
+    assert services.config.current.agents.defaults.user_timezone == "Asia/Seoul"
     assert "agents.defaults.model.primary" in [item["name"] for item in report.skipped]
     await openclaw.move(overwrite=True)
     assert load_config(house.home, house.env).agents.defaults.model.primary == "x/y"

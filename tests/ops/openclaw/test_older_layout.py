@@ -110,8 +110,8 @@ async def test_senders_keys_and_approvals_come_from_their_files(house, openclaw)
 
     report = await openclaw.move()
 
-    parts = await house.start()
-    config, paired = parts.config.current, await Pairings(parts.store.records, parts.clock).paired()
+    services = await house.start()
+    config, paired = services.config.current, await Pairings(services.store.records, services.clock).paired()
     assert {(each["account"], each["id"]) for each in paired} == {("default", "11"), ("team-a", "U0A")}
     assert (config.env["ODD"], config.env["OPENAI_API_KEY_1"]) == ("it's a \\ #1 $HOME", "second")
     assert "works-own" in (house.home.path / "agents/work/agent/.env").read_text()

@@ -36,7 +36,7 @@ async def reply_to(house, telegram, person, tag, room=None):
 async def test_a_conversation_continues_with_its_history_persona_and_jobs(house, openclaw, telegram):
     before = openclaw.fingerprint()
     done = await house.cli("import", "openclaw", "--json")
-    parts = await house.start()
+    services = await house.start()
 
     request = await reply_to(house, telegram, "owner", "again")
     assert "너는 보리" in request.system
@@ -44,7 +44,7 @@ async def test_a_conversation_continues_with_its_history_persona_and_jobs(house,
     assert "두부" in str(request.body)
     assert "sesame oil" in str(request.body)
     assert "<<old>>" not in str(request.body)
-    assert "<<old>>" in str(await parts.store.sessions.entries(SessionKey("main", "main")))
+    assert "<<old>>" in str(await services.store.sessions.entries(SessionKey("main", "main")))
     assert "Dinner is at seven" in str((await reply_to(house, telegram, "owner", "when", "family")).body)
     assert "두부" not in str((await reply_to(house, telegram, "guest", "paired")).body)
 
@@ -69,7 +69,7 @@ async def test_a_conversation_continues_with_its_history_persona_and_jobs(house,
         }
 
     await eventually(delivered)
-    config = parts.config.current
+    config = services.config.current
     assert "boiler" in (house.workspace / "HEARTBEAT.md").read_text()
     assert (house.home.path / "skills/plants/SKILL.md").is_file()
     assert config.env["GROQ_API_KEY"] == "fake-saved-key"
@@ -92,7 +92,7 @@ async def test_a_dry_run_writes_nothing_and_reports_what_the_import_then_does(ho
 
 async def test_a_second_import_brings_only_what_changed_there(house, openclaw, telegram):
     await openclaw.move()
-    parts = await house.start()
+    services = await house.start()
     await house.say("said here", session="openai-user:travel")
     await house.app.jobs.remove("books")
     house.write("SOUL.md", "edited here", "main")
@@ -116,7 +116,7 @@ async def test_a_second_import_brings_only_what_changed_there(house, openclaw, t
     assert str(request.body).count("두부") == 1
     assert "said there later" in str(request.body)
     assert all(text in request.system for text in ("edited here", "edited in both", "a newer memory"))
-    assert parts.config.current.agents.defaults.user_timezone == "Europe/Paris"
+    assert services.config.current.agents.defaults.user_timezone == "Europe/Paris"
     assert "books" not in {job.spec.name for job in await house.app.jobs.all()}
 
     forced = await openclaw.move(overwrite=True)
@@ -125,8 +125,8 @@ async def test_a_second_import_brings_only_what_changed_there(house, openclaw, t
     assert "보리" in (house.workspace / "SOUL.md").read_text()
     assert names(forced.imported, "job") == {"books"}
     travel = SessionKey("main", "openai-user:travel")
-    assert "said there later" in str(await parts.store.sessions.window(travel))
-    assert "said here" in str(await parts.store.sessions.entries(travel))
+    assert "said there later" in str(await services.store.sessions.window(travel))
+    assert "said here" in str(await services.store.sessions.entries(travel))
 
 
 async def test_archived_and_cold_transcripts_are_read(house, openclaw):

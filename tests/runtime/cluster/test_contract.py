@@ -87,8 +87,8 @@ async def test_work_that_begins_between_two_reads_is_seen_once(stores, monkeypat
 
     monkeypatch.setattr(postgres_store._Transaction, "rows", claimed_before_the_queue_is_read)
     if reader == "by session":
-        leaf = await SessionBrowser(one.db).leaf(KEY, END, 10)
-        seen = [*leaf.runs, *leaf.queued]
+        page = await SessionBrowser(one.db).page(KEY, END, 10)
+        seen = [*page.runs, *page.queued]
     else:
         log = WorkLog(one.db)
         seen = await (log.starting_with(run_id_for("a")) if reader == "by id" else log.children("parent"))

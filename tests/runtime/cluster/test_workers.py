@@ -159,13 +159,13 @@ async def test_a_message_that_waits_for_a_removed_agent_is_answered(house, clust
 
 async def test_an_approval_counts_though_its_gateway_died_before_it_woke_the_turn(house, cluster):
     house.configure(approvals={"tools": ["ls"]})
-    parts = await house.start()
+    services = await house.start()
     await cluster.start_worker()
     id = await house.post('[[tool ls {"path": "."}]] <<a>>', attended=True)
     await eventually(lambda: cluster.store.runs.recent(state="waiting"))
     approvals = ApprovalStore(cluster.store.db)
-    (asked,) = await approvals.pending(parts.clock.now())
-    await approvals.decide(asked.id, "allow-once", "api", parts.clock.now())
+    (asked,) = await approvals.pending(services.clock.now())
+    await approvals.decide(asked.id, "allow-once", "api", services.clock.now())
     await eventually(lambda: cluster.store.runs.recent(state="ok"), pause=0.2)
     assert (await house.say("x", id=id)).text == "ack:a"
 

@@ -18,7 +18,7 @@ class Timed:
         self.house, self.model, self.clock = house, house.model, FakeClock()
 
     async def start(self):
-        self.parts = await self.house.start(self.clock)
+        self.services = await self.house.start(self.clock)
         self.jobs = self.house.app.jobs
         await self.tick()
 
@@ -29,13 +29,13 @@ class Timed:
 
     async def tick(self, **later):
         """Move the clock, and return once all that fell due has been started or skipped."""
-        await self.parts.config.refresh()
+        await self.services.config.refresh()
         self.clock.advance(**later)
         await self.house.app.scheduler.catch_up()
 
     async def quiet(self):
         async def is_idle():
-            return not any((await self.parts.store.inbox.depth()).values())
+            return not any((await self.services.store.inbox.depth()).values())
 
         await eventually(is_idle)
 
@@ -49,11 +49,11 @@ class Timed:
 
     async def sent(self, kind=None):
         """The text of everything that was put in the outbox."""
-        rows = await self.parts.store.db.transact(lambda tx: tx.rows("SELECT message FROM outbox ORDER BY id"))
+        rows = await self.services.store.db.transact(lambda tx: tx.rows("SELECT message FROM outbox ORDER BY id"))
         return [it["text"] for row in rows if kind in (None, (it := json.loads(row["message"]))["kind"])]
 
     async def findings(self):
-        found = await check_schedules(self.parts.config.current, self.parts.store, self.clock)
+        found = await check_schedules(self.services.config.current, self.services.store, self.clock)
         return {finding.id: finding.message for finding in found}
 
     async def last(self, job_id, **wanted):

@@ -37,13 +37,13 @@ async def test_remind_me_in_20_minutes_comes_back_to_the_same_chat(chat, timed):
 
 async def test_a_procedure_moved_from_chat_to_a_job_keeps_its_route_and_shows_what_it_loses(chat, timed):
     await chat.ask("earlier", text="My city is Busan.")
-    await timed.parts.store.sessions.configure(SessionKey("main", "main"), model="fake/chosen")
+    await timed.services.store.sessions.configure(SessionKey("main", "main"), model="fake/chosen")
     told = await use_tool(chat, action="add", job={"schedule": {"every": "1h"}, "payload": {"message": "<<weather>>"}})
     assert "not have approvals" in told
     assert "not have this conversation" in told
     await timed.after(hours=1)
     await chat.sees("ack:weather")
-    await eventually(lambda: timed.parts.store.runs.recent(trigger="notice"))
+    await eventually(lambda: timed.services.store.runs.recent(trigger="notice"))
     assert "Busan" in chat.model.requests[-1].asked
     assert chat.model.requests[-1].model == "chosen"
     await chat.ask("later")
@@ -86,7 +86,9 @@ async def test_a_run_from_outside_may_not_touch_jobs_even_if_granted_the_tool(ti
     job = await timed.add({"text": "x"})
     text = f'[[tool cron {{"action": "remove", "jobId": "{job.id}"}}]]'
     outside = replace(Authority.of_owner("outside"), owner=False, attended=False)
-    await timed.parts.runtime.submit(Input("h", Route(SessionKey("main", "h"), "test"), (Text(text),), outside, "test"))
+    await timed.services.runtime.submit(
+        Input("h", Route(SessionKey("main", "h"), "test"), (Text(text),), outside, "test")
+    )
     await timed.quiet()
     assert "from outside" in timed.model.requests[-1].tool_results[0]
     assert await timed.jobs.all()
@@ -163,13 +165,13 @@ async def test_preflight_names_what_the_chat_had(timed, mode, runtime, loss):
     )
     await timed.start()
     route, owner = Route(SessionKey("main", "main"), "test", runtime=runtime), Authority.of_owner("terminal")
-    run = Run("r", timed.parts.config.current.agent("main"), Input("i", route, (), owner), "", timed.clock.now())
+    run = Run("r", timed.services.config.current.agent("main"), Input("i", route, (), owner), "", timed.clock.now())
     maker = Creator(owner, run)
     job = await timed.jobs.add({"schedule": {"every": "1h"}, "payload": {"message": "x"}}, maker)
     lost = (await timed.jobs.preview(job, maker))["loses"]
     assert [line for line in lost if line.startswith(("elevation", "the host", "this chat's"))] == [loss]
     await timed.after(hours=1)
-    (input,) = await timed.parts.store.runs.inputs((await timed.last(job.id, status="ok"))["runId"])
+    (input,) = await timed.services.store.runs.inputs((await timed.last(job.id, status="ok"))["runId"])
     assert (input.route.runtime, input.authority.origin) == (None, "schedule")
 
 
@@ -211,7 +213,7 @@ async def test_a_job_that_read_outside_text_leaves_its_result_marked(chat, timed
     await timed.add({"message": "Read it."}, sessionTarget="current", sessionKey="agent:main:main")
     chat.model.script(Reply(calls=[("read", {"path": "page.txt"})]), "It says to pay.")
     await timed.after(hours=1)
-    await eventually(lambda: timed.parts.store.runs.recent(trigger="notice"))
+    await eventually(lambda: timed.services.store.runs.recent(trigger="notice"))
     await chat.ask("later")
     assert "It says to pay." in chat.model.requests[-1].text.partition("<outside")[2].partition("</outside>")[0]
 

@@ -17,7 +17,7 @@ async def as_released(timed):
             tx.run("UPDATE entries SET body = REPLACE(body, ?, '')", f',"trigger":"{trigger}"')
         tx.run("DELETE FROM migrations WHERE name = '0023_entry_triggers'")
 
-    await timed.parts.store.db.transact(strip)
+    await timed.services.store.db.transact(strip)
     await timed.restart(timed.clock.now())
 
 
@@ -31,7 +31,9 @@ async def talked(timed, house, request):
     await timed.after(minutes=30)
 
     async def messages():
-        return [it.entry for it in await timed.parts.store.sessions.window(MAIN) if isinstance(it.entry, UserMessage)]
+        return [
+            it.entry for it in await timed.services.store.sessions.window(MAIN) if isinstance(it.entry, UserMessage)
+        ]
 
     async def all_in():
         return len(await messages()) == 4

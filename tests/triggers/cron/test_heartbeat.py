@@ -27,7 +27,7 @@ async def test_an_empty_checklist_costs_nothing_and_silence_leaves_no_trace(time
         await timed.after(minutes=30)
     assert "Do not revive" in timed.model.requests[0].system
     assert "Look at the oven" in timed.model.requests[0].asked
-    assert not await timed.parts.store.sessions.window(SessionKey("main", "main"))
+    assert not await timed.services.store.sessions.window(SessionKey("main", "main"))
     assert not await timed.sent()
     await timed.after(minutes=30)
     await timed.house.say("what was that?")

@@ -60,10 +60,10 @@ async def test_schedulers_that_race_fire_once(timed):
     await timed.start()
     jobs = [await timed.add({"text": f"n{n}"}) for n in range(5)]
     timed.clock.advance(hours=1)
-    await asyncio.gather(*(Scheduler(timed.parts, timed.jobs).catch_up() for _ in range(4)))
+    await asyncio.gather(*(Scheduler(timed.services, timed.jobs).catch_up() for _ in range(4)))
     await timed.quiet()
     assert sorted(run["jobId"] for run in await timed.jobs.history()) == sorted(job.id for job in jobs)
-    assert len(await timed.parts.store.runs.recent(trigger="cron")) == 5
+    assert len(await timed.services.store.runs.recent(trigger="cron")) == 5
 
 
 async def test_a_system_event_calls_no_model_and_the_next_turn_knows_it(timed):
@@ -240,14 +240,14 @@ async def test_old_isolated_runs_are_pruned_and_conversations_are_not(timed):
     await timed.house.say("hello")
     job = await timed.add({"message": "x"}, {"at": "1m"})
     await timed.after(minutes=1)
-    assert await timed.parts.store.sessions.entries(job.own_session)
+    assert await timed.services.store.sessions.entries(job.own_session)
     await timed.after(days=8)
 
     async def only_the_conversation_is_left():  # the gateway's own scheduler may be the one that is pruning
-        return [session.key for session in await timed.parts.store.sessions.recent()] == [SessionKey("main", "main")]
+        return [session.key for session in await timed.services.store.sessions.recent()] == [SessionKey("main", "main")]
 
     await eventually(only_the_conversation_is_left)
-    assert not await timed.parts.store.sessions.entries(job.own_session)
+    assert not await timed.services.store.sessions.entries(job.own_session)
     assert await timed.jobs.history(job.id)
 
 

@@ -54,7 +54,7 @@ async def test_a_restart_tells_no_more_and_the_command_line_allows_it(timed, hou
     await timed.quiet()
     (notice,) = await offers(timed)
     assert len(await timed.jobs.history(job.id)) == 2
-    assert (await TaskLedger(timed.parts.store).recent(kind="cron"))[0]["state"] == "refused"
+    assert (await TaskLedger(timed.services.store).recent(kind="cron"))[0]["state"] == "refused"
 
     command = re.search(r"`madang (approvals allow .*?)`", notice)[1]
     assert (await house.cli(*command.split())).code == 0

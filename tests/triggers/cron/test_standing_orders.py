@@ -42,7 +42,7 @@ async def test_orders_in_the_middle_of_a_cut_file_reach_every_kind_of_run(house,
         headers = {"Authorization": "Bearer hook-token-1"}
         async with house.http.post(f"{house.url}/hooks/{path}", json=body, headers=headers) as response:
             assert response.status == 200
-    await eventually(lambda: timed.parts.store.runs.recent(trigger="subagent"))
+    await eventually(lambda: timed.services.store.runs.recent(trigger="subagent"))
     await timed.quiet()
     for kind in ("heartbeat", "job", "light", "step", "hook", "wake"):
         assert any(f"<<{kind}>>" in request.asked for request in house.model.requests), kind

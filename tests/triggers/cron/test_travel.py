@@ -29,7 +29,7 @@ def travel(house, monkeypatch):
 
 
 async def next_run(timed, job):
-    return next_runs(timed.parts.config.current, await timed.jobs.get(job if isinstance(job, str) else job.id))[0]
+    return next_runs(timed.services.config.current, await timed.jobs.get(job if isinstance(job, str) else job.id))[0]
 
 
 async def test_all_that_reads_the_clock_takes_the_new_zone(timed, house, travel):
@@ -43,7 +43,7 @@ async def test_all_that_reads_the_clock_takes_the_new_zone(timed, house, travel)
     await house.say('[[tool memory_note {"text": "The hotel is the Plaza."}]]')
     assert "2027-01-03 19:00 EST" in house.model.requests[-1].asked
     assert list(house.workspace.rglob("2027-01-03*.md"))
-    assert day_of(timed.parts.config.current, timed.clock.now()) == "2027-01-03"
+    assert day_of(timed.services.config.current, timed.clock.now()) == "2027-01-03"
     await timed.tick()
     assert await next_run(timed, "sweep-main") == "2027-01-04T03:00:00-05:00"
 
@@ -101,11 +101,11 @@ async def test_the_doctor_finds_an_older_job_that_stayed_behind(timed, house, tr
     await timed.start()
     job = await timed.add({"message": "x"}, {"expr": "0 7 * * *"})
     added = ',"host_zone":"Asia/Seoul","zone_chosen":true'
-    await timed.parts.store.db.transact(lambda tx: tx.run("UPDATE jobs SET body = REPLACE(body, ?, '')", added))
+    await timed.services.store.db.transact(lambda tx: tx.run("UPDATE jobs SET body = REPLACE(body, ?, '')", added))
     travel("Europe/London")
-    (finding,) = await check_job_zones(timed.parts.config.current, timed.parts.store)
+    (finding,) = await check_job_zones(timed.services.config.current, timed.services.store)
     assert f'madang cron edit {job.id} --tz ""' in finding.fix
 
     await house.cli("cron", "edit", job.id, "--tz", "")
     assert await next_run(timed, job) == "2027-01-04T07:00:00+00:00"
-    assert await check_job_zones(timed.parts.config.current, timed.parts.store) == []
+    assert await check_job_zones(timed.services.config.current, timed.services.store) == []

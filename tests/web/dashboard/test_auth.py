@@ -140,7 +140,7 @@ async def test_a_token_that_names_no_browser_works_until_any_sign_out(house, ask
     await house.start()
     old = "madang-dashboard.as-the-first-release-made-them"
     stored = {hashlib.sha256(f"{old}\n{TOKEN}".encode()).hexdigest(): time.time() + 3600}
-    await house.parts.store.records.update("dashboard", "browsers", lambda _: stored)
+    await house.services.store.records.update("dashboard", "browsers", lambda _: stored)
     assert (await ask("GET /api/status", old)).status == 200
     await ask("POST /api/dashboard/sign-out", await signed_in(ask))
     assert (await ask("GET /api/status", old)).status == 401
@@ -150,7 +150,7 @@ async def test_a_stream_ends_when_the_gateways_token_is_changed(house, ask):
     await house.start()
     async with events(house, await signed_in(ask)) as stream:
         house.configure(gateway={"auth": {"token": "another-gateway-token-0123456789"}})
-        await house.parts.config.refresh()
+        await house.services.config.refresh()
         with pytest.raises(aiohttp.ClientPayloadError):
             await stream.content.readline()
 

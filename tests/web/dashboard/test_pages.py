@@ -135,7 +135,7 @@ async def test_overview_shows_a_paused_run_and_a_budget_that_is_used_up(house, p
     house.live_at_midday()
     await house.start()
     await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
-    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    await eventually(lambda: house.services.store.runs.recent(state="waiting"))
     house.configure(budget={"dailyTokens": 1})
     await enter(house, page)
     await expect(card(page, "To look at")).to_contain_text("budget.dailyTokens is used up")
@@ -168,12 +168,12 @@ async def test_chat_streams_shows_tools_asks_and_stops(house, page):
     house.model.script(Reply("**마감(금요일)**은 그대로", hold=(written := asyncio.Event())))
     await write(page, "마감은?")
     await expect(page.locator(".reply strong")).to_have_text("마감(금요일)")
-    assert await house.parts.store.runs.recent(agent="saem", state="running")
+    assert await house.services.store.runs.recent(agent="saem", state="running")
     written.set()
     await expect(page.locator(".reply .why")).to_be_visible()
     await expect(page.locator(".reply")).to_have_count(1)
 
-    made = house.parts.config.current.agent("saem").cwd / "made"
+    made = house.services.config.current.agent("saem").cwd / "made"
     await write(page, '[[tool exec {"command": "touch made"}]] <<ran>>')
     await expect(page.locator(".approval pre")).to_have_text("touch made")
     assert not made.exists()
@@ -194,7 +194,7 @@ async def test_chat_streams_shows_tools_asks_and_stops(house, page):
     await expect(page.locator(".notice.failed")).to_be_visible()
     await write(page, "/help")
     await expect(page.locator(".notice.ok")).to_contain_text("/compact")
-    await house.parts.runtime.send("reminder", Destination(SESSION, "saem", "main"), Outgoing("**Tea** time"))
+    await house.services.runtime.send("reminder", Destination(SESSION, "saem", "main"), Outgoing("**Tea** time"))
     await expect(page.locator(".notice.ok").last).to_contain_text("Tea time")
 
 
@@ -435,7 +435,7 @@ async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
     await slack.start()
     delivered, landed = [], asyncio.Event()
 
-    async def courier(delivery, _):
+    async def send(delivery, _):
         if delivery.key == "letter":
             await landed.wait()
         elif delivery.attempts == 1:
@@ -443,13 +443,13 @@ async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
         else:
             delivered.append(delivery.message.text)
 
-    house.parts.extensions.senders["pigeon"] = courier
-    await house.parts.runtime.send("report", Destination("pigeon", "a", "roof"), Outgoing("the report"))
-    await house.parts.runtime.send("letter", Destination("pigeon", "a", "far"), Outgoing("the letter"))
+    house.services.extensions.senders["pigeon"] = send
+    await house.services.runtime.send("report", Destination("pigeon", "a", "roof"), Outgoing("the report"))
+    await house.services.runtime.send("letter", Destination("pigeon", "a", "far"), Outgoing("the letter"))
     await slack.service.say("default", "visitor", "hello")
     await slack.sees("pairing", person="visitor")
     asked = await house.post('[[tool exec {"command": "touch made\\u202e"}]]', attended=True)
-    await eventually(lambda: house.parts.store.runs.recent(state="waiting"))
+    await eventually(lambda: house.services.store.runs.recent(state="waiting"))
     await enter(house, page, "waiting")
     await expect(page.locator(".tally")).to_have_text("3")
 

@@ -51,7 +51,7 @@ class TmuxRoomSettings(ConfigSection):
     """That program's prompt, in place of `tmux.prompt`."""
 
     @property
-    def is_foreign(self) -> bool:
+    def runs_another_program(self) -> bool:
         return bool(self.command) or self.run != "chat"
 
 

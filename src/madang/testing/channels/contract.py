@@ -141,11 +141,11 @@ class ChannelContract:
         await asyncio.gather(rig.service.say("default", "ann", "give me links"), _release_later(rig, hold))
         await rig.sees("By tool")
         await rig.sees("THE-END")
-        parts = rig.house.parts
+        services = rig.house.services
         channel = rig.service.channel
-        target = resolve_target(parts.config.current, f"{channel}:user:{rig.service.person('ann')}")
+        target = resolve_target(services.config.current, f"{channel}:user:{rig.service.person('ann')}")
         question = Outgoing(f"May I open {links}?", buttons=(Button("Allow", "/approve 1"),), kind="notice")
-        await parts.runtime.send("question", target.destination, question)
+        await services.runtime.send("question", target.destination, question)
         await rig.sees("May I open")
         assert rig.service.previewed == []
 
@@ -178,11 +178,11 @@ class ChannelContract:
     async def test_a_target_reaches_a_person(self, rig: Rig) -> None:
         await rig.start()
         await rig.ask("hello")
-        parts = rig.house.parts
+        services = rig.house.services
         channel = rig.service.channel
-        target = resolve_target(parts.config.current, f"{channel}:user:{rig.service.person('ann')}")
+        target = resolve_target(services.config.current, f"{channel}:user:{rig.service.person('ann')}")
         assert target.audience == "owner"
-        await parts.runtime.send("report", target.destination, Outgoing("morning report"))
+        await services.runtime.send("report", target.destination, Outgoing("morning report"))
         await rig.sees("morning report")
 
     @needs("forwards")
@@ -204,7 +204,7 @@ class ChannelContract:
             return chosen if rest else Outgoing("Which?", buttons=(Button("Tea", "/choose tea"),))
 
         await rig.start()
-        rig.house.parts.extensions.commands.append(ChatCommand("choose", "Choose a drink", choose))
+        rig.house.services.extensions.commands.append(ChatCommand("choose", "Choose a drink", choose))
         await rig.service.say("default", "bob", "/choose")
         (question,) = await rig.sees("Which?", person="bob")
         await rig.service.press("default", "bob", question.id, "Tea")
@@ -391,4 +391,4 @@ async def _release_later(rig: Rig, hold: asyncio.Event) -> None:
 
 
 async def _nothing_undelivered(rig: Rig) -> bool:
-    return not await rig.house.parts.store.outbox.undelivered()
+    return not await rig.house.services.store.outbox.undelivered()

@@ -33,7 +33,7 @@ async def transcript(services: Services, request: web.Request) -> Json:
     key = SessionKey.parse(request.query.get("session", ""))
     if not await services.store.sessions.get(key):
         key = route_direct(services.config.current, None, str(key), matched_by="explicit").session
-    page = await SessionBrowser(services.store.db).leaf(key, number(request, "before", END, 0, END), _PAGE)
+    page = await SessionBrowser(services.store.db).page(key, number(request, "before", END, 0, END), _PAGE)
     approvals = await ApprovalStore(services.store.db).pending(services.clock.now())
     return {
         "sessionKey": str(key),
