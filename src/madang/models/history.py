@@ -35,10 +35,7 @@ def portable(messages: Sequence[Message], model: str, quirks: frozenset[str]) ->
     later, so a provider's cache of the prefix stays valid.
     """
     fitter = _Fitter(model, quirks)
-    for message in messages:
-        fitter.add(message)
-    fitter.close_calls()
-    fitted = fitter.messages
+    fitted = fitter.fit(messages)
     if not fitted or not isinstance(fitted[0], UserMessage):
         fitted.insert(0, UserMessage((Text("(The conversation begins.)"),)))
     if isinstance(fitted[-1], AssistantMessage):
@@ -56,9 +53,21 @@ class _Fitter:
         self._open: list[tuple[str, ToolCall]] = []  # the stored id, and the call as it is sent
         self._waiting: list[Message] = []  # what the user said between a call and its result
 
+    def fit(self, messages: Sequence[Message]) -> list[Message]:
+        for message in messages:
+            content = message.content
+            plain = len(content) == 1 and type(content[0]) is Text and content[0].text.strip()
+            if plain and not self._open and not self._waiting and type(message) is not ToolResult:
+                self.messages.append(message)  # most of any history
+            else:
+                self.add(message)
+        self.close_calls()
+        return self.messages
+
     def add(self, message: Message) -> None:
         if isinstance(message, UserMessage):
-            fitted = UserMessage(self._content(message.content, "(empty message)"))
+            content = self._content(message.content, "(empty message)")
+            fitted = message if content is message.content else UserMessage(content)
             (self._waiting if self._open else self.messages).append(fitted)
         elif isinstance(message, AssistantMessage):
             self.close_calls()
@@ -74,6 +83,8 @@ class _Fitter:
         self._waiting = []
 
     def _content(self, content: Content, if_empty: str) -> Content:
+        if len(content) == 1 and isinstance(content[0], Text) and content[0].text.strip():
+            return content
         kept = tuple(
             UNSEEN_IMAGE if isinstance(part, Image) and part.media_type not in self._image_types else part
             for part in content
@@ -83,23 +94,27 @@ class _Fitter:
 
     def _reply(self, message: AssistantMessage) -> AssistantMessage:
         blocks: list[Block] = []
+        said = False
         for block in message.content:
             if isinstance(block, Text):
                 if block.text.strip():
                     blocks.append(block)
+                    said = True
             elif isinstance(block, ToolCall):
                 blocks.append(self._call(block))
+                said = True
             elif message.model == self._model:
                 blocks.append(block)
-        said = any(isinstance(block, Text | ToolCall) for block in blocks)
-        return AssistantMessage(tuple(blocks) if said else (Text("(no reply)"),), message.model)
+        content = tuple(blocks) if said else (Text("(no reply)"),)
+        return message if content == message.content else AssistantMessage(content, message.model)
 
     def _call(self, call: ToolCall) -> ToolCall:
         call_id = call.id
+        name = tool_name(call.name)
         while call_id in self._ids or not self._valid_id.fullmatch(call_id):
             call_id = short_hash(f"{call_id!a}{len(self._ids)}", 9)
         self._ids.add(call_id)
-        sent = replace(call, id=call_id, name=tool_name(call.name))
+        sent = call if (call_id, name) == (call.id, call.name) else replace(call, id=call_id, name=name)
         self._open.append((call.id, sent))
         return sent
 
@@ -108,6 +123,8 @@ class _Fitter:
             if stored_id == result.call_id:
                 del self._open[index]
                 content = self._content(result.content, "(no output)")
-                self.messages.append(ToolResult(call.id, call.name, content, result.is_error))
+                if content is not result.content or call.id != stored_id or call.name != result.name:
+                    result = ToolResult(call.id, call.name, content, result.is_error)
+                self.messages.append(result)
                 return
         self.add(UserMessage((Text(f"[The result of an earlier call to {result.name}]"), *result.content)))

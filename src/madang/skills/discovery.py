@@ -17,6 +17,7 @@ from madang.system.stamps import TOO_FRESH, Stamp, settled_stamp, unchanged
 log = logging.getLogger(__name__)
 BUNDLED = Path(__file__).with_name("bundled")
 MAX_DEPTH = 6
+_FEW_PATHS = 20
 MAX_FOLDERS = 20_000
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _CLUTTER = (".DS_Store",)
@@ -106,6 +107,10 @@ class Scan:
 
     def is_current(self) -> bool:
         return unchanged(self._stamps)
+
+    def is_small(self) -> bool:
+        """Whether `is_current` costs less than handing it to a thread."""
+        return len(self._stamps) <= _FEW_PATHS
 
     def _visit(self, folder: Path, real: Path, depth: int) -> bool:
         """True if the folder is a skill."""

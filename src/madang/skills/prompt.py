@@ -61,7 +61,10 @@ class SkillPrompt(Toolset):
                 _ = skill_set.search  # built here, off the event loop
             return skill_set
 
-        skill_set = await asyncio.to_thread(look, self._config.current)
+        config = self._config.current
+        skill_set = self._skill_sets.get((agent_id, limits))
+        if skill_set is None or skill_set is not self._registry.unchanged(config, agent_id):
+            skill_set = await asyncio.to_thread(look, config)
         self._skill_sets[agent_id, limits] = skill_set
         return skill_set
 

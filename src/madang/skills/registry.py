@@ -67,6 +67,20 @@ class SkillRegistry:
                 known.skill_set = skill_set
             return known.skill_set
 
+    def unchanged(self, config: Config, agent_id: str) -> SkillSet | None:
+        """The last skill set, if a few `stat` calls show that it still holds. It never waits for another thread."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            known = self._agents.get(agent_id)
+            if not known or known.config is not config or known.wanted or not known.env_files:
+                return None
+            same = all(scan.is_small() and scan.is_current() for scan in known.scans) and not known.env_files.changed()
+            built = known.inputs == (known.scans, known.wanted, known.own_env)  # the last look may have failed
+            return known.skill_set if same and built and known.named == named_folders(config, agent_id) else None
+        finally:
+            self._lock.release()
+
     def _known(self, config: Config, agent_id: str) -> _Known:
         known = self._agents.get(agent_id)
         named = named_folders(config, agent_id)

@@ -7,7 +7,7 @@ from madang.core.messages import AssistantMessage, UserMessage, text_of
 from madang.store import Store, commands
 from madang.store.database import Queries, Tx, transaction
 from madang.store.delegations import REPORT
-from madang.store.records import all_records
+from madang.store.records import all_records, get_record
 from madang.store.runs import StoredRun, inputs_of
 
 TRIGGERS = (commands.TRIGGER, REPORT)
@@ -35,21 +35,20 @@ class LaterReplies(Queries):
         super().__init__(store.db)
         self._store = store
 
-    async def seen_until(self, session: SessionKey) -> float:
-        return float((await self._store.records.get(_SEEN, str(session)) or {}).get("at", 0))
+    @transaction
+    def seen_until(self, tx: Tx, session: SessionKey) -> float:
+        return _seen_until(tx, session)
 
-    async def unseen(self, session: SessionKey, after: float | None = None) -> list[StoredRun]:
+    @transaction
+    def unseen(self, tx: Tx, session: SessionKey, after: float | None = None) -> list[StoredRun]:
         """Oldest first. `after` stands in for the stored mark, so that each of two open clients gets them all."""
-        since = await self.seen_until(session) if after is None else after
-        latest = "SELECT * FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?"
-        sql = f"SELECT * FROM ({latest}) latest WHERE trigger IN (?, ?) AND ended_at > ? ORDER BY n"
-
-        def read(tx: Tx) -> list[StoredRun]:
-            runs = map(StoredRun.of, tx.rows(sql, str(session), _RECENT_RUNS, *TRIGGERS, since))
-            spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
-            return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
-
-        return await self._db.transact(read)
+        since = _seen_until(tx, session) if after is None else after
+        latest = "SELECT id, trigger, ended_at FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?"
+        reports = f"SELECT id FROM ({latest}) latest WHERE trigger IN (?, ?) AND ended_at > ?"
+        sql = f"SELECT * FROM runs WHERE id IN ({reports}) ORDER BY n"
+        runs = map(StoredRun.of, tx.rows(sql, str(session), _RECENT_RUNS, *TRIGGERS, since))
+        spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
+        return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
 
     async def mark_seen(self, run: StoredRun) -> None:
         """That reply, and all before it."""
@@ -82,3 +81,7 @@ class LaterReplies(Queries):
         inputs = tx.rows("SELECT id FROM inbox WHERE session = ? AND state <> 'done'", key)
         running = [it for it in all_records(tx, commands.KIND).values() if it["session"] == key]
         return OpenWork(len(running), len(tasks), len(inputs))
+
+
+def _seen_until(tx: Tx, session: SessionKey) -> float:
+    return float((get_record(tx, _SEEN, str(session)) or {}).get("at", 0))

@@ -15,6 +15,7 @@ from madang.core.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    UserMessage,
     text_of,
 )
 from madang.core.models import ModelRequest
@@ -25,6 +26,7 @@ from madang.models.wire import Call
 from madang.models.wires.think_tags import ThinkTags
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_ROLES = {UserMessage: "user", AssistantMessage: "assistant"}
 _EFFORTS = {"adaptive": "medium", "max": "xhigh", "ultra": "xhigh"}
 _MAX_COST_USD = 10_000
 # DeepSeek and Kimi want this field back beside the tool calls that it led to.
@@ -75,8 +77,14 @@ def _messages(request: ModelRequest) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     shown: Content = ()  # a tool message cannot hold an image, so they follow the last result as the user's
     for message in request.messages:
+        content = message.content
+        role = _ROLES.get(type(message))
+        follows = role and messages and not shown and messages[-1]["role"] != role
+        if follows and len(content) == 1 and type(content[0]) is Text:  # most of any history
+            messages.append({"role": role, "content": content[0].text})
+            continue
         if isinstance(message, ToolResult):
-            text = text_of(message.content) or "(See the image below.)"
+            text = _plain(message.content) or "(See the image below.)"
             text = f"Error: {text}" if message.is_error and not text.startswith("Error") else text
             messages.append({"role": "tool", "tool_call_id": message.call_id, "content": text})
             if images := [part for part in message.content if isinstance(part, Image)]:
@@ -94,9 +102,13 @@ def _messages(request: ModelRequest) -> list[Json]:
     return messages
 
 
+def _plain(content: Content) -> str:
+    return content[0].text if len(content) == 1 and isinstance(content[0], Text) else text_of(content)
+
+
 def _add_user(messages: list[Json], content: Content) -> None:
     """Text alone goes as a string and neighbours are joined, as many chat templates take nothing else."""
-    new = [_part(part) for part in content] if Image in map(type, content) else text_of(content)
+    new = [_part(part) for part in content] if Image in map(type, content) else _plain(content)
     if not messages or messages[-1]["role"] != "user":
         messages.append({"role": "user", "content": new})
         return
@@ -116,6 +128,8 @@ def _parts(content: str | list[Json]) -> list[Json]:
 
 
 def _assistant(message: AssistantMessage) -> Json:
+    if len(message.content) == 1 and isinstance(message.content[0], Text):
+        return {"role": "assistant", "content": message.content[0].text}
     sent: Json = {"role": "assistant", "content": text_of(message.content) or None}
     calls = [_function(call) for call in message.calls]
     if calls:
