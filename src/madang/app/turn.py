@@ -36,85 +36,90 @@ from madang.web.dashboard import readable_uploads
 
 
 def arrange_turn(app: Components) -> None:
-    turn = app.services.extensions
-    _receive(turn, app)
-    _prepare(turn, app)
-    _answer(turn, app)
-    _call_tools(turn, app)
-    _finish(turn, app)
+    """Runs once, at start. Every turn of the process then takes these steps."""
+    steps = app.services.extensions
+    _receive(steps, app)
+    _prepare(steps, app)
+    _answer(steps, app)
+    _call_tools(steps, app)
+    _finish(steps, app)
 
 
-def _receive(turn: Extensions, app: Components) -> None:
+def _receive(steps: Extensions, app: Components) -> None:
     """1. A chat command is answered at once. Any other message is queued."""
-    turn.commands = list(app.commands.commands)  # from the `madang.commands` entry points
-    turn.skill_commands = app.skill_commands.source
-    turn.intake_listener = app.hook_notifier
-    turn.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
+    steps.commands = list(app.commands.commands)  # from the `madang.commands` entry points
+    steps.skill_commands = app.skill_commands.source
+    steps.intake_listener = app.hook_notifier
+    steps.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
 
 
-def _prepare(turn: Extensions, app: Components) -> None:
+def _prepare(steps: Extensions, app: Components) -> None:
     """2. The prompt, the variables and the tools are gathered."""
-    turn.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble]
+    steps.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble]
     # The prompt opens with the agent's name and its workspace files, and ends with the input's own directive.
-    turn.sees_private_files = app.notes.sees_private_files
-    turn.file_filter = app.turn_hooks.files
-    turn.sections = [  # what changes least comes first, so that it stays in the provider's cache
+    steps.sees_private_files = app.notes.sees_private_files
+    steps.file_filter = app.turn_hooks.files
+    steps.sections = [  # what changes least comes first, so that it stays in the provider's cache
         app.skills.sections,
         app.personas.sections,
         app.notes.sections,
     ]
-    turn.env_sources = [app.variables, app.skills.variables]  # a later value replaces an earlier one
-    turn.tools = app.tools.tools  # from the `madang.tools` entry points and MCP servers
-    turn.turn_starts = [
-        *([app.traces.begin] if app.traces else []),
-        app.secrets.learn_from_turn,  # before any step that records or sends text
-        app.outside_runs.hold_retry,
-        app.turn_hooks.guard_command,
-        app.subagents.admit,
-        app.handoffs.announce,
-        app.skills.record,
-        app.tools.explain,
-    ]
-
-
-def _answer(turn: Extensions, app: Components) -> None:
-    """3. A handler does the work of a run that needs no model. For any other, a backend calls the model."""
-    services = app.services
-    config = services.config
-    clock = services.clock
-    turn.handlers = {
-        AcknowledgeRun.handler: AcknowledgeHandler(),
-        CompactRun.handler: CompactHandler(app.context_budget, services.models),
-        CommandRun.handler: CommandHandler(app.shell),
-        ScriptRun.handler: ScriptHandler(services, app.shell),
-        NoteRun.handler: NoteHandler(services.store),
-        DreamRun.handler: DreamHandler(lambda: config.current, services.models, turn.backends, clock),
-        SkillToolRun.handler: SkillToolHandler(turn),
-        FlowStart.handler: FlowHandler(services),
-        WaitRun.handler: WaitHandler(services, app.destinations),
-        RoomRun.handler: app.rooms,
-    }
-    turn.backends |= {"native": NativeBackend(services.models, turn), "cli": app.programs.cli, "acp": app.programs.acp}
-    turn.before_model = [
-        app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
-        app.context_budget.before_model,
-    ]
-    turn.request_filters = [app.context_budget.amend, app.permissions.for_model]
-    turn.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter
-    turn.reply_guard = app.loop_guard.watch_reply
-    turn.make_room = app.context_budget.on_overflow
-
-
-def _call_tools(turn: Extensions, app: Components) -> None:
-    """4. Each tool call passes every gate, and its result every filter. Then the model is called again."""
-    config = app.services.config
-    turn.tool_filters = [
+    steps.env_sources = [app.variables, app.skills.variables]  # a later value replaces an earlier one
+    steps.tools = app.tools.tools  # from the `madang.tools` entry points and MCP servers
+    steps.tool_filters = [  # choose the tools that the model is shown
         app.permissions.shown,  # first, as it records for explain which of all the tools are refused
         app.personas.shown,
         app.web_tools.switched_on,
         with_found,  # last, so that `tool_search` offers only what is left
     ]
-    turn.tool_gates = [
+    steps.turn_starts = [
+        *([app.traces.begin] if app.traces else []),
+        app.secrets.learn_from_turn,  # before any step that records or sends text
+        app.outside_runs.hold_retry,  # a webhook's retry waits for its time
+        app.turn_hooks.guard_command,
+        app.subagents.admit,
+        app.handoffs.announce,
+        app.skills.record,  # for explain: the skills that were offered
+        app.tools.explain,  # for explain: the plugins and servers that failed
+    ]
+
+
+def _answer(steps: Extensions, app: Components) -> None:
+    """3. A handler does the work of a run that needs no model. For any other, a backend calls the model."""
+    services = app.services
+    config = services.config
+    clock = services.clock
+    steps.handlers = {
+        AcknowledgeRun.handler: AcknowledgeHandler(),
+        CompactRun.handler: CompactHandler(app.context_budget, services.models),
+        CommandRun.handler: CommandHandler(app.shell),
+        ScriptRun.handler: ScriptHandler(services, app.shell),
+        NoteRun.handler: NoteHandler(services.store),
+        DreamRun.handler: DreamHandler(lambda: config.current, services.models, steps.backends, clock),
+        SkillToolRun.handler: SkillToolHandler(steps),
+        FlowStart.handler: FlowHandler(services),
+        WaitRun.handler: WaitHandler(services, app.destinations),
+        RoomRun.handler: app.rooms,
+    }
+    steps.backends |= {
+        "native": NativeBackend(services.models, steps),
+        "cli": app.programs.cli,
+        "acp": app.programs.acp,
+    }
+    steps.before_model = [
+        app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
+        app.context_budget.before_model,
+    ]
+    steps.request_filters = [app.context_budget.amend, app.permissions.for_model]
+    steps.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter
+    steps.reply_guard = app.loop_guard.watch_reply
+    steps.make_room = app.context_budget.on_overflow
+
+
+def _call_tools(steps: Extensions, app: Components) -> None:
+    """4. Each tool call passes every gate, and its result every filter. Then the model is called again."""
+    config = app.services.config
+    steps.tool_gates = [
         app.loop_guard.gate,  # first, so that repeating a refused call counts as a loop too
         app.refusals.check_rights,  # before hooks, which then never see a forbidden call
         app.turn_hooks.guard,
@@ -122,53 +127,53 @@ def _call_tools(turn: Extensions, app: Components) -> None:
         app.memory_tools.gate,
         app.variables.gate,  # learns every agent's secrets before the next gates, which look for them and mask them
         app.web_tools.gate,
-        check_own_tool,
+        check_own_tool,  # a backend's own file tools keep to the rules of ours
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
     ]
-    turn.result_filters = [
+    steps.result_filters = [
         app.secrets.mask_result,  # before any filter that keeps a copy
         app.skills.fill_in_folder,
         app.large_results.cut,
     ]
     # A file tool reaches the workspace and these folders, unless a guard refuses the path.
-    turn.working_folders = lambda run: acp_roots(config.current, run)
-    turn.sandbox_folders = app.permissions.scratch_roots
-    turn.path_roots = [
+    steps.working_folders = lambda run: acp_roots(config.current, run)
+    steps.sandbox_folders = app.permissions.scratch_roots
+    steps.path_roots = [
         app.channels.path_roots,
         partial(readable_uploads, config),
         app.memory_tools.shared_roots,
         app.skills.folders,
         app.large_results.roots,
     ]
-    turn.path_guards = [app.turn_hooks.protect, app.personas.guard, app.memory_tools.guard, app.permissions.check_path]
+    steps.path_guards = [app.turn_hooks.protect, app.personas.guard, app.memory_tools.guard, app.permissions.check_path]
 
 
-def _finish(turn: Extensions, app: Components) -> None:
+def _finish(steps: Extensions, app: Components) -> None:
     """5. The outcome is filtered and stored, whatever started the run is told, and the reply is sent."""
     services = app.services
-    turn.outcome_filters = [
-        app.database_watch.mention_gap,
+    steps.outcome_filters = [
+        app.database_watch.mention_gap,  # tells the sender if damage lost part of the conversation
         conclude_unattended,  # reads silence or a stated failure in the reply
         keep_step_reply,  # after that, as it makes a flow step's reply silent
     ]
-    turn.completion_handlers = {
+    steps.completion_handlers = {
         **dict.fromkeys((JOB, HEARTBEAT, SWEEP), app.job_results.settle),
         **dict.fromkeys((HOOK, MAIL), app.outside_runs.settle),
         **dict.fromkeys((SUBAGENT, HANDOFF, REPORT), app.delegations.settle),
         FLOW: app.flow_completion.flow_ended,
         STEP: app.flow_completion.step_ended,
     }
-    turn.senders |= {  # `app.channels` adds each chat service that the config names
+    steps.senders |= {  # `app.channels` adds each chat service that the config names
         SESSION: partial(send_to_session, services.runtime),
         WEBHOOK: partial(send_to_webhook, services),
-        APPRISE: partial(send_by_apprise, services.store.records, turn.mask),
+        APPRISE: partial(send_by_apprise, services.store.records, steps.mask),
         TMUX: app.rooms.deliver,
     }
-    turn.on_delivery = [
+    steps.on_delivery = [
         app.job_results.undelivered,
         app.hook_notifier.sent,
         *([app.metrics.on_delivery] if app.metrics else []),
     ]
     # Between turns
-    turn.on_reset = [app.programs.forget, app.hook_notifier.reset, app.delegations.on_reset, app.notes.note_ending]
-    turn.on_stop = [app.delegations.stop, app.processes.stop]
+    steps.on_reset = [app.programs.forget, app.hook_notifier.reset, app.delegations.on_reset, app.notes.note_ending]
+    steps.on_stop = [app.delegations.stop, app.processes.stop]

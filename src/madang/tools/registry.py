@@ -21,6 +21,9 @@ class ToolRegistry:
         """`toolsets` has one object of each class that a built-in entry point names."""
         installed = inventory()
         objects = {type(toolset): toolset for toolset in toolsets}
+        for each in installed.built_in:
+            if not isinstance(each, Tool) and each not in objects:
+                raise TypeError(f"{each.__name__} has an entry point, but no object in `Components._build_tools`.")
         self._sources = [each if isinstance(each, Tool) else objects[each] for each in installed.built_in]
         self._sources += deferred_beyond(_LISTED_TOKENS, installed.third_party)
         self.problems = installed.problems
