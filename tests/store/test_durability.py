@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,7 +49,7 @@ async def test_a_plain_turn_is_flushed_when_accepted_and_when_answered(house, wa
     async def on_received(_):
         seen.append(disk.flushes)
 
-    services.extensions.intake_listener.received = on_received
+    services.extensions.intake_listener = SimpleNamespace(received=on_received)
     await house.say("hello")
     assert (seen, disk.flushes, disk.unflushed) == ([1], 2, 0)
 
