@@ -1,5 +1,6 @@
 import hmac
 import json
+import re
 import subprocess
 import sys
 
@@ -50,5 +51,7 @@ async def test_the_example_channel_works_once_pip_has_installed_it(house):
         assert await write(lambda _: "wrong", id="2", text="<<forged>>") == 401
         assert await write(id="3", text="<<room>>", room="ops", mentioned=True) == 200
         await eventually(lambda: len(posted) == 3)
+    row = (await house.cli("channels", "status")).stdout.splitlines()[1]
+    assert re.fullmatch(r"pager +default +pager +ready +[\d-]{10} [\d:]{8}", row)
     assert posted[0] == posted[1]
     assert [(each["to"], each["text"]) for each in posted[1:]] == [("ann", "ack:hi"), ("ops", "ack:room")]

@@ -8,6 +8,10 @@ from madang.core.models import MAYBE_BILLED, ModelError, ModelRequest
 from madang.core.tokens import prompt_tokens, text_size
 
 
+def _estimate(input: int, output: int) -> Usage:
+    return Usage(input, output, estimated=input + output)
+
+
 class Tally:
     """The usage of one turn, handed to the meter each time that the program stops to ask, ends or fails."""
 
@@ -27,7 +31,7 @@ class Tally:
 
     def broke_off(self) -> None:
         """The count of a call's output comes at its end, so there will be none."""
-        self._due += Usage(output=round(self._streamed))
+        self._due += _estimate(0, round(self._streamed))
         self._streamed = 0
 
     @contextmanager
@@ -53,10 +57,10 @@ class Tally:
 
     def _estimate_or_correct(self, request: ModelRequest) -> None:
         if self._due.total:
-            self._due += Usage(-self._estimated.input, -self._estimated.output)
+            self._due += _estimate(-self._estimated.input, -self._estimated.output)
             self._estimated = Usage()
         else:
-            estimate = Usage(prompt_tokens(request), round(self._streamed))
+            estimate = _estimate(prompt_tokens(request), round(self._streamed))
             self._due += estimate
             self._estimated += estimate
         self._streamed = 0

@@ -172,6 +172,7 @@ class _View:
         self._session_id = session_id
         self._streamed = ""  # since the last tool call or retry
         self._earlier: list[str] = []
+        self._waiting: Waiting | None = None  # a run that is woken too early announces the same wait again
 
     async def show(self, update: object) -> None:
         match update:
@@ -180,7 +181,10 @@ class _View:
                 await self.chunk("agent_message", text)
             case ThinkingDelta(text):
                 await self.chunk("agent_thought", text)
-            case Notice(text) | Waiting(text) | Retrying(_, text):
+            case Waiting(text) if update != self._waiting:
+                self._waiting = update
+                await self.chunk("agent_thought", f"[Madang] {text}\n")
+            case Notice(text) | Retrying(_, text):
                 if isinstance(update, Retrying):
                     await self._break()
                 await self.chunk("agent_thought", f"[Madang] {text}\n")
@@ -191,6 +195,7 @@ class _View:
                     "tool_call", toolCallId=id, title=name, kind=kind, status="in_progress", rawInput=arguments
                 )
             case ToolFinished(id, name, failed):
+                self._waiting = None
                 await self._break()
                 status = "failed" if failed else "completed"
                 await self._send("tool_call_update", toolCallId=id, title=name, status=status)

@@ -17,6 +17,7 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
     cost_usd: float | None = None
+    estimated: int = 0  # how many of the tokens Madang counted itself, for want of a report
 
     @property
     def prompt(self) -> int:
@@ -34,6 +35,7 @@ class Usage:
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             sum(costs) if costs else None,
+            self.estimated + other.estimated,
         )
 
     def to_json(self) -> Json:
@@ -44,6 +46,7 @@ class Usage:
             "cacheWrite": self.cache_write,
             "total": self.total,
             "costUsd": self.cost_usd,
+            **({"estimated": self.estimated} if self.estimated else {}),
         }
 
 

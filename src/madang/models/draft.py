@@ -104,7 +104,8 @@ class Draft:
             tokens["input"] = prompt_tokens(self._request)
         if not (self.whole and "output" in tokens):
             tokens["output"] = max(tokens.get("output", 0), self._written())
-        return Usage(**tokens, cost_usd=self.cost_usd)
+        estimated = sum(tokens.values()) - sum(self._tokens.values())
+        return Usage(**tokens, cost_usd=self.cost_usd, estimated=estimated)
 
     def _written(self) -> int:
         # A wire's scratch part holds the arguments of calls that have no part yet.

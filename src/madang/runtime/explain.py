@@ -17,6 +17,8 @@ async def explain(store: Store, name: str) -> Json:
     first = inputs[0]
     record = dict(run.record)
     record.pop(WORKED, None)  # only for the time limit of a run that resumes
+    if not first.uses_model and "room" not in record:
+        record.pop("context", None)  # no model was shown it, not even one in a room
     state, reason = _delivery_state(run, inputs[-1], deliveries)
     authority = first.authority
     rights = {
@@ -87,6 +89,12 @@ def _delivery_state(run: StoredRun, input: Input, deliveries: list[Delivery]) ->
         return worst.state, worst.error
     if run.outcome is None:
         return "none", "the run has not ended"
-    if run.outcome.silent:
-        return "none", "the run was stopped" if run.state == "stopped" else "the agent chose to stay silent"
-    return ("none", "there was nothing to send") if input.destination else ("returned", "given to the caller")
+    if run.outcome.silent and run.state == "stopped":
+        return "none", "the run was stopped"
+    if "flowSession" in input.data:
+        return "returned", "given to its flow"
+    if run.outcome.silent and input.uses_model:
+        return "none", "the agent chose to stay silent"
+    if run.outcome.silent or input.destination:
+        return "none", "there was nothing to send"
+    return "returned", "given to the caller"

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from madang.agent.context.pruning import CUT
 from madang.agent.context.token_estimate import ContextUsage
@@ -58,7 +59,7 @@ class ContextReport:
             for item in items:
                 if detail or group == "files" or item.cut:
                     cut = f" (**CUT**: {item.cut:,} characters left out)" if item.cut else ""
-                    lines.append(f"  - `{item.name}` {item.tokens:,}{cut}")
+                    lines.append(f"  - `{with_file_name(item.name, item.source)}` {item.tokens:,}{cut}")
         if self.model.backend != "native":
             lines += ["", f"The {self.model.backend} program adds tools and text of its own, which are not counted."]
         return "\n".join(lines)
@@ -73,6 +74,12 @@ class ContextReport:
             "calibrated": self.fill.scale.calibrated,
             "items": [asdict(item) for items in self.groups().values() for item in items],
         }
+
+
+def with_file_name(name: str, source: str) -> str:
+    """A section's name, and its file's too where that is another."""
+    file = Path(source).name
+    return name if file.lower() in name.lower() else f"{name} ({file})"
 
 
 def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: ContextUsage) -> ContextReport:

@@ -60,7 +60,11 @@ async def learned_scale(history: History, session: SessionKey, model: ModelInfo)
     for record in await history.records(session, _RUNS_LEARNED_FROM):
         estimate = record.get("context", {}).get("estimate", {})
         calls = [step for step in record.get("steps", ()) if step["kind"] == "model" and step["purpose"] == "reply"]
-        if calls and calls[-1]["model"] == estimate.get("model") == str(model):
+        if (
+            calls
+            and calls[-1]["model"] == estimate.get("model") == str(model)
+            and "estimated" not in calls[-1]["usage"]
+        ):
             reported = calls[-1]["usage"]["total"] - calls[-1]["usage"]["output"]
             scale = scale.learned(Size(estimate["ascii"], estimate["other"]), reported)
     return scale

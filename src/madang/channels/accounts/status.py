@@ -25,6 +25,7 @@ async def account_statuses(config: Config, store: Store, *, running: bool) -> li
             "botName": None,
         }
         status |= {"lastError": None, "lastErrorAt": None, **stored.get(name, {}), "warnings": []}
+        status["botName"] = status["botName"] or status.get("botId")
         status["lastEventAt"] = heard.stored_at if heard else None
         if not account.settings.enabled:
             status["state"] = "disabled"

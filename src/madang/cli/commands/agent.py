@@ -11,7 +11,7 @@ from madang.cli.client import GatewayClient, gateway_link, has_terminal, ready_c
 from madang.cli.common import AsyncCommand, agent_option, session_option
 from madang.cli.later import before_leaving, pass_on
 from madang.cli.output import json_option, print_json, tell, wants_json
-from madang.core.events import Event, Finished, Notice, Retrying, Waiting
+from madang.core.events import Event, Finished, Notice, Retrying, ToolFinished, Waiting
 from madang.core.models import ThinkingLevel
 from madang.ops.logs import start_logging
 from madang.system.files import decode_text, read_stdin
@@ -63,13 +63,19 @@ async def command(
 
 async def _turn(link: GatewayClient, text: str, **fields: object) -> tuple[Event, Finished]:
     message_id = uuid.uuid4().hex
+    waiting = None  # a run that is woken too early announces the same wait again
     try:
         async with aclosing(link.send(text, id=message_id, **fields)) as events:
             while not isinstance(update := (event := await anext(events)).update, Finished):
                 if isinstance(update, Notice):
                     tell(update.text)
-                elif isinstance(update, Waiting | Retrying):
+                elif isinstance(update, Retrying):
                     tell(update.reason)
+                elif isinstance(update, Waiting) and update != waiting:
+                    waiting = update
+                    tell(update.reason)
+                elif isinstance(update, ToolFinished):
+                    waiting = None
             return event, update
     except asyncio.CancelledError:  # Ctrl-C
         await link.cancel(message_id)

@@ -92,7 +92,7 @@ def _lines(facts: Json) -> Iterator[tuple[str, str]]:
     yield "Backend", f"{facts['backend']}, {facts['model'] or 'no model chosen'}"
     unbound = "those that no binding covers" if facts["default"] else "none bound"
     yield "Accounts", ", ".join(facts["accounts"]) or unbound
-    yield "Room", f"{facts['room']['session']}, running {facts['room']['runs']}"
+    yield "Room", f"{facts['room']['session']}, set to run {facts['room']['runs']}"
     yield "Workspace", facts["workspace"]
     yield "Project", facts["cwd"] if facts["cwd"] != facts["workspace"] else ""
     yield from ((part.title(), facts[part]) for part in PARTS)

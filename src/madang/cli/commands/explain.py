@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import click
 
+from madang.agent.context.report import with_file_name
 from madang.channels.inbound.unanswered import KINDS, Kind, UnansweredMessage, about, silences
 from madang.cli.common import AsyncCommand, stored_state
 from madang.cli.output import json_option, print_json, wants_json, when
@@ -78,7 +79,8 @@ def _report(facts: Json) -> Iterator[tuple[str, list[str]]]:
     yield "Steps", [_step(step) for step in facts["steps"]]
     whole = facts["cost"].get("withChildren")
     rolled_up = [f"With the {len(whole['runs'])} run(s) that it started: {_cost(whole)}"] if whole else []
-    yield "Cost", [_cost(facts["cost"]), *rolled_up]
+    called = facts["cost"]["total"] or any(step["kind"] == "model" for step in facts["steps"])
+    yield "Cost", [_cost(facts["cost"]) if called else "This run called no model", *rolled_up]
     yield "Result", [_brief(facts["text"], 600)] if facts["text"] else []
     delivery = facts["delivery"]
     messages = [
@@ -107,7 +109,8 @@ def _pairs(facts: Json) -> list[str]:
 
 def _context(context: Json) -> list[str]:
     sections = [
-        f"{part['name']}: {part['chars']:,} characters" + (f", {part['cut']:,} more were CUT" if part["cut"] else "")
+        f"{with_file_name(part['name'], part.get('source', ''))}: {part['chars']:,} characters"
+        + (f", {part['cut']:,} more were CUT" if part["cut"] else "")
         for part in context.get("sections", ())
     ]
     return sections + _pairs({name: value for name, value in context.items() if name not in ("sections", "estimate")})
@@ -123,4 +126,5 @@ def _step(step: Json) -> str:
 def _cost(cost: Json) -> str:
     price = "no price is known" if cost["costUsd"] is None else f"${cost['costUsd']:.4f}"
     cached = f", {cost['cacheRead']:,} read from and {cost['cacheWrite']:,} written to the cache"
-    return f"{cost['input']:,} tokens in, {cost['output']:,} out{cached}; {price}"
+    estimated = f" ({cost['estimated']:,} of the tokens are estimated, not reported)" if "estimated" in cost else ""
+    return f"{cost['input']:,} tokens in, {cost['output']:,} out{cached}{estimated}; {price}"

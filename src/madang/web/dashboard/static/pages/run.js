@@ -31,8 +31,8 @@ function draw(run) {
     figures(
       ["Outcome", spaced(run.status), run.errorKind ? spaced(run.errorKind) : run.endedAt ? "no error" : "not ended"],
       ["Took", run.endedAt ? duration((run.endedAt - run.startedAt) * 1000) : "…", plural(run.steps.length, "step")],
-      ["Tokens", count(cost.total), `${count(cost.input)} in, ${count(cost.output)} out, ${count(cost.cacheRead + cost.cacheWrite)} cached`],
-      ["Cost", cost.costUsd === null ? "No price" : dollars(cost.costUsd), run.layers?.model],
+      [cost.estimated ? "Tokens, estimated" : "Tokens", count(cost.total), `${count(cost.input)} in, ${count(cost.output)} out, ${count(cost.cacheRead + cost.cacheWrite)} cached`],
+      ["Cost", cost.costUsd === null && cost.total ? "No price" : dollars(cost.costUsd ?? 0), run.layers?.model],
     ),
     card("Exchange", facts([...run.inputs.map((input) => ["asked", words(input.text, "p.passage")]), ["result", run.text && prose(run.tree)]])),
     h(
@@ -70,7 +70,7 @@ function layers(run) {
 
 function context(run) {
   const { sections = [], tokens, window: room, compactAt, thinking, tools = [] } = run.context;
-  if (!sections.length) return card("Context", empty("This run built no prompt"));
+  if (!sections.length) return card("Context", empty("This run gave no model its prompt"));
   const group = (part) => (part.name.startsWith("skill") ? "skills" : part.source ? "files" : "system");
   const now = h(".stack", h("div", action("Map the whole window as it is now", () => fill(now, windowNow(run.sessionKey)))));
   return card(
