@@ -186,3 +186,40 @@ async def test_a_command_meant_for_another_host_does_not_run_on_this_one(callers
     await callers.open(tools={"exec": {"mode": "full", "host": host}})
     assert f"tools.exec.host is {host}" in await callers.call("exec", command="touch made")
     assert not (house.workspace / "made").exists()
+
+
+async def test_a_legacy_file_is_readable_beside_utf8_output(callers, house):
+    await callers.open(tools=FULL)
+    (house.workspace / "k.csv").write_bytes("품목,가격\r\n우유,2500\r\n".encode("cp949"))
+    result = await callers.call("exec", command="echo 안녕; cat k.csv; echo 끝")
+    assert "안녕\n품목,가격\n우유,2500\n끝" in result
+
+
+def decoded(*pieces):
+    output = Output(Mask())
+    for piece in pieces:
+        output.add(piece)
+    output.add(b"", last=True)
+    return output.since()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("품목,가격\n똠방각하,2500\n우유", "cp949"), ("café,5 €\n", "cp1252"), ("가 🥛 é", "utf-8")]
+)
+def test_output_reads_the_same_when_a_read_ends_within_a_character(text, encoding):
+    raw = "안녕\n".encode() + text.encode(encoding)
+    assert {decoded(raw[:cut], raw[cut:]) for cut in range(10, len(raw))} == {f"안녕\n{text}"}
+
+
+def test_cut_or_binary_output_is_not_taken_for_a_legacy_encoding():
+    whole = "가격은 얼마인가요".encode()
+    cuts = [whole[:cut] + end for cut in range(3, len(whole)) for end in (b"", b"\n")]
+    for raw in (*cuts, whole[1:], whole[2:], b"\x89PNG\0\xb0\xa1\xff\n"):
+        assert decoded(raw) == raw.decode(errors="replace").replace("\0", "\ufffd")
+
+
+def test_a_prompt_shows_before_its_line_ends():
+    output = Output(Mask())
+    output.add("이름: ".encode("cp949"))
+    output.add("계속".encode())
+    assert output.since() == "이름: 계속"

@@ -246,3 +246,21 @@ async def test_a_rewritten_file_keeps_its_encoding_and_line_ends(house, call, en
     shown = await call("read", path="prices.csv")
     assert "keeps its encoding" in await call("write", path="prices.csv", content=shown.replace("25", "27") + "\n")
     assert path.read_bytes() == "품목,가격\r\n우유,2700\r\n".encode(encoding)
+
+
+@pytest.mark.parametrize(("word", "encoding", "name"), [("우유", "cp949", "CP949"), ("café", "cp1252", "Windows-1252")])
+async def test_a_change_of_encoding_is_reported(house, call, word, encoding, name):
+    path = house.workspace / "a.csv"
+    await house.start()
+    for new, changed in (("🥛", True), ("2", False)):
+        for tool, arguments in {
+            "write": {"path": "a.csv", "content": f"{word},{new}\n"},
+            "edit": {"path": "a.csv", "oldText": "1", "newText": new},
+            "apply_patch": {"input": patch("*** Update File: a.csv", f"-{word},1", f"+{word},{new}")},
+        }.items():
+            path.write_bytes(f"{word},1\n".encode(encoding))
+            await call("read", path="a.csv")
+            result = await call(tool, **arguments)
+            assert path.read_bytes() == f"{word},{new}\n".encode("utf-8-sig" if changed else encoding)
+            assert (f"changed from {name} to UTF-8 with a BOM" in result) == changed
+            assert ("keeps its encoding" in result) == (tool == "write" and not changed)

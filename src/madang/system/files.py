@@ -62,6 +62,17 @@ def saved_like(raw: bytes, text: str) -> bytes:
     return encode_like(raw, text.replace("\n", "\r\n") if crlf else text)
 
 
+def encoding_notice(before: bytes, after: bytes) -> str:
+    """A sentence, with a space before it, if `encode_like` had to give up the file's encoding."""
+    old = encoding_of(before)
+    # Plain ASCII is the same bytes in either.
+    if old not in ("cp949", "cp1252") or after.isascii() or (new := encoding_of(after)) == old:
+        return ""
+    was = "CP949" if old == "cp949" else "Windows-1252"
+    now = "UTF-8 with a BOM" if new == "utf_8_sig" else "UTF-8"
+    return f" Its encoding changed from {was} to {now}, as the new text would not read back in {was}. Tell the user."
+
+
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     """Raises OSError as `open` does, and UnreadableError for a pipe, a device or a file over the limit."""
     # Opening a pipe would otherwise wait for a writer.

@@ -16,6 +16,7 @@ from madang.system.files import (
     decode_exact,
     decode_text,
     encode_like,
+    encoding_notice,
     read_bytes,
     saved_like,
     write_atomic,
@@ -144,7 +145,8 @@ async def write(ctx: ToolContext, path: str, content: str) -> str:
             saved = saved_like(raw, new.replace("\r\n", "\n") if b"\r" in raw else new) if old else new.encode()
             write_atomic(target, saved)
         kept = "" if saved == new.encode() else " It keeps its encoding and line ends."
-        return f"Wrote {len(content)} characters to {target}.{kept}{mask_warning(old, new)}"
+        changed = encoding_notice(raw, saved) if old else ""
+        return f"Wrote {len(content)} characters to {target}.{changed or kept}{mask_warning(old, new)}"
 
     return await asyncio.to_thread(work)
 
@@ -167,8 +169,9 @@ async def edit(
         target = ctx.resolve(path, "write")
         with changing(target):
             old = decode_exact(raw := load(target), path)
-            write_atomic(target, encode_like(raw, new := edited(ctx.mask, old, edits)))
-        return f"Made {len(edits)} edit(s) in {target}.{mask_warning(old, new)}"
+            new = edited(ctx.mask, old, edits)
+            write_atomic(target, saved := encode_like(raw, new))
+        return f"Made {len(edits)} edit(s) in {target}.{encoding_notice(raw, saved)}{mask_warning(old, new)}"
 
     return await asyncio.to_thread(work)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from madang.core.masking import MASKED, Mask
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import decode_exact, encode_like, saved_like, write_atomic
+from madang.system.files import decode_exact, encode_like, encoding_notice, saved_like, write_atomic
 from madang.tools.define import tool
 from madang.tools.files import changing, load, text_or_nothing
 from madang.tools.hidden import as_shown, mask_warning, restored
@@ -71,12 +71,14 @@ def _plan(
         return f"Deleted {change.path}"
     if not change.hunks and not change.move_to:
         raise refusal(f"the update of {change.path} has no hunk")
+    before = raw
     if change.hunks:
         raw = encode_like(raw, _updated(mask, decode_exact(raw, change.path), change))
     if (whole := restored(mask, replaced, moved := text_or_nothing(raw) if replaced else "")) != moved:
         raw = saved_like(raw, whole)
     files[target] = raw
-    return f"Moved {change.path} to {change.move_to}" if change.move_to else f"Updated {change.path}"
+    done = f"Moved {change.path} to {change.move_to}" if change.move_to else f"Updated {change.path}"
+    return f"{done}.{notice}" if (notice := encoding_notice(before, raw)) else done
 
 
 def _updated(mask: Mask, text: str, change: FileChange) -> str:
