@@ -7,6 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from madang.channels.render import DISCORD, PLAIN, SLACK, TELEGRAM, Format, strip_html, utf8_bytes
+from madang.channels.render.layout import lay_out
+from madang.channels.render.runs import text_of
 
 GAP = "\u200b"
 FORMATS = {"slack": SLACK, "telegram": TELEGRAM, "discord": DISCORD, "plain": PLAIN}
@@ -210,3 +212,8 @@ def test_every_part_fits_and_no_word_is_lost(form, markdown, limit):
 def test_every_telegram_part_is_well_formed(markdown, limit):
     for part in TELEGRAM.within(limit).split(markdown):
         assert "".join(ElementTree.fromstring(f"<m>{part}</m>").itertext()) == strip_html(part)
+
+
+@pytest.mark.parametrize("monospace", [True, False])
+def test_br_in_a_table_cell_breaks_the_line(monospace):
+    assert text_of(lay_out("|a|b|\n|-|-|\n|x<br>y|z|", monospace=monospace)) == "a: x\ny\nb: z"

@@ -34,6 +34,8 @@ def seen(markdown):
         ("<https://a.example/x>", ["https://a.example/x"]),
         (TABLE, ["이름     값", "───────────", "사과  1,200", "pear     80"]),
         ("|a|\n|-|\n|b|lost|", ["|a|", "|-|", "|b|lost|"]),
+        ("|a|b|\n|-|-|\n|x<br>y<BR />z|`<br>`|", ["a  b", "───────", "x  <br>", "y", "z"]),
+        ("a<br>b", ["a<br>b"]),
         ("#", ["#"]),
         ("Answer:\n\n42.", ["Answer:", "", " 42"]),
         ("![a cat](https://a.example/c)", ["a cat (https://a.example/c)"]),

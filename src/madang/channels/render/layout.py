@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from markdown_it.token import Token
 from wcwidth import width
@@ -14,6 +14,7 @@ from madang.channels.render.runs import Run, Style, merged, spell_out_links, tex
 _WIDEST_GRID = 60  # columns; a wider table wraps into a mess on a phone
 _LANGUAGE = re.compile(r"[\w+#.-]{1,20}(?!\S)", re.ASCII)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_BREAK = re.compile(r" *<br ?/?> *", re.IGNORECASE)
 
 Row = list[list[Run]]
 
@@ -32,6 +33,11 @@ def parse(markdown: str) -> tuple[str, list[Token]]:
     """The text as it was parsed, and its tokens. There are none if it is nested so deep that some would be dropped."""
     source = re.sub(r"\r\n?", "\n", _LONE_SURROGATE.sub("\ufffd", markdown))
     tokens = parser().parse(source)
+    for opening, cell in pairwise(tokens):
+        if opening.type in ("th_open", "td_open"):  # a cell has no other way to break a line
+            for part in cell.children or ():
+                if part.type == "text":
+                    part.content = _BREAK.sub("\n", part.content)
     return source, [] if any(token.level >= parser().options["maxNesting"] - 1 for token in tokens) else tokens
 
 
@@ -102,7 +108,7 @@ class _Page:
         if not (rows := table_rows(source, tokens, style)):
             return [Run(source, Style(fence=""))]
         grid = _grid(rows)
-        if self._monospace and max(map(width, grid)) <= _WIDEST_GRID:
+        if self._monospace and "\n" not in "".join(grid) and max(map(width, grid)) <= _WIDEST_GRID:
             return [Run("\n".join(grid), Style(fence=""))]
         return records(rows, style)
 
