@@ -10,8 +10,16 @@ from madang.system.html import convert_html
         "<p style='display : none'>unseen<p>shown",
         "<p>shown</p><div style='color: red; DISPLAY:NONE !important'>unseen",
         "<span style='visibility: hidden'>unseen</span>shown",
+        "<p style='font-size:0'>unseen <b>unseen</b><p>shown",
+        "<span style='FONT-SIZE: 0.0px !important'>unseen</span>shown",
+        "<div style='opacity:0;color:red'><p>unseen</div>shown",
+        "<div style='font-size:0'>unseen<span class=column>shown</span></div>",
+        "<p style='font-size:0.9em;opacity:0.5'>shown",
+        "<div style='opacity:0;transform:translateY(9px)'>shown</div>",
+        "<body style='opacity:0'>shown",
         "<ul><li hidden>unseen<li>shown</ul>",
         "<table><tr hidden><td>unseen<tr><td>shown</table>",
+        "<table><tr><td hidden>unseen<td><table><tr><td>shown</table></table>",
         "<div hidden><div>unseen</div>unseen</div>shown",
         "<script>unseen</script><style>unseen</style><template>unseen</template><noscript>unseen</noscript>shown",
         "<meta name=description content='unseen\n\n---\n\nunseen'><!-- unseen -->shown",
@@ -33,3 +41,31 @@ def test_markup_that_is_never_closed_is_read_or_said_to_be_too_deep(opening):
     text = convert_html(f"<p>top</p>{opening * 5000}bottom", markdown=True, url="http://food.test/").text
     assert text.startswith("top")
     assert text.endswith("nested too deeply.]")
+
+
+@pytest.mark.parametrize("markdown", [True, False])
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("10m<sup>2</sup>", "10m^2^"),
+        ("<del>9,000원</del> 7,000원", "~~9,000원~~ 7,000원"),
+        ("<ul><li><input type=checkbox checked> a<li><input type=checkbox> b</ul>", "- [x] a\n- [ ] b"),
+        ("<p><input type=radio checked>a <input type=checkbox>b", "[x] a [ ] b"),
+        (
+            "<table><tr><td>menu</td><td><table><tr><th>a<th>b<tr><td>1<td>2</table></td></tr></table>",
+            "menu\n\n| a | b |\n| --- | --- |\n| 1 | 2 |",
+        ),
+        ("<ol><li>a<ul><li>b</ul></ol>", "1. a\n   - b"),
+        (
+            "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td>2<td>3<tr><td>5<td>6<tr><td colspan=2>7<td>9</table>",
+            "| a | b | c |\n| --- | --- | --- |\n| 1 | 2 | 3 |\n|  | 5 | 6 |\n| 7 | | 9 |",
+        ),
+    ],
+)
+def test_markup_that_changes_the_meaning_stays(html, text, markdown):
+    assert convert_html(html, markdown=markdown).text == text
+
+
+def test_plain_text_has_no_other_markup():
+    html = "<title>t</title><h1>a</h1><h2><b>b</b></h2><p>2026. 1. 3. <a href=/x>c</a><pre>1\\. x\n  y</pre>"
+    assert convert_html(html, markdown=False).text == "a\n\nb\n\n2026. 1. 3. c\n\n1\\. x\n  y"

@@ -246,3 +246,11 @@ async def test_readability_drops_a_sidebar_that_no_tag_gives_away(house, site, f
     result = await fetch("/")
     assert "In week 11" in result
     assert "Other story" not in result
+
+
+@pytest.mark.parametrize("content", ["main", "article", "div role=main"])
+async def test_an_aside_or_footer_within_the_content_stays(house, site, fetch, content):
+    house.configure(tools={"web": {"fetch": {"readability": True}}})
+    inner = "<p>7,000원</p><section><aside>주의: 부가세 별도</aside></section><footer>배송비 별도</footer>"
+    site.pages["/"] = f"<aside>Ads</aside><{content}>{inner}</{content.split()[0]}><div><footer>Legal</footer></div>"
+    assert (await fetch("/")).partition("\n\n")[2] == "7,000원\n\n주의: 부가세 별도\n\n배송비 별도\n</outside>"

@@ -7,6 +7,7 @@ import logging
 import resource
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from madang.system.charsets import decode_declared
@@ -16,16 +17,18 @@ _CPU_SECONDS = 30
 _MEMORY_BYTES = 2 << 30
 _IMAGE_SIDE = 1568
 _NAVIGATION = (
-    *("nav", "aside", "footer", ".sidebar", "#sidebar", ".navbar", ".breadcrumb"),
-    *(f"[role={role}]" for role in ("navigation", "complementary", "contentinfo", "banner", "search")),
+    *("nav", ".sidebar", "#sidebar", ".navbar", ".breadcrumb"),
+    *(f"[role={role}]" for role in ("navigation", "banner", "search")),
 )
+_MARGINS = ("aside", "footer", "complementary", "contentinfo")
 
 
 def _html(body: bytes, job: dict[str, Any]) -> dict[str, str]:
     html = decode_declared(body, job["charset"])
-    page = convert_html(html, markdown=job["markdown"], url=job["url"], without=_NAVIGATION if job["main"] else ())
-    if not page.text:  # a page may be all navigation, as a site map is
-        page = convert_html(html, markdown=job["markdown"], url=job["url"])
+    convert = partial(convert_html, html, markdown=job["markdown"], url=job["url"])
+    page = convert(without=_NAVIGATION, margins=_MARGINS) if job["main"] else None
+    if not (page and page.text):  # a page may be all navigation, as a site map is
+        page = convert()
     return {"title": page.title, "text": page.text[: job["chars"]]}
 
 
