@@ -22,24 +22,6 @@ def encoding_of(raw: bytes) -> str:
     return match.encoding
 
 
-def decode_lines(raw: bytes) -> str:
-    """The output of programs, which may mix UTF-8 lines with those of a legacy file. Binary data is not guessed at."""
-    lines = raw.splitlines(keepends=True)
-    others = {line for line in lines if not _is_utf8(line)}
-    if not others or b"\0" in raw:
-        return raw.decode(errors="replace")
-    encoding = encoding_of(b"".join(others))
-    if encoding == "cp1252":  # nearly any bytes are valid in it, damaged UTF-8 too
-        others = {line for line in others if line.decode(errors="ignore").isascii()}
-    return "".join(line.decode(encoding if line in others else "utf_8", "replace") for line in lines)
-
-
-def _is_utf8(line: bytes) -> bool:
-    """Its last character may be cut, as by `head -c`."""
-    whole, damaged, rest = line.rstrip().decode(errors="replace").partition("\ufffd")
-    return not damaged or not (rest or whole.isascii())
-
-
 def decode_declared(raw: bytes, charset: str) -> str:
     """As a browser in Korea reads it: by the BOM, `charset`, a meta tag or the bytes. EUC-KR stands for CP949."""
     from w3lib.encoding import html_to_unicode

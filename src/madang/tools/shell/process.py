@@ -17,7 +17,6 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.tools import ToolError
 from madang.permissions.shell.sandbox import SandboxLaunch
-from madang.system.charsets import decode_lines
 from madang.system.children import child
 from madang.system.tasks import Background
 
@@ -25,8 +24,6 @@ log = logging.getLogger(__name__)
 Stdin = Literal["closed", "pipe", "pty"]
 KEPT_CHARS = 2_000_000
 _INPUT_SECONDS = 10
-_WORD_BYTES = bytes(range(0x41, 0x100))  # no other byte is part of a longer character in UTF-8 or CP949
-_LONGEST_WORD = 4096
 # Opened by name, by the leader of a new session, a terminal becomes the controlling one, so Ctrl-C works.
 _TAKE_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <>"$0" >&0 2>&0')
 
@@ -35,29 +32,18 @@ class Output:
     """A job's text, masked as it arrives. Past the bound its start and its end are kept."""
 
     def __init__(self, mask: Mask) -> None:
-        self._held = b""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._masked = mask.stream()
         self._head = self._tail = ""
         self.length = 0
 
     def add(self, data: bytes, *, last: bool = False) -> None:
-        text = self._masked.feed(self._decode(data, last).replace("\0", "\ufffd").replace("\r\n", "\n"))
+        text = self._masked.feed(self._decoder.decode(data, last).replace("\0", "\ufffd").replace("\r\n", "\n"))
         text += self._masked.flush() if last else ""
         self.length += len(text)
         room = KEPT_CHARS // 2 - len(self._head)
         self._head += text[:room]
         self._tail = (self._tail + text[room:])[-KEPT_CHARS // 2 :]
-
-    def _decode(self, data: bytes, last: bool) -> str:
-        """A read may end within a character, whose first bytes then wait for the next."""
-        raw = self._held + data
-        try:
-            end = codecs.utf_8_decode(raw)[1]
-        except UnicodeDecodeError:  # in CP949, only the start of a word is sure to start a character
-            start = len(raw.rstrip(_WORD_BYTES))
-            end = len(raw) if last or len(raw) - start > _LONGEST_WORD else start
-        self._held = raw[end:]
-        return decode_lines(raw[:end]) + (self._held.decode(errors="replace") if last else "")
 
     def since(self, position: int = 0) -> str:
         tail_start = self.length - len(self._tail)
