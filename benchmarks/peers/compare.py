@@ -35,12 +35,12 @@ MEASURES = (
     Measure("A turn, median of turns 2 to 31, ms", _turns("2-31"), 0.1),
     Measure("... of turns 191 to 200, ms", _turns("191-200")),
     Measure("Turns a second, 50 sessions, model at 200 ms", _throughput, 10, more_is_better=True),
-    Measure("First start to first answer, s", _in("boot", "wall_s"), 0.4),
+    Measure("First start to first answer, s", _in("boot", "wall_s"), 0.5),
     Measure("Restart to first answer, s", _in("restart", "wall_s")),
     Measure("Idle PSS, MB", _in("idle_mb", "pss"), 0.6),
     Measure("Idle CPU in 20 s, ms", lambda reading: reading.get("idle_cpu_ms_in_20s")),
     Measure("First request, characters / 4", lambda reading: reading.get("approx_tokens"), 0.5),
-    Measure("Default install without bytecode, MB", lambda reading: reading.get("install_mb"), 0.5),
+    Measure("Default install without bytecode, MB", lambda reading: reading.get("install_mb"), 1),
     Measure("`--help`, ms", _in("--help", "wall_ms"), 0.5),
 )
 

@@ -39,16 +39,19 @@ class LaterReplies(Queries):
     def seen_until(self, tx: Tx, session: SessionKey) -> float:
         return _seen_until(tx, session)
 
-    @transaction
-    def unseen(self, tx: Tx, session: SessionKey, after: float | None = None) -> list[StoredRun]:
+    async def unseen(self, session: SessionKey, after: float | None = None) -> list[StoredRun]:
         """Oldest first. `after` stands in for the stored mark, so that each of two open clients gets them all."""
-        since = _seen_until(tx, session) if after is None else after
         latest = "SELECT id, trigger, ended_at FROM runs WHERE session = ? ORDER BY n DESC LIMIT ?"
         reports = f"SELECT id FROM ({latest}) latest WHERE trigger IN (?, ?) AND ended_at > ?"
         sql = f"SELECT * FROM runs WHERE id IN ({reports}) ORDER BY n"
-        runs = map(StoredRun.of, tx.rows(sql, str(session), _RECENT_RUNS, *TRIGGERS, since))
-        spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
-        return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
+
+        def read(tx: Tx) -> list[StoredRun]:
+            since = _seen_until(tx, session) if after is None else after
+            runs = map(StoredRun.of, tx.rows(sql, str(session), _RECENT_RUNS, *TRIGGERS, since))
+            spoken = (run for run in runs if run.outcome and run.outcome.text and not run.outcome.silent)
+            return [run for run in spoken if any(input.for_client for input in inputs_of(tx, run.id))]
+
+        return await self._db.transact(read, flush=False)  # or a turn's write in the same commit would be flushed
 
     async def mark_seen(self, run: StoredRun) -> None:
         """That reply, and all before it."""

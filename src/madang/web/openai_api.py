@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -10,7 +11,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.delivery import may_become_silent, not_yet_shown
 from madang.core.errors import NotFoundError
-from madang.core.events import Event, Finished, Retrying, TextDelta, ToolFinished, ToolStarted, Update
+from madang.core.events import Event, Finished, Retrying, Started, TextDelta, ToolFinished, ToolStarted, Update
 from madang.core.messages import Usage
 from madang.runtime.services import Services
 from madang.store.later import LaterReplies
@@ -41,11 +42,28 @@ async def get_model(services: Services, request: web.Request) -> web.Response:
     return reply(_model(request.match_info["id"]))
 
 
+@dataclass(slots=True)
+class _Meanwhile:
+    """Replies that came since the caller's last request. This protocol can only carry them ahead of an answer."""
+
+    replies: LaterReplies
+    may_be_any: bool = True
+
+    async def follow(self, event: Event) -> None:
+        """A session runs one turn at a time, so look as this one starts, and its answer need not wait."""
+        if isinstance(event.update, Started):
+            self.may_be_any = bool(await self.replies.unseen(event.session))
+
+    async def take(self, event: Event) -> str:
+        texts = await self.replies.take(event.session) if self.may_be_any else []
+        return "".join(f"{text}\n\n" for text in texts)
+
+
 async def complete(services: Services, request: web.Request) -> web.StreamResponse:
     await _config_if_enabled(services)
     body = await read_body(request, ChatRequest)
     input = to_input(body, request.headers, services.config.current, services.models)
-    later = LaterReplies(services.store)
+    later = _Meanwhile(LaterReplies(services.store))
     async with aclosing(services.runtime.follow(input)) as events:
         await anext(events)
         try:
@@ -84,19 +102,14 @@ def _answer(end: Finished) -> str:
     return "" if end.silent and end.status == "ok" else end.text
 
 
-async def _meanwhile(later: LaterReplies, event: Event) -> str:
-    """Replies that came since the caller's last request. This protocol can only carry them ahead of an answer."""
-    return "".join(f"{text}\n\n" for text in await later.take(event.session))
-
-
-async def _whole(body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies) -> web.Response:
+async def _whole(body: ChatRequest, events: AsyncIterator[Event], later: _Meanwhile) -> web.Response:
     while not isinstance(end := (event := await anext(events)).update, Finished):
-        pass
+        await later.follow(event)
     if status := _failure(end):
         response = refuse(status, end.text, end.error_kind)
         response.headers["x-should-retry"] = "false"  # the turn has run; a retry would add the message again
     else:
-        text = await _meanwhile(later, event) + _answer(end)
+        text = await later.take(event) + _answer(end)
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         head = _head(body, event.run_id, "chat.completion")
         response = reply(head | {"choices": [choice], "usage": _usage(end.usage)})
@@ -151,7 +164,7 @@ class _Pieces:
 
 
 async def _stream(
-    request: web.Request, body: ChatRequest, events: AsyncIterator[Event], later: LaterReplies
+    request: web.Request, body: ChatRequest, events: AsyncIterator[Event], later: _Meanwhile
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
     await response.prepare(request)
@@ -166,11 +179,12 @@ async def _stream(
             if event is None:
                 await response.write(b": working\n\n")
                 continue
+            await later.follow(event)
             head = _head(body, event.run_id, "chat.completion.chunk")
             end = event.update
             text = pieces.add(end)
             if role and (text or (isinstance(end, Finished) and not _failure(end))):
-                text = await _meanwhile(later, event) + text
+                text = await later.take(event) + text
             if text:
                 await send(head | {"choices": [{"index": 0, "delta": role | {"content": text}, "finish_reason": None}]})
                 role = {}
