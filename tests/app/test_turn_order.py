@@ -161,3 +161,15 @@ async def test_a_flow_step_is_read_for_a_stated_failure_before_its_reply_is_kept
         return [task for task in await TaskLedger(services.store).recent(kind="flow") if task["endedAt"]]
 
     assert (await eventually(ended))[0]["state"] == "failed"
+
+
+async def test_the_steps_whose_order_no_reply_shows_keep_it(house):
+    steps = (await house.start()).extensions
+
+    def names(functions):
+        return [function.__name__ for function in functions]
+
+    assert names(steps.request_filters) == ["amend", "for_model"]
+    assert [type(step.__self__).__name__ for step in steps.before_model] == ["LoopGuard", "ContextBudget"]
+    starts = ["learn_from_turn", "hold_retry", "guard_command", "admit", "announce", "record", "explain"]
+    assert names(steps.turn_starts) == starts
