@@ -10,7 +10,8 @@ from madang.config.remembered import per_config
 from madang.config.schema.models import ModelRow, ProviderSettings
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo
-from madang.models.providers import BUILT_IN, OPENAI, Provider, known_limits, usual_key_variable
+from madang.models.profiles import profile_of
+from madang.models.providers import BUILT_IN, OPENAI, Provider, usual_key_variable
 from madang.models.wire import Deadlines
 from madang.system.loopback import is_loopback
 
@@ -69,10 +70,10 @@ class Endpoint:
         return OPENAI if api in _SAME_AS_OPENAI else api
 
     def describe(self, model_id: str) -> ModelInfo:
-        window, reply = known_limits(model_id)
-        reply = self.settings.max_tokens or reply
+        profile = profile_of(model_id)
+        reply = self.settings.max_tokens or profile.reply
         row = self.row(model_id) or ModelRow(id=model_id)
-        window = row.context_window or window
+        window = row.context_window or profile.window
         window = min(window, row.context_tokens or window)
         return ModelInfo(self.name, model_id, "native", window, row.max_tokens or max(1, min(reply, window // 4)))
 

@@ -1,6 +1,5 @@
-"""The providers that need no config, and what is known of well-known models."""
+"""The providers that need no config."""
 
-import re
 from dataclasses import dataclass
 
 ANTHROPIC = "anthropic-messages"
@@ -48,18 +47,6 @@ BUILT_IN = {
 
 # The provider of a model that is named without one.
 MAKERS = {"claude-": "anthropic", "gpt-": "openai", "gemini-": "google"}
-
-# (pattern, context window, longest reply asked for). The windows are floors for each family.
-_FAMILIES = [
-    (re.compile(r"claude-3"), 200_000, 4096),
-    (re.compile(r"claude-"), 200_000, 32_000),
-    (re.compile(r"gpt-[5-9](?!.*chat)"), 272_000, 32_000),
-    (re.compile(r"gemini-"), 1_000_000, 32_000),
-]
-
-
-def known_limits(model_id: str) -> tuple[int, int]:
-    return next(((window, reply) for name, window, reply in _FAMILIES if name.search(model_id)), (128_000, 8192))
 
 
 def usual_key_variable(provider: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from madang.core.models import ModelInfo, ModelRequest
 from madang.models.draft import Draft
+from madang.models.profiles import Profile, profile_of
 from madang.system.http import Http
 
 
@@ -32,6 +33,10 @@ class Call:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     temperature: float | None = None
     quirks: frozenset[str] = frozenset()  # how this server differs from its wire's standard; see `quirks.py`
+
+    @property
+    def profile(self) -> Profile:
+        return profile_of(self.model.id)
 
 
 # The request's history is already fit for any API, and its `max_tokens` is set. A wire raises ModelError.
