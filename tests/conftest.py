@@ -22,7 +22,7 @@ KEPT_PREFIXES = ("MADANG_TEST_", "PYTEST_", "HF_HUB_", "HF_ENDPOINT", "REQUESTS_
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch, tmp_path_factory):
     """No test may find this machine's own keys, settings, coding client or model servers."""
-    kept = allowlisted(os.environ)
+    kept = [name for name in allowlisted(os.environ) if not name.lower().endswith("_proxy")]
     for name in list(os.environ):
         if name not in kept and not name.startswith(KEPT_PREFIXES):
             monkeypatch.delenv(name)

@@ -73,7 +73,8 @@ async def open_gateway(
 async def open_services(
     config: LiveConfig, store: Store, clock: Clock, deployment: Deployment
 ) -> AsyncIterator[Services]:
-    http = Http()
+    http = Http(config.current.env)
+    config.listen(lambda new: http.follow(new.env))
     extensions = Extensions()
     try:
         yield Services(

@@ -11,10 +11,10 @@ from subprocess import DEVNULL, PIPE, SubprocessError
 
 from madang.core.errors import MadangError
 from madang.system.descendants import descendants_of, signal_groups
+from madang.system.network import NetworkPolicy
 
 GRACE_SECONDS = 2
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "TMPDIR")
-_TRUST_STORES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 # Reads the child's group from a pipe that only we hold. If we die, even by SIGKILL, the second read fails.
 # Its arguments, if it has any, are a command that goes first.
 _WATCHER = (
@@ -26,14 +26,14 @@ _WATCHER = (
 def allowlisted(
     environ: Mapping[str, str], *, names: Sequence[str] = (), prefixes: Sequence[str] = ()
 ) -> dict[str, str]:
-    """The variables that a child may inherit: enough to find programs and a locale, and no secret.
+    """The variables that a child may inherit: enough to find programs, a locale and the network, and no key.
 
-    `names` and `prefixes` add what one program needs. A prefix matches in any letter case, as in `https_proxy`.
+    `names` and `prefixes` add what one program needs. A prefix matches in any letter case.
     """
-    env = {k: v for k, v in environ.items() if k in _INHERITED or k in _TRUST_STORES or k.startswith("LC_")}
+    env = {k: v for k, v in environ.items() if k in _INHERITED or k.startswith("LC_")}
     if names or prefixes:
         env |= {k: v for k, v in environ.items() if k in names or k.upper().startswith(tuple(prefixes))}
-    return env
+    return env | NetworkPolicy(environ).variables()
 
 
 def python_child(module: str, *args: str) -> list[str]:

@@ -23,6 +23,7 @@ from madang.config.schema.environment import Environment, SecretSources
 from madang.config.snapshot import Config, Loaded
 from madang.config.sources import ConfigDocument, ConfigSources, read_dotenv
 from madang.core.masking import is_maskable
+from madang.system.network import proxy_passwords
 
 __all__ = ["ConfigError", "load_config", "parse_config"]
 
@@ -101,9 +102,10 @@ def _settings(data: dict[str, Any], references: ReferenceResolver) -> dict[str, 
 
 
 def _secrets(references: ReferenceResolver, data: dict[str, Any]) -> frozenset[str]:
+    known = [*references.secrets, *proxy_passwords(references.env)]
     guessed = named_secrets([dict(references.env), data])
     return frozenset(
-        [secret for secret in references.secrets if len(secret) >= _SHORTEST_SECRET]
+        [secret for secret in known if len(secret) >= _SHORTEST_SECRET]
         + [secret for secret in guessed if is_maskable(secret)]
     )
 

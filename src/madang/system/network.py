@@ -1,0 +1,259 @@
+"""The one network policy: which proxy a connection takes, which certificates it trusts, and what its faults mean."""
+
+import asyncio
+import base64
+import re
+import socket
+import ssl
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from madang.system.loopback import is_loopback
+
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_MAX_GREETING_BYTES = 16 << 10
+
+
+class NetworkFault(OSError):
+    """A fault of a proxy or a certificate. Its text names the cause and the fix, and holds no secret."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proxy:
+    """A proxy. As text it has no password."""
+
+    scheme: str
+    address: str
+    login: str = field(repr=False)  # `user:password`, percent-encoded
+    setting: str  # where the owner named it
+
+    @classmethod
+    def parse(cls, text: str, setting: str) -> "Proxy":
+        """People leave out the scheme, and do not encode the `@`, `#` or `/` in a password."""
+        scheme, rest = text.strip().split("://", 1) if re.match(r"\s*\w+://", text) else ("http", text.strip())
+        login, _, address = rest.rpartition("@")
+        encoded = ":".join(quote(unquote(part), safe="") for part in login.split(":", 1))
+        return cls(scheme.lower(), address.rstrip("/"), encoded, setting)
+
+    def __str__(self) -> str:
+        return f"The proxy {self.scheme}://{self.address} ({self.setting})"
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.login}{self.login and '@'}{self.address}"
+
+    def endpoint(self, schemes: tuple[str, ...] = ("http", "https")) -> tuple[str, int]:
+        """Its host and port. Raises NetworkFault if it cannot be used."""
+        with suppress(ValueError):
+            parts = urlsplit(f"//{self.address}")
+            port = parts.port or (443 if self.scheme == "https" else 80)
+            if parts.hostname and self.scheme in schemes:
+                return parts.hostname, port
+            if parts.hostname:
+                raise NetworkFault(f"{self} is of a kind that Madang cannot use here. Set it to an http:// proxy.")
+        raise NetworkFault(f"{self.setting} is not a proxy's address. Write it as http://user:password@host:port.")
+
+    def down(self) -> NetworkFault:
+        return NetworkFault(f"{self} does not answer. Check that it is running, or correct {self.setting}.")
+
+    def refusal(self, status: int, target: str) -> NetworkFault:
+        if status == 407:
+            return NetworkFault(f"{self} wants a valid login (HTTP 407). Write it as http://user:password@host:port.")
+        verb = "could not reach" if status >= 500 else "refused"
+        fix = "Check the address and the proxy's rules, or list the host in NO_PROXY."
+        return NetworkFault(f"{self} {verb} {target} (HTTP {status}). {fix}")
+
+
+class NetworkPolicy:
+    """What the proxy and certificate variables of one environment ask for."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._trust = {name: env[name] for name in TRUST_VARIABLES if env.get(name)}
+        self._proxies: dict[str, Proxy] = {}
+        for name in PROXY_VARIABLES:
+            if spelt := next((one for one in (name, name.upper()) if env.get(one, "").strip()), None):
+                self._proxies[name] = Proxy.parse(env[spelt], spelt)
+        self._exempt = re.findall(r"[^,;\s]+", f"{env.get('no_proxy', '')},{env.get('NO_PROXY', '')}".lower())
+
+    @property
+    def proxies(self) -> list[Proxy]:
+        return list(self._proxies.values())
+
+    def proxy_for(self, url: str) -> Proxy | None:
+        try:
+            parts = urlsplit(url)
+            plain = parts.scheme in ("http", "ws")
+            return self.proxy_to(parts.hostname or "", parts.port or (80 if plain else 443), plain=plain)
+        except ValueError:
+            return None  # the request will say what is wrong with it
+
+    def proxy_to(self, host: str, port: int, *, plain: bool = False) -> Proxy | None:
+        """Whatever is not `plain` HTTP takes the proxy for HTTPS, which is the one that makes tunnels."""
+        proxy = self._proxies.get("http_proxy" if plain else "https_proxy") or self._proxies.get("all_proxy")
+        return proxy if proxy and not self._is_exempt(host.lower().rstrip("."), port) else None
+
+    def _is_exempt(self, host: str, port: int) -> bool:
+        from urllib import request
+
+        if is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost") or "*" in self._exempt:
+            return True
+        for entry in self._exempt:
+            with suppress(ValueError):
+                if ip_address(host) in ip_network(entry.strip("[]"), strict=False):
+                    return True
+        names = ",".join(entry.removeprefix("*") for entry in self._exempt)
+        return bool(request.proxy_bypass_environment(_authority(host, port), {"no": names}))  # type: ignore[attr-defined]
+
+    def variables(self) -> dict[str, str]:
+        """The same policy for a child process, in each spelling that programs read."""
+        env = dict(self._trust)
+        if file := env.get("SSL_CERT_FILE"):
+            env["SSL_CERT_FILE"] = _expanded(file)
+            env.setdefault("NODE_EXTRA_CA_CERTS", env["SSL_CERT_FILE"])
+        if not self._proxies:
+            return env
+        for name in PROXY_VARIABLES:
+            if proxy := self._proxies.get(name) or self._proxies.get("all_proxy"):
+                env[name] = env[name.upper()] = proxy.url
+        exempt = ["*"] if "*" in self._exempt else dict.fromkeys([*self._exempt, *_LOOPBACK])
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(exempt)
+        return env | {"NODE_USE_ENV_PROXY": "1", "NODE_USE_SYSTEM_CA": "1"}
+
+    def tls(self, ca_file: str | Path | None = None) -> ssl.SSLContext:
+        """Trusts `ca_file` alone, or else the system's certificates and those of the variables. Blocks."""
+        if ca_file:
+            return ssl.create_default_context(cafile=ca_file)
+        context = _system_context()
+        for name, argument in (("SSL_CERT_FILE", "cafile"), ("SSL_CERT_DIR", "capath")):
+            if path := self._trust.get(name):
+                try:
+                    context.load_verify_locations(**{argument: _expanded(path)})
+                except OSError as error:
+                    cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+                    raise NetworkFault(f"{name} names {path}, which cannot be used: {cause}. Correct it.") from None
+        return context
+
+    @cached_property
+    def shared_tls(self) -> ssl.SSLContext:
+        """For the event loop alone: truststore holds a lock while a thread waits in a handshake. Blocks once."""
+        return self.tls()
+
+    def httpx_options(self, url: str) -> dict[str, Any]:
+        """The arguments of an httpx client that talks to this address. Blocks."""
+        if proxy := self.proxy_for(url):
+            proxy.endpoint()
+        return {"proxy": proxy and proxy.url, "verify": self.shared_tls, "trust_env": False}
+
+    async def open_socket(self, host: str, port: int) -> socket.socket:
+        """A connection for a protocol other than HTTP. The socket does not block, and the caller sets a deadline."""
+        if not (proxy := self.proxy_to(host, port)):
+            return await _dial(host, port)
+        endpoint = proxy.endpoint(("http",))
+        target = _authority(host.encode("idna").decode(), port)
+        try:
+            with await _dial(*endpoint) as sock:
+                if (status := await _ask_for_tunnel(sock, proxy, target)) == 200:
+                    return sock.dup()
+        except OSError:
+            raise proxy.down() from None
+        raise proxy.refusal(status, target)
+
+    def fault_in(self, error: BaseException, url: str) -> NetworkFault | None:
+        """The fault of a proxy or a certificate behind the error of a library's own client, if there is one."""
+        host = urlsplit(url).hostname or "the server"
+        proxy = self.proxy_for(url)
+        causes = list(_causes(error))
+        for cause in causes:
+            if isinstance(cause, NetworkFault):
+                return cause
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                return NetworkFault(untrusted(host, cause))
+        if not proxy:
+            return None
+        # httpx, urllib3 and botocore agree on these names, and give the proxy's status only as text.
+        for cause in causes:
+            status = re.search(r"(?:^|failed: )([45]\d\d) ", str(cause))
+            if status and type(cause).__name__ == "ProxyError":
+                return proxy.refusal(int(status[1]), host)
+        unanswered = {"ProxyError", "ConnectError", "ConnectTimeout"} & {type(cause).__name__ for cause in causes}
+        return proxy.down() if unanswered and not any(isinstance(cause, ssl.SSLError) for cause in causes) else None
+
+
+def untrusted(host: str, error: ssl.SSLCertVerificationError, fix: str = TRUST_FIX) -> str:
+    reason = (getattr(error, "verify_message", None) or "it cannot be verified").rstrip(".")
+    if re.search("expired|not yet valid", reason):
+        fix = "Check this machine's clock, or have the certificate renewed."
+    elif re.search("mismatch|does not match", reason):
+        fix = "Use the host name that the certificate was made for."
+    return f"The certificate of {host} is not trusted ({reason}). {fix}"
+
+
+def why_failed(error: BaseException) -> str:
+    """Words for a failed request that are safe to show. The error's own text can hold a URL with a token in it."""
+    return str(error).rstrip(".") if isinstance(error, NetworkFault) else type(error).__name__
+
+
+def proxy_passwords(env: Mapping[str, str]) -> Iterator[str]:
+    """Each as it is typed and as it is sent, for masking."""
+    for name, value in env.items():
+        if name.lower() in PROXY_VARIABLES and (password := Proxy.parse(value, name).login.partition(":")[2]):
+            typed = value.rpartition("@")[0].split("://", 1)[-1].partition(":")[2]
+            yield from (typed, password, unquote(password))
+
+
+def _system_context() -> ssl.SSLContext:
+    if sys.platform == "linux":  # truststore would read these same files, but again for each connection
+        return ssl.create_default_context()
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _expanded(path: str) -> str:
+    return str(Path.home() / path[2:]) if path.startswith("~/") else path
+
+
+def _authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _causes(error: BaseException | None, depth: int = 12) -> Iterator[BaseException]:
+    if error and depth:
+        yield error
+        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+        yield from _causes(inner, depth - 1)
+
+
+async def _dial(host: str, port: int) -> socket.socket:
+    import aiohappyeyeballs
+
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return await aiohappyeyeballs.start_connection(found, happy_eyeballs_delay=0.25)
+
+
+async def _ask_for_tunnel(sock: socket.socket, proxy: Proxy, target: str) -> int:
+    """Reads byte by byte. `http.client` and python-socks read ahead, and so lose the greeting of a mail server."""
+    loop = asyncio.get_running_loop()
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.login:
+        user, _, password = unquote(proxy.login).partition(":")
+        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}")
+    await loop.sock_sendall(sock, "\r\n".join([*lines, "", ""]).encode())
+    head = bytearray()
+    while not head.endswith(b"\r\n\r\n") and len(head) < _MAX_GREETING_BYTES:
+        if not (byte := await loop.sock_recv(sock, 1)):
+            break
+        head += byte
+    if not (status := re.match(rb"HTTP/1\.\d (\d{3})", head)):
+        raise ConnectionError("not an HTTP proxy")
+    return int(status[1])
