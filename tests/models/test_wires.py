@@ -173,30 +173,6 @@ async def test_openrouter_gets_cache_markers_for_claude_and_its_own_cost_is_used
     assert rig.last.body["reasoning"] == {"effort": "low"}
 
 
-@pytest.mark.parametrize("size", [1, 3, 100])
-@pytest.mark.parametrize(
-    ("raw", "thought", "answer"),
-    [
-        ("\n<think>a < b</think>\n\nYes.", "a < b", "Yes."),
-        ("<think>never closed", "never closed", ""),
-        ("<think>\n\n</think>\n\n네", "", "네"),
-        ("Use <think>x</think> tags.", "", "Use <think>x</think> tags."),
-        ("<thi", "", "<thi"),
-        ("  <table>", "", "  <table>"),
-    ],
-)
-async def test_think_tags_are_split_off_wherever_the_chunks_break(rig, raw, thought, answer, size):
-    rig.server.script(chunks(*({"content": raw[i : i + size]} for i in range(0, len(raw), size))))
-    reply = await rig.ask()
-    assert text_of(reply.content) == rig.streamed == answer
-    assert "".join(block.text for block in reply.content if isinstance(block, Thinking)) == thought
-
-
-async def test_a_closing_think_tag_alone_ends_the_thinking(rig):
-    rig.server.script("Hmm, so.\n</think>\n\nYes.")
-    assert text_of((await rig.ask()).content) == "Yes."
-
-
 async def test_a_whole_answer_to_a_stream_request_is_read(anthropic_rig):
     content = [{"type": "text", "text": "Hi"}, {"type": "tool_use", "id": "t", "name": "read", "input": {"path": "a"}}]
     anthropic_rig.server.script(Reply(raw={"type": "message", "content": content, "stop_reason": "tool_use"}))

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from madang.core.codec import Json, storable
-from madang.core.events import Emit, TextDelta, ThinkingDelta
+from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
 from madang.core.messages import AssistantMessage, Block, Opaque, StopReason, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelRequest
 from madang.core.tokens import prompt_tokens, text_size
-from madang.models.history import VALID_ID, tool_name
+from madang.models.history import tool_name
+from madang.models.markup import MarkupSplitter
+from madang.models.text_calls import TextCalls
 
 _CHARS_PER_TOKEN_AT_MOST = 8
 _MIN_CHARS = 16_000
@@ -21,6 +23,7 @@ _MAX_PARTS = 256
 _MAX_DEPTH = 48
 _MAX_MALFORMED_CHARS = 2000
 _MAX_TOKEN_COUNT = 10**9
+_STORED_ID = re.compile(r"[A-Za-z0-9_.:-]{1,160}")  # Kimi wants `functions.read:0` back
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 
 
@@ -39,6 +42,10 @@ class DraftPart:
     signature: str = ""
     data: Json = field(default_factory=dict)
     held: str = ""  # half of a surrogate pair, not shown until its other half comes
+    split: MarkupSplitter | None = None  # of a text
+    shown: int = 0  # how many pieces of its answer were emitted
+    shown_thought: int = 0
+    retracted: bool = False
 
 
 class Draft:
@@ -51,7 +58,9 @@ class Draft:
         self.accepted = False  # the provider has taken the request on
         self.whole = False  # the stream was read to its end, where the counts are
         self.cost_usd: float | None = None  # when the provider itself reports it
+        self.thinks_first = False  # whether the model's last reply began as reasoning with no opening tag
         self._request = request
+        self._text_calls = TextCalls(request)
         self._emit = emit
         self._tokens: dict[str, int] = {}
         self._left_out = ""
@@ -117,13 +126,33 @@ class Draft:
         return tokens
 
     def finish(self, model: str) -> AssistantMessage:
-        calling = any(part.kind == "call" for part in self.parts.values())
+        parts = self._without_markup()
+        calling = any(part.kind == "call" for part in parts)
         taken = self._earlier_ids() if calling else set()
-        blocks = tuple(block for part in self.parts.values() if (block := self._block(part, taken)))
+        blocks = tuple(block for part in parts if (block := self._block(part, taken)))
         stop = self.stop
         if stop in ("end", "tool_use"):
             stop = "tool_use" if calling else "end"
         return AssistantMessage(blocks, model, stop)
+
+    def _without_markup(self) -> list[DraftPart]:
+        """The parts, with each text's reasoning and calls as parts of their own."""
+        called = {part.name for part in self.parts.values() if part.kind == "call"}
+        parts: list[DraftPart] = []
+        written: list[DraftPart] = []
+        self.thinks_first = False
+        for part in self.parts.values():
+            if not (split := part.split):
+                parts.append(part)
+                continue
+            split.feed(_clean(part.held))
+            split.close(must_answer=not called and self.stop != "length")
+            self._show_split(part, split)
+            self.thinks_first |= split.unopened
+            parts += [DraftPart("thinking", split.thought), DraftPart("text", split.answer)]
+            # Some servers parse a call and also leave it in the text.
+            written += [DraftPart("call", [text], name=name) for name, text in split.calls if name not in called]
+        return [*parts, *written]
 
     def _show(self, part: DraftPart, piece: str) -> None:
         piece = part.held + piece
@@ -131,8 +160,25 @@ class Draft:
         if "\ud800" <= piece[-1:] <= "\udbff":
             part.held = piece[-1]
             piece = piece[:-1]
-        if piece:
-            self._emit((TextDelta if part.kind == "text" else ThinkingDelta)(_clean(piece)))
+        if part.kind == "text":
+            part.split = part.split or MarkupSplitter(self._text_calls.read, thinks_first=self.thinks_first)
+            part.split.feed(_clean(piece))
+            self._show_split(part, part.split)
+        elif piece:
+            self._emit(ThinkingDelta(_clean(piece)))
+
+    def _show_split(self, part: DraftPart, split: MarkupSplitter) -> None:
+        if split.unopened and not part.retracted:
+            part.retracted = True
+            if part.shown:
+                part.shown = 0
+                self._emit(Retrying("", "That was the model's reasoning. Its answer follows."))
+        if thought := "".join(split.thought[part.shown_thought :]):
+            self._emit(ThinkingDelta(thought))
+        part.shown_thought = len(split.thought)
+        if split.settled and (answer := "".join(split.answer[part.shown :])):
+            part.shown = len(split.answer)
+            self._emit(TextDelta(answer))
 
     def _earlier_ids(self) -> set[str]:
         replies = (message for message in self._request.messages if isinstance(message, AssistantMessage))
@@ -152,7 +198,8 @@ class Draft:
         return None
 
     def _call(self, part: DraftPart, text: str, taken: set[str]) -> ToolCall:
-        call_id = part.id if VALID_ID.fullmatch(part.id) and part.id not in taken else f"call_{secrets.token_hex(12)}"
+        is_usable = _STORED_ID.fullmatch(part.id) and part.id not in taken
+        call_id = part.id if is_usable else f"call_{secrets.token_hex(12)}"
         taken.add(call_id)
         name = tool_name(part.name)
         if text in ("", "null") and self.stop != "length":
