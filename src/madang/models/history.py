@@ -20,7 +20,8 @@ from madang.core.messages import (
 VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_STILL_TYPES = ("image/jpeg", "image/png", "image/webp")
+_IMAGE_TYPES = (*_STILL_TYPES, "image/gif")
 UNSEEN_IMAGE = Text("[An image was here. It could not be shown to this model.]")
 
 
@@ -47,7 +48,7 @@ class _Fitter:
     def __init__(self, model: str, quirks: frozenset[str]) -> None:
         self.messages: list[Message] = []
         self._model = None if "no_replay" in quirks else model
-        self._image_types = () if "no_images" in quirks else _IMAGE_TYPES
+        self._image_types = () if "no_images" in quirks else _STILL_TYPES if "no_gif" in quirks else _IMAGE_TYPES
         self._valid_id = _SHORT_ID if "short_ids" in quirks else VALID_ID
         self._ids: set[str] = set()
         self._open: list[tuple[str, ToolCall]] = []  # the stored id, and the call as it is sent

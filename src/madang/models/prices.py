@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from madang.core.errors import MadangError
 from madang.core.messages import Usage
+from madang.models.profiles import profile_of
 from madang.system.children import child, python_child, python_env
 
 log = logging.getLogger(__name__)
@@ -42,14 +43,30 @@ def priced(usage: Usage, price: Price | None) -> Usage:
     return replace(usage, cost_usd=price.of(usage)) if price and usage.cost_usd is None else usage
 
 
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What genai-prices knows of a model."""
+
+    price: Price | None = None
+    window: int | None = None
+
+
 class ListPrices:
     """Looks each model up once. The table is the one installed with genai-prices: nothing goes online."""
 
     def __init__(self) -> None:
-        self._found: LRUCache[tuple[str, str, str], Price | None] = LRUCache(_MAX_CACHED)
+        self._found: LRUCache[tuple[str, str, str], Listing] = LRUCache(_MAX_CACHED)
         self._one_at_a_time = asyncio.Lock()
 
     async def find(self, provider: str, url: str, model: str) -> Price | None:
+        return (await self._listing(provider, url, model)).price
+
+    async def window(self, provider: str, url: str, model: str) -> int | None:
+        """The longest prompt that the model is listed to take."""
+        listed = (await self._listing(provider, url, model)).window
+        return listed and profile_of(model).usable(listed)
+
+    async def _listing(self, provider: str, url: str, model: str) -> Listing:
         key = (_LIBRARY_NAMES.get(provider, provider), url, model)
         if key in self._found:
             return self._found[key]
@@ -59,14 +76,15 @@ class ListPrices:
                     self._found[key] = await _look_up(*key)
                 except (MadangError, TimeoutError) as error:
                     log.warning("No price for %s/%s: %r", provider, model, error)
-            return self._found.get(key)
+            return self._found.get(key, Listing())
 
 
-async def _look_up(provider: str, url: str, model: str) -> Price | None:
+async def _look_up(provider: str, url: str, model: str) -> Listing:
     argv = python_child("madang.models.price_table", provider, url, model)
     async with asyncio.timeout(_LOOKUP_SECONDS), child(argv, cwd=None, env=python_env()) as process:
         output, errors = await process.communicate()
     if process.returncode:
         raise MadangError(errors.decode(errors="replace")[-300:])
-    tiers = [(start, Price(sent or 0, made or 0, *cache)) for start, sent, made, *cache in json.loads(output)]
-    return replace(tiers[0][1], tiers=tuple(tiers[1:])) if tiers else None
+    window, rows = json.loads(output)
+    tiers = [(start, Price(sent or 0, made or 0, *cache)) for start, sent, made, *cache in rows]
+    return Listing(replace(tiers[0][1], tiers=tuple(tiers[1:])) if tiers else None, window)

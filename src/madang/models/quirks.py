@@ -1,7 +1,7 @@
 """How a server can differ from its wire's standard, and how its refusal says so.
 
-A request that is refused for one of these reasons is made again without the offending part. Otherwise one stale
-signature or unreadable image in a history would fail every later turn of that session.
+A known family's quirks are in its profile. Any other server shows them by a refusal, and the request is then repaired
+and made again. Otherwise one stale signature or unreadable image would fail every later turn of that session.
 """
 
 import re
@@ -33,6 +33,10 @@ def _openai(call: Call, _: ModelRequest) -> bool:
     return call.api == OPENAI
 
 
+def _responses(call: Call, _: ModelRequest) -> bool:
+    return "responses" in call.api
+
+
 def _thinks(_: Call, request: ModelRequest) -> bool:
     return request.thinking != "off"
 
@@ -51,8 +55,22 @@ def _replays(_: Call, request: ModelRequest) -> bool:
 
 _MAX_REFUSED = 4096
 _LEFT_OUT_BY: dict[str, tuple[type, ...]] = {"no_images": (Image,), "no_replay": (Thinking, Opaque)}
+_EXTRA_FIELD = r"(reasoning|extra)_content"
+_UNKNOWN = r"(unsupported|not (permitted|allowed|supported)|unknown (field|name|parameter)|unrecognized)"
 _QUIRKS = (
-    Quirk("no_replay", r"signature|thinking.{0,3} block|reasoning_(content|details)|content\.\d", _replays, False),
+    Quirk("no_extra_fields", rf"{_EXTRA_FIELD}.{{0,80}}{_UNKNOWN}|{_UNKNOWN}.{{0,80}}{_EXTRA_FIELD}", _openai),
+    Quirk("reasoning_content", r"reasoning_content.{0,60}(missing|passed back)|missing.{0,9}reasoning_cont", _openai),
+    Quirk("signed_calls", r"missing.{0,9}thought_signature", _openai),
+    Quirk("acknowledge", r"role .{0,2}user.{0,2} after role .{0,2}tool", _openai),
+    Quirk("short_ids", r"tool call id.{0,200}length of 9", _openai),
+    Quirk("no_summary", r"reasoning\.summary", _responses),
+    Quirk("no_include", r"encrypted content is not supported", _responses),
+    Quirk(
+        "no_replay",
+        r"signature|thinking.{0,3} block|reasoning_details|content\.\d|encrypted.content|without its required",
+        _replays,
+        lasting=False,
+    ),
     Quirk(
         "no_images",
         r"image|vision|multimodal",

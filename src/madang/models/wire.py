@@ -34,6 +34,9 @@ class Call:
     temperature: float | None = None
     quirks: frozenset[str] = frozenset()  # how this server differs from its wire's standard; see `quirks.py`
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quirks", self.quirks | self.profile.quirks)
+
     @property
     def profile(self) -> Profile:
         return profile_of(self.model.id)

@@ -102,9 +102,7 @@ class FakeModelServer:
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=32 * 2**20)
-        app.router.add_post("/v1/messages", self._complete)
-        app.router.add_post("/v1/chat/completions", self._complete)
-        app.router.add_get("/v1/models", self._list_models)
+        app.add_routes(self._routes())
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
@@ -113,6 +111,13 @@ class FakeModelServer:
 
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
+
+    def _routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/messages", self._complete),
+            web.post("/v1/chat/completions", self._complete),
+            web.get("/v1/models", self._list_models),
+        ]
 
     async def _list_models(self, _: web.Request) -> web.Response:
         rows = [{"id": model, "object": "model", "created": 1, "owned_by": "fake"} for model in self.models]

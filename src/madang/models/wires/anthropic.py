@@ -1,7 +1,6 @@
 """Anthropic's Messages API."""
 
 import json
-import re
 from typing import Any
 
 from madang.core.codec import Json
@@ -21,9 +20,6 @@ _STOPS: dict[str, StopReason] = {
 _MIN_BUDGET = 1024
 _BUDGETS = {"minimal": _MIN_BUDGET, "low": 2048, "medium": 8192, "adaptive": 8192, "high": 16_384}
 _EFFORTS = {"minimal": "low", "ultra": "max"}
-# Claude 4.6 and later choose their own amount of thinking. Earlier ones, and other makers' models, take a budget.
-_ADAPTIVE = re.compile(r"claude-(mythos|[a-z]+-([5-9]|4[-.][6-9]))")
-_LACKS_XHIGH = re.compile(r"-4[-.]6")
 
 
 async def wire(call: Call, request: ModelRequest, draft: Draft) -> None:
@@ -65,8 +61,8 @@ def _thinking(call: Call, request: ModelRequest) -> Json:
     level = request.thinking
     if level == "off":
         return {}
-    if _ADAPTIVE.search(call.model.id):
-        effort = "high" if level == "xhigh" and _LACKS_XHIGH.search(call.model.id) else _EFFORTS.get(level, level)
+    if "adaptive_thinking" in call.quirks:
+        effort = "high" if level == "xhigh" and "no_xhigh" in call.quirks else _EFFORTS.get(level, level)
         thinking = {"thinking": {"type": "adaptive", "display": "summarized"}}
         return thinking if level == "adaptive" else {**thinking, "output_config": {"effort": effort}}
     budget = min(_BUDGETS.get(level, 32_768), (request.max_tokens or 0) * 3 // 4)

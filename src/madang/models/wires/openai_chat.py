@@ -23,13 +23,13 @@ from madang.models import failures, transport
 from madang.models.draft import Draft, json_object
 from madang.models.providers import OPENAI
 from madang.models.wire import Call
+from madang.models.wires.chat_repairs import repaired
 from madang.models.wires.think_tags import ThinkTags
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _ROLES = {UserMessage: "user", AssistantMessage: "assistant"}
-_EFFORTS = {"adaptive": "medium", "max": "xhigh", "ultra": "xhigh"}
+_EFFORTS = {"adaptive": "medium", "ultra": "max"}
 _MAX_COST_USD = 10_000
-# DeepSeek and Kimi want this field back beside the tool calls that it led to.
 _REPLAYED = "reasoning_content"
 
 
@@ -67,13 +67,13 @@ def body_of(call: Call, request: ModelRequest) -> Json:
             for tool in request.tools
         )
         body["tools"] = [{"type": "function", "function": function} for function in functions]
-    body["messages"] = _messages(request)
-    if "openrouter" in quirks and "no_cache" not in quirks and call.model.id.startswith("anthropic/"):
+    body["messages"] = repaired(_messages(request, quirks), quirks)
+    if "openrouter" in quirks and "no_cache" not in quirks and call.profile.family == "claude":
         _mark_for_cache(body["messages"])
     return body
 
 
-def _messages(request: ModelRequest) -> list[Json]:
+def _messages(request: ModelRequest, quirks: frozenset[str]) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
     shown: Content = ()  # a tool message cannot hold an image, so they follow the last result as the user's
     for message in request.messages:
@@ -94,7 +94,7 @@ def _messages(request: ModelRequest) -> list[Json]:
             _add_user(messages, shown)
             shown = ()
         if isinstance(message, AssistantMessage):
-            messages.append(_assistant(message))
+            messages.append(_assistant(message, quirks))
         else:
             _add_user(messages, message.content)
     if shown:
@@ -127,7 +127,7 @@ def _parts(content: str | list[Json]) -> list[Json]:
     return [_part(Text(content))] if isinstance(content, str) else content
 
 
-def _assistant(message: AssistantMessage) -> Json:
+def _assistant(message: AssistantMessage, quirks: frozenset[str]) -> Json:
     if len(message.content) == 1 and isinstance(message.content[0], Text):
         return {"role": "assistant", "content": message.content[0].text}
     sent: Json = {"role": "assistant", "content": text_of(message.content) or None}
@@ -135,8 +135,10 @@ def _assistant(message: AssistantMessage) -> Json:
     if calls:
         sent["tool_calls"] = calls
     for block in message.content:
-        if isinstance(block, Thinking) and block.signature == _REPLAYED and calls:
-            sent[_REPLAYED] = block.text
+        if isinstance(block, Thinking):
+            # A server that sent the field is taken to want it back beside the calls that it led to.
+            if "reasoning_content" in quirks or (block.signature == _REPLAYED and calls):
+                sent[_REPLAYED] = sent.get(_REPLAYED, "") + block.text
         elif isinstance(block, Opaque) and block.wire == OPENAI:
             if "detail" in block.data:
                 sent.setdefault("reasoning_details", []).append(block.data["detail"])
