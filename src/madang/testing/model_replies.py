@@ -65,16 +65,20 @@ class _Answer:
     def __init__(self, request: RecordedRequest, reply: Reply) -> None:
         self.request = request
         self.reply = reply
-        self.calls = [self._call(call) for call in reply.calls]
+        self.calls = [self._call(call, index) for index, call in enumerate(reply.calls)]
         self.stop = reply.stop or ("tool_use" if self.calls else "end")
         self.usage = reply.usage or Usage(request.tokens, len(reply.text.encode(errors="replace")) // 4 + 1)
 
-    @staticmethod
-    def _call(call: tuple[str, Json | str] | ToolCall) -> tuple[str, str, str]:
+    def _call(self, call: tuple[str, Json | str] | ToolCall, index: int) -> tuple[str, str, str]:
         if isinstance(call, ToolCall):
             return call.id, call.name, call.malformed or json.dumps(call.arguments)
         name, arguments = call
-        return f"call_{secrets.token_hex(8)}", name, arguments if isinstance(arguments, str) else json.dumps(arguments)
+        call_id = f"call_{secrets.token_hex(8)}"
+        if self.request.family == "kimi":
+            call_id = f"functions.{name}:{len(self.request.calls) + index}"
+        elif self.request.family == "mistral":
+            call_id = call_id[-9:]
+        return call_id, name, arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 class AnthropicAnswer(_Answer):
@@ -134,7 +138,7 @@ class OpenAIAnswer(_Answer):
     def whole(self) -> Json:
         message: Json = {"role": "assistant", "content": self.reply.text or None}
         if self.reply.thinking:
-            message["reasoning_content"] = self.reply.thinking
+            message |= self._thought(self.reply.thinking)
         if self.calls:
             message["tool_calls"] = [self._function(*call) for call in self.calls]
         choice = {"index": 0, "message": message, "finish_reason": _OPENAI_STOPS.get(self.stop, self.stop)}
@@ -142,7 +146,7 @@ class OpenAIAnswer(_Answer):
 
     def content(self) -> Iterator[bytes]:
         yield self._chunk({"role": "assistant", "content": ""})
-        yield from (self._chunk({"reasoning_content": piece}) for piece in _pieces(self.reply.thinking))
+        yield from (self._chunk(self._thought(piece)) for piece in _pieces(self.reply.thinking))
         yield from (self._chunk({"content": piece}) for piece in _pieces(self.reply.text))
         for index, (call_id, name, arguments) in enumerate(self.calls):
             yield self._chunk({"tool_calls": [{"index": index, **self._function(call_id, name, "")}]})
@@ -150,14 +154,30 @@ class OpenAIAnswer(_Answer):
                 yield self._chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
 
     def ending(self) -> Iterator[bytes]:
+        if self.calls and self.request.family == "openrouter-gemini":
+            call_id, name, _ = self.calls[0]
+            detail = {"type": "reasoning.encrypted", "id": call_id, "data": signature(self.request.model, name)}
+            yield self._chunk({"reasoning_details": [{**detail, "format": "google-gemini-v1", "index": 0}]})
         yield self._chunk({}, _OPENAI_STOPS.get(self.stop, self.stop))
         if (self.request.body.get("stream_options") or {}).get("include_usage"):
             yield server_sent(self._envelope("chat.completion.chunk", choices=[], usage=self._usage()))
         yield b"data: [DONE]\n\n"
 
-    @staticmethod
-    def _function(call_id: str, name: str, arguments: str) -> Json:
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    def _thought(self, text: str) -> Json:
+        match self.request.family:
+            case "mistral":
+                return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
+            case "groq" | "solar" | "openrouter-gemini":
+                return {"reasoning": text}
+            case "gemini" | "openai" | "hyperclova":
+                return {}
+        return {"reasoning_content": text}
+
+    def _function(self, call_id: str, name: str, arguments: str) -> Json:
+        call: Json = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        if self.request.family == "gemini" and call_id == self.calls[0][0]:
+            call["extra_content"] = {"google": {"thought_signature": signature(self.request.model, name)}}
+        return call
 
     def _chunk(self, delta: Json, finish: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}

@@ -52,6 +52,7 @@ class RecordedRequest:
     headers: Mapping[str, str]
     body: Json
     rejected: str | None = None  # why the server refused it, if it did
+    family: str | None = None  # the provider that the server stood in for
 
     @property
     def model(self) -> str:

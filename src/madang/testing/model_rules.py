@@ -27,7 +27,7 @@ def first_fault(request: RecordedRequest) -> str | None:
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
         if not body["model"] or not body["messages"]:
             return "model and at least one message are required"
-        return next(_anthropic(body) if request.wire == ANTHROPIC else _openai(body), None)
+        return next(_anthropic(body) if request.wire == ANTHROPIC else _openai(body, request.family), None)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         return f"the request body is not valid: {error!r:.200}"
 
@@ -109,7 +109,7 @@ def _anthropic_order(messages: list[Json]) -> Iterator[str]:
         yield "This model does not support assistant message prefill. The conversation must end with a user message."
 
 
-def _openai(body: Json) -> Iterator[str]:
+def _openai(body: Json, family: str | None) -> Iterator[str]:
     if body.get("tools") == []:
         yield "Invalid 'tools': empty array"
     if body.get("stream_options") and not body.get("stream"):
@@ -118,7 +118,7 @@ def _openai(body: Json) -> Iterator[str]:
     unanswered = "An assistant message with 'tool_calls' must be followed by tool messages for each 'tool_call_id'"
     awaited: list[str] = []
     for index, message in enumerate(body["messages"]):
-        yield from (f"messages[{index}]: {fault}" for fault in _openai_message(message))
+        yield from (f"messages[{index}]: {fault}" for fault in _openai_message(message, family))
         if message["role"] == "tool":
             if message["tool_call_id"] not in awaited:
                 yield f"messages[{index}]: a 'tool' message must answer a preceding message with 'tool_calls'"
@@ -131,7 +131,7 @@ def _openai(body: Json) -> Iterator[str]:
         yield unanswered
 
 
-def _openai_message(message: Json) -> Iterator[str]:
+def _openai_message(message: Json, family: str | None) -> Iterator[str]:
     role = message["role"]
     content = message.get("content")
     calls = message.get("tool_calls")
@@ -142,7 +142,8 @@ def _openai_message(message: Json) -> Iterator[str]:
     if role != "user" and any(part["type"] != "text" for part in blocks_of(content)):
         yield "images are only allowed in messages with the role 'user'"
     ids = [call["id"] for call in calls or ()]
-    if len(set(ids)) < len(ids) or not all(0 < len(call_id) <= _MAX_OPENAI_ID for call_id in ids):
+    too_long = family != "kimi" and any(len(call_id) > _MAX_OPENAI_ID for call_id in ids)  # Kimi's hold a tool's name
+    if len(set(ids)) < len(ids) or not all(ids) or too_long:
         yield f"tool call ids must be distinct, and from 1 to {_MAX_OPENAI_ID} characters long"
     for call in calls or ():
         arguments: Any = json.loads(call["function"]["arguments"])

@@ -1,4 +1,4 @@
-"""A strict, recording stand-in for a model provider, on loopback. It speaks Anthropic Messages and OpenAI Chat."""
+"""A strict, recording stand-in for a model provider, on loopback. It speaks Anthropic's API and OpenAI's two."""
 
 import asyncio
 import inspect
@@ -12,8 +12,16 @@ from typing import Self
 from aiohttp import web
 
 from madang.core.codec import Json
+from madang.testing.model_families import family_fault
 from madang.testing.model_replies import AnthropicAnswer, OpenAIAnswer, Reply, error_body, server_sent
 from madang.testing.model_requests import ANTHROPIC, OPENAI, RecordedRequest
+from madang.testing.model_responses import (
+    RESPONSES,
+    ResponsesAnswer,
+    ResponsesRequest,
+    chat_reasoning_fault,
+    responses_fault,
+)
 from madang.testing.model_rules import first_fault
 
 __all__ = ["FakeModelServer", "RecordedRequest", "Reply", "default_reply"]
@@ -22,7 +30,11 @@ Responder = Callable[[RecordedRequest], str | Reply | Awaitable[str | Reply | No
 
 _MARKER = re.compile(r"\[\[tool ([^\s\]]+) *")
 _TAG = re.compile(r"<<([^<>\s]+)>>")
+_WIRES = {"/v1/messages": ANTHROPIC, "/v1/chat/completions": OPENAI, "/v1/responses": RESPONSES}
+_Answer = AnthropicAnswer | OpenAIAnswer | ResponsesAnswer
+_ANSWERS: dict[str, type[_Answer]] = {ANTHROPIC: AnthropicAnswer, OPENAI: OpenAIAnswer, RESPONSES: ResponsesAnswer}
 _OVERFLOW = {
+    RESPONSES: "Your input exceeds the context window of this model. Please adjust your input and try again.",
     ANTHROPIC: "prompt is too long: {tokens} tokens > {window} maximum",
     OPENAI: "This model's maximum context length is {window} tokens. Your messages resulted in {tokens} tokens.",
 }
@@ -60,7 +72,9 @@ class FakeModelServer:
         context_window: int | None = None,
         models: Sequence[str] = ("fake-model",),
         port: int = 0,
+        family: str | None = None,
     ) -> None:
+        self.family = family  # one of `model_families.FAMILIES`, whose refusals it then gives too
         self.responder = responder
         self.context_window = context_window
         self.models = list(models)
@@ -113,23 +127,21 @@ class FakeModelServer:
         await self._runner.cleanup()
 
     def _routes(self) -> list[web.RouteDef]:
-        return [
-            web.post("/v1/messages", self._complete),
-            web.post("/v1/chat/completions", self._complete),
-            web.get("/v1/models", self._list_models),
-        ]
+        return [*(web.post(path, self._complete) for path in _WIRES), web.get("/v1/models", self._list_models)]
 
     async def _list_models(self, _: web.Request) -> web.Response:
         rows = [{"id": model, "object": "model", "created": 1, "owned_by": "fake"} for model in self.models]
         return web.json_response({"object": "list", "data": rows})
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
-        wire = ANTHROPIC if http.path == "/v1/messages" else OPENAI
+        wire = _WIRES[http.path]
+        recorded = ResponsesRequest if wire == RESPONSES else RecordedRequest
         try:
-            request = RecordedRequest(wire, http.headers, json.loads(await http.read()))
+            request = recorded(wire, http.headers, json.loads(await http.read()), family=self.family)
         except ValueError:
             return web.json_response(error_body(wire, 400, "The request body is not valid JSON"), status=400)
-        request.rejected = first_fault(request) or self._overflow(request)
+        fault = responses_fault(request) if wire == RESPONSES else first_fault(request) or chat_reasoning_fault(request)
+        request.rejected = fault or family_fault(request) or self._overflow(request)
         if wire == ANTHROPIC and "anthropic-version" not in http.headers:
             request.rejected = "anthropic-version: header is required"
         self.requests.append(request)
@@ -151,7 +163,7 @@ class FakeModelServer:
 
 
 async def _send(http: web.Request, request: RecordedRequest, reply: Reply) -> web.StreamResponse:
-    answer = (AnthropicAnswer if request.wire == ANTHROPIC else OpenAIAnswer)(request, reply)
+    answer = _ANSWERS[request.wire](request, reply)
     raw = reply.raw
     if isinstance(raw, list | AsyncIterable) or (raw is None and reply.status == 200 and request.body.get("stream")):
         return await _stream(http, reply, _events(reply, answer))
@@ -166,7 +178,7 @@ async def _send(http: web.Request, request: RecordedRequest, reply: Reply) -> we
     return web.json_response(answer.whole() if raw is None else raw, status=reply.status, headers=reply.headers)
 
 
-async def _events(reply: Reply, answer: AnthropicAnswer | OpenAIAnswer) -> AsyncIterator[bytes]:
+async def _events(reply: Reply, answer: _Answer) -> AsyncIterator[bytes]:
     if isinstance(reply.raw, AsyncIterable):
         async for event in reply.raw:
             yield event

@@ -24,7 +24,6 @@ from madang.models.draft import Draft, json_object
 from madang.models.providers import OPENAI
 from madang.models.wire import Call
 from madang.models.wires.chat_repairs import repaired
-from madang.models.wires.think_tags import ThinkTags
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _ROLES = {UserMessage: "user", AssistantMessage: "assistant"}
@@ -38,7 +37,6 @@ async def wire(call: Call, request: ModelRequest, draft: Draft) -> None:
     await transport.exchange(call, "/chat/completions", headers_of(call), body_of(call, request), draft, reader.read)
     if not reader.complete:
         raise failures.cut_short(call)
-    reader.tags.close()
 
 
 def headers_of(call: Call) -> dict[str, str]:
@@ -161,7 +159,6 @@ def _mark_for_cache(messages: list[Json]) -> None:
 class _Reader:
     def __init__(self, call: Call, draft: Draft) -> None:
         self.complete = False
-        self.tags = ThinkTags(draft)
         self._call = call
         self._draft = draft
         self._calls = 0
@@ -196,7 +193,7 @@ class _Reader:
         if isinstance(content, list):
             content = "".join(part.get("text") or "" for part in content)
         if content:
-            self.tags.feed(content)
+            self._draft.add("text", "text", content)
         if refusal := delta.get("refusal"):
             self._draft.add("text", "text", refusal)
             self._draft.stop = "refusal"
