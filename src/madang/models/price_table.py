@@ -1,4 +1,4 @@
-"""Run as a child: prints one model's window and prices from genai-prices, whose bundled table would cost the gateway 12 MB."""
+"""Run as a child: prints one model's listing in genai-prices, whose bundled table would cost the gateway 12 MB."""
 
 import json
 import re

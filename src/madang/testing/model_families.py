@@ -163,10 +163,10 @@ def _mistral(request: RecordedRequest) -> Iterator[str]:
 
 
 def _standard_fields_only(request: RecordedRequest) -> Iterator[str]:
-    """The message types in the SDKs of Groq and Mistral, whose servers refuse any other property."""
+    """Groq's words, from NousResearch/hermes-agent #11089. Mistral's message types forbid other fields too."""
     for index, reply in _replies(request):
         for name in reply.keys() & {"reasoning_content", "reasoning_details"}:
-            yield f"'messages.{index}' : for 'role:assistant' the following must be satisfied: '{name}' is unsupported"
+            yield f"'messages.{index}' : property '{name}' is unsupported"
 
 
 def _grok(request: RecordedRequest) -> Iterator[str]:
