@@ -6,13 +6,28 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from madang.core.codec import dumps
-from madang.core.messages import Block, Entry, Image, Message, Opaque, Summary, Text, ToolCall, ToolIntent, UserMessage
+from madang.core.messages import (
+    Block,
+    Entry,
+    Image,
+    Message,
+    Opaque,
+    Summary,
+    Text,
+    ToolCall,
+    ToolIntent,
+    Usage,
+    UserMessage,
+)
 from madang.core.models import ModelRequest, ToolSpec
 
 _IMAGE_TOKENS = 1200
 _FRAME_TOKENS = 4
 _MIN_RATE = 0.3
 _MAX_RATE = 4.0
+_MIN_WIDE_RATE = 0.6
+_SAMPLE_TOKENS = 500
+_MAX_MODELS = 256
 _CLASSES = bytes.maketrans(
     (string.ascii_lowercase + string.ascii_uppercase + string.digits + string.punctuation).encode(),
     b"a" * 26 + b"A" * 26 + b"0" * 10 + b"." * len(string.punctuation),
@@ -42,8 +57,11 @@ class Scale:
     extra: int = 0
     calibrated: bool = False
 
+    def exact(self, size: Size) -> float:
+        return size.narrow * self.narrow + size.wide * self.wide
+
     def tokens(self, size: Size) -> int:
-        return round(size.narrow * self.narrow + size.wide * self.wide)
+        return round(self.exact(size))
 
     def learned(self, size: Size, reported: int) -> "Scale":
         """The nearest scale that gives the reported count. A report too low to be a count is ignored."""
@@ -53,6 +71,29 @@ class Scale:
         rates = (self.narrow + step * size.narrow, self.wide + step * size.wide)
         narrow, wide = (min(max(rate, _MIN_RATE), _MAX_RATE) for rate in rates)
         return Scale(narrow, wide, max(reported - Scale(narrow, wide).tokens(size), 0), calibrated=True)
+
+
+# For charging a model that has reported no count. cl100k_base needs this much for Korean, and too few would pass a cap.
+CAUTIOUS = Scale(wide=1.3)
+
+
+class ModelScales:
+    """The scale at which each model's uncounted text is charged: cautious, until its own counts show a better one."""
+
+    def __init__(self) -> None:
+        self._learned: dict[str, Scale] = {}
+
+    def of(self, model: str) -> Scale:
+        return self._learned.get(model, CAUTIOUS)
+
+    def learn(self, model: str, request: ModelRequest, usage: Usage) -> None:
+        if usage.estimated or (model not in self._learned and len(self._learned) >= _MAX_MODELS):
+            return
+        # Tokenizers differ little on ASCII, so only the other rate is learned, and only from enough such text.
+        size = prompt_size(request)
+        if size.wide >= max(size.narrow / 2, _SAMPLE_TOKENS):
+            rate = (usage.prompt - size.narrow) / size.wide
+            self._learned[model] = Scale(wide=min(max(rate, _MIN_WIDE_RATE), _MAX_RATE), calibrated=True)
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -111,5 +152,9 @@ def fixed_size(request: ModelRequest) -> Size:
     return text_size("".join([request.system, *(spec.text for spec in request.tools)]))
 
 
+def prompt_size(request: ModelRequest) -> Size:
+    return total([fixed_size(request), messages_size(request.messages)])
+
+
 def prompt_tokens(request: ModelRequest) -> int:
-    return total([fixed_size(request), messages_size(request.messages)]).tokens()
+    return prompt_size(request).tokens()
