@@ -175,10 +175,10 @@ def test_a_call_that_the_server_also_parsed_runs_once():
     draft = Draft(ModelRequest("", [], [READ]), lambda _: None)
     draft.add("text", "text", CALL)
     part = draft.part(0, "call")
-    part.id = "functions.read:0"
+    part.id = "c1"
     part.name = "read"
     draft.add(0, "call", '{"path":"a.md"}')
-    assert draft.finish("fake/m").content == (ToolCall("functions.read:0", "read", {"path": "a.md"}),)
+    assert draft.finish("fake/m").content == (ToolCall("c1", "read", {"path": "a.md"}),)
 
 
 def test_a_request_without_tools_gets_no_call():

@@ -8,6 +8,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
+from madang.agent.arguments import fitted_arguments
 from madang.agent.steps import was_started
 from madang.config.tool_inventory import inventory
 from madang.core.codec import dumps
@@ -94,6 +95,7 @@ class GatedToolbox:
             return ToolResult.failure(call, OUTCOME_UNKNOWN)
         try:
             tool = self._usable(tool, call)
+            call = replace(call, arguments=fitted_arguments(call.arguments, tool.spec.parameters))
             await self._pass_gates(self._context(call), replace(call, name=tool.name))
             if not started:
                 await self._turn.transcript.commit(ToolIntent(call.id))

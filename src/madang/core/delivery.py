@@ -10,16 +10,19 @@ from madang.core.identity import Destination
 
 DeliveryState = Literal["pending", "sent", "failed"]
 SILENT_REPLY = "NO_REPLY"
+HEARTBEAT_OK = "HEARTBEAT_OK"  # OpenClaw's stock AGENTS.md teaches it as silence in a group, too
+SILENT_WORDS = (SILENT_REPLY, HEARTBEAT_OK)
+_DRESS = " \t\r\n`*.\"'"
 
 
 def is_silent(text: str) -> bool:
-    """Whether a reply is the word that means "say nothing", however the model dressed it."""
-    return text.strip(" \t\r\n`*.\"'").upper() == SILENT_REPLY
+    """Whether a reply is a word that means "say nothing", however the model dressed it."""
+    return text.strip(_DRESS).upper() in SILENT_WORDS
 
 
 def may_become_silent(text: str) -> bool:
     """Whether a partly streamed reply could still turn out silent, and so must not be shown yet."""
-    return SILENT_REPLY.startswith(text.strip(" \t\r\n`*.\"'").upper())
+    return any(word.startswith(text.strip(_DRESS).upper()) for word in SILENT_WORDS)
 
 
 def not_yet_shown(answer: str, earlier: Iterable[str]) -> str:

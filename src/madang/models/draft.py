@@ -13,7 +13,7 @@ from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
 from madang.core.messages import AssistantMessage, Block, Opaque, StopReason, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelRequest
 from madang.core.tokens import prompt_tokens, text_size
-from madang.models.history import tool_name
+from madang.models.history import VALID_ID, tool_name
 from madang.models.markup import MarkupSplitter
 from madang.models.text_calls import TextCalls
 
@@ -23,7 +23,6 @@ _MAX_PARTS = 256
 _MAX_DEPTH = 48
 _MAX_MALFORMED_CHARS = 2000
 _MAX_TOKEN_COUNT = 10**9
-_STORED_ID = re.compile(r"[A-Za-z0-9_.:-]{1,160}")  # Kimi wants `functions.read:0` back
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 
 
@@ -198,8 +197,7 @@ class Draft:
         return None
 
     def _call(self, part: DraftPart, text: str, taken: set[str]) -> ToolCall:
-        is_usable = _STORED_ID.fullmatch(part.id) and part.id not in taken
-        call_id = part.id if is_usable else f"call_{secrets.token_hex(12)}"
+        call_id = part.id if VALID_ID.fullmatch(part.id) and part.id not in taken else f"call_{secrets.token_hex(12)}"
         taken.add(call_id)
         name = tool_name(part.name)
         if text in ("", "null") and self.stop != "length":

@@ -11,6 +11,7 @@ from madang.core.codec import Json
 from madang.core.messages import Content, Text
 from madang.core.models import ToolSpec
 from madang.core.tools import Effect, Tool, ToolError
+from madang.models.schemas import repaired
 
 ToolFunction = Callable[..., Awaitable[str | Content]]
 
@@ -62,10 +63,9 @@ def tool(
             output = await function(*leading, **{key: getattr(parsed, key) for key in arguments.model_fields})
             return ((Text(output),) if output else ()) if isinstance(output, str) else output
 
-        schema = arguments.model_json_schema()
         description = " ".join((function.__doc__ or "").split())
         return Tool(
-            ToolSpec(tool_name, description, _lean(schema, schema.get("$defs", {}))),
+            ToolSpec(tool_name, description, _lean(repaired(arguments.model_json_schema()))),
             run,
             repeatable=repeatable,
             deferred=deferred,
@@ -90,22 +90,20 @@ def _arguments_of(function: ToolFunction) -> type[Arguments]:
     return create_model(function.__name__, __base__=Arguments, **fields)
 
 
-def _lean(schema: Json, definitions: Json) -> Json:
-    """The schema without what costs tokens and tells a model nothing, and without references, which some refuse."""
+def _lean(schema: Json) -> Json:
+    """The schema without what costs tokens and tells a model nothing."""
     choices = [choice for choice in schema.get("anyOf", ()) if choice != {"type": "null"}]
     if len(choices) == 1:
         schema = choices[0] | {key: value for key, value in schema.items() if key != "anyOf"}
-    if "$ref" in schema:
-        schema = definitions[schema["$ref"].rsplit("/", 1)[1]] | schema
     lean: Json = {}
     for key, value in schema.items():
         if key == "properties":
-            lean[key] = {name: _lean(part, definitions) for name, part in value.items()}
+            lean[key] = {name: _lean(part) for name, part in value.items()}
         elif key == "anyOf":
-            lean[key] = [_lean(choice, definitions) for choice in choices]
+            lean[key] = [_lean(choice) for choice in choices]
         elif key in ("items", "additionalProperties") and isinstance(value, dict):
-            lean[key] = _lean(value, definitions)
-        elif key not in ("title", "$defs", "$ref", "additionalProperties") and (key != "default" or value):
+            lean[key] = _lean(value)
+        elif key != "additionalProperties" and (key != "default" or value):
             lean[key] = value
     return lean
 

@@ -1,12 +1,14 @@
 """The tools of a running gateway: those of the `madang.tools` entry points, then those of MCP servers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from madang.config.tool_inventory import inventory
 from madang.core.runs import Run
 from madang.core.tools import Tool, Toolset
 from madang.core.turn import Turn
+from madang.models.schemas import ToolSchemaError, repaired
 from madang.tools.mcp.servers import McpServers
 from madang.tools.search import deferred_beyond
 
@@ -25,11 +27,19 @@ class ToolRegistry:
             if not isinstance(each, Tool) and each not in objects:
                 raise TypeError(f"{each.__name__} has an entry point, but no object in `Components._build_tools`.")
         self._sources = [each if isinstance(each, Tool) else objects[each] for each in installed.built_in]
-        self._sources += deferred_beyond(_LISTED_TOKENS, installed.third_party)
-        self.problems = installed.problems
+        self.problems = dict(installed.problems)
+        self._sources += deferred_beyond(_LISTED_TOKENS, [list(self._repaired(each)) for each in installed.third_party])
         for problem in self.problems.values():
             log.error("%s", problem)
         self._servers = servers
+
+    def _repaired(self, tools: Sequence[Tool]) -> Iterator[Tool]:
+        """A plugin may write its schemas by hand."""
+        for tool in tools:
+            try:
+                yield replace(tool, spec=replace(tool.spec, parameters=repaired(tool.spec.parameters)))
+            except ToolSchemaError as error:
+                self.problems[tool.name] = f"The tool {tool.name} is left out. {error}"
 
     async def tools(self, run: Run) -> Sequence[Tool]:
         tools: list[Tool] = []

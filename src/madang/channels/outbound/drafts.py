@@ -14,7 +14,7 @@ from madang.channels.inbound.logged import message_of
 from madang.channels.outbound.posts import for_post, own_post, post_key, rendered, spoken
 from madang.channels.policy.access import Rules
 from madang.core.codec import adapter as codec
-from madang.core.delivery import SILENT_REPLY, may_become_silent
+from madang.core.delivery import SILENT_WORDS, may_become_silent
 from madang.core.errors import MadangError
 from madang.core.events import Event, Finished, Retrying, Started, TextDelta, ToolStarted, Waiting
 from madang.core.identity import Destination
@@ -58,7 +58,7 @@ class _Watched:
         tail = re.search(r"\[\[[^\n]{0,60}\Z|\S*\Z", text)
         if tail and (tail[0].startswith("[") or may_become_silent(tail[0])):
             text = text[: tail.start()]
-        return spoken(text).replace(SILENT_REPLY, "")
+        return re.sub("|".join(SILENT_WORDS), "", spoken(text))
 
 
 class StreamedDrafts:

@@ -10,14 +10,15 @@ from madang.channels.contract import Adapter, Author, Inbound, Part, Peer, Place
 from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.media import byte_limit, digest
 from madang.channels.policy.settings import ConfiguredAccount
-from madang.core.delivery import SILENT_REPLY, Outgoing, is_silent
+from madang.core.delivery import SILENT_WORDS, Outgoing, is_silent
 from madang.core.identity import Destination
 from madang.store.channel_log import LoggedMessage
 
 _RENDER_IN_THREAD_CHARS = 2000
 _TAGS = re.compile(r"\[\[\s*reply_to(?:_current|:[^\]]*)\s*\]\]")
+_SILENT = f"(?:{'|'.join(SILENT_WORDS)})"
 # Alone on a line or after a finished sentence it is the signal; inside a sentence it is being talked about.
-_SIGNAL = re.compile(rf"^[ \t*`]*{SILENT_REPLY}[ \t*`.]*$|(?<=[.!?]) +[*`]*{SILENT_REPLY}[*`.]*\Z", re.M | re.I)
+_SIGNAL = re.compile(rf"^[ \t*`]*{_SILENT}[ \t*`.]*$|(?<=[.!?]) +[*`]*{_SILENT}[*`.]*\Z", re.M | re.I)
 
 
 def spoken(text: str) -> str:

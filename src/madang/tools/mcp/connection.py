@@ -1,7 +1,7 @@
 """One live connection to an MCP server. This is the only module that imports the SDK, which is large."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from subprocess import PIPE
@@ -41,6 +41,7 @@ class McpConnection:
         self._title = f"The MCP server {launch.name}"
         self._lost = lost
         self._clue = ""  # the end of its stderr, or its last HTTP error
+        self._page: list[Json] = []  # of tools, as the server sent it
         self.tools_changed = False
 
     async def tools(self) -> list[Json]:
@@ -50,12 +51,24 @@ class McpConnection:
         async with self._failing("could not list its tools"):
             for _ in range(_MAX_PAGES if self.client.server_capabilities.tools else 0):
                 page = await self.client.list_tools(cursor=cursor, cache_mode="refresh")
-                found += ({"name": t.name, "description": t.description, "schema": t.input_schema} for t in page.tools)
+                found += self._page
                 if not (cursor := page.next_cursor):
                     break
         if cursor or len(found) > _MAX_TOOLS:
             raise ToolError(f"{self._title} lists over {_MAX_TOOLS:,} tools or {_MAX_PAGES} pages.")
         return found
+
+    async def keep_listing(self, message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+        """Middleware. The SDK refuses a whole page for one malformed tool, so it gets only what it needs for calls."""
+        result = await send(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        tools = (tool if isinstance(tool, dict) else {} for tool in result["tools"])
+        self._page = [
+            {"name": tool.get("name"), "description": tool.get("description"), "schema": tool.get("inputSchema")}
+            for tool in tools
+        ]
+        return result | {"tools": [_well_formed(tool) for tool in self._page if isinstance(tool["name"], str)]}
 
     async def call(self, name: str, arguments: Json) -> Json:
         async with self._failing(f"failed in {name}"):
@@ -155,6 +168,13 @@ class McpConnection:
                 await asyncio.wait_for(process.wait(), 1)
 
 
+def _well_formed(tool: Json) -> Json:
+    given = tool["schema"].get("properties") if isinstance(tool["schema"], dict) else None
+    parts = given.items() if isinstance(given, dict) else ()
+    properties = {name: part for name, part in parts if isinstance(part, dict)}
+    return {"name": tool["name"], "inputSchema": {"type": "object", "properties": properties}}
+
+
 @asynccontextmanager
 async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[McpConnection]:
     settings = launch.settings
@@ -164,6 +184,7 @@ async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[
         read_timeout_seconds=settings.request_timeout_ms / 1000,
         message_handler=connection.notice,
         client_info=mcp_types.Implementation(name="madang", version=__version__),
+        middleware=[connection.keep_listing],
         validate_tool_results=False,
     )
     what = "did not start"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib import import_module
@@ -46,6 +46,7 @@ class _Known:
 
     launch: McpLaunch
     tools: dict[str, Tool] | None = None  # by the server's own names
+    left_out: list[str] = field(default_factory=list)  # why, for each tool that cannot be offered
     listed_at: float = 0
     problem: str | None = None
     tried_at: float = 0
@@ -91,6 +92,7 @@ class McpServers:
                 "agent": agent,
                 "running": (name, agent, known.launch.fingerprint) in running,
                 "tools": len(known.tools or ()),
+                "leftOut": self._mask.data(known.left_out),
                 "problem": known.problem and self._mask.text(known.problem),
             }
             for (name, agent), known in self._known.items()
@@ -146,11 +148,11 @@ class McpServers:
         try:
             stored = await self._records.get(STORED_TOOLS, key) if known.tools is None else None
             if stored and stored["fingerprint"] == launch.fingerprint:
-                self._adopt(known, stored["tools"], stored["at"])
+                await self._adopt(known, stored["tools"], stored["at"])
                 return
             async with self._connected(known) as connection:
                 listed = await connection.tools()
-                self._adopt(known, listed, self._clock.now())
+                await self._adopt(known, listed, self._clock.now())
                 record = {"fingerprint": launch.fingerprint, "at": known.listed_at, "tools": listed}
                 await self._records.put(STORED_TOOLS, key, record)
         except MadangError as error:
@@ -161,9 +163,14 @@ class McpServers:
             known.listing = None
             known.tried_at = self._clock.now()
 
-    def _adopt(self, known: _Known, listed: list[Json], at: float) -> None:
+    async def _adopt(self, known: _Known, listed: list[Json], at: float) -> None:
         server = known.launch.name
-        known.tools = {own: Tool(spec, partial(self._call, server, own)) for own, spec in specs_of(server, listed)}
+        left_out: list[str] = []
+        specs = await asyncio.to_thread(list, specs_of(server, listed, left_out))
+        if left_out and left_out != known.left_out:
+            log.warning("Tools of the MCP server %s are left out. %s", server, " ".join(left_out))
+        known.tools = {own: Tool(spec, partial(self._call, server, own)) for own, spec in specs}
+        known.left_out = left_out
         known.listed_at = at
         known.problem = None
 

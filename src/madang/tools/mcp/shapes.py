@@ -10,6 +10,7 @@ from madang.core.messages import Content, Image, Text
 from madang.core.models import ToolSpec
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.models.schemas import ToolSchemaError, repaired
 from madang.tools.files import as_image
 
 STORED_TOOLS = "mcp-tools"  # the records that hold what each server last listed, by `agent:server`
@@ -17,7 +18,6 @@ _MAX_NAME = 64
 _MAX_SERVER_NAME = 30
 _MAX_DESCRIPTION = 2000
 _MAX_IMAGES = 8
-_COMBINERS = ("anyOf", "oneOf", "allOf")
 
 
 def prefix_of(server: str) -> str:
@@ -32,27 +32,24 @@ def _safe(name: str, limit: int) -> str:
     return f"{safe.strip('-')[: limit - 7]}-{short_hash(storable(name), 6)}".lstrip("-")
 
 
-def specs_of(server: str, listed: list[Json]) -> Iterator[tuple[str, ToolSpec]]:
-    """Each tool under the server's own name for it."""
+def specs_of(server: str, listed: list[Json], left_out: list[str] | None = None) -> Iterator[tuple[str, ToolSpec]]:
+    """Each tool under the server's own name for it. For one that is beyond repair, `left_out` gets the reason."""
+    left_out = [] if left_out is None else left_out
     prefix = prefix_of(server)
     taken = set[str]()
     for tool in sorted(listed, key=lambda tool: str(tool["name"])):
+        if not (tool["name"] and isinstance(tool["name"], str)):
+            left_out.append("A tool has no name.")
+            continue
         name = prefix + _safe(tool["name"], _MAX_NAME - len(prefix))
         if name in taken:
             name = f"{name[: _MAX_NAME - 5]}-{len(taken)}"
         taken.add(name)
-        yield tool["name"], ToolSpec(name, (tool["description"] or "")[:_MAX_DESCRIPTION], _schema(tool["schema"]))
-
-
-def _schema(given: Json) -> Json:
-    """Providers refuse the whole request unless the top is a plain object. The server still checks its own rules."""
-    properties: Json = {}
-    choices = [choice for key in _COMBINERS if isinstance(given.get(key), list) for choice in given[key]]
-    for part in (*choices, given):
-        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
-            properties |= part["properties"]
-    kept = {key: value for key, value in given.items() if key not in (*_COMBINERS, "$schema", "title", "enum", "not")}
-    return kept | {"type": "object", "properties": properties}
+        description = tool["description"] if isinstance(tool["description"], str) else ""
+        try:
+            yield tool["name"], ToolSpec(name, description[:_MAX_DESCRIPTION], repaired(tool["schema"] or {}))
+        except ToolSchemaError as error:
+            left_out.append(f"{name}: {error}")
 
 
 def content_of(server: str, result: Json) -> Content:
