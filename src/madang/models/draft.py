@@ -12,7 +12,7 @@ from madang.core.codec import Json, storable
 from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
 from madang.core.messages import AssistantMessage, Block, Opaque, StopReason, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelRequest
-from madang.core.tokens import prompt_tokens, text_size
+from madang.core.tokens import CAUTIOUS, prompt_size, text_size
 from madang.models.history import VALID_ID, tool_name
 from madang.models.markup import MarkupSplitter
 from madang.models.text_calls import TextCalls
@@ -57,6 +57,7 @@ class Draft:
         self.accepted = False  # the provider has taken the request on
         self.whole = False  # the stream was read to its end, where the counts are
         self.cost_usd: float | None = None  # when the provider itself reports it
+        self.scale = CAUTIOUS  # for what the server does not count
         self.thinks_first = False  # whether the model's last reply began as reasoning with no opening tag
         self._request = request
         self._text_calls = TextCalls(request)
@@ -91,7 +92,7 @@ class Draft:
         if len(kept) < len(piece):
             raise OverrunError
         if self._affordable and part.kind != "scratch":
-            self._streamed += sum(text_size(kept))
+            self._streamed += self.scale.exact(text_size(kept))
             if self._streamed > self._affordable:
                 raise OverrunError
 
@@ -109,7 +110,7 @@ class Draft:
         """What the server did not report is estimated, so that every call is counted."""
         tokens = dict(self._tokens)
         if not tokens.keys() - {"output"}:
-            tokens["input"] = prompt_tokens(self._request)
+            tokens["input"] = self.scale.tokens(prompt_size(self._request))
         if not (self.whole and "output" in tokens):
             tokens["output"] = max(tokens.get("output", 0), self._written())
         estimated = sum(tokens.values()) - sum(self._tokens.values())
@@ -119,7 +120,7 @@ class Draft:
         # A wire's scratch part holds the arguments of calls that have no part yet.
         copy = "scratch" if any(part.kind == "call" for part in self.parts.values()) else None
         pieces = (piece for part in self.parts.values() if part.kind != copy for piece in part.pieces)
-        tokens = math.ceil(sum(text_size("".join(pieces) + self._left_out)))
+        tokens = math.ceil(self.scale.exact(text_size("".join(pieces) + self._left_out)))
         if self.whole and self.stop == "length":  # the server kept to the limit, by its own count
             return min(tokens, self._request.max_tokens or tokens)
         return tokens
