@@ -42,7 +42,6 @@ from madang.memory.dates import periods_in
 from madang.memory.units import MAX_UNIT_CHARS, units_of
 from madang.models.draft import Draft
 from madang.models.transport import _Parser
-from madang.models.wires.think_tags import ThinkTags
 from madang.permissions.shell import parsing as shell
 from madang.personas.documents import parse_definition, parse_harness
 from madang.skills.skill import skill_of
@@ -247,11 +246,10 @@ def in_pieces(text, size):
 
 def think_tags(text):
     def answer(pieces):
-        tags = ThinkTags(draft := Draft(ModelRequest("", [], max_tokens=10**6), lambda _: None))
+        draft = Draft(ModelRequest("", [], max_tokens=10**6), lambda _: None)
         for piece in pieces:
-            tags.feed(piece)
-        tags.close()
-        return "".join(draft.parts["text"].pieces).strip() if "text" in draft.parts else ""
+            draft.add("text", "text", piece)
+        return draft.finish("fake/m").content
 
     assert answer([text]) == answer(in_pieces(text, 3))
 

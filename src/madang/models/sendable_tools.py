@@ -2,15 +2,17 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from cachetools import LRUCache
 
-from madang.core.events import Emit, Notice
-from madang.core.models import ModelError, ModelInfo, ToolSpec
-from madang.models.profiles import SchemaSubset, profile_of
+from madang.core.events import Emit, Notice, Retrying
+from madang.core.messages import AssistantMessage
+from madang.core.models import ModelError, ModelRequest, ToolSpec
+from madang.models.profiles import SchemaSubset
 from madang.models.schemas import within_subset
+from madang.models.wire import Call
 
 log = logging.getLogger(__name__)
 _MAX_REMEMBERED = 512
@@ -18,6 +20,8 @@ _ABOUT_SCHEMA = re.compile(r"schema|parameters|function_?declarations", re.I)
 _ABOUT_A_CALL = re.compile(r"tool[_ ](?:call|use)|messages[.\[]\d", re.I)  # which the model wrote badly
 _POSITIONS = (r"function_?[dD]eclarations\[(\d{1,4})", r"\btools[.\[](\d{1,4})")  # Google's are all in tools[0]
 _NAME = re.compile(r"(?:function|tool):? \\?['\"`]([\w-]+)|\b([\w-]+__[\w-]+)", re.I)
+
+_Send = Callable[[Call, ModelRequest], Awaitable[AssistantMessage]]
 
 
 class SendableTools:
@@ -30,25 +34,33 @@ class SendableTools:
     async def health(self) -> list[str]:
         return list(self._refused.values())
 
-    def fit(self, model: ModelInfo, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
-        subset = profile_of(model.id).schema
-        fitted = (self._within(subset, tool) for tool in tools)
-        return [tool for tool in fitted if (str(model), tool.text) not in self._refused]
+    async def send(self, send: _Send, emit: Emit, call: Call, request: ModelRequest) -> AssistantMessage:
+        """Makes the request, and makes it again without the tools that a refusal names."""
+        model = str(call.model)
+        fitted = (self._within(call.profile.schema, tool) for tool in request.tools)
+        tools = [tool for tool in fitted if (model, tool.text) not in self._refused]
+        refused: list[tuple[ToolSpec, ModelError]] = []
+        while True:
+            try:
+                reply = await send(call, replace(request, tools=tools))
+                break
+            except ModelError as error:
+                if not (named := _named_by(error, tools)):
+                    raise
+                emit(Retrying(model, str(error)))
+                refused += [(tool, error) for tool in named]
+                tools = [tool for tool in tools if tool not in named]
+        for tool, reason in refused:
+            text = f"The tool {tool.name} is left out for {model}, which does not take its schema."
+            self._refused[model, tool.text] = f"{text} {reason}"
+            log.warning("%s %s", text, reason)
+            emit(Notice(text))
+        return reply
 
     def _within(self, subset: SchemaSubset, tool: ToolSpec) -> ToolSpec:
         if (key := (subset, tool.text)) not in self._fitted:
             self._fitted[key] = replace(tool, parameters=within_subset(tool.parameters, subset))
         return self._fitted[key]
-
-    def leave_out(self, model: ModelInfo, tools: Sequence[ToolSpec], error: ModelError, emit: Emit) -> list[ToolSpec]:
-        """The tools that were sent, without those that the refusal names."""
-        named = _named_by(error, tools)
-        for tool in named:
-            text = f"The tool {tool.name} is left out for {model}, which does not take its schema."
-            self._refused[str(model), tool.text] = f"{text} {error}"
-            log.warning("%s %s", text, error)
-            emit(Notice(text))
-        return [tool for tool in tools if tool not in named]
 
 
 def _named_by(error: ModelError, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
