@@ -24,13 +24,14 @@ def model_chain(input: Input, session_model: str | None, models: Models) -> list
     return models.chain(input.session.agent, chosen, options.fallbacks)
 
 
-async def advance(turn: LiveTurn, chain: list[ModelInfo], extensions: Extensions) -> Outcome:
+async def advance(turn: LiveTurn, chain: list[ModelInfo], models: Models, extensions: Extensions) -> Outcome:
     """The transcript is the checkpoint, so each model carries on where the one before it stopped."""
-    for model, fallback in zip(chain, [*chain[1:], None], strict=True):
+    for named, fallback in zip(chain, [*chain[1:], None], strict=True):
+        model = await models.fitted(turn.run.agent.id, named)
         turn.model = model
         turn.record("layers", model=str(model), backend=model.backend)
         try:
-            return await _advance_on(turn, model, extensions, last_resort=fallback is None)
+            return await _advance_on(turn, model, models, extensions, last_resort=fallback is None)
         except ModelError as error:
             if fallback is None:
                 raise
@@ -39,7 +40,9 @@ async def advance(turn: LiveTurn, chain: list[ModelInfo], extensions: Extensions
     raise MadangError("No model is set up for this agent.")
 
 
-async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, *, last_resort: bool) -> Outcome:
+async def _advance_on(
+    turn: LiveTurn, model: ModelInfo, models: Models, extensions: Extensions, *, last_resort: bool
+) -> Outcome:
     if (backend := extensions.backends.get(model.backend)) is None:
         raise ModelError("setup", f"There is no backend named {model.backend!r}. Check the agent's model and runtime.")
     if model.backend != "native":
@@ -55,5 +58,9 @@ async def _advance_on(turn: LiveTurn, model: ModelInfo, extensions: Extensions, 
             return await backend.advance(turn, model, last_resort=last_resort)
         except ModelError as error:
             overflows = overflows + 1 if turn.transcript.position == position else 1
-            if error.kind != "overflow" or overflows > _OVERFLOW_TRIES or not await extensions.make_room(turn, model):
+            if error.kind != "overflow" or overflows > _OVERFLOW_TRIES:
+                raise
+            model = await models.fitted(turn.run.agent.id, model)  # the overflow may have shown a smaller window
+            turn.model = model
+            if not await extensions.make_room(turn, model):
                 raise

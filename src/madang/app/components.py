@@ -17,6 +17,7 @@ from madang.channels.outbound.recipients import ChatServices
 from madang.channels.outbound.targets import owner_destinations
 from madang.channels.service import Channels
 from madang.config.snapshot import Config
+from madang.core.delivery import Outgoing
 from madang.core.identity import Destination
 from madang.delegation.directory import DirectoryTools
 from madang.delegation.external_rooms import RoomHandler
@@ -146,6 +147,13 @@ class Components:
 
     def _build_models(self, services: Services) -> None:
         models = services.models
+
+        async def tell_owner(agent: str, key: str, text: str) -> None:
+            for place in await self.owner_chats(agent):
+                await services.runtime.send(f"{key}:{place.lane}", place, Outgoing(text, kind="notice"))
+
+        models.windows.records = services.store.records
+        models.windows.tell_owner = tell_owner
         self.local_engine = LocalEngine(self._config, services.http)
         models.add_provider("local", self.local_engine.provide, self.local_engine.describe)
         self.programs = HostedPrograms(self._config, services.store.records, self.url, self.loop_guard)

@@ -98,6 +98,9 @@ class Models(Protocol):
     def chain(self, agent: str, primary: str | None = None, fallbacks: Sequence[str] | None = None) -> list[ModelInfo]:
         """The models to try, in order. With none set up, raises a `setup` ModelError that says how to add one."""
 
+    async def fitted(self, agent: str, model: ModelInfo) -> ModelInfo:
+        """The model with the window that it has now, which its server may have to be asked for."""
+
     async def reply(
         self,
         agent: str,

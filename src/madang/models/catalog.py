@@ -14,6 +14,7 @@ from madang.core.models import ModelError, ModelInfo
 from madang.models.detect import model_from_keys, setup_help
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.providers import MAKERS
+from madang.models.windows import ModelWindows
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +44,9 @@ BackendResolver = Callable[[str, str, str, str | None], ModelInfo | None]
 class Catalog:
     """Resolves model names for an agent."""
 
-    def __init__(self, config: LiveConfig) -> None:
+    def __init__(self, config: LiveConfig, windows: ModelWindows) -> None:
         self._config = config
+        self.windows = windows
         self._hosted: dict[str, HostedProvider] = {}
         self.backend_resolvers: list[BackendResolver] = []
         # Asked with the agent's id and its configured primary. Each gives a name to use in its place, or None.
@@ -104,7 +106,7 @@ class Catalog:
         if hosted := self.hosted(provider):
             model = hosted.describe(model_id)
         elif endpoint := find_endpoint(config, provider):
-            model = endpoint.describe(model_id)
+            model = self.windows.describe(endpoint, model_id)
         else:
             hint = did_you_mean(provider, [*provider_names(config), *self._hosted])
             fix = f"Define it under models.providers.{provider}, or see `madang models list --all`."

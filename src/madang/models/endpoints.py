@@ -11,11 +11,10 @@ from madang.config.schema.models import ModelRow, ProviderSettings
 from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo
 from madang.models.profiles import profile_of
-from madang.models.providers import BUILT_IN, OPENAI, Provider, usual_key_variable
+from madang.models.providers import BUILT_IN, OLLAMA, OPENAI, Provider, usual_key_variable
 from madang.models.wire import Deadlines
 from madang.system.loopback import is_loopback
 
-_SAME_AS_OPENAI = ("openai", "ollama")
 _SDK_KNOWS_THE_URL = ("google-generative-ai", "google-vertex", "bedrock-converse-stream")
 
 
@@ -67,13 +66,22 @@ class Endpoint:
     def api(self, model_id: str) -> str:
         row = self.row(model_id)
         api = (row and row.api) or self.settings.api or self.known.api
-        return OPENAI if api in _SAME_AS_OPENAI else api
+        return OPENAI if api == "openai" else api
 
-    def describe(self, model_id: str) -> ModelInfo:
+    def may_be_self_hosted(self, model_id: str) -> bool:
+        api = self.api(model_id)
+        return (api == OLLAMA or api.startswith("openai-")) and (self.on_loopback or not self.known.key_variables)
+
+    def configured_window(self, model_id: str) -> int | None:
+        row = self.row(model_id) or ModelRow(id=model_id)
+        return min(filter(None, (row.params.num_ctx or row.context_window, row.context_tokens)), default=None)
+
+    def describe(self, model_id: str, window: int | None = None) -> ModelInfo:
+        """`window` takes the place of the configured or usual one."""
         profile = profile_of(model_id)
         reply = self.settings.max_tokens or profile.reply
         row = self.row(model_id) or ModelRow(id=model_id)
-        window = row.context_window or profile.window
+        window = window or row.context_window or profile.window
         window = min(window, row.context_tokens or window)
         return ModelInfo(self.name, model_id, "native", window, row.max_tokens or max(1, min(reply, window // 4)))
 

@@ -10,6 +10,7 @@ from functools import partial
 from madang.config.live import LiveConfig
 from madang.config.schema.models import ProviderSettings
 from madang.core.clock import Clock
+from madang.core.errors import MadangError
 from madang.core.events import Emit, Retrying
 from madang.core.messages import AssistantMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter
@@ -19,6 +20,7 @@ from madang.models.endpoints import Endpoint, find_endpoint
 from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
+from madang.models.windows import ModelWindows
 from madang.models.wire import Call
 from madang.system.backoff import backoff
 from madang.system.http import Http
@@ -37,7 +39,7 @@ class ModelPool(Catalog):
     """Calls models, with retries and a choice of keys."""
 
     def __init__(self, config: LiveConfig, http: Http, clock: Clock) -> None:
-        super().__init__(config)
+        super().__init__(config, ModelWindows(clock))
         self.cooldowns = Cooldowns(clock)
         self._http = http
         self._clock = clock
@@ -70,8 +72,31 @@ class ModelPool(Catalog):
                 return await self._hosted_reply(agent, model, hosted, send, emit)
         endpoint = self._endpoint(agent, model)
         keys = await self._keys(agent, model, endpoint)
+        model = await self.fitted(agent, model)
+
+        async def send_whole(call: Call) -> AssistantMessage:
+            try:
+                reply = await send(call)
+                ask = partial(self._caller.call, call, meter=meter, price=await self.price(model))
+                await self.windows.verify(agent, endpoint, model, request, usage=reply.usage, ask=ask, emit=emit)
+            except ModelError as error:
+                if error.kind == "overflow":
+                    self.windows.doubt(endpoint, model.id)
+                raise
+            return reply
+
         retries = endpoint.settings.max_retries if patient else 0
-        return await self._retrying(self._call(agent, model, endpoint), keys, send, emit, retries, patient)
+        return await self._retrying(self._call(agent, model, endpoint), keys, send_whole, emit, retries, patient)
+
+    async def fitted(self, agent: str, model: ModelInfo) -> ModelInfo:
+        """The model with the window that it has now. Its server is asked, if it may be one that tells."""
+        endpoint = find_endpoint(self._config.current, model.provider)
+        if model.backend != "native" or not endpoint or self.hosted(model.provider):
+            return model
+        with suppress(MadangError):  # the call will say what is wrong
+            await self.windows.refresh(endpoint, model.id, partial(self.prepared, agent, model))
+            model = self.find(agent, str(model))
+        return model
 
     async def keys(self, agent: str, model: ModelInfo) -> list[ApiKey]:
         """The keys that a call would use. Raises a `setup` error that says why, if none could be made."""
@@ -117,7 +142,7 @@ class ModelPool(Catalog):
         return endpoint
 
     def _call(self, agent: str, model: ModelInfo, endpoint: Endpoint) -> Call:
-        quirks = endpoint.quirks
+        quirks = endpoint.quirks | self.windows.facts(endpoint, model.id).quirks
         if (row := endpoint.row(model.id)) and row.reasoning is False:
             quirks |= {"no_thinking"}
         if row and row.input is not None and "image" not in row.input:
@@ -127,7 +152,7 @@ class ModelPool(Catalog):
         return Call(
             self._http,
             model,
-            endpoint.api(model.id),
+            self.windows.api(endpoint, model.id),
             endpoint.base_url,
             endpoint.deadlines,
             headers={name.lower(): value for name, value in endpoint.settings.headers.items() if value},

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 ANTHROPIC = "anthropic-messages"
 OPENAI = "openai-completions"
+OLLAMA = "ollama"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ BUILT_IN = {
     "upstage": Provider("https://api.upstage.ai/v1", ("UPSTAGE_API_KEY",)),
     "xai": Provider("https://api.x.ai/v1", ("XAI_API_KEY",)),
     "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY",)),
-    "ollama": Provider("http://127.0.0.1:11434/v1"),
+    "ollama": Provider("http://127.0.0.1:11434/v1", api=OLLAMA),
     "lmstudio": Provider("http://127.0.0.1:1234/v1"),
     "vllm": Provider("http://127.0.0.1:8000/v1"),
     "amazon-bedrock": Provider(api="bedrock-converse-stream"),

@@ -37,7 +37,9 @@ def encode(body: object) -> bytes:
         return dumps(body).encode()
 
 
-async def exchange(call: Call, path: str, headers: Mapping[str, str], body: Json, draft: Draft, read: Reader) -> None:
+async def exchange(
+    call: Call, path: str, headers: Mapping[str, str], body: Json, draft: Draft, read: Reader, *, ndjson: bool = False
+) -> None:
     data = encode(body)
     started = False
 
@@ -59,7 +61,7 @@ async def exchange(call: Call, path: str, headers: Mapping[str, str], body: Json
             if response.status != 200:
                 raise failures.from_response(call, response.status, await _error_text(response), response.headers)
             draft.accepted = True
-            await _pump(call, response, deadline, note_and_read)
+            await _pump(call, response, deadline, _Parser(ndjson), note_and_read)
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
         raise _unreachable(call, error) from error
     except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
@@ -93,9 +95,10 @@ async def _error_text(response: aiohttp.ClientResponse) -> str:
     return raw.decode(errors="replace")
 
 
-async def _pump(call: Call, response: aiohttp.ClientResponse, deadline: asyncio.Timeout, read: Reader) -> None:
+async def _pump(
+    call: Call, response: aiohttp.ClientResponse, deadline: asyncio.Timeout, parser: "_Parser", read: Reader
+) -> None:
     loop = asyncio.get_running_loop()
-    parser = _Parser()
     async for chunk in response.content.iter_any():
         deadline.reschedule(loop.time() + call.deadlines.idle)
         if any(map(read, parser.feed(chunk))):
@@ -110,12 +113,13 @@ async def _pump(call: Call, response: aiohttp.ClientResponse, deadline: asyncio.
 
 
 class _Parser:
-    """Server-sent events, or one JSON document. The bytes decide which, as servers mislabel both."""
+    """Server-sent events, or one JSON document. The bytes decide which, as servers mislabel both. Or JSON lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, ndjson: bool) -> None:
+        self._ndjson = ndjson
         self._buffer = bytearray()
         self._data = b""
-        self._streaming = False
+        self._streaming = ndjson
         self._received = 0
 
     def feed(self, chunk: bytes) -> Iterator[Any]:
@@ -140,6 +144,8 @@ class _Parser:
             yield json.loads(text, strict=False)
 
     def _line(self, line: bytearray) -> Iterator[Any]:
+        if self._ndjson and line:
+            yield json.loads(line.decode(errors="replace"), strict=False)
         if not line and self._data:
             raise ValueError(f"an event is not JSON: {self._data[:200]!r}")
         if not line.startswith(b"data:"):

@@ -129,12 +129,12 @@ class Attempt:
         if name := first.options.backend:
             return await self._run_handler(name, turn)
         chain = model_chain(first, claim.session.settings.get("model"), services.models)
-        turn.model = chain[0]
+        turn.model = await services.models.fitted(agent.id, chain[0])  # the prompt is cut to its window
         await self._prepare(turn)
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
-        return await advance(turn, chain, services.extensions)
+        return await advance(turn, chain, services.models, services.extensions)
 
     async def _run_handler(self, name: str, turn: LiveTurn) -> Outcome:
         if (handler := self._services.extensions.handlers.get(name)) is None:

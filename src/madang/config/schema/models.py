@@ -29,6 +29,13 @@ class Cost(ConfigSection):
     """The input price when absent."""
 
 
+class RowParams(ConfigSection):
+    """Options of one model on its server."""
+
+    num_ctx: int | None = Field(None, ge=1, alias="num_ctx")
+    """The window that Ollama loads the model with, in place of `contextWindow`."""
+
+
 class ModelRow(ConfigSection):
     """One model of a provider."""
 
@@ -49,6 +56,7 @@ class ModelRow(ConfigSection):
     """Use no more of the window than this."""
     max_tokens: int | None = Field(None, ge=1)
     """The longest reply, thinking included."""
+    params: RowParams = Field(default_factory=RowParams)
 
 
 class ProviderSettings(ConfigSection):
@@ -57,7 +65,7 @@ class ProviderSettings(ConfigSection):
     base_url: Annotated[str, AfterValidator(_http_url)] | None = None
     """The address of the API."""
     api: str | None = None
-    """The wire: `openai-completions` (the default), `anthropic-messages`, or one from the `providers` extra."""
+    """`openai-completions` (the default), `anthropic-messages`, `ollama`, or a wire from the `providers` extra."""
     api_key: Secret = None
     """If it is written but unset, the provider is off."""
     api_keys: list[Secret] = Field(default_factory=list)
