@@ -13,7 +13,7 @@ from madang.core.models import ModelInfo, ModelRequest
 from madang.models import failures
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.pool import ModelPool
-from madang.models.providers import ANTHROPIC, OPENAI
+from madang.models.providers import ANTHROPIC, OLLAMA, OPENAI, RESPONSES
 from madang.models.wires import anthropic, openai_chat
 
 _PROBE = ModelRequest("", [UserMessage((Text("Say OK."),))], max_tokens=16)
@@ -45,7 +45,7 @@ class ModelReport:
         """`known` is false for a name that means no model. `problem` says why a call could not be made."""
         report: Json = {"model": name, "known": False, "keys": [], "problem": None}
         try:
-            model = self._pool.find(self.agent, name)
+            model = await self._pool.fitted(self.agent, self._pool.find(self.agent, name))
             report |= await self._facts(model)
             if self._has_api(model):
                 report["keys"] = [key.source for key in await self._pool.keys(self.agent, model)]
@@ -76,7 +76,7 @@ class ModelReport:
     async def offered(self, provider: str) -> list[str]:
         """The models that a provider says it has."""
         call = await self._pool.prepared(self.agent, self._pool.find(self.agent, f"{provider}/*"))
-        if call.api not in (OPENAI, ANTHROPIC):
+        if call.api not in (OPENAI, RESPONSES, OLLAMA, ANTHROPIC):
             raise MadangError(f"Madang cannot list the models of the api {call.api}. See the provider's own pages.")
         url = f"{call.base_url}/models"
         headers = openai_chat.headers_of(call)

@@ -44,9 +44,12 @@ async def read_facts(call: Call) -> ServerFacts | None:
 
 async def _facts(call: Call) -> ServerFacts:
     root = call.base_url.removesuffix("/v1")
-    if OLLAMA in (call.api, call.model.provider) or urlsplit(root).netloc.endswith(_OLLAMA_PORT):
-        return await _ollama(call, root)
+    likely = OLLAMA in (call.api, call.model.provider) or urlsplit(root).netloc.endswith(_OLLAMA_PORT)
+    if likely and (facts := await _ollama(call, root)).product:
+        return facts
     rows = (await _ask(call, f"{call.base_url}/models")).get("data") or []
+    if call.api == OLLAMA and not rows:
+        return ServerFacts("Ollama")
     owners = {row.get("owned_by") for row in rows}
     if window := next((_count(row.get("max_model_len")) for row in rows if row.get("id") == call.model.id), None):
         return ServerFacts("vLLM", window)
@@ -57,7 +60,7 @@ async def _facts(call: Call) -> ServerFacts:
         rows = (await _ask(call, f"{root}/api/v0/models")).get("data") or []
         loaded = (row.get("loaded_context_length") for row in rows if row.get("id") == call.model.id)
         return ServerFacts("LM Studio", _count(next(loaded, None)))
-    return await _ollama(call, root) if "library" in owners else ServerFacts()
+    return await _ollama(call, root) if "library" in owners and not likely else ServerFacts()
 
 
 async def _ollama(call: Call, root: str) -> ServerFacts:

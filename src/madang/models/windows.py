@@ -57,8 +57,7 @@ class ModelWindows:
         if facts and facts.product == "Ollama":
             return OLLAMA
         api = endpoint.api(model_id)
-        only_v1 = facts and api == OLLAMA and not endpoint.settings.api  # as behind some proxies
-        return OPENAI if only_v1 else api
+        return OPENAI if facts and api == OLLAMA else api  # a proxy that lets only /v1 through
 
     def describe(self, endpoint: Endpoint, model_id: str) -> ModelInfo:
         return endpoint.describe(model_id, self.learned(endpoint, model_id) or self._stated(endpoint, model_id))
