@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from madang.mail import imap
+from madang.system.network import NetworkPolicy
 
 ANSWERS = {
     "greeting": "* OK ready\r\n",
@@ -42,7 +43,9 @@ class Server:
     async def session(self, user="kim", password="secret"):
         async with await asyncio.start_server(self.serve, "127.0.0.1", 0) as server, asyncio.timeout(30):
             port = server.sockets[0].getsockname()[1]
-            async with imap.connect(imap.ImapServer("127.0.0.1", port, user, password, secure=False)) as session:
+            async with imap.connect(
+                imap.ImapServer("127.0.0.1", port, user, password, secure=False), NetworkPolicy({})
+            ) as session:
                 await session.examine("INBOX")
                 await session.uids_after(0)
                 yield session

@@ -11,6 +11,7 @@ from madang.channels.contract import Account, AccountSettings, DeliveryError
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.http import read_up_to, same_secret
+from madang.system.network import why_failed
 
 # What reading JSON of an unexpected shape raises.
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
@@ -44,7 +45,7 @@ async def call(
             if not is_whole:
                 raise DeliveryError(f"The reply from {service} is larger than {limit:,} bytes.", permanent=True)
     except (ClientError, TimeoutError) as error:
-        raise DeliveryError(f"{service} did not answer ({type(error).__name__}).") from None
+        raise DeliveryError(f"{service} did not answer ({why_failed(error)}).") from None
     try:
         body = json.loads(data)
     except ValueError:

@@ -18,6 +18,7 @@ from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
 from madang.core.outside import mark_forwarded
+from madang.system.network import NetworkPolicy
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession, web
@@ -171,6 +172,10 @@ class Account(Protocol[S_co]):
     @property
     def folder(self) -> Path:
         """A private folder for a library that insists on files. It may not exist yet."""
+
+    @property
+    def network(self) -> NetworkPolicy:
+        """The proxy and the certificates for a connection that the shared client cannot make."""
 
     def http(self) -> "ClientSession":
         """The shared client. Give each request a deadline."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from madang.core.errors import MadangError
 from madang.system.loopback import is_loopback
+from madang.system.network import CA_FILE_FIX, NetworkFault, NetworkPolicy, untrusted
 
 if TYPE_CHECKING:
     from madang.mail.imap_client import BlockingImapClient
@@ -61,11 +62,11 @@ class FetchedMail:
 
 
 @asynccontextmanager
-async def connect(server: ImapServer) -> AsyncIterator["ImapSession"]:
+async def connect(server: ImapServer, network: NetworkPolicy) -> AsyncIterator["ImapSession"]:
     """A client that is logged in."""
     with _as_imap_error(server.host):
         async with asyncio.timeout(ANSWER_SECONDS):
-            session = ImapSession(server, await _open_socket(server))
+            session = ImapSession(server, network, await network.open_socket(server.host, server.port))
     try:
         await session.log_in()
         yield session
@@ -73,31 +74,17 @@ async def connect(server: ImapServer) -> AsyncIterator["ImapSession"]:
         session.close()
 
 
-async def _open_socket(server: ImapServer) -> socket.socket:
-    """On the event loop, because a thread that is connecting cannot be stopped."""
-    loop = asyncio.get_running_loop()
-    failure = OSError("it has no address")
-    for family, kind, _, _, address in await loop.getaddrinfo(server.host, server.port, type=socket.SOCK_STREAM):
-        try:
-            with socket.socket(family, kind) as sock:
-                sock.setblocking(False)
-                await loop.sock_connect(sock, address)
-                sock.setblocking(True)
-                return sock.dup()
-        except OSError as error:
-            failure = error
-    raise failure
-
-
 @contextmanager
 def _as_imap_error(host: str, advice: str = "") -> Iterator[None]:
     """With `advice`, the server's no is an ImapRefusal that ends with it."""
     try:
         yield
+    except NetworkFault as fault:
+        raise ImapError(str(fault)) from None
     except TimeoutError:
         raise ImapError(f"{host} did not answer within {ANSWER_SECONDS:g} s. Check port and secure.") from None
     except ssl.SSLCertVerificationError as error:
-        raise ImapRefusal(f"The certificate of {host} is not trusted ({error.verify_message}). See caFile.") from None
+        raise ImapRefusal(untrusted(host, error, CA_FILE_FIX)) from None
     except IMAP4.error as error:
         reason = str(error)[:200].rstrip(".")
         # `imapclient` turns a link that broke during the login into a LoginError too.
@@ -114,9 +101,11 @@ class ImapSession:
 
     _client: "BlockingImapClient"
 
-    def __init__(self, server: ImapServer, sock: socket.socket) -> None:
+    def __init__(self, server: ImapServer, network: NetworkPolicy, sock: socket.socket) -> None:
+        sock.setblocking(True)
         self.capabilities: set[str] = set()
         self._server = server
+        self._network = network
         self._socket = sock
         self._thread = ThreadPoolExecutor(1, "imap")
 
@@ -145,7 +134,7 @@ class ImapSession:
         from madang.mail.imap_client import BlockingImapClient
 
         server = self._server
-        tls = ssl.create_default_context(cafile=server.ca_file)
+        tls = self._network.tls(server.ca_file)
         self._client = BlockingImapClient(self._socket, server.host, tls if server.secure else None, MAX_MAIL_BYTES)
         if not server.secure and (server.ca_file or not is_loopback(server.host)):
             if not self._client.has_capability("STARTTLS"):

@@ -19,7 +19,8 @@ from madang.system.loopback import is_loopback
 
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
+_TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
+CA_FILE_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in caFile."
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _MAX_GREETING_BYTES = 16 << 10
 
@@ -189,7 +190,7 @@ class NetworkPolicy:
         return proxy.down() if unanswered and not any(isinstance(cause, ssl.SSLError) for cause in causes) else None
 
 
-def untrusted(host: str, error: ssl.SSLCertVerificationError, fix: str = TRUST_FIX) -> str:
+def untrusted(host: str, error: ssl.SSLCertVerificationError, fix: str = _TRUST_FIX) -> str:
     reason = (getattr(error, "verify_message", None) or "it cannot be verified").rstrip(".")
     if re.search("expired|not yet valid", reason):
         fix = "Check this machine's clock, or have the certificate renewed."

@@ -134,7 +134,7 @@ class Dovecot:
             self.root.chmod(0o755)
             self.certificate = self.root / "cert.pem"
             request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
-            files = f"-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out {self.certificate.name}"
+            files = f"-addext subjectAltName=IP:127.0.0.1,DNS:service.test -keyout key.pem -out {self.certificate.name}"
             subprocess.run([openssl, *request.split(), *files.split()], cwd=self.root, check=True, capture_output=True)
             self.port, self.tls_port = (stack.enter_context(reserved_port()) for _ in range(2))
             names = {"user": self._user.pw_name, "group": grp.getgrgid(self._user.pw_gid).gr_name}

@@ -54,7 +54,7 @@ class Ngircd:
             root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ngircd-")))
             self.certificate = root / "ca.pem"
             authority = trustme.CA()
-            issued = authority.issue_cert("127.0.0.1")
+            issued = authority.issue_cert("127.0.0.1", "service.test")
             authority.cert_pem.write_to_path(self.certificate)
             issued.cert_chain_pems[0].write_to_path(root / "cert.pem")
             issued.private_key_pem.write_to_path(root / "key.pem")

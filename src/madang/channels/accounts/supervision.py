@@ -26,6 +26,7 @@ from madang.runtime.owners import owners
 from madang.runtime.services import Services
 from madang.spending.meter import SpendingMeter
 from madang.system.backoff import backoff
+from madang.system.network import NetworkPolicy
 from madang.system.tasks import Background
 
 if TYPE_CHECKING:
@@ -191,6 +192,10 @@ class LiveAccount:
     @property
     def folder(self) -> Path:
         return self.built_from.config.home.path / "channels" / self.built_from.channel / self.id
+
+    @property
+    def network(self) -> NetworkPolicy:
+        return self._services.http.policy
 
     def http(self) -> "ClientSession":
         return self._services.http()

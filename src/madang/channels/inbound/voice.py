@@ -13,6 +13,7 @@ from madang.core.identity import Authority
 from madang.models.prices import Price
 from madang.spending.meter import BudgetError, SpendingMeter
 from madang.system.http import Http
+from madang.system.network import why_failed
 
 _SECONDS = 120
 _TOKENS_A_SECOND = 10  # how time is booked; with no price, 100,000 tokens are a dollar, so a minute is $0.006
@@ -46,7 +47,7 @@ async def transcribe(
             "The voice note was not transcribed, because a spending cap is reached. The owner can see it with /usage."
         ) from None
     except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
-        cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
+        cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else why_failed(error)
         raise NotHeardError(f"The voice note was not transcribed ({cause}). Check messages.transcription.") from None
 
 

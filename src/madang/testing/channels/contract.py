@@ -22,10 +22,12 @@ from madang.core.delivery import Button, Outgoing
 from madang.core.errors import StorageError
 from madang.core.runs import Input
 from madang.store.channel_log import ChannelLog
+from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Ability, ChatService, Upload
 from madang.testing.household import Household, eventually
 from madang.testing.model_replies import Reply
+from madang.testing.proxy import RecordingProxy
 
 F = TypeVar("F", bound=Callable[..., Any])
 PIXEL = base64.b64decode(
@@ -76,6 +78,40 @@ class ChannelContract:
             rig.add()
             yield rig
         assert not service.violations
+
+    @pytest.fixture
+    async def proxy(self, rig: Rig, tmp_path: Path) -> AsyncIterator[RecordingProxy]:
+        """Moves the service to a name that only the proxy knows."""
+        pytest.importorskip("trustme")
+        async with RecordingProxy(tmp_path) as proxy:
+            keys = rig.house.config["channels"][rig.service.channel]["accounts"]["default"]
+            rig.add(**{key: proxy.far(value) for key, value in keys.items() if isinstance(value, str)})
+            if isinstance(rig.service, LoopbackService):  # for the addresses of its socket and its files
+                rig.service.url = proxy.far(rig.service.url)
+            yield proxy
+            await rig.house.stop()
+
+    async def test_it_works_where_a_proxy_is_the_only_way_out(self, rig: Rig, proxy: RecordingProxy) -> None:
+        (rig.house.home.path / ".env").write_text(proxy.dotenv())
+        await rig.start()
+        assert await rig.ask("text") == ["ack:text"]
+        if "files_in" in rig.service.abilities:
+            await rig.ask("image", file=Upload("dot.png", "image/png", PIXEL))
+            assert base64.b64encode(PIXEL).decode() in json.dumps(rig.model.requests[-1].body)
+        if "files_out" in rig.service.abilities:
+            rig.house.write("plan.txt", "the plan")
+            rig.model.script(Reply(calls=[("message", {"action": "send", "media": "plan.txt"})]))
+            await rig.ask("file")
+            shown = await rig.service.shown("default", person="ann")
+            assert [file.data for each in shown for file in each.files] == [b"the plan"]
+        assert proxy.seen
+
+    @needs("bad_token")  # such an account calls the service when it starts
+    async def test_a_proxy_that_refuses_is_named_without_its_password(self, rig: Rig, proxy: RecordingProxy) -> None:
+        (rig.house.home.path / ".env").write_text(proxy.dotenv(HTTPS_PROXY=f"http://ann:mistyped@{proxy.address}"))
+        await rig.house.start()
+        status = await rig.reports(f"The proxy http://{proxy.address} (HTTPS_PROXY) wants a valid login")
+        assert "mistyped" not in status["lastError"]
 
     async def test_direct_messages_are_answered_once_each_and_in_order(self, rig: Rig) -> None:
         await rig.start()

@@ -12,6 +12,7 @@ from madang.core.clock import Clock
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.system.http import Http
+from madang.system.network import why_failed
 
 _TIMEOUT = aiohttp.ClientTimeout(total=60)
 _MAX_PAGES = 200
@@ -107,4 +108,4 @@ class GmailApi:
             ) as response:
                 return response.status, await response.json()
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise GmailError(f"Gmail gave no usable answer ({type(error).__name__}).") from None
+            raise GmailError(f"Gmail gave no usable answer ({why_failed(error)}).") from None

@@ -26,6 +26,7 @@ class ImapWatcher:
         self.handler = MailHandler(services, runs, name, account, known)
         self._config: Config = services.config.current
         self._account = account
+        self._http = services.http
 
     async def watch(self, working: Callable[[], Awaitable[None]]) -> None:
         account = self._account
@@ -36,7 +37,7 @@ class ImapWatcher:
             raise ImapRefusal("password is not set. Put it in .env, and refer to it as ${NAME}.")
         authority = self._config.path(account.ca_file) if account.ca_file else None
         server = ImapServer(account.host, account.port, account.user, account.password, account.secure, authority)
-        async with connect(server) as imap:
+        async with connect(server, self._http.policy) as imap:
             cursor = await self._resume(imap, await imap.examine(account.mailbox))
             while True:
                 for uid in await imap.uids_after(cursor["uid"]):

@@ -8,6 +8,7 @@ import aiohttp
 
 from madang.channels.contract import AccountError, DeliveryError
 from madang.system.http import read_up_to
+from madang.system.network import NetworkFault, NetworkPolicy, why_failed
 
 _DOWNLOAD_SECONDS = 120
 
@@ -31,7 +32,7 @@ async def fetch(
             if not is_whole:
                 raise DeliveryError(f"The file is larger than the limit of {limit:,} bytes.", permanent=True)
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise DeliveryError(f"The download failed ({type(error).__name__}).") from None
+        raise DeliveryError(f"The download failed ({why_failed(error)}).") from None
     return data
 
 
@@ -49,9 +50,11 @@ async def read_upload(path: Path, limit: int) -> bytes:
     return data
 
 
-async def tls_context(ca_file: str | None) -> ssl.SSLContext:
+async def tls_context(network: NetworkPolicy, ca_file: str | None) -> ssl.SSLContext:
     """Trusts that certificate authority, or else the system's."""
     try:
-        return await asyncio.to_thread(ssl.create_default_context, cafile=ca_file)
+        return await asyncio.to_thread(network.tls, ca_file)
+    except NetworkFault as fault:
+        raise DeliveryError(str(fault)) from None
     except OSError as error:
         raise AccountError(f"caFile cannot be used ({error.strerror}). Give the full path of a PEM file.") from None

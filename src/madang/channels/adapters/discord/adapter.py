@@ -36,7 +36,7 @@ class DiscordAdapter:
 
     def __init__(self, account: Account[DiscordSettings]) -> None:
         self._account = account
-        self._api = DiscordApi(account.settings, account.note_date)
+        self._api = DiscordApi(account)
         self._directory = DiscordDirectory(self._api)
         self._buttons = ButtonCodes(account, _CUSTOM_ID_LIMIT)
         self._link = DiscordConnection(account, self._api, self._take)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,8 +12,9 @@ import discord
 from discord.http import Route
 
 from madang.channels.adapters.discord import DiscordSettings
-from madang.channels.contract import AccountError, DeliveryError
+from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
+from madang.system.connector import PolicyConnector
 
 TOKEN_REFUSED = "Discord refused the bot token. Choose Reset Token under Bot in the developer portal, and set `token`."
 _CALL_SECONDS = 90
@@ -22,10 +23,11 @@ _CALL_SECONDS = 90
 class DiscordClient(discord.Client):
     """Hands over the gateway's frames in order, where the library would start a task for each event."""
 
-    def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
+    def __init__(self, account: Account[DiscordSettings]) -> None:
         async def answered(_session: object, _context: object, end: aiohttp.TraceRequestEndParams) -> None:
-            note_date(end.response.headers.get("Date"))
+            account.note_date(end.response.headers.get("Date"))
 
+        settings = account.settings
         (trace := aiohttp.TraceConfig()).on_request_end.append(answered)
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
@@ -34,6 +36,7 @@ class DiscordClient(discord.Client):
             max_messages=None,
             enable_debug_events=True,
             max_ratelimit_timeout=30,
+            connector=PolicyConnector(lambda: account.network, limit=0),
             proxy=settings.proxy,
             http_trace=trace,
         )
@@ -65,9 +68,8 @@ class DiscordClient(discord.Client):
 class DiscordApi:
     """Makes one account's calls through discord.py."""
 
-    def __init__(self, settings: DiscordSettings, note_date: Callable[[str | None], None]) -> None:
-        self._settings = settings
-        self._note_date = note_date
+    def __init__(self, account: Account[DiscordSettings]) -> None:
+        self._account = account
         self._client: DiscordClient | None = None
         self._logging_in = asyncio.Lock()
         self._refused = False
@@ -82,10 +84,10 @@ class DiscordApi:
             return self._client
 
     async def _log_in(self) -> DiscordClient:
-        client = DiscordClient(self._settings, self._note_date)
+        client = DiscordClient(self._account)
         try:
             async with translated():
-                await client.login(self._settings.token or "")
+                await client.login(self._account.settings.token or "")
         except BaseException as error:
             await client.close()
             if isinstance(error, discord.LoginFailure):
@@ -144,5 +146,5 @@ async def translated() -> AsyncIterator[None]:
             raise DeliveryError(f"Discord answered HTTP {error.status}.") from None
         raise DeliveryError(f"Discord refused: {error.text[:300]} (code {error.code}).", permanent=True) from None
     except (aiohttp.ClientError, OSError) as error:
-        detail = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+        detail = str(error).rstrip(".") if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
         raise DeliveryError(f"The call to Discord failed: {detail}.") from None

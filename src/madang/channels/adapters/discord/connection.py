@@ -16,6 +16,7 @@ from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.system.network import why_failed
 
 _SPARE_SESSIONS = 50  # Discord resets the token of a bot that runs out
 _CONNECT_SECONDS = 30
@@ -59,7 +60,7 @@ class DiscordConnection:
                 raise AccountError(_FATAL.get(closed.code, f"Discord refused the bot (code {closed.code}).")) from None
             raise MadangError(f"Discord ended the connection (code {closed.code}).") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise MadangError(f"The connection to Discord failed ({type(error).__name__}).") from None
+            raise MadangError(f"The connection to Discord failed ({why_failed(error)}).") from None
         finally:
             # Any code but 1000 and 1001 keeps the session open for resuming.
             with suppress(TimeoutError):

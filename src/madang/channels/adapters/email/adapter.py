@@ -72,7 +72,8 @@ class EmailAdapter:
         headers |= {"Auto-Submitted": "auto-replied" if earlier else "auto-generated"}
         headers |= {"X-Auto-Response-Suppress": "OOF, AutoReply"}
         files = [(path.name, await read_upload(path, MAX_MAIL_BYTES)) for path in post.files]
-        await submit(account.settings, await asyncio.to_thread(self._compose, headers, post.part, files), to.to)
+        mail = await asyncio.to_thread(self._compose, headers, post.part, files)
+        await submit(account.settings, account.network, mail, to.to)
         return post.key
 
     def _compose(self, headers: dict[str, str], part: Part, files: list[tuple[str, bytes]]) -> EmailMessage:

@@ -48,14 +48,15 @@ class MailboxFollower:
         authority = Path(settings.ca_file) if settings.ca_file else None
         login = (settings.user or settings.address or "", settings.password or "")
         secure = link.port != 143 if link.secure is None else link.secure
-        async with connect(ImapServer(settings.imap_host or "", link.port, *login, secure, authority)) as imap:
+        server = ImapServer(settings.imap_host or "", link.port, *login, secure, authority)
+        async with connect(server, self._account.network) as imap:
             yield imap, await imap.examine(link.mailbox)
 
     async def follow(self) -> None:
         account = self._account
         address = self._account.settings.address or ""
         if account.settings.ca_file:
-            await tls_context(account.settings.ca_file)  # for its advice
+            await tls_context(account.network, account.settings.ca_file)  # for its advice
         async with self._opened() as (imap, mailbox):
             cursor = await self._cursor(mailbox)
             await account.ready(Author(address, address, bot=True))

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import smtplib
+import socket
 import ssl
 from contextlib import closing, suppress
 from email.message import EmailMessage
@@ -11,15 +12,27 @@ from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.email import EmailSettings
 from madang.channels.contract import AccountError, DeliveryError
 from madang.system.loopback import is_loopback
+from madang.system.network import CA_FILE_FIX, NetworkFault, NetworkPolicy, untrusted
 
 _ANSWER_SECONDS = 60
 
 
-async def submit(settings: EmailSettings, mail: EmailMessage, to: str) -> None:
-    host = settings.smtp_host
+class _SmtpOnSocket(smtplib.SMTP):
+    def __init__(self, sock: socket.socket, host: str, own_name: str) -> None:
+        self._given = sock
+        super().__init__(host, local_hostname=own_name)
+
+    def _get_socket(self, *_: object) -> socket.socket:
+        return self._given
+
+
+async def submit(settings: EmailSettings, network: NetworkPolicy, mail: EmailMessage, to: str) -> None:
+    host = settings.smtp_host or ""
     try:
-        await asyncio.to_thread(_submit, settings, await tls_context(settings.ca_file), mail, to)
-    except AccountError as error:
+        tls = await tls_context(network, settings.ca_file)
+        sock = await asyncio.wait_for(network.open_socket(host, settings.smtp.port), _ANSWER_SECONDS)
+        await asyncio.to_thread(_submit, settings, sock, tls, mail, to)
+    except (AccountError, NetworkFault) as error:
         raise DeliveryError(str(error)) from None
     except smtplib.SMTPAuthenticationError as error:
         raise DeliveryError(f"{host} refused the login ({error.smtp_code}). Check user and password.") from None
@@ -28,9 +41,10 @@ async def submit(settings: EmailSettings, mail: EmailMessage, to: str) -> None:
     except smtplib.SMTPDataError as error:
         raise _refusal(host, error.smtp_code, error.smtp_error) from None
     except ssl.SSLCertVerificationError as error:
-        raise DeliveryError(f"The certificate of {host} is not trusted ({error.verify_message}). See caFile.") from None
+        raise DeliveryError(untrusted(host, error, CA_FILE_FIX)) from None
     except (OSError, UnicodeError) as error:  # the mail is kept until the settings are right
-        raise DeliveryError(f"Sending through {host} failed: {error}. Check smtpHost and smtp.port.") from None
+        cause = str(error) or "no answer"
+        raise DeliveryError(f"Sending through {host} failed: {cause}. Check smtpHost and smtp.port.") from None
 
 
 def _refusal(host: str | None, code: int, reason: bytes | str) -> DeliveryError:
@@ -38,17 +52,16 @@ def _refusal(host: str | None, code: int, reason: bytes | str) -> DeliveryError:
     return DeliveryError(f"{host} refused the mail: {code} {words[:200]}", permanent=code >= 500)
 
 
-def _submit(settings: EmailSettings, tls: ssl.SSLContext, mail: EmailMessage, to: str) -> None:
+def _submit(settings: EmailSettings, sock: socket.socket, tls: ssl.SSLContext, mail: EmailMessage, to: str) -> None:
     host = settings.smtp_host or ""
     link = settings.smtp
     sender = settings.address or ""
     secure = link.port == 465 if link.secure is None else link.secure
     name = sender.partition("@")[2]  # and not this machine's, which would be looked up and given away
+    sock.settimeout(_ANSWER_SECONDS)
     if secure:
-        server: smtplib.SMTP = smtplib.SMTP_SSL(host, link.port, name, timeout=_ANSWER_SECONDS, context=tls)
-    else:
-        server = smtplib.SMTP(host, link.port, name, _ANSWER_SECONDS)
-    with closing(server):
+        sock = tls.wrap_socket(sock, server_hostname=host)
+    with sock, closing(_SmtpOnSocket(sock, host, name)) as server:
         server.ehlo()
         if not secure and (settings.ca_file or not is_loopback(host)):
             if not server.has_extn("starttls"):

@@ -41,7 +41,7 @@ class IrcAdapter:
         self._nicks = LRUCache[str, str](_MAX_KNOWN_NICKS)  # the nick under which each services account last wrote
 
     async def run(self) -> None:
-        async with connect(self._account.settings) as link:
+        async with connect(self._account.settings, self._account.network) as link:
             await link.log_in()
             listening = asyncio.create_task(link.listen(lambda line: self._hear(link, line)))
             tending = asyncio.create_task(self._tend(link))

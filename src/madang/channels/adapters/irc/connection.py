@@ -13,6 +13,7 @@ from madang.channels.adapters.irc.wire import IrcLine, parse
 from madang.channels.contract import AccountError, DeliveryError
 from madang.core.identity import fold
 from madang.system.loopback import is_loopback
+from madang.system.network import CA_FILE_FIX, NetworkFault, NetworkPolicy, untrusted
 
 ANSWER_SECONDS = 60
 _CAPABILITIES = ("account-tag", "chghost", "message-tags")
@@ -28,18 +29,21 @@ _FATAL = {
 
 
 @asynccontextmanager
-async def connect(settings: IrcSettings) -> AsyncIterator["IrcConnection"]:
+async def connect(settings: IrcSettings, network: NetworkPolicy) -> AsyncIterator["IrcConnection"]:
     host = settings.host or ""
     port = settings.port or (6697 if settings.tls else 6667)
     secrets = (settings.password, *(part.password for part in (settings.sasl, settings.nickserv) if part))
     if any(secrets) and not (settings.tls or is_loopback(host)):
         raise AccountError(f"A password would travel to {host} unencrypted. Set tls to true.")
-    tls = await tls_context(settings.ca_file) if settings.tls else None
+    tls = await tls_context(network, settings.ca_file) if settings.tls else None
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            reader, writer = await asyncio.open_connection(host, port, ssl=tls)
+            sock = await network.open_socket(host, port)
+            reader, writer = await asyncio.open_connection(sock=sock, ssl=tls, server_hostname=tls and host)
+    except NetworkFault as fault:
+        raise DeliveryError(str(fault)) from None
     except ssl.SSLCertVerificationError as error:
-        raise AccountError(f"The certificate of {host} is not trusted ({error.verify_message}). See caFile.") from None
+        raise AccountError(untrusted(host, error, CA_FILE_FIX)) from None
     except (OSError, UnicodeError) as error:
         cause = str(error) or "no answer"
         raise DeliveryError(f"{host}:{port} cannot be reached ({cause}). Check host, port and tls.") from None

@@ -25,6 +25,7 @@ from madang.channels.render.link_buttons import plain_parts
 from madang.core.codec import Json, decode, encode
 from madang.core.errors import MadangError
 from madang.system.http import same_secret
+from madang.system.network import why_failed
 from madang.system.tasks import Background
 
 MORE = "/more"
@@ -245,7 +246,7 @@ class KakaoAdapter:
             ) as reply:
                 result = await reply.json(content_type=None) if reply.status < 500 else None
         except (ClientError, TimeoutError, ValueError) as error:
-            return type(error).__name__
+            return why_failed(error)
         match result:
             case {"status": "SUCCESS"}:
                 return None

@@ -12,6 +12,7 @@ from yarl import URL
 from madang.channels.adapters.matrix import MatrixSettings
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
+from madang.system.network import why_failed
 
 REQUEST_SECONDS = 60
 _UPLOAD_SECONDS = 300
@@ -163,7 +164,7 @@ class MatrixApi:
             ) as response:
                 raw = await response.read()
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise DeliveryError(f"The homeserver cannot be reached ({type(error).__name__}).") from None
+            raise DeliveryError(f"The homeserver cannot be reached ({why_failed(error)}).") from None
         try:  # Python refuses a number of thousands of digits
             answer: Json = dict(json.loads(_shallow(raw), parse_int=lambda digits: int(digits[:100])))
         except (ValueError, TypeError):

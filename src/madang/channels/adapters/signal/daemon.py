@@ -21,6 +21,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.children import allowlisted, child
 from madang.system.loopback import free_port
+from madang.system.network import why_failed
 from madang.system.tasks import Background
 
 _USUAL_PORT = 8080
@@ -124,7 +125,7 @@ class SignalDaemon:
                     )
                 yield self._read(response.content)
         except ClientError as error:
-            raise MadangError(f"No link to signal-cli at {url.origin()} ({type(error).__name__}).") from None
+            raise MadangError(f"No link to signal-cli at {url.origin()} ({why_failed(error)}).") from None
 
     async def _read(self, stream: StreamReader) -> AsyncIterator[Json | None]:
         async for line in stream:  # signal-cli writes each event's JSON on one line

@@ -13,6 +13,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from madang.channels.adapters.slack import SlackSettings
 from madang.channels.contract import Account, DeliveryError
 from madang.core.codec import Json
+from madang.system.network import why_failed
 
 CALL_SECONDS = 30
 MAX_PAGES = 50
@@ -48,7 +49,7 @@ def classified(method: str) -> Iterator[None]:
     except SlackApiError as error:
         raise _from_response(method, error.response) from None
     except (SlackClientError, aiohttp.ClientError, TimeoutError) as error:
-        raise SlackError(method, f"no answer ({type(error).__name__})") from None
+        raise SlackError(method, f"no answer ({why_failed(error)})") from None
 
 
 def _from_response(method: str, response: object) -> SlackError:
@@ -75,7 +76,9 @@ class SlackApi:
     def client(self, token: str | None = None) -> AsyncWebClient:
         # By default the SDK posts again when a connection drops, which shows the message twice.
         token = token or self._account.settings.bot_token
-        return AsyncWebClient(token, self.base_url, session=self._account.http(), retry_handlers=[])
+        client = AsyncWebClient(token, self.base_url, session=self._account.http(), retry_handlers=[])
+        client.proxy = None  # the SDK takes one from the environment, whatever NO_PROXY says
+        return client
 
     async def call(self, method: str, token: str | None = None, **arguments: Any) -> Json:
         given = {name: value for name, value in arguments.items() if value is not None}

@@ -18,6 +18,7 @@ from madang.channels.adapters.slack.api import CALL_SECONDS, SlackApi
 from madang.channels.contract import Account, AccountError, Author, DeliveryError
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.system.network import why_failed
 
 Handler = Callable[[Json], Awaitable[None]]
 Socket = aiohttp.ClientWebSocketResponse
@@ -49,7 +50,7 @@ async def _connect(account: Account[SlackSettings], api: SlackApi) -> Socket:
             return await account.http().ws_connect(url, autoping=False, timeout=aiohttp.ClientWSTimeout(ws_close=1))
     except (aiohttp.ClientError, TimeoutError) as error:
         # The error's own text holds the URL, and the URL a ticket.
-        raise MadangError(f"Slack's socket did not open ({type(error).__name__}).") from None
+        raise MadangError(f"Slack's socket did not open ({why_failed(error)}).") from None
 
 
 async def _listen(account: Account[SlackSettings], socket: Socket, me: Author, app: str | None, handle: Handler) -> str:

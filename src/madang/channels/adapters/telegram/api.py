@@ -13,6 +13,7 @@ from telegram.request import BaseRequest, RequestData
 from madang.channels.adapters.common.reading import read_credential
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.contract import Account, AccountError, DeliveryError
+from madang.system.network import why_failed
 
 _TOKEN = re.compile(r"\d+:[\w-]+", re.ASCII)
 _CALL_SECONDS = 30
@@ -62,7 +63,7 @@ class _Request(BaseRequest):
         except aiohttp.ClientConnectorError as error:
             raise NetworkError(str(error)) from None  # this one names the host alone
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise NetworkError(f"no answer ({type(error).__name__})") from None
+            raise NetworkError(f"no answer ({why_failed(error)})") from None
 
 
 async def make_bot(account: Account[TelegramSettings]) -> Bot:
