@@ -26,6 +26,17 @@ HURRIED = {"replySeconds": 0.05}
 class TestContract(ChannelContract):
     make_service = FakeKakao
 
+    async def test_it_works_where_a_proxy_is_the_only_way_out(self, rig, proxy):
+        """Only a slow answer needs a connection of the gateway's own."""
+        (rig.house.home.path / ".env").write_text(proxy.dotenv())
+        rig.add(**HURRIED)
+        await rig.start()
+        rig.model.gate.clear()
+        await rig.service.say("default", "ann", "<<slow>>")
+        rig.model.gate.set()
+        assert await eventually(lambda: screen(rig.service)) == [("ack:slow", "callback")]
+        assert proxy.seen
+
 
 @pytest.fixture
 async def kakao(opened):

@@ -63,7 +63,8 @@ class SignalDaemon:
             return
         command = await self._command()
         said = deque[str](maxlen=5)
-        env = allowlisted(os.environ, names=("JAVA_HOME", "XDG_DATA_HOME"))
+        env = allowlisted(os.environ, names=("JAVA_HOME", "XDG_DATA_HOME", "JAVA_TOOL_OPTIONS"))
+        env |= self._account.network.variables()
         async with AsyncExitStack() as stack:
             try:
                 process = await stack.enter_async_context(child(command, cwd=None, env=env, stdout=DEVNULL))
