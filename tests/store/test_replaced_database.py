@@ -11,6 +11,7 @@ import pytest
 from madang.config.running.pidfile import presence
 from madang.core.errors import StorageError
 from madang.ops.doctor import treat
+from madang.testing.household import PATIENCE_SECONDS
 
 STRIKES = {
     "a copy is renamed over it": "cp ../old.db .tmp && mv .tmp madang.db",
@@ -74,6 +75,19 @@ async def test_a_log_that_is_emptied_during_a_transaction_is_noticed(house, then
     emptied = []
     await services.store.db.transact(work)
     assert ["Another program" in each.message for each in await services.store.incidents.open()] == [True]
+
+
+async def test_a_message_between_the_two_moves_of_a_swap_does_not_displace_the_new_folder(rig, house, monkeypatch):
+    monkeypatch.setattr("madang.store.rescue._SWAP_SECONDS", PATIENCE_SECONDS)
+    await rig.start()
+    await rig.ask("before")
+    await shell(house, "cd .. && cp -a .madang copy && mv .madang gone")
+    write = asyncio.create_task(house.services.store.records.put("test", "test", {}))
+    await asyncio.wait([write], timeout=0.3)
+    await asyncio.to_thread(subprocess.run, ["mv", "copy", ".madang"], cwd=house.home.path.parent, check=True)
+    await write
+    assert not (house.home.path / "copy").exists()
+    await rig.ask("after")
 
 
 async def test_the_database_outlives_its_folder(rig, house):

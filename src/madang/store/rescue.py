@@ -16,6 +16,7 @@ from madang.store.sqlite_tx import SqliteTx
 from madang.store.state_files import create_blank, keeping_folder, swap_in
 
 _CACHE_KB = 256 << 10
+_SWAP_SECONDS = 3
 _HOLDS = {
     "entries": "conversations",
     "sessions": "sessions' settings",
@@ -34,7 +35,7 @@ _HOLDS = {
 
 def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: bool, cleared: bool = False) -> Incident:
     """Blocks. `source` must be closed afterwards, as its files have been moved."""
-    if not home.path.is_dir():
+    if not _comes_back(home.path):
         cause = f"Another program moved or deleted {home.path}. Put its config, workspaces and media back."
     kept = keeping_folder(home, "damaged")
     image = kept / "image.db"
@@ -62,6 +63,14 @@ def rescue(home: Home, source: sqlite3.Connection, cause: str, *, displaced: boo
     for leftover in kept.glob("image.db*"):
         leftover.unlink()
     return incident
+
+
+def _comes_back(folder: Path) -> bool:
+    """A folder is replaced by two moves. If it were made again between them, the second would land inside it."""
+    deadline = time.monotonic() + _SWAP_SECONDS
+    while not folder.is_dir() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return folder.is_dir()
 
 
 def _take_image(home: Home, source: sqlite3.Connection, image: Path) -> None:
