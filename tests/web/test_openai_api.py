@@ -42,6 +42,40 @@ async def test_without_user_the_callers_own_history_is_the_conversation(client, 
         assert "Be terse." in request.system
 
 
+async def test_a_history_that_comes_with_user_is_the_conversation_and_a_lone_message_continues_the_session(
+    client, house
+):
+    async def seen(*messages, **options):
+        await client.chat.completions.create(model="madang", user="U1", messages=messages, **options)
+        return [text[-2:] for _, text in house.model.requests[-1].messages]
+
+    house.model.script("a1", "a2", "a3", "a4", "a5")
+    brought = (user("h1"), {"role": "assistant", "content": "h2"})
+    assert await seen(user("q1")) == ["q1"]
+    assert await seen(*brought, user("q2")) == ["h1", "h2", "q2"]
+    assert await seen(user("q3")) == ["q1", "a1", "q3"]
+    named = {"x-madang-session-key": "work"}
+    await seen(user("q4"), extra_headers=named)
+    assert await seen(*brought, user("q5"), extra_headers=named) == ["q4", "a4", "q5"]
+
+
+async def test_a_request_with_the_callers_own_tools_and_their_earlier_calls_is_answered(client, house):
+    clock = {"name": "get_current_timestamp", "parameters": {"type": "object", "properties": {}}}
+    call = {"id": "c1", "type": "function", "function": {"name": clock["name"], "arguments": "{}"}}
+    messages = [
+        user("q1"),
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "noon"},
+        {"role": "assistant", "content": "a1"},
+        user("<<q2>>"),
+    ]
+    answer = await client.chat.completions.create(
+        model="madang", messages=messages, tools=[{"type": "function", "function": clock}], tool_choice="auto"
+    )
+    assert answer.choices[0].message.content == "ack:q2"
+    assert clock["name"] not in str(house.model.requests[0].body)
+
+
 async def test_openclaws_headers_choose_agent_session_and_model(client, house):
     headers = {"x-openclaw-agent-id": "coach", "x-openclaw-session-key": "work", "x-openclaw-model": "fake/big"}
     await client.chat.completions.create(model="openclaw", messages=[user("hi")], extra_headers=headers)
@@ -107,7 +141,8 @@ async def test_bad_requests_get_a_clear_4xx_and_start_nothing(client, house):
         ({"json": {"messages": [user(7)]}}, 400, "content"),
         ({"json": {"messages": [user([image])]}}, 400, "data: URL"),
         ({"json": {"messages": [user("x" * 1_000_001)]}}, 400, "characters"),
-        ({"json": {"messages": [user("hi")], "tools": [{}]}}, 400, "own tools"),
+        ({"json": {"messages": [user("hi")], "tool_choice": "required"}}, 400, "own tools"),
+        ({"json": {"messages": [user("hi")], "tool_choice": {"type": "function"}}}, 400, "own tools"),
         ({"json": {"messages": [user("hi")], "model": "madang/nobody"}}, 404, "main, coach"),
         ({"json": {"messages": [user("hi")], "model": "gpt-5"}}, 404, "names an agent"),
         ({"json": {"messages": [user("hi")]}, "headers": {"x-openclaw-session-key": "cron:1"}}, 400, "gateway's own"),

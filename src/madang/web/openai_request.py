@@ -3,11 +3,12 @@
 import re
 import uuid
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from madang.config.snapshot import Config
+from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, UserMessage, text_of
@@ -60,15 +61,15 @@ class ChatRequest(BaseModel):
     user: str | None = None
     n: Literal[1] | None = None
     reasoning_effort: ThinkingLevel | Literal["none"] | None = None
-    tools: list[Any] | None = None
+    tool_choice: Json | str | None = None
 
 
 def to_input(body: ChatRequest, headers: Mapping[str, str], config: Config, models: Models) -> Input:
-    if body.tools:
-        raise MadangError("An agent uses its own tools, and cannot call the caller's. Leave `tools` out.")
-    route = _route(body, headers, config)
+    if body.tool_choice not in (None, "auto", "none"):
+        raise MadangError("An agent uses its own tools, and cannot call the caller's. Leave `tool_choice` out.")
     spoken = [message for message in body.messages if message.role in ("user", "assistant")]
     asked_from = max((i + 1 for i, message in enumerate(spoken) if message.role == "assistant"), default=0)
+    route = _route(body, headers, config, brings_history=asked_from > 0)
     content = tuple(part for message in spoken[asked_from:] for part in _content(message))
     if not content:
         raise MadangError("`messages` must end with a user message that is not empty.")
@@ -88,7 +89,7 @@ def to_input(body: ChatRequest, headers: Mapping[str, str], config: Config, mode
             model=str(models.resolve(route.session.agent, model)) if model else None,
             thinking="off" if body.reasoning_effort == "none" else body.reasoning_effort,
         ),
-        # A lasting session has its own history, which a caller's copy must not bring back after /new.
+        # A named session has its own history, which a caller's copy must not bring back after /new.
         history=_history(spoken[:asked_from]) if throwaway else (),
         report_to=in_session(SessionKey(route.session.agent, "main")).destination if throwaway else None,
     )
@@ -106,13 +107,14 @@ def agent_named(model: str, config: Config) -> str | None:
     return None if name is None or (name == "default" and name not in config.agent_ids) else config.agent(name).id
 
 
-def _route(body: ChatRequest, headers: Mapping[str, str], config: Config) -> Route:
+def _route(body: ChatRequest, headers: Mapping[str, str], config: Config, *, brings_history: bool) -> Route:
     agent = agent_named(body.model, config)
     by_header = _header(headers, "agent-id")
     if by_header and agent and config.agent(by_header).id != agent:
         raise MadangError(f"`model` names the agent {agent!r}, but the agent-id header names {by_header!r}. Give one.")
     agent = agent or by_header
-    own_name = f"openai-user:{body.user}" if body.user else f"{THROWAWAY}{uuid.uuid4().hex}"
+    # Chat programs send one `user` for all of an account's conversations, each with its own history.
+    own_name = f"openai-user:{body.user}" if body.user and not brings_history else f"{THROWAWAY}{uuid.uuid4().hex}"
     name = _header(headers, "session-key") or own_name
     route = route_direct(config, agent, name, matched_by="explicit" if agent else "default")
     if route.session.rest.startswith(_RESERVED):
