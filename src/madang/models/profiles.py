@@ -7,9 +7,8 @@ from functools import lru_cache
 
 @dataclass(frozen=True, slots=True)
 class SchemaSubset:
-    """How much of JSON Schema a family takes. For all, the top is a plain object and each array has `items`."""
+    """How much of JSON Schema a family takes, beyond the repairs that `schemas.py` makes for all."""
 
-    refs: bool = True  # without, each `$ref` is written out in place
     type_lists: bool = True  # "type": ["string", "null"]
     any_enum: bool = True  # without, an `enum` holds only strings
     refused: frozenset[str] = frozenset()  # keywords
@@ -31,9 +30,7 @@ class Profile:
         return max(listed_window - self.reserved, listed_window // 2)
 
 
-_INLINED = SchemaSubset(refs=False)
 _GEMINI_SCHEMA = SchemaSubset(
-    refs=False,
     type_lists=False,
     any_enum=False,
     refused=frozenset(
@@ -64,8 +61,9 @@ PROFILES = (
     _KIMI,
     Profile("mistral", r"(mi[sx]|magis|minis|codes|devs|pix|vox)tral", quirks=frozenset({"short_ids", "acknowledge"})),
     Profile("grok", r"grok-([4-9]|code|build|latest)", 256_000, 32_000, frozenset({"no_gif"})),
-    Profile("glm", r"glm-?(4[.p][5-9]|[5-9])", reply=32_000, schema=_INLINED),
-    Profile("minimax", r"minimax", 200_000, schema=_INLINED),
+    Profile("grok", r"grok-", quirks=frozenset({"no_gif"})),
+    Profile("glm", r"glm-?(4[.p][5-9]|[5-9])", reply=32_000),
+    Profile("minimax", r"minimax", 200_000),
     replace(_SOLAR, names=r"\bsolar-pro-?3", window=131_072, quirks=_TEXT_ONLY),
     replace(_SOLAR, names=r"\bsolar-pro-?2", quirks=_TEXT_ONLY),
     replace(_SOLAR, names=r"\bsolar-(1-)?mini\b", window=32_768, reply=4096, quirks=_TEXT_ONLY),
@@ -74,8 +72,6 @@ PROFILES = (
     replace(_HYPERCLOVA, names="hcx-007", reply=32_000, quirks=_TEXT_ONLY | {"max_completion_tokens", "effort_none"}),
     replace(_HYPERCLOVA, names="hcx-dash-002", window=32_000, quirks=_TEXT_ONLY),
     _HYPERCLOVA,
-    Profile("qwen", r"qwen|qwq", schema=_INLINED),
-    Profile("llama", r"\bllama", schema=_INLINED),
     Profile("generic", ""),
 )
 

@@ -17,6 +17,7 @@ from madang.core.identity import SessionKey
 from madang.core.messages import Image, Text
 from madang.core.outside import mark_forwarded
 from madang.system.files import write_atomic
+from madang.system.images import scaled_down
 from madang.tools.files import as_image, image_type
 
 MAX_FILES = 10
@@ -58,10 +59,10 @@ async def fetch(
             fetched.problems.append(f"The file {name} was not received: {str(error).rstrip('.') or 'it timed out'}.")
             continue
         fetched.notes.append(f"Attached, {len(data):,} bytes: {json.dumps(str(path), ensure_ascii=False)}")
-        if image := as_image(data):
+        if image := as_image(data) or (await scaled_down(data) if image_type(data) else None):
             fetched.content.append(image)
         elif image_type(data):
-            fetched.notes.append("That image is too large to be shown to you.")
+            fetched.notes.append("That image could not be read, so it is not shown to you.")
         elif attachment.voice:
             await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
     if len(message.attachments) > MAX_FILES:

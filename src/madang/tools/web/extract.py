@@ -10,6 +10,7 @@ from madang.core.messages import Image
 from madang.core.tools import ToolError
 from madang.extras import how_to_install
 from madang.system.children import child, python_child, python_env
+from madang.system.images import scaled_down
 from madang.tools.files import as_image
 
 _SECONDS = 120
@@ -43,7 +44,10 @@ class Extractor:
         """The image in a size and format that every provider takes."""
         if image := as_image(body):
             return image
-        return Image("image/jpeg", (await self._run("image", body, {"kind": "image"}))[1])
+        async with self._slots:
+            if image := await scaled_down(body):
+                return image
+        raise ToolError("The image cannot be read: it is damaged, far too large, or in an unknown format.")
 
     async def _run(self, what: str, body: bytes, job: dict[str, object]) -> tuple[str, str]:
         argv = python_child("madang.tools.web.extract_child", json.dumps(job))

@@ -1,6 +1,5 @@
 """The child that parses what strangers wrote: a job as its argument, bytes on stdin, and JSON on stdout."""
 
-import base64
 import io
 import json
 import logging
@@ -15,7 +14,6 @@ from madang.system.html import convert_html
 
 _CPU_SECONDS = 30
 _MEMORY_BYTES = 2 << 30
-_IMAGE_SIDE = 1568
 _NAVIGATION = (
     *("nav", ".sidebar", "#sidebar", ".navbar", ".breadcrumb"),
     *(f"[role={role}]" for role in ("navigation", "banner", "search")),
@@ -50,19 +48,6 @@ def _pdf(body: bytes, job: dict[str, Any]) -> dict[str, str]:
     return {"title": str((reader.metadata and reader.metadata.title) or ""), "text": "\n\n".join(pages)[: job["chars"]]}
 
 
-def _image(body: bytes, job: dict[str, Any]) -> dict[str, str]:
-    from PIL import Image, ImageOps
-
-    opened = Image.open(io.BytesIO(body), formats=("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"))
-    opened.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
-    picture = ImageOps.exif_transpose(opened).convert("RGBA")
-    flat = Image.new("RGB", picture.size, "white")
-    flat.paste(picture, mask=picture)
-    out = io.BytesIO()
-    flat.save(out, "JPEG", quality=85)
-    return {"text": base64.b64encode(out.getvalue()).decode()}
-
-
 def main() -> None:
     limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_AS: _MEMORY_BYTES}
     for limit, most in limits.items():
@@ -71,7 +56,7 @@ def main() -> None:
     logging.disable()
     job = json.loads(sys.argv[1])
     try:
-        answer = {"html": _html, "pdf": _pdf, "image": _image}[job["kind"]](sys.stdin.buffer.read(), job)
+        answer = {"html": _html, "pdf": _pdf}[job["kind"]](sys.stdin.buffer.read(), job)
     except Exception as error:  # noqa: BLE001 - damaged files make parsers raise anything
         answer = {"error": f"it is damaged or of an unknown kind ({type(error).__name__})"}
     json.dump(answer, sys.stdout)
