@@ -39,6 +39,8 @@ class FakeHub:
         if query.get("ownerHandle", "mina") != "mina" or query.get("version", latest) not in self.versions:
             raise web.HTTPNotFound
         match request.path.removeprefix("/api/v1/"):
+            case "search" if self.refusal:  # its HTTP API page: errors are plain text
+                return web.Response(text="Rate limit exceeded", status=self.refusal)
             case "search":
                 answer = {"results": [{"slug": "tea", "ownerHandle": "mina", "summary": query["q"], "score": 1}]}
             case "skills/tea":
@@ -208,6 +210,11 @@ async def test_clawhub_is_searched_installed_from_and_checked_again_on_update(sk
     assert "no such skill" in (await skilled.json("install", "@other/tea"))["error"]
     hub.refusal = 409
     assert "Not so. Name its owner" in (await skilled.json("install", "tea", "--force"))["error"]
+
+
+async def test_clawhubs_plain_text_reason_is_shown(skilled, hub):
+    hub.refusal = 429
+    assert "Rate limit exceeded. Try again later." in (await skilled.json("search", "--hub", "tea"))["error"]
 
 
 async def test_clawhub_can_point_to_a_commit(skilled, house, hub, git):

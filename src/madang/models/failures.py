@@ -10,15 +10,30 @@ from typing import Any
 
 from madang.core.codec import storable
 from madang.core.models import ErrorKind, ModelError
+from madang.models.error_body import ErrorBody
 from madang.models.wire import Call
 
 _MAX_RETRY_AFTER = 24 * 3600
 _OVERFLOW = re.compile(
     r"(prompt|input) is too long|context[_ ](length|window|size|limit)|maximum (prompt|context) length|too many tokens"
-    r"|exceeds the maximum number of tokens|reduce the length of the messages|request_too_large|exceeded model token",
+    r"|exceeds the maximum number of tokens|reduce the length of the messages|request_too_large|exceeded model token"
+    r"|(입력|프롬프트|컨텍스트|문맥|대화).{0,30}(너무 (깁|길)|(길이|토큰).{0,20}(초과|넘))"
+    r"|(输入|上下文|prompt|提示词|对话).{0,20}(超长|过长|太长|长度.{0,10}超|超[过出].{0,20}(长度|token))",
     re.I,
 )
-_BILLING = re.compile(r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|billing_|usage limits", re.I)
+_BILLING = re.compile(
+    r"insufficient[_ ](quota|credits?|balance|funds)|credit balance|billing_|usage limits"
+    r"|余额不足|(잔액|크레딧).{0,3}부족",
+    re.I,
+)
+_FLAGGED = re.compile(r"flagged|moderation|guardrail|content[_ ](policy|filter)", re.I)
+# An answer can be read in a group, so what names the account is left to explain.
+_ACCOUNT = re.compile(
+    r"\b(?:org|proj|user|acct|team|sk|ak|gsk)[-_](?=[\w*-]{0,80}[A-Z\d*])[\w*-]{6,}|[\w.+-]{1,64}@[\w-]+\.[\w.-]+"
+    r"|\b[\da-f]{8}-[\da-f-]{27}|(?<=/keys/)\w+|(?<=api_key:)[\w-]+|(?<=project[ s/])/?\d{6,}|(?<=project_number:)\d+"
+    r"|arn:aws[\w:/.@-]+",
+    re.ASCII,
+)
 _BAD_KEY = re.compile(r"api[_ -]key[_ ](not valid|invalid|expired)|(invalid|incorrect)[_ ](x-)?api[_ -]key", re.I)
 _NO_MODEL = re.compile(r"model_not_found|not a valid model|model not exist|invalid[_ ]model\b", re.I)
 # An error inside a stream has no status of its own.
@@ -30,6 +45,10 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "invalid_prompt": 400,
+    "bio_policy": 400,
+    "misalignment_policy_violation": 400,
+    "data_residency_mismatch": 400,
 }
 _WORDS: dict[ErrorKind, str] = {
     "auth": "{provider} refused the API key. Check the key for this provider.",
@@ -41,13 +60,34 @@ _WORDS: dict[ErrorKind, str] = {
     "overflow": "The conversation does not fit the context window of {model}. Send /new to start afresh.",
     "request": "{model} refused the request.",
 }
-# What a provider says of these names the fix. What it says of the others can name the account, so only explain has it.
-_QUOTED = ("request", "not_found")
+_FORBIDDEN = "{provider} does not allow this request. Check the account's permissions and region."
+_NO_ACCESS = "The {provider} account may not use {model}. Choose another model, or ask the provider for access."
+_OVER_ALLOWANCE = (
+    "The request is larger than the {provider} account may send to {model} in a minute."
+    " Raise the account's limit, or choose another model."
+)
+
+
+class ProviderError(ModelError):
+    """An error that the provider answered with."""
+
+    def __init__(
+        self, call: Call, kind: ErrorKind, status: int, body: ErrorBody, *, words: str = "", wait: float | None = None
+    ) -> None:
+        message = (words or _WORDS[kind]).format(model=call.model, provider=call.model.provider)
+        if said := _ACCOUNT.sub("…", without_secrets(call, body.reason)[:1000])[:400]:
+            message += f" It said: {said}"
+        detail = f"HTTP {status}: {without_secrets(call, body.text)[:2000]}"
+        super().__init__(kind, message, detail=detail, retry_after=wait)
+        self.status = status
+        self.body = body
 
 
 def classify(status: int, body: str) -> ErrorKind:
     if status == 402 or _BILLING.search(body):
         return "billing"
+    if status == 403 and _FLAGGED.search(body):
+        return "request"
     if status in (401, 403) or _BAD_KEY.search(body):
         return "auth"
     if status == 429:
@@ -62,19 +102,27 @@ def classify(status: int, body: str) -> ErrorKind:
 
 
 def from_response(call: Call, status: int, body: str, headers: Mapping[str, str]) -> ModelError:
-    kind = classify(status, body)
-    message = _WORDS[kind].format(model=call.model, provider=call.model.provider)
-    if kind in _QUOTED and (said := without_secrets(call, _their_words(body))[:300]):
-        message += f" It said: {said}"
-    detail = f"HTTP {status}: {without_secrets(call, body)[:2000]}"
-    return ModelError(kind, message, detail=detail, retry_after=retry_after(headers))
+    said = ErrorBody.read(body)
+    kind = classify(status, said.text)
+    words = ""
+    if status == 403 and kind == "auth" and not _BAD_KEY.search(said.text):
+        # A key that is barred from one model must not rest for the others.
+        of_model = _NO_MODEL.search(said.text) or re.search(rf"\b{re.escape(call.model.id)}\b", said.reason)
+        kind = "not_found" if of_model else "auth"
+        words = _NO_ACCESS if of_model else _FORBIDDEN
+    elif status == 413 and "rate_limit" in said.text:
+        words = _OVER_ALLOWANCE
+    wait = retry_after(headers)
+    if wait is None and kind in ("rate_limit", "overloaded") and said.wait is not None:
+        wait = min(said.wait, _MAX_RETRY_AFTER)
+    return ProviderError(call, kind, status, said, words=words, wait=wait)
 
 
 def from_event(call: Call, error: Any) -> ModelError:
     """An error that came with HTTP 200."""
     fields = error if isinstance(error, dict) else {}
     code = str(fields.get("code"))
-    named = _STATUS_OF_TYPE.get(code) or _STATUS_OF_TYPE.get(str(fields.get("type")), 500)
+    named = _STATUS_OF_TYPE.get(code) or _STATUS_OF_TYPE.get(str(fields.get("type")), 400 if "image" in code else 500)
     status = int(code) if re.fullmatch(r"[45]\d\d", code) else named
     return from_response(call, status, json.dumps({"error": error}, ensure_ascii=False), {})
 
@@ -108,13 +156,3 @@ def without_secrets(call: Call, text: str) -> str:
         if len(secret) >= 8:
             text = text.replace(secret, "[secret]")
     return storable(text).replace("\x00", "")
-
-
-def _their_words(body: str) -> str:
-    try:
-        said = json.loads(body)
-    except (ValueError, RecursionError):
-        said = "" if body.lstrip().startswith("<") else body
-    for key in ("error", "detail", "message"):
-        said = said.get(key, said) if isinstance(said, dict) else said
-    return " ".join(str(said).split())

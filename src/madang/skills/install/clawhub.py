@@ -12,10 +12,12 @@ from madang.config.keys import table_at
 from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.formats.front_matter import as_text
+from madang.models.error_body import ErrorBody
 from madang.skills.install.package import MAX_BYTES
 from madang.system.http import Http, read_up_to
 
 DEFAULT_URL = "https://clawhub.ai"
+_MAX_ERROR_BYTES = 64 * 2**10
 _SECONDS = 120
 
 
@@ -78,7 +80,7 @@ class ClawHub:
             raise NotFoundError("ClawHub has no such skill or version. Look for it with `madang skills search --hub`.")
         if response.status != 200:
             hint = {401: " Check CLAWHUB_TOKEN.", 409: " Name its owner: @OWNER/SLUG.", 429: " Try again later."}
-            said = _explanation(_parsed(body))
+            said = _explanation(body)
             raise MadangError(f"ClawHub answered HTTP {response.status}: {said}{hint.get(response.status, '')}")
         return body
 
@@ -90,6 +92,6 @@ def _parsed(body: bytes) -> Any:
         return None
 
 
-def _explanation(answer: Any) -> str:
-    said = as_text(table_at(answer).get("message") or table_at(answer).get("reason")) or "no reason given"
+def _explanation(body: bytes) -> str:
+    said = ErrorBody.read(body[:_MAX_ERROR_BYTES].decode(errors="replace")).reason or "no reason given"
     return f"{said.rstrip('.')[:300]}."
