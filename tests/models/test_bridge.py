@@ -24,25 +24,6 @@ READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path"
 SIGNATURE = base64.b64encode(b"signed!!!").decode()
 
 
-def responses_stream():
-    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5.4", "output": []}
-    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": SIGNATURE}
-    call = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "read", "arguments": ""}
-    message = {"type": "message", "id": "msg_1", "role": "assistant", "content": []}
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15, "input_tokens_details": {"cached_tokens": 4}}
-    events = [
-        {"type": "response.created", "response": {**head, "status": "in_progress"}},
-        {"type": "response.output_item.added", "output_index": 0, "item": reasoning},
-        {"type": "response.output_item.done", "output_index": 0, "item": reasoning},
-        {"type": "response.output_item.added", "output_index": 1, "item": message},
-        {"type": "response.output_text.delta", "item_id": "msg_1", "content_index": 0, "delta": "안녕"},
-        {"type": "response.output_item.added", "output_index": 2, "item": call},
-        {"type": "response.function_call_arguments.delta", "item_id": "fc_1", "delta": '{"path":"a"}'},
-        {"type": "response.completed", "response": {**head, "status": "completed", "usage": usage}},
-    ]
-    return [server_sent({**event, "sequence_number": number}) for number, event in enumerate(events)]
-
-
 def gemini_stream():
     def event(part, **ending):
         usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "cachedContentTokenCount": 4}
@@ -78,8 +59,6 @@ def bedrock_stream():
 
 
 APIS = {
-    "openai-responses": ("gpt-5.4", responses_stream, "/responses"),
-    "azure-openai-responses": ("gpt-5.4", responses_stream, "/openai/v1/responses"),
     "google-generative-ai": ("gemini-3-pro", gemini_stream, "/v1beta/models/gemini-3-pro:streamGenerateContent"),
     "google-vertex": ("gemini-3-pro", gemini_stream, "gemini-3-pro:streamGenerateContent"),
     "bedrock-converse-stream": ("us.anthropic.claude-sonnet-4-6", bedrock_stream, "/converse-stream"),

@@ -10,6 +10,7 @@ import pytest
 import typing_extensions as extensions
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from madang.core.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, Usage, UserMessage
 from madang.core.models import ThinkingLevel, ToolSpec
@@ -62,6 +63,20 @@ async def test_our_requests_are_of_the_sdks_own_types(wired, model):
     assert not fits(wired.last.body, kind)
 
 
+async def test_our_responses_requests_are_of_the_sdks_own_type(rig):
+    rig.configure(provider={"api": "openai-responses"}).server.script(FULL, "Plain.")
+    image = Image("image/png", "aGk=")
+    history = [UserMessage((Text("hi"), image)), await rig.ask(thinking="low")]
+    history += [ToolResult(call.id, "read", (Text("x"), image)) for call in history[-1].calls]
+    history += [await rig.ask(*history), "go", AssistantMessage((Text("Another's."), ToolCall("a", "read")))]
+    for level in typing.get_args(ThinkingLevel):
+        await rig.ask(*history, tools=[ToolSpec("read", "Read.", SCHEMA)], thinking=level)
+        assert fits(rig.last.body, ResponseCreateParamsStreaming), level
+    assert not rig.server.rejected
+    rig.last.body["input"][2]["misspelt"] = 1
+    assert not fits(rig.last.body, ResponseCreateParamsStreaming)
+
+
 @pytest.fixture
 async def claude(rig):
     options = {"api_key": "k", "max_retries": 0, "_strict_response_validation": True}
@@ -109,6 +124,52 @@ async def test_the_openai_sdk_reads_the_fake_and_the_fake_takes_its_history(rig,
     await gpt.chat.completions.create(model="m", messages=[*HI, message, *results])
     assert rig.last.tool_results == ["done", "done"]
     assert [model.id async for model in gpt.models.list()] == ["fake-model"]
+
+
+async def test_the_openai_sdk_reads_the_fakes_responses_and_the_fake_takes_them_back(rig, gpt):
+    rig.server.script(FULL, FULL)
+    options = {"model": "m", "store": False, "reasoning": {"summary": "auto"}}
+    async with gpt.responses.stream(input=HI, **options) as stream:
+        streamed = await stream.get_final_response()
+    for response in (streamed, await gpt.responses.create(input=HI, **options)):
+        reasoning, _, *calls = response.output
+        assert (reasoning.summary[0].text, response.output_text) == (FULL.thinking, FULL.text)
+        assert [call.arguments for call in calls] == ['{"path": "a"}', "{}"]
+        assert (response.usage.input_tokens, response.usage.input_tokens_details.cached_tokens) == (13, 3)
+    results = [{"type": "function_call_output", "call_id": call.call_id, "output": "done"} for call in calls]
+    await gpt.responses.create(input=[*HI, *response.output, *results], **options)
+    assert rig.last.tool_results == ["done", "done"]
+
+
+async def test_the_fake_refuses_what_the_responses_api_refuses(rig, gpt):
+    rig.server.script(Reply(thinking="Hmm.", calls=[("read", {})]))
+    reasoning, call = (item.to_dict() for item in (await gpt.responses.create(model="m", input=HI)).output)
+    output = {"type": "function_call_output", "call_id": call["call_id"], "output": "x"}
+    faults = {
+        "without its required following item": [reasoning, *HI],
+        "without its required 'reasoning' item": [call, output],
+        "Items are not persisted": [{**reasoning, "encrypted_content": None}, call, output],
+        "could not be verified": [{**reasoning, "encrypted_content": "stale"}, call, output],
+        "No tool output found": [reasoning, call],
+        "No tool call found": [output],
+    }
+    for fault, items in faults.items():
+        with pytest.raises(openai.BadRequestError, match=fault):
+            await gpt.responses.create(model="m", input=[*HI, *items], store=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "fault"),
+    [
+        ("gpt-5.4", "high", "/v1/responses"),
+        ("gpt-6.2-sol", openai.omit, "/v1/responses"),
+        ("gpt-6.2-sol", "none", "low"),
+    ],
+)
+async def test_the_fake_refuses_tools_with_reasoning_on_chat_completions(gpt, model, effort, fault):
+    tools = [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]
+    with pytest.raises(openai.BadRequestError, match=fault):
+        await gpt.chat.completions.create(model=model, messages=HI, tools=tools, reasoning_effort=effort)
 
 
 def use(call_id):

@@ -4,9 +4,7 @@ import unicodedata
 
 import pytest
 
-from madang.core.messages import Usage
 from madang.core.tokens import text_size
-from madang.testing.model_server import Reply
 
 KOREAN = "오늘 저녁에는 가족과 함께 마당에서 고기를 구워 먹기로 했습니다. " * 100
 # Each text with its counts by o200k_base and cl100k_base.
@@ -23,14 +21,3 @@ SAMPLES = {
 def test_the_estimate_is_near_what_real_tokenizers_count(name):
     text, *counts = SAMPLES[name]
     assert 0.9 * min(counts) <= text_size(text).tokens() <= 1.25 * max(counts)
-
-
-async def test_a_prompt_that_ollama_cut_is_reported_once(rig):
-    rig.configure(providers={"ollama": rig.server.provider()}, defaults={"model": "ollama/m"})
-    await rig.ask("word " * 8000)
-    assert rig.notices == []
-    rig.server.responder = lambda _: Reply("ok", usage=Usage(2050, 1))
-    await rig.ask("word " * 8000)
-    await rig.ask("word " * 8000)
-    (notice,) = rig.notices
-    assert "read only 2,050 of about 10,0" in notice

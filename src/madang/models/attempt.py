@@ -1,19 +1,19 @@
 """One call with one key: loads the wire, fits the request to the model, and finishes the reply."""
 
 import asyncio
-import logging
-from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from cachetools import LRUCache
 
 from madang.core.errors import MadangError
-from madang.core.events import Emit, Notice, Retrying
-from madang.core.messages import AssistantMessage, Usage
+from madang.core.events import Emit, Retrying
+from madang.core.messages import AssistantMessage
 from madang.core.models import MAYBE_BILLED, Allowance, ModelError, ModelRequest, RequestMeter
-from madang.core.tokens import prompt_tokens
-from madang.models import failures, quirks
+from madang.models import failures, quirks, wire_choice
+from madang.models.adjustments import Adjustments, Learned
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable
 from madang.models.prices import Price, priced
@@ -21,7 +21,6 @@ from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
 
-log = logging.getLogger(__name__)
 _GROUP = "madang.wires"
 _MAX_REMEMBERED = 256
 # What reading a reply of the wrong shape raises.
@@ -33,8 +32,7 @@ class WireCaller:
 
     def __init__(self) -> None:
         self._wires: dict[str, Wire] = {}
-        self._learned: LRUCache[tuple[str, str], frozenset[str]] = LRUCache(_MAX_REMEMBERED)
-        self._truncating: deque[str] = deque(maxlen=_MAX_REMEMBERED)
+        self._learned: LRUCache[tuple[str, str], Learned] = LRUCache(_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
 
     async def load(self, api: str) -> None:
@@ -44,31 +42,26 @@ class WireCaller:
     async def call(
         self, call: Call, request: ModelRequest, emit: Emit, *, meter: RequestMeter | None, price: Price | None
     ) -> AssistantMessage:
-        await self.load(call.api)
-        server = (call.base_url, call.model.id)
-        call = replace(call, quirks=call.quirks | self._learned.get(server, frozenset()))
+        learned = self._learned.setdefault((call.base_url, call.model.id), Learned())
         request = replace(request, messages=self._refused.remove_from(str(call.model), request.messages))
-        tried: list[quirks.Quirk] = []
+        send = partial(self._once, emit=emit, meter=meter, price=price)
+        choice = wire_choice.WireChoice(call, learned.api)
         while True:
+            await self.load(choice.api)
+            adjusted = Adjustments(replace(call, api=choice.api), request, learned)
             try:
-                reply = await self._once(call, request, emit, meter, price)
+                reply = await _until_accepted(adjusted, choice, send, emit)
                 break
             except ModelError as error:
-                if not (quirk := quirks.behind(error, call, request)):
-                    raise
-                emit(Retrying(str(call.model), str(error)))
-                tried.append(quirk)
-                call = replace(call, quirks=call.quirks | {quirk.name})
-        for quirk in tried:
+                choice.switch(error)
+                emit(Retrying(str(call.model), f"{error} Trying the api {choice.api}."))
+        for quirk in adjusted.tried:
             self._refused.add(str(call.model), quirk, request)
-            if quirk.notice:
-                emit(Notice(quirk.notice.format(model=call.model)))
-            if quirk.lasting:
-                self._learned[server] = self._learned.get(server, frozenset()) | {quirk.name}
+        adjusted.accepted(emit)
         return reply
 
     async def _once(
-        self, call: Call, request: ModelRequest, emit: Emit, meter: RequestMeter | None, price: Price | None
+        self, call: Call, request: ModelRequest, *, emit: Emit, meter: RequestMeter | None, price: Price | None
     ) -> AssistantMessage:
         model = call.model
         request = replace(
@@ -76,7 +69,6 @@ class WireCaller:
             messages=portable(request.messages, str(model), call.quirks),
             tools=() if "no_tools" in call.quirks else request.tools,
             thinking="off" if "no_thinking" in call.quirks else request.thinking,
-            max_tokens=min(request.max_tokens or model.max_tokens, model.max_tokens),
         )
         if "no_temperature" in call.quirks:
             call = replace(call, temperature=None)
@@ -92,20 +84,7 @@ class WireCaller:
                 raise
             usage = priced(draft.usage(), price)
             allowance.report(usage)
-        if model.provider == "ollama":
-            self._check_was_read(str(model), request, usage, emit)
         return replace(draft.finish(str(model)), usage=usage)
-
-    def _check_was_read(self, model: str, request: ModelRequest, usage: Usage, emit: Emit) -> None:
-        """Ollama drops what does not fit its window and gives no error, but its count shows it."""
-        if model not in self._truncating and usage.prompt < (sent := prompt_tokens(request)) // 2:
-            self._truncating.append(model)
-            text = (
-                f"{model} read only {usage.prompt:,} of about {sent:,} tokens, so it missed part of the conversation."
-                " Raise OLLAMA_CONTEXT_LENGTH for Ollama, and give the model that contextWindow in models.providers."
-            )
-            log.warning("%s", text)
-            emit(Notice(text))
 
     async def _stream(self, call: Call, request: ModelRequest, draft: Draft) -> None:
         model = call.model
@@ -120,6 +99,22 @@ class WireCaller:
             raise ModelError("timeout", f"{model} took over {call.deadlines.total:g} seconds. {fix}") from error
         except _WRONG_SHAPE as error:
             raise failures.unreadable(call, f"{type(error).__name__}: {error}") from error
+
+
+async def _until_accepted(
+    adjusted: Adjustments,
+    choice: wire_choice.WireChoice,
+    send: Callable[[Call, ModelRequest], Awaitable[AssistantMessage]],
+    emit: Emit,
+) -> AssistantMessage:
+    while True:
+        try:
+            return await send(adjusted.call, adjusted.request)
+        except ModelError as error:
+            if choice.is_redirected(error):
+                raise
+            adjusted.adjust(error)
+            emit(Retrying(str(adjusted.call.model), str(error)))
 
 
 def _turned_away(error: BaseException, draft: Draft) -> bool:

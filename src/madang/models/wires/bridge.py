@@ -51,7 +51,7 @@ async def _stream(model: Model, call: Call, request: ModelRequest, draft: Draft)
         ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
         for tool in request.tools
     ]
-    settings: Json = {"max_tokens": request.max_tokens, "openai_store": False}
+    settings: Json = {"max_tokens": request.max_tokens}
     if call.headers:
         settings["extra_headers"] = dict(call.headers)
     if request.thinking != "off":

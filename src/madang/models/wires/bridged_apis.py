@@ -16,23 +16,6 @@ if TYPE_CHECKING:
 Build = Callable[[Call, "AsyncClient"], "Model"]
 
 
-def _responses(call: Call, http: "AsyncClient") -> "Model":
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIResponsesModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    url = call.base_url or None
-    headers = dict(call.headers)
-    if call.api.startswith("azure"):
-        url = call.base_url if call.base_url.endswith("/v1") else f"{call.base_url.removesuffix('/openai')}/openai/v1"
-        headers["api-key"] = call.key
-    # Given no key, the SDK would send the process's own OPENAI_API_KEY.
-    client = AsyncOpenAI(
-        base_url=url, api_key=call.key or "none", default_headers=headers, http_client=http, max_retries=0
-    )
-    return OpenAIResponsesModel(call.model.id, provider=OpenAIProvider(openai_client=client))
-
-
 def _google_root(call: Call) -> str | None:
     """The SDK adds the version itself."""
     return call.base_url.removesuffix("/openai").removesuffix("/v1beta") or None
@@ -85,8 +68,6 @@ def _bedrock_model(model_id: str, **settings: Any) -> "Model":
 
 # The module that each API needs, and how its model is built.
 APIS: dict[str, tuple[str, Build]] = {
-    "openai-responses": ("pydantic_ai.models.openai", _responses),
-    "azure-openai-responses": ("pydantic_ai.models.openai", _responses),
     "google-generative-ai": ("pydantic_ai.models.google", _gemini),
     "google-vertex": ("pydantic_ai.models.google", _vertex),
     "bedrock-converse-stream": ("pydantic_ai.models.bedrock", _bedrock),

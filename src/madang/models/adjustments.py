@@ -1,0 +1,103 @@
+"""Changes a refused request so that the server takes it, remembers what lasts, and tells what a person would notice."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+from madang.core.events import Emit, Notice
+from madang.core.messages import UserMessage
+from madang.core.models import ModelError, ModelRequest, ThinkingLevel
+from madang.models import quirks
+from madang.models.effort import nearest_level
+from madang.models.failures import ProviderError
+from madang.models.providers import OPENAI
+from madang.models.sizes import SizeRefusal, SmallerReply
+from madang.models.wire import Call
+
+log = logging.getLogger(__name__)
+_MAX_SHRINKS = 4
+
+
+@dataclass(slots=True)
+class Learned:
+    """What one model on one server has shown of itself."""
+
+    api: str = ""  # the one that it last answered on
+    quirks: frozenset[str] = frozenset()
+    max_tokens: int | None = None
+    levels: dict[ThinkingLevel, ThinkingLevel] = field(default_factory=dict)  # a refused one, to the one in its place
+    told: set[str] = field(default_factory=set)
+
+
+class Adjustments:
+    """One call and its request, as they stand after each refusal so far."""
+
+    def __init__(self, call: Call, request: ModelRequest, learned: Learned) -> None:
+        longest = min(filter(None, (request.max_tokens, call.model.max_tokens, learned.max_tokens)))
+        thinking = learned.levels.get(request.thinking, request.thinking)
+        self.call = replace(call, quirks=call.quirks | learned.quirks)
+        self.request = replace(request, max_tokens=longest, thinking=thinking)
+        self.tried: list[quirks.Quirk] = []
+        self._learned = learned
+        self._chosen = request.thinking
+        self._declared_not_to_think = "no_thinking" in call.quirks
+        self._levels = {thinking}
+        self._shrinks: list[SmallerReply] = []
+        self._low_on_credit = False
+
+    def adjust(self, error: ModelError) -> None:
+        """Change what the error objects to, or raise what it means."""
+        size = None
+        if isinstance(error, ProviderError):
+            size = SizeRefusal(error, self.call, self.request)
+            if len(self._shrinks) < _MAX_SHRINKS and (smaller := size.smaller_reply()):
+                self._shrinks.append(smaller)
+                self._low_on_credit |= error.kind == "billing"
+                self.request = replace(self.request, max_tokens=smaller.tokens)
+                return
+            if (level := nearest_level(error, self.request.thinking)) and level not in self._levels:
+                self._levels.add(level)
+                self.request = replace(self.request, thinking=level)
+                return
+        if quirk := quirks.behind(error, self.call, self.request):
+            self.tried.append(quirk)
+            self.call = replace(self.call, quirks=self.call.quirks | {quirk.name})
+        elif isinstance(error, ProviderError) and size and size.is_overflow():
+            raise ProviderError(self.call, "overflow", error.status, error.body) from None
+        else:
+            raise error
+
+    def accepted(self, emit: Emit) -> None:
+        learned = self._learned
+        model = self.call.model
+        learned.api = self.call.api
+        learned.quirks |= {quirk.name for quirk in self.tried if quirk.lasting}
+        learned.max_tokens = min((each.tokens for each in self._shrinks if each.lasting), default=learned.max_tokens)
+        if "no_thinking" not in self.call.quirks:
+            learned.levels[self._chosen] = self.request.thinking
+        for quirk in self.tried:
+            if quirk.notice:
+                emit(Notice(quirk.notice.format(model=model)))
+        if self._low_on_credit:
+            self._tell(f"The {model.provider} account is low on credit, so replies may be cut short.", emit)
+        if self._chosen != "off" and (change := self._change_of_level()):
+            self._tell(change, emit, once=self._declared_not_to_think)
+
+    def _change_of_level(self) -> str:
+        call = self.call
+        if self._declared_not_to_think:
+            return f"{call.model} has `reasoning: false` in the config, so it is sent no thinking level."
+        if "effort_none" in call.quirks and call.api == OPENAI and self.request.tools:
+            fix = " Its server must offer the api openai-responses." if call.profile.family == "gpt" else ""
+            return f"{call.model} cannot think beside tools here, so it answers without thinking.{fix}"
+        if self.request.thinking != self._chosen and "no_thinking" not in call.quirks:
+            return f"{call.model} has no thinking level {self._chosen}, so it thinks at {self.request.thinking}."
+        return ""
+
+    def _tell(self, text: str, emit: Emit, *, once: bool = False) -> None:
+        """Said when it first happens, and then at the start of each turn."""
+        new = text not in self._learned.told
+        if new:
+            self._learned.told.add(text)
+            log.warning("%s", text)
+        if new or (not once and any(isinstance(last, UserMessage) for last in self.request.messages[-1:])):
+            emit(Notice(text))
