@@ -3,10 +3,13 @@
 import codecs
 import json
 import random
+import re
 import unicodedata
+from pathlib import Path
 
 import pytest
 
+from madang.ops.doctor import examine
 from madang.system.files import UnreadableError, decode_exact, decode_text, encode_like
 
 SAMPLES = [
@@ -16,6 +19,10 @@ SAMPLES = [
     ("item,price" + "\napple,1000원" * 100, "cp949"),
     ("Name: 봄", "cp949"),
     ("Say ĳ as in ice.", "utf-8"),
+    ("I think it’s fine, so don’t worry.", "cp1252"),
+    ("CONCEIÇÃO,Maria,12", "cp1252"),
+    ("資料を確認してください。", "cp932"),
+    ("<meta charset=utf-8>똠방각하께서 오셨습니다", "cp949"),
     ("José,São Paulo", "cp1252"),
     ("Größe: “groß” – 5 €", "cp1252"),
 ]
@@ -32,12 +39,12 @@ async def test_a_file_reads_right_in_the_prompt_and_through_the_tool(house, text
     for name in ("SOUL.md", "table.csv"):
         (house.workspace / name).write_bytes(text.encode(encoding))
     await house.start()
-    assert await call(house, "read", path="table.csv") == text
+    assert (await call(house, "read", path="table.csv")).partition("\n[This file")[0] == text
     assert text in house.model.requests[-1].system
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [*SAMPLES[:3], *SAMPLES[-2:], ("김,é", "utf-8-sig"), ("김,é", "utf-16"), ("김,é", "utf-8")]
+    ("text", "encoding"), [*SAMPLES[:3], *SAMPLES[-2:], ("김,é", "utf-8-sig"), ("김,é", "utf-16"), ("김,é", "utf-32")]
 )
 async def test_write_and_edit_keep_the_encoding_and_line_ends(house, text, encoding):
     path = house.workspace / "table.csv"
@@ -104,9 +111,47 @@ def test_utf_16_whose_bytes_look_like_line_ends_is_read(mark, encoding):
         ("이름\n".encode() + "마당 식구\n".encode("cp949"), "line 2"),
         ("KEY=1\n".encode("utf-16-le"), "UTF-16 without a BOM"),
         (b"KEY=1\n" + "OTHER_KEY=2\r\n".encode("utf-16-le"), "UTF-16 without a BOM"),
+        ("KEY=1\r\n".encode("utf-16") + b"OTHER=2\n", "partly UTF-16 and partly UTF-8"),
         (b"PK\3\4\0\0", "binary data"),
     ],
 )
 def test_what_is_not_text_in_one_encoding_is_refused(raw, cause):
     with pytest.raises(UnreadableError, match=cause):
         decode_text(raw, "The file")
+
+
+DOUBTFUL = [
+    ("치킨,18000".encode("cp949"), "could be Korean in CP949"),
+    ("김철수,서울".encode("cp949"), "taken to be CP949"),
+    ("Größe für José, 5 €".encode().replace(b"\xc3", b"", 1), "taken to be Windows-1252"),
+]
+
+
+async def test_read_and_the_doctor_say_what_was_guessed(house):
+    await house.start()
+    for raw, words in DOUBTFUL:
+        (house.workspace / "USER.md").write_bytes(raw)
+        assert words in await call(house, "read", path="USER.md")
+        (finding,) = [it for it in (await examine(house.home, house.env)).findings if it.id == "files.encoding"]
+        assert words in finding.message
+
+
+async def test_read_takes_the_encoding_and_doubts_no_plain_utf_8(house):
+    (house.workspace / "menu.csv").write_bytes("치킨,18000".encode("cp949"))
+    await house.start()
+    assert await call(house, "read", path="menu.csv", encoding="cp949") == "치킨,18000"
+    assert "is no encoding" in await call(house, "read", path="menu.csv", encoding="hangeul")
+    for text in ("José, 20° ± ½", "치킨"):
+        house.write("plain.txt", text)
+        assert await call(house, "read", path="plain.txt") == text
+
+
+@pytest.mark.parametrize("tool", ["edit", "apply_patch"])
+async def test_a_change_on_a_guess_keeps_the_original_bytes(house, tool):
+    (house.workspace / "menu.csv").write_bytes(raw := "치킨\nold\n".encode("cp949"))
+    patch = "*** Begin Patch\n*** Update File: menu.csv\n@@\n-old\n+피자\n*** End Patch"
+    arguments = {"edit": {"path": "menu.csv", "oldText": "old", "newText": "피자"}, "apply_patch": {"input": patch}}
+    await house.start()
+    await call(house, tool, **arguments[tool])
+    (note,) = [step["note"] for step in (await house.explain())["steps"] if step["kind"] == "original"]
+    assert Path(re.sub(".* are in ", "", note)).read_bytes() == raw

@@ -263,4 +263,4 @@ async def test_a_change_of_encoding_is_reported(house, call, word, encoding, nam
             result = await call(tool, **arguments)
             assert path.read_bytes() == f"{word},{new}\n".encode("utf-8-sig" if changed else encoding)
             assert (f"changed from {name} to UTF-8 with a BOM" in result) == changed
-            assert ("keeps its encoding" in result) == (tool == "write" and not changed)
+            assert ("keeps its encoding" in result) == (not changed)

@@ -27,6 +27,7 @@ from madang.handlers.script import ScriptHandler, ScriptRun
 from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun
 from madang.skills.commands import SkillToolHandler, SkillToolRun
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
+from madang.tools.originals import OriginalFiles
 from madang.tools.own_tools import check_own_tool
 from madang.tools.search import with_found
 from madang.triggers.cron.job import HEARTBEAT, JOB, SWEEP
@@ -128,6 +129,7 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         app.variables.gate,  # learns every agent's secrets before the next gates, which look for them and mask them
         app.web_tools.gate,
         check_own_tool,  # a backend's own file tools keep to the rules of ours
+        OriginalFiles(app.large_results).keep,
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
     ]
     steps.result_filters = [

@@ -12,7 +12,7 @@ from email.utils import collapse_rfc2231_value, getaddresses
 
 from madang.core.codec import storable
 from madang.core.identity import fold
-from madang.system.charsets import decode_declared, encoding_of
+from madang.system.charsets import decode_declared
 from madang.system.html import convert_html
 
 _MAX_HEADER_CHARS = 4000
@@ -108,8 +108,7 @@ def _tidy(text: str) -> str:
 
 def _eight_bit(text: str) -> str:
     """The parser keeps a header's raw bytes as surrogates."""
-    raw = text.encode("utf-8", "surrogateescape")
-    return _tidy(raw.decode(encoding_of(raw), "replace"))
+    return _decoded(text.encode("utf-8", "surrogateescape"), None)
 
 
 def _values(message: Message, name: str) -> list[str]:

@@ -1,25 +1,35 @@
 """Which encoding bytes are in: files, which do not say, and pages and mail, which may."""
 
-import math
+import codecs
+import re
+
+LEGACY_NAMES = {"cp949": "CP949", "cp1252": "Windows-1252", "cp932": "Shift JIS"}
+# 217 common syllables of CP949, such as those of 치킨, are valid UTF-8 too. There they are accents outside any word.
+_NOT_ALSO_KOREAN = re.compile(rb"[\x80-\xa0\xc9-\xff]|[A-Za-z][\xc3-\xc8]|[\xc3-\xc8].[A-Za-z]")
+_ACCENT = re.compile(rb"[\xc3-\xc8]")
 
 
 def encoding_of(raw: bytes) -> str:
-    """The codec of a BOM, or else the first of UTF-8, CP949 and Windows-1252 in which all the bytes are valid."""
-    from charset_normalizer import from_bytes
+    """The codec of a BOM, UTF-8 if the bytes are valid in it, or else Firefox's guess. It leaves a BOM in the text."""
+    from w3lib.encoding import html_to_unicode
 
-    # A sample of one byte and no threshold turn off the library's judgement of what looks like prose. It takes
-    # UTF-8 full of symbols, and CP949 tables of prices, for Windows-1252.
-    match = from_bytes(
-        raw,
-        cp_isolation=["utf_8", "utf_16", "utf_32", "cp949", "cp1252"],
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    ).best()
-    if match is None or match.encoding == "utf_8":  # where none fits, decoding as UTF-8 names the first bad byte
-        return "utf_8_sig" if match and match.bom else "utf_8"
-    return match.encoding
+    if raw.startswith(codecs.BOM_UTF32_LE):  # which browsers have dropped
+        return "utf-32-le"
+    # A file's meta tag says how it is served, not how it was saved.
+    codec = html_to_unicode(None, raw.replace(b"<", b" "))[0]
+    # A few Korean words, as in a price list, are guessed to be Cyrillic, Greek or Chinese.
+    return codec if codec.startswith("utf") or codec in LEGACY_NAMES else "cp949"
+
+
+def doubt_about(raw: bytes) -> str:
+    """What was assumed in reading the bytes, as the end of a sentence. Nothing if they settle their encoding."""
+    if raw.isascii():
+        return ""
+    if name := LEGACY_NAMES.get(codec := encoding_of(raw)):
+        return f"is not UTF-8, and is taken to be {name}"
+    if codec == "utf-8" and not _NOT_ALSO_KOREAN.search(raw) and _ACCENT.search(raw):
+        return "is taken to be UTF-8, but could be Korean in CP949"
+    return ""
 
 
 def decode_declared(raw: bytes, charset: str) -> str:

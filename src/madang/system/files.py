@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import stat
 import sys
 import tempfile
@@ -13,32 +14,36 @@ from pathlib import Path
 from typing import BinaryIO
 
 from madang.core.errors import MadangError
-from madang.system.charsets import encoding_of
+from madang.system.charsets import LEGACY_NAMES, doubt_about, encoding_of
 
 MAX_TEXT_BYTES = 8 << 20
+_BOM = "\N{BOM}"
 
 
 class UnreadableError(MadangError):
     """The file is there, but is not text that can be read."""
 
 
-def decode_exact(raw: bytes, name: str, first_line: int = 1) -> str:
+def decode_exact(raw: bytes, name: str, first_line: int = 1, encoding: str = "") -> str:
     """The text as it was saved, with its own line ends, for edits that must leave the rest alone."""
     try:
-        text = raw.decode(encoding_of(raw))
+        text = raw.decode(encoding or encoding_of(raw))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + first_line
-        raise UnreadableError(
-            f"{name}, line {line}: this is not UTF-8, UTF-16, CP949 or Windows-1252 text. Save it as UTF-8."
-        ) from None
+        as_utf_8 = raw.decode(errors="replace").partition("\N{REPLACEMENT CHARACTER}")[0]  # it may be that, damaged
+        line = max(raw.count(b"\n", 0, error.start), as_utf_8.count("\n")) + first_line
+        expected = encoding or "UTF-8, UTF-16, CP949 or Windows-1252"
+        raise UnreadableError(f"{name}, line {line}: this is not {expected} text. Save it as UTF-8.") from None
     if "\0" in text:
         raise UnreadableError(f"{name} holds binary data, or UTF-16 without a BOM. Save it as UTF-8 text.")
-    return text
+    # As after `>>` from another shell. UTF-16 would read the added lines as Chinese.
+    if raw.startswith(codecs.BOM_UTF16_LE) and re.search(rb"[ -~]{2}\r?\n\Z", raw[-4:]):
+        raise UnreadableError(f"{name} is partly UTF-16 and partly UTF-8. Retype its last lines, and save it as UTF-8.")
+    return text.removeprefix(_BOM)
 
 
-def decode_text(raw: bytes, name: str, first_line: int = 1) -> str:
+def decode_text(raw: bytes, name: str, first_line: int = 1, encoding: str = "") -> str:
     """The text with LF line ends and composed Hangul, whichever editor saved it."""
-    text = decode_exact(raw, name, first_line)
+    text = decode_exact(raw, name, first_line, encoding)
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -47,13 +52,13 @@ def encode_like(raw: bytes, text: str) -> bytes:
 
     Otherwise in UTF-8, with the BOM that Excel needs to tell it from the code page that the file had.
     """
+    codec = encoding_of(raw)
+    marked = _BOM + text if raw[:4].decode(codec, "ignore").startswith(_BOM) else text
     with suppress(UnicodeError):
-        if raw.startswith(codecs.BOM_UTF16_BE):  # Python's codec would write the machine's byte order
-            return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
-        if (content := text.encode(encoding_of(raw))).decode(encoding_of(content)) == text:
+        if (content := marked.encode(codec)).decode(encoding_of(content)) == marked:
             return content
     # A script does not start with a BOM before its first line.
-    return text.encode("utf-8" if text.startswith(("#!", "\N{BOM}")) else "utf-8-sig")
+    return text.encode("utf-8" if text.startswith(("#!", _BOM)) else "utf-8-sig")
 
 
 def saved_like(raw: bytes, text: str) -> bytes:
@@ -63,13 +68,13 @@ def saved_like(raw: bytes, text: str) -> bytes:
 
 
 def encoding_notice(before: bytes, after: bytes) -> str:
-    """A sentence, with a space before it, if `encode_like` had to give up the file's encoding."""
-    old = encoding_of(before)
-    # Plain ASCII is the same bytes in either.
-    if old not in ("cp949", "cp1252") or after.isascii() or (new := encoding_of(after)) == old:
+    """A sentence, with a space before it, if the file's encoding was guessed, or `encode_like` had to give it up."""
+    # Plain ASCII is the same bytes in any.
+    if after.isascii() or not (doubt := doubt_about(before)):
         return ""
-    was = "CP949" if old == "cp949" else "Windows-1252"
-    now = "UTF-8 with a BOM" if new == "utf_8_sig" else "UTF-8"
+    if encoding_of(after) == (old := encoding_of(before)) or not (was := LEGACY_NAMES.get(old)):
+        return f" It keeps its encoding: it {doubt}."
+    now = "UTF-8 with a BOM" if after.startswith(codecs.BOM_UTF8) else "UTF-8"
     return f" Its encoding changed from {was} to {now}, as the new text would not read back in {was}. Tell the user."
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from madang.core.codec import storable
 from madang.core.messages import Content, Image, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
+from madang.system.charsets import doubt_about
 from madang.system.files import (
     UnreadableError,
     decode_exact,
@@ -33,6 +35,7 @@ PAGE_CHARS = 15_000
 OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of which must carry the marker
 _USUAL_ENTRIES = 300
 _MAX_ENTRIES = 5000
+_GUESS_NOTE = re.compile(r"\n\[This file is [^\n]* with another `encoding`\.\](?=\s*\Z)")
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -89,6 +92,7 @@ async def read(
     path: str,
     offset: Annotated[int, "First line, from 1"] = 0,
     limit: Annotated[int, "Number of lines"] = 0,
+    encoding: str = "",
 ) -> Content:
     """Read a text file or an image."""
 
@@ -98,7 +102,12 @@ async def read(
             return (image,)
         if image_type(raw):
             raise ToolError(f"{path} has {len(raw):,} bytes; images may have {MAX_IMAGE_BYTES:,}. Use view_image.")
-        page = _page(decode_text(raw, path), max(offset, 1), limit)
+        try:
+            page = _page(decode_text(raw, path, encoding=encoding), max(offset, 1), limit)
+        except LookupError:
+            raise ToolError(f"{encoding!r} is no encoding. Leave it out, or give one such as cp949.") from None
+        if not encoding and (doubt := doubt_about(raw)):
+            page += f"\n[This file {doubt}. If it looks wrong, read it with another `encoding`.]"
         return (Text(mark_outside(page, target.name) if target.name.endswith(OUTSIDE_SUFFIX) else page),)
 
     return await asyncio.to_thread(work)
@@ -140,7 +149,7 @@ async def write(ctx: ToolContext, path: str, content: str) -> str:
             if raw := load(target) if target.exists() else b"":
                 seen.require(target, raw)
             old = text_or_nothing(raw)
-            new = restored(ctx.mask, old, content)
+            new = restored(ctx.mask, old, _GUESS_NOTE.sub("", content))  # a model may copy what `read` added
             # `read` shows neither, so the model cannot know the encoding and line ends that the file's program needs.
             saved = saved_like(raw, new.replace("\r\n", "\n") if b"\r" in raw else new) if old else new.encode()
             write_atomic(target, saved)

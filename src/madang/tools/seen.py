@@ -28,7 +28,7 @@ from madang.tools.patch_format import added_text, parse_patch, updated_text
 _READS = ("read", "memory_get")
 _MORE = re.compile(r"\n\[(Lines \d+-\d+ of \d+\. Continue with offset|\d+ more lines; go on with from)=\d+\.?\]\Z")
 _SHORTENED = "characters of this result were cut"
-_SKILL_NOTE = re.compile(r"\n\[The skill's folder is shown [^\n]*\]\Z")
+_NOTES = re.compile(r"(\n\[(The skill's folder is shown|This file is (not UTF-8, and is )?taken to be) [^\n]*\])+\Z")
 _NUMBERED = re.compile(r"^ *(\d+)(?:[\t→]|[|:] ?|$)(.*)", re.MULTILINE)  # as other programs' tools show a file
 _FENCED = re.compile(r"(`{3,})\w*\n(.*)\n\1\s*", re.DOTALL)
 
@@ -121,7 +121,7 @@ class _Versions:
             self._change(lambda text: edited(self._mask, text, _edits_in(self._mask, call)))
 
     def _read(self, text: str, first: int) -> None:
-        page, more = _MORE.subn("", _SKILL_NOTE.sub("", text))
+        page, more = _MORE.subn("", _NOTES.sub("", text))
         if not more:
             self._paged = {number: line for number, line in self._paged.items() if number < first}
             self._saw_end = True

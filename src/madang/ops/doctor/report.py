@@ -16,6 +16,7 @@ from madang.findings import Finding
 from madang.ops.backup import create_backup
 from madang.ops.doctor import access, agents, host, routes
 from madang.ops.doctor.database import check_database, check_stored
+from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
 from madang.personas.checks import check_personas
 
@@ -24,6 +25,7 @@ _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
     routes.check_bindings,
     agents.check_shared_workspaces,
     agents.check_prompt_files,
+    check_encodings,
     check_personas,
     agents.check_hidden_skills,
     host.check_extras,

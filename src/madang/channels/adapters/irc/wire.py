@@ -8,7 +8,7 @@ from itertools import accumulate, takewhile
 from wcwidth import iter_graphemes
 
 from madang.channels.render import utf8_bytes
-from madang.system.charsets import encoding_of
+from madang.system.charsets import decode_declared
 
 LINE_BYTES = 512
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
@@ -39,7 +39,7 @@ def parse(raw: bytes) -> IrcLine:
     except UnicodeDecodeError as error:
         # The server cuts a long line at a byte. Any other fault means that the sender does not use UTF-8.
         cut_short = len(raw) >= LINE_BYTES - 2 and not raw[error.end :].strip()
-        rest = raw.decode("utf-8" if cut_short else encoding_of(raw), "replace")
+        rest = decode_declared(raw, "utf-8" if cut_short else "")
     rest = rest.rstrip("\r\n")
     tags = {}
     source = ""
