@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from madang.core.codec import Json, storable
-from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
+from madang.core.events import Emit, ThinkingDelta
 from madang.core.messages import AssistantMessage, Block, Opaque, StopReason, Text, Thinking, ToolCall, Usage
 from madang.core.models import ModelRequest
 from madang.core.tokens import CAUTIOUS, prompt_size, text_size
 from madang.models.history import VALID_ID, tool_name
 from madang.models.markup import MarkupSplitter
+from madang.models.streamed_text import StreamedText
 from madang.models.text_calls import TextCalls
 
 _CHARS_PER_TOKEN_AT_MOST = 8
@@ -41,10 +42,7 @@ class DraftPart:
     signature: str = ""
     data: Json = field(default_factory=dict)
     held: str = ""  # half of a surrogate pair, not shown until its other half comes
-    split: MarkupSplitter | None = None  # of a text
-    shown: int = 0  # how many pieces of its answer were emitted
-    shown_thought: int = 0
-    retracted: bool = False
+    stream: StreamedText | None = None  # of a text
 
 
 class Draft:
@@ -142,12 +140,12 @@ class Draft:
         written: list[DraftPart] = []
         self.thinks_first = False
         for part in self.parts.values():
-            if not (split := part.split):
+            if not part.stream:
                 parts.append(part)
                 continue
-            split.feed(_clean(part.held))
-            split.close(must_answer=not called and self.stop != "length")
-            self._show_split(part, split)
+            part.stream.feed(_clean(part.held))
+            part.stream.close(must_answer=not called and self.stop != "length")
+            split = part.stream.split
             self.thinks_first |= split.unopened
             parts += [DraftPart("thinking", split.thought), DraftPart("text", split.answer)]
             # Some servers parse a call and also leave it in the text.
@@ -161,24 +159,12 @@ class Draft:
             part.held = piece[-1]
             piece = piece[:-1]
         if part.kind == "text":
-            part.split = part.split or MarkupSplitter(self._text_calls.read, thinks_first=self.thinks_first)
-            part.split.feed(_clean(piece))
-            self._show_split(part, part.split)
+            if not part.stream:
+                waits = self.thinks_first and all(other.kind != "thinking" for other in self.parts.values())
+                part.stream = StreamedText(MarkupSplitter(self._text_calls.read, thinks_first=waits), self._emit)
+            part.stream.feed(_clean(piece))
         elif piece:
             self._emit(ThinkingDelta(_clean(piece)))
-
-    def _show_split(self, part: DraftPart, split: MarkupSplitter) -> None:
-        if split.unopened and not part.retracted:
-            part.retracted = True
-            if part.shown:
-                part.shown = 0
-                self._emit(Retrying("", "That was the model's reasoning. Its answer follows."))
-        if thought := "".join(split.thought[part.shown_thought :]):
-            self._emit(ThinkingDelta(thought))
-        part.shown_thought = len(split.thought)
-        if split.settled and (answer := "".join(split.answer[part.shown :])):
-            part.shown = len(split.answer)
-            self._emit(TextDelta(answer))
 
     def _earlier_ids(self) -> set[str]:
         replies = (message for message in self._request.messages if isinstance(message, AssistantMessage))

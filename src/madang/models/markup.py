@@ -19,6 +19,7 @@ _MID_SENTENCE = re.compile(r"(?:[\w,:] |(?:^|\s)[\"'*]+|[“‘(「\\]|^ *> ?)\Z
 _CALL_FOLLOWS = re.compile(r"\s*(?:[{<\[]|```)|\n?[\w.:-]+\s*[<{(\[\n]")
 _CALL_MAY_FOLLOW = re.compile(r"\s*(?:[\w.:-]*\s*|``?)")
 _BARE_CALL = '"name"'
+_CALL_OBJECT = re.compile(r'\{\s*"name"\s*:\s*"[\w.-]{1,128}"\s*,\s*"(?:arguments|parameters)"')
 _ROLE = re.compile(r"(?:assistant|model|(user|system))?\s*")
 
 WrittenCall = tuple[str, str]  # a tool's name, and the text of its arguments
@@ -62,7 +63,15 @@ def call_starts(text: str) -> list[int]:
     """Where the text has what could open a tool call."""
     tags = ((match.start(), _tag(match[0])) for match in _TOKEN.finditer(text) if len(match[0]) > 2)
     starts = [start for start, tag in tags if tag.kind in ("call", "header") and not tag.closing]
-    return sorted([*starts, *(match.start() for match in re.finditer(rf"\{{\s*{_BARE_CALL}", text))])
+    return sorted([*starts, *(match.start() for match in _CALL_OBJECT.finditer(text))])
+
+
+def without_reasoning(text: str) -> str:
+    """For a whole text that is sent as it is, in which no call can be run."""
+    split = MarkupSplitter()
+    split.feed(text)
+    split.close(must_answer=True)
+    return "".join(split.answer)
 
 
 class _UndecidedError(Exception):
@@ -75,7 +84,7 @@ class MarkupSplitter:
     A tag in code, or in the middle of a sentence, is being talked about and stays in the answer.
     """
 
-    def __init__(self, read_calls: _ReadCalls, *, thinks_first: bool = False) -> None:
+    def __init__(self, read_calls: _ReadCalls = lambda _: None, *, thinks_first: bool = False) -> None:
         """`read_calls` is given each call's markup, and returns None if that is part of the answer after all.
 
         With `thinks_first`, the text is expected to begin as reasoning that only has a closing tag.

@@ -47,12 +47,14 @@ class TextCalls:
     def _is_quoted(self, name: str, arguments: str, length: int) -> bool:
         """A call that a page, a file or a message spelled out must not run because the model repeats it."""
         words = _words(f"{name} {arguments}")
-        return any(words <= _words(seen[: 4 * length]) for seen in self._seen if name in seen)
+        return any(words <= all_words and words <= _words(seen[: 4 * length]) for seen, all_words in self._seen)
 
     @cached_property
-    def _seen(self) -> list[str]:
+    def _seen(self) -> list[tuple[str, set[str]]]:
+        """What follows each opening of a call in others' text, and its words."""
         texts = [text_of(one.content) for one in self._request.messages if not isinstance(one, AssistantMessage)]
-        return [text[start:end] for text in texts for start, end in pairwise([*call_starts(text), len(text)])]
+        found = (text[start:end] for text in texts for start, end in pairwise([*call_starts(text), len(text)]))
+        return [(seen, _words(seen)) for seen in found]
 
 
 def _words(text: str) -> set[str]:

@@ -19,6 +19,7 @@ from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Run
 from madang.core.tools import Tool, ToolContext, ToolError, Toolset
+from madang.models.markup import without_reasoning
 from madang.runtime.services import Services
 from madang.system.backoff import backoff
 from madang.tools.define import tool
@@ -62,7 +63,7 @@ class MessageTool(Toolset):
                 raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
             await self._chats.check(ctx.run, rules, reading=action == "read")
             if action == "send":
-                return await self._send(ctx, rules, message, media, reply_to)
+                return await self._send(ctx, rules, without_reasoning(message), media, reply_to)
             if action == "react":
                 return await self._react(ctx.run, rules, message_id, emoji)
             return await self._read(ctx.run, rules, limit)

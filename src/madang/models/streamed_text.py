@@ -1,0 +1,47 @@
+"""Shows a text as it streams, without its markup."""
+
+import re
+
+from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
+from madang.models.markup import MarkupSplitter
+
+# Their chat templates write the opening tag into the prompt.
+_THINKS_FIRST = re.compile(r"deepseek-r1|qwq|-thinking|minimax-m|glm-[5-9]|exaone-deep", re.I)
+
+
+def may_think_first(model_id: str) -> bool:
+    """Whether a model's text may begin as reasoning, before any reply of it has been seen."""
+    return bool(_THINKS_FIRST.search(model_id))
+
+
+class StreamedText:
+    """Emits what a splitter finds, and takes back an answer that turns out to be reasoning."""
+
+    def __init__(self, split: MarkupSplitter, emit: Emit) -> None:
+        self.split = split
+        self._emit = emit
+        self._shown = 0
+        self._shown_thought = 0
+        self._retracted = False
+
+    def feed(self, piece: str) -> None:
+        self.split.feed(piece)
+        self._show()
+
+    def close(self, *, must_answer: bool) -> None:
+        self.split.close(must_answer=must_answer)
+        self._show()
+
+    def _show(self) -> None:
+        split = self.split
+        if split.unopened and not self._retracted:
+            self._retracted = True
+            if self._shown:
+                self._shown = 0
+                self._emit(Retrying("", "That was the model's reasoning. Its answer follows."))
+        if thought := "".join(split.thought[self._shown_thought :]):
+            self._emit(ThinkingDelta(thought))
+        self._shown_thought = len(split.thought)
+        if split.settled and (answer := "".join(split.answer[self._shown :])):
+            self._shown = len(split.answer)
+            self._emit(TextDelta(answer))
