@@ -15,6 +15,22 @@ def backend(request, house):
     return request.param
 
 
+CLIS = ["claude-cli", "openai-codex"]
+
+
+@pytest.fixture(params=CLIS)
+def cli(request, house):
+    """Each vendor's program that Madang drives itself."""
+    use_backend(house, request.param)
+    return request.param
+
+
+@pytest.fixture(params=[*CLIS, "acp"])
+def any_backend(request, house):
+    use_backend(house, request.param)
+    return request.param
+
+
 class Processes:
     """The processes whose working directory is inside one test's folder."""
 
@@ -32,6 +48,10 @@ class Processes:
 
     def claudes(self):
         return self.matching("stream-json")
+
+    def programs(self):
+        """The vendors' programs themselves, without their launchers."""
+        return self.claudes() + self.matching("/bin/codex\0app-server")
 
     async def until(self, check):
         """Looks seldom, as each look reads all of /proc."""

@@ -3,7 +3,6 @@
 import json
 import sys
 
-from madang.testing.backends import use_backend
 from madang.testing.model_server import Reply
 
 ANSWER = "The capital of Australia is Canberra."
@@ -19,8 +18,7 @@ async def test_a_cli_that_prints_several_messages(house):
     assert (await house.say("What is the capital?")).text == f"{ANSWER}\n\nNoted."
 
 
-async def test_a_call_that_claude_refuses_by_itself(house):
-    use_backend(house, "claude-cli")
+async def test_a_call_that_the_program_refuses_by_itself(house, cli):
     house.model.script(Reply(ANSWER, calls=[("NoSuchTool", {})]), "NO_REPLY")
     await house.start()
 

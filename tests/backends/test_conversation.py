@@ -1,4 +1,4 @@
-"""The real Claude Code, alone and behind its ACP adapter: what the model is really sent."""
+"""The vendors' real programs: what the model is really sent."""
 
 import asyncio
 import base64
@@ -10,7 +10,7 @@ import pytest
 from madang.core.events import TextDelta
 from madang.core.messages import Usage
 from madang.testing import Reply, eventually
-from madang.testing.backends import CLAUDE_MODEL, claude_home, on_backend, use_backend
+from madang.testing.backends import CLAUDE_MODEL, CODEX_MODEL, claude_home, on_backend, use_backend
 from tests.support.extra_tools import add_tools
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -153,28 +153,31 @@ async def test_a_deleted_cli_transcript_is_rebuilt_with_its_tool_calls(house, ba
 async def test_a_session_keeps_its_history_through_every_change_of_backend(house):
     acp = on_backend(house, "acp")["runtime"]["acp"]
     house.configure(agents={"defaults": {**on_backend(house, "claude-cli"), "runtime": {"acp": acp}}})
+    house.configure(agents={"defaults": on_backend(house, "openai-codex")})
     await house.start()
 
-    route = ["fake/model", CLAUDE_MODEL, "fake/model", CLAUDE_MODEL, "acp/default", "fake/model"]
+    route = ["fake/model", CLAUDE_MODEL, CODEX_MODEL, "fake/model", CODEX_MODEL, "codex-cli/gpt-5.5", CLAUDE_MODEL]
+    route += ["acp/default", "fake/model"]
     for n, model in enumerate(route):
         await house.say(f"/model {model}")
         request = await sent(house, f"<<m{n}>>")
-        assert ("claude-cli" in request.headers["user-agent"]) == (model != "fake/model")
+        assert ("claude-cli" in request.headers["user-agent"]) == (model in (CLAUDE_MODEL, "acp/default"))
+        assert (request.key == "dummy-codex-key") == ("codex" in model)
         assert all(request.text.count(f"<<m{k}>>") == request.text.count(f"ack:m{k}") == 1 for k in range(n))
 
 
-async def test_the_cli_writes_its_own_summary_which_like_a_new_session_replaces_what_it_remembers(house):
-    use_backend(house, "claude-cli")
+async def test_the_cli_writes_its_own_summary_which_like_a_new_session_replaces_what_it_remembers(house, cli):
     house.configure(
         backends={"maxProcesses": 1}, agents={"defaults": {"compaction": {"memoryFlush": {"enabled": False}}}}
     )
-    house.model.responder = lambda request: None if request.tools else "THE-GIST"
+    house.model.responder = lambda request: None if "gw__read" in str(request.tools) else "THE-GIST"
     await house.start()
     await sent(house, f"OLD-WORDS {'padding ' * 400} <<a>>")
 
     assert (await house.say("/compact")).status == "ok"
-    assert "claude-cli" in house.model.requests[-1].headers["user-agent"]
-    assert len(list(claude_home(house).glob(".claude/projects/*/*.jsonl"))) == 1  # the side task left none
+    assert house.model.requests[-1].key.startswith("dummy")
+    copies = list(claude_home(house).glob(".claude/projects/*/*.jsonl"))
+    assert len(copies) == (cli == "claude-cli")  # the side task left none
     text = (await sent(house, "<<b>>")).text
     assert "THE-GIST" in text
     assert "OLD-WORDS" not in text
@@ -184,11 +187,10 @@ async def test_the_cli_writes_its_own_summary_which_like_a_new_session_replaces_
     assert "THE-GIST" not in (await sent(house, "<<c>>")).text
 
 
-async def test_the_pool_stays_within_its_bound_and_evicted_conversations_go_on(house, processes):
-    use_backend(house, "claude-cli")
+async def test_the_pool_stays_within_its_bound_and_evicted_conversations_go_on(house, cli, processes):
     house.configure(backends={"maxProcesses": 2})
     counts = []
-    house.model.responder = lambda _: counts.append(len(processes.claudes()))
+    house.model.responder = lambda _: counts.append(len(processes.programs()))
     await house.start()
 
     answers = await asyncio.gather(*(house.say(f"<<s{n}>>", session=f"s{n}") for n in range(3)))
@@ -202,7 +204,10 @@ async def test_the_pool_stays_within_its_bound_and_evicted_conversations_go_on(h
 
 
 async def test_two_personas_run_at_once_on_acp_each_with_its_own_prompt_directory_and_env(house):
-    entries = {name: {"workspace": str(house.folder / name), **on_backend(house, "acp")} for name in ("mina", "juno")}
+    entries = {
+        name: {"workspace": str(house.folder / name), **on_backend(house, "acp", tools=["Bash"])}
+        for name in ("mina", "juno")
+    }
     house.configure(
         agents={"entries": entries, "ownership": "explicit"}, tools={"exec": {"security": "full", "ask": "off"}}
     )

@@ -29,7 +29,7 @@ async def usage(house):
     return (await house.cli("usage", "--json")).json["total"]
 
 
-async def test_what_claude_code_streamed_before_a_stop_is_charged(house, backend):
+async def test_what_was_streamed_before_a_stop_is_charged(house, any_backend):
     house.model.responder = lambda request: Reply(LONG, hold=asyncio.Event()) if request.tools else "title"
     await house.start()
     shown = ""

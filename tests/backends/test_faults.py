@@ -1,4 +1,4 @@
-"""Errors, kills and stops, with the real Claude Code."""
+"""Errors, kills and stops, with the vendors' real programs."""
 
 import asyncio
 import os
@@ -104,8 +104,7 @@ async def test_text_from_a_dropped_connection_is_taken_back(house):
     assert shown == event.update.text == "whole"
 
 
-async def test_a_refused_image_does_not_end_the_session_and_a_model_in_a_loop_is_stopped(house, processes):
-    use_backend(house, "claude-cli")
+async def test_a_refused_image_does_not_end_the_session_and_a_model_in_a_loop_is_stopped(house, cli, processes):
     house.model.responder = lambda request: Reply("Unacceptable content", status=400) if request.images else None
     await house.start()
     assert (await house.say("<<a>>", images=[{"media_type": "image/png", "data": PIXEL}])).text == "ack:a"
@@ -120,7 +119,7 @@ async def test_a_refused_image_does_not_end_the_session_and_a_model_in_a_loop_is
 
 
 @pytest.mark.parametrize("victim", ["cli", "gateway"])
-async def test_a_kill_in_mid_turn_loses_nothing_and_repeats_nothing(house, backend, victim, processes):
+async def test_a_kill_in_mid_turn_loses_nothing_and_repeats_nothing(house, any_backend, victim, processes):
     house.configure(tools=UNGATED)
     hold = asyncio.Event()
 
@@ -134,11 +133,11 @@ async def test_a_kill_in_mid_turn_loses_nothing_and_repeats_nothing(house, backe
     house.model.responder = respond
     message = await house.post("THE-TASK")
     await house.model.wait_for(lambda request: "TOOL-DONE" in request.text)
-    [cli] = processes.claudes()
+    [cli] = processes.programs()
 
     if victim == "cli":
         os.kill(cli, signal.SIGKILL)
-        await processes.until(lambda: cli not in processes.claudes())
+        await processes.until(lambda: cli not in processes.programs())
         hold.set()
     else:
         await house.kill()

@@ -1,13 +1,10 @@
-"""Descriptors in `cliBackends`, the real Codex, and an ACP agent that is not Claude."""
+"""Descriptors in `cliBackends`, and an ACP agent that is not Claude."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 
 from madang.core.events import TextDelta, Waiting
 from madang.core.identity import Authority, Peer, Route, SessionKey
@@ -95,58 +92,6 @@ async def test_a_program_with_tools_that_cannot_be_gated_does_not_serve_a_strang
     assert result.status == "failed"
     assert "ownTools" in result.text
     assert not logged(house.workspace)
-
-
-@pytest.fixture
-async def codex_requests(house):
-    """Puts the household on the real Codex, against a loopback Responses API. It first calls our `read`."""
-    requests = []
-
-    async def respond(request):
-        requests.append(await request.json())
-        item = {
-            "type": "message",
-            "role": "assistant",
-            "id": "m",
-            "content": [{"type": "output_text", "text": "hello"}],
-        }
-        if len(requests) == 1:
-            item = {"type": "function_call", "call_id": "c", "namespace": "mcp__gw", "name": "read"}
-            item["arguments"] = '{"path": "note.md"}'
-        done = {"id": "r", "usage": {"input_tokens": 10, "output_tokens": 2, "total_tokens": 12}}
-        events = [{"type": "response.output_item.done", "item": item}, {"type": "response.completed", "response": done}]
-        return web.Response(
-            text="".join(f"data: {json.dumps(e)}\n\n" for e in events), content_type="text/event-stream"
-        )
-
-    app = web.Application()
-    app.router.add_post("/v1/responses", respond)
-    async with TestServer(app) as server:
-        env = clean_env(home := house.folder / "codex-home") | {"MOCK_KEY": "dummy"}
-        (home / ".codex").mkdir()
-        provider = f'name="m", base_url="{server.make_url("/v1")}", env_key="MOCK_KEY", wire_api="responses"'
-        settings = f'model_provider="m"\nanalytics.enabled=false\nmodel_providers.m={{{provider}}}\n'
-        (home / ".codex/config.toml").write_text(settings)
-        use_cli(house, "codex-cli", {"command": program("codex"), "env": env}, "fake")
-        yield requests
-
-
-async def test_codex_resumes_uses_our_tools_and_is_rebuilt_when_its_thread_is_lost(house, codex_requests):
-    house.write("SOUL.md", "SOUL-TONE")
-    house.write("note.md", "NOTE-TEXT")
-    await house.start()
-
-    assert (await house.say("READ-IT")).text == "hello"
-    thread = (await house.explain())["layers"]["backendConversation"]
-    second = await house.say("SECOND")
-    assert second.updates[-1].usage.total == 12
-    assert (await house.explain())["layers"]["backendConversation"] == thread
-
-    shutil.rmtree(house.folder / "codex-home/.codex/sessions")
-    assert (await house.say("THIRD")).text == "hello"
-    sent = json.dumps(codex_requests[-1]["input"])
-    assert [sent.count(part) for part in ("SOUL-TONE", "READ-IT", "NOTE-TEXT", "SECOND", "THIRD")] == [1] * 5
-    assert not {"shell", "exec_command", "view_image"} & {tool.get("name") for tool in codex_requests[-1]["tools"]}
 
 
 async def test_a_plain_acp_agent_is_loaded_asks_our_approval_and_is_rebuilt_after_a_crash(house, until):

@@ -85,7 +85,9 @@ def settings_for(house, backend, project):
     if backend.startswith("claude-cli"):
         return {"cwd": str(project), **on_backend(house, "claude-cli", tools=["Read", "Write", "Edit"])}
     if backend.startswith("claude-acp"):
-        return on_backend(house, "acp", cwd=str(project))
+        return on_backend(house, "acp", cwd=str(project), tools=["Read", "Write", "Edit"])
+    if backend == "openai-codex":
+        return {"cwd": str(project), **on_backend(house, backend)}
     if backend == "plain-acp":
         args = [str(Path(__file__).with_name("plain_acp_agent.py"))]
         program = {"command": sys.executable, "args": args, "ownTools": False, "cwd": str(project)}
@@ -143,10 +145,13 @@ async def reached(house, backend, authority):
 
 
 @pytest.mark.parametrize(
-    "backend", ["native", "cli", "plain-acp", "claude-cli", "claude-cli-own", "claude-acp", "claude-acp-own"]
+    "backend",
+    ["native", "cli", "plain-acp", "claude-cli", "claude-cli-own", "claude-acp", "claude-acp-own", "openai-codex"],
 )
 async def test_every_backend_gives_each_standing_the_same_files(house, backend, monkeypatch):
-    monkeypatch.setattr("madang.backends.claude_stream._IDLE_CALLS", 100)  # a guest lacks most of these tools
+    monkeypatch.setattr(
+        "madang.backends.claude_stream._IDLE_CALLS", 100, raising=False
+    )  # a guest lacks most of these tools
     project = house.folder / "project"
     (project / "other").mkdir(parents=True)
     (house.folder / "elsewhere").mkdir()

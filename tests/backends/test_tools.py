@@ -1,4 +1,4 @@
-"""Our tools inside Claude Code, and its own tools under our policy."""
+"""Our tools inside the vendors' programs, and Claude Code's own tools under our policy."""
 
 import asyncio
 import json
@@ -83,8 +83,7 @@ async def test_an_approval_outlives_the_gateway_and_the_cli(house, until):
 
 
 @pytest.mark.parametrize("limit", ["processes", "turns"])
-async def test_a_turn_that_waits_for_approval_gives_up_its_place(house, until, limit, monkeypatch):
-    use_backend(house, "claude-cli")
+async def test_a_turn_that_waits_for_approval_gives_up_its_place(house, cli, until, limit, monkeypatch):
     if limit == "processes":
         monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 600)
         house.configure(backends={"maxProcesses": 1})
@@ -102,7 +101,7 @@ async def test_a_turn_that_waits_for_approval_gives_up_its_place(house, until, l
     assert (house.workspace / "made").exists()
 
 
-async def test_a_message_sent_during_a_tool_call_steers_the_same_turn(house, backend, until):
+async def test_a_message_sent_during_a_tool_call_steers_the_same_turn(house, any_backend, until):
     house.configure(tools={"exec": {"security": "full", "ask": "off"}})
     house.model.script(
         Reply("Looking.", calls=[("mcp__gw__exec", {"command": "until [ -e go ]; do sleep 0.05; done"})])
@@ -134,7 +133,7 @@ async def test_a_message_that_just_misses_the_clis_own_tool_is_still_answered_in
     assert (await house.say("-", id=first)).text.endswith("steered")
 
 
-async def test_a_tool_that_appears_in_mid_turn_can_be_called(house):
+async def test_a_tool_that_appears_in_mid_turn_can_be_called(house, cli):
     from madang.core.messages import Text
     from madang.core.models import ToolSpec
     from madang.core.tools import Tool
@@ -148,14 +147,13 @@ async def test_a_tool_that_appears_in_mid_turn_can_be_called(house):
     def only_after_a_first_call(turn, tools):
         return [tool for tool in tools if tool.name != "water_plants" or len(turn.transcript.of_run) > 3]
 
-    use_backend(house, "claude-cli")
     extensions = (await house.start()).extensions
     add_tools(house.services, source)
     extensions.tool_filters.append(only_after_a_first_call)
 
     answer = await house.say(f"{call('mcp__gw__read', path='none')} {call('mcp__gw__water_plants')} <<a>>")
 
-    assert "mcp__gw__water_plants" not in house.model.requests[0].tools
+    assert "water_plants" not in str(house.model.requests[0].tools)
     assert answer.text == "ack:a"
     assert "RARE-RESULT" in house.model.requests[-1].tool_results[-1]
 
@@ -176,10 +174,9 @@ async def test_parallel_calls_are_all_recorded_for_the_next_backend(house):
     assert not house.model.rejected
 
 
-async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house):
+async def test_a_spending_cap_stops_the_cli_between_its_model_calls(house, cli):
     from madang.core.messages import Usage
 
-    use_backend(house, "claude-cli")
     house.live_at_midday()
     house.configure(budget={"dailyTokens": 100_000})
     house.write("note.md", "text")

@@ -24,7 +24,7 @@ from madang.system.children import child
 async def offer_embedded(config: Config, tell: Callable[[str], None]) -> DetectedModel | None:
     """It is only chosen once it is on disk, so a failed attempt leaves the search for a model open."""
     question = (
-        "No model key, Claude Code, Ollama or LM Studio was found.\n"
+        "No model key, Claude Code, Codex, Copilot CLI, Ollama or LM Studio was found.\n"
         f"Run {EMBEDDED_DEFAULT} on this machine? It is a {EMBEDDED_DEFAULT_SIZE} download."
     )
     if _confirm(question) and await make_ready([EMBEDDED_DEFAULT], config, tell):

@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePath
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from madang.config.schema.backends import AcpOptions, CliBackend, Program
 from madang.config.schema.bindings import AcpBinding
@@ -11,7 +12,10 @@ from madang.core.runs import Run
 
 P = TypeVar("P", bound=Program)
 CLAUDE = "claude-cli"
-CODEX = "codex-cli"
+CODEX = ("openai-codex", "codex-cli", "codex")  # one backend under each name that OpenClaw has given it
+COPILOT = "github-copilot"
+_COMMANDS = {CLAUDE: "claude", COPILOT: "copilot", **dict.fromkeys(CODEX, "codex")}
+_VENDOR_HOSTS = (".chatgpt.com", ".githubcopilot.com")
 _WINDOW = 200_000
 
 ACP_AGENTS = {
@@ -19,35 +23,6 @@ ACP_AGENTS = {
     "codex": ("codex-acp",),
     "gemini": ("gemini", "--acp"),
     "opencode": ("opencode", "acp"),
-}
-# Codex cannot ask for approval in `exec` mode, so its shell is switched off and it is given our tools.
-_CODEX_OFF = (
-    "shell_tool unified_exec view_image multi_agent apps plugins hooks browser_use computer_use image_generation goals"
-)
-_CODEX_SETTINGS = (
-    *(f"features.{feature}=false" for feature in _CODEX_OFF.split()),
-    'sandbox_mode="read-only"',
-    'approval_policy="never"',
-    'web_search="disabled"',
-    "skills.include_instructions=false",
-    "project_doc_max_bytes=0",  # the workspace's AGENTS.md is already in the prompt, if this run may see it
-    'model_instructions_file="{promptFile}"',
-    'mcp_servers.gw.url="{toolsUrl}"',
-    'mcp_servers.gw.bearer_token_env_var="MADANG_TOOLS_TOKEN"',
-    'mcp_servers.gw.default_tools_approval_mode="approve"',
-    "mcp_servers.gw.required=true",
-    "mcp_servers.gw.tool_timeout_sec=172800",
-)
-_CODEX_FLAGS = ("--json", "--skip-git-repo-check", *(word for each in _CODEX_SETTINGS for word in ("-c", each)))
-_CODEX_KEYS = {
-    "command": "codex",
-    "args": ["exec", *_CODEX_FLAGS],
-    "resumeArgs": ["exec", "resume", *_CODEX_FLAGS, "{sessionId}", "-"],
-    "input": "stdin",
-    "output": "jsonl",
-    "modelArg": "--model",
-    "imageArg": "--image",
-    "sessionMode": "existing",
 }
 
 
@@ -58,15 +33,7 @@ def overlaid(base: P, over: Program) -> P:
 
 
 def cli_descriptor(name: str, written: CliBackend | None) -> CliBackend:
-    written = written or CliBackend()
-    if name == CLAUDE:
-        return overlaid(CliBackend(command="claude"), written)
-    if name != CODEX:
-        return written
-    codex = CliBackend.model_validate(_CODEX_KEYS)
-    if written.args is not None or written.resume_args is not None:  # they must not be mixed with ours
-        codex = codex.model_copy(update={"resume_args": None})
-    return overlaid(codex, written)
+    return overlaid(CliBackend(command=_COMMANDS.get(name)), written or CliBackend())
 
 
 def is_claude(name: str, descriptor: CliBackend) -> bool:
@@ -77,9 +44,28 @@ def resolve(config: Config, agent: str, provider: str, id: str, runtime: str | N
     """The model, if a CLI or an ACP agent serves it. `runtime` is its `agentRuntime.id`."""
     if provider == "acp":
         return ModelInfo(provider, id, backend="acp", context_window=_WINDOW)
-    if (runtime or provider) in (CLAUDE, CODEX, *config.settings(agent).cli_backends):
+    if cli_name(config, agent, provider, runtime):
         return ModelInfo(provider, id, backend="cli", context_window=_WINDOW)
     return None
+
+
+def cli_name(config: Config, agent: str, provider: str, runtime: str | None) -> str | None:
+    """The key in `cliBackends` of the program that serves a model, if one does."""
+    written = config.settings(agent).cli_backends
+    name = runtime if runtime in (*_COMMANDS, "copilot", *written) else provider
+    if name == "copilot" and runtime and name not in written:  # OpenClaw's id for the runtime
+        return COPILOT
+    if name in written:
+        return name
+    if name not in _COMMANDS or (name == provider != CLAUDE and _has_own_server(config, provider)):
+        return None
+    return next((each for each in CODEX if each in written), name) if name in CODEX else name
+
+
+def _has_own_server(config: Config, provider: str) -> bool:
+    """OpenClaw's entry for a subscription names the vendor's own server, which only the vendor's program may use."""
+    url = settings.base_url if (settings := config.models.providers.get(provider)) else None
+    return bool(url) and not f".{urlsplit(url).hostname!s}".endswith(_VENDOR_HOSTS)
 
 
 def runtime_model(config: Config, agent: str, primary: str | None) -> str | None:
@@ -90,7 +76,7 @@ def runtime_model(config: Config, agent: str, primary: str | None) -> str | None
 
 def backend_name(config: Config, agent: str, model: ModelInfo) -> str:
     options = config.settings(agent).models.get(str(model))
-    return (options and options.agent_runtime.id) or model.provider
+    return cli_name(config, agent, model.provider, options.agent_runtime.id if options else None) or model.provider
 
 
 def acp_settings(config: Config, agent: str) -> tuple[str, AcpOptions]:

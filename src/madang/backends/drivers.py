@@ -11,6 +11,7 @@ from pathlib import Path
 from madang.backends import descriptors
 from madang.backends.bridge import BridgeGrant
 from madang.backends.claude_cli import open_claude
+from madang.backends.codex_server import open_codex
 from madang.backends.driver import BackendConversation, BackendLaunch, Resume
 from madang.backends.events import BackendEvents
 from madang.backends.exchange import LOCAL_TOOLS
@@ -21,6 +22,7 @@ from madang.config.snapshot import Config
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.turn import Turn
 from madang.models.claude_login import check_version, is_logged_in, login_place
+from madang.models.codex_login import codex_home
 from madang.permissions.policy import rights_of
 
 _API_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -64,7 +66,7 @@ def _without_stray_key(launch: BackendLaunch) -> BackendLaunch:
 
 
 class CliDriver:
-    """Starts Claude Code or another command-line agent."""
+    """Starts Claude Code, Codex or another command-line agent."""
 
     def __init__(self) -> None:
         self._logins = _Logins()
@@ -75,6 +77,8 @@ class CliDriver:
         chosen = settings.model_aliases.get(model.id, model.id)
         launch = await _launch(config, turn, model, request, name, settings, f"cliBackends.{name}", turn.run.agent.cwd)
         launch = replace(launch, model=None if chosen == "default" else chosen)
+        if name in descriptors.CODEX:
+            return replace(launch, env={**codex_home(config.env), **launch.env})
         if not descriptors.is_claude(name, settings):
             launch.require("exec")
             return launch
@@ -89,6 +93,8 @@ class CliDriver:
         self, launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
     ) -> AbstractAsyncContextManager[BackendConversation]:
         assert isinstance(launch.settings, CliBackend)
+        if launch.name in descriptors.CODEX:
+            return open_codex(launch, inbox)
         if descriptors.is_claude(launch.name, launch.settings):
             return open_claude(launch, resume, inbox, grant)
         return nullcontext(GenericCli(launch, resume, inbox, grant))

@@ -96,7 +96,8 @@ class Onboarding:
             choice = OnboardingModel(found.model, found.providers)
         elif not known and self._interactive:
             tell(f"No model was found. Some to choose from:\n  {', '.join(KEY_MODELS.values())}")
-            tell(f"  claude-cli/sonnet (Claude Code), {EMBEDDED_DEFAULT} (on this machine)")
+            tell("  claude-cli/sonnet, openai-codex/default, github-copilot/default (with a subscription)")
+            tell(f"  {EMBEDDED_DEFAULT} (on this machine)")
         ask = not given.model
         key = given.api_key
         while True:

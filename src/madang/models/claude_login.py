@@ -18,7 +18,7 @@ OLDEST = (2, 1, 318)
 _PROBE_SECONDS = 30
 
 
-async def _output(argv: list[str], env: Mapping[str, str]) -> tuple[int | None, str]:
+async def output_of(argv: list[str], env: Mapping[str, str]) -> tuple[int | None, str]:
     try:
         async with child(argv, cwd=None, env=env, stderr=DEVNULL) as process:
             out, _ = await asyncio.wait_for(process.communicate(), _PROBE_SECONDS)
@@ -28,7 +28,7 @@ async def _output(argv: list[str], env: Mapping[str, str]) -> tuple[int | None, 
 
 
 async def check_version(program: str, env: Mapping[str, str]) -> str:
-    _, text = await _output([program, "--version"], env)
+    _, text = await output_of([program, "--version"], env)
     if not (found := re.search(r"(\d+)\.(\d+)\.(\d+)", text)):
         fix = "Point cliBackends.claude-cli.command at Claude Code."
         raise ModelError("setup", f"{program} does not report a version. {fix}")
@@ -39,7 +39,7 @@ async def check_version(program: str, env: Mapping[str, str]) -> str:
 
 
 async def is_logged_in(command: Sequence[str], env: Mapping[str, str], setting_sources: str = "") -> bool:
-    code, text = await _output([*command, "--setting-sources", setting_sources, "auth", "status"], env)
+    code, text = await output_of([*command, "--setting-sources", setting_sources, "auth", "status"], env)
     try:
         return code == 0 and json.loads(text).get("authMethod", "none") != "none"
     except (ValueError, AttributeError):

@@ -1,4 +1,4 @@
-"""Finding a model that this machine can already use: a key, a logged-in Claude Code, or a server on loopback."""
+"""Finding a model that this machine can already use: a key, a vendor's logged-in program, or a server on loopback."""
 
 import asyncio
 import re
@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from madang.extras import how_to_install
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
+from madang.models.codex_login import CODEX_MODEL, has_usable_codex
 
 EMBEDDED_DEFAULT = "local/unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
 EMBEDDED_DEFAULT_SIZE = "2.7 GB"
@@ -35,7 +36,7 @@ class DetectedModel:
 def setup_help() -> str:
     return f"""No model is set up yet. Do one of these, then start Madang again:
 - Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
-- Install Claude Code and log in with `claude auth login`.
+- Install Claude Code and log in with `claude auth login`, or Codex with `codex login`.
 - Start Ollama or LM Studio on this machine, with a chat model.
 - Use the embedded model ({EMBEDDED_DEFAULT_SIZE}). {how_to_install("local")} \
 Then run `madang config set agents.defaults.model {EMBEDDED_DEFAULT}`."""
@@ -59,6 +60,10 @@ async def claude_code(env: Env) -> DetectedModel | None:
     return DetectedModel(CLAUDE_MODEL, "Claude Code is installed and logged in") if usable else None
 
 
+async def codex(env: Env) -> DetectedModel | None:
+    return DetectedModel(CODEX_MODEL, "Codex is installed and logged in") if await has_usable_codex(env) else None
+
+
 async def ollama(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("OLLAMA_HOST", ""), 11434)):
         return None
@@ -77,7 +82,7 @@ async def lm_studio(env: Env) -> DetectedModel | None:
 
 async def detect(env: Env) -> DetectedModel | None:
     """In order of preference. A detector returns quickly, and returns None for anything it does not recognise."""
-    for detector in (api_key, claude_code, ollama, lm_studio):
+    for detector in (api_key, claude_code, codex, ollama, lm_studio):
         if found := await detector(env):
             return found
     return None

@@ -1,4 +1,4 @@
-"""Config for the real Claude Code and its ACP adapter, talking to a FakeModelServer and to nothing else.
+"""Config for the real Claude Code, its ACP adapter and Codex, talking to a FakeModelServer and to nothing else.
 
 They are the copies that `.ci/install` installs, run by path with an empty home and a dummy key.
 """
@@ -12,6 +12,8 @@ from madang.testing.household import Household
 from madang.testing.model_server import FakeModelServer
 
 CLAUDE_MODEL = "claude-cli/claude-sonnet-4-5"
+CODEX_MODEL = "openai-codex/gpt-6.1-sol"
+BackendKind = Literal["claude-cli", "acp", "openai-codex"]
 TOOL_PREFIX = "mcp__gw__"  # the model sees our `read` as `mcp__gw__read`
 
 
@@ -35,8 +37,27 @@ def claude_env(server: FakeModelServer, home: Path) -> dict[str, str]:
     }
 
 
-def on_backend(house: Household, kind: Literal["claude-cli", "acp"], **settings: object) -> Json:
+def codex_env(server: FakeModelServer, home: Path) -> dict[str, str]:
+    """Also writes its config. What Codex would send to any other host goes to the fake, which is no proxy."""
+    (home / ".codex").mkdir(parents=True, exist_ok=True)
+    (home / ".codex/config.toml").write_text(
+        f'openai_base_url = "{server.url}/v1"\nchatgpt_base_url = "{server.url}/chatgpt"\n'
+        'check_for_update_on_startup = false\nanalytics.enabled = false\ncli_auth_credentials_store = "file"\n'
+    )
+    no_way_out = {
+        "HTTPS_PROXY": server.url,
+        "https_proxy": server.url,
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+    }
+    return clean_env(home) | no_way_out | {"CODEX_HOME": str(home / ".codex"), "CODEX_API_KEY": "dummy-codex-key"}
+
+
+def on_backend(house: Household, kind: BackendKind, **settings: object) -> Json:
     """The keys that put an agent, or `agents.defaults`, on that backend. `settings` go to the backend's own block."""
+    if kind == "openai-codex":
+        codex = {"command": program("codex"), "env": codex_env(house.model, codex_home(house)), **settings}
+        return {"model": CODEX_MODEL, "cliBackends": {kind: codex}}
     env = claude_env(house.model, claude_home(house))
     if kind == "claude-cli":
         return {"model": CLAUDE_MODEL, "cliBackends": {kind: {"command": program("claude"), "env": env, **settings}}}
@@ -48,6 +69,10 @@ def claude_home(house: Household) -> Path:
     return house.folder / "claude-home"
 
 
-def use_backend(house: Household, kind: Literal["claude-cli", "acp"], **settings: object) -> None:
+def codex_home(house: Household) -> Path:
+    return house.folder / "codex-home"
+
+
+def use_backend(house: Household, kind: BackendKind, **settings: object) -> None:
     """Put every agent of the household on that backend."""
     house.configure(agents={"defaults": on_backend(house, kind, **settings)})

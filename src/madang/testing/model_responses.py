@@ -43,7 +43,19 @@ def _text(content: Any) -> str:
 def _items(body: Json) -> list[Json]:
     given = body["input"]
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    return [{"type": "message", **item} for item in items]
+    return [{"type": "message", **item} for item in items if item.get("type") != "additional_tools"]
+
+
+def _tools(body: Json) -> dict[str, Json]:
+    """By name, which is `space__name` in a namespace. Codex sends its newer models' tools as an item of the input."""
+    items = [] if isinstance(body["input"], str) else body["input"]
+    found = {}
+    for tool in (tool for holder in (body, *items) for tool in holder.get("tools") or ()):
+        space = tool["name"] if tool["type"] == "namespace" and tool["name"] != "functions" else None
+        for each in tool.get("tools", [tool]):
+            name = each.get("name", each["type"])
+            found[f"{space}__{name}" if space else name] = {**each, "namespace": space}
+    return found
 
 
 class ResponsesRequest(RecordedRequest):
@@ -54,6 +66,10 @@ class ResponsesRequest(RecordedRequest):
         given = [_text(item["content"]) for item in _items(self.body) if item.get("role") in ("system", "developer")]
         return "\n".join(filter(None, [self.body.get("instructions"), *given]))
 
+    @property
+    def tools(self) -> list[str]:
+        return list(_tools(self.body))
+
     @cached_property
     def images(self) -> list[str]:
         parts = (part for item in _items(self.body) for part in _parts(item.get("content") or item.get("output")))
@@ -63,11 +79,11 @@ class ResponsesRequest(RecordedRequest):
     def _turns(self) -> list[_Turn]:
         turns: list[_Turn] = []
         for item in _items(self.body):
-            if item["type"] == "function_call":
+            if item["type"] in ("function_call", "custom_tool_call"):
                 if not turns or turns[-1].role != "assistant":
                     turns.append(_Turn("assistant", ""))
-                turns[-1].calls.append((item["name"], json.loads(item["arguments"])))
-            elif item["type"] == "function_call_output":
+                turns[-1].calls.append((item["name"], item.get("input") or json.loads(item["arguments"])))
+            elif item["type"] in ("function_call_output", "custom_tool_call_output"):
                 turns.append(_Turn("tool", _text(item["output"])))
             elif item.get("role") in ("user", "assistant"):
                 turns.append(_Turn(item["role"], _text(item["content"])))
@@ -113,7 +129,9 @@ def _faults(body: Json) -> Iterator[str]:
         yield f"Invalid 'max_output_tokens': integer below minimum value. Expected a value >= {_MIN_OUTPUT_TOKENS}."
     if fault := _effort_fault(body["model"], (body.get("reasoning") or {}).get("effort"), "reasoning.effort"):
         yield fault
-    for index, tool in enumerate(body.get("tools") or ()):
+    for index, tool in enumerate(_tools(body).values()):
+        if tool["type"] != "function":
+            continue
         if not _NAME.fullmatch(tool["name"]) or tool["parameters"]["type"] != "object":
             yield f"Invalid 'tools[{index}]': it needs a name that matches {_NAME.pattern}, and an object's schema."
     items = _items(body)
@@ -211,7 +229,16 @@ class ResponsesAnswer(_Answer):
             yield {**head, "content": [part], "phase": "commentary" if self.calls else "final_answer"}
         for index, (call_id, tool, arguments) in enumerate(self.calls):
             head = {"type": "function_call", "id": f"fc_{self._stem}-{index}", "status": "completed"}
-            yield {**head, "call_id": call_id, "name": tool, "arguments": arguments}
+            yield {**head, "call_id": call_id, **self._target(tool, arguments)}
+
+    def _target(self, name: str, arguments: str) -> Json:
+        """`mcp__gw__read`, as tests say to Claude Code, also calls `gw__read`. A custom tool takes `{"input": text}`."""
+        offered = _tools(self.request.body)
+        tool = offered.get(name) or offered.get(name.removeprefix("mcp__")) or {"name": name}
+        if tool.get("type") == "custom":
+            return {"type": "custom_tool_call", "name": tool["name"], "input": json.loads(arguments)["input"]}
+        space = {"namespace": tool["namespace"]} if tool.get("namespace") else {}
+        return {"name": tool["name"], "arguments": arguments, **space}
 
     def _response(self, status: str, output: list[Json], **fields: Any) -> Json:
         head = {"id": f"resp_{self._stem}", "object": "response", "created_at": 1, "model": self.request.model}
@@ -227,6 +254,7 @@ def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
         yield "reasoning_summary_part.added", {"summary_index": index, "part": {**part, "text": ""}}
         for piece in _pieces(part["text"]):
             yield "reasoning_summary_text.delta", {"summary_index": index, "delta": piece}
+        yield "reasoning_summary_text.done", {"summary_index": index, "text": part["text"]}
     for part in item.get("content", ()):
         field = "refusal" if part["type"] == "refusal" else "text"
         yield "content_part.added", {"content_index": 0, "part": {**part, field: ""}}

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from madang.app.starter_files import ensure_workspace
-from madang.backends.descriptors import acp_settings, runtime_model
+from madang.backends.descriptors import acp_settings, cli_name, runtime_model
 from madang.channels.policy.settings import configured
 from madang.cli.common import ListByDefault, checked_config, stored_state
 from madang.cli.output import json_option, print_json, print_result, tell, wants_json
@@ -83,9 +83,8 @@ def _backend(config: Config, agent: str) -> Json:
     if runtime_model(config, agent, model) or (model or "").startswith("acp/"):
         return {"backend": "acp", "model": acp_settings(config, agent)[0]}
     options = settings.models.get(model or "")
-    program = (options and options.agent_runtime.id) or (model or "").partition("/")[0]
-    is_cli = program in ("claude-cli", "codex-cli", *settings.cli_backends)
-    return {"backend": program if is_cli else "native", "model": model}
+    program = cli_name(config, agent, (model or "").partition("/")[0], options.agent_runtime.id if options else None)
+    return {"backend": program or "native", "model": model}
 
 
 def _lines(facts: Json) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,9 @@
 """Whether each agent's models could be called: keys for an API, the program and its login for a CLI."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from subprocess import DEVNULL
 
 from madang.backends import descriptors
 from madang.backends.process import locate
@@ -18,15 +16,14 @@ from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
 from madang.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
+from madang.models.codex_login import CODEX_KEY, check_codex, codex_home, has_codex_login
 from madang.models.pool import ModelPool
 from madang.models.report import ModelReport
 from madang.permissions.environment import read_agent_variables
-from madang.system.children import allowlisted, child
+from madang.system.children import allowlisted
 from madang.system.http import Http
 
 _CLAUDE_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-_CODEX_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
-_ASK_SECONDS = 30
 
 
 async def check_models(config: Config, agents: Iterable[str], *, probe: bool = False) -> list[Finding]:
@@ -72,20 +69,17 @@ class _Programs:
         self._logins: dict[object, bool] = {}  # asking starts a process, and agents mostly share one login
 
     async def cli(self, agent: str, name: str) -> list[Finding]:
-        written = self._config.settings(agent).cli_backends.get(name)
-        settings = descriptors.cli_descriptor(name, written)
+        settings = descriptors.cli_descriptor(name, self._config.settings(agent).cli_backends.get(name))
         key = f"cliBackends.{name}"
         try:
             program, env = await asyncio.to_thread(self._launch, agent, settings, key)
+            if name in descriptors.CODEX:
+                return await _codex(agent, program, settings, codex_home(self._config.env) | env, key)
             if descriptors.is_claude(name, settings):
                 await check_version(program, env)
                 return await self._claude(agent, [program], settings, env, key)
         except MadangError as error:
             return [Finding("cli.missing", "error", f"{agent} cannot start {name}.", str(error))]
-        has_own_way = (written and written.args) or any(env.get(each) for each in _CODEX_KEYS)
-        if name == descriptors.CODEX and not has_own_way and await _fails([program, "login", "status"], env):
-            message = f"Codex is not logged in, and {agent} runs on it."
-            return [Finding("cli.login", "warning", message, "Run `codex login` as the gateway's user.")]
         return []
 
     async def acp(self, agent: str) -> list[Finding]:
@@ -138,8 +132,19 @@ class _Programs:
         return self._logins[key]
 
 
-async def _fails(argv: Sequence[str], env: Mapping[str, str]) -> bool:
-    with suppress(TimeoutError, MadangError):
-        async with child(argv, cwd=None, env=env, stdout=DEVNULL, stderr=DEVNULL) as process:
-            return await asyncio.wait_for(process.wait(), _ASK_SECONDS) != 0
-    return True
+async def _codex(agent: str, program: str, settings: Program, env: Mapping[str, str], key: str) -> list[Finding]:
+    await check_codex(program, env)
+    found = []
+    if settings.args:
+        message = f"{key}.args is ignored, as Madang starts Codex as an app server."
+        found.append(
+            Finding("cli.args", "warning", message, "Remove it, and put such settings in Codex's config.toml.")
+        )
+    if env.get(CODEX_KEY) and CODEX_KEY in settings.env:
+        message = f"{agent} is billed to {CODEX_KEY} in {key}.env, whatever login Codex has."
+        found.append(Finding("cli.api-key", "info", message, f"To use a subscription, remove it from {key}.env."))
+    elif not await has_codex_login(program, env):
+        result = f"is billed to {CODEX_KEY} in its .env" if env.get(CODEX_KEY) else "runs on it"
+        message = f"Codex is not logged in, and {agent} {result}."
+        found.append(Finding("cli.login", "warning", message, "Run `codex login` as the gateway's user."))
+    return found

@@ -15,6 +15,11 @@ from madang.ops.openclaw.context import ImportContext, digest
 from madang.ops.openclaw.source import Tables, tables
 from madang.system.spellings import find_file
 
+_LOGINS = {
+    **dict.fromkeys(("openai", "openai-codex"), "Install Codex and run `codex login`"),
+    "github-copilot": "Install the Copilot CLI and run `copilot login`",
+}
+
 
 def variables_in(folder: Path) -> dict[str, str]:
     return read_dotenv(folder, ConfigSources(), ConfigReport())
@@ -61,8 +66,8 @@ def _keys(
         key = profile.get("key") or (reference.get("source") == "env" and variables.get(reference.get("id", "")))
         free = [each for each in (variable, *(f"{variable}_{n}" for n in range(1, 10))) if each not in used]
         if profile.get("type") != "api_key":
-            reason = "A sign-in cannot be moved. Use an API key, or the provider's own CLI (docs/backends.md)."
-            move.report.skip("login", name, reason)
+            fix = _LOGINS.get(provider, "Use an API key, or the provider's own CLI")
+            move.report.skip("login", name, f"A sign-in cannot be moved. {fix} (docs/backends.md).")
         elif not isinstance(key, str) or not key or not free:
             move.report.skip("key", name, f"Its value is kept elsewhere. Set {variable} in {move.home.path / '.env'}.")
         elif key not in (value for each, value in used.items() if each.startswith(variable)):

@@ -49,6 +49,7 @@ class Translation:
         self._rename_accounts()
         self._name_default_agent()
         self._keep_model_allowlist()
+        self._keep_chatgpt_plan()
         self._move_workspaces()
         self._move_paths()
         if env.get(_TOKEN_VARIABLE) and not value_at(self.data, ("gateway", "auth", "token")):
@@ -163,6 +164,23 @@ class Translation:
         migrated = table_at(self.original, "meta", "migrations").get("modelPolicyAllowlist")
         if not migrated and "modelPolicy" not in defaults and (allowed := list(table_at(defaults, "models"))):
             self.set(("agents", "defaults", "modelPolicy"), {"allow": allowed})
+
+    def _keep_chatgpt_plan(self) -> None:
+        """With a ChatGPT sign-in, OpenClaw runs `openai/…` on Codex. Here that name alone would bill an API key."""
+        profiles = map(table_at, table_at(self.original, "auth", "profiles").values())
+        if not any(p.get("provider") in ("openai", "openai-codex") and p.get("mode") == "oauth" for p in profiles):
+            return
+        own = table_at(self.data, "models", "providers", "openai")
+        if own.get("baseUrl") or own.get("agentRuntime"):
+            return
+        at = ("agents", "defaults", "models")
+        chosen = [name for key, name in texts_in(self.data) if key[0] == "agents" and "model" in key[-3:]]
+        names = [name for name in dict.fromkeys([*chosen, *table_at(self.data, *at)]) if name.startswith("openai/")]
+        names = [name for name in names if not table_at(self.data, *at, name, "agentRuntime")]
+        for name in names:
+            self.set((*at, name, "agentRuntime"), {"id": "codex"})
+        if names:
+            self._move.report.notes.append(f"Your ChatGPT plan still pays for {', '.join(names)}, through Codex.")
 
     def _folder(self, text: object) -> Path | None:
         if not isinstance(text, str) or not text.strip():

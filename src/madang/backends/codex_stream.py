@@ -1,0 +1,149 @@
+"""Reads the notifications of one Codex turn."""
+
+import time
+
+from madang.backends.exchange import Exchange
+from madang.core.codec import Json
+from madang.core.messages import Usage
+from madang.core.models import ErrorKind, ModelError
+
+_IDLE_RESPONSES = 12
+# They are all switched off. Should a later Codex bring one back, the turn ends there.
+_OWN_TOOLS = ("commandExecution", "mcpToolCall", "webSearch", "imageView", "imageGeneration", "collabAgentToolCall")
+_REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
+_FAILURES: dict[ErrorKind, tuple[tuple[str | int, ...], str]] = {
+    "auth": (("unauthorized", 401, 403), "Codex's login was refused. Run `codex login`, or renew its key."),
+    "billing": (
+        ("apiKeySpendLimitExceeded", "projectSpendLimitExceeded", "organizationSpendLimitExceeded", 402),
+        "The account that Codex uses has no credit left.",
+    ),
+    "rate_limit": (("rateLimitExceeded", 429), "Codex is being rate limited. Try again shortly."),
+    "not_found": (("modelNotFound", 404), "Codex does not know this model, or the account may not use it."),
+    "overflow": (("contextWindowExceeded", 413), "The conversation does not fit the model's context window."),
+    "overloaded": (
+        ("serverOverloaded", "internalServerError", *range(500, 600)),
+        "The API behind Codex is overloaded or failing. Try again shortly.",
+    ),
+    "network": (
+        ("httpConnectionFailed", "responseStreamConnectionFailed", "responseStreamDisconnected"),
+        "Codex could not reach the API. Check the network.",
+    ),
+}
+
+
+class CodexStream:
+    """Translates one turn of Codex into transcript entries and events."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._before_call: str | None = None  # what had been said when the model call began; None between calls
+        self._shown = False  # whether the message under way has been streamed
+        self._idle_responses = 0
+
+    async def read(self, message: Json) -> bool:
+        """Whether the turn has ended. Raises ModelError if it failed."""
+        try:
+            return self._read(message["method"], message.get("params") or {})
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            advice = "Codex sent a message that Madang cannot read. Update both."
+            raise ModelError("malformed", advice, detail=f"{message['method']}: {error!r}") from error
+
+    def _read(self, method: str, params: Json) -> bool:
+        exchange = self._exchange
+        match method, params:
+            case "item/started", {"item": {"type": "agentMessage"}}:
+                self._begin_message()
+            case "item/agentMessage/delta", _:
+                self._shown = True
+                exchange.show(params["delta"])
+            case "item/completed", {"item": {"type": "agentMessage"} as item}:
+                self._end_message(item)
+            case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", _:
+                exchange.show(params["delta"], thinking=True)
+            case "item/completed", {"item": {"type": "dynamicToolCall"}}:
+                self._idle_responses = 0
+            case "item/started", {"item": {"type": kind}} if kind in _OWN_TOOLS:
+                raise ModelError("setup", f"Codex used a tool of its own ({kind}), and was stopped. Update Madang.")
+            case "item/completed", {"item": {"type": "contextCompaction"}}:
+                exchange.turn.step("backend", model=str(exchange.model), event="compact_boundary")
+            case "model/rerouted", _:
+                exchange.turn.step("backend", model=str(exchange.model), event="model_fallback", reason=str(params))
+            case "rawResponseItem/completed", {"item": {"type": "function_call" | "custom_tool_call"}}:
+                exchange.end_narration()
+            case "rawResponse/completed", _:
+                self._end_response(params.get("usage"))
+            case "account/rateLimits/updated", _:
+                self._note_limit(params["rateLimits"])
+            case "error", {"willRetry": True}:
+                self._retrying(self._failure(params["error"]))
+            case "turn/completed", {"turn": {"status": "completed"}}:
+                return True
+            case "turn/completed", {"turn": turn}:
+                error = turn.get("error") or {"message": turn["status"]}
+                if error.get("codexErrorInfo") not in _REFUSALS:
+                    raise self._failure(error)
+                exchange.stop = "refusal"
+                return True
+        return False
+
+    def _begin_message(self) -> None:
+        self._shown = False
+        if self._before_call is None:
+            self._before_call = self._exchange.said
+        if self._exchange.said:
+            self._exchange.show("\n\n")
+
+    def _end_message(self, item: Json) -> None:
+        exchange = self._exchange
+        if not self._shown:
+            exchange.show(item["text"])
+        exchange.said += ("\n\n" if exchange.said else "") + item["text"]
+        if item.get("delivery") == "async":  # it came through a tool, after its response had ended
+            self._before_call = None
+
+    def _end_response(self, usage: Json | None) -> None:
+        self._before_call = None
+        if usage:
+            read = usage["cachedInputTokens"]
+            written = usage["cacheWriteInputTokens"]
+            fresh = max(0, usage["inputTokens"] - read - written)
+            self._exchange.tally.forget_streamed()
+            self._exchange.spend(Usage(fresh, usage["outputTokens"], read, written))
+        # Calls that Codex answers itself never reach our loop guard.
+        self._idle_responses += 1
+        if self._idle_responses > _IDLE_RESPONSES:
+            raise ModelError("malformed", "The model kept calling tools that it does not have, and was stopped.")
+
+    def _note_limit(self, limits: Json) -> None:
+        if windows := [limits[name] for name in ("primary", "secondary") if limits.get(name)]:
+            fullest = max(windows, key=lambda window: (window["usedPercent"], window["resetsAt"] or 0))
+            minutes = fullest["windowDurationMins"]
+            self._exchange.memo["limit"] = {
+                "status": f"{fullest['usedPercent']:g}% used",
+                "rateLimitType": f"{minutes / 60:g} hours" if minutes else "plan",
+                "resetsAt": fullest["resetsAt"],
+            }
+
+    def _retrying(self, error: ModelError) -> None:
+        if error.kind in ("auth", "not_found") or (error.kind == "rate_limit" and not self._exchange.last_resort):
+            raise error
+        if self._before_call is not None:
+            self._exchange.take_back(self._before_call, str(error))
+            self._before_call = None
+
+    def _failure(self, error: Json) -> ModelError:
+        detail = str(error.get("additionalDetails") or error["message"])
+        cause = error.get("codexErrorInfo")
+        if cause == "usageLimitExceeded":
+            resets = self._exchange.memo.get("limit", {}).get("resetsAt")
+            wait = max(0, resets - time.time()) if resets else None
+            # These are Codex's words for the user. They say when the limit ends, or that credit has run out.
+            return ModelError("rate_limit", f"The Codex plan's limit is reached. {detail[:300]}", retry_after=wait)
+        if isinstance(cause, dict):
+            [(name, facts)] = cause.items()
+            cause = facts.get("httpStatusCode") or name
+        for kind, (causes, message) in _FAILURES.items():
+            if cause in causes:
+                return ModelError(kind, message, detail=detail)
+        # Codex gives a 400 no cause of its own.
+        return ModelError("request", "Codex's request was refused. `madang explain last` has why.", detail=detail)
