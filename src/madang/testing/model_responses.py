@@ -232,7 +232,7 @@ class ResponsesAnswer(_Answer):
             yield {**head, "call_id": call_id, **self._target(tool, arguments)}
 
     def _target(self, name: str, arguments: str) -> Json:
-        """`mcp__gw__read`, as tests say to Claude Code, also calls `gw__read`. A custom tool takes `{"input": text}`."""
+        """`mcp__gw__read`, the name in Claude Code, also calls `gw__read`. A custom tool takes `{"input": text}`."""
         offered = _tools(self.request.body)
         tool = offered.get(name) or offered.get(name.removeprefix("mcp__")) or {"name": name}
         if tool.get("type") == "custom":

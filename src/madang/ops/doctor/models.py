@@ -30,7 +30,7 @@ async def check_models(config: Config, agents: Iterable[str], *, probe: bool = F
     """`probe` also sends each API model one short request."""
     found: list[Finding] = []
     programs = _Programs(config)
-    async with Http() as http:
+    async with Http(config.env) as http:
         pool = ModelPool(LiveConfig(config), http, SystemClock())
         pool.backend_resolvers.append(partial(descriptors.resolve, config))
         pool.overrides.append(partial(descriptors.runtime_model, config))
