@@ -68,7 +68,10 @@ class SizeRefusal:
 
     def is_overflow(self) -> bool:
         """Whether a refusal with no other explanation is best explained by a full window."""
-        if self._other_fault or self._error.kind != "request" or self._error.status == 403:
+        error = self._error
+        # Some gateways turn every error into a 500, and one inside a stream has no status.
+        passed_on = error.status == 500 and self._numbers and re.search("token|토큰", error.body.reason, re.I)
+        if self._other_fault or error.status == 403 or not (error.kind == "request" or passed_on):
             return False
         windows = (n for n in self._numbers if n >= _MIN_WINDOW and (n % 1000 == 0 or n % 1024 == 0))
         if any(self._prompt / _ESTIMATE_ERROR < window <= self._prompt / _NEARLY for window in windows):

@@ -3,9 +3,8 @@
 import re
 
 from madang.core.models import ModelError
-from madang.models.providers import OPENAI
+from madang.models.providers import OPENAI, RESPONSES
 from madang.models.wire import Call
-from madang.models.wires.openai_responses import RESPONSES
 
 _OWN_MODEL = re.compile(r"gpt-\d|\bo\d|codex")
 # Servers answer an unknown route with almost any status, or with a web page.

@@ -8,9 +8,9 @@ from madang.core.messages import AssistantMessage, Content, Image, Opaque, Text,
 from madang.core.models import ModelRequest
 from madang.models import failures, transport
 from madang.models.draft import Draft, json_object
+from madang.models.providers import RESPONSES
 from madang.models.wire import Call
 
-RESPONSES = "openai-responses"
 _EFFORTS = {"adaptive": "medium", "ultra": "max"}
 _MIN_OUTPUT_TOKENS = 16
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
