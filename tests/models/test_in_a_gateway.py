@@ -34,7 +34,7 @@ async def test_a_rate_limited_primary_hands_over_in_mid_turn_and_status_shows_it
     assert "fake-model-key" not in status.stdout
 
 
-@pytest.mark.parametrize("api", ["openai-completions", "anthropic-messages"])
+@pytest.mark.parametrize("api", ["openai-completions", "openai-responses", "anthropic-messages"])
 async def test_a_session_goes_on_after_each_kind_of_bad_reply(house, api):
     house.configure(models={"providers": {"fake": {**house.model.provider(api), "maxRetries": 0}}})
     await house.start()
@@ -54,6 +54,26 @@ async def test_a_session_goes_on_after_each_kind_of_bad_reply(house, api):
         assert (await house.say("hello")).text.strip(), reply
         assert (await house.say(f"<<n{number}>>")).text == f"ack:n{number}"
     assert not house.model.rejected
+
+
+async def test_openai_with_only_a_key_uses_tools_and_explain_shows_a_changed_level(house):
+    house.env |= {"OPENAI_API_KEY": "fake-model-key", "OPENAI_BASE_URL": f"{house.model.url}/v1"}
+    house.configure(agents={"defaults": {"model": "openai/gpt-6.2-sol", "thinkingDefault": "minimal"}})
+    house.write("note.md", "three o'clock")
+    await house.start()
+    house.model.script(Reply(thinking="Read it.", calls=[("read", {"path": "note.md"})]))
+    assert (await house.say("<<one>>")).text == "ack:one"
+    assert "reasoning" in [item.get("type") for item in house.model.requests[-1].body["input"]]
+    assert "so it thinks at low" in (await house.cli("explain")).stdout
+
+
+@pytest.mark.parametrize("said", ["이 모델은 {:,}개까지만 받습니다.", "最多支持{}个。"])
+async def test_a_full_window_in_another_language_leads_to_compaction(house, said):
+    house.model.responder = lambda request: Reply(said.format(16384), status=400) if request.tokens > 16384 else None
+    await house.start()
+    for number in range(5):
+        assert (await house.say(f"{'word ' * 3000}<<n{number}>>")).text == f"ack:n{number}"
+    assert any(request.tokens > 16384 for request in house.model.requests)
 
 
 async def test_list_shows_roles_prices_and_what_a_provider_offers(two_models):

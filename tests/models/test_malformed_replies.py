@@ -12,9 +12,15 @@ from madang.core.messages import AssistantMessage, Text, ToolCall, ToolResult, t
 from madang.core.models import ModelError
 from madang.testing.model_replies import AnthropicAnswer, OpenAIAnswer, server_sent
 from madang.testing.model_requests import RecordedRequest
+from madang.testing.model_responses import ResponsesAnswer
 from madang.testing.model_server import Reply
 
 MUTATIONS = int(os.environ.get("MADANG_TEST_MUTATIONS", "250"))
+ANSWERS = {
+    "openai-completions": OpenAIAnswer,
+    "openai-responses": ResponsesAnswer,
+    "anthropic-messages": AnthropicAnswer,
+}
 ODD_VALUES = [
     None,
     "",
@@ -141,11 +147,15 @@ def places(value):
         yield from places(value[key])
 
 
-async def test_no_mutation_of_a_good_reply_breaks_the_session(wired):
+@pytest.mark.parametrize("api", ANSWERS)
+async def test_no_mutation_of_a_good_reply_breaks_the_session(rig, api):
+    rig.api = api
+    wired = rig.configure()
     chance = random.Random(1)
-    request = RecordedRequest(wired.api, {}, {"model": "m", "messages": [], "stream_options": {"include_usage": True}})
+    options = {"stream_options": {"include_usage": True}, "reasoning": {"summary": "auto"}}
+    request = RecordedRequest(api, {}, {"model": "m", "messages": [], **options})
     good = Reply("Some text.", calls=[("read", {"path": "a"}), ("read", {})], thinking="Hmm.")
-    answer = (AnthropicAnswer if wired.api == "anthropic-messages" else OpenAIAnswer)(request, good)
+    answer = ANSWERS[api](request, good)
     stream = [e.partition(b"data: ")[2] for e in (*answer.content(), *answer.ending()) if b"[DONE]" not in e]
     outcomes = set()
     for _ in range(MUTATIONS):

@@ -83,6 +83,11 @@ async def test_a_models_own_reply_limit_is_learned(each_wire, words):
     assert [asked(request) for request in each_wire.server.requests] == [8192, 4096, 4096]
 
 
+async def test_a_window_as_large_as_the_reply_asked_for_is_shared_with_the_prompt(rig):
+    limited(rig, 400, "한도는 {limit}입니다.", 8192, with_prompt=True)
+    assert text_of((await rig.ask("word " * 800)).content) == "ok"
+
+
 AFFORD = "This request requires more credits, or fewer max_tokens. You requested up to {asked} tokens, but can only afford {limit}."  # noqa: E501
 
 
@@ -129,10 +134,18 @@ async def test_an_allowance_for_a_minute_is_not_blamed_on_the_conversation(rig):
     ],
 )
 async def test_a_full_window_is_an_overflow_in_any_words(rig, said):
-    rig.configure(provider={"maxTokens": 2000}).server.responder = lambda _: refusal(400, said)
+    rig.server.responder = lambda _: refusal(400, said)
     error = await failure(rig, "word " * 8000)
     assert (error.kind, len(rig.server.requests)) == ("overflow", 1)
     assert said in str(error)
+
+
+@pytest.mark.parametrize(
+    ("said", "kind"), [("토큰 한도는 8192입니다", "overflow"), ("8000 ms 동안 무응답", "overloaded")]
+)
+async def test_a_500_is_an_overflow_only_if_it_counts_tokens(rig, said, kind):
+    rig.server.script(refusal(500, said))
+    assert (await failure(rig, "word " * 8000)).kind == kind
 
 
 @pytest.mark.parametrize(("length", "kind"), [(100, "request"), (7000, "overflow")])

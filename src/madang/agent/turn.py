@@ -111,6 +111,8 @@ class LiveTurn:
             self._guard(len(update.text))
         elif isinstance(update, Retrying):
             self.step("retry", model=update.model, reason=update.reason)
+        elif isinstance(update, Notice):  # a chat service shows none, so explain must
+            self.step("notice", text=update.text)
         self._publish(update)
 
     def _guard(self, added: int) -> None:

@@ -41,8 +41,9 @@ class SizeRefusal:
         self._asked = request.max_tokens or call.model.max_tokens
         self._prompt = max(prompt_tokens(request), 1)
         quoted = {int(number.replace(",", "")) for number in _NUMBER.findall(error.body.reason[:2000])}
-        self._quotes_reply = self._asked in quoted
-        self._numbers = quoted - {self._asked, error.status, 0, 1}
+        self._quoted = quoted - {error.status, 0, 1}
+        self._quotes_reply = self._asked in quoted  # an echo, or a limit that happens to be the same
+        self._numbers = self._quoted - {self._asked}
         self._names_reply = bool(_REPLY_FIELD.search(error.body.text))
         self._other_fault = bool(_OTHER_FAULT.search(error.body.reason))
 
@@ -53,8 +54,9 @@ class SizeRefusal:
             return None
         if error.kind != "billing" and (room := self._room_beside_prompt()) is not None:
             return SmallerReply(room) if _MIN_REPLY_IN_FULL_WINDOW <= room < self._asked else None
-        if error.kind == "overflow":  # at most the limit is quoted, so the prompt's size is our own estimate
-            room = max(self._numbers, default=self._asked * self._quotes_reply) - round(self._prompt / _NEARLY)
+        only_window = error.kind == "request" and self._quoted == {self._asked} and not self._names_reply
+        if error.kind == "overflow" or only_window:  # the prompt's size is not quoted, so our estimate must do
+            room = max(self._numbers or self._quoted, default=0) - round(self._prompt / _NEARLY)
             return SmallerReply(room) if _MIN_REPLY_IN_FULL_WINDOW <= room < self._asked else None
         if error.status == 429 or not (self._names_reply or self._quotes_reply):
             return None
@@ -70,10 +72,10 @@ class SizeRefusal:
         """Whether a refusal with no other explanation is best explained by a full window."""
         error = self._error
         # Some gateways turn every error into a 500, and one inside a stream has no status.
-        passed_on = error.status == 500 and self._numbers and re.search("token|토큰", error.body.reason, re.I)
+        passed_on = error.status == 500 and self._quoted and re.search("token|토큰", error.body.reason, re.I)
         if self._other_fault or error.status == 403 or not (error.kind == "request" or passed_on):
             return False
-        windows = (n for n in self._numbers if n >= _MIN_WINDOW and (n % 1000 == 0 or n % 1024 == 0))
+        windows = (n for n in self._quoted if n >= _MIN_WINDOW and (n % 1000 == 0 or n % 1024 == 0))
         if any(self._prompt / _ESTIMATE_ERROR < window <= self._prompt / _NEARLY for window in windows):
             return True
         return self._prompt >= _NEARLY * self._window or self._room_beside_prompt() is not None

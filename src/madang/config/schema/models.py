@@ -65,7 +65,7 @@ class ProviderSettings(ConfigSection):
     base_url: Annotated[str, AfterValidator(_http_url)] | None = None
     """The address of the API."""
     api: str | None = None
-    """`openai-completions` (the default), `anthropic-messages`, `ollama`, or a wire from the `providers` extra."""
+    """`openai-completions` (the default), `openai-responses`, `anthropic-messages`, `ollama`, or another wire."""
     api_key: Secret = None
     """If it is written but unset, the provider is off."""
     api_keys: list[Secret] = Field(default_factory=list)
