@@ -9,7 +9,7 @@ from typing import Any
 from genai_prices import Usage, calc_price
 
 _FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
-# What genai-prices lacks, from upstage.ai/pricing/api: input and output.
+# Input and output, where genai-prices has no row. Solar Pro 3's agree with its row for OpenRouter.
 _UNLISTED = {("upstage", r"solar-pro[23](-\d+)?"): (0.15, 0.6), ("upstage", r"solar-mini(-\d+)?"): (0.15, 0.15)}
 
 

@@ -71,6 +71,7 @@ PROFILES = (
     # It thinks by default, and cannot both think and call tools.
     replace(_HYPERCLOVA, names="hcx-007", reply=32_000, quirks=_TEXT_ONLY | {"max_completion_tokens", "effort_none"}),
     replace(_HYPERCLOVA, names="hcx-dash-002", window=32_000, quirks=_TEXT_ONLY),
+    replace(_HYPERCLOVA, names="hcx-003", window=8192, quirks=_TEXT_ONLY),
     _HYPERCLOVA,
     Profile("generic", ""),
 )

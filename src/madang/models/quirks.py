@@ -79,7 +79,6 @@ _QUIRKS = (
         notice="{model} could not take an image in this conversation, so it answers without the images.",
     ),
     Quirk("max_completion_tokens", r"use .?max_completion_tokens", _openai),
-    Quirk("no_max_tokens", r"max_(completion_)?tokens.{0,40}(too large|less than|must be|range)", _openai, False),
     Quirk("no_stream_options", r"stream_options", _openai),
     Quirk("no_temperature", r"temperature", lambda call, _: call.temperature is not None),
     Quirk("effort_none", r"reasoning_effort to .?none", _openai),
@@ -104,7 +103,7 @@ _QUIRKS = (
 def behind(error: ModelError, call: Call, request: ModelRequest) -> Quirk | None:
     """The quirk that explains a refusal and has not been tried yet."""
     # OpenRouter says 404 when no host takes images or tools, and llama.cpp says 500.
-    unsupported = error.kind in ("not_found", "overloaded", "overflow") and re.search("support|max_tok", error.detail)
+    unsupported = error.kind in ("not_found", "overloaded") and "support" in error.detail
     if error.kind != "request" and not unsupported:
         return None
     named = (quirk for quirk in _QUIRKS if re.search(quirk.refusal, error.detail, re.I))

@@ -169,7 +169,9 @@ class OpenAIAnswer(_Answer):
                 return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
             case "groq" | "solar" | "openrouter-gemini":
                 return {"reasoning": text}
-            case "gemini" | "openai" | "hyperclova":
+            case "hyperclova":
+                return {"thinking_content": text}
+            case "gemini" | "openai":
                 return {}
         return {"reasoning_content": text}
 

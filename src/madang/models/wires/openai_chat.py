@@ -48,8 +48,7 @@ def body_of(call: Call, request: ModelRequest) -> Json:
     body: Json = {"model": call.model.id, "stream": True}
     if "no_stream_options" not in quirks:
         body["stream_options"] = {"include_usage": True}
-    if "no_max_tokens" not in quirks:
-        body["max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"] = request.max_tokens
+    body["max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"] = request.max_tokens
     if call.temperature is not None:
         body["temperature"] = call.temperature
     if "template_thinking" in quirks:  # llama.cpp leaves thinking to the model's chat template
@@ -184,7 +183,7 @@ class _Reader:
         return False
 
     def _delta(self, delta: Json, *, whole: bool) -> None:
-        if thought := delta.get(_REPLAYED) or delta.get("reasoning"):
+        if thought := delta.get(_REPLAYED) or delta.get("reasoning") or delta.get("thinking_content"):
             self._draft.add("thinking", "thinking", thought)
             self._draft.parts["thinking"].signature = _REPLAYED if delta.get(_REPLAYED) else ""
         for detail in delta.get("reasoning_details") or ():
