@@ -11,12 +11,18 @@ from madang.testing.channels.signal import FakeSignal
 from madang.testing.model_replies import Reply
 
 # Stands in for the signal-cli program: it notes how it was started, and joins its port to the fake daemon's.
+# Like signal-cli, it prints each event unless told not to. The stream stalls at one that holds <<held>>.
 PROGRAM = """#!{python} -S
 import json, os, socket, sys, threading
 open(sys.argv[0] + ".json", "w").write(json.dumps({{"pid": os.getpid(), "args": sys.argv[1:]}}))
 host, port = sys.argv[sys.argv.index("--http") + 1].split(":")
 def pump(source, sink):
     while data := source.recv(65536):
+        for line in data.splitlines():
+            if line.startswith(b"data:") and "json" in sys.argv and "--no-receive-stdout" not in sys.argv:
+                os.write(1, line[5:] + b"\\n")
+        if b"data:" in data and b"<<held>>" in data:
+            return
         sink.sendall(data)
     sink.shutdown(socket.SHUT_WR)
 server = socket.create_server((host, int(port)))
@@ -42,14 +48,33 @@ def program(rig, name, text):
     return path
 
 
-async def test_the_gateway_starts_the_daemon_again_when_it_dies_and_ends_it(rig):
+def own_daemon(rig):
     path = program(rig, "cli", PROGRAM.format(python=sys.executable, port=rig.service.url.rpartition(":")[2]))
     keys = {"httpUrl": None, "cliPath": str(path), "configPath": str(rig.house.folder)}
     rig.house.configure(channels={"signal": {"accounts": {"default": keys}}})
+    return path
+
+
+async def test_a_message_handed_over_just_before_a_kill_is_answered_once(rig):
+    own_daemon(rig)
+    await rig.start(process=True)
+    (spool,) = rig.house.home.path.rglob("received.jsonl")
+    await rig.service.say("default", "ann", "<<held>>")
+    await eventually(lambda: b"<<held>>" in spool.read_bytes())
+    rig.house.process.kill()
+    await rig.house.process.wait()
+    await rig.start()
+    await rig.sees("ack:held")
+    assert await rig.ask("next") == ["ack:held", "ack:next"]
+    await eventually(lambda: not spool.read_bytes())
+
+
+async def test_the_gateway_starts_the_daemon_again_when_it_dies_and_ends_it(rig):
+    path = own_daemon(rig)
     await rig.start()
     await rig.ask("first")
     first = json.loads(path.with_suffix(".json").read_text())
-    assert first["args"][:5] == ["--config", str(rig.house.folder), "-a", rig.service.person("bot default"), "daemon"]
+    assert first["args"][:4] == ["--config", str(rig.house.folder), "-a", rig.service.person("bot default")]
     assert "--receive-mode manual" in " ".join(first["args"])
 
     async def recorded():
@@ -86,6 +111,13 @@ async def test_a_cut_stream_and_a_full_disk_lose_nothing(rig, monkeypatch):
     refused = disk_full_once(monkeypatch)
     assert await rig.ask("kept") == ["ack:kept"]
     assert refused.is_set()
+
+
+async def test_the_gap_that_a_daemon_of_ones_own_leaves_is_reported(rig):
+    await rig.start()
+    await rig.ask("first")
+    await rig.service.drop_links()
+    assert await rig.reports("a message may be missing")
 
 
 async def test_what_is_not_a_message_starts_no_turn_and_a_long_text_is_read_whole(rig):

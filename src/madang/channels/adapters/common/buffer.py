@@ -33,6 +33,10 @@ class ReceiveBuffer:
         await self._queue.put(read)
         self._unstored += 1
 
+    @property
+    def all_stored(self) -> bool:
+        return not self._unstored
+
     async def emptied(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._queue.join(), _CLOSE_SECONDS)

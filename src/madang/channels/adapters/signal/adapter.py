@@ -43,21 +43,36 @@ class SignalAdapter:
         self._daemon = SignalDaemon(account)
         self._buffer = ReceiveBuffer(account)
         self._events_read = 0
+        self._spooling = False  # another process may only send, and must leave the spool alone
 
     async def run(self) -> None:
         if not self._daemon.number:
             raise AccountError("account must be the bot's phone number with its country code, such as +821012345678.")
         async with AsyncExitStack() as process:
             await process.enter_async_context(self._daemon.running())
+            self._spooling = self._daemon.is_ours
+            await self._recover()
             async with self._daemon.events() as events:
                 # At once: the daemon hands over what has waited as soon as the stream is open.
                 reading = asyncio.create_task(self._listen(events))
                 try:
                     await self._account.ready(Author(self._daemon.number, bot=True))
                     self._account.alive()
+                    await self._warn_of_gap()
                     await asyncio.shield(reading)
                 finally:
                     await self._drain(reading, process)
+
+    async def _warn_of_gap(self) -> None:
+        if self._daemon.is_ours:
+            return
+        if await self._account.load("listened"):
+            self._account.warn(
+                "Your own signal-cli daemon drops what arrives in the 30 s after a link to it ends, so a message may "
+                "be missing. Leave out httpUrl, and the gateway starts a daemon that loses none."
+            )
+        else:
+            await self._account.save("listened", {"ever": True})
 
     async def _drain(self, reading: asyncio.Task[None], process: AsyncExitStack) -> None:
         """The stream has no acknowledgement and no replay, so what is on its way when it is closed would be lost."""
@@ -79,11 +94,24 @@ class SignalAdapter:
                 return
 
     async def close(self) -> None:
+        await self._recover()
         await self._buffer.close()
+        if self._spooling and self._buffer.all_stored:
+            await asyncio.to_thread(self._daemon.spool.clear)
+
+    async def _recover(self) -> None:
+        for event in await asyncio.to_thread(self._daemon.spool.events) if self._spooling else ():
+            await self._buffer.put(partial(self._missed, event))
+
+    async def _missed(self, event: Json) -> Inbound | None:
+        message = await self._message(event)
+        return None if not message or await self._account.recall(message.place.chat, message.id) else message
 
     async def _listen(self, events: AsyncIterator[Json | None]) -> None:
         async for event in events:
             self._account.alive()
+            if event is None and self._spooling and self._buffer.all_stored:
+                await asyncio.to_thread(self._daemon.spool.clear_if_settled)
             if not isinstance(event, dict):
                 continue
             # A daemon that was started for one number ignores which one it is asked for.

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import DEVNULL
 from typing import Any
 
 from aiohttp import ClientError, StreamReader
@@ -15,6 +14,7 @@ from yarl import URL
 
 from madang.channels.adapters.common.phones import phone_number
 from madang.channels.adapters.signal import SignalSettings
+from madang.channels.adapters.signal.spool import EventSpool
 from madang.channels.calls import call
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
@@ -43,6 +43,7 @@ class SignalDaemon:
         self.number = phone_number(settings.account or "") or ""
         self._given = settings.http_url or settings.api_root
         self.is_ours = not self._given if settings.auto_start is None else settings.auto_start
+        self.spool = EventSpool(account.folder)
 
     def _url_at(self, port: int) -> URL:
         return URL.build(scheme="http", host=self._account.settings.http_host, port=port)
@@ -66,8 +67,9 @@ class SignalDaemon:
         env = allowlisted(os.environ, names=("JAVA_HOME", "XDG_DATA_HOME", "JAVA_TOOL_OPTIONS"))
         env |= self._account.network.variables()
         async with AsyncExitStack() as stack:
+            output = stack.enter_context(await asyncio.to_thread(self.spool.open))
             try:
-                process = await stack.enter_async_context(child(command, cwd=None, env=env, stdout=DEVNULL))
+                process = await stack.enter_async_context(child(command, cwd=None, env=env, stdout=output.fileno()))
             except MadangError as error:
                 raise AccountError(f"{error} Install signal-cli, or set cliPath or httpUrl.") from None
             tasks = await stack.enter_async_context(Background())
@@ -88,9 +90,9 @@ class SignalDaemon:
         url = await self._url()
         folder = ["--config", _expanded(settings.config_path)] if settings.config_path else []
         # In manual mode it takes messages from Signal only while the gateway listens.
-        options = ["--http", f"{url.host_subcomponent}:{url.port}", "--receive-mode", "manual", "--no-receive-stdout"]
+        options = ["--http", f"{url.host_subcomponent}:{url.port}", "--receive-mode", "manual"]
         options += ["--ignore-stories", *(["--ignore-attachments"] if settings.ignore_attachments else [])]
-        return [_expanded(settings.cli_path), *folder, "-a", self.number, "daemon", *options]
+        return [_expanded(settings.cli_path), *folder, "-a", self.number, "--output", "json", "daemon", *options]
 
     async def _answers(self) -> bool:
         url = str(await self._url() / "api/v1/check")
@@ -130,6 +132,8 @@ class SignalDaemon:
 
     async def _read(self, stream: StreamReader) -> AsyncIterator[Json | None]:
         async for line in stream:  # signal-cli writes each event's JSON on one line
+            if not line.startswith((b"data:", b":")):
+                continue
             try:
                 event = json.loads(line[5:]) if line.startswith(b"data:") else None
             except ValueError:
