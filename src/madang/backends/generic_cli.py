@@ -26,6 +26,11 @@ from madang.core.models import ErrorKind, ModelError
 _ARG_BYTES = 100_000  # Linux refuses a single argument over 128 KiB
 _OUTPUT_CHARS = 8 << 20
 _TEXT_FIELDS = ("result", "response", "text", "message", "content", "output")
+_SESSION = "(session|conversation|thread|chat)"
+_NO_SUCH_SESSION = re.compile(
+    rf"\b(no|unknown|invalid|find|load|resume)\b.{{0,40}}{_SESSION}|{_SESSION}.{{0,80}}(not found|not exist|expired)",
+    re.IGNORECASE,
+)
 _CAUSES: dict[ErrorKind, tuple[tuple[str, ...], str]] = {
     "auth": ((r"401\b", "unauthorized", "not logged in"), "is not logged in, or its key was refused"),
     "rate_limit": ((r"429\b", "rate limit", "usage limit"), "has reached a rate or plan limit"),
@@ -134,7 +139,11 @@ class GenericCli:
             if re.search(rf"\b({'|'.join(signs)})", detail.lower()):
                 return ModelError(kind, f"{name} {meaning}.", detail=detail)
         message = f"{name} gave no answer (exit status {code}). `madang explain last` has its last words."
-        if self.resumed or (code or 0) < 0:
+        if self.resumed and _NO_SUCH_SESSION.search(detail):
+            return LostError(message, detail)
+        if self._settings.own_tools:  # what they did is in no transcript, so a new conversation would do it again
+            message += " It may have done part of the work, so it was not started again."
+        elif self.resumed or (code or 0) < 0:
             return LostError(message, detail)
         return ModelError("malformed", message, detail=detail)
 
