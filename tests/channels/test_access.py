@@ -189,6 +189,13 @@ async def test_pairing_from_the_terminal_makes_the_first_person_the_owner_and_op
     assert "not paired" in (await rig.unanswered(5))[0]["reason"]
 
 
+async def test_text_commands_that_are_switched_off_are_left_to_owners(on_slack):
+    on_slack.house.configure(commands={"text": False})
+    await on_slack.start()
+    await on_slack.service.say("default", "bob", "/status", room="lounge")
+    await on_slack.sees("Only the owner can use /status", room="lounge")
+
+
 async def test_chat_commands_check_who_sent_them(on_slack):
     rig = on_slack
     rig.house.configure(commands={"allowFrom": {"slack": []}})

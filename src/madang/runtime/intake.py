@@ -115,7 +115,7 @@ class Runtime:
     def _authorize(self, command: ChatCommand, input: Input) -> None:
         if input.authority.owner:
             return
-        if command.owner_only:
+        if command.owner_only or not self._config.current.commands.text:
             raise MadangError(f"Only the owner can use /{command.name}. Owners are set by commands.ownerAllowFrom.")
         allowed = self._config.current.commands.allow_from
         if allowed is not None and (sender := input.authority.sender):

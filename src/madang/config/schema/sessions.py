@@ -87,5 +87,7 @@ class Commands(ConfigSection):
 
     owner_allow_from: tuple[str, ...] = ()
     """The owners, each as `<channel>:<id>`."""
+    text: bool = True
+    """`false` keeps chat commands to the owners, who need them to answer approvals."""
     allow_from: dict[str, tuple[str, ...]] | None = None
     """Who may use chat commands, by channel or `*`. When absent, everyone who may talk to the agent."""
