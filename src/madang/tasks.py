@@ -4,9 +4,9 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import SessionKey
 from madang.delivery.destinations import described
+from madang.runtime.explain import REFUSED
 from madang.store import Store
 from madang.store.tasks import Work, WorkLog
-from madang.triggers.unattended import REFUSED
 
 # Each state, with the states of a run that it can come from.
 _RUN_STATES = {

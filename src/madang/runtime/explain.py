@@ -9,6 +9,8 @@ from madang.store import Store
 from madang.store.claims import WORKED
 from madang.store.runs import StoredRun
 
+REFUSED = "refused"  # the topic of a run's record that says what it was not allowed to do
+
 
 async def explain(store: Store, name: str) -> Json:
     run = await store.runs.find(name)
@@ -61,7 +63,7 @@ def run_json(run: StoredRun) -> Json:
         "sessionKey": str(run.session),
         "trigger": run.trigger,
         "parentRunId": run.parent_run,
-        "status": run.state,
+        "status": REFUSED if run.state == "ok" and REFUSED in run.record else run.state,
         "errorKind": run.outcome.error_kind if run.outcome else None,
         "startedAt": run.started_at,
         "endedAt": run.ended_at,

@@ -12,10 +12,10 @@ from madang.delivery.destinations import Destinations
 from madang.permissions.approvals import NobodyToAskError, fenced, fingerprint_of, inline
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
+from madang.runtime.explain import REFUSED
 from madang.runtime.services import Services
 from madang.store.approvals import Approval, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
-from madang.triggers.unattended import REFUSED
 
 _OPEN_SECONDS = 30 * 86400
 

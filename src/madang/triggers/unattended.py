@@ -13,7 +13,6 @@ from madang.core.runs import Outcome, Run
 from madang.runtime.owners import is_owner
 
 HEARTBEAT_OK = "HEARTBEAT_OK"
-REFUSED = "refused"  # the topic of a run's record that says what it was not allowed to do
 TRANSIENT = ("rate_limit", "overloaded", "timeout", "network")  # failures that are worth another try
 DIRECTIVE = (
     "This run is unattended: nobody can answer a question or approve anything. Do the work now. "

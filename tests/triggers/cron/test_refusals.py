@@ -34,6 +34,7 @@ async def test_a_heartbeat_that_says_all_is_well_is_told_once_and_can_be_allowed
     runs = await timed.jobs.history("heartbeat-main")
     assert [run["status"] for run in runs] == ["error", "error"]
     assert "touch made" in runs[0]["error"]
+    assert (await house.explain())["status"] == "refused"
     assert "touch made" in (await timed.findings())["unattended.refused"]
 
     await chat.service.say("default", "ann", f"/approve {id_in(notice)} always")

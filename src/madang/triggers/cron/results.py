@@ -10,6 +10,7 @@ from madang.core.identity import SessionKey
 from madang.core.runs import Input, Outcome, Result
 from madang.delivery.destinations import described
 from madang.handlers.note import note_input
+from madang.runtime.explain import REFUSED
 from madang.runtime.services import Services
 from madang.store.jobs import Effects, JobRun
 from madang.triggers.cron.alerts import JobAlerts
@@ -18,7 +19,6 @@ from madang.triggers.cron.job import BUILT_IN, ActiveRun, Job
 from madang.triggers.cron.repository import JobChange, JobRepository
 from madang.triggers.cron.retries import cause_of, next_try
 from madang.triggers.cron.schedule import At
-from madang.triggers.unattended import REFUSED
 
 BACKOFF_SECONDS = (30, 60, 300, 900, 3600)
 DISABLE_AFTER = 10

@@ -9,7 +9,7 @@ const POLL_MS = 5000, LONGEST_PRESS_MS = 10000;
 const TONES = {
   good: "ready ok sent succeeded offered delivered returned allow-once allow-always",
   busy: "starting running waiting queued pending retrying on-demand",
-  bad: "failed error parked timed_out lost broken not-delivered deny unreachable",
+  bad: "failed error refused parked timed_out lost broken not-delivered deny unreachable",
 };
 
 /** The agents, kept current by the frame. */
