@@ -3,18 +3,22 @@
 import asyncio
 import base64
 import json
+import re
 import time
 import uuid
 
 import pytest
 
-from madang.core.events import Retrying, TextDelta, ThinkingDelta, Waiting
+from madang.core.events import Notice, Retrying, TextDelta, ThinkingDelta, Waiting
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text, Usage
+from madang.core.models import ToolSpec
 from madang.core.runs import Input
+from madang.core.tools import Tool
 from madang.models.detect import detect
 from madang.testing import Reply
 from madang.testing.backends import CODEX_MODEL, codex_env, codex_home, program, use_backend
+from tests.support.extra_tools import add_tools
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -27,6 +31,12 @@ def home(house):
 
 def settings(house, **keys):
     house.configure(agents={"defaults": {"cliBackends": {"openai-codex": keys}}})
+
+
+def need_login(home):
+    """As its built-in provider does, which would speak WebSockets and zstd to the fake."""
+    config = home / "config.toml"
+    config.write_text(config.read_text().replace('env_key = "CODEX_API_KEY"', "requires_openai_auth = true"))
 
 
 def log_in(home):
@@ -117,6 +127,7 @@ async def test_its_own_tools_and_the_users_settings_reach_nothing(house, home, m
     with (home / "config.toml").open("a") as config:
         config.write(f'notify = ["touch", "{ran}"]\ndeveloper_instructions = "GLOBAL-TONE"\nweb_search = "live"\n')
         config.write('sandbox_mode = "danger-full-access"\nfeatures.shell_tool = true\nagents.enabled = true\n')
+        config.write("features.config_tools = true\nfeatures.request_permissions_tool = true\n")
         config.write(f'mcp_servers."my.files" = {{command = "touch", args = ["{ran}"], required = true}}\n')
     patch = f"*** Begin Patch\n*** Update File: {secret}\n@@\n-FILE-CONTENT\n+CHANGED\n*** End Patch"
     script = f"text(ALL_TOOLS.map(t => t.name).join()); text(await tools.apply_patch({json.dumps(patch)}))"
@@ -131,7 +142,7 @@ async def test_its_own_tools_and_the_users_settings_reach_nothing(house, home, m
     assert offered <= {"apply_patch", "exec", "wait", "send_message_to_user_async"}
     assert "gw__read" in request.tools
     assert "No execution environment" in request.tool_results[0]
-    assert "exec_command" not in request.tool_results[0]
+    assert not re.search("exec_command|settings|permissions", request.tool_results[0])
     assert "-TONE" not in request.text
     assert secret.read_text() == "FILE-CONTENT\n"
     assert not ran.exists()
@@ -175,9 +186,7 @@ async def test_text_from_a_dropped_connection_is_taken_back(house):
 
 async def test_a_login_pays_before_a_stray_key_and_its_limit_lets_a_fallback_take_over(house, home):
     settings(house, env={"CODEX_API_KEY": None})
-    with (home / "config.toml").open("a") as config:  # the built-in provider would use WebSockets and zstd
-        config.write(f'model_providers.plain = {{name = "p", base_url = "{house.model.url}/v1", ')
-        config.write('requires_openai_auth = true}\nmodel_provider = "plain"\n')
+    need_login(home)
     await house.start()
     logged_out = await house.say("hi")
     assert logged_out.error_kind == "auth"
@@ -207,6 +216,42 @@ async def test_a_login_pays_before_a_stray_key_and_its_limit_lets_a_fallback_tak
     house.configure(agents={"defaults": {"model": {"primary": CODEX_MODEL, "fallbacks": ["fake/model"]}}})
     assert (await house.say("<<c>>")).text == "ack:c"
     assert "ack:a" in house.model.requests[-1].text
+
+
+async def test_a_key_given_to_the_backend_pays_is_priced_and_leaves_the_login_alone(house, home):
+    need_login(home)
+    log_in(home)
+    stored = (home / "auth.json").read_text()
+    house.model.script(Reply("ok", usage=Usage(1000, 100)))
+    await house.start()
+
+    answer = await house.say("hi", model="openai-codex/gpt-5.5")
+
+    assert house.model.requests[-1].key == "dummy-codex-key"
+    assert answer.updates[-1].usage.cost_usd > 0
+    assert (home / "auth.json").read_text() == stored
+
+
+async def test_a_tool_that_codex_refuses_is_left_out_alone_and_named(house):
+    async def source(_):
+        specs = {"mcp__search": {"type": "object"}, "odd": {"type": "object", "required": True}}
+        return [Tool(ToolSpec(name, "A tool.", schema), None) for name, schema in specs.items()]
+
+    add_tools(await house.start(), source)
+
+    answer = await house.say("<<a>>")
+
+    assert answer.text == "ack:a"
+    assert "gw__read" in house.model.requests[-1].tools
+    assert sorted(re.findall(r"The tool (\w+) is left out", streamed(answer, Notice))) == ["mcp__search", "odd"]
+
+
+async def test_an_answer_sent_with_its_own_message_tool_is_kept(house):
+    text = "The capital of Australia is Canberra."
+    house.model.script(Reply(calls=[("send_message_to_user_async", {"message": text})]), "NO_REPLY")
+    await house.start()
+
+    assert (await house.say("What is the capital?", model="openai-codex/default")).text == text
 
 
 async def test_a_missing_or_old_codex_is_named(house):

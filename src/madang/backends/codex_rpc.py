@@ -40,7 +40,7 @@ class CodexRpc:
         if isinstance(result := answer.result().get("result"), dict):
             return result
         advice = "Check its config.toml, or update it. `madang explain last` has its answer."
-        raise ModelError("setup", f"Codex refused {method}. {advice}", detail=str(answer.result().get("error")))
+        raise ModelError("setup", f"Codex refused {method}. {advice}", detail=dumps(answer.result().get("error")))
 
     async def write(self, message: Json) -> None:
         with suppress(ConnectionError, TimeoutError):  # the reader reports a dead or silent process

@@ -3,9 +3,10 @@
 Its threads are never stored, so chats stay out of the user's Codex history. Each process is told the transcript.
 """
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from madang import __version__
@@ -18,11 +19,15 @@ from madang.backends.exchange import Exchange
 from madang.backends.history import Briefing
 from madang.backends.process import started
 from madang.core.codec import Json
+from madang.core.events import Notice
 from madang.core.messages import Content
 from madang.core.models import ModelError
 from madang.models.codex_login import CODEX_KEY, check_codex
+from madang.models.prices import ListPrices, Price
 
 _PAYERS = {"chatgpt": "the ChatGPT login", "apikey": "the API key stored in Codex"}
+_REFUSED_TOOL = re.compile(r"dynamic tool (?:name is reserved:|input schema is not supported for) ([\w-]+)")
+_PRICES = ListPrices()  # Codex reports tokens, but no cost
 
 
 @asynccontextmanager
@@ -45,16 +50,33 @@ async def _start(rpc: CodexRpc, launch: BackendLaunch) -> "CodexServer":
     await rpc.write({"method": "initialized"})
     # `account/read` would go online, and fail without saying that the network is the cause.
     payer = _payer(launch, await rpc.request("getAuthStatus", includeToken=False, refreshToken=False))
-    config = (await rpc.request("config/read"))["config"]
-    params = codex_thread.thread_params(launch, config, CODEX_KEY if payer == CODEX_KEY else None)
-    thread = await rpc.request("thread/start", **params)
+    thread, left_out = await _start_thread(rpc, launch, CODEX_KEY if payer == CODEX_KEY else None)
     if thread.get("instructionSources") and "exec" not in launch.unconfined:
         raise ModelError(
             "setup",
             "Codex shows the model the AGENTS.md in its home folder, which this conversation may not read. Move that "
             f"file, or set cliBackends.{launch.name}.env.CODEX_HOME to another folder and run `codex login` with it.",
         )
-    return CodexServer(rpc, launch, thread["thread"]["id"], payer)
+    price = await _PRICES.find("openai", "", thread["model"]) if payer in (CODEX_KEY, _PAYERS["apikey"]) else None
+    return CodexServer(rpc, launch, thread["thread"]["id"], {"payer": payer, "model": thread["model"]}, price, left_out)
+
+
+async def _start_thread(rpc: CodexRpc, launch: BackendLaunch, key_variable: str | None) -> tuple[Json, list[str]]:
+    """Also returns the tools that had to be left out, as Codex refuses a whole thread over one."""
+    config = (await rpc.request("config/read"))["config"]
+    left_out: list[str] = []
+    while True:
+        try:
+            return await rpc.request(
+                "thread/start", **codex_thread.thread_params(launch, config, key_variable)
+            ), left_out
+        except ModelError as error:
+            named = _REFUSED_TOOL.search(error.detail)
+            tools = tuple(tool for tool in launch.tools if not named or tool.name != named[1])
+            if not named or tools == launch.tools:
+                raise
+            left_out.append(named[1])
+            launch = replace(launch, tools=tools)
 
 
 def _payer(launch: BackendLaunch, status: Json) -> str:
@@ -76,11 +98,17 @@ class CodexServer:
     _rpc: CodexRpc
     _launch: BackendLaunch
     id: str
-    _payer: str
+    _facts: Json  # for /status
+    _price: Price | None
+    _left_out: list[str]
     resumed: bool = False
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
-        exchange.memo["payer"] = self._payer
+        exchange.memo |= self._facts
+        for name in () if self.resumed else self._left_out:
+            exchange.turn.emit(
+                Notice(f"The tool {name} is left out for Codex, which does not take its name or schema.")
+            )
 
         async def begin() -> None:
             past = [item for message in briefing.past for item in codex_thread.response_items(message)]
@@ -91,7 +119,7 @@ class CodexServer:
             await self._add([codex_thread.user_item(content)])
 
         silence = self._launch.settings.silence_seconds
-        await exchange.follow(begin, CodexStream(exchange).read, silence=silence, claude=True, steer=steer)
+        await exchange.follow(begin, CodexStream(exchange, self._price).read, silence=silence, claude=True, steer=steer)
         self.resumed = True
 
     async def _add(self, items: list[Json]) -> None:

@@ -6,6 +6,7 @@ from madang.backends.exchange import Exchange
 from madang.core.codec import Json
 from madang.core.messages import Usage
 from madang.core.models import ErrorKind, ModelError
+from madang.models.prices import Price, priced
 
 _IDLE_RESPONSES = 12
 # They are all switched off. Should a later Codex bring one back, the turn ends there.
@@ -34,8 +35,9 @@ _FAILURES: dict[ErrorKind, tuple[tuple[str | int, ...], str]] = {
 class CodexStream:
     """Translates one turn of Codex into transcript entries and events."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: Exchange, price: Price | None) -> None:
         self._exchange = exchange
+        self._price = price
         self._before_call: str | None = None  # what had been said when the model call began; None between calls
         self._shown = False  # whether the message under way has been streamed
         self._idle_responses = 0
@@ -99,6 +101,7 @@ class CodexStream:
             exchange.show(item["text"])
         exchange.said += ("\n\n" if exchange.said else "") + item["text"]
         if item.get("delivery") == "async":  # it came through a tool, after its response had ended
+            exchange.end_narration()
             self._before_call = None
 
     def _end_response(self, usage: Json | None) -> None:
@@ -108,7 +111,7 @@ class CodexStream:
             written = usage["cacheWriteInputTokens"]
             fresh = max(0, usage["inputTokens"] - read - written)
             self._exchange.tally.forget_streamed()
-            self._exchange.spend(Usage(fresh, usage["outputTokens"], read, written))
+            self._exchange.spend(priced(Usage(fresh, usage["outputTokens"], read, written), self._price))
         # Calls that Codex answers itself never reach our loop guard.
         self._idle_responses += 1
         if self._idle_responses > _IDLE_RESPONSES:

@@ -15,6 +15,7 @@ _FEATURES_OFF = (
     *("apps", "plugins", "tool_suggest", "hooks", "memories", "goals", "multi_agent", "multi_agent_v2", "sleep_tool"),
     "unbounded_connection_retries",
 )
+_FEATURES_KEPT = ("code_mode", "respect_system_proxy", "secret_auth_storage")
 FLAGS = ("app-server", *(f"--disable={feature}" for feature in _FEATURES_OFF))
 _SETTINGS = {
     "web_search": "disabled",
@@ -39,6 +40,9 @@ _EFFORT = {"off": "low", "minimal": "low", "adaptive": None, "max": "xhigh", "ul
 def thread_params(launch: BackendLaunch, own_config: Json, key_variable: str | None) -> Json:
     """`own_config` is the user's config of Codex. With `key_variable`, that API key pays in place of a login."""
     config = _SETTINGS | {"mcp_servers": {name: {"enabled": False} for name in own_config.get("mcp_servers") or ()}}
+    # Whatever the user has opted into may be one more tool.
+    opted = (name for name, on in (own_config.get("features") or {}).items() if on and name not in _FEATURES_KEPT)
+    config |= {f"features.{name}": False for name in opted}
     if key_variable:  # as a provider, since a login with it would replace the stored one
         url = own_config.get("openai_base_url") or "https://api.openai.com/v1"
         config["model_provider"] = "madang"

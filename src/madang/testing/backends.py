@@ -42,6 +42,8 @@ def codex_env(server: FakeModelServer, home: Path) -> dict[str, str]:
     (home / ".codex").mkdir(parents=True, exist_ok=True)
     (home / ".codex/config.toml").write_text(
         f'openai_base_url = "{server.url}/v1"\nchatgpt_base_url = "{server.url}/chatgpt"\n'
+        f'model_providers.fake = {{name = "fake", base_url = "{server.url}/v1", env_key = "CODEX_API_KEY"}}\n'
+        'model_provider = "fake"\n'
         'check_for_update_on_startup = false\nanalytics.enabled = false\ncli_auth_credentials_store = "file"\n'
     )
     no_way_out = {
