@@ -37,7 +37,7 @@ class ClawHub:
         """Where the latest version is: under `archive` or under `github`."""
         answer = await self._json(f"skills/{slug}/install", ownerHandle=owner)
         if answer.get("ok") is False:
-            raise MadangError(f"ClawHub will not install {slug}: {_explanation(answer)}")
+            raise MadangError(f"ClawHub will not install {slug}: {_explanation(json.dumps(answer))}")
         return answer
 
     async def details(self, slug: str, owner: str | None) -> Json:
@@ -80,7 +80,7 @@ class ClawHub:
             raise NotFoundError("ClawHub has no such skill or version. Look for it with `madang skills search --hub`.")
         if response.status != 200:
             hint = {401: " Check CLAWHUB_TOKEN.", 409: " Name its owner: @OWNER/SLUG.", 429: " Try again later."}
-            said = _explanation(body)
+            said = _explanation(body[:_MAX_ERROR_BYTES].decode(errors="replace"))
             raise MadangError(f"ClawHub answered HTTP {response.status}: {said}{hint.get(response.status, '')}")
         return body
 
@@ -92,6 +92,6 @@ def _parsed(body: bytes) -> Any:
         return None
 
 
-def _explanation(body: bytes) -> str:
-    said = ErrorBody.read(body[:_MAX_ERROR_BYTES].decode(errors="replace")).reason or "no reason given"
+def _explanation(body: str) -> str:
+    said = ErrorBody.read(body).reason or "no reason given"
     return f"{said.rstrip('.')[:300]}."
