@@ -8,6 +8,7 @@ from madang.core.events import Retrying, TextDelta
 from madang.core.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult, UserMessage, text_of
 from madang.core.models import ModelRequest, ToolSpec
 from madang.models.draft import Draft
+from madang.testing.model_server import Reply
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 CALL = '<tool_call>{"name":"read","arguments":{"path":"a.md"}}</tool_call>'
@@ -216,3 +217,13 @@ async def test_every_wire_passes_through_it(rig, api):
     reply = await rig.ask(tools=[READ])
     assert text_of(reply.content) == rig.streamed == "Looking."
     assert calls_of(reply) == [("read", {"path": "a.md"})]
+
+
+@pytest.mark.parametrize(("model", "earlier"), [("fake/m", 1), ("fake/qwq-32b", 0)])
+async def test_that_a_model_begins_with_reasoning_is_learned_or_known_by_its_name(rig, model, earlier):
+    for _ in range(earlier + 1):
+        rig.events.clear()
+        pieces = [{"choices": [{"delta": {"content": piece}}]} for piece in WRAPPED[0]]
+        rig.server.script(Reply(raw=[*pieces, {"choices": [{"delta": {}, "finish_reason": "stop"}]}]))
+        await rig.ask(model=model)
+    assert rig.streamed == "At three."

@@ -10,13 +10,15 @@ from cachetools import LRUCache
 
 from madang.core.errors import MadangError
 from madang.core.events import Emit, Retrying
-from madang.core.messages import AssistantMessage
+from madang.core.messages import AssistantMessage, text_of
 from madang.core.models import MAYBE_BILLED, Allowance, ModelError, ModelRequest, RequestMeter
 from madang.models import failures, quirks, wire_choice
 from madang.models.adjustments import Adjustments, Learned
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable
 from madang.models.prices import Price, priced
+from madang.models.sendable_tools import SendableTools
+from madang.models.streamed_text import may_think_first
 from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
@@ -34,6 +36,8 @@ class WireCaller:
         self._wires: dict[str, Wire] = {}
         self._learned: LRUCache[tuple[str, str], Learned] = LRUCache(_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
+        self._thinks_first: LRUCache[str, bool] = LRUCache(_MAX_REMEMBERED)
+        self.tools = SendableTools()
 
     async def load(self, api: str) -> None:
         if api not in self._wires:
@@ -44,7 +48,7 @@ class WireCaller:
     ) -> AssistantMessage:
         learned = self._learned.setdefault((call.base_url, call.model.id), Learned())
         request = replace(request, messages=self._refused.remove_from(str(call.model), request.messages))
-        send = partial(self._once, emit=emit, meter=meter, price=price)
+        send = partial(self.tools.send, partial(self._once, emit=emit, meter=meter, price=price), emit)
         choice = wire_choice.WireChoice(call, learned.api)
         while True:
             await self.load(choice.api)
@@ -76,6 +80,7 @@ class WireCaller:
             if allowance.max_tokens:
                 request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
             draft = Draft(request, emit, allowance.max_tokens)
+            draft.thinks_first = self._thinks_first.get(str(model), may_think_first(model.id))
             try:
                 await self._stream(call, request, draft)
             except BaseException as error:
@@ -84,7 +89,10 @@ class WireCaller:
                 raise
             usage = priced(draft.usage(), price)
             allowance.report(usage)
-        return replace(draft.finish(str(model)), usage=usage)
+        reply = draft.finish(str(model))
+        if text_of(reply.content):
+            self._thinks_first[str(model)] = draft.thinks_first
+        return replace(reply, usage=usage)
 
     async def _stream(self, call: Call, request: ModelRequest, draft: Draft) -> None:
         model = call.model
