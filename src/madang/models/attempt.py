@@ -12,6 +12,7 @@ from madang.core.errors import MadangError
 from madang.core.events import Emit, Retrying
 from madang.core.messages import AssistantMessage, text_of
 from madang.core.models import MAYBE_BILLED, Allowance, ModelError, ModelRequest, RequestMeter
+from madang.core.tokens import ModelScales
 from madang.models import failures, quirks, wire_choice
 from madang.models.adjustments import Adjustments, Learned
 from madang.models.draft import Draft, OverrunError
@@ -37,6 +38,7 @@ class WireCaller:
         self._learned: LRUCache[tuple[str, str], Learned] = LRUCache(_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
         self._thinks_first: LRUCache[str, bool] = LRUCache(_MAX_REMEMBERED)
+        self._scales = ModelScales()
         self.tools = SendableTools()
 
     async def load(self, api: str) -> None:
@@ -80,6 +82,7 @@ class WireCaller:
             if allowance.max_tokens:
                 request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
             draft = Draft(request, emit, allowance.max_tokens)
+            draft.scale = self._scales.of(str(model))
             draft.thinks_first = self._thinks_first.get(str(model), may_think_first(model.id))
             try:
                 await self._stream(call, request, draft)
@@ -89,6 +92,7 @@ class WireCaller:
                 raise
             usage = priced(draft.usage(), price)
             allowance.report(usage)
+        self._scales.learn(str(model), request, usage)
         reply = draft.finish(str(model))
         if text_of(reply.content):
             self._thinks_first[str(model)] = draft.thinks_first
