@@ -8,7 +8,8 @@ from madang.core.events import Retrying, TextDelta
 from madang.core.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult, UserMessage, text_of
 from madang.core.models import ModelRequest, ToolSpec
 from madang.models.draft import Draft
-from madang.testing.model_server import Reply
+from madang.testing.model_server import FakeModelServer, Reply
+from madang.testing.ollama import FakeOllama
 
 READ = ToolSpec("read", "Read a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
 CALL = '<tool_call>{"name":"read","arguments":{"path":"a.md"}}</tool_call>'
@@ -210,11 +211,12 @@ def test_any_mixture_reads_the_same_in_any_pieces():
         assert previews[-1].strip() == text_of(reply.content).strip(), raw
 
 
-@pytest.mark.parametrize("api", ["openai-completions", "anthropic-messages"])
+@pytest.mark.parametrize("api", ["openai-completions", "openai-responses", "anthropic-messages", "ollama"])
 async def test_every_wire_passes_through_it(rig, api):
     rig.api = api
-    rig.configure().server.script(f"<think>Hmm.</think>Looking.{CALL}")
-    reply = await rig.ask(tools=[READ])
+    async with (FakeOllama if api == "ollama" else FakeModelServer)() as rig.server:
+        rig.configure().server.script(f"<think>Hmm.</think>Looking.{CALL}")
+        reply = await rig.ask(tools=[READ])
     assert text_of(reply.content) == rig.streamed == "Looking."
     assert calls_of(reply) == [("read", {"path": "a.md"})]
 

@@ -178,3 +178,22 @@ async def test_a_config_with_tool_lists_loads_without_importing_any_tool(house):
     )
     done = subprocess.run([sys.executable, "-c", code], env=house.env, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["group:web", "False"]
+
+
+async def test_a_schema_written_by_hand_is_repaired_or_its_tool_left_out(house, install, call):
+    source = """
+from madang.core.messages import Text
+from madang.core.models import ToolSpec
+from madang.core.tools import Tool
+
+async def run(ctx, arguments):
+    return (Text(repr(arguments)),)
+
+good = {"properties": {"fruit": {"$ref": "#/$defs/list"}}, "$defs": {"list": {"type": "array"}}}
+exported = [Tool(ToolSpec("order", "", good), run), Tool(ToolSpec("lookup", "", {"type": "string"}), run)]
+"""
+    install("madang.tools", shop=source)
+    await house.start()
+    assert await call("order", fruit='["plum"]') == "{'fruit': ['plum']}"
+    [problem] = (await house.link.call("GET", "/api/status"))["plugins"]
+    assert problem.startswith("The tool lookup is left out.")
