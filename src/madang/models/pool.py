@@ -95,6 +95,10 @@ class ModelPool(Catalog):
             return model
         with suppress(MadangError):  # the call will say what is wrong
             await self.windows.refresh(endpoint, model.id, partial(self.prepared, agent, model))
+            at_home = not endpoint.known.key_variables and (endpoint.known.base_url or endpoint.on_loopback)
+            if not at_home and not ((row := endpoint.row(model.id)) and row.context_window):
+                listed = await self._prices.window(model.provider, endpoint.base_url, model.id)
+                self.windows.note_listed(endpoint, model.id, listed)
             model = self.find(agent, str(model))
         return model
 

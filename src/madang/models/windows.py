@@ -45,6 +45,7 @@ class ModelWindows:
         self._clock = clock
         self._facts: LRUCache[str, ServerFacts] = LRUCache(_MAX_MODELS)
         self._fresh_until: LRUCache[str, float] = LRUCache(_MAX_MODELS)
+        self._listed: LRUCache[str, int | None] = LRUCache(_MAX_MODELS)
         self._hides_cached: LRUCache[str, bool] = LRUCache(_MAX_MODELS)
         self._learned: dict[str, Json] | None = None
 
@@ -60,12 +61,12 @@ class ModelWindows:
         return OPENAI if facts and api == OLLAMA else api  # a proxy that lets only /v1 through
 
     def describe(self, endpoint: Endpoint, model_id: str) -> ModelInfo:
-        return endpoint.describe(model_id, self.learned(endpoint, model_id) or self._stated(endpoint, model_id))
+        return endpoint.describe(model_id, self.learned(endpoint, model_id) or self.stated(endpoint, model_id))
 
     def learned(self, endpoint: Endpoint, model_id: str) -> int | None:
         """It holds until the config or the server states another window."""
         found = (self._learned or {}).get(_key(endpoint, model_id))
-        return found["window"] if found and found["stated"] == self._stated(endpoint, model_id) else None
+        return found["window"] if found and found["stated"] == self.stated(endpoint, model_id) else None
 
     async def refresh(self, endpoint: Endpoint, model_id: str, call: Callable[[], Awaitable[Call]]) -> None:
         if self._learned is None:
@@ -81,6 +82,10 @@ class ModelWindows:
         if facts.product in ("", "Ollama") or facts.window:  # else it is not loaded yet, and the next call loads it
             self._fresh_until[key] = self._clock.now() + (_UNKNOWN_SERVER_SECONDS if unknown else _FRESH_SECONDS)
 
+    def note_listed(self, endpoint: Endpoint, model_id: str, window: int | None) -> None:
+        """The window that the price list gives. It counts where neither the config nor the server gives one."""
+        self._listed[_key(endpoint, model_id)] = window
+
     def doubt(self, endpoint: Endpoint, model_id: str) -> None:
         """Has the server asked again, as the model may have been loaded anew."""
         self._fresh_until.pop(_key(endpoint, model_id), None)
@@ -88,7 +93,7 @@ class ModelWindows:
     async def learn(self, endpoint: Endpoint, model_id: str, window: int | None) -> None:
         """None forgets."""
         key = _key(endpoint, model_id)
-        value = {"window": window, "stated": self._stated(endpoint, model_id)} if window else {}
+        value = {"window": window, "stated": self.stated(endpoint, model_id)} if window else {}
         self._learned = (self._learned or {}) | {key: value}
         if self.records:
             await self.records.put(_KIND, key, value or None)
@@ -134,7 +139,8 @@ class ModelWindows:
                 await self.tell_owner(agent, f"window:{key}:{window}", notice)
         raise ModelError("overflow", f"{text} Send a shorter message, or /new. {fix}")
 
-    def _stated(self, endpoint: Endpoint, model_id: str) -> int:
+    def stated(self, endpoint: Endpoint, model_id: str) -> int:
+        """The window by the config, the server and the lists, whatever has been learned."""
         facts = self.facts(endpoint, model_id)
         configured = endpoint.configured_window(model_id)
         if self.api(endpoint, model_id) == OLLAMA:
@@ -144,7 +150,9 @@ class ModelWindows:
             return min(wanted, facts.longest or wanted)
         if facts.window:
             return min(facts.window, configured or facts.window)
-        return endpoint.describe(model_id).context_window
+        row = endpoint.row(model_id)
+        listed = None if row and row.context_window else self._listed.get(_key(endpoint, model_id))
+        return endpoint.describe(model_id, listed).context_window
 
 
 def _key(endpoint: Endpoint, model_id: str) -> str:
