@@ -8,7 +8,17 @@ from madang.app.components import Components
 from madang.app.status import live_status
 from madang.backends import bridge
 from madang.config.running import last_good
-from madang.web import control, dashboard, inspection_api, later_api, openai_api, polling_api, process_api, tasks_api
+from madang.web import (
+    control,
+    dashboard,
+    inspection_api,
+    later_api,
+    model_check_api,
+    openai_api,
+    polling_api,
+    process_api,
+    tasks_api,
+)
 from madang.web.cron_api import CronApi
 from madang.web.dashboard.site import DashboardSite
 from madang.web.server import Authenticator, TokenCheck, Webhook, build_app
@@ -34,6 +44,8 @@ def web_app(app: Components, local_token: str, relay: Webhook | None) -> web.App
         web.get("/api/models", partial(inspection_api.list_models, services)),
         web.get("/api/models/status", partial(inspection_api.model_status, services)),
         web.post("/api/models/probe", partial(inspection_api.model_status, services)),
+        web.get("/api/models/check", partial(model_check_api.check, services, app.meter)),
+        web.post("/api/models/check", partial(model_check_api.check, services, app.meter)),
         web.post("/api/memory/dream", partial(polling_api.dream, services)),
         web.post("/api/rooms/{agent}", partial(polling_api.answer_room, services)),
         web.get("/api/tasks", partial(tasks_api.listing, services)),

@@ -28,7 +28,6 @@ from madang.system.tasks import Background
 _CONNECT_SECONDS = 60
 _HANDOVER_SECONDS = 5  # how long a gateway that went away is given to come back
 _STREAM = aiohttp.ClientTimeout(sock_connect=10, sock_read=90)
-_CALL = aiohttp.ClientTimeout(total=120)
 _LINK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
@@ -43,10 +42,10 @@ class GatewayClient:
         self._connecting = asyncio.Lock()
         self._seen_one = False
 
-    async def call(self, method: str, path: str, body: object = None) -> Any:
+    async def call(self, method: str, path: str, body: object = None, *, seconds: float = 120) -> Any:
         """One request to the gateway's API. Returns its JSON, or raises its error."""
         try:
-            async with await self._request(method, path, body, _CALL) as response:
+            async with await self._request(method, path, body, aiohttp.ClientTimeout(total=seconds)) as response:
                 return await response.json()
         except _LINK_ERRORS as error:
             raise MadangError(f"The gateway did not answer ({error!r}). Check it with `madang status`.") from None

@@ -9,6 +9,7 @@ import click
 from madang.app.first_run import prepare
 from madang.cli.client import gateway_link
 from madang.cli.common import CommandGroup, agent_option, checked_config
+from madang.cli.model_check import check
 from madang.cli.output import json_option, print_json, print_result, print_table, tell, wants_json
 from madang.config.editing.editor import edit_config
 from madang.config.home import Home
@@ -17,6 +18,7 @@ from madang.core.errors import MadangError
 from madang.models.detect import setup_help
 
 command = CommandGroup("models", help=__doc__)
+command.add_command(check)
 
 
 async def _ask(method: str, path: str, **query: object) -> Any:
