@@ -1,38 +1,24 @@
 """SmolLM2 in the real engine. The first run downloads 270 MB into Hugging Face's cache."""
 
-import asyncio
 import json
-import os
 from pathlib import Path
 
 import openai
 import pytest
 
-from madang.config.home import Home
 from madang.config.loading.loader import parse_config
 from madang.core.models import ModelError
-from madang.models.local import extra
 from madang.models.local.engine import LocalEngine
-from madang.models.local.weights import obtain
 from madang.testing.household import TOKEN
+from tests.support.small_model import ENV, MARKS, REPO, converted, downloaded_files
 
-pytestmark = [
-    pytest.mark.skipif(not extra.has(*extra.ENGINE, *extra.FETCHING), reason="needs the `local` extra"),
-    pytest.mark.timeout(900),
-]
-REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+pytestmark = MARKS
 QUESTION = {"role": "user", "content": "What is the capital of France?"}
-_NETWORK = ("HF_HUB_", "HF_ENDPOINT", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "PYTHONPATH")
-ENV = {name: value for name, value in os.environ.items() if name.startswith(_NETWORK)} | {
-    "HF_HOME": str(Path(os.environ.get("MADANG_TEST_TOOLS", ".tools"), "huggingface").absolute()),
-    "LLAMA_ARG_THREADS": "1",  # more would spin against the other tests
-}
 
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    home = Home.from_env({"MADANG_HOME": str(tmp_path_factory.mktemp("smol"))})
-    return str(asyncio.run(obtain(REPO, home, ENV | {"HOME": str(home.path)}, [].append)))
+    return str(converted(REPO, tmp_path_factory.mktemp("smol")))
 
 
 @pytest.fixture
@@ -76,7 +62,7 @@ async def test_a_qwen2_folder_is_converted(engine, tmp_path):
     """Without biases the two architectures compute the same, but llama.cpp lays their attention out differently."""
     folder = tmp_path / "relabelled"
     folder.mkdir()
-    for file in Path(ENV["HF_HOME"]).glob("hub/*SmolLM2-135M-Instruct/snapshots/*/*"):
+    for file in downloaded_files():
         if file.name == "config.json":
             (folder / file.name).write_text(json.dumps(json.loads(file.read_text()) | {"model_type": "qwen2"}))
         elif not (folder / file.name).exists():
