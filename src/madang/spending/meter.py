@@ -90,6 +90,11 @@ class SpendingMeter:
         payer = _Payer(run.agent.id, run, run.input.trigger, run.authority)
         return self._metered(payer, model, partial(prompt_tokens, request), request.max_tokens or model.max_tokens)
 
+    def command(self, agent_id: str, model: ModelInfo, request: ModelRequest) -> AbstractAsyncContextManager[Allowance]:
+        """A call that the owner makes outside a run, as with `madang models check`."""
+        payer = _Payer(agent_id, None, "command", None)
+        return self._metered(payer, model, partial(prompt_tokens, request), request.max_tokens or model.max_tokens)
+
     def embedding(
         self, agent_id: str, run: Run | None, model: ModelInfo, texts: Sequence[str]
     ) -> AbstractAsyncContextManager[Billed]:
