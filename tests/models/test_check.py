@@ -52,7 +52,7 @@ async def test_the_cost_is_told_first_and_holds_and_is_metered(house):
     assert asked.code == 1
     assert "--yes" in asked.stderr
     assert house.model.requests == []
-    told = float(re.search(r"\$([\d.]+)", asked.stderr)[1])
+    told = float(re.search(r"\$(\d+\.\d+)", asked.stderr)[1])
     assert told < 1
     done = await house.cli("models", "check", "--deep", "--yes", "--json")
     results = done.json["models"][0]["results"]

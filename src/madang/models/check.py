@@ -28,6 +28,7 @@ from madang.core.messages import (
 from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter, ThinkingLevel, ToolSpec
 from madang.models.endpoints import Endpoint
 from madang.models.pool import ModelPool
+from madang.models.windows import SMALLEST_WINDOW
 
 STEPS = ("streaming", "tools", "image", "thinking", "window")
 USUAL_WINDOW_TOKENS = 32_000
@@ -205,9 +206,9 @@ class ModelCheck:
             return "ok", f"It read a prompt of {read:,} tokens whole. Its window is taken to be {self._stated:,}."
         if reply.usage.estimated:
             return "failed", f"It missed words in a prompt of about {sent:,} tokens, and gave no count of what it read."
-        if read >= sent * 9 // 10:
+        if read >= sent * 4 // 5:
             return "limited", f"The server read all {read:,} tokens, but the model missed words in them."
-        if self._endpoint:
+        if self._endpoint and read >= SMALLEST_WINDOW:
             await self._pool.windows.learn(self._endpoint, self._model.id, read)
         return (
             "failed",

@@ -46,6 +46,7 @@ class ModelPool(Catalog):
         self.keyring = Keyring()
         self._prices = ListPrices()
         self._caller = WireCaller()
+        self.tools = self._caller.tools
 
     async def reply(
         self,

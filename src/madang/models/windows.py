@@ -26,7 +26,7 @@ _KIND = "model-window"
 _MAX_MODELS = 256
 _FRESH_SECONDS = 30
 _UNKNOWN_SERVER_SECONDS = 600
-_SMALLEST_WINDOW = 2048
+SMALLEST_WINDOW = 2048
 _SMALLEST_CUT = 1000  # a lower count is no window's worth, but a server that counts in some other way
 _RECOUNT_TOKENS = 16
 # Tokenizers part text at least this finely: at words, at runs of signs, and every three CJK characters.
@@ -130,7 +130,7 @@ class ModelWindows:
         fix = "For more, give the model a longer window on its server, then run `madang models check --deep`."
         explained = learned or (self.facts(endpoint, model.id).product and sent > model.context_window)
         if not explained:
-            window = max(usage.prompt, _SMALLEST_WINDOW)
+            window = max(usage.prompt, SMALLEST_WINDOW)
             await self.learn(endpoint, model.id, window)
             notice = f"{text} Conversations with it are now summarised to fit {window:,} tokens. {fix}"
             log.warning("%s", notice)

@@ -26,7 +26,8 @@ def weights(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ollama(weights, tmp_path_factory):
     thin = first_layer_only(tmp_path_factory.mktemp("thin"))
-    with model_servers.ollama(tmp_path_factory.mktemp("ollama"), smol=weights, thin=thin) as url:
+    models = {"smol": f"FROM {weights}", "thin": f"FROM {thin}", "narrow": f"FROM {thin}\nPARAMETER num_ctx 2048"}
+    with model_servers.ollama(tmp_path_factory.mktemp("ollama"), **models) as url:
         yield url
 
 
@@ -102,9 +103,9 @@ async def test_a_cut_is_caught_behind_a_proxy_that_has_only_ollamas_v1(rig, olla
     app.router.add_post("/v1/chat/completions", forward)
     async with TestServer(app) as proxy:
         rig.configure(provider={"baseUrl": str(proxy.make_url("/v1"))})
-        with pytest.raises(ModelError, match="read only 4,096"):
-            await rig.ask(words(9000), model="fake/thin", max_tokens=2)
-    assert rig.pool.find("main", "fake/thin").context_window == 4096
+        with pytest.raises(ModelError, match="read only 2,048"):
+            await rig.ask(words(9000), model="fake/narrow", max_tokens=2)
+    assert rig.pool.find("main", "fake/narrow").context_window == 2048
 
 
 async def test_ollamas_refusals_are_understood(rig):

@@ -45,14 +45,14 @@ def _running(argv, env, port, folder):
 
 @contextmanager
 def ollama(folder, **models):
-    """Gives its address. `models` are GGUF files by name."""
+    """Gives its address. `models` are the first lines of Modelfiles, by name."""
     program = needs.tool("ollama/bin/ollama")
     with reserved_port() as port:
         settings = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
         with _running([program, "serve"], settings, port, folder) as env:
-            for name, weights in models.items():
+            for name, lines in models.items():
                 file = folder / "Modelfile"
-                file.write_text(f'FROM {weights}\nPARAMETER num_thread 1\nTEMPLATE """{_TEMPLATE}"""\n')
+                file.write_text(f'{lines}\nPARAMETER num_thread 1\nTEMPLATE """{_TEMPLATE}"""\n')
                 subprocess.run([program, "create", name, "-f", file], env=env, check=True, capture_output=True)
             yield f"http://127.0.0.1:{port}"
 
