@@ -280,6 +280,14 @@ async def test_openclaws_names_reach_it_unless_the_provider_is_the_users_own_ser
     assert [request.key for request in house.model.requests] == ["dummy-codex-key"] * 2 + ["fake-model-key"]
 
 
+async def test_the_doctor_names_ignored_arguments_and_a_key_that_pays(house):
+    settings(house, args=["exec", "--oss"])
+
+    findings = (await house.cli("doctor", "--json")).json["findings"]
+
+    assert [each["id"] for each in findings if each["id"].startswith("cli.")] == ["cli.args", "cli.api-key"]
+
+
 async def test_first_run_finds_a_logged_in_codex_only(house, home):
     env = house.env | codex_env(house.model, codex_home(house))
     (folder := house.folder / "bin").mkdir()
