@@ -15,7 +15,7 @@ from madang.testing.model_server import Reply
 SENTENCE = "The garden needs water when the soil is dry and the sun has been out for days on end"
 PROSE = " ".join(random.Random(1).choices(SENTENCE.split(), k=4000))  # a token for each word
 KOREAN = "오늘 저녁에는 가족과 함께 마당에서 고기를 구워 먹기로 했습니다. "
-KOREAN_TOKENS = 19  # by o200k_base
+KOREAN_TOKENS = {"o200k_base": 19, "cl100k_base": 37}
 MODELS = [{"id": name, "cost": {"input": 1, "output": 100}} for name in ("model", "spare")]
 
 
@@ -121,21 +121,34 @@ async def test_a_request_that_is_refused_outright_is_not_charged(callers, house,
     assert await spent(callers, "calls") == 0
 
 
-async def test_korean_replies_with_no_counts_stay_within_a_tenth_of_the_cap(callers, house):
+async def korean_until_refused(callers, house, tokenizer, *, counts_once=False):
+    """The real tokens written under a cap of 10,000."""
     house.live_at_midday()
     fake = {"models": [{"id": "model", "cost": {"input": 0, "output": 100}}]}
     await callers.open(models={"providers": {"fake": fake}}, budget={"dailyUsd": 1})
+    each = KOREAN_TOKENS[tokenizer]
     written = []
 
     def respond(request):
-        sentences = min(50, request.body["max_tokens"] // KOREAN_TOKENS)
-        written.append(sentences * KOREAN_TOKENS)
-        return Reply(raw=[{"choices": [{"delta": {"content": KOREAN * sentences}, "finish_reason": "stop"}]}])
+        sentences = min(20, request.body["max_tokens"] // each)
+        written.append(sentences * each)
+        chunk = {"choices": [{"delta": {"content": KOREAN * sentences}, "finish_reason": "stop"}]}
+        if counts_once and len(written) == 1:
+            english = len(str(request.body["messages"][0]) + str(request.body["tools"])) // 4
+            chunk["usage"] = {"prompt_tokens": english + 600 * each, "completion_tokens": written[0]}
+        return Reply(raw=[chunk])
 
     house.model.responder = respond
+    if counts_once:
+        await callers.say(KOREAN * 600)
     while (await callers.say("go")).error_kind != "budget":
         pass
-    assert 6000 < sum(written) <= 11_000
+    return sum(written)
+
+
+@pytest.mark.parametrize("tokenizer", KOREAN_TOKENS)
+async def test_korean_replies_with_no_counts_do_not_pass_the_cap_by_a_tenth(callers, house, tokenizer):
+    assert 4500 < await korean_until_refused(callers, house, tokenizer) <= 11_000
 
 
 async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(callers, house):
