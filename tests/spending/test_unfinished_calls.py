@@ -135,12 +135,12 @@ async def korean_until_refused(callers, house, tokenizer, *, counts_once=False):
         chunk = {"choices": [{"delta": {"content": KOREAN * sentences}, "finish_reason": "stop"}]}
         if counts_once and len(written) == 1:
             english = len(str(request.body["messages"][0]) + str(request.body["tools"])) // 4
-            chunk["usage"] = {"prompt_tokens": english + 600 * each, "completion_tokens": written[0]}
+            chunk["usage"] = {"prompt_tokens": english + 300 * each, "completion_tokens": written[0]}
         return Reply(raw=[chunk])
 
     house.model.responder = respond
     if counts_once:
-        await callers.say(KOREAN * 600)
+        await callers.say(KOREAN * 300)
     while (await callers.say("go")).error_kind != "budget":
         pass
     return sum(written)
@@ -149,6 +149,10 @@ async def korean_until_refused(callers, house, tokenizer, *, counts_once=False):
 @pytest.mark.parametrize("tokenizer", KOREAN_TOKENS)
 async def test_korean_replies_with_no_counts_do_not_pass_the_cap_by_a_tenth(callers, house, tokenizer):
     assert 4500 < await korean_until_refused(callers, house, tokenizer) <= 11_000
+
+
+async def test_a_count_that_the_model_once_reported_brings_korean_within_a_tenth_of_the_cap(callers, house):
+    assert 9000 < await korean_until_refused(callers, house, "o200k_base", counts_once=True) <= 11_000
 
 
 async def test_a_server_that_ignores_max_tokens_is_cut_off_at_the_cap(callers, house):

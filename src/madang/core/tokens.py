@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from madang.core.codec import dumps
@@ -25,9 +25,10 @@ _IMAGE_TOKENS = 1200
 _FRAME_TOKENS = 4
 _MIN_RATE = 0.3
 _MAX_RATE = 4.0
-_MIN_WIDE_RATE = 0.6
+_MIN_WIDE_RATE = 0.45
 _SAMPLE_TOKENS = 500
 _MAX_MODELS = 256
+_SPLIT_DIGIT = 0.45
 _CLASSES = bytes.maketrans(
     (string.ascii_lowercase + string.ascii_uppercase + string.digits + string.punctuation).encode(),
     b"a" * 26 + b"A" * 26 + b"0" * 10 + b"." * len(string.punctuation),
@@ -43,6 +44,7 @@ class Size(NamedTuple):
 
     narrow: float = 0
     wide: float = 0
+    digits: float = 0  # the further tokens where each digit is one, as with Tekken
 
     def tokens(self) -> int:
         return round(self.narrow + self.wide)
@@ -56,9 +58,10 @@ class Scale:
     wide: float = 1
     extra: int = 0
     calibrated: bool = False
+    digits: float = 0
 
     def exact(self, size: Size) -> float:
-        return size.narrow * self.narrow + size.wide * self.wide
+        return size.narrow * self.narrow + size.wide * self.wide + size.digits * self.digits
 
     def tokens(self, size: Size) -> int:
         return round(self.exact(size))
@@ -74,7 +77,7 @@ class Scale:
 
 
 # For charging a model that has reported no count. cl100k_base needs this much for Korean, and too few would pass a cap.
-CAUTIOUS = Scale(wide=1.3)
+CAUTIOUS = Scale(wide=1.3, digits=1)
 
 
 class ModelScales:
@@ -89,11 +92,11 @@ class ModelScales:
     def learn(self, model: str, request: ModelRequest, usage: Usage) -> None:
         if usage.estimated or (model not in self._learned and len(self._learned) >= _MAX_MODELS):
             return
-        # Tokenizers differ little on ASCII, so only the other rate is learned, and only from enough such text.
+        # Tokenizers differ little on English, so only the other rate is learned, and only from enough such text.
         size = prompt_size(request)
         if size.wide >= max(size.narrow / 2, _SAMPLE_TOKENS):
             rate = (usage.prompt - size.narrow) / size.wide
-            self._learned[model] = Scale(wide=min(max(rate, _MIN_WIDE_RATE), _MAX_RATE), calibrated=True)
+            self._learned[model] = replace(CAUTIOUS, wide=min(max(rate, _MIN_WIDE_RATE), _MAX_RATE))
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -104,11 +107,12 @@ def text_size(text: str) -> Size:
     data = text.encode(errors="replace")
     classes = data.translate(_CLASSES)
     breaks = sum(extra * classes.count(pair) for pair, extra in _BREAKS.items())
+    digits = _SPLIT_DIGIT * classes.count(b"0")
     if text.isascii():
-        return Size(len(text) / 4 + breaks)
+        return Size(len(text) / 4 + breaks, digits=digits)
     # By UTF-8 length: half a token for Cyrillic or an accent, and one for CJK.
     wide = (len(data) - len(text)) / 2 + sum(extra * data.count(start) for start, extra in _RARE.items())
-    return Size(len(text.encode("ascii", "ignore")) / 4 + breaks, wide)
+    return Size(len(text.encode("ascii", "ignore")) / 4 + breaks, wide, digits)
 
 
 def block_size(block: Block | Image) -> Size:
