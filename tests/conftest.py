@@ -1,6 +1,7 @@
 import os
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis.internal.conjecture import providers
 from madang.store.sqlite import Sqlite
 from madang.system.children import allowlisted
 from madang.testing import Household
+from madang.testing.proxy import RecordingProxy
 from tests.support import ROOT
 from tests.support.servers.ports import reserved_port
 
@@ -63,3 +65,21 @@ def port():
 async def house(tmp_path):
     async with Household(tmp_path) as household:
         yield household
+
+
+@pytest.fixture
+async def proxy(house, monkeypatch):
+    """The household's only way out, named in its `.env`. This process can look up nothing but loopback."""
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *arguments, **options):
+        if host not in ("127.0.0.1", "localhost"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)  # it would win over the file
+    async with RecordingProxy(house.folder) as proxy:
+        (house.home.path / ".env").write_text(proxy.dotenv())
+        yield proxy
+        await house.stop()

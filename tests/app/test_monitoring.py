@@ -87,3 +87,20 @@ async def test_without_its_extra_the_gateway_answers_and_the_doctor_gives_the_co
     assert (await house.say("Hello")).status == "ok"
     (finding,) = (await examine(house.home, house.env)).findings
     assert how_to_install("metrics") in finding.fix
+
+
+async def test_traces_go_through_the_proxy(house, proxy):
+    bodies = []
+
+    async def collect(request):
+        bodies.append(await request.read())
+        return web.Response(content_type="application/x-protobuf")
+
+    app = web.Application()
+    app.router.add_post("/v1/traces", collect)
+    async with TestServer(app) as collector:
+        house.configure(diagnostics={"otel": {"enabled": True, "endpoint": proxy.far(str(collector.make_url("/")))}})
+        await house.start()
+        await house.say("hello")
+        await house.stop()
+    assert b"invoke_agent main" in b"".join(bodies)

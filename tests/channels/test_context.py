@@ -83,7 +83,7 @@ async def test_neither_text_nor_a_name_can_pass_for_the_gateways_words(on_slack)
     assert json.loads(speaker.removeprefix("From: "))["owner"] is False
 
 
-async def test_a_voice_note_is_transcribed_and_a_failure_is_told(on_slack):
+async def test_a_voice_note_is_transcribed_behind_a_proxy_and_a_failure_is_told(on_slack, proxy):
     rig, heard = on_slack, []
 
     async def transcribe(request):
@@ -98,7 +98,8 @@ async def test_a_voice_note_is_transcribed_and_a_failure_is_told(on_slack):
         await rig.start()
         await rig.ask("unset", file=note)
         assert "cannot hear" in rig.model.requests[-1].asked
-        rig.house.configure(messages={"transcription": {"baseUrl": f"{endpoint.url}/v1", "apiKey": "speech-key"}})
+        speech = {"baseUrl": proxy.far(f"{endpoint.url}/v1"), "apiKey": "speech-key"}
+        rig.house.configure(messages={"transcription": speech})
         await rig.ask("heard", file=note)
         assert "내일 회의는 3시" in rig.model.requests[-1].asked
         assert heard == [("Bearer speech-key", "whisper-1", b"sound")]

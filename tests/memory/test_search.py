@@ -173,12 +173,6 @@ async def test_embeddings_count_against_the_budget_in_a_turn_and_in_a_command(ho
     assert await spent() == paid
 
 
-async def test_an_endpoint_is_reached_through_the_proxy_of_the_environment(house, search, endpoint):
-    house.env["HTTP_PROXY"] = str(endpoint.make_url(""))  # it answers for whatever host is asked of it
-    house.configure(memory={"search": {"remote": {"baseUrl": "http://embeddings.invalid/v1"}}})
-    assert (await search("dog")).mode == "hybrid"
-
-
 @pytest.mark.parametrize("fault", ["key", "nonsense", "down"])
 async def test_a_failed_endpoint_falls_back_to_keywords_and_says_so(house, search, endpoint, fault):
     if fault == "key":
@@ -230,3 +224,8 @@ def test_keyword_recall_meets_its_targets_on_a_fifth_of_the_questions():
     recall = {row.split()[0]: float(row.split()[1]) for row in rows.splitlines()}
     assert recall["locomo"] >= 0.83
     assert recall["klue"] >= 0.985
+
+
+async def test_an_endpoint_is_reached_through_the_proxy(house, endpoint, proxy):
+    house.configure(memory={"search": {"remote": {"baseUrl": proxy.far(str(endpoint.make_url("/v1")))}}})
+    assert "Adopted a puppy" in (await house.cli("memory", "search", "dog")).stdout

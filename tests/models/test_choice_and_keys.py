@@ -142,15 +142,6 @@ async def test_ollama_needs_no_key_and_costs_nothing(rig):
     assert "authorization" not in rig.last.headers
 
 
-async def test_a_proxy_carries_calls_to_other_hosts_but_not_to_loopback(rig):
-    # The fake server is the proxy, so the name is never looked up.
-    far = {"baseUrl": "http://models.invalid/v1", "models": [{"id": "m", "cost": {}}]}
-    await rig.configure(provider=far, env={"HTTP_PROXY": rig.server.url}).ask()
-    assert rig.last.headers["host"] == "models.invalid"
-    await rig.configure(env={"HTTP_PROXY": "ftp://127.0.0.1"}).ask()
-    assert len(rig.server.requests) == 2
-
-
 async def test_cost_comes_from_the_model_row(anthropic_rig):
     cost = {"input": 3, "output": 15, "cacheRead": 0.3}
     anthropic_rig.configure(provider={"models": [{"id": "m", "cost": cost}]})

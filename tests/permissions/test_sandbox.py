@@ -196,3 +196,12 @@ async def test_variables_in_an_agent_dir_are_hidden_inside_cwd(bubblewrap, calle
     seen = await callers.call("exec", command="echo $CITY; cat private/.env")
     assert "Busan" in seen
     assert "CITY=" not in seen
+
+
+async def test_only_a_sandbox_with_a_network_is_given_the_proxy(bubblewrap, callers, house):
+    house.env["HTTPS_PROXY"] = "http://proxy.test:3128"
+    await callers.open(tools=FULL, agents=sandboxed())
+    assert await callers.call("exec", command="echo at:$https_proxy") == "at:"
+    house.configure(agents=sandboxed(docker={"network": "bridge"}))
+    await callers.services.config.refresh()
+    assert await callers.call("exec", command="echo at:$https_proxy") == "at:http://proxy.test:3128"

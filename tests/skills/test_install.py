@@ -322,3 +322,12 @@ async def test_verify_reads_examples_and_notices_a_secret_that_nothing_uses(skil
     assert (program["line"], program["message"][:8]) == (8, "runs jq,")
     for name in ("create-skill", "daily-briefing", "weekly-review", "madang"):
         assert (await skilled.json("verify", name))["ok"]
+
+
+async def test_clawhub_and_git_go_through_the_proxy(skilled, house, hub, git, proxy):
+    house.env["CLAWHUB_URL"], hub.storage = proxy.far(hub.url), proxy.far(hub.storage)
+    assert (await skilled.json("install", "tea")).get("error") is None
+    source = f"git:{proxy.far(hub.url)}/mina/none.git"
+    assert "not found" in (await skilled.json("install", source))["error"]  # the server's own answer
+    (house.home.path / ".env").write_text(proxy.dotenv(SSL_CERT_FILE=""))
+    assert "name its PEM file in SSL_CERT_FILE" in (await skilled.json("install", source))["error"]

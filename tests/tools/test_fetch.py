@@ -134,15 +134,17 @@ async def test_link_local_stays_closed_when_the_private_network_is_open(house, s
     assert {request.path for request in site.requests} == {"/away"}
 
 
-async def test_https_is_read_only_from_the_host_that_its_certificate_names(house, site, sites, call, monkeypatch):
+async def test_https_is_read_only_from_the_host_that_its_certificate_names(house, site, sites, call):
     authority, serving_tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("safe.test").configure_cert(serving_tls)
     secure = await sites(serving_tls)
     secure.pages["/"] = serving(b"sealed words", "text/plain")
     house.configure(tools={"web": {"fetch": {"ssrfPolicy": {"allowedHostnames": ["*.test"]}}}})
-    assert "certificate verify failed" in await call("web_fetch", url=f"https://safe.test:{secure.port}/")
-    authority.configure_trust(trusting := ssl.create_default_context())
-    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)  # made once, from the system's roots
+    assert "The certificate of safe.test is not trusted" in await call(
+        "web_fetch", url=f"https://safe.test:{secure.port}/"
+    )
+    authority.cert_pem.write_to_path(house.folder / "authority.pem")
+    (house.home.path / ".env").write_text(f"SSL_CERT_FILE={house.folder / 'authority.pem'}")
     assert "Hostname mismatch" in await call("web_fetch", url=f"https://other.test:{secure.port}/")
     assert not secure.requests
     assert "sealed words" in await call("web_fetch", url=f"safe.test:{secure.port}/")

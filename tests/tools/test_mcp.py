@@ -45,6 +45,8 @@ async def serve():
             if scope["type"] == "http" and (b"authorization", TOKEN.encode()) not in scope["headers"]:
                 await send({"type": "http.response.start", "status": 401, "headers": []})
                 return await send({"type": "http.response.body"})
+            if scope["type"] == "http":  # the SDK answers only under the name that it listens on
+                scope["headers"] = [(k, v.replace(b"secure.test", b"127.0.0.1")) for k, v in scope["headers"]]
             return await app(scope, receive, send)
 
         listener = socket.create_server(("127.0.0.1", 0))
@@ -60,7 +62,7 @@ async def serve():
 
 
 async def test_a_stdio_server_runs_only_while_it_is_needed(house, call):
-    house.env["GATEWAY_ONLY"] = "hidden"
+    house.env |= {"GATEWAY_ONLY": "hidden", "ALL_PROXY": "proxy.test:3128"}
     house.write(".env", "OWN=mine")
     house.configure(mcp={"servers": {"kitchen": STDIO}}, tools={"deny": ["kitchen__*"]})
     await house.start(clock := FakeClock())  # for both starts, or the stored list would be as old as today's date says
@@ -72,6 +74,7 @@ async def test_a_stdio_server_runs_only_while_it_is_needed(house, call):
     assert "42" in result
     assert "reported an error" in await call("kitchen__add", a="two")
     assert "OWN is mine" in await call("kitchen__variable", name="OWN")
+    assert "is http://proxy.test:3128" in await call("kitchen__variable", name="https_proxy")
     assert "GATEWAY_ONLY is None" in await call("kitchen__variable", name="GATEWAY_ONLY")
     await house.stop()
     (first,) = starts(house)
@@ -115,6 +118,18 @@ async def test_an_http_server_is_called_with_its_headers(serve, house, call, kin
     house.configure(mcp={"servers": {"kitchen": {"headers": {"Authorization": "Bearer wrong-0123456789"}}}})
     await house.say("Hello")
     assert "401" in (await house.explain())["tools"]["brokenServers"]["kitchen"]
+
+
+@pytest.mark.parametrize("kind", ["mcp", "sse"])
+async def test_an_http_server_is_reached_through_the_proxy(serve, house, proxy, call, kind):
+    server = await serve(kind)
+    house.configure(mcp={"servers": {"kitchen": server | {"url": proxy.far(server["url"])}}})
+    await house.start()
+    assert "42" in await call("kitchen__add", a=2, b=40)
+    (house.home.path / ".env").write_text(proxy.dotenv(SSL_CERT_FILE=""))
+    house.configure(mcp={"servers": {"kitchen": {"requestTimeoutMs": 70_000}}})
+    await house.say("Hello")
+    assert "is not trusted" in (await house.explain())["tools"]["brokenServers"]["kitchen"]
 
 
 async def test_a_large_set_is_found_by_search_and_keeps_the_first_request_small(serve, house, call):

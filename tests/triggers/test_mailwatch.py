@@ -243,3 +243,13 @@ async def test_a_mail_whose_run_times_out_is_tried_three_times(house, user, owne
         clock.advance(seconds)
     await owner.told("ack:again" if failures == 2 else "failed")
     assert not await owner.ledger.recent(kind="mail", state="open")
+
+
+async def test_gmail_is_watched_through_the_proxy(house, proxy):
+    async with FakeGmail(clock := FakeClock()) as service:
+        service.url = proxy.far(service.url)
+        house.configure(hooks={"gmail": service.settings()})
+        await house.start(clock)
+        await reaches(house, "watching")
+        assert service.called("watch")
+        await house.stop()

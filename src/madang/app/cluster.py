@@ -23,7 +23,6 @@ from madang.runtime.drain import Drainer
 from madang.runtime.services import Services
 from madang.store import Store
 from madang.store.postgres import Postgres
-from madang.system.http import Http
 from madang.system.tasks import Background
 from madang.web.relay import relay_webhook
 from madang.web.server import Webhook
@@ -45,8 +44,8 @@ class ClusterDeployment:
         self.bus = PostgresBus(self._conninfo, live=role != "worker")
         self.dispatcher = JobDispatcher(store.db, clock)
 
-    def relay(self, http: Http) -> Webhook:
-        return partial(relay_webhook, http, self._other_leader)
+    def relay(self) -> Webhook:
+        return partial(relay_webhook, self._other_leader)
 
     @asynccontextmanager
     async def running(

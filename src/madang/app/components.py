@@ -217,7 +217,7 @@ class Components:
 
     def _build_tools(self, services: Services) -> None:
         config = services.config
-        self.network = Network()
+        self.network = Network(services.http)
         self.large_results = LargeResults(config)
         self.memory_tools = MemoryTools(
             config=self._config,

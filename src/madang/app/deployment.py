@@ -13,7 +13,6 @@ from madang.runtime.bus import LocalBus
 from madang.runtime.dispatcher import LocalDispatcher
 from madang.runtime.drain import Drainer
 from madang.runtime.services import Services
-from madang.system.http import Http
 from madang.web.server import Webhook
 
 DRAIN_SECONDS = 20
@@ -41,7 +40,7 @@ class Deployment(Protocol):
     @property
     def dispatcher(self) -> Dispatcher: ...
 
-    def relay(self, http: Http) -> Webhook | None:
+    def relay(self) -> Webhook | None:
         """What passes a webhook on to the gateway that leads."""
 
     def running(
@@ -57,7 +56,7 @@ class SingleProcess:
         self.bus = LocalBus()
         self.dispatcher = LocalDispatcher(lambda: config.current.agents.defaults.max_concurrent, clock)
 
-    def relay(self, http: Http) -> None:
+    def relay(self) -> None:
         return None
 
     @asynccontextmanager

@@ -60,7 +60,7 @@ async def open_gateway(
         await stack.enter_async_context(resources(app))
 
         token = secrets.token_hex(24)
-        routes = web_app(app, token, deployment.relay(services.http))
+        routes = web_app(app, token, deployment.relay())
         await stack.enter_async_context(serving(routes, socket, shutdown_seconds=0.2))
         if role != "worker":
             stack.enter_context(announced(config.home, GatewayInfo(os.getpid(), role, url, token), shared=clustered))

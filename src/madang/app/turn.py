@@ -168,7 +168,7 @@ def _finish(steps: Extensions, app: Components) -> None:
     steps.senders |= {  # `app.channels` adds each chat service that the config names
         SESSION: partial(send_to_session, services.runtime),
         WEBHOOK: partial(send_to_webhook, services),
-        APPRISE: partial(send_by_apprise, services.store.records, steps.mask),
+        APPRISE: partial(send_by_apprise, services.store.records, services.http, steps.mask),
         TMUX: app.rooms.deliver,
     }
     steps.on_delivery = [

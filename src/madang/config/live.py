@@ -24,7 +24,8 @@ class LiveConfig:
         self.current = config
         self.error: str | None = None  # why the files on disk are not the config in force
         self._first = config
-        self._environ = environ
+        # A copy, or the proxy of `.env` would count as the shell's once `NetworkPolicy.export` has set it.
+        self._environ = dict(environ) if environ is os.environ else environ
         self._sources = config.loaded.sources
         self._had_file = bool(self._sources.stamps.get(config.home.config_file))
         self._listeners: list[Callable[[Config], object]] = []

@@ -1,7 +1,10 @@
 """Outbound notices through Apprise. A URL holds credentials, so everything else knows it only by a handle."""
 
 import asyncio
+import logging
 import re
+import sys
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +16,8 @@ from madang.core.links import defanged
 from madang.core.masking import Mask
 from madang.extras import how_to_install
 from madang.store.records import Records
+from madang.system.http import Http
+from madang.system.network import NetworkPolicy
 
 APPRISE = "apprise"
 _URLS = "apprise-url"
@@ -24,6 +29,7 @@ _FETCH_NOTHING = {
     *("ntfy", "gotify", "pover", "bark", "prowl", "pushdeer", "simplepush", "hassio", "macosx", "dbus", "syslog"),
     *("mailto", "mailgun", "sendgrid", "ses", "json", "xml", "form", "mqtt"),
 }
+_errors = ContextVar[list[BaseException]]("errors of one notice")
 _HOST = re.compile(r"localhost|[0-9.]+|[\w.-]+\.[a-z]{2,12}")
 
 
@@ -70,6 +76,25 @@ def _service(url: str) -> Any:
     return Apprise.instantiate(url)
 
 
+def _note_error(_: logging.LogRecord) -> bool:
+    """Apprise logs a failed connection and returns False. This keeps the exception that it was handling."""
+    if error := sys.exception():
+        _errors.get([]).append(error)
+    return True
+
+
+def _notify_through(network: NetworkPolicy, url: str, text: str, is_notice: bool) -> str | None:
+    """Returns what went wrong, if anything."""
+    network.export()
+    logging.getLogger("apprise").addFilter(_note_error)
+    _errors.set([])
+    if _notify(url, text, is_notice):
+        return None
+    for fault in filter(None, map(network.fault_in, _errors.get())):
+        return str(fault)
+    return "The service refused the notice or could not be reached. The gateway's log has Apprise's reason."
+
+
 def _notify(url: str, text: str, is_notice: bool) -> bool:
     from apprise import Apprise, NotifyFormat, NotifyType
     from apprise.common import OverflowMode
@@ -97,7 +122,7 @@ def _without_previews(service: Any, text: str) -> str:
     return text
 
 
-async def send_by_apprise(records: Records, mask: Mask, delivery: Delivery, _: SaveProgress) -> None:
+async def send_by_apprise(records: Records, http: Http, mask: Mask, delivery: Delivery, _: SaveProgress) -> None:
     try:
         require()
     except MadangError as error:
@@ -106,9 +131,10 @@ async def send_by_apprise(records: Records, mask: Mask, delivery: Delivery, _: S
         raise DeliveryError("Its Apprise URL is no longer stored. Give it again.", permanent=True)
     mask.learn(secrets_in(record["url"]))
     message = delivery.message
-    if not await asyncio.to_thread(_notify, record["url"], message.text, message.kind == "notice"):
+    is_notice = message.kind == "notice"
+    if problem := await asyncio.to_thread(_notify_through, http.policy, record["url"], message.text, is_notice):
         raise DeliveryError(
-            "The service refused the notice or could not be reached. The gateway's log has Apprise's reason.",
+            problem,
             permanent=delivery.attempts >= _MAX_ATTEMPTS,
             retry_after=2.0**delivery.attempts,
         )

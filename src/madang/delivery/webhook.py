@@ -2,12 +2,12 @@
 
 import aiohttp
 
-from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.tools import ToolError
 from madang.runtime.services import Services
 from madang.store import Store
+from madang.system.network import why_failed
 from madang.tools.web.addresses import AddressGuard, Network, web_url
 from madang.tools.web.fetch import PinnedResolver
 
@@ -15,22 +15,23 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _WORTH_RETRYING = (408, 425, 429)
 
 
-async def addresses_of(config: Config, url: str) -> list[str]:
-    """Empty if the host is not found just now. Raises DeliveryError if it is one that may not be posted to."""
-    guard = AddressGuard(Network(), [config.cron.webhook_ssrf_policy], "cron.webhookSsrfPolicy")
+async def addresses_of(services: Services, url: str) -> list[str] | None:
+    """None if the host is not found just now. Raises DeliveryError if it is one that may not be posted to."""
+    policy = services.config.current.cron.webhook_ssrf_policy
+    guard = AddressGuard(Network(services.http), [policy], "cron.webhookSsrfPolicy")
     try:
         parsed = web_url(url)
         return await guard.addresses(parsed.raw_host or "", parsed.port or 0)
     except ToolError as error:
         if str(error).startswith("Refused"):
             raise DeliveryError(str(error), permanent=True) from None
-        return []
+        return None
 
 
 async def send_to_webhook(services: Services, delivery: Delivery, _: SaveProgress) -> None:
     config = services.config.current
     url = delivery.destination.to
-    if not (addresses := await addresses_of(config, url)):
+    if (addresses := await addresses_of(services, url)) is None:
         raise DeliveryError("The webhook's host was not found.")
     if reason := config.unavailable("cron.webhookToken"):
         raise DeliveryError(reason, permanent=True)
@@ -40,13 +41,13 @@ async def send_to_webhook(services: Services, delivery: Delivery, _: SaveProgres
     body = dumps(await _body(services.store, delivery))
     try:
         async with (
-            aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=PinnedResolver(addresses))) as http,
+            services.http.session(services.http.connector(resolver=PinnedResolver(services.http, addresses))) as http,
             http.post(url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False) as response,
         ):
             status = response.status
             wait = response.headers.get("Retry-After", "")
     except (aiohttp.ClientError, TimeoutError) as error:  # its text could hold the URL's secret path
-        raise DeliveryError(f"The webhook could not be reached ({type(error).__name__}).") from None
+        raise DeliveryError(f"The webhook could not be reached ({why_failed(error)}).") from None
     if status >= 300:
         raise DeliveryError(
             f"The webhook answered HTTP {status}.",

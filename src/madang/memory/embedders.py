@@ -19,9 +19,9 @@ from madang.core.errors import MadangError
 from madang.core.models import ModelInfo
 from madang.extras import how_to_install
 from madang.memory.vectors import Vector
-from madang.models.endpoints import proxy_for
 from madang.system.children import allowlisted, child, python_child
 from madang.system.http import Http
+from madang.system.network import why_failed
 from madang.system.tasks import Background
 
 LOCAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -59,13 +59,10 @@ class Embedder(Protocol):
 class RemoteEmbedder:
     """Embeds at an OpenAI-compatible endpoint."""
 
-    def __init__(
-        self, http: Http, base_url: str, model: ModelInfo, headers: dict[str, str], proxy: str | None, meter: Meter
-    ) -> None:
+    def __init__(self, http: Http, base_url: str, model: ModelInfo, headers: dict[str, str], meter: Meter) -> None:
         self._http = http
         self._model = model
         self._headers = headers
-        self._proxy = proxy
         self._meter = meter
         self._url = base_url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self.name = f"{model.id} at {self._url.split('//')[-1].split('/')[0].rpartition('@')[2]}"
@@ -84,7 +81,7 @@ class RemoteEmbedder:
         body = {"model": self._model.id, "input": list(texts)}
         tokens = 0
         try:
-            request = self._http().post(self._url, json=body, headers=self._headers, proxy=self._proxy)
+            request = self._http().post(self._url, json=body, headers=self._headers)
             async with asyncio.timeout(_REMOTE_SECONDS), request as response:
                 if response.status != 200:
                     hint = "remote.apiKey" if response.status in (401, 403) else "model and remote.baseUrl"
@@ -94,7 +91,7 @@ class RemoteEmbedder:
             vectors: list[Vector] = [[float(value) for value in row["embedding"]] for row in rows]
             tokens = _tokens_in(answer.get("usage"))
         except aiohttp.ClientError as error:
-            return f"cannot be reached{' through the proxy' if self._proxy else ''} ({type(error).__name__})"
+            return f"cannot be reached ({why_failed(error)})"
         except TimeoutError:
             report(0)
             return f"did not answer in {_REMOTE_SECONDS} seconds"
@@ -114,9 +111,10 @@ def _tokens_in(usage: object) -> int:
 class LocalEmbedder:
     """Embeds in a child process."""
 
-    def __init__(self, model: str, cache: Path, background: Background) -> None:
+    def __init__(self, model: str, cache: Path, http: Http, background: Background) -> None:
         self.name = model
         self._cache = cache
+        self._http = http
         self._background = background
         self._turn = asyncio.Lock()
         self._stack = AsyncExitStack()
@@ -159,8 +157,7 @@ class LocalEmbedder:
     async def _start(self) -> asyncio.subprocess.Process:
         if not all(map(find_spec, ("numpy", "tokenizers", "safetensors", "huggingface_hub"))):
             raise EmbeddingError(f"the local model needs an extra. {how_to_install('embeddings').removesuffix('.')}")
-        passed = ("HF_", "PYTHONPATH", "OPENBLAS_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-        env = allowlisted(os.environ, prefixes=passed)
+        env = allowlisted(os.environ, prefixes=("HF_", "PYTHONPATH", "OPENBLAS_")) | self._http.policy.variables()
         argv = python_child("madang.memory.encoder", self.name, str(self._cache))
         started = child(argv, cwd=None, env=env, stdin=PIPE, stderr=DEVNULL, line_limit=1 << 22)
         return await self._stack.enter_async_context(started)
@@ -183,7 +180,7 @@ class Embedders:
             path = search.local.model_path
             model = str(config.path(path)) if path else search.model or LOCAL_MODEL
             cache = config.home.path / "models" / "embeddings"
-            return self._local.setdefault(model, LocalEmbedder(model, cache, self._background))
+            return self._local.setdefault(model, LocalEmbedder(model, cache, self._http, self._background))
         base_url, model, variable = _ENDPOINTS.get(search.provider, ("", "", ""))
         if not (remote.base_url or base_url) or not (search.model or model):
             raise EmbeddingError(f"provider {search.provider!r} needs memory.search.remote.baseUrl and .model")
@@ -195,7 +192,7 @@ class Embedders:
         headers |= {name: value for name, value in remote.headers.items() if value}
         url = remote.base_url or base_url
         priced = ModelInfo(_PRICED_AS.get(search.provider, search.provider), search.model or model)
-        return RemoteEmbedder(self._http, url, priced, headers, proxy_for(url, config.env), meter)
+        return RemoteEmbedder(self._http, url, priced, headers, meter)
 
     async def close(self) -> None:
         for embedder in self._local.values():

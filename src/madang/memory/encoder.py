@@ -6,6 +6,7 @@
 
 import base64
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 from tokenizers import Tokenizer, Truncation
+
+from madang.system.network import NetworkPolicy
 
 Matrix = NDArray[Any]
 MAX_TOKENS = 128
@@ -93,7 +96,8 @@ def serve(model: str, cache: str) -> None:
             vectors = [base64.b64encode(v.astype("<f4").tobytes()).decode() for v in encoder.encode(json.loads(line))]
             print(json.dumps({"vectors": vectors}), flush=True)
     except Exception as error:  # noqa: BLE001 - the parent reports it and falls back to keywords
-        print(json.dumps({"error": f"{type(error).__name__}: {error}"[:300]}), flush=True)
+        problem = NetworkPolicy(os.environ).fault_in(error) or f"{type(error).__name__}: {error}"[:300]
+        print(json.dumps({"error": str(problem)}), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from madang.extras import how_to_install
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
 from madang.models.codex_login import CODEX_MODEL, has_usable_codex
+from madang.system.http import Http
 
 EMBEDDED_DEFAULT = "local/unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
 EMBEDDED_DEFAULT_SIZE = "2.7 GB"
@@ -67,9 +68,9 @@ async def codex(env: Env) -> DetectedModel | None:
 async def ollama(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("OLLAMA_HOST", ""), 11434)):
         return None
-    names = _chat_models(await _ask(f"{root}/v1/models"))
+    names = _chat_models(await _ask(env, f"{root}/v1/models"))
     # Every turn offers tools, and Ollama refuses such a request for a model that has none.
-    cards = await asyncio.gather(*(_ask(f"{root}/api/show", {"model": name}) for name in names))
+    cards = await asyncio.gather(*(_ask(env, f"{root}/api/show", {"model": name}) for name in names))
     able = (name for name, card in zip(names, cards, strict=True) if "tools" in (card.get("capabilities") or ["tools"]))
     return _served("ollama", "Ollama", root, next(able, None))
 
@@ -77,7 +78,7 @@ async def ollama(env: Env) -> DetectedModel | None:
 async def lm_studio(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("LMSTUDIO_HOST", ""), 1234)):
         return None
-    return _served("lmstudio", "LM Studio", root, next(iter(_chat_models(await _ask(f"{root}/v1/models"))), None))
+    return _served("lmstudio", "LM Studio", root, next(iter(_chat_models(await _ask(env, f"{root}/v1/models"))), None))
 
 
 async def detect(env: Env) -> DetectedModel | None:
@@ -104,15 +105,18 @@ def _address(setting: str, port: int) -> str | None:
     return f"{url.scheme or 'http'}://{f'[{host}]' if ':' in host else host}:{port}{path}"
 
 
-async def _ask(url: str, body: Mapping[str, str] | None = None) -> dict[str, Any]:
+async def _ask(env: Env, url: str, body: Mapping[str, str] | None = None) -> dict[str, Any]:
     """The JSON object that answers, or an empty one: anything at all may be listening on these ports."""
     import aiohttp
 
     timeout = aiohttp.ClientTimeout(total=PROBE_SECONDS)
     try:
-        async with aiohttp.request(
-            "POST" if body else "GET", url, json=body, timeout=timeout, allow_redirects=False, raise_for_status=True
-        ) as response:
+        async with (
+            Http(env) as http,
+            http().request(
+                "POST" if body else "GET", url, json=body, timeout=timeout, allow_redirects=False, raise_for_status=True
+            ) as response,
+        ):
             answer = await response.json(content_type=None)
     except (aiohttp.ClientError, TimeoutError, ValueError):
         return {}

@@ -17,6 +17,7 @@ from madang.core.models import ModelError
 from madang.models import failures
 from madang.models.draft import Draft
 from madang.models.wire import Call
+from madang.system.network import NetworkFault
 
 _MAX_EVENT_BYTES = 8 * 2**20
 _MAX_STREAM_BYTES = 128 * 2**20
@@ -55,17 +56,17 @@ async def exchange(
             asyncio.timeout(call.deadlines.first_byte) as deadline,
             # A redirect would carry the key to another host.
             call.http().post(
-                url, data=data, headers={**_HEADERS, **headers, **call.headers}, proxy=call.proxy, allow_redirects=False
+                url, data=data, headers={**_HEADERS, **headers, **call.headers}, allow_redirects=False
             ) as response,
         ):
             if response.status != 200:
                 raise failures.from_response(call, response.status, await _error_text(response), response.headers)
             draft.accepted = True
             await _pump(call, response, deadline, _Parser(ndjson), note_and_read)
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-        raise _unreachable(call, error) from error
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise unreachable(call, error) from error
     except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
-        message = f"The address of {call.model.provider}, or of the proxy, is not a valid HTTP URL."
+        message = f"The address of {call.model.provider} is not a valid HTTP URL."
         raise ModelError("setup", message) from error
     except TimeoutError as error:
         raise silent(call, started=started) from error
@@ -79,8 +80,10 @@ def silent(call: Call, *, started: bool) -> ModelError:
     return ModelError("timeout", f"{call.model} sent nothing for {seconds:g} seconds. {fix}")
 
 
-def _unreachable(call: Call, error: Exception) -> ModelError:
-    where = f"{URL(call.base_url).origin()}{' through the proxy' if call.proxy else ''}"
+def unreachable(call: Call, error: Exception) -> ModelError:
+    if isinstance(error, NetworkFault):
+        return ModelError("network", f"Could not reach {call.model.provider}. {error}")
+    where = URL(call.base_url).origin()
     message = f"Could not reach {call.model.provider} at {where}. Check that it is running and the network is up."
     return ModelError("network", message, detail=failures.without_secrets(call, f"{type(error).__name__}: {error}"))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import re
 import socket
 import ssl
@@ -17,12 +18,13 @@ from urllib.parse import quote, unquote, urlsplit
 
 from madang.system.loopback import is_loopback
 
-PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
+TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
 CA_FILE_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in caFile."
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_MAX_GREETING_BYTES = 16 << 10
+_MAX_HEAD_BYTES = 16 << 10
+_PROXY_SECONDS = 10
 
 
 class NetworkFault(OSError):
@@ -31,7 +33,7 @@ class NetworkFault(OSError):
 
 @dataclass(frozen=True, slots=True)
 class Proxy:
-    """A proxy. As text it has no password."""
+    """An HTTP proxy. As text it has no password."""
 
     scheme: str
     address: str
@@ -53,16 +55,52 @@ class Proxy:
     def url(self) -> str:
         return f"{self.scheme}://{self.login}{self.login and '@'}{self.address}"
 
+    @property
+    def host(self) -> str:
+        return re.sub(r":\d*$", "", self.address.partition("/")[0]).strip("[]").lower()
+
     def endpoint(self, schemes: tuple[str, ...] = ("http", "https")) -> tuple[str, int]:
         """Its host and port. Raises NetworkFault if it cannot be used."""
         with suppress(ValueError):
             parts = urlsplit(f"//{self.address}")
             port = parts.port or (443 if self.scheme == "https" else 80)
             if parts.hostname and self.scheme in schemes:
-                return parts.hostname, port
+                return self.host, port
             if parts.hostname:
                 raise NetworkFault(f"{self} is of a kind that Madang cannot use here. Set it to an http:// proxy.")
         raise NetworkFault(f"{self.setting} is not a proxy's address. Write it as http://user:password@host:port.")
+
+    @property
+    def login_headers(self) -> list[str]:
+        user, _, password = unquote(self.login).partition(":")
+        token = base64.b64encode(f"{user}:{password}".encode()).decode()
+        return [f"Proxy-Authorization: Basic {token}"] if self.login else []
+
+    async def dial(self, schemes: tuple[str, ...] = ("http",)) -> socket.socket:
+        endpoint = self.endpoint(schemes)
+        try:
+            return await asyncio.wait_for(_dial(*endpoint), _PROXY_SECONDS)
+        except (OSError, UnicodeError):
+            raise self.down() from None
+
+    async def tunnel(self, host: str, port: int) -> socket.socket:
+        loop = asyncio.get_running_loop()
+        target = _authority(host.encode("idna").decode(), port)
+        request = "\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *self.login_headers, "", ""])
+        head = bytearray()
+        with await self.dial() as sock:
+            with suppress(OSError):
+                await loop.sock_sendall(sock, request.encode())
+                # Byte by byte: `http.client` and python-socks read ahead, and so can lose a mail server's greeting.
+                while not head.endswith(b"\r\n\r\n") and len(head) < _MAX_HEAD_BYTES:
+                    if not (byte := await loop.sock_recv(sock, 1)):
+                        break
+                    head += byte
+            if not (status := re.match(rb"HTTP/1\.\d (\d{3})", head)):
+                raise self.down()
+            if status[1] != b"200":
+                raise self.refusal(int(status[1]), target)
+            return sock.dup()
 
     def down(self) -> NetworkFault:
         return NetworkFault(f"{self} does not answer. Check that it is running, or correct {self.setting}.")
@@ -81,14 +119,16 @@ class NetworkPolicy:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._trust = {name: env[name] for name in TRUST_VARIABLES if env.get(name)}
         self._proxies: dict[str, Proxy] = {}
-        for name in PROXY_VARIABLES:
+        for name in _PROXY_VARIABLES:
             if spelt := next((one for one in (name, name.upper()) if env.get(one, "").strip()), None):
                 self._proxies[name] = Proxy.parse(env[spelt], spelt)
         self._exempt = re.findall(r"[^,;\s]+", f"{env.get('no_proxy', '')},{env.get('NO_PROXY', '')}".lower())
 
     @property
     def proxies(self) -> list[Proxy]:
-        return list(self._proxies.values())
+        """Those in use: ALL_PROXY is not where both others are set."""
+        used = (self._proxies.get(name) or self._proxies.get("all_proxy") for name in ("https_proxy", "http_proxy"))
+        return list(dict.fromkeys(filter(None, used)))
 
     def proxy_for(self, url: str) -> Proxy | None:
         try:
@@ -123,7 +163,7 @@ class NetworkPolicy:
             env.setdefault("NODE_EXTRA_CA_CERTS", env["SSL_CERT_FILE"])
         if not self._proxies:
             return env
-        for name in PROXY_VARIABLES:
+        for name in _PROXY_VARIABLES:
             if proxy := self._proxies.get(name) or self._proxies.get("all_proxy"):
                 env[name] = env[name.upper()] = proxy.url
         exempt = ["*"] if "*" in self._exempt else dict.fromkeys([*self._exempt, *_LOOPBACK])
@@ -155,25 +195,39 @@ class NetworkPolicy:
             proxy.endpoint()
         return {"proxy": proxy and proxy.url, "verify": self.shared_tls, "trust_env": False}
 
+    def export(self) -> None:
+        """Call before using requests or botocore through a library, such as Apprise, that takes no client from us.
+
+        They read the process's own variables, and would trust only the certificates that come with them.
+        """
+        from urllib3 import connection
+
+        def context(*_: object, cert_reqs: int | None = None, **__: object) -> ssl.SSLContext:
+            made = self.tls()
+            made.check_hostname = cert_reqs != ssl.CERT_NONE
+            return made
+
+        for module in filter(None, (connection, sys.modules.get("botocore.httpsession"))):
+            module.create_urllib3_context = context  # type: ignore[attr-defined]
+        wanted = {name: value for name, value in self.variables().items() if is_proxy_variable(name)}
+        for name in [name for name in os.environ if is_proxy_variable(name) and name not in wanted]:
+            os.environ.pop(name, None)
+        os.environ.update(wanted.items() - os.environ.items())
+
     async def open_socket(self, host: str, port: int) -> socket.socket:
         """A connection for a protocol other than HTTP. The socket does not block, and the caller sets a deadline."""
         if not (proxy := self.proxy_to(host, port)):
             return await _dial(host, port)
-        endpoint = proxy.endpoint(("http",))
-        target = _authority(host.encode("idna").decode(), port)
-        try:
-            with await _dial(*endpoint) as sock:
-                if (status := await _ask_for_tunnel(sock, proxy, target)) == 200:
-                    return sock.dup()
-        except OSError:
-            raise proxy.down() from None
-        raise proxy.refusal(status, target)
+        return await proxy.tunnel(host, port)
 
-    def fault_in(self, error: BaseException, url: str) -> NetworkFault | None:
+    def fault_in(self, error: BaseException, url: str = "") -> NetworkFault | None:
         """The fault of a proxy or a certificate behind the error of a library's own client, if there is one."""
+        causes = list(_causes(error))
+        for cause in causes:
+            with suppress(AttributeError, RuntimeError):
+                url = str(cause.request.url)  # type: ignore[attr-defined]
         host = urlsplit(url).hostname or "the server"
         proxy = self.proxy_for(url)
-        causes = list(_causes(error))
         for cause in causes:
             if isinstance(cause, NetworkFault):
                 return cause
@@ -190,7 +244,7 @@ class NetworkPolicy:
         return proxy.down() if unanswered and not any(isinstance(cause, ssl.SSLError) for cause in causes) else None
 
 
-def untrusted(host: str, error: ssl.SSLCertVerificationError, fix: str = _TRUST_FIX) -> str:
+def untrusted(host: str, error: ssl.SSLCertVerificationError, fix: str = TRUST_FIX) -> str:
     reason = (getattr(error, "verify_message", None) or "it cannot be verified").rstrip(".")
     if re.search("expired|not yet valid", reason):
         fix = "Check this machine's clock, or have the certificate renewed."
@@ -204,10 +258,14 @@ def why_failed(error: BaseException) -> str:
     return str(error).rstrip(".") if isinstance(error, NetworkFault) else type(error).__name__
 
 
+def is_proxy_variable(name: str) -> bool:
+    return name.lower() in (*_PROXY_VARIABLES, "no_proxy")
+
+
 def proxy_passwords(env: Mapping[str, str]) -> Iterator[str]:
     """Each as it is typed and as it is sent, for masking."""
     for name, value in env.items():
-        if name.lower() in PROXY_VARIABLES and (password := Proxy.parse(value, name).login.partition(":")[2]):
+        if name.lower() in _PROXY_VARIABLES and (password := Proxy.parse(value, name).login.partition(":")[2]):
             typed = value.rpartition("@")[0].split("://", 1)[-1].partition(":")[2]
             yield from (typed, password, unquote(password))
 
@@ -232,7 +290,8 @@ def _causes(error: BaseException | None, depth: int = 12) -> Iterator[BaseExcept
     if error and depth:
         yield error
         inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-        yield from _causes(inner, depth - 1)
+        wrapped = (each for each in error.args if isinstance(each, BaseException))  # as urllib3 keeps its cause
+        yield from _causes(inner or next(wrapped, None), depth - 1)
 
 
 async def _dial(host: str, port: int) -> socket.socket:
@@ -240,21 +299,3 @@ async def _dial(host: str, port: int) -> socket.socket:
 
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     return await aiohappyeyeballs.start_connection(found, happy_eyeballs_delay=0.25)
-
-
-async def _ask_for_tunnel(sock: socket.socket, proxy: Proxy, target: str) -> int:
-    """Reads byte by byte. `http.client` and python-socks read ahead, and so lose the greeting of a mail server."""
-    loop = asyncio.get_running_loop()
-    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
-    if proxy.login:
-        user, _, password = unquote(proxy.login).partition(":")
-        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}")
-    await loop.sock_sendall(sock, "\r\n".join([*lines, "", ""]).encode())
-    head = bytearray()
-    while not head.endswith(b"\r\n\r\n") and len(head) < _MAX_GREETING_BYTES:
-        if not (byte := await loop.sock_recv(sock, 1)):
-            break
-        head += byte
-    if not (status := re.match(rb"HTTP/1\.\d (\d{3})", head)):
-        raise ConnectionError("not an HTTP proxy")
-    return int(status[1])

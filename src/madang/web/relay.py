@@ -14,21 +14,24 @@ _OF_ONE_HOP = {"connection", "content-encoding", "content-length", "expect", "ke
 
 
 async def relay_webhook(
-    http: Http, leader_url: Callable[[], Awaitable[str | None]], request: web.Request
+    leader_url: Callable[[], Awaitable[str | None]], request: web.Request
 ) -> web.StreamResponse | None:
     if _MARK in request.headers or not (leader := await leader_url()):
         return None
     headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _OF_ONE_HOP]
     url = URL(leader.rstrip("/") + request.rel_url.raw_path_qs, encoded=True)
     try:
-        async with http().request(
-            request.method,
-            url,
-            data=await request.read(),
-            headers=[*headers, (_MARK, "1")],
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(total=30),
-        ) as answer:
+        async with (
+            Http({}) as direct,
+            direct().request(
+                request.method,
+                url,
+                data=await request.read(),
+                headers=[*headers, (_MARK, "1")],
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=30),
+            ) as answer,
+        ):
             kept = {name: value for name, value in answer.headers.items() if name.lower() not in _OF_ONE_HOP}
             return web.Response(status=answer.status, body=await answer.read(), headers=kept)
     except (aiohttp.ClientError, TimeoutError):

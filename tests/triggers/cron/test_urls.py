@@ -1,11 +1,13 @@
 """Delivery by webhook and by Apprise, to a server on loopback."""
 
+import asyncio
 import json
 
 import pytest
 
 from madang.core.errors import MadangError
 from madang.delivery import notifications
+from madang.system.network import NetworkPolicy
 from madang.testing import eventually
 
 PASSWORD = "hunter2-very-secret"
@@ -69,3 +71,15 @@ async def test_a_bad_apprise_url_or_a_missing_extra_is_refused(timed, monkeypatc
     monkeypatch.setattr(notifications, "find_spec", lambda _: None)
     with pytest.raises(MadangError, match=r"pip install"):
         await timed.add({"text": "x"}, delivery={"to": "json://127.0.0.1"})
+
+
+async def test_a_webhook_and_apprise_go_through_the_proxy_and_name_its_refusal(timed, receiver, proxy):
+    await timed.start()
+    address = receiver.address.replace("127.0.0.1", "secure.test")
+    for delivery in ({"mode": "webhook", "to": f"https://{address}/hook"}, {"to": f"jsons://{address}/apprise"}):
+        await timed.add({"message": "<<a>>"}, delivery=delivery)
+    await timed.after(hours=1)
+    await eventually(lambda: {path for path, _, _ in receiver.posts} == {"/hook", "/apprise"})
+    for address_of_proxy, words in ((proxy.url, "is not trusted"), (proxy.address, "wants a valid login")):
+        policy = NetworkPolicy({"HTTPS_PROXY": address_of_proxy})
+        assert words in await asyncio.to_thread(notifications._notify_through, policy, f"jsons://{address}", "x", False)

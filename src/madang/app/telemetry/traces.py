@@ -21,6 +21,7 @@ from madang.core.messages import Usage
 from madang.core.models import Allowance, ModelInfo, ModelRequest
 from madang.core.runs import Run
 from madang.core.turn import Turn
+from madang.system.network import NetworkPolicy
 
 _MOST_OPEN_RUNS = 1024
 _EXPORT_SECONDS = 5
@@ -32,6 +33,7 @@ def _provider(config: Config, role: str) -> TracerProvider:
     url = f"{base.rstrip('/').removesuffix('/v1/traces')}/v1/traces" if base else None
     facts = {"service.name": keys.service_name, "service.version": __version__, "madang.role": role}
     provider = TracerProvider(ParentBasedTraceIdRatio(keys.sample_rate), Resource.create(facts), shutdown_on_exit=False)
+    NetworkPolicy(config.env).export()
     exporter = OTLPSpanExporter(url, headers=keys.headers or None, timeout=_EXPORT_SECONDS)
     provider.add_span_processor(BatchSpanProcessor(exporter))
     return provider

@@ -36,7 +36,7 @@ def _scope(agent_id: str | None, audience: str = OWNER_AUDIENCE) -> MemoryScope:
 
 @asynccontextmanager
 async def _memory() -> AsyncIterator[Memory]:
-    async with Http() as http, Memory(http, SystemClock()) as memory:
+    async with Http(current_config().env) as http, Memory(http, SystemClock()) as memory:
         yield memory
 
 
@@ -58,7 +58,8 @@ async def _meter(scope: MemoryScope) -> AsyncIterator[Meter]:
             store = await stack.enter_async_context(open_store(scope.config))
             live = LiveConfig(scope.config)
             clock = SystemClock()
-            opened = SpendingMeter(live, SpendingLedger(store.db), clock, ModelPool(live, Http(), clock).price, None)
+            pool = ModelPool(live, Http(live.current.env), clock)
+            opened = SpendingMeter(live, SpendingLedger(store.db), clock, pool.price, None)
         async with opened.embedding(scope.agent_id, None, model, texts) as report:
             yield report
 

@@ -240,7 +240,7 @@ def _installer(config: Config, agent_id: str | None, shared: bool) -> Installer:
 
 @asynccontextmanager
 async def _hub(config: Config) -> AsyncIterator[ClawHub]:
-    async with Http() as http:
+    async with Http(config.env) as http:
         yield ClawHub(http, config.env)
 
 

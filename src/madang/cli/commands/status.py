@@ -32,7 +32,7 @@ async def command() -> None:
 async def _offline(config: Config) -> Json:
     async with open_store(config) as store:
         clock = SystemClock()
-        return await stored_status(config, store, ModelPool(LiveConfig(config), Http(), clock), clock.now())
+        return await stored_status(config, store, ModelPool(LiveConfig(config), Http(config.env), clock), clock.now())
 
 
 def _report(status: Json) -> list[str]:

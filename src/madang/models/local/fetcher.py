@@ -7,6 +7,7 @@ Each line it prints is JSON: a step's progress, or the error that ended it.
 import fcntl
 import io
 import json
+import os
 import re
 import signal
 import sys
@@ -24,6 +25,7 @@ from madang.core.errors import MadangError
 from madang.models.local import convert
 from madang.models.local.source import ModelSource
 from madang.system.files import write_atomic
+from madang.system.network import NetworkPolicy
 
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
@@ -121,6 +123,8 @@ def fetch(source: ModelSource) -> None:
 
 
 def _explain(error: Exception) -> str:
+    if fault := NetworkPolicy(os.environ).fault_in(error):
+        return str(fault)
     match error:
         case MadangError():
             return str(error)

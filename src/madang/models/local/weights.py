@@ -14,7 +14,7 @@ from madang.models.local.source import ModelSource
 from madang.system.children import allowlisted, child, python_child
 
 STALL_SECONDS = 1800  # long enough to wait for another process that is fetching the same model
-_FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "REQUESTS_CA_BUNDLE")
+_FOR_DOWNLOADS = ("HF_", "XDG_CACHE_HOME")
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,8 @@ from madang.core.identity import Agent, SessionKey
 from madang.core.tools import ToolError
 from madang.system.children import allowlisted, child
 from madang.system.files import write_atomic
+from madang.system.loopback import is_loopback
+from madang.system.network import TRUST_VARIABLES, NetworkPolicy, is_proxy_variable
 from madang.system.spellings import find_file
 
 DEFAULT_IMAGE = "debian:stable-slim"
@@ -29,7 +31,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _ETC = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group localtime fonts ssl/certs pki/tls/certs"
 _ETC_ONLINE = "resolv.conf hosts nsswitch.conf"
 _CLIENT_VARIABLES = ("DOCKER_", "CONTAINER_", "XDG_RUNTIME_DIR")
-_HOST_ONLY = ("HOME", "TMPDIR", "SHELL", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
+_HOST_ONLY = ("HOME", "TMPDIR", "SHELL", *TRUST_VARIABLES)
 # The variables travel in one that means nothing outside: on the command line `ps` would show them, and set one by
 # one a name such as LD_PRELOAD would act on the sandbox program itself, before there is a sandbox.
 _ENTER = 'eval "$MADANG_EXPORTS"; unset MADANG_EXPORTS; exec "$(command -v bash || echo /bin/sh)" -c -- "$1"'
@@ -121,6 +123,13 @@ def _reserve_dotenv(workspace: Path) -> None:
         write_atomic(file, other_spelling.read_bytes() if other_spelling else b"", mode=0o600)
 
 
+def _reaches_proxy(sandbox: Sandbox, backend: str, policy: NetworkPolicy) -> bool:
+    """A container's loopback is its own, and a command with no network has no need of the proxy's password."""
+    network = sandbox.docker.network
+    shares_loopback = backend == "bubblewrap" or network == "host"
+    return network != "none" and (shares_loopback or not any(is_loopback(proxy.host) for proxy in policy.proxies))
+
+
 def enclose(
     config: Config, sandbox: Sandbox, mounts: Sequence[Mount], command: SandboxLaunch, home: Path, *, pty: bool = False
 ) -> SandboxLaunch:
@@ -128,6 +137,8 @@ def enclose(
     backend = backend_of(sandbox)
     dropped = _HOST_ONLY if backend == "bubblewrap" else (*_HOST_ONLY, "PATH")
     inner = {name: value for name, value in command.env.items() if name not in dropped}
+    if not _reaches_proxy(sandbox, backend, NetworkPolicy(inner)):
+        inner = {name: value for name, value in inner.items() if not is_proxy_variable(name)}
     inner |= {"HOME": str(home), **sandbox.docker.env}
     exports = [f"export {name}={shlex.quote(value)}" for name, value in inner.items() if is_variable(name)]
     carried = {"MADANG_EXPORTS": "\n".join(exports)}

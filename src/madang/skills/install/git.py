@@ -10,19 +10,11 @@ from madang.core.errors import MadangError
 from madang.skills.install.package import MAX_ARCHIVE_BYTES
 from madang.system.children import allowlisted, child
 from madang.system.files import write_atomic
+from madang.system.network import TRUST_FIX
 
 _SECONDS = 300
 _AS_COMMITTED = "* -export-ignore -export-subst\n"  # or an archive would lack files that a clone has
-_PASSED = (
-    "SSH_AUTH_SOCK",
-    "GIT_SSH",
-    "GIT_SSL_",
-    "GIT_CONFIG_",
-    "XDG_CONFIG_HOME",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-)
+_PASSED = ("SSH_AUTH_SOCK", "GIT_SSH", "GIT_SSL_", "GIT_CONFIG_", "XDG_CONFIG_HOME")
 _USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -35,6 +27,8 @@ async def fetch_commit(url: str, ref: str | None, environ: Mapping[str, str]) ->
     if url.startswith("-") or (ref and not re.fullmatch(r"\w[\w./+@-]*", ref)):
         raise MadangError(f"{ref or url!r} is not a branch, tag, commit or address that git can be asked for.")
     env = allowlisted(environ, prefixes=_PASSED)
+    if authorities := env.get("SSL_CERT_FILE"):  # not every build of git reads it
+        env.setdefault("GIT_SSL_CAINFO", authorities)
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_LFS_SKIP_SMUDGE": "1"}
     with tempfile.TemporaryDirectory(prefix="madang-skill-") as folder:
         try:
@@ -47,7 +41,8 @@ async def fetch_commit(url: str, ref: str | None, environ: Mapping[str, str]) ->
         except (TimeoutError, MadangError) as error:
             cause = without_credentials(str(error)) or f"it took over {_SECONDS} seconds"
             wanted = f"{without_credentials(url)}{f' at {ref}' if ref else ''}"
-            raise MadangError(f"{wanted} could not be fetched: {cause}") from None
+            fix = f" {TRUST_FIX}" if re.search(r"certificate (problem|verif)", cause) else ""
+            raise MadangError(f"{wanted} could not be fetched: {cause}{fix}") from None
 
 
 async def _git(folder: str, env: Mapping[str, str], *arguments: str) -> bytes:

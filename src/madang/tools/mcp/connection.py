@@ -22,6 +22,7 @@ from madang.core.codec import Json
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.system.children import child
+from madang.system.network import NetworkPolicy
 from madang.system.tasks import Background
 from madang.tools.mcp.launch import McpLaunch, SessionGoneError
 
@@ -96,6 +97,8 @@ class McpConnection:
     def failure(self, what: str, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if url := self._launch.settings.url:
+            error = NetworkPolicy(self._launch.env).fault_in(error, url) or error
         reason = (str(error)[:600] or type(error).__name__).rstrip(".")
         clue = f" Its last words: {self._clue.strip()}" if self._clue.strip() else ""
         return f"{self._title} {what}: {reason}.{clue}"
@@ -109,12 +112,15 @@ class McpConnection:
         if not settings.url:
             async with self._stdio() as streams:
                 yield streams
-        elif settings.transport == "sse" or (not settings.transport and urlsplit(settings.url).path.endswith("/sse")):
-            async with sse_client(settings.url, settings.headers, 30, 3600) as streams:
+            return
+        options = await asyncio.to_thread(NetworkPolicy(self._launch.env).httpx_options, settings.url)
+        client = partial(httpx2.AsyncClient, **options)
+        if settings.transport == "sse" or (not settings.transport and urlsplit(settings.url).path.endswith("/sse")):
+            async with sse_client(settings.url, settings.headers, 30, 3600, client) as streams:
                 yield streams
         else:
-            client = partial(httpx2.AsyncClient, headers=settings.headers, timeout=httpx2.Timeout(30, read=None))
-            http = await asyncio.to_thread(client, event_hooks={"response": [self._note_status]})
+            hooks = {"response": [self._note_status]}
+            http = client(headers=settings.headers, timeout=httpx2.Timeout(30, read=None), event_hooks=hooks)
             async with http, streamable_http_client(settings.url, http_client=http) as streams:
                 yield streams
 

@@ -1,4 +1,4 @@
-"""The private-address guard. It returns the addresses that it judged, and callers connect to those alone."""
+"""The private-address guard. It returns the addresses that it judged, and callers connect to those or to a proxy."""
 
 import asyncio
 import socket
@@ -12,10 +12,14 @@ from yarl import URL
 
 from madang.config.schema.web_tools import SsrfPolicy
 from madang.core.tools import ToolError
+from madang.system.http import Http
 
 Address = IPv4Address | IPv6Address
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 _CARRY_IPV4 = (ip_network("64:ff9b::/96"), ip_network("::ffff:0:0/96"))
+_STAND_INS = ip_network("198.18.0.0/15")  # what the DNS of Clash, Surge and the like answers for any name
+_LOCAL_ENDINGS = (".localhost", ".localdomain", ".local", ".internal", ".intranet", ".lan", ".home", ".corp", ".arpa")
+_LOOKUP_SECONDS_BEHIND_PROXY = 5
 
 
 async def system_resolver(host: str) -> Sequence[str]:
@@ -25,8 +29,9 @@ async def system_resolver(host: str) -> Sequence[str]:
 
 @dataclass(slots=True)
 class Network:
-    """How host names are looked up."""
+    """How host names are looked up, and connected to."""
 
+    http: Http
     resolver: Resolver = system_resolver
 
 
@@ -68,31 +73,46 @@ class AddressGuard:
     key: str  # where a policy is in the config
 
     async def addresses(self, host: str, port: int) -> list[str]:
-        """Raises ToolError unless every address of the host may be reached."""
+        """Raises ToolError unless every address of the host may be reached. Empty if only a proxy can find it."""
         name = host.lower().rstrip(".")
         literal = _literal(name)
         for policy in self.policies:
             if policy.hostname_allowlist is not None and not _listed(policy.hostname_allowlist, name, port, literal):
                 raise ToolError(f"Refused: {name} is not in {self.key}.hostnameAllowlist. The owner can add it there.")
-        try:
-            found = [literal] if literal else [ip_address(text) for text in await self.network.resolver(host)]
-        except (OSError, ValueError):
-            found = []
-        if not found:
+        network = self.network.http.policy
+        proxied = bool(network.proxy_to(name, port) or network.proxy_to(name, port, plain=True))
+        found = [literal] if literal else await self._look_up(host, proxied)
+        if not found and not proxied:
             raise ToolError(f"The host {name} was not found. Check the address.")
-        for address in found:
-            if not is_public(address) and not all(_opens(policy, name, port, address) for policy in self.policies):
-                kind = "link-local" if _unwrapped(address).is_link_local else "private"
-                entry = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
-                raise ToolError(
-                    f"Refused: {name} is a {kind} address."
-                    f' The owner can allow it with {self.key}.allowedHostnames: ["{entry}"].'
-                )
+        is_local_name = not found and ("." not in name or name.endswith(_LOCAL_ENDINGS))
+        for address in (None,) if is_local_name else found:
+            if (address and is_public(address)) or all(_opens(policy, name, port, address) for policy in self.policies):
+                continue
+            kind = "link-local" if _is_link_local(address) else "private"
+            entry = f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+            raise ToolError(
+                f"Refused: {name} is a {kind} address."
+                f' The owner can allow it with {self.key}.allowedHostnames: ["{entry}"].'
+            )
+        if proxied and isinstance(literal, IPv4Address) and str(literal) != name:  # a proxy may read 010 as 10
+            raise ToolError(f"Refused: {name} can be read as more than one address. Write it as {literal}.")
         return [str(address) for address in found]
 
+    async def _look_up(self, host: str, proxied: bool) -> list[Address]:
+        try:
+            async with asyncio.timeout(_LOOKUP_SECONDS_BEHIND_PROXY if proxied else None):
+                found = [ip_address(text) for text in await self.network.resolver(host)]
+        except (OSError, ValueError):
+            return []
+        return [address for address in found if not (proxied and address in _STAND_INS)]
 
-def _opens(policy: SsrfPolicy, name: str, port: int, address: Address) -> bool:
-    if policy.dangerously_allow_private_network and not _unwrapped(address).is_link_local:
+
+def _is_link_local(address: Address | None) -> bool:
+    return address is not None and _unwrapped(address).is_link_local
+
+
+def _opens(policy: SsrfPolicy, name: str, port: int, address: Address | None) -> bool:
+    if policy.dangerously_allow_private_network and not _is_link_local(address):
         return True
     return _listed(policy.allowed_hostnames, name, port, address)
 

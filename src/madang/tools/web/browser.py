@@ -13,6 +13,7 @@ from madang.core.codec import short_hash
 from madang.core.identity import SessionKey
 from madang.core.messages import Content, Text
 from madang.core.tools import ToolContext, ToolError, Toolset
+from madang.system.network import NetworkPolicy
 from madang.tools.define import tool
 from madang.tools.idle_pool import IdlePool
 from madang.tools.results import LargeResults
@@ -85,7 +86,7 @@ class BrowserTool(Toolset):
         if action in ("open", "navigate"):
             # The proxy would refuse it too, but only after a browser was started for nothing.
             wanted = web_url(target_url or url)
-            await self._addresses(wanted.raw_host or "", wanted.port or 0)
+            await self._judge(wanted.raw_host or "", wanted.port or 0)
             address = str(wanted)
         async with self._windows.use(key, partial(self._window, key), _IDLE_SECONDS) as window:
             shown, file = await window.perform(action, target_id, address, request, ref, full_page)
@@ -101,9 +102,10 @@ class BrowserTool(Toolset):
         except ToolError as error:
             return (saved, Text(str(error)))
 
-    async def _addresses(self, host: str, port: int) -> list[str]:
+    async def _judge(self, host: str, port: int) -> tuple[list[str], NetworkPolicy]:
         policy = self._config.current.browser.ssrf_policy
-        return await AddressGuard(self._network, [policy], "browser.ssrfPolicy").addresses(host, port)
+        guard = AddressGuard(self._network, [policy], "browser.ssrfPolicy")
+        return await guard.addresses(host, port), self._network.http.policy
 
     @asynccontextmanager
     async def _window(self, key: _Key, lost: Callable[[], None]) -> AsyncIterator["BrowserWindow"]:
@@ -118,6 +120,6 @@ class BrowserTool(Toolset):
         jar = config.home.path / "browser" / session.agent / f"{short_hash(audience, 16)}.json"
         async with (
             self._browsers.use(launch, partial(chromium, config), 30) as browser,
-            open_window(browser, lambda: self._config.current.browser, self._addresses, jar, lost) as window,
+            open_window(browser, lambda: self._config.current.browser, self._judge, jar, lost) as window,
         ):
             yield window

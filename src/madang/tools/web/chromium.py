@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import NoReturn
 
 from playwright.async_api import Browser, Error, ProxySettings, async_playwright
 
@@ -53,7 +54,7 @@ async def chromium(config: Config, lost: Callable[[], None]) -> AsyncIterator[Br
                 await browser.close()
 
 
-async def _nowhere(host: str, port: int) -> list[str]:
+async def _nowhere(host: str, port: int) -> NoReturn:
     raise ToolError("Chromium's own traffic, such as update checks, goes nowhere.")
 
 

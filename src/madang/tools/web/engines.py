@@ -16,6 +16,7 @@ from madang.core.tools import ToolError
 from madang.system.charsets import decode_declared
 from madang.system.html import convert_html
 from madang.system.http import read_up_to
+from madang.system.network import NetworkFault
 from madang.tools.web.fetch import USER_AGENT
 
 _KEY = "tools.web.search"
@@ -63,6 +64,8 @@ class SearchEngines:
                 hits = (await engines[name](query))[: query.count]
         except TimeoutError:
             raise ToolError(f"{name} did not answer in {self.settings.timeout_seconds:g} seconds.") from None
+        except NetworkFault as fault:
+            raise ToolError(f"Cannot reach {name}. {fault}") from None
         except aiohttp.ClientError as error:
             raise ToolError(f"Cannot reach {name}: {error}. Check the network and {_KEY}.baseUrl.") from None
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import aiohttp
-from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from madang import __version__
@@ -16,7 +16,7 @@ from madang.core.messages import Content, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.system.charsets import decode_declared
-from madang.system.http import read_up_to
+from madang.system.http import Http, read_up_to
 from madang.tools.files import image_type
 from madang.tools.web.addresses import AddressGuard, web_url
 from madang.tools.web.extract import Extractor
@@ -40,30 +40,34 @@ class Download:
     is_whole: bool
 
 
-class PinnedResolver(AbstractResolver):
+class PinnedResolver(aiohttp.ThreadedResolver):
     """Answers with what the guard saw, since a second look-up could be answered differently."""
 
-    def __init__(self, addresses: Sequence[str] = ()) -> None:
+    def __init__(self, http: Http, addresses: Sequence[str] = ()) -> None:
+        super().__init__()
+        self._proxies = {proxy.host for proxy in http.policy.proxies}
         self.addresses = addresses
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
+        if host in self._proxies:
+            return await super().resolve(host, port, family)
+        if not self.addresses:
+            raise socket.gaierror(socket.EAI_NONAME, "the host was not found")
         families = {address: socket.AF_INET6 if ":" in address else socket.AF_INET for address in self.addresses}
         return [
             ResolveResult(hostname=host, host=address, port=port, family=kind, proto=0, flags=socket.AI_NUMERICHOST)
             for address, kind in families.items()
         ]
 
-    async def close(self) -> None:
-        pass
-
 
 async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
     """Every hop of a redirect is judged before anything is sent to it."""
-    resolver = PinnedResolver()
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(resolver=resolver, use_dns_cache=False),
+    http = guard.network.http
+    resolver = PinnedResolver(http)
+    session = http.session(
+        http.connector(resolver=resolver, use_dns_cache=False),
         headers={"User-Agent": settings.user_agent or USER_AGENT, "Accept": _ACCEPT},
         timeout=aiohttp.ClientTimeout(total=None),
         max_field_size=1 << 16,  # the security policies of large sites exceed the usual 8 KB

@@ -27,6 +27,10 @@ _MAX_TABS = 10
 _MAX_NOTES = 8
 _MAX_HEIGHT = 7000
 _SETTLE_MS = 2000
+_UNTRUSTED = (
+    " The site's certificate is not trusted. If the owner trusts its issuer, they can add that to the Keychain,"
+    " or on Linux to ~/.pki/nssdb; Chromium ignores SSL_CERT_FILE."
+)
 
 
 @asynccontextmanager
@@ -86,7 +90,8 @@ class BrowserWindow:
             self.lost()
             raise ToolError("The page stopped answering, so its tabs were closed. Open it again.") from None
         except Error as error:
-            raise ToolError(f"`{action}` failed.\n{self._marked(error.message[:800])}") from None
+            advice = _UNTRUSTED if "net::ERR_CERT_" in error.message else ""
+            raise ToolError(f"`{action}` failed.{advice}\n{self._marked(error.message[:800])}") from None
         return self._marked(text), file
 
     async def _perform(self, action: str, tab: str, url: str, request: Act | None) -> str:

@@ -85,7 +85,7 @@ class Preflight:
             raise MadangError(problem)
         written: dict[str, Any] = {"mode": "none"}
         if place and place.channel == WEBHOOK:
-            await addresses_of(self.services.config.current, place.to)
+            await addresses_of(self.services, place.to)
             written = {"mode": "webhook"}
         elif place:
             written = {"mode": "announce"} | ({"to": f"{APPRISE}:{place.to}"} if place.channel == APPRISE else {})
@@ -142,7 +142,7 @@ class Preflight:
             self._check_url(creator, WEBHOOK if alert.mode == "webhook" else alert.channel, alert.to)
             place = await named_place(self.destinations, job.agent, alert)
         if alert and place and place.channel == WEBHOOK:
-            await addresses_of(self.services.config.current, place.to)
+            await addresses_of(self.services, place.to)
         elif alert and place and place.channel == APPRISE:
             alert = alert.model_copy(update={"to": f"{APPRISE}:{place.to}"})
         return job.with_spec(failure_alert=alert).with_plan(alerts=place)
