@@ -45,3 +45,10 @@ async def test_a_call_that_the_model_wrote_badly_costs_no_tool(rig):
     with pytest.raises(ModelError):
         await rig.ask(tools=TOOLS)
     assert len(sent(rig)) == 3
+
+
+async def test_status_names_a_tool_that_was_refused(house):
+    house.model.script(Reply("Invalid schema for function 'read': too deep.", status=400), "Hi.")
+    await house.start()
+    assert (await house.say("hi")).text == "Hi."
+    assert "The tool read is left out for fake/" in (await house.cli("status")).stdout

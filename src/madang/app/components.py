@@ -282,4 +282,5 @@ class Components:
             "cooldowns": cooldowns,
             "plugins": broken_plugins,
             "mcp": self.mcp.health,
+            "tools": services.models.tools.health,
         }
