@@ -10,11 +10,19 @@ import pytest
 from madang.core.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from madang.core.models import ToolSpec
 from madang.models.profiles import PROFILES, profile_of
+from madang.models.schemas import repaired
 from madang.testing import Reply
 from madang.testing.model_families import FAMILIES
 from tests.models.families import MODELS, picture
 
 READ = ToolSpec("read", "Read a file", {"type": "object", "properties": {"path": {"type": "string"}}})
+# As MCP servers write them.
+UNTIDY = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "anyOf": [{"$ref": "#/$defs/Tags"}, {"properties": {"kind": {"const": 1}}}],
+    "$defs": {"Tags": {"properties": {"tags": {"type": ["array", "null"]}, "size": {"exclusiveMinimum": 0}}}},
+}
+TOOLS = [READ, ToolSpec("tag", "Tag a file", repaired(UNTIDY))]
 CALL = ToolCall("toolu_01A09q90qw90lq917835lq9", "read", {"path": "a.md"})
 # What another model left: a plain reply, a call whose turn failed after its result, and a call in mid-turn.
 FOREIGN = (
@@ -51,9 +59,10 @@ async def test_any_model_takes_over_from_any_other_in_mid_turn(rig):
         asked = [("read", {"path": f"{number}.md"}) for number in range(calls)]
         text = chance.choice(("", "Looking.")) if calls else "Done."
         server.script(Reply(text, asked, thinking=chance.choice(("", "Let me see."))))
-        reply = await rig.ask(*history, model=str(model), tools=[READ], thinking=chance.choice(("off", "low", "high")))
+        reply = await rig.ask(*history, model=str(model), tools=TOOLS, thinking=chance.choice(("off", "low", "high")))
         assert server.rejected == [], (str(model), history)
         assert len(server.requests[-1].tool_results) == sum(isinstance(message, ToolResult) for message in history)
+        assert server.requests[-1].tools == ["read", "tag"]
         assert len(reply.calls) == calls
         history += [reply, *(ToolResult(call.id, call.name, content("plum")) for call in reply.calls)]
         if not calls or chance.random() < 0.4:

@@ -102,3 +102,11 @@ async def test_a_model_on_any_host_gets_the_limits_of_its_family(rig, model, win
 
 def test_solar_has_a_price():
     assert listing("upstage", "https://api.upstage.ai/v1", "solar-pro3-260126")[1] == [[0, 0.15, 0.6]]
+
+
+async def test_the_listed_window_holds_unless_the_config_gives_one(rig):
+    rows = [{"id": "gpt-5.5", "contextWindow": 50_000}, {"id": "gpt-5.4", "contextTokens": 300_000}]
+    rig.configure(providers={"openai": {**rig.server.provider(), "models": rows}})
+    models = [rig.pool.resolve("main", f"openai/{name}") for name in ("gpt-6.2-sol", "gpt-5.4", "gpt-5.5")]
+    windows = [(await rig.pool.fitted("main", model)).context_window for model in models]
+    assert windows == [1_050_000 - 128_000, 300_000, 50_000]

@@ -182,7 +182,10 @@ def _solar(request: RecordedRequest) -> Iterator[str]:
 
 
 def _hyperclova(request: RecordedRequest) -> Iterator[str]:
-    """CLOVA Studio's table of models, and its pages on function calling and thinking. The words are ours."""
+    """CLOVA Studio's table of models, and its pages on function calling and thinking. The words are ours.
+
+    Its troubleshooting guide says that HCX-007 fails with tools. That the effort `none` is the cure is inferred.
+    """
     thinks = request.model == "HCX-007"
     if not (1024 if request.tools else 0) <= _reply_limit(request) <= (32_768 if thinks else 4096):
         yield "Invalid parameter: maxTokens"
