@@ -17,6 +17,7 @@ from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter
 from madang.models.attempt import WireCaller
 from madang.models.catalog import Catalog, HostedProvider
 from madang.models.endpoints import Endpoint, find_endpoint
+from madang.models.images import ImageFitter
 from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
@@ -45,6 +46,7 @@ class ModelPool(Catalog):
         self._clock = clock
         self.keyring = Keyring()
         self._prices = ListPrices()
+        self._images = ImageFitter()
         self._caller = WireCaller()
         self.tools = self._caller.tools
 
@@ -58,6 +60,8 @@ class ModelPool(Catalog):
         patient: bool = True,
         meter: RequestMeter | None = None,
     ) -> AssistantMessage:
+        request = replace(request, messages=await self._images.fit(request.messages))
+
         async def send(call: Call) -> AssistantMessage:
             return await self._caller.call(call, request, emit, meter=meter, price=await self.price(model))
 
