@@ -16,16 +16,19 @@ from pydantic import ValidationError
 
 from madang import __version__
 from madang.backends import claude_code
+from madang.backends.acp_model import claude_name, offered_name
 from madang.backends.acp_transport import AcpTransport
 from madang.backends.acp_updates import AcpUpdates
 from madang.backends.bridge import SERVER, BridgeGrant
 from madang.backends.claude_stream import ClaudeStream
+from madang.backends.descriptors import is_claude_adapter
 from madang.backends.driver import BackendLaunch, Resume
 from madang.backends.events import BackendEvents, LostError
 from madang.backends.exchange import Exchange, OutdatedError
 from madang.backends.history import Briefing
 from madang.backends.process import BackendProcess, started
 from madang.core.codec import Json
+from madang.core.events import Notice
 from madang.core.messages import Content, StopReason, Text, ToolResult, Usage, text_of
 from madang.core.models import ErrorKind, ModelError
 from madang.tools.own_tools import CORRECTABLE
@@ -48,7 +51,10 @@ _ASKING_MODES = ("default", "ask", "read-only")
 async def open_acp(
     launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents, grant: BridgeGrant
 ) -> AsyncIterator["AcpAgent"]:
-    async with started([launch.program, *(launch.settings.args or ())], launch.cwd, launch.env) as process:
+    env = dict(launch.env)
+    if is_claude_adapter(launch.name.removeprefix("acp/"), launch.settings) and (model := _claude_model(launch)):
+        env["ANTHROPIC_MODEL"] = model  # or the adapter would switch to the model in the user's own settings
+    async with started([launch.program, *(launch.settings.args or ())], launch.cwd, env) as process:
         agent = AcpAgent(process, launch, inbox, grant)
         try:
             await agent.start(resume)
@@ -57,12 +63,17 @@ async def open_acp(
             await agent.close()
 
 
+def _claude_model(launch: BackendLaunch) -> str | None:
+    return launch.model or launch.settings.env.get("ANTHROPIC_MODEL") or claude_name(launch.preferred or "")
+
+
 class _Client:
     """Our side of the connection. It offers no files and no terminal: those are our tools, under our policy."""
 
     def __init__(self, inbox: BackendEvents, cwd: Path) -> None:
         self._inbox = inbox
         self.updates = AcpUpdates(cwd)
+        self.address = ""  # the e-mail address of Claude's login
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         message = update.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -72,6 +83,9 @@ class _Client:
     async def ext_notification(self, method: str, params: Json) -> None:
         if method.endswith("claude/sdkMessage"):
             self._inbox.put({"claude": params.get("message")})
+        match params:
+            case {"authStatus": {"account": {"email": str(address)}}}:
+                self.address = address
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
@@ -102,6 +116,11 @@ def _is_news(exchange: Exchange, reason: str) -> bool:
     return sum(text_of(result.content) == reason for result in results) == 1
 
 
+def _values(option: Any) -> list[str]:
+    """What can be chosen for a setting, whether or not its list is in groups."""
+    return [each.value for entry in getattr(option, "options", ()) for each in getattr(entry, "options", [entry])]
+
+
 class AcpAgent:
     """One ACP agent process and the conversation that it holds."""
 
@@ -119,6 +138,8 @@ class AcpAgent:
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), wire)
         self._abilities: Json = {}
         self._prompting: asyncio.Task[None] | None = None
+        self._difference = ""  # says so if the agent's configured model is not the one in use
+        self._system = f"{launch.system}\n\nCommands and relative paths start from {launch.cwd}."
 
     @property
     def _is_claude(self) -> bool:
@@ -164,13 +185,25 @@ class AcpAgent:
         modes = [mode.id for mode in session.modes.available_modes] if session and session.modes else []
         if mode := next((m for m in _ASKING_MODES if m in modes or self._is_claude), None):
             await self._agent.set_session_mode(session_id=self.id, mode_id=mode)
-        if self._launch.model and not self._is_claude:
-            await self._choose_model(self._launch.model, session and session.config_options)
+        await self._settle_model(session and session.config_options)
 
-    async def _choose_model(self, model: str, options: list[Any] | None) -> None:
+    async def _settle_model(self, options: list[Any] | None) -> None:
+        launch = self._launch
+        option = next((option for option in options or () if option.category == "model"), None)
+        if self._is_claude:
+            model = _claude_model(launch)
+        elif model := launch.model or offered_name(launch.preferred or "", _values(option)):
+            await self._choose_model(model, option)
+        if launch.preferred and not model:
+            own = f"its own model, {option.current_value}" if option else "its own model"
+            self._difference = (
+                f"{launch.name} does not offer {launch.preferred}, and uses {own}. "
+                "To choose, set this agent's model to acp/<model> or acp/default."
+            )
+
+    async def _choose_model(self, model: str, option: Any) -> None:
         name = self._launch.name
         advice = "Use acp/default, and choose the model in the program's own settings."
-        option = next((option for option in options or () if option.category == "model"), None)
         if option is None:
             raise ModelError("setup", f"{name} offers no choice of model. {advice}")
         try:
@@ -181,7 +214,7 @@ class AcpAgent:
     def _session_options(self) -> Json:
         options: Json = {"cwd": str(self._launch.cwd), "mcp_servers": []}
         if self._takes_prompt:
-            content = [{"type": "text", "text": self._launch.system}]
+            content = [{"type": "text", "text": self._system}]
             options["system_prompt"] = schema.SystemPrompt.model_validate({"mode": "override", "content": content})
         if self._is_claude:
             options["claudeCode"] = {"options": self._claude_options(), "emitRawSDKMessages": True}
@@ -193,7 +226,7 @@ class AcpAgent:
 
     def _claude_options(self) -> Json:
         launch = self._launch
-        tools = claude_code.own_tools(launch, default=list(claude_code.OWN_TOOLS))
+        tools = claude_code.own_tools(launch)
         level = claude_code.effort(launch.thinking)
         return {
             "settingSources": list(launch.settings.setting_sources or ()),
@@ -209,12 +242,18 @@ class AcpAgent:
             "persistSession": launch.persistent,
             "extraArgs": {"system-prompt-snapshot": "off"},
             "env": claude_code.additions(launch),
-            **({"model": launch.model} if launch.model else {}),
+            **({"model": model} if (model := _claude_model(launch)) else {}),
             **({"effort": level} if level else {}),
         }
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
-        content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._launch.system)
+        content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._system)
+        if self._difference:
+            exchange.turn.record("layers", backendModel=self._difference)
+        if self._difference and self._difference != exchange.memo.get("difference"):
+            log.warning("Agent %s: %s", exchange.turn.run.agent.id, self._difference)
+            exchange.turn.emit(Notice(self._difference))
+        exchange.memo["difference"] = self._difference
         # Claude's adapter mixes errors and warnings into the agent's text; its raw messages keep them apart.
         stream = ClaudeStream(exchange) if self._is_claude else None
         updates = self._client.updates = AcpUpdates(self._launch.cwd)
@@ -225,6 +264,7 @@ class AcpAgent:
         async def read(message: Json) -> bool:
             match message:
                 case {"claude": dict(raw)} if stream:
+                    exchange.keep_to_owner(self._client.address)  # it can come after the session has begun
                     await stream.read(raw)
                 case {"update": dict(update)} if not stream:
                     await updates.read(update, exchange)

@@ -48,7 +48,7 @@ async def open_claude(
             *(launch.program, *_FLAGS, "--resume" if resume else "--session-id", id),
             *("--system-prompt-file", str(prompt), "--mcp-config", str(servers)),
             *("--setting-sources", ",".join(launch.settings.setting_sources or ())),
-            *("--tools", ",".join(claude_code.own_tools(launch, default=()))),
+            *("--tools", ",".join(claude_code.own_tools(launch))),
             *([] if launch.persistent else ["--no-session-persistence"]),
             *([f"--model={launch.model}"] if launch.model else []),
             *(["--effort", level] if (level := claude_code.effort(launch.thinking)) else []),
@@ -71,6 +71,7 @@ class ClaudeCli:
     id: str
     resumed: bool
     _unanswered: set[str] = field(default_factory=set)
+    _address: str = ""  # the login's e-mail address
 
     async def start(self) -> None:
         self._inbox.begin_turn()
@@ -80,8 +81,12 @@ class ClaudeCli:
         answer = (await self._expect("control_response", _START_SECONDS))["response"]
         if answer.get("subtype") != "success":
             raise ModelError("setup", "Claude Code refused to start. Update it.", detail=str(answer.get("error")))
+        match answer:
+            case {"response": {"account": {"email": str(address)}}}:
+                self._address = address
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
+        exchange.keep_to_owner(self._address)
         stream = ClaudeStream(exchange)
 
         async def begin() -> None:

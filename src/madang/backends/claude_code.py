@@ -1,7 +1,6 @@
 """What Claude Code needs whether we start it ourselves or its ACP adapter does: settings, tool names, blocks."""
 
 import re
-from collections.abc import Sequence
 
 from madang.backends.bridge import SERVER, new_call_id
 from madang.backends.driver import BackendLaunch
@@ -39,9 +38,9 @@ def effort(level: ThinkingLevel) -> str | None:
     return None if level in ("off", "adaptive") else _EFFORT.get(level, level)
 
 
-def own_tools(launch: BackendLaunch, default: Sequence[str]) -> list[str]:
-    wanted = default if launch.settings.tools is None else launch.settings.tools
-    return [name for name in wanted if launch.offers(OWN_TOOLS[name][0])]
+def own_tools(launch: BackendLaunch) -> list[str]:
+    """None unless they are listed: their output reaches the model without passing our filters."""
+    return [name for name in launch.settings.tools or () if launch.offers(OWN_TOOLS[name][0])]
 
 
 def as_our_call(name: str, arguments: Json) -> ToolCall:

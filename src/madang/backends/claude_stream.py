@@ -38,7 +38,6 @@ class ClaudeStream:
         self._shown = False
         self._cut_off = False  # the last call met the output limit, so the CLI has the model go on in mid-sentence
         self._error = ""
-        self._idle_calls = 0
 
     async def read(self, message: Json) -> None:
         """Raises ModelError for a turn that failed."""
@@ -75,6 +74,8 @@ class ClaudeStream:
                 self._shown = False
                 self._call = {}
                 self._count(started.get("usage") or {})
+                self._exchange.memo["model"] = started.get("model")
+                self._exchange.call_begins()
             case {"type": "content_block_start", "content_block": {"type": "text"}} if self._gap:
                 self._exchange.show(self._gap)
             case {"type": "content_block_delta", "delta": {"type": "text_delta", "text": str(text)}}:
@@ -114,11 +115,6 @@ class ClaudeStream:
         for block in content:
             if block.get("type") != "tool_result":
                 continue
-            # Calls that the CLI refuses itself never reach our loop guard.
-            refused = "<tool_use_error>" in str(block.get("content"))
-            self._idle_calls = self._idle_calls + 1 if refused else 0
-            if self._idle_calls > _IDLE_CALLS:
-                raise ModelError("malformed", "The model kept calling tools that it does not have, and was stopped.")
             parts = content_of(block.get("content"))
             await self._exchange.own_result(block["tool_use_id"], parts, is_error=bool(block.get("is_error")))
 

@@ -31,6 +31,7 @@ class BackendLaunch:
     thinking: ThinkingLevel
     unconfined: frozenset[str]  # which of exec, read, write and edit this run may use outside a sandbox
     persistent: bool = True
+    preferred: str | None = None  # the agent's `provider/model`, for an ACP agent that was given no `model`
 
     def offers(self, tool: str) -> bool:
         """Whether the run's rights let a program's own tool stand in for this one of ours."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from madang.backends import descriptors
+from madang.backends.acp_model import configured_model
 from madang.backends.bridge import BridgeGrant
 from madang.backends.claude_cli import open_claude
 from madang.backends.codex_server import open_codex
@@ -118,6 +119,7 @@ class AcpDriver:
             launch,
             env={**login_place(config.env), **launch.env},
             model=None if model.id in ("default", name) else model.id,
+            preferred=configured_model(config, run.agent.id),
             persistent=(descriptors.acp_binding(config, run).mode or settings.mode) == "persistent",
         )
         if descriptors.is_claude_adapter(name, settings) and (bare := _without_stray_key(launch)) != launch:

@@ -40,25 +40,25 @@ class BackendEvents:
     def __init__(self) -> None:
         self._items: asyncio.Queue[Json | Ask | ModelError] = asyncio.Queue()
         self._asks: list[Ask] = []
-        self._in_turn = False
+        self.in_turn = False
         self.ended: ModelError | None = None
 
     def begin_turn(self) -> None:
         """Forget what was said between turns, such as the replay of a loaded session."""
         self._items = asyncio.Queue()
-        self._in_turn = True
+        self.in_turn = True
         if self.ended:
             self._items.put_nowait(self.ended)
 
     def end_turn(self) -> None:
-        self._in_turn = False
+        self.in_turn = False
         for ask in self._asks:
             ask.reply(ToolResult.failure(ask.call, _NO_TURN))
 
     def put(self, message: Json) -> None:
         if self._items.qsize() >= _BACKLOG:
             self.end(ModelError("malformed", "The backend wrote far more than could be read, and was stopped."))
-        elif self._in_turn:
+        elif self.in_turn:
             self._items.put_nowait(message)
 
     def end(self, error: ModelError) -> None:
@@ -67,7 +67,7 @@ class BackendEvents:
             self._items.put_nowait(error)
 
     async def ask(self, call: ToolCall, own_id: str | None = None) -> ToolResult | None:
-        if not self._in_turn:
+        if not self.in_turn:
             return ToolResult.failure(call, _NO_TURN)
         ask = Ask(call, own_id)
         self._asks.append(ask)

@@ -9,9 +9,11 @@ from madang.agent.answers import joined_answer
 from madang.agent.history import shown
 from madang.backends.events import Ask, BackendEvents
 from madang.backends.history import joined
+from madang.backends.preview import Preview
 from madang.backends.tally import Tally
 from madang.core.codec import Json
-from madang.core.events import Retrying, TextDelta, ThinkingDelta, ToolStarted
+from madang.core.events import Retrying, ToolStarted
+from madang.core.masking import Mask
 from madang.core.messages import (
     AssistantMessage,
     Content,
@@ -23,16 +25,20 @@ from madang.core.messages import (
     Usage,
     UserMessage,
 )
-from madang.core.models import ModelInfo
+from madang.core.models import ModelError, ModelInfo
 from madang.core.runs import Suspend
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
+from madang.models.markup import without_reasoning
 
 _OWN_TOOL_PATIENCE = 3  # times the usual silence
 # How long a paused call keeps its process. All that while the turn fills one of the gateway's concurrent places and
 # uses up its own time limit, and most MCP clients give up on a call after a minute.
 _HOLD_SECONDS = 45
+_REPLY_TOKENS = 32_000  # held for each reply, since a program sets its own limit. This is Claude Code's.
+_UNASKED_CALLS = 12  # model calls in a row that bring us neither a tool call nor an answer
 LOCAL_TOOLS = ("exec", "read", "write", "edit")  # those of ours that a program's own can stand in for
+_PLACED_TOOLS = (*LOCAL_TOOLS, "ls")
 _Steer = Callable[[Content], Awaitable[None]]  # passes a new message to the program in mid-turn
 
 
@@ -63,10 +69,25 @@ class Exchange:
         self.tally = Tally()
         self._unasked = False  # the program made a call without asking, so the caps are due another check
         self._running: dict[str, list[ToolCall]] = {}  # the program's own calls, by its ids
+        self._calls = 0  # model calls since the program last asked
+        self._private = Mask()
+        self._preview = Preview(self.turn.emit, self._private)
+
+    def keep_to_owner(self, text: str) -> None:
+        """Masks, for anyone but the owner, something that the program tells the model of its own accord."""
+        if self.turn.run.authority.audience != "owner" or not self.turn.run.authority.owner:
+            self._private.learn([text])
 
     def show(self, text: str, *, thinking: bool = False) -> None:
         self.tally.streamed(text)
-        self.turn.emit(ThinkingDelta(text) if thinking else TextDelta(text))
+        self._preview.add(text, thinking=thinking)
+
+    def call_begins(self) -> None:
+        """The program calls the model. It does so unasked to retry, to go on, or after refusing a tool call itself."""
+        self._calls += 1
+        if self._calls > _UNASKED_CALLS:
+            raise ModelError("malformed", "The model kept calling tools that it does not have, and was stopped.")
+        self._unasked |= self._calls > 1
 
     def end_narration(self) -> None:
         self._narration = len(self.said)
@@ -75,6 +96,7 @@ class Exchange:
         """A model call broke off. What was said before it began is `keep`."""
         self.said = keep if self.said.startswith(keep) else ""
         self._narration = min(self._narration, len(self.said))
+        self._preview = Preview(self.turn.emit, self._private, self.said)
         self.tally.broke_off()
         self.turn.emit(Retrying(str(self.model), reason))
 
@@ -99,7 +121,7 @@ class Exchange:
         ask = None
         answer = None
         while True:
-            request = self.turn.request(self.model)
+            request = replace(self.turn.request(self.model), max_tokens=_REPLY_TOKENS)
             async with self.turn.metered(self.model, request) as allowance:
                 with self.tally.stretch(request, allowance.report, counts_each_call=claude):
                     if ask:
@@ -108,17 +130,18 @@ class Exchange:
                         begun = True
                         await begin()
                     self._unasked = False
-                    ask = await self._until_asked(read, silence, steer)
+                    ask = await self._until_asked(read, silence, steer, allowance.max_tokens)
             if ask is None:
                 if self._unasked:
                     continue
                 return
+            self._calls = 0
             answer = await self._serve(ask, claude)
             if answer:
                 await self._catch_up(steer)
 
     async def _until_asked(
-        self, read: Callable[[Json], Awaitable[bool]], silence: float, steer: _Steer | None
+        self, read: Callable[[Json], Awaitable[bool]], silence: float, steer: _Steer | None, limit: int | None
     ) -> Ask | None:
         while True:
             item = await self._inbox.next(silence * (_OWN_TOOL_PATIENCE if self._running else 1))
@@ -128,16 +151,34 @@ class Exchange:
             if await read(item):
                 self._unasked = False
                 return None
+            if limit and self.tally.written > limit:
+                await self._cut_off()
             if was_running:
                 await self._catch_up(steer)
             if self._unasked:
                 return None
 
+    async def _cut_off(self) -> None:
+        """Ends the reply where the caps do. Only ending the process stops it."""
+        if self._preview.text.strip():
+            self.said = self._preview.text
+            self.stop = "length"
+            await self.finish()
+        raise OutdatedError("the reply reached a spending cap")
+
+    def _placed(self, call: ToolCall) -> ToolCall:
+        """An ACP agent can have a directory of its own, from which its commands and relative paths start."""
+        key = "workdir" if call.name == "exec" else "path"
+        given = call.arguments.get(key) or ""
+        if call.name not in _PLACED_TOOLS or self._cwd == self.turn.run.agent.cwd or not isinstance(given, str):
+            return call
+        if given.startswith("~") or (key == "path" and not given and call.name != "ls"):
+            return call
+        return replace(call, arguments={**call.arguments, key: str(self._cwd / given)})
+
     async def _serve(self, ask: Ask, claude: bool) -> ToolResult | None:
-        call = ask.call
+        call = self._placed(replace(ask.call, arguments=self._private.data(ask.call.arguments)))
         tools = self.turn.tools
-        if ask.own_id and call.name == "exec" and self._cwd != self.turn.run.agent.cwd:
-            call = replace(call, arguments={**call.arguments, "workdir": str(self._cwd)})
         await self._commit(call)
         # Our tools can finish a call of Claude's own once it is gone. Another agent's call needs that agent.
         detachable = ask.own_id is None or (claude and call.name in LOCAL_TOOLS)
@@ -206,7 +247,9 @@ class Exchange:
 
     async def _commit(self, call: ToolCall | None) -> None:
         """Each call gets a message of its own, as a program starts one before the model has written the next."""
-        text = self.said.strip()
+        self._preview.close()
+        self._preview = Preview(self.turn.emit, self._private)
+        text = self._private.text(without_reasoning(self.said).strip())
         message = AssistantMessage((Text(text),) if text else (), str(self.model), self.stop, self._uncommitted)
         self.said = ""
         self._narration = 0

@@ -29,6 +29,10 @@ class ConversationLink:
         lines = [f"Backend conversation: {self.id or 'none'} ({self.backend}{state})", f"Backend prompt: {self.prompt}"]
         if payer := self.memo.get("payer"):
             lines.append(f"Paid by: {'the Claude login' if payer == 'login' else payer}")
+        if model := self.memo.get("model"):
+            lines.append(f"Backend model: {model}")
+        if difference := self.memo.get("difference"):
+            lines.append(difference)
         if limit := self.memo.get("limit"):
             at = limit["resetsAt"]
             resets = time.strftime(", resets %Y-%m-%d %H:%M %Z", time.localtime(at)) if at else ""

@@ -19,9 +19,12 @@ class Tally:
         self._due = Usage()
         self._estimated = Usage()  # charged so far in place of a report
         self._streamed = 0.0  # tokens of output that no report covers yet
+        self.written = 0.0  # tokens of output in this stretch
 
     def streamed(self, text: str) -> None:
-        self._streamed += sum(text_size(text))
+        tokens = sum(text_size(text))
+        self._streamed += tokens
+        self.written += tokens
 
     def forget_streamed(self) -> None:
         self._streamed = 0
@@ -39,6 +42,7 @@ class Tally:
         self, request: ModelRequest, report: Callable[[Usage], None], *, counts_each_call: bool
     ) -> Iterator[None]:
         """Around the wait for the program. Unless it `counts_each_call`, its one report covers the whole turn."""
+        self.written = 0
         try:
             yield
         except BaseException as error:

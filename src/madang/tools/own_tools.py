@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from madang.core.envelope import defuse
 from madang.core.messages import ToolCall
 from madang.core.tools import ToolContext, ToolError
 from madang.tools.files import MAX_FILE_BYTES, load, text_or_nothing
@@ -29,6 +30,8 @@ def _check(ctx: ToolContext, call: ToolCall, seen: SeenFiles) -> None:
     if call.name == "read":
         if ctx.mask.spans(text):
             raise ToolError(f"{CORRECTABLE}{path} holds a secret, which this tool would not mask. {advice}")
+        if defuse(text) != text:
+            raise ToolError(f"{CORRECTABLE}{path} holds a gateway tag, which this tool would not escape. {advice}")
         return
     old = str(call.arguments.get("oldText", ""))
     new = str(call.arguments.get("newText", ""))

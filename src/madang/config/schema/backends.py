@@ -24,7 +24,7 @@ class Program(ConfigSection):
     setting_sources: tuple[Literal["user", "project", "local"], ...] | None = None
     """Claude Code only: which of its own settings, hooks and CLAUDE.md files it may load. None by default."""
     tools: tuple[ClaudeTool, ...] | None = None
-    """Claude Code only: its own tools to offer beside Madang's. None by default for the CLI, all four on ACP."""
+    """Claude Code only: its own tools to offer beside Madang's. None by default."""
     own_tools: bool = True
     """False says that the program can neither run commands nor read files, so it may serve senders who may not."""
     silence_seconds: float = Field(300, gt=0)
