@@ -13,6 +13,8 @@ from madang.backends.acp_model import configured_model
 from madang.backends.bridge import BridgeGrant
 from madang.backends.claude_cli import open_claude
 from madang.backends.codex_server import open_codex
+from madang.backends.copilot_server import open_copilot
+from madang.backends.copilot_session import with_environment
 from madang.backends.driver import BackendConversation, BackendLaunch, Resume
 from madang.backends.events import BackendEvents
 from madang.backends.exchange import LOCAL_TOOLS
@@ -80,6 +82,8 @@ class CliDriver:
         launch = replace(launch, model=None if chosen == "default" else chosen)
         if name in descriptors.CODEX:
             return replace(launch, env={**codex_home(config.env), **launch.env})
+        if name == descriptors.COPILOT:
+            return with_environment(launch, config.env)
         if not descriptors.is_claude(name, settings):
             launch.require("exec")
             return launch
@@ -96,6 +100,8 @@ class CliDriver:
         assert isinstance(launch.settings, CliBackend)
         if launch.name in descriptors.CODEX:
             return open_codex(launch, inbox)
+        if launch.name == descriptors.COPILOT:
+            return open_copilot(launch, resume, inbox)
         if descriptors.is_claude(launch.name, launch.settings):
             return open_claude(launch, resume, inbox, grant)
         return nullcontext(GenericCli(launch, resume, inbox, grant))
