@@ -104,3 +104,11 @@ async def test_traces_go_through_the_proxy(house, proxy):
         await house.say("hello")
         await house.stop()
     assert b"invoke_agent main" in b"".join(bodies)
+
+
+async def test_the_log_says_why_the_proxy_takes_no_traces(house, proxy, caplog):
+    house.configure(diagnostics={"otel": {"enabled": True, "endpoint": "https://collector.invalid"}})
+    await house.start()
+    await house.say("hello")
+    await house.stop()
+    assert "refused collector.invalid (HTTP 403)" in caplog.text

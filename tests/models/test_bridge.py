@@ -87,7 +87,8 @@ async def bridged(rig, request, monkeypatch):
         env = {"AWS_ACCESS_KEY_ID": "fake-model-key", "AWS_SECRET_ACCESS_KEY": "fake-secret"}
         if request.param.startswith("bedrock"):
             provider["apiKey"] = None  # boto3 sends a bearer key over HTTPS only, so these requests are signed
-        yield rig.configure(provider=provider, env=env, defaults={"model": f"fake/{model}"})
+        rig.keys = {"provider": provider, "env": env, "defaults": {"model": f"fake/{model}"}}
+        yield rig.configure(**rig.keys)
 
 
 async def test_text_tools_images_and_signatures_cross_the_bridge(bridged):
@@ -133,3 +134,15 @@ async def test_without_the_extra_the_error_gives_the_install_command(rig, monkey
     monkeypatch.setitem(sys.modules, "pydantic_ai.models.google", None)
     with pytest.raises(ModelError, match=re.escape(how_to_install("providers"))):
         await rig.configure(provider={"api": "google-generative-ai"}).ask()
+
+
+async def test_the_bridge_goes_through_the_proxy_and_names_a_certificate_fault(bridged, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    provider = bridged.keys["provider"]
+    provider["baseUrl"] = proxy.far(provider["baseUrl"])
+    bridged.configure(**bridged.keys)
+    bridged.http.follow({"HTTPS_PROXY": proxy.url})
+    with pytest.raises(ModelError, match=r"certificate of secure\.test is not trusted"):
+        await bridged.ask()
+    bridged.http.follow({"HTTPS_PROXY": proxy.url, "SSL_CERT_FILE": str(proxy.authority)})
+    assert text_of((await bridged.ask()).content) == "안녕"

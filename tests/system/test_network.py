@@ -1,17 +1,19 @@
 """The network policy itself, and models behind a proxy."""
 
+import ast
 import asyncio
+import re
 import sys
 
 import pytest
 import trustme
 import truststore
 
-from madang.config.loading.loader import load_config
-from madang.ops.doctor.network import check_network
+from madang.ops.doctor.report import examine
 from madang.system.http import Http
 from madang.system.network import NetworkFault, NetworkPolicy
 from madang.testing.proxy import PASSWORD
+from tests.support import ROOT
 
 ONE, TWO = "http://one.test:1", "http://two.test:2"
 
@@ -120,9 +122,51 @@ async def test_a_model_is_reached_through_the_proxy_and_an_edit_applies_at_once(
 
 
 async def test_the_doctor_names_a_proxy_that_is_down_and_a_file_that_is_missing(house, proxy, port):
-    assert await check_network(load_config(house.home, house.env)) == []
+    async def found():
+        findings = (await examine(house.home, house.env)).findings
+        return [each.message for each in findings if each.id.startswith("network.")]
+
+    assert await found() == []
     house.env |= {"HTTPS_PROXY": f"http://ann:secret-word@127.0.0.1:{port}", "SSL_CERT_FILE": "~/no.pem"}
-    assert [each.message for each in await check_network(load_config(house.home, house.env))] == [
+    assert await found() == [
         "SSL_CERT_FILE names ~/no.pem, which cannot be used: No such file or directory.",
         f"The proxy http://127.0.0.1:{port} (HTTPS_PROXY) does not answer.",
     ]
+
+
+CONNECTS = re.compile(
+    r"(.*\.)?(ClientSession|TCPConnector|open_connection|create_connection|sock_connect|urlopen|HTTPS?Connection"
+    r"|create_default_context|SSLContext|SMTP(_SSL)?|IMAP4(_SSL)?)"
+    r"|aiohttp\.request|socket\.socket|(httpx2?|requests)\.(\w*Client|Session|get|post|put|request|stream)|websockets\..*"
+)
+MAY_CONNECT = {
+    "system/http.py": {"aiohttp.ClientSession"},
+    "system/network.py": {"ssl.create_default_context", "truststore.SSLContext"},
+    "channels/adapters/irc/connection.py": {"asyncio.open_connection"},  # on the policy's socket
+    "tools/web/proxy.py": {"asyncio.open_connection"},  # likewise, or where it names no proxy
+    "models/wires/bridge.py": {"httpx2.AsyncClient"},  # with the policy's options
+    "tools/mcp/connection.py": {"httpx2.AsyncClient"},
+    "ops/service/control.py": {"aiohttp.request"},  # to the gateway on this machine
+    "config/running/last_good.py": {"http.client.HTTPConnection"},  # likewise
+}
+
+
+def clients_made(source):
+    tree = ast.parse(source)
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    origin = {name.asname or name.name: f"{node.module}.{name.name}" for node in imports for name in node.names}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if getattr(call.func, "id", "") == "Http" and not (call.args or call.keywords):  # it would not see `.env`
+            yield "Http()"
+        # The first argument counts too, as `partial` and `to_thread` take a class there.
+        for name in (ast.unparse(it) for it in (call.func, *call.args[:1]) if isinstance(it, ast.Name | ast.Attribute)):
+            if CONNECTS.fullmatch(name := origin.get(name, name)):
+                yield name
+
+
+def test_no_client_goes_around_the_policy():
+    source = ROOT / "src/madang"
+    texts = {str(file.relative_to(source)): file.read_text() for file in source.rglob("*.py")}
+    suspect = re.compile(r"Http\(|_connection|(import|from) (aiohttp|http|requests|(web)?socket|ssl|smtp|imap|urllib)")
+    made = {name: set(clients_made(text)) for name, text in texts.items() if suspect.search(text)}
+    assert {name: found for name, found in made.items() if found and not name.startswith("testing/")} == MAY_CONNECT

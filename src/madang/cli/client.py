@@ -37,7 +37,7 @@ class GatewayClient:
     def __init__(self, home: Home, *, may_host: bool) -> None:
         self._home = home
         self._may_host = may_host
-        self._http = Http()
+        self._http = Http({})  # the gateway is never reached through a proxy
         self._hosting = Background()
         self._connecting = asyncio.Lock()
         self._seen_one = False

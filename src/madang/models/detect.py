@@ -132,5 +132,5 @@ def _chat_models(listing: Mapping[str, Any]) -> list[str]:
 def _served(provider: str, product: str, root: str, name: str | None) -> DetectedModel | None:
     if name is None:
         return None
-    settings = {"baseUrl": f"{root}/v1", "api": "openai-completions"}
+    settings = {"baseUrl": f"{root}/v1", "api": "ollama" if provider == "ollama" else "openai-completions"}
     return DetectedModel(f"{provider}/{name}", f"{product} serves it at {root}", {provider: settings})

@@ -70,7 +70,8 @@ class Endpoint:
 
     def may_be_self_hosted(self, model_id: str) -> bool:
         api = self.api(model_id)
-        return (api == OLLAMA or api.startswith("openai-")) and (self.on_loopback or not self.known.key_variables)
+        elsewhere = not self.known.key_variables or self.base_url != self.known.base_url
+        return (api == OLLAMA or api.startswith("openai-")) and elsewhere
 
     def configured_window(self, model_id: str) -> int | None:
         row = self.row(model_id) or ModelRow(id=model_id)

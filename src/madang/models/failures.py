@@ -152,7 +152,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def without_secrets(call: Call, text: str) -> str:
-    for secret in (call.key, call.proxy or "", *call.headers.values()):
+    for secret in (call.key, *call.headers.values()):
         if len(secret) >= 8:
             text = text.replace(secret, "[secret]")
     return storable(text).replace("\x00", "")

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
+import requests
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -27,14 +29,29 @@ _MOST_OPEN_RUNS = 1024
 _EXPORT_SECONDS = 5
 
 
+class _PolicySession(requests.Session):
+    """Gives the exporter's log the cause and the fix of a proxy's or a certificate's fault."""
+
+    def __init__(self, policy: NetworkPolicy) -> None:
+        super().__init__()
+        self._policy = policy
+        policy.export()
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        try:
+            return super().send(request, **options)
+        except requests.ConnectionError as error:
+            raise self._policy.fault_in(error) or error from None
+
+
 def _provider(config: Config, role: str) -> TracerProvider:
     keys = config.diagnostics.otel
     base = keys.endpoint or config.env.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     url = f"{base.rstrip('/').removesuffix('/v1/traces')}/v1/traces" if base else None
     facts = {"service.name": keys.service_name, "service.version": __version__, "madang.role": role}
     provider = TracerProvider(ParentBasedTraceIdRatio(keys.sample_rate), Resource.create(facts), shutdown_on_exit=False)
-    NetworkPolicy(config.env).export()
-    exporter = OTLPSpanExporter(url, headers=keys.headers or None, timeout=_EXPORT_SECONDS)
+    session = _PolicySession(NetworkPolicy(config.env))
+    exporter = OTLPSpanExporter(url, headers=keys.headers or None, timeout=_EXPORT_SECONDS, session=session)
     provider.add_span_processor(BatchSpanProcessor(exporter))
     return provider
 

@@ -32,10 +32,10 @@ async def wire(
     build: Callable[[Call, httpx2.AsyncClient], Model], call: Call, request: ModelRequest, draft: Draft
 ) -> None:
     try:
-        http = await asyncio.to_thread(
-            httpx2.AsyncClient, proxy=call.proxy, trust_env=False, timeout=call.deadlines.total
-        )
-        async with http:
+        policy = call.http.policy
+        await asyncio.to_thread(policy.export)  # for boto3, and for Google's login
+        options = await asyncio.to_thread(policy.httpx_options, call.base_url or "https://googleapis.com")
+        async with httpx2.AsyncClient(**options, timeout=call.deadlines.total) as http:
             response = await _stream(await asyncio.to_thread(build, call, http), call, request, draft)
     except (MadangError, OverrunError):  # ours, such as the loop guard's
         raise
@@ -152,6 +152,8 @@ def _response(message: AssistantMessage) -> ai.ModelResponse:
 
 
 def _classified(call: Call, error: Exception, draft: Draft) -> ModelError:
+    if fault := call.http.policy.fault_in(error, call.base_url):
+        return transport.unreachable(call, fault)
     detail = f"{type(error).__name__}: {error}"
     match error:
         case exceptions.ModelHTTPError():

@@ -48,6 +48,7 @@ def _bedrock(call: Call, _: "AsyncClient") -> "Model":
     env = call.env
     return _bedrock_model(
         call.model.id,
+        call.http.policy,
         base_url=call.base_url or None,
         api_key=call.key or env.get("AWS_BEARER_TOKEN_BEDROCK"),
         region_name=env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1",
@@ -58,8 +59,8 @@ def _bedrock(call: Call, _: "AsyncClient") -> "Model":
     )
 
 
-@lru_cache(maxsize=8)  # a boto3 client is slow to build
-def _bedrock_model(model_id: str, **settings: Any) -> "Model":
+@lru_cache(maxsize=8)  # a boto3 client is slow to build, and keeps the proxy that it was built with
+def _bedrock_model(model_id: str, _policy: object, **settings: Any) -> "Model":
     from pydantic_ai.models.bedrock import BedrockConverseModel
     from pydantic_ai.providers.bedrock import BedrockProvider
 

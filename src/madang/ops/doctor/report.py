@@ -18,6 +18,7 @@ from madang.ops.doctor import access, agents, host, routes
 from madang.ops.doctor.database import check_database, check_stored
 from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
+from madang.ops.doctor.network import check_network
 from madang.personas.checks import check_personas
 
 _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
@@ -73,6 +74,7 @@ async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Doctor
     damage = [] if config and config.storage.url else await asyncio.to_thread(check_database, home)
     if config:
         found += await asyncio.to_thread(_run_checks, config)
+        found += await check_network(config)
         found += await check_models(config, config.agent_ids)
         if not damage:
             stored, cluster = await check_stored(config)

@@ -75,7 +75,9 @@ class ClawHub:
                 if not is_whole:
                     raise MadangError(f"The download is over the limit of {MAX_BYTES >> 20} MB.")
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise MadangError(f"ClawHub at {self.url} cannot be reached: {str(error) or 'it timed out'}.") from None
+            raise MadangError(
+                f"ClawHub at {self.url} cannot be reached: {str(error).rstrip('.') or 'it timed out'}."
+            ) from None
         if response.status == 404:
             raise NotFoundError("ClawHub has no such skill or version. Look for it with `madang skills search --hub`.")
         if response.status != 200:
