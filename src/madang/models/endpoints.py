@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from urllib import request
 from urllib.parse import urlsplit
 
 from madang.config.remembered import per_config
@@ -56,10 +55,6 @@ class Endpoint:
     def quirks(self) -> frozenset[str]:
         return self.known.quirks | {"bearer"} if self.settings.auth_header else self.known.quirks
 
-    @cached_property
-    def proxy(self) -> str | None:
-        return proxy_for(self.base_url, self.env)
-
     def row(self, model_id: str) -> ModelRow | None:
         return next((row for row in self.settings.models if row.id == model_id), None)
 
@@ -101,25 +96,6 @@ class Endpoint:
         for header, value in self.settings.headers.items():
             if value is None or not f"{header}{value}".isprintable():
                 raise ModelError("setup", f"{where}.headers.{header} is not set, or holds a line break.")
-
-
-def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
-    """The proxy that the usual variables name for this address. Loopback never has one."""
-
-    def variable(name: str) -> str:
-        return env.get(name) or env.get(name.upper()) or ""
-
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return None  # the request will say what is wrong with it
-    if is_loopback(parts.hostname or ""):
-        return None
-    if not (proxy := variable(f"{parts.scheme}_proxy") or variable("all_proxy")):
-        return None
-    if request.proxy_bypass_environment(parts.netloc, {"no": variable("no_proxy")}):  # type: ignore[attr-defined]
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def provider_names(config: Config) -> list[str]:

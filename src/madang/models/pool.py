@@ -165,7 +165,6 @@ class ModelPool(Catalog):
             endpoint.base_url,
             endpoint.deadlines,
             headers={name.lower(): value for name, value in endpoint.settings.headers.items() if value},
-            proxy=endpoint.proxy,
             env=endpoint.env,
             temperature=self._config.current.settings(agent).params.temperature if temperature is None else temperature,
             quirks=quirks,
