@@ -48,7 +48,7 @@ def _items(body: Json) -> list[Json]:
 
 def _tools(body: Json) -> dict[str, Json]:
     """By name, which is `space__name` in a namespace. Codex sends its newer models' tools as an item of the input."""
-    items = [] if isinstance(body["input"], str) else body["input"]
+    items = body["input"] if isinstance(body.get("input"), list) else []
     found = {}
     for tool in (tool for holder in (body, *items) for tool in holder.get("tools") or ()):
         space = tool["name"] if tool["type"] == "namespace" and tool["name"] != "functions" else None
