@@ -125,6 +125,11 @@ def _call_item(call: ToolCall, label: Json) -> Json:
     return {**label, "type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
 
 
+def _strings(item: Json, *names: str) -> Json:
+    """These go back with every later request, where a value of another type would be refused."""
+    return {name: item[name] for name in names if item.get(name) and isinstance(item[name], str)}
+
+
 class _Reader:
     """Each output item is one part of the draft, under its index."""
 
@@ -160,15 +165,15 @@ class _Reader:
         if kind != "thinking":
             label = self._draft.part(("label", index), "opaque")
             label.name = RESPONSES
-            label.data |= {name: item[name] for name in ("type", "id", "phase") if item.get(name)}
+            label.data |= _strings(item, "type", "id", "phase")
         part = self._draft.part(index, kind)
         if kind == "call":
             part.id = str(item.get("call_id") or part.id)
             part.name = str(item.get("name") or part.name)
         if not done:
             return
-        if item.get("encrypted_content"):
-            part.signature = json.dumps({name: item[name] for name in ("id", "encrypted_content") if name in item})
+        if "encrypted_content" in (signature := _strings(item, "id", "encrypted_content")):
+            part.signature = json.dumps(signature)
         pieces = item.get("summary") or item.get("content") or ()
         if any(piece.get("type") == "refusal" for piece in pieces):
             self._draft.stop = "refusal"
