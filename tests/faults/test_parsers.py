@@ -119,7 +119,7 @@ def apply_patch(text):
 
 
 def events_in(chunks):
-    parser, events = _Parser(), []
+    parser, events = _Parser(ndjson=False), []
     with suppress(ValueError, RecursionError):  # both become "the reply could not be understood"
         for chunk in chunks:
             events += parser.feed(chunk)
