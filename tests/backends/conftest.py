@@ -15,7 +15,7 @@ def backend(request, house):
     return request.param
 
 
-CLIS = ["claude-cli", "openai-codex"]
+CLIS = ["claude-cli", "openai-codex", "github-copilot"]
 
 
 @pytest.fixture(params=CLIS)
@@ -51,7 +51,7 @@ class Processes:
 
     def programs(self):
         """The vendors' programs themselves, without their launchers."""
-        return self.claudes() + self.matching("/bin/codex\0app-server")
+        return self.claudes() + self.matching("/bin/codex\0app-server") + self.matching("64/copilot\0--headless")
 
     async def until(self, check):
         """Looks seldom, as each look reads all of /proc."""

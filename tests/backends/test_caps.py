@@ -6,18 +6,12 @@ import pytest
 
 from madang.core.messages import Usage
 from madang.testing import Reply
-from madang.testing.backends import use_backend
-from madang.testing.copilot import on_copilot
 
 WORDS = " ".join(f"{a}{b}{c}" * 3 for a in "bcdfghjklm" for b in "aeiou" for c in "nprstvwxyz")
 
 
-@pytest.fixture(params=["claude-cli", "copilot"])
-def capped(request, house):
-    if request.param == "copilot":
-        house.configure(agents={"defaults": on_copilot(house)})
-    else:
-        use_backend(house, request.param)
+@pytest.fixture
+def capped(house, cli):
     house.configure(budget={"dailyTokens": 4000}, tools={"allow": ["read"]})
     house.live_at_midday()
 

@@ -10,7 +10,7 @@ import pytest
 from madang.core.events import TextDelta
 from madang.core.messages import Usage
 from madang.testing import Reply, eventually
-from madang.testing.backends import CLAUDE_MODEL, CODEX_MODEL, claude_home, on_backend, use_backend
+from madang.testing.backends import CLAUDE_MODEL, CODEX_MODEL, COPILOT_MODEL, claude_home, on_backend, use_backend
 from tests.support.extra_tools import add_tools
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -154,15 +154,17 @@ async def test_a_session_keeps_its_history_through_every_change_of_backend(house
     acp = on_backend(house, "acp")["runtime"]["acp"]
     house.configure(agents={"defaults": {**on_backend(house, "claude-cli"), "runtime": {"acp": acp}}})
     house.configure(agents={"defaults": on_backend(house, "openai-codex")})
+    house.configure(agents={"defaults": on_backend(house, "github-copilot")})
     await house.start()
 
     route = ["fake/model", CLAUDE_MODEL, CODEX_MODEL, "fake/model", CODEX_MODEL, "codex-cli/gpt-5.5", CLAUDE_MODEL]
-    route += ["acp/default", "fake/model"]
+    route += [COPILOT_MODEL, "acp/default", "fake/model"]
     for n, model in enumerate(route):
         await house.say(f"/model {model}")
         request = await sent(house, f"<<m{n}>>")
         assert ("claude-cli" in request.headers["user-agent"]) == (model in (CLAUDE_MODEL, "acp/default"))
         assert (request.key == "dummy-codex-key") == ("codex" in model)
+        assert (request.key == "dummy-copilot-key") == (model == COPILOT_MODEL)
         assert all(request.text.count(f"<<m{k}>>") == request.text.count(f"ack:m{k}") == 1 for k in range(n))
 
 

@@ -10,15 +10,14 @@ from madang.core.messages import Usage
 from madang.core.models import ModelError
 from madang.models.copilot_login import check_login
 from madang.testing import Reply
-from madang.testing.backends import program
-from madang.testing.copilot import copilot_env, copilot_home, on_copilot
+from madang.testing.backends import copilot_env, copilot_home, program, use_backend
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
 
 @pytest.fixture(autouse=True)
 def copilot(house):
-    house.configure(agents={"defaults": on_copilot(house)})
+    use_backend(house, "github-copilot")
 
 
 def settings(house, **keys):

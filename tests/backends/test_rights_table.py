@@ -86,7 +86,7 @@ def settings_for(house, backend, project):
         return {"cwd": str(project), **on_backend(house, "claude-cli", tools=["Read", "Write", "Edit"])}
     if backend.startswith("claude-acp"):
         return on_backend(house, "acp", cwd=str(project), tools=["Read", "Write", "Edit"])
-    if backend == "openai-codex":
+    if backend in ("openai-codex", "github-copilot"):
         return {"cwd": str(project), **on_backend(house, backend)}
     if backend == "plain-acp":
         args = [str(Path(__file__).with_name("plain_acp_agent.py"))]
@@ -146,12 +146,19 @@ async def reached(house, backend, authority):
 
 @pytest.mark.parametrize(
     "backend",
-    ["native", "cli", "plain-acp", "claude-cli", "claude-cli-own", "claude-acp", "claude-acp-own", "openai-codex"],
+    [
+        "native",
+        "cli",
+        "plain-acp",
+        "claude-cli",
+        "claude-cli-own",
+        "claude-acp",
+        "claude-acp-own",
+        "openai-codex",
+        "github-copilot",
+    ],
 )
-async def test_every_backend_gives_each_standing_the_same_files(house, backend, monkeypatch):
-    monkeypatch.setattr(
-        "madang.backends.claude_stream._IDLE_CALLS", 100, raising=False
-    )  # a guest lacks most of these tools
+async def test_every_backend_gives_each_standing_the_same_files(house, backend):
     project = house.folder / "project"
     (project / "other").mkdir(parents=True)
     (house.folder / "elsewhere").mkdir()
