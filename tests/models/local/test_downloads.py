@@ -24,10 +24,10 @@ async def hub(tmp_path, scratch_home):
         def __init__(self):
             self.files, self.sent, self.progress = {}, [], []
 
-        async def obtain(self, name):
-            env = {"HF_ENDPOINT": str(server.make_url("")), "HF_HOME": str(tmp_path / "hf"), "HOME": str(tmp_path)}
+        async def obtain(self, name, **variables):
+            env = {"HF_ENDPOINT": self.url, "HF_HOME": str(tmp_path / "hf"), "HOME": str(tmp_path)}
             env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
-            return await obtain(name, scratch_home, env, self.progress.append)
+            return await obtain(name, scratch_home, env | variables, self.progress.append)
 
     async def listing(_):
         return web.json_response({"id": "a/b", "sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]})
@@ -46,6 +46,7 @@ async def hub(tmp_path, scratch_home):
     hub, app = Hub(), web.Application()
     app.add_routes([web.get("/api/models/a/b", listing), web.get(f"/a/b/resolve/{COMMIT}/{{name:.+}}", file)])
     async with TestServer(app) as server:
+        hub.url = str(server.make_url(""))
         yield hub
 
 
@@ -94,3 +95,11 @@ def test_the_build_is_chosen_by_its_whole_tag():
     for tag in ("F16", "Q4_0"):
         with pytest.raises(MadangError, match=r"one of m-BF16\.gguf"):
             pick_gguf(files, tag)
+
+
+async def test_a_download_goes_through_the_proxy_and_names_a_certificate_fault(hub, proxy):
+    hub.files, hub.url = {"m-Q4_K_M.gguf": b"weights"}, proxy.far(hub.url)
+    with pytest.raises(MadangError, match=r"certificate of secure\.test is not trusted"):
+        await hub.obtain("a/b", ALL_PROXY=proxy.url)
+    path = await hub.obtain("a/b", ALL_PROXY=proxy.url, SSL_CERT_FILE=str(proxy.authority))
+    assert path.read_bytes() == b"weights"
