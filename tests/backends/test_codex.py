@@ -288,12 +288,17 @@ async def test_the_doctor_names_ignored_arguments_and_a_key_that_pays(house):
     assert [each["id"] for each in findings if each["id"].startswith("cli.")] == ["cli.args", "cli.api-key"]
 
 
-async def test_first_run_finds_a_logged_in_codex_only(house, home):
-    env = house.env | codex_env(house.model, codex_home(house))
+async def test_first_run_and_onboarding_find_a_logged_in_codex_only(house, home):
     (folder := house.folder / "bin").mkdir()
     (folder / "codex").symlink_to(program("codex"))
-    env["PATH"] = f"{folder}:{env['PATH'].partition(':')[0]}"
+    house.env |= codex_env(house.model, codex_home(house))
+    house.env["PATH"] = f"{folder}:{house.env['PATH'].partition(':')[0]}"
+    config = home / "config.toml"
+    config.write_text(config.read_text().replace('model_provider = "fake"', ""))
+    house.configure(agents={"defaults": {"model": None, "cliBackends": None}})
 
-    assert await detect(env) is None
+    assert await detect(house.env) is None
+    assert "codex login" in (await house.cli("onboard", "--model", "openai-codex/gpt-5.5")).stderr
     log_in(home)
-    assert (await detect(env)).model == "openai-codex/default"
+    assert (await detect(house.env)).model == "openai-codex/default"
+    assert (await house.cli("onboard", "--json")).json["model"] == "openai-codex/default"

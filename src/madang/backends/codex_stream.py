@@ -8,7 +8,6 @@ from madang.core.messages import Usage
 from madang.core.models import ErrorKind, ModelError
 from madang.models.prices import Price, priced
 
-_IDLE_RESPONSES = 12
 # They are all switched off. Should a later Codex bring one back, the turn ends there.
 _OWN_TOOLS = ("commandExecution", "mcpToolCall", "webSearch", "imageView", "imageGeneration", "collabAgentToolCall")
 _REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
@@ -40,7 +39,7 @@ class CodexStream:
         self._price = price
         self._before_call: str | None = None  # what had been said when the model call began; None between calls
         self._shown = False  # whether the message under way has been streamed
-        self._idle_responses = 0
+        self._between_calls = False
 
     async def read(self, message: Json) -> bool:
         """Whether the turn has ended. Raises ModelError if it failed."""
@@ -62,8 +61,11 @@ class CodexStream:
                 self._end_message(item)
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", _:
                 exchange.show(params["delta"], thinking=True)
-            case "item/completed", {"item": {"type": "dynamicToolCall"}}:
-                self._idle_responses = 0
+            case "turn/started", _:
+                exchange.call_begins()
+            case "rawResponseItem/completed", {"item": {"type": kind}} if self._between_calls and "_output" in kind:
+                self._between_calls = False  # with a tool's output, Codex calls the model again
+                exchange.call_begins()
             case "item/started", {"item": {"type": kind}} if kind in _OWN_TOOLS:
                 raise ModelError("setup", f"Codex used a tool of its own ({kind}), and was stopped. Update Madang.")
             case "item/completed", {"item": {"type": "contextCompaction"}}:
@@ -106,16 +108,13 @@ class CodexStream:
 
     def _end_response(self, usage: Json | None) -> None:
         self._before_call = None
+        self._between_calls = True
         if usage:
             read = usage["cachedInputTokens"]
             written = usage["cacheWriteInputTokens"]
             fresh = max(0, usage["inputTokens"] - read - written)
             self._exchange.tally.forget_streamed()
             self._exchange.spend(priced(Usage(fresh, usage["outputTokens"], read, written), self._price))
-        # Calls that Codex answers itself never reach our loop guard.
-        self._idle_responses += 1
-        if self._idle_responses > _IDLE_RESPONSES:
-            raise ModelError("malformed", "The model kept calling tools that it does not have, and was stopped.")
 
     def _note_limit(self, limits: Json) -> None:
         if windows := [limits[name] for name in ("primary", "secondary") if limits.get(name)]:

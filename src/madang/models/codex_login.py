@@ -4,7 +4,9 @@ import asyncio
 import os
 import re
 import shutil
+import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 
 from madang.core.models import ModelError
 from madang.models.claude_login import output_of
@@ -28,6 +30,17 @@ async def check_codex(program: str, env: Mapping[str, str], *, reported: str = "
 
 async def has_codex_login(program: str, env: Mapping[str, str]) -> bool:
     return (await output_of([program, "login", "status"], env))[0] == 0
+
+
+def has_own_provider(env: Mapping[str, str]) -> bool:
+    """Whether its config.toml names a provider other than OpenAI, which may need no login."""
+    folder = Path(env.get("CODEX_HOME") or f"{env.get('HOME')}/.codex")
+    try:
+        return bool(
+            tomllib.loads((folder / "config.toml").read_text("utf-8")).get("model_provider", "openai") != "openai"
+        )
+    except (OSError, ValueError):
+        return False
 
 
 def codex_home(env: Mapping[str, str]) -> dict[str, str]:

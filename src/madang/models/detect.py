@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from madang.extras import how_to_install
 from madang.models.claude_login import CLAUDE_MODEL, has_usable_claude
 from madang.models.codex_login import CODEX_MODEL, has_usable_codex
+from madang.models.copilot_login import COPILOT_MODEL, has_usable_copilot
 from madang.system.http import Http
 
 EMBEDDED_DEFAULT = "local/unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
@@ -37,7 +38,7 @@ class DetectedModel:
 def setup_help() -> str:
     return f"""No model is set up yet. Do one of these, then start Madang again:
 - Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
-- Install Claude Code and log in with `claude auth login`, or Codex with `codex login`.
+- Install Claude Code, Codex or the Copilot CLI, and run `claude auth login`, `codex login` or `copilot login`.
 - Start Ollama or LM Studio on this machine, with a chat model.
 - Use the embedded model ({EMBEDDED_DEFAULT_SIZE}). {how_to_install("local")} \
 Then run `madang config set agents.defaults.model {EMBEDDED_DEFAULT}`."""
@@ -65,6 +66,11 @@ async def codex(env: Env) -> DetectedModel | None:
     return DetectedModel(CODEX_MODEL, "Codex is installed and logged in") if await has_usable_codex(env) else None
 
 
+async def copilot(env: Env) -> DetectedModel | None:
+    usable = await has_usable_copilot(env)
+    return DetectedModel(COPILOT_MODEL, "the Copilot CLI is installed and signed in") if usable else None
+
+
 async def ollama(env: Env) -> DetectedModel | None:
     if not (root := _address(env.get("OLLAMA_HOST", ""), 11434)):
         return None
@@ -83,7 +89,7 @@ async def lm_studio(env: Env) -> DetectedModel | None:
 
 async def detect(env: Env) -> DetectedModel | None:
     """In order of preference. A detector returns quickly, and returns None for anything it does not recognise."""
-    for detector in (api_key, claude_code, codex, ollama, lm_studio):
+    for detector in (api_key, claude_code, codex, copilot, ollama, lm_studio):
         if found := await detector(env):
             return found
     return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from madang.backends import descriptors
+from madang.backends import acp_model, descriptors
 from madang.backends.process import locate
 from madang.config.keys import normal_id
 from madang.config.live import LiveConfig
@@ -14,9 +14,11 @@ from madang.config.schema.backends import Program
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
+from madang.core.models import ModelError
 from madang.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
-from madang.models.codex_login import CODEX_KEY, check_codex, codex_home, has_codex_login
+from madang.models.codex_login import CODEX_KEY, check_codex, codex_home, has_codex_login, has_own_provider
+from madang.models.copilot_login import check_login, copilot_place
 from madang.models.pool import ModelPool
 from madang.models.report import ModelReport
 from madang.permissions.environment import read_agent_variables
@@ -75,6 +77,8 @@ class _Programs:
             program, env = await asyncio.to_thread(self._launch, agent, settings, key)
             if name in descriptors.CODEX:
                 return await _codex(agent, program, settings, codex_home(self._config.env) | env, key)
+            if name == descriptors.COPILOT:
+                return await _copilot(agent, program, settings, copilot_place(self._config.env) | env)
             if descriptors.is_claude(name, settings):
                 await check_version(program, env)
                 return await self._claude(agent, [program], settings, env, key)
@@ -88,7 +92,8 @@ class _Programs:
         try:
             program, env = await asyncio.to_thread(self._launch, agent, settings, key)
             if descriptors.is_claude_adapter(name, settings):
-                return await self._claude(agent, [program, *(settings.args or ()), "--cli"], settings, env, key)
+                found = await self._claude(agent, [program, *(settings.args or ()), "--cli"], settings, env, key)
+                return found + _unoffered(self._config, agent)
         except MadangError as error:
             return [Finding("cli.missing", "error", f"{agent} cannot start the ACP agent {name}.", str(error))]
         return []
@@ -132,6 +137,14 @@ class _Programs:
         return self._logins[key]
 
 
+def _unoffered(config: Config, agent: str) -> list[Finding]:
+    model = acp_model.configured_model(config, agent)
+    if not model or model.startswith("acp/") or acp_model.claude_name(model):
+        return []
+    message = f"{agent} is set to {model}, which Claude on ACP does not offer, so it uses its own default."
+    return [Finding("cli.model", "warning", message, "Set the model to acp/<model> or acp/default.")]
+
+
 async def _codex(agent: str, program: str, settings: Program, env: Mapping[str, str], key: str) -> list[Finding]:
     await check_codex(program, env)
     found = []
@@ -143,8 +156,22 @@ async def _codex(agent: str, program: str, settings: Program, env: Mapping[str, 
     if env.get(CODEX_KEY) and CODEX_KEY in settings.env:
         message = f"{agent} is billed to {CODEX_KEY} in {key}.env, whatever login Codex has."
         found.append(Finding("cli.api-key", "info", message, f"To use a subscription, remove it from {key}.env."))
-    elif not await has_codex_login(program, env):
+    elif not await asyncio.to_thread(has_own_provider, env) and not await has_codex_login(program, env):
         result = f"is billed to {CODEX_KEY} in its .env" if env.get(CODEX_KEY) else "runs on it"
         message = f"Codex is not logged in, and {agent} {result}."
-        found.append(Finding("cli.login", "warning", message, "Run `codex login` as the gateway's user."))
+        fix = "Run `codex login` as the gateway's user."
+        found.append(Finding("cli.login", "warning" if env.get(CODEX_KEY) else "error", message, fix))
     return found
+
+
+async def _copilot(agent: str, program: str, settings: Program, env: Mapping[str, str]) -> list[Finding]:
+    if "COPILOT_PROVIDER_BASE_URL" in settings.env:  # a provider of one's own needs no login
+        return []
+    stray = {"GH_TOKEN", "GITHUB_TOKEN"} - settings.env.keys()  # a turn does not get them either
+    try:
+        await check_login(program, {name: value for name, value in env.items() if name not in stray})
+    except ModelError as error:
+        if error.kind != "auth":
+            raise
+        return [Finding("cli.login", "error", f"{agent} cannot use its Copilot plan.", str(error))]
+    return []
