@@ -9,6 +9,8 @@ from PIL import Image
 
 from madang.core.events import Notice
 from madang.core.messages import Usage
+from madang.testing.channels.rig import Rig
+from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.model_server import Reply
 
 COLOURS = {(255, 0, 0): "red", (0, 128, 0): "green", (0, 0, 255): "blue", (255, 255, 0): "yellow"}
@@ -102,6 +104,20 @@ async def test_a_turn_on_a_cut_prompt_is_summarised_and_answered_again_and_the_w
     assert any("fit 8,000 tokens" in update.text for update in answer.updates if isinstance(update, Notice))
     await house.stop()
     await house.start()
-    assert await window(house) == 8000
+    assert "taken to be 8,000 tokens" in (await house.cli("models", "status")).stdout
     house.configure(models={"providers": {"fake": {"models": [{**ROW, "contextWindow": 64_000}]}}})
     assert await window(house) == 64_000
+
+
+async def test_the_owner_is_told_of_a_learned_window_in_their_chat(house):
+    async with FakeTelegram() as service:
+        rig = Rig(house, service)
+        rig.add()
+        await house.stop()
+        await rig.start()
+        await rig.ask("hello")
+        house.model.responder = cutting(4096)
+        await step(house, "window")
+        [shown] = [each for each in await rig.sees("summarised to fit") if "summarised to fit" in each.text]
+        assert "fake/model read only 4,096" in shown.text
+        await house.stop()

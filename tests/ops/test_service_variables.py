@@ -14,6 +14,7 @@ NEEDED = {
     "GROQ_API_KEY_2": "for-a-job-or-model-command",
     "BARE_NAME": "a-key-by-its-name",
     "OLLAMA_HOST": "off",
+    "OLLAMA_CONTEXT_LENGTH": "64000",
     "SEARXNG_BASE_URL": "http://127.0.0.1:1/search",
     "BRAVE_API_KEY": "for-web-search",
     "AWS_REGION": "ap-northeast-2",

@@ -87,7 +87,7 @@ class ModelReport:
         try:
             async with (
                 asyncio.timeout(_LIST_SECONDS),
-                call.http().get(url, headers=headers, proxy=call.proxy, allow_redirects=False) as got,
+                call.http().get(url, headers=headers, allow_redirects=False) as got,
             ):
                 if got.status != 200:
                     raise failures.from_response(call, got.status, await got.text(errors="replace"), got.headers)
@@ -112,6 +112,7 @@ class ModelReport:
             "backend": model.backend,
             "allowed": self._pool.allows(self.agent, model),
             "contextWindow": model.context_window,
+            "windowLearned": bool(endpoint and self._pool.windows.learned(endpoint, model.id)),
             "maxTokens": model.max_tokens,
             "price": {"input": price.input, "output": price.output} if price else None,
         }

@@ -76,6 +76,8 @@ class ModelWindows:
             return
         facts = await read_facts(await call())
         if facts is None:
+            if not endpoint.on_loopback:  # a host that is down would cost each step of the turn another wait
+                self._fresh_until[key] = self._clock.now() + _FRESH_SECONDS
             return
         self._facts[key] = facts
         unknown = not facts.product and not endpoint.on_loopback

@@ -24,7 +24,7 @@ OF_THE_LOGIN = re.compile(r"PATH|SHELL|LANG|LANGUAGE|LC_\w+|XDG_(CACHE|CONFIG|DA
 # Read by the process itself, by libraries and by the programs that it starts, for which `.env` comes too late.
 _OF_THE_PROCESS = re.compile(
     rf"{OF_THE_LOGIN.pattern}|TZ|MADANG_(MODEL|INCLUDE_ROOTS)|(OLLAMA|LMSTUDIO)_HOST|CLAUDE_CONFIG_DIR|TMUX_TMPDIR"
-    r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE"
+    r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|OLLAMA_CONTEXT_LENGTH"
     r"|PYTHONPATH|JAVA_HOME|(DY)?LD_LIBRARY_PATH|(HF|OPENBLAS|LLAMA_ARG|GGML|CUDA|HIP|DOCKER|CONTAINER)_\w+"
 )
 # A provider's SDK reads these from the process.
