@@ -119,6 +119,7 @@ async def test_ollamas_first_model_that_can_call_tools_is_chosen(start, serve, s
     assert model == "ollama/qwen3:4b"
     assert "Ollama serves it" in said
     assert load_config(scratch_home).models.providers["ollama"].base_url == url
+    assert load_config(scratch_home).models.providers["ollama"].api == "ollama"
 
 
 @pytest.mark.parametrize("not_ollama", ["<html>", "[]", '{"data": null}', '{"data": [1, {"id": 2}]}', []])
