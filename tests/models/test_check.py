@@ -114,6 +114,7 @@ async def test_the_owner_is_told_of_a_learned_window_in_their_chat(house):
         rig = Rig(house, service)
         rig.add()
         await house.stop()
+        house.model.responder = None
         await rig.start()
         await rig.ask("hello")
         house.model.responder = cutting(4096)
