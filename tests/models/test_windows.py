@@ -8,6 +8,7 @@ from aiohttp import web
 
 from madang.core.messages import AssistantMessage, Image, Text, Thinking, Usage, UserMessage
 from madang.core.models import ModelError
+from madang.ops.doctor.models import check_models
 from madang.testing.model_server import FakeModelServer, Reply
 
 LONG = "word " * 8000
@@ -123,3 +124,16 @@ async def test_a_price_lists_window_is_used_where_the_config_gives_none(rig):
     rig.configure(providers={"xai": rig.server.provider()}, defaults={"model": "xai/grok-4-fast-reasoning"})
     assumed = rig.pool.chain("main")[0].context_window
     assert await window(rig) > assumed
+
+
+async def test_the_doctor_asks_no_server_for_a_window(rig):
+    asked = []
+
+    class Pages(dict):
+        __contains__ = staticmethod(asked.append)
+
+    async with serving(rig, Pages()) as rig:
+        await check_models(rig.config, ["main"])
+        assert asked == []
+        await window(rig)
+        assert asked == ["/v1/models"]

@@ -24,7 +24,9 @@ _LIST_SECONDS = 30
 class ModelReport:
     """Describes an agent's models and providers."""
 
-    def __init__(self, pool: ModelPool, config: Config, agent: str | None) -> None:
+    def __init__(self, pool: ModelPool, config: Config, agent: str | None, *, ask_windows: bool = False) -> None:
+        """`ask_windows` lets each model's server be asked for its window. Without it, only a probe connects."""
+        self._ask_windows = ask_windows
         self._pool = pool
         self._config = config
         self.agent = config.agent(agent).id
@@ -45,7 +47,9 @@ class ModelReport:
         """`known` is false for a name that means no model. `problem` says why a call could not be made."""
         report: Json = {"model": name, "known": False, "keys": [], "problem": None}
         try:
-            model = await self._pool.fitted(self.agent, self._pool.find(self.agent, name))
+            model = self._pool.find(self.agent, name)
+            if self._ask_windows:
+                model = await self._pool.fitted(self.agent, model)
             report |= await self._facts(model)
             if self._has_api(model):
                 report["keys"] = [key.source for key in await self._pool.keys(self.agent, model)]

@@ -67,4 +67,4 @@ async def model_status(services: Services, request: web.Request) -> web.Response
 
 async def _model_report(services: Services, request: web.Request) -> ModelReport:
     await services.config.refresh()
-    return ModelReport(services.models, services.config.current, request.query.get("agent"))
+    return ModelReport(services.models, services.config.current, request.query.get("agent"), ask_windows=True)

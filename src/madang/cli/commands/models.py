@@ -84,7 +84,7 @@ async def status(agent_id: str | None, probe: bool) -> None:
             answered = f"; answered in {model['answeredInSeconds']} s" if "answeredInSeconds" in model else ""
             click.echo(f"{'Fallback' if position else 'Primary'} {model['model']}: {_state(model)}{answered}")
             if model.get("windowLearned"):
-                click.echo(f"  Its server cut a prompt, so its window is taken to be {model['contextWindow']:,} tokens.")
+                click.echo(f"  Its server cut a prompt. Its window is taken to be {model['contextWindow']:,} tokens.")
         for rest in found["cooldowns"]:
             click.echo(f"Resting for {rest['seconds']} s after {rest['reason']}: {rest['model']} with {rest['key']}")
     if not found["models"] or any(model["problem"] for model in found["models"]):
