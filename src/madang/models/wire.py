@@ -29,7 +29,6 @@ class Call:
     deadlines: Deadlines
     key: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    proxy: str | None = field(default=None, repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     temperature: float | None = None
     quirks: frozenset[str] = frozenset()  # how this server differs from its wire's standard; see `quirks.py`
