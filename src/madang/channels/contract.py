@@ -17,7 +17,7 @@ from madang.core.codec import Json
 from madang.core.delivery import Button, DeliveryError
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
-from madang.core.outside import mark_forwarded
+from madang.core.outside import mark_forwarded, mark_outside
 from madang.system.network import NetworkPolicy
 
 if TYPE_CHECKING:
@@ -113,6 +113,7 @@ class Quote:
     id: str
     author: Author
     text: str = ""
+    attachments: tuple[Attachment, ...] = ()  # if left out, those that the gateway's log has for this id are used
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,11 +133,20 @@ class Inbound:
     # Someone else's words that the author passed on, or "" for files alone. `text` and mentions are the author's own.
     forwarded: str | None = None
     mentions: tuple[str, ...] = ()  # the `Author.id` of each who is mentioned, so that personas can share a thread
+    shared: str = ""  # a contact, place, poll, sticker or the like, in words, such as `[Location: 37.5, 127.0]`
+    unknown: str = ""  # the service's name for content that the adapter cannot read. The sender is told
+    edited: bool = False  # a new version of the message that has this `id`. It counts only if that one was skipped
+    # Set if the app may have sent this as one of several pieces: their common key, or "" if the service gives none.
+    batch: str | None = None
+    batch_size: int | None = None  # how many pieces have that key, if the service says
+    batch_index: int = 0  # its place among them, if they can arrive out of order
 
     @property
     def whole_text(self) -> str:
-        """The author's words, then what they forwarded, marked so that it is no command and cannot pass for theirs."""
-        return self.text if self.forwarded is None else f"{self.text}\n{mark_forwarded(self.forwarded)}".lstrip()
+        """The author's words, then what they passed on, marked so that it is no command and cannot pass for theirs."""
+        shared = self.shared and mark_outside(self.shared, "an item that the sender shared")
+        forwarded = "" if self.forwarded is None else mark_forwarded(self.forwarded)
+        return "\n".join(filter(None, (self.text, shared, forwarded)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,4 +32,4 @@ def message_of(logged: LoggedMessage) -> Inbound:
 
 
 def without_words(message: Inbound) -> Inbound:
-    return replace(message, text="", forwarded=None, quote=None, attachments=())
+    return replace(message, text="", forwarded=None, shared="", quote=None, attachments=())

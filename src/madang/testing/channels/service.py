@@ -19,6 +19,16 @@ Ability = Literal[
     "files_out",
     "buttons",
     "forwards",  # the service marks a forwarded message: `forward` works
+    "forward_comments",  # `forward` takes a comment
+    "albums",  # `album` works
+    "replies",  # `reply` works
+    "edits",  # `edit` works
+    "voice_notes",  # `say` takes a file whose `voice` is set
+    "contact",  # `share` takes this kind, and likewise the next four
+    "place",
+    "poll",
+    "sticker",
+    "unknown",  # content of a kind that no adapter knows
     "redelivery",  # `redeliver` works
     "link",  # the gateway holds a socket or a poll open: `drop_links` and `go_silent` work
     "backlog",  # what is said while the gateway is down can be had later
@@ -29,6 +39,7 @@ Ability = Literal[
     "exactly_once",  # a post whose reply was lost is not shown twice
 ]
 Fault = Literal["rate_limit", "bad_gateway", "lost_reply"]
+Shared = Literal["contact", "place", "poll", "sticker", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +49,7 @@ class Upload:
     name: str
     media_type: str
     data: bytes
+    voice: bool = False  # recorded in the app, as its own voice message
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +102,25 @@ class ChatService(Protocol):
     ) -> str:
         """Write to that account's bot, or in a room, where every bot hears it. Returns the message's id."""
 
-    async def forward(self, account: str, person: str, text: str) -> None:
-        """Forward someone else's words to that account's bot, with no comment."""
+    async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
+        """Forward someone else's words to that account's bot."""
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        """Send pictures in one action, delivered as the service does. In a room, `text` mentions the bot.
+
+        Where pictures have no caption, `text` is written straight after them.
+        """
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        """Reply to the message, a person's or the bot's, whose id is `to`. In a room, `text` mentions the bot."""
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        """Change a message's text. In a room, the new text mentions the bot."""
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        """Send one with no words. `label` is the contact's or place's name, the question, or the sticker's meaning."""
 
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         """Start a thread or topic whose first message is `text`, with no mention. Returns what `thread` takes."""
