@@ -26,14 +26,13 @@ async def test_its_own_tools_and_ours_are_judged_and_wait_for_approval(house, ba
     (folder / "private.txt").write_text("PRIVATE-TEXT")
     await house.start()
 
-    cases = (("Bash", "once", folder), ("Bash", "deny", folder), ("mcp__gw__exec", "once", house.workspace))
-    for tool, decision, where in cases:
-        made = where / f"{tool}-{decision}"
+    for tool, decision in (("Bash", "once"), ("Bash", "deny"), ("mcp__gw__exec", "once")):
+        made = folder / f"{tool}-{decision}"
         text = f"{call(tool, command=f'touch {made.name}')} <<{decision}>>"
         message, waiting = await until(Waiting, text, attended=True)
         assert f"touch {made.name}" in waiting.reason
         assert not made.exists()
-        assert where == house.workspace or str(where) in waiting.reason
+        assert folder == house.workspace or str(folder) in waiting.reason
         await house.say(f"/approve {waiting.token} {decision}")
         assert (await house.say(text, id=message)).text == f"ack:{decision}"
         assert made.exists() == (decision == "once")
