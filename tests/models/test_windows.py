@@ -32,7 +32,8 @@ LLAMA_CPP = {
 class PagedServer(FakeModelServer):
     def _routes(self):
         async def page(request):
-            return web.json_response(self.pages[request.path]) if request.path in self.pages else web.HTTPNotFound()
+            known = request.path in self.pages
+            return web.json_response(self.pages[request.path]) if known else web.Response(status=404)
 
         return [web.get("/{path:.*}", page), web.post("/v1/chat/completions", self._complete)]
 
