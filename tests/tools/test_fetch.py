@@ -1,5 +1,4 @@
 import asyncio
-import io
 import re
 import socket
 import ssl
@@ -10,31 +9,13 @@ import trustme
 from aiohttp import web
 
 from madang.core.identity import Authority
-from madang.extras import how_to_install
-from madang.testing import needs
 from madang.tools.web.addresses import is_public
+from tests.support.documents import pdf_saying, sample
 
 ARTICLE = """<!doctype html><title>김치 담그기</title><nav><a href=/>Home</a></nav>
 <main><h1>Kimchi</h1><p>Salt the <a href="cabbage">cabbage</a> &amp; wait.<p style="display: none">unseen
 <p>Then:<ol><li>Rinse<ul><li>twice</ul><li>Mix</ol><script>track()</script>
 <table><tr><th>Item<th>Won<tr><td>배추<td>3,000</table><pre>if ripe:\n    eat()</pre></main><footer>Legal</footer>"""
-
-
-def pdf_saying(words):
-    from pypdf import PdfWriter
-    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
-
-    def table(**entries):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
-
-    writer, stream, out = PdfWriter(), DecodedStreamObject(), io.BytesIO()
-    page = writer.add_blank_page(200, 200)
-    font = table(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    page[NameObject("/Resources")] = table(Font=table(F1=font))
-    stream.set_data(f"BT /F1 12 Tf 10 100 Td ({words}) Tj ET".encode())
-    page.replace_contents(stream)
-    writer.write(out)
-    return out.getvalue()
 
 
 def serving(body, kind="application/octet-stream", status=200):
@@ -198,7 +179,7 @@ async def test_failures_name_their_cause(house, site, fetch, call):
     }
     assert "HTTP 404" in await fetch("/gone")
     assert "maxRedirects" in await fetch("/loop")
-    assert "application/zip" in await fetch("/zip")
+    assert "ZIP file cannot be read" in await fetch("/zip")
     assert "was not found" in await call("web_fetch", url="nowhere.invalid/page")
     house.configure(tools={"web": {"fetch": {"timeoutSeconds": 0.05}}})
     assert "timeoutSeconds" in await fetch("/slow")
@@ -222,17 +203,12 @@ async def test_a_long_page_is_kept_whole_and_stays_marked_when_read_back(house, 
     assert "maxResponseBytes" in await fetch("/")
 
 
-async def test_a_pdf_is_read_and_a_damaged_one_is_reported(site, fetch):
-    needs.module("pypdf")
+async def test_a_document_is_read_and_a_damaged_one_is_reported(site, fetch):
     site.pages |= {"/a": serving(pdf_saying("Rent is due")), "/b": serving(b"%PDF-1.7 and nothing more")}
+    site.pages["/c"] = serving(sample("notice.hwpx"), "text/html")
     assert "[Page 1 of 1]\nRent is due" in await fetch("/a")
     assert "The PDF cannot be read" in await fetch("/b")
-
-
-async def test_without_the_extra_a_pdf_gives_the_install_command(site, fetch, monkeypatch):
-    monkeypatch.setattr("madang.tools.web.extract.find_spec", lambda _: None)
-    site.pages["/a"] = serving(b"%PDF-1.7")
-    assert how_to_install("web") in await fetch("/a")
+    assert "| 도시락 | 1개 |\n</outside>" in await fetch("/c")
 
 
 async def test_readability_drops_a_sidebar_that_no_tag_gives_away(house, site, fetch):

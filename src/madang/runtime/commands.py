@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from madang.agent.failover import model_chain
+from madang.core.attached import is_attached
 from madang.core.codec import Json
 from madang.core.commands import command
 from madang.core.errors import MadangError
-from madang.core.messages import Content, Image, Text
+from madang.core.messages import Content, Text
 from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, Outcome, Payload, QueueMode
 from madang.core.turn import Turn
@@ -44,8 +45,8 @@ class BasicCommands:
         """Start a new conversation; text after it is the first message."""
         if await self._store.runs.recent(session=input.session, state="waiting", limit=1):
             await self._runtime.stop(input.session)
-        images = tuple(part for part in input.content if isinstance(part, Image))
-        content: Content = (Text(rest), *images) if rest else images
+        attached = tuple(filter(is_attached, input.content))
+        content: Content = (Text(rest), *attached) if rest else attached
         options = replace(input.options, fresh=True, queue="followup")
         if content:
             return replace(input, content=content, options=options)

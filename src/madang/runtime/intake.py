@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from madang.config.live import LiveConfig
+from madang.core.attached import own_words
 from madang.core.clock import Clock
 from madang.core.commands import ChatCommand
 from madang.core.delivery import Outgoing
@@ -71,7 +72,7 @@ class Runtime:
             return False
         try:
             self._authorize(command, input)
-            typed = _COMMAND.match(input.text.strip())
+            typed = _COMMAND.match(own_words(input.content).strip())
             name = typed[1].lower() if typed and typed[1].lower() in command.aliases else command.name
             async with self._extensions.intake_listener.command(input, name):
                 answer = await command.handle(input, rest)
@@ -98,7 +99,7 @@ class Runtime:
         return [*self._extensions.commands, *await self._extensions.skill_commands(input)]
 
     async def _command_in(self, input: Input) -> tuple[ChatCommand | None, str]:
-        text = input.text.strip()
+        text = own_words(input.content).strip()
         for trigger in self._config.current.session.reset_triggers:
             rest = text[len(trigger) :]
             if trigger and text[: len(trigger)].lower() == trigger.lower() and not rest[:1].strip():

@@ -12,6 +12,7 @@ from cachetools import FIFOCache
 
 from madang.config.live import LiveConfig
 from madang.config.snapshot import Config
+from madang.core.attached import own_words
 from madang.core.identity import Authority, ToolLimit
 from madang.core.messages import AssistantMessage, Entry, Text, ToolResult, UserMessage, text_of
 from madang.core.outside import without_outside
@@ -74,11 +75,12 @@ class SkillPrompt(Toolset):
             return ""
         notes = []
         room = skill_set.catalogue.room
-        if named := [] if input.authority.origin == "outside" else _referenced(skill_set, without_outside(input.text)):
+        words = own_words(input.content)
+        if named := [] if input.authority.origin == "outside" else _referenced(skill_set, without_outside(words)):
             notes.append("\n".join(["The message names these skills. Read and follow them:", *map(entry, named)]))
             room -= len(notes[0]) + 1
         if not skill_set.catalogue.whole and _has_catalogue(run, skill_set):
-            best = [skill for skill in skill_set.search.best(input.text, MAX_FITS) if skill not in named]
+            best = [skill for skill in skill_set.search.best(words, MAX_FITS) if skill not in named]
             earlier = "\n".join(item.preamble for item in history if isinstance(item, UserMessage))
             note, fits = fits_note(best, room, earlier)
             notes.append(note)

@@ -12,6 +12,8 @@ from madang.core.codec import storable
 from madang.core.messages import Content, Image, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
+from madang.documents.kinds import is_document
+from madang.documents.reading import read_document
 from madang.system.charsets import doubt_about
 from madang.system.files import (
     UnreadableError,
@@ -36,6 +38,7 @@ OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of whi
 _USUAL_ENTRIES = 300
 _MAX_ENTRIES = 5000
 _GUESS_NOTE = re.compile(r"\n\[This file is [^\n]* with another `encoding`\.\](?=\s*\Z)")
+_PACKED_SUFFIXES = (".docx", ".xlsx", ".pptx", ".hwp", ".hwpx")
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -86,18 +89,30 @@ def load(path: Path) -> bytes:
         raise ToolError(f"{path} is a folder, not a file. List it with ls.") from None
 
 
+def require_plain(path: Path | str, raw: bytes) -> None:
+    """`read` shows a document as Markdown, so a model may take it for a text file."""
+    if is_document(raw) or (not raw and Path(path).suffix.lower() in _PACKED_SUFFIXES):
+        raise ToolError(
+            f"Nothing changed: {path} is a document or an archive, and text saved in it would not open. "
+            "Write the text to a .md or .csv file instead, or use a program through exec."
+        )
+
+
 @tool(group="fs", effects=["reads_files"], repeatable=True)
 async def read(
     ctx: ToolContext,
     path: str,
-    offset: Annotated[int, "First line, from 1"] = 0,
-    limit: Annotated[int, "Number of lines"] = 0,
+    offset: Annotated[int, "First line or page, from 1"] = 0,
+    limit: Annotated[int, "Number of lines or pages"] = 0,
     encoding: str = "",
 ) -> Content:
-    """Read a text file or an image."""
+    """Read a text file, image, PDF, DOCX, XLSX, PPTX or HWP."""
+    target = await asyncio.to_thread(ctx.resolve, path, "read")
+    if is_document(raw := await asyncio.to_thread(load, target)) and not encoding:
+        excerpt = await read_document(raw, max(offset, 1), limit)
+        return (Text(f"{excerpt.text}\n{excerpt.rest}".rstrip()), *excerpt.pictures)
 
     def work() -> Content:
-        raw = load(target := ctx.resolve(path, "read"))
         if image := as_image(raw):
             return (image,)
         if image_type(raw):
@@ -146,7 +161,8 @@ async def write(ctx: ToolContext, path: str, content: str) -> str:
         if target.is_dir():
             raise ToolError(f"{target} is a folder, not a file.")
         with changing(target):
-            if raw := load(target) if target.exists() else b"":
+            require_plain(target, raw := load(target) if target.exists() else b"")
+            if raw:
                 seen.require(target, raw)
             old = text_or_nothing(raw)
             new = restored(ctx.mask, old, _GUESS_NOTE.sub("", content))  # a model may copy what `read` added
@@ -177,7 +193,8 @@ async def edit(
     def work() -> str:
         target = ctx.resolve(path, "write")
         with changing(target):
-            old = decode_exact(raw := load(target), path)
+            require_plain(target, raw := load(target))
+            old = decode_exact(raw, path)
             new = edited(ctx.mask, old, edits)
             write_atomic(target, saved := encode_like(raw, new))
         return f"Made {len(edits)} edit(s) in {target}.{encoding_notice(raw, saved)}{mask_warning(old, new)}"

@@ -6,7 +6,8 @@ from collections import Counter
 from madang.core.envelope import defuse
 from madang.core.messages import ToolCall
 from madang.core.tools import ToolContext, ToolError
-from madang.tools.files import MAX_FILE_BYTES, load, text_or_nothing
+from madang.documents.kinds import is_document
+from madang.tools.files import MAX_FILE_BYTES, load, require_plain, text_or_nothing
 from madang.tools.hidden import restored
 from madang.tools.seen import SeenFiles
 
@@ -25,14 +26,17 @@ def _check(ctx: ToolContext, call: ToolCall, seen: SeenFiles) -> None:
         if call.name == "write" and path.is_dir() and any(path.iterdir()):
             raise ToolError(f"{CORRECTABLE}{path} is a folder with files in it. Name each file, or use exec.")
         return
-    text = text_or_nothing(load(path)) if path.stat().st_size <= MAX_FILE_BYTES else ""
+    text = text_or_nothing(raw := load(path) if path.stat().st_size <= MAX_FILE_BYTES else b"")
     advice = f"Use the gateway's {call.name} tool (mcp__gw__{call.name}) for it."
     if call.name == "read":
+        if is_document(raw):
+            raise ToolError(f"{CORRECTABLE}{path} is a document, which this tool would not read as text. {advice}")
         if ctx.mask.spans(text):
             raise ToolError(f"{CORRECTABLE}{path} holds a secret, which this tool would not mask. {advice}")
         if defuse(text) != text:
             raise ToolError(f"{CORRECTABLE}{path} holds a gateway tag, which this tool would not escape. {advice}")
         return
+    require_plain(path, raw)
     old = str(call.arguments.get("oldText", ""))
     new = str(call.arguments.get("newText", ""))
     # Some programs describe even a blind rewrite as a change from the whole old text.

@@ -9,7 +9,7 @@ from madang.core.masking import MASKED, Mask
 from madang.core.tools import ToolContext, ToolError
 from madang.system.files import decode_exact, encode_like, encoding_notice, saved_like, write_atomic
 from madang.tools.define import tool
-from madang.tools.files import changing, load, text_or_nothing
+from madang.tools.files import changing, load, require_plain, text_or_nothing
 from madang.tools.hidden import as_shown, mask_warning, restored
 from madang.tools.patch_format import FileChange, added_text, parse_patch, refusal, updated_text
 from madang.tools.seen import SeenFiles
@@ -73,6 +73,7 @@ def _plan(
         raise refusal(f"the update of {change.path} has no hunk")
     before = raw
     if change.hunks:
+        require_plain(change.path, raw)
         raw = encode_like(raw, _updated(mask, decode_exact(raw, change.path), change))
     if (whole := restored(mask, replaced, moved := text_or_nothing(raw) if replaced else "")) != moved:
         raw = saved_like(raw, whole)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from secrets import token_hex
 
 from madang.config.schema.hooks import Handling
 from madang.core.codec import Json, dumps, short_hash
@@ -15,6 +16,8 @@ from madang.core.runs import Input, Result, RunOptions, Suspend
 from madang.core.turn import Turn
 from madang.delivery.alerts import Alerts
 from madang.delivery.destinations import Destinations, Recipient, in_session
+from madang.documents.attachments import ShownFile
+from madang.documents.uploads import keep_upload, uploads_folder
 from madang.handlers.note import NoteRun, note_input
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
@@ -37,6 +40,15 @@ class SessionConflict(MadangError):
 
 
 @dataclass(frozen=True, slots=True)
+class OutsideFile:
+    """A mail's attachment, and what the model is given of it."""
+
+    name: str
+    data: bytes
+    shown: ShownFile  # already marked
+
+
+@dataclass(frozen=True, slots=True)
 class OutsideWork:
     """The work that a webhook or a mail asks for."""
 
@@ -50,6 +62,7 @@ class OutsideWork:
     isolated: bool | None = None
     only_note: bool = False  # joins the session's history, with no model call
     data: Json = field(default_factory=dict)
+    files: tuple[OutsideFile, ...] = ()
 
     def as_wake(self, mode: str) -> "OutsideWork":
         return replace(self, session=self.session or "main", isolated=False, only_note=mode != "now")
@@ -98,14 +111,18 @@ class OutsideRuns:
             caps=config.hooks.budget.caps("hooks"),
         )
         delivered_there = recipient.destination == in_session(route.session).destination
+        notes = [work.preamble]
+        for file in work.files:  # under a random name, as the next sender's run may get the same session
+            notes.append(await keep_upload(uploads_folder(config, route.session), token_hex(), file.name, file.data))
+            notes.append(file.shown.remark)
         input = Input(
             source_id=work.source_id,
             route=route,
-            content=(Text(work.text),),
+            content=(Text(work.text), *(part for file in work.files for part in file.shown.content)),
             authority=from_outside(recipient.audience),
             trigger=work.trigger,
             destination=None if delivered_there else recipient.destination,
-            preamble=work.preamble,
+            preamble="\n".join(filter(None, notes)),
             directive="" if work.only_note else DIRECTIVE,
             options=options,
             data={"name": work.name, "at": self._clock.now(), **work.data},

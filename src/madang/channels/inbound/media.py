@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import re
-import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +14,8 @@ from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import Image, Text
 from madang.core.outside import mark_forwarded
+from madang.documents.attachments import share_of, show_file
+from madang.documents.uploads import safe_name
 from madang.system.files import write_atomic
 from madang.system.images import scaled_down
 from madang.tools.files import as_image, image_type
@@ -65,14 +65,14 @@ async def fetch(
             fetched.notes.append("That image could not be read, so it is not shown to you.")
         elif attachment.voice:
             await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
+        else:
+            shown = await show_file(name, data, share_of(len(message.attachments[:MAX_FILES])))
+            fetched.content += shown.content
+            fetched.notes += filter(None, [shown.note])
+            fetched.problems += filter(None, [shown.problem])
     if len(message.attachments) > MAX_FILES:
         fetched.problems.append(f"Only the first {MAX_FILES} files of a message are received.")
     return fetched
-
-
-def safe_name(name: str) -> str:
-    cleaned = re.sub(r"[^\w.-]+", "_", unicodedata.normalize("NFC", name)).strip("._")
-    return cleaned[-60:].lstrip(".") or "file"
 
 
 async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:

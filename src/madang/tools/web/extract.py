@@ -1,4 +1,4 @@
-"""Parses pages, PDFs and images in a short-lived child, so that a bad file costs the gateway no memory or time."""
+"""Parses pages and images in a short-lived child, so that a bad file costs the gateway no memory or time."""
 
 import asyncio
 import json
@@ -33,12 +33,8 @@ class Extractor:
         self, body: bytes, url: str, charset: str, *, markdown: bool, main: bool, chars: int
     ) -> tuple[str, str]:
         """The title and the text. With `main`, menus, sidebars and footers are left out."""
-        job = {"kind": "html", "url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
-        return await self._run("page", body, job)
-
-    async def pdf(self, body: bytes, chars: int) -> tuple[str, str]:
-        require_extra("pypdf", "web", "Reading a PDF")
-        return await self._run("PDF", body, {"kind": "pdf", "chars": chars})
+        job = {"url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
+        return await self._run(body, job)
 
     async def image(self, body: bytes) -> Image:
         """The image in a size and format that every provider takes."""
@@ -49,7 +45,7 @@ class Extractor:
                 return image
         raise ToolError("The image cannot be read: it is damaged, far too large, or in an unknown format.")
 
-    async def _run(self, what: str, body: bytes, job: dict[str, object]) -> tuple[str, str]:
+    async def _run(self, body: bytes, job: dict[str, object]) -> tuple[str, str]:
         argv = python_child("madang.tools.web.extract_child", json.dumps(job))
         async with self._slots, child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
             try:
@@ -57,5 +53,5 @@ class Extractor:
             except (TimeoutError, ValueError):
                 answer = {"error": "parsing it took too much time or memory"}
         if "error" in answer:
-            raise ToolError(f"The {what} cannot be read: {answer['error']}.")
+            raise ToolError(f"The page cannot be read: {answer['error']}.")
         return storable(answer.get("title", "")), storable(answer["text"])

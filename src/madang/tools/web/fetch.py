@@ -15,6 +15,8 @@ from madang.config.schema.web_tools import Fetch
 from madang.core.messages import Content, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.documents.kinds import is_document
+from madang.documents.reading import EXCERPT_CHARS, Excerpt, read_document
 from madang.system.charsets import decode_declared
 from madang.system.http import Http, read_up_to
 from madang.tools.files import image_type
@@ -91,7 +93,7 @@ async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
 
 
 async def fetch(
-    address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int
+    address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int, first: int = 1
 ) -> Content:
     page = await _download(web_url(address), guard, settings)
     source = str(page.url.with_user(None))
@@ -100,25 +102,27 @@ async def fetch(
     if page.status >= 400:
         said = (await _text(page, parser, False, True, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
         raise ToolError(f"{page.url.host} answered HTTP {page.status}." + (said and f"\n{mark_outside(said, source)}"))
-    is_pdf = page.body[:1024].lstrip().startswith(b"%PDF-")
-    if not page.is_whole and (is_pdf or image_type(page.body)):
+    if not page.is_whole and (is_document(page.body) or image_type(page.body)):
         raise ToolError(f"The file is {too_large}.")
     if image_type(page.body):
         return (Text(mark_outside("The image that follows.", source)), await parser.image(page.body))
-    if is_pdf:
-        title, text = await parser.pdf(page.body, limit + 1)
+    excerpt = Excerpt("")
+    if is_document(page.body):
+        excerpt = await read_document(page.body, first, chars=min(limit, EXCERPT_CHARS))
+        title, text = "", excerpt.text
     elif _is_text(page):
         title, text = await _text(page, parser, markdown, settings.readability, limit + 1)
     else:
-        raise ToolError(f"This is {page.media_type[:80]}. web_fetch reads pages, text, PDFs and images.")
+        raise ToolError(f"This is {page.media_type[:80]}. web_fetch reads pages, text, documents and images.")
     notes = [] if page.is_whole else [f"[The rest was not downloaded: it is {too_large}.]"]
     if len(text) > limit:
         setting = "maxChars" if limit == chars else "tools.web.fetch.maxChars"
         notes.append(f"[Cut at {limit:,} characters by {setting}.]")
     if not text.strip():
         notes.append("[The page has no text. If it needs JavaScript, use the browser tool.]")
+    notes += filter(None, [excerpt.rest])
     body = f"Title: {title[:300]}\n\n{text[:limit]}" if title else text[:limit]
-    return (Text("\n".join([mark_outside(body, source), *notes])),)
+    return (Text("\n".join([mark_outside(body, source), *notes])), *excerpt.pictures)
 
 
 def _is_text(page: Download) -> bool:

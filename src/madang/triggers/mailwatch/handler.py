@@ -3,20 +3,27 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from madang.config.schema.hooks import MailTrigger
 from madang.core.codec import Json
 from madang.core.errors import MadangError
+from madang.core.messages import Text
 from madang.core.outside import mark_outside
+from madang.documents.attachments import ShownFile, share_of, show_file
+from madang.documents.kinds import is_document
+from madang.documents.uploads import safe_name
 from madang.mail.parsing import Mail, parse_mail
 from madang.mail.senders import refusal
 from madang.runtime.services import Services
-from madang.triggers.outside_runs import MAIL, OutsideRuns, OutsideWork, source_id
+from madang.triggers.outside_runs import MAIL, OutsideFile, OutsideRuns, OutsideWork, source_id
 
 log = logging.getLogger(__name__)
 STATUS = "mail-status"
 CURSOR = "mail-cursor"
 _KEPT_REFUSALS = 20
+_MAX_FILES = 10
+_BYTES_A_CHAR = 3  # as for Korean
 
 
 class MailHandler:
@@ -63,7 +70,20 @@ class MailHandler:
         else:
             name = f"mail from {mail.sender}"
             text = f"{rules.prompt}\n\n{mark_outside(self._shown(mail, whole), name)}"
-            await self._runs.start(OutsideWork(source_id(MAIL, self.name, identity), MAIL, name, text, rules))
+            files = await self._files(mail, name, rules.max_bytes - len(text.encode())) if rules.include_body else ()
+            work = OutsideWork(source_id(MAIL, self.name, identity), MAIL, name, text, rules, files=files)
+            await self._runs.start(work)
+
+    async def _files(self, mail: Mail, source: str, room: int) -> tuple[OutsideFile, ...]:
+        """Documents share the bytes that the mail's text has left. That text holds the start of each text file."""
+        readable = [it for it in mail.attachments if it.text or is_document(it.data)][:_MAX_FILES]
+        chars = min(share_of(len(readable)), max(room, 0) // _BYTES_A_CHAR // max(len(readable), 1))
+        files = []
+        for it in readable:
+            shown = await show_file(safe_name(it.name), it.data, chars) if is_document(it.data) else ShownFile()
+            marked = (Text(mark_outside(p.text, source)) if isinstance(p, Text) else p for p in shown.content)
+            files.append(OutsideFile(it.name, it.data, replace(shown, content=tuple(marked))))
+        return tuple(files)
 
     def _shown(self, mail: Mail, whole: bool) -> str:
         rules = self._rules

@@ -7,20 +7,20 @@ from pathlib import Path
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from madang.channels.inbound.media import MAX_FILES, digest, safe_name
-from madang.core.codec import Json, dumps
+from madang.channels.inbound.media import MAX_FILES
+from madang.core.codec import Json
 from madang.core.delivery import may_become_silent
 from madang.core.errors import MadangError
 from madang.core.identity import Authority
 from madang.core.messages import Image, Text
 from madang.core.runs import Input
+from madang.documents.attachments import share_of, show_file
+from madang.documents.uploads import keep_upload, safe_name, uploads_folder
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
 from madang.store.later import LaterReplies
-from madang.system.files import write_atomic
 from madang.tools.files import as_image, image_type
 from madang.web.control import MAX_TEXT_CHARS, SessionRequest
-from madang.web.dashboard import uploads_folder
 from madang.web.dashboard.markup import tree_of
 from madang.web.server import read_body
 
@@ -47,30 +47,33 @@ async def send(services: Services, request: web.Request) -> Json:
     if not message.text.strip() and not message.files:
         raise MadangError("The message is empty.")
     route = route_direct(config, None, message.session, matched_by="explicit")
-    images, notes = await asyncio.to_thread(_keep, message, uploads_folder(config, route.session))
+    shown, notes = await _keep(message, uploads_folder(config, route.session))
     text = message.text if message.text.strip() else f"({', '.join(safe_name(it.name) for it in message.files)})"
     owner = Authority.of_owner("api")
-    input = Input(f"dashboard:{message.id}", route, (Text(text), *images), owner, preamble="\n".join(notes))
+    input = Input(f"dashboard:{message.id}", route, (Text(text), *shown), owner, preamble="\n".join(notes))
     await LaterReplies(services.store).take(route.session)  # the page has shown them
     return {"accepted": await services.runtime.receive(input)}
 
 
-def _keep(message: _Message, folder: Path) -> tuple[list[Image], list[str]]:
-    images = []
+async def _keep(message: _Message, folder: Path) -> tuple[list[Text | Image], list[str]]:
+    shown: list[Text | Image] = []
     notes = []
     for number, attachment in enumerate(message.files):
-        path = folder / digest(f"{message.id}:{number}") / safe_name(attachment.name)
+        name = safe_name(attachment.name)
         try:
-            data = base64.b64decode(attachment.data, validate=True)
-            write_atomic(path, data, 0o600)
-        except (ValueError, OSError) as error:
-            raise MadangError(f"{path.name} could not be kept, so the message was not sent: {error}.") from None
-        notes.append(f"Attached, {len(data):,} bytes: {dumps(str(path))}")
+            data = await asyncio.to_thread(base64.b64decode, attachment.data, validate=True)
+        except ValueError as error:
+            raise MadangError(f"{name} could not be kept, so the message was not sent: {error}.") from None
+        notes.append(await keep_upload(folder, f"{message.id}:{number}", name, data))
         if image := as_image(data):
-            images.append(image)
+            shown.append(image)
         elif image_type(data):
             notes.append("That image is too large to be shown to you.")
-    return images, notes
+        else:
+            file = await show_file(name, data, share_of(len(message.files)))
+            shown += file.content
+            notes.append(file.remark)
+    return shown, notes
 
 
 async def stop(services: Services, request: web.Request) -> Json:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
+from madang.core.attached import own_words
 from madang.core.codec import Json
 from madang.core.delivery import is_silent
 from madang.core.errors import NotFoundError
@@ -119,7 +120,7 @@ def _unstored(input: Input) -> UserMessage:
 def _said(message: UserMessage) -> Json:
     """What a job or a hook put in the session must not pass for the owner's words."""
     attached = {"images": len(_images(message.content)), "files": _ATTACHED.findall(message.preamble)}
-    said = {"kind": "said", "text": text_of(message.content), "preamble": message.preamble, **attached}
+    said = {"kind": "said", "text": own_words(message.content), "preamble": message.preamble, **attached}
     if message.trigger == "notice":
         return said | {"kind": "notice", "status": "ok"}
     return said | {"trigger": message.trigger} if message.from_gateway else said

@@ -1,0 +1,85 @@
+"""Some pages of a PDF. PDFium opens the file and draws scans, and `dochan` finds each page's headings and tables."""
+
+import base64
+import unicodedata
+from collections import Counter
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import pypdfium2 as pdfium
+from dochan.pdf.reader import PDFReader
+
+from madang.documents.kinds import DAMAGED, LOCKED, DocumentError, unreadable
+from madang.documents.markdown import as_markdown, tidy
+from madang.documents.pages import MAX_PICTURES, DocumentPage, ParsedPages
+
+_CHARS_AT_ONCE = 30_000  # two results of `read`
+_PAGES_AT_ONCE = 30
+_SIDE = 1800  # pixels: small print on an A4 page stays legible
+_FEW_LETTERS = 200  # as in a scanner's stamp or a caption
+_MAX_OBJECTS = 20_000  # a page with more is a map or a drawing, and slow to lay out
+_LOCKS = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
+
+
+def pdf_pages(raw: bytes, first: int, scratch: Path) -> ParsedPages:
+    try:
+        pdf = pdfium.PdfDocument(raw)
+    except pdfium.PdfiumError as error:
+        raise unreadable("PDF", LOCKED if error.err_code in _LOCKS else DAMAGED) from None
+    pdf.init_forms()
+    if first > len(pdf):
+        raise DocumentError(f"The document ends with page {len(pdf)}, so there is no page {first}.")
+    pages: list[DocumentPage] = []
+    for index in range(first - 1, len(pdf))[:_PAGES_AT_ONCE]:
+        try:
+            pages.append(_page(pdf, index, scratch))
+        except pdfium.PdfiumError:
+            pages.append(DocumentPage("[This page is damaged, and cannot be read.]"))
+        if sum(len(it.text) for it in pages) > _CHARS_AT_ONCE or sum(bool(it.jpeg) for it in pages) == MAX_PICTURES:
+            break
+    title = tidy(pdf.get_metadata_value("Title"))[:300]
+    return ParsedPages("Page", len(pdf), tuple(pages), first, title and f"Title: {title}")
+
+
+def _page(pdf: Any, index: int, scratch: Path) -> DocumentPage:
+    page = pdf[index]
+    if pdf.formenv:  # what was typed into a form becomes text of the page
+        pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
+        page.close()
+        page = pdf[index]
+    text = tidy(page.get_textpage().get_text_bounded())
+    letters = _letters(text)
+    objects = pdfium.raw.FPDFPage_CountObjects(page)
+    # A font that names no characters gives control codes, though it draws well.
+    garbled = sum(unicodedata.category(it)[0] == "C" and not it.isspace() for it in text) > letters.total() / 2
+    if garbled or (objects and not letters):
+        return DocumentPage("", _jpeg(page))
+    if letters.total() < _FEW_LETTERS and _pictured_share(page) > 0.3:
+        return DocumentPage(text, _jpeg(page))
+    laid_out = _laid_out(pdf, index, scratch) if objects < _MAX_OBJECTS else ""
+    # PDFium knows more fonts. A layout is not worth a lost word.
+    return DocumentPage(text if letters - _letters(laid_out) else laid_out)
+
+
+def _letters(text: str) -> Counter[str]:
+    return Counter(filter(str.isalnum, unicodedata.normalize("NFKC", text)))
+
+
+def _pictured_share(page: Any) -> float:
+    bounds = (picture.get_bounds() for picture in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    return float(covered / (page.get_width() * page.get_height()))
+
+
+def _laid_out(pdf: Any, index: int, scratch: Path) -> str:
+    """The library reads only whole files, so it is given one of a single page."""
+    single = pdfium.PdfDocument.new()
+    single.import_pages(pdf, [index])
+    single.save(scratch)
+    return as_markdown(PDFReader().read(str(scratch)))
+
+
+def _jpeg(page: Any) -> str:
+    page.render(scale=_SIDE / max(page.get_size())).to_pil().save(saved := BytesIO(), "JPEG", quality=80)
+    return base64.b64encode(saved.getvalue()).decode()
