@@ -413,4 +413,5 @@ class Manifest(ChannelTraits, Generic[S]):
     direct_threads: bool = False  # a thread in a direct chat is a session of its own, as in mail
     ids_per_bot: bool = False  # each bot numbers messages afresh, so a new bot's ids would pass for its forerunner's
     speaks_first: bool = True  # False: it can only answer, so a job's result waits for the person's next message
+    room_edit_seconds: float = 0  # the least time between a bot's edits in one room, if the service limits them
     link_preview_keys: tuple[str, ...] = ()  # if the service previews links: the fields that switch that on or off

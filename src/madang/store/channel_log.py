@@ -14,6 +14,7 @@ State = Literal[
     "skipped",  # not for the agent, and kept as context
     "refused",  # kept without its text
     "failed",
+    "joined",  # a piece of the message whose id is its reason, which now has its content
     "own",  # the persona's words
     "notice",  # the gateway's
 ]
@@ -89,9 +90,32 @@ class ChannelLog(TimedQueries):
     async def forget(self, account: str) -> None:
         await self._db.run("DELETE FROM channel_messages WHERE account = ? AND state <> 'pending'", account)
 
+    @transaction
+    def join(self, tx: Tx, whole: LoggedMessage, pieces: Sequence[LoggedMessage]) -> None:
+        """Store a message with the content of its other pieces, which then wait no longer."""
+        tx.run("UPDATE channel_messages SET body = ? WHERE seq = ?", whole.body, whole.seq)
+        sql = "UPDATE channel_messages SET state = 'joined', reason = ?, body = ? WHERE seq = ?"
+        for piece in pieces:
+            tx.run(sql, whole.id, piece.body, piece.seq)
+
+    @transaction
+    def revise(self, tx: Tx, edit: LoggedMessage, message: LoggedMessage | None) -> None:
+        """Drop a stored edit, and store the message as it has made it."""
+        tx.run("DELETE FROM channel_messages WHERE seq = ?", edit.seq)
+        if message:
+            self._insert(tx, message, "UPDATE SET body = excluded.body, state = 'pending', reason = excluded.reason")
+
+    async def pending(self, account: str, chat: str, limit: int) -> list[LoggedMessage]:
+        where = "account = ? AND chat = ? AND state = 'pending' ORDER BY at, seq LIMIT ?"
+        return await self._select(where, account, chat, limit)
+
     async def next_pending(self, account: str, chat: str) -> LoggedMessage | None:
-        where = "account = ? AND chat = ? AND state = 'pending' ORDER BY at, seq LIMIT 1"
-        return next(iter(await self._select(where, account, chat)), None)
+        return next(iter(await self.pending(account, chat, 1)), None)
+
+    async def whole(self, account: str, chat: str, id: str) -> LoggedMessage | None:
+        """The message that has this id, or that the piece with this id was joined to."""
+        found = (await self.get(account, chat, id)).get(id)
+        return await self.whole(account, chat, found.reason) if found and found.state == "joined" else found
 
     async def pending_chats(self, account: str) -> list[str]:
         # Given DISTINCT, SQLite would read all the account's messages and not just the index of the pending.
@@ -106,7 +130,7 @@ class ChannelLog(TimedQueries):
 
     async def recent(self, account: str, chats: Sequence[str], thread: str, limit: int) -> list[LoggedMessage]:
         """The newest messages of a thread, or with "" of a chat's top level, oldest first."""
-        where = f"account = ? AND chat IN ({marks(chats)}) AND thread = ? AND state <> 'refused'"
+        where = f"account = ? AND chat IN ({marks(chats)}) AND thread = ? AND state NOT IN ('refused', 'joined')"
         return (await self._select(f"{where} ORDER BY at DESC, seq DESC LIMIT ?", account, *chats, thread, limit))[::-1]
 
     async def root(self, account: str, chat: str, thread: str) -> LoggedMessage | None:

@@ -155,6 +155,20 @@ class Inbox(TimedQueries):
         running = tx.row("SELECT id FROM inbox WHERE source_id = ? AND state = 'running'", source_id)
         return session if running and _stop_run(tx, session, "stopped") else None
 
+    @transaction
+    def overtake(self, tx: Tx, source_id: str) -> bool:
+        """Leave an input to be answered with the next. False if it is too late, or its run answers others too."""
+        if not (row := tx.row("SELECT session FROM inbox WHERE source_id = ?", source_id)):
+            return False
+        session = SessionKey.parse(row["session"])
+        lock_session(tx, session)
+        queued = "source_id = ? AND state = 'pending' AND cancelled IS NULL"
+        if tx.run(f"UPDATE inbox SET cancelled = 'interrupted' WHERE {queued}", source_id):
+            return True
+        sql = "SELECT source_id FROM inbox WHERE session = ? AND state <> 'done' AND state = 'running'"
+        alone = [each["source_id"] for each in tx.rows(sql, str(session))] == [source_id]
+        return alone and _stop_run(tx, session, "interrupted")
+
     async def result(self, source_id: str) -> Result | None:
         sql = "SELECT r.* FROM inbox i JOIN runs r ON r.id = i.run_id WHERE i.source_id = ? AND r.ended_at IS NOT NULL"
         return await self._db.transact(lambda tx: next(map(result_of, tx.rows(sql, source_id)), None))

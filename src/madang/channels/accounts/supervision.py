@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
 from madang.channels.inbound.account import STATUS_RECORDS
 from madang.channels.inbound.catchup import CatchUp
-from madang.channels.inbound.logged import as_logged, flaw_in, message_of
+from madang.channels.inbound.edits import as_arrived
+from madang.channels.inbound.logged import flaw_in, message_of
 from madang.channels.inbound.processor import InboundProcessor
 from madang.channels.inbound.service_clock import ServiceClock
 from madang.channels.policy.access import listed_ids
@@ -72,6 +73,10 @@ class LiveAccount:
     @property
     def configured(self) -> ConfiguredAccount:
         return configured(self._services.config.current).get(self.name, self.built_from)
+
+    @property
+    def connected(self) -> bool:
+        return self.state == "ready"
 
     async def adapter(self) -> Adapter:
         async with self._loading:
@@ -285,7 +290,7 @@ class LiveAccount:
 
     async def receive_all(self, messages: Sequence[Inbound], *, skip: str = "") -> None:
         messages = [each for each in messages if not (self.me and each.author.id == self.me.id) and self.can_read(each)]
-        rows = [replace(as_logged(self.name, message), reason=skip) for message in messages]
+        rows = [replace(await as_arrived(self._log, self.name, message), reason=skip) for message in messages]
         if rows:
             await self._log.add(*rows, count_repeats=True)
         for message in messages:
@@ -298,7 +303,7 @@ class LiveAccount:
         return not flaw
 
     async def recall(self, chat: str, message_id: str) -> Quote | None:
-        if not (logged := (await self._log.get(self.name, chat, message_id)).get(message_id)):
+        if not (logged := await self._log.whole(self.name, chat, message_id)):
             return None
         message = message_of(logged)
         own = logged.state in ("own", "notice")

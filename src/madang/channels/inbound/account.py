@@ -17,6 +17,9 @@ class ReceivingAccount(Account[Any], Protocol):
     @property
     def configured(self) -> ConfiguredAccount: ...
 
+    @property
+    def connected(self) -> bool: ...
+
     async def adapter(self) -> Adapter: ...
 
     def can_read(self, message: Inbound) -> bool:

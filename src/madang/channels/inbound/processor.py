@@ -2,24 +2,29 @@
 
 import asyncio
 import logging
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from typing import cast
 
-from madang.channels.contract import Inbound, Place
+from madang.channels.contract import Adapter, Inbound, Place
 from madang.channels.inbound import media
 from madang.channels.inbound.account import ReceivingAccount
 from madang.channels.inbound.addressing import is_called, replied_to
 from madang.channels.inbound.catchup import CatchUp
 from madang.channels.inbound.context import RESET, describe
+from madang.channels.inbound.edits import apply_edit
 from madang.channels.inbound.logged import message_of, without_words
 from madang.channels.inbound.mention_gate import MentionGate
+from madang.channels.inbound.pieces import PieceGatherer
+from madang.channels.inbound.quoted import quoted_files
 from madang.channels.inbound.service_clock import SKEW_SECONDS
 from madang.channels.inbound.voice import transcribe
 from madang.channels.policy.access import Rules, is_owner
 from madang.channels.policy.pairing import Pairings
-from madang.core.codec import encode
+from madang.core.codec import dumps, encode
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.core.identity import Destination, Route
@@ -61,6 +66,11 @@ def destination_of(rules: Rules, message: Inbound) -> Destination:
     return Destination(account.channel, account.id, place.chat, place.thread, message.id if quotes else None)
 
 
+def _unreadable(message: Inbound) -> str:
+    kind = re.sub(r"[^\w ,.-]+", " ", message.unknown)[:80].strip()
+    return message.unknown and f"The message holds content of a kind that cannot be read here (`{kind}`)."
+
+
 class InboundProcessor:
     """Checks access, routes and queues each stored message of an account."""
 
@@ -75,6 +85,7 @@ class InboundProcessor:
         self._catch_up = catch_up
         self._tasks = tasks
         self._mention_gate = MentionGate(services)
+        self._gatherer = PieceGatherer(services, account, self._command_in)
         self._woken: dict[str, bool] = {}  # by chat that has a worker: whether to look again
         self._slots = asyncio.Semaphore(MAX_CHATS_AT_ONCE)
 
@@ -97,11 +108,10 @@ class InboundProcessor:
                 await self._catch_up.released(chat)
                 self._woken[chat] = False
                 try:
-                    async with self._slots:
-                        if logged := await self._log.next_pending(self._account.name, chat):
-                            self._woken[chat] = True
-                            if not self._catch_up.holds(chat):
-                                await self._take(logged)
+                    if waiting := await self._log.pending(self._account.name, chat, 2):
+                        self._woken[chat] = True
+                        if not self._catch_up.holds(chat):
+                            await self._take_first(waiting)
                 except StorageError as error:
                     log.error("Messages of %s wait for the database: %s", self._account.name, error)
                     self._woken[chat] = True
@@ -109,8 +119,16 @@ class InboundProcessor:
         finally:
             del self._woken[chat]
 
-    async def _take(self, logged: LoggedMessage) -> None:
+    async def _take_first(self, waiting: list[LoggedMessage]) -> None:
         await self._services.config.refresh()
+        if waiting[0].id != message_of(waiting[0]).id:  # an edit is stored under an id of its own
+            await apply_edit(self._log, waiting[0])
+            return
+        logged = await self._gatherer.whole(waiting)
+        async with self._slots:
+            await self._take(logged)
+
+    async def _take(self, logged: LoggedMessage) -> None:
         message = message_of(logged)
         try:
             verdict = await self._decide(logged, message)
@@ -135,13 +153,17 @@ class InboundProcessor:
             return InboundVerdict("refused", reason)
         if logged.reason:  # such as being beyond the catch-up's bounds
             return InboundVerdict("skipped", logged.reason)
-        if not (message.whole_text.strip() or message.attachments or message.mentioned):
+        readable = message.whole_text.strip() or message.attachments
+        if not (readable or message.mentioned or message.unknown):
             return InboundVerdict("skipped", "It holds nothing that can be read.")
         try:
             route = account.route(answer_place(rules, message), author.roles, from_owner=is_owner(account, author))
         except RoutingError as error:
             self._account.warn(str(error))
             return InboundVerdict("failed", str(error))
+        called = is_called(account.config, message, route.session.agent)
+        if message.edited and not called:
+            return InboundVerdict("skipped", "It does not mention the bot, even after an edit.")
         command = None if author.bot else self._command_in(message.text)
         me = self._account.me.id if self._account.me else ""
         if reason := await self._mention_gate.why_not(
@@ -152,7 +174,12 @@ class InboundProcessor:
             me=me,
             command=command,
         ):
-            return InboundVerdict("skipped", reason)
+            return InboundVerdict("skipped", f"{reason} {_unreadable(message)}".rstrip())
+        if message.unknown and not author.bot and (rules.direct or called or replied_to(message) == me):
+            advice = f"{_unreadable(message)} Send that as text, a picture or a file."
+            await self._tell(f"unknown:{logged.source_id}", rules, message, advice)
+        if message.unknown and not readable and not message.mentioned:
+            return InboundVerdict("skipped", _unreadable(message))
         try:
             await self._submit(rules, logged, message, route)
         except StorageError:
@@ -200,11 +227,19 @@ class InboundProcessor:
         authority = rules.authority(message.author)
         hear = partial(transcribe, rules.account.config, services.http, self._meter, route.session.agent, authority)
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
+        me = self._account.me.id if self._account.me else ""
+        if not self._command_in(message.text) and (
+            quoted := await quoted_files(self._log, rules, message, route.session, me)
+        ):
+            holder, source = quoted
+            brought = await media.fetch(rules.account, cast(Adapter, source or adapter), hear, holder, route.session)
+            fetched.content += brought.content
+            fetched.notes += [f"It replies to message {dumps(holder.id)}, whose files follow.", *brought.notes]
+            fetched.problems += brought.problems
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))
         content = (*([Text(message.whole_text)] if message.whole_text.strip() else ()), *fetched.content)
-        replies = self._account.me is not None and replied_to(message) == self._account.me.id
-        addressed = replies or is_called(rules.account.config, message, route.session.agent)
+        addressed = replied_to(message) == me or is_called(rules.account.config, message, route.session.agent)
         who_and_where = describe(rules, message, owner=authority.owner, addressed=addressed)
         input = Input(
             logged.source_id,
@@ -212,7 +247,7 @@ class InboundProcessor:
             content or (Text("(no text)"),),
             authority,
             destination=destination_of(rules, message),
-            preamble="\n".join([who_and_where, *fetched.notes, *fetched.problems]),
+            preamble="\n".join(filter(None, [who_and_where, *fetched.notes, *fetched.problems, _unreadable(message)])),
             directive=rules.room.system_prompt or "",
             data={"message": [logged.account, logged.chat, logged.id]},
         )
@@ -227,7 +262,7 @@ class InboundProcessor:
     async def answered(self, message: Inbound) -> None:
         name = self._account.name
         chat = message.place.chat
-        while (logged := (await self._log.get(name, chat, message.id)).get(message.id)) and logged.state == "pending":  # noqa: ASYNC110
+        while (logged := await self._log.whole(name, chat, message.id)) and logged.state == "pending":  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
         if logged and logged.session:
             with suppress(NotFoundError):

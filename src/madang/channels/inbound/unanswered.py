@@ -59,6 +59,7 @@ async def about(config: Config, store: Store, message_id: str) -> tuple[list[Una
     found = []
     source_id = message_id
     if row := await log.named(message_id):
+        row = await log.whole(row.account, row.chat, row.id) or row
         source_id = row.source_id
         found += [_at_the_door(row)] if row.state in (*_AT_THE_DOOR, "pending") else []
         found += [await _duplicate(inputs, row)] if row.repeats else []
