@@ -49,6 +49,7 @@ class Outgoing:
     files: tuple[str, ...] = ()  # absolute paths, already checked against the sender's rights
     buttons: tuple[Button, ...] = ()
     kind: Literal["reply", "notice"] = "reply"  # a persona's words, or the gateway's
+    voice: bool = False  # its audio files go as voice messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,10 @@ class DeliveryError(MadangError):
         super().__init__(message)
         self.permanent = permanent
         self.retry_after = retry_after
+
+
+class TokenRefused(DeliveryError):
+    """The service refused the account's token or password. The message can still go once it is taken again."""
 
 
 SaveProgress = Callable[[Json], Awaitable[None]]

@@ -32,6 +32,10 @@ class ImapRefusal(ImapError):
     """The server said no, and will say so again until a setting changes."""
 
 
+class ImapLoginRefusal(ImapRefusal):
+    """The server did not take the user and the password."""
+
+
 @dataclass(frozen=True, slots=True)
 class ImapServer:
     """An IMAP server's address and login."""
@@ -72,6 +76,15 @@ async def connect(server: ImapServer, network: NetworkPolicy) -> AsyncIterator["
         yield session
     finally:
         session.close()
+
+
+def login_advice(host: str) -> str:
+    if f".{host.lower()}".endswith((".office365.com", ".office.com", ".outlook.com")):
+        return (
+            "Microsoft 365 and Outlook.com take no password for IMAP, not even an app password, and Madang has no "
+            "OAuth login. Forward the mail to a mailbox at another provider."
+        )
+    return "Check user and password; many providers need an app password."
 
 
 @contextmanager
@@ -127,7 +140,10 @@ class ImapSession:
 
     async def log_in(self) -> None:
         await self._call(self._greet)
-        await self._call(self._authenticate, advice="Check user and password; many providers need an app password.")
+        try:
+            await self._call(self._authenticate, advice=login_advice(self._server.host))
+        except ImapRefusal as refusal:
+            raise ImapLoginRefusal(str(refusal)) from None
         self.capabilities = {word.decode("latin-1") for word in await self._call(self._client.capabilities)}
 
     def _greet(self) -> None:

@@ -42,6 +42,11 @@ mail_location = maildir:{root}/mail/%n
 mailbox_idle_check_interval = 1s
 passdb {{
   driver = passwd-file
+  args = {root}/locked/%n
+  deny = yes
+}}
+passdb {{
+  driver = passwd-file
   args = {root}/users
 }}
 userdb {{
@@ -114,6 +119,14 @@ class MailUser:
             os.utime(draft, (received_at, received_at))
         draft.rename(self.maildir / folder / "new" / draft.name)
 
+    def lock(self, locked: bool) -> None:
+        """Refuse this user's logins, or take them again."""
+        mark = self.server.root / "locked" / self.name
+        if locked:
+            mark.write_text(f"{self.name}:\n")
+        else:
+            mark.unlink()
+
     def renumber(self) -> None:
         """Lose the index, as a restore from backup does. The mailbox gets another UIDVALIDITY."""
         for path in (*self.maildir.glob("dovecot-uidlist"), *self.maildir.glob("dovecot.*")):
@@ -143,6 +156,7 @@ class Dovecot:
             # It reads this file again at most once a second, so the users are made beforehand.
             self._unused = [f"user{n}" for n in range(500)]
             (self.root / "users").write_text("".join(f"{it}:{{PLAIN}}{PASSWORD}\n" for it in self._unused), "utf-8")
+            (self.root / "locked").mkdir()
             self._start(stack)
             self._stack = stack.pop_all()
         return self

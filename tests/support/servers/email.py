@@ -31,6 +31,8 @@ class PostOffice:
         self.ever_shown: list[str] = []
         self.previewed: list[str] = []
         self.violations: list[str] = []
+        self.refusing = False
+        self.refused = 0  # logins to SMTP
         self.users: dict[str, MailUser] = {}
         self.sent: list[EmailMessage] = []  # by the bots
         self._written: dict[str, EmailMessage] = {}
@@ -53,9 +55,14 @@ class PostOffice:
     async def __aexit__(self, *error: object) -> None:
         await self._stack.aclose()
 
-    @staticmethod
-    def _check_login(*arguments: Any) -> AuthResult:
-        return AuthResult(success=arguments[-1].password == PASSWORD.encode(), handled=False)
+    def _check_login(self, *arguments: Any) -> AuthResult:
+        self.refused += self.refusing
+        return AuthResult(success=not self.refusing and arguments[-1].password == PASSWORD.encode(), handled=False)
+
+    async def refuse_tokens(self, refusing: bool) -> None:
+        self.refusing = refusing
+        for user in self.users.values():
+            user.lock(refusing)
 
     async def handle_DATA(self, _server: SMTP, _session: object, envelope: Envelope) -> str:
         if self._faults:

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import ssl
 import subprocess
 import tempfile
 import uuid
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,6 +70,7 @@ class Ngircd:
             stack.callback(process.kill)
             wait_for_port(process, self.port, root / "log")
             self._stack = stack.pop_all()
+        self.root = root
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -103,6 +105,12 @@ class Client:
         said = (line for line in self.lines if line.startswith(f":{sender}!".encode()) and b" PRIVMSG " in line)
         fields = (line.decode().removesuffix("\r\n").split(" ", 3) for line in said)
         return [text[1:] for _, _, to, text in fields if to.lower() == target]
+
+
+async def _refuse_password(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with closing(writer), suppress(OSError):
+        writer.write(b"ERROR :Access denied: Bad password?\r\n")
+        await reader.read()
 
 
 class IrcNetwork:
@@ -147,6 +155,17 @@ class IrcNetwork:
 
     def bad_account(self) -> Json:
         return {"password": "not-the-password"}
+
+    async def refuse_tokens(self, refusing: bool) -> None:
+        """The server is shared, so a stand-in says what it says to a wrong password. Links that are open end."""
+        self.relay.server_port = self.server.tls_port
+        if refusing:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            tls.load_cert_chain(self.server.root / "cert.pem", self.server.root / "key.pem")
+            stand_in = await asyncio.start_server(_refuse_password, "127.0.0.1", 0, ssl=tls)
+            self._stack.callback(stand_in.close)
+            self.relay.server_port = stand_in.sockets[0].getsockname()[1]
+            self.relay.drop()
 
     def person(self, name: str) -> str:
         return f"{self.nick(name)}!~{name}@127.0.0.1"

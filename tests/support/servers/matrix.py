@@ -76,6 +76,9 @@ class MatrixService(LoopbackService):
             return cut(request)
         return web.Response(status=response.status, body=answer, content_type=response.content_type)
 
+    async def token_refusal(self, request: web.Request) -> web.Response:
+        return web.json_response({"errcode": "M_UNKNOWN_TOKEN", "error": "Invalid access token passed."}, status=401)
+
     def call(self, who: str, method: str, path: str, body: Json | bytes | None = None, api: str = "client/v3") -> Any:
         """It blocks, because the suite names accounts and rooms outside any coroutine."""
         headers = {"Authorization": f"Bearer {self.login(who)['access_token']}"} if who else {}

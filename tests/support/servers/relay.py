@@ -15,7 +15,7 @@ class TcpRelay:
     """Forwards TCP connections until it is told to fail."""
 
     def __init__(self, server_port: int, to_server: Rewrite | None = None, to_client: Rewrite | None = None) -> None:
-        self._server_port = server_port
+        self.server_port = server_port
         self._to_server = to_server
         self._to_client = to_client
         self._open: set[asyncio.StreamWriter] = set()
@@ -44,7 +44,7 @@ class TcpRelay:
         self._tasks.start(self._join(reader, writer), "relay")
 
     async def _join(self, reader: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
-        replies, server = await asyncio.open_connection("127.0.0.1", self._server_port)
+        replies, server = await asyncio.open_connection("127.0.0.1", self.server_port)
         self._open.add(server)
         await asyncio.gather(
             self._copy(reader, client, server, self._to_server), self._copy(replies, server, client, self._to_client)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import pkgutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from madang.channels.accounts.refusals import TokenRefusals
 from madang.channels.contract import AccountError, Adapter, Author, CatchesUp, Closes, Inbound, Quote, Webhook
 from madang.channels.inbound.account import STATUS_RECORDS
 from madang.channels.inbound.catchup import CatchUp
@@ -21,6 +22,7 @@ from madang.channels.policy.access import listed_ids
 from madang.channels.policy.pairing import Pairings
 from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError, StorageError
 from madang.extras import how_to_install
 from madang.runtime.owners import owners
@@ -59,6 +61,7 @@ class LiveAccount:
         self._log = services.store.channel_log
         self._webhooks = webhooks
         self._status: Json = {}
+        self._refusals = TokenRefusals()
         self._prepared = False
         self._adapter: Adapter | None = None
         self._loading = asyncio.Lock()
@@ -128,6 +131,13 @@ class LiveAccount:
                 log.error("%s has failed: %s", self.name, self._masked(error))
                 await self._enter("failed", str(error))
                 return
+            except TokenRefused as error:
+                self._refusals.receiving = True
+                pause = self._refusals.pause()
+                log.error("%s has failed, and tries again in %.0f s: %s", self.name, pause, self._masked(error))
+                await self._enter("failed", str(error))
+                await asyncio.sleep(pause)
+                continue
             except (MadangError, OSError) as error:
                 problem = str(error) or type(error).__name__
             except Exception as error:
@@ -175,7 +185,8 @@ class LiveAccount:
 
     async def _enter(self, state: State, problem: str | None = None) -> None:
         self.state = state
-        self._status |= {"state": state, "since": self._services.clock.now()}
+        shown = "failed" if state == "ready" and self._refusals.sending else state
+        self._status |= {"state": shown, "since": self._services.clock.now()}
         await self._save_status(problem)
 
     async def _save_status(self, problem: str | None) -> None:
@@ -187,6 +198,23 @@ class LiveAccount:
 
     def _masked(self, problem: object) -> str:
         return self._services.extensions.mask.text(str(problem))
+
+    @asynccontextmanager
+    async def sending(self) -> AsyncIterator[None]:
+        """Around a delivery. While posts are refused the account shows as failed, but goes on receiving."""
+        self._refusals.admit_post()
+        try:
+            yield
+        except TokenRefused as error:
+            self._refusals.post_refused(str(error))
+            if self.state == "ready":
+                await self._enter("ready", str(error))
+            raise
+        if self._refusals.sending and not self._refusals.receiving:
+            self._refusals.clear()
+            if self.state == "ready":
+                await self._enter("ready")
+            await self._end_backoff()
 
     # What the adapter sees
 
@@ -251,6 +279,8 @@ class LiveAccount:
             await self._catch_up.begin(adapter, me)
         if self.state != "ready":
             log.info("%s is ready as %s", self.name, me.name or me.id)
+        if self._refusals.receiving:
+            self._refusals.clear()
         self._status |= {"botId": me.id, "botName": me.name}
         await self._enter("ready")
         await self._end_backoff()

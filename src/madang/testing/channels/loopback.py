@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Self
 
 from aiohttp import ClientSession, web
@@ -33,7 +33,9 @@ class LoopbackService:
         self.violations: list[str] = []
         self.previewed: list[str] = []
         self.calls: list[tuple[str, Json]] = []  # each request's method and parameters
-        self.app = web.Application(client_max_size=64 << 20)
+        self.app = web.Application(client_max_size=64 << 20, middlewares=[self._check_token])
+        self.refusing = False
+        self.refused = 0  # the requests that were turned away while `refusing`
         self.faults: deque[Fault] = deque()
         self._tasks = Background()
         self._numbers: dict[str, int] = {}
@@ -50,6 +52,20 @@ class LoopbackService:
         await self._tasks.close()
         await self.http.close()
         await self._runner.cleanup()
+
+    async def refuse_tokens(self, refusing: bool) -> None:
+        self.refusing = refusing
+
+    async def token_refusal(self, request: web.Request) -> web.Response:
+        """Most services answer HTTP 401."""
+        return web.json_response({"message": "401: Unauthorized"}, status=401)
+
+    @web.middleware
+    async def _check_token(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        self.refused += self.refusing
+        return await (self.token_refusal if self.refusing else handler)(request)
 
     def fail_next(self, fault: Fault, count: int = 1) -> None:
         self.faults.extend([fault] * count)

@@ -128,6 +128,13 @@ class FakeSignal(LoopbackService):
         while self._streams:
             cut(self._streams.pop())
 
+    async def token_refusal(self, request: web.Request) -> web.Response:
+        """As for a number that the daemon no longer has."""
+        if request.method == "GET":
+            return web.Response(status=400)
+        error = {"code": -32602, "message": "Specified account does not exist", "data": None}
+        return web.json_response({"jsonrpc": "2.0", "id": (await request.json())["id"], "error": error})
+
     async def _check(self, request: web.Request) -> web.Response:
         return web.Response()
 

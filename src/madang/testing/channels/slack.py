@@ -148,6 +148,14 @@ class FakeSlack(LoopbackService):
                 if transport := links.pop().transport:
                     transport.close()
 
+    async def token_refusal(self, request: web.Request) -> web.Response:
+        return web.json_response({"ok": False, "error": "token_revoked"})
+
+    def uninstall(self, account: str) -> None:
+        """The socket stays open, and this is the last event on it."""
+        self.refusing = True
+        self._deliver(self.workspace.app(account), "events_api", {"event": {"type": "app_uninstalled"}})
+
     async def go_silent(self) -> None:
         for link in itertools.chain(*self.links.values()):
             link.silent = True

@@ -114,6 +114,10 @@ class FakeWhatsApp(WebhookService):
         content = {"type": "button_reply", "button_reply": {"id": self._buttons[message_id, label], "title": label}}
         await self.write(account, person, "interactive", content, context={"id": message_id})
 
+    async def token_refusal(self, request: web.Request) -> web.Response:
+        error = {"message": "Error validating access token", "type": "OAuthException", "code": 190}
+        return web.json_response({"error": error}, status=401)
+
     def _keep(self, file: Upload) -> str:
         self._media[id := str(uuid.uuid4().int >> 76)] = file
         return id

@@ -16,7 +16,8 @@ from madang.channels.adapters.email.smtp import submit
 from madang.channels.adapters.email.threads import MailThread, load_thread, own_message_id, save_thread
 from madang.channels.contract import Account, AccountError, Attachment, DeliveryError, Destination, Part, Post
 from madang.channels.render.html import html_parts
-from madang.mail.imap import MAX_MAIL_BYTES, ImapRefusal
+from madang.core.delivery import TokenRefused
+from madang.mail.imap import MAX_MAIL_BYTES, ImapLoginRefusal, ImapRefusal
 
 _CHARACTERS = 200_000
 _SUBJECT_CHARACTERS = 70
@@ -41,6 +42,8 @@ class EmailAdapter:
     async def run(self) -> None:
         try:
             await self._inbox.follow()
+        except ImapLoginRefusal as error:
+            raise TokenRefused(str(error)) from None
         except ImapRefusal as error:
             raise AccountError(str(error)) from None
 

@@ -11,6 +11,7 @@ from email.message import EmailMessage
 from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.email import EmailSettings
 from madang.channels.contract import AccountError, DeliveryError
+from madang.core.delivery import TokenRefused
 from madang.system.loopback import is_loopback
 from madang.system.network import CA_FILE_FIX, NetworkFault, NetworkPolicy, untrusted
 
@@ -35,7 +36,8 @@ async def submit(settings: EmailSettings, network: NetworkPolicy, mail: EmailMes
     except (AccountError, NetworkFault) as error:
         raise DeliveryError(str(error)) from None
     except smtplib.SMTPAuthenticationError as error:
-        raise DeliveryError(f"{host} refused the login ({error.smtp_code}). Check user and password.") from None
+        kind = TokenRefused if error.smtp_code >= 500 else DeliveryError
+        raise kind(f"{host} refused the login ({error.smtp_code}). Check user and password.") from None
     except smtplib.SMTPRecipientsRefused as error:
         raise _refusal(host, *error.recipients[to]) from None
     except smtplib.SMTPDataError as error:

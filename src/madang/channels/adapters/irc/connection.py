@@ -11,6 +11,7 @@ from madang.channels.adapters.common.transfer import tls_context
 from madang.channels.adapters.irc import IrcSettings
 from madang.channels.adapters.irc.wire import IrcLine, parse
 from madang.channels.contract import AccountError, DeliveryError
+from madang.core.delivery import TokenRefused
 from madang.core.identity import fold
 from madang.system.loopback import is_loopback
 from madang.system.network import CA_FILE_FIX, NetworkFault, NetworkPolicy, untrusted
@@ -20,6 +21,7 @@ _CAPABILITIES = ("account-tag", "chghost", "message-tags")
 _SASL_CHUNK = 400
 _MAX_REPLIES = 200
 _NICK_TRIES = 9
+_LOGIN_REFUSED = ("464", "902", "904", "905")
 _FATAL = {
     "432": "The server does not allow this nick ({}). Choose another.",
     "464": "The server refused the password ({}). Check password.",
@@ -100,7 +102,7 @@ class IrcConnection:
             self.write(f"PONG :{line.param(-1)}")
         elif line.command == "ERROR":
             if "bad password" in line.param(-1).lower():  # some servers say so without a 464
-                raise AccountError(_FATAL["464"].format(line.param(-1)))
+                raise TokenRefused(_FATAL["464"].format(line.param(-1)))
             raise DeliveryError(f"The server closed the connection: {line.param(-1)}")
         return line
 
@@ -138,7 +140,9 @@ class IrcConnection:
                         raise DeliveryError(f"The nick {settings.nick} is taken, and so are its stand-ins.")
                     self.write(f"NICK {self.nick[:8]}{number}")
                 case code, _ if code in _FATAL:
-                    raise AccountError(_FATAL[code].format(line.param(-1)))
+                    raise (TokenRefused if code in _LOGIN_REFUSED else AccountError)(
+                        _FATAL[code].format(line.param(-1))
+                    )
         if sasl and not authenticated:
             # Not final: a network withdraws SASL while its services restart.
             raise DeliveryError("The server offers no SASL login. If it never does, use nickserv in place of sasl.")

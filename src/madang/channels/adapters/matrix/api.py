@@ -10,8 +10,9 @@ import aiohttp
 from yarl import URL
 
 from madang.channels.adapters.matrix import MatrixSettings
-from madang.channels.contract import Account, AccountError, DeliveryError
+from madang.channels.contract import Account, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.system.network import why_failed
 
 REQUEST_SECONDS = 60
@@ -80,7 +81,7 @@ class MatrixApi:
             token = settings.access_token or (kept.get("for") == [self.root, settings.user_id] and kept["token"])
             me = await self._whoami(token) if token else None
             if not me and settings.access_token:
-                raise AccountError(_REFUSED)
+                raise TokenRefused(_REFUSED)
             if not me:
                 me = await self._log_in_by_password()
                 token = me["access_token"]
@@ -111,7 +112,7 @@ class MatrixApi:
             return await self._request("POST", path("login"), login, {})
         except MatrixError as error:
             if error.permanent:
-                raise AccountError(f"The login failed. Check homeserver, userId and password. {error}") from None
+                raise TokenRefused(f"The login failed. Check homeserver, userId and password. {error}") from None
             raise
 
     async def call(
@@ -138,11 +139,10 @@ class MatrixApi:
     ) -> Json:
         try:
             return await self._request(method, where, body, headers | await self.headers(), query, seconds)
-        except AccountError as error:
-            raise DeliveryError(str(error)) from None
         except MatrixError as error:
             if error.status == 401:
                 self._token = ""
+                await self.log_in()  # raises TokenRefused, unless the password gets a new token
             raise
 
     async def _request(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -18,6 +19,7 @@ from madang.channels.adapters.signal.spool import EventSpool
 from madang.channels.calls import call
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError
 from madang.system.children import allowlisted, child
 from madang.system.loopback import free_port
@@ -27,6 +29,7 @@ from madang.system.tasks import Background
 _USUAL_PORT = 8080
 _EVENT_BYTES = 1 << 20
 _CALL_SECONDS = 300  # a send includes the upload of its file
+_SIGNED_OUT = re.compile("is not registered|Authorization failed|account does not exist")
 _PASSING_CODES = (-3, -5, -32603)  # I/O, rate limit, internal
 _FAILURES = {
     "UNREGISTERED_FAILURE": "That person is not on Signal.",
@@ -78,7 +81,7 @@ class SignalDaemon:
             while not await self._answers():
                 if (await asyncio.wait([reading], timeout=0.2))[0]:
                     problem = f"signal-cli ended before it was ready: {' '.join(said)[-500:] or 'it gave no reason'}"
-                    raise (AccountError if "not registered" in problem else MadangError)(problem)
+                    raise (TokenRefused if _SIGNED_OUT.search(problem) else MadangError)(problem)
             yield
 
     async def _command(self) -> list[str]:
@@ -107,6 +110,8 @@ class SignalDaemon:
         reply = await call(http, "signal-cli", "POST", url, json=request, seconds=_CALL_SECONDS, limit=limit)
         if isinstance(error := reply.body.get("error"), dict):
             check_sent((error.get("data") or {}).get("response") or {})
+            if _SIGNED_OUT.search(str(error.get("message"))):
+                raise TokenRefused(f"signal-cli refused: {error['message']}. Register or link the number again.")
             permanent = error.get("code") not in _PASSING_CODES
             raise DeliveryError(f"signal-cli refused: {error.get('message')}", permanent=permanent)
         if "result" not in reply.body:
@@ -120,7 +125,7 @@ class SignalDaemon:
         try:
             async with self._account.http().get(url, allow_redirects=False, read_bufsize=_EVENT_BYTES) as response:
                 if response.status == 400:
-                    raise AccountError("signal-cli does not have this account. See `signal-cli listAccounts`.")
+                    raise TokenRefused("signal-cli does not have this account. See `signal-cli listAccounts`.")
                 if response.status != 200 or response.content_type != "text/event-stream":
                     raise MadangError(
                         f"{url.origin()} answered with HTTP {response.status} and no events. "

@@ -17,6 +17,7 @@ BOT_SCOPES = (
     *("reactions:write", "users:read"),
     *(f"{kind}:{right}" for kind in CHAT_TYPES for right in ("history", "read")),
 )
+_EVENTS = ("app_mention", "app_uninstalled", "tokens_revoked", *(f"message.{kind}" for kind in CHAT_TYPES))
 APP_MANIFEST = {
     "display_information": {"name": "Madang <account>"},
     "features": {
@@ -28,7 +29,7 @@ APP_MANIFEST = {
     "settings": {
         "socket_mode_enabled": True,
         "interactivity": {"is_enabled": True},
-        "event_subscriptions": {"bot_events": ["app_mention", *(f"message.{kind}" for kind in CHAT_TYPES)]},
+        "event_subscriptions": {"bot_events": _EVENTS},
     },
 }
 _SETUP = f"""\

@@ -9,12 +9,11 @@ from urllib.parse import urlsplit
 from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.slack import SlackSettings, transport
-from madang.channels.adapters.slack.api import BAD_TOKEN, SlackApi, SlackError, classified
+from madang.channels.adapters.slack.api import SlackApi, SlackError, classified
 from madang.channels.adapters.slack.events import SlackTranslator
 from madang.channels.adapters.slack.history import SlackHistory
 from madang.channels.contract import (
     Account,
-    AccountError,
     Attachment,
     Author,
     DeliveryError,
@@ -44,19 +43,12 @@ class SlackAdapter:
         self._history = SlackHistory(account, self._api, self._translator)
 
     async def run(self) -> None:
-        try:
-            identity = await self._translator.identity(fresh=True)
-            me = Author(identity["user_id"], identity.get("user", ""), bot=True)
-            if self._account.settings.mode == "http":
-                await transport.by_http(self._account, me, self._handle)
-            else:
-                await transport.by_socket(self._account, self._api, me, await self._app_of(identity), self._handle)
-        except SlackError as error:
-            if error.code not in BAD_TOKEN:
-                raise
-            raise AccountError(
-                f"{error} Check botToken (xoxb-...) and, for Socket Mode, appToken (xapp-...)."
-            ) from None
+        identity = await self._translator.identity(fresh=True)
+        me = Author(identity["user_id"], identity.get("user", ""), bot=True)
+        if self._account.settings.mode == "http":
+            await transport.by_http(self._account, me, self._handle)
+        else:
+            await transport.by_socket(self._account, self._api, me, await self._app_of(identity), self._handle)
 
     async def _app_of(self, identity: Json) -> str | None:
         try:

@@ -13,11 +13,12 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from madang.channels.adapters.slack import SlackSettings
 from madang.channels.contract import Account, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.system.network import why_failed
 
 CALL_SECONDS = 30
 MAX_PAGES = 50
-BAD_TOKEN = {
+_BAD_TOKEN = {
     "invalid_auth",
     "not_authed",
     "account_inactive",
@@ -52,7 +53,7 @@ def classified(method: str) -> Iterator[None]:
         raise SlackError(method, f"no answer ({why_failed(error)})") from None
 
 
-def _from_response(method: str, response: object) -> SlackError:
+def _from_response(method: str, response: object) -> DeliveryError:
     if not isinstance(response, AsyncSlackResponse):
         return SlackError(method, "an unreadable answer")
     if response.status_code == 429:
@@ -61,8 +62,10 @@ def _from_response(method: str, response: object) -> SlackError:
     code = response.data.get("error") if isinstance(response.data, dict) else None
     if response.status_code != 200 or not code:
         return SlackError(method, f"HTTP {response.status_code}")
-    # A bad token can be replaced, and the message should still be there when it is.
-    return SlackError(method, code, permanent=code not in _PASSING and code not in BAD_TOKEN)
+    if code in _BAD_TOKEN:
+        key = "appToken (xapp-...)" if method == "apps.connections.open" else "botToken (xoxb-...)"
+        return TokenRefused(f"Slack's {method} failed: {code}. Check {key}, and that the app is still installed.")
+    return SlackError(method, code, permanent=code not in _PASSING)
 
 
 class SlackApi:

@@ -120,6 +120,8 @@ class SlackTranslator:
     async def payload(self, payload: Json) -> Inbound | None:
         """An event, a button press or a slash command, whether it came by socket or by HTTP."""
         match payload:
+            case {"event": {"type": "tokens_revoked" | "app_uninstalled"}}:
+                await self.identity(fresh=True)  # fails if ours is among them. No further event would tell
             case {"event": {"type": "message" | "app_mention", "channel": chat, "ts": _} as event}:
                 return await self.message(event, chat)
             case {"type": "block_actions", "actions": [{"value": text, "action_ts": stamp}], "channel": {"id": chat}}:

@@ -17,6 +17,7 @@ from madang.channels.adapters.slack import SlackSettings
 from madang.channels.adapters.slack.api import CALL_SECONDS, SlackApi
 from madang.channels.contract import Account, AccountError, Author, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError
 from madang.system.network import why_failed
 
@@ -85,6 +86,7 @@ async def _listen(account: Account[SlackSettings], socket: Socket, me: Author, a
 
 async def by_http(account: Account[SlackSettings], me: Author, handle: Handler) -> None:
     verifier = SignatureVerifier(account.settings.signing_secret or "")
+    refused: asyncio.Future[TokenRefused] = asyncio.Future()
 
     async def answer(request: web.Request) -> web.Response:
         body = await request.read()
@@ -100,13 +102,15 @@ async def by_http(account: Account[SlackSettings], me: Author, handle: Handler) 
             await handle(payload)
         except DeliveryError as error:
             account.warn(str(error))
+            if isinstance(error, TokenRefused) and not refused.done():
+                refused.set_result(error)
             return web.Response(status=503)
         return web.Response()
 
     usual = "/slack/events" if account.id == "default" else f"/slack/events/{account.id}"
     with account.serve(account.settings.webhook_path or usual, answer):
         await account.ready(me)
-        await asyncio.Future()
+        raise await refused
 
 
 def _parse(body: str, content_type: str) -> Json:

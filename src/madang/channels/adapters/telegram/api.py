@@ -13,6 +13,7 @@ from telegram.request import BaseRequest, RequestData
 from madang.channels.adapters.common.reading import read_credential
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.contract import Account, AccountError, DeliveryError
+from madang.core.delivery import TokenRefused
 from madang.system.network import why_failed
 
 _TOKEN = re.compile(r"\d+:[\w-]+", re.ASCII)
@@ -86,7 +87,7 @@ def delivery_error(error: TelegramError) -> DeliveryError:
         seconds = retry_seconds(error)
         return DeliveryError(f"Telegram asks to wait {seconds:g} s.", retry_after=seconds)
     if isinstance(error, InvalidToken):
-        return DeliveryError(TOKEN_REFUSED)  # the message can still go once the token is mended
+        return TokenRefused(TOKEN_REFUSED)
     if isinstance(error, BadRequest | Forbidden):
         return DeliveryError(f"Telegram refused: {error.message}.", permanent=True)
     return DeliveryError(f"The call to Telegram failed: {error.message}.")

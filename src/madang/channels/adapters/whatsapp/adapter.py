@@ -12,7 +12,7 @@ from yarl import URL
 from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.whatsapp import WhatsAppSettings
-from madang.channels.adapters.whatsapp.api import WINDOW_CLOSED, GraphApi, TokenRefused
+from madang.channels.adapters.whatsapp.api import WINDOW_CLOSED, GraphApi
 from madang.channels.adapters.whatsapp.webhook import WhatsAppWebhook
 from madang.channels.contract import (
     Account,
@@ -27,6 +27,7 @@ from madang.channels.contract import (
 )
 from madang.channels.render import WHATSAPP, utf16_units
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 
 _WINDOW_SECONDS = 24 * 3600
 _BUTTONS = 3
@@ -79,8 +80,8 @@ class WhatsAppAdapter:
             raise AccountError("phoneNumberId is the id on the Meta app's API Setup page, not the phone number.")
         try:
             number = await self._graph("GET", self._number_id, seconds=10)
-        except TokenRefused as error:
-            raise AccountError(str(error)) from None
+        except TokenRefused:
+            raise
         except DeliveryError as error:
             if error.permanent:
                 raise AccountError(f"Check phoneNumberId, and that accessToken may use it. {error}") from None

@@ -6,6 +6,7 @@ from madang.channels.adapters.whatsapp import WhatsAppSettings
 from madang.channels.calls import call
 from madang.channels.contract import Account, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 
 WINDOW_CLOSED = (
     "WhatsApp lets a business write to a person only within 24 hours of their last message. "
@@ -19,10 +20,6 @@ _ADVICE = {
 }
 _TOKEN_CODES = (0, 190)
 _PASSING_CODES = (1, 2, 4, 80007, 130429, 131000, 131016, 131056, 131057, 133004)  # outages and rate limits
-
-
-class TokenRefused(DeliveryError):
-    """Not permanent: the message can still go once the token is mended."""
 
 
 def explained(error: Json) -> str:
