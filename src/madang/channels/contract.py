@@ -104,6 +104,7 @@ class Attachment:
     media_type: str = ""
     size: int | None = None
     voice: bool = False
+    transcript: str | None = None  # the gateway fills this in, if it listened to a voice note for a mention
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +168,8 @@ class Post:
     files: tuple[Path, ...] = ()
     last: bool = True  # no further post belongs to the same answer
     again: bool = False  # an earlier try may have gone through
+    voice: bool = False  # its one file is in one of the manifest's `voice_formats`, and goes as a voice message
+    seconds: float = 0  # how long that is, if it is `ogg`
 
 
 class Account(Protocol[S_co]):
@@ -408,6 +411,8 @@ class Manifest(ChannelTraits, Generic[S]):
     network: Callable[[S], str] | None = None
     # `separate`: each file is a post of its own, with no text. `attached`: all go with the last text, as in mail.
     files: Literal["none", "separate", "attached"] = "none"
+    # What the service's own voice messages may be, the best first: `ogg` (Opus), `m4a` or `mp3`.
+    voice_formats: tuple[str, ...] = ()
     buttons: bool = False  # otherwise their commands are written out under the text
     opens_threads: bool = False  # a reply to a message starts a thread whose id is that message's
     direct_threads: bool = False  # a thread in a direct chat is a session of its own, as in mail

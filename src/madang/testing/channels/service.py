@@ -24,6 +24,7 @@ Ability = Literal[
     "replies",  # `reply` works
     "edits",  # `edit` works
     "voice_notes",  # `say` takes a file whose `voice` is set
+    "voice_out",  # a bot can send a voice message, which `shown` gives as a file whose `voice` is set
     "contact",  # `share` takes this kind, and likewise the next four
     "place",
     "poll",

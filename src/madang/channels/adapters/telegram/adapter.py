@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from telegram import (
@@ -76,7 +75,7 @@ class TelegramAdapter:
         if to.reply_to and to.reply_to.isdigit():
             options["reply_parameters"] = ReplyParameters(int(to.reply_to), allow_sending_without_reply=True)
         if post.files:
-            return await _upload(bot, post.files[0], options | {"reply_markup": await self._keyboard(post)})
+            return await _upload(bot, post, options | {"reply_markup": await self._keyboard(post)})
         message: Message = await self._write(bot.send_message, post, options)
         return message
 
@@ -154,8 +153,12 @@ def _topic(to: Destination) -> int | None:
     return _number(to.thread) if to.thread and not in_general else None
 
 
-async def _upload(bot: Bot, path: Path, options: dict[str, Any]) -> Message:
+async def _upload(bot: Bot, post: Post, options: dict[str, Any]) -> Message:
+    path = post.files[0]
     data = await read_upload(path, _UPLOAD_BYTES)
+    if post.voice:
+        with suppress(BadRequest):  # a person's privacy settings may forbid voice messages
+            return await bot.send_voice(voice=data, filename=path.name, duration=round(post.seconds) or None, **options)
     if path.suffix.lower() in _PHOTO_SUFFIXES and len(data) <= _PHOTO_BYTES:
         with suppress(BadRequest):  # a picture of odd proportions can still go as a document
             return await bot.send_photo(photo=data, filename=path.name, **options)
