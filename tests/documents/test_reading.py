@@ -39,6 +39,14 @@ async def test_a_document_reads_as_its_program_shows_it(name):
     assert (excerpt.pictures, excerpt.rest) == ((), "")
 
 
+async def test_a_date_in_one_of_korean_excels_built_in_formats_is_a_date():
+    def as_31(xml):
+        number = re.search(r'numFmtId="(\d+)" formatCode="yyyy', xml)[1]
+        return xml.replace(f'<xf numFmtId="{number}"', '<xf numFmtId="31"')
+
+    assert "| 2026-03-15 |" in (await read_document(changed("budget.xlsx", "xl/styles.xml", as_31))).text
+
+
 async def whole(raw):
     excerpts = [await read_document(raw)]
     while rest := excerpts[-1].rest:
@@ -89,6 +97,12 @@ async def test_scanned_pages_come_as_pictures_a_few_at_a_time():
     assert second.text == "[Page 5 of 5]\n[It is a scan or a drawing: see picture 1 below.]"
     picture = PIL.Image.open(io.BytesIO(base64.b64decode(second.pictures[0].data)))
     assert picture.getpixel((600, 900)) == pytest.approx((0, 0, 255), abs=8)
+
+
+@pytest.mark.parametrize("name", ["pasted.docx", "pasted.pptx"])
+async def test_a_scan_that_was_pasted_into_a_file_comes_as_a_picture(name):
+    (shown,) = (await read_document(sample(name))).pictures
+    assert PIL.Image.open(io.BytesIO(base64.b64decode(shown.data))).size == (600, 800)
 
 
 async def test_a_pdf_after_a_servers_stray_bytes_is_one_and_a_note_about_pdfs_is_not():

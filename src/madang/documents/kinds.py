@@ -109,4 +109,4 @@ def _kind_of_compound(raw: bytes) -> str:
 
 
 def unknown_kind() -> NotADocumentError:
-    return NotADocumentError(f"This file is of an unknown kind. {_UNKNOWN}.")
+    return NotADocumentError(f"This file holds binary data of an unknown kind. {_UNKNOWN}. Save text as UTF-8.")

@@ -1,5 +1,8 @@
 """Word, Excel, PowerPoint and Hangul files, each parsed whole."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +14,22 @@ from dochan.ooxml import package, xlsx
 from madang.documents.kinds import DAMAGED, unreadable
 from madang.documents.markdown import as_markdown
 from madang.documents.pages import DocumentPage, ParsedPages, in_parts
+from madang.documents.scans import pasted_scans
 
 MAX_CHARS = 8_000_000
-MAX_CELLS = 1_000_000
+MAX_CELLS = 500_000
+MAX_SCANS = 30
 _MAX_LISTED = 50
-_TOO_LARGE = ("limit", "exceed", "too large", "too many", "초과", "상한")  # in the library's errors
+_TOO_LARGE = ("limit", "exceed", "too large", "too many", "memoryerror", "초과", "상한")  # in the library's errors
 
-# Its own limits, of 200,000 cells, are below a household's export from a bank.
+# The library's own limits are below a shop's yearly ledger. These are what the child's time and memory allow.
 xlsx.MAX_DENSE_TABLE_CELLS = MAX_CELLS
 package.MAX_XML_ELEMENTS = 4 * MAX_CELLS
+xlsx.MAX_XML_PART_SIZE = 16 << 20  # of a larger sheet it reads only the start
+xlsx.STREAMING_ROW_LIMIT = 10_000
+xlsx.STREAMING_CELL_LIMIT = 100_000
+# Korean Excel names its dates and times by these numbers alone (ECMA-376, 18.8.30). The library would show 46023.
+xlsx.BUILTIN_NUM_FORMATS |= dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd") | {32: "h:mm", 33: "h:mm:ss"}
 
 
 def office_pages(path: Path, kind: str) -> ParsedPages:
@@ -32,23 +42,31 @@ def office_pages(path: Path, kind: str) -> ParsedPages:
         too_large = any(word in errors[0].lower() for word in _TOO_LARGE)
         raise unreadable(f"{kind} file", "it is too large inside. Split it up" if too_large else DAMAGED)
     if kind == "PPTX":
-        pages = [_slide(document, section) for section in document.sections]
+        pages: list[DocumentPage] = []
+        for section in document.sections:
+            pages.append(_slide(document, section, with_scan=sum(bool(page.jpeg) for page in pages) < MAX_SCANS))
     elif kind == "XLSX":
         pages = _sheets(document, notes)
     else:
-        pages = list(in_parts(as_markdown(document)))
+        pages = list(in_parts(text := as_markdown(document)))
+        pages += (DocumentPage("", jpeg) for jpeg in islice(_scans(document, text), MAX_SCANS))
     if sum(len(page.text) for page in pages) > MAX_CHARS:
         raise unreadable(f"{kind} file", f"it has over {MAX_CHARS:,} characters. Split it into smaller files")
     pages = pages or [DocumentPage("")]
     return ParsedPages("Slide" if kind == "PPTX" else "Part", len(pages), tuple(pages), about="\n".join(notes))
 
 
-def _slide(document: Any, section: Any) -> DocumentPage:
+def _slide(document: Any, section: Any, *, with_scan: bool) -> DocumentPage:
     for index, element in enumerate(section.elements):
         if "notesSlide" in getattr(getattr(element, "provenance", None), "path", ""):
             section.elements.insert(index, Paragraph([TextRun("Speaker's notes:")]))
             break
-    return DocumentPage(as_markdown(document, [section]))
+    text = as_markdown(document, [section])
+    return DocumentPage(text, next(_scans(replace(document, sections=[section]), text), "") if with_scan else "")
+
+
+def _scans(document: Any, text: str) -> Iterator[str]:
+    return pasted_scans((picture.image_data for picture in document.find_all("image")), text)
 
 
 def _sheets(document: Any, notes: list[str]) -> list[DocumentPage]:

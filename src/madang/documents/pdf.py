@@ -1,9 +1,7 @@
 """Some pages of a PDF. PDFium opens the file and draws scans, and `dochan` finds each page's headings and tables."""
 
-import base64
 import unicodedata
 from collections import Counter
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,10 @@ from dochan.pdf.reader import PDFReader
 from madang.documents.kinds import DAMAGED, LOCKED, DocumentError, unreadable
 from madang.documents.markdown import as_markdown, tidy
 from madang.documents.pages import MAX_PICTURES, DocumentPage, ParsedPages
+from madang.documents.scans import FEW_LETTERS, SIDE, as_jpeg
 
 _CHARS_AT_ONCE = 30_000  # two results of `read`
 _PAGES_AT_ONCE = 30
-_SIDE = 1800  # pixels: small print on an A4 page stays legible
-_FEW_LETTERS = 200  # as in a scanner's stamp or a caption
 _MAX_OBJECTS = 20_000  # a page with more is a map or a drawing, and slow to lay out
 _LOCKS = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
 
@@ -55,7 +52,7 @@ def _page(pdf: Any, index: int, scratch: Path) -> DocumentPage:
     garbled = sum(unicodedata.category(it)[0] == "C" and not it.isspace() for it in text) > letters.total() / 2
     if garbled or (objects and not letters):
         return DocumentPage("", _jpeg(page))
-    if letters.total() < _FEW_LETTERS and _pictured_share(page) > 0.3:
+    if letters.total() < FEW_LETTERS and _pictured_share(page) > 0.3:
         return DocumentPage(text, _jpeg(page))
     laid_out = _laid_out(pdf, index, scratch) if objects < _MAX_OBJECTS else ""
     # PDFium knows more fonts. A layout is not worth a lost word.
@@ -81,5 +78,4 @@ def _laid_out(pdf: Any, index: int, scratch: Path) -> str:
 
 
 def _jpeg(page: Any) -> str:
-    page.render(scale=_SIDE / max(page.get_size())).to_pil().save(saved := BytesIO(), "JPEG", quality=80)
-    return base64.b64encode(saved.getvalue()).decode()
+    return as_jpeg(page.render(scale=SIDE / max(page.get_size())).to_pil())
