@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 import time
 from contextlib import suppress
@@ -7,10 +8,12 @@ from functools import partial
 import pytest
 
 from madang.core.models import ModelError
+from madang.core.outside import without_outside
 from madang.mail import imap
-from madang.testing import eventually
+from madang.testing import Reply, eventually
 from madang.testing.clock import FakeClock
 from madang.triggers.status import mail_status
+from tests.support.documents import docx_saying
 from tests.support.gmail import FakeGmail
 from tests.support.servers.dovecot import Dovecot, compose
 
@@ -253,3 +256,20 @@ async def test_gmail_is_watched_through_the_proxy(house, proxy):
         await reaches(house, "watching")
         assert service.called("watch")
         await house.stop()
+
+
+async def test_a_mails_document_comes_marked_within_max_bytes_and_can_be_read_on(house, user, owner):
+    await watch(house, user.account(maxBytes=6000))
+    mail = compose("lease <<doc>>")
+    lease = docx_saying("The first word.", *["A line of the lease."] * 400, "The last word.")
+    mail.add_attachment(lease, maintype="application", subtype="octet-stream", filename="lease")
+    house.model.script(Reply(calls=[("session_status", {})], hold=(held := asyncio.Event())))
+    user.deliver(mail)
+    first = await house.model.wait_for(1)
+    house.model.script(Reply(calls=[("read", {"path": json.loads(re.search(r'bytes: (".*")', first.text)[1])})]))
+    held.set()
+    await owner.told("ack:doc")
+    assert "The first word." in first.asked
+    assert "The first word." not in without_outside(first.asked)
+    assert first.asked.count("A line of the lease.") * 20 < 6000
+    assert "The last word." in house.model.requests[-1].tool_results[-1]
