@@ -28,7 +28,8 @@ class ChatSender:
         try:
             # An account that must not start must not speak either.
             account.configured.check()
-            await self._deliver(account.configured, await account.adapter(), delivery, save)
+            async with account.sending():
+                await self._deliver(account.configured, await account.adapter(), delivery, save)
         except MadangError as error:
             if wait := getattr(error, "retry_after", None):
                 await account.note_rate_limit(wait)
