@@ -15,6 +15,7 @@ from madang.store.channel_log import ChannelLog
 from madang.testing import eventually
 from madang.testing.channels.contract import ChannelContract
 from madang.testing.channels.kakao import FakeKakao
+from madang.testing.channels.kinds import picture, widths_seen
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
 from madang.testing.model_replies import Reply
@@ -214,6 +215,17 @@ async def test_a_photo_reaches_the_model(rig, kakao):
     photo = Upload("cat.png", "image/png", b"\x89PNG\r\n\x1a\n" + bytes(64))
     await kakao.say("default", "ann", "", file=photo)
     assert (await rig.model.wait_for(1)).images == [base64.b64encode(photo.data).decode()]
+
+
+async def test_several_addresses_are_the_files_of_one_message(rig, kakao):
+    rig.add()
+    await rig.start()
+    files = [picture(11), picture(12), Upload("talk.m4a", "audio/mp4", b"sound")]
+    await kakao.say("default", "ann", "{}, {}\n{}".format(*map(kakao.address_of, files)))
+    request = await rig.model.wait_for(1)
+    assert widths_seen(rig) == [11, 12]
+    assert "file.m4a" in request.asked
+    assert "signature" not in request.asked
 
 
 async def test_an_utterance_that_could_not_be_stored_is_said_to_be_lost(rig, kakao, monkeypatch):

@@ -3,4 +3,4 @@
 import sys
 
 if pytest := sys.modules.get("pytest"):
-    pytest.register_assert_rewrite(f"{__name__}.contract")
+    pytest.register_assert_rewrite(f"{__name__}.contract", f"{__name__}.kinds")

@@ -12,7 +12,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import pytest
 
@@ -22,26 +22,18 @@ from madang.core.delivery import Button, Outgoing
 from madang.core.errors import StorageError
 from madang.core.runs import Input
 from madang.store.channel_log import ChannelLog
+from madang.testing.channels.kinds import MessageKindsContract
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.rig import Rig
-from madang.testing.channels.service import Ability, ChatService, Upload
+from madang.testing.channels.service import Ability, ChatService, Upload, needs
 from madang.testing.household import Household, eventually
 from madang.testing.model_replies import Reply
 from madang.testing.proxy import RecordingProxy
 
-F = TypeVar("F", bound=Callable[..., Any])
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 QUICK_PREVIEWS = {"intervalSeconds": 0.02}
-
-
-def needs(*abilities: Ability) -> Callable[[F], F]:
-    def mark(test: F) -> F:
-        test.abilities = frozenset(abilities)  # type: ignore[attr-defined]
-        return test
-
-    return mark
 
 
 def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
@@ -58,7 +50,7 @@ def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
     return happened
 
 
-class ChannelContract:
+class ChannelContract(MessageKindsContract):
     """Subclass this and set `make_service` to test a channel."""
 
     make_service: ClassVar[Callable[[], ChatService]]
@@ -70,7 +62,8 @@ class ChannelContract:
     @pytest.fixture
     async def rig(self, service: ChatService, request: pytest.FixtureRequest, tmp_path: Path) -> AsyncIterator[Rig]:
         needed: frozenset[Ability] = getattr(request.function, "abilities", frozenset())
-        if lacking := needed - service.abilities:
+        some: frozenset[Ability] = getattr(request.function, "any_of", frozenset())
+        if lacking := (needed - service.abilities) or (some.isdisjoint(service.abilities) and some):
             pytest.skip(f"{service.channel} has no {', '.join(sorted(lacking))}")
         async with service, Household(tmp_path) as house:
             house.configure(messages={"queue": {"mode": "followup"}})

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import get_args
 
 from madang.core.codec import Json
 from madang.testing.channels.discord_api import RestApi
 from madang.testing.channels.discord_gateway import GUILD, FakeDiscordBot
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 
 _MARKUP = re.compile(r"```\w*\n(.*?)\n```|`([^`]+)`|\\(\W|_)|\*|~~|\u200b", re.DOTALL)
 _VOICE_FLAG = 1 << 13
@@ -17,7 +18,7 @@ class FakeDiscord(RestApi):
     """A Discord that tests can speak in."""
 
     channel = "discord"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged", "contact", "place"}
 
     def _id(self, kind: str, name: str) -> str:
         return str(100_000_000_000_000_000 + self.number(kind, name))
@@ -73,17 +74,45 @@ class FakeDiscord(RestApi):
         channel = self.channels[thread] if thread else self._where(account, person, room)
         text = f"<@{self.bot(account).user['id']}> {text}" if mention else text
         extra = self.reply_fields(self.message(reply_to)) if reply_to else {}
-        if file and file.media_type == "audio/ogg":
+        if file and (file.voice or file.media_type == "audio/ogg"):
             extra["flags"] = _VOICE_FLAG
         message = await self.publish(channel, self._user("person", person), text, file, extra | (fields or {}))
         return str(message["id"])
 
-    async def forward(self, account: str, person: str, text: str) -> None:
+    async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
         original = {"type": 0, "content": text, "embeds": [], "attachments": [], "mentions": [], "mention_roles": []}
         original |= {"timestamp": "2026-01-01T00:00:00+00:00", "edited_timestamp": None, "flags": 0}
         reference = {"type": 1, "channel_id": self.room("elsewhere"), "message_id": self.new_id()}
         fields = {"message_reference": reference, "message_snapshots": [{"message": original}]}
         await self.say(account, person, "", fields=fields)
+        if comment:
+            await self.say(account, person, comment)
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        fields = {"attachments": [self.attachment(file) for file in files]}
+        await self.say(account, person, text, room=room, mention=bool(room), fields=fields)
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        await self.say(account, person, text, room=room, mention=bool(room), reply_to=to)
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        bot = self.bot(account).user
+        message = self.message(message_id)
+        message |= {"content": f"<@{bot['id']}> {text}", "mentions": [bot]} if room else {"content": text}
+        message["edited_timestamp"] = datetime.now(UTC).isoformat()
+        await self.announce(message, event="MESSAGE_UPDATE")
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        answers = [{"answer_id": n, "poll_media": {"text": text}} for n, text in enumerate(("yes", "no"), 1)]
+        rules = {"expiry": datetime.now(UTC).isoformat(), "allow_multiselect": False, "layout_type": 1}
+        fields: dict[Shared, Json] = {
+            "poll": {"poll": {"question": {"text": label}, "answers": answers, **rules}},
+            "sticker": {"sticker_items": [{"id": self.new_id(), "name": label, "format_type": 1}]},
+            "unknown": {"hologram": {"title": label}},
+        }
+        await self.say(account, person, "", room=room, fields=fields[kind])
 
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         return await self.thread_from(await self.say(account, person, text, room=room))

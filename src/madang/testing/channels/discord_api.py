@@ -115,23 +115,26 @@ class RestApi(FakeDiscordGateway):
             **fields,
         }
         if file:
-            self.files[number := self.new_id()] = file
-            stored = {"id": number, "filename": file.name, "size": len(file.data), "content_type": file.media_type}
-            message["attachments"] = [stored | dict.fromkeys(("url", "proxy_url"), f"{self.url}/cdn/{number}")]
+            message["attachments"] = [self.attachment(file)]
         self.messages[channel["id"]][message["id"]] = message
         channel["last_message_id"] = message["id"]
         await self.announce(message)
         return message
 
-    async def announce(self, message: Json, to: FakeDiscordBot | None = None) -> None:
+    def attachment(self, file: Upload) -> Json:
+        self.files[number := self.new_id()] = file
+        stored = {"id": number, "filename": file.name, "size": len(file.data), "content_type": file.media_type}
+        return stored | dict.fromkeys(("url", "proxy_url"), f"{self.url}/cdn/{number}")
+
+    async def announce(self, message: Json, to: FakeDiscordBot | None = None, event: str = "MESSAGE_CREATE") -> None:
         channel = self.channels[message["channel_id"]]
         if channel["type"] == 1:
             owner = next(bot for bot in self.bots.values() if bot.user["id"] == channel["bot"])
-            await self.dispatch("MESSAGE_CREATE", dict(message), owner)
+            await self.dispatch(event, dict(message), owner)
         elif channel["id"] not in self.hidden:
             # Only the gateway tells the server and the author's roles; history does not.
             origin = {"guild_id": GUILD, "member": self.member(message["author"])}
-            await self.dispatch("MESSAGE_CREATE", message | origin, to)
+            await self.dispatch(event, message | origin, to)
 
     async def _cdn(self, request: web.Request) -> web.Response:
         return web.Response(body=self.files[request.match_info["id"]].data)

@@ -85,7 +85,7 @@ class FakeDiscordGateway(LoopbackService):
         return {"roles": self.roles.get(user["id"], []), "joined_at": joined, "deaf": False, "mute": False, "flags": 0}
 
     async def dispatch(self, event: str, data: Json, to: FakeDiscordBot | None = None) -> None:
-        wanted = (_GUILD_MESSAGES if "guild_id" in data else _DIRECT_MESSAGES) if event == "MESSAGE_CREATE" else 1
+        wanted = (_GUILD_MESSAGES if "guild_id" in data else _DIRECT_MESSAGES) if event.startswith("MESSAGE_") else 1
         for session in list(self.sessions.values()):
             if to in (None, session.bot) and session.intents & wanted:
                 addressed = session.bot.user["id"] in data.get("content", "")

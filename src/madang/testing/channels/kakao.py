@@ -37,7 +37,7 @@ class FakeKakao(LoopbackService):
     """The 5 s deadline is not enforced, since a busy test machine would miss it; accounts wait 1 s instead of 4."""
 
     channel = "kakao"
-    abilities: frozenset[Ability] = frozenset({"buttons", "link_previews"})
+    abilities: frozenset[Ability] = frozenset({"buttons", "link_previews", "voice_notes"})
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,12 +83,14 @@ class FakeKakao(LoopbackService):
         mention: bool = False,
         file: Upload | None = None,
     ) -> str:
-        """With a file, the utterance is the photo's address, and `text` is not sent."""
-        if file:
-            self._photos[file.name] = file.data
-            text = f"{self.url}/photos/{file.name}?signature=1"
+        """With a file, the utterance is its address, and `text` is not sent."""
+        text = self.address_of(file) if file else text
         await self._utter(account, person, text, self.callbacks)
         return uuid.uuid4().hex
+
+    def address_of(self, file: Upload) -> str:
+        self._photos[file.name] = file.data
+        return f"{self.url}/photos/{file.name}?signature=1"
 
     async def _utter(self, account: str, person: str, text: str, with_callback: bool) -> None:
         name = uuid.uuid4().hex

@@ -5,13 +5,13 @@ import hmac
 import re
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
 from madang.core.codec import Json
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, require, units
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 from madang.testing.channels.webhooks import WebhookService
 
 
@@ -21,7 +21,7 @@ class FakeLine(WebhookService):
     channel = "line"
     abilities: frozenset[Ability] = frozenset(
         {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "link_previews", "exactly_once"}
-    )
+    ) | {"albums", "replies", "voice_notes", "place", "sticker", "unknown"}
 
     def __init__(self) -> None:
         super().__init__()
@@ -103,17 +103,45 @@ class FakeLine(WebhookService):
         file: Upload | None = None,
     ) -> str:
         """A file has no caption on LINE, so it is a message of its own before the text."""
-        if file:
-            self._content[id := _new_id()] = file.data
-            image = {"type": "image", "contentProvider": {"type": "line"}}
-            other = {"type": "file", "fileName": file.name, "fileSize": len(file.data)}
-            await self.write(account, person, {"id": id, **(image if "image/" in file.media_type else other)}, room)
-        content: Json = {"type": "text", "text": text}
-        if mention:
-            name = f"@🤖{account}"
-            bot = {"type": "user", "index": 0, "length": units(name), "userId": self.person(f"bot {account}")}
-            content |= {"text": f"{name} {text}", "mention": {"mentionees": [bot | {"isSelf": True}]}}
-        return await self.write(account, person, content, room)
+        id = await self.write(account, person, self.stored(file), room) if file else ""
+        return id if file and not text else await self.write(account, person, self._text(account, text, mention), room)
+
+    def stored(self, file: Upload) -> Json:
+        """A message's content for this file."""
+        self._content[id := _new_id()] = file.data
+        if file.voice:
+            return {"id": id, "type": "audio", "duration": 1000, "contentProvider": {"type": "line"}}
+        if "image/" in file.media_type:
+            return {"id": id, "type": "image", "contentProvider": {"type": "line"}}
+        return {"id": id, "type": "file", "fileName": file.name, "fileSize": len(file.data)}
+
+    def _text(self, account: str, text: str, mention: bool) -> Json:
+        if not mention:
+            return {"type": "text", "text": text}
+        name = f"@🤖{account}"
+        bot = {"type": "user", "index": 0, "length": units(name), "userId": self.person(f"bot {account}")}
+        return {"type": "text", "text": f"{name} {text}", "mention": {"mentionees": [bot | {"isSelf": True}]}}
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        """LINE promises no order for the pictures of a set, so here the last comes first."""
+        about = {"id": uuid.uuid4().hex.upper(), "total": len(files)}
+        parts = [self.stored(file) | {"imageSet": about | {"index": n}} for n, file in enumerate(files, 1)]
+        contents = [*reversed(parts), *([self._text(account, text, bool(room))] if text else ())]
+        events = [self.event(account, person, content, room) for content in contents]
+        await self.deliver(account, events[0]["message"]["id"], self.webhook(account, *events))
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        await self.write(account, person, self._text(account, text, bool(room)) | {"quotedMessageId": to}, room)
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        contents: dict[Shared, Json] = {
+            "place": {"type": "location", "title": label, "latitude": 37.5, "longitude": 127.0},
+            "sticker": {"type": "sticker", "packageId": "1", "stickerId": "1", "keywords": [label]},
+            "unknown": {"type": "hologram", "title": label},
+        }
+        await self.write(account, person, contents[kind], room)
 
     async def press(self, account: str, person: str, message_id: str, label: str) -> None:
         await self.say(account, person, self._buttons[message_id, label])

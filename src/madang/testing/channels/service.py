@@ -3,9 +3,9 @@
 People, rooms and accounts go by short names, such as `ann`, `lounge` and `default`, and exist from first use.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 from madang.core.codec import Json
 
@@ -41,6 +41,17 @@ Ability = Literal[
 ]
 Fault = Literal["rate_limit", "bad_gateway", "lost_reply"]
 Shared = Literal["contact", "place", "poll", "sticker", "unknown"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def needs(*abilities: Ability, any_of: Collection[Ability] = ()) -> Callable[[F], F]:
+    """Marks a test of the suite as one for services that have all these abilities, and one of `any_of`."""
+
+    def mark(test: F) -> F:
+        vars(test).update(abilities=frozenset(abilities), any_of=frozenset(any_of))
+        return test
+
+    return mark
 
 
 @dataclass(frozen=True, slots=True)

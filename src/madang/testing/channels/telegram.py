@@ -12,7 +12,7 @@ from aiohttp import ClientError
 
 from madang.core.codec import Json
 from madang.testing.channels.loopback import units
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 from madang.testing.channels.telegram_api import BotApi, FakeBot
 
 _ENTITY = re.compile(r"(?<!\w)(?:(?P<bot_command>/\w+(?:@\w+)?)|(?P<mention>@\w{4,}))", re.ASCII)
@@ -91,14 +91,14 @@ class FakeTelegram(BotApi):
         reply_to: str | None = None,
         fields: Json | None = None,
     ) -> str:
-        """`reply_to` is the id of one of the bot's messages. `fields` go into the message as they are."""
+        """`reply_to` is the id of a message that the bot heard or sent. `fields` go into the message as they are."""
         bot = self.bot(account)
         chat = self._where(person, room)
         user = self._user(person)
         text = f"@{bot.user['username']} {text}" if mention else text
-        message = self.new_message(bot, chat, user, int(thread) if thread else None) | self._content(text, file)
+        message = self.new_message(bot, chat, user, int(thread) if thread else None) | self.content(text, file)
         if reply_to:
-            message["reply_to_message"] = bot.sent[int(reply_to)].message
+            message["reply_to_message"] = bot.heard.get(reply_to) or bot.sent[int(reply_to)].message
         message |= fields or {}
         self.members.add((chat["id"], user["id"]))
         for hearer in self.bots.values() if room else [bot]:
@@ -106,11 +106,48 @@ class FakeTelegram(BotApi):
             self._push(hearer, "message", message)
         return str(message["message_id"])
 
-    async def forward(self, account: str, person: str, text: str) -> None:
+    async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
+        """The comment goes first, as a plain message."""
+        if comment:
+            await self.say(account, person, comment)
         origin = {"type": "hidden_user", "sender_user_name": "Someone", "date": int(time.time())}
         await self.say(account, person, text, fields={"forward_origin": origin})
 
-    def _content(self, text: str, file: Upload | None) -> Json:
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        group = {"media_group_id": str(uuid.uuid4().int >> 68)}
+        await self.say(account, person, text, room=room, mention=bool(room), file=files[0], fields=group)
+        for file in files[1:]:
+            await self.say(account, person, "", room=room, file=file, fields=group)
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        await self.say(account, person, text, room=room, mention=bool(room), reply_to=to)
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        bot = self.bot(account)
+        written = self.content(f"@{bot.user['username']} {text}" if room else text, None)
+        if "text" not in bot.heard[message_id]:
+            written = {"caption": written["text"], "caption_entities": written["entities"]}
+        for hearer in self.bots.values() if room else [bot]:
+            self._push(hearer, "edited_message", bot.heard[message_id] | written | {"edit_date": int(time.time())})
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        spot = {"latitude": 37.5, "longitude": 127.0}
+        options = [{"persistent_id": text, "text": text, "voter_count": 0} for text in ("yes", "no")]
+        poll = {"id": "1", "question": label, "options": options, "total_voter_count": 0, "type": "regular"}
+        rules = ("is_closed", "is_anonymous", "allows_multiple_answers", "allows_revoting", "members_only")
+        sticker = {"file_id": "s", "file_unique_id": "s", "type": "regular", "width": 512, "height": 512, "emoji": "👍"}
+        fields: dict[Shared, Json] = {
+            "contact": {"contact": {"first_name": label, "phone_number": "+15550100"}},
+            "place": {"location": spot, "venue": {"location": spot, "title": label, "address": "1 Main Street"}},
+            "poll": {"poll": poll | dict.fromkeys(rules, False)},
+            "sticker": {"sticker": sticker | {"is_animated": False, "is_video": False}},
+            "unknown": {"hologram": {"title": label}},
+        }
+        await self.say(account, person, "", room=room, fields=fields[kind])
+
+    def content(self, text: str, file: Upload | None) -> Json:
         entities = [
             {"type": found.lastgroup, "offset": units(text[: found.start()]), "length": len(found[0])}
             for found in _ENTITY.finditer(text)
@@ -123,7 +160,7 @@ class FakeTelegram(BotApi):
         if file.media_type == "image/jpeg":
             thumbnail = {"file_id": "thumbnail", "file_unique_id": "thumbnail", "width": 90, "height": 90}
             return caption | {"photo": [thumbnail, stored | {"width": 800, "height": 800}]}
-        if file.media_type == "audio/ogg":
+        if file.voice or file.media_type == "audio/ogg":
             return caption | {"voice": stored | {"duration": 1}}
         return caption | {"document": stored | {"file_name": file.name}}
 

@@ -16,6 +16,7 @@ from madang.testing.channels.service import Upload
 _TAGS = {"b", "i", "u", "s", "a", "code", "pre", "blockquote", "tg-spoiler"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _REACTIONS = "👍👎❤🔥🎉👀🙏👌🤔"
+_GROUP_WRITES = 20  # posts and edits of one bot in one group, in a minute
 _POSTS = ("sendmessage", "sendphoto", "senddocument")
 
 
@@ -43,6 +44,7 @@ class FakeBot:
     webhook: Json = field(default_factory=dict)
     poll: web.Request | None = None
     wait_until: dict[int, float] = field(default_factory=dict)  # by chat, after a 429
+    writes: list[tuple[int, float]] = field(default_factory=list)  # the group and time of each post and edit
 
 
 class BotApi(LoopbackService):
@@ -58,6 +60,9 @@ class BotApi(LoopbackService):
         self.blocked: set[int] = set()
         self.files: dict[str, Upload] = {}
         self.refuse_markup = False
+        self.minute_seconds = (
+            60.0  # how long the minute of a group's limit lasts, for a test that posts faster than people
+        )
         self._next_group_message = 1_000_000
         self._silenced: set[int] = set()
         self.app.router.add_post("/bot{token}/{method}", self._call)
@@ -154,14 +159,30 @@ class BotApi(LoopbackService):
             bot.wait_until[chat["id"]] = time.monotonic() + 0.9
         if time.monotonic() < bot.wait_until.get(chat["id"], 0):
             raise Refusal(429, "Too Many Requests: retry after 1", expected=True, retry_after=1)
+        self._count_write(bot, chat)
         topic = int(given.get("message_thread_id", 0))
         if topic and (chat["id"], topic) not in self.topics:
             raise Refusal(400, "Bad Request: message thread not found")
         file = given.get(method.removeprefix("send"))
-        content = _keyboard(given) | (_checked(method, file) if file else self._text(given))
+        content = _keyboard(given) | ({} if file else self._text(given))
+        if file:
+            _check(method, file)
+            self.files[name := f"file{len(self.files)}"] = file
+            stored = {"file_id": name, "file_unique_id": name, "file_size": len(file.data)}
+            photo = {"photo": [stored | {"width": 800, "height": 800}]}
+            content |= photo if method == "sendphoto" else {"document": stored | {"file_name": file.name}}
         message = self.new_message(bot, chat, bot.user, topic) | content
         bot.sent[message["message_id"]] = Sent(message, (given.get("text"), given.get("reply_markup")), file)
         return cut(request) if fault == "lost_reply" else _ok(message)
+
+    def _count_write(self, bot: FakeBot, chat: Json) -> None:
+        now = time.monotonic()
+        lately = [at for group, at in bot.writes if group == chat["id"] and at > now - self.minute_seconds]
+        if len(lately) >= _GROUP_WRITES:
+            wait = int(lately[0] + self.minute_seconds - now) + 1
+            raise Refusal(429, f"Too Many Requests: retry after {wait}", retry_after=wait)
+        if chat["type"] != "private":
+            bot.writes.append((chat["id"], now))
 
     def _text(self, given: Json) -> Json:
         text = given.get("text", "")
@@ -195,6 +216,7 @@ class BotApi(LoopbackService):
 
     def _on_editmessagetext(self, bot: FakeBot, given: Json) -> Json:
         sent = self._own(bot, given, "edit")
+        self._count_write(bot, sent.message["chat"])
         written = (given.get("text"), given.get("reply_markup"))
         if written == sent.written:
             raise Refusal(400, "Bad Request: message is not modified", expected=True)
@@ -274,11 +296,10 @@ def _keyboard(given: Json) -> Json:
     return {"reply_markup": markup}
 
 
-def _checked(method: str, file: Upload) -> Json:
+def _check(method: str, file: Upload) -> None:
     if len(file.data) > (10 if method == "sendphoto" else 50) << 20:
         raise Refusal(413, "Request Entity Too Large")
     if method == "sendphoto" and not file.data.startswith((b"\x89PNG", b"\xff\xd8", b"RIFF")):
         raise Refusal(400, "Bad Request: IMAGE_PROCESS_FAILED", expected=True)
     if not file.data:
         raise Refusal(400, "Bad Request: file must be non-empty", expected=True)
-    return {"document": {"file_id": "sent", "file_unique_id": "sent", "file_name": file.name}}

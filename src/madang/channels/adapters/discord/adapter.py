@@ -4,6 +4,7 @@ import asyncio
 import io
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import discord
 
@@ -58,6 +59,10 @@ class DiscordAdapter:
                 case "MESSAGE_CREATE" if is_spoken(data) and not await self._is_me(data["author"]):
                     place = await self._place(data, data["author"])
                     await self._account.receive(await self._directory.read(data, place))
+                # Without that time, Discord itself has changed the message, as when it adds a link's preview.
+                case "MESSAGE_UPDATE" if data.get("edited_timestamp") and not data["author"].get("bot"):
+                    read = await self._directory.read(data, await self._place(data, data["author"]))
+                    await self._account.receive(replace(read, edited=True))
                 case "INTERACTION_CREATE" if data["type"] == _BUTTON_PRESS:
                     await self._take_press(data)
         except DeliveryError as error:

@@ -54,8 +54,9 @@ manifest = Manifest(
         "1. Choose a long random secret, for example with: openssl rand -hex 24\n"
         "2. Publish the gateway's path /channels/kakao/<account> at a public HTTPS address.\n"
         "3. In Kakao's chatbot admin centre, create a skill with that address and the header X-Madang-Secret.\n"
-        "4. Give the fallback block that skill, answer with skill data, turn its callback on, and deploy.\n"
-        "5. Write to the channel, and approve the code that it answers with: madang pairing list"
+        "4. Apply there for the callback, which answers over 4 s need. Kakao takes one to two working days.\n"
+        "5. Give the fallback block that skill, answer with skill data, turn its callback on, and deploy.\n"
+        "6. Write to the channel, and approve the code that it answers with: madang pairing list"
     ),
     target=_target,
     buttons=True,

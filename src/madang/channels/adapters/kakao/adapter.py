@@ -5,6 +5,7 @@ to the utterance, then that utterance's one callback, then the response to the p
 """
 
 import asyncio
+import mimetypes
 import re
 import time
 import uuid
@@ -34,7 +35,9 @@ _WATCH_SECONDS = 3600
 _CALLBACK_GAP = 0.5  # a callback that overtakes the first response can fail
 _CALLBACK_TIMEOUT = ClientTimeout(total=8)
 _TURN_SECONDS = 0.4
-_PHOTO = re.compile(r"https?://[^\s?]+\.(jpe?g|png|gif|webp)(\?\S*)?", re.IGNORECASE)
+_FILE = re.compile(r"https?://[^\s?/]+/[^\s?]+\.(\w{2,5})(\?\S*)?")
+_BETWEEN_FILES = re.compile(r"(?<![\s,])[\s,]+(?=https?://)")
+_SOUNDS = ("m4a", "aac", "amr", "mp3", "ogg", "wav")
 
 
 @dataclass(eq=False)
@@ -154,21 +157,22 @@ class KakaoAdapter:
             return tuple(chat.unanswered.values())[:1]
         # Kakao gives no message id, and never sends an utterance twice.
         message = Inbound(uuid.uuid4().hex, place_of(chat.person), Author(chat.person), utterance.text, at)
-        if photo := self._photo(utterance.text):
-            message = replace(message, text="", attachments=(photo,))
+        files = [self._file(each) for each in _BETWEEN_FILES.split(utterance.text)]
+        if all(files):
+            message = replace(message, text="", attachments=tuple(filter(None, files)))
         await self._account.receive(message)
         self._watch(chat, message)
         return (message,)
 
-    def _photo(self, text: str) -> Attachment | None:
-        """A photo arrives as an utterance that is its address."""
+    def _file(self, text: str) -> Attachment | None:
+        """Photos, recordings and other files arrive as an utterance that holds only their addresses."""
         root = self._account.settings.api_root
-        found = _PHOTO.fullmatch(text)
+        found = _FILE.fullmatch(text)
         secure = text if root else re.sub("^http:", "https:", text)
         if not found or not (address := wire.trusted(secure, "kakaocdn.net", root)):
             return None
-        kind = found[1].lower().replace("jpg", "jpeg")
-        return Attachment(address, f"photo.{found[1].lower()}", f"image/{kind}")
+        name = f"file.{found[1].lower()}"
+        return Attachment(address, name, mimetypes.guess_type(name)[0] or "", voice=found[1].lower() in _SOUNDS)
 
     def _watch(self, chat: _Chat, message: Inbound) -> None:
         async def watch() -> None:

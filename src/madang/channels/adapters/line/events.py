@@ -26,14 +26,16 @@ def read_message(event: Json) -> Inbound:
         return replace(message, text=text, mentioned=bool(own), mentions_others=len(own) < len(mentions))
     if kind == "sticker":
         words = content.get("text") or ", ".join(content.get("keywords", ())[:5])
-        return replace(message, text=f"(sticker) {words}".strip())
+        return replace(message, shared=f"[Sticker {words}]")
     if kind == "location":
         where = (content.get("title"), content.get("address"), f"{content['latitude']}, {content['longitude']}")
-        return replace(message, text=f"(location) {'; '.join(filter(None, where))}")
+        return replace(message, shared=f"[Location: {', '.join(filter(None, where))}]")
+    if album := content.get("imageSet"):
+        message = replace(message, batch=album["id"], batch_size=album.get("total"), batch_index=album.get("index", 0))
     if address := content.get("contentProvider", {}).get("originalContentUrl"):
-        return replace(message, text=f"({kind}) {address}")
+        return replace(message, shared=f"[{kind}: {address}]")
     if kind in _FILE_NAMES:
         name = content.get("fileName") or _FILE_NAMES[kind]
         file = Attachment(content["id"], name, size=content.get("fileSize"), voice=kind == "audio")
         return replace(message, attachments=(file,))
-    return message
+    return replace(message, unknown=kind)

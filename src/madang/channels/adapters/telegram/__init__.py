@@ -111,6 +111,7 @@ manifest = Manifest(
     person=lambda entry: entry.removeprefix("tg:"),
     files="separate",
     ids_per_bot=True,
+    room_edit_seconds=4,  # a group takes 20 posts and edits a minute, and the answer needs some of them
     buttons=True,
     direct_threads=True,
     short_names=("tg",),

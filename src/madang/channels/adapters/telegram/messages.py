@@ -2,12 +2,39 @@
 
 import re
 import time
+from dataclasses import replace
 
-from telegram import CallbackQuery, Message, MessageEntity, User
+from telegram import (
+    CallbackQuery,
+    ExternalReplyInfo,
+    Message,
+    MessageEntity,
+    MessageOrigin,
+    MessageOriginChannel,
+    MessageOriginChat,
+    MessageOriginUser,
+    User,
+)
 
 from madang.channels.adapters.telegram import GENERAL_TOPIC, place_of
+from madang.channels.adapters.telegram.rich import rich_nodes, rich_text
 from madang.channels.contract import Attachment, Author, Inbound, Place, Quote
-from madang.core.outside import mark_forwarded
+from madang.channels.render import utf16_units
+from madang.core.codec import Json
+
+_SPLIT_UNITS = 2048  # the apps cut a text of over 4,096 at a break in the second half
+_UNREAD = ("paid_media", "story", "game", "invoice", "giveaway")
+# A message's fields that say something about it and are not its content.
+_ABOUT = re.compile(
+    r"message_id|message_thread_id|date|edit_date|chat|from|quote|external_reply|via_bot|effect_id|author_signature"
+    r"|media_group_id|direct_messages_topic|link_preview_options|paid_star_count|suggested_post_info|receiver_user"
+    r"|ephemeral_message_id|(is|has|show|sender|forward|reply|guest|business)_\w+"
+)
+_NOTICE = re.compile(
+    r"(new_chat|left_chat|delete_chat|chat_owner|migrate|pinned|video_chat|forum_topic|general_forum_topic|boost"
+    r"|checklist_tasks|poll_option|suggested_post|community_chat|proximity_alert|message_auto_delete|chat_background"
+    r"|write_access|connected|managed_bot|giveaway)_\w+|\w+_(chat_created|price_changed)"
+)
 
 
 def author_of(user: User) -> Author:
@@ -16,25 +43,59 @@ def author_of(user: User) -> Author:
 
 def read_message(message: Message, me: Author, known_as: str | None) -> Inbound | None:
     """None for a notice, such as that someone joined."""
-    text = _text(message)
-    attachments = _attachments(message)
-    if not text and not attachments:
+    read = _content(message, _place(message, known_as))
+    if not (read.whole_text or read.attachments or read.unknown):
         return None
-    forwarded = text if message.forward_origin else None
-    named = _named(message) if forwarded is None else set()
+    named = _named(message) if read.forwarded is None else set()
     mine = {me.id, f"@{me.username}".lower()}
-    return Inbound(
-        id=str(message.message_id),
-        place=_place(message, known_as),
-        author=_author(message),
-        text=_without_address(text, me.username) if forwarded is None else "",
-        at=message.date.timestamp(),
+    in_pieces = message.forward_origin or utf16_units(message.text or "") >= _SPLIT_UNITS
+    read = replace(
+        read,
+        text=_without_address(read.text, me.username),
         mentioned=bool(named & mine),
         mentions_others=bool(named - mine),
-        quote=_quote(message),
-        attachments=attachments,
-        forwarded=forwarded,
+        quote=_quote(message, read.place),
+        batch=message.media_group_id or ("" if in_pieces else None),
     )
+    if not (other := message.external_reply):
+        return read
+    # A quote from another chat has no author here, so it is as good as a forward.
+    quoted = (read.forwarded, message.quote and message.quote.text, _shared(other), _source(other.origin))
+    return replace(read, forwarded="\n".join(filter(None, quoted)), attachments=read.attachments + _files(other))
+
+
+def _content(message: Message, place: Place) -> Inbound:
+    text = _text(message)
+    shared = _shared(message)
+    in_rich = (file for node in _rich_nodes(message) for file in _files_in(node))
+    files = (*_files(message), *in_rich)
+    unknown = next((kind for kind in _UNREAD if getattr(message, kind)), "")
+    origin = message.forward_origin
+    return Inbound(
+        id=str(message.message_id),
+        place=place,
+        author=_author(message),
+        text="" if origin else text,
+        at=message.date.timestamp(),
+        attachments=files,
+        forwarded=f"{text}\n{_source(origin)}".lstrip() if origin else None,
+        shared=shared,
+        unknown=unknown or ("" if text or shared or files else _unknown_kind(message)),
+    )
+
+
+def _unknown_kind(message: Message) -> str:
+    fields = [key for key, value in message.to_dict().items() if value is not False and not _ABOUT.fullmatch(key)]
+    return "" if any(map(_NOTICE.fullmatch, fields)) else ", ".join(fields) or "unnamed"
+
+
+def _source(origin: MessageOrigin) -> str:
+    match origin:
+        case MessageOriginUser():
+            return f"(from {origin.sender_user.full_name})"
+        case MessageOriginChat(sender_chat=chat) | MessageOriginChannel(chat=chat):
+            return f"(from {chat.title})"
+    return f"(from {getattr(origin, 'sender_user_name', 'someone')})"
 
 
 def read_press(query: CallbackQuery, command: str, known_as: str | None) -> Inbound | None:
@@ -73,7 +134,16 @@ def _named(message: Message) -> set[str]:
             named.add(str(entity.user.id))
         elif entity.type in (MessageEntity.MENTION, MessageEntity.BOT_COMMAND) and "@" in text:
             named.add(text[text.index("@") :].lower())
+    for node in _rich_nodes(message):
+        if node.get("type") == "mention":
+            named.add(f"@{node['username'].removeprefix('@')}".lower())
+        elif node.get("type") == "text_mention":
+            named.add(str(node["user"]["id"]))
     return named
+
+
+def _rich_nodes(message: Message) -> list[Json]:
+    return list(rich_nodes(message.api_kwargs.get("rich_message")))
 
 
 def _without_address(text: str, username: str) -> str:
@@ -85,35 +155,51 @@ def _text(message: Message) -> str:
     if text := message.text or message.caption:
         hidden = [f"\n[{label}: {entity.url}]" for entity, label in _entities(message).items() if entity.url]
         return text + "".join(hidden)
-    if spot := message.location:
+    return rich_text(message.api_kwargs.get("rich_message", {}))
+
+
+def _shared(message: Message | ExternalReplyInfo) -> str:
+    if spot := message.venue.location if message.venue else message.location:
         venue = f"{message.venue.title}, {message.venue.address}, " if message.venue else ""
         return f"[Location: {venue}{spot.latitude}, {spot.longitude}]"
     if contact := message.contact:
         return f"[Contact: {contact.first_name} {contact.last_name or ''}".rstrip() + f", {contact.phone_number}]"
     if poll := message.poll:
         return f"[Poll: {poll.question} ({' / '.join(option.text for option in poll.options)})]"
+    if checklist := message.checklist:
+        tasks = (f"- [{'x' if task.completion_date else ' '}] {task.text}" for task in checklist.tasks)
+        return "\n".join((f"[Checklist: {checklist.title}]", *tasks))
     if dice := message.dice:
         return f"[{dice.emoji} {dice.value}]"
     return f"[Sticker {message.sticker.emoji or ''}]" if message.sticker else ""
 
 
-def _attachments(message: Message) -> tuple[Attachment, ...]:
-    if message.photo:
-        photo = max(message.photo, key=lambda size: size.width)
-        return (Attachment(photo.file_id, "photo.jpg", "image/jpeg", photo.file_size),)
-    if voice := message.voice:
-        return (Attachment(voice.file_id, "voice.ogg", voice.mime_type or "audio/ogg", voice.file_size, voice=True),)
-    if note := message.video_note:
-        return (Attachment(note.file_id, "video.mp4", "video/mp4", note.file_size),)
-    if file := message.document or message.audio or message.video or message.animation:
-        return (Attachment(file.file_id, file.file_name or "", file.mime_type or "", file.file_size),)
+def _files(message: Message | ExternalReplyInfo) -> tuple[Attachment, ...]:
+    return _files_in(message.to_dict())
+
+
+def _files_in(holder: Json) -> tuple[Attachment, ...]:
+    """A message and a block of a rich message hold a file under the same names."""
+    if sizes := holder.get("photo"):
+        photo = max(sizes, key=lambda size: size["width"])
+        return (Attachment(photo["file_id"], "photo.jpg", "image/jpeg", photo.get("file_size")),)
+    if voice := holder.get("voice") or holder.get("voice_note"):
+        kind = voice.get("mime_type", "audio/ogg")
+        return (Attachment(voice["file_id"], "voice.ogg", kind, voice.get("file_size"), voice=True),)
+    if note := holder.get("video_note"):
+        return (Attachment(note["file_id"], "video.mp4", "video/mp4", note.get("file_size")),)
+    if file := holder.get("document") or holder.get("audio") or holder.get("video") or holder.get("animation"):
+        name = file.get("file_name", "")
+        return (Attachment(file["file_id"], name, file.get("mime_type", ""), file.get("file_size")),)
     return ()
 
 
-def _quote(message: Message) -> Quote | None:
+def _quote(message: Message, place: Place) -> Quote | None:
     parent = message.reply_to_message
     # Every message in a topic "replies" to the notice that opened it.
     if parent is None or parent.forum_topic_created:
         return None
-    text = message.quote.text if message.quote else _text(parent)
-    return Quote(str(parent.message_id), _author(parent), mark_forwarded(text) if parent.forward_origin else text)
+    read = _content(parent, place)
+    if part := message.quote:
+        read = replace(read, text=part.text) if read.forwarded is None else replace(read, forwarded=part.text)
+    return Quote(read.id, read.author, read.whole_text, read.attachments)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from aiohttp import web
 from telegram import Bot, BotCommand, CallbackQuery, Update
@@ -19,7 +20,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.http import same_secret
 
-_WANTED = ("message", "callback_query")
+_WANTED = ("message", "edited_message", "callback_query")
 _LONGEST_POLL = 25
 _MENU_SIZE = 100
 _MENU_NAME = re.compile(r"[a-z0-9_]{1,32}")
@@ -149,17 +150,24 @@ class TelegramUpdates:
             await self._take_update(Update.de_json(raw, self._bot))
 
     async def _take_update(self, update: Update) -> None:
-        message = update.message
+        message = update.message or update.edited_message
         inbound = read_message(message, self._me, await self._known_as(message.chat.id)) if message else None
         if update.callback_query:
             await self._take_press(update.callback_query)
         elif message and message.migrate_to_chat_id:
             await note_upgrade(self._account, str(message.chat.id), str(message.migrate_to_chat_id))
+        elif inbound and (edit := update.edited_message):
+            # A live location's moves come as edits too, and so can a reaction to a message of long ago.
+            if inbound.text and not self._is_too_old((edit.edit_date or edit.date).timestamp()):
+                await self._account.receive(replace(inbound, edited=True))
         elif inbound:
             await self._take_message(inbound)
 
+    def _is_too_old(self, moment: float) -> bool:
+        return self._account.now() - moment > self._account.settings.catch_up.max_age_minutes * 60 + SKEW_SECONDS
+
     async def _take_message(self, inbound: Inbound) -> None:
-        if self._account.now() - inbound.at > self._account.settings.catch_up.max_age_minutes * 60 + SKEW_SECONDS:
+        if self._is_too_old(inbound.at):
             self._account.warn(f"A message in {inbound.place.chat} was skipped: it is past catchUp.maxAgeMinutes.")
             await self._account.receive(inbound, skip="It was older than catchUp.maxAgeMinutes when it arrived.")
         else:
