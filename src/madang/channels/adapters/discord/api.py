@@ -12,8 +12,9 @@ import discord
 from discord.http import Route
 
 from madang.channels.adapters.discord import DiscordSettings
-from madang.channels.contract import Account, AccountError, DeliveryError
+from madang.channels.contract import Account, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.system.connector import PolicyConnector
 
 TOKEN_REFUSED = "Discord refused the bot token. Choose Reset Token under Bot in the developer portal, and set `token`."
@@ -72,13 +73,9 @@ class DiscordApi:
         self._account = account
         self._client: DiscordClient | None = None
         self._logging_in = asyncio.Lock()
-        self._refused = False
 
     async def client(self) -> DiscordClient:
         async with self._logging_in:
-            # Discord bans an address that keeps sending a bad token.
-            if self._refused:
-                raise AccountError(TOKEN_REFUSED)
             if self._client is None:
                 self._client = await self._log_in()
             return self._client
@@ -91,23 +88,15 @@ class DiscordApi:
         except BaseException as error:
             await client.close()
             if isinstance(error, discord.LoginFailure):
-                self._refused = True
-                raise AccountError(TOKEN_REFUSED) from None
+                raise TokenRefused(TOKEN_REFUSED) from None
             raise
         return client
 
     @asynccontextmanager
     async def calling(self) -> AsyncIterator[DiscordClient]:
-        try:
-            client = await self.client()
-        except AccountError as error:
-            raise DeliveryError(str(error)) from None
+        client = await self.client()
         async with translated():
-            try:
-                yield client
-            except discord.HTTPException as error:
-                self._refused |= error.status == 401
-                raise
+            yield client
 
     async def call(self, method: str, path: str, *, ids: Json | None = None, **options: Any) -> Any:
         """`ids` fill the path. The library counts rate limits by the path and by `channel_id` or `guild_id`."""
@@ -138,7 +127,7 @@ async def translated() -> AsyncIterator[None]:
         raise DeliveryError(f"Discord asks to wait {error.retry_after:g} s.", retry_after=error.retry_after) from None
     except discord.HTTPException as error:
         if error.status == 401:
-            raise DeliveryError(TOKEN_REFUSED) from None
+            raise TokenRefused(TOKEN_REFUSED) from None
         if error.status == 429:
             wait = float(error.response.headers.get("Retry-After", 60))
             raise DeliveryError(f"Discord asks to wait {wait:g} s.", retry_after=wait) from None

@@ -15,6 +15,7 @@ from madang.channels.adapters.discord.api import TOKEN_REFUSED, DiscordApi, Disc
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError
 from madang.system.network import why_failed
 
@@ -22,7 +23,6 @@ _SPARE_SESSIONS = 50  # Discord resets the token of a bot that runs out
 _CONNECT_SECONDS = 30
 _CLOSE_SECONDS = 1
 _FATAL = {
-    4004: TOKEN_REFUSED,
     4011: "This bot is in too many servers for one connection. Give the gateway a bot of its own.",
     4014: "The bot may not read messages. Turn on Message Content Intent under Bot in the developer portal.",
 }
@@ -56,7 +56,9 @@ class DiscordConnection:
             raise MadangError("Discord ended the connection.") from None
         except ConnectionClosed as closed:
             self._resume = None
-            if closed.code == 4004 or 4010 <= closed.code <= 4014:
+            if closed.code == 4004:
+                raise TokenRefused(TOKEN_REFUSED) from None
+            if 4010 <= closed.code <= 4014:
                 raise AccountError(_FATAL.get(closed.code, f"Discord refused the bot (code {closed.code}).")) from None
             raise MadangError(f"Discord ended the connection (code {closed.code}).") from None
         except (aiohttp.ClientError, OSError) as error:

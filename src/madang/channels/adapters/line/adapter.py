@@ -11,13 +11,12 @@ from dataclasses import replace
 
 from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.line import LineSettings
-from madang.channels.adapters.line.api import TOKEN_REFUSED, LineApi, accepted, credential
+from madang.channels.adapters.line.api import LineApi, accepted, credential
 from madang.channels.adapters.line.events import read_message
 from madang.channels.adapters.line.tokens import ReplyToken, ReplyTokens
 from madang.channels.calls import SignedWebhook
 from madang.channels.contract import (
     Account,
-    AccountError,
     Attachment,
     Author,
     DeliveryError,
@@ -29,6 +28,7 @@ from madang.channels.contract import (
 from madang.channels.render import PLAIN, utf16_units
 from madang.channels.render.link_buttons import plain_parts
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.links import defanged
 
 _FORMAT = replace(PLAIN, limit=5000)
@@ -66,10 +66,9 @@ class LineAdapter:
 
     async def _me(self) -> Author:
         try:
-            reply = await self._api("GET", "info", seconds=10)
-            if reply.status == 401:
-                raise AccountError(TOKEN_REFUSED)
-            bot = accepted(reply)
+            bot = accepted(await self._api("GET", "info", seconds=10))
+        except TokenRefused:
+            raise
         except DeliveryError as error:
             # Messages can be received while the API is down, and LINE may never repeat one that is refused.
             self._account.warn(f"The channel access token was not checked. {error}")

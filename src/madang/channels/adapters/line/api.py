@@ -12,6 +12,7 @@ from madang.channels.adapters.line import LineSettings
 from madang.channels.calls import Reply, call
 from madang.channels.contract import Account, AccountError, DeliveryError
 from madang.core.codec import Json
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError
 
 TOKEN_REFUSED = "LINE refused the channel access token. Issue one in the LINE Developers Console and set it."
@@ -30,7 +31,7 @@ def accepted(reply: Reply) -> Json:
     if reply.status in (200, 202):
         return reply.body
     if reply.status == 401:
-        raise DeliveryError(TOKEN_REFUSED)  # the message can still go once the token is mended
+        raise TokenRefused(TOKEN_REFUSED)
     reason = str(reply.body.get("message", "no reason given"))
     if reply.status == 429 and "monthly limit" in reason:
         raise DeliveryError(
