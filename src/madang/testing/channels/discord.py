@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from madang.core.codec import Json
-from madang.testing.channels.discord_api import RestApi
+from madang.testing.channels.discord_api import VOICE_FLAG, RestApi
 from madang.testing.channels.discord_gateway import GUILD, FakeDiscordBot
 from madang.testing.channels.service import Ability, Shared, Shown, Upload
 
 _MARKUP = re.compile(r"```\w*\n(.*?)\n```|`([^`]+)`|\\(\W|_)|\*|~~|\u200b", re.DOTALL)
-_VOICE_FLAG = 1 << 13
 
 
 class FakeDiscord(RestApi):
@@ -75,7 +74,7 @@ class FakeDiscord(RestApi):
         text = f"<@{self.bot(account).user['id']}> {text}" if mention else text
         extra = self.reply_fields(self.message(reply_to)) if reply_to else {}
         if file and (file.voice or file.media_type == "audio/ogg"):
-            extra["flags"] = _VOICE_FLAG
+            extra["flags"] = VOICE_FLAG
         message = await self.publish(channel, self._user("person", person), text, file, extra | (fields or {}))
         return str(message["id"])
 

@@ -1,5 +1,6 @@
 """The REST side of the fake Discord: its routes, limits and errors."""
 
+import base64
 import inspect
 import json
 import re
@@ -17,6 +18,7 @@ from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in
 from madang.testing.channels.service import Upload
 
 _EPOCH_MS = 1_420_070_400_000
+VOICE_FLAG = 1 << 13
 _SUPPRESS_EMBEDS = 1 << 2
 
 
@@ -184,6 +186,7 @@ class RestApi(FakeDiscordGateway):
             "button": all(0 < len(key["custom_id"]) <= 100 and 0 < len(key["label"]) <= 80 for key in keys),
             "repeated custom_id": len({key["custom_id"] for key in keys}) == len(keys),
             "file": "file" not in body or len(body["file"].data) <= 10 << 20,
+            "voice message": not body.get("flags", 0) & VOICE_FLAG or _is_voice_message(body),
         }
         if broken := [rule for rule, kept in rules.items() if not kept]:
             raise Refusal(400, f"Invalid Form Body: {', '.join(broken)}", code=50035)
@@ -244,7 +247,17 @@ async def _body(request: web.Request) -> Json:
     file = form["files[0]"]
     assert isinstance(payload, str)
     assert isinstance(file, web.FileField)
-    return dict(json.loads(payload), file=Upload(file.filename, file.content_type, file.file.read()))
+    body = json.loads(payload)
+    voice = bool(body.get("flags", 0) & VOICE_FLAG)
+    return dict(body, file=Upload(file.filename, file.content_type, file.file.read(), voice))
+
+
+def _is_voice_message(body: Json) -> bool:
+    match body:
+        case {"file": Upload(media_type=kind), "attachments": [{"duration_secs": seconds, "waveform": str(waveform)}]}:
+            drawn = 0 < len(base64.b64decode(waveform)) <= 256
+            return not body.get("content") and kind.startswith("audio/") and seconds > 0 and drawn
+    return False
 
 
 def _json(value: object, status: int = 200) -> web.Response:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import re
+import zipfile
 
 import PIL.Image
 
@@ -23,6 +24,25 @@ def picture(width: int, height: int = 8) -> Upload:
     return Upload(f"picture{width}.jpg", "image/jpeg", file.getvalue())
 
 
+def word_document(text: str) -> Upload:
+    schemas = "http://schemas.openxmlformats.org"
+    kind = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+    parts = {
+        "[Content_Types].xml": f'<Types xmlns="{schemas}/package/2006/content-types">'
+        f'<Override PartName="/word/document.xml" ContentType="{kind}.main+xml"/></Types>',
+        "_rels/.rels": f'<Relationships xmlns="{schemas}/package/2006/relationships"><Relationship Id="r1" '
+        f'Type="{schemas}/officeDocument/2006/relationships/officeDocument" Target="word/document.xml"/>'
+        "</Relationships>",
+        "word/document.xml": f'<w:document xmlns:w="{schemas}/wordprocessingml/2006/main">'
+        f"<w:body><w:p><w:r><w:t>{text}</w:t></w:r></w:p></w:body></w:document>",
+    }
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, xml in parts.items():
+            archive.writestr(name, xml)
+    return Upload("letter.docx", kind, file.getvalue())
+
+
 def widths_seen(rig: Rig) -> list[int]:
     """Of the pictures in the model's latest request."""
     return [PIL.Image.open(io.BytesIO(base64.b64decode(each))).width for each in rig.model.requests[-1].images]
@@ -38,6 +58,16 @@ async def _start(rig: Rig) -> str | None:
 
 class MessageKindsContract:
     """`ChannelContract` has these tests too."""
+
+    @needs("files_in")
+    async def test_a_document_arrives_as_text_and_a_large_photo_scaled_down(self, rig: Rig) -> None:
+        await rig.start()
+        await rig.ask("document", file=word_document("임대료는 매달 첫날에 낸다"))
+        assert "임대료는 매달 첫날에 낸다" in rig.model.requests[-1].text
+        shown = await rig.ask("photo", file=picture(9000, 900))
+        (width,) = widths_seen(rig)
+        assert 1000 < width <= 2048
+        assert [text for text in shown if text != "ok"] == ["ack:document", "ack:photo"]
 
     @needs("albums")
     async def test_an_album_is_one_turn_with_every_picture(self, rig: Rig) -> None:

@@ -21,7 +21,7 @@ class FakeLine(WebhookService):
     channel = "line"
     abilities: frozenset[Ability] = frozenset(
         {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "link_previews", "exactly_once"}
-    ) | {"albums", "replies", "voice_notes", "place", "sticker", "unknown"}
+    ) | {"albums", "replies", "edits", "voice_notes", "place", "sticker", "unknown"}
 
     def __init__(self) -> None:
         super().__init__()
@@ -134,6 +134,11 @@ class FakeLine(WebhookService):
 
     async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
         await self.write(account, person, self._text(account, text, bool(room)) | {"quotedMessageId": to}, room)
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        assert room, "A message to an Official Account can be edited only in a group."
+        event = self.event(account, person, self._text(account, text, True) | {"id": message_id}, room)
+        await self.deliver(account, event["webhookEventId"], self.webhook(account, event | {"type": "messageEdited"}))
 
     async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
         contents: dict[Shared, Json] = {

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from xml.etree import ElementTree
 
 from aiohttp import web
@@ -15,9 +15,10 @@ from madang.testing.channels.service import Upload
 
 _TAGS = {"b", "i", "u", "s", "a", "code", "pre", "blockquote", "tg-spoiler"}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f]")
+_VOICE = re.compile(rb"OggS.{0,60}OpusHead|ID3|\xff[\xe0-\xff]|.{4}ftyp", re.DOTALL)
 _REACTIONS = "👍👎❤🔥🎉👀🙏👌🤔"
 _GROUP_WRITES = 20  # posts and edits of one bot in one group, in a minute
-_POSTS = ("sendmessage", "sendphoto", "senddocument")
+_POSTS = ("sendmessage", "sendphoto", "senddocument", "sendvoice")
 
 
 @dataclass(slots=True)
@@ -167,10 +168,15 @@ class BotApi(LoopbackService):
         content = _keyboard(given) | ({} if file else self._text(given))
         if file:
             _check(method, file)
+            file = replace(file, voice=method == "sendvoice")
             self.files[name := f"file{len(self.files)}"] = file
             stored = {"file_id": name, "file_unique_id": name, "file_size": len(file.data)}
-            photo = {"photo": [stored | {"width": 800, "height": 800}]}
-            content |= photo if method == "sendphoto" else {"document": stored | {"file_name": file.name}}
+            kinds: dict[str, Json] = {
+                "sendphoto": {"photo": [stored | {"width": 800, "height": 800}]},
+                "sendvoice": {"voice": stored | {"duration": 1}},
+                "senddocument": {"document": stored | {"file_name": file.name}},
+            }
+            content |= kinds[method]
         message = self.new_message(bot, chat, bot.user, topic) | content
         bot.sent[message["message_id"]] = Sent(message, (given.get("text"), given.get("reply_markup")), file)
         return cut(request) if fault == "lost_reply" else _ok(message)
@@ -301,5 +307,7 @@ def _check(method: str, file: Upload) -> None:
         raise Refusal(413, "Request Entity Too Large")
     if method == "sendphoto" and not file.data.startswith((b"\x89PNG", b"\xff\xd8", b"RIFF")):
         raise Refusal(400, "Bad Request: IMAGE_PROCESS_FAILED", expected=True)
+    if method == "sendvoice" and not _VOICE.match(file.data):
+        raise Refusal(400, "Bad Request: a voice message is Ogg with Opus, MP3 or M4A")
     if not file.data:
         raise Refusal(400, "Bad Request: file must be non-empty", expected=True)

@@ -77,6 +77,7 @@ manifest = Manifest(
     rooms_key="guilds",
     person=lambda entry: re.sub(r"^user:|^<@!?|>$", "", entry),
     files="separate",
+    voice_formats=("ogg",),
     buttons=True,
     link_preview_keys=("link_preview", "suppress_embeds"),
 )

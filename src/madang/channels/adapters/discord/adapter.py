@@ -1,6 +1,7 @@
 """One Discord bot."""
 
 import asyncio
+import base64
 import io
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from madang.channels.adapters.discord import DiscordSettings, direct_place, room
 from madang.channels.adapters.discord.api import DiscordApi
 from madang.channels.adapters.discord.connection import DiscordConnection
 from madang.channels.adapters.discord.directory import THREAD_TYPES, DiscordDirectory
-from madang.channels.adapters.discord.messages import author_of, is_spoken, moment_of
+from madang.channels.adapters.discord.messages import VOICE_FLAG, author_of, is_spoken, moment_of
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, DeliveryError, Destination, Inbound, Part, Place, Post
 from madang.channels.render import DISCORD
@@ -188,5 +189,11 @@ class DiscordAdapter:
 async def _multipart(body: Json, post: Post) -> Json:
     path = post.files[0]
     file = discord.File(io.BytesIO(await read_upload(path, _UPLOAD_BYTES)), path.name)
-    payload = {"name": "payload_json", "value": dumps(body | {"attachments": [file.to_dict(0)]})}
-    return {"files": [file], "form": [payload, {"name": "files[0]", "value": file.fp, "filename": file.filename}]}
+    described = dict(file.to_dict(0))
+    if post.voice:  # it may have no content, and needs a length and a waveform, which is only drawn
+        described |= {"duration_secs": post.seconds, "waveform": base64.b64encode(bytes([128] * 64)).decode()}
+        body = {key: body[key] for key in body.keys() - {"content", "components"}} | {"flags": VOICE_FLAG}
+    payload = {"name": "payload_json", "value": dumps(body | {"attachments": [described]})}
+    kind = "audio/ogg" if post.voice else "application/octet-stream"
+    part = {"name": "files[0]", "value": file.fp, "filename": file.filename, "content_type": kind}
+    return {"files": [file], "form": [payload, part]}

@@ -12,7 +12,7 @@ from madang.core.codec import Json
 _EPOCH_MS = 1_420_070_400_000
 _SPOKEN_TYPES = (0, 19)  # a message and a reply; the others are notices
 _KNOWN_TYPES = {each.value for each in MessageType}
-_VOICE_FLAG = 1 << 13
+VOICE_FLAG = 1 << 13
 _MENTION = re.compile(r"<@[!&]?(\d+)>")
 
 
@@ -106,7 +106,7 @@ def _embed(embed: Json) -> str:
 
 
 def _attachments(message: Json) -> Sequence[Attachment]:
-    voice = bool(message.get("flags", 0) & _VOICE_FLAG)
+    voice = bool(message.get("flags", 0) & VOICE_FLAG)
     return [
         Attachment(file["url"], file["filename"], file.get("content_type", "").split(";")[0], file["size"], voice)
         for file in message.get("attachments", ())

@@ -78,11 +78,11 @@ class LineAdapter:
     async def _take(self, body: Json) -> None:
         for event in body["events"]:
             with skipping_malformed(self._account, "A LINE event"):
-                if event["type"] == "message":
+                if event["type"] in ("message", "messageEdited"):
                     await self._receive(event)
 
     async def _receive(self, event: Json) -> None:
-        message = read_message(event)
+        message = replace(read_message(event), edited=event["type"] == "messageEdited")
         content = event["message"]
         chat = message.place.chat
         author = message.author

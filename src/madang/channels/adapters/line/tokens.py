@@ -44,7 +44,7 @@ class ReplyTokens:
     async def add(self, message: Inbound, reply: str, quote: str) -> None:
         until = min(message.at, time.time()) + _REPLY_SECONDS if reply else 0
         async with self._changed() as tokens:
-            if not any(each.message == message.id for each in tokens):
+            if not any((each.message, each.reply) == (message.id, reply) for each in tokens):  # an edit brings another
                 tokens.append(ReplyToken(message.place.chat, message.id, reply, quote, until))
 
     async def claim(self, chat: str, post: Post) -> ReplyToken | None:

@@ -110,6 +110,7 @@ manifest = Manifest(
     rooms=_rooms,
     person=lambda entry: entry.removeprefix("tg:"),
     files="separate",
+    voice_formats=("ogg", "mp3", "m4a"),
     ids_per_bot=True,
     room_edit_seconds=4,  # a group takes 20 posts and edits a minute, and the answer needs some of them
     buttons=True,
