@@ -85,6 +85,12 @@ async def test_a_long_pdf_is_parsed_only_as_far_as_it_is_read(children):
         await read_document(raw, 301)
 
 
+async def test_the_words_of_a_tight_line_stay_apart():
+    words = "the tenant shall water the plants on every Sunday"
+    gaps = ") -230 (".join(words.split())  # as TeX sets a line: with no space characters
+    assert words in (await read_document(pdf_saying(gaps, face="Courier"))).text
+
+
 async def test_a_paragraph_longer_than_a_result_is_reached_whole():
     texts = [excerpt.text for excerpt in await whole(docx_saying("힣" * 40_000))]
     assert "".join(texts).count("힣") == 40_000

@@ -29,13 +29,13 @@ def docx_saying(*paragraphs):
     return changed("report.docx", "word/document.xml", lambda xml: xml.replace("<w:body>", f"<w:body>{body}"))
 
 
-def pdf_saying(*pages):
+def pdf_saying(*pages, face="Helvetica"):
     """All ASCII, so a text editor would open it."""
-    font = "<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    font = f"<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/{face}>>>>>>"
     kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
     objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Count {len(pages)}/Kids[{kids}]>>"]
     for text in pages:
-        drawn = f"BT /F1 10 Tf 12 TL 50 800 Td {' '.join(f'({line}) Tj T*' for line in text.splitlines())} ET"
+        drawn = f"BT /F1 10 Tf 12 TL 50 800 Td {' '.join(f'[({line})] TJ T*' for line in text.splitlines())} ET"
         page = f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 595 842]/Resources{font}/Contents {len(objects) + 2} 0 R>>"
         objects += [page, f"<</Length {len(drawn)}>>\nstream\n{drawn}\nendstream"]
     file = "%PDF-1.4\n"

@@ -1,5 +1,6 @@
 """Some pages of a PDF. PDFium opens the file and draws scans, and `dochan` finds each page's headings and tables."""
 
+import re
 import unicodedata
 from collections import Counter
 from pathlib import Path
@@ -13,7 +14,7 @@ from madang.documents.markdown import as_markdown, tidy
 from madang.documents.pages import MAX_PICTURES, DocumentPage, ParsedPages
 from madang.documents.scans import FEW_LETTERS, SIDE, as_jpeg
 
-_CHARS_AT_ONCE = 30_000  # two results of `read`
+_CHARS_AT_ONCE = 15_000  # a little more than one result of `read`
 _PAGES_AT_ONCE = 30
 _MAX_OBJECTS = 20_000  # a page with more is a map or a drawing, and slow to lay out
 _LOCKS = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
@@ -55,8 +56,13 @@ def _page(pdf: Any, index: int, scratch: Path) -> DocumentPage:
     if letters.total() < FEW_LETTERS and _pictured_share(page) > 0.3:
         return DocumentPage(text, _jpeg(page))
     laid_out = _laid_out(pdf, index, scratch) if objects < _MAX_OBJECTS else ""
-    # PDFium knows more fonts. A layout is not worth a lost word.
-    return DocumentPage(text if letters - _letters(laid_out) else laid_out)
+    # A layout is not worth a lost word. PDFium knows more fonts, and sees the narrow spaces of a tight line.
+    is_faithful = not letters - _letters(laid_out) and _longest_word(laid_out) <= 2 * _longest_word(text)
+    return DocumentPage(laid_out if is_faithful else text)
+
+
+def _longest_word(text: str) -> int:
+    return max(10, *map(len, re.findall(r"[^\W\d_]*", text)))
 
 
 def _letters(text: str) -> Counter[str]:
