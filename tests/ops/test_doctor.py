@@ -311,7 +311,7 @@ async def test_an_account_that_the_running_gateway_cannot_connect(house):
 
 
 async def test_a_config_that_is_absent_or_has_a_key_with_no_effect(house):
-    house.configure(tts={"provider": "any"}, agents={"defaults": {"skills": ["absent"]}})
+    house.configure(talk={"provider": "any"}, agents={"defaults": {"skills": ["absent"]}})
     assert [each.id for each in await found(house)] == ["config.warning", "skills.problem"]
     house.home.config_file.unlink()
     assert "madang onboard" in (await found(house, "config.missing"))[0].fix

@@ -15,6 +15,7 @@ def modernise(data: dict[str, Any], report: ConfigReport) -> None:
     rename((), "defaultModel", "agents.defaults.model")
     rename((), "agents.defaults.memorySearch", "memory.search")
     rename((), "messages.tts", "tts")
+    _transcription(rename)
     _imap_plugin(rename)
     _tools(rename)
     rename(("session",), "idleMinutes", "reset.idleMinutes")
@@ -61,6 +62,34 @@ def _children(data: dict[str, Any], *path: str | int) -> Iterator[KeyPath]:
     return ((*path, key) for key in list(table_at(data, *path)))
 
 
+def _transcription(rename: _Renamer) -> None:
+    """Whoever switched it off, or kept it to their own machine, must not find their audio at a provider."""
+    media = table_at(rename.data, "tools", "media")
+    for key in ("enabled", "language"):
+        rename((), f"tools.media.audio.{key}", f"messages.transcription.{key}")
+    lists = (table_at(media, "audio").get("models"), media.get("models"))
+    rows = [table_at(row) for rows in lists if isinstance(rows, list) for row in rows]
+    unmarked = "audio" if isinstance(lists[0], list) else ""
+    first = next((row for row in rows if "audio" in str(row.get("capabilities", unmarked))), None)
+    if first and not table_at(rename.data, "messages", "transcription").keys() & {"provider", "baseUrl"}:
+        old = "tools.media.audio.models" if isinstance(lists[0], list) else "tools.media.models"
+        rename((), old, "messages.transcription.provider", first.get("provider") or "local")
+    if media.get("audio") == {}:
+        del media["audio"]
+    if table_at(rename.data, "tools").get("media") == {}:
+        del rename.data["tools"]["media"]
+
+
+def _tts(rename: _Renamer, at: KeyPath) -> None:
+    rename(at, "enabled", "auto", "always" if table_at(rename.data, *at).get("enabled") else "off")
+    rename(at, "openai", "providers.openai")
+    for provider in _children(rename.data, *at, "providers"):
+        for old in ("voice", "voiceId", "speakerVoiceId"):
+            rename(provider, old, "speakerVoice", quietly=True)
+        rename(provider, "modelId", "model", quietly=True)
+        rename(provider, "extra_body", "extraBody", quietly=True)
+
+
 def _imap_plugin(rename: _Renamer) -> None:
     entries = table_at(rename.data, "plugins", "entries")
     if "imap" not in entries:
@@ -90,6 +119,7 @@ def _tools(rename: _Renamer) -> None:
 
 def _agent(rename: _Renamer, at: KeyPath) -> None:
     rename(at, "memorySearch", "memory.search")
+    _tts(rename, (*at, "tts"))
     rename(at, "tools.exec.timeoutSec", "tools.exec.timeoutSeconds")
     per_session = table_at(rename.data, *at, "sandbox").get("perSession")
     rename(at, "sandbox.perSession", "sandbox.scope", "session" if per_session else "shared")

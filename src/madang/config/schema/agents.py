@@ -12,6 +12,7 @@ from madang.config.schema.household import SubagentSettings, TmuxRoomSettings
 from madang.config.schema.memory import AgentMemory, Compaction, ContextPruning, StartupContext
 from madang.config.schema.models import ModelChoice, ModelOptions, ModelParams, ModelPolicy, NameOrChoice
 from madang.config.schema.skills import SkillLimits
+from madang.config.schema.speech import Tts
 from madang.config.schema.spending import Budget
 from madang.config.schema.tools import ElevatedLevel, Sandbox, ToolSettings
 from madang.config.zones import zone_name
@@ -93,6 +94,7 @@ class AgentSettings(ConfigSection):
     subagents: SubagentSettings = Field(default_factory=SubagentSettings)
     room: TmuxRoomSettings = Field(default_factory=TmuxRoomSettings)
     group_chat: GroupChat = Field(default_factory=GroupChat)
+    tts: Tts = Field(default_factory=Tts)
     heartbeat: Heartbeat = Field(default_factory=Heartbeat)
     budget: Budget = Field(default_factory=Budget)
     """Hard spending caps, checked before every model call."""

@@ -19,6 +19,7 @@ from madang.config.schema.memory import RootMemory
 from madang.config.schema.models import ModelSettings
 from madang.config.schema.sessions import Commands, Messages, SessionSettings
 from madang.config.schema.skills import Skills
+from madang.config.schema.speech import Tts
 from madang.config.schema.spending import Budget, Spending
 from madang.config.schema.tools import ApprovalSettings, ToolSettings
 from madang.config.schema.web_tools import Browser, Mcp
@@ -34,6 +35,7 @@ class RootSettings(ConfigSection):
     bindings: tuple[Binding, ...] = ()
     session: SessionSettings = Field(default_factory=SessionSettings)
     messages: Messages = Field(default_factory=Messages)
+    tts: Tts = Field(default_factory=Tts)
     commands: Commands = Field(default_factory=Commands)
     environment: Environment = Field(default_factory=Environment, alias="env")
     secret_sources: SecretSources = Field(default_factory=SecretSources, alias="secrets")
