@@ -115,7 +115,6 @@ async def test_after_a_kill_the_answer_replaces_the_old_preview(rig):
         ("**NO_REPLY**", ""),
         ("Saved it. NO_REPLY", "Saved it."),
         ("NO_REPLY\n\nOn second thought, yes.", "On second thought, yes."),
-        ("[[reply_to_current]]Hello", "Hello"),
         ("The word for silence is NO_REPLY", "The word for silence is NO_REPLY"),
     ],
 )

@@ -60,11 +60,11 @@ class _Call:
     run: Run | None  # None outside a run, as for `madang memory index`
     charge: Charge
     price: Price | None
-    prompt: int
+    prompt: int  # with its margin
     wanted: int
 
     def at_most(self, output: int) -> Usage:
-        usage = Usage(round(self.prompt * _MARGIN), output)
+        usage = Usage(self.prompt, output)
         if not self.price:
             return usage
         # Writing to the cache is the dearest thing that can happen to a prompt.
@@ -110,6 +110,16 @@ class SpendingMeter:
         return self._without_reply(payer, ModelInfo("transcription", model), tokens, price)
 
     @asynccontextmanager
+    async def media(self, run: Run, model: ModelInfo, most: Usage) -> AsyncIterator[Callable[[Usage], None]]:
+        """A picture or speech, which cannot be cut short: all of `most` is held, and charged if the call is cut off."""
+        payer = _Payer(run.agent.id, run, run.input.trigger, run.authority)
+        tokens = max(most.total, 1)
+        rate = None if most.cost_usd is None else most.cost_usd * 1e6 / tokens
+        price = None if rate is None else Price(rate, rate)
+        async with self._metered(payer, model, lambda: tokens, 0, price, margin=1) as allowance:
+            yield allowance.report
+
+    @asynccontextmanager
     async def _without_reply(
         self, payer: _Payer, model: ModelInfo, estimate: int, price: Price | None = None
     ) -> AsyncIterator[Billed]:
@@ -119,7 +129,13 @@ class SpendingMeter:
 
     @asynccontextmanager
     async def _metered(
-        self, payer: _Payer, model: ModelInfo, prompt: Callable[[], int], wanted: int, price: Price | None = None
+        self,
+        payer: _Payer,
+        model: ModelInfo,
+        prompt: Callable[[], int],
+        wanted: int,
+        price: Price | None = None,
+        margin: float = _MARGIN,
     ) -> AsyncIterator[Allowance]:
         config = self._config.current
         run = payer.run
@@ -138,7 +154,7 @@ class SpendingMeter:
             stack.push_async_callback(self._watch_day, run, day, reports)
             output = wanted
             if limits:
-                call = _Call(run, charge, price, prompt(), wanted)
+                call = _Call(run, charge, price, round(prompt() * margin), wanted)
                 output = await stack.enter_async_context(self._held(call, limits, reports))
             else:
                 stack.push_async_callback(self._add, charge, reports)

@@ -133,7 +133,7 @@ class _Pieces:
                 return "" if not self._sent and self._may_be_left_out() else self._rest_of(self._step)
             case ToolStarted() | ToolFinished() | Retrying():
                 if self._sent and isinstance(update, Retrying):
-                    self._gap = "\n\n[That was cut off. Again:]\n\n"
+                    self._gap = "\n\n[Disregard that. The answer starts again:]\n\n"
                 elif self._sent:
                     self._gap = "\n\n"
                     self._earlier.append(self._step)

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Adapter, DeliveryError, Edits, FindsSent, Part, Post, ShowsTyping, StopsTyping
 from madang.channels.inbound.logged import message_of
-from madang.channels.outbound.posts import for_post, own_post, post_key, rendered, spoken
+from madang.channels.outbound.posts import fitted, for_post, own_post, post_key, rendered, spoken
 from madang.channels.policy.access import Rules
 from madang.core.codec import adapter as codec
 from madang.core.delivery import SILENT_WORDS, may_become_silent
@@ -55,8 +55,8 @@ class _Watched:
             return self.tool and f"Working: `{self.tool}`"
         text = self.text.rpartition("\n\n")[0] if mode == "block" else self.text
         # The last word may be the start of something that must never show.
-        tail = re.search(r"\[\[[^\n]{0,60}\Z|\S*\Z", text)
-        if tail and (tail[0].startswith("[") or may_become_silent(tail[0])):
+        tail = re.search(r"\S*\Z", text)
+        if tail and may_become_silent(tail[0]):
             text = text[: tail.start()]
         return re.sub("|".join(SILENT_WORDS), "", spoken(text))
 
@@ -128,7 +128,7 @@ class StreamedDrafts:
             if isinstance(adapter, ShowsTyping):
                 self._tasks.start(_keep_typing(adapter, to, watched), "typing")
             if (
-                not await watched.ends_within(streaming.interval_seconds)
+                not await watched.ends_within(await self._interval(to))
                 and streaming.mode != "off"
                 and isinstance(adapter, Edits)
                 and not await self._bots_listen(to)
@@ -136,6 +136,13 @@ class StreamedDrafts:
                 await self._stream(adapter, run_id, to, watched)
         except (MadangError, OSError) as error:  # the answer itself does not depend on any of this
             log.info("The preview in %s ended early: %s", to.lane, error)
+
+    async def _interval(self, to: Destination) -> float:
+        """A service may allow fewer edits in a room than in a direct chat."""
+        account = (await self._manager.account(to.account_name)).configured
+        least = account.manifest.room_edit_seconds
+        in_room = least and account.manifest.target(to.to).peer.kind != "direct"
+        return max(account.settings.streaming.interval_seconds, least if in_room else 0)
 
     async def _bots_listen(self, to: Destination) -> bool:
         """Another bot would answer the first words, and never see the edits."""
@@ -150,9 +157,10 @@ class StreamedDrafts:
         preview = await self.stored(run_id) or StreamedDraft(to, self._services.clock.now())
         shown: dict[int, Part] = {}
         while not preview.unsure:
-            pause = account.settings.streaming.interval_seconds
+            pause = await self._interval(to)
             try:
-                for index, part in enumerate(await rendered(adapter, watched.draft(account.settings.streaming.mode))):
+                draft, _ = await fitted(account.configured, adapter, watched.draft(account.settings.streaming.mode))
+                for index, part in enumerate(await rendered(adapter, draft)):
                     post = Post(post_key(preview.seed, index), part, last=False)
                     if watched.ended.is_set() or shown.get(index) == part:
                         continue

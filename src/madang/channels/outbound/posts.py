@@ -2,20 +2,23 @@
 
 import asyncio
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from madang.channels.contract import Adapter, Author, Inbound, Part, Peer, Place, Post
+from madang.channels.contract import Adapter, Attachment, Author, Inbound, Part, Peer, Place, Post
 from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.media import byte_limit, digest
+from madang.channels.outbound.large_tables import may_have_large_table, without_large_tables
 from madang.channels.policy.settings import ConfiguredAccount
 from madang.core.delivery import SILENT_WORDS, Outgoing, is_silent
 from madang.core.identity import Destination
+from madang.runtime.reply_files import outgoing_path
 from madang.store.channel_log import LoggedMessage
+from madang.system.files import write_atomic
 
 _RENDER_IN_THREAD_CHARS = 2000
-_TAGS = re.compile(r"\[\[\s*reply_to(?:_current|:[^\]]*)\s*\]\]")
 _SILENT = f"(?:{'|'.join(SILENT_WORDS)})"
 # Alone on a line or after a finished sentence it is the signal; inside a sentence it is being talked about.
 _SIGNAL = re.compile(rf"^[ \t*`]*{_SILENT}[ \t*`.]*$|(?<=[.!?]) +[*`]*{_SILENT}[*`.]*\Z", re.M | re.I)
@@ -23,7 +26,7 @@ _SIGNAL = re.compile(rf"^[ \t*`]*{_SILENT}[ \t*`.]*$|(?<=[.!?]) +[*`]*{_SILENT}[
 
 def spoken(text: str) -> str:
     """The text without what the model meant for the gateway."""
-    text = _TAGS.sub("", text).rstrip()
+    text = text.rstrip()
     return "" if is_silent(text) else _SIGNAL.sub("", text).strip("\n").rstrip()
 
 
@@ -47,10 +50,28 @@ def file_problem(account: ConfiguredAccount, path: Path) -> str | None:
     return None if size else "it is empty"
 
 
+def snapshot(account: ConfiguredAccount, source: Path, key: str) -> Path:
+    """A copy, so that what is sent later is the file that was checked now."""
+    copy = outgoing_path(account.config, key, source.name)
+    copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(shutil.copyfile(source, copy))
+
+
+async def fitted(account: ConfiguredAccount, adapter: Adapter, markdown: str) -> tuple[str, dict[str, bytes]]:
+    """The text as this service can show it, and the files that its large tables became."""
+    if not may_have_large_table(markdown):
+        return markdown, {}
+    as_files = account.manifest.files != "none" and 4 * len(markdown) <= byte_limit(account)
+    return await asyncio.to_thread(without_large_tables, adapter, markdown, as_files=as_files)
+
+
 async def posts_of(account: ConfiguredAccount, adapter: Adapter, message: Outgoing, seed: str) -> list[Post]:
     manifest = account.manifest
-    lines = [spoken(message.text)]
-    files = []
+    text, tables = await fitted(account, adapter, spoken(message.text))
+    lines = [text]
+    files = [outgoing_path(account.config, f"{seed}:tables", name) for name in tables]
+    for path in files:
+        await asyncio.to_thread(write_atomic, path, tables[path.name], 0o600)
     if not manifest.buttons:
         lines += [f"{button.label}: `{button.command}`" for button in message.buttons]
     for path in map(Path, message.files):
@@ -74,7 +95,15 @@ def for_post(to: Destination, index: int) -> Destination:
 
 
 def own_post(
-    to: Destination, id: str, text: str, at: float, run_id: str | None, *, notice: bool = False
+    to: Destination,
+    id: str,
+    text: str,
+    at: float,
+    run_id: str | None,
+    *,
+    notice: bool = False,
+    files: Sequence[Path] = (),
 ) -> LoggedMessage:
     message = Inbound(id, Place(to.to, Peer("channel", to.to), to.thread), Author("", bot=True), text, at)
+    message = replace(message, attachments=tuple(Attachment(str(path), path.name) for path in files))
     return replace(as_logged(to.account_name, message), state="notice" if notice else "own", run_id=run_id)

@@ -11,6 +11,7 @@ from madang.channels.policy.settings import ConfiguredAccount
 from madang.core.delivery import Delivery, SaveProgress
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
+from madang.runtime.reply_files import MANNER
 from madang.runtime.services import Services
 
 
@@ -45,6 +46,9 @@ class ChatSender:
         run_id = delivery.run_id
         clock = self._services.clock
         preview = await self._previews.take_over(run_id) if run_id and delivery.key == f"reply:{run_id}" else None
+        if preview and run_id and preview.to != to and await self._quotes_by_tag(run_id):  # no edit can add a quote
+            await self._previews.clear(run_id, preview, keep=0)
+            preview = None
         # With the preview's keys, a service that takes them can tell whether a preview's post went through.
         posts = await posts_of(account, adapter, message, preview.seed if preview else delivery.key)
         first = delivery.progress.get("sent", 0)
@@ -58,12 +62,15 @@ class ChatSender:
             # The log gets the whole text once, as Markdown.
             text = "" if index else spoken(message.text)
             notice = message.kind == "notice"
-            logged = own_post(to, id or post.key, text, clock.now(), run_id, notice=notice)
+            logged = own_post(to, id or post.key, text, clock.now(), run_id, notice=notice, files=post.files)
             await self._services.store.channel_log.put(logged)
             if preview or not post.last:
                 await save({"sent": index + 1, "since": clock.now()})
         if preview and run_id:
             await self._previews.clear(run_id, preview, keep=_text_posts(posts))
+
+    async def _quotes_by_tag(self, run_id: str) -> bool:
+        return "replyTo" in (await self._services.store.runs.find(run_id)).record.get(MANNER, {})
 
     async def _place(
         self,

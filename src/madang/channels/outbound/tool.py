@@ -1,7 +1,6 @@
 """The `message` tool: send, react and read."""
 
 import asyncio
-import shutil
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -9,12 +8,12 @@ from typing import Annotated, Literal
 
 from madang.channels.accounts.manager import AccountManager
 from madang.channels.contract import Reacts
-from madang.channels.inbound import media as files
 from madang.channels.inbound.context import ChatContext
 from madang.channels.outbound.chat_access import ChatAccess, is_here
-from madang.channels.outbound.posts import file_problem, spoken
+from madang.channels.outbound.posts import file_problem, snapshot, spoken
 from madang.channels.policy.access import Rules
 from madang.core.delivery import Outgoing
+from madang.core.directives import CURRENT, read_directives
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Run
@@ -73,11 +72,16 @@ class MessageTool(Toolset):
             raise ToolError(str(error) or "The service did not answer.") from None
 
     async def _send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
-        if not (spoken(text) or file):
+        text, found = read_directives(text)
+        names = list(dict.fromkeys(filter(None, (file, *found.media))))
+        if not (spoken(text) or names):
             raise ToolError("Give a message, or media.")
         key = f"message:{ctx.run.id}:{ctx.call_id}"
-        paths = (str(await asyncio.to_thread(_snapshot, ctx, rules, file, key)),) if file else ()
-        await self._services.runtime.send(key, _destination(rules, reply_to), Outgoing(text, paths), ctx.run.id)
+        paths = [str(await asyncio.to_thread(_snapshot, ctx, rules, name, f"{key}:{name}")) for name in names]
+        current = ctx.run.input.data.get("message", [""])[-1] if is_here(ctx.run, rules.account, rules.place) else ""
+        reply_to = reply_to or (current if found.reply_to == CURRENT else found.reply_to)
+        outgoing = Outgoing(text, tuple(paths), voice=found.voice)
+        await self._services.runtime.send(key, _destination(rules, reply_to), outgoing, ctx.run.id)
         looks = count(1)
         deadline = asyncio.get_running_loop().time() + SEND_WAIT_SECONDS
         while (delivery := await self._services.store.outbox.get(key)) and delivery.state == "pending":
@@ -88,7 +92,7 @@ class MessageTool(Toolset):
             raise ToolError(f"It was not delivered: {delivery.error}")
         home = ctx.run.input.destination
         unwatched = ctx.run.authority.origin in ("schedule", "outside")
-        if unwatched and not file and home and home.lane == _destination(rules, reply_to).lane:
+        if unwatched and not paths and home and home.lane == _destination(rules, reply_to).lane:
             return (
                 "Sent, as this run's result. Your final text is sent too if it adds anything; otherwise reply NO_REPLY."
             )
@@ -121,10 +125,7 @@ def _destination(rules: Rules, reply_to: str = "") -> Destination:
 
 
 def _snapshot(ctx: ToolContext, rules: Rules, name: str, key: str) -> Path:
-    """A copy, so that what is sent later is the file that was checked now."""
     source = ctx.resolve(name, "read")
     if problem := file_problem(rules.account, source):
         raise ToolError(f"{name} cannot be sent: {problem}.")
-    folder = rules.account.config.home.path / "media" / "outgoing" / files.digest(key)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Path(shutil.copyfile(source, folder / source.name))
+    return snapshot(rules.account, source, key)
