@@ -130,6 +130,6 @@ def _joined(pieces: Sequence[Inbound]) -> Inbound:
         forwarded="\n\n".join(filter(None, forwarded)) if forwarded else None,
         shared="\n".join(each.shared for each in pieces if each.shared),
         unknown=", ".join(dict.fromkeys(each.unknown for each in pieces if each.unknown)),
-        batch=next((key for key in reversed(keys) if key), pieces[-1].batch),
+        batch=next((key for key in reversed(keys) if key), ""),
         batch_size=None,
     )

@@ -20,8 +20,24 @@ class FakeLine(WebhookService):
 
     channel = "line"
     abilities: frozenset[Ability] = frozenset(
-        {"rooms", "files_in", "buttons", "redelivery", "bad_token", "faults", "link_previews", "exactly_once"}
-    ) | {"albums", "replies", "edits", "voice_notes", "place", "sticker", "unknown"}
+        {
+            "rooms",
+            "files_in",
+            "buttons",
+            "redelivery",
+            "bad_token",
+            "faults",
+            "link_previews",
+            "exactly_once",
+            "albums",
+            "replies",
+            "edits",
+            "voice_notes",
+            "place",
+            "sticker",
+            "unknown",
+        }
+    )
 
     def __init__(self) -> None:
         super().__init__()

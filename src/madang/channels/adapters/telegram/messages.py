@@ -60,7 +60,7 @@ def read_message(message: Message, me: Author, known_as: str | None) -> Inbound 
     if not (other := message.external_reply):
         return read
     # A quote from another chat has no author here, so it is as good as a forward.
-    quoted = (read.forwarded, message.quote and message.quote.text, _shared(other), _source(other.origin))
+    quoted = (read.forwarded, message.quote.text if message.quote else "", _shared(other), _source(other.origin))
     return replace(read, forwarded="\n".join(filter(None, quoted)), attachments=read.attachments + _files(other))
 
 
