@@ -42,14 +42,15 @@ class PieceGatherer:
         if (len(pieces) == 1 and message.batch is None) or await self._services.store.inbox.session_of(first.source_id):
             return first
         follows = not message.author.bot and await self._take_over(first, message)
-        loop = asyncio.get_running_loop()
-        began = changed = loop.time()
-        while quiet and loop.time() < min(changed + quiet, began + LONGEST_SECONDS):
+        # Counted in looks and not by the clock, so that a stall of this process cannot pass for the sender's silence.
+        waited = 0.0
+        silent = 0.0
+        while silent < quiet and waited < LONGEST_SECONDS:
             await asyncio.sleep(_LOOK_SECONDS)
             before = (pieces, quiet)
             pieces, quiet = self._pieces(first, await self._log.pending(first.account, first.chat, MAX_PIECES))
-            if (pieces, quiet) != before:
-                changed = loop.time()
+            waited += _LOOK_SECONDS
+            silent = silent + _LOOK_SECONDS if (pieces, quiet) == before else 0
         joined = _joined([message_of(each) for each in pieces])
         whole = replace(first, body=encode(replace(joined, mentioned=joined.mentioned or follows)))
         await self._log.join(whole, [replace(x, body=encode(without_words(message_of(x)))) for x in pieces[1:]])
