@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import time
 
@@ -8,7 +9,7 @@ from madang.channels.adapters.telegram import manifest
 from madang.channels.contract import Button, Destination
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError
-from madang.testing import eventually
+from madang.testing import Reply, eventually
 from madang.testing.channels.contract import ChannelContract, disk_full_once
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
@@ -327,3 +328,16 @@ def test_targets(target, chat, peer, thread):
 def test_a_name_is_not_a_target():
     with pytest.raises(MadangError, match="chat id"):
         manifest.target("mum")
+
+
+async def test_previews_keep_to_the_limit_of_a_group_but_not_in_a_direct_chat(rig, telegram):
+    rig.add(rooms=["lounge"], streaming={"intervalSeconds": 0.01})
+    rig.model.responder = lambda _: Reply("The first words and", hold=asyncio.Event())
+    await rig.start()
+    began = time.monotonic()
+    await telegram.say("default", "ann", "go on", room="lounge", mention=True)
+    await rig.model.wait_for(1)
+    await telegram.say("default", "ann", "go on")
+    await rig.sees("The first words")
+    # A slow machine only makes the bound wider.
+    assert len(telegram.bot("default").writes) <= (time.monotonic() - began) / (telegram.minute_seconds / 20)
