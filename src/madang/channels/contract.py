@@ -14,7 +14,7 @@ from madang.config.channel_traits import ChannelTraits
 from madang.config.schema.base import Secret
 from madang.config.schema.channels import AccountSettings, RoomSettings
 from madang.core.codec import Json
-from madang.core.delivery import Button, DeliveryError
+from madang.core.delivery import Button, DeliveryError, TokenRefused
 from madang.core.errors import MadangError
 from madang.core.identity import Destination, Peer
 from madang.core.outside import mark_forwarded, mark_outside
@@ -53,6 +53,7 @@ __all__ = [
     "Secret",
     "ShowsTyping",
     "StopsTyping",
+    "TokenRefused",
     "listed_rooms",
     "plain_target",
 ]
@@ -63,7 +64,7 @@ Webhook = Callable[["web.Request"], Awaitable["web.StreamResponse"]]
 
 
 class AccountError(MadangError):
-    """The account cannot work until a person changes something, such as a revoked token. It is not retried."""
+    """The account cannot work until a person changes something, such as a malformed key. It is not retried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,7 +252,8 @@ class Adapter(Protocol):
     """Built as `Adapter(account)`, without I/O. It may also have any of the capabilities below.
 
     Every method but `run` may be called while `run` is not in progress. They fail with DeliveryError, and do not
-    retry: `retry_after` for a rate limit, `permanent` when trying again cannot help.
+    retry: `retry_after` for a rate limit, `permanent` when trying again cannot help. TokenRefused, from `run`
+    or `send`, shows the account as failed until the service takes its token again.
     """
 
     async def run(self) -> None:

@@ -14,12 +14,12 @@ from telegram import (
     Message,
     ReplyParameters,
 )
-from telegram.error import BadRequest, ChatMigrated, InvalidToken, TelegramError
+from telegram.error import BadRequest, ChatMigrated, TelegramError
 
 from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.telegram import GENERAL_TOPIC, TelegramSettings
-from madang.channels.adapters.telegram.api import TOKEN_REFUSED, delivery_error, make_bot
+from madang.channels.adapters.telegram.api import delivery_error, make_bot
 from madang.channels.adapters.telegram.updates import TelegramUpdates, note_upgrade
 from madang.channels.contract import Account, AccountError, Attachment, DeliveryError, Destination, Part, Place, Post
 from madang.channels.render import TELEGRAM, strip_html
@@ -43,8 +43,6 @@ class TelegramAdapter:
         self._bot = await make_bot(self._account)
         try:
             await TelegramUpdates(self._account, self._bot, self._buttons).run()
-        except InvalidToken:
-            raise AccountError(TOKEN_REFUSED) from None
         except TelegramError as error:
             raise delivery_error(error) from None
 
