@@ -169,7 +169,7 @@ async def test_the_steps_whose_order_no_reply_shows_keep_it(house):
     def names(functions):
         return [function.__name__ for function in functions]
 
-    assert names(steps.request_filters) == ["amend", "for_model"]
+    assert names(steps.request_filters) == ["amend", "leave_out_old_pictures", "for_model"]
     assert [type(step.__self__).__name__ for step in steps.before_model] == ["LoopGuard", "ContextBudget"]
     starts = ["learn_from_turn", "hold_retry", "guard_command", "admit", "announce", "record", "explain"]
     assert names(steps.turn_starts) == starts

@@ -1,46 +1,51 @@
-"""Photos against Anthropic's limits on a request."""
+"""Which pictures a request holds."""
 
 import base64
-import io
+from itertools import pairwise
 
-import PIL.Image
-import pytest
+from madang.core.messages import AssistantMessage, Image, Text, ToolCall, ToolResult, UserMessage
+from madang.models.images import without_old
+from madang.system.images import FITTED_BYTES
+from tests.support.pictures import PLACE, opened, photo
 
-from madang.core.messages import AssistantMessage, Text, UserMessage
-from tests.models.families import picture
+ANSWER = AssistantMessage((Text("I see."),))
 
 
-@pytest.fixture
-def claude(anthropic_rig):
+def photos(*numbers):
+    return tuple(Image("image/jpeg", "", f"/{number}", FITTED_BYTES) for number in numbers)
+
+
+def held(messages):
+    return [int(part.path[1:]) for it in without_old(messages) for part in it.content if isinstance(part, Image)]
+
+
+def test_old_photos_leave_in_steps_between_which_the_prefix_holds():
+    history = [it for number in range(36) for it in (UserMessage(photos(number)), ANSWER)]
+    requests = [list(without_old(history[:end])) for end in range(1, 72, 2)]
+    assert sum(new[: len(old)] != old for old, new in pairwise(requests)) == 5
+    assert max(len(held(request)) for request in requests) == 10
+    assert held(history) == [30, 31, 32, 33, 34, 35]
+
+
+def test_an_album_is_whole_for_the_questions_that_follow():
+    history = [UserMessage(photos(0)), ANSWER, UserMessage(photos(*range(1, 11))), ANSWER, UserMessage((Text("And?"),))]
+    assert held(history) == list(range(1, 11))
+
+
+def test_a_turn_keeps_what_it_has_looked_at_up_to_a_limit():
+    def looked_at(count):
+        call = AssistantMessage((ToolCall("1", "read"),))
+        return [it for number in range(count) for it in (call, ToolResult("1", "read", photos(number)))]
+
+    assert held(looked_at(40)) == list(range(40))
+    assert held(looked_at(41)) == list(range(11, 41))
+    assert held([*looked_at(40), ANSWER, UserMessage((Text("Thanks"),))]) == list(range(30, 40))
+
+
+async def test_photos_that_an_earlier_release_stored_are_fitted_for_each_request(anthropic_rig):
     anthropic_rig.server.family = "anthropic"
-    return anthropic_rig
-
-
-def sent(*images):
-    pairs = ((UserMessage((Text("Look."), image)), AssistantMessage((Text("I see."),))) for image in images)
-    return [*(message for pair in pairs for message in pair), "And?"]
-
-
-def size(data):
-    return PIL.Image.open(io.BytesIO(base64.b64decode(data))).size
-
-
-async def test_the_21st_large_image_removes_none(claude):
-    await claude.ask(*sent(*[picture((4000, 3000), "JPEG")] * 21))
-    assert claude.server.rejected == []
-    assert [size(data) for data in claude.last.images] == [(2000, 1500)] * 21
-
-
-async def test_nine_heavy_photos_fit_one_request(claude):
-    photo = picture((3000, 1000), noise=True)
-    assert 9 * len(photo.data) > 32 * 2**20
-    await claude.ask(*sent(*[photo] * 9))
-    assert len(claude.last.images) == 9
-
-
-async def test_past_the_limit_the_oldest_images_go_and_small_ones_are_untouched(claude):
-    images = [picture((width, 1)) for width in range(1, 103)]
-    await claude.ask(*sent(*images))
-    assert claude.server.rejected == []
-    assert claude.last.images == [image.data for image in images[2:]]
-    assert claude.last.text.count("An old image was left out") == 2
+    old = Image("image/jpeg", base64.b64encode(photo((4000, 3000), turned=True)).decode())
+    await anthropic_rig.ask(UserMessage((old,) * 21))
+    assert anthropic_rig.server.rejected == []
+    assert [opened(data).size for data in anthropic_rig.last.images] == [(1500, 2000)] * 21
+    assert PLACE.encode() not in base64.b64decode(anthropic_rig.last.images[0])

@@ -3,8 +3,9 @@ import unicodedata
 import pytest
 
 from madang.testing import Reply
+from tests.support.pictures import png
 
-PNG = bytes.fromhex("89504e470d0a1a0a0000000d49484452")
+PNG = png(1, 1)
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ async def test_view_image_shows_a_picture_and_scales_a_large_one(house, call):
     assert "cannot be read" in await call("view_image", path=str(house.write("a.png", "text")))
     await call("view_image", paths=["small.png", "large.png"])
     sent = json.dumps(house.model.requests[-1].body)
-    assert re.findall(r"data:(image/\w+)", sent) == ["image/png", "image/jpeg"]
+    assert re.findall(r"data:(image/\w+)", sent) == ["image/png", "image/png"]
     assert len(sent) < 200_000
 
 

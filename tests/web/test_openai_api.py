@@ -7,6 +7,7 @@ import pytest
 
 from madang.testing import Reply
 from madang.testing.household import PATIENCE_SECONDS, TOKEN
+from tests.support.pictures import png
 
 
 @pytest.fixture
@@ -123,7 +124,7 @@ async def test_a_failed_turn_is_an_error_that_the_client_does_not_repeat(client,
 
 
 async def test_an_image_reaches_the_model(client, house):
-    url = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n0000").decode()
+    url = "data:image/png;base64," + base64.b64encode(png(1, 1)).decode()
     await client.chat.completions.create(
         model="madang", messages=[user([{"type": "image_url", "image_url": {"url": url}}])]
     )
@@ -146,7 +147,7 @@ async def test_bad_requests_get_a_clear_4xx_and_start_nothing(client, house):
         ({"json": {"messages": [user("hi")], "model": "madang/nobody"}}, 404, "main, coach"),
         ({"json": {"messages": [user("hi")], "model": "gpt-5"}}, 404, "names an agent"),
         ({"json": {"messages": [user("hi")]}, "headers": {"x-openclaw-session-key": "cron:1"}}, 400, "gateway's own"),
-        ({"json": {"messages": [user("x" * (21 << 20))]}}, 413, "20 MB"),
+        ({"json": {"messages": [user("x" * (101 << 20))]}}, 413, "100 MB"),
     ]
     for options, status, words in cases:
         async with house.http.post(f"{house.url}/v1/chat/completions", **options) as response:
@@ -158,7 +159,7 @@ async def test_the_commands_own_api_takes_no_image_that_a_provider_would_refuse(
     for data in ("AA", base64.b64encode(b"<svg/>").decode()):
         message = {"id": data, "text": "look", "images": [{"media_type": "image/png", "data": data}]}
         async with house.http.post(f"{house.url}/api/messages", json=message) as response:
-            assert (response.status, "An image" in await response.text()) == (400, True)
+            assert (response.status, "The picture cannot be read" in await response.text()) == (400, True)
     assert not await house.services.store.sessions.recent()
 
 

@@ -11,6 +11,7 @@ from madang.core.messages import AssistantMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest, Models
 from madang.core.runs import Outcome
 from madang.core.turn import Turn
+from madang.models.images import cannot_see, new_images
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,10 @@ class NativeBackend:
             if error.kind != "request" or (plain := simplified(request.messages)) == list(request.messages):
                 raise
         turn.emit(Retrying(str(model), "The request was refused; trying it without images and thinking."))
-        return await self._call(turn, model, replace(request, messages=plain, thinking="off"), patient)
+        reply = await self._call(turn, model, replace(request, messages=plain, thinking="off"), patient)
+        if new_images(request.messages):
+            turn.emit(cannot_see(str(model)))
+        return reply
 
     async def _call(self, turn: Turn, model: ModelInfo, request: ModelRequest, patient: bool) -> AssistantMessage:
         meter = partial(turn.metered, model, purpose="reply")

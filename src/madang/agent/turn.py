@@ -23,6 +23,7 @@ from madang.permissions.paths import resolve_path
 from madang.system.children import allowlisted
 
 MAX_RECORDED_STEPS = 500
+FOR_SENDER = "noticeForSender"
 _GUARD_EVERY_CHARS = 4000
 
 
@@ -113,6 +114,8 @@ class LiveTurn:
             self.step("retry", model=update.model, reason=update.reason)
         elif isinstance(update, Notice):  # a chat service shows none, so explain must
             self.step("notice", text=update.text)
+            if update.for_sender:
+                self._recorder.record[FOR_SENDER] = update.text
         self._publish(update)
 
     def _guard(self, added: int) -> None:

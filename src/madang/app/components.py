@@ -226,9 +226,8 @@ class Components:
             clock=services.clock,
             meter=lambda run: partial(self.meter.embedding, run.agent.id, run),
         )
-        extractor = Extractor()
-        self.web_tools = WebTools(config, services.http, self.network, extractor)
-        self.browser = BrowserTool(config, services.clock, self.network, self.large_results, extractor)
+        self.web_tools = WebTools(config, services.http, self.network, Extractor())
+        self.browser = BrowserTool(config, services.clock, self.network, self.large_results)
         toolsets = [  # one for each class in the `madang.tools` entry points
             self.browser,
             CronTool(self.jobs),

@@ -25,6 +25,7 @@ from madang.handlers.command import CommandHandler, CommandRun
 from madang.handlers.note import NoteHandler, NoteRun
 from madang.handlers.script import ScriptHandler, ScriptRun
 from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun
+from madang.runtime.pictures import leave_out_old_pictures, readable_result_pictures, store_result_pictures
 from madang.skills.commands import SkillToolHandler, SkillToolRun
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
 from madang.tools.originals import OriginalFiles
@@ -111,7 +112,7 @@ def _answer(steps: Extensions, app: Components) -> None:
         app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
         app.context_budget.before_model,
     ]
-    steps.request_filters = [app.context_budget.amend, app.permissions.for_model]
+    steps.request_filters = [app.context_budget.amend, leave_out_old_pictures, app.permissions.for_model]
     steps.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter
     steps.reply_guard = app.loop_guard.watch_reply
     steps.make_room = app.context_budget.on_overflow
@@ -136,6 +137,7 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         app.secrets.mask_result,  # before any filter that keeps a copy
         app.skills.fill_in_folder,
         app.large_results.cut,
+        partial(store_result_pictures, config),
     ]
     # A file tool reaches the workspace and these folders, unless a guard refuses the path.
     steps.working_folders = lambda run: acp_roots(config.current, run)
@@ -146,6 +148,7 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         app.memory_tools.shared_roots,
         app.skills.folders,
         app.large_results.roots,
+        partial(readable_result_pictures, config),
     ]
     steps.path_guards = [app.turn_hooks.protect, app.personas.guard, app.memory_tools.guard, app.permissions.check_path]
 

@@ -30,6 +30,7 @@ from madang.core.runs import Suspend
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
 from madang.models.markup import without_reasoning
+from madang.system.image_files import loaded
 
 _OWN_TOOL_PATIENCE = 3  # times the usual silence
 # How long a paused call keeps its process. All that while the turn fills one of the gateway's concurrent places and
@@ -138,6 +139,7 @@ class Exchange:
             self._calls = 0
             answer = await self._serve(ask, claude)
             if answer:
+                answer = replace(answer, content=await loaded(answer.content))
                 await self._catch_up(steer)
 
     async def _until_asked(
@@ -222,7 +224,7 @@ class Exchange:
         if messages := await self.turn.transcript.steer():
             if steer is None:
                 raise OutdatedError("a message joined the turn")
-            await steer(joined(m for m in map(shown, messages) if isinstance(m, UserMessage)))
+            await steer(await loaded(joined(m for m in map(shown, messages) if isinstance(m, UserMessage))))
 
     async def _start(self, own_id: str, call: ToolCall) -> None:
         await self.turn.transcript.commit(ToolIntent(call.id))

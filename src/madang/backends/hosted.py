@@ -24,6 +24,8 @@ from madang.core.messages import Entry, Image, UserMessage
 from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Outcome
 from madang.core.turn import CallTools, Turn
+from madang.models.images import cannot_see, left_out, new_images
+from madang.system.image_files import loaded, loaded_messages
 
 _RESTARTS = 2
 
@@ -62,10 +64,13 @@ class HostedBackend:
                     await turn.transcript.steer()
                     continue
             request = turn.request(model)
+            unseen = plain and new_images(request.messages)
             if plain:
                 request = replace(request, messages=simplified(request.messages))
             try:
                 await self._take_turn(turn, model, request, last_resort)
+                if unseen:
+                    turn.emit(cannot_see(str(model)))
             except OutdatedError as reason:
                 turn.step("backend", model=str(model), event="restarted", reason=str(reason))
             except ModelError as error:
@@ -133,6 +138,7 @@ class HostedBackend:
 
 async def _converse(live: LiveConversation, exchange: Exchange, request: ModelRequest) -> None:
     briefing = Briefing.of(request.messages, known=live.conversation.resumed)
+    briefing = Briefing(await loaded_messages(briefing.past), await loaded(briefing.new))
     live.inbox.begin_turn()
     try:
         await live.conversation.converse(exchange, briefing)
@@ -179,4 +185,6 @@ def _why_stale(link: ConversationLink | None, launch: BackendLaunch, turn: Turn,
     added = entries[link.size :]
     if link.window != _window(turn, entries[: link.size]) or not all(isinstance(e, UserMessage) for e in added):
         return "the transcript changed without it"
+    if left_out(entries[: link.size]) != left_out(entries):
+        return "old pictures left the request"
     return ""

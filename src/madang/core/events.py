@@ -71,6 +71,7 @@ class Notice:
     """A line from the gateway itself for the person watching, such as a download's progress."""
 
     text: str
+    for_sender: bool = False  # it is also added to the reply, where no notice is shown
     type: Literal["notice"] = "notice"
 
 

@@ -60,10 +60,13 @@ class Text:
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """A picture in a message, in Base64."""
+    """A picture in a message. A stored one has a `path` in place of `data`, unless an earlier release stored it."""
 
     media_type: str
     data: str  # base64
+    path: str = ""
+    size: int = 0  # of the file at `path`, in bytes
+    source: str = ""  # the digest of the file that it was fitted from; empty until it is fitted
     type: Literal["image"] = "image"
 
 

@@ -31,6 +31,7 @@ from madang.permissions.settings import scopes
 from madang.personas.agent_access import may_spawn
 from madang.personas.documents import Definition
 from madang.personas.loader import project_agents, read_persona
+from madang.runtime.pictures import with_pictures_stored
 from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
 from madang.tools.define import tool
@@ -102,6 +103,7 @@ class Subagents(DelegationTools):
             parent_run=ctx.run.id,
             data=data,
         )
+        work = await with_pictures_stored(config, work)
         most = settings.max_children_per_agent
         crowded = f"{most} sub-agents are already at work (subagents.maxChildrenPerAgent). Wait for one, or cancel it."
         await self._delegations.open(ctx, work, pool=f"{parent}:{data['depth']}", most=most, crowded=crowded)

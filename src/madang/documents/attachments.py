@@ -9,6 +9,7 @@ from madang.documents.kinds import DocumentError, NotADocumentError, is_document
 from madang.documents.reading import Excerpt, read_document
 from madang.system.charsets import doubt_about
 from madang.system.files import UnreadableError, decode_text
+from madang.system.images import PictureError, image_type, pictures_of
 
 FILE_CHARS = 12_000
 MESSAGE_CHARS = 24_000
@@ -33,14 +34,16 @@ def share_of(files: int) -> int:
 
 
 async def show_file(name: str, raw: bytes, chars: int = FILE_CHARS) -> ShownFile:
-    """For any file but a picture or a voice note."""
+    """For any file but a voice note."""
     try:
+        if image_type(raw):
+            return ShownFile(await pictures_of(raw))
         excerpt = await _excerpt(name, raw, chars)
     except NotADocumentError as error:
         return ShownFile(note=f"It is not shown. {error}")
-    except (DocumentError, UnreadableError) as error:
+    except (DocumentError, PictureError, UnreadableError) as error:
         return ShownFile(problem=f"{name}: {error}")
-    content = (attachment_part(name, excerpt.text), *excerpt.pictures)
+    content: Content = (attachment_part(name, excerpt.text), *excerpt.pictures)
     if excerpt.rest:
         return ShownFile(content, f"Only its start is in this message. Call read on that path for more. {excerpt.rest}")
     return ShownFile(content, "All of it is in this message.")

@@ -76,7 +76,7 @@ class Adjustments:
             learned.levels[self._chosen] = self.request.thinking
         for quirk in self.tried:
             if quirk.notice:
-                emit(Notice(quirk.notice.format(model=model)))
+                emit(Notice(quirk.notice.format(model=model), for_sender=quirk.name == "no_images"))
         if self._low_on_credit:
             self._tell(f"The {model.provider} account is low on credit, so replies may be cut short.", emit)
         if self._chosen != "off" and (change := self._change_of_level()):

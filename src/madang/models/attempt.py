@@ -17,6 +17,7 @@ from madang.models import failures, quirks, wire_choice
 from madang.models.adjustments import Adjustments, Learned
 from madang.models.draft import Draft, OverrunError
 from madang.models.history import portable
+from madang.models.images import cannot_see, new_images
 from madang.models.prices import Price, priced
 from madang.models.sendable_tools import SendableTools
 from madang.models.streamed_text import may_think_first
@@ -49,6 +50,7 @@ class WireCaller:
         self, call: Call, request: ModelRequest, emit: Emit, *, meter: RequestMeter | None, price: Price | None
     ) -> AssistantMessage:
         learned = self._learned.setdefault((call.base_url, call.model.id), Learned())
+        images = new_images(request.messages)
         request = replace(request, messages=self._refused.remove_from(str(call.model), request.messages))
         send = partial(self.tools.send, partial(self._once, emit=emit, meter=meter, price=price), emit)
         choice = wire_choice.WireChoice(call, learned.api)
@@ -64,6 +66,8 @@ class WireCaller:
         for quirk in adjusted.tried:
             self._refused.add(str(call.model), quirk, request)
         adjusted.accepted(emit)
+        if images > (0 if "no_images" in call.quirks | learned.quirks else new_images(request.messages)):
+            emit(cannot_see(str(call.model)))
         return reply
 
     async def _once(

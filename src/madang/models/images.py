@@ -1,65 +1,85 @@
-"""Keeps the images of a request within what providers take. The stored history keeps the originals."""
+"""Which of a conversation's pictures a request holds.
 
-import asyncio
-import base64
-import io
+Old ones leave several at a time, and by a rule that looks at nothing later. So between two such steps each request
+starts with the one before it, and the provider's cache holds.
+"""
+
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cachetools import LRUCache
+from madang.core.codec import dumps
+from madang.core.events import Notice
+from madang.core.messages import AssistantMessage, Entry, Image, Message, Text, ToolResult, UserMessage
+from madang.system.images import FITTED_BYTES
 
-from madang.core.messages import AssistantMessage, Image, Message, Text
-from madang.system.images import MAX_SIDE, scaled_down
-
-_MAX_IMAGES = 100  # Anthropic's limit
-_MAX_CHARS = 18_000_000  # of base64. Gemini takes 20 MB in a request, and Anthropic 32
-_HEAVY_CHARS = 1_000_000
-_LEFT_OUT = Text("[An old image was left out here, to make room for newer ones.]")
+_ROOM = 10 * FITTED_BYTES  # an album fits whole
+_LEAST_BYTES = _ROOM // 20  # what a small picture counts as, since it costs tokens all the same
+_MOST_IN_A_TURN = 40  # Gemini takes 20 MB in a request
 
 
-class ImageFitter:
-    """Scales each large image once, and leaves out the oldest when there are too many."""
+def left_out(entries: Sequence[Entry]) -> int:
+    """How many pictures, from the oldest on, the request goes without."""
+    held: deque[int] = deque()
+    seen = 0
+    of_turn = 0
+    answered = False
 
-    def __init__(self) -> None:
-        self._fitted: LRUCache[int, Image] = LRUCache(2 * _MAX_CHARS, getsizeof=lambda image: len(image.data) + 1000)
-        self._one_at_a_time = asyncio.Lock()
+    def make_room(room: int) -> None:
+        while len(held) > of_turn and sum(held) > room:
+            held.popleft()
 
-    async def fit(self, messages: Sequence[Message]) -> list[Message]:
-        fitted = list(messages)
-        count = 0
-        chars = 0
-        for index, message in reversed(list(enumerate(messages))):
-            if isinstance(message, AssistantMessage) or Image not in map(type, message.content):
-                continue
-            parts = list(message.content)
-            for place, part in reversed(list(enumerate(parts))):
+    for entry in entries:
+        if isinstance(entry, AssistantMessage):
+            answered = not entry.calls
+        elif isinstance(entry, UserMessage | ToolResult):
+            if answered:
+                answered = False
+                of_turn = 0
+                make_room(_ROOM)
+            for part in entry.content:
                 if isinstance(part, Image):
-                    count += 1
-                    room = count <= _MAX_IMAGES and chars <= _MAX_CHARS
-                    small = await self._small(part) if room else part
-                    chars += len(small.data)
-                    parts[place] = small if room and chars <= _MAX_CHARS else _LEFT_OUT
-            fitted[index] = replace(message, content=tuple(parts))
-        return fitted
-
-    async def _small(self, image: Image) -> Image:
-        if known := self._fitted.get(hash(image)):
-            return known
-        async with self._one_at_a_time:
-            raw = await asyncio.to_thread(_if_large, image)
-            small = (raw and await scaled_down(raw)) or image
-        if len(small.data) <= _MAX_CHARS:
-            self._fitted[hash(image)] = small
-        return small
+                    held.append(min(max(part.size or len(part.data) * 3 // 4, _LEAST_BYTES), FITTED_BYTES))
+                    seen += 1
+                    of_turn += 1
+                    if of_turn > _MOST_IN_A_TURN:
+                        of_turn = _MOST_IN_A_TURN * 3 // 4
+                    if sum(held) > _ROOM:
+                        make_room(_ROOM // 2)
+    return seen - len(held)
 
 
-def _if_large(image: Image) -> bytes | None:
-    """Only the header is read here. What has none that can be read is left for the provider to judge."""
-    from PIL import Image as Pillow
+def without_old(messages: Sequence[Message]) -> Sequence[Message]:
+    if not any(Image in map(type, message.content) for message in messages):
+        return messages
+    remaining = left_out(messages)
+    kept = list(messages)
+    for index, message in enumerate(messages):
+        if remaining and not isinstance(message, AssistantMessage):
+            parts = list(message.content)
+            for place, part in enumerate(parts):
+                if remaining and isinstance(part, Image):
+                    parts[place] = note_for(part)
+                    remaining -= 1
+            kept[index] = replace(message, content=tuple(parts))
+    return kept
 
-    try:
-        raw = base64.b64decode(image.data)
-        size = Pillow.open(io.BytesIO(raw), formats=("PNG", "JPEG", "GIF", "WEBP")).size
-    except (OSError, ValueError, Pillow.DecompressionBombError):
-        return None
-    return raw if max(size) > MAX_SIDE or len(image.data) > _HEAVY_CHARS else None
+
+def note_for(image: Image) -> Text:
+    again = f" To see it again, call read on {dumps(image.path)}." if image.path else ""
+    return Text(f"[An old image was left out here.{again}]")
+
+
+def new_images(messages: Sequence[Message]) -> int:
+    """How many pictures came after the model's last reply."""
+    count = 0
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            break
+        count += sum(isinstance(part, Image) for part in message.content)
+    return count
+
+
+def cannot_see(model: str) -> Notice:
+    advice = "Describe it in words, or choose a model that can with /model."
+    return Notice(f"{model} cannot see the picture, so it answers without it. {advice}", for_sender=True)

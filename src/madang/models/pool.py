@@ -17,7 +17,6 @@ from madang.core.models import ModelError, ModelInfo, ModelRequest, RequestMeter
 from madang.models.attempt import WireCaller
 from madang.models.catalog import Catalog, HostedProvider
 from madang.models.endpoints import Endpoint, find_endpoint
-from madang.models.images import ImageFitter
 from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
@@ -25,6 +24,7 @@ from madang.models.windows import ModelWindows
 from madang.models.wire import Call
 from madang.system.backoff import backoff
 from madang.system.http import Http
+from madang.system.image_files import loaded_messages
 
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_WAIT_SECONDS = 60
@@ -46,7 +46,6 @@ class ModelPool(Catalog):
         self._clock = clock
         self.keyring = Keyring()
         self._prices = ListPrices()
-        self._images = ImageFitter()
         self._caller = WireCaller()
         self.tools = self._caller.tools
 
@@ -60,7 +59,7 @@ class ModelPool(Catalog):
         patient: bool = True,
         meter: RequestMeter | None = None,
     ) -> AssistantMessage:
-        request = replace(request, messages=await self._images.fit(request.messages))
+        request = replace(request, messages=await loaded_messages(request.messages))
 
         async def send(call: Call) -> AssistantMessage:
             return await self._caller.call(call, request, emit, meter=meter, price=await self.price(model))

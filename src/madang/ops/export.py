@@ -128,7 +128,9 @@ def _label(name: str) -> str:
 
 
 def _words(content: Content) -> str:
-    return "\n\n".join(f"(an image, {part.media_type})" if isinstance(part, Image) else part.text for part in content)
+    return "\n\n".join(
+        f"(an image, {part.path or part.media_type})" if isinstance(part, Image) else part.text for part in content
+    )
 
 
 def _fenced(text: str) -> str:

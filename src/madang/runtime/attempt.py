@@ -11,7 +11,7 @@ from datetime import datetime
 from madang.agent.context.token_estimate import ContextUsage, learned_scale, measure
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
-from madang.agent.turn import LiveTurn
+from madang.agent.turn import FOR_SENDER, LiveTurn
 from madang.core.errors import MadangError, StaleClaimError, StorageError
 from madang.core.events import Event, Update
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
@@ -76,6 +76,10 @@ class Attempt:
             claim.working_since = None
         if outcome.status == "failed" and (answer := answer_so_far(self.transcript.of_run)):
             return replace(outcome, text=f"{answer}\n\n{outcome.text}")
+        first = claim.inputs[0]
+        shows_notices = first.authority.origin == "terminal"
+        if FOR_SENDER in claim.record and first.trigger == "chat" and not (outcome.silent or shows_notices):
+            return replace(outcome, text=f"{outcome.text}\n\n{claim.record[FOR_SENDER]}".lstrip())
         return outcome
 
     async def _outcome(self, worked: float) -> Outcome:

@@ -16,8 +16,10 @@ from madang.core.errors import MadangError, NotFoundError, StorageError
 from madang.core.events import Bus, Event, Finished, Nudged
 from madang.core.extensions import Extensions
 from madang.core.identity import Destination, SessionKey
+from madang.core.messages import Text
 from madang.core.runs import Dispatcher, Input, Outcome, Result
 from madang.runtime.outbox import OutboxSender
+from madang.runtime.pictures import with_pictures_stored
 from madang.runtime.queueing import QueuePolicy
 from madang.store import Store
 from madang.store.inbox import Stopped
@@ -52,7 +54,7 @@ class Runtime:
         config = self._config.current
         config.agent(input.session.agent)
         accepted = await self._store.inbox.accept(
-            input,
+            await with_pictures_stored(config, input),
             cap=config.messages.queue.cap if capped and input.trigger == "chat" else None,
             interrupts=lambda settings, running: self.queue.interrupts(settings, running, input),
         )
@@ -88,7 +90,8 @@ class Runtime:
         """Accept an input and answer it in the gateway's own words, with no turn."""
         text = self._extensions.mask.text(message.text)
         outcome = Outcome("failed" if error_kind else "ok", text, error_kind, silent=not (text or message.files))
-        run_id = await self._store.inbox.answer(input, outcome, replace(message, text=text, kind="notice"))
+        words = replace(input, content=tuple(it for it in input.content if isinstance(it, Text)), history=())
+        run_id = await self._store.inbox.answer(words, outcome, replace(message, text=text, kind="notice"))
         if run_id:
             finished = Finished(outcome.status, text, error_kind, outcome.silent)
             self._bus.publish(Event(input.session, finished, run_id, (input.source_id,), "command", input.destination))

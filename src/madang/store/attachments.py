@@ -7,7 +7,8 @@ from madang.core.codec import dumps
 from madang.store.database import Database, Param, Tx
 
 _FOLDER_NAME = re.compile(r"/([0-9a-f]{24})(?=/)")
-_QUOTED_PATH = re.compile(r'(?<=")/[^"\\]*/media/((?:outgoing|(?:uploads-)?[0-9a-f]{24})/[0-9a-f]{24})(?=/)')
+_PLACE = r"(?:outgoing|(?:uploads-)?[0-9a-f]{24}|results-[0-9a-f]{24}/[0-9a-f]{16})"
+_QUOTED_PATH = re.compile(rf'(?<=")/[^"\\]*/media/({_PLACE}/[0-9a-f]{{24}})(?=/)')
 _PAGE = 200
 
 

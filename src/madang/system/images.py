@@ -1,22 +1,80 @@
-"""Scales images down to a size that every model API takes."""
+"""Turns a picture file into what every model API takes: upright, small, and with no record of where it was taken."""
 
 import asyncio
-import base64
-from contextlib import suppress
+import hashlib
+import json
+import mimetypes
+import re
+from functools import lru_cache
 from subprocess import DEVNULL, PIPE
 
+from cachetools import LRUCache
+
+from madang.core.errors import MadangError
 from madang.core.messages import Image
 from madang.system.children import child, python_child, python_env
 
-MAX_SIDE = 2000  # Anthropic's limit in a request with over 20 images
-_SECONDS = 60
+MAX_PICTURE_BYTES = 100 << 20
+FITTED_BYTES = 330_000
+_SECONDS = 120
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "image/avif": rb"....ftypavi[fs]",
+    "image/heic": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
+    "image/bmp": rb"BM....\0\0\0\0",
+    "image/tiff": rb"II\*\0|MM\0\*",
+}
+# An API client's history, and a transcript with pictures in Base64, bring the same ones on each turn.
+_recent: LRUCache[str, tuple[Image, ...]] = LRUCache(6_000_000, lambda images: sum(len(it.data) + 500 for it in images))
 
 
-async def scaled_down(raw: bytes) -> Image | None:
-    """As an upright JPEG, or None if it cannot be read."""
-    argv = python_child("madang.system.image_child", str(MAX_SIDE))
-    async with child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
-        with suppress(TimeoutError):
-            jpeg, _ = await asyncio.wait_for(process.communicate(raw), _SECONDS)
-            return None if process.returncode else Image("image/jpeg", base64.b64encode(jpeg).decode())
-    return None
+class PictureError(MadangError):
+    """A file that cannot be shown as a picture."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The picture cannot be read: {cause}.")
+
+
+def image_type(raw: bytes) -> str | None:
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, raw, re.DOTALL)), None)
+
+
+def is_picture_name(name: str) -> bool:
+    return (mimetypes.guess_type(name, strict=False)[0] or "").startswith("image/")
+
+
+def digest_of(raw: bytes) -> str:
+    return hashlib.sha256(raw).hexdigest()[:24]
+
+
+async def pictures_of(raw: bytes) -> tuple[Image, ...]:
+    """One picture, or a long screenshot's strips from the top down. Raises PictureError."""
+    if not image_type(raw):
+        raise PictureError("it is not a JPEG, PNG, HEIC, WebP, GIF, AVIF, TIFF or BMP file")
+    if len(raw) > MAX_PICTURE_BYTES:
+        raise PictureError(f"it is over the limit of {MAX_PICTURE_BYTES >> 20} MB. Send a smaller copy")
+    source = await asyncio.to_thread(digest_of, raw)
+    if not (images := _recent.get(source)):
+        images = _recent[source] = tuple(Image(kind, data, source=source) for kind, data in await _fitted(raw))
+    return images
+
+
+async def _fitted(raw: bytes) -> list[list[str]]:
+    argv = python_child("madang.system.image_child", str(FITTED_BYTES))
+    slots = _slots(asyncio.get_running_loop())
+    async with slots, child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
+        try:
+            answer = json.loads((await asyncio.wait_for(process.communicate(raw), _SECONDS))[0])
+        except (TimeoutError, ValueError):
+            raise PictureError("decoding it failed, or took too much time or memory. Send a smaller JPEG") from None
+    if "error" in answer:
+        raise PictureError(answer["error"])
+    return list(answer["pictures"])
+
+
+@lru_cache(1)
+def _slots(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    return asyncio.Semaphore(2)

@@ -1,7 +1,6 @@
 """`read`, `write`, `edit` and `ls`."""
 
 import asyncio
-import base64
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from madang.core.codec import storable
-from madang.core.messages import Content, Image, Text
+from madang.core.messages import Content, Text
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolContext, ToolError
 from madang.documents.kinds import is_document
@@ -25,6 +24,7 @@ from madang.system.files import (
     saved_like,
     write_atomic,
 )
+from madang.system.images import MAX_PICTURE_BYTES, image_type, is_picture_name, pictures_of
 from madang.system.locks import locked
 from madang.tools.define import tool
 from madang.tools.edits import Edit, edited
@@ -32,26 +32,12 @@ from madang.tools.hidden import mask_warning, restored
 from madang.tools.seen import SeenFiles
 
 MAX_FILE_BYTES = 32 << 20
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64, the strictest provider's limit
 PAGE_CHARS = 15_000
 OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of which must carry the marker
 _USUAL_ENTRIES = 300
 _MAX_ENTRIES = 5000
 _GUESS_NOTE = re.compile(r"\n\[This file is [^\n]* with another `encoding`\.\](?=\s*\Z)")
 _PACKED_SUFFIXES = (".docx", ".xlsx", ".pptx", ".hwp", ".hwpx")
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
-
-
-def image_type(raw: bytes) -> str | None:
-    if raw[:4] == b"RIFF" and raw[8:12] == b"WEBP":
-        return "image/webp"
-    return next((kind for signature, kind in _SIGNATURES.items() if raw.startswith(signature)), None)
-
-
-def as_image(raw: bytes) -> Image | None:
-    """None unless it is an image that every provider takes as it is."""
-    media_type = image_type(raw)
-    return Image(media_type, base64.b64encode(raw).decode()) if media_type and len(raw) <= MAX_IMAGE_BYTES else None
 
 
 @contextmanager
@@ -82,7 +68,7 @@ def text_or_nothing(raw: bytes) -> str:
 
 def load(path: Path) -> bytes:
     try:
-        return read_bytes(path, MAX_FILE_BYTES)
+        return read_bytes(path, MAX_PICTURE_BYTES if is_picture_name(path.name) else MAX_FILE_BYTES)
     except FileNotFoundError:
         raise ToolError(f"{path} does not exist.") from None
     except IsADirectoryError:
@@ -111,12 +97,10 @@ async def read(
     if is_document(raw := await asyncio.to_thread(load, target)) and not encoding:
         excerpt = await read_document(raw, max(offset, 1), limit)
         return (Text(f"{excerpt.text}\n{excerpt.rest}".rstrip()), *excerpt.pictures)
+    if image_type(raw):
+        return await pictures_of(raw)
 
     def work() -> Content:
-        if image := as_image(raw):
-            return (image,)
-        if image_type(raw):
-            raise ToolError(f"{path} has {len(raw):,} bytes; images may have {MAX_IMAGE_BYTES:,}. Use view_image.")
         try:
             page = _page(decode_text(raw, path, encoding=encoding), max(offset, 1), limit)
         except LookupError:

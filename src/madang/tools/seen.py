@@ -4,7 +4,6 @@ The answer is worked out from the model's own request. So it survives a restart,
 withheld or summarised there does not count.
 """
 
-import base64
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from madang.core.messages import AssistantMessage, Image, Message, ToolCall, Too
 from madang.core.tools import ToolContext, ToolError
 from madang.formats.templates import FOLDER_MARK
 from madang.system.files import UnreadableError, decode_text
+from madang.system.images import digest_of
 from madang.system.spellings import as_spelled
 from madang.tools.edits import Edit, edited
 from madang.tools.hidden import as_shown
@@ -51,7 +51,7 @@ class SeenFiles:
             text = decode_text(raw, str(path))
         except UnreadableError:
             read = (result for call, result in calls if is_it(str(call.arguments.get("path"))))
-            if any(isinstance(it, Image) and base64.b64decode(it.data) == raw for one in read for it in one.content):
+            if digest_of(raw) in {it.source for one in read for it in one.content if isinstance(it, Image)}:
                 return
             raise ToolError(
                 f"Nothing changed: you have not seen what {path} holds, so you may not {deed} it. Read it first if it "

@@ -1,7 +1,6 @@
 """The API that the `madang` command talks to. Streams are one JSON event to a line."""
 
 import asyncio
-import base64
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Literal
@@ -18,15 +17,14 @@ from madang.core.models import ThinkingLevel
 from madang.core.runs import Input, RunOptions
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
-from madang.tools.files import MAX_IMAGE_BYTES, as_image
-from madang.web.server import read_body, reply
+from madang.web.server import WithUploads, read_body, reply
 
 MAX_TEXT_CHARS = 1_000_000
 MAX_IMAGES = 8
 _KEEPALIVE_SECONDS = 15
 
 
-class SendRequest(BaseModel):
+class SendRequest(WithUploads):
     """The body of a request to send a message."""
 
     id: str = Field(min_length=1, max_length=200)  # sending it again follows the same run
@@ -62,7 +60,8 @@ def _input(services: Services, message: SendRequest) -> Input:
     route = route_direct(services.config.current, message.agent, message.session, matched_by=matched_by)
     model = str(services.models.resolve(route.session.agent, message.model)) if message.model else None
     text = [Text(message.text)] if message.text.strip() else []
-    content: Content = (*text, *(checked_image(image.data) for image in message.images))
+    # A client gives only the data: a `path` of its own would read any file.
+    content: Content = (*text, *(Image(image.media_type, image.data) for image in message.images))
     authority = Authority(message.origin, owner=True, audience=OWNER_AUDIENCE, attended=message.attended)
     options = RunOptions(model=model, thinking=message.thinking)
     return Input(f"api:{message.id}", route, content, authority, options=options)
@@ -86,17 +85,6 @@ async def nudge(services: Services, request: web.Request) -> web.Response:
 
 async def status(live_status: Callable[[], Awaitable[Json]], _: web.Request) -> web.Response:
     return reply(await live_status())
-
-
-def checked_image(data: str) -> Image:
-    """A bad one would stay in the history, and have every later request refused by the provider."""
-    try:
-        raw = base64.b64decode(data)
-    except ValueError:
-        raise MadangError("An image's data is not valid base64.") from None
-    if not (image := as_image(raw)):
-        raise MadangError(f"An image must be a PNG, JPEG, GIF or WebP of at most {MAX_IMAGE_BYTES:,} bytes.")
-    return image
 
 
 async def stream_events(request: web.Request, events: AsyncIterator[Event], *first: Event) -> web.StreamResponse:

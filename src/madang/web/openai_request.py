@@ -16,7 +16,8 @@ from madang.core.models import Models, ThinkingLevel
 from madang.core.runs import Input, RunOptions
 from madang.delivery.destinations import in_session
 from madang.runtime.routing import route_direct
-from madang.web.control import MAX_IMAGES, MAX_TEXT_CHARS, checked_image
+from madang.web.control import MAX_IMAGES, MAX_TEXT_CHARS
+from madang.web.server import WithUploads
 
 THROWAWAY = "openai:"
 _MODEL = re.compile(r"(?:madang|openclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)
@@ -33,9 +34,10 @@ class ImageUrl(BaseModel):
 class ContentPart(BaseModel):
     """One part of a message's content."""
 
-    type: Literal["text", "image_url", "refusal"]
+    type: Literal["text", "image_url", "file", "refusal"]
     text: str = ""
     image_url: ImageUrl | None = None
+    file: dict[str, str | None] | None = None  # turned into text and pictures by file_parts.py
 
 
 class ChatMessage(BaseModel):
@@ -51,7 +53,7 @@ class StreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class ChatRequest(BaseModel):
+class ChatRequest(WithUploads):
     """A chat-completions request."""
 
     model: str = "madang"
@@ -143,4 +145,4 @@ def _content(message: ChatMessage) -> Content:
 def _image(url: str) -> Image:
     if not (match := _DATA_URL.fullmatch(url)):
         raise MadangError("Images are not fetched from URLs. Send each as a data: URL in base64.")
-    return checked_image(match[1])
+    return Image("", match[1])  # its type is read from its data when it is stored

@@ -23,6 +23,7 @@ Webhook = Callable[[web.Request], Awaitable[web.StreamResponse | None]]
 # Given a request and its bearer token, says whether it is one that a feature issued. It may raise RefusedError.
 Authenticator = Callable[[web.Request, str], Awaitable[bool]]
 MAX_BODY_BYTES = 20 << 20
+MAX_UPLOAD_BYTES = 100 << 20
 _STATUSES = ((NotFoundError, 404), (BusyError, 429), (StorageError, 503), (MadangError, 400))
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -55,14 +56,21 @@ def number(request: web.Request, name: str, default: int, least: int, most: int)
     return int(text)
 
 
+class WithUploads(BaseModel):
+    """A request's body that may hold photos in Base64, and so may be larger than others."""
+
+
 async def read_body(request: web.Request, shape: type[M]) -> M:
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+    limit = MAX_UPLOAD_BYTES if issubclass(shape, WithUploads) else MAX_BODY_BYTES
     try:
-        raw = await request.read()
+        if (request.content_length or 0) > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
+        raw = await (request if limit == MAX_BODY_BYTES else request.clone(client_max_size=limit)).read()
         data = json.loads(raw)
         if b"\\ud" in raw or b"\\uD" in raw:  # half of an emoji, as a client that cuts text by UTF-16 units sends
             data = json.loads(storable(json.dumps(data, ensure_ascii=False)))
+    except web.HTTPRequestEntityTooLarge:
+        raise RefusedError(413, f"The request is too large. The limit is {limit >> 20} MB.") from None
     except (ValueError, RecursionError, web.RequestPayloadError) as error:
         raise MadangError(f"The request body is not JSON that can be read: {error}.") from None
     try:

@@ -19,6 +19,7 @@ from madang.testing.channels.kinds import picture, widths_seen
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Upload
 from madang.testing.model_replies import Reply
+from tests.support.pictures import png
 
 TEXTS = KakaoTexts()
 HURRIED = {"replySeconds": 0.05}
@@ -212,7 +213,7 @@ async def test_overlapping_utterances_are_each_answered_once_in_order(rig, kakao
 async def test_a_photo_reaches_the_model(rig, kakao):
     rig.add()
     await rig.start()
-    photo = Upload("cat.png", "image/png", b"\x89PNG\r\n\x1a\n" + bytes(64))
+    photo = Upload("cat.png", "image/png", png(1, 1))
     await kakao.say("default", "ann", "", file=photo)
     assert (await rig.model.wait_for(1)).images == [base64.b64encode(photo.data).decode()]
 

@@ -13,6 +13,7 @@ from itertools import groupby
 from madang.config.schema.memory import ContextPruning
 from madang.core.messages import AssistantMessage, Image, Message, Text, ToolResult, text_of
 from madang.core.tokens import text_size
+from madang.models.images import note_for
 
 SETTING = "prunedThrough"
 CUT = re.compile(r"\[\.\.\. ([\d,]+) characters of this result were cut")
@@ -55,9 +56,8 @@ def _within(result: ToolResult, tokens: int) -> ToolResult:
 
 
 def _cut(result: ToolResult) -> ToolResult:
-    had_image = any(isinstance(part, Image) for part in result.content)
-    text = _ends(text_of(result.content), _KEPT_CHARS) + ("\n[An old image was left out here.]" if had_image else "")
-    return replace(result, content=(Text(text),))
+    notes = (note_for(part).text for part in result.content if isinstance(part, Image))
+    return replace(result, content=(Text("\n".join([_ends(text_of(result.content), _KEPT_CHARS), *notes])),))
 
 
 def _ends(text: str, chars: int) -> str:

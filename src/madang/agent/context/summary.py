@@ -95,7 +95,8 @@ def _speeches(entry: Entry) -> Iterator[tuple[str, str]]:
     if isinstance(entry, UserMessage):
         yield "Gateway", _clipped(entry.preamble)
         speaker = f"Gateway passes on ({entry.trigger})" if entry.from_gateway else "User"
-        yield speaker, text_of(entry.content) + "".join(" [image]" for p in entry.content if isinstance(p, Image))
+        images = (f" [image {p.path}]" if p.path else " [image]" for p in entry.content if isinstance(p, Image))
+        yield speaker, text_of(entry.content) + "".join(images)
     elif isinstance(entry, AssistantMessage):
         yield "Assistant", text_of(entry.content)
         yield from ((f"Assistant calls {call.name}", _clipped(dumps(call.arguments))) for call in entry.calls)

@@ -17,8 +17,7 @@ from madang.core.outside import mark_forwarded
 from madang.documents.attachments import share_of, show_file
 from madang.documents.uploads import safe_name
 from madang.system.files import write_atomic
-from madang.system.images import scaled_down
-from madang.tools.files import as_image, image_type
+from madang.system.images import MAX_PICTURE_BYTES, is_picture_name
 
 MAX_FILES = 10
 FETCH_SECONDS = 120
@@ -59,11 +58,7 @@ async def fetch(
             fetched.problems.append(f"The file {name} was not received: {str(error).rstrip('.') or 'it timed out'}.")
             continue
         fetched.notes.append(f"Attached, {len(data):,} bytes: {json.dumps(str(path), ensure_ascii=False)}")
-        if image := as_image(data) or (await scaled_down(data) if image_type(data) else None):
-            fetched.content.append(image)
-        elif image_type(data):
-            fetched.notes.append("That image could not be read, so it is not shown to you.")
-        elif attachment.voice:
+        if attachment.voice:
             await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
         else:
             shown = await show_file(name, data, share_of(len(message.attachments[:MAX_FILES])))
@@ -78,17 +73,20 @@ async def fetch(
 async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:
     if not isinstance(adapter, Downloads):
         raise MadangError(f"files cannot be fetched from {account.manifest.title}")
-    if (attachment.size or 0) > byte_limit(account):
-        raise MadangError(f"it is over the limit of {account.settings.media_max_mb:g} MB (mediaMaxMb)")
+    is_picture = attachment.media_type.startswith("image/") or is_picture_name(attachment.name)
+    is_default = "media_max_mb" not in account.settings.model_fields_set
+    limit = MAX_PICTURE_BYTES if is_picture and is_default else byte_limit(account)
+    if (attachment.size or 0) > limit:
+        raise MadangError(f"it is over the limit of {limit / (1 << 20):g} MB (mediaMaxMb)")
     async with asyncio.timeout(FETCH_SECONDS):
         for pause in (0.5, 2):
             try:
-                return await adapter.download(attachment, byte_limit(account))
+                return await adapter.download(attachment, limit)
             except DeliveryError as error:
                 if error.permanent:
                     raise
                 await asyncio.sleep(error.retry_after or pause)
-        return await adapter.download(attachment, byte_limit(account))
+        return await adapter.download(attachment, limit)
 
 
 async def _hear(hear: Hear, name: str, data: bytes, fetched: FetchedMedia, *, forwarded: bool) -> None:

@@ -164,7 +164,7 @@ class AccountSettings(ConfigSection):
     text_chunk_limit: int | None = Field(None, ge=100)
     """A lower limit than the service's own for one message, in the service's unit."""
     media_max_mb: float = Field(20, gt=0)
-    """The largest file that is fetched from a message."""
+    """The largest file that is fetched from a message. Unless this is set, a picture may have 100 MB."""
     catch_up: CatchUpSettings = Field(default_factory=CatchUpSettings)
     stale_seconds: float = Field(55, gt=0)
     """A link that shows no sign of life for this long is replaced."""

@@ -70,10 +70,11 @@ async def _remove_files(services: Services) -> None:
     with suppress(StorageError):  # tomorrow will do
         for session in await attachments.sessions_with_deletions(db):
             name = short_hash(session, 24)
-            if own := places & {name, f"uploads-{name}"}:
+            if own := places & {name, f"uploads-{name}", f"results-{name}"}:
                 needed = await attachments.named_in_session(db, session)
                 for place in own:
-                    await asyncio.to_thread(_remove, media / place, "*", needed, now - _ARRIVAL_SECONDS)
+                    pattern = "*/*" if place.startswith("results-") else "*"
+                    await asyncio.to_thread(_remove, media / place, pattern, needed, now - _ARRIVAL_SECONDS)
         unsent = await attachments.named_in_outbox(db)
         await asyncio.to_thread(_remove, media / "outgoing", "*", unsent, now - _SENT_COPY_SECONDS)
         await asyncio.to_thread(_remove, media, "context-*.png", set(), now - _SENT_COPY_SECONDS)

@@ -11,7 +11,7 @@ from madang.core.models import ToolSpec
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
 from madang.models.schemas import ToolSchemaError, repaired
-from madang.tools.files import as_image
+from madang.system.images import image_type
 
 STORED_TOOLS = "mcp-tools"  # the records that hold what each server last listed, by `agent:server`
 _MAX_NAME = 64
@@ -71,7 +71,8 @@ def _part(block: Json) -> str | Image:
     if "text" in block:
         return str(block["text"])
     with suppress(ValueError):
-        if image := as_image(base64.b64decode(block.get("data") or block.get("blob") or "")):
-            return image
+        data = block.get("data") or block.get("blob") or ""
+        if media_type := image_type(base64.b64decode(data[:32])):
+            return Image(media_type, data)
     facts = ", ".join(str(block[key]) for key in ("name", "uri", "mimeType", "description") if key in block)
     return f"[Link: {facts}]" if block.get("type") == "resource_link" else f"[Data that cannot be shown: {facts}]"

@@ -13,13 +13,14 @@ from madang.core.codec import short_hash
 from madang.core.identity import SessionKey
 from madang.core.messages import Content, Text
 from madang.core.tools import ToolContext, ToolError, Toolset
+from madang.system.images import PictureError, pictures_of
 from madang.system.network import NetworkPolicy
 from madang.tools.define import tool
 from madang.tools.idle_pool import IdlePool
 from madang.tools.results import LargeResults
 from madang.tools.web.acts import Act
 from madang.tools.web.addresses import AddressGuard, Network, web_url
-from madang.tools.web.extract import Extractor, require_extra
+from madang.tools.web.extract import require_extra
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser
@@ -38,13 +39,10 @@ _Key = tuple[SessionKey, str]  # with the audience
 class BrowserTool(Toolset):
     """The `browser` tool and its Chromium."""
 
-    def __init__(
-        self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults, extractor: Extractor
-    ) -> None:
+    def __init__(self, config: LiveConfig, clock: Clock, network: Network, results: LargeResults) -> None:
         self._config = config
         self._network = network
         self._results = results
-        self._extractor = extractor
         self._browsers: IdlePool[tuple[object, ...], Browser] = IdlePool(clock, 1)
         self._windows: IdlePool[_Key, BrowserWindow] = IdlePool(clock, _MAX_WINDOWS)
 
@@ -98,8 +96,8 @@ class BrowserTool(Toolset):
         if is_pdf:
             return (saved,)
         try:
-            return (saved, await self._extractor.image(file))
-        except ToolError as error:
+            return (saved, *await pictures_of(file))
+        except PictureError as error:
             return (saved, Text(str(error)))
 
     async def _judge(self, host: str, port: int) -> tuple[list[str], NetworkPolicy]:

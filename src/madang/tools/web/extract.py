@@ -1,4 +1,4 @@
-"""Parses pages and images in a short-lived child, so that a bad file costs the gateway no memory or time."""
+"""Parses pages in a short-lived child, so that a bad file costs the gateway no memory or time."""
 
 import asyncio
 import json
@@ -6,12 +6,9 @@ from importlib.util import find_spec
 from subprocess import DEVNULL, PIPE
 
 from madang.core.codec import storable
-from madang.core.messages import Image
 from madang.core.tools import ToolError
 from madang.extras import how_to_install
 from madang.system.children import child, python_child, python_env
-from madang.system.images import scaled_down
-from madang.tools.files import as_image
 
 _SECONDS = 120
 
@@ -24,7 +21,7 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
 
 
 class Extractor:
-    """Extracts text and pictures in a child process."""
+    """Extracts text in a child process."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(2)
@@ -35,15 +32,6 @@ class Extractor:
         """The title and the text. With `main`, menus, sidebars and footers are left out."""
         job = {"url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
         return await self._run(body, job)
-
-    async def image(self, body: bytes) -> Image:
-        """The image in a size and format that every provider takes."""
-        if image := as_image(body):
-            return image
-        async with self._slots:
-            if image := await scaled_down(body):
-                return image
-        raise ToolError("The image cannot be read: it is damaged, far too large, or in an unknown format.")
 
     async def _run(self, body: bytes, job: dict[str, object]) -> tuple[str, str]:
         argv = python_child("madang.tools.web.extract_child", json.dumps(job))

@@ -19,7 +19,7 @@ from madang.documents.kinds import is_document
 from madang.documents.reading import EXCERPT_CHARS, Excerpt, read_document
 from madang.system.charsets import decode_declared
 from madang.system.http import Http, read_up_to
-from madang.tools.files import image_type
+from madang.system.images import image_type, pictures_of
 from madang.tools.web.addresses import AddressGuard, web_url
 from madang.tools.web.extract import Extractor
 
@@ -105,7 +105,7 @@ async def fetch(
     if not page.is_whole and (is_document(page.body) or image_type(page.body)):
         raise ToolError(f"The file is {too_large}.")
     if image_type(page.body):
-        return (Text(mark_outside("The image that follows.", source)), await parser.image(page.body))
+        return (Text(mark_outside("The image that follows.", source)), *await pictures_of(page.body))
     excerpt = Excerpt("")
     if is_document(page.body):
         excerpt = await read_document(page.body, first, chars=min(limit, EXCERPT_CHARS))

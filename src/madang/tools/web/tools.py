@@ -15,6 +15,7 @@ from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.core.turn import Turn
 from madang.permissions.settings import agents_of, overlaid, scopes
 from madang.system.http import Http
+from madang.system.images import pictures_of
 from madang.tools.define import tool
 from madang.tools.files import load
 from madang.tools.web.addresses import AddressGuard, Network
@@ -46,16 +47,23 @@ class WebTools(Toolset):
 
     @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_fetch(
-        self, ctx: ToolContext, url: str, extract_mode: Literal["markdown", "text"] | None = None, max_chars: int = 0
+        self,
+        ctx: ToolContext,
+        url: str,
+        extract_mode: Literal["markdown", "text"] | None = None,
+        max_chars: int = 0,
+        offset: Annotated[int, "A document's first page"] = 0,
     ) -> Content:
-        """Read a web page, PDF or image at a URL."""
+        """Read a web page, document or image at a URL."""
         from madang.tools.web.fetch import fetch
 
         agents = agents_of(ctx.run.session, ctx.run.authority)
         blocks = [overlaid([tools.web.fetch for _, tools in scopes(self._config.current, one)]) for one in agents]
         guard = AddressGuard(self._network, [block.ssrf_policy for block in blocks], "tools.web.fetch.ssrfPolicy")
         markdown = extract_mode != "text"
-        return await fetch(url, guard, blocks[0], self._extractor, markdown=markdown, chars=max(max_chars, 0))
+        return await fetch(
+            url, guard, blocks[0], self._extractor, markdown=markdown, chars=max(max_chars, 0), first=max(offset, 1)
+        )
 
     @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_search(
@@ -91,7 +99,7 @@ class WebTools(Toolset):
             if name.startswith(("http://", "https://")):
                 raise ToolError(f"{name} is on the web. Look at it with web_fetch.")
             body = await asyncio.to_thread(lambda given: load(ctx.resolve(given, "read")), name)
-            shown += (Text(name), await self._extractor.image(body))
+            shown += (Text(name), *await pictures_of(body))
         return (*shown, Text(prompt)) if prompt else tuple(shown)
 
 

@@ -16,6 +16,7 @@ from madang.documents.uploads import safe_name
 from madang.mail.parsing import Mail, parse_mail
 from madang.mail.senders import refusal
 from madang.runtime.services import Services
+from madang.system.images import image_type
 from madang.triggers.outside_runs import MAIL, OutsideFile, OutsideRuns, OutsideWork, source_id
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,10 @@ CURSOR = "mail-cursor"
 _KEPT_REFUSALS = 20
 _MAX_FILES = 10
 _BYTES_A_CHAR = 3  # as for Korean
+
+
+def _is_shown(data: bytes) -> bool:
+    return is_document(data) or bool(image_type(data))
 
 
 class MailHandler:
@@ -76,11 +81,11 @@ class MailHandler:
 
     async def _files(self, mail: Mail, source: str, room: int) -> tuple[OutsideFile, ...]:
         """Documents share the bytes that the mail's text has left. That text holds the start of each text file."""
-        readable = [it for it in mail.attachments if it.text or is_document(it.data)][:_MAX_FILES]
+        readable = [it for it in mail.attachments if it.text or _is_shown(it.data)][:_MAX_FILES]
         chars = min(share_of(len(readable)), max(room, 0) // _BYTES_A_CHAR // max(len(readable), 1))
         files = []
         for it in readable:
-            shown = await show_file(safe_name(it.name), it.data, chars) if is_document(it.data) else ShownFile()
+            shown = await show_file(safe_name(it.name), it.data, chars) if _is_shown(it.data) else ShownFile()
             marked = (Text(mark_outside(p.text, source)) if isinstance(p, Text) else p for p in shown.content)
             files.append(OutsideFile(it.name, it.data, replace(shown, content=tuple(marked))))
         return tuple(files)

@@ -19,10 +19,10 @@ from madang.documents.uploads import keep_upload, safe_name, uploads_folder
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
 from madang.store.later import LaterReplies
-from madang.tools.files import as_image, image_type
+from madang.system.images import image_type
 from madang.web.control import MAX_TEXT_CHARS, SessionRequest
 from madang.web.dashboard.markup import tree_of
-from madang.web.server import read_body
+from madang.web.server import WithUploads, read_body
 
 
 class _Attachment(BaseModel):
@@ -34,7 +34,7 @@ class _Words(BaseModel):
     text: str = Field(max_length=MAX_TEXT_CHARS)
 
 
-class _Message(_Words):
+class _Message(_Words, WithUploads):
     id: str = Field(min_length=1, max_length=200)  # sending it again has no effect
     session: str
     files: list[_Attachment] = Field(default_factory=list, max_length=MAX_FILES)
@@ -65,14 +65,11 @@ async def _keep(message: _Message, folder: Path) -> tuple[list[Text | Image], li
         except ValueError as error:
             raise MadangError(f"{name} could not be kept, so the message was not sent: {error}.") from None
         notes.append(await keep_upload(folder, f"{message.id}:{number}", name, data))
-        if image := as_image(data):
-            shown.append(image)
-        elif image_type(data):
-            notes.append("That image is too large to be shown to you.")
-        else:
-            file = await show_file(name, data, share_of(len(message.files)))
-            shown += file.content
-            notes.append(file.remark)
+        file = await show_file(name, data, share_of(len(message.files)))
+        if file.problem and image_type(data):
+            raise MadangError(f"{file.problem} The message was not sent.")
+        shown += file.content
+        notes += filter(None, [file.remark])
     return shown, notes
 
 

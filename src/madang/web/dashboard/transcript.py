@@ -20,6 +20,7 @@ from madang.store.approvals import ApprovalStore
 from madang.store.browsing import END, EntryPage, SessionBrowser
 from madang.store.runs import StoredRun
 from madang.store.sessions import StoredEntry
+from madang.system.image_files import loaded
 from madang.web.dashboard.markup import tree_of
 from madang.web.dashboard.waiting import approval_json
 from madang.web.server import number
@@ -53,7 +54,8 @@ async def image(services: Services, request: web.Request) -> Json:
     for item in await services.store.sessions.entries(key, start=seq, limit=1):
         if item.seq == seq and isinstance(item.entry, UserMessage | ToolResult):
             for found in _images(item.entry.content)[index : index + 1]:
-                return {"mediaType": found.media_type, "data": found.data}
+                for shown in _images(await loaded((found,))) if found.path else [found]:
+                    return {"mediaType": shown.media_type, "data": shown.data}
     raise NotFoundError("That image is no longer stored.")
 
 

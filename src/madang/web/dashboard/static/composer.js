@@ -5,7 +5,7 @@ import { fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { action, note, rowAction } from "./ui.js";
 
-const MOST_FILES = 10, MOST_BYTES = 14e6; // as Base64, within the gateway's limit on a request
+const MOST_FILES = 10, MOST_BYTES = 75e6; // as Base64, within the gateway's limit on a request
 const drafts = new Map();
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
