@@ -6,6 +6,7 @@ from madang.core.directives import DirectiveFilter, read_directives
 
 TAKEN = [
     ("Here.\nMEDIA:a.png\nBye.", "Here.\nBye.", ["a.png"]),
+    ("Here.\n\nMEDIA:a.png\n\nMEDIA:b.png\n\nBye.", "Here.\n\nBye.", ["a.png", "b.png"]),
     ("Here.\r\nMEDIA: ./out/a.png\r\n", "Here.", ["./out/a.png"]),
     ('MEDIA:"my files/1월 보고서.pdf"', "", ["my files/1월 보고서.pdf"]),
     ("MEDIA: `a b.png` 'c.png'", "", ["a b.png", "c.png"]),

@@ -17,7 +17,7 @@ GROUPS = {
     "automation": "cron flow",
     "ui": "browser",
     "agents": "agents_list",
-    "media": "view_image",
+    "media": "image_generate view_image",
     "skills": "skill_search",
     "nodes": "",
     "mcp": "",
@@ -75,8 +75,8 @@ def test_outside_runs_get_only_these(permitted):
 
 
 def test_guests_get_only_these(permitted):
-    also = "session_status read sessions_search sessions_send sessions_spawn subagents tool_search"
-    expected = names("web", "memory", "skills", "media", "agents", also=also)
+    also = "session_status read sessions_search sessions_send sessions_spawn subagents tool_search view_image"
+    expected = names("web", "memory", "skills", "agents", also=also)
     assert permitted(Authority("channel", False, "person:x")) == expected
 
 

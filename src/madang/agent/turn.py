@@ -11,8 +11,19 @@ from typing import Protocol, cast
 from madang.agent.prompt import build_prompt, prompt_hash
 from madang.agent.toolbox import GatedToolbox
 from madang.config.snapshot import Config
-from madang.core.codec import Json
-from madang.core.events import Emit, Notice, Retrying, TextDelta, ThinkingDelta, ToolStarted, Update, Waiting
+from madang.core.codec import Json, short_hash
+from madang.core.directives import DirectiveFilter
+from madang.core.events import (
+    Emit,
+    Notice,
+    Retrying,
+    TextDelta,
+    ThinkingDelta,
+    ToolFinished,
+    ToolStarted,
+    Update,
+    Waiting,
+)
 from madang.core.extensions import Extensions
 from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Usage
@@ -24,6 +35,7 @@ from madang.system.children import allowlisted
 
 MAX_RECORDED_STEPS = 500
 FOR_SENDER = "noticeForSender"
+FOR_OWNER = "noticesForOwner"
 _GUARD_EVERY_CHARS = 4000
 
 
@@ -63,6 +75,7 @@ class LiveTurn:
         self._streamed: list[str] = []
         self._streamed_at = transcript.position
         self._unguarded = 0
+        self._directives = DirectiveFilter()
         self._publish = _MaskedEmit(extensions.mask, publish)
         chosen = run.input.options.thinking or run.settings.get("thinking")
         self.thinking = cast(ThinkingLevel, chosen or config.settings(run.agent.id).thinking_default)
@@ -107,13 +120,20 @@ class LiveTurn:
         if isinstance(update, Retrying) or self._streamed_at != self.transcript.position:
             self._streamed = []
             self._streamed_at = self.transcript.position
+        if isinstance(update, Retrying):
+            self._directives = DirectiveFilter()
+        elif isinstance(update, ToolStarted | ToolFinished | Waiting):
+            self._end_text()
         if isinstance(update, TextDelta):
             self._streamed.append(update.text)
             self._guard(len(update.text))
+            update = TextDelta(self._directives.feed(update.text))
         elif isinstance(update, Retrying):
             self.step("retry", model=update.model, reason=update.reason)
         elif isinstance(update, Notice):  # a chat service shows none, so explain must
             self.step("notice", text=update.text)
+            if update.for_owner:
+                self.record(FOR_OWNER, **{short_hash(update.text, 24): update.text})
             if update.for_sender:
                 self._recorder.record[FOR_SENDER] = update.text
         self._publish(update)
@@ -124,8 +144,16 @@ class LiveTurn:
             self._unguarded = 0
             self._extensions.reply_guard(self.run, "".join(self._streamed))
 
+    def _end_text(self) -> None:
+        if rest := self._directives.flush():
+            self._publish(TextDelta(rest))
+
     def flush(self) -> None:
+        self._end_text()
         self._publish.flush()
+
+    def recorded(self, topic: str) -> Json:
+        return dict(self._recorder.record.get(topic, {}))
 
     def record(self, topic: str, **facts: object) -> None:
         self._recorder.record.setdefault(topic, {}).update(self._extensions.mask.data(facts))

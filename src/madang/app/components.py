@@ -30,6 +30,7 @@ from madang.flows.completion import FlowCompletion
 from madang.hooks.notifier import HookNotifier
 from madang.hooks.runner import HookRunner
 from madang.hooks.turns import TurnHooks
+from madang.imagegen.tool import ImageTool
 from madang.memory.conversations import Conversations
 from madang.memory.search import Memory
 from madang.models.local.engine import LocalEngine
@@ -110,6 +111,11 @@ class Components:
         """On a thread, as it may import a channel's adapter."""
         return await asyncio.to_thread(owner_destinations, self._config(), agent)
 
+    async def tell_owner(self, agent: str, key: str, text: str) -> None:
+        """Each of their chats is told once for each key."""
+        for place in await self.owner_chats(agent):
+            await self.services.runtime.send(f"{key}:{place.lane}", place, Outgoing(text, kind="notice"))
+
     def _config(self) -> Config:
         return self.services.config.current
 
@@ -147,13 +153,8 @@ class Components:
 
     def _build_models(self, services: Services) -> None:
         models = services.models
-
-        async def tell_owner(agent: str, key: str, text: str) -> None:
-            for place in await self.owner_chats(agent):
-                await services.runtime.send(f"{key}:{place.lane}", place, Outgoing(text, kind="notice"))
-
         models.windows.records = services.store.records
-        models.windows.tell_owner = tell_owner
+        models.windows.tell_owner = self.tell_owner
         self.local_engine = LocalEngine(self._config, services.http)
         models.add_provider("local", self.local_engine.provide, self.local_engine.describe)
         self.programs = HostedPrograms(self._config, services.store.records, self.url, self.loop_guard)
@@ -234,6 +235,7 @@ class Components:
             DirectoryTools(services, self.delegations, self.personas),
             self.flows,
             self.handoffs,
+            ImageTool(services, self.meter, self.network),
             self.memory_tools,
             self.channels.message_tool,
             self.rooms,

@@ -10,6 +10,7 @@ from madang.agent.dreaming import DreamHandler, DreamRun
 from madang.agent.native import NativeBackend
 from madang.app.components import Components
 from madang.backends.descriptors import acp_roots
+from madang.channels.outbound.directives import ReplyDirectives
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
 from madang.delivery.destinations import SESSION, WEBHOOK
@@ -156,6 +157,8 @@ def _call_tools(steps: Extensions, app: Components) -> None:
 def _finish(steps: Extensions, app: Components) -> None:
     """5. The outcome is filtered and stored, whatever started the run is told, and the reply is sent."""
     services = app.services
+    steps.reply_directives = ReplyDirectives(services, app.network)  # `MEDIA:` lines and tags
+    steps.tell_owner = app.tell_owner
     steps.outcome_filters = [
         app.database_watch.mention_gap,  # tells the sender if damage lost part of the conversation
         conclude_unattended,  # reads silence or a stated failure in the reply

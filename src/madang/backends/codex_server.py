@@ -107,7 +107,9 @@ class CodexServer:
         exchange.memo |= self._facts
         for name in () if self.resumed else self._left_out:
             exchange.turn.emit(
-                Notice(f"The tool {name} is left out for Codex, which does not take its name or schema.")
+                Notice(
+                    f"The tool {name} is left out for Codex, which does not take its name or schema.", for_owner=True
+                )
             )
 
         async def begin() -> None:

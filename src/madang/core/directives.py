@@ -38,6 +38,7 @@ class DirectiveFilter:
         self._fence = ""
         self._in_list = False
         self._in_paragraph = False
+        self._dropped = False  # the line before was a directive
 
     def feed(self, text: str) -> str:
         *lines, rest = (self._held + text).split("\n")
@@ -72,11 +73,13 @@ class DirectiveFilter:
         self._line = ""
         self._span = ""
         if whole and not self._is_code(rest):
-            if sources := _sources(text):
-                self.found.media += sources
+            sources = _sources(text)
+            self.found.media += sources
+            second_gap = self._dropped and not self._in_paragraph
+            if sources or (not text.strip() and (text != rest or second_gap)):
+                self._dropped = True
                 return ""
-            if text != rest and not text.strip():
-                return ""
+        self._dropped = False
         self._follow_blocks(line)
         return text + ending
 

@@ -72,6 +72,7 @@ class Notice:
 
     text: str
     for_sender: bool = False  # it is also added to the reply, where no notice is shown
+    for_owner: bool = False  # if no client shows it, the owner's chats get it once
     type: Literal["notice"] = "notice"
 
 

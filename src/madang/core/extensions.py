@@ -78,6 +78,8 @@ class Extensions:
     path_guards: list[Callable[[Run, Path, Access], None]]  # raise ToolError on a real path
 
     # After a turn
+    reply_directives: Callable[[Turn, Outcome], Awaitable[Outcome]]  # given an answer; may raise Suspend
+    tell_owner: Callable[[str, str, str], Awaitable[None]]  # an agent, a key and a text: once for each key
     outcome_filters: list[Callable[[Run, Outcome], Outcome]]
     # By trigger. Called at least once for each finished input, across crashes, so they must be idempotent.
     completion_handlers: dict[str, Callable[[Input, Result], Awaitable[None]]]

@@ -130,6 +130,7 @@ class Outcome:
     text: str = ""
     error_kind: str | None = None
     silent: bool = False  # nothing is sent
+    files: tuple[tuple[str, str], ...] = ()  # each one's path, and its copy for a chat; `text` names them
 
 
 @dataclass(frozen=True, slots=True)

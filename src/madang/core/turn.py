@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from madang.core.codec import Json
 from madang.core.events import Update
 from madang.core.messages import AssistantMessage, Entry, Message, ToolCall, ToolResult, UserMessage
 from madang.core.models import Allowance, ModelInfo, ModelRequest, ThinkingLevel, ToolSpec
@@ -135,6 +136,9 @@ class Turn(Protocol):
 
     def record(self, topic: str, **facts: object) -> None:
         """Merge facts into a topic of the run's explanation, such as `rights` or `layers`."""
+
+    def recorded(self, topic: str) -> Json:
+        """What `record` has merged into the topic, also before a restart."""
 
     def step(self, kind: str, **facts: object) -> None:
         """Add a step to the run's explanation."""

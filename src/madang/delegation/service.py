@@ -14,6 +14,7 @@ from madang.memory.notes import OUTSIDE
 from madang.memory.outside import holds_outside_content
 from madang.permissions.policy import rights_of
 from madang.personas.loader import Personas
+from madang.runtime.reply_files import FILES, pass_on
 from madang.runtime.services import Services
 from madang.store.delegations import (
     ASKED_IN,
@@ -131,7 +132,8 @@ def _reported(found: Delegation, outcome: Outcome) -> Input | None:
         return None
     if nothing_to_say and WORKS_ON not in found.report.data:
         return None
-    return replace(found.report, content=(Text(result_text(found, outcome)),))
+    data = found.report.data | ({FILES: outcome.files} if outcome.files else {})
+    return replace(found.report, content=(Text(result_text(found, outcome)),), data=data)
 
 
 class DelegationService:
@@ -153,7 +155,7 @@ class DelegationService:
 
     async def settle(self, input: Input, result: Result) -> None:
         if WORKS_ON in input.data:
-            outcome = result.outcome
+            outcome = replace(result.outcome, files=()) if input.destination else result.outcome  # it has sent them
             if outcome.text.strip() == "REPLY_SKIP":
                 outcome = replace(outcome, silent=True)
             window = await self._sessions.window(input.session)
@@ -222,6 +224,8 @@ class DelegationService:
         for each in own:
             if each.outcome:
                 await self.store.take(each, key)
+                if ctx.turn:
+                    pass_on(ctx.turn, each.outcome.files)
         return found
 
 

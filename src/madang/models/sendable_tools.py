@@ -54,7 +54,7 @@ class SendableTools:
             text = f"The tool {tool.name} is left out for {model}, which does not take its schema."
             self._refused[model, tool.text] = f"{text} {reason}"
             log.warning("%s %s", text, reason)
-            emit(Notice(text))
+            emit(Notice(text, for_owner=True))
         return reply
 
     def _within(self, subset: SchemaSubset, tool: ToolSpec) -> ToolSpec:

@@ -12,12 +12,14 @@ from madang.agent.context.token_estimate import ContextUsage, learned_scale, mea
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import FOR_SENDER, LiveTurn
+from madang.core.directives import read_directives
 from madang.core.errors import MadangError, StaleClaimError, StorageError
 from madang.core.events import Event, Update
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
+from madang.runtime.reply_files import ReplyFile
 from madang.runtime.resets import due_reset
 from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, StoredTranscript
@@ -75,7 +77,9 @@ class Attempt:
             claim.record[WORKED] = round(time.monotonic() - since, 3)
             claim.working_since = None
         if outcome.status == "failed" and (answer := answer_so_far(self.transcript.of_run)):
-            return replace(outcome, text=f"{answer}\n\n{outcome.text}")
+            answer, found = read_directives(answer)
+            unsent = [ReplyFile(source, refusal="The turn failed.").line for source in found.media]
+            return replace(outcome, text="\n\n".join(filter(None, [answer, *unsent, outcome.text])))
         first = claim.inputs[0]
         shows_notices = first.authority.origin == "terminal"
         if FOR_SENDER in claim.record and first.trigger == "chat" and not (outcome.silent or shows_notices):
@@ -131,14 +135,15 @@ class Attempt:
         if claim.resumed and claim.crashes:
             turn.step("resumed", reason="the process ended in the middle of this run")
         if name := first.options.backend:
-            return await self._run_handler(name, turn)
+            return await services.extensions.reply_directives(turn, await self._run_handler(name, turn))
         chain = model_chain(first, claim.session.settings.get("model"), services.models)
         turn.model = await services.models.fitted(agent.id, chain[0])  # the prompt is cut to its window
         await self._prepare(turn)
         if several and not begun:
             await self.transcript.admit(claim.inputs)
         await turn.announce()
-        return await advance(turn, chain, services.models, services.extensions)
+        outcome = await advance(turn, chain, services.models, services.extensions)
+        return await services.extensions.reply_directives(turn, outcome)
 
     async def _run_handler(self, name: str, turn: LiveTurn) -> Outcome:
         if (handler := self._services.extensions.handlers.get(name)) is None:

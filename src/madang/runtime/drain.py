@@ -7,12 +7,15 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from madang.agent.follow_up import only_follows_up
+from madang.agent.turn import FOR_OWNER
 from madang.core.delivery import Outgoing
 from madang.core.errors import DamageError, StaleClaimError, StorageError
 from madang.core.events import Event, Finished, Nudged, Retrying, Started, Waiting
 from madang.core.identity import SessionKey
 from madang.core.runs import Outcome, Result, Suspend
 from madang.runtime.attempt import Attempt
+from madang.runtime.reply import reply_destination, with_files
+from madang.runtime.reply_files import files_in
 from madang.runtime.services import Services
 from madang.runtime.transcript import CachedTranscript, TranscriptCache
 from madang.store.claims import Claim, Granted
@@ -144,7 +147,7 @@ class Drainer:
         forget = (
             outcome.status == "parked"
             or outcome.error_kind in _POISONOUS
-            or (options.forget_if_silent and (outcome.silent or outcome.status != "ok"))
+            or (options.forget_if_silent and (outcome.silent or outcome.status != "ok") and not files_in(claim.record))
         )
         claim.record.pop("waitingFor", None)
         if forget:
@@ -155,13 +158,19 @@ class Drainer:
             claim.record["sentByTool"] = True
         elif outcome.text and not outcome.silent and (outcome.status == "ok" or options.report_failure):
             reply = Outgoing(outcome.text, kind="reply" if outcome.status == "ok" else "notice")
-        more = await self._claims.finish(claim, outcome, reply, forget=forget, to_settle=extensions.completion_handlers)
+        outcome, reply = await with_files(self._services, claim, outcome, reply)
+        more = await self._claims.finish(
+            claim, outcome, reply, forget=forget, to_settle=extensions.completion_handlers, to=reply_destination(claim)
+        )
         if not forget and outcome.error_kind != DamageError.kind:
             self._windows.give_back(claim, attempt.transcript.window)
         attempt.publish(Finished(outcome.status, outcome.text, outcome.error_kind, outcome.silent, claim.usage))
         for input in claim.inputs:
             if input.trigger in extensions.completion_handlers:
                 await self._services.runtime.settle(input, Result(claim.run_id, input.session, outcome, claim.usage))
+        if not claim.inputs[0].for_client:  # a client has shown them
+            for key, text in claim.record.get(FOR_OWNER, {}).items():
+                await extensions.tell_owner(claim.session.key.agent, f"notice:{key}", text)
         return more
 
     async def _sent_already(self, claim: Claim, outcome: Outcome) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from madang.core.codec import Json, decode, dumps, encode
 from madang.core.delivery import Outgoing
 from madang.core.errors import StaleClaimError
-from madang.core.identity import SessionKey
+from madang.core.identity import Destination, SessionKey
 from madang.core.messages import AssistantMessage, Entry, Usage, UserMessage
 from madang.core.runs import Input, Outcome
 from madang.store.database import Param, TimedQueries, Tx
@@ -175,9 +175,19 @@ class Claims(TimedQueries):
         return [StoredEntry(session.next_seq + i, entry, *facts) for i, entry in enumerate(entries)]
 
     async def finish(
-        self, claim: Claim, outcome: Outcome, reply: Outgoing | None, *, forget: bool, to_settle: Collection[str]
+        self,
+        claim: Claim,
+        outcome: Outcome,
+        reply: Outgoing | None,
+        *,
+        forget: bool,
+        to_settle: Collection[str],
+        to: Destination | None = None,
     ) -> bool:
-        """The last commit: the outcome, the reply in the outbox, the inputs marked answered. True if more wait."""
+        """The last commit: the outcome, the reply in the outbox, the inputs marked answered. True if more wait.
+
+        `to` takes the place of the input's destination, for this reply alone.
+        """
         last = claim.inputs[-1]
         saved = _saved(claim)
         now = self._clock.now()
@@ -200,7 +210,7 @@ class Claims(TimedQueries):
                     *(str(last.session), claim.first_seq, '%"type":"summary"}'),
                 )
             if reply and last.destination:
-                insert_delivery(tx, f"reply:{claim.run_id}", last.destination, reply, claim.run_id, now)
+                insert_delivery(tx, f"reply:{claim.run_id}", to or last.destination, reply, claim.run_id, now)
             return bool(pending_inputs(tx, last.session, 1))
 
         return await self._db.transact(work)

@@ -119,6 +119,7 @@ def _tools(rename: _Renamer) -> None:
 
 def _agent(rename: _Renamer, at: KeyPath) -> None:
     rename(at, "memorySearch", "memory.search")
+    rename(at, "imageGenerationModel", "mediaModels.image")
     _tts(rename, (*at, "tts"))
     rename(at, "tools.exec.timeoutSec", "tools.exec.timeoutSeconds")
     per_session = table_at(rename.data, *at, "sandbox").get("perSession")

@@ -11,6 +11,5 @@ OPENCLAW_TOOLS = {  # each with its group
     "nodes": "nodes",
     "pdf": "media",
     "tts": "media",
-    "image_generate": "media",
     "skills_search": "skills",
 }

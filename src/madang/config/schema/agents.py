@@ -10,7 +10,7 @@ from madang.config.schema.base import ConfigSection
 from madang.config.schema.channels import GroupChat
 from madang.config.schema.household import SubagentSettings, TmuxRoomSettings
 from madang.config.schema.memory import AgentMemory, Compaction, ContextPruning, StartupContext
-from madang.config.schema.models import ModelChoice, ModelOptions, ModelParams, ModelPolicy, NameOrChoice
+from madang.config.schema.models import MediaModels, ModelChoice, ModelOptions, ModelParams, ModelPolicy, NameOrChoice
 from madang.config.schema.skills import SkillLimits
 from madang.config.schema.speech import Tts
 from madang.config.schema.spending import Budget
@@ -65,6 +65,7 @@ class AgentSettings(ConfigSection):
     model: NameOrChoice = Field(default_factory=ModelChoice)
     """`provider/model`, an alias, or `{primary, fallbacks}`."""
     models: dict[str, ModelOptions] = Field(default_factory=dict)
+    media_models: MediaModels = Field(default_factory=MediaModels)
     model_policy: ModelPolicy = Field(default_factory=ModelPolicy)
     params: ModelParams = Field(default_factory=ModelParams)
     agent_dir: str | None = None

@@ -121,6 +121,22 @@ def _short_choice(value: Any) -> Any:
 NameOrChoice = Annotated[ModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ModelChoice)]
 
 
+class ImageModelChoice(ModelChoice):
+    """The models that `image_generate` uses."""
+
+    timeout_ms: int = Field(180_000, ge=1)
+    """How long one request for pictures may take."""
+
+
+class MediaModels(ConfigSection):
+    """The models that make media."""
+
+    image: Annotated[
+        ImageModelChoice, BeforeValidator(_short_choice, json_schema_input_type=str | ImageModelChoice)
+    ] = Field(default_factory=ImageModelChoice)
+    """`provider/model` or `{primary, fallbacks}`. When absent, OpenAI's or Google's, if there is a key for it."""
+
+
 class ModelParams(ConfigSection):
     """Sampling parameters for a model."""
 

@@ -57,6 +57,21 @@ def body_of(call: Call, request: ModelRequest) -> Json:
     return body | {"messages": messages}
 
 
+def changed_thinking(call: Call, request: ModelRequest) -> str:
+    """Says so if this wire sends less thinking than the request asks for."""
+    level = request.thinking
+    if level == "off":
+        return ""
+    if not _thinking(call, request):
+        return (
+            f"{call.model} answers without thinking, as its replies are limited to {request.max_tokens:,} tokens."
+            " Raise its maxTokens."
+        )
+    if level == "xhigh" and {"adaptive_thinking", "no_xhigh"} <= call.quirks:
+        return f"{call.model} has no thinking level xhigh, so it thinks at high."
+    return ""
+
+
 def _thinking(call: Call, request: ModelRequest) -> Json:
     level = request.thinking
     if level == "off":

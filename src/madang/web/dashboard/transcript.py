@@ -9,11 +9,13 @@ from aiohttp import web
 from madang.core.attached import own_words
 from madang.core.codec import Json
 from madang.core.delivery import is_silent
+from madang.core.directives import read_directives
 from madang.core.errors import NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Content, Image, Summary, Thinking, ToolResult, UserMessage, text_of
 from madang.core.runs import Input
+from madang.runtime.reply_files import files_in
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
 from madang.store.approvals import ApprovalStore
@@ -87,7 +89,7 @@ def _of_entries(entries: list[StoredEntry]) -> list[Json]:
             case AssistantMessage():
                 if thought := "\n\n".join(it.text for it in entry.content if isinstance(it, Thinking) and it.text):
                     items.append(base | {"key": f"{key}:thinking", "kind": "thinking", "text": thought})
-                if (text := text_of(entry.content)).strip():
+                if (text := read_directives(text_of(entry.content))[0]).strip():
                     items.append(base | {"kind": "silence" if is_silent(text) else "reply", "text": text})
                 for call in entry.calls:
                     facts = {"kind": "tool", "name": call.name, "arguments": call.malformed or call.arguments}
@@ -112,6 +114,9 @@ def _of_run(run: StoredRun, unrecorded: list[Input] | None) -> Iterator[Json]:
             yield {"key": input.source_id, "at": run.started_at, "runId": run.id, **said}
     if (outcome := run.outcome) and (outcome.status != "ok" or (unrecorded and not outcome.silent)):
         facts = {"kind": "notice", "status": outcome.status, "text": outcome.text or "Stopped."}
+        yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, **facts}
+    elif outcome and (lines := dict.fromkeys(file.line for file in files_in(run.record))):
+        facts = {"kind": "notice", "status": "ok", "text": "\n\n".join(lines)}
         yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, **facts}
 
 

@@ -1,0 +1,132 @@
+"""Acts on a reply's `MEDIA:` lines and tags. Each file passes the gates as a call of the `message` tool would."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from madang.channels.inbound.logged import message_of
+from madang.channels.inbound.media import byte_limit
+from madang.channels.outbound.posts import file_problem, snapshot
+from madang.channels.policy.settings import ConfiguredAccount, configured
+from madang.core.codec import short_hash
+from madang.core.delivery import is_silent
+from madang.core.directives import CURRENT, read_directives
+from madang.core.errors import MadangError, StaleClaimError, StorageError
+from madang.core.messages import AssistantMessage, ToolCall, text_of
+from madang.core.runs import Outcome
+from madang.core.tools import ToolContext, ToolError
+from madang.core.turn import Turn
+from madang.flows import STEP
+from madang.permissions.paths import resolve_path
+from madang.runtime.reply_files import FILES, MANNER, ReplyFile, note_file, noted_file, outgoing_path, pass_on
+from madang.runtime.services import Services
+from madang.store.delegations import REPORT
+from madang.system.files import write_atomic
+from madang.tools.web.addresses import Network
+
+MAX_FILES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyDirectives:
+    """The last step of a turn that has an answer. It may wait for an approval, and is then taken again."""
+
+    services: Services
+    network: Network
+
+    async def __call__(self, turn: Turn, outcome: Outcome) -> Outcome:
+        for input in turn.transcript.inputs:
+            if input.trigger == REPORT:
+                pass_on(turn, input.data.get(FILES, ()))
+        if turn.run.input.trigger == STEP:  # a step's text is for its flow, whose result is read in turn
+            return outcome
+        text, found = read_directives(outcome.text)
+        # What was written beside a tool call is not always part of the answer.
+        steps = [text_of(it.content) for it in turn.transcript.of_run if isinstance(it, AssistantMessage) and it.calls]
+        sources = list(dict.fromkeys([*(it for step in steps for it in read_directives(step)[1].media), *found.media]))
+        for source in sources[:MAX_FILES]:
+            if not noted_file(turn, source):
+                note_file(turn, source, await self._judged(turn, source))
+        if rest := sources[MAX_FILES:]:
+            limit = f"A reply takes {MAX_FILES} files, and this is the first of {len(rest)} more."
+            note_file(turn, rest[0], ReplyFile(rest[0], refusal=limit))
+        if found.voice:
+            turn.record(MANNER, voice=True)
+        if found.reply_to:
+            await self._quote(turn, found.reply_to)
+        if text == outcome.text:
+            return outcome
+        return replace(outcome, text=text, silent=outcome.silent or not text or is_silent(text))
+
+    def _account(self, turn: Turn) -> ConfiguredAccount | None:
+        to = turn.transcript.inputs[-1].destination
+        return configured(self.services.config.current).get(to.account_name) if to else None
+
+    async def _judged(self, turn: Turn, source: str) -> ReplyFile:
+        try:
+            return await self._file(turn, source)
+        except (StaleClaimError, StorageError):
+            raise
+        except (MadangError, OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+            return ReplyFile(source, refusal=reason)
+
+    async def _file(self, turn: Turn, source: str) -> ReplyFile:
+        """Where no chat gets the reply, the file is only named. A sub-agent's is for its parent to send."""
+        config = self.services.config.current
+        extensions = self.services.extensions
+        run = turn.run
+        resolve = partial(resolve_path, config, extensions, run)
+        history = tuple(turn.transcript.entries)
+        call_id = f"media-{short_hash(source, 12)}"
+        ctx = ToolContext(run, call_id, resolve, turn.env, history, turn=turn, mask=extensions.mask)
+        account = self._account(turn)
+        is_url = source.startswith(("http://", "https://"))
+        name = unquote(urlsplit(source).path) if source.startswith("file://") else source
+        path = None if is_url else await asyncio.to_thread(resolve, name, "read")
+        if path and (made := noted_file(turn, str(path))):
+            return made
+        if account:
+            if not account.settings.actions.send:
+                raise ToolError(f"send is switched off in {account.key_path}.actions.")
+            await self._pass_gates(ctx, "message", action="send", media=source)
+        if not path:
+            if not account or account.manifest.files == "none":
+                return ReplyFile(source)
+            await self._pass_gates(ctx, "web_fetch", url=source)
+            return ReplyFile(source, str(await self._download(ctx, account, source)))
+        if not await asyncio.to_thread(path.is_file):
+            raise ToolError("There is no such file.")
+        if not account:
+            return ReplyFile(str(path))
+        if problem := await asyncio.to_thread(file_problem, account, path):
+            raise ToolError(f"{problem[0].upper()}{problem[1:]}.")
+        return ReplyFile(str(path), str(await asyncio.to_thread(snapshot, account, path, f"{run.id}:{call_id}")))
+
+    async def _pass_gates(self, ctx: ToolContext, tool: str, **arguments: str) -> None:
+        for gate in self.services.extensions.tool_gates:
+            await gate(ctx, ToolCall(ctx.call_id, tool, dict(arguments)))
+
+    async def _download(self, ctx: ToolContext, account: ConfiguredAccount, url: str) -> Path:
+        from madang.tools.web.downloads import download_file
+
+        name, data = await download_file(account.config, self.network, ctx.run, url, byte_limit(account))
+        path = outgoing_path(account.config, f"{ctx.run.id}:{ctx.call_id}", name)
+        await asyncio.to_thread(write_atomic, path, data, 0o600)
+        return path
+
+    async def _quote(self, turn: Turn, wanted: str) -> None:
+        """Only a message of the same chat and thread, as a service may refuse a post that quotes any other."""
+        asked = turn.transcript.inputs[-1]
+        account = self._account(turn)
+        if not (account and (to := asked.destination)):
+            return
+        current = asked.data.get("message", [""])[-1]
+        id = current if wanted == CURRENT else wanted
+        logged = (await self.services.store.channel_log.get(account.name, to.to, id)).get(id)
+        if logged and (id == current or message_of(logged).place.thread == to.thread):
+            turn.record(MANNER, replyTo=id, thread=to.thread or (id if account.manifest.opens_threads else None))
+        else:
+            turn.step("notice", text=f"The reply quotes nothing, as this chat has no message {wanted}.")

@@ -1,0 +1,1 @@
+"""The `image_generate` tool, and the providers that make and edit pictures."""
