@@ -82,7 +82,7 @@ async def test_mail_that_is_announced_as_the_wait_begins_ends_it(answers):
 @pytest.mark.parametrize(
     ("answers", "kind", "words"),
     [
-        ({"LOGIN": "TAG NO [AUTHENTICATIONFAILED] Wrong\r\n"}, imap.ImapRefusal, "app password"),
+        ({"LOGIN": "TAG NO [AUTHENTICATIONFAILED] Wrong\r\n"}, imap.ImapLoginRefusal, "app password"),
         ({"LOGIN": "TAG NO [UNAVAILABLE] Later\r\n"}, imap.ImapError, "Later"),
         ({"LOGIN": None}, imap.ImapError, "failed"),
         ({"EXAMINE": "TAG NO No such mailbox\r\n"}, imap.ImapRefusal, '"INBOX" exists'),

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from madang.mail.imap import login_advice
 from madang.mail.parsing import parse_mail
-from madang.mail.senders import is_allowed, is_authentic
+from madang.mail.senders import is_allowed, is_authentic, known_servers
 from tests.support.servers.dovecot import compose
 
 
@@ -117,3 +118,29 @@ def test_html_mail_keeps_its_lines_quotations_and_links_and_drops_hidden_text():
         *("See [this](https://x.test/a)", "> Tea?", "> Coffee?", "1. Tea"),
         *("Item Won", "배추 3,000", "From: Kim", "> Earlier"),
     ]
+
+
+FASTMAIL = "phl-mx-04.messagingengine.com"
+FIRST_THREE = [f"{FASTMAIL}; {it}" for it in ("x-csa=none; x-ptr=pass", "bimi=none", "arc=none (no signatures found)")]
+PASS = "dkim=pass header.d=example.org; dmarc=pass header.from=example.org; spf=pass"
+
+
+@pytest.mark.parametrize(
+    ("reports", "authentic"),
+    [
+        ([*FIRST_THREE, f"{FASTMAIL}; {PASS}"], True),
+        ([*FIRST_THREE, f"{FASTMAIL}; dkim=none; dmarc=none; spf=none", f"{FASTMAIL}; {PASS}"], False),
+        ([*FIRST_THREE, f"{FASTMAIL}; dkim=none ({'x' * 5000})", f"{FASTMAIL}; {PASS}"], False),
+        ([*FIRST_THREE, f"phl-mx-05.messagingengine.com; {PASS}"], False),
+        (["mx.home; arc=none", f"mx.home; {PASS}"], False),
+        (FIRST_THREE, False),
+    ],
+)
+def test_of_fastmails_reports_the_first_on_the_sender_decides(reports, authentic):
+    raw = "".join(f"Authentication-Results: {report}\n" for report in reports) + "From: kim@example.org\n\nhi"
+    assert is_authentic(parse_mail(raw.encode()), ["mx.home", *known_servers("imap.fastmail.com")]) == authentic
+
+
+def test_a_refused_login_at_microsoft_is_not_met_with_advice_that_cannot_work():
+    assert "take no password" in login_advice("outlook.office365.com")
+    assert "need an app password" in login_advice("imap.fastmail.com")

@@ -2,14 +2,26 @@
 
 import hmac
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from madang.config.schema.hooks import MailTrigger
 from madang.mail.parsing import Mail
 
 GMAIL_AUTHSERV_ID = "mx.google.com"
+_FASTMAIL = "*.messagingengine.com"
+_AUTHSERV_IDS = {
+    "imap.gmail.com": GMAIL_AUTHSERV_ID,
+    "imap.googlemail.com": GMAIL_AUTHSERV_ID,
+    "imap.fastmail.com": _FASTMAIL,
+}
+_VERDICTS = ("dkim=", "dmarc=", "spf=")
 _TOKEN = re.compile(r'\\.|["();]|[^\\"();]+', re.DOTALL)
+
+
+def known_servers(imap_host: str) -> list[str]:
+    """Those that vouch for mail at this provider, with no setting."""
+    return [known] if (known := _AUTHSERV_IDS.get(imap_host.lower())) else []
 
 
 def is_allowed(address: str, entries: Iterable[str]) -> bool:
@@ -35,12 +47,22 @@ def refusal(mail: Mail, rules: MailTrigger, trusted: Sequence[str]) -> str | Non
 
 def is_authentic(mail: Mail, trusted: Sequence[str] | None) -> bool:
     """By the topmost report of a trusted server, or with None of any. A lower one may be the sender's own work."""
-    for header in mail.authentication:
-        server, *results = _clauses(header)
-        name = server.partition(" ")[0]
+    reports = ((server.partition(" ")[0], results) for server, *results in map(_clauses, mail.authentication))
+    for name, results in reports:
         if trusted is None or any(fnmatchcase(name, pattern.strip().lower()) for pattern in trusted):
-            return _passes(results, _domain(mail.sender))
+            verdicts = _fastmail_verdicts(name, results, reports) if fnmatchcase(name, _FASTMAIL) else results
+            return _passes(verdicts, _domain(mail.sender))
     return False
+
+
+def _fastmail_verdicts(name: str, results: list[str], below: Iterator[tuple[str, list[str]]]) -> list[str]:
+    """Fastmail writes several reports, and always ends with the one on the sender. No other server promises that."""
+    # One that was cut has no results, and may have been the last.
+    while any(results) and not any(result.startswith(_VERDICTS) for result in results):
+        server, results = next(below, ("", []))
+        if server != name:
+            return []
+    return results
 
 
 def _passes(results: list[str], domain: str) -> bool:

@@ -101,7 +101,7 @@ class SenderAuth(ConfigSection):
     min: Literal["verified", "asserted", "unverified", "mutable"] = "verified"
     """`verified`: a trusted server reports DMARC or aligned DKIM. `asserted`: any server does. Else: no check."""
     trusted_authserv_ids: tuple[str, ...] = ()
-    """The name with which your provider starts its `Authentication-Results` header. Gmail's is known."""
+    """The name that starts your provider's `Authentication-Results` header. Gmail's and Fastmail's are known."""
 
 
 class MailTrigger(Handling):

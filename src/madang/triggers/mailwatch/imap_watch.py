@@ -8,7 +8,7 @@ from madang.config.schema.hooks import ImapAccount
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect
-from madang.mail.senders import GMAIL_AUTHSERV_ID
+from madang.mail.senders import known_servers
 from madang.runtime.services import Services
 from madang.triggers.mailwatch.handler import MailHandler
 from madang.triggers.outside_runs import OutsideRuns
@@ -22,8 +22,7 @@ class ImapWatcher:
     """Follows one IMAP mailbox."""
 
     def __init__(self, services: Services, runs: OutsideRuns, name: str, account: ImapAccount) -> None:
-        known = [GMAIL_AUTHSERV_ID] if account.host.lower() in ("imap.gmail.com", "imap.googlemail.com") else []
-        self.handler = MailHandler(services, runs, name, account, known)
+        self.handler = MailHandler(services, runs, name, account, known_servers(account.host))
         self._config: Config = services.config.current
         self._account = account
         self._http = services.http

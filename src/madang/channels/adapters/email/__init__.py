@@ -47,7 +47,7 @@ class SenderProof(ConfigSection):
     """How a sender's address must be authenticated."""
 
     trusted_authserv_ids: tuple[str, ...] = ()
-    """The name with which your provider starts its `Authentication-Results` header. Gmail's is known."""
+    """The name that starts your provider's `Authentication-Results` header. Gmail's and Fastmail's are known."""
     required: bool = True
     """False lets `allowFrom: ["*"]` admit mail that no server vouches for. Its sender is never an owner."""
 

@@ -26,7 +26,7 @@ from madang.channels.inbound.media import digest
 from madang.core.codec import Json
 from madang.mail.imap import MAX_MAIL_BYTES, FetchedMail, ImapError, ImapServer, ImapSession, Mailbox, connect
 from madang.mail.parsing import Mail, parse_mail
-from madang.mail.senders import GMAIL_AUTHSERV_ID, is_authentic
+from madang.mail.senders import is_authentic, known_servers
 
 LOOP_SECONDS = 600
 _DAY = 86400
@@ -101,8 +101,7 @@ class MailboxFollower:
 
     def _trusted(self) -> list[str]:
         settings = self._account.settings
-        gmail = (settings.imap_host or "").lower() in ("imap.gmail.com", "imap.googlemail.com")
-        return [*settings.sender_auth.trusted_authserv_ids, *([GMAIL_AUTHSERV_ID] if gmail else [])]
+        return [*settings.sender_auth.trusted_authserv_ids, *known_servers(settings.imap_host or "")]
 
     async def _take(self, imap: ImapSession, mailbox: Mailbox, uid: int, not_before: float = 0) -> None:
         account = self._account
