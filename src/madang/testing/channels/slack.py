@@ -19,7 +19,7 @@ from aiohttp import WSMsgType, web
 
 from madang.core.codec import Json
 from madang.testing.channels.loopback import LoopbackService, bad_gateway, cut
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 from madang.testing.channels.slack_api import App, SlackRefusal, Workspace, buttons_of
 from madang.testing.household import PATIENCE_SECONDS
 
@@ -39,7 +39,14 @@ class FakeSlack(LoopbackService):
     """A Slack that tests can speak in."""
 
     channel = "slack"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"unacknowledged"}
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {
+        "unacknowledged",
+        "contact",
+        "place",
+        "poll",
+        "sticker",
+        "voice_out",
+    }
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,10 +54,14 @@ class FakeSlack(LoopbackService):
         self.links: dict[str, list[_Link]] = {}
         self.connections = self.pongs = 0
         self.mention_first = False  # which twin of a mention is sent first
+        self.redirect_files_to = ""  # as Enterprise Grid does, from files.slack.com to files-origin.slack.com
+        self.responses: list[Json] = []  # what was posted to a `response_url`
         self._serial = itertools.count(1)
         self.app.router.add_route("*", "/api/{method}", self._api)
         self.app.router.add_get("/link/{app}", self._link)
         self.app.router.add_get("/files/{file}", self._download)
+        self.app.router.add_get("/origin/{file}", self._download)
+        self.app.router.add_post("/commands/{trigger}", self._respond)
         self.app.router.add_post("/upload/{file}", self._upload)
 
     async def __aexit__(self, *error: object) -> None:
@@ -103,6 +114,40 @@ class FakeSlack(LoopbackService):
         item = {"user": user, "text": html.escape(comment, False), "attachments": [share]}
         space.add(space.direct(space.app(account), user), item)
 
+    def post_item(self, account: str, person: str, item: Json, room: str | None = None) -> Json:
+        space = self.workspace
+        user = self.person(person)
+        return space.add(space.room(room) if room else space.direct(space.app(account), user), {"user": user, **item})
+
+    def _written(self, account: str, text: str, room: str | None) -> str:
+        return (f"<@{self.workspace.app(account).user}> " if room else "") + html.escape(text, quote=False)
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        item = {"subtype": "file_share", "files": [self.workspace.keep(file) for file in files]}
+        self.post_item(account, person, {**item, "text": self._written(account, text, room)}, room)
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        await self.say(account, person, text, room=room, thread=to, mention=bool(room))
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        """An edit that adds a mention brings an `app_mention` too, under the first version's `ts`."""
+        app = self.workspace.app(account)
+        chat, item = self.workspace.locate(message_id)
+        before = dict(item)
+        stamp = f"{time.time():.6f}"
+        item |= {"text": self._written(account, text, room), "edited": {"user": item["user"], "ts": stamp}}
+        change = {"type": "message", "subtype": "message_changed", "hidden": True, "channel": chat, "ts": stamp}
+        events = [{**change, "message": dict(item), "previous_message": before}]
+        if room and app.user not in before["text"]:
+            events.append({**item, "channel": chat, "type": "app_mention"})
+        for event in events:
+            self._deliver(app, "events_api", {"type": "event_callback", "event": event})
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        self.post_item(account, person, {"subtype": "hologram_share", "text": ""}, room)
+
     async def open_thread(self, account: str, person: str, room: str, text: str) -> str:
         return await self.say(account, person, text, room=room)
 
@@ -113,11 +158,17 @@ class FakeSlack(LoopbackService):
         payload = {"user": {"id": self.person(person)}, "channel": {"id": chat}, "message": item, "actions": [action]}
         self._deliver(self.workspace.app(account), "interactive", {"type": "block_actions", **payload})
 
-    async def slash(self, account: str, person: str, text: str) -> None:
+    async def slash(self, account: str, person: str, text: str, chat: str = "") -> None:
+        """It can be typed in any chat, also one that the bot is not in."""
         app = self.workspace.app(account)
         user = self.person(person)
-        payload = {"command": f"/madang-{account}", "text": text, "trigger_id": str(next(self._serial))}
-        payload |= {"user_id": user, "channel_id": self.workspace.direct(app, user)}
+        payload = {
+            "command": f"/madang-{account}",
+            "text": html.escape(text, False),
+            "trigger_id": str(next(self._serial)),
+        }
+        payload |= {"user_id": user, "channel_id": chat or self.workspace.direct(app, user)}
+        payload["response_url"] = f"{self.url}/commands/{payload['trigger_id']}"
         self._deliver(app, "slash_commands", payload)
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
@@ -247,7 +298,13 @@ class FakeSlack(LoopbackService):
             answer = {"ok": False, "error": str(refusal)}
         return cut(request) if fault == "lost_reply" else web.json_response(answer)
 
+    async def _respond(self, request: web.Request) -> web.Response:
+        self.responses.append(await request.json())
+        return web.Response(text="ok")
+
     async def _download(self, request: web.Request) -> web.Response:
+        if self.redirect_files_to and request.path.startswith("/files/"):
+            raise web.HTTPFound(f"{self.redirect_files_to}/origin/{request.match_info['file']}")
         tokens = {f"Bearer {app.bot_token}" for app in self.workspace.apps.values()}
         if request.headers.get("Authorization") not in tokens:
             return web.Response(text="<html>Sign in</html>", content_type="text/html")

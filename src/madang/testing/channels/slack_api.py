@@ -1,6 +1,7 @@
 """The fake Slack's workspace and its Web API methods, with the real service's scopes, limits and errors."""
 
 import json
+import mimetypes
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -24,8 +25,10 @@ _SCOPES = {
     "users.conversations": "channels:read",
     "users.info": "users:read",
     "reactions": "reactions:write",
+    "files.info": "files:read",
     "files": "files:write",
 }
+_EMOJI = {"+1", "thumbsup", "eyes", "heart", "joy", "wave", "tada", "white_check_mark", "thinking_face", "flag-kr"}
 
 
 class SlackRefusal(Exception):
@@ -92,7 +95,12 @@ class Workspace:
     def keep(self, file: Upload) -> Json:
         name = f"F{len(self.files)}"
         self.files[name] = file
-        stored = {"id": name, "name": file.name, "mimetype": file.media_type, "size": len(file.data)}
+        return self._file(name)
+
+    def _file(self, name: str) -> Json:
+        file = self.files[name]
+        media_type = file.media_type or mimetypes.guess_type(file.name)[0] or ""
+        stored = {"id": name, "name": file.name, "mimetype": media_type, "size": len(file.data)}
         voice = {"subtype": "slack_audio"} if file.media_type.startswith("audio/") else {}
         return {**stored, "url_private_download": f"{self._service.url}/files/{name}", **voice}
 
@@ -132,7 +140,9 @@ class Workspace:
         if chat := given.get("channel") or given.get("channel_id"):
             if chat not in self.chats:
                 raise SlackRefusal("channel_not_found")
-            if not self.chats[chat].has(app):
+            if not self.chats[chat].has(app) and chat[0] != "C":  # what is private does not exist for others
+                raise SlackRefusal("channel_not_found")
+            if not self.chats[chat].has(app) and method != "conversations.info":
                 raise SlackRefusal("not_in_channel")
         handler: Callable[[App, Json], Json] | None = getattr(self, "_" + method.replace(".", "_").lower(), None)
         if not handler:
@@ -168,7 +178,7 @@ class Workspace:
         return _page("channels", [self._describe(name) for name, chat in self.chats.items() if chat.has(app)], given)
 
     def _conversations_info(self, app: App, given: Json) -> Json:
-        return {"channel": self._describe(given["channel"])}
+        return {"channel": {**self._describe(given["channel"]), "is_member": self.chats[given["channel"]].has(app)}}
 
     def _conversations_members(self, app: App, given: Json) -> Json:
         return _page("members", sorted(self.chats[given["channel"]].members or self.users), given)
@@ -241,12 +251,17 @@ class Workspace:
 
     def _reactions_add(self, app: App, given: Json) -> Json:
         reactions = self._message(given["channel"], given["timestamp"]).setdefault("reactions", [])
-        if not given["name"].isascii() or given["name"].startswith(":"):
+        if given["name"] not in _EMOJI:
             raise SlackRefusal("invalid_name")
         if (reaction := {"name": given["name"], "users": [app.user]}) in reactions:
             raise SlackRefusal("already_reacted")
         reactions.append(reaction)
         return {}
+
+    def _files_info(self, app: App, given: Json) -> Json:
+        if given["file"] not in self.files:
+            raise SlackRefusal("file_not_found")
+        return {"file": self._file(given["file"])}
 
     def _files_getuploadurlexternal(self, app: App, given: Json) -> Json:
         if int(given["length"]) < 1:
@@ -255,7 +270,7 @@ class Workspace:
         return {"file_id": name, "upload_url": f"{self._service.url}/upload/{name}"}
 
     def _files_completeuploadexternal(self, app: App, given: Json) -> Json:
-        files = [{"id": file["id"], "name": self.files[file["id"]].name} for file in json.loads(given["files"])]
+        files = [self._file(file["id"]) for file in json.loads(given["files"])]
         item = {"user": app.user, "bot_id": app.bot, "text": "", "files": files}
         self.add(given["channel_id"], item, given.get("thread_ts"))
         return {"files": files}

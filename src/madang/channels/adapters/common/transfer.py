@@ -2,15 +2,18 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
 from madang.channels.contract import AccountError, DeliveryError
 from madang.system.http import read_up_to
 from madang.system.network import NetworkFault, NetworkPolicy, why_failed
 
 _DOWNLOAD_SECONDS = 120
+_MAX_REDIRECTS = 3
 
 
 async def fetch(
@@ -20,19 +23,32 @@ async def fetch(
     *,
     headers: dict[str, str] | None = None,
     proxy: str | None = None,
+    may_follow: Callable[[URL], bool] = lambda _: False,
 ) -> bytes:
-    """Follows no redirect, and its errors never hold the address, which may carry a token."""
+    """The headers go to each address that `may_follow` admits. Errors never hold one, as it may carry a token."""
     deadline = aiohttp.ClientTimeout(total=_DOWNLOAD_SECONDS)
     try:
-        async with http.get(url, headers=headers, proxy=proxy, timeout=deadline, allow_redirects=False) as response:
-            if response.status != 200:
-                passing = response.status in (202, 429) or response.status >= 500
-                raise DeliveryError(f"The download was answered with HTTP {response.status}.", permanent=not passing)
-            data, is_whole = await read_up_to(response.content, limit)
-            if not is_whole:
-                raise DeliveryError(f"The file is larger than the limit of {limit:,} bytes.", permanent=True)
+        for _ in range(1 + _MAX_REDIRECTS):
+            async with http.get(url, headers=headers, proxy=proxy, timeout=deadline, allow_redirects=False) as response:
+                if not (300 <= response.status < 400 and (location := response.headers.get("Location"))):
+                    return await _body(response, limit)
+                if not may_follow(following := response.url.join(URL(location))):
+                    break
+                url = str(following)
     except (aiohttp.ClientError, TimeoutError) as error:
         raise DeliveryError(f"The download failed ({why_failed(error)}).") from None
+    raise DeliveryError(
+        f"The download was redirected (HTTP {response.status}) to an address that is not followed.", permanent=True
+    )
+
+
+async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    if response.status != 200:
+        passing = response.status in (202, 429) or response.status >= 500
+        raise DeliveryError(f"The download was answered with HTTP {response.status}.", permanent=not passing)
+    data, is_whole = await read_up_to(response.content, limit)
+    if not is_whole:
+        raise DeliveryError(f"The file is larger than the limit of {limit:,} bytes.", permanent=True)
     return data
 
 

@@ -1,14 +1,14 @@
 """One Slack app."""
 
 import asyncio
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
+
+from yarl import URL
 
 from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.common.transfer import fetch, read_upload
-from madang.channels.adapters.slack import SlackSettings, transport
+from madang.channels.adapters.slack import SlackSettings, slash, transport
 from madang.channels.adapters.slack.api import SlackApi, SlackError, classified
 from madang.channels.adapters.slack.events import SlackTranslator
 from madang.channels.adapters.slack.history import SlackHistory
@@ -29,8 +29,7 @@ from madang.core.codec import Json
 FILE_SECONDS = 120
 MAX_UPLOAD_BYTES = 1 << 30
 SECTION_CHARS = 3000
-# Slack takes an emoji's short name. Where it is not the Unicode name, these are the common ones.
-_EMOJI = {"👍": "+1", "👎": "-1", "✅": "white_check_mark", "❌": "x", "❤": "heart", "🎉": "tada", "🙏": "pray"}
+_FILE_HOSTS = ("files.slack.com", "files-origin.slack.com")  # Enterprise Grid redirects to the second
 
 
 class SlackAdapter:
@@ -62,8 +61,11 @@ class SlackAdapter:
 
     async def _handle(self, payload: Json) -> None:
         with skipping_malformed(self._account, "A Slack event"):
-            if message := await self._translator.payload(payload):
+            chat = await slash.chat_for(self._account, self._api, payload) if "command" in payload else None
+            if message := await self._translator.payload(payload | {"channel_id": chat} if chat else payload):
                 await self._account.receive(message)
+            if chat and chat != payload["channel_id"]:
+                await slash.point_to_direct_chat(self._account, self._api, payload)
 
     def render(self, markdown: str) -> Sequence[Part]:
         return [Part(text) for text in SLACK.within(self._account.settings.text_chunk_limit).split(markdown)]
@@ -109,23 +111,29 @@ class SlackAdapter:
             await self._api.call("assistant.threads.setStatus", channel_id=chat, thread_ts=to.thread, status=status)
 
     async def react(self, to: Destination, message_id: str, emoji: str) -> None:
-        name = emoji.strip(":")
-        if not name.isascii():
-            name = _EMOJI.get(name[0]) or unicodedata.name(name[0], "").lower().replace(" ", "_")
-        try:
-            await self._api.call("reactions.add", channel=await self._chat(to.to), timestamp=message_id, name=name)
-        except SlackError as error:
-            if error.code != "already_reacted":
-                raise
+        chat = await self._chat(to.to)
+        for name in await asyncio.to_thread(_emoji_names, emoji):
+            try:
+                await self._api.call("reactions.add", channel=chat, timestamp=message_id, name=name)
+            except SlackError as error:
+                if error.code == "invalid_name":
+                    continue
+                if error.code != "already_reacted":
+                    raise
+            return
+        raise DeliveryError(f"Slack has no emoji {emoji}. Give its short name, such as :wave:.", permanent=True)
+
+    def _stores_files(self, address: URL) -> bool:
+        return self._api.is_at(address, *_FILE_HOSTS)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        url = urlsplit(attachment.ref)
-        own = urlsplit(self._api.base_url)
+        if not attachment.ref:
+            raise DeliveryError("Slack does not let the bot open it", permanent=True)
         # A shared link can point anywhere, and the request carries the bot's token.
-        if (url.scheme, url.netloc) not in (("https", "files.slack.com"), (own.scheme, own.netloc)):
+        if not self._stores_files(URL(attachment.ref)):
             raise DeliveryError("it is not stored on Slack", permanent=True)
         headers = {"Authorization": f"Bearer {self._account.settings.bot_token}"}
-        data = await fetch(self._account.http(), attachment.ref, limit, headers=headers)
+        data = await fetch(self._account.http(), attachment.ref, limit, headers=headers, may_follow=self._stores_files)
         # Without the scope, Slack answers with its sign-in page.
         if data[:15].lower().startswith((b"<!doctype html", b"<html")) and len(data) != attachment.size:
             raise SlackError("file download", "missing_scope", permanent=True)
@@ -149,6 +157,19 @@ class SlackAdapter:
     async def can_see(self, person: str, place: Place) -> bool:
         members = self._api.pages("conversations.members", "members", channel=place.chat, limit=1000)
         return person in [member async for member in members]
+
+
+def _emoji_names(emoji: str) -> list[str]:
+    """Slack takes a short name. Rich's table has those after the Unicode ones, and Slack uses some of each."""
+    from rich._emoji_codes import EMOJI
+
+    if (given := emoji.strip(": ")).isascii():
+        return [given]
+    bare = dict.fromkeys([0xFE0F, *range(0x1F3FB, 0x1F400)])  # the emoji selector and the skin tones
+    wanted = given.translate(bare)
+    if len(wanted) == 2 and all("🇦" <= letter <= "🇿" for letter in wanted):
+        return ["flag-" + "".join(chr(ord(letter) - ord("🇦") + ord("a")) for letter in wanted)]
+    return [name for name, code in reversed(EMOJI.items()) if code.replace("\ufe0f", "") == wanted]
 
 
 def _content(post: Post) -> dict[str, Any]:

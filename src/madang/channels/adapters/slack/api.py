@@ -9,6 +9,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
+from yarl import URL
 
 from madang.channels.adapters.slack import SlackSettings
 from madang.channels.contract import Account, DeliveryError
@@ -75,6 +76,12 @@ class SlackApi:
         self._account = account
         root = (account.settings.api_root or "https://slack.com").rstrip("/").removesuffix("/api")
         self.base_url = f"{root}/api/"
+
+    def is_at(self, address: URL, *hosts: str) -> bool:
+        """Whether it is on one of these hosts of Slack's, or on the server that stands in for them."""
+        if (root := self._account.settings.api_root) and address.absolute and address.origin() == URL(root).origin():
+            return True
+        return address.scheme == "https" and address.host in hosts
 
     def client(self, token: str | None = None) -> AsyncWebClient:
         # By default the SDK posts again when a connection drops, which shows the message twice.

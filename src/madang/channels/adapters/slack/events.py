@@ -9,11 +9,17 @@ from cachetools import LRUCache
 
 from madang.channels.adapters.slack import SlackSettings
 from madang.channels.adapters.slack.api import SlackApi, SlackError
+from madang.channels.adapters.slack.blocks import blocks_text, card_text, tables_text
 from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, Attachment, Author, Inbound, Peer, Place, Quote
 from madang.core.codec import Json
 
 _SPOKEN = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
+# Subtypes that tell of something, and that nobody wrote to the bot.
+_NOTICE = re.compile(
+    r"(channel|group|bot|message|file|app|assistant|sh_room|huddle|joiner|reminder|slackbot|ekm|document|tabbed)_.*"
+    r"|(un)?pinned_item|tombstone"
+)
 _MENTION = re.compile(r"<@(\w+)(?:\|[^>]*)?>")
 _LINK = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _CACHE_SIZE = 2000
@@ -84,32 +90,60 @@ class SlackTranslator:
         me = identity["user_id"]
         bot = item.get("bot_id")
         user = me if bot and bot == identity.get("bot_id") else item.get("user")
-        if item.get("subtype") not in _SPOKEN or not (user or bot):
+        unknown = "" if item.get("subtype") in _SPOKEN else item["subtype"]
+        if _NOTICE.fullmatch(unknown) or item.get("hidden") or not (user or bot):
             return None
         if user:
             author = await self._author(user, bot=bool(bot))
         else:
             author = Author(item["bot_id"], item.get("username", ""), bot=True)
         thread = root if (root := item.get("thread_ts")) != item["ts"] else None
+        place = await self.place(chat, author.id, thread, item.get("channel_type", ""))
+        if unknown:
+            return Inbound(item["ts"], place, author, "", float(item["ts"]), unknown=unknown)
         raw = item.get("text", "")
         mentions = set(_MENTION.findall(raw))
         shares = [card for card in item.get("attachments", ()) if card.get("is_share")]
-        # Alerts from other apps often keep their words in attachments.
-        cards = (_card_text(card) for card in item.get("attachments", ()) if bot and card not in shares)
-        parent = item.get("parent_user_id")
+        quote = None
+        if thread and (parent := item.get("parent_user_id")):
+            # An upload returns no message id, so the gateway's log cannot know the bot's own files by it.
+            quote = Quote(
+                thread, Author(parent), attachments=await self._root_files(chat, thread) if parent == me else ()
+            )
         return Inbound(
             item["ts"],
-            await self.place(chat, author.id, thread, item.get("channel_type", "")),
+            place,
             author,
-            await self._readable("\n".join([raw, *cards]), me),
+            await self._readable(raw if user == me else _words(item), me),
             float(item["ts"]),
             mentioned=me in mentions,
             mentions_others=bool(mentions - {me}),
             mentions=tuple(sorted(mentions)),
-            quote=Quote(thread, Author(parent)) if thread and parent else None,
-            attachments=tuple(_attachment(file) for each in (item, *shares) for file in each.get("files", ())),
-            forwarded=await self._readable("\n".join(map(_card_text, shares)), "") if shares else None,
+            quote=quote,
+            attachments=await self._files(item, *shares),
+            forwarded=await self._readable("\n".join(map(card_text, shares)), "") if shares else None,
         )
+
+    async def _files(self, *holders: Json) -> tuple[Attachment, ...]:
+        return tuple([_attachment(await self._whole(file)) for each in holders for file in each.get("files", ())])
+
+    async def _whole(self, file: Json) -> Json:
+        """A file from another organisation, in Slack Connect, can arrive as its id alone."""
+        if file.get("file_access") != "check_file_info":
+            return file
+        answer = await self._cached(file["id"], lambda: self._api.call("files.info", file=file["id"]))
+        return dict(answer.get("file", file))
+
+    async def _root_files(self, chat: str, thread: str) -> tuple[Attachment, ...]:
+        async def fetch() -> Json:
+            answer = await self._api.call("conversations.replies", channel=chat, ts=thread, limit=1)
+            return {"files": answer["messages"][0].get("files", ())}
+
+        try:
+            return await self._files(await self._cached(f"{chat}:{thread}", fetch))
+        except SlackError as error:  # history is tightly limited for some apps, and the reply must not wait for it
+            self._account.warn(f"The files of the thread {thread} could not be looked up. {error}")
+            return ()
 
     async def _readable(self, text: str, me: str) -> str:
         text = re.sub(rf"^\s*<@{me}(?:\|[^>]*)?>[\s:,]*", "", text)
@@ -122,6 +156,12 @@ class SlackTranslator:
         match payload:
             case {"event": {"type": "tokens_revoked" | "app_uninstalled"}}:
                 await self.identity(fresh=True)  # fails if ours is among them. No further event would tell
+            case {"event": {"subtype": "message_changed", "channel": chat, "message": item} as event}:
+                # An unfurled link changes a message too, and a bot's edits are its growing draft.
+                if item.get("bot_id") or item.get("text") == event.get("previous_message", {}).get("text"):
+                    return None
+                message = await self.message(item, chat)
+                return message and replace(message, edited=True)
             case {"event": {"type": "message" | "app_mention", "channel": chat, "ts": _} as event}:
                 return await self.message(event, chat)
             case {"type": "block_actions", "actions": [{"value": text, "action_ts": stamp}], "channel": {"id": chat}}:
@@ -139,9 +179,16 @@ class SlackTranslator:
         return Inbound(f"press:{name}", place, author, text, time.time(), mentioned=True, pressed=True)
 
 
-def _card_text(card: Json) -> str:
-    text: str = card.get("text") or card.get("fallback", "")
-    return f"{card['author_name']}: {text}" if card.get("is_share") and card.get("author_name") else text
+def _words(item: Json) -> str:
+    """A person's cards are link previews and pasted tables. An app's blocks and cards are what it has to say."""
+    text = item.get("text", "")
+    cards = [card for card in item.get("attachments", ()) if not card.get("is_share")]
+    if item.get("bot_id"):
+        shown = blocks_text(block for block in item.get("blocks", ()) if not text or block["type"] != "rich_text")
+        parts = ["" if text in shown else text, shown, *map(card_text, cards)]
+    else:
+        parts = [text, *map(tables_text, (item, *cards))]
+    return "\n".join(filter(None, parts))
 
 
 def _link_text(found: re.Match[str]) -> str:
