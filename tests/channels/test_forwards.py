@@ -32,9 +32,9 @@ async def test_a_forward_keeps_its_mark_when_it_is_collected_with_own_words(open
     rig.house.configure(messages={"queue": {"mode": "collect"}})
     rig.model.script(Reply("busy", hold=(hold := asyncio.Event())))
     await rig.start()
-    await rig.service.say("default", "ann", "first")
+    await rig.service.write("default", "ann", "text", {"body": "first"}, ago=20)
     await rig.model.wait_for(1)
-    await rig.service.write("default", "ann", "text", {"body": "/stop"}, context={"frequently_forwarded": True})
+    await rig.service.write("default", "ann", "text", {"body": "/stop"}, ago=10, context={"frequently_forwarded": True})
     await rig.service.say("default", "ann", "<<mine>>")
 
     async def both_wait():
@@ -64,7 +64,8 @@ async def test_a_forward_cannot_name_a_skill(opened, joined):
     rig = joined(await opened(FakeWhatsApp()))
     rig.house.write("skills/wipe/SKILL.md", "---\nname: wipe\ndescription: Clears a folder\n---\nClear it.")
     await rig.start()
-    await rig.service.forward("default", "ann", "$wipe <<theirs>>")
+    await rig.service.write("default", "ann", "text", {"body": "$wipe <<theirs>>"}, ago=10, context={"forwarded": True})
+    await rig.sees("ack:theirs")
     await rig.ask("mine", text="$wipe")
     assert ["names these skills" in request.asked for request in rig.model.requests] == [False, True]
 

@@ -73,10 +73,12 @@ async def test_a_batch_is_taken_in_order_past_what_cannot_be_read(rig):
     body = meta.webhook("default", contacts=batch[0]["contacts"], messages=messages, statuses=[delivered])
     for message in messages:
         await meta.deliver("default", message["id"], body)
-    assert [each.text for each in await rig.sees("ack:second")] == ["ack:first", "ack:second"]
+    notice, *answers = await rig.sees("ack:second")
+    assert "cannot be read" in notice.text
+    assert [each.text for each in answers] == ["ack:first", "ack:second"]
     assert "37.5, 127" in rig.model.requests[0].asked
     assert "Ann" in rig.model.requests[0].asked
-    assert "'unsupported'" in (await rig.unanswered())[0]["reason"]
+    assert "unsupported" in (await rig.unanswered())[0]["reason"]
 
 
 async def test_outside_the_window_a_post_is_kept_and_the_reason_is_plain(rig):
@@ -175,3 +177,28 @@ async def test_a_config_for_whatsapp_web_gets_a_plain_notice(house):
     assert status["state"] == "failed"
     assert "channels.whatsapp.accessToken" in status["lastError"]
     assert (await house.say("<<still>>")).text == "ack:still"
+
+
+@pytest.mark.parametrize("subscribed", [False, True])
+async def test_the_app_is_subscribed_to_the_business_account_unless_it_is_already(rig, subscribed):
+    meta = rig.service
+    meta.subscribed = subscribed
+    await rig.start()
+    await eventually(lambda: meta.subscribed and meta.called("GET subscribed_apps"))
+    assert await rig.ask("heard") == ["ack:heard"]
+    assert len(meta.called("POST subscribed_apps")) == (0 if subscribed else 1)
+
+
+async def test_a_subscription_that_cannot_be_checked_shows_in_the_status(rig):
+    rig.service.may_manage = False
+    await rig.start()
+    assert (await rig.reports("may not be subscribed"))["state"] == "ready"
+
+
+async def test_the_dashboards_sample_event_is_taken_and_starts_no_turn(rig):
+    await rig.start()
+    meta = rig.service
+    sample = meta.webhook("default", **meta.written("default", "ann", "text", {"body": "this is a text message"}))
+    sample["entry"][0]["changes"][0]["value"]["metadata"]["phone_number_id"] = "123456123"
+    assert await meta.post_webhook("default", sample) == 200
+    assert await rig.ask("real") == ["ack:real"]

@@ -1,20 +1,25 @@
 """A strict fake of WhatsApp's Cloud API: one Meta app, with a business number for each account."""
 
+import base64
 import hmac
 import re
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
 from madang.core.codec import Json
 from madang.testing.channels.loopback import Refusal, bad_gateway, cut, links_in, require, units
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 from madang.testing.channels.webhooks import WebhookService
 
 APP_SECRET = "the-meta-apps-secret"
+_STICKER = base64.b64decode("UklGRhoAAABXRUJQVlA4TA0AAAAvAAAAEAcQERGIiP4HAA==")
+_APP_ID = "670843887433847"
+_BUSINESS_ACCOUNT_ID = "102290129340398"
 _KINDS = {"text/plain": "document", "application/pdf": "document", "image/png": "image", "image/jpeg": "image"}
+_KINDS |= {"audio/ogg": "audio", "audio/mpeg": "audio"}
 
 
 class FakeWhatsApp(WebhookService):
@@ -23,13 +28,15 @@ class FakeWhatsApp(WebhookService):
     channel = "whatsapp"
     abilities: frozenset[Ability] = frozenset(
         {"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults", "link_previews", "forwards"}
-    )
+    ) | {"forward_comments", "albums", "replies", "voice_notes", "voice_out", "contact", "place", "sticker", "unknown"}
 
     def __init__(self) -> None:
         super().__init__()
         self.hidden: set[str] = set()  # people who have a username, and whose number is withheld
         self.wrote_at: dict[tuple[str, str], float] = {}  # by account and person
         self.media_root = ""  # where media addresses point, if not here
+        self.subscribed = True  # whether the app is, to the business account. Without that, no webhook is sent
+        self.may_manage = True  # whether the token has whatsapp_business_management
         self._accounts: dict[str, str] = {}  # by phone number id
         self._people: dict[str, str] = {}  # by either id
         self._received: set[str] = set()
@@ -38,6 +45,7 @@ class FakeWhatsApp(WebhookService):
         self.app.middlewares.append(self._graph)
         self.app.router.add_get("/files/{id}", self._file)
         self.app.router.add_get(r"/{version:v\d+\.0}/{id}", self._object)
+        self.app.router.add_route("*", rf"/{{version}}/{_BUSINESS_ACCOUNT_ID}/subscribed_apps", self._subscribed_apps)
         self.app.router.add_post(r"/{version:v\d+\.0}/{id}/media", self._upload)
         self.app.router.add_post(r"/{version:v\d+\.0}/{id}/messages", self._messages)
 
@@ -70,7 +78,7 @@ class FakeWhatsApp(WebhookService):
     def webhook(self, account: str, **value: object) -> Json:
         metadata = {"display_phone_number": "15550783881", "phone_number_id": self._number_id(account)}
         change = {"field": "messages", "value": {"messaging_product": "whatsapp", "metadata": metadata, **value}}
-        return {"object": "whatsapp_business_account", "entry": [{"id": "102290129340398", "changes": [change]}]}
+        return {"object": "whatsapp_business_account", "entry": [{"id": _BUSINESS_ACCOUNT_ID, "changes": [change]}]}
 
     def written(self, account: str, person: str, kind: str, content: object, ago: float = 0, **more: object) -> Json:
         """The `contacts` and `messages` of a webhook for one message."""
@@ -86,7 +94,9 @@ class FakeWhatsApp(WebhookService):
 
     async def write(self, account: str, person: str, kind: str, content: object, ago: float = 0, **more: object) -> str:
         value = self.written(account, person, kind, content, ago, **more)
-        await self.deliver(account, id := value["messages"][0]["id"], self.webhook(account, **value))
+        id = value["messages"][0]["id"]
+        if self.subscribed:
+            await self.deliver(account, id, self.webhook(account, **value))
         return str(id)
 
     async def say(
@@ -103,12 +113,41 @@ class FakeWhatsApp(WebhookService):
         if not file:
             return await self.write(account, person, "text", {"body": text})
         media = {"id": self._keep(file), "mime_type": file.media_type, "caption": text}
+        if file.voice:
+            voice = {"id": media["id"], "mime_type": f"{file.media_type}; codecs=opus", "voice": True}
+            return await self.write(account, person, "audio", voice)
         if file.media_type.startswith("image/"):
             return await self.write(account, person, "image", media)
         return await self.write(account, person, "document", media | {"filename": file.name})
 
-    async def forward(self, account: str, person: str, text: str) -> None:
+    async def forward(self, account: str, person: str, text: str, comment: str = "") -> None:
         await self.write(account, person, "text", {"body": text}, context={"forwarded": True})
+        if comment:
+            await self.say(account, person, comment)
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        """Each picture is a message, and nothing says that they belong together."""
+        values = [self.written(account, person, "unsupported", {"type": "media_placeholder"})]
+        for number, file in enumerate(files):
+            media = {"id": self._keep(file), "mime_type": file.media_type, **({} if number else {"caption": text})}
+            values.append(self.written(account, person, "image", media))
+        for value in values:
+            await self.deliver(account, value["messages"][0]["id"], self.webhook(account, **value))
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        await self.write(account, person, "text", {"body": text}, context={"id": to})
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        sticker = self._keep(Upload("", "image/webp", _STICKER))
+        kinds: dict[str, tuple[str, object]] = {
+            "contact": ("contacts", [{"name": {"formatted_name": label}, "phones": [{"phone": "+1 555 010 0199"}]}]),
+            "place": ("location", {"name": label, "latitude": 37.5665, "longitude": 126.978}),
+            "sticker": ("sticker", {"id": sticker, "mime_type": "image/webp", "animated": False}),
+            "unknown": ("unsupported", {"type": "poll_creation"}),
+        }
+        await self.write(account, person, *kinds[kind])
 
     async def press(self, account: str, person: str, message_id: str, label: str) -> None:
         content = {"type": "button_reply", "button_reply": {"id": self._buttons[message_id, label], "title": label}}
@@ -138,7 +177,21 @@ class FakeWhatsApp(WebhookService):
             body = {"message": refusal.text, "type": "OAuthException", "code": refusal.details.get("code", 100)}
             return web.json_response({"error": body}, status=refusal.status)
 
+    async def _subscribed_apps(self, request: web.Request) -> web.Response:
+        if not self.may_manage:
+            raise Refusal(403, "(#200) Requires whatsapp_business_management permission", expected=True, code=200)
+        self.calls.append((f"{request.method} subscribed_apps", {}))
+        if request.method == "POST":
+            self.subscribed = True
+            return web.json_response({"success": True})
+        ids = ["2202427980234937", *([_APP_ID] if self.subscribed else [])]  # another app may be subscribed
+        return web.json_response({"data": [{"whatsapp_business_api_data": {"id": id}} for id in ids]})
+
     async def _object(self, request: web.Request) -> web.Response:
+        if request.query.get("fields") == "health_status":
+            ids = {"PHONE_NUMBER": request.match_info["id"], "WABA": _BUSINESS_ACCOUNT_ID, "APP": _APP_ID}
+            entities = [{"entity_type": kind, "id": id, "can_send_message": "AVAILABLE"} for kind, id in ids.items()]
+            return web.json_response({"health_status": {"can_send_message": "AVAILABLE", "entities": entities}})
         if (id := request.match_info["id"]) in self._accounts:
             return web.json_response({"id": id, "verified_name": self._accounts[id]})
         file = self._media[id]
@@ -210,7 +263,9 @@ class FakeWhatsApp(WebhookService):
             return Shown(id, _without_markup(text), buttons=titles)
         file = self._media[content["id"]]
         require({"The media is of another kind": _KINDS[file.media_type] == kind})
-        return Shown(id, "", files=(Upload(content.get("filename", ""), file.media_type, file.data),))
+        voice = content.get("voice", False)
+        require({"A voice message is Opus in Ogg": not voice or b"OpusHead" in file.data[:64]})
+        return Shown(id, "", files=(Upload(content.get("filename", ""), file.media_type, file.data, voice),))
 
 
 def _without_markup(text: str) -> str:

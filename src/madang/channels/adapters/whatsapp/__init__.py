@@ -64,17 +64,21 @@ manifest = Manifest(
     ),
     setup=(
         "This is Meta's Cloud API, for a business number. A personal phone cannot be linked by QR code.\n"
+        "Meta bills replies by the message, and its terms bar providers of general-purpose AI assistants.\n"
+        "Whether that covers a private one is unclear: read the WhatsApp Business Solution Terms first.\n"
         "1. At developers.facebook.com, create an app with WhatsApp. API Setup shows the phone number id.\n"
         "2. In Business settings, give a system user the app and the WhatsApp account, and generate a token\n"
         "   with whatsapp_business_messaging and whatsapp_business_management.\n"
         "3. Copy the app secret from App settings, Basic. Choose a verify token: openssl rand -hex 24\n"
         "4. Start the gateway, and publish its path /channels/whatsapp/<account> at a public HTTPS address.\n"
         "5. Under WhatsApp, Configuration, enter that address and the verify token, and subscribe to messages.\n"
+        "   The gateway itself subscribes the app to the business account.\n"
         "6. Write to the number, and approve the code that it answers with: madang pairing list"
     ),
     target=_target,
     person=_person,
     files="separate",
+    voice_formats=("ogg",),
     buttons=True,
     phone_ids=True,
     link_preview_keys=("link_preview",),

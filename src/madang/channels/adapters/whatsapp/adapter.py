@@ -13,6 +13,7 @@ from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.common.transfer import fetch, read_upload
 from madang.channels.adapters.whatsapp import WhatsAppSettings
 from madang.channels.adapters.whatsapp.api import WINDOW_CLOSED, GraphApi
+from madang.channels.adapters.whatsapp.subscription import subscribe
 from madang.channels.adapters.whatsapp.webhook import WhatsAppWebhook
 from madang.channels.contract import (
     Account,
@@ -30,6 +31,7 @@ from madang.core.codec import Json
 from madang.core.delivery import TokenRefused
 
 _WINDOW_SECONDS = 24 * 3600
+_SUBSCRIBE_AGAIN_SECONDS = 300
 _BUTTONS = 3
 _BUTTON_ID_BYTES = 256
 _BUTTON_TITLE = 20
@@ -73,7 +75,23 @@ class WhatsAppAdapter:
         me = await self._identify()
         with WhatsAppWebhook(self._account, self._buttons).serving():
             await self._account.ready(me)
+            await self._subscribe()
             await asyncio.Future()
+
+    async def _subscribe(self) -> None:
+        while True:
+            try:
+                return await subscribe(self._graph, self._number_id)
+            except TokenRefused:
+                raise
+            except DeliveryError as error:
+                self._account.warn(
+                    "The Meta app may not be subscribed to the business account, and no message would arrive. "
+                    f"Check that accessToken has whatsapp_business_management. {error}"
+                )
+                if error.permanent:
+                    return None
+            await asyncio.sleep(_SUBSCRIBE_AGAIN_SECONDS)
 
     async def _identify(self) -> Author:
         if not self._number_id.isdecimal():
@@ -96,6 +114,8 @@ class WhatsAppAdapter:
     async def send(self, to: Destination, post: Post) -> str:
         await self._check_window(to.to)
         first, *others = [await self._upload(post.files[0])] if post.files else await self._written(post)
+        if post.voice:
+            first["audio"]["voice"] = True
         id = await self._post(to.to, first | ({"context": {"message_id": to.reply_to}} if to.reply_to else {}))
         for message in others:
             await self._post(to.to, message)

@@ -1,6 +1,7 @@
 """What Meta delivers: its handshake, people's messages, and word of posts that failed."""
 
 import hmac
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +20,12 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.system.http import same_secret
 
+log = logging.getLogger(__name__)
 _MEDIA = ("image", "audio", "video", "document", "sticker")
+_IN_ALBUMS = ("image", "video", "document")
+# `media_placeholder` announces an album, whose pictures follow.
+_NOTICES = ("reaction", "system", "request_welcome", "edit", "revoke", "pin", "poll_update", "media_placeholder")
+_SAMPLE_NUMBER_ID = "123456123"
 # A Meta app has one webhook address for all its numbers, so an account is also handed its siblings' messages.
 _listening: dict[tuple[str | None, ...], "WhatsAppWebhook"] = {}
 
@@ -67,6 +73,8 @@ class WhatsAppWebhook:
             number_id = value["metadata"]["phone_number_id"]
             if webhook := _listening.get(self._key(number_id)):
                 await webhook._take_own(value)
+            elif number_id == _SAMPLE_NUMBER_ID:
+                log.info("The test event from Meta's dashboard has arrived, so the webhook works.")
             elif value.get("messages"):
                 strays.add(number_id)
         if strays:
@@ -102,15 +110,13 @@ class WhatsAppWebhook:
             command = await self._buttons.command(button["id"])
             inbound = replace(inbound, text=command or "", mentioned=True, pressed=True)
             skip = "" if command else "It is a press of a button that is too old."
-        elif kind in _MEDIA:
-            inbound = replace(inbound, text=content.get("caption", ""), attachments=(_attachment(kind, content),))
-        elif text := _words(kind, content):
-            inbound = replace(inbound, text=text)
+        elif (name := content.get("type", kind) if kind == "unsupported" else kind) in _NOTICES:
+            skip = f"It is a WhatsApp message of the type {name!r}, which starts no turn."
         else:
-            skip = f"It is a WhatsApp message of the type {kind!r}, which starts no turn."
+            inbound = _filled(inbound, kind, content) or replace(inbound, unknown=name)
         context = message.get("context", {})
         if context.get("forwarded") or context.get("frequently_forwarded"):
-            inbound = replace(inbound, text="", forwarded=inbound.text)
+            inbound = replace(inbound, text="", forwarded=inbound.text, batch="")
         if not inbound.pressed and (quoted := context.get("id")):
             inbound = replace(inbound, quote=await self._account.recall(person, quoted))
         await self._account.receive(inbound, skip=skip)
@@ -122,20 +128,30 @@ def _attachment(kind: str, media: Json) -> Attachment:
     return Attachment(media["id"], name, media_type, voice=bool(media.get("voice")))
 
 
-def _words(kind: str, content: Any) -> str:
+def _filled(message: Inbound, kind: str, content: Any) -> Inbound | None:
+    """None for a kind that is not known."""
     match kind:
         case "text":
-            return str(content["body"])
+            return replace(message, text=str(content["body"]))
         case "button":
-            return str(content["text"])
+            return replace(message, text=str(content["text"]))
         case "location":
             where = (content.get("name"), content.get("address"), f"{content['latitude']}, {content['longitude']}")
-            return f"(location) {'; '.join(filter(None, where))}"
+            return replace(message, shared=f"[Location: {', '.join(filter(None, where))}]")
         case "contacts":
-            return "\n".join(map(_contact, content))
-    return ""
+            return replace(message, shared="\n".join(map(_contact, content)))
+        case _ if kind in _MEDIA:
+            return replace(
+                message,
+                text=content.get("caption", ""),
+                attachments=(_attachment(kind, content),),
+                shared="[Sticker]" if kind == "sticker" else "",
+                batch="" if kind in _IN_ALBUMS else None,
+            )
+    return None
 
 
 def _contact(card: Json) -> str:
-    numbers = (each.get("phone", "") for each in card.get("phones", ()))
-    return " ".join(["(contact)", card.get("name", {}).get("formatted_name", ""), *numbers])
+    numbers = (each.get("phone") for each in card.get("phones", ()))
+    mails = (each.get("email") for each in card.get("emails", ()))
+    return f"[Contact: {', '.join(filter(None, (card.get('name', {}).get('formatted_name'), *numbers, *mails)))}]"
