@@ -26,7 +26,12 @@ class MatrixService(LoopbackService):
     """A homeserver, and people who talk on it."""
 
     channel = "matrix"
-    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {"buttons", "unacknowledged"}
+    abilities: frozenset[Ability] = frozenset(get_args(Ability)) - {
+        "buttons",
+        "unacknowledged",
+        "contact",
+        "forward_comments",
+    }
 
     def __init__(self, server: Synapse) -> None:
         super().__init__()
@@ -145,18 +150,55 @@ class MatrixService(LoopbackService):
         mention: bool = False,
         file: Upload | None = None,
     ) -> str:
-        id = self.room(room) if room else self.direct(account, person)
-        if room:
-            self.join(id, account, person)
-        content: Json = {"msgtype": "m.text", "body": text, "m.mentions": {}}
-        if mention:
-            content |= {"body": f"{account}-{self._suffix}: {text}", "m.mentions": {"user_ids": [self.person(account)]}}
+        content = self._words(account, text, mention) | (self._file(person, file) if file else {})
         if thread:
             content["m.relates_to"] = {"rel_type": "m.thread", "event_id": thread}
-        if file:
-            url = self.call(person, "POST", "upload", file.data, api="media/v3")["content_uri"]
-            content |= {"msgtype": "m.file", "filename": file.name, "url": url, "info": {"mimetype": file.media_type}}
-        return self.post(person, id, content)
+        return self.post(person, self._chat(account, person, room), content)
+
+    def _chat(self, account: str, person: str, room: str | None) -> str:
+        if not room:
+            return self.direct(account, person)
+        self.join(self.room(room), account, person)
+        return self.room(room)
+
+    def _words(self, account: str, text: str, mention: object) -> Json:
+        called = {"body": f"{account}-{self._suffix}: {text}", "m.mentions": {"user_ids": [self.person(account)]}}
+        return {"msgtype": "m.text", "body": text, "m.mentions": {}} | (called if mention else {})
+
+    def _file(self, person: str, file: Upload) -> Json:
+        url = self.call(person, "POST", "upload", file.data, api="media/v3")["content_uri"]
+        kind = "m.image" if file.media_type.startswith("image/") else "m.file"
+        content = {"msgtype": kind, "filename": file.name, "url": url, "info": {"mimetype": file.media_type}}
+        return content | ({"msgtype": "m.audio", "org.matrix.msc3245.voice": {}} if file.voice else {})
+
+    async def album(self, account, person, text, files, *, room=None) -> None:
+        """As Element does: an event for each picture, and then the words."""
+        chat = self._chat(account, person, room)
+        pictures = [{"body": file.name, **self._file(person, file)} for file in files]
+        for content in (*pictures, self._words(account, text, room)):
+            self.post(person, chat, content)
+
+    async def reply(self, account, person, text, to, *, room=None) -> None:
+        relation = {"m.relates_to": {"m.in_reply_to": {"event_id": to}}}
+        self.post(person, self._chat(account, person, room), self._words(account, text, room) | relation)
+
+    async def edit(self, account, person, message_id, text, *, room=None) -> None:
+        change = {
+            "m.new_content": self._words(account, text, room),
+            "m.relates_to": {"rel_type": "m.replace", "event_id": message_id},
+        }
+        self.post(person, self._chat(account, person, room), self._words(account, f"* {text}", room) | change)
+
+    async def share(self, account, person, kind, label, *, room=None) -> None:
+        poll = "org.matrix.msc3381.poll.start"
+        text = "org.matrix.msc1767.text"
+        content, event_type = {
+            "place": ({"msgtype": "m.location", "body": label, "geo_uri": "geo:37.5665,126.978"}, "m.room.message"),
+            "poll": ({poll: {"question": {text: label}, "answers": [{"id": "1", text: "Yes"}]}}, poll),
+            "sticker": ({"body": label, "info": {}, "url": "mxc://example.org/sticker"}, "m.sticker"),
+            "unknown": ({"msgtype": "org.example.hologram", "body": ""}, "m.room.message"),
+        }[kind]
+        self.post(person, self._chat(account, person, room), content, event_type)
 
     async def forward(self, account: str, person: str, text: str) -> None:
         origin = {"event_id": "$elsewhere", "room_id": "!elsewhere:example.org", "origin_server_ts": 1}
@@ -190,7 +232,9 @@ class MatrixService(LoopbackService):
             files = []
             if "url" in content:
                 data = self.call(account, "GET", f"media/download/{content['url'][6:]}", api="client/v1")
-                files.append(Upload(content["body"], content["info"]["mimetype"], data))
+                files.append(
+                    Upload(content["body"], content["info"]["mimetype"], data, "org.matrix.msc3245.voice" in content)
+                )
             pings = content["m.mentions"].get("room", False) if "m.mentions" in content else "@room" in content["body"]
             shown[id] = Shown(id, "" if files else content["body"], thread, tuple(files), pings_everyone=pings)
         return list(shown.values())

@@ -13,11 +13,12 @@ from aiohttp import web
 
 from madang.core.codec import Json
 from madang.testing.channels.loopback import LoopbackService, Refusal, bad_gateway, cut, require, units, wait_until
-from madang.testing.channels.service import Ability, Shown, Upload
+from madang.testing.channels.service import Ability, Shared, Shown, Upload
 
 _ADDRESS = {"account", "recipient", "groupId"}
 _PARAMETERS = {
-    "send": _ADDRESS | {"message", "textStyle", "attachments", "quoteTimestamp", "quoteAuthor", "quoteMessage"},
+    "send": _ADDRESS
+    | {"message", "textStyle", "attachments", "quoteTimestamp", "quoteAuthor", "quoteMessage", "voiceNote"},
     "sendTyping": _ADDRESS | {"stop"},
     "sendReaction": _ADDRESS | {"emoji", "targetAuthor", "targetTimestamp"},
     "getAttachment": _ADDRESS | {"id"},
@@ -32,7 +33,7 @@ class FakeSignal(LoopbackService):
     channel = "signal"
     abilities: frozenset[Ability] = frozenset(
         {"rooms", "files_in", "files_out", "backlog", "bad_token", "faults", "unacknowledged"}
-    )
+    ) | {"albums", "replies", "edits", "voice_notes", "voice_out", "contact", "poll", "sticker", "unknown"}
 
     def __init__(self) -> None:
         super().__init__()
@@ -46,6 +47,7 @@ class FakeSignal(LoopbackService):
         self._chats: defaultdict[tuple[str, str], list[Shown]] = defaultdict(list)
         self._files: dict[str, bytes] = {}
         self._authors: dict[int, str] = {}  # by timestamp
+        self._versions: dict[str, str] = {}  # a message's latest edit, which the next one names
         self._time = 0
         self.app.router.add_get("/api/v1/check", self._check)
         self.app.router.add_get("/api/v1/events", self._events)
@@ -84,19 +86,23 @@ class FakeSignal(LoopbackService):
         written = event if isinstance(event, str) else json.dumps({"account": self.person(f"bot {account}"), **event})
         self.waiting[account].append(written)
 
-    def write(self, account: str, person: str, data: Json, room: str | None = None) -> str:
+    def write(self, account: str, person: str, data: Json, room: str | None = None, *, edits: str = "") -> str:
         self._authors[at := self._tick()] = person
         data = {"timestamp": at, "message": None, "expiresInSeconds": 0, "viewOnce": False, **data}
         if room:
             data["groupInfo"] = {"groupId": self.group(room), "groupName": room, "revision": 1, "type": "DELIVER"}
             self._members[self.group(room)].add(person)
         envelope = self._known(person, "source") | {"sourceName": person.title(), "sourceDevice": 1, "timestamp": at}
-        self.emit(account, {"envelope": envelope | {"serverReceivedTimestamp": at, "dataMessage": data}})
+        content: Json = {"dataMessage": data}
+        if edits:
+            content = {"editMessage": {"targetSentTimestamp": int(edits), **content}}
+        self.emit(account, {"envelope": envelope | {"serverReceivedTimestamp": at, **content}})
         return str(at)
 
     def attachment(self, file: Upload) -> Json:
         self._files[id := uuid.uuid4().hex + PurePath(file.name).suffix] = file.data
-        return {"id": id, "contentType": file.media_type, "filename": file.name or None, "size": len(file.data)}
+        stored = {"id": id, "contentType": file.media_type, "filename": file.name or None, "size": len(file.data)}
+        return stored | ({"filename": None, "isVoiceNote": True} if file.voice else {})
 
     def mention(self, name: str, start: int) -> Json:
         number = self.person(name)
@@ -116,10 +122,38 @@ class FakeSignal(LoopbackService):
         mention: bool = False,
         file: Upload | None = None,
     ) -> str:
-        data: Json = {"message": text, "attachments": [self.attachment(file)] if file else []}
+        files = [self.attachment(file)] if file else []
+        return self.write(account, person, self._words(account, text, mention) | {"attachments": files}, room)
+
+    def _words(self, account: str, text: str, mention: object) -> Json:
         if mention:
-            data |= {"message": f"\ufffc {text}", "mentions": [self.mention(f"bot {account}", 0)]}
-        return self.write(account, person, data, room)
+            return {"message": f"\ufffc {text}", "mentions": [self.mention(f"bot {account}", 0)]}
+        return {"message": text}
+
+    async def album(
+        self, account: str, person: str, text: str, files: Sequence[Upload], *, room: str | None = None
+    ) -> None:
+        self.write(
+            account, person, self._words(account, text, room) | {"attachments": [*map(self.attachment, files)]}, room
+        )
+
+    async def reply(self, account: str, person: str, text: str, to: str, *, room: str | None = None) -> None:
+        quote = self.quote(self._authors[int(to)], Shown(to, ""))
+        self.write(account, person, self._words(account, text, room) | {"quote": quote}, room)
+
+    async def edit(self, account: str, person: str, message_id: str, text: str, *, room: str | None = None) -> None:
+        target = self._versions.get(message_id, message_id)
+        self._versions[message_id] = self.write(account, person, self._words(account, text, room), room, edits=target)
+
+    async def share(self, account: str, person: str, kind: Shared, label: str, *, room: str | None = None) -> None:
+        card = {"name": {"given": label, "family": None}, "phone": [{"value": "+15550100199", "type": "MOBILE"}]}
+        kinds: dict[str, Json] = {
+            "contact": {"contacts": [card]},
+            "poll": {"pollCreate": {"question": label, "allowMultiple": False, "options": ["Yes", "No"]}},
+            "sticker": {"sticker": {"packId": "9acc9e8aba563d26a4994e69263e3b25", "stickerId": 1}},
+            "unknown": {"payment": {"note": label, "receipt": "AAAA"}},
+        }
+        self.write(account, person, kinds[kind], room)
 
     async def shown(self, account: str, *, person: str | None = None, room: str | None = None) -> Sequence[Shown]:
         return list(self._chats[account, self.group(room) if room else person or ""])
@@ -196,6 +230,7 @@ class FakeSignal(LoopbackService):
             if {"type": "SUCCESS"} not in results:
                 raise Refusal(-1, "Failed to send message", expected=True, response=sent)
             self._chats[account, chat].append(message := _read(str(sent["timestamp"]), params))
+            self._authors[int(message.id)] = f"bot {account}"
             self.ever_shown.append(message.text)
         return sent
 
@@ -206,7 +241,9 @@ def _read(id: str, params: Json) -> Shown:
     for uri in params.get("attachments", ()):
         if not (found := re.fullmatch(r"data:([^;,]+/[^;,]+);filename=([^;,]+);base64,(.+)", uri)):
             raise Refusal(400, "An attachment is a data URI")
-        files.append(Upload(found[2], found[1], base64.b64decode(found[3], validate=True)))
+        files.append(
+            Upload(found[2], found[1], base64.b64decode(found[3], validate=True), params.get("voiceNote", False))
+        )
     for start, length, style in (each.split(":") for each in params.get("textStyle", ())):
         inside = int(start) + int(length) <= units(text)
         require({"Invalid style": style in _STYLES, "A style is inside the text": inside})

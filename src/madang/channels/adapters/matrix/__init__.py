@@ -93,6 +93,7 @@ manifest = Manifest(
     rooms=_rooms,
     person=lambda entry: entry.removeprefix("user:"),
     files="separate",
+    voice_formats=("ogg",),
     opens_threads=True,
     case_sensitive_rooms=("group", "channel"),
     link_preview_keys=("link_preview",),

@@ -61,6 +61,10 @@ class MatrixAdapter:
     async def send(self, to: Destination, post: Post) -> str:
         room = await self._client.room(to.to)
         content = await self._file(room, post.files[0]) if post.files else self._text(post.part)
+        if post.voice:
+            length = {"duration": round(post.seconds * 1000)}
+            content["info"] |= length
+            content |= {"org.matrix.msc3245.voice": {}, "org.matrix.msc1767.audio": length}
         if to.thread:
             quoted = {"m.in_reply_to": {"event_id": to.reply_to or to.thread}}
             fallback = to.reply_to in (None, to.thread)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from madang.channels.adapters.matrix import MatrixSettings
 from madang.channels.adapters.matrix.api import MatrixApi, path
-from madang.channels.adapters.matrix.events import is_event, message_of, related, replied_to, value_at
+from madang.channels.adapters.matrix.events import BOT_MARK, is_event, message_of, related, replied_to, value_at
 from madang.channels.adapters.matrix.rooms import MatrixRoom, MatrixRooms
 from madang.channels.contract import Account, DeliveryError, Inbound, Quote
 from madang.core.codec import Json
@@ -102,10 +102,27 @@ class MatrixClient:
                 clear = clear | {"content": newer | {"m.relates_to": value_at(clear, "content", "m.relates_to")}}
         return self.message(room, clear)
 
+    async def edited(self, room: MatrixRoom, edit: Json) -> Inbound | None:
+        """The message that this event changes, with its new words. A bot's edits are only its growing draft."""
+        newer = value_at(edit, "content", "m.new_content")
+        if not ((id := related(edit, "m.replace")) and isinstance(newer, dict)) or newer.get(BOT_MARK):
+            return None
+        try:
+            first = await self.event(room, id)
+        except DeliveryError as error:
+            if not error.permanent:
+                raise
+            return None
+        if not (first and is_event(first) and first["sender"] == edit["sender"] and first.get("content")):
+            return None
+        content = newer | {"m.relates_to": value_at(first, "content", "m.relates_to")}
+        message = self.message(room, first | {"type": edit["type"], "content": content})
+        return message and replace(message, edited=True)
+
     async def with_quote(self, room: MatrixRoom, event: Json, message: Inbound) -> Inbound:
         try:
             if (id := replied_to(event)) and (quoted := await self.as_it_stands(room, await self.event(room, id))):
-                return replace(message, quote=Quote(id, quoted.author, quoted.whole_text))
+                return replace(message, quote=Quote(id, quoted.author, quoted.whole_text, quoted.attachments))
         except DeliveryError as error:
             if not error.permanent:
                 raise

@@ -12,6 +12,9 @@ from madang.core.codec import Json, storable
 
 BOT_MARK = "madang.bot"  # lets one persona tell another's words from a person's
 _MEDIA = ("m.image", "m.file", "m.audio", "m.video")
+_GALLERIES = ("m.gallery", "dm.filament.gallery")  # MSC4274
+_UNSTABLE_POLL = "org.matrix.msc3381.poll.start"
+MESSAGE_TYPES = ("m.room.message", "m.sticker", "m.poll.start", _UNSTABLE_POLL)
 _FORWARD_MARKS = ("m.forwarded", "com.famedly.app.forwarded")  # MSC2723, which only some clients follow
 _QUOTED_LINES = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n")
 _PILL = re.compile(r"matrix\.to/#/((?:@|%40)[^\"'?>\s]+)")
@@ -68,16 +71,23 @@ def message_of(event: Json, place: Place, names: Mapping[str, str], me: str) -> 
     content = event.get("content")
     kind = text_at(content, "msgtype")
     text = text_at(content, "body")
-    if event["type"] not in ("m.room.message", "m.sticker") or not (kind or text) or related(event, "m.replace"):
+    if event["type"] not in MESSAGE_TYPES or related(event, "m.replace"):
         return None
     message = envelope(event, place, names)
-    files = (_attachment(event["content"]),) if kind in _MEDIA else ()
-    if files:  # the body is a caption only if the name is given apart
+    if shared := _shared(event["type"], content):
+        return replace(message, shared=shared)
+    if not (kind or text):
+        return None
+    files: tuple[Attachment, ...] = ()
+    if kind in _MEDIA:  # the body is a caption only if the name is given apart
+        files = (_attachment(event["content"]),)
         text = "" if text == files[0].name else text
-    elif event["type"] == "m.sticker":
-        text = f"(sticker) {text}"
-    elif kind == "m.location":
-        text = f"(location) {text} {text_at(content, 'geo_uri')}"
+        # Most clients send each file of a selection as an event of its own.
+        message = replace(message, batch=None if kind == "m.audio" else "")
+    elif kind in _GALLERIES:
+        files = tuple(_attachment(item) for item in list_at(content, "itemtypes") if isinstance(item, dict))
+    elif not text and kind not in ("m.text", "m.notice", "m.emote"):  # any other kind's body stands in for it
+        return replace(message, unknown=kind)
     elif kind == "m.emote":
         text = f"* {message.author.name or message.author.id} {text}"
     elif text_at(content, "m.relates_to", "m.in_reply_to", "event_id"):
@@ -96,6 +106,22 @@ def message_of(event: Json, place: Place, names: Mapping[str, str], me: str) -> 
         mentions=tuple(sorted(map(storable, called))),
         attachments=files,
     )
+
+
+def _shared(event_type: str, content: Any) -> str:
+    body = text_at(content, "body")
+    if event_type == "m.sticker":
+        return body and f"[Sticker: {body}]"
+    if text_at(content, "msgtype") == "m.location":
+        return f"[Location: {body}, {text_at(content, 'geo_uri')}]"
+    if poll := value_at(content, _UNSTABLE_POLL) or value_at(content, "m.poll"):
+        answers = " / ".join(map(_label, list_at(poll, "answers")))
+        return f"[Poll: {_label(value_at(poll, 'question'))} ({answers})]"
+    return ""
+
+
+def _label(holder: Any) -> str:
+    return text_at(holder, "org.matrix.msc1767.text") or text_at(next(iter(list_at(holder, "m.text")), None), "body")
 
 
 def _mentioned(content: Any, text: str, me: str) -> set[str]:

@@ -7,7 +7,15 @@ from typing import Any
 
 from madang.channels.adapters.matrix.api import REQUEST_SECONDS, MatrixError, path
 from madang.channels.adapters.matrix.client import ENCRYPTED, MatrixClient
-from madang.channels.adapters.matrix.events import envelope, is_event, list_at, related, text_at, value_at
+from madang.channels.adapters.matrix.events import (
+    MESSAGE_TYPES,
+    envelope,
+    is_event,
+    list_at,
+    related,
+    text_at,
+    value_at,
+)
 from madang.channels.adapters.matrix.rooms import MatrixRoom
 from madang.channels.contract import Author, DeliveryError
 from madang.channels.inbound.media import digest
@@ -21,7 +29,7 @@ _TIMELINE_EVENTS = 50
 _EVENTS_A_MESSAGE = 5  # with its answer and the answer's edits
 _MAX_WAITING = 50
 _JOIN_TRIES = 5
-_TYPES = ["m.room.message", "m.sticker", ENCRYPTED, "m.room.member", "m.room.name", "m.room.encryption"]
+_TYPES = [*MESSAGE_TYPES, ENCRYPTED, "m.room.member", "m.room.name", "m.room.encryption"]
 
 
 def _filter(events: int) -> str:
@@ -185,7 +193,7 @@ class MatrixSync:
         client = self._client
         bounds = self._account.settings.catch_up
         said = [e for e in events if "state_key" not in e and e["sender"] != self._api.user_id and e.get("content")]
-        if not (said := [event for event in said if not related(event, "m.replace")]):
+        if not said:
             return
         try:
             room = await client.rooms.get(id)
@@ -196,10 +204,12 @@ class MatrixSync:
             return
         if partner := client.rooms.partner(room):
             await client.rooms.note_direct(partner, id)
-        for left, event in zip(range(len(said), 0, -1), said, strict=True):
+        left = 1 + sum(not related(event, "m.replace") for event in said)
+        for event in said:
+            left -= not related(event, "m.replace")
             if not (clear := await client.opened(room, event)):
                 await self._unreadable(room, event, since)
-            elif message := client.message(room, clear):
+            elif message := client.message(room, clear) or await client.edited(room, clear):
                 age = value_at(event, "unsigned", "age")  # by the server's clock, in milliseconds
                 age = age if isinstance(age, int | float) else 0
                 late = age > 60_000 and (left > bounds.max_messages or age > bounds.max_age_minutes * 60_000)
@@ -209,7 +219,7 @@ class MatrixSync:
 
     async def _unreadable(self, room: MatrixRoom, event: Json, since: float) -> None:
         client = self._client
-        if related(event, "m.annotation"):
+        if related(event, "m.annotation") or related(event, "m.replace"):
             return
         if client.encryption and time.time() < since + KEY_SECONDS and len(self._waiting) < _MAX_WAITING:
             self._waiting.append({"room": room.id, "event": event, "since": since})

@@ -75,6 +75,7 @@ manifest = Manifest(
     target=_target,
     person=lambda entry: _known_person(entry) or entry,
     files="separate",
+    voice_formats=("m4a", "mp3"),
     phone_ids=True,
     case_sensitive_rooms=("group",),
 )

@@ -6,6 +6,7 @@ import mimetypes
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from madang.channels.adapters.common.phones import person_id
 from madang.channels.adapters.common.transfer import read_upload
 from madang.channels.adapters.signal import SignalSettings
 from madang.channels.adapters.signal.daemon import SignalDaemon, check_sent
-from madang.channels.adapters.signal.messages import LONG_TEXT, parts_of, read_message
+from madang.channels.adapters.signal.messages import LONG_TEXT, has_content, parts_of, read_message
 from madang.channels.contract import (
     Account,
     AccountError,
@@ -31,6 +32,7 @@ from madang.core.codec import Json
 
 _UPLOAD_BYTES = 100 << 20
 _LONG_TEXT_BYTES = 256 << 10
+_EDITABLE_SECONDS = 2 * 86400
 _QUIET_SECONDS = 0.2
 _DRAIN_SECONDS = 5
 
@@ -105,7 +107,8 @@ class SignalAdapter:
 
     async def _missed(self, event: Json) -> Inbound | None:
         message = await self._message(event)
-        return None if not message or await self._account.recall(message.place.chat, message.id) else message
+        stored = message and not message.edited and await self._account.recall(message.place.chat, message.id)
+        return None if stored else message
 
     async def _listen(self, events: AsyncIterator[Json | None]) -> None:
         async for event in events:
@@ -127,13 +130,21 @@ class SignalAdapter:
         if failure := event.get("exception"):
             sender = envelope.get("sourceNumber") or envelope.get("sourceUuid") or "someone"
             self._account.warn(f"signal-cli could not read a message from {sender}: {failure.get('message')}")
-        data = envelope.get("dataMessage") or {}
-        if not any(data.get(key) for key in ("message", "attachments", "sticker")):
-            return None  # a receipt, a typing sign, a reaction, an edit or a change of settings
+        edit = envelope.get("editMessage")
+        if not has_content(data := (edit or envelope).get("dataMessage") or {}):
+            return None
         quote = data.get("quote")
         person = await self._person(envelope, "source")
         quoted = await self._person(quote, "author") if quote else ""
-        return read_message(envelope, await self._unfolded(data), person, quoted, self._daemon.number)
+        message = read_message(envelope, await self._unfolded(data), person, quoted, self._daemon.number)
+        return await self._as_edit(message, edit["targetSentTimestamp"]) if edit else message
+
+    async def _as_edit(self, message: Inbound, target: int) -> Inbound:
+        """An edit has a time of its own, by which the next edit may name the message."""
+        named = f"{target}:{message.id.partition(':')[2]}"
+        first = await self._account.load(f"edit:{named}") or {"id": named}
+        await self._account.save(f"edit:{message.id}", first, keep=_EDITABLE_SECONDS)
+        return replace(message, id=first["id"], edited=True)
 
     async def _person(self, holder: Json, role: str) -> str:
         uuid = holder.get(f"{role}Uuid")
@@ -154,6 +165,8 @@ class SignalAdapter:
         params = {**_address(to), "message": post.part.text, **post.part.data}
         if post.files:
             params["attachments"] = [await _data_uri(path) for path in post.files]
+        if post.voice:
+            params["voiceNote"] = True
         if to.reply_to and (quoted := await self._account.recall(to.to, to.reply_to)):
             at, author = _named(to.reply_to)
             params |= {"quoteTimestamp": at, "quoteAuthor": author, "quoteMessage": quoted.text[:200]}

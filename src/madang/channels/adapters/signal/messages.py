@@ -1,7 +1,7 @@
 """Signal's messages, in and out. A message is named by its time and its author: `<milliseconds>:<number or uuid>`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from madang.channels.adapters.signal import direct_place, group_place
 from madang.channels.contract import Attachment, Author, Inbound, Part, Quote
@@ -11,6 +11,12 @@ from madang.channels.render.runs import spell_out_links
 from madang.core.codec import Json
 
 LONG_TEXT = "text/x-signal-plain"  # an attachment that holds the whole of a long message
+_CONTENT = ("message", "attachments", "sticker", "contacts", "pollCreate")
+_KNOWN = {
+    *_CONTENT,
+    *("quote", "mentions", "previews", "textStyles", "groupInfo", "storyContext", "groupCallUpdate"),
+    *("reaction", "remoteDelete", "adminDelete", "pollVote", "pollTerminate", "pinMessage", "unpinMessage"),
+}
 
 
 def _write(runs: Sequence[Run]) -> str:
@@ -46,8 +52,6 @@ def read_message(envelope: Json, data: Json, person: str, quoted_person: str, me
     # A mention is one placeholder character in the text.
     names = [(m["start"], m["length"], "" if m in own and not m["start"] else f"@{m.get('name')}") for m in mentions]
     text = with_spans_replaced(data.get("message") or "", names).strip()
-    if not text and data.get("sticker"):
-        text = "(sticker)"
     quote = None
     if quoted := data.get("quote"):
         author = me if quoted_person == me else quoted.get("authorUuid") or quoted_person
@@ -63,7 +67,31 @@ def read_message(envelope: Json, data: Json, person: str, quoted_person: str, me
         mentions_others=len(own) < len(mentions),
         quote=quote,
         attachments=tuple(map(_attachment, data.get("attachments") or ())),
+        shared="\n".join(_shared(data)),
+        unknown=", ".join(_unknown(data)),
     )
+
+
+def has_content(data: Json) -> bool:
+    """False for a reaction, a vote, a deletion or a change of settings."""
+    return any(data.get(key) for key in _CONTENT) or bool(_unknown(data))
+
+
+def _unknown(data: Json) -> list[str]:
+    return [key for key, value in data.items() if isinstance(value, dict | list) and value and key not in _KNOWN]
+
+
+def _shared(data: Json) -> Iterator[str]:
+    for card in data.get("contacts") or ():
+        names = card.get("name") or {}
+        name = " ".join(filter(None, map(names.get, ("given", "middle", "family"))))
+        ways = (each.get("value") for key in ("phone", "email") for each in card.get(key) or ())
+        parts = (name or names.get("nickname") or names.get("display"), card.get("organization"), *ways)
+        yield f"[Contact: {', '.join(filter(None, parts))}]"
+    if poll := data.get("pollCreate"):
+        yield f"[Poll: {poll['question']} ({' / '.join(poll['options'])})]"
+    if data.get("sticker"):
+        yield "[Sticker]"
 
 
 def _attachment(file: Json) -> Attachment:
