@@ -232,3 +232,9 @@ async def test_an_aside_or_footer_within_the_content_stays(house, site, fetch, c
     inner = "<p>7,000원</p><section><aside>주의: 부가세 별도</aside></section><footer>배송비 별도</footer>"
     site.pages["/"] = f"<aside>Ads</aside><{content}>{inner}</{content.split()[0]}><div><footer>Legal</footer></div>"
     assert (await fetch("/")).partition("\n\n")[2] == "7,000원\n\n주의: 부가세 별도\n\n배송비 별도\n</outside>"
+
+
+async def test_a_long_document_is_fetched_some_pages_at_a_time(site, fetch):
+    site.pages["/"] = serving(pdf_saying("Rent is due", "Pets are welcome"))
+    assert (await fetch("/", maxChars=40)).endswith("</outside>\n[Pages 1-1 of 2. Continue with offset=2.]")
+    assert "[Page 2 of 2]\nPets are welcome" in await fetch("/", offset=2)

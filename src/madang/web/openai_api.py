@@ -16,6 +16,7 @@ from madang.core.messages import Usage
 from madang.runtime.services import Services
 from madang.store.later import LaterReplies
 from madang.web.control import with_pauses
+from madang.web.file_parts import expand_files, with_files
 from madang.web.openai_request import THROWAWAY, ChatRequest, agent_named, to_input
 from madang.web.server import error_json, read_body, refuse, reply
 
@@ -62,7 +63,9 @@ class _Meanwhile:
 async def complete(services: Services, request: web.Request) -> web.StreamResponse:
     await _config_if_enabled(services)
     body = await read_body(request, ChatRequest)
-    input = to_input(body, request.headers, services.config.current, services.models)
+    files = await expand_files(body)
+    config = services.config.current
+    input = await with_files(to_input(body, request.headers, config, services.models), files, config)
     later = _Meanwhile(LaterReplies(services.store))
     async with aclosing(services.runtime.follow(input)) as events:
         await anext(events)
