@@ -1,13 +1,17 @@
 import base64
 import os
+import shutil
 import tarfile
 import time
 
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination
+from madang.ops.backup.creating import create_backup
+from madang.ops.backup.restoring import restore_backup
 from madang.testing.channels.service import Upload
 from madang.testing.clock import FakeClock
-from madang.testing.household import eventually
+from madang.testing.household import Household, eventually
+from tests.support.pictures import opened, png, sent
 
 DAY = 86400
 
@@ -81,3 +85,40 @@ async def test_the_copy_of_a_sent_file_stays_until_it_is_delivered(house):
     age(house, 31)
     await tidied(house)
     assert kept(house) == ["2.txt"]
+
+
+async def with_pictures(house, width):
+    """One that is sent, and one that a tool returns."""
+    (house.workspace / "dot.png").write_bytes(png(width, 2))
+    await house.say('[[tool read {"path": "dot.png"}]]', images=sent(png(width, 1)))
+
+
+async def test_pictures_go_with_their_conversation(house):
+    await house.start()
+    await with_pictures(house, 3)
+    await house.say("/new")
+    await with_pictures(house, 4)
+    house.configure(session={"maintenance": {"pruneAfter": "2d"}}, cron={"enabled": False})
+    await tidied(house, clock := FakeClock(time.time()))
+
+    def fewer():
+        clock.advance(DAY)
+        return len(kept(house)) < 4
+
+    await eventually(fewer, pause=0.1)
+    await tidied(house, clock)
+    assert {it.read_bytes() for it in house.home.path.glob("media/**/*.png")} == {png(4, 1), png(4, 2)}
+
+
+async def test_pictures_follow_a_backup_to_another_folder(house, tmp_path_factory):
+    await house.start()
+    await with_pictures(house, 3)
+    await house.stop()
+    backup = await create_backup(house.home, house.env)
+    shutil.rmtree(house.home.path / "media")
+    async with Household(tmp_path_factory.mktemp("moved")) as moved:
+        await restore_backup(backup.path, moved.home, moved.env, force=True)
+        moved.configure()
+        await moved.start()
+        await moved.say("Again?")
+        assert [opened(it).size for it in moved.model.requests[-1].images] == [(3, 1), (3, 2)]

@@ -15,6 +15,7 @@ from madang.testing.clock import FakeClock
 from madang.triggers.status import mail_status
 from tests.support.documents import docx_saying
 from tests.support.gmail import FakeGmail
+from tests.support.pictures import HEIC, opened
 from tests.support.servers.dovecot import Dovecot, compose
 
 
@@ -273,3 +274,12 @@ async def test_a_mails_document_comes_marked_within_max_bytes_and_can_be_read_on
     assert "The first word." not in without_outside(first.asked)
     assert first.asked.count("A line of the lease.") * 20 < 6000
     assert "The last word." in house.model.requests[-1].tool_results[-1]
+
+
+async def test_a_mails_photo_is_shown(house, user, owner):
+    await watch(house, user.account())
+    mail = compose("receipt <<photo>>")
+    mail.add_attachment(HEIC, maintype="image", subtype="heic", filename="IMG_1.HEIC")
+    user.deliver(mail)
+    await owner.told("ack:photo")
+    assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from io import BytesIO
 
-from pi_heif import register_heif_opener
+from pi_heif.as_plugin import register_heif_opener
 from PIL import Image, ImageOps
 
 from madang.system.limited import limit_this_process

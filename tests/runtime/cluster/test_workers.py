@@ -14,6 +14,7 @@ from madang.testing import Reply, eventually
 from madang.testing.channels.kakao import FakeKakao
 from madang.testing.channels.rig import Rig
 from tests.support.cluster import Cluster
+from tests.support.pictures import HEIC, opened, sent
 from tests.support.postgres import PostgresServer
 
 
@@ -176,3 +177,10 @@ async def test_a_worker_that_was_struck_off_after_a_long_silence_works_again(hou
     await house.say("<<a>>")
     await cluster.store.db.transact(lambda tx: tx.run("DELETE FROM procrastinate_workers"))
     assert (await house.say("<<b>>")).text == "ack:b"
+
+
+async def test_a_worker_shows_the_picture_that_the_gateway_stored(house, cluster):
+    await house.start()
+    await cluster.start_worker()
+    await house.say("Look", images=sent(HEIC))
+    assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]
