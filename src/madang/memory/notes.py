@@ -13,7 +13,7 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.memory.scope import MAX_NOTE_BYTES, MemoryScope
 from madang.memory.units import MAX_UNIT_CHARS, without_bullet
-from madang.system.files import decode_exact, decode_text, encode_like, read_bytes, write_atomic
+from madang.system.files import announce_write, decode_exact, decode_text, encode_like, read_bytes, write_atomic
 from madang.system.locks import locked
 
 # Ends a note that may repeat a web page, a webhook or the like. Such a note is found, but never promoted.
@@ -62,6 +62,7 @@ def append_lines(path: Path, lines: Iterable[str], title: str, *, repeat: bool =
         if not content.startswith(raw):  # the encoding cannot hold the new lines
             write_atomic(path, content)
             return
+        announce_write(path, content)
         try:
             with path.open("ab") as file:
                 file.write(content[len(raw) :])

@@ -18,9 +18,10 @@ JOURNALS = ("-wal", "-shm", "-journal")
 DATABASE_FILES = tuple(DATABASE + suffix for suffix in ("", *JOURNALS))
 HOME = "home"
 OUTSIDE = "outside"
+UNDO = "undo"  # earlier versions of files
 
 # In the state folder: what belongs to this machine and not to the household. A restore leaves these in place.
-LOCAL = frozenset({FOLDER, "models", "logs", "gateway.json", "gateway.lock", "gateways", ".config.lock"})
+LOCAL = frozenset({FOLDER, UNDO, "models", "logs", "gateway.json", "gateway.lock", "gateways", ".config.lock"})
 INDEXES = "memory-index"  # built again from the files
 
 

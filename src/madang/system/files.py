@@ -7,8 +7,9 @@ import stat
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,8 @@ from madang.system.charsets import LEGACY_NAMES, doubt_about, encoding_of
 
 MAX_TEXT_BYTES = 8 << 20
 _BOM = "\N{BOM}"
+# Set while a run works, so that what it replaces can be kept. See `announce_write`.
+write_observer: ContextVar[Callable[[Path, bytes | None, int], None] | None] = ContextVar("observer", default=None)
 
 
 class UnreadableError(MadangError):
@@ -114,16 +117,24 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return decode_text(read_bytes(path, limit), str(path))
 
 
+def announce_write(path: Path, content: bytes | None, mode: int = 0o644) -> None:
+    """Call it before changing a user's file by other means than `write_atomic`. None is a removal. Blocks."""
+    if observe := write_observer.get():
+        observe(path.resolve(), content, mode)
+
+
 def write_atomic(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     """Replace the file in one step. An existing file keeps its mode, and a symlink keeps pointing at it."""
     path = path.resolve()
+    content = content.encode() if isinstance(content, str) else content
+    announce_write(path, content, mode)
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileNotFoundError):
         mode = stat.S_IMODE(path.stat().st_mode)
     handle, scratch = tempfile.mkstemp(dir=path.parent, prefix=".madang-", suffix=".tmp")
     try:
         with os.fdopen(handle, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content)
             file.flush()
             os.fchmod(handle, mode)
             os.fsync(handle)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from madang.core.masking import MASKED, Mask
 from madang.core.tools import ToolContext, ToolError
-from madang.system.files import decode_exact, encode_like, encoding_notice, saved_like, write_atomic
+from madang.system.files import announce_write, decode_exact, encode_like, encoding_notice, saved_like, write_atomic
 from madang.tools.define import tool
 from madang.tools.files import changing, load, require_plain, text_or_nothing
 from madang.tools.hidden import as_shown, mask_warning, restored
@@ -92,7 +92,11 @@ def _updated(mask: Mask, text: str, change: FileChange) -> str:
 
 def _commit(before: dict[Path, bytes | None], after: dict[Path, bytes | None], modes: dict[Path, int]) -> None:
     def put(path: Path, content: bytes | None) -> None:
-        path.unlink() if content is None else write_atomic(path, content, modes[path])
+        if content is None:
+            announce_write(path, None)
+            path.unlink()
+        else:
+            write_atomic(path, content, modes[path])
 
     done = []
     try:

@@ -9,7 +9,7 @@ import struct
 import termios
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, nullcontext, suppress
 from subprocess import DEVNULL
 from typing import Literal
 
@@ -62,6 +62,7 @@ class ShellProcess:
         self.started_at = time.monotonic()
         self.ended = asyncio.Event()
         self.stdin = stdin
+        self.around: AbstractAsyncContextManager[None] = nullcontext()  # entered before it starts, left before `ended`
         self._launch = launch
         self._timeout = timeout
         self._started = asyncio.Event()
@@ -78,6 +79,18 @@ class ShellProcess:
     async def run(self) -> None:
         """Runs to the end. Cancelling it ends the command and all that it started, but for a daemon."""
         try:
+            async with self.around:
+                await self._run()
+        except (MadangError, OSError) as error:
+            self.interruption = str(error)
+        finally:
+            if self.exit_code is None:
+                self.interruption = self.interruption or "stopped"
+            self._started.set()
+            self.ended.set()
+
+    async def _run(self) -> None:
+        try:
             with self._streams() as (prefix, stdin, stdout):
                 launch = self._launch
                 argv = (*prefix, *launch.argv)
@@ -86,16 +99,9 @@ class ShellProcess:
                 ) as it:
                     self._started.set()
                     await self._watch(it)
-        except (MadangError, OSError) as error:
-            self.interruption = str(error)
         finally:
-            self._started.set()
-            try:
-                if self.exit_code is None:
-                    self.interruption = self.interruption or "stopped"
-                    await asyncio.shield(self._clean_up())
-            finally:
-                self.ended.set()
+            if self.exit_code is None:
+                await asyncio.shield(self._clean_up())
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
         async with Background() as tasks:

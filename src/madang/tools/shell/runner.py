@@ -2,7 +2,8 @@
 
 import asyncio
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from madang.config.live import LiveConfig
 from madang.config.schema.tools import Sandbox
@@ -33,6 +34,8 @@ class Shell:
         self._approvals = approvals
         self._variables = variables
         self._extensions = extensions
+        # Wrapped around each process. Given its run, its command line, and whether it is kept from the network.
+        self.around: Callable[[Run, str, bool], AbstractAsyncContextManager[None]] = lambda *_: nullcontext()
         self._working: set[tuple[str | None, str | None]] = set()
         config.listen(lambda _: self._working.clear())
 
@@ -76,7 +79,9 @@ class Shell:
         if timeout is None:
             timeout = exec_settings(self._config.current, run.agent.id).timeout_seconds
         launch = await asyncio.to_thread(self._launch, run, command, verdict, stdin == "pty")
-        return ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
+        job = ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
+        job.around = self.around(run, command.line, bool(verdict.sandbox and verdict.sandbox.docker.network == "none"))
+        return job
 
     async def run(
         self, run: Run, command: ShellCommand, env: Mapping[str, str], timeout: float | None = None
