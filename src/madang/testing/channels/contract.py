@@ -22,8 +22,10 @@ from madang.core.delivery import Button, Outgoing
 from madang.core.errors import StorageError
 from madang.core.runs import Input
 from madang.store.channel_log import ChannelLog
+from madang.testing.channels.answers import AnswersContract
 from madang.testing.channels.kinds import MessageKindsContract
 from madang.testing.channels.loopback import LoopbackService
+from madang.testing.channels.refusals import RefusedTokenContract
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Ability, ChatService, Upload, needs
 from madang.testing.household import Household, eventually
@@ -50,7 +52,7 @@ def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
     return happened
 
 
-class ChannelContract(MessageKindsContract):
+class ChannelContract(MessageKindsContract, AnswersContract, RefusedTokenContract):
     """Subclass this and set `make_service` to test a channel."""
 
     make_service: ClassVar[Callable[[], ChatService]]

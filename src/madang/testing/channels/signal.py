@@ -32,8 +32,25 @@ class FakeSignal(LoopbackService):
 
     channel = "signal"
     abilities: frozenset[Ability] = frozenset(
-        {"rooms", "files_in", "files_out", "backlog", "bad_token", "faults", "unacknowledged"}
-    ) | {"albums", "replies", "edits", "voice_notes", "voice_out", "contact", "poll", "sticker", "unknown"}
+        {
+            "rooms",
+            "files_in",
+            "files_out",
+            "backlog",
+            "bad_token",
+            "faults",
+            "unacknowledged",
+            "albums",
+            "replies",
+            "edits",
+            "voice_notes",
+            "voice_out",
+            "contact",
+            "poll",
+            "sticker",
+            "unknown",
+        }
+    )
 
     def __init__(self) -> None:
         super().__init__()

@@ -27,8 +27,26 @@ class FakeWhatsApp(WebhookService):
 
     channel = "whatsapp"
     abilities: frozenset[Ability] = frozenset(
-        {"files_in", "files_out", "buttons", "redelivery", "bad_token", "faults", "link_previews", "forwards"}
-    ) | {"forward_comments", "albums", "replies", "voice_notes", "voice_out", "contact", "place", "sticker", "unknown"}
+        {
+            "files_in",
+            "files_out",
+            "buttons",
+            "redelivery",
+            "bad_token",
+            "faults",
+            "link_previews",
+            "forwards",
+            "forward_comments",
+            "albums",
+            "replies",
+            "voice_notes",
+            "voice_out",
+            "contact",
+            "place",
+            "sticker",
+            "unknown",
+        }
+    )
 
     def __init__(self) -> None:
         super().__init__()
