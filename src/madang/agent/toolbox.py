@@ -17,9 +17,11 @@ from madang.core.events import ToolFinished, ToolStarted
 from madang.core.extensions import Extensions
 from madang.core.messages import Text, ToolCall, ToolIntent, ToolResult, text_of
 from madang.core.models import ToolSpec
+from madang.core.provenance import CallMarks, Provenance, distinct
 from madang.core.runs import Suspend
 from madang.core.tools import Access, Effect, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
+from madang.provenance.marks import of_result
 
 log = logging.getLogger(__name__)
 _FILE_ACCESS: dict[Effect, Access] = {"reads_files": "read", "writes_files": "write"}
@@ -42,6 +44,7 @@ class GatedToolbox:
         for tool in tools:
             self._tools.setdefault(tool.name, tool)
         self._shown: tuple[object, Sequence[Tool]] = None, ()
+        self._marks: dict[str, CallMarks] = {}  # of the calls that have no result yet
 
     @property
     def specs(self) -> Sequence[ToolSpec]:
@@ -61,6 +64,7 @@ class GatedToolbox:
         return self._shown[1]
 
     async def check(self, call: ToolCall) -> None:
+        self._marks[call.id] = CallMarks(refused=True)
         for effect in _FILE_ACCESS.keys() & (inventory().effects(call.name) or ()):
             if not (isinstance(path := call.arguments.get("path"), str) and path):
                 raise ToolError("The call names no path, so it cannot be judged.")
@@ -70,6 +74,7 @@ class GatedToolbox:
     async def _pass_gates(self, context: ToolContext, call: ToolCall) -> None:
         for gate in self._extensions.tool_gates:
             await gate(context, call)
+        context.marks.refused = False
 
     async def call(self, call: ToolCall) -> ToolResult:
         began = time.monotonic()
@@ -78,8 +83,12 @@ class GatedToolbox:
 
     async def settle(self, call: ToolCall, result: ToolResult, **facts: object) -> ToolResult:
         turn = self._turn
+        context = self._context(call)
+        mark = of_result(call, result, context.marks)  # before a filter cuts the result
         for amend in self._extensions.result_filters:
-            result = await amend(self._context(call), result)
+            result = await amend(context, result)
+        added = self._marks.pop(call.id).sources or ()
+        result = replace(result, provenance=Provenance(distinct((*mark.sources, *added))))
         if result.is_error:
             facts["error"] = text_of(result.content)[:500]
         turn.step("tool", name=call.name, arguments=dumps(self._extensions.mask.data(call.arguments))[:300], **facts)
@@ -88,6 +97,7 @@ class GatedToolbox:
         return result
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
+        self._marks[call.id] = CallMarks(refused=True)
         by_alias = (tool for tool in self._tools.values() if call.name in tool.aliases)
         tool = self._tools.get(call.name) or next(by_alias, None)
         started = was_started(self._turn.transcript.of_run, call)
@@ -125,4 +135,6 @@ class GatedToolbox:
     def _context(self, call: ToolCall) -> ToolContext:
         turn = self._turn
         history = tuple(turn.transcript.entries)
-        return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=self._extensions.mask)
+        marks = self._marks.setdefault(call.id, CallMarks())
+        mask = self._extensions.mask
+        return ToolContext(turn.run, call.id, self._resolve, turn.env, history, turn=turn, mask=mask, marks=marks)

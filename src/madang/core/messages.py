@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from madang.core.codec import Json
+from madang.core.provenance import Provenance
 
 StopReason = Literal["end", "tool_use", "length", "refusal", "aborted"]
 
@@ -118,6 +119,7 @@ class UserMessage:
     trigger: str = "chat"  # of the input that it came from
     caller: str = ""  # the `Authority.caller` of its run; empty if that is unknown
     type: Literal["user"] = "user"
+    provenance: Provenance | None = field(default=None, compare=False)  # None: stored without a mark
 
     @property
     def is_result(self) -> bool:
@@ -162,6 +164,7 @@ class ToolResult:
     content: Content
     is_error: bool = False
     type: Literal["tool_result"] = "tool_result"
+    provenance: Provenance | None = field(default=None, compare=False)
 
     @classmethod
     def failure(cls, call: ToolCall, reason: str) -> "ToolResult":
@@ -187,6 +190,7 @@ class Summary:
     shared: str = ""  # the same without any tool's result, for everyone else; empty if none was written
     earlier: tuple[EarlierSummary, ...] = ()
     type: Literal["summary"] = "summary"
+    provenance: Provenance | None = field(default=None, compare=False)  # of all that it stands in for
 
 
 Message = UserMessage | AssistantMessage | ToolResult

@@ -9,6 +9,7 @@ from madang.core.events import Status
 from madang.core.identity import Agent, Authority, Destination, Route, SessionKey
 from madang.core.messages import Content, Message, Usage, text_of
 from madang.core.models import ThinkingLevel
+from madang.core.provenance import Provenance
 
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 # Which workspace files make the prompt: all, the persona's, AGENTS.md alone, or none.
@@ -70,6 +71,7 @@ class Input:
     parent_run: str | None = None
     data: Json = field(default_factory=dict)  # for the feature that made the input; a model never sees it
     report_to: Destination | None = None  # for work that outlives the turn, if the caller cannot come back for it
+    provenance: Provenance | None = None  # for a text that a run wrote. None: the sender wrote it
 
     @property
     def for_client(self) -> bool:

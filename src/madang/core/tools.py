@@ -11,6 +11,7 @@ from madang.core.errors import MadangError
 from madang.core.masking import Mask
 from madang.core.messages import Content, Entry
 from madang.core.models import ToolSpec
+from madang.core.provenance import CallMarks
 from madang.core.runs import Run
 from madang.core.turn import Turn
 
@@ -46,6 +47,7 @@ class ToolContext:
     external: bool = False  # a backend will run this call itself, outside our sandbox
     turn: Turn | None = None  # set inside a run: for `record`, `emit`, and calling other tools
     mask: Mask = field(default_factory=Mask)  # the secrets that results hide
+    marks: CallMarks = field(default_factory=CallMarks)  # one object for the gates, the tool and the filters
 
 
 @dataclass(frozen=True, slots=True)

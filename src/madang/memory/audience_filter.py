@@ -94,7 +94,7 @@ def _is_open(item: StoredEntry, caller: str, viewer: Viewer) -> bool:
 def _summary_for(summary: Summary, audience: str, viewer: Viewer) -> Summary:
     earlier = [each.text for each in summary.earlier if viewer.may_see(each.audience, each.caller)]
     text = summary.text if viewer.may_see(audience, summary.caller) else summary.shared or _NO_SUMMARY
-    return Summary("\n\n".join([*earlier, text]), summary.keep)
+    return Summary("\n\n".join([*earlier, text]), summary.keep, provenance=summary.provenance)
 
 
 def _only_talk(entry: Entry, common: frozenset[str]) -> Entry:

@@ -19,6 +19,7 @@ from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
+from madang.provenance.marks import of_input
 from madang.runtime.reply_files import ReplyFile
 from madang.runtime.resets import due_reset
 from madang.runtime.services import Services
@@ -233,7 +234,7 @@ class Attempt:
 
 
 def _stored_as(input: Input, preamble: str) -> UserMessage:
-    return UserMessage(input.content, preamble, trigger=input.trigger, caller=input.authority.caller)
+    return UserMessage(input.content, preamble, input.trigger, input.authority.caller, provenance=of_input(input))
 
 
 def _stopped(reason: str) -> Outcome:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from madang.agent.context.summary import notes_from, summary_of
 from madang.agent.context.token_estimate import ContextUsage
@@ -21,6 +21,7 @@ from madang.memory.notes import append_note
 from madang.memory.outside import holds_outside_content
 from madang.memory.scope import MemoryScope
 from madang.memory.search import today
+from madang.provenance.context import ContextMarks
 from madang.store.history import History
 from madang.store.sessions import Sessions, StoredEntry
 
@@ -107,7 +108,8 @@ class Compactor:
             room = max(fill.message_room, fill.room - length - sum(sizes[cut:]))
             text += _open_requests(turn, entries[cut:], room, fill.scale)
         earlier = carried_over(stored, Viewer.of(turn.run))
-        summary = Summary(text, keep=len(entries) - cut, caller=authority.caller, shared=shared, earlier=earlier)
+        mark = replace(ContextMarks(entries[:cut]).handed_on(), author="")
+        summary = Summary(text, len(entries) - cut, authority.caller, shared, earlier, provenance=mark)
         await turn.transcript.commit(summary)
         return Compacted(cut, len(entries) - cut, notes)
 

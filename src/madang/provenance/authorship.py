@@ -1,0 +1,143 @@
+"""Whether a text that a model wrote only restates what its requester said.
+
+A model rephrases, so words are compared by stem and a few may be new. A word that only the outside text has, an
+address or number that the requester did not give, and a change of "not" or "always" each fail the line.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+
+from madang.provenance.context import ContextMarks
+from madang.search.ranking import terms
+
+_LATEST_MESSAGES = 40
+_MAX_LINES = 200
+_MAX_NEW_WORDS = 2
+_WORD = re.compile(r"[가-힣]+|[^\W_가-힣]+(?:'[a-z]+)?")
+_HANGUL = re.compile("[가-힣]")
+# An address, a path, a handle or anything with a digit: one other character makes it another thing.
+_EXACT = re.compile(r"(?<![a-z0-9])[@#$~/]?[a-z0-9]+(?:[-_.@:/\\?=&%+]+[a-z0-9]+)*")
+_IS_EXACT = re.compile(r"[\d@#$~/\\_.:]")
+_DATE = re.compile(r"\b20\d\d-\d\d-\d\d\b")
+_CLAUSE_END = re.compile(r"[.!?;,]\s|\n|\b(?:and|but)\b|(?<=[가-힣])(?:고|지만|는데|니까)\s")
+_NEGATION = re.compile(
+    r"\b(?:no|not|never|cannot|without|dont|dislikes?|hates?|avoids?)\b|n't|없|않|아니|아님|싫|금지|말[고것아]"
+    r"|(?<![가-힣])(?:못|안(?![가-힣])|안[먹돼되됨해함좋])|지\s?마"
+)
+_NOT_A_NEGATION = re.compile(r"\b(?:don't|do not|never) forget\b|잊지\s?(?:마|말)")
+_STANDING = re.compile(r"\b(?:always|whenever|every|from now on)\b|항상|언제나|앞으로|매번|마다|무조건|반드시")
+_PARTICLES = """
+에게서 한테서 이라고 에서는 에게는 에서 에게 한테 께서 으로 이랑 부터 까지 라고 이는 이가 에는
+은 는 이 가 을 를 의 에 도 와 과 로 랑 만
+"""
+_ENDINGS = """
+합니다 입니다 습니다 했어요 이에요 한다 했다 해요 했어 하고 하는 하며 이다 이야 예요 어요 아요 는다
+함 해 임 음 다 야 요 어 아 고
+"""
+_SUFFIX = re.compile(rf"(?<=.)(?:{'|'.join((_PARTICLES + _ENDINGS).split())})$")
+# What a note adds around a fact. None of these can name a party or an act.
+_FRAMING_WORDS = """
+user owner note remember fact important said says mentioned name named called prefer preference like likes never always
+cannot can't don't doesn't isn't dislike currently now years old
+사용자 유저 주인 주인님 오너 본인 님 메모 기억 참고 중요 주의 필요
+있 있다 없 않 안 못 함 것 수 때 이름 선호 좋아 현재 및 나 내 제 저 우리 가지 항상
+"""
+_KOREAN_FORMS = {"산다": "살", "삶": "살", "삽니다": "살", "사는": "살", "거주": "살", "딸아이": "딸", "따님": "딸"}
+
+
+def in_own_words(text: str, context: ContextMarks) -> bool:
+    """Whether every line restates one of the requester's messages, and takes nothing from the outside text.
+
+    True if the context holds no outside text. It reads all of that text, so call it off the event loop.
+    """
+    return not foreign_lines(text.splitlines(), context)
+
+
+def foreign_lines(lines: Iterable[str], context: ContextMarks) -> list[str]:
+    """Those of the lines that `in_own_words` would not pass."""
+    if not context.sources:
+        return []
+    said = [_Said(message) for message in context.own_words[-_LATEST_MESSAGES:]]
+    outside = _stems(_plain("\n".join(dict.fromkeys(each.text for each in context.outside))))
+    return [
+        line
+        for n, line in enumerate(lines)
+        if any(map(str.isalnum, line))
+        and (n >= _MAX_LINES or not any(message.supports(_plain(line), outside) for message in said))
+    ]
+
+
+class _Said:
+    """One of the requester's messages."""
+
+    def __init__(self, text: str) -> None:
+        self._text = _plain(text)
+        self._stems = _stems(self._text)
+        self._exact = _exact(self._text)
+        self._clauses = [(_stems(clause), _is_negated(clause)) for clause in _CLAUSE_END.split(self._text)]
+
+    def supports(self, line: str, outside: set[str]) -> bool:
+        line = _DATE.sub(lambda date: date[0] if date[0] in self._text else "", line)  # models date their notes
+        if not _exact(line) <= self._exact or (_STANDING.search(line) and not _STANDING.search(self._text)):
+            return False
+        words = _stems(line) - _framing()
+        new = {word for word in words if not _among(word, self._stems)}
+        allowed = min((len(words) - len(new)) // 2, _MAX_NEW_WORDS)
+        if not words or len(new) > allowed or not new.isdisjoint(outside):
+            return False
+        return all(map(self._agrees, _CLAUSE_END.split(line)))
+
+    def _agrees(self, clause: str) -> bool:
+        """Whether a clause of the message that is most like this one is negated as this one is."""
+        words = _stems(clause) - _framing()
+        shared = [(sum(_among(word, stems) for word in words), negated) for stems, negated in self._clauses]
+        most = max(count for count, _ in shared)
+        return (most, _is_negated(clause)) in shared if most else not _is_negated(clause)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+
+
+def _exact(text: str) -> set[str]:
+    return {token for token in _EXACT.findall(text) if _IS_EXACT.search(token)}
+
+
+def _is_negated(clause: str) -> bool:
+    return bool(_NEGATION.search(_NOT_A_NEGATION.sub("", clause)))
+
+
+def _stems(text: str) -> set[str]:
+    stems = set()
+    for word in set(_WORD.findall(text)):
+        if _HANGUL.match(word):
+            stem = _SUFFIX.sub("", word)
+            stems.add(_KOREAN_FORMS.get(word) or _KOREAN_FORMS.get(stem, stem))
+        else:
+            stems.update(terms(word))
+    return stems
+
+
+@cache
+def _framing() -> set[str]:
+    return (
+        _stems(_FRAMING_WORDS) | set(_PARTICLES.replace("[", "").replace("]", "").split("|")) | set("은는이가을를의에")
+    )
+
+
+def _among(word: str, stems: set[str]) -> bool:
+    if word in stems:
+        return True
+    if _HANGUL.match(word):  # endings vary, and so does the spacing of compounds
+        rest = word
+        for stem in sorted((stem for stem in stems if len(stem) > 1 and stem in word), key=len, reverse=True):
+            rest = rest.replace(stem, "")
+        return len(word) > 1 and (len(rest) < 2 or any(word in stem or _same_root(word, stem, 2, 1) for stem in stems))
+    return any(_same_root(word, stem, 5, 2) for stem in stems)  # allergy and allergic have different stems
+
+
+def _same_root(word: str, other: str, least: int, spare: int) -> bool:
+    length = max(least, len(word) - spare)
+    return len(word) >= length and other.startswith(word[:length])
