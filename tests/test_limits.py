@@ -179,16 +179,15 @@ async def test_requests_beyond_a_limit_are_refused_before_any_model_call(house):
     await house.start()
     ours, theirs, said = "/api/messages", "/v1/chat/completions", {"role": "user", "content": "Hello"}
     picture = {"type": "image", "media_type": "image/gif", "data": "R0lGODlh"}
-    large = picture | {"data": "R0lGODlh" + "A" * 5_000_000}
     for route, body, status, cause in (
         (ours, {"id": "1", "text": "x" * 1_000_001}, 400, "1000000 characters"),
         (ours, {"id": "1", "text": "x", "images": [picture] * 9}, 400, "at most 8"),
-        (ours, {"id": "1", "text": "x", "images": [large]}, 400, "3,750,000"),
+        (ours, {"id": "1", "text": "x", "images": [picture]}, 400, "damaged"),
         (ours, {"id": "1", "text": "x", "session": "x" * 513}, 400, "512"),
         (theirs, {"messages": [said | {"content": "x" * 1_000_001}]}, 400, "1,000,000 characters"),
         (theirs, {"messages": [said] * 10_001}, 400, "at most 10000"),
         (theirs, {"messages": [said], "user": "x" * 513}, 400, "512"),
-        (theirs, " " * (21 << 20), 413, "20 MB"),
+        (theirs, " " * (101 << 20), 413, "100 MB"),
     ):
         packed, headers = gzip.compress(json.dumps(body).encode(), 1), {"Content-Encoding": "gzip"}
         async with house.http.post(house.url + route, data=packed, headers=headers) as answer:

@@ -11,6 +11,7 @@ from aiohttp import web
 from madang.core.identity import Authority
 from madang.tools.web.addresses import is_public
 from tests.support.documents import pdf_saying, sample
+from tests.support.pictures import HEIC, opened
 
 ARTICLE = """<!doctype html><title>김치 담그기</title><nav><a href=/>Home</a></nav>
 <main><h1>Kimchi</h1><p>Salt the <a href="cabbage">cabbage</a> &amp; wait.<p style="display: none">unseen
@@ -238,3 +239,9 @@ async def test_a_long_document_is_fetched_some_pages_at_a_time(site, fetch):
     site.pages["/"] = serving(pdf_saying("Rent is due", "Pets are welcome"))
     assert (await fetch("/", maxChars=40)).endswith("</outside>\n[Pages 1-1 of 2. Continue with offset=2.]")
     assert "[Page 2 of 2]\nPets are welcome" in await fetch("/", offset=2)
+
+
+async def test_a_heic_photo_on_the_web_is_shown(house, site, fetch):
+    site.pages["/photo"] = serving(HEIC)
+    await fetch("/photo")
+    assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+import sys
 import uuid
 
 from madang.core.identity import Authority, Route, SessionKey
@@ -13,6 +14,13 @@ from madang.testing import eventually
 from tests.support.pictures import HEIC, opened, png, sent
 
 GUEST = Authority("channel", owner=False, audience="dm:loopback:bob")
+CAMERA = """
+from mcp.server.mcpserver import Image, MCPServer
+server = MCPServer("camera")
+photo = open("a.heic", "rb").read()
+server.tool("snap")(lambda: [Image(data=photo, format="heic"), Image(data=photo[:99], format="heic")])
+server.run()
+"""
 
 
 def files(house):
@@ -88,3 +96,12 @@ async def test_a_fork_has_its_own_copy(house):
     fork = await eventually(lambda: [it for it in house.model.requests if "You are a sub-agent" in it.system])
     assert [opened(it).size for it in fork[0].images] == [(7, 5)]
     assert len(files(house)) == 2
+
+
+async def test_an_mcp_servers_pictures_are_fitted_and_a_damaged_one_is_said(house, call):
+    (house.workspace / "a.heic").write_bytes(HEIC)
+    house.configure(mcp={"servers": {"camera": {"command": sys.executable, "args": ["-c", CAMERA]}}})
+    await house.start()
+    await call("camera__snap")
+    assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]
+    assert "it is damaged" in house.model.requests[-1].text

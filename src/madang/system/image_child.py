@@ -20,6 +20,7 @@ _CAMERA_FORMATS = ("JPEG", "MPO", "HEIF")
 _CAMERA_MEGAPIXELS = 260
 _OTHER_MEGAPIXELS = 120
 _MEMORY_BYTES = 4 << 30  # a HEIC photo is decoded whole
+_CPU_SECONDS = 100
 _SIDE = 2000  # Anthropic's limit in a request with over 20 images
 _LONG_RATIO = 2.5  # longer than any phone's screen
 _STRIP_WIDTH = 1400
@@ -101,7 +102,7 @@ def _saved(picture: Image.Image, kind: str, **options: object) -> bytes:
 
 
 def main(most_bytes: int) -> dict[str, object]:
-    limit_this_process(_MEMORY_BYTES)
+    limit_this_process(memory=_MEMORY_BYTES, seconds=_CPU_SECONDS)
     register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.MAX_IMAGE_PIXELS = _CAMERA_MEGAPIXELS * 1_000_000
     try:

@@ -11,8 +11,8 @@ CPU_SECONDS = 30
 MEMORY_BYTES = 2 << 30
 
 
-def limit_this_process(memory: int = MEMORY_BYTES) -> None:
-    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: CPU_SECONDS, resource.RLIMIT_AS: memory}
+def limit_this_process(*, memory: int = MEMORY_BYTES, seconds: int = CPU_SECONDS) -> None:
+    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: seconds, resource.RLIMIT_AS: memory}
     for limit, most in limits.items():
         with suppress(ValueError, OSError):
             resource.setrlimit(limit, (most, most))
