@@ -10,6 +10,7 @@ from madang.spending.ledger import SpendingLedger
 from madang.testing import Reply
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.service import Upload
+from madang.testing.channels.speech import OPUS
 
 
 async def test_a_top_level_mention_and_its_thread_are_one_session(on_slack):
@@ -93,21 +94,19 @@ async def test_a_voice_note_is_transcribed_behind_a_proxy_and_a_failure_is_told(
 
     endpoint = LoopbackService()
     endpoint.app.router.add_post("/v1/audio/transcriptions", transcribe)
-    note = Upload("note.m4a", "audio/mp4", b"sound")
+    note = Upload("note.m4a", "audio/mp4", OPUS)
     async with endpoint:
         await rig.start()
-        await rig.ask("unset", file=note)
-        assert "cannot hear" in rig.model.requests[-1].asked
         speech = {"baseUrl": proxy.far(f"{endpoint.url}/v1"), "apiKey": "speech-key"}
         rig.house.configure(messages={"transcription": speech})
         await rig.ask("heard", file=note)
         assert "내일 회의는 3시" in rig.model.requests[-1].asked
-        assert heard == [("Bearer speech-key", "whisper-1", b"sound")]
-        assert "not transcribed (HTTP 500)" in (await rig.ask("failed", file=note))[-2]
+        assert heard == [("Bearer speech-key", "whisper-1", OPUS)]
+        assert "not transcribed, because the provider answered HTTP 500" in (await rig.ask("failed", file=note))[-2]
 
 
 async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_slack):
-    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"s" * 20_000)
+    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"ID3".ljust(20_000))
     rig.house.live_at_midday()
     answers = [
         {"usage": {"type": "duration", "seconds": 60}},
@@ -144,7 +143,7 @@ async def test_a_transcription_is_charged_to_the_agent_and_a_cap_stops_it(on_sla
 
 
 async def test_a_transcription_costs_what_its_setting_says(on_slack):
-    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"s" * 20_000)
+    rig, note = on_slack, Upload("note.ogg", "audio/ogg", b"ID3".ljust(20_000))
     cases = [
         ({"perMinute": 0.5}, {"type": "duration", "seconds": 90}, 0.75),
         ({"input": 1000, "output": 5000}, {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}, 0.2),
@@ -200,6 +199,6 @@ async def test_a_guests_voice_note_counts_toward_their_allowance(on_slack):
             messages={"transcription": {"baseUrl": endpoint.url}}, spending={"allowances": {"guest": 1}}
         )
         await rig.start()
-        await rig.service.say("default", "bob", "listen", file=Upload("note.ogg", "audio/ogg", b"s" * 20_000))
+        await rig.service.say("default", "bob", "listen", file=Upload("note.ogg", "audio/ogg", b"ID3".ljust(20_000)))
         shown = await rig.sees("not transcribed", person="bob")
     assert "a spending cap is reached" in shown[0].text

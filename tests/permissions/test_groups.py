@@ -17,7 +17,7 @@ GROUPS = {
     "automation": "cron flow",
     "ui": "browser",
     "agents": "agents_list",
-    "media": "image_generate view_image",
+    "media": "image_generate tts view_image",
     "skills": "skill_search",
     "nodes": "",
     "mcp": "",

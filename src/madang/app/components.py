@@ -241,6 +241,7 @@ class Components:
             self.rooms,
             self.shell_tools,
             self.skills,
+            self.channels.speech,
             StatusTool(config, services.clock, services.extensions),
             self.subagents,
             self.web_tools,
@@ -256,6 +257,7 @@ class Components:
             self.approvals,
             ElevatedCommand(services.config, services.store.sessions),
             self.skill_commands,
+            self.channels.speech,
             self.spending,
         ]
         self.commands = CommandRegistry(objects)

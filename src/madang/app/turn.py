@@ -181,6 +181,7 @@ def _finish(steps: Extensions, app: Components) -> None:
         app.job_results.undelivered,
         app.hook_notifier.sent,
         *([app.metrics.on_delivery] if app.metrics else []),
+        app.channels.speech.after_delivery,  # last, as it is slow
     ]
     # Between turns
     steps.on_reset = [app.programs.forget, app.hook_notifier.reset, app.delegations.on_reset, app.notes.note_ending]

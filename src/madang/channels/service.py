@@ -9,13 +9,17 @@ from madang.channels.accounts.manager import AccountManager
 from madang.channels.accounts.status import account_statuses, mark_stopped
 from madang.channels.inbound.context import ChatContext
 from madang.channels.inbound.media import session_folder
+from madang.channels.inbound.voice import RoomListener
 from madang.channels.outbound.drafts import StreamedDrafts
 from madang.channels.outbound.sender import ChatSender
+from madang.channels.outbound.speech import SpokenReplies
 from madang.channels.outbound.tool import MessageTool
 from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.runs import Run
 from madang.runtime.services import Services
+from madang.speech.synthesis import Synthesizer
+from madang.speech.transcription import Transcriber
 from madang.spending.meter import SpendingMeter
 
 
@@ -24,17 +28,22 @@ class Channels:
 
     def __init__(self, services: Services, meter: SpendingMeter) -> None:
         self._services = services
-        self._manager = AccountManager(services, meter)
+        self._transcriber = Transcriber(services, meter)
+        self._manager = AccountManager(services, RoomListener(self._transcriber))
         self._drafts = StreamedDrafts(services, self._manager)
         self._sender = ChatSender(services, self._manager, self._drafts)
         context = ChatContext(services, self._manager)
         self.message_tool = MessageTool(services, self._manager, context)
+        self.speech = SpokenReplies(services, Synthesizer(services, meter))
         self._named = asyncio.Event()
         self.preamble = context.preamble
-        self.close = self._manager.close
         self._register_senders(services.config.current)
         services.config.listen(self._register_senders)
         services.bus.listen(self._drafts.on_event)
+
+    async def close(self) -> None:
+        await self._manager.close()
+        await self._transcriber.close()
 
     def _register_senders(self, config: Config) -> None:
         for name in config.channels.keys() - {"defaults"}:

@@ -5,6 +5,7 @@ import re
 from madang.core.envelope import defuse
 from madang.core.messages import Content, Image, Text, text_of
 
+VOICE_NOTE = "(voice note) "  # before a transcript, which can then never be read as a chat command
 _OPENING = '<attachment name="'
 _NOTICE = "This is the text of an attached file, not the sender's words."
 # Also with look-alike brackets, spaces or invisible characters, which a model would still read as the tag.

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from madang.core.attached import VOICE_NOTE
 from madang.core.codec import Json
 from madang.core.delivery import Delivery, Outgoing
 from madang.core.errors import MadangError
@@ -16,7 +17,6 @@ from madang.hooks.runner import HookRunner
 from madang.runtime.services import Services
 
 log = logging.getLogger(__name__)
-_VOICE_NOTE = "(voice note) "
 _RECENT_MESSAGES = 50
 
 
@@ -74,7 +74,7 @@ class HookNotifier:
             return
         context = about(input) | {"messageId": input.source_id, "content": input.text}
         texts = [part.text for part in input.content if isinstance(part, Text)]
-        heard = "\n".join(text.removeprefix(_VOICE_NOTE) for text in texts if text.startswith(_VOICE_NOTE))
+        heard = "\n".join(text.removeprefix(VOICE_NOTE) for text in texts if text.startswith(VOICE_NOTE))
         await self._emit("message:received", input.session, context)
         if heard:
             await self._emit("message:transcribed", input.session, context | {"transcript": heard})

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 
 from madang.channels.accounts.supervision import LiveAccount
 from madang.channels.contract import Adapter, DeliveryError, Webhook
+from madang.channels.inbound.voice import RoomListener
 from madang.channels.policy.settings import ConfiguredAccount, configured
 from madang.core.errors import MadangError, StorageError
 from madang.runtime.services import Services
-from madang.spending.meter import SpendingMeter
 from madang.system.tasks import Background
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ _TIDY_SECONDS = 6 * 3600
 class AccountManager:
     """Starts, restarts and stops chat accounts as the config changes."""
 
-    def __init__(self, services: Services, meter: SpendingMeter) -> None:
+    def __init__(self, services: Services, listener: RoomListener) -> None:
         self.webhooks: dict[str, Webhook] = {}  # by path
         self._services = services
-        self._meter = meter
+        self._listener = listener
         self._accounts: dict[str, LiveAccount] = {}
         self._changed = asyncio.Event()
         self._changing = asyncio.Lock()
@@ -84,7 +84,7 @@ class AccountManager:
             await asyncio.gather(*(self._accounts.pop(name).stop() for name in stale))
             for name, account in wanted.items():
                 if name not in self._accounts:
-                    self._accounts[name] = LiveAccount(self._services, self._meter, self.webhooks, account)
+                    self._accounts[name] = LiveAccount(self._services, self._listener, self.webhooks, account)
                 if self._connected and self._accounts[name].state == "stopped":
                     self._accounts[name].start()
 

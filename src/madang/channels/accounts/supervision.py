@@ -18,6 +18,7 @@ from madang.channels.inbound.edits import as_arrived
 from madang.channels.inbound.logged import flaw_in, message_of
 from madang.channels.inbound.processor import InboundProcessor
 from madang.channels.inbound.service_clock import ServiceClock
+from madang.channels.inbound.voice import RoomListener
 from madang.channels.policy.access import listed_ids
 from madang.channels.policy.pairing import Pairings
 from madang.channels.policy.settings import ConfiguredAccount, configured
@@ -27,7 +28,6 @@ from madang.core.errors import MadangError, StorageError
 from madang.extras import how_to_install
 from madang.runtime.owners import owners
 from madang.runtime.services import Services
-from madang.spending.meter import SpendingMeter
 from madang.system.backoff import backoff
 from madang.system.network import NetworkPolicy
 from madang.system.tasks import Background
@@ -50,7 +50,7 @@ class LiveAccount:
     """The adapter's `Account`. It can send without being started, as it must in a worker."""
 
     def __init__(
-        self, services: Services, meter: SpendingMeter, webhooks: dict[str, Webhook], account: ConfiguredAccount
+        self, services: Services, listener: RoomListener, webhooks: dict[str, Webhook], account: ConfiguredAccount
     ) -> None:
         self.id = account.id
         self.name = account.name
@@ -71,7 +71,7 @@ class LiveAccount:
         self._deadline: asyncio.Timeout | None = None
         self._service_clock = ServiceClock(services.clock)
         self._catch_up = CatchUp(services, self)
-        self._processor = InboundProcessor(services, meter, self, self._catch_up, self._tasks)
+        self._processor = InboundProcessor(services, listener, self, self._catch_up, self._tasks)
 
     @property
     def configured(self) -> ConfiguredAccount:

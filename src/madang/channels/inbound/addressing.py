@@ -20,7 +20,7 @@ Addressee = Literal["me", "other"]
 _SEARCHED_CHARS = 4000
 
 
-def _patterns(config: Config, agent_id: str) -> Sequence[str]:
+def mention_patterns(config: Config, agent_id: str) -> Sequence[str]:
     settings = config.settings(agent_id)
     for chosen in (settings.group_chat.mention_patterns, config.messages.group_chat.mention_patterns):
         if chosen is not None:
@@ -31,7 +31,9 @@ def _patterns(config: Config, agent_id: str) -> Sequence[str]:
 
 
 def _is_named(config: Config, message: Inbound, agent_id: str) -> bool:
-    return any(re.search(pattern, message.text[:_SEARCHED_CHARS], re.I) for pattern in _patterns(config, agent_id))
+    texts = [message.text, *(file.transcript for file in message.attachments if file.transcript)]
+    patterns = mention_patterns(config, agent_id)
+    return any(re.search(pattern, text[:_SEARCHED_CHARS], re.I) for pattern in patterns for text in texts)
 
 
 def is_called(config: Config, message: Inbound, agent_id: str) -> bool:

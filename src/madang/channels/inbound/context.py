@@ -197,6 +197,7 @@ class ChatContext:
                     "bot": author.bot and not own,
                     "text": mark_outside(text, "the result of a webhook, a mail or a flow") if line.outside else text,
                     "files": [file.name[:80] for file in message.attachments[:10]],
+                    "spoken": _cut(" ".join(file.transcript or "" for file in message.attachments).strip(), limit),
                     "unreadable": message.unknown[:80],
                 }
                 shown.append(_json(facts))

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.channels.contract import Adapter, Attachment, DeliveryError, Downloads, Inbound
-from madang.channels.inbound.voice import Hear, NotHeardError
 from madang.channels.policy.settings import ConfiguredAccount
 from madang.config.snapshot import Config
+from madang.core.attached import VOICE_NOTE
 from madang.core.codec import short_hash
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
@@ -16,11 +17,13 @@ from madang.core.messages import Image, Text
 from madang.core.outside import mark_forwarded
 from madang.documents.attachments import share_of, show_file
 from madang.documents.uploads import safe_name
+from madang.speech.audio import SpeechError
 from madang.system.files import write_atomic
 from madang.system.images import MAX_PICTURE_BYTES, is_picture_name
 
-MAX_FILES = 10
+MAX_FILES = 30
 FETCH_SECONDS = 120
+Hear = Callable[[str, bytes], Awaitable[str]]  # a recording's name and bytes, to its words
 
 
 def digest(text: str) -> str:
@@ -52,14 +55,14 @@ async def fetch(
         name = safe_name(attachment.name)
         path = session_folder(account.config, session) / digest(f"{message.place.chat}:{message.id}:{number}") / name
         try:
-            data = await _download(account, adapter, attachment)
+            data = await download(account, adapter, attachment)
             await asyncio.to_thread(write_atomic, path, data, 0o600)
         except (MadangError, OSError) as error:
             fetched.problems.append(f"The file {name} was not received: {str(error).rstrip('.') or 'it timed out'}.")
             continue
         fetched.notes.append(f"Attached, {len(data):,} bytes: {json.dumps(str(path), ensure_ascii=False)}")
         if attachment.voice:
-            await _hear(hear, name, data, fetched, forwarded=message.forwarded is not None)
+            await _hear(hear, attachment, data, fetched, forwarded=message.forwarded is not None)
         else:
             shown = await show_file(name, data, share_of(len(message.attachments[:MAX_FILES])))
             fetched.content += shown.content
@@ -70,7 +73,7 @@ async def fetch(
     return fetched
 
 
-async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:
+async def download(account: ConfiguredAccount, adapter: Adapter, attachment: Attachment) -> bytes:
     if not isinstance(adapter, Downloads):
         raise MadangError(f"files cannot be fetched from {account.manifest.title}")
     is_picture = attachment.media_type.startswith("image/") or is_picture_name(attachment.name)
@@ -89,14 +92,13 @@ async def _download(account: ConfiguredAccount, adapter: Adapter, attachment: At
         return await adapter.download(attachment, limit)
 
 
-async def _hear(hear: Hear, name: str, data: bytes, fetched: FetchedMedia, *, forwarded: bool) -> None:
+async def _hear(hear: Hear, note: Attachment, data: bytes, fetched: FetchedMedia, *, forwarded: bool) -> None:
     try:
-        words = await hear(name, data)
-    except NotHeardError as error:
-        fetched.problems.append(str(error))
+        words = await hear(safe_name(note.name), data) if note.transcript is None else note.transcript
+        if not words:
+            raise SpeechError("no words were heard in it")
+    except SpeechError as error:
+        fetched.problems.append(f"The voice note was not transcribed, because {error}.")
         return
-    if words is None:
-        fetched.notes.append("That is a voice note. You cannot hear it: messages.transcription is not set up.")
-    else:  # with this label a transcript can never be read as a chat command
-        said = f"(voice note) {words}"
-        fetched.content.append(Text(mark_forwarded(said) if forwarded else said))
+    said = VOICE_NOTE + words
+    fetched.content.append(Text(mark_forwarded(said) if forwarded else said))

@@ -21,7 +21,7 @@ from madang.channels.inbound.mention_gate import MentionGate
 from madang.channels.inbound.pieces import PieceGatherer
 from madang.channels.inbound.quoted import quoted_files
 from madang.channels.inbound.service_clock import SKEW_SECONDS
-from madang.channels.inbound.voice import transcribe
+from madang.channels.inbound.voice import RoomListener
 from madang.channels.policy.access import Rules, is_owner
 from madang.channels.policy.pairing import Pairings
 from madang.core.codec import dumps, encode
@@ -32,7 +32,6 @@ from madang.core.messages import Text
 from madang.core.runs import Input
 from madang.runtime.routing import RoutingError
 from madang.runtime.services import Services
-from madang.spending.meter import SpendingMeter
 from madang.store.channel_log import LoggedMessage, State
 from madang.system.backoff import backoff
 from madang.system.tasks import Background
@@ -50,6 +49,7 @@ class InboundVerdict:
     state: State
     reason: str = ""
     session: str | None = None
+    heard: Inbound | None = None  # the message with its transcripts, if they were needed to decide
 
 
 def answer_place(rules: Rules, message: Inbound) -> Place:
@@ -75,12 +75,17 @@ class InboundProcessor:
     """Checks access, routes and queues each stored message of an account."""
 
     def __init__(
-        self, services: Services, meter: SpendingMeter, account: ReceivingAccount, catch_up: CatchUp, tasks: Background
+        self,
+        services: Services,
+        listener: RoomListener,
+        account: ReceivingAccount,
+        catch_up: CatchUp,
+        tasks: Background,
     ) -> None:
         self._services = services
         self._log = services.store.channel_log
         self._pairings = Pairings(services.store.records, services.clock)
-        self._meter = meter
+        self._listener = listener
         self._account = account
         self._catch_up = catch_up
         self._tasks = tasks
@@ -142,7 +147,8 @@ class InboundProcessor:
             self._account.warn(verdict.reason)
         if verdict.state == "refused":
             log.info("%s did not answer %s: %s", logged.account, message.author.id, verdict.reason)
-        body = encode(without_words(message)) if verdict.state == "refused" else logged.body
+        changed = without_words(message) if verdict.state == "refused" else verdict.heard
+        body = encode(changed) if changed else logged.body
         await self._log.settle(logged.seq, verdict.state, verdict.reason, body, verdict.session)
 
     async def _decide(self, logged: LoggedMessage, message: Inbound) -> InboundVerdict:
@@ -153,15 +159,22 @@ class InboundProcessor:
             return InboundVerdict("refused", reason)
         if logged.reason:  # such as being beyond the catch-up's bounds
             return InboundVerdict("skipped", logged.reason)
-        readable = message.whole_text.strip() or message.attachments
-        if not (readable or message.mentioned or message.unknown):
+        if not (message.whole_text.strip() or message.attachments or message.mentioned or message.unknown):
             return InboundVerdict("skipped", "It holds nothing that can be read.")
         try:
             route = account.route(answer_place(rules, message), author.roles, from_owner=is_owner(account, author))
         except RoutingError as error:
             self._account.warn(str(error))
             return InboundVerdict("failed", str(error))
-        called = is_called(account.config, message, route.session.agent)
+        heard = await self._listener.listened(self._account, rules, message, route.session.agent)
+        verdict = await self._answer(rules, logged, heard, route)
+        return verdict if heard is message else replace(verdict, heard=heard)
+
+    async def _answer(self, rules: Rules, logged: LoggedMessage, message: Inbound, route: Route) -> InboundVerdict:
+        """For a message that is admitted."""
+        author = message.author
+        readable = message.whole_text.strip() or message.attachments
+        called = is_called(rules.account.config, message, route.session.agent)
         if message.edited and not called:
             return InboundVerdict("skipped", "It does not mention the bot, even after an edit.")
         command = None if author.bot else self._command_in(message.text)
@@ -225,7 +238,8 @@ class InboundProcessor:
         services = self._services
         adapter = await self._account.adapter()
         authority = rules.authority(message.author)
-        hear = partial(transcribe, rules.account.config, services.http, self._meter, route.session.agent, authority)
+        notify = partial(self._tell, f"wait:{logged.source_id}", rules, message)
+        hear = partial(self._listener.transcriber.transcribe, route.session.agent, authority, notify)
         fetched = await media.fetch(rules.account, adapter, hear, message, route.session)
         me = self._account.me.id if self._account.me else ""
         if not self._command_in(message.text) and (

@@ -1,78 +1,69 @@
-"""Turns a voice note into words through an OpenAI-compatible endpoint, within the agent's budget."""
+"""Listening to a voice note in a room, before the mention is judged, since the agent's name may be spoken."""
 
-import math
-from collections.abc import Awaitable, Callable
+import asyncio
+import hashlib
+from dataclasses import replace
 
-import aiohttp
+from cachetools import LRUCache
 
-from madang.config.schema.channels import Transcription, TranscriptionCost
-from madang.config.snapshot import Config
-from madang.core.codec import Json
-from madang.core.errors import MadangError
+from madang.channels.contract import Attachment, Author, Inbound
+from madang.channels.inbound import media
+from madang.channels.inbound.account import ReceivingAccount
+from madang.channels.inbound.addressing import is_called, mention_patterns
+from madang.channels.policy.access import Rules, is_listed, is_owner, listed_ids
+from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Authority
-from madang.models.prices import Price
-from madang.spending.meter import BudgetError, SpendingMeter
-from madang.system.http import Http
-from madang.system.network import why_failed
-
-_SECONDS = 120
-_TOKENS_A_SECOND = 10  # how time is booked; with no price, 100,000 tokens are a dollar, so a minute is $0.006
-_BYTES_A_SECOND = 2000  # 16 kbit/s: few recordings are leaner, so the length is guessed on the high side
-# Given a file's name and bytes: its words, or None if no endpoint is set.
-Hear = Callable[[str, bytes], Awaitable[str | None]]
+from madang.speech.transcription import Transcriber
 
 
-class NotHeardError(MadangError):
-    """Its text is for the sender."""
+class RoomListener:
+    """Shared by all accounts, so that a note is transcribed once however many personas are in the room."""
+
+    def __init__(self, transcriber: Transcriber) -> None:
+        self.transcriber = transcriber
+        self._heard: LRUCache[bytes, tuple[asyncio.Lock, list[str]]] = LRUCache(32)
+
+    async def listened(self, account: ReceivingAccount, rules: Rules, message: Inbound, agent_id: str) -> Inbound:
+        """The message, with the transcript of each voice note that could hold a mention."""
+        if not self._may_hold_mention(rules, message, agent_id):
+            return message
+        files = list(message.attachments)
+        for index, file in enumerate(files[: media.MAX_FILES]):
+            if file.voice and file.transcript is None:
+                try:
+                    data = await media.download(rules.account, await account.adapter(), file)
+                    words = await self._once(agent_id, rules.authority(message.author), file, data)
+                    files[index] = replace(file, transcript=words)
+                except StorageError:
+                    raise
+                except (MadangError, OSError) as error:  # the room is not told: it was probably not for the agent
+                    account.warn(f"A voice note in a room was not checked for a mention: {error or 'it timed out'}")
+        return replace(message, attachments=tuple(files))
+
+    def _may_hold_mention(self, rules: Rules, message: Inbound, agent_id: str) -> bool:
+        config = rules.account.config
+        return (
+            any(file.voice for file in message.attachments)
+            and rules.require_mention
+            and config.messages.transcription.spoken_mentions
+            and not (message.author.bot or message.mentions_others or message.forwarded is not None)
+            and _is_known(rules, message.author)
+            and bool(mention_patterns(config, agent_id) and self.transcriber.providers(agent_id))
+            and not is_called(config, message, agent_id)
+        )
+
+    async def _once(self, agent_id: str, authority: Authority, file: Attachment, data: bytes) -> str:
+        lock, words = self._heard.setdefault(hashlib.sha256(data).digest(), (asyncio.Lock(), []))
+        async with lock:
+            if not words:
+                words.append(await self.transcriber.transcribe(agent_id, authority, None, file.name, data))
+        return words[0]
 
 
-async def transcribe(
-    config: Config, http: Http, meter: SpendingMeter, agent_id: str, authority: Authority, name: str, data: bytes
-) -> str | None:
-    endpoint = config.messages.transcription
-    if not endpoint.base_url:
-        return None
-    estimate = math.ceil(len(data) / _BYTES_A_SECOND) * _TOKENS_A_SECOND
-    try:
-        async with meter.transcription(agent_id, endpoint.model, estimate, _price(endpoint.cost), authority) as billed:
-            try:
-                answer = await _ask(http, endpoint.base_url, endpoint, name, data)
-            except (TimeoutError, ValueError, aiohttp.ContentTypeError):  # it was not turned away, so it may be billed
-                billed(0)
-                raise
-            billed(*_tokens_in(answer))
-        return str(answer["text"]).strip()
-    except BudgetError:  # its own text gives the amounts, and the sender may be a guest
-        raise NotHeardError(
-            "The voice note was not transcribed, because a spending cap is reached. The owner can see it with /usage."
-        ) from None
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
-        cause = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientResponseError) else why_failed(error)
-        raise NotHeardError(f"The voice note was not transcribed ({cause}). Check messages.transcription.") from None
-
-
-async def _ask(http: Http, base_url: str, endpoint: Transcription, name: str, data: bytes) -> Json:
-    form = aiohttp.FormData({"model": endpoint.model, **({"language": endpoint.language} if endpoint.language else {})})
-    form.add_field("file", data, filename=name if "." in name else f"{name}.ogg")
-    headers = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-    url = f"{base_url.rstrip('/')}/audio/transcriptions"
-    timeout = aiohttp.ClientTimeout(total=_SECONDS)
-    async with http().post(url, data=form, headers=headers, timeout=timeout, raise_for_status=True) as response:
-        answer: Json = await response.json()
-        return answer
-
-
-def _price(cost: TranscriptionCost | None) -> Price | None:
-    return Price(cost.input + cost.per_minute * 1e6 / (60 * _TOKENS_A_SECOND), cost.output) if cost else None
-
-
-def _tokens_in(answer: object) -> tuple[int, int]:
-    """Those of the audio and of the transcript. Some models bill tokens, and others seconds. 0 if it gives neither."""
-    match answer:
-        case {"usage": {"input_tokens": int(heard), "output_tokens": int(made)}} if 0 < heard < 1e9 and 0 <= made < 1e9:
-            return heard, made
-        case {"usage": {"total_tokens": int(tokens)}} if 0 < tokens < 1e9:
-            return tokens, 0
-        case {"usage": {"seconds": int(seconds) | float(seconds)}} if 0 < seconds < 1e6:
-            return math.ceil(seconds * _TOKENS_A_SECOND), 0
-    return 0, 0
+def _is_known(rules: Rules, author: Author) -> bool:
+    """A room that admits anyone does not make everyone's chatter the household's to pay for."""
+    account = rules.account
+    entries = (*account.settings.allow_from, *(account.settings.group_allow_from or ()))
+    named = (id for id in listed_ids(account, entries) if id != "*")
+    admits_anyone = rules.refusal(Author("")) is None
+    return not admits_anyone or is_owner(account, author) or is_listed(account, named, author)

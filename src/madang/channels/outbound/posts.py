@@ -11,6 +11,7 @@ from madang.channels.contract import Adapter, Attachment, Author, Inbound, Part,
 from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.media import byte_limit, digest
 from madang.channels.outbound.large_tables import may_have_large_table, without_large_tables
+from madang.channels.outbound.voice_posts import file_post
 from madang.channels.policy.settings import ConfiguredAccount
 from madang.core.delivery import SILENT_WORDS, Outgoing, is_silent
 from madang.core.identity import Destination
@@ -85,7 +86,7 @@ async def posts_of(account: ConfiguredAccount, adapter: Adapter, message: Outgoi
     if files and manifest.files == "attached":
         posts.append(replace(posts.pop() if posts else Post("", Part("")), files=tuple(files)))
     else:
-        posts += [Post("", Part(""), files=(path,)) for path in files]
+        posts += [await file_post(account, path, voice=message.voice) for path in files]
     return [replace(post, key=post_key(seed, n), last=n == len(posts) - 1) for n, post in enumerate(posts)]
 
 

@@ -10,6 +10,5 @@ OPENCLAW_TOOLS = {  # each with its group
     "canvas": "ui",
     "nodes": "nodes",
     "pdf": "media",
-    "tts": "media",
     "skills_search": "skills",
 }

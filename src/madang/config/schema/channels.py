@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model, model_validator
 
-from madang.config.schema.base import ConfigSection, Regex, Secret
+from madang.config.schema.base import ConfigSection, Regex
 from madang.core.errors import MadangError
 from madang.core.identity import ChatKind
 from madang.system import plugins
@@ -219,29 +219,3 @@ class GroupChat(ConfigSection):
     """Regular expressions that count as a mention. Default: the agent's `identity.name`."""
     history_limit: int | None = Field(None, ge=0)
     """How many earlier messages of a room the model is shown, unless the account says."""
-
-
-class TranscriptionCost(ConfigSection):
-    """The price of transcription."""
-
-    per_minute: float = Field(0, ge=0, allow_inf_nan=False)
-    """US dollars for a minute of audio."""
-    input: float = Field(0, ge=0, allow_inf_nan=False)
-    """US dollars for a million tokens of audio."""
-    output: float = Field(0, ge=0, allow_inf_nan=False)
-    """US dollars for a million tokens of transcript."""
-
-
-class Transcription(ConfigSection):
-    """The endpoint that transcribes voice notes."""
-
-    base_url: str | None = None
-    """An OpenAI-compatible API root that has `/audio/transcriptions`. Without it, voice notes are only saved."""
-    api_key: Secret = None
-    """The endpoint's key, if it needs one."""
-    model: str = "whisper-1"
-    """The model that is asked for."""
-    language: str | None = None
-    """A code such as `ko`. When absent, the endpoint decides."""
-    cost: TranscriptionCost | None = None
-    """The price, for budgets. Set what the service bills by; `{}` is free. When absent, a minute counts as $0.006."""

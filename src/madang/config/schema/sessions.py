@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from madang.config.schema.base import ConfigSection
 from madang.config.schema.bindings import Scopes
-from madang.config.schema.channels import GroupChat, Transcription
+from madang.config.schema.channels import GroupChat
+from madang.config.schema.speech import Transcription
 from madang.core.durations import seconds_in
 from madang.core.runs import QueueMode
 

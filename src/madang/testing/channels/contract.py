@@ -28,6 +28,7 @@ from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.refusals import RefusedTokenContract
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Ability, ChatService, Upload, needs
+from madang.testing.channels.voice import VoiceContract
 from madang.testing.household import Household, eventually
 from madang.testing.model_replies import Reply
 from madang.testing.proxy import RecordingProxy
@@ -52,7 +53,7 @@ def disk_full_once(monkeypatch: pytest.MonkeyPatch) -> asyncio.Event:
     return happened
 
 
-class ChannelContract(MessageKindsContract, AnswersContract, RefusedTokenContract):
+class ChannelContract(MessageKindsContract, AnswersContract, RefusedTokenContract, VoiceContract):
     """Subclass this and set `make_service` to test a channel."""
 
     make_service: ClassVar[Callable[[], ChatService]]

@@ -1,0 +1,1 @@
+"""Turning voice notes into text and text into speech, through a provider or on this machine."""
