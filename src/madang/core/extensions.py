@@ -11,6 +11,7 @@ from madang.core.identity import SessionKey
 from madang.core.masking import Mask
 from madang.core.messages import Entry, ToolCall, ToolResult
 from madang.core.models import Allowance, ModelInfo, ModelRequest
+from madang.core.provenance import Quotation
 from madang.core.runs import Input, Outcome, Result, Run
 from madang.core.tools import Access, Tool, ToolContext
 from madang.core.turn import Backend, PromptSection, RunHandler, Turn
@@ -47,9 +48,10 @@ class Extensions:
     # System prompt parts, after the workspace files. Keep them byte-stable: a change breaks the provider's cache.
     sections: list[Callable[[Run], Awaitable[Sequence[PromptSection]]]]
     # Text for one message's preamble, made once as it enters the transcript. Also given the history before it.
-    preambles: list[Callable[[Run, Input, Sequence[Entry]], Awaitable[str]]]
+    preambles: list[Callable[[Run, Input, Sequence[Entry]], Awaitable[str | Quotation]]]
     # Called once the turn is set up, and again when it resumes. The place to record facts for explain.
     turn_starts: list[Callable[[Turn], Awaitable[None]]]
+    around_run: Callable[[Run], AbstractAsyncContextManager[None]]  # wrapped around each try at a run, once it has one
 
     # Models
     handlers: dict[str, RunHandler]  # for runs that need no model

@@ -36,6 +36,14 @@ class Provenance:
     owner_words: tuple[str, ...] = ()  # what the owner had said in the context that this was made from
 
 
+@dataclass(frozen=True, slots=True)
+class Quotation:
+    """A part of a message's preamble, with the outside text that it brings into the context."""
+
+    text: str
+    sources: tuple[Source, ...]
+
+
 @dataclass(slots=True)
 class CallMarks:
     """What the gates and the tool say about one call. It is not stored: a resumed call passes the gates again."""
