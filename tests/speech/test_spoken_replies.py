@@ -45,6 +45,7 @@ def test_markup_is_not_read_aloud(markdown, words):
 async def test_the_command_switches_speech_for_a_chat_and_speaks_once(speaking, speech):
     rig = speaking
     await rig.start()
+    rig.model.script(Reply("[[reply_to_current]] ack:quiet"))
     await rig.ask("quiet")
     assert (await command(rig, "/tts latest", is_voice))[-1].files[0].data == OPUS
     await command(rig, "/tts on", "Replies here are spoken too. Speech comes from openai.")

@@ -9,6 +9,7 @@ from madang.channels.policy.settings import configured
 from madang.core.attached import VOICE_NOTE
 from madang.core.commands import command
 from madang.core.delivery import Delivery, Outgoing
+from madang.core.directives import read_directives
 from madang.core.errors import MadangError
 from madang.core.identity import Destination
 from madang.core.messages import AssistantMessage, Text, text_of
@@ -111,8 +112,10 @@ class SpokenReplies(Toolset):
 
     async def _latest(self, input: Input) -> str:
         for item in reversed(await self._services.store.sessions.window(input.session)):
-            if isinstance(item.entry, AssistantMessage) and (text := spoken(text_of(item.entry.content))):
-                return text
+            if isinstance(item.entry, AssistantMessage):
+                text, _ = read_directives(text_of(item.entry.content))
+                if text := spoken(text):
+                    return text
         raise MadangError("There is no reply to speak yet.")
 
     async def _once(self, input: Input, text: str) -> Outgoing:
