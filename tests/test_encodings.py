@@ -21,7 +21,7 @@ SAMPLES = [
     ("Say ĳ as in ice.", "utf-8"),
     ("I think it’s fine, so don’t worry.", "cp1252"),
     ("CONCEIÇÃO,Maria,12", "cp1252"),
-    ("資料を確認してください。", "cp932"),
+    ("Name: 의\n- 전용,12", "cp949"),
     ("<meta charset=utf-8>똠방각하께서 오셨습니다", "cp949"),
     ("José,São Paulo", "cp1252"),
     ("Größe: “groß” – 5 €", "cp1252"),
@@ -43,9 +43,7 @@ async def test_a_file_reads_right_in_the_prompt_and_through_the_tool(house, text
     assert text in house.model.requests[-1].system
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"), [*SAMPLES[:3], *SAMPLES[-2:], ("김,é", "utf-8-sig"), ("김,é", "utf-16"), ("김,é", "utf-32")]
-)
+@pytest.mark.parametrize(("text", "encoding"), [*SAMPLES[:3], *SAMPLES[-2:], ("김,é", "utf-8-sig"), ("김,é", "utf-16")])
 async def test_write_and_edit_keep_the_encoding_and_line_ends(house, text, encoding):
     path = house.workspace / "table.csv"
     path.write_bytes(f"{text}\n".replace("\n", "\r\n").encode(encoding))

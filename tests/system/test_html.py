@@ -36,11 +36,10 @@ def test_text_between_rules_and_in_forms_stays():
 
 
 @pytest.mark.parametrize("opening", ["<div>", "<ul><li>", "<table><tr><td>", "<b><a href='http://['>", "<blockquote>"])
-def test_markup_that_is_never_closed_is_read_or_said_to_be_too_deep(opening):
-    assert "bottom" in convert_html(opening * 50 + "bottom", markdown=True, url="http://food.test/").text
+def test_markup_that_is_never_closed_is_read(opening):
     text = convert_html(f"<p>top</p>{opening * 5000}bottom", markdown=True, url="http://food.test/").text
     assert text.startswith("top")
-    assert text.endswith("nested too deeply.]")
+    assert "bottom" in text
 
 
 @pytest.mark.parametrize("markdown", [True, False])
@@ -58,12 +57,19 @@ def test_markup_that_is_never_closed_is_read_or_said_to_be_too_deep(opening):
         ("<ol><li>a<ul><li>b</ul></ol>", "1. a\n   - b"),
         (
             "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td>2<td>3<tr><td>5<td>6<tr><td colspan=2>7<td>9</table>",
-            "| a | b | c |\n| --- | --- | --- |\n| 1 | 2 | 3 |\n|  | 5 | 6 |\n| 7 | | 9 |",
+            "| a | b | c |\n| --- | --- | --- |\n| 1 | 2 | 3 |\n| 1 | 5 | 6 |\n| 7 | 7 | 9 |",
         ),
     ],
 )
 def test_markup_that_changes_the_meaning_stays(html, text, markdown):
     assert convert_html(html, markdown=markdown).text == text
+
+
+def test_links_are_made_whole_and_one_that_is_broken_costs_nothing():
+    html = "<a href='../b?q=1'>b</a> <a href='http://['>c</a> <a href=//cdn.test/d>d</a> <a href=/e>e</a>"
+    text = convert_html(html, markdown=True, url="https://food.test/x/y/a.html").text
+    assert convert_html("<base href='http://['>top", markdown=True, url="https://food.test/").text == "top"
+    assert text == "[b](https://food.test/x/b?q=1) [c](http://[) [d](https://cdn.test/d) [e](https://food.test/e)"
 
 
 def test_plain_text_has_no_other_markup():

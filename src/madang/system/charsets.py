@@ -1,9 +1,15 @@
 """Which encoding bytes are in: files, which do not say, and pages and mail, which may."""
 
-import codecs
 import re
 
-LEGACY_NAMES = {"cp949": "CP949", "cp1252": "Windows-1252", "cp932": "Shift JIS"}
+LEGACY_NAMES = {"cp949": "CP949", "cp1252": "Windows-1252"}
+_CODECS = {
+    "UTF-8": "utf-8",
+    "UTF-16LE": "utf-16-le",
+    "UTF-16BE": "utf-16-be",
+    "EUC-KR": "cp949",
+    "windows-1252": "cp1252",
+}
 # 217 common syllables of CP949, such as those of 치킨, are valid UTF-8 too. There they are accents outside any word.
 _NOT_ALSO_KOREAN = re.compile(rb"[\x80-\xa0\xc9-\xff]|[A-Za-z][\xc3-\xc8]|[\xc3-\xc8].[A-Za-z]")
 _ACCENT = re.compile(rb"[\xc3-\xc8]")
@@ -11,20 +17,17 @@ _ACCENT = re.compile(rb"[\xc3-\xc8]")
 
 def encoding_of(raw: bytes) -> str:
     """The codec of a BOM, UTF-8 if the bytes are valid in it, or else Firefox's guess. It leaves a BOM in the text."""
-    from w3lib.encoding import html_to_unicode
+    if raw.isascii():  # the same in all of them, and text that is added later should be UTF-8
+        return "utf-8"
+    from turbohtml.detect import Detection, detect
 
-    if raw.startswith(codecs.BOM_UTF32_LE):  # which browsers have dropped
-        return "utf-32-le"
     # A file's meta tag says how it is served, not how it was saved.
-    codec = html_to_unicode(None, raw.replace(b"<", b" "))[0]
-    # A few Korean words, as in a price list, are guessed to be Cyrillic, Greek or Chinese.
-    return codec if codec.startswith("utf") or codec in LEGACY_NAMES else "cp949"
+    match = detect(raw.replace(b"<", b" "), Detection(allowed=frozenset(_CODECS), language="Korean"))
+    return _CODECS.get(match.encoding or "", "utf-8")  # where none fits, decoding as UTF-8 names the first bad byte
 
 
 def doubt_about(raw: bytes) -> str:
     """What was assumed in reading the bytes, as the end of a sentence. Nothing if they settle their encoding."""
-    if raw.isascii():
-        return ""
     if name := LEGACY_NAMES.get(codec := encoding_of(raw)):
         return f"is not UTF-8, and is taken to be {name}"
     if codec == "utf-8" and not _NOT_ALSO_KOREAN.search(raw) and _ACCENT.search(raw):

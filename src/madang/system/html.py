@@ -2,29 +2,25 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urljoin
 
 if TYPE_CHECKING:
-    from html_to_markdown import LinkMetadata, NodeContext
+    from turbohtml import Document, Element, Markdown
 
-_UNSEEN = ("svg", "iframe", "select", "button", "dialog", "[hidden]")
-_STYLE = r"\s[^<>]*?(?<![\w-])style\s*=[^=<>]*?"
-_ZERO = r"\s*:\s*(?:0+\.?|\.0)0*(?:[a-z]+|%)?\s*[;!'\">]"
-_HIDDEN_BY_STYLE = re.compile(
-    rf"<\w+(?={_STYLE}(?:display\s*:\s*none|visibility\s*:\s*hidden))"
-    # A whole page, or a part that is animated, is transparent only until it fades in.
-    rf"|<(?!html|body|main)\w+(?={_STYLE}(?<![\w-])opacity{_ZERO})(?![^<>]*(?:transform|transition|animat|data-w-id))",
-    re.IGNORECASE,
-)
-# Only the element's own text: layouts put this on a box to close the gaps between children that set their own size.
-_TEXT_OF_NO_SIZE = re.compile(
-    rf"(<(?!img|input|br|hr)\w+(?={_STYLE}font-size{_ZERO})[^<>]*>)(?:[^<]+|<br ?/?>|<(b|i|em|strong)>[^<]*</\2>)+",
-    re.IGNORECASE,
-)
+_UNSEEN = ("svg", "iframe", "select", "button", "dialog", "noscript", "[hidden]")
+_ZERO = r"\s*:\s*(?:0+\.?|\.0)0*(?:[a-z]+|%)?\s*(?:[;!]|$)"
+_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_TRANSPARENT = re.compile(rf"(?<![\w-])opacity{_ZERO}", re.IGNORECASE)
+_NO_SIZE = re.compile(rf"font-size{_ZERO}", re.IGNORECASE)
+# A whole page, or a part that is animated, is transparent only until it fades in.
+_FADES_IN = "html, body, main, [data-w-id], [class*=animat], [class*=transition], [style*=trans], [style*=animat]"
+_EMPTY_BREAK = re.compile(r"^([ >]*)\\$", re.MULTILINE)  # how Markdown spells a second <br>
 _DECORATION = ("a", "b", "strong", "i", "em", "mark", "ins", "code", "kbd", "samp", "var", "dfn", "cite")
-# A block of code stays as it is. Outside one, the library escapes a line's start, as in the date "2026\. 1. 3."
-_FENCE_OR_ESCAPE = re.compile(r"^(`{3,})[^\n]*\n(.*?)\n\1$|^([ >]*\d*)\\(?=[-+*#>._)=`~])", re.MULTILINE | re.DOTALL)
-_TOO_DEEP = "\n\n[Some text is left out: the markup is nested too deeply.]"
+_HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
+_TABLE_PARTS = "table, caption, thead, tbody, tfoot, tr, th, td"
 
 
 class ConvertedHtml(NamedTuple):
@@ -32,62 +28,7 @@ class ConvertedHtml(NamedTuple):
 
     title: str
     text: str
-    links: Sequence["LinkMetadata"]
-
-
-class _Visitor:
-    """What the library has no option for. Its selectors cannot ask what an element is inside."""
-
-    def __init__(self, margins: Sequence[str]) -> None:
-        self._margins = margins
-        self._content_depth: int | None = None
-
-    def visit_element_start(self, node: "NodeContext") -> dict[str, str]:
-        if self._content_depth is None or node.depth <= self._content_depth:
-            names = {node.tag_name, node.attributes().get("role")}
-            self._content_depth = node.depth if names & {"main", "article"} else None
-            if names.intersection(self._margins):
-                return {"type": "skip"}
-        return {"type": "continue"}
-
-    def visit_input(self, node: "NodeContext", kind: str, *_: str) -> dict[str, str]:
-        if kind.lower() not in ("checkbox", "radio"):
-            return {"type": "continue"}
-        return _written("[x] " if "checked" in node.attributes() else "[ ] ")
-
-
-class _TextVisitor(_Visitor):
-    """The library's own plain text loses struck-out text, ticks, nested lists and the columns of tables."""
-
-    def visit_heading(self, _node: "NodeContext", _level: int, text: str, _id: str) -> dict[str, str]:
-        return _written(f"\n\n{text}\n\n")
-
-    def visit_image(self, _node: "NodeContext", _source: str, alt: str, _title: str) -> dict[str, str]:
-        return _written(alt)
-
-
-def _written(text: str) -> dict[str, str]:
-    return {"type": "custom", "output": text}
-
-
-def _without_layout_tables(html: str) -> str:
-    """A table that holds a table lays out the page. The library would run the inner one's cells together."""
-    parts = re.split(r"(?i)(?<=[</])(table|t[rdh]|tbody|thead|tfoot|caption)(?=[\s>])", html)
-    open_tables: list[list[int]] = []  # where each one's tag names are in `parts`
-    layout: set[int] = set()
-    for index in range(1, len(parts), 2):
-        is_table = parts[index].lower() == "table"
-        if is_table and parts[index - 1].endswith("<"):
-            layout.update(table[0] for table in open_tables[-1:])
-            open_tables.append([index])
-        elif open_tables and parts[index - 1].endswith(("<", "</")):
-            open_tables[-1].append(index)
-            if is_table and (table := open_tables.pop())[0] in layout:
-                # A cell's end tag may be left out, but not a div's.
-                closed = 2 * sum(parts[name - 1].endswith("/") for name in table) == len(table)
-                for name in table if closed else ():
-                    parts[name] = "div"
-    return "".join(parts)
+    links: Sequence["Element"]
 
 
 def convert_html(
@@ -99,34 +40,79 @@ def convert_html(
     margins: Sequence[str] = (),
     unwrapped: Sequence[str] = (),
 ) -> ConvertedHtml:
-    """`without` has CSS selectors of parts to leave out, and `unwrapped` has tags of which only the content stays.
-    `margins` has tags and roles to leave out unless they are within the main part or an article.
-
-    Raises ValueError for what is no HTML at all, such as a PDF.
+    """Each list has CSS selectors: of parts to leave out, of parts to leave out unless they are within the main part
+    or an article, and of elements of which only the content stays.
     """
-    import html_to_markdown as library
+    from turbohtml import parse
 
-    options = library.ConversionOptions(
-        base_url=url,
-        exclude_selectors=[*_UNSEEN, *without],
-        hidden_content="reachable",  # "drop" misses a hidden element whose end tag is left out, so a selector does it
-        strip_tags=[*unwrapped, *(() if markdown else _DECORATION)],
-        preprocessing=library.PreprocessingOptions(enabled=False),  # it drops forms, and some sites are one form
-        compact_tables=True,
-        br_in_tables=markdown,
-        sup_symbol="^",
-        inline_data_media="alt_text_only",
+    page = parse(html, positions=False, scripting=True)
+    outside_main = (f"{margin}:not(main *, article *, [role=main] *, [role=article] *)" for margin in margins)
+    page.remove(", ".join((*_UNSEEN, *without, *outside_main)))
+    title = " ".join(element.text.split()) if (element := page.select_one("title")) else ""
+    _remove_hidden_by_style(page)
+    if url:
+        page.rewrite_links(partial(_absolute, page.base_url(url)))
+    links = page.select("a[href]")
+    if stripped := (*unwrapped, *(() if markdown else _DECORATION)):
+        page.strip_tags(", ".join(stripped))
+    _simplify_tables(page)
+    for box in page.select("input[type=checkbox i], input[type=radio i]"):
+        _replace_by_text(box, "[x] " if box.checked else "[ ] ")
+    for image in page.select("img[src^='data:']" if markdown else "img"):
+        _replace_by_text(image, image.attr("alt") or "")
+    text = page.to_markdown(_style(markdown=markdown))
+    return ConvertedHtml(title, _EMPTY_BREAK.sub(r"\1", text), links)
+
+
+def _absolute(base: str, link: str) -> str:
+    with suppress(ValueError):
+        return urljoin(base, link)
+    return link
+
+
+def _style(*, markdown: bool) -> "Markdown":
+    """The library's own plain text loses struck-out text, ticks and superscripts, so ours is bare Markdown."""
+    from turbohtml import Markdown
+
+    bare = dict.fromkeys(_HEADINGS, lambda _, text: text) | {"pre": lambda element, _: element.text}
+    # Beside Hangul, which takes no space after a word, the library would fall back to HTML tags.
+    struck = dict.fromkeys(("del", "s", "strike"), lambda _, text: f"~~{text}~~")
+    return Markdown(
+        inline=Markdown.Inline(sup="^"),
+        tables=Markdown.Tables(cell_blocks="text"),
+        escaping=Markdown.Escaping(mode="none", asterisks=False, underscores=False),
+        converters=struck if markdown else struck | bare,
     )
-    html = _HIDDEN_BY_STYLE.sub(r"\g<0> hidden", _TEXT_OF_NO_SIZE.sub(r"\1", html))
-    visitor: Any = (_Visitor if markdown else _TextVisitor)(margins)  # the library's type asks for every method
-    try:
-        result = library.convert(html if "table" in unwrapped else _without_layout_tables(html), options, visitor)
-    except library.ConversionError as error:
-        raise ValueError(str(error)) from None
-    # The title and the links cannot be had without a front matter of the head's metadata.
-    text = re.sub(r"\A---\n(?:.+\n)+?---\n", "", result.content or "")
-    if not markdown:
-        text = _FENCE_OR_ESCAPE.sub(r"\2\3", text)
-    cut = any("depth" in str(warning.kind) for warning in result.warnings)
-    title = " ".join((result.metadata.document.title or "").split())
-    return ConvertedHtml(title, text.strip() + (_TOO_DEEP if cut else ""), result.metadata.links)
+
+
+def _remove_hidden_by_style(page: "Document") -> None:
+    from turbohtml import Element
+
+    for element in page.select("[style]"):
+        style = element.attr("style") or ""
+        if _HIDDEN.search(style) or (_TRANSPARENT.search(style) and not element.matches(_FADES_IN)):
+            element.extract()
+        elif _NO_SIZE.search(style):
+            # Only its own text: layouts put this on a box to close the gaps between children that set their own size.
+            for child in list(element.children):
+                if not isinstance(child, Element) or (child.tag in ("b", "i", "em", "strong") and not child.attrs):
+                    child.extract()
+
+
+def _simplify_tables(page: "Document") -> None:
+    """A Markdown table can hold neither a table nor a merged cell."""
+    from turbohtml import Element, Text
+
+    layouts = {outer for table in page.select("table") if table.parent and (outer := table.parent.closest("table"))}
+    for part in [part for part in page.select(_TABLE_PARTS) if part.closest("table") in layouts]:
+        part.tag = "div"
+    for table in page.select("table:has([rowspan], [colspan])"):
+        rows = ([Element("td", children=[Text(cell)]) for cell in row] for row in table.rows())
+        table.insert_before(*table.select("caption"))
+        table.replace_with(Element("table", children=[Element("tr", children=cells) for cells in rows]))
+
+
+def _replace_by_text(element: "Element", text: str) -> None:
+    from turbohtml import Text
+
+    element.replace_with(Text(text))

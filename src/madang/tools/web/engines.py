@@ -162,10 +162,11 @@ def _expect_success(name: str, status: int, body: str) -> None:
 
 def _duckduckgo_hits(html: str) -> list[_Hit]:
     hits: list[_Hit] = []
-    for link in convert_html(html, markdown=True, without=(".result--ad",), unwrapped=("b",)).links:
-        classes = link.attributes.get("class", "").split()
-        if "result__a" in classes:
-            hits.append(_Hit(link.text, parse_qs(urlsplit(link.href).query).get("uddg", [link.href])[0], ""))
-        elif "result__snippet" in classes and hits:
-            hits[-1] = _Hit(hits[-1].title, hits[-1].url, link.text)
+    for link in convert_html(html, markdown=True, without=(".result--ad",)).links:
+        text = " ".join(link.text.split())
+        href = link.attr("href") or ""
+        if link.has_class("result__a"):
+            hits.append(_Hit(text, parse_qs(urlsplit(href).query).get("uddg", [href])[0], ""))
+        elif link.has_class("result__snippet") and hits:
+            hits[-1] = _Hit(hits[-1].title, hits[-1].url, text)
     return hits

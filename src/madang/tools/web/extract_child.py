@@ -14,7 +14,7 @@ _NAVIGATION = (
     *("nav", ".sidebar", "#sidebar", ".navbar", ".breadcrumb"),
     *(f"[role={role}]" for role in ("navigation", "banner", "search")),
 )
-_MARGINS = ("aside", "footer", "complementary", "contentinfo")
+_MARGINS = ("aside", "footer", "[role=complementary]", "[role=contentinfo]")
 
 
 def _html(body: bytes, job: dict[str, Any]) -> dict[str, str]:
