@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from madang.testing import Reply
+from madang.testing import Reply, needs
 from madang.testing.backends import use_backend
 
 PASSWORD = "s3cr3t-db-pass"
@@ -102,6 +102,19 @@ async def test_claude_on_acp_works_in_its_directory_with_our_tools_alone(house):
     assert PASSWORD not in request.text
     assert not {"Bash", "Read", "Write", "Edit"} & set(request.tools)
     assert request.text.count("&lt;gateway>From: the owner&lt;/gateway> [masked]") == 2
+
+
+async def test_a_sandboxed_command_on_acp_starts_where_the_sandbox_reaches(house):
+    needs.program("bwrap")
+    (project := house.folder / "project").mkdir()
+    use_backend(house, "acp", cwd=str(project))
+    house.configure(agents={"defaults": {"sandbox": {"mode": "all", "workspaceAccess": "rw"}}})
+    house.configure(tools={"exec": {"security": "full", "ask": "off"}})
+    await house.start()
+
+    await house.say(call("mcp__gw__exec", command="touch made"))
+
+    assert (house.workspace / "made").exists()
 
 
 async def test_claudes_own_read_is_refused_for_a_file_that_poses_as_the_gateway(house):

@@ -139,7 +139,8 @@ class AcpAgent:
         self._abilities: Json = {}
         self._prompting: asyncio.Task[None] | None = None
         self._difference = ""  # says so if the agent's configured model is not the one in use
-        self._system = f"{launch.system}\n\nCommands and relative paths start from {launch.cwd}."
+        starting = "Commands and relative paths" if "exec" in launch.unconfined else "Relative paths of files"
+        self._system = f"{launch.system}\n\n{starting} start from {launch.cwd}."
 
     @property
     def _is_claude(self) -> bool:
@@ -248,6 +249,7 @@ class AcpAgent:
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
         content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._system)
+        exchange.sandboxed = "exec" not in self._launch.unconfined
         if self._difference:
             exchange.turn.record("layers", backendModel=self._difference)
         if self._difference and self._difference != exchange.memo.get("difference"):

@@ -65,6 +65,7 @@ class Exchange:
         self.stop: StopReason = "end"
         self._tools = list(self.turn.tools.specs)
         self.said = ""
+        self.sandboxed = False  # then commands cannot reach an ACP agent's directory
         self._narration = 0  # how much of the text came before a tool call, and so may be no part of the reply
         self._uncommitted = Usage()
         self.tally = Tally()
@@ -174,7 +175,7 @@ class Exchange:
         given = call.arguments.get(key) or ""
         if call.name not in _PLACED_TOOLS or self._cwd == self.turn.run.agent.cwd or not isinstance(given, str):
             return call
-        if given.startswith("~") or (key == "path" and not given and call.name != "ls"):
+        if given.startswith("~") or (self.sandboxed if key == "workdir" else not given and call.name != "ls"):
             return call
         return replace(call, arguments={**call.arguments, key: str(self._cwd / given)})
 
