@@ -9,7 +9,7 @@ from madang.core.models import ModelError, ModelRequest, ThinkingLevel
 from madang.models import quirks
 from madang.models.effort import nearest_level
 from madang.models.failures import ProviderError
-from madang.models.providers import OPENAI
+from madang.models.providers import ANTHROPIC, OPENAI
 from madang.models.sizes import SizeRefusal, SmallerReply
 from madang.models.wire import Call
 
@@ -76,7 +76,13 @@ class Adjustments:
             learned.levels[self._chosen] = self.request.thinking
         for quirk in self.tried:
             if quirk.notice:
-                emit(Notice(quirk.notice.format(model=model), for_sender=quirk.name == "no_images"))
+                emit(
+                    Notice(
+                        quirk.notice.format(model=model),
+                        for_owner=quirk.name != "no_images",
+                        for_sender=quirk.name == "no_images",
+                    )
+                )
         if self._low_on_credit:
             self._tell(f"The {model.provider} account is low on credit, so replies may be cut short.", emit)
         if self._chosen != "off" and (change := self._change_of_level()):
@@ -91,6 +97,10 @@ class Adjustments:
             return f"{call.model} cannot think beside tools here, so it answers without thinking.{fix}"
         if self.request.thinking != self._chosen and "no_thinking" not in call.quirks:
             return f"{call.model} has no thinking level {self._chosen}, so it thinks at {self.request.thinking}."
+        if call.api == ANTHROPIC and "no_thinking" not in call.quirks:
+            from madang.models.wires.anthropic import changed_thinking
+
+            return changed_thinking(call, self.request)
         return ""
 
     def _tell(self, text: str, emit: Emit, *, once: bool = False) -> None:
@@ -100,4 +110,4 @@ class Adjustments:
             self._learned.told.add(text)
             log.warning("%s", text)
         if new or (not once and any(isinstance(last, UserMessage) for last in self.request.messages[-1:])):
-            emit(Notice(text))
+            emit(Notice(text, for_owner=True))
