@@ -84,7 +84,7 @@ async def test_each_fault_is_named_alike_for_every_kind_of_client(house, proxy, 
         (proxy.url, "https://elsewhere.invalid", r"refused elsewhere\.invalid.* \(HTTP 403\).* NO_PROXY"),
         (proxy.url, f"https://secure.test:{port}", r"could not reach secure\.test"),
         (f"http://ann:mistyped@127.0.0.1:{port}", secure, "does not answer"),
-        (f"socks5://ann:mistyped@{proxy.address}", secure, r"socks5://127\S+ \(ALL_PROXY\) is of a kind"),
+        (f"socks4://ann:mistyped@{proxy.address}", secure, r"socks4://127\S+ \(ALL_PROXY\) is of a kind"),
         ("http://ann:mistyped", secure, "ALL_PROXY is not a proxy's address"),
     ]
     for address, url, words in faults:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
-from madang.system.network import NetworkFault, NetworkPolicy, Proxy, untrusted
+from madang.system.network import SOCKS, NetworkFault, NetworkPolicy, Proxy, untrusted
 
 
 class ConnectorFault(NetworkFault, aiohttp.ClientConnectorError):
@@ -53,6 +54,23 @@ class PolicyConnector(aiohttp.TCPConnector):
             if not proxy or (past_the_proxy and not isinstance(error, aiohttp.ClientProxyConnectionError)):
                 raise
             raise ConnectorFault(req, proxy.down()) from None
+        finally:
+            if proxy and proxy.scheme in SOCKS:
+                req.proxy = None  # or plain HTTP would be worded for an HTTP proxy
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        if not req.proxy or not (proxy := _proxy_of(req, self._policy())) or proxy.scheme not in SOCKS:
+            return await super()._create_connection(req, traces, timeout)
+        host = req.url.raw_host or ""
+        tls = self._get_ssl_context(req)
+        name = (req.server_hostname or host).rstrip(".") if tls else None
+        sock = await proxy.tunnel(host, req.url.port or 0)
+        _, protocol = await self._wrap_existing_connection(
+            self._factory, req=req, timeout=timeout, sock=sock, ssl=tls, server_hostname=name
+        )
+        return protocol
 
     async def check_login(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

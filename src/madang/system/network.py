@@ -22,7 +22,9 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 TRUST_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in SSL_CERT_FILE."
 CA_FILE_FIX = "If you trust its issuer, add that to the system's certificates, or name its PEM file in caFile."
+SOCKS = ("socks5", "socks5h")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_RULES_FIX = "Check the address and the proxy's rules, or list the host in NO_PROXY."
 _MAX_HEAD_BYTES = 16 << 10
 _PROXY_SECONDS = 10
 
@@ -31,9 +33,13 @@ class NetworkFault(OSError):
     """A fault of a proxy or a certificate. Its text names the cause and the fix, and holds no secret."""
 
 
+class ProxyLoginFault(NetworkFault):
+    """A proxy refused the login, or wants one."""
+
+
 @dataclass(frozen=True, slots=True)
 class Proxy:
-    """An HTTP proxy. As text it has no password."""
+    """An HTTP or SOCKS5 proxy. As text it has no password."""
 
     scheme: str
     address: str
@@ -46,7 +52,8 @@ class Proxy:
         scheme, rest = text.strip().split("://", 1) if re.match(r"\s*\w+://", text) else ("http", text.strip())
         login, _, address = rest.rpartition("@")
         encoded = ":".join(quote(unquote(part), safe="") for part in login.split(":", 1))
-        return cls(scheme.lower(), address.rstrip("/"), encoded, setting)
+        scheme = "socks5" if scheme.lower() == "socks" else scheme.lower()  # as GNOME writes it
+        return cls(scheme, address.rstrip("/"), encoded, setting)
 
     def __str__(self) -> str:
         return f"The proxy {self.scheme}://{self.address} ({self.setting})"
@@ -59,15 +66,15 @@ class Proxy:
     def host(self) -> str:
         return re.sub(r":\d*$", "", self.address.partition("/")[0]).strip("[]").lower()
 
-    def endpoint(self, schemes: tuple[str, ...] = ("http", "https")) -> tuple[str, int]:
+    def endpoint(self, schemes: tuple[str, ...] = ("http", "https", *SOCKS)) -> tuple[str, int]:
         """Its host and port. Raises NetworkFault if it cannot be used."""
         with suppress(ValueError):
             parts = urlsplit(f"//{self.address}")
-            port = parts.port or (443 if self.scheme == "https" else 80)
+            port = parts.port or {"http": 80, "https": 443}.get(self.scheme, 1080)
             if parts.hostname and self.scheme in schemes:
                 return self.host, port
             if parts.hostname:
-                raise NetworkFault(f"{self} is of a kind that Madang cannot use here. Set it to an http:// proxy.")
+                raise NetworkFault(f"{self} is of a kind that Madang cannot use here. Use http:// or socks5://.")
         raise NetworkFault(f"{self.setting} is not a proxy's address. Write it as http://user:password@host:port.")
 
     @property
@@ -84,6 +91,8 @@ class Proxy:
             raise self.down() from None
 
     async def tunnel(self, host: str, port: int) -> socket.socket:
+        if self.scheme in SOCKS:
+            return await self._socks_tunnel(host, port)
         loop = asyncio.get_running_loop()
         target = _authority(host.encode("idna").decode(), port)
         request = "\r\n".join([f"CONNECT {target} HTTP/1.1", f"Host: {target}", *self.login_headers, "", ""])
@@ -102,15 +111,37 @@ class Proxy:
                 raise self.refusal(int(status[1]), target)
             return sock.dup()
 
+    async def _socks_tunnel(self, host: str, port: int) -> socket.socket:
+        """The proxy looks the name up, as an HTTP proxy does."""
+        import python_socks
+        from python_socks.async_.asyncio import Proxy as Socks
+
+        user, _, password = (unquote(part) or None for part in self.login.partition(":"))
+        socks = Socks(python_socks.ProxyType.SOCKS5, *self.endpoint(), user, password, rdns=True)
+        try:
+            return await socks.connect(host, port)
+        except python_socks.ProxyError as error:
+            raise self.socks_refusal(str(error), _authority(host, port)) from None
+        except (OSError, python_socks.ProxyTimeoutError):
+            raise self.down() from None
+
+    def socks_refusal(self, said: str, target: str) -> NetworkFault:
+        if re.search("authenticat|password", said, re.I):
+            return ProxyLoginFault(f"{self} wants a valid login. Write it as socks5://user:password@host:port.")
+        return NetworkFault(f"{self} did not connect to {target} ({said.rstrip('.')}). {_RULES_FIX}")
+
     def down(self) -> NetworkFault:
+        if self.scheme == "https":
+            return NetworkFault(f"{self} does not answer. Check that it is running, and try http://, as most take.")
         return NetworkFault(f"{self} does not answer. Check that it is running, or correct {self.setting}.")
 
     def refusal(self, status: int, target: str) -> NetworkFault:
         if status == 407:
-            return NetworkFault(f"{self} wants a valid login (HTTP 407). Write it as http://user:password@host:port.")
+            return ProxyLoginFault(
+                f"{self} wants a valid login (HTTP 407). Write it as http://user:password@host:port."
+            )
         verb = "could not reach" if status >= 500 else "refused"
-        fix = "Check the address and the proxy's rules, or list the host in NO_PROXY."
-        return NetworkFault(f"{self} {verb} {target} (HTTP {status}). {fix}")
+        return NetworkFault(f"{self} {verb} {target} (HTTP {status}). {_RULES_FIX}")
 
 
 class NetworkPolicy:
@@ -237,6 +268,8 @@ class NetworkPolicy:
             return None
         # httpx, urllib3 and botocore agree on these names, and give the proxy's status only as text.
         for cause in causes:
+            if proxy.scheme in SOCKS and type(cause).__name__ == "ProxyError":
+                return proxy.socks_refusal(str(cause), host)
             status = re.search(r"(?:^|failed: )([45]\d\d) ", str(cause))
             if status and type(cause).__name__ == "ProxyError":
                 return proxy.refusal(int(status[1]), host)

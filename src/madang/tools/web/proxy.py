@@ -13,7 +13,7 @@ from yarl import URL
 
 from madang.core.tools import ToolError
 from madang.system.connections import TimedConnection, accepting
-from madang.system.network import NetworkFault, NetworkPolicy
+from madang.system.network import SOCKS, NetworkFault, NetworkPolicy
 from madang.system.tasks import Background
 
 # Gives the addresses that may be connected to, and the policy that says whether a proxy is asked instead.
@@ -78,7 +78,7 @@ async def _pass_on(
         start += await reader.readuntil(b"\r\n\r\n")
     if not (proxy := policy.proxy_to(host, port, plain=plain)):
         streams = await _connect(host, addresses, port)
-    elif plain and b"\r\nupgrade:" not in start.lower():
+    elif plain and proxy.scheme not in SOCKS and b"\r\nupgrade:" not in start.lower():
         first, *headers = start.decode("latin-1").strip("\r\n").split("\r\n")
         first = first.replace(" /", f" {URL.build(scheme='http', host=host, port=port)}/", 1)
         kept = [line for line in headers if not line.lower().startswith("connection:")]
