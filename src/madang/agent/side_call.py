@@ -16,6 +16,7 @@ from madang.core.runs import Input
 from madang.core.tools import ToolError
 from madang.core.turn import Backend, Prompt, PromptSection, Step, Turn
 
+LEAST_TOKENS = 1024  # a `maxTokens` that keeps chat replies short must not cut every summary
 _NO_TOOLS = "There are no tools here. Answer in text."
 
 
@@ -30,15 +31,18 @@ class SideCall:
 
     async def ask(self, purpose: str, instructions: str, material: str, max_tokens: int) -> str:
         """The model's whole answer. Raises ModelError if there is none, and MadangError if a spending cap refuses."""
-        limit = min(max_tokens, self.model.max_tokens)
-        request = ModelRequest(instructions, [UserMessage((Text(material),))], max_tokens=limit)
+        limit = min(max_tokens, max(self.model.max_tokens, LEAST_TOKENS))
+        request = ModelRequest(
+            instructions, [UserMessage((Text(material),))], max_tokens=limit, least_tokens=LEAST_TOKENS
+        )
         try:
             async with asyncio.timeout(self.seconds):
                 reply = await self._reply(request, purpose)
         except TimeoutError:
             raise ModelError("timeout", f"{self.model} gave no {purpose} within {self.seconds:g} seconds.") from None
         if reply.stop != "end" or not (text := text_of(reply.content).strip()):
-            raise ModelError("malformed", f"The {purpose} from {self.model} was empty, refused or cut off.")
+            fault = f"was cut off at {limit:,} tokens" if reply.stop == "length" else "was empty or refused"
+            raise ModelError("malformed", f"The {purpose} from {self.model} {fault}.", detail=reply.stop)
         return text
 
     async def _reply(self, request: ModelRequest, purpose: str) -> AssistantMessage:

@@ -65,6 +65,7 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     thinking: ThinkingLevel = "off"
     max_tokens: int | None = None
+    least_tokens: int = 0  # a configured `maxTokens` below this does not cut the reply
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from madang.agent.side_call import SideCall
+from madang.agent.side_call import LEAST_TOKENS, SideCall
 from madang.config.tool_inventory import inventory
 from madang.core.codec import dumps
 from madang.core.delivery import is_silent
@@ -49,14 +49,23 @@ async def notes_from(aside: SideCall, entries: Sequence[Entry], scale: Scale, to
 async def summary_of(aside: SideCall, entries: Sequence[Entry], scale: Scale, tokens: int, focus: str) -> str:
     """About `tokens` long. A conversation too long for one call is folded in part by part."""
     window = aside.model.context_window
-    tokens = min(tokens, window // 8)
+    tokens = min(tokens, window // 8, max(aside.model.max_tokens, LEAST_TOKENS) // 2)
     summary = "\n".join(entry.text for entry in entries if isinstance(entry, Summary))
     wish = f" The user asks you to focus on: {focus}" if focus else ""
 
     async def read(part: str) -> None:
         nonlocal summary
         material = f"<earlier-summary>\n{summary}\n</earlier-summary>\n{part}" if summary else part
-        answer = await aside.ask("summary", SUMMARY.format(words=tokens // 3) + wish, material, 2 * tokens)
+        try:
+            answer = await aside.ask("summary", SUMMARY.format(words=tokens // 3) + wish, material, 2 * tokens)
+        except ModelError as error:
+            if error.detail != "length":
+                raise
+            # A small model heeds only what it read last, and may otherwise copy the conversation out.
+            brief = f"Summarise the conversation above in at most {tokens // 6} words."
+            answer = await aside.ask(
+                "summary", SUMMARY.format(words=tokens // 6) + wish, f"{material}\n\n{brief}", 2 * tokens
+            )
         if is_silent(answer):
             raise ModelError("malformed", f"{aside.model} wrote no summary.")
         summary = answer
