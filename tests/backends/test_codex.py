@@ -244,6 +244,7 @@ async def test_a_tool_that_codex_refuses_is_left_out_alone_and_named(house):
     assert answer.text == "ack:a"
     assert "gw__read" in house.model.requests[-1].tools
     assert sorted(re.findall(r"The tool (\w+) is left out", streamed(answer, Notice))) == ["mcp__search", "odd"]
+    assert "The tool odd is left out" in str((await house.link.call("GET", "/api/status"))["tools"])
 
 
 async def test_an_answer_sent_with_its_own_message_tool_is_kept(house):

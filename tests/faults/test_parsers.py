@@ -133,7 +133,18 @@ def server_sent(text):
 
 
 def stream_json(text):
-    exchange = Exchange(Mock(tools=Mock(specs=())), "model", None, None, {}, None, None, last_resort=True)
+    exchange = Exchange(
+        Mock(tools=Mock(specs=())),
+        "model",
+        None,
+        None,
+        {},
+        None,
+        None,
+        last_resort=True,
+        thinks_first=False,
+        models=None,
+    )
     stream = ClaudeStream(exchange)
     for message in filter(None, map(json_object, text.split("\n"))):
         with suppress(ModelError, StopIteration):

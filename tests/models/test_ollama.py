@@ -96,7 +96,8 @@ async def test_a_model_that_only_chats_still_answers(ollama):
     ollama.server.capabilities = ["completion"]
     await ollama.ask(UserMessage((Text("Look."), PICTURE)), tools=[WEATHER], thinking="low")
     assert "could not be shown" in ollama.last.asked
-    assert any("cannot call tools" in notice for notice in ollama.notices)
+    await ollama.ask("Again.", tools=[WEATHER])
+    assert sum("cannot call tools" in notice for notice in ollama.notices) == 1
 
 
 async def test_gpt_oss_is_given_a_level(ollama):

@@ -21,6 +21,7 @@ from madang.core.provenance import CallMarks, Provenance, distinct
 from madang.core.runs import Suspend
 from madang.core.tools import Access, Effect, Tool, ToolContext, ToolError
 from madang.core.turn import Turn
+from madang.models.text_calls import UNREADABLE
 from madang.provenance.marks import of_result
 
 log = logging.getLogger(__name__)
@@ -121,6 +122,8 @@ class GatedToolbox:
         return ToolResult(call.id, call.name, content or (Text("(no output)"),))
 
     def _usable(self, tool: Tool | None, call: ToolCall) -> Tool:
+        if call.malformed == UNREADABLE:
+            raise ToolError(UNREADABLE)
         if tool is None:
             near = get_close_matches(call.name, [spec.name for spec in self.findable])
             near = near or [spec.name for spec in self.specs]

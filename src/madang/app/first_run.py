@@ -11,7 +11,7 @@ from madang.config.loading.loader import load_config
 from madang.config.running.last_good import refuse_if_gone
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
-from madang.models.detect import DetectedModel, detect, setup_help
+from madang.models.detect import DetectedModel, detect, setup_help, why_not_ollama
 from madang.system.files import read_text, write_atomic
 from madang.system.locks import locked
 
@@ -77,7 +77,7 @@ async def _choose(config: Config, interactive: bool, tell: Tell) -> None:
 
         found = await offer_embedded(config, tell)
     if not found:
-        tell(setup_help())
+        tell(await why_not_ollama(config.env) or setup_help())
         return
     try:
         if await asyncio.to_thread(_remember, config.home, found):

@@ -8,6 +8,7 @@ from madang.app.components import Components
 from madang.app.status import live_status
 from madang.backends import bridge
 from madang.config.running import last_good
+from madang.ops.doctor.models import program_problem
 from madang.web import (
     control,
     dashboard,
@@ -42,8 +43,8 @@ def web_app(app: Components, local_token: str, relay: Webhook | None) -> web.App
         web.get("/api/context", partial(inspection_api.context, app.request_preview)),
         web.get("/api/skills", partial(inspection_api.skills, config, app.skills)),
         web.get("/api/models", partial(inspection_api.list_models, services)),
-        web.get("/api/models/status", partial(inspection_api.model_status, services)),
-        web.post("/api/models/probe", partial(inspection_api.model_status, services)),
+        web.get("/api/models/status", partial(inspection_api.model_status, services, app.meter, program_problem)),
+        web.post("/api/models/probe", partial(inspection_api.model_status, services, app.meter, program_problem)),
         web.get("/api/models/check", partial(model_check_api.check, services, app.meter)),
         web.post("/api/models/check", partial(model_check_api.check, services, app.meter)),
         web.post("/api/memory/dream", partial(polling_api.dream, services)),

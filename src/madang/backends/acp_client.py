@@ -29,8 +29,9 @@ from madang.backends.history import Briefing
 from madang.backends.process import BackendProcess, started
 from madang.core.codec import Json
 from madang.core.events import Notice
-from madang.core.messages import Content, StopReason, Text, ToolResult, Usage, text_of
+from madang.core.messages import Content, Image, StopReason, Text, ToolResult, Usage, text_of
 from madang.core.models import ErrorKind, ModelError
+from madang.models.images import cannot_see
 from madang.tools.own_tools import CORRECTABLE
 
 log = logging.getLogger(__name__)
@@ -249,6 +250,8 @@ class AcpAgent:
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
         content = briefing.as_one_message("" if self.resumed or self._takes_prompt else self._system)
+        if Image in map(type, briefing.new) and not self._abilities.get("promptCapabilities", {}).get("image"):
+            exchange.turn.emit(cannot_see(str(exchange.model)))
         exchange.sandboxed = "exec" not in self._launch.unconfined
         if self._difference:
             exchange.turn.record("layers", backendModel=self._difference)

@@ -19,7 +19,6 @@ from madang.backends.exchange import Exchange
 from madang.backends.history import Briefing
 from madang.backends.process import started
 from madang.core.codec import Json
-from madang.core.events import Notice
 from madang.core.messages import Content
 from madang.core.models import ModelError
 from madang.models.codex_login import CODEX_KEY, check_codex
@@ -105,12 +104,11 @@ class CodexServer:
 
     async def converse(self, exchange: Exchange, briefing: Briefing) -> None:
         exchange.memo |= self._facts
-        for name in () if self.resumed else self._left_out:
-            exchange.turn.emit(
-                Notice(
-                    f"The tool {name} is left out for Codex, which does not take its name or schema.", for_owner=True
-                )
-            )
+        for tool in self._launch.tools:
+            if tool.name in self._left_out:
+                reason = "Codex does not take its name or schema."
+                exchange.models.tools.leave_out(str(exchange.model), tool, reason, exchange.turn.emit)
+        self._left_out = []
 
         async def begin() -> None:
             past = [item for message in briefing.past for item in codex_thread.response_items(message)]

@@ -2,10 +2,12 @@
 
 import time
 
+from madang.backends.bridge import SERVER, new_call_id
 from madang.backends.exchange import Exchange
 from madang.core.codec import Json
-from madang.core.messages import Usage
+from madang.core.messages import ToolCall, Usage
 from madang.core.models import ErrorKind, ModelError
+from madang.models.draft import json_object
 from madang.models.prices import Price, priced
 
 # They are all switched off. Should a later Codex bring one back, the turn ends there.
@@ -40,6 +42,7 @@ class CodexStream:
         self._before_call: str | None = None  # what had been said when the model call began; None between calls
         self._shown = False  # whether the message under way has been streamed
         self._between_calls = False
+        self._calling = False  # whether the response under way has had a call
 
     async def read(self, message: Json) -> bool:
         """Whether the turn has ended. Raises ModelError if it failed."""
@@ -72,8 +75,9 @@ class CodexStream:
                 exchange.turn.step("backend", model=str(exchange.model), event="compact_boundary")
             case "model/rerouted", _:
                 exchange.turn.step("backend", model=str(exchange.model), event="model_fallback", reason=str(params))
-            case "rawResponseItem/completed", {"item": {"type": "function_call" | "custom_tool_call"}}:
+            case "rawResponseItem/completed", {"item": {"type": "function_call" | "custom_tool_call"} as item}:
                 exchange.end_narration()
+                self._announce(item)
             case "rawResponse/completed", _:
                 self._end_response(params.get("usage"))
             case "account/rateLimits/updated", _:
@@ -89,6 +93,13 @@ class CodexStream:
                 exchange.stop = "refusal"
                 return True
         return False
+
+    def _announce(self, item: Json) -> None:
+        if not self._calling:
+            self._calling = True
+            self._exchange.announced = []
+        if item.get("namespace") == SERVER and (arguments := json_object(item.get("arguments") or "{}")) is not None:
+            self._exchange.announced.append(ToolCall(new_call_id(), item["name"], arguments))
 
     def _begin_message(self) -> None:
         self._shown = False
@@ -109,6 +120,7 @@ class CodexStream:
     def _end_response(self, usage: Json | None) -> None:
         self._before_call = None
         self._between_calls = True
+        self._calling = False
         if usage:
             read = usage["cachedInputTokens"]
             written = usage["cacheWriteInputTokens"]
@@ -129,6 +141,7 @@ class CodexStream:
     def _retrying(self, error: ModelError) -> None:
         if error.kind in ("auth", "not_found") or (error.kind == "rate_limit" and not self._exchange.last_resort):
             raise error
+        self._calling = False
         if self._before_call is not None:
             self._exchange.take_back(self._before_call, str(error))
             self._before_call = None

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from madang.backends.claude_code import effort
 from madang.backends.copilot_rpc import CopilotRefusalError, CopilotRpc
-from madang.backends.copilot_session import LATER_OPTIONS, message_params, own_provider, session_params
+from madang.backends.copilot_session import LATER_OPTIONS, TOOL_PREFIX, message_params, own_provider, session_params
 from madang.backends.copilot_stream import CopilotStream
 from madang.backends.driver import BackendLaunch, Resume
 from madang.backends.events import BackendEvents, LostError
@@ -22,7 +22,7 @@ from madang.backends.process import started
 from madang.core.codec import short_hash
 from madang.core.messages import Content
 from madang.core.models import ModelError
-from madang.models.copilot_login import NO_SERVER, NOT_SIGNED_IN, SERVER_FLAGS
+from madang.models.copilot_login import NEEDS_MODEL, NO_SERVER, NOT_SIGNED_IN, SERVER_FLAGS
 
 # The oldest release that is tested. An older one may ignore, without a word, the options that keep its tools out.
 _OLDEST = (1, 0, 102)
@@ -35,6 +35,8 @@ _PAYERS = {"env": "the token in Copilot's environment", "gh-cli": "the GitHub CL
 async def open_copilot(
     launch: BackendLaunch, resume: Resume | None, inbox: BackendEvents
 ) -> AsyncIterator["CopilotServer"]:
+    if own_provider(launch) and not launch.env.get("COPILOT_MODEL"):
+        raise ModelError("setup", NEEDS_MODEL)
     async with started([launch.program, *SERVER_FLAGS], launch.cwd, launch.env) as process:
         rpc = CopilotRpc(process, inbox)
         await _check_version(rpc)
@@ -116,7 +118,7 @@ class CopilotServer:
         self._finished = False
 
         async def begin() -> None:
-            await self._send(briefing.as_one_message(), "enqueue")
+            await self._send(briefing.as_one_message(tool_prefix=TOOL_PREFIX), "enqueue")
 
         async def steer(content: Content) -> None:
             await self._send(content, "immediate")

@@ -1,9 +1,11 @@
 """Reads the events of one Copilot turn."""
 
+from madang.backends.bridge import new_call_id
+from madang.backends.copilot_session import TOOL_PREFIX
 from madang.backends.events import LostError
 from madang.backends.exchange import Exchange
 from madang.core.codec import Json
-from madang.core.messages import StopReason, Usage
+from madang.core.messages import StopReason, ToolCall, Usage
 from madang.core.models import ErrorKind, ModelError
 
 _STOPS: dict[object, StopReason] = {"length": "length", "content_filter": "refusal"}
@@ -90,6 +92,11 @@ class CopilotStream:
             self._say(message["content"])
         if message.get("toolRequests"):
             exchange.end_narration()
+        exchange.announced = [
+            ToolCall(new_call_id(), asked["name"].removeprefix(TOOL_PREFIX), arguments)
+            for asked in message.get("toolRequests") or ()
+            if isinstance(arguments := asked.get("arguments") or {}, dict)
+        ]
 
     def _call_failed(self, failure: Json) -> None:
         self._cause = _STATUSES.get(failure.get("statusCode", 0)) or str(failure.get("failureKind"))

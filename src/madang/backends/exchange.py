@@ -30,6 +30,7 @@ from madang.core.runs import Suspend
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
 from madang.models.markup import without_reasoning
+from madang.models.pool import ModelPool
 from madang.system.image_files import loaded
 
 _OWN_TOOL_PATIENCE = 3  # times the usual silence
@@ -60,6 +61,8 @@ class Exchange:
     _guard: Callable[[], Awaitable[None]]
     _: KW_ONLY
     last_resort: bool
+    thinks_first: bool  # whether the text may begin as reasoning with no opening tag
+    models: ModelPool
 
     def __post_init__(self) -> None:
         self.stop: StopReason = "end"
@@ -72,8 +75,12 @@ class Exchange:
         self._unasked = False  # the program made a call without asking, so the caps are due another check
         self._running: dict[str, list[ToolCall]] = {}  # the program's own calls, by its ids
         self._calls = 0  # model calls since the program last asked
+        self.announced: list[ToolCall] = []  # the last reply's calls that the program has yet to ask for
         self._private = Mask()
-        self._preview = Preview(self.turn.emit, self._private)
+        self._preview = self._new_preview()
+
+    def _new_preview(self) -> Preview:
+        return Preview(self.turn.emit, self._private, self.said, thinks_first=self.thinks_first)
 
     def keep_to_owner(self, text: str) -> None:
         """Masks, for anyone but the owner, something that the program tells the model of its own accord."""
@@ -98,7 +105,7 @@ class Exchange:
         """A model call broke off. What was said before it began is `keep`."""
         self.said = keep if self.said.startswith(keep) else ""
         self._narration = min(self._narration, len(self.said))
-        self._preview = Preview(self.turn.emit, self._private, self.said)
+        self._preview = self._new_preview()
         self.tally.broke_off()
         self.turn.emit(Retrying(str(self.model), reason))
 
@@ -179,8 +186,13 @@ class Exchange:
             return call
         return replace(call, arguments={**call.arguments, key: str(self._cwd / given)})
 
+    def _as_recorded(self, call: ToolCall) -> ToolCall:
+        return self._placed(replace(call, arguments=self._private.data(call.arguments)))
+
     async def _serve(self, ask: Ask, claude: bool) -> ToolResult | None:
-        call = self._placed(replace(ask.call, arguments=self._private.data(ask.call.arguments)))
+        if alike := [each for each in self.announced if each.name == ask.call.name]:
+            self.announced.remove(next((each for each in alike if each.arguments == ask.call.arguments), alike[0]))
+        call = self._as_recorded(ask.call)
         tools = self.turn.tools
         await self._commit(call)
         # Our tools can finish a call of Claude's own once it is gone. Another agent's call needs that agent.
@@ -221,6 +233,8 @@ class Exchange:
             return
         await self._guard()
         if list(self.turn.tools.specs) != self._tools:
+            if self.announced:  # they would go with the process. In the transcript, they are run before the restart.
+                await self._commit(*map(self._as_recorded, self.announced))
             raise OutdatedError("the tools changed")
         if messages := await self.turn.transcript.steer():
             if steer is None:
@@ -246,17 +260,20 @@ class Exchange:
         for own_id in list(self._running):
             await self.own_result(own_id, (Text("The backend did not report this call's outcome."),), is_error=True)
         self.said = joined_answer([self.said[: self._narration]], self.said[self._narration :].strip())
-        await self._commit(None)
+        await self._commit()
 
-    async def _commit(self, call: ToolCall | None) -> None:
+    async def _commit(self, *calls: ToolCall) -> None:
         """Each call gets a message of its own, as a program starts one before the model has written the next."""
         self._preview.close()
-        self._preview = Preview(self.turn.emit, self._private)
+        if self._preview.unopened:
+            self.thinks_first = True
+            await self.models.unopened.note(self.model, seen=True)
         text = self._private.text(without_reasoning(self.said).strip())
         message = AssistantMessage((Text(text),) if text else (), str(self.model), self.stop, self._uncommitted)
         self.said = ""
+        self._preview = self._new_preview()
         self._narration = 0
         self._uncommitted = Usage()
-        if call:
-            message = replace(message, content=(*message.content, call), stop="tool_use")
+        if calls:
+            message = replace(message, content=(*message.content, *calls), stop="tool_use")
         await self.turn.transcript.commit(message)

@@ -7,7 +7,10 @@ from madang.core.codec import dumps
 from madang.core.envelope import defuse
 from madang.core.messages import AssistantMessage, Content, Image, Message, Text, ToolResult, UserMessage, text_of
 
-_GO_ON = "Carry on from the last tool result above. Do not repeat a call that already has a result."
+GO_ON = (
+    "Carry on from the last tool result above. Do not repeat a call that already has a result. "
+    "A call that is not shown above was not run: make it now if it is still needed."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +27,18 @@ class Briefing:
             cut -= 1
         return cls(() if known else messages[:cut], joined(m for m in messages[cut:] if isinstance(m, UserMessage)))
 
-    def as_one_message(self, system: str = "") -> Content:
+    def as_one_message(self, system: str = "", *, tool_prefix: str = "") -> Content:
         """For programs that can only be sent a user's message."""
         parts: list[Text | Image] = [Text(f"<instructions>\n{system}\n</instructions>")] if system else []
         if self.past:
             # One JSON object a line, so that nobody's text can pose as another speaker's.
             lines = "\n".join(_line(message) for message in self.past)
             told = f"The conversation so far, in which you are the assistant:\n<history>\n{lines}\n</history>"
+            if tool_prefix and any(isinstance(message, ToolResult) for message in self.past):
+                told += f"\nTo call a tool that is named there, put {tool_prefix} before its name."
             parts.append(Text(told))
             parts += [p for m in self.past if isinstance(m, UserMessage) for p in m.content if isinstance(p, Image)]
-        return (*parts, *(self.new or (Text(_GO_ON),)))
+        return (*parts, *(self.new or (Text(GO_ON),)))
 
 
 def joined(messages: Iterable[UserMessage]) -> Content:

@@ -10,7 +10,8 @@ from functools import partial
 
 from madang.agent.history import simplified
 from madang.agent.prompt import prompt_hash
-from madang.backends.bridge import ToolBridge
+from madang.backends.bridge import SERVER, ToolBridge
+from madang.backends.claude_code import OUR_TOOLS
 from madang.backends.driver import BackendConversation, BackendLaunch, Driver, Resume
 from madang.backends.events import BackendEvents, LostError
 from madang.backends.exchange import Exchange, OutdatedError
@@ -25,6 +26,8 @@ from madang.core.models import ModelError, ModelInfo, ModelRequest
 from madang.core.runs import Outcome
 from madang.core.turn import CallTools, Turn
 from madang.models.images import cannot_see, left_out, new_images
+from madang.models.pool import ModelPool
+from madang.models.sendable_tools import named_by
 from madang.system.image_files import loaded, loaded_messages
 
 _RESTARTS = 2
@@ -49,6 +52,7 @@ class HostedBackend:
     _pool: ProcessPool[LiveConversation]
     _bridge: ToolBridge
     _links: ConversationLinks
+    _models: ModelPool
     _guard: Callable[[Turn, ModelInfo], Awaitable[None]]  # ends a turn that goes round in circles
 
     async def advance(self, turn: Turn, model: ModelInfo, *, last_resort: bool) -> Outcome:
@@ -65,6 +69,7 @@ class HostedBackend:
                     continue
             request = turn.request(model)
             unseen = plain and new_images(request.messages)
+            request = replace(request, tools=self._models.tools.accepted(str(model), request.tools))
             if plain:
                 request = replace(request, messages=simplified(request.messages))
             try:
@@ -75,6 +80,10 @@ class HostedBackend:
                 turn.step("backend", model=str(model), event="restarted", reason=str(reason))
             except ModelError as error:
                 turn.step("backend", model=str(model), event="failed", reason=str(error), detail=error.detail[-1000:])
+                if refused := named_by(error, request.tools, prefix=rf"({OUR_TOOLS}|{SERVER})(__|\.)"):
+                    for tool in refused:
+                        self._models.tools.leave_out(str(model), tool, "Its API refused the request.", turn.emit)
+                    continue
                 if error.kind == "request" and not plain and _has_images(turn):
                     # Each rebuild would send the same image, so one that is refused would end the session for good.
                     plain = True
@@ -96,7 +105,16 @@ class HostedBackend:
             memo = dict(link.memo) if link and live.conversation.resumed else {}
             guard = partial(self._guard, turn, model)
             exchange = Exchange(
-                turn, model, live.inbox, self._pool.crowded, memo, launch.cwd, guard, last_resort=last_resort
+                turn,
+                model,
+                live.inbox,
+                self._pool.crowded,
+                memo,
+                launch.cwd,
+                guard,
+                last_resort=last_resort,
+                thinks_first=await self._models.unopened.expected(model),
+                models=self._models,
             )
             turn.step("backend", model=str(model), event=how, reason=stale)
             live.window = ""

@@ -9,12 +9,16 @@ from madang.models.streamed_text import StreamedText
 class Preview:
     """Emits one message's text and thinking, without markup and without what `mask` hides."""
 
-    def __init__(self, emit: Emit, mask: Mask, text: str = "") -> None:
+    def __init__(self, emit: Emit, mask: Mask, text: str = "", *, thinks_first: bool) -> None:
         self.text = text  # as the program wrote it
         self._emit = emit
-        self._answer = StreamedText(MarkupSplitter(), emit)
+        self._answer = StreamedText(MarkupSplitter(thinks_first=thinks_first), emit)
         self._masked = mask.stream()
         self._masked_thought = mask.stream()
+
+    @property
+    def unopened(self) -> bool:
+        return self._answer.split.unopened
 
     def add(self, text: str, *, thinking: bool) -> None:
         if thinking:

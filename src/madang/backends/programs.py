@@ -22,11 +22,12 @@ class HostedPrograms:
         self._config = config
         self._pool: ProcessPool[LiveConversation] = ProcessPool(lambda: config().backends)
         self._links = ConversationLinks(records)
+        self._guard = loops.before_model
         self.bridge = ToolBridge(url)
-        self.cli = HostedBackend(CliDriver(), config, self._pool, self.bridge, self._links, loops.before_model)
-        self.acp = HostedBackend(AcpDriver(), config, self._pool, self.bridge, self._links, loops.before_model)
 
     def offer_models(self, models: ModelPool) -> None:
+        self.cli = HostedBackend(CliDriver(), self._config, self._pool, self.bridge, self._links, models, self._guard)
+        self.acp = HostedBackend(AcpDriver(), self._config, self._pool, self.bridge, self._links, models, self._guard)
         models.backend_resolvers.append(lambda *named: resolve(self._config(), *named))
         models.overrides.append(lambda *chosen: runtime_model(self._config(), *chosen))
 

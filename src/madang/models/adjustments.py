@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from madang.core.events import Emit, Notice
 from madang.core.messages import UserMessage
 from madang.core.models import ModelError, ModelRequest, ThinkingLevel
+from madang.core.tokens import prompt_tokens
 from madang.models import quirks
 from madang.models.effort import nearest_level
 from madang.models.failures import ProviderError
@@ -25,27 +26,48 @@ class Learned:
     quirks: frozenset[str] = frozenset()
     max_tokens: int | None = None
     levels: dict[ThinkingLevel, ThinkingLevel] = field(default_factory=dict)  # a refused one, to the one in its place
+    # These two may soon change, so each turn finds them out anew.
+    toolless: bool = False
+    allowance: tuple[int, int] | None = None  # a prompt's tokens, and the reply that the account allowed beside it
     told: set[str] = field(default_factory=set)
+
+
+def _begins_turn(request: ModelRequest) -> bool:
+    return any(isinstance(last, UserMessage) for last in request.messages[-1:])
+
+
+def _allowed(request: ModelRequest, learned: Learned) -> int | None:
+    """What is left of the allowance beside a prompt that has grown. The growth is an estimate, so it counts twice."""
+    if not learned.allowance:
+        return None
+    prompt, reply = learned.allowance
+    left = reply - 2 * (prompt_tokens(request) - prompt)
+    return left if reply // 2 <= left <= reply else None
 
 
 class Adjustments:
     """One call and its request, as they stand after each refusal so far."""
 
     def __init__(self, call: Call, request: ModelRequest, learned: Learned) -> None:
-        longest = min(filter(None, (request.max_tokens, call.model.max_tokens, learned.max_tokens)))
+        if _begins_turn(request):
+            learned.toolless = False
+            learned.allowance = None
+        configured = max(call.model.max_tokens, request.least_tokens)
+        longest = min(filter(None, (request.max_tokens, configured, learned.max_tokens, _allowed(request, learned))))
         thinking = learned.levels.get(request.thinking, request.thinking)
-        self.call = replace(call, quirks=call.quirks | learned.quirks)
+        self.call = replace(call, quirks=call.quirks | learned.quirks | ({"no_tools"} if learned.toolless else set()))
         self.request = replace(request, max_tokens=longest, thinking=thinking)
         self.tried: list[quirks.Quirk] = []
         self._learned = learned
         self._chosen = request.thinking
         self._declared_not_to_think = "no_thinking" in call.quirks
+        self._declared_toolless = "no_tools" in call.quirks
         self._levels = {thinking}
         self._shrinks: list[SmallerReply] = []
         self._low_on_credit = False
 
-    def adjust(self, error: ModelError) -> None:
-        """Change what the error objects to, or raise what it means."""
+    def adjust(self, error: ModelError) -> str:
+        """Changes what the error objects to and says how, or raises what it means."""
         size = None
         if isinstance(error, ProviderError):
             size = SizeRefusal(error, self.call, self.request)
@@ -53,18 +75,20 @@ class Adjustments:
                 self._shrinks.append(smaller)
                 self._low_on_credit |= error.kind == "billing"
                 self.request = replace(self.request, max_tokens=smaller.tokens)
-                return
+                if error.status in (402, 413):
+                    self._learned.allowance = prompt_tokens(self.request), smaller.tokens
+                return f"for a reply of at most {smaller.tokens:,} tokens"
             if (level := nearest_level(error, self.request.thinking)) and level not in self._levels:
                 self._levels.add(level)
                 self.request = replace(self.request, thinking=level)
-                return
+                return f"at the thinking level {level}"
         if quirk := quirks.behind(error, self.call, self.request):
             self.tried.append(quirk)
             self.call = replace(self.call, quirks=self.call.quirks | {quirk.name})
-        elif isinstance(error, ProviderError) and size and size.is_overflow():
+            return "with the request changed to suit it"
+        if isinstance(error, ProviderError) and size and size.is_overflow():
             raise ProviderError(self.call, "overflow", error.status, error.body) from None
-        else:
-            raise error
+        raise error
 
     def accepted(self, emit: Emit) -> None:
         learned = self._learned
@@ -74,6 +98,9 @@ class Adjustments:
         learned.max_tokens = min((each.tokens for each in self._shrinks if each.lasting), default=learned.max_tokens)
         if "no_thinking" not in self.call.quirks:
             learned.levels[self._chosen] = self.request.thinking
+        learned.toolless |= any(quirk.name == "no_tools" for quirk in self.tried)
+        if self._declared_toolless and self.request.tools:
+            self._tell(quirks.NO_TOOLS.format(model=model), emit, once=True)
         for quirk in self.tried:
             if quirk.notice:
                 emit(
@@ -109,5 +136,5 @@ class Adjustments:
         if new:
             self._learned.told.add(text)
             log.warning("%s", text)
-        if new or (not once and any(isinstance(last, UserMessage) for last in self.request.messages[-1:])):
+        if new or (not once and _begins_turn(self.request)):
             emit(Notice(text, for_owner=True))

@@ -20,7 +20,7 @@ from madang.models.history import portable
 from madang.models.images import cannot_see, new_images
 from madang.models.prices import Price, priced
 from madang.models.sendable_tools import SendableTools
-from madang.models.streamed_text import may_think_first
+from madang.models.unopened_reasoning import UnopenedReasoning
 from madang.models.wire import Call, Wire
 from madang.models.wires import bridged_apis
 from madang.system import plugins
@@ -34,11 +34,11 @@ _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionErr
 class WireCaller:
     """Makes one model call on its wire."""
 
-    def __init__(self) -> None:
+    def __init__(self, unopened: UnopenedReasoning) -> None:
         self._wires: dict[str, Wire] = {}
         self._learned: LRUCache[tuple[str, str], Learned] = LRUCache(_MAX_REMEMBERED)
         self._refused = quirks.RefusedParts()
-        self._thinks_first: LRUCache[str, bool] = LRUCache(_MAX_REMEMBERED)
+        self._unopened = unopened
         self._scales = ModelScales()
         self.tools = SendableTools()
 
@@ -62,7 +62,7 @@ class WireCaller:
                 break
             except ModelError as error:
                 choice.switch(error)
-                emit(Retrying(str(call.model), f"{error} Trying the api {choice.api}."))
+                emit(Retrying(str(call.model), _repaired(call, error, f"on the api {choice.api}")))
         for quirk in adjusted.tried:
             self._refused.add(str(call.model), quirk, request)
         adjusted.accepted(emit)
@@ -87,7 +87,7 @@ class WireCaller:
                 request = replace(request, max_tokens=min(allowance.max_tokens, request.max_tokens or model.max_tokens))
             draft = Draft(request, emit, allowance.max_tokens)
             draft.scale = self._scales.of(str(model))
-            draft.thinks_first = self._thinks_first.get(str(model), may_think_first(model.id))
+            draft.thinks_first = await self._unopened.expected(model)
             try:
                 await self._stream(call, request, draft)
             except BaseException as error:
@@ -98,8 +98,8 @@ class WireCaller:
             allowance.report(usage)
         self._scales.learn(str(model), request, usage)
         reply = draft.finish(str(model))
-        if text_of(reply.content):
-            self._thinks_first[str(model)] = draft.thinks_first
+        if draft.thinks_first or text_of(reply.content):
+            await self._unopened.note(model, seen=draft.thinks_first)
         return replace(reply, usage=usage)
 
     async def _stream(self, call: Call, request: ModelRequest, draft: Draft) -> None:
@@ -129,8 +129,14 @@ async def _until_accepted(
         except ModelError as error:
             if choice.is_redirected(error):
                 raise
-            adjusted.adjust(error)
-            emit(Retrying(str(adjusted.call.model), str(error)))
+            change = adjusted.adjust(error)
+            emit(Retrying(str(adjusted.call.model), _repaired(adjusted.call, error, change)))
+
+
+def _repaired(call: Call, error: ModelError, change: str) -> str:
+    """Without the error's advice, since nobody has to do anything yet."""
+    said = f" It said: {error.said}" if isinstance(error, failures.ProviderError) and error.said else ""
+    return f"Asking {call.model} again {change}.{said}"
 
 
 def _turned_away(error: BaseException, draft: Draft) -> bool:

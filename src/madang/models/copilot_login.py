@@ -16,6 +16,10 @@ COPILOT_MODEL = "github-copilot/default"
 # The mode that GitHub's own SDK uses: JSON-RPC on stdio, each message after a Content-Length header.
 SERVER_FLAGS = ("--headless", "--stdio", "--no-auto-update")
 NO_SERVER = "It must be the GitHub Copilot CLI, 1.0.102 or later: run `npm install -g @github/copilot`."
+NEEDS_MODEL = (
+    "With COPILOT_PROVIDER_BASE_URL, Copilot has no default model. "
+    "Name one of that provider's: `madang models set github-copilot/MODEL`."
+)
 NOT_SIGNED_IN = "The Copilot CLI is not signed in. Run `copilot login` as the gateway's user."
 _PLACE = ("COPILOT_HOME", "COPILOT_GITHUB_TOKEN", "COPILOT_GH_HOST", "GH_HOST", "GH_CONFIG_DIR")
 _KEYRING = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")

@@ -39,7 +39,7 @@ def setup_help() -> str:
     return f"""No model is set up yet. Do one of these, then start Madang again:
 - Export one of {", ".join(KEY_MODELS)}, or put it in `.env` beside madang.json.
 - Install Claude Code, Codex or the Copilot CLI, and run `claude auth login`, `codex login` or `copilot login`.
-- Start Ollama or LM Studio on this machine, with a chat model.
+- Have Ollama or LM Studio running on this machine, with a chat model that can call tools.
 - Use the embedded model ({EMBEDDED_DEFAULT_SIZE}). {how_to_install("local")} \
 Then run `madang config set agents.defaults.model {EMBEDDED_DEFAULT}`."""
 
@@ -69,6 +69,17 @@ async def codex(env: Env) -> DetectedModel | None:
 async def copilot(env: Env) -> DetectedModel | None:
     usable = await has_usable_copilot(env)
     return DetectedModel(COPILOT_MODEL, "the Copilot CLI is installed and signed in") if usable else None
+
+
+async def why_not_ollama(env: Env) -> str | None:
+    """For when nothing was detected, though Ollama runs with chat models."""
+    root = _address(env.get("OLLAMA_HOST", ""), 11434)
+    if not root or not (names := _chat_models(await _ask(env, f"{root}/v1/models"))):
+        return None
+    return (
+        f"Ollama has only {', '.join(names)}, which cannot call tools. Run `ollama pull qwen3.5:4b`, "
+        f"or chat without tools: `madang models set ollama/{names[0]}`."
+    )
 
 
 async def ollama(env: Env) -> DetectedModel | None:

@@ -79,6 +79,7 @@ class ProviderError(ModelError):
             message += f" It said: {said}"
         detail = f"HTTP {status}: {without_secrets(call, body.text)[:2000]}"
         super().__init__(kind, message, detail=detail, retry_after=wait)
+        self.said = said
         self.status = status
         self.body = body
 

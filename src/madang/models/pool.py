@@ -20,6 +20,7 @@ from madang.models.endpoints import Endpoint, find_endpoint
 from madang.models.keys import ApiKey, Cooldowns, Keyring
 from madang.models.prices import ListPrices, Price
 from madang.models.providers import BUILT_IN, Provider
+from madang.models.unopened_reasoning import UnopenedReasoning
 from madang.models.windows import ModelWindows
 from madang.models.wire import Call
 from madang.system.backoff import backoff
@@ -46,7 +47,8 @@ class ModelPool(Catalog):
         self._clock = clock
         self.keyring = Keyring()
         self._prices = ListPrices()
-        self._caller = WireCaller()
+        self.unopened = UnopenedReasoning(lambda: self.windows.records)
+        self._caller = WireCaller(self.unopened)
         self.tools = self._caller.tools
 
     async def reply(

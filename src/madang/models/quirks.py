@@ -53,6 +53,7 @@ def _replays(_: Call, request: ModelRequest) -> bool:
     return bool(_parts_of(request, (Thinking, Opaque)))
 
 
+NO_TOOLS = "{model} cannot call tools, so it answers without them."
 _MAX_REFUSED = 4096
 _LEFT_OUT_BY: dict[str, tuple[type, ...]] = {"no_images": (Image,), "no_replay": (Thinking, Opaque)}
 _EXTRA_FIELD = r"(reasoning|extra)_content"
@@ -95,7 +96,7 @@ _QUIRKS = (
         r"does not support tools|support tool use|enable-auto-tool-choice",
         lambda _, request: request.tools,
         lasting=False,
-        notice="{model} cannot call tools, so it answers without them.",
+        notice=NO_TOOLS,
     ),
 )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 import aiohttp
 
@@ -9,7 +10,7 @@ from madang.config.snapshot import Config
 from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.messages import Text, UserMessage
-from madang.core.models import ModelInfo, ModelRequest
+from madang.core.models import ModelInfo, ModelRequest, RequestMeter
 from madang.models import failures
 from madang.models.endpoints import find_endpoint, provider_names
 from madang.models.pool import ModelPool
@@ -57,10 +58,10 @@ class ModelReport:
             report["problem"] = str(error)
         return report
 
-    async def status(self, *, probe: bool) -> list[Json]:
+    async def status(self, *, probe: bool, meter: Callable[[ModelInfo], RequestMeter] | None = None) -> list[Json]:
         chain = [await self.model(name) for name in self._pool.configured(self.agent)]
         if probe:
-            await asyncio.gather(*(self._probe(report) for report in chain if not report["problem"]))
+            await asyncio.gather(*(self._probe(report, meter) for report in chain if not report["problem"]))
         return chain
 
     async def providers(self) -> list[Json]:
@@ -121,14 +122,16 @@ class ModelReport:
             "price": {"input": price.input, "output": price.output} if price else None,
         }
 
-    async def _probe(self, report: Json) -> None:
+    async def _probe(self, report: Json, meter: Callable[[ModelInfo], RequestMeter] | None) -> None:
         model = self._pool.find(self.agent, report["model"])
         if not self._has_api(model):
             return
         began = time.monotonic()
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
-                await self._pool.reply(self.agent, model, _PROBE, lambda _: None, patient=False)
+                await self._pool.reply(
+                    self.agent, model, _PROBE, lambda _: None, patient=False, meter=meter(model) if meter else None
+                )
             report["answeredInSeconds"] = round(time.monotonic() - began, 2)
         except (MadangError, TimeoutError) as error:
             report["problem"] = str(error) or f"No answer within {_PROBE_SECONDS} seconds."

@@ -18,6 +18,7 @@ _ASK_SECONDS = 5
 _MAX_BYTES = 8 * 2**20
 _OLLAMA_PORT = ":11434"
 _LM_STUDIO_OWNER = "organization_owner"
+_QUIRK_WITHOUT = {"vision": "no_images", "tools": "no_tools"}
 _MODELFILE_WINDOW = re.compile(r"^num_ctx\s+(\d{1,9})\s*$", re.MULTILINE)
 
 
@@ -74,8 +75,10 @@ async def _ollama(call: Call, root: str) -> ServerFacts:
     if card.get("remote_host") or call.model.id.endswith("cloud") or urlsplit(root).hostname == "ollama.com":
         window = longest  # it takes none of this machine's memory
     # Some of its engines drop an image without a word.
-    blind = "vision" not in (card.get("capabilities") or ["vision"])
-    return ServerFacts("Ollama", window, longest, frozenset({"no_images"} if blind else ()))
+    able = card.get("capabilities") or _QUIRK_WITHOUT
+    return ServerFacts(
+        "Ollama", window, longest, frozenset(q for need, q in _QUIRK_WITHOUT.items() if need not in able)
+    )
 
 
 async def _ask(call: Call, url: str, body: Json | None = None) -> Any:

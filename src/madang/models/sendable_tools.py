@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from cachetools import LRUCache
@@ -38,24 +38,30 @@ class SendableTools:
         """Makes the request, and makes it again without the tools that a refusal names."""
         model = str(call.model)
         fitted = (self._within(call.profile.schema, tool) for tool in request.tools)
-        tools = [tool for tool in fitted if (model, tool.text) not in self._refused]
+        tools = self.accepted(model, fitted)
         refused: list[tuple[ToolSpec, ModelError]] = []
         while True:
             try:
                 reply = await send(call, replace(request, tools=tools))
                 break
             except ModelError as error:
-                if not (named := _named_by(error, tools)):
+                if not (named := named_by(error, tools)):
                     raise
-                emit(Retrying(model, str(error)))
+                emit(Retrying(model, f"Asking {model} again without {', '.join(tool.name for tool in named)}."))
                 refused += [(tool, error) for tool in named]
                 tools = [tool for tool in tools if tool not in named]
         for tool, reason in refused:
-            text = f"The tool {tool.name} is left out for {model}, which does not take its schema."
-            self._refused[model, tool.text] = f"{text} {reason}"
-            log.warning("%s %s", text, reason)
-            emit(Notice(text, for_owner=True))
+            self.leave_out(model, tool, str(reason), emit)
         return reply
+
+    def accepted(self, model: str, tools: Iterable[ToolSpec]) -> list[ToolSpec]:
+        return [tool for tool in tools if (model, tool.text) not in self._refused]
+
+    def leave_out(self, model: str, tool: ToolSpec, reason: str, emit: Emit) -> None:
+        text = f"The tool {tool.name} is left out for {model}, which does not take its schema."
+        self._refused[model, tool.text] = f"{text} {reason}"
+        log.warning("%s %s", text, reason)
+        emit(Notice(text, for_owner=True))
 
     def _within(self, subset: SchemaSubset, tool: ToolSpec) -> ToolSpec:
         if (key := (subset, tool.text)) not in self._fitted:
@@ -63,11 +69,14 @@ class SendableTools:
         return self._fitted[key]
 
 
-def _named_by(error: ModelError, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
-    said = error.detail
+def named_by(error: ModelError, tools: Sequence[ToolSpec], *, prefix: str | None = None) -> list[ToolSpec]:
+    """A backend's program may put a `prefix`, here a pattern, before each name, and has an order of its own."""
+    said = re.sub(prefix or "", "", error.detail)
     if error.kind != "request" or not _ABOUT_SCHEMA.search(said) or _ABOUT_A_CALL.search(said):
         return []
     names = {quoted or prefixed for quoted, prefixed in _NAME.findall(said)}
     positions = next((found for pattern in _POSITIONS if (found := re.findall(pattern, said))), [])
     by_name = [tool for tool in tools if tool.name in names]
-    return by_name or [tool for position, tool in enumerate(tools) if str(position) in positions]
+    if by_name or prefix is not None:
+        return by_name
+    return [tool for position, tool in enumerate(tools) if str(position) in positions]

@@ -1,17 +1,9 @@
 """Shows a text as it streams, without its markup."""
 
-import re
-
 from madang.core.events import Emit, Retrying, TextDelta, ThinkingDelta
 from madang.models.markup import MarkupSplitter
 
-# Their chat templates write the opening tag into the prompt.
-_THINKS_FIRST = re.compile(r"deepseek-r1|qwq|-thinking|minimax-m|glm-[5-9]|exaone-deep", re.I)
-
-
-def may_think_first(model_id: str) -> bool:
-    """Whether a model's text may begin as reasoning, before any reply of it has been seen."""
-    return bool(_THINKS_FIRST.search(model_id))
+WAS_REASONING = "That was the model's reasoning. Its answer follows."
 
 
 class StreamedText:
@@ -38,7 +30,7 @@ class StreamedText:
             self._retracted = True
             if self._shown:
                 self._shown = 0
-                self._emit(Retrying("", "That was the model's reasoning. Its answer follows."))
+                self._emit(Retrying("", WAS_REASONING))
         if thought := "".join(split.thought[self._shown_thought :]):
             self._emit(ThinkingDelta(thought))
         self._shown_thought = len(split.thought)

@@ -20,7 +20,10 @@ _ANY_TAG = re.compile(r"<[^<>\n]{1,120}>|\[CALL_ID\]\w+|\[[A-Z_]{4,12}\]|```(?:j
 _NAME = re.compile(r"(?:functions\.|call:)?([A-Za-z_][\w.-]*)")
 _JSON_START = re.compile(r"\{|\[(?=\s*\{)")
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
-_UNREADABLE = "(The call was written in the reply's text, in a form that could not be read. Call the tool again.)"
+UNREADABLE = (
+    "The call was written in the reply's text, in a form that could not be read, so nothing ran. "
+    "Call the tool again, in strict JSON: double quotes, and no trailing comma."
+)
 
 
 class TextCalls:
@@ -42,7 +45,7 @@ class TextCalls:
             return None
         if any(name and self._is_quoted(name, text or "", len(markup)) for name, text in calls):
             return None
-        return [(name, _UNREADABLE if text is None else text) for name, text in calls if offered]
+        return [(name, UNREADABLE if text is None else text) for name, text in calls if offered]
 
     def _is_quoted(self, name: str, arguments: str, length: int) -> bool:
         """A call that a page, a file or a message spelled out must not run because the model repeats it."""
@@ -101,7 +104,7 @@ def _json_calls(markup: str) -> Iterator[tuple[str, str | None]]:
         try:
             value, at = decoder.raw_decode(markup, start.start())
         except (ValueError, RecursionError):
-            named = re.search(r'"name"\s*:\s*"([\w.-]+)"', markup[start.start() :])
+            named = re.search(r"""\bname["']?\s*:\s*["']([\w.-]+)["']""", markup[start.start() :])
             yield names[-1] if names else named[1] if named else "", None
             return
         if names:

@@ -198,9 +198,10 @@ def prompt(approval: Approval) -> Outgoing:
     buttons = tuple(Button(label, f"/approve {approval.id} {word}") for label, word in answers.items())
     minutes = math.ceil(round(approval.expires_at - approval.created_at, 3) / 60)
     place = visible(question.place).replace("`", "'").replace("\n", r"\n")
+    preposition = "in " if place.startswith("in ") else ""
     return Outgoing(
         f"Approval needed: {approval.session.agent} wants to use `{question.tool}` for {approval.requester}"
-        f"{f', `{place}`' if place else ''}.\n\n{fenced(question.text)}\n\n"
+        f"{f', {preposition}`{place.removeprefix(preposition)}`' if place else ''}.\n\n{fenced(question.text)}\n\n"
         f"Answer within {spelled(minutes * 60)}: {', '.join(f'`{button.command}`' for button in buttons)}.",
         buttons=buttons,
         kind="notice",

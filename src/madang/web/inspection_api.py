@@ -2,21 +2,28 @@
 
 import asyncio
 import base64
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from aiohttp import web
 
 from madang.agent.context.preview import RequestPreview
 from madang.agent.context.treemap import treemap
 from madang.config.live import LiveConfig
+from madang.config.snapshot import Config
 from madang.core.identity import Authority
+from madang.core.models import ModelInfo
 from madang.core.runs import Input, RunOptions
 from madang.models.report import ModelReport
 from madang.runtime.routing import route_direct
 from madang.runtime.services import Services
 from madang.skills.prompt import SkillPrompt
 from madang.skills.report import report_on
+from madang.spending.meter import SpendingMeter
 from madang.web.server import reply
+
+_ProgramProblem = Callable[[Config, str, ModelInfo], Awaitable[str | None]]
 
 
 async def context(preview: RequestPreview, request: web.Request) -> web.Response:
@@ -58,10 +65,18 @@ async def list_models(services: Services, request: web.Request) -> web.Response:
     return reply({"agentId": report.agent, "models": models, "providers": await report.providers()})
 
 
-async def model_status(services: Services, request: web.Request) -> web.Response:
-    """A POST also calls each model."""
+async def model_status(
+    services: Services, meter: SpendingMeter, program_problem: _ProgramProblem, request: web.Request
+) -> web.Response:
+    """A POST also calls each model that has an API."""
     report = await _model_report(services, request)
-    chain = await report.status(probe=request.method == "POST")
+    chain = await report.status(
+        probe=request.method == "POST", meter=lambda model: partial(meter.command, report.agent, model)
+    )
+    for each in chain:
+        if each["known"] and not each["problem"]:
+            model = services.models.find(report.agent, each["model"])
+            each["problem"] = await program_problem(services.config.current, report.agent, model)
     return reply({"agentId": report.agent, "models": chain, "cooldowns": services.models.cooldowns.report()})
 
 

@@ -122,6 +122,11 @@ async def test_ollamas_first_model_that_can_call_tools_is_chosen(start, serve, s
     assert load_config(scratch_home).models.providers["ollama"].api == "ollama"
 
 
+async def test_an_ollama_whose_models_cannot_call_tools_is_named(start, serve):
+    await serve("OLLAMA_HOST", ["gemma2:2b"], without_tools=["gemma2:2b"])
+    assert "Ollama has only gemma2:2b, which cannot call tools" in (await start())[0]
+
+
 @pytest.mark.parametrize("not_ollama", ["<html>", "[]", '{"data": null}', '{"data": [1, {"id": 2}]}', []])
 async def test_lm_studio_is_chosen_when_ollamas_port_has_no_model(start, serve, not_ollama):
     await serve("OLLAMA_HOST", not_ollama)

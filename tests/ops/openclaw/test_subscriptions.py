@@ -16,3 +16,15 @@ async def test_openai_models_stay_on_a_chatgpt_plan(house, openclaw, mode, backe
     chain = (await house.start()).models.chain("main")
     assert [each.backend for each in chain] == [backend, "cli", backend]
     assert "codex login" in next(item["reason"] for item in report.skipped if item["kind"] == "login")
+
+
+async def test_a_copilot_plan_runs_on_the_copilot_cli(house, openclaw):
+    openclaw.configure({"agents": {"defaults": {"model": {"primary": "github-copilot/gpt-4.1"}}}})
+    login = {"type": "token", "provider": "github-copilot", "token": "PLAN-TOKEN"}
+    openclaw.write("agents/main/agent/auth-profiles.json", {"profiles": {"me": login}})
+
+    report = await openclaw.move()
+
+    [model] = (await house.start()).models.chain("main")
+    assert (str(model), model.backend) == ("github-copilot/gpt-4.1", "cli")
+    assert "copilot login" in next(item["reason"] for item in report.skipped if item["kind"] == "login")

@@ -13,6 +13,7 @@ from madang.cli.later import before_leaving, pass_on
 from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.core.events import Event, Finished, Notice, Retrying, ToolFinished, Waiting
 from madang.core.models import ThinkingLevel
+from madang.models.streamed_text import WAS_REASONING
 from madang.ops.logs import start_logging
 from madang.system.files import decode_text, read_stdin
 
@@ -69,7 +70,7 @@ async def _turn(link: GatewayClient, text: str, **fields: object) -> tuple[Event
             while not isinstance(update := (event := await anext(events)).update, Finished):
                 if isinstance(update, Notice):
                     tell(update.text)
-                elif isinstance(update, Retrying):
+                elif isinstance(update, Retrying) and update.reason != WAS_REASONING:  # none was printed here
                     tell(update.reason)
                 elif isinstance(update, Waiting) and update != waiting:
                     waiting = update

@@ -82,6 +82,8 @@ async def status(agent_id: str | None, probe: bool) -> None:
         click.echo(f"Agent {found['agentId']}" if found["models"] else setup_help())
         for position, model in enumerate(found["models"]):
             answered = f"; answered in {model['answeredInSeconds']} s" if "answeredInSeconds" in model else ""
+            if probe and not answered and not model["problem"]:
+                answered = "; not called, as it has no API"
             click.echo(f"{'Fallback' if position else 'Primary'} {model['model']}: {_state(model)}{answered}")
             if model.get("windowLearned"):
                 click.echo(f"  Its server cut a prompt. Its window is taken to be {model['contextWindow']:,} tokens.")

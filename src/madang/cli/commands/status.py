@@ -12,12 +12,13 @@ from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json, dumps
 from madang.models.pool import ModelPool
-from madang.store import open_store
+from madang.store import Store, open_store
 from madang.store.inbox import queue_text
 from madang.system.http import Http
+from madang.tools.mcp.shapes import STORED_TOOLS, specs_of
 
 _WORDED = {"version", "home", "gateway", "agents", "queue", "parked", "undelivered", "warnings"}
-_WORDED |= {"cluster", "channels", "approvals", "budgets"}
+_WORDED |= {"cluster", "channels", "approvals", "budgets", "mcp"}
 
 
 @click.command("status", cls=AsyncCommand, help=__doc__)
@@ -32,7 +33,20 @@ async def command() -> None:
 async def _offline(config: Config) -> Json:
     async with open_store(config) as store:
         clock = SystemClock()
-        return await stored_status(config, store, ModelPool(LiveConfig(config), Http(config.env), clock), clock.now())
+        models = ModelPool(LiveConfig(config), Http(config.env), clock)
+        return await stored_status(config, store, models, clock.now()) | {"mcp": await _last_listed(config, store)}
+
+
+async def _last_listed(config: Config, store: Store) -> list[Json]:
+    servers = []
+    for key, stored in (await store.records.all(STORED_TOOLS)).items():
+        agent, _, name = key.partition(":")
+        if name in config.mcp.servers and agent in config.agent_ids:
+            left_out: list[str] = []
+            tools = len(list(specs_of(name, stored["tools"], left_out)))
+            facts = {"running": False, "tools": tools, "leftOut": left_out, "problem": None}
+            servers.append({"server": name, "agent": agent, **facts})
+    return servers
 
 
 def _report(status: Json) -> list[str]:
@@ -47,6 +61,7 @@ def _report(status: Json) -> list[str]:
         lines.append(f"Approval {each['id']}: {each['agentId']} waits to use {each['tool']}; see `madang approvals`")
     lines += [line for account in status.get("channels", ()) for line in _account(account)]
     lines += _cluster(status["cluster"]) if "cluster" in status else []
+    lines += [line for server in status.get("mcp", ()) for line in _mcp_server(server)]
     for name, report in status.items():
         if name not in _WORDED and report:
             items = report if isinstance(report, list) else [report]
@@ -64,6 +79,12 @@ def _account(account: Json) -> list[str]:
     # An error that the account has got over is history, which `madang channels status` keeps.
     error = f". {account['lastError']}" if account["lastError"] and account["state"] != "ready" else ""
     return [f"Account {name}: {account['state']}{bot}{error}", *(f"Warning: {each}" for each in account["warnings"])]
+
+
+def _mcp_server(server: Json) -> list[str]:
+    state = server["problem"] or f"{'running' if server['running'] else 'not running'}, tools: {server['tools']}"
+    name = f"MCP server {server['server']} of {server['agent']}"
+    return [f"{name}: {state}", *(f"{name} has a tool that is left out. {why}" for why in server["leftOut"])]
 
 
 def _cluster(cluster: Json) -> list[str]:

@@ -14,11 +14,11 @@ from madang.config.schema.backends import Program
 from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.errors import MadangError
-from madang.core.models import ModelError
+from madang.core.models import ModelError, ModelInfo
 from madang.findings import Finding
 from madang.models.claude_login import check_version, is_logged_in, login_place
 from madang.models.codex_login import CODEX_KEY, check_codex, codex_home, has_codex_login, has_own_provider
-from madang.models.copilot_login import check_login, copilot_place
+from madang.models.copilot_login import NEEDS_MODEL, check_login, copilot_place
 from madang.models.pool import ModelPool
 from madang.models.report import ModelReport
 from madang.permissions.environment import read_agent_variables
@@ -43,10 +43,8 @@ async def check_models(config: Config, agents: Iterable[str], *, probe: bool = F
                 found.append(Finding("model.missing", "error", f"{agent} has no model.", fix))
             for position, model in enumerate(chain):
                 name = model["model"]
-                if model.get("backend") == "cli":
-                    faults = await programs.cli(agent, descriptors.backend_name(config, agent, pool.find(agent, name)))
-                elif model.get("backend") == "acp":
-                    faults = await programs.acp(agent)
+                if model.get("backend") in ("cli", "acp"):
+                    faults = await programs.behind(agent, pool.find(agent, name))
                 elif model["problem"] and not name.startswith("local/"):  # the engine is set up on first use
                     faults = [_unusable(config, agent, name, model["problem"], probed=probe)]
                 else:
@@ -56,6 +54,12 @@ async def check_models(config: Config, agents: Iterable[str], *, probe: bool = F
             if any(each.type == "acp" and normal_id(each.agent_id) == agent for each in config.bindings):
                 found += await programs.acp(agent)
     return found
+
+
+async def program_problem(config: Config, agent: str, model: ModelInfo) -> str | None:
+    """Why the program that serves this model could not take a turn."""
+    found = await _Programs(config).behind(agent, model)
+    return " ".join(f"{each.message} {each.fix}" for each in found if each.severity == "error") or None
 
 
 def _unusable(config: Config, agent: str, model: str, problem: str, *, probed: bool) -> Finding:
@@ -70,7 +74,13 @@ class _Programs:
         self._config = config
         self._logins: dict[object, bool] = {}  # asking starts a process, and agents mostly share one login
 
-    async def cli(self, agent: str, name: str) -> list[Finding]:
+    async def behind(self, agent: str, model: ModelInfo) -> list[Finding]:
+        if model.backend == "cli":
+            return await self._cli(agent, model)
+        return await self.acp(agent) if model.backend == "acp" else []
+
+    async def _cli(self, agent: str, model: ModelInfo) -> list[Finding]:
+        name = descriptors.backend_name(self._config, agent, model)
         settings = descriptors.cli_descriptor(name, self._config.settings(agent).cli_backends.get(name))
         key = f"cliBackends.{name}"
         try:
@@ -78,6 +88,9 @@ class _Programs:
             if name in descriptors.CODEX:
                 return await _codex(agent, program, settings, codex_home(self._config.env) | env, key)
             if name == descriptors.COPILOT:
+                unnamed = settings.model_aliases.get(model.id, model.id) == "default" and not env.get("COPILOT_MODEL")
+                if unnamed and "COPILOT_PROVIDER_BASE_URL" in settings.env:
+                    raise MadangError(NEEDS_MODEL)
                 return await _copilot(agent, program, settings, copilot_place(self._config.env) | env)
             if descriptors.is_claude(name, settings):
                 await check_version(program, env)
