@@ -215,14 +215,14 @@ async def test_a_new_user_adds_slack_from_the_terminal(slack, house):
     await house.stop()
 
 
-async def test_files_beyond_the_tenth_are_reported(on_slack, slack):
+async def test_files_beyond_the_limit_are_reported(on_slack, slack):
     await (rig := on_slack).start()
     space = slack.workspace
     files = [space.keep(Upload(f"{number}.txt", "text/plain", b"x")) for number in range(31)]
     chat = space.direct(space.app("default"), ann := slack.person("ann"))
     space.add(chat, {"user": ann, "text": "&lt;&lt;files&gt;&gt;", "subtype": "file_share", "files": files}, None)
     assert any("Only the first 30 files" in each.text for each in await rig.sees("ack:files"))
-    assert rig.model.requests[-1].asked.count("Attached") == 10
+    assert rig.model.requests[-1].asked.count("Attached") == 30
 
 
 async def test_over_http_what_slack_could_not_deliver_is_found_without_a_restart(opened, joined, monkeypatch):
