@@ -48,7 +48,7 @@ class Mail:
 
 
 def parse_mail(raw: bytes) -> Mail:
-    """Raises ValueError for parts nested too deeply, or HTML that is binary. Slow for a large mail: use a thread."""
+    """Raises ValueError for parts nested too deeply. Slow for a large mail: use a thread."""
     try:
         return _parse(message_from_bytes(raw))
     except RecursionError:
@@ -197,5 +197,4 @@ def _text_of_html(html: str) -> str:
     html = re.sub(r"(?i)<t[dh]\b[^<>]*>", r"\g<0> ", html)
     unwrapped = ("table", "thead", "tbody", "tfoot", "tr", "td", "th", "b", "strong", "i", "em")
     text = convert_html(html, markdown=True, without=("img", "hr"), unwrapped=unwrapped).text
-    lines = (re.sub(r"^(\d*)\\(?=[-+*#>._)])", r"\1", line.rstrip()) for line in text.split("\n"))  # Markdown's escapes
-    return "\n".join(line for line in lines if line.strip("> "))
+    return "\n".join(line.rstrip() for line in text.split("\n") if line.strip("> "))
