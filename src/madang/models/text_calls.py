@@ -45,7 +45,7 @@ class TextCalls:
             return None
         if any(name and self._is_quoted(name, text or "", len(markup)) for name, text in calls):
             return None
-        return [(name, UNREADABLE if text is None else text) for name, text in calls if offered]
+        return [(name, UNREADABLE if text is None or not name else text) for name, text in calls if offered]
 
     def _is_quoted(self, name: str, arguments: str, length: int) -> bool:
         """A call that a page, a file or a message spelled out must not run because the model repeats it."""
