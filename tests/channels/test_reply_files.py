@@ -194,3 +194,25 @@ def test_cells_stay_text_in_a_spreadsheet():
     assert data.startswith(b"\xef\xbb\xbf")
     cells = [cell for (cell,) in csv.reader(io.StringIO(data.decode("utf-8-sig")))]
     assert cells == ["값", *(f"'{cell}" for cell in risky), *plain, "a\nb | c"]
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"id": "claude-opus-4-6"}, "so it thinks at high"),
+        ({"id": "claude-haiku-4-5", "maxTokens": 1000}, "answers without thinking"),
+    ],
+)
+async def test_the_owner_hears_once_that_thinking_was_changed(rig, row, words):
+    provider = rig.model.provider("anthropic-messages") | {"models": [row]}
+    defaults = {"model": f"fake/{row['id']}", "thinkingDefault": "xhigh"}
+    rig.house.configure(models={"providers": {"fake": provider}}, agents={"defaults": defaults})
+    await rig.start()
+    await rig.ask("one", person="bob")
+    await rig.sees(words)
+    await rig.ask("two")
+    await rig.house.stop()
+    await rig.start()
+    await rig.ask("three")
+    assert sum(words in text for text in await rig.ask("four")) == 1
+    assert await rig.ask("five", person="bob") == ["ack:one", "ack:five"]
