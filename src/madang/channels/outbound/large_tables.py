@@ -1,7 +1,6 @@
 """Takes out of a reply each table that would flood the chat. It goes as a CSV file, or else as compact lines."""
 
 from madang.channels.contract import Adapter
-from madang.channels.render.tables import tables_in
 
 _MOST_POSTS = 2
 _SMALL_CHARS = 600  # stays even where each line is a post
@@ -10,6 +9,8 @@ _FIRST_ROWS = 8
 
 def without_large_tables(adapter: Adapter, markdown: str, *, as_files: bool) -> tuple[str, dict[str, bytes]]:
     """The text that is left, and the files by name. It parses and renders, so call it on a thread."""
+    from madang.channels.render.tables import tables_in
+
     lines, tables = tables_in(markdown)
     large = [table for table in tables if _floods(adapter, lines[table.start : table.end])]
     files = {}
