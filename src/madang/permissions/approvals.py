@@ -19,7 +19,7 @@ from madang.core.masking import Mask
 from madang.core.runs import Input, Intake, Run, Suspend
 from madang.core.tools import ToolError
 from madang.permissions.settings import agents_of
-from madang.store.approvals import Approval, ApprovalStore, Consent, Decision, Question, new_id
+from madang.store.approvals import Approval, ApprovalStore, Consent, Decision, Grant, Question, new_id
 from madang.store.delegations import SUBAGENT, client_session
 
 OwnerChats = Callable[[str], Awaitable[Sequence[Destination]]]
@@ -57,8 +57,23 @@ class Approvals:
     owners: OwnerChats
 
     async def stands(self, run: Run, question: Question) -> Consent | None:
-        """An owner's "always" to exactly this, if there is one."""
-        return await self.store.stands(fingerprint_of(run, question)) if question.may_stand else None
+        """An owner's "always" to all of the question's grants, or to exactly this, if there is one."""
+        if not question.may_stand:
+            return None
+        found = [await self.granted(run, grant) for grant in question.grants]
+        return found[0] if found and all(found) else await self.store.stands(fingerprint_of(run, question))
+
+    async def granted(self, run: Run, grant: Grant) -> Consent | None:
+        return await self.store.stands(_fingerprint(run, "grant", grant.kind, grant.name))
+
+    def as_stored(self, run: Run, question: Question) -> Question:
+        """With no secret in it."""
+        mask = self.mask.text
+        grants = [
+            Grant(it.kind, _fingerprint(run, "grant", it.kind, it.name), mask(it.label)) for it in question.grants
+        ]
+        shown = replace(question, text=mask(question.text), reason=mask(question.reason))
+        return replace(shown, grants=tuple(grants), sources=tuple(map(mask, question.sources)))
 
     async def require(self, run: Run, question: Question, *, advice: str = "") -> Consent:
         """Returns once an owner has allowed it, for one use. Until then raises Suspend; on a refusal, ToolError."""
@@ -71,13 +86,12 @@ class Approvals:
         places = await self._where_to_ask(run, question, advice)
         asked_in = client_session(run.input)
         now = self.clock.now()
-        shown = replace(question, text=self.mask.text(question.text), reason=self.mask.text(question.reason))
         new = Approval(
             id=new_id(),
             run_id=run.id,
             session=run.session,
             fingerprint=fingerprint_of(run, question),
-            question=replace(shown, asked_in=asked_in),
+            question=replace(self.as_stored(run, question), asked_in=asked_in),
             requester=self.mask.text(_requester(run)),
             created_at=now,
             expires_at=now + self.config.current.approvals.timeout_seconds,
@@ -190,6 +204,20 @@ def visible(text: str) -> str:
     )
 
 
+def background(question: Question) -> str:
+    """The paragraphs that follow what would be done. A stranger may have chosen some words, so those are quoted."""
+    paragraphs = []
+    if question.sources:
+        paragraphs.append(f"Before this it read outside text, which may have misled it: {_quoted(question.sources)}.")
+    if question.grants and question.may_stand:
+        paragraphs.append(f"Always would allow: {_quoted([grant.label for grant in question.grants])}.")
+    return "".join(f"{paragraph}\n\n" for paragraph in paragraphs)
+
+
+def _quoted(texts: Sequence[str]) -> str:
+    return ", ".join(f"`{inline(text)}`" for text in texts)
+
+
 def prompt(approval: Approval) -> Outgoing:
     question = approval.question
     answers = {"Allow once": "once", "Always allow": "always", "Deny": "deny"}
@@ -202,6 +230,7 @@ def prompt(approval: Approval) -> Outgoing:
     return Outgoing(
         f"Approval needed: {approval.session.agent} wants to use `{question.tool}` for {approval.requester}"
         f"{f', {preposition}`{place.removeprefix(preposition)}`' if place else ''}.\n\n{fenced(question.text)}\n\n"
+        f"{background(question)}"
         f"Answer within {spelled(minutes * 60)}: {', '.join(f'`{button.command}`' for button in buttons)}.",
         buttons=buttons,
         kind="notice",
@@ -216,5 +245,9 @@ def _overview(pending: Sequence[Approval], lead: str) -> str | Outgoing:
 
 
 def fingerprint_of(run: Run, question: Question) -> str:
-    identity = (agents_of(run.session, run.authority), question.tool, question.text, question.place)
+    return _fingerprint(run, question.tool, question.text, question.place)
+
+
+def _fingerprint(run: Run, *parts: str) -> str:
+    identity = (agents_of(run.session, run.authority), *parts)
     return hashlib.sha256(dumps(identity).encode()).hexdigest()

@@ -20,6 +20,15 @@ _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 
 
 @dataclass(frozen=True, slots=True)
+class Grant:
+    """Something wider than one call that "always" can cover, such as a host, a recipient or a tool."""
+
+    kind: str
+    name: str  # with `kind`, its identity. In a stored question it is the fingerprint of both
+    label: str  # for people, as in "sending to example.com"
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     """What an owner is asked to allow."""
 
@@ -29,6 +38,8 @@ class Question:
     reason: str = ""  # why it needs approval
     may_stand: bool = True  # whether "always" is on offer
     asked_in: str = ""  # the session in whose terminal, dashboard or editor the work began
+    grants: tuple[Grant, ...] = ()  # if there are any, "always" keeps these in place of the exact text
+    sources: tuple[str, ...] = ()  # the outside text that came before it
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +71,8 @@ class Approval:
             **_question_json(self.question),
             "reason": self.question.reason,
             "mayStand": self.question.may_stand,
+            "alwaysCovers": [grant.label for grant in self.question.grants],
+            "sources": list(self.question.sources),
             "requester": self.requester,
             "createdAt": self.created_at,
             "expiresAt": self.expires_at,
@@ -164,11 +177,14 @@ class ApprovalStore(Queries):
 def _make_standing(tx: Tx, approval: Approval, by: str, now: float) -> None:
     if not approval.question.may_stand:
         raise MadangError(f"Approval {approval.id} is of a kind that is asked every time. Answer `once` or `deny`.")
-    tx.run(
-        "INSERT INTO standing_approvals (fingerprint, id, agent, question, decided_at, decided_by)"
-        " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (fingerprint) DO NOTHING",
-        *(approval.fingerprint, approval.id, approval.session.agent, encode(approval.question), now, by),
-    )
+    question = approval.question
+    kept = {grant.name: Question(question.tool, grant.label) for grant in question.grants}
+    for fingerprint, what in (kept or {approval.fingerprint: question}).items():
+        tx.run(
+            "INSERT INTO standing_approvals (fingerprint, id, agent, question, decided_at, decided_by)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (fingerprint) DO NOTHING",
+            *(fingerprint, approval.id, approval.session.agent, encode(what), now, by),
+        )
 
 
 def _question_json(question: Question) -> Json:

@@ -9,7 +9,7 @@ from madang.cli.client import nudge_sessions
 from madang.cli.common import ListByDefault, stored_state
 from madang.cli.output import json_option, print_json, print_listing, print_result, tell, wants_json, when
 from madang.core.errors import MadangError
-from madang.permissions.approvals import CONFIRMATIONS, visible
+from madang.permissions.approvals import CONFIRMATIONS, background, visible
 from madang.store.approvals import ApprovalStore, Decision
 
 command = ListByDefault("approvals", help=__doc__)
@@ -26,7 +26,8 @@ async def pending() -> None:
         return
     for it in approvals:
         click.echo(f"{it.id}  {it.session.agent} wants to use {it.question.tool} for {it.requester}")
-        details = f"{it.question.place}\nbecause {it.question.reason}\nexpires {when(it.expires_at)}".lstrip()
+        details = f"{it.question.place}\nbecause {it.question.reason}\n".lstrip()
+        details += background(it.question).replace("\n\n", "\n") + f"expires {when(it.expires_at)}"
         click.echo(textwrap.indent(visible(it.question.text), "  | ", lambda _: True))
         click.echo(textwrap.indent(visible(details), "  ") + "\n")
     tell("Answer with `madang approvals allow ID [--always]` or `deny ID`." if approvals else "Nothing is waiting.")
@@ -34,7 +35,7 @@ async def pending() -> None:
 
 @command.command()
 @click.argument("id")
-@click.option("--always", is_flag=True, help="Do not ask again about this exact command in this folder.")
+@click.option("--always", is_flag=True, help="Do not ask again about what the question names.")
 @json_option
 async def allow(id: str, always: bool) -> None:
     """Let it go ahead."""
@@ -81,7 +82,7 @@ async def revoke(id: str) -> None:
     """Take back an "always"."""
     async with stored_state() as (_, store):
         await ApprovalStore(store.db).revoke(id)
-    print_result({"revoked": id}, f"Revoked {id}. The command will be asked about again.")
+    print_result({"revoked": id}, f"Revoked {id}. It will be asked about again.")
 
 
 async def _decide(id: str, decision: Decision) -> None:

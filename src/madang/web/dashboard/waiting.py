@@ -32,6 +32,7 @@ class _Retry(BaseModel):
 def approval_json(approval: Approval) -> Json:
     """With nothing in it that could hide or reorder a part of the command."""
     facts = approval.to_json()
+    facts |= {name: list(map(visible, facts[name])) for name in ("sources", "alwaysCovers")}
     return facts | {name: visible(facts[name]) for name in ("command", "place", "reason")}
 
 

@@ -4,6 +4,8 @@ import { post } from "./api.js";
 import { h, worded } from "./dom.js";
 import { agentOf, ago, changed, meta, rowAction, why } from "./ui.js";
 
+const quoted = (lead, texts) => texts.length > 0 && h("p", lead, h("code", texts.join(", ")));
+
 export function approvalCard(approval, reload) {
   const answer = (decision) => () =>
     post("dashboard/approval", { id: approval.id, decision }).finally(() => {
@@ -15,6 +17,8 @@ export function approvalCard(approval, reload) {
     { role: "group", "aria-label": "Approval needed" },
     h("p", h("strong", agentOf(approval.agentId).name), " asks to use ", h("code", approval.tool), approval.reason && worded(`, because ${approval.reason}`)),
     h("pre", approval.command),
+    quoted("Before this it read outside text, which may have misled it: ", approval.sources),
+    approval.mayStand && quoted("Always would allow: ", approval.alwaysCovers),
     meta(approval.place, `for ${approval.requester}`, ["expires ", ago(approval.expiresAt)], why(approval.runId)),
     h(
       ".controls",
