@@ -34,7 +34,7 @@ class MessageTool(Toolset):
         self._services = services
         self._manager = manager
         self._context = context
-        self._chats = ChatAccess(services, manager)
+        self.chats = ChatAccess(services, manager)
 
     async def offered(self, run: Run) -> Sequence[Tool]:
         return self.tools if self._services.config.current.channels.keys() - {"defaults"} else ()
@@ -57,10 +57,10 @@ class MessageTool(Toolset):
     ) -> str:
         """Send a file or write to another chat, react, or read a chat's history. Your reply here needs no tool."""
         try:
-            rules = await self._chats.find(ctx.run, target, channel.lower(), account_id, thread_id)
+            rules = await self.chats.find(ctx.run, target, channel.lower(), account_id, thread_id)
             if not getattr(rules.account.settings.actions, "reactions" if action == "react" else action):
                 raise ToolError(f"{action} is switched off in {rules.account.key_path}.actions.")
-            await self._chats.check(ctx.run, rules, reading=action == "read")
+            await self.chats.check(ctx.run, rules, reading=action == "read")
             if action == "send":
                 return await self._send(ctx, rules, without_reasoning(message), media, reply_to)
             if action == "react":

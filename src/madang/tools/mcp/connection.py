@@ -66,7 +66,7 @@ class McpConnection:
             return result
         tools = (tool if isinstance(tool, dict) else {} for tool in result["tools"])
         self._page = [
-            {"name": tool.get("name"), "description": tool.get("description"), "schema": tool.get("inputSchema")}
+            {key: tool.get(key) for key in ("name", "description", "annotations")} | {"schema": tool.get("inputSchema")}
             for tool in tools
         ]
         return result | {"tools": [_well_formed(tool) for tool in self._page if isinstance(tool["name"], str)]}

@@ -46,6 +46,7 @@ class _Known:
 
     launch: McpLaunch
     tools: dict[str, Tool] | None = None  # by the server's own names
+    annotations: dict[str, Json] = field(default_factory=dict)  # by our names
     left_out: list[str] = field(default_factory=list)  # why, for each tool that cannot be offered
     listed_at: float = 0
     problem: str | None = None
@@ -77,6 +78,11 @@ class McpServers:
         names = [name for name in config.mcp.servers if not _unusable(config, name) and _may_use(rights, name)]
         sets = await asyncio.gather(*(self._tools_of(run, name) for name in names))
         return deferred_beyond(_LISTED_TOKENS, sets)
+
+    def annotations(self, agent: str, tool: str) -> Json:
+        """What the server says of the tool, such as `readOnlyHint`."""
+        servers = [known for (_, owner), known in list(self._known.items()) if owner == agent]
+        return next((known.annotations[tool] for known in servers if tool in known.annotations), {})
 
     def problems(self, agent: str) -> dict[str, str]:
         config = self._config.current
@@ -147,7 +153,8 @@ class McpServers:
         key = f"{launch.agent}:{launch.name}"
         try:
             stored = await self._records.get(STORED_TOOLS, key) if known.tools is None else None
-            if stored and stored["fingerprint"] == launch.fingerprint:
+            is_whole = stored and all("annotations" in tool for tool in stored["tools"])  # 0.1.0 kept none
+            if stored and is_whole and stored["fingerprint"] == launch.fingerprint:
                 await self._adopt(known, stored["tools"], stored["at"])
                 return
             async with self._connected(known) as connection:
@@ -170,6 +177,8 @@ class McpServers:
         if left_out and left_out != known.left_out:
             log.warning("Tools of the MCP server %s are left out. %s", server, " ".join(left_out))
         known.tools = {own: Tool(spec, partial(self._call, server, own)) for own, spec in specs}
+        hints = {str(tool["name"]): tool["annotations"] for tool in listed if isinstance(tool["annotations"], dict)}
+        known.annotations = {spec.name: hints.get(own, {}) for own, spec in specs}
         known.left_out = left_out
         known.listed_at = at
         known.problem = None

@@ -25,7 +25,7 @@ _JOB = (
 )
 
 
-def _respelled(given: Json) -> Json:
+def respelled(given: Json) -> Json:
     given = {_RENAMED.get(key, key): it for key, it in given.items() if key not in _IGNORED}
     if isinstance(given.get("job"), str):  # small models quote a nested object
         with suppress(ValueError, RecursionError):
@@ -39,7 +39,7 @@ class CronTool(Toolset):
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
 
-    @tool(group="automation", aliases=["automations"], effects=["changes_state"], repeatable=True, prepare=_respelled)
+    @tool(group="automation", aliases=["automations"], effects=["changes_state"], repeatable=True, prepare=respelled)
     async def cron(
         self, ctx: ToolContext, action: Action, job: Annotated[dict[str, Any] | None, _JOB] = None, job_id: str = ""
     ) -> str:
