@@ -3,9 +3,7 @@
 import codecs
 import json
 import random
-import re
 import unicodedata
-from pathlib import Path
 
 import pytest
 
@@ -151,5 +149,6 @@ async def test_a_change_on_a_guess_keeps_the_original_bytes(house, tool):
     arguments = {"edit": {"path": "menu.csv", "oldText": "old", "newText": "피자"}, "apply_patch": {"input": patch}}
     await house.start()
     await call(house, tool, **arguments[tool])
-    (note,) = [step["note"] for step in (await house.explain())["steps"] if step["kind"] == "original"]
-    assert Path(re.sub(".* are in ", "", note)).read_bytes() == raw
+    assert (house.workspace / "menu.csv").read_bytes() != raw
+    await house.app.recorder.undoer.undo(None)
+    assert (house.workspace / "menu.csv").read_bytes() == raw

@@ -29,6 +29,8 @@ async def resources(app: Components) -> AsyncIterator[None]:
         await app.channels.mark_stopped()
         if not config.current.storage.url:  # in a cluster, they may be another worker's
             await app.running_commands.report_lost()
+        await app.recorder.recover()
+        await stack.enter_async_context(running(app.recorder.keep_bounded(), "old versions of files"))
         await mask_known(services.store.records, mask)
         stack.push_async_callback(app.programs.close)
         stack.push_async_callback(app.channels.close)

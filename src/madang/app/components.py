@@ -86,6 +86,8 @@ from madang.triggers.outside_runs import OutsideRuns
 from madang.triggers.refusals import Refusals
 from madang.triggers.status import hooks_health
 from madang.triggers.webhooks.api import Webhooks
+from madang.undo.commands import UndoCommands
+from madang.undo.recorder import Recorder
 
 
 class Components:
@@ -145,6 +147,8 @@ class Components:
         self.loop_guard = LoopGuard(config)
         self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
         self.shell = Shell(config, self.approvals, self.variables, extensions)
+        self.recorder = Recorder(services)
+        self.shell.around = self.recorder.around_command
         self.running_commands = RunningCommands(db, services.clock)
         self.processes = ProcessRegistry(services.runtime, self.running_commands)
         self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals)
@@ -259,6 +263,7 @@ class Components:
             self.skill_commands,
             self.channels.speech,
             self.spending,
+            UndoCommands(services, self.recorder.undoer),
         ]
         self.commands = CommandRegistry(objects)
 

@@ -29,7 +29,6 @@ from madang.runtime.commands import AcknowledgeHandler, AcknowledgeRun
 from madang.runtime.pictures import leave_out_old_pictures, readable_result_pictures, store_result_pictures
 from madang.skills.commands import SkillToolHandler, SkillToolRun
 from madang.store.delegations import HANDOFF, REPORT, SUBAGENT
-from madang.tools.originals import OriginalFiles
 from madang.tools.own_tools import check_own_tool
 from madang.tools.search import with_found
 from madang.triggers.cron.job import HEARTBEAT, JOB, SWEEP
@@ -75,6 +74,7 @@ def _prepare(steps: Extensions, app: Components) -> None:
         app.web_tools.switched_on,
         with_found,  # last, so that `tool_search` offers only what is left
     ]
+    steps.around_run = app.recorder.around_run
     steps.turn_starts = [
         *([app.traces.begin] if app.traces else []),
         app.secrets.learn_from_turn,  # before any step that records or sends text
@@ -112,6 +112,7 @@ def _answer(steps: Extensions, app: Components) -> None:
     steps.before_model = [
         app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
         app.context_budget.before_model,
+        app.recorder.before_model,
     ]
     steps.request_filters = [app.context_budget.amend, leave_out_old_pictures, app.permissions.for_model]
     steps.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter
@@ -131,10 +132,11 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         app.variables.gate,  # learns every agent's secrets before the next gates, which look for them and mask them
         app.web_tools.gate,
         check_own_tool,  # a backend's own file tools keep to the rules of ours
-        OriginalFiles(app.large_results).keep,
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
+        app.recorder.gate,  # refuses nothing: it notes how the files are just before the call
     ]
     steps.result_filters = [
+        app.recorder.after_call,
         app.secrets.mask_result,  # before any filter that keeps a copy
         app.skills.fill_in_folder,
         app.large_results.cut,

@@ -79,6 +79,16 @@ def backend_name(config: Config, agent: str, model: ModelInfo) -> str:
     return cli_name(config, agent, model.provider, options.agent_runtime.id if options else None) or model.provider
 
 
+def acts_unasked(config: Config, agent: str, model: ModelInfo) -> bool:
+    """Whether the program behind the model may change files without first putting the call to Madang."""
+    if model.backend != "cli":
+        return model.backend == "acp"
+    name = backend_name(config, agent, model)
+    return name not in _COMMANDS and not is_claude(
+        name, cli_descriptor(name, config.settings(agent).cli_backends.get(name))
+    )
+
+
 def acp_settings(config: Config, agent: str) -> tuple[str, AcpOptions]:
     """What Madang knows of the program, under `acp.agents`, under the agent's own `runtime.acp`."""
     own = config.settings(agent).runtime.acp

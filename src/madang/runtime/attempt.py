@@ -12,11 +12,13 @@ from madang.agent.context.token_estimate import ContextUsage, learned_scale, mea
 from madang.agent.failover import advance, model_chain
 from madang.agent.steps import abandoned, answer_so_far
 from madang.agent.turn import FOR_SENDER, LiveTurn
+from madang.config.snapshot import Config
 from madang.core.directives import read_directives
 from madang.core.errors import MadangError, StaleClaimError, StorageError
 from madang.core.events import Event, Update
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.models import ModelInfo
+from madang.core.provenance import Quotation, Source
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tokens import messages_size
 from madang.provenance.marks import of_input
@@ -127,18 +129,25 @@ class Attempt:
         self.run = Run(
             claim.run_id, agent, first, claim.session.transcript_id, claim.started_at, claim.session.settings
         )
+        async with services.extensions.around_run(self.run):
+            return await self._answer(self.run, config, begun=begun)
+
+    async def _answer(self, run: Run, config: Config, *, begun: bool) -> Outcome:
+        services = self._services
+        claim = self.claim
+        first = run.input
         several = len(claim.inputs) > 1  # how many of them fit is known only once the prompt is
         if first.uses_model and not (begun or several):
             await self.transcript.admit(claim.inputs)
         turn = self._turn = LiveTurn(
-            self.run, self.transcript, claim, config, services.models, services.extensions, self.publish, self._nudged
+            run, self.transcript, claim, config, services.models, services.extensions, self.publish, self._nudged
         )
         if claim.resumed and claim.crashes:
             turn.step("resumed", reason="the process ended in the middle of this run")
         if name := first.options.backend:
             return await services.extensions.reply_directives(turn, await self._run_handler(name, turn))
         chain = model_chain(first, claim.session.settings.get("model"), services.models)
-        turn.model = await services.models.fitted(agent.id, chain[0])  # the prompt is cut to its window
+        turn.model = await services.models.fitted(run.agent.id, chain[0])  # the prompt is cut to its window
         await self._prepare(turn)
         if several and not begun:
             await self.transcript.admit(claim.inputs)
@@ -188,8 +197,10 @@ class Attempt:
         services = self._services
         now = datetime.fromtimestamp(services.clock.now(), services.config.current.timezone(input.session.agent))
         notes = [f"Time: {now:%a %Y-%m-%d %H:%M %Z}", input.preamble]
-        notes += [await source(self.run, input, history) for source in services.extensions.preambles]
-        return _stored_as(input, "\n".join(filter(None, notes)))
+        added = [await step(self.run, input, history) for step in services.extensions.preambles]
+        notes += [it.text if isinstance(it, Quotation) else it for it in added]
+        quoted = tuple(source for it in added if isinstance(it, Quotation) for source in it.sources)
+        return _stored_as(input, "\n".join(filter(None, notes)), quoted)
 
     async def _fit(self, messages: Sequence[UserMessage]) -> bool:
         assert self._turn and self._turn.model
@@ -233,8 +244,9 @@ class Attempt:
             await transcript.commit(*closing)
 
 
-def _stored_as(input: Input, preamble: str) -> UserMessage:
-    return UserMessage(input.content, preamble, input.trigger, input.authority.caller, provenance=of_input(input))
+def _stored_as(input: Input, preamble: str, quoted: tuple[Source, ...] = ()) -> UserMessage:
+    mark = of_input(input, quoted)
+    return UserMessage(input.content, preamble, input.trigger, input.authority.caller, provenance=mark)
 
 
 def _stopped(reason: str) -> Outcome:

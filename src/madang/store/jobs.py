@@ -1,14 +1,16 @@
 """Jobs and their history. A change commits with the inputs and messages that it causes, or not at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Literal
 
+from madang.core.codec import dumps
 from madang.core.delivery import Outgoing
 from madang.core.identity import Destination, SessionKey
 from madang.core.messages import Entry
 from madang.core.runs import Input
+from madang.store.changes import Change, insert_changes
 from madang.store.database import (
     AFTER_ANY_TEXT,
     Param,
@@ -85,6 +87,7 @@ class Effects:
     messages: tuple[tuple[str, Destination, Outgoing], ...] = ()
     withdraws: tuple[SessionKey, str] | None = None  # an input that must not have begun, and then never does
     retimed: bool = False  # the job's time has been checked against a clock that was set back
+    by: tuple[str, str | None] | None = None  # the run that makes the change, and its parent: it is logged for undo
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ class JobStore(TimedQueries):
 
         def work(tx: Tx) -> list[bool]:
             tx.lock("jobs")
-            return [_write(tx, write, now) for write in writes]
+            return [write_job(tx, write, now) for write in writes]
 
         return await self._db.transact(work)
 
@@ -213,8 +216,9 @@ class JobStore(TimedQueries):
             await prune_unattended(self._db, now, now - transcripts_before)
 
 
-def _write(tx: Tx, write: JobWrite, now: float) -> bool:
-    stored = tx.row("SELECT revision, wake_at FROM jobs WHERE id = ?", write.id)
+def write_job(tx: Tx, write: JobWrite, now: float) -> bool:
+    """Hold the lock `jobs`."""
+    stored = tx.row("SELECT * FROM jobs WHERE id = ?", write.id)
     row = write.row
     effects = write.effects
     if (stored["revision"] if stored else 0) != write.revision:
@@ -226,6 +230,10 @@ def _write(tx: Tx, write: JobWrite, now: float) -> bool:
         lock_session(tx, session)
         if not tx.run("DELETE FROM inbox WHERE source_id = ? AND state = 'pending'", source_id):
             return False
+    if effects.by:
+        run_id, parent = effects.by
+        states = (dumps(stored) if stored else "", dumps(asdict(row)) if row else "")
+        insert_changes(tx, [Change(run_id, "job", write.id, *states, parent_run=parent)])
     if row:
         _upsert(tx, "jobs", "id", row)
         if effects.retimed or not stored or stored["wake_at"] != row.wake_at:

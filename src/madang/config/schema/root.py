@@ -22,6 +22,7 @@ from madang.config.schema.skills import Skills
 from madang.config.schema.speech import Tts
 from madang.config.schema.spending import Budget, Spending
 from madang.config.schema.tools import ApprovalSettings, ToolSettings
+from madang.config.schema.undo import UndoSettings
 from madang.config.schema.web_tools import Browser, Mcp
 
 
@@ -46,6 +47,7 @@ class RootSettings(ConfigSection):
     backends: BackendPool = Field(default_factory=BackendPool)
     tools: ToolSettings = Field(default_factory=ToolSettings)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
+    undo: UndoSettings = Field(default_factory=UndoSettings)
     browser: Browser = Field(default_factory=Browser)
     mcp: Mcp = Field(default_factory=Mcp)
     budget: Budget = Field(default_factory=Budget)

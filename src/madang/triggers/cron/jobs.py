@@ -16,7 +16,7 @@ from madang.core.runs import Intake
 from madang.delivery.destinations import Recipient
 from madang.handlers.script import SCRIPT_STATES
 from madang.permissions.approvals import name_of
-from madang.store.jobs import ALL
+from madang.store.jobs import ALL, Effects
 from madang.store.records import Records
 from madang.triggers.cron.heartbeat import wake
 from madang.triggers.cron.inputs import Skip
@@ -84,7 +84,7 @@ class Jobs:
             return made
         if guest and len(await self.repository.store.select(MAX_JOBS_OF_A_GUEST, maker=guest)) >= MAX_JOBS_OF_A_GUEST:
             raise BusyError(f"Someone who is not an owner may have {MAX_JOBS_OF_A_GUEST} jobs. Remove one first.")
-        await self.repository.commit(JobChange(await self.preflight.job(job_id, spec, creator)))
+        await self.repository.commit(JobChange(await self.preflight.job(job_id, spec, creator), _logged(creator)))
         return await self.get(job_id)
 
     async def put(self, key: str, given: Given, creator: Creator = OWNER, *, keep_refused: bool = False) -> Job:
@@ -147,11 +147,11 @@ class Jobs:
             if not old:
                 raise NotFoundError(f'The job "{name}" has just been removed.')
             if dict(patch) == {"enabled": False}:  # switching off must work whatever else is wrong
-                return JobChange(replace(old.disabled(), updated_at=self.clock.now()))
+                return JobChange(replace(old.disabled(), updated_at=self.clock.now()), _logged(creator))
             base = old.spec
             if old.plan.host_zone and takes_host_zone(self.config.current, old.agent):  # it still names no zone
                 base = read_spec({"schedule": {"tz": None}}, base)
-            return JobChange(await self.preflight.job(job_id, read_spec(patch, base), creator, old))
+            return JobChange(await self.preflight.job(job_id, read_spec(patch, base), creator, old), _logged(creator))
 
         await self.repository.change(job_id, decide)
         return await self.get(job_id)
@@ -172,7 +172,7 @@ class Jobs:
         job = _changeable(await self.get(name, creator))
 
         async def decide(old: Job | None) -> JobChange | None:
-            return JobChange(old, remove=True) if old else None
+            return JobChange(old, _logged(creator), remove=True) if old else None
 
         change = await self.repository.change(job.id, decide)
         running = change.job.state.running if change else None
@@ -228,6 +228,10 @@ class Jobs:
     async def leave_from_outside(self, agent: str, text: str, key: str) -> None:
         """For text that is in the main session already. The agent's next heartbeat, if it has one, acts on it."""
         await wake(self.repository, self.clock.now(), agent, text, key, False, outside=True, only_if_on=True)
+
+
+def _logged(creator: Creator) -> Effects:
+    return Effects(by=(creator.run.id, creator.run.input.parent_run) if creator.run else None)
 
 
 def _changeable(job: Job) -> Job:

@@ -10,7 +10,8 @@ from aiohttp import web
 from madang.core.codec import Json
 from madang.permissions.approvals import Approvals
 from madang.runtime.services import Services
-from madang.web.dashboard import chat, files, overview, sessions, transcript, waiting
+from madang.undo.recorder import Recorder
+from madang.web.dashboard import chat, files, overview, sessions, transcript, undo, waiting
 from madang.web.dashboard.auth import DashboardAuth
 from madang.web.server import reply
 
@@ -41,24 +42,32 @@ _CALLS: dict[str, Callable[[Services, web.Request], Awaitable[Json]]] = {
     "POST retry": waiting.retry,
     "GET files": files.listing,
     "GET file": files.read,
-    "PUT file": files.save,
 }
 
 
 class DashboardSite:
     """Serves the dashboard's files and API."""
 
-    def __init__(self, services: Services, approvals: Approvals, status: Callable[[], Awaitable[Json]]) -> None:
+    def __init__(
+        self, services: Services, approvals: Approvals, recorder: Recorder, status: Callable[[], Awaitable[Json]]
+    ) -> None:
         self._config = services.config
+        self._recorder = recorder
         auth = self.auth = DashboardAuth(services.config, services.store.records, services.clock)
         self._calls: dict[str, Callable[[web.Request], Awaitable[Json]]] = {
             **{route: partial(call, services) for route, call in _CALLS.items()},
             "GET overview": partial(overview.overview, services, status),
             "POST approval": partial(waiting.decide, approvals),
+            "POST undo": partial(undo.undo, services, recorder.undoer),
+            "PUT file": partial(self._save, services),
             "POST ticket": auth.ticket,
             "POST sign-in": auth.sign_in,
             "POST sign-out": auth.sign_out,
         }
+
+    async def _save(self, services: Services, request: web.Request) -> Json:
+        with self._recorder.writing("dashboard"):  # so that no command at work meanwhile is taken for its author
+            return await files.save(services, request)
 
     async def page(self, request: web.Request) -> web.StreamResponse:
         """These files hold no data, so they need no token."""

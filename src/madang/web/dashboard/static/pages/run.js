@@ -5,6 +5,7 @@ import { fill, h } from "../dom.js";
 import { count, dollars, duration, moment, plural, spaced } from "../format.js";
 import { prose } from "../transcript.js";
 import { treemap } from "../treemap.js";
+import { undoCard } from "../undo.js";
 import { action, agentOf, badge, card, empty, facts, figures, header, live, meta, meter, note, rows, to, why, words } from "../ui.js";
 
 const DRAWN = new Set(
@@ -12,7 +13,11 @@ const DRAWN = new Set(
     " inputs text tree context rights steps cost delivery layers").split(" "),
 );
 
-export default ({ id }, signal) => live(() => get("dashboard/run", { id }), draw, signal);
+export default ({ id }, signal) => {
+  let undo; // made once, so that a redraw keeps its report
+  const withUndo = (run) => draw(run, run.endedAt && run.trigger !== "command" && (undo ??= undoCard(run.runId)));
+  return live(() => get("dashboard/run", { id }), withUndo, signal);
+};
 
 function plain(value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
@@ -22,7 +27,7 @@ function plain(value) {
 
 const pairs = (object) => Object.entries(object).map(([name, value]) => [spaced(name), plain(value)]);
 
-function draw(run) {
+function draw(run, undo) {
   const { cost, delivery } = run;
   const others = Object.entries(run).filter(([topic, value]) => !DRAWN.has(topic) && value);
   const lead = meta(agentOf(run.agentId).name, run.trigger, moment(run.startedAt), h("code", run.runId));
@@ -40,6 +45,7 @@ function draw(run) {
       card("Route", facts([["agent", run.agentId], ["matched by", h("code", run.matchedBy)], ["started by", why(run.parentRunId, "another run")]]), run.warnings.map((text) => note(text))),
       card("Delivery", meta(badge(delivery.state), delivery.reason), rows(delivery.messages, message)),
     ),
+    undo,
     layers(run),
     context(run),
     card("Steps", steps(run.steps)),

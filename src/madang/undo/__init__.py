@@ -1,0 +1,1 @@
+"""Records what runs change, and takes it back."""

@@ -1,0 +1,85 @@
+"""`/undo`, `/redo` and `/retry`."""
+
+from dataclasses import dataclass, replace
+
+from madang.core.commands import command
+from madang.core.delivery import Outgoing
+from madang.core.errors import MadangError, NotFoundError
+from madang.core.runs import Input
+from madang.runtime.services import Services
+from madang.store.undos import Actor
+from madang.undo.report import UndoReport, worded
+from madang.undo.undoer import Undoer
+
+_OPTIONS = {"--dry-run": "dry_run", "--keep-conflicts": "keep_conflicts", "--all": "doubtful"}
+
+
+@dataclass(frozen=True, slots=True)
+class UndoCommands:
+    """Anyone may take back a turn of their own."""
+
+    _services: Services
+    _undoer: Undoer
+
+    @command(owner_only=False)
+    async def undo(self, input: Input, rest: str) -> str:
+        """Take back your last turn and what it changed."""
+        return await self._undo(input, rest, None)
+
+    @command(owner_only=False)
+    async def redo(self, input: Input, rest: str) -> str:
+        """Take back your last /undo."""
+        if not (last := await self._undoer.undos.last_undo(_actor(input))):
+            raise NotFoundError("You have undone nothing here.")
+        return await self._undo(input, rest, last)
+
+    @command(owner_only=False)
+    async def retry(self, input: Input, rest: str) -> Input | str:
+        """Take back your last turn and ask again."""
+        if rest:
+            raise MadangError("/retry takes no text. To ask something else, send /undo and then your message.")
+        if not (run_id := await self._undoer.undos.last_run(_actor(input))):
+            raise NotFoundError("There is no turn to try again here.")
+        asked = await self._services.store.runs.inputs(run_id)
+        own = [it for it in asked if it.authority.caller == input.authority.caller]
+        report = await self._undoer.undo(run_id, _actor(input))
+        self._services.bus.announce("jobs")
+        if report.conflicts:
+            return _in_chat(report)
+        # The earlier reply is plain to see. Anything else that stays would now happen twice, or be built upon.
+        here = f"What was sent to {input.destination.channel}:{input.destination.to}" if input.destination else ""
+        if input.destination and (report.kept or set(report.irreversible) - {here}):
+            notice = Outgoing(worded(report.to_json(), chat=True), kind="notice")
+            await self._services.runtime.send(f"retry:{input.source_id}", input.destination, notice)
+        return replace(
+            own[0],
+            source_id=input.source_id,
+            route=input.route,
+            content=tuple(part for it in own for part in it.content),
+            authority=replace(
+                input.authority, limits=tuple(dict.fromkeys(own[0].authority.limits + input.authority.limits))
+            ),
+            destination=input.destination,
+            options=replace(own[0].options, fresh=False, queue="followup"),
+        )
+
+    async def _undo(self, input: Input, rest: str, default: str | None) -> str:
+        words = rest.replace("\N{EM DASH}", "--").split()  # as a phone types it
+        names = [word for word in words if word not in _OPTIONS]
+        if len(names) > 1 or any(name.startswith("-") for name in names):
+            raise MadangError(f"Give at most one run's id, and any of {', '.join(_OPTIONS)}.")
+        options = {_OPTIONS[word]: True for word in words if word in _OPTIONS}
+        if options.get("doubtful") and not input.authority.owner:
+            raise MadangError("Only the owner can take back what someone else may have changed.")
+        report = await self._undoer.undo(names[0] if names else default, _actor(input), **options)
+        self._services.bus.announce("jobs")
+        return _in_chat(report) + ("\n/redo brings it back." if report.undo_id and not default else "")
+
+
+def _in_chat(report: UndoReport) -> str:
+    advice = "\n`/undo --keep-conflicts` leaves these as they are, and undoes the rest." * bool(report.conflicts)
+    return worded(report.to_json(), chat=True) + advice
+
+
+def _actor(input: Input) -> Actor:
+    return Actor(input.authority.caller, input.authority.audience, str(input.session))
