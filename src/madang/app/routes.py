@@ -7,8 +7,8 @@ from aiohttp import web
 from madang.app.components import Components
 from madang.app.status import live_status
 from madang.backends import bridge
+from madang.backends.checks import program_problem
 from madang.config.running import last_good
-from madang.ops.doctor.models import program_problem
 from madang.web import (
     control,
     dashboard,
