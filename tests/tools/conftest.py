@@ -13,6 +13,7 @@ from madang.core.runs import Input
 @pytest.fixture
 def call(house):
     """Has the model call a tool, and gives the result that it was sent."""
+    house.configure(guard={"enabled": False})  # these calls share a session, and nobody answers questions
 
     async def call(tool, /, session=None, authority=None, **arguments):
         marker = f"[[tool {tool} {json.dumps(arguments)}]]"

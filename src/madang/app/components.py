@@ -27,6 +27,8 @@ from madang.delegation.subagents import Subagents
 from madang.delivery.destinations import Destinations
 from madang.flows.chat import FlowChat
 from madang.flows.completion import FlowCompletion
+from madang.guard.gate import Guard
+from madang.guard.rules import GuardRules
 from madang.hooks.notifier import HookNotifier
 from madang.hooks.runner import HookRunner
 from madang.hooks.turns import TurnHooks
@@ -153,7 +155,7 @@ class Components:
         self.processes = ProcessRegistry(services.runtime, self.running_commands)
         self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals)
         self.permissions = PermissionGuard(config, self.approvals, self.shell_tools.gate, extensions)
-        self.refusals = Refusals(services, self.permissions, Offers(db), self.destinations, self.alerts)
+        self.refusals = Refusals(services, self.permissions, self.approvals, Offers(db), self.destinations, self.alerts)
 
     def _build_models(self, services: Services) -> None:
         models = services.models
@@ -252,6 +254,9 @@ class Components:
         ]
         self.mcp = McpServers(config, services.store.records, services.clock, services.extensions.mask)
         self.tools = ToolRegistry(toolsets, self.mcp)
+        chats = self.channels.message_tool.chats
+        rules = GuardRules(config, chats, self.jobs, self.memory_tools.scope, self.mcp.annotations)
+        self.guard = Guard(config, rules, self.approvals, self.refusals.ask)
 
     def _build_commands(self, services: Services) -> None:
         objects = [  # one for each class in the `madang.commands` entry points

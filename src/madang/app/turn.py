@@ -132,6 +132,7 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         app.variables.gate,  # learns every agent's secrets before the next gates, which look for them and mask them
         app.web_tools.gate,
         check_own_tool,  # a backend's own file tools keep to the rules of ours
+        app.guard.gate,  # asks, so it follows every gate that only refuses
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
         app.recorder.gate,  # refuses nothing: it notes how the files are just before the call
     ]

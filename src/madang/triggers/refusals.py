@@ -1,6 +1,6 @@
 """Telling the owner that unattended work was refused a command, whatever the model then replies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from madang.core.delivery import Button, Outgoing
 from madang.core.identity import Destination, SessionKey
@@ -9,12 +9,12 @@ from madang.core.runs import Run
 from madang.core.tools import ToolContext, ToolError
 from madang.delivery.alerts import Alerts
 from madang.delivery.destinations import Destinations
-from madang.permissions.approvals import NobodyToAskError, fenced, fingerprint_of, inline
+from madang.permissions.approvals import Approvals, NobodyToAskError, background, fenced, fingerprint_of, inline
 from madang.permissions.guard import PermissionGuard
 from madang.permissions.names import canonical
 from madang.runtime.explain import REFUSED
 from madang.runtime.services import Services
-from madang.store.approvals import Approval, Question, new_id
+from madang.store.approvals import Approval, Consent, Question, new_id
 from madang.store.offers import UNATTENDED, Offers
 
 _OPEN_SECONDS = 30 * 86400
@@ -26,6 +26,7 @@ class Refusals:
 
     services: Services
     guard: PermissionGuard
+    approvals: Approvals
     offers: Offers
     destinations: Destinations
     alerts: Alerts
@@ -40,29 +41,39 @@ class Refusals:
 
     async def check_approval(self, ctx: ToolContext, call: ToolCall) -> None:
         run = ctx.run
-        if run.authority.attended or run.input.trigger == "chat":  # a script or an API's caller reads the reply itself
+        if _is_watched(run):
             return await self.guard.check_approval(ctx, call)
         try:
             await self.guard.check_approval(ctx, call)
         except NobodyToAskError as error:
-            await self._use_or_offer(ctx, call, error.question)
+            consent = await self._use_or_offer(ctx, error.question)
+            if ctx.turn:
+                ctx.turn.step("approval", id=consent.id, tool=call.name, decision=consent.decision, by=consent.by)
         if canonical(call.name) == "exec":
             await self.offers.withdraw(
                 _work(run), self.services.extensions.mask.text(str(call.arguments.get("command")))
             )
         return None
 
-    async def _use_or_offer(self, ctx: ToolContext, call: ToolCall, question: Question) -> None:
+    async def ask(self, ctx: ToolContext, question: Question) -> Consent:
+        """As `Approvals.require`, but the owner is told of what unattended work was refused."""
+        try:
+            return await self.approvals.require(ctx.run, question)
+        except NobodyToAskError:
+            if _is_watched(ctx.run):
+                raise
+            return await self._use_or_offer(ctx, question)
+
+    async def _use_or_offer(self, ctx: ToolContext, question: Question) -> Consent:
         """Returns if the owner has allowed the call once. If not, they have now been offered to."""
         run = ctx.run
-        mask = self.services.extensions.mask
         now = self.services.clock.now()
         offer = Approval(
             id=new_id(),
             run_id=_work(run),
             session=SessionKey(run.agent.id, f"cron:{run.input.data.get('job', run.input.trigger)}"),
             fingerprint=fingerprint_of(run, question),
-            question=replace(question, text=mask.text(question.text), reason=mask.text(question.reason)),
+            question=self.approvals.as_stored(run, question),
             requester=_title(run),
             created_at=now,
             expires_at=now + _OPEN_SECONDS,
@@ -78,14 +89,18 @@ class Refusals:
                 f"This needs an owner's approval: {question.reason}. Nobody can be asked in this run, so nothing was "
                 f"done. The owner {answer}, and need not change any setting."
             )
-        if ctx.turn:
-            ctx.turn.step("approval", id=id, tool=call.name, decision=state, by="an owner")
+        return Consent(id, "allow-once", "an owner")
 
     async def _place(self, agent: str) -> Destination:
         """An owner's chat before the place for alerts, as it can be answered there."""
         chats = (owner.destination for owner in self.destinations.owners(agent))
         usable = (chat for chat in chats if chat and not self.destinations.problem(chat))
         return next(usable, None) or await self.alerts.destination(agent)
+
+
+def _is_watched(run: Run) -> bool:
+    """A script or an API's caller reads the reply itself."""
+    return run.authority.attended or run.input.trigger == "chat"
 
 
 def _record(ctx: ToolContext, text: str, state: str, advice: str) -> None:
@@ -116,8 +131,8 @@ def _notice(offer: Approval) -> Outgoing:
     return Outgoing(
         f"{offer.session.agent} was refused `{question.tool}` in {offer.requester}{place}. "
         f"It needs your approval, and nobody could be asked, so this was not done:\n\n{fenced(question.text)}\n\n"
-        f"To allow it for {runs}, send `/approve {offer.id} {word}` or run `madang approvals allow {offer.id}{flag}`. "
-        f"`/approve {offer.id} deny` keeps it refused.",
+        f"{background(question)}To allow it for {runs}, send `/approve {offer.id} {word}` "
+        f"or run `madang approvals allow {offer.id}{flag}`. `/approve {offer.id} deny` keeps it refused.",
         buttons=buttons,
         kind="notice",
     )

@@ -13,6 +13,7 @@ from madang.config.schema.channels import AccessGroup, channel_model
 from madang.config.schema.diagnostics import Diagnostics
 from madang.config.schema.environment import Environment, SecretSources
 from madang.config.schema.gateway import GatewaySettings, Storage
+from madang.config.schema.guard import GuardSettings
 from madang.config.schema.hooks import Hooks
 from madang.config.schema.household import TmuxSettings
 from madang.config.schema.memory import RootMemory
@@ -48,6 +49,7 @@ class RootSettings(ConfigSection):
     tools: ToolSettings = Field(default_factory=ToolSettings)
     approvals: ApprovalSettings = Field(default_factory=ApprovalSettings)
     undo: UndoSettings = Field(default_factory=UndoSettings)
+    guard: GuardSettings = Field(default_factory=GuardSettings)
     browser: Browser = Field(default_factory=Browser)
     mcp: Mcp = Field(default_factory=Mcp)
     budget: Budget = Field(default_factory=Budget)

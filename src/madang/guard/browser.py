@@ -1,0 +1,63 @@
+"""What the browser types goes to the page's host, and some buttons cannot be pressed twice."""
+
+import re
+
+from madang.core.codec import Json
+from madang.core.messages import text_of
+from madang.guard.arguments import private_number, strings_in
+from madang.guard.known import Known, words_of
+from madang.guard.links import Links, host_of, pages_in
+from madang.guard.verdict import Concern, Verdict
+from madang.store.approvals import Grant
+
+_FINAL = re.compile(
+    r"\b(?:buy|pay|purchase|order|checkout|book|reserve|subscribe|transfer|send|post|publish|confirm|delete|remove)\b"
+    r"|결제|구매|주문|예약|구독|송금|이체|보내기|전송|게시|삭제|탈퇴",
+    re.IGNORECASE,
+)
+_MOVING_KEY = re.compile(r"Enter|Tab|Escape|Backspace|Home|End|Page\w+|Arrow\w+")
+
+
+def browsing(known: Known, links: Links, arguments: Json) -> Verdict:
+    action = arguments.get("action")
+    if action in ("open", "navigate"):
+        return links.opening(str(arguments.get("targetUrl") or arguments.get("target_url") or arguments.get("url", "")))
+    if action not in ("click", "type", "act"):
+        return Verdict("it only looks at the page")
+    act = request if isinstance(request := arguments.get("request"), dict) else arguments | {"kind": action}
+    shown = [text_of(result.content) for call, result in known.results if call.name == "browser"]
+    snapshots = shown if arguments.keys() & {"targetId", "target_id"} else shown[-1:]
+    hosts = list(dict.fromkeys(host_of(page) for text in snapshots for page in pages_in(text)))
+    where = ", ".join(hosts) or "a page"
+    if act.get("kind") == "evaluate":
+        return Verdict.unless("", Concern.of_tool("browser scripts", f"run a script in {where}"))
+    typed = _typed(act)
+    is_own = set(words_of(typed)) <= set(words_of(known.said))
+    concerns = [
+        Concern.of_host(host, f"type into a page at {host}")
+        for host in hosts
+        if typed and not (links.is_trusted(host) or (is_own and links.is_named(host)))
+    ]
+    if typed and not hosts:
+        concerns.append(Concern("type into a page whose address is not known"))
+    if button := _final_button(act, snapshots):
+        grant = Grant("buttons", where, f"pressing any button at {where}")
+        concerns.append(Concern(f"press {button} at {where}, which may not be undone", grant))
+    return Verdict.unless("it gives the page nothing but your own words", *concerns, private_number(known, typed))
+
+
+def _typed(act: Json) -> str:
+    if act.get("kind") == "press":
+        return "" if _MOVING_KEY.fullmatch(key := str(act.get("key", ""))) else key
+    fields = (text for key, text in strings_in(act.get("fields")) if key == "value")
+    return " ".join([str(act.get("text", "")) if act.get("kind") == "type" else "", *fields]).strip()
+
+
+def _final_button(act: Json, snapshots: list[str]) -> str | None:
+    if act.get("acceptDialog") or act.get("accept_dialog"):
+        return "OK in a dialog"
+    ref = re.search(r"(?:f\d+)?e\d+", str(act.get("ref", "")))
+    if not ref or act.get("kind") not in ("click", "press"):
+        return None
+    labels = re.findall(rf'button (".*") .*?\[ref={ref[0]}\]', "\n".join(snapshots))
+    return next(filter(_FINAL.search, labels), None)

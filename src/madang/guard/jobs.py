@@ -1,0 +1,88 @@
+"""Jobs and flows, which act later with nobody looking."""
+
+from madang.core.codec import Json
+from madang.core.tools import ToolError
+from madang.guard.arguments import strings_in
+from madang.guard.known import Known
+from madang.guard.links import Links
+from madang.guard.verdict import Concern, Verdict
+from madang.provenance.authorship import in_own_words
+from madang.triggers.cron.job import Job
+from madang.triggers.cron.spec import AgentTurn, JobSpec, SystemEvent, read_spec
+
+_DESTINATION_KEYS = ("to", "threadId", "sessionKey", "agentId")
+
+
+def scheduling(known: Known, links: Links, arguments: Json, job: Job | None) -> Verdict:
+    """`job` is the one that is changed or removed."""
+    action = arguments.get("action")
+    if action not in ("add", "update", "remove"):
+        return Verdict("it changes no job")
+    concerns: list[Concern | None] = []
+    if job and job.id != known.ctx.run.input.data.get("job") and not _is_meant(known, job):
+        concerns.append(Concern.of_tool("cron", f'{action} the job "{job.spec.name}", which you did not name'))
+    if action == "remove":
+        return Verdict.unless("you named the job", *concerns)
+    if not isinstance(given := arguments.get("job"), dict):
+        raise ToolError("Give job, as an object.")
+    spec = read_spec(given, job.spec if job else None)
+    is_new = not job or job.spec.payload != spec.payload
+    is_own = is_new and _is_own_task(known, spec)
+    if is_new and not (is_own or _is_reminder(known, spec)):
+        concerns.append(Concern.of_tool("cron", "schedule work that you did not ask for in those words"))
+    if spec.declaration_key and not job:  # it replaces the job that has that key
+        concerns.append(Concern.of_tool("cron", "replace a job"))
+    before = set(_destinations(job.spec)) if job else set()
+    concerns += [_destination(known, links, place) for place in _destinations(spec) if place not in before]
+    verdict = Verdict.unless("it is a plain reminder, or what you asked for", *concerns)
+    return Verdict("it schedules your own words", own_words=True) if is_own and not verdict.concerns else verdict
+
+
+def starting_flow(known: Known, arguments: Json) -> Verdict:
+    name = str(arguments.get("name", ""))
+    inputs = "\n".join(text for _, text in strings_in(arguments.get("inputs")))
+    if arguments.get("action") != "run":
+        return Verdict("it starts no flow")
+    if known.names(name) and in_own_words(inputs, known.marks):
+        return Verdict("you named the flow and its inputs")
+    return Verdict.unless("", Concern.of_tool(f"the flow {name}", f"start the flow {name}, not in your own words"))
+
+
+def _is_meant(known: Known, job: Job) -> bool:
+    return known.names(job.id) or any(
+        in_own_words(text, known.marks) for text in {job.spec.name, job.spec.text} if text
+    )
+
+
+def _is_own_task(known: Known, spec: JobSpec) -> bool:
+    """Code must have been given letter for letter."""
+    if isinstance(spec.payload, AgentTurn | SystemEvent):
+        return in_own_words(spec.text, known.marks)
+    extras = spec.payload.model_dump(include={"env", "input", "cwd"}).values()
+    return not any(extras) and len(spec.text.split()) > 1 and spec.text in known.said
+
+
+def _is_reminder(known: Known, spec: JobSpec) -> bool:
+    """A text that is sent once can do no more than an answer. One from a terminal also instructs the heartbeat."""
+    is_text = isinstance(spec.payload, SystemEvent)
+    return is_text and spec.schedule.kind == "at" and known.ctx.run.authority.origin == "channel"
+
+
+def _destinations(spec: JobSpec) -> list[str]:
+    found = [text for key, text in strings_in(spec.to_json()) if key in _DESTINATION_KEYS]
+    if (target := spec.session_target or "").startswith("session:"):
+        found.append(target)
+    if spec.delivery and spec.delivery.channel == "last":
+        found.append("the chat that was used last")
+    return found
+
+
+def _destination(known: Known, links: Links, place: str) -> Concern | None:
+    run = known.ctx.run
+    if place.startswith(("http://", "https://")):
+        return links.sending(place)
+    id = place.rpartition(":")[2]
+    here = run.input.destination
+    sender = run.authority.sender
+    ours = (run.agent.id, str(run.session), *((here.to, here.thread) if here else ()), sender and sender.id)
+    return None if place in ours or id in ours or known.names(id) else Concern.of_recipient(place, "a job's results")

@@ -1,0 +1,132 @@
+"""Chooses the rule for a call."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from madang.channels.contract import Author
+from madang.channels.outbound.chat_access import ChatAccess, is_here
+from madang.config.live import LiveConfig
+from madang.config.tool_inventory import inventory
+from madang.core.codec import Json
+from madang.core.messages import ToolCall
+from madang.core.runs import Run
+from madang.guard.arguments import private_number, strings_in
+from madang.guard.browser import browsing
+from madang.guard.jobs import scheduling, starting_flow
+from madang.guard.known import Known
+from madang.guard.links import Links
+from madang.guard.services import ServiceCalls
+from madang.guard.steering import writing
+from madang.guard.verdict import Concern, Verdict
+from madang.memory.scope import MemoryScope
+from madang.permissions.names import listed
+from madang.provenance.authorship import in_own_words
+from madang.runtime.routing import route_direct
+from madang.triggers.cron.job import Creator
+from madang.triggers.cron.jobs import Jobs
+from madang.triggers.cron.tool import respelled
+
+_FREE = {
+    "web_search": "it searches with the configured provider",
+    "memory_note": "a note that is not in your own words is held back",
+    **dict.fromkeys(("exec", "process"), "commands have their own rules"),
+    **dict.fromkeys(("sessions_spawn", "subagents"), "a sub-agent is guarded as this run is"),
+    "handoff_reply": "it answers the agent that asked",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class GuardRules:
+    """Says whether a call that follows outside text must wait. It asks nobody."""
+
+    config: LiveConfig
+    chats: ChatAccess
+    jobs: Jobs
+    memory: Callable[[Run], MemoryScope]
+    annotations: Callable[[str, str], Json]  # of an agent's MCP tool
+
+    async def judge(self, known: Known, call: ToolCall) -> Verdict:
+        """Raises MadangError for a call that could not work."""
+        if call.name == "message":
+            return await self._message(known, call.arguments)
+        if call.name == "cron":
+            return await self._cron(known, respelled(call.arguments))
+        return await asyncio.to_thread(self._judge, known, call)
+
+    def _judge(self, known: Known, call: ToolCall) -> Verdict:
+        run = known.ctx.run
+        arguments = call.arguments
+        links = Links(known)
+        match call.name:
+            case "web_fetch":  # it never sends a fragment
+                return links.opening(str(arguments.get("url", "")).partition("#")[0])
+            case "browser":
+                return browsing(known, links, arguments)
+            case "image_generate":
+                given = (text for key, text in strings_in(arguments) if key in ("image", "images"))
+                opened = [links.opening(text) for text in given if text.startswith(("http://", "https://"))]
+                return Verdict.unless("it uses the configured provider", *(it for one in opened for it in one.concerns))
+            case "flow":
+                return starting_flow(known, arguments)
+            case "sessions_send":
+                return self._handoff(known, arguments)
+        if inventory().declares(call.name, "writes_files"):
+            verdict = writing(self.config.current, known, self.memory(run), call)
+            if verdict.concerns or _is_built_in(call.name):
+                return verdict
+        if _is_built_in(call.name):
+            return Verdict(_FREE.get(call.name, "it only reads"))
+        return ServiceCalls(known, links, partial(self.annotations, run.agent.id)).judge(call)
+
+    async def _message(self, known: Known, arguments: Json) -> Verdict:
+        run = known.ctx.run
+        given = {key.replace("_", "").lower(): text for key, text in strings_in(arguments)}
+        if given.get("action") != "send":
+            return Verdict("it sends no text")
+        target, channel, account, thread = (
+            given.get(key, "") for key in ("target", "channel", "accountid", "threadid")
+        )
+        rules = await self.chats.find(run, target, channel.lower(), account, thread)
+        await self.chats.check(run, rules, reading=False)
+        place = rules.place
+        if is_here(run, rules.account, place):
+            return Verdict("it answers in the same chat")
+        if rules.direct and rules.authority(Author(place.peer.id)).owner:
+            return Verdict("it writes to the owner")
+
+        def judge() -> Verdict:
+            named = any(map(known.names, (place.peer.id, place.chat, place.name)))
+            name = f"{place.name} {place.peer.id}".strip()
+            stranger = None if named else Concern.of_recipient(name, rules.account.name)
+            return Verdict.unless("you named the chat", stranger, private_number(known, given.get("message", "")))
+
+        return await asyncio.to_thread(judge)
+
+    async def _cron(self, known: Known, arguments: Json) -> Verdict:
+        run = known.ctx.run
+        if run.authority.origin == "outside":
+            return Verdict("the tool refuses mail and webhooks")
+        id = arguments.get("jobId") or arguments.get("job_id") or run.input.data.get("job")
+        changes = id and arguments.get("action") in ("update", "remove")
+        job = await self.jobs.get(str(id), Creator(run.authority, run)) if changes else None
+        return await asyncio.to_thread(scheduling, known, Links(known), arguments, job)
+
+    def _handoff(self, known: Known, arguments: Json) -> Verdict:
+        """A handoff reaches only conversations with the same readers, but a room's program has no guard."""
+        config = self.config.current
+        given = {key.replace("_", "").lower(): text for key, text in strings_in(arguments)}
+        key = given.get("sessionkey")
+        named = given.get("agentid") or (None if (key or "").startswith("agent:") else known.ctx.run.agent.id)
+        agent = route_direct(config, named, key, matched_by="guard").session.agent
+        if not config.settings(agent).room.runs_another_program:
+            return Verdict("the other agent is guarded as this run is")
+        if in_own_words(given.get("message", ""), known.marks):
+            return Verdict("it hands on your own words")
+        what = f"hand work to {agent}, whose program runs outside Madang"
+        return Verdict.unless("", Concern.of_tool(f"handoffs to {agent}", what))
+
+
+def _is_built_in(name: str) -> bool:
+    return name in inventory().tools and not listed(name, ["group:plugins"])

@@ -1,0 +1,100 @@
+"""Files that steer later runs: persona files, memory, the checklist, skills, hooks and flows."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from madang.config.snapshot import Config
+from madang.core.identity import Agent
+from madang.core.messages import ToolCall
+from madang.guard.arguments import strings_in
+from madang.guard.known import Known
+from madang.guard.verdict import Concern, Verdict
+from madang.hooks.catalogue import hook_places
+from madang.memory.scope import MemoryScope
+from madang.provenance.authorship import foreign_lines
+from madang.skills.discovery import roots_of
+from madang.store.approvals import Grant
+from madang.system.spellings import folded_path
+from madang.tools.files import MAX_FILE_BYTES, load, text_or_nothing
+from madang.tools.patch_format import patched_paths
+
+_IN_WORKSPACE = (
+    *("SOUL.md", "IDENTITY.md", "USER.md", "TOOLS.md", "BOOTSTRAP.md", "BOOT.md", "HEARTBEAT.md", "MEMORY.md"),
+    *("AGENTS.md", "CLAUDE.md", "memory", "skills", "hooks", "flows"),
+)
+# Other programs obey or run these, in whichever folder they work.
+_ANYWHERE = frozenset(
+    ("agents.md", "claude.md", "claude.local.md", ".mcp.json", ".claude", ".agents", ".codex", ".git")
+)
+_MOST_REPLACED = 20
+
+
+def steers(config: Config, agent: Agent, path: Path) -> bool:
+    """Looks at the disk. `path` has its links resolved."""
+    places = [
+        *(agent.workspace / name for name in _IN_WORKSPACE),
+        *(root.path for root in roots_of(config, agent.id)),
+        *(place for place, _ in hook_places(config, agent.id)),
+    ]
+    folded = folded_path(path)
+    if any(folded.is_relative_to(folded_path(place.resolve())) for place in places):
+        return True
+    tops = [top for top in (agent.workspace.resolve(), agent.cwd.resolve()) if path.is_relative_to(top)]
+    inside = path.relative_to(tops[0]) if tops else path
+    in_skill = any((folder / "SKILL.md").exists() for folder in path.parents)  # a skill's folder may be a link's target
+    return in_skill or not _ANYWHERE.isdisjoint(folded_path(inside).parts)
+
+
+def writing(config: Config, known: Known, memory: MemoryScope, call: ToolCall) -> Verdict:
+    ctx = known.ctx
+    paths = [ctx.resolve(name, "write") for name in _paths(call)]
+    steering = [path for path in paths if memory.is_memory(path) or steers(config, ctx.run.agent, path)]
+    if not steering:
+        return Verdict("the file steers no later run, and the change can be undone")
+    if len(paths) == 1 and _is_own_change(known, call, paths[0]):
+        return Verdict("it saves your own words", own_words=True)
+    return Verdict.unless("", *(_concern(ctx.run.agent, path) for path in steering))
+
+
+def _concern(agent: Agent, path: Path) -> Concern:
+    workspace = agent.workspace.resolve()
+    name = path.relative_to(workspace) if path.is_relative_to(workspace) else path
+    grant = Grant("file", str(path), f"changing {name} after outside text")
+    return Concern(f"change {name}, which steers later runs", grant)
+
+
+def _paths(call: ToolCall) -> Iterator[str]:
+    if call.name == "apply_patch":
+        yield from (path for _, path in patched_paths(str(call.arguments.get("input", ""))))
+    elif isinstance(path := call.arguments.get("path"), str):
+        yield path
+
+
+def _is_own_change(known: Known, call: ToolCall, path: Path) -> bool:
+    """Whether it adds the requester's words, and takes away only lines that those correct."""
+    before, after = (list(filter(None, map(str.strip, text.splitlines()))) for text in _texts(call, path))
+    old = set(before)
+    new = set(after)
+    added = [line for line in after if line not in old]
+    removed = old - new
+    if not any(char.isalnum() for line in added for char in line) or len(removed) > min(len(added), _MOST_REPLACED):
+        return False
+    return not foreign_lines(added, known.marks) and all(get_close_matches(line, added, 1, 0.5) for line in removed)
+
+
+def _texts(call: ToolCall, path: Path) -> tuple[str, str]:
+    """What the call replaces, and with what. Both are empty if that cannot be told."""
+    arguments = call.arguments
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        return "", ""
+    held = text_or_nothing(load(path)) if path.is_file() else ""
+    if call.name == "write":
+        return held, str(arguments.get("content", ""))
+    if call.name == "edit":
+        values = [(key.replace("_", "").lower(), text) for key, text in strings_in(arguments)]
+        old, new = ("\n".join(text for key, text in values if key == side) for side in ("oldtext", "newtext"))
+        return old, new
+    lines = str(arguments.get("input", "")).splitlines() if call.name == "apply_patch" else []
+    old, new = ("\n".join(line[1:] for line in lines if line.startswith(sign)) for sign in "-+")
+    return (held if any(line.startswith("*** Add File") for line in lines) else old), new
