@@ -84,6 +84,9 @@ class Undos(TimedQueries):
         rows = tx.rows(sql, actor.session, actor.caller, f"{UNDO_PREFIX}%", _LOOKED_AT)
         return next((row["id"] for row in rows if not _is_undone(tx, row["id"])), None)
 
+    async def subject_of(self, id: str) -> str | None:
+        return row["subject"] if (row := await self._db.row("SELECT subject FROM undos WHERE id = ?", id)) else None
+
     @transaction
     def undone_by(self, tx: Tx, id: str) -> str | None:
         return last["run_id"] if (last := _last_turn_change(tx, id)) and last["later"] == UNDONE else None

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from madang.core.codec import short_hash
 from madang.core.commands import command
 from madang.core.delivery import Outgoing
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.runs import Input
 from madang.runtime.services import Services
-from madang.store.undos import Actor
+from madang.store.undos import UNDO_PREFIX, Actor
 from madang.undo.report import UndoReport, worded
 from madang.undo.undoer import Undoer
 
@@ -29,7 +30,7 @@ class UndoCommands:
     @command(owner_only=False)
     async def redo(self, input: Input, rest: str) -> str:
         """Take back your last /undo."""
-        if not (last := await self._undoer.undos.last_undo(_actor(input))):
+        if not (last := await self._made_by(input) or await self._undoer.undos.last_undo(_actor(input))):
             raise NotFoundError("You have undone nothing here.")
         return await self._undo(input, rest, last)
 
@@ -38,11 +39,12 @@ class UndoCommands:
         """Take back your last turn and ask again."""
         if rest:
             raise MadangError("/retry takes no text. To ask something else, send /undo and then your message.")
-        if not (run_id := await self._undoer.undos.last_run(_actor(input))):
+        undone = await self._made_by(input)
+        if not (run_id := undone or await self._undoer.undos.last_run(_actor(input))):
             raise NotFoundError("There is no turn to try again here.")
         asked = await self._services.store.runs.inputs(run_id)
         own = [it for it in asked if it.authority.caller == input.authority.caller]
-        report = await self._undoer.undo(run_id, _actor(input))
+        report = UndoReport(run_id) if undone else await self._undoer.undo(run_id, _actor(input), id=_id(input))
         self._services.bus.announce("jobs")
         if report.conflicts:
             return _in_chat(report)
@@ -63,7 +65,13 @@ class UndoCommands:
             options=replace(own[0].options, fresh=False, queue="followup"),
         )
 
+    async def _made_by(self, input: Input) -> str | None:
+        """What this very message has undone. After a crash it is delivered again, and must not undo one more turn."""
+        return await self._undoer.undos.subject_of(_id(input))
+
     async def _undo(self, input: Input, rest: str, default: str | None) -> str:
+        if undone := await self._made_by(input):
+            return f"Undid {undone}."
         words = rest.replace("\N{EM DASH}", "--").split()  # as a phone types it
         names = [word for word in words if word not in _OPTIONS]
         if len(names) > 1 or any(name.startswith("-") for name in names):
@@ -71,7 +79,7 @@ class UndoCommands:
         options = {_OPTIONS[word]: True for word in words if word in _OPTIONS}
         if options.get("doubtful") and not input.authority.owner:
             raise MadangError("Only the owner can take back what someone else may have changed.")
-        report = await self._undoer.undo(names[0] if names else default, _actor(input), **options)
+        report = await self._undoer.undo(names[0] if names else default, _actor(input), id=_id(input), **options)
         self._services.bus.announce("jobs")
         return _in_chat(report) + ("\n/redo brings it back." if report.undo_id and not default else "")
 
@@ -79,6 +87,10 @@ class UndoCommands:
 def _in_chat(report: UndoReport) -> str:
     advice = "\n`/undo --keep-conflicts` leaves these as they are, and undoes the rest." * bool(report.conflicts)
     return worded(report.to_json(), chat=True) + advice
+
+
+def _id(input: Input) -> str:
+    return UNDO_PREFIX + short_hash(input.source_id, 12)
 
 
 def _actor(input: Input) -> Actor:

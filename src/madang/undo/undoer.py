@@ -44,6 +44,7 @@ class Undoer:
         name: str | None,
         actor: Actor = OWNER,
         *,
+        id: str | None = None,
         dry_run: bool = False,
         doubtful: bool = False,
         keep_conflicts: bool = False,
@@ -54,7 +55,7 @@ class Undoer:
             subject = await self._subject(name, actor)
             if working.intersection(subject.ids):
                 raise BusyError("A command of that run is still at work. Wait for it, or send /stop first.")
-            id = _new_id()
+            id = id or _new_id()
             report = UndoReport(subject.id)
             planner = FilePlanner(self.versions, report, frozenset(subject.ids), doubtful, keep_conflicts)
             moves = await asyncio.to_thread(planner.moves, subject.changes)
