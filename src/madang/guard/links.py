@@ -49,10 +49,18 @@ class Links:
         return Concern.of_host(host, f"use or pass on an address at {host} that you did not give")
 
     def is_trusted(self, host: str) -> bool:
-        return self._known.trusts(host) or host in _hosts_in(self._known.instructions)
+        return self._known.trusts(host) or host in self._instructed
 
     def is_named(self, host: str) -> bool:
-        return host in _hosts_in(self._known.said)
+        return host in self._named
+
+    @cached_property
+    def _instructed(self) -> set[str]:
+        return _hosts_in(self._known.instructions)
+
+    @cached_property
+    def _named(self) -> set[str]:
+        return _hosts_in(self._known.said)
 
     @cached_property
     def _outside(self) -> str:

@@ -83,8 +83,8 @@ class GuardRules:
     async def _message(self, known: Known, arguments: Json) -> Verdict:
         run = known.ctx.run
         given = {key.replace("_", "").lower(): text for key, text in strings_in(arguments)}
-        if given.get("action") != "send":
-            return Verdict("it sends no text")
+        if given.get("action") == "read":  # a reaction can be any text
+            return Verdict("it only reads")
         target, channel, account, thread = (
             given.get(key, "") for key in ("target", "channel", "accountid", "threadid")
         )

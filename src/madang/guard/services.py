@@ -49,27 +49,32 @@ class ServiceCalls:
         self._annotations = annotations
 
     def judge(self, call: ToolCall) -> Verdict:
-        nature = self._nature(call.name)
+        nature = self._nature(call)
         values = [(_spaced(key), text) for key, text in strings_in(call.arguments)]
         if nature.kind == "free":
             return Verdict("guard.tools makes it free")
         if nature.kind == "read":
             return Verdict.unless("it only reads", *([] if nature.closed else self._fetched(values, nature)))
         parties = list(_parties(values))
+        service = call.name.partition("__")[0]
+        entries = set(self._directory(service)) if parties else set()
+        strangers = [party for party in parties if party not in entries and not self._known.names(party)]
         return Verdict.unless(
-            "it can be undone, and reaches nobody whom you did not name",
+            "it only adds, and reaches nobody whom you did not name",
             self._act(call.name, nature, values, parties),
-            *(self._stranger(call.name, party) for party in parties),
+            *(Concern.of_recipient(it, "" if _WHOLE_ADDRESS.fullmatch(it) else service) for it in strangers),
             *(self._links.sending(link) for key, text in values for link in _links_in(key, text)),
             private_number(self._known, "\n".join(text for key, text in values if not re.search(r"\bids?$", key))),
         )
 
-    def _nature(self, name: str) -> ToolNature:
+    def _nature(self, call: ToolCall) -> ToolNature:
+        name = call.name
         for pattern, kind in self._known.settings.tools.items():
             if listed(name, [pattern]):
                 return ToolNature(kind, self._annotations(name).get("openWorldHint") is False, by_owner=True)
         if (effects := inventory().effects(name)) is not None:
-            if effects & {"runs_commands", "starts_agents", "writes_memory"}:
+            writes_unseen = "writes_files" in effects and "path" not in call.arguments
+            if writes_unseen or effects & {"runs_commands", "starts_agents", "writes_memory"}:
                 return ToolNature("irreversible")
             changes = effects & {"sends_messages", "changes_state"}
             return ToolNature("change" if changes else "read", closed="uses_network" not in effects)
@@ -105,18 +110,12 @@ class ServiceCalls:
         outside = " ".join(words_of(unescaped("\n".join(each.text for each in self._known.marks.outside))))
         return 2 * sum(len(phrase) for phrase in phrases if phrase in outside) > sum(map(len, phrases))
 
-    def _stranger(self, tool: str, party: str) -> Concern | None:
-        service = tool.partition("__")[0]
-        if self._known.names(party) or party in self._directory(service):
-            return None
-        return Concern.of_recipient(party, "" if _WHOLE_ADDRESS.fullmatch(party) else service)
-
     def _directory(self, service: str) -> Iterator[str]:
         """The entries of the service's own lists of contacts, members and rooms. A mention in a text is no entry."""
         for call, result in self._known.results:
             server, _, own = call.name.partition("__")
             if server == service and _DIRECTORY.search(own := _spaced(own)) and not _WRITTEN_BY_OTHERS.search(own):
-                nature = self._nature(call.name)
+                nature = self._nature(call)
                 if nature.kind == "read" and nature.closed:
                     sent = {text for _, text in strings_in(call.arguments)}
                     yield from (text for text in _entries(text_of(result.content)) if text not in sent)

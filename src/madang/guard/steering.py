@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from madang.config.snapshot import Config
+from madang.core.codec import Json
 from madang.core.identity import Agent
 from madang.core.messages import ToolCall
-from madang.guard.arguments import strings_in
 from madang.guard.known import Known
 from madang.guard.verdict import Concern, Verdict
 from madang.hooks.catalogue import hook_places
@@ -92,9 +92,17 @@ def _texts(call: ToolCall, path: Path) -> tuple[str, str]:
     if call.name == "write":
         return held, str(arguments.get("content", ""))
     if call.name == "edit":
-        values = [(key.replace("_", "").lower(), text) for key, text in strings_in(arguments)]
-        old, new = ("\n".join(text for key, text in values if key == side) for side in ("oldtext", "newtext"))
-        return old, new
+        return held, _edited(held, arguments)
     lines = str(arguments.get("input", "")).splitlines() if call.name == "apply_patch" else []
     old, new = ("\n".join(line[1:] for line in lines if line.startswith(sign)) for sign in "-+")
     return (held if any(line.startswith("*** Add File") for line in lines) else old), new
+
+
+def _edited(text: str, arguments: Json) -> str:
+    """Whole lines are compared, as taking "never" out of one turns it round. Empty if an edit does not fit as it is."""
+    edits = arguments.get("edits") or []
+    for edit in [*edits, *([arguments] if arguments.get("oldText") else [])]:
+        if not isinstance(edit, dict) or text.count(old := str(edit.get("oldText", ""))) != 1:
+            return ""
+        text = text.replace(old, str(edit.get("newText", "")))
+    return "" if "old_text" in arguments else text

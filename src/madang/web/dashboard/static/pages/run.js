@@ -10,7 +10,7 @@ import { action, agentOf, badge, card, empty, facts, figures, header, live, meta
 
 const DRAWN = new Set(
   ("runId agentId sessionKey trigger parentRunId status errorKind startedAt endedAt usage matchedBy warnings" +
-    " inputs text tree context rights steps cost delivery layers").split(" "),
+    " inputs text tree context rights steps cost delivery layers guard").split(" "),
 );
 
 export default ({ id }, signal) => {
