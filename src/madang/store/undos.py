@@ -15,7 +15,7 @@ from madang.store.sessions import StoredEntry, lock_session
 
 UNDO_PREFIX = "undo-"
 _TAKEN_OUT = 2  # as `hidden`. What has 1 was left out for another reason, and never comes back
-_SUMMARY = '%"type":"summary"}'
+_SUMMARY = '{"text":%'  # no other entry starts with that field
 _LOOKED_AT = 200
 
 

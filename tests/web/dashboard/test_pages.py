@@ -545,3 +545,21 @@ async def test_every_page_fits_a_phone_and_is_reached_by_keyboard(house, page):
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
     await expect(page.locator("main")).to_be_focused()
+
+
+async def test_a_run_is_previewed_undone_and_brought_back_from_its_page(house, page):
+    await house.start()
+    answer = await house.say('[[tool write {"path": "<b>.txt", "content": "x"}]]')
+    path = house.workspace / "<b>.txt"
+    await enter(house, page, f"run?id={answer.run_id}")
+    undo = card(page, "Undo")
+    await button(undo, "Preview undo").click()
+    await expect(undo).to_contain_text("<b>.txt")
+    assert path.exists()
+    await button(undo, "Undo this run").click()
+    await expect(undo).to_contain_text("The run is undone.")
+    assert not path.exists()
+    await button(undo, "Preview redo").click()
+    await button(undo, "Redo this run").click()
+    await expect(undo).to_contain_text("The run is back.")
+    assert path.exists()
