@@ -34,10 +34,17 @@ def fill(workspace: Path) -> None:
         (folder / f"{number}.txt").write_bytes(os.urandom(FILE_BYTES))
 
 
-async def timed(work) -> float:
-    began = time.perf_counter()
+async def timed(work) -> tuple[float, float]:
+    """Seconds by the clock, and of this process's CPU."""
+    began = time.perf_counter(), time.process_time()
     await work
-    return time.perf_counter() - began
+    return time.perf_counter() - began[0], time.process_time() - began[1]
+
+
+def show(name: str, times: list[tuple[float, float]]) -> float:
+    clock, cpu = map(statistics.median, zip(*times, strict=True))
+    print(f"{name}: {clock * 1000:.3f} ms, {cpu * 1000:.3f} ms of CPU")
+    return clock
 
 
 async def main(folder: Path) -> bool:
@@ -54,19 +61,15 @@ async def main(folder: Path) -> bool:
             async with recorder.around_run(run):
                 await recorder.before_model(PlainTurn(run), model)
 
-        async def command() -> float:
+        async def command() -> tuple[float, float]:
             return await timed(house.say('[[tool exec {"command": "date +%N > stamp"}]]', session=os.urandom(4).hex()))
 
-        plain = statistics.median([await timed(plain_turn()) for _ in range(TURNS)])
-        print(f"added to a plain turn: {plain * 1000:.3f} ms")
-        print(
-            f"a turn with a command, empty workspace: {statistics.median([await command() for _ in range(ROUNDS)]):.3f} s"
-        )
+        plain = show("added to a plain turn", [await timed(plain_turn()) for _ in range(TURNS)])
+        show("a turn with a command, empty workspace", [await command() for _ in range(ROUNDS)])
         await asyncio.to_thread(fill, house.workspace)
-        print(f"the first with {FILES:,} files: {await command():.2f} s")
-        later = [await command() for _ in range(ROUNDS)]
-        print(f"later ones: {statistics.median(later):.2f} s ({min(later):.2f} to {max(later):.2f})")
-        print(f"undoing the last: {await timed(recorder.undoer.undo(None)):.3f} s")
+        show(f"the first with {FILES:,} files", [await command()])
+        show("later ones", [await command() for _ in range(ROUNDS)])
+        show("undoing the last", [await timed(recorder.undoer.undo(None))])
     return plain < 0.001
 
 

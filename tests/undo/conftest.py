@@ -1,4 +1,3 @@
-import os
 import stat
 
 import pytest
@@ -30,7 +29,7 @@ class Chat(Callers):
         """Every path with its mode, and its bytes or target."""
         found = {}
         for path in (folder or self.house.workspace).rglob("*"):
-            held = os.readlink(bytes(path)) if path.is_symlink() else None if path.is_dir() else path.read_bytes()
+            held = path.readlink() if path.is_symlink() else None if path.is_dir() else path.read_bytes()
             found[path] = (stat.filemode(path.lstat().st_mode), held)
         return found
 

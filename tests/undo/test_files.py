@@ -80,6 +80,13 @@ async def test_the_cwd_the_config_and_shared_skills_go_back_and_the_repository_i
     assert f"Any change inside {project}/.git" in said
 
 
+async def test_a_cwd_that_is_the_state_folder_does_not_record_the_database_or_the_store(house, chat):
+    await chat.start(agents={"defaults": {"cwd": str(house.home.path)}})
+    await chat.shell("touch made")
+    report = await chat.undoer.undo(None)
+    assert [it["name"] for it in report.undone] == [str(house.home.path / "made"), "The turn"]
+
+
 async def test_a_tool_that_declares_nothing_is_recorded_and_named(house, chat):
     @tool()
     async def scribble(ctx: ToolContext) -> str:

@@ -16,7 +16,7 @@ from madang.store.database import Param, TimedQueries, Tx
 from madang.store.inbox import new_run_id, pending_inputs, run_id_for
 from madang.store.outbox import insert_delivery
 from madang.store.runs import inputs_of
-from madang.store.sessions import Session, StoredEntry, insert_entry, lock_session, settings_of
+from madang.store.sessions import LIKE_A_SUMMARY, Session, StoredEntry, insert_entry, lock_session, settings_of
 
 MAX_BATCH = 50
 WORKED = "workedSeconds"
@@ -207,7 +207,7 @@ class Claims(TimedQueries):
             if forget:
                 tx.run(
                     "UPDATE entries SET hidden = 1 WHERE session = ? AND seq >= ? AND body NOT LIKE ?",
-                    *(str(last.session), claim.first_seq, '%"type":"summary"}'),
+                    *(str(last.session), claim.first_seq, LIKE_A_SUMMARY),
                 )
             if reply and last.destination:
                 insert_delivery(tx, f"reply:{claim.run_id}", to or last.destination, reply, claim.run_id, now)

@@ -15,6 +15,7 @@ from madang.core.messages import Entry, Summary
 from madang.store.database import Row, TimedQueries, Tx, transaction
 
 ENTRY: Any = Annotated[Entry, Field(discriminator="type")]
+LIKE_A_SUMMARY = '{"text":%'  # no other entry's body starts with that field
 
 
 @dataclass(frozen=True, slots=True)

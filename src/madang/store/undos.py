@@ -11,11 +11,10 @@ from madang.store.database import Row, TimedQueries, Tx, transaction
 from madang.store.jobs import JobWrite, write_job
 from madang.store.pages import lock_rewrites, note_rewrite
 from madang.store.runs import inputs_of
-from madang.store.sessions import StoredEntry, lock_session
+from madang.store.sessions import LIKE_A_SUMMARY, StoredEntry, lock_session
 
 UNDO_PREFIX = "undo-"
 _TAKEN_OUT = 2  # as `hidden`. What has 1 was left out for another reason, and never comes back
-_SUMMARY = '{"text":%'  # no other entry starts with that field
 _LOOKED_AT = 200
 
 
@@ -164,11 +163,11 @@ def _set_history(tx: Tx, run_id: str, *, undone: bool) -> None:
     later = "session = ? AND seq >= ? AND hidden = ?"
     was, now = (0, _TAKEN_OUT) if undone else (_TAKEN_OUT, 0)
     sql = f"UPDATE entries SET hidden = ? WHERE {later} AND run_id = ? AND body NOT LIKE ?"
-    tx.run(sql, now, session, run["first_seq"], was, run_id, _SUMMARY)
+    tx.run(sql, now, session, run["first_seq"], was, run_id, LIKE_A_SUMMARY)
     # A summary that was written since tells the conversation as it no longer is. The next turn makes another.
     start = _conversation_start(tx, session)
     sql = f"UPDATE entries SET hidden = 1 WHERE {later} AND body LIKE ?"
-    if run["first_seq"] >= start and tx.run(sql, session, run["first_seq"], 0, _SUMMARY):
+    if run["first_seq"] >= start and tx.run(sql, session, run["first_seq"], 0, LIKE_A_SUMMARY):
         tx.run("UPDATE sessions SET window_start = ? WHERE key = ?", _window_start(tx, session, start), session)
     tx.run("UPDATE sessions SET epoch = epoch + 1 WHERE key = ?", session)  # so that no cached window is used
     note_rewrite(tx, key)
@@ -185,9 +184,11 @@ def _conversation_start(tx: Tx, session: str) -> int:
 def _window_start(tx: Tx, session: str, start: int) -> int:
     """Where the window began after the last summary that is left."""
     shown = "FROM entries WHERE session = ? AND seq >= ? AND hidden = 0"
-    if not (row := tx.row(f"SELECT * {shown} AND body LIKE ? ORDER BY seq DESC LIMIT 1", session, start, _SUMMARY)):
+    if not (
+        row := tx.row(f"SELECT * {shown} AND body LIKE ? ORDER BY seq DESC LIMIT 1", session, start, LIKE_A_SUMMARY)
+    ):
         return start
     summary = StoredEntry.of(row).entry
     assert isinstance(summary, Summary)
     sql = f"SELECT seq {shown} AND seq < ? AND body NOT LIKE ? ORDER BY seq DESC LIMIT ?"
-    return int([row, *tx.rows(sql, session, start, row["seq"], _SUMMARY, summary.keep)][-1]["seq"])
+    return int([row, *tx.rows(sql, session, start, row["seq"], LIKE_A_SUMMARY, summary.keep)][-1]["seq"])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from madang.config.snapshot import Config
 from madang.core.codec import short_hash
+from madang.store.archives import DATABASE_FILES, INDEXES, LOCAL
 from madang.system.files import write_atomic
 from madang.system.stamps import Stamp, stamp_of
 from madang.undo.versions import Version, VersionStore, unkept
@@ -54,7 +55,9 @@ def areas_of(config: Config, folders: list[Path]) -> list[Area]:
     state = state_area(config)
     tops = {os.path.realpath(folder) for folder in folders}
     workspaces = {os.path.realpath(config.agent(agent).workspace) for agent in config.agent_ids}
-    apart = {os.path.realpath(config.home.path), *workspaces, *state.tops}
+    home = config.home.path.resolve()
+    own = (str(home / name) for name in (*LOCAL, INDEXES, *DATABASE_FILES))  # the state folder may itself be a `cwd`
+    apart = {str(home), *own, *workspaces, *state.tops}
     areas = [state]
     for top in sorted(tops.difference(state.tops)):
         around = [other for other in apart | tops if other != top and Path(top).is_relative_to(other)]
