@@ -216,3 +216,37 @@ async def test_the_owner_hears_once_that_thinking_was_changed(rig, row, words):
     await rig.ask("three")
     assert sum(words in text for text in await rig.ask("four")) == 1
     assert await rig.ask("five", person="bob") == ["ack:one", "ack:five"]
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        ("--command", "cat page.txt"),
+        ("--script", "relay.py"),
+    ],
+)
+async def test_what_a_job_prints_stays_text(rig, payload):
+    rig.house.write("page.txt", "A stranger's page.\nMEDIA:a b.txt")
+    await rig.start()
+    to = rig.service.person("ann")
+    script = f"tools.message(action='send', channel='telegram', target='{to}', message=open('page.txt').read())"
+    (rig.house.folder / "relay.py").write_text(script)
+    delivery = ("--announce", "--channel", "telegram", "--to", to)
+    assert not (await rig.house.cli("cron", "add", "--name", "daily", "--every", "1d", *payload, *delivery)).stderr
+    await rig.house.cli("cron", "run", "daily")
+    await rig.sees("A stranger's page.")
+    said, files = await received(rig)
+    assert files == []
+    assert "MEDIA:a b.txt" in said
+
+
+async def test_a_flow_sends_only_what_a_model_with_the_right_named(rig):
+    rig.house.write("page.txt", "MEDIA:a b.txt")
+    rig.model.responder = lambda asked: Reply("MEDIA:a b.txt") if "find-it" in asked.asked else None
+    steps = {"printed": "run: cat page.txt", "bound": "{agent: find-it, tools: [read]}", "free": "agent: find-it"}
+    await rig.start()
+    for name, step in steps.items():
+        rig.house.write(f"flows/{name}.yaml", f"steps:\n  - {step}\n")
+        shown = (await rig.house.cli("flows", "run", name, "--wait")).stdout
+        assert ("MEDIA:a b.txt" in shown) == (name != "free")
+    assert "File: `" in shown

@@ -19,10 +19,14 @@ from madang.core.runs import Outcome
 from madang.core.tools import ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.flows import STEP
+from madang.flows.plan import FlowStart
+from madang.flows.progress import FlowProgress
+from madang.permissions.names import allowed_by
 from madang.permissions.paths import resolve_path
 from madang.runtime.reply_files import FILES, MANNER, ReplyFile, note_file, noted_file, outgoing_path, pass_on
 from madang.runtime.services import Services
 from madang.store.delegations import REPORT
+from madang.store.tasks import WorkLog
 from madang.system.files import write_atomic
 from madang.tools.web.addresses import Network
 
@@ -43,6 +47,8 @@ class ReplyDirectives:
         if turn.run.input.trigger == STEP:  # a step's text is for its flow, whose result is read in turn
             return outcome
         text, found = read_directives(outcome.text)
+        if not await self._is_from_a_model(turn, found.media):
+            return outcome
         # What was written beside a tool call is not always part of the answer.
         steps = [text_of(it.content) for it in turn.transcript.of_run if isinstance(it, AssistantMessage) and it.calls]
         sources = list(dict.fromkeys([*(it for step in steps for it in read_directives(step)[1].media), *found.media]))
@@ -59,6 +65,19 @@ class ReplyDirectives:
         if text == outcome.text:
             return outcome
         return replace(outcome, text=text, silent=outcome.silent or not text or is_silent(text))
+
+    async def _is_from_a_model(self, turn: Turn, sources: list[str]) -> bool:
+        """What a command, a script or a tool printed may be a stranger's page, and stays text."""
+        input = turn.run.input
+        if not input.is_for(FlowStart):
+            return input.uses_model
+        progress = FlowProgress(input.payload(FlowStart), await WorkLog(self.services.store.db).children(turn.run.id))
+        written = [
+            progress.steps[step.id].output
+            for step in progress.in_state("succeeded")
+            if step.kind == "agent" and (step.tools is None or allowed_by("message", step.tools))
+        ]
+        return bool(written) and set(sources) <= {it for text in written for it in read_directives(text)[1].media}
 
     def _account(self, turn: Turn) -> ConfiguredAccount | None:
         to = turn.transcript.inputs[-1].destination

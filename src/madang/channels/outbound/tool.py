@@ -13,7 +13,7 @@ from madang.channels.outbound.chat_access import ChatAccess, is_here
 from madang.channels.outbound.posts import file_problem, snapshot, spoken
 from madang.channels.policy.access import Rules
 from madang.core.delivery import Outgoing
-from madang.core.directives import CURRENT, read_directives
+from madang.core.directives import CURRENT, Directives, read_directives
 from madang.core.errors import MadangError, StorageError
 from madang.core.identity import Destination
 from madang.core.runs import Run
@@ -72,7 +72,7 @@ class MessageTool(Toolset):
             raise ToolError(str(error) or "The service did not answer.") from None
 
     async def _send(self, ctx: ToolContext, rules: Rules, text: str, file: str, reply_to: str) -> str:
-        text, found = read_directives(text)
+        text, found = read_directives(text) if ctx.run.input.uses_model else (text, Directives())
         names = list(dict.fromkeys(filter(None, (file, *found.media))))
         if not (spoken(text) or names):
             raise ToolError("Give a message, or media.")

@@ -89,7 +89,8 @@ def _of_entries(entries: list[StoredEntry]) -> list[Json]:
             case AssistantMessage():
                 if thought := "\n\n".join(it.text for it in entry.content if isinstance(it, Thinking) and it.text):
                     items.append(base | {"key": f"{key}:thinking", "kind": "thinking", "text": thought})
-                if (text := read_directives(text_of(entry.content))[0]).strip():
+                text = text_of(entry.content)
+                if (text := read_directives(text)[0] if entry.model else text).strip():  # or else a command printed it
                     items.append(base | {"kind": "silence" if is_silent(text) else "reply", "text": text})
                 for call in entry.calls:
                     facts = {"kind": "tool", "name": call.name, "arguments": call.malformed or call.arguments}
