@@ -1,14 +1,16 @@
 """One port for everything: the token check, errors as JSON, and the routes that features bring."""
 
+import asyncio
 import json
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
 
 from madang.config.live import LiveConfig
 from madang.core.clock import Clock
@@ -24,6 +26,8 @@ Webhook = Callable[[web.Request], Awaitable[web.StreamResponse | None]]
 Authenticator = Callable[[web.Request, str], Awaitable[bool]]
 MAX_BODY_BYTES = 20 << 20
 MAX_UPLOAD_BYTES = 100 << 20
+MAX_VALUES = 1_000_000  # as each takes far more memory and time than its bytes do
+_INLINE_BYTES = 1 << 16
 _STATUSES = ((NotFoundError, 404), (BusyError, 429), (StorageError, 503), (MadangError, 400))
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -66,9 +70,7 @@ async def read_body(request: web.Request, shape: type[M]) -> M:
         if (request.content_length or 0) > limit:
             raise web.HTTPRequestEntityTooLarge(limit, request.content_length or 0)
         raw = await (request if limit == MAX_BODY_BYTES else request.clone(client_max_size=limit)).read()
-        data = json.loads(raw)
-        if b"\\ud" in raw or b"\\uD" in raw:  # half of an emoji, as a client that cuts text by UTF-16 units sends
-            data = json.loads(storable(json.dumps(data, ensure_ascii=False)))
+        data = _parsed(raw) if len(raw) < _INLINE_BYTES else await asyncio.to_thread(_parsed, raw)
     except web.HTTPRequestEntityTooLarge:
         raise RefusedError(413, f"The request is too large. The limit is {limit >> 20} MB.") from None
     except (ValueError, RecursionError, web.RequestPayloadError) as error:
@@ -78,6 +80,19 @@ async def read_body(request: web.Request, shape: type[M]) -> M:
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, e['loc'])) or 'body'}: {e['msg']}" for e in error.errors()[:3])
         raise MadangError(f"The request is not valid. {'; '.join(problems)}.") from None
+
+
+def _parsed(raw: bytes) -> Any:
+    """No parser lets go of the interpreter's lock, so a thread is not enough: the work must be bounded too."""
+    if sum(map(raw.count, b",[{")) > MAX_VALUES:
+        raise RefusedError(413, f"The request is too large. The limit is {MAX_VALUES:,} commas and opening brackets.")
+    try:
+        return from_json(raw)  # `json` would first copy all of it as text, at up to four bytes a character
+    except ValueError:
+        if len(raw) > MAX_BODY_BYTES:
+            raise
+    # Half of an emoji, as a client that cuts text by UTF-16 units sends, is not worth a refusal.
+    return json.loads(storable(json.dumps(json.loads(raw), ensure_ascii=False)))
 
 
 class TokenCheck:
