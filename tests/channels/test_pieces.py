@@ -9,7 +9,7 @@ from madang.channels.inbound import pieces
 from madang.core.outside import without_outside
 from madang.store.channel_log import ChannelLog
 from madang.testing import eventually
-from madang.testing.channels.kinds import picture, widths_seen
+from madang.testing.channels.kinds import one_action, picture, widths_seen
 from madang.testing.channels.line import FakeLine
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.model_replies import Reply
@@ -86,14 +86,16 @@ async def test_a_forward_takes_over_the_turn_and_the_mention_of_its_comment(rig)
     now = {"date": int(time.time())}
     await rig.service.say("default", "ann", "my comment", room="lounge", mention=True, fields=now)
     await rig.model.wait_for(1)
-    for text in ("their first", "<<theirs>>"):
-        await rig.service.say("default", "ann", text, room="lounge", fields=now | {"forward_origin": ORIGIN})
+    async with one_action(rig, "<<theirs>>"):
+        for text in ("their first", "<<theirs>>"):
+            await rig.service.say("default", "ann", text, room="lounge", fields=now | {"forward_origin": ORIGIN})
     assert [each.text for each in await rig.sees("ack:theirs", room="lounge")] == ["ack:theirs"]
     assert all_asked(rig).count("my comment") == 1
     assert "their first\n(from Someone)" in all_asked(rig)
 
 
-async def test_a_forward_stops_no_turn_of_an_earlier_message_or_of_another_person(rig):
+async def test_a_forward_stops_no_turn_of_an_earlier_message_or_of_another_person(rig, monkeypatch):
+    monkeypatch.setattr(pieces, "QUIET_SECONDS", 0)
     rig.model.script(Reply("long work", hold=(hold := asyncio.Event())))
     await rig.start()
     now = int(time.time())

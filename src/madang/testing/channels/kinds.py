@@ -5,12 +5,19 @@ import base64
 import io
 import re
 import zipfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import PIL.Image
+import pytest
 
+from madang.channels.contract import Inbound
+from madang.channels.inbound import pieces
+from madang.core.codec import decode
 from madang.core.outside import without_outside
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.service import Shared, Upload, needs
+from madang.testing.household import eventually
 from madang.testing.model_replies import Reply
 from madang.testing.model_requests import RecordedRequest
 
@@ -48,6 +55,30 @@ def widths_seen(rig: Rig) -> list[int]:
     return [PIL.Image.open(io.BytesIO(base64.b64decode(each))).width for each in rig.model.requests[-1].images]
 
 
+@asynccontextmanager
+async def one_action(rig: Rig, *words: str, files: int = 0) -> AsyncIterator[None]:
+    """However slow the machine, what is sent in this block counts as sent at once, and what follows as sent later.
+
+    The gateway waits for more pieces until it has stored these words and this many files.
+    """
+
+    async def stored() -> bool:
+        bodies = [row["body"] for row in await rig.house.services.store.db.rows("SELECT body FROM channel_messages")]
+        attached = sum(len(decode(Inbound, body).attachments) for body in bodies)
+        return attached >= files and all(each in "".join(bodies) for each in words)
+
+    async def taken() -> bool:
+        return not await rig.house.services.store.channel_log.waiting(1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("QUIET_SECONDS", "PROMISED_SECONDS", "LONGEST_SECONDS", "BESIDE_SECONDS"):
+            patch.setattr(pieces, name, 600)
+        yield
+        await eventually(stored)
+        patch.setattr(pieces, "QUIET_SECONDS", 0)
+        await eventually(taken)
+
+
 async def _start(rig: Rig) -> str | None:
     """Returns a room where the service has rooms, since a mention must then be found too."""
     room = "lounge" if "rooms" in rig.service.abilities else None
@@ -59,12 +90,17 @@ async def _start(rig: Rig) -> str | None:
 class MessageKindsContract:
     """`ChannelContract` has these tests too."""
 
+    @pytest.fixture(autouse=True)
+    def no_wait_for_pieces(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        """Outside `one_action`, a lone picture or forward is taken at once."""
+        monkeypatch.setattr(pieces, "QUIET_SECONDS", 0)
+
     @needs("files_in")
     async def test_a_document_arrives_as_text_and_a_large_photo_scaled_down(self, rig: Rig) -> None:
         await rig.start()
         await rig.ask("document", file=word_document("임대료는 매달 첫날에 낸다"))
         assert "임대료는 매달 첫날에 낸다" in rig.model.requests[-1].text
-        shown = await rig.ask("photo", file=picture(9000, 900))
+        shown = await rig.ask("photo", file=picture(4100, 200))
         (width,) = widths_seen(rig)
         assert 1000 < width <= 2048
         assert [text for text in shown if text != "ok"] == ["ack:document", "ack:photo"]
@@ -72,7 +108,8 @@ class MessageKindsContract:
     @needs("albums")
     async def test_an_album_is_one_turn_with_every_picture(self, rig: Rig) -> None:
         room = await _start(rig)
-        await rig.service.album("default", "ann", "<<album>>", [picture(11), picture(12), picture(13)], room=room)
+        async with one_action(rig, "<<album>>", files=3):
+            await rig.service.album("default", "ann", "<<album>>", [*map(picture, (11, 12, 13))], room=room)
         await rig.sees("ack:album", room=room)
         assert widths_seen(rig) == [11, 12, 13]
         assert await rig.ask("next", room=room, mention=bool(room)) == ["ack:album", "ack:next"]
@@ -87,7 +124,8 @@ class MessageKindsContract:
 
         rig.model.responder = answer
         await rig.start()
-        await rig.service.forward("default", "ann", "their words", comment="my comment")
+        async with one_action(rig, "their words", "my comment"):
+            await rig.service.forward("default", "ann", "their words", comment="my comment")
         await rig.sees("seen both")
         own = without_outside("\n".join(text for _, text in rig.model.requests[-1].messages))
         assert "my comment" in own
