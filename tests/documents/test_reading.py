@@ -10,6 +10,7 @@ import pytest
 from madang.documents import reading
 from madang.documents.kinds import DocumentError, is_document
 from madang.documents.reading import read_document
+from madang.system import parsing_child
 from tests.support.documents import changed, docx_saying, pdf_saying, sample, scan, zipped
 
 TABLE = (
@@ -30,6 +31,7 @@ SAID = {
     "notice.hwp": NOTICE,
     "notice.hwpx": NOTICE,
 }
+SAID |= {old: SAID[f"{old}x"] for old in ("report.doc", "budget.xls", "trip.ppt")}
 
 
 @pytest.mark.parametrize("name", SAID)
@@ -57,8 +59,8 @@ async def whole(raw):
 @pytest.fixture
 def children(monkeypatch):
     started = []
-    real = reading.child
-    monkeypatch.setattr(reading, "child", lambda argv, **keys: started.append(argv) or real(argv, **keys))
+    real = parsing_child.child
+    monkeypatch.setattr(parsing_child, "child", lambda argv, **keys: started.append(argv) or real(argv, **keys))
     return started
 
 
@@ -129,14 +131,26 @@ def hwp_with(flag):
     return bytes(raw)
 
 
+def locked_doc():
+    raw = bytearray(sample("report.doc"))
+    raw[raw.index(b"\xec\xa5") + 11] |= 1  # fEncrypted, in the block that starts the text's stream
+    return bytes(raw)
+
+
+def locked_xls():
+    raw = bytearray(sample("budget.xls"))
+    struct.pack_into("<H", raw, raw.index(b"\x09\x08\x10\0") + 20, 0x2F)  # FilePass, as the second record
+    return bytes(raw)
+
+
 REFUSED = {
     "The PDF cannot be read: it needs a password": lambda: sample("locked/report.pdf"),
     "The Office file cannot be read: it needs a password": lambda: sample("locked/report.docx"),
     "The HWP file cannot be read: it needs a password": lambda: hwp_with(2),
-    "locked for distribution .* Ask for the original": lambda: hwp_with(4),
+    "locked by DRM. Ask for the original": lambda: hwp_with(16),
+    "The DOC file cannot be read: it needs a password": locked_doc,
+    "The XLS file cannot be read: it needs a password": locked_xls,
     "HWP 3 file .* Save it as HWPX": lambda: b"HWP Document File V3.00 \x1a\1\2\3\4\5",
-    r"old Word file \(.doc\) .* Save it as .docx": lambda: sample("report.doc"),
-    r"old Excel file \(.xls\) .* Save it as .xlsx": lambda: sample("budget.xls"),
     "OpenDocument file .* Save it as DOCX": lambda: sample("report.odt"),
     "Pages, Numbers or Keynote .* Export it": lambda: zipped({"Index/Document.iwa": "x"}),
     "ZIP archive. Unpack it": lambda: zipped({"notes.txt": "x"}),

@@ -55,7 +55,7 @@ async def test_a_file_part_that_cannot_be_read_is_a_400_with_the_cause(ask):
 
 async def test_an_upload_reaches_the_model_and_the_page_shows_only_what_was_typed(house):
     await house.start()
-    files = [{"name": name, "data": base64.b64encode(sample(name)).decode()} for name in ("budget.xlsx", "report.doc")]
+    files = [{"name": name, "data": base64.b64encode(sample(name)).decode()} for name in ("budget.xlsx", "report.odt")]
     message = {"id": "1", "session": "agent:main:main", "text": "Check this.", "files": files}
     async with aiohttp.ClientSession(
         f"{house.url}/api/dashboard/", headers={"Authorization": f"Bearer {TOKEN}"}
@@ -64,5 +64,5 @@ async def test_an_upload_reaches_the_model_and_the_page_shows_only_what_was_type
         (request,) = await eventually(lambda: house.model.requests)
         page = await (await api.get("transcript", params={"session": "agent:main:main"})).json()
     assert "542,000원" in request.text
-    assert "report.doc: The old Word file" in request.text
-    assert (page["items"][0]["text"], page["items"][0]["files"]) == ("Check this.", ["budget.xlsx", "report.doc"])
+    assert "report.odt: The OpenDocument file" in request.text
+    assert (page["items"][0]["text"], page["items"][0]["files"]) == ("Check this.", ["budget.xlsx", "report.odt"])

@@ -14,13 +14,8 @@ _COMPOUND = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _HWP_3 = b"HWP Document File V"
 _PDF = re.compile(rb"%PDF-\d\.\d")
 _MAIN_PARTS = {"word/document": "DOCX", "xl/workbook": "XLSX", "ppt/presentation": "PPTX"}
-_OLD_OFFICE = {
-    "WordDocument": ("Word", "doc"),
-    "Workbook": ("Excel", "xls"),
-    "Book": ("Excel", "xls"),
-    "PowerPoint Document": ("PowerPoint", "ppt"),
-}
-_UNKNOWN = "Text, pictures, PDF, DOCX, XLSX, PPTX, HWP and HWPX are read"
+_MAIN_STREAMS = {"WordDocument": "DOC", "Workbook": "XLS", "PowerPoint Document": "PPT"}
+_UNKNOWN = "Text, pictures, PDF, Word, Excel, PowerPoint and Hangul files are read"
 
 
 class DocumentError(MadangError):
@@ -47,7 +42,7 @@ def _is_pdf(raw: bytes) -> bool:
 
 
 def kind_of(raw: bytes) -> str:
-    """PDF, DOCX, XLSX, PPTX, HWP or HWPX. Raises DocumentError for any other."""
+    """PDF, DOC, DOCX, XLS, XLSX, PPT, PPTX, HWP or HWPX. Raises DocumentError for any other."""
     if raw.startswith(_ZIP):
         return _kind_of_zip(raw)
     if raw.startswith(_COMPOUND):
@@ -95,16 +90,17 @@ def _kind_of_compound(raw: bytes) -> str:
     with OleFileIO(BytesIO(raw)) as streams:
         if streams.exists("EncryptedPackage"):
             raise unreadable("Office file", LOCKED)
-        for stream, (program, suffix) in _OLD_OFFICE.items():
-            if streams.exists(stream):
-                raise unreadable(f"old {program} file (.{suffix})", f"the format is too old. Save it as .{suffix}x")
+        if kind := next((kind for stream, kind in _MAIN_STREAMS.items() if streams.exists(stream)), None):
+            return kind
+        if streams.exists("Book"):
+            raise unreadable("Excel 95 file", "the format is too old. Save it as .xlsx")
         if not streams.exists("FileHeader"):
             raise unknown_kind()
         header = FileHeader.parse(streams.openstream("FileHeader").read(256))
     if header.is_encrypted:
         raise unreadable("HWP file", LOCKED)
-    if header.is_distribution or header.is_drm:
-        raise unreadable("HWP file", "it is locked for distribution (배포용) or by DRM. Ask for the original or a PDF")
+    if header.is_drm:
+        raise unreadable("HWP file", "it is locked by DRM. Ask for the original or a PDF")
     return "HWP"
 
 

@@ -2,10 +2,7 @@
 
 import asyncio
 import hashlib
-import json
 from dataclasses import dataclass
-from functools import lru_cache
-from subprocess import DEVNULL, PIPE
 from tempfile import TemporaryDirectory
 
 from cachetools import LRUCache
@@ -13,10 +10,9 @@ from cachetools import LRUCache
 from madang.core.messages import Image
 from madang.documents.kinds import DocumentError, NotADocumentError, unreadable
 from madang.documents.pages import MAX_PICTURES, DocumentPage, ParsedPages
-from madang.system.children import child, python_child, python_env
+from madang.system.parsing_child import json_of
 
 EXCERPT_CHARS = 14_000  # with its notes, this fits a tool's result
-_SECONDS = 120
 _CACHED_CHARS = 10_000_000
 
 
@@ -62,18 +58,12 @@ async def read_document(raw: bytes, first: int = 1, count: int = 0, chars: int =
     return Excerpt("\n\n".join(texts), tuple(pictures), rest if last < parsed.total else "")
 
 
-@lru_cache(maxsize=1)
-def _slots(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
-    return asyncio.Semaphore(2)
-
-
 async def _holding(raw: bytes, digest: bytes, number: int) -> ParsedPages:
     for key in [key for key in _parsed if key[0] == digest]:
         known = _parsed[key]
         if known.first <= number < known.first + len(known.pages) or number > known.total:
             return known
-    async with _slots(asyncio.get_running_loop()):
-        parsed = await _parse(raw, number)
+    parsed = await _parse(raw, number)
     if _size(parsed) <= _CACHED_CHARS:
         _parsed[digest, parsed.first] = parsed
     return parsed
@@ -81,13 +71,9 @@ async def _holding(raw: bytes, digest: bytes, number: int) -> ParsedPages:
 
 async def _parse(raw: bytes, first: int) -> ParsedPages:
     with TemporaryDirectory(prefix="madang-document-") as folder:  # ours to remove, as the child may be killed
-        argv = python_child("madang.documents.child", folder, str(first))
-        async with child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
-            try:
-                printed, _ = await asyncio.wait_for(process.communicate(raw), _SECONDS)
-                answer = await asyncio.to_thread(json.loads, printed)
-            except (TimeoutError, ValueError):
-                raise unreadable("document", "it takes too much time or memory. Split it into smaller files") from None
+        answer = await json_of("madang.documents.child", folder, str(first), data=raw)
+    if not answer:
+        raise unreadable("document", "it takes too much time or memory. Split it into smaller files")
     if "error" in answer:
         raise (DocumentError if answer["is_document"] else NotADocumentError)(answer["error"])
     return ParsedPages(**answer | {"pages": tuple(DocumentPage(**page) for page in answer["pages"])})

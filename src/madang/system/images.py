@@ -2,21 +2,17 @@
 
 import asyncio
 import hashlib
-import json
 import mimetypes
 import re
-from functools import lru_cache
-from subprocess import DEVNULL, PIPE
 
 from cachetools import LRUCache
 
 from madang.core.errors import MadangError
 from madang.core.messages import Image
-from madang.system.children import child, python_child, python_env
+from madang.system.parsing_child import json_of
 
 MAX_PICTURE_BYTES = 100 << 20
 FITTED_BYTES = 330_000
-_SECONDS = 120
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -63,18 +59,8 @@ async def pictures_of(raw: bytes) -> tuple[Image, ...]:
 
 
 async def _fitted(raw: bytes) -> list[list[str]]:
-    argv = python_child("madang.system.image_child", str(FITTED_BYTES))
-    slots = _slots(asyncio.get_running_loop())
-    async with slots, child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
-        try:
-            answer = json.loads((await asyncio.wait_for(process.communicate(raw), _SECONDS))[0])
-        except (TimeoutError, ValueError):
-            raise PictureError("decoding it failed, or took too much time or memory. Send a smaller JPEG") from None
+    if not (answer := await json_of("madang.system.image_child", str(FITTED_BYTES), data=raw)):
+        raise PictureError("decoding it failed, or took too much time or memory. Send a smaller JPEG")
     if "error" in answer:
         raise PictureError(answer["error"])
     return list(answer["pictures"])
-
-
-@lru_cache(1)
-def _slots(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
-    return asyncio.Semaphore(2)

@@ -92,7 +92,7 @@ async def read(
     limit: Annotated[int, "Number of lines or pages"] = 0,
     encoding: str = "",
 ) -> Content:
-    """Read a text file, image, PDF, DOCX, XLSX, PPTX or HWP."""
+    """Read a text file, image, PDF, Office file or HWP."""
     target = await asyncio.to_thread(ctx.resolve, path, "read")
     if is_document(raw := await asyncio.to_thread(load, target)) and not encoding:
         excerpt = await read_document(raw, max(offset, 1), limit)
