@@ -179,3 +179,39 @@ async def test_openclaws_choice_of_transcriber_is_kept(house, media, wanted):
     house.configure(tools={"media": media})
     settings = load_config(house.home, house.env).messages.transcription
     assert settings.model_dump(exclude_unset=True) == wanted
+
+
+async def test_openai_is_asked_for_its_current_model_as_its_sdk_would_ask(rig, speech):
+    from openai import AsyncOpenAI
+
+    provide(rig.house, speech, "openai")
+    rig.house.configure(messages={"transcription": {"provider": "openai", "language": "ko"}})
+    await rig.start()
+    await say_note(rig)
+    await rig.sees("ack:spoken")
+    async with AsyncOpenAI(base_url=f"{speech.url}/v1", api_key="openai-key") as sdk:
+        await sdk.audio.transcriptions.create(file=("voice.ogg", OPUS), model="gpt-transcribe", languages=["ko"])
+    ours, theirs = speech.called("transcribe")
+    assert theirs["language"] == "ko"
+    assert ours == theirs
+
+
+def box(kind, body):
+    return (8 + len(body)).to_bytes(4, "big") + kind + body
+
+
+async def test_the_limit_holds_for_the_formats_that_need_no_converting(rig, speech, monkeypatch):
+    monkeypatch.setattr(audio, "MAX_SECONDS", 2)
+    with wave.open(wav := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(2 * 8000 * 3))
+    header = box(b"mvhd", bytes(12) + (1000).to_bytes(4, "big") + (3000).to_bytes(4, "big") + bytes(80))
+    m4a = box(b"ftyp", b"M4A \0\0\0\0isom") + box(b"moov", header)
+    mp3 = b"\xff\xfb\x90\x00".ljust(417, b"\0") * 115
+    use_endpoint(rig.house, speech)
+    await rig.start()
+    for data in (wav.getvalue(), m4a, mp3):
+        await say_note(rig, data)
+    shown = await rig.ask("next")
+    assert sum("over the limit" in text for text in shown) == 3
+    assert not speech.calls

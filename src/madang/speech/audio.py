@@ -1,17 +1,15 @@
 """What format a recording is in, and converting it. A child process decodes, as anyone may have made the file."""
 
-import asyncio
 import re
-from asyncio.subprocess import DEVNULL, PIPE
 from importlib.util import find_spec
+from io import BytesIO
 
 from madang.core.models import ModelError
 from madang.extras import how_to_install
-from madang.system.children import child, python_child, python_env
+from madang.system.parsing_child import output_of
 
 MAX_SECONDS = 30 * 60
 TOO_LONG = f"it is over the limit of {MAX_SECONDS // 60} minutes"
-_CONVERT_SECONDS = 120
 _OPUS_RATE = 48_000
 # Services misname recordings: Signal calls both raw AAC and M4A `audio/aac`.
 _SIGNATURES = {
@@ -45,6 +43,16 @@ def opus_seconds(data: bytes) -> float:
     return max(0, int.from_bytes(data[page + 6 : page + 14], "little", signed=True)) / _OPUS_RATE
 
 
+def stated_seconds(data: bytes) -> float:
+    """The length that a recording's headers give, or 0. Blocks, as an MP3's frames may have to be counted."""
+    from tinytag import TinyTag, TinyTagException
+
+    try:
+        return TinyTag.get(file_obj=BytesIO(data), tags=False).duration or 0
+    except TinyTagException:
+        return 0
+
+
 def can_convert() -> bool:
     return find_spec("av") is not None
 
@@ -53,12 +61,10 @@ async def converted(data: bytes, to: str) -> bytes:
     """As `ogg`, `m4a`, or `f32le`, which is bare samples as Whisper takes them."""
     if not can_convert():
         raise SpeechError(f"converting audio needs the voice extra. {how_to_install('voice')}")
-    argv = python_child("madang.speech.audio_child", to, str(MAX_SECONDS))
     try:
-        async with child(argv, cwd=None, env=python_env(), stdin=PIPE, stderr=DEVNULL) as process:
-            output, _ = await asyncio.wait_for(process.communicate(data), _CONVERT_SECONDS)
+        output, ended_well = await output_of("madang.speech.audio_child", to, str(MAX_SECONDS), data=data)
     except TimeoutError:
         raise SpeechError("converting it took too long") from None
-    if process.returncode or not output:
+    if not (ended_well and output):
         raise SpeechError(TOO_LONG if output == b"too long" else "it is damaged, or is not a recording")
     return output

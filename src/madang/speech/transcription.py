@@ -1,5 +1,6 @@
 """Turns a recording into words, at a provider and within the agent's budget, or on this machine."""
 
+import asyncio
 import base64
 import json
 import math
@@ -21,7 +22,7 @@ _BYTES_A_SECOND = 2000  # 16 kbit/s: few recordings are leaner, so the length is
 _OWN = ""  # stands for `messages.transcription.baseUrl` among providers
 # Each provider's model, and its price as it is booked. Gemini's alias moves between models, so its price is set high.
 _MODELS: dict[str, tuple[str, dict[str, float]]] = {
-    "openai": ("whisper-1", {"perMinute": 0.006}),
+    "openai": ("gpt-transcribe", {"perMinute": 0.0045}),
     "groq": ("whisper-large-v3", {"perMinute": 0.00185}),
     "mistral": ("voxtral-mini-latest", {"perMinute": 0.003}),
     "together": ("openai/whisper-large-v3", {"perMinute": 0.0015}),
@@ -56,7 +57,7 @@ class Transcriber:
         config = self._services.config.current
         if not config.messages.transcription.enabled:
             raise SpeechError("messages.transcription.enabled is off. Please type it")
-        if audio.opus_seconds(data) > audio.MAX_SECONDS:
+        if (audio.opus_seconds(data) or await asyncio.to_thread(audio.stated_seconds, data)) > audio.MAX_SECONDS:
             raise SpeechError(audio.TOO_LONG)
         failures = []
         for provider in self.providers(agent_id):
@@ -108,7 +109,8 @@ class Transcriber:
         import aiohttp
 
         language = self._services.config.current.messages.transcription.language
-        form = aiohttp.FormData({"model": model, **({"language": language} if language else {})})
+        field = "languages[]" if model.startswith("gpt-transcribe") else "language"
+        form = aiohttp.FormData({"model": model, **({field: language} if language else {})})
         form.add_field("file", data, filename=name)
         answer = json.loads(await endpoint.post(self._services.http, "audio/transcriptions", _SECONDS, data=form))
         return str(answer["text"]), _tokens_in(answer)

@@ -45,7 +45,8 @@ class FakeSpeech(LoopbackService):
         file = form["file"]
         assert isinstance(file, web.FileField)
         data = file.file.read()
-        self._note("transcribe", request, {"model": form["model"], "language": form.get("language"), "data": data})
+        language = form.get("languages[]" if form["model"] == "gpt-transcribe" else "language")
+        self._note("transcribe", request, {"model": form["model"], "language": language, "data": data})
         suffix = file.filename.rpartition(".")[2]
         if not any(re.fullmatch(names, suffix) and re.match(start, data, re.S) for names, start in _TAKEN.items()):
             return _refusal("Invalid file format.")
