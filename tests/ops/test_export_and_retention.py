@@ -3,6 +3,7 @@ import shutil
 from contextlib import suppress
 from functools import partial
 
+import PIL.Image
 import pytest
 
 from madang.config.loading.loader import ConfigError, load_config
@@ -11,6 +12,7 @@ from madang.core.messages import Text, UserMessage
 from madang.core.runs import Input, RunOptions
 from madang.store.imported import Imported, place
 from madang.store.retention import prune, prune_unattended
+from madang.testing.channels.kinds import picture
 from madang.testing.clock import FakeClock
 from madang.testing.household import TOKEN, eventually
 from madang.testing.model_replies import Reply
@@ -40,6 +42,19 @@ async def test_export_gives_every_conversation_in_both_formats(house):
     assert "\n````\n" in page
     assert "ack:new" in page
     assert "옛 이야기" not in page
+
+
+async def test_an_export_names_the_file_of_a_picture(house):
+    house.write("photo.jpg", "").write_bytes(picture(31).data)
+    await house.start()
+    await house.say('[[tool read {"path": "photo.jpg"}]] <<seen>>')
+
+    lines = map(json.loads, (await house.cli("sessions", "export")).stdout.splitlines())
+    (image,) = (part for line in lines for part in line.get("content", ()) if part["type"] == "image")
+    assert image["data"] == ""
+    with PIL.Image.open(image["path"]) as stored:
+        assert stored.width == 31
+    assert f"(an image, {image['path']})" in (await house.cli("sessions", "export", "--format", "markdown")).stdout
 
 
 async def test_the_gateway_prunes_ended_conversations_and_keeps_the_live_one(house):

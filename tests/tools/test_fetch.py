@@ -245,3 +245,10 @@ async def test_a_heic_photo_on_the_web_is_shown(house, site, fetch):
     site.pages["/photo"] = serving(HEIC)
     await fetch("/photo")
     assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]
+
+
+async def test_a_document_may_be_larger_than_a_page_unless_a_limit_is_set(house, site, fetch):
+    site.pages["/"] = serving(pdf_saying("Rent is due").replace(b"trailer", b" " * 21_000_000 + b"\ntrailer"))
+    assert "Rent is due" in await fetch("/")
+    house.configure(tools={"web": {"fetch": {"maxResponseBytes": 5000}}})
+    assert "over 5,000 bytes" in await fetch("/")

@@ -283,3 +283,13 @@ async def test_a_mails_photo_is_shown(house, user, owner):
     user.deliver(mail)
     await owner.told("ack:photo")
     assert [opened(it).size for it in house.model.requests[-1].images] == [(300, 400)]
+
+
+async def test_a_document_at_the_end_of_a_large_mail_is_read(house, user, owner):
+    await watch(house, user.account())
+    mail = compose("lease <<doc>>")
+    for name, data in (("bulk", bytes(5 << 20)), ("lease", docx_saying("The rent is due."))):
+        mail.add_attachment(data, maintype="application", subtype="octet-stream", filename=name)
+    user.deliver(mail)
+    await owner.told("ack:doc")
+    assert "The rent is due." in house.model.requests[0].asked

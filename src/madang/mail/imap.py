@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from madang.mail.imap_client import BlockingImapClient
 
 ANSWER_SECONDS = 60.0
-MAX_MAIL_BYTES = 25 << 20
+MAX_MAIL_BYTES = 50 << 20  # Gmail's 25 MB of files are 34 MB in a mail
 
 
 class ImapError(MadangError):

@@ -26,7 +26,7 @@ class Fetch(ConfigSection):
     max_chars: int = Field(1_000_000, ge=100)
     """The most text taken from one page."""
     max_response_bytes: int = Field(20_000_000, ge=1000)
-    """The most bytes downloaded, after decompression."""
+    """The most bytes downloaded, after decompression. When absent, a document or picture may have 100 MB."""
     max_redirects: int = Field(5, ge=0)
     """A page that redirects more often is refused."""
     timeout_seconds: float = Field(30, gt=0)

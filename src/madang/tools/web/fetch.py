@@ -19,7 +19,7 @@ from madang.documents.kinds import is_document
 from madang.documents.reading import EXCERPT_CHARS, Excerpt, read_document
 from madang.system.charsets import decode_declared
 from madang.system.http import Http, read_up_to
-from madang.system.images import image_type, pictures_of
+from madang.system.images import MAX_PICTURE_BYTES, image_type, pictures_of
 from madang.tools.web.addresses import AddressGuard, web_url
 from madang.tools.web.extract import Extractor
 
@@ -28,6 +28,7 @@ _ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.5"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.IGNORECASE)
 _ERROR_CHARS = 500
+_SNIFFED_BYTES = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
                     if response.status in _REDIRECTS and "Location" in response.headers:
                         url = web_url(response.headers["Location"], url)
                         continue
-                    body, is_whole = await read_up_to(response.content, settings.max_response_bytes)
+                    body, is_whole = await _body(response.content, settings)
                     return Download(url, response.status, response.content_type, response.charset or "", body, is_whole)
     except TimeoutError:
         waited = f"{settings.timeout_seconds:g} seconds (tools.web.fetch.timeoutSeconds)"
@@ -92,13 +93,26 @@ async def _download(url: URL, guard: AddressGuard, settings: Fetch) -> Download:
     raise ToolError(f"Gave up at {url.host} after {settings.max_redirects} redirects (tools.web.fetch.maxRedirects).")
 
 
+async def _body(stream: aiohttp.StreamReader, settings: Fetch) -> tuple[bytes, bool]:
+    """The start of a document or picture is of no use, so unless the owner set a limit they get a higher one."""
+    try:
+        start = await stream.readexactly(_SNIFFED_BYTES)
+    except asyncio.IncompleteReadError as short:
+        return short.partial, True
+    is_default = "max_response_bytes" not in settings.model_fields_set
+    is_file = is_document(start) or image_type(start)
+    limit = MAX_PICTURE_BYTES if is_default and is_file else settings.max_response_bytes
+    rest, is_whole = await read_up_to(stream, limit - len(start))
+    return start + rest, is_whole
+
+
 async def fetch(
     address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int, first: int = 1
 ) -> Content:
     page = await _download(web_url(address), guard, settings)
     source = str(page.url.with_user(None))
     limit = min(chars or settings.max_chars, settings.max_chars)
-    too_large = f"over {settings.max_response_bytes:,} bytes (tools.web.fetch.maxResponseBytes)"
+    too_large = f"over {len(page.body):,} bytes (tools.web.fetch.maxResponseBytes)"
     if page.status >= 400:
         said = (await _text(page, parser, False, True, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
         raise ToolError(f"{page.url.host} answered HTTP {page.status}." + (said and f"\n{mark_outside(said, source)}"))

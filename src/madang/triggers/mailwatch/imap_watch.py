@@ -7,7 +7,7 @@ from functools import partial
 from madang.config.schema.hooks import ImapAccount
 from madang.config.snapshot import Config
 from madang.core.codec import Json
-from madang.mail.imap import ImapRefusal, ImapServer, ImapSession, Mailbox, connect
+from madang.mail.imap import MAX_MAIL_BYTES, ImapRefusal, ImapServer, ImapSession, Mailbox, connect
 from madang.mail.senders import known_servers
 from madang.runtime.services import Services
 from madang.triggers.mailwatch.handler import MailHandler
@@ -15,7 +15,7 @@ from madang.triggers.outside_runs import OutsideRuns
 
 # Well under the 29 minutes that RFC 2177 allows, since this is also how soon a dead link is noticed.
 IDLE_SECONDS = 300
-_FETCH_BYTES = 5 << 20
+_IDENTITY_BYTES = 5 << 20  # stored ids are made of this much, so it must not change
 
 
 class ImapWatcher:
@@ -66,6 +66,6 @@ class ImapWatcher:
         return cursor
 
     async def _take(self, imap: ImapSession, uid: int, not_before: float = 0) -> None:
-        if (mail := await imap.fetch(uid, _FETCH_BYTES)) and mail.received_at >= not_before:
-            identity = hashlib.sha256(mail.raw).hexdigest()
-            await self.handler.take(identity, mail.raw, mail.received_at, whole=mail.size <= _FETCH_BYTES)
+        if (mail := await imap.fetch(uid)) and mail.received_at >= not_before:
+            identity = hashlib.sha256(mail.raw[:_IDENTITY_BYTES]).hexdigest()
+            await self.handler.take(identity, mail.raw, mail.received_at, whole=mail.size <= MAX_MAIL_BYTES)
