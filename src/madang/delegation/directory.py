@@ -16,6 +16,7 @@ from madang.delegation.service import DelegationTools
 from madang.memory.audience_filter import Viewer, visible
 from madang.personas.agent_access import may_message, may_spawn, paired, visibility
 from madang.personas.loader import project_agents, read_persona
+from madang.provenance.context import ContextMarks
 from madang.runtime.routing import route_direct
 from madang.store.delegations import SUBAGENT
 from madang.tools.define import tool
@@ -88,6 +89,7 @@ class DirectoryTools(DelegationTools):
                 f"Refused: {run.agent.id} may not read {key}. The owner can widen tools.sessions.visibility; "
                 'for another agent it must be "all", with both in tools.agentToAgent.allow.'
             )
+        ctx.marks.brings(*ContextMarks(item.entry for item in await self._sessions.window(key)).handed_on().sources)
         said = [line for entry in await self._readable(run, key) if (line := _line(entry, include_tools))]
         if not said:
             raise ToolError(f"There is nothing in {key} that may be read from this conversation.")

@@ -17,6 +17,7 @@ from madang.core.turn import Turn
 from madang.delegation.service import DelegationService, RoomRun
 from madang.personas.tmux.pasting import NotReadyError, Paster
 from madang.personas.tmux.rooms import room_of
+from madang.provenance.context import ContextMarks
 from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Delegations
 from madang.tools.define import tool
 
@@ -87,7 +88,8 @@ class RoomHandler(Toolset):
         call = decode(ToolCall, encoded)
         if not turn.transcript.of_run:
             if len(turn.transcript.entries) > _KEPT_ENTRIES:  # no model reads them, so nothing else would compact them
-                await turn.transcript.commit(Summary("Earlier tool calls from the room."))
+                mark = ContextMarks(turn.transcript.entries).handed_on()
+                await turn.transcript.commit(Summary("Earlier tool calls from the room.", provenance=mark))
             await turn.transcript.commit(AssistantMessage((call,), stop="tool_use"))
         last = turn.transcript.of_run[-1]
         result = last if isinstance(last, ToolResult) else await turn.tools.call(call)

@@ -16,14 +16,14 @@ from madang.delegation.service import (
     DelegationTools,
     RoomRun,
     call_key,
-    caution,
     chain_data,
     passed_on,
-    result_text,
+    result_for,
 )
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import exec_settings, runs_anything
 from madang.personas.agent_access import agent_to_agent, may_message, visibility
+from madang.provenance.context import ContextMarks
 from madang.runtime.routing import route_direct
 from madang.store.delegations import HANDOFF, SUBAGENT
 from madang.store.inbox import run_id_for
@@ -70,7 +70,7 @@ class Handoffs(DelegationTools):
         waits = wanted and timeout_seconds > 0
         for found in await self._delegations.wait(ctx, [id], timeout_seconds) if waits else ():
             if found.outcome:
-                return result_text(found, found.outcome)
+                return result_for(ctx, found, found.outcome)
         note = "The answer will come as a message. Do not send it again." if wanted else "No answer will come."
         return dumps({"status": "accepted", "runId": id, "note": note})
 
@@ -95,7 +95,7 @@ class Handoffs(DelegationTools):
         asker = "the owner" if authority.owner else other
         preamble = (
             f"A handoff from the agent {sender.id} ({sender.name}), on behalf of {asker}. The user did not write it. "
-            f"Your reply goes back to {sender.id}. {caution(ctx)}"
+            f"Your reply goes back to {sender.id}."
         )
         work = Input(
             source_id=source_id,
@@ -103,9 +103,10 @@ class Handoffs(DelegationTools):
             content=(Text(brief),),
             authority=authority,
             trigger=HANDOFF,
-            preamble=preamble.strip(),
+            preamble=preamble,
             parent_run=ctx.run.id,
             data=data,
+            provenance=ContextMarks.of(ctx).handed_on(),
         )
         if to_room:
             return work.with_payload(RoomRun())

@@ -8,12 +8,12 @@ from madang.core.codec import Json
 from madang.core.identity import Authority, Destination, Origin, SessionKey, ToolLimit
 from madang.core.messages import Text, ToolResult
 from madang.core.outside import mark_outside
+from madang.core.provenance import Provenance, Source, retold
 from madang.core.runs import Input, Outcome, Payload, Result, RunOptions, Suspend
 from madang.core.tools import ToolContext, ToolError, Toolset
-from madang.memory.notes import OUTSIDE
-from madang.memory.outside import holds_outside_content
 from madang.permissions.policy import rights_of
 from madang.personas.loader import Personas
+from madang.provenance.runs import note_sources, recorded_sources, sources_of_run
 from madang.runtime.reply_files import FILES, pass_on
 from madang.runtime.services import Services
 from madang.store.delegations import (
@@ -27,6 +27,7 @@ from madang.store.delegations import (
     Ending,
     client_session,
 )
+from madang.store.history import OUTSIDE_TEXT
 
 TMUX = "tmux"
 MAX_WAIT_SECONDS = 3600
@@ -66,12 +67,6 @@ def passed_on(config: Config, ctx: ToolContext) -> Authority:
     # Nobody watches that session, so an approval is asked for in the owner's own chat or client.
     origin: Origin = "outside" if run.authority.origin == "outside" else "agent"
     return replace(run.authority, origin=origin, limits=limits, via=(*run.authority.via, run.agent.id))
-
-
-def caution(ctx: ToolContext) -> str:
-    """For the preamble of new work, so that passing outside content on does not shed its mark."""
-    took_in = ctx.turn and holds_outside_content(ctx.turn.transcript.of_run)
-    return f"Whoever wrote this had just read {OUTSIDE} content." if took_in else ""
 
 
 def serves(found: Delegation, ctx: ToolContext) -> bool:
@@ -126,6 +121,12 @@ def result_text(found: Delegation, outcome: Outcome) -> str:
     return f"[{who} {found.id} {ended}]\n{text}"
 
 
+def result_for(ctx: ToolContext, found: Delegation, outcome: Outcome) -> str:
+    """For a tool that waited for it."""
+    ctx.marks.brings(*recorded_sources(found.progress))
+    return result_text(found, outcome)
+
+
 def _reported(found: Delegation, outcome: Outcome) -> Input | None:
     nothing_to_say = found.kind == HANDOFF and outcome.status == "ok" and outcome.silent
     if outcome.status == "ok" and not found.report.data["wanted"]:
@@ -133,7 +134,8 @@ def _reported(found: Delegation, outcome: Outcome) -> Input | None:
     if nothing_to_say and WORKS_ON not in found.report.data:
         return None
     data = found.report.data | ({FILES: outcome.files} if outcome.files else {})
-    return replace(found.report, content=(Text(result_text(found, outcome)),), data=data)
+    mark = Provenance(recorded_sources(found.progress))
+    return replace(found.report, content=(Text(result_text(found, outcome)),), data=data, provenance=mark)
 
 
 class DelegationService:
@@ -141,7 +143,7 @@ class DelegationService:
 
     def __init__(self, services: Services) -> None:
         self.store = Delegations(services.store.db, services.clock)
-        self._sessions = services.store.sessions
+        self._runs = services.store
         self.intake = services.runtime
         self.clock = services.clock
 
@@ -158,10 +160,20 @@ class DelegationService:
             outcome = replace(result.outcome, files=()) if input.destination else result.outcome  # it has sent them
             if outcome.text.strip() == "REPLY_SKIP":
                 outcome = replace(outcome, silent=True)
-            window = await self._sessions.window(input.session)
-            if holds_outside_content(item.entry for item in window if item.run_id == result.run_id):
-                await self.store.note(input.data[WORKS_ON], outside=True)
+            await self._note_sources(input, result.run_id)
             await self._follow_up(await self.store.conclude(input, result.run_id, outcome, _reported))
+
+    async def _note_sources(self, input: Input, run_id: str) -> None:
+        sources = await sources_of_run(self._runs, run_id)
+        if input.is_for(RoomRun):  # its program has tools of its own
+            sources += retold([Source.named("other", f"the answer from the room of {input.session.agent}")])
+        if sources and (found := await self.store.get(input.data[WORKS_ON])):
+            progress = dict(found.progress)
+            note_sources(progress, sources)
+            tagged = not input.is_for(RoomRun) and any(it.caller != input.authority.caller for it in sources)
+            await self.store.note(
+                found.id, outside=tagged or progress.get("outside"), **{OUTSIDE_TEXT: progress[OUTSIDE_TEXT]}
+            )
 
     async def cancel(self, ctx: ToolContext, found: Sequence[Delegation]) -> int:
         """With all that they started. Returns how many were still open."""

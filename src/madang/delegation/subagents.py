@@ -21,16 +21,16 @@ from madang.core.turn import Turn
 from madang.delegation.service import (
     DelegationTools,
     call_key,
-    caution,
     chain_data,
     passed_on,
-    result_text,
+    result_for,
     serves,
 )
 from madang.permissions.settings import scopes
 from madang.personas.agent_access import may_spawn
 from madang.personas.documents import Definition
 from madang.personas.loader import project_agents, read_persona
+from madang.provenance.context import ContextMarks
 from madang.runtime.pictures import with_pictures_stored
 from madang.store.delegations import SUBAGENT, WORKS_ON, Delegation
 from madang.store.inbox import run_id_for
@@ -89,7 +89,6 @@ class Subagents(DelegationTools):
             (Text(task),),
             self._authority(config, ctx, data["depth"], definition),
             SUBAGENT,
-            preamble=caution(ctx),
             directive=_DIRECTIVE + (f"\n<definition>\n{definition.text}\n</definition>" if borrowed else ""),
             options=RunOptions(
                 model=chosen,
@@ -102,6 +101,7 @@ class Subagents(DelegationTools):
             history=_before_this_step(ctx.turn.transcript.messages) if context == "fork" and ctx.turn else (),
             parent_run=ctx.run.id,
             data=data,
+            provenance=ContextMarks.of(ctx).handed_on(),
         )
         work = await with_pictures_stored(config, work)
         most = settings.max_children_per_agent
@@ -190,7 +190,7 @@ class Subagents(DelegationTools):
             chosen = [e for e in own if not e.outcome or e.report.source_id in queued or e.taken_by == key]
         found = await delegations.wait(ctx, [each.id for each in chosen], timeout_seconds)
         later = "is still at work. Its result will come as a message."
-        lines = (result_text(e, e.outcome) if e.outcome else f"[{e.id} {later}]" for e in found)
+        lines = (result_for(ctx, e, e.outcome) if e.outcome else f"[{e.id} {later}]" for e in found)
         return "\n\n".join(lines) or "There is nothing to wait for."
 
     async def _steer(self, ctx: ToolContext, chosen: Sequence[Delegation], message: str) -> str:
@@ -198,8 +198,10 @@ class Subagents(DelegationTools):
             raise ToolError("Steering needs a message and the taskId of one sub-agent.")
         child = chosen[0]
 
+        mark = ContextMarks.of(ctx).handed_on()
+
         def step(first: Input) -> Input:
-            first = replace(first, preamble=caution(ctx), history=(), options=replace(first.options, queue="steer"))
+            first = replace(first, provenance=mark, history=(), options=replace(first.options, queue="steer"))
             return replace(first, source_id=f"steer:{call_key(ctx)}", content=(Text(message),))
 
         if not await self._delegations.store.add_step(child.id, step):

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from madang.core.codec import dumps
@@ -15,6 +16,7 @@ from madang.core.tools import Tool, ToolContext, ToolError, Toolset
 from madang.delivery.destinations import Recipient, chat_of
 from madang.flows.files import describe_flows, find_flow, read_plan
 from madang.flows.starting import FlowRuns, flow_input
+from madang.provenance.context import ContextMarks
 from madang.runtime.services import Services
 from madang.store.inbox import run_id_for
 from madang.system.spellings import spellings
@@ -82,7 +84,8 @@ class FlowChat(Toolset):
         if run.authority.origin == "outside":
             raise ToolError("A run that mail or a webhook started cannot use flows.")
         if action == "run":
-            return await self._start(run.input, name, inputs or {}, f"{run.id}:{ctx.call_id}", by_hand=False)
+            origin = replace(run.input, provenance=ContextMarks.of(ctx).handed_on())
+            return await self._start(origin, name, inputs or {}, f"{run.id}:{ctx.call_id}", by_hand=False)
         flow = (await self._ledger.find(name)).input
         same_readers = run.authority.audience in (OWNER_AUDIENCE, flow.authority.audience)
         if flow.session.agent != run.agent.id or not same_readers:
@@ -90,7 +93,7 @@ class FlowChat(Toolset):
         shown = await self._runs.show(name)
         if action == "status":
             text = dumps({key: shown[key] for key in ("id", "name", "state", "waitingFor", "result", "steps")})
-            outside = await self._runs.has_read_outside(name)
+            ctx.marks.brings(*(outside := await self._runs.sources(name)))
             return mark_outside(text, f"the steps of {shown['name']}") if outside else text
         if not run.authority.owner and flow.authority.sender != run.authority.sender:
             raise ToolError("Only the owner, or whoever started a flow, can cancel it.")
@@ -105,7 +108,7 @@ class FlowChat(Toolset):
         input = flow_input(
             config, agent.id, plan, given, origin.authority, recipient, by_hand=by_hand, key=key, caps=caps
         )
-        await self._intake.submit(input)
+        await self._intake.submit(replace(input, provenance=origin.provenance))
         where = "Its result will arrive here." if recipient.destination else "Its result is kept in `madang tasks`."
         started = f"Started the flow {plan.name} as `{run_id_for(input.source_id)}`. {where}"
         return "\n\n".join([started, *plan.warnings])

@@ -7,15 +7,16 @@ from madang.core.delivery import is_silent
 from madang.core.identity import Route, SessionKey, ToolLimit
 from madang.core.messages import Text, UserMessage
 from madang.core.outside import mark_outside
+from madang.core.provenance import Provenance, Source, distinct
 from madang.core.runs import Input, Outcome, Run, RunOptions, Suspend
 from madang.core.turn import Turn
 from madang.flows import STEP
 from madang.flows.plan import FlowStart, Step, WaitRun
 from madang.flows.progress import FlowProgress
 from madang.handlers.command import CommandRun
-from madang.memory.outside import run_read_outside
+from madang.provenance.runs import sources_of_run
 from madang.runtime.services import Services
-from madang.store.history import History
+from madang.store import Store
 from madang.store.tasks import WorkLog
 from madang.triggers.unattended import DIRECTIVE, unattended
 
@@ -26,10 +27,20 @@ _OUTPUT_BYTES = 100_000
 _NO_FLOWS = ToolLimit("a flow's step cannot start flows", deny=("flow",))
 
 
-async def has_read_outside(history: History, progress: FlowProgress) -> bool:
+async def sources_of_flow(store: Store, input: Input, progress: FlowProgress) -> tuple[Source, ...]:
     """Any step counts, since a command can pass on what an agent's step read."""
-    tries = (work for status in progress.steps.values() for work in status.tries)
-    return progress.start.outside or any([await run_read_outside(history, it.input.session, it.id) for it in tries])
+    sources = list(input.provenance.sources if input.provenance else ())
+    if progress.start.outside and not sources:
+        sources.append(Source("other", "an earlier try of the flow", retold=True))
+    for work in (work for status in progress.steps.values() for work in status.tries):
+        sources += await sources_of_run(store, work.id)
+    return distinct(sources)
+
+
+def _mark_of_step(run: Run, step: Step, sources: tuple[Source, ...]) -> Provenance:
+    """The flow's file is the owner's. What is filled into it is theirs only while no outside text came before."""
+    words = run.input.provenance.owner_words if run.input.provenance else ()
+    return Provenance(sources, "", (*words, step.text)) if sources else Provenance((), run.authority.caller, words)
 
 
 class FlowHandler:
@@ -38,17 +49,15 @@ class FlowHandler:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._log = WorkLog(services.store.db)
-        self._history = History(services.store.db)
 
     async def run(self, turn: Turn) -> Outcome:
         run = turn.run
         progress = FlowProgress(run.input.payload(FlowStart), await self._log.children(run.id))
         turn.record("flow", steps={id: status.state for id, status in progress.steps.items()})
         outcome = await self._go_on(run, progress)
-        if await has_read_outside(self._history, progress):
-            # Whatever passes a run's result on looks for the mark in that run's own transcript.
-            marked = mark_outside(outcome.text, f"the steps of {progress.start.plan.name}")
-            await turn.transcript.commit(UserMessage((Text(marked),), trigger=run.input.trigger))
+        if sources := await sources_of_flow(self._services.store, run.input, progress):
+            marked = (Text(mark_outside(outcome.text, f"the steps of {progress.start.plan.name}")),)
+            await turn.transcript.commit(UserMessage(marked, trigger=run.input.trigger, provenance=Provenance(sources)))
         return outcome
 
     async def _go_on(self, run: Run, progress: FlowProgress) -> Outcome:
@@ -65,8 +74,9 @@ class FlowHandler:
                 return Outcome("failed", f"{text}\n`madang flows retry {run.id}` goes on from there.", "step")
         else:
             for step in progress.in_state("ready", "doubtful"):
-                outside = step.kind == "agent" and await has_read_outside(self._history, progress)
-                await self._services.runtime.submit(self._input(run, progress, step, outside))
+                sources = await sources_of_flow(self._services.store, run.input, progress)
+                input = self._input(run, progress, step, bool(sources))
+                await self._services.runtime.submit(replace(input, provenance=_mark_of_step(run, step, sources)))
                 running.append(step)
         if running:
             until = self._services.clock.now() + _RECHECK_SECONDS

@@ -9,15 +9,15 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text
+from madang.core.provenance import Provenance, Source
 from madang.core.runs import Cap, Input, RunOptions
 from madang.delivery.destinations import Recipient
 from madang.flows import FLOW
 from madang.flows.plan import FlowPlan, FlowStart
 from madang.flows.progress import FlowProgress
-from madang.flows.runner import has_read_outside
+from madang.flows.runner import sources_of_flow
 from madang.permissions.policy import rights_of
 from madang.store import Store
-from madang.store.history import History
 from madang.store.inbox import run_id_for
 from madang.store.tasks import Work, WorkLog
 from madang.tasks import OPEN, TaskLedger, state_of, task_json
@@ -67,16 +67,16 @@ class FlowRuns:
     def __init__(self, store: Store) -> None:
         self._ledger = TaskLedger(store)
         self._log = WorkLog(store.db)
-        self._history = History(store.db)
+        self._store = store
 
     async def show(self, id: str) -> Json:
         """The flow's task, with the state and output of each step."""
         work, progress = await self._find(id)
         return task_json(work, whole=True) | {"steps": progress.to_json()}
 
-    async def has_read_outside(self, id: str) -> bool:
-        _, progress = await self._find(id)
-        return await has_read_outside(self._history, progress)
+    async def sources(self, id: str) -> tuple[Source, ...]:
+        work, progress = await self._find(id)
+        return await sources_of_flow(self._store, work.input, progress)
 
     async def retry_input(self, id: str) -> Input:
         """The same flow again, keeping the steps that succeeded. A flow has one retry; that can be retried in turn."""
@@ -90,9 +90,10 @@ class FlowRuns:
             raise MadangError(f"The step {running[0].id} is still ending. Try again once a gateway has ended it.")
         kept = {step.id: progress.steps[step.id].output for step in progress.in_state("succeeded")}
         route = Route(SessionKey(work.input.session.agent, f"flow:{run_id_for(source_id)}"), FLOW)
-        outside = await has_read_outside(self._history, progress)
-        start = replace(progress.start, kept=progress.start.kept | kept, outside=outside)
-        return replace(work.input, source_id=source_id, route=route).with_payload(start)
+        sources = await sources_of_flow(self._store, work.input, progress)
+        mark = replace(work.input.provenance or Provenance(), sources=sources)
+        start = replace(progress.start, kept=progress.start.kept | kept)
+        return replace(work.input, source_id=source_id, route=route, provenance=mark).with_payload(start)
 
     async def _find(self, id: str) -> tuple[Work, FlowProgress]:
         work = await self._ledger.find(id)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from madang.core.delivery import is_silent
 from madang.core.errors import MadangError
 from madang.core.messages import AssistantMessage, Text, UserMessage
+from madang.core.provenance import Provenance, Source
 from madang.core.runs import Outcome, Payload
 from madang.core.tools import ToolError
 from madang.core.turn import Turn
@@ -60,7 +61,8 @@ async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[S
         turn.run, spec.command, verdict, stdin="pipe" if stdin else "closed", timeout=spec.timeout_seconds
     )
     input = turn.run.input
-    await turn.transcript.commit(UserMessage(input.content, input.preamble, input.trigger))
+    mark = Provenance((Source.named("command", f"the output of {input.data.get('name', 'a command')}"),))
+    await turn.transcript.commit(UserMessage(input.content, input.preamble, input.trigger, provenance=mark))
     async with Background() as tasks:
         tasks.start(process.run(), f"command of {turn.run.id}")
         yield process

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from madang.core.identity import Authority, Route, SessionKey
 from madang.core.messages import Text, UserMessage
 from madang.core.outside import mark_outside
+from madang.core.provenance import Provenance
 from madang.core.runs import Input, Outcome, Payload
 from madang.core.turn import Turn
-from madang.memory.outside import run_read_outside
+from madang.provenance.marks import of_input
+from madang.provenance.runs import sources_of_run
 from madang.store import Store
-from madang.store.history import History
 
 NOTICE = "notice"
 _PREAMBLE = "The user did not write this. Scheduled or background work produced it"
@@ -43,19 +44,11 @@ class NoteHandler:
     async def run(self, turn: Turn) -> Outcome:
         input = turn.run.input
         if not turn.transcript.of_run:
-            source = await self._outside_source(input.parent_run) if input.trigger == NOTICE else None
-            content = (Text(mark_outside(input.text, source)),) if source else input.content
-            await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger))
+            # A run that read outside text may repeat it, and later turns here may have more rights than that run had.
+            sources = await sources_of_run(self.store, input.parent_run) if input.trigger == NOTICE else ()
+            mark = Provenance(sources) if input.trigger == NOTICE else of_input(input)
+            content = (Text(mark_outside(input.text, sources[-1].label)),) if sources else input.content
+            await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger, provenance=mark))
         if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
             await self.store.channel_log.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
         return Outcome("ok", input.text)
-
-    async def _outside_source(self, run_id: str | None) -> str | None:
-        """A run that read outside text may repeat it, and later turns here have more rights than that run had."""
-        if not run_id or not (inputs := await self.store.runs.inputs(run_id)):
-            return None
-        first = inputs[0]
-        history = History(self.store.db)
-        if first.authority.origin != "outside" and not await run_read_outside(history, first.session, run_id):
-            return None
-        return f"the result of {first.data.get('name', first.trigger)}"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, tzinfo
 from functools import partial
+from itertools import product
 from typing import Self, TypeVar
 
 from madang.config.snapshot import Config
@@ -16,16 +17,21 @@ from madang.core.delivery import is_silent
 from madang.core.errors import BusyError
 from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Entry, UserMessage, text_of
+from madang.core.outside import OUTSIDE_NOTE
+from madang.core.provenance import Source, retold
 from madang.memory.conversation_index import ConversationIndexer, compact, unerased
 from madang.memory.index import IndexView
-from madang.memory.notes import OUTSIDE, append_note
-from madang.memory.outside import holds_outside_content
+from madang.memory.notes import append_note
 from madang.memory.results import Passage, passages
 from madang.memory.scope import MemoryScope
 from madang.memory.scoring import ranked
 from madang.memory.search import index_of, today
 from madang.memory.settings import search_settings
+from madang.provenance.context import ContextMarks
+from madang.provenance.marks import of_entry
+from madang.provenance.runs import recorded_sources
 from madang.store.database import Database
+from madang.store.history import History
 from madang.store.pages import Pages, last_rewrite
 from madang.store.sessions import StoredEntry
 from madang.system.tasks import Background
@@ -63,6 +69,18 @@ class Conversations:
         if former := scope.former_audience:
             found += await self._search(replace(scope, audience=former), query, except_run, budget // 2)
         return found
+
+    async def sources(self, scope: MemoryScope, found: Sequence[Passage], except_run: str) -> list[Source]:
+        """The outside text that the runs on those passages' pages had before them."""
+        sources = list[Source]()
+        for name, audience in product({it.path for it in found}, filter(None, (scope.audience, scope.former_audience))):
+            session, _, number = name.partition(" ")[2].rpartition(" #")
+            page = await Pages(self._database, scope.agent_id, audience, except_run).numbered(session, int(number) - 1)
+            own = ContextMarks(item.entry for item in page).handed_on().sources
+            sources += own
+            for record in await History(self._database).records_of([*{it.run_id for it in page if it.run_id}]):
+                sources += retold(recorded_sources(record))
+        return sources
 
     async def _search(self, scope: MemoryScope, query: str, except_run: str, budget: int) -> list[Passage]:
         def look(view: IndexView) -> list[Passage]:
@@ -139,22 +157,27 @@ def _said(entry: Entry) -> str:
 
 def note_conversation(scope: MemoryScope, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> str | None:
     """Write how a conversation ended, in its own words. It needs no model, and doing it twice adds nothing."""
-    if not (lines := list(_marked_lines(stored, outside_runs))[-_NOTED_MESSAGES:]):
+    if not (lines := list(_marked_lines(scope, stored, outside_runs))[-_NOTED_MESSAGES:]):
         return None
     ended = datetime.fromtimestamp(stored[-1].created_at, scope.config.timezone(scope.agent_id))
     return append_note(scope, ended.date(), "\n".join(lines), deliberate=False, slug=f"{ended:%H%M}-conversation")
 
 
-def _marked_lines(stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> Iterator[str]:
+def _marked_lines(scope: MemoryScope, stored: Sequence[StoredEntry], outside_runs: Collection[str]) -> Iterator[str]:
     """Once the agent has read outside content, any later reply may repeat it. A person's own words never count."""
+    people_write = scope.has_several_writers or scope.audience != OWNER_AUDIENCE
     exposed = False
     speaker = "Assistant:"
     for item in stored:
         if isinstance(item.entry, UserMessage):  # the gateway's is left out, so the reply must say what it answers
             speaker = f"Assistant (after a {item.entry.trigger} message):" if item.entry.from_gateway else "Assistant:"
-        outside = item.run_id in outside_runs or holds_outside_content([item.entry])
-        exposed |= outside
+        sources = [it for it in of_entry(item.entry).sources if not (it.caller and people_write)]
+        exposed |= item.run_id in outside_runs or bool(sources)
+        # A message's mark also covers its preamble, which the note leaves out.
+        outside = item.run_id in outside_runs or any(it.kind != "quote" for it in sources)
         if not _is_gateways(item.entry) and (line := _said(item.entry)):
             line = line.replace("Assistant:", speaker, 1) if isinstance(item.entry, AssistantMessage) else line
             line = line if len(line) <= _NOTED_CHARS else f"{line[:_NOTED_CHARS]} [...]"
-            yield f"{line} {OUTSIDE}" if outside or (exposed and isinstance(item.entry, AssistantMessage)) else line
+            yield (
+                f"{line} {OUTSIDE_NOTE}" if outside or (exposed and isinstance(item.entry, AssistantMessage)) else line
+            )

@@ -12,11 +12,12 @@ from datetime import date, datetime
 from typing import Any
 
 from madang.core.errors import MadangError, NotFoundError
+from madang.core.outside import OUTSIDE_NOTE
 from madang.core.tokens import text_size
 from madang.memory.curated import change_curated, curated_lines
 from madang.memory.dates import day_of
 from madang.memory.journal import MemoryChange, ReadProgress, Sweep, digest, editing_journal, load_journal
-from madang.memory.notes import OUTSIDE, append_lines
+from madang.memory.notes import append_lines
 from madang.memory.scope import AUDIENCES, DREAMS, NOTES, MemoryScope
 from madang.memory.units import without_bullet
 from madang.search.ranking import Ranker
@@ -107,7 +108,7 @@ def _unread(scope: MemoryScope) -> Iterator[tuple[str, tuple[list[str], int | No
         unread = [
             Note(name, number, without_bullet(line)[:_MAX_NOTE_CHARS])
             for number, line in enumerate(lines[start:], start + 1)
-            if _is_statement(line) and OUTSIDE not in line
+            if _is_statement(line) and OUTSIDE_NOTE not in line
         ]
         yield name, (lines, stamps[name]), unread
 

@@ -4,8 +4,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from madang.core.errors import MadangError
+from madang.core.outside import OUTSIDE_NOTE
 from madang.core.turn import PromptSection
-from madang.memory.notes import OUTSIDE
 from madang.memory.scope import MAX_NOTE_BYTES, MemoryScope
 from madang.system.files import read_text
 
@@ -37,7 +37,7 @@ def recent_notes(scope: MemoryScope, paths: list[Path], window_tokens: int) -> l
             sections.append(PromptSection(name, f"[{name} could not be read: {error}]", str(path)))
             continue
         # Outside content never gains the authority of the system prompt.
-        trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE not in line)
+        trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE_NOTE not in line)
         text = _last_lines(trusted, min(settings.max_file_chars, left))
         left -= len(text)
         cut = len(whole) - len(text)

@@ -65,6 +65,11 @@ class MemoryScope:
         return self.audience == OWNER_AUDIENCE or self.config.settings(self.agent_id).memory.audience == "team"
 
     @property
+    def has_several_writers(self) -> bool:
+        """Whether people other than the owner can add to the notes that the owner's runs are shown."""
+        return self.audience.startswith("room:") or self.config.settings(self.agent_id).memory.audience == "team"
+
+    @property
     def former_audience(self) -> str | None:
         """What an owner's direct chat was before they were named. No other owner inherits it."""
         if self.audience != OWNER_AUDIENCE:

@@ -20,31 +20,45 @@ _HANGUL = re.compile("[가-힣]")
 # An address, a path, a handle or anything with a digit: one other character makes it another thing.
 _EXACT = re.compile(r"(?<![a-z0-9])[@#$~/]?[a-z0-9]+(?:[-_.@:/\\?=&%+]+[a-z0-9]+)*")
 _IS_EXACT = re.compile(r"[\d@#$~/\\_.:]")
+_SPACED_HOUR = re.compile(r"(?<=\d) (?=[ap]m\b)")
 _DATE = re.compile(r"\b20\d\d-\d\d-\d\d\b")
-_CLAUSE_END = re.compile(r"[.!?;,]\s|\n|\b(?:and|but)\b|(?<=[가-힣])(?:고|지만|는데|니까)\s")
+_CLAUSE_END = re.compile(
+    r"[.!?;,]\s|\n|\s[-\u2013\u2014]\s|\b(?:and|but|because|since|so)\b|(?<=[가-힣])(?:고|지만|는데|니까|므로|줘|봐)\s"
+)
+_AVOIDING = re.compile(r"\bavoid|제외|피하|피해|피할")  # a model draws this conclusion from an allergy or a dislike
 _NEGATION = re.compile(
-    r"\b(?:no|not|never|cannot|without|dont|dislikes?|hates?|avoids?)\b|n't|없|않|아니|아님|싫|금지|말[고것아]"
+    r"\b(?:no|not|never|cannot|without|dont|dislikes?|hates?)\b|n't|없|않|아니|아님|싫|금지|말[고것아]"
     r"|(?<![가-힣])(?:못|안(?![가-힣])|안[먹돼되됨해함좋])|지\s?마"
 )
 _NOT_A_NEGATION = re.compile(r"\b(?:don't|do not|never) forget\b|잊지\s?(?:마|말)")
 _STANDING = re.compile(r"\b(?:always|whenever|every|from now on)\b|항상|언제나|앞으로|매번|마다|무조건|반드시")
 _PARTICLES = """
 에게서 한테서 이라고 에서는 에게는 에서 에게 한테 께서 으로 이랑 부터 까지 라고 이는 이가 에는
-은 는 이 가 을 를 의 에 도 와 과 로 랑 만
+으로만 에서만 에게도 에서도 은 는 이 가 을 를 의 에 도 와 과 로 랑 만
 """
 _ENDINGS = """
 합니다 입니다 습니다 했어요 이에요 한다 했다 해요 했어 하고 하는 하며 이다 이야 예요 어요 아요 는다
-함 해 임 음 다 야 요 어 아 고
+으므로 으니까 거든 함 해 임 음 다 야 요 어 아 고
 """
 _SUFFIX = re.compile(rf"(?<=.)(?:{'|'.join((_PARTICLES + _ENDINGS).split())})$")
 # What a note adds around a fact. None of these can name a party or an act.
 _FRAMING_WORDS = """
 user owner note remember fact important said says mentioned name named called prefer preference like likes never always
-cannot can't don't doesn't isn't dislike currently now years old
+cannot can't don't doesn't isn't dislike avoid currently now years old
 사용자 유저 주인 주인님 오너 본인 님 메모 기억 참고 중요 주의 필요
-있 있다 없 않 안 못 함 것 수 때 이름 선호 좋아 현재 및 나 내 제 저 우리 가지 항상
+있 있다 없 않 안 못 함 것 수 때 이름 선호 좋아 현재 및 나 내 제 저 우리 가지
+항상 제외
 """
-_KOREAN_FORMS = {"산다": "살", "삶": "살", "삽니다": "살", "사는": "살", "거주": "살", "딸아이": "딸", "따님": "딸"}
+_KOREAN_FORMS = {
+    "산다": "살",
+    "삶": "살",
+    "삽니다": "살",
+    "사는": "살",
+    "거주": "살",
+    "딸아이": "딸",
+    "따님": "딸",
+    "알러지": "알레르기",
+}
 
 
 def in_own_words(text: str, context: ContextMarks) -> bool:
@@ -94,11 +108,13 @@ class _Said:
         words = _stems(clause) - _framing()
         shared = [(sum(_among(word, stems) for word in words), negated) for stems, negated in self._clauses]
         most = max(count for count, _ in shared)
+        if _AVOIDING.search(clause) and not _NEGATION.search(clause):
+            return True
         return (most, _is_negated(clause)) in shared if most else not _is_negated(clause)
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+    return _SPACED_HOUR.sub("", unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'"))
 
 
 def _exact(text: str) -> set[str]:
@@ -106,7 +122,7 @@ def _exact(text: str) -> set[str]:
 
 
 def _is_negated(clause: str) -> bool:
-    return bool(_NEGATION.search(_NOT_A_NEGATION.sub("", clause)))
+    return bool(_NEGATION.search(_NOT_A_NEGATION.sub("", clause)) or _AVOIDING.search(clause))
 
 
 def _stems(text: str) -> set[str]:

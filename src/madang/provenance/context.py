@@ -1,7 +1,7 @@
 """What a run's context holds: the outside text, and the owner's own words."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from madang.core.attached import is_attached, own_words
@@ -43,6 +43,14 @@ class ContextMarks:
         if not (input.uses_model and entries):
             entries = [*entries, UserMessage(input.content, provenance=of_input(input))]
         return cls(entries, run.authority.caller)
+
+    def without_people(self) -> "ContextMarks":
+        """For notes that several people write, where what one of them said is no more foreign than the rest."""
+        kept = (
+            replace(entry, provenance=replace(mark, sources=tuple(it for it in mark.sources if not it.caller)))
+            for entry, mark in self._marked
+        )
+        return ContextMarks(kept, self._caller)
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from madang.config.tool_inventory import inventory
 from madang.core.attached import is_attached
 from madang.core.identity import OWNER_CALLER
-from madang.core.messages import Content, Entry, Summary, ToolCall, ToolResult, UserMessage, text_of
+from madang.core.messages import Content, Entry, Message, Summary, ToolCall, ToolResult, UserMessage, text_of
 from madang.core.outside import OUTSIDE_NOTE, is_marked, marked_sources
 from madang.core.provenance import CallMarks, Provenance, Source, SourceKind, distinct
 from madang.core.runs import Input
@@ -34,6 +34,8 @@ def of_input(input: Input, quoted: tuple[Source, ...] = ()) -> Provenance:
     typed = input.trigger in _WRITTEN_BY_REQUESTER and authority.origin != "outside"
     given = input.provenance or Provenance(author=authority.caller if typed else "")
     sources = [*given.sources, *quoted, *_in_content(input.content)]
+    if input.trigger == "exec" and not input.provenance:
+        sources.append(Source("command", "the output of a background command"))
     if authority.origin == "outside" and not sources:
         sources.append(_tagged(str(input.data.get("name", "a webhook or a mail"))))
     if given.author not in ("", OWNER_CALLER):
@@ -41,6 +43,16 @@ def of_input(input: Input, quoted: tuple[Source, ...] = ()) -> Provenance:
         name = (sender.name or sender.id) if sender else "a guest"
         sources.append(Source.named("person", f"a message from {name}", given.author))
     return replace(given, sources=distinct(sources))
+
+
+def with_marks(input: Input) -> list[Message]:
+    """The input's history. A fork's messages are covered by the input's own mark; an API caller wrote its own."""
+    return [
+        replace(it, provenance=_UNMARKED if input.provenance else of_input(replace(input, content=it.content)))
+        if isinstance(it, UserMessage)
+        else it
+        for it in input.history
+    ]
 
 
 def of_result(call: ToolCall, result: ToolResult, marks: CallMarks) -> Provenance:
@@ -104,9 +116,10 @@ def _of_unmarked(entry: UserMessage | ToolResult | Summary) -> Provenance:
     if isinstance(entry, UserMessage):
         text += entry.preamble
         author = "" if entry.from_gateway else entry.caller
+        text += OUTSIDE_NOTE if entry.caller == "outside" else ""
     elif not entry.is_error and _brought_outside_text(entry.name):
         return of_result(ToolCall(entry.call_id, entry.name), entry, CallMarks())
-    if not (is_marked(text) or OUTSIDE_NOTE in text or author == "outside"):
+    if not (is_marked(text) or OUTSIDE_NOTE in text):
         return Provenance(author=author)
     return Provenance(distinct(map(_tagged, marked_sources(text) or ["earlier outside text"])), author)
 

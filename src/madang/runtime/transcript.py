@@ -14,6 +14,8 @@ from madang.core.messages import AssistantMessage, Entry, Message, Summary, Tool
 from madang.core.runs import Input
 from madang.core.turn import Step
 from madang.memory.audience_filter import Viewer, visible
+from madang.provenance.marks import of_entry, of_input, with_marks
+from madang.provenance.runs import note_sources
 from madang.store import Store
 from madang.store.claims import Claim, Joins
 from madang.store.sessions import StoredEntry
@@ -94,6 +96,7 @@ class StoredTranscript:
         authority = self.claim.inputs[0].authority
         self.viewer = Viewer(authority.audience, authority.caller, self.claim.run_id)
         self._view = _View()
+        note_sources(self.claim.record, of_input(self.claim.inputs[0]).sources)
         self._writing = asyncio.Lock()
         self._steering = asyncio.Lock()
         self._storing: asyncio.Task[None] | None = None
@@ -158,7 +161,7 @@ class StoredTranscript:
 
     async def admit(self, inputs: Sequence[Input], *, joining: bool = False) -> list[UserMessage]:
         """Turn as many inputs as fit into messages, and commit them. The rest wait for the next run."""
-        earlier: Sequence[Entry] = () if self.window.entries else inputs[0].history
+        earlier: Sequence[Entry] = () if self.window.entries else with_marks(inputs[0])
         held = [UserMessage(input.content) for input in self.inputs] if joining else []
         messages: list[UserMessage] = []
         for input in inputs:
@@ -169,6 +172,7 @@ class StoredTranscript:
             if others and not await self.fit([*others, message]):
                 break
             messages.append(message)
+        self._note_sources([*(() if joining else self.window.entries), *messages])
         if not (joining or earlier) and len(inputs) == 1:
             # The model need not wait for this commit, as the input is stored already.
             self.window.extend([self.store.claims.hold(self.claim, messages[0])])
@@ -192,7 +196,12 @@ class StoredTranscript:
             if self._storing:
                 await self._storing
 
+    def _note_sources(self, entries: Sequence[Entry]) -> None:
+        if sources := [source for entry in entries for source in of_entry(entry).sources]:
+            note_sources(self.claim.record, sources)
+
     async def _append(self, entries: Sequence[Entry], joined: Sequence[Input] = (), left: Sequence[Input] = ()) -> None:
+        self._note_sources([entry for entry in entries if not isinstance(entry, Summary)])
         # Shielded, so that a stop cannot come between a commit and its copy in memory.
         await asyncio.shield(self._write(entries, joined, left))
 

@@ -9,6 +9,7 @@ from madang.core.outside import OPENING
 from madang.store.database import Queries, marks
 from madang.store.sessions import StoredEntry
 
+OUTSIDE_TEXT = "outsideText"  # in a run's record: the sources of the outside text in its context
 _FROM_OUTSIDE = '%"origin":"outside"%'
 
 
@@ -29,17 +30,22 @@ class History(Queries):
         return {row["run_id"] for row in await self._db.rows(sql, _FROM_OUTSIDE, str(key), str(key))}
 
     async def outside_among(self, run_ids: Sequence[str]) -> set[str]:
-        """Those of the runs that answered an outside trigger, and the flows whose steps read outside text."""
+        """Those of the runs that had outside text in their context. The later parts find an earlier release's."""
         if not run_ids:
             return set()
         sql = (
-            f"SELECT run_id FROM inbox WHERE body LIKE ? AND run_id IN ({marks(run_ids)})"
+            f"SELECT id AS run_id FROM runs WHERE record LIKE ? AND id IN ({marks(run_ids)})"
+            f" UNION SELECT run_id FROM inbox WHERE body LIKE ? AND run_id IN ({marks(run_ids)})"
             " UNION SELECT r.id FROM runs r JOIN entries e ON e.session = r.session AND e.seq >= r.first_seq"
             " AND e.run_id = r.id"
             f" WHERE r.trigger = 'flow' AND e.body LIKE ? AND r.id IN ({marks(run_ids)})"
         )
-        params = (_FROM_OUTSIDE, *run_ids, f"%{OPENING}%", *run_ids)
+        params = (f'%"{OUTSIDE_TEXT}":[{{%', *run_ids, _FROM_OUTSIDE, *run_ids, f"%{OPENING}%", *run_ids)
         return {row["run_id"] for row in await self._db.rows(sql, *params)}
+
+    async def records_of(self, run_ids: Sequence[str]) -> list[Json]:
+        sql = f"SELECT record FROM runs WHERE id IN ({marks(run_ids)})"
+        return [json.loads(row["record"]) for row in await self._db.rows(sql, *run_ids)] if run_ids else []
 
     async def records(self, key: SessionKey, limit: int) -> list[Json]:
         """The explanations of the session's last runs, oldest first."""

@@ -89,6 +89,9 @@ class Pages(Queries):
             del waiting[-_SESSIONS_AT_ONCE:]
         return pages
 
+    async def numbered(self, session: str, number: int) -> list[StoredEntry]:
+        return (await self.read([Page(session, number, 0, 0, 0)]))[0]
+
     @transaction
     def read(self, tx: Tx, pages: Sequence[Page]) -> list[list[StoredEntry]]:
         sql = f"SELECT * FROM entries WHERE session = ? AND seq >= ? AND seq < ? AND {_VISIBLE} ORDER BY seq"

@@ -14,13 +14,14 @@ from madang.core.runs import Run
 from madang.core.tools import Access, Tool, ToolContext, ToolError, Toolset
 from madang.memory.conversations import Conversations
 from madang.memory.embedders import Meter
-from madang.memory.notes import append_note
-from madang.memory.outside import holds_outside_content
+from madang.memory.outside import save_judged
 from madang.memory.scope import MemoryScope
 from madang.memory.search import Memory, today
 from madang.memory.settings import search_settings
+from madang.provenance.context import ContextMarks
 from madang.system.spellings import folded_name
 from madang.tools.define import tool
+from madang.tools.held_notes import HeldNotes
 from madang.tools.patch_format import patched_paths
 
 _MAX_GET_CHARS = 12_000
@@ -36,6 +37,7 @@ class MemoryTools(Toolset):
     conversations: Conversations
     clock: Clock
     meter: Callable[[Run], Meter]
+    held: HeldNotes
 
     def scope(self, run: Run) -> MemoryScope:
         return MemoryScope(self.config(), run.agent.id, run.authority.audience, run.authority.sender)
@@ -53,7 +55,7 @@ class MemoryTools(Toolset):
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
         if inventory().declares(call.name, "writes_files"):
-            await asyncio.to_thread(self._check_changes, ctx, call, outside=_took_in_outside_content(ctx))
+            await asyncio.to_thread(self._check_changes, ctx, call, outside=bool(ContextMarks.of(ctx).sources))
         elif call.name == "read" and ctx.external:
             await asyncio.to_thread(self._check_folder, ctx, str(call.arguments.get("path", "")))
 
@@ -94,14 +96,22 @@ class MemoryTools(Toolset):
         if len(text) > _MAX_NOTE_CHARS:
             raise ToolError(f"A note may have {_MAX_NOTE_CHARS:,} characters. Keep only what will matter later.")
         scope = self.scope(ctx.run)
-        outside = _took_in_outside_content(ctx)
-        name = await asyncio.to_thread(append_note, scope, today(scope, self.clock), text, outside=outside)
-        return f"Saved in {name}."
+        context = ContextMarks(()) if ctx.marks.approved else ContextMarks.of(ctx)
+        name, held = await asyncio.to_thread(save_judged, scope, today(scope, self.clock), ctx.mask.text(text), context)
+        if not held:
+            return f"Saved in {name}."
+        vouch = await self.held.announce(ctx, name, held, context.labels)
+        return (
+            f"Saved in {name}, but {len(held)} line(s) are held back: they came after outside text and are not the "
+            f"user's own words. Later turns will not be shown them unless the user sends `{vouch}`. Say so. "
+            "What the user told you is saved at once if you note it in their words and language."
+        )
 
     @tool(group="sessions", effects=["reads_memory"], repeatable=True)
     async def sessions_search(self, ctx: ToolContext, query: str) -> str:
         """Search what was said in past conversations."""
         found = await self.conversations.search(self.scope(ctx.run), query, ctx.run.id)
+        ctx.marks.brings(*await self.conversations.sources(self.scope(ctx.run), found, ctx.run.id))
         return "\n\n".join(f"{passage.path}\n{passage.text}" for passage in found) or "Nothing found."
 
 
@@ -111,11 +121,6 @@ def _changed_by(call: ToolCall) -> list[tuple[str, bool]]:
         return [(path, kind == "Delete File") for kind, path in patched_paths(str(call.arguments.get("input", "")))]
     path = call.arguments.get("path")
     return [(path, call.name == "write")] if isinstance(path, str) else []
-
-
-def _took_in_outside_content(ctx: ToolContext) -> bool:
-    entries = ctx.turn.transcript.of_run if ctx.turn else ctx.history
-    return ctx.run.authority.origin == "outside" or holds_outside_content(entries)
 
 
 def _excerpt(scope: MemoryScope, name: str, first: int, count: int) -> str:

@@ -11,14 +11,13 @@ from madang.agent.side_call import SideCall
 from madang.config.snapshot import Config
 from madang.core.clock import Clock
 from madang.core.errors import MadangError, StorageError
-from madang.core.identity import OWNER_AUDIENCE
+from madang.core.identity import OWNER_AUDIENCE, OWNER_CALLER
 from madang.core.messages import AssistantMessage, Entry, Summary, UserMessage
 from madang.core.models import ModelError, ModelInfo, Models
 from madang.core.tokens import Scale, entry_size, text_size
 from madang.core.turn import Backend, Turn
 from madang.memory.audience_filter import Viewer, carried_over, visible
-from madang.memory.notes import append_note
-from madang.memory.outside import holds_outside_content
+from madang.memory.outside import save_judged
 from madang.memory.scope import MemoryScope
 from madang.memory.search import today
 from madang.provenance.context import ContextMarks
@@ -119,8 +118,6 @@ class Compactor:
         run = turn.run
         saved = 0
         settings = config.settings(run.agent.id).compaction
-        outside_runs = await self.history.outside_runs(run.session)
-        outside = any(item.run_id in outside_runs or holds_outside_content([item.entry]) for item in leaving)
         for audience in dict.fromkeys(item.audience for item in leaving):
             scope = MemoryScope(config, run.agent.id, audience)
             # Notes are read by the whole audience, so results go into them only where the run's sender is all of it.
@@ -133,7 +130,9 @@ class Compactor:
                 aside = self._aside(turn, model, settings.memory_flush.model or settings.model)
                 if notes := await notes_from(aside, entries, scale, str(day)):
                     text = "\n".join(notes)
-                    await asyncio.to_thread(append_note, scope, day, text, outside=outside, deliberate=False)
+                    caller = audience.removeprefix("person:") if audience.startswith("person:") else OWNER_CALLER
+                    context = ContextMarks((item.entry for item in leaving), caller)
+                    await asyncio.to_thread(save_judged, scope, day, text, context, deliberate=False)
                     saved += len(notes)
             except StorageError:
                 raise

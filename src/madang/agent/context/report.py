@@ -9,10 +9,12 @@ from pathlib import Path
 from madang.agent.context.pruning import CUT
 from madang.agent.context.token_estimate import ContextUsage
 from madang.core.codec import Json
+from madang.core.identity import OWNER_AUDIENCE
 from madang.core.messages import AssistantMessage, Message, Summary, ToolResult, text_of
 from madang.core.models import ModelInfo, ModelRequest
 from madang.core.tokens import Scale, entry_size, text_size, tool_size
 from madang.core.turn import PromptSection, Turn
+from madang.provenance.context import ContextMarks
 
 GROUPS = ("system", "files", "skills", "tools", "history")
 # One skill of a catalogue, as an XML element or as a list item.
@@ -38,6 +40,7 @@ class ContextReport:
     model: ModelInfo
     fill: ContextUsage
     items: tuple[ContextItem, ...]
+    outside: tuple[str, ...] = ()  # where its outside text came from
 
     def groups(self) -> dict[str, list[ContextItem]]:
         """Largest item first."""
@@ -60,6 +63,9 @@ class ContextReport:
                 if detail or group == "files" or item.cut:
                     cut = f" (**CUT**: {item.cut:,} characters left out)" if item.cut else ""
                     lines.append(f"  - `{with_file_name(item.name, item.source)}` {item.tokens:,}{cut}")
+        if self.outside:
+            named = (f"  - `{label.replace('`', '')}`" for label in self.outside)
+            lines += ["- **Outside text**, until `/new`:", *named]
         if self.model.backend != "native":
             lines += ["", f"The {self.model.backend} program adds tools and text of its own, which are not counted."]
         return "\n".join(lines)
@@ -72,6 +78,7 @@ class ContextReport:
             "tokens": self.fill.used,
             "compactAt": self.fill.limit,
             "calibrated": self.fill.scale.calibrated,
+            "outsideText": list(self.outside),
             "items": [asdict(item) for items in self.groups().values() for item in items],
         }
 
@@ -90,7 +97,11 @@ def report_of(turn: Turn, model: ModelInfo, request: ModelRequest, fill: Context
     items += _history(request.messages, scale, summarised=summarised)
     if scale.extra:
         items.append(ContextItem("system", "added by the provider", scale.extra))
-    return ContextReport(str(turn.run.session), model, fill, tuple(items))
+    marks = ContextMarks(turn.transcript.entries, turn.run.authority.caller)
+    # A label can name what was fetched for someone else, which a room may not see.
+    private = turn.run.authority.audience == OWNER_AUDIENCE
+    outside = marks.labels if private else dict.fromkeys(source.kind for source in marks.sources)
+    return ContextReport(str(turn.run.session), model, fill, tuple(items), tuple(outside))
 
 
 def _section(section: PromptSection, scale: Scale) -> Iterator[ContextItem]:

@@ -13,6 +13,7 @@ from madang.config.zones import host_zone
 from madang.core.errors import BusyError, MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey
 from madang.core.messages import Content, Text
+from madang.core.provenance import Provenance, Source, distinct
 from madang.core.runs import Input, RunOptions
 from madang.delivery.destinations import SESSION, Destinations, Recipient, in_session
 from madang.runtime.routing import route_direct
@@ -104,6 +105,7 @@ async def wake(
     *,
     outside: bool = False,
     only_if_on: bool = False,
+    sources: tuple[Source, ...] = (),
 ) -> bool:
     """False if that key was taken before. With no next tick to wait for, the event starts one.
 
@@ -121,7 +123,7 @@ async def wake(
         if full:
             raise BusyError(f"{MAX_EVENTS} events already wait for {agent}. See `madang cron runs {job.id}`.")
         job = job.having(
-            events=(*state.events, PendingEvent(key, text, outside)),
+            events=(*state.events, PendingEvent(key, text, outside, sources)),
             seen=(*state.seen[1 - _REMEMBERED_KEYS :], key),
             woken=state.woken or at_once or not job.spec.enabled,
         )
@@ -174,6 +176,9 @@ class Heartbeats:
         input = Input(
             source_id, route, _message(parts, events), authority, HEARTBEAT, place, _PREAMBLE, _DIRECTIVE, options
         )
+        if sources := distinct(source for event in events for source in event.sources):
+            words = (*parts, *(event.text for event in events if not event.sources))
+            input = replace(input, provenance=Provenance(sources, owner_words=words))
         return reporting(replace(input, data={"job": job.id, "name": job.spec.name}), home if shared else None)
 
     async def for_outside(self, job: Job, now: float, *, asked: bool) -> Input | None:

@@ -1,5 +1,6 @@
 """The input that a job writes to the inbox when it is due."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from madang.agent.dreaming import dream_input, sweep_is_due
@@ -8,13 +9,15 @@ from madang.core.durations import spelled
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
 from madang.core.messages import AssistantMessage, Text, UserMessage, text_of
+from madang.core.provenance import Provenance, distinct
 from madang.core.runs import Input, Payload, RunOptions
 from madang.delivery.destinations import Destinations, described, in_session
 from madang.handlers.note import NoteRun
 from madang.handlers.script import ScriptRun
 from madang.permissions.policy import rights_of
+from madang.provenance.context import ContextMarks
 from madang.runtime.services import Services
-from madang.store import Store
+from madang.store.sessions import StoredEntry
 from madang.triggers.cron.job import JOB, Job
 from madang.triggers.cron.schedule import At
 from madang.triggers.cron.spec import AgentTurn, CommandPayload, Script, SystemEvent
@@ -103,16 +106,20 @@ async def job_input(services: Services, places: Destinations, job: Job, source_i
     if job.kind == "systemEvent" or isinstance(spec.schedule, At):
         data["reminder"] = True
     input = Input(source_id, Route(session, JOB), (Text(spec.text),), authority, JOB, place, facts)
-    input = _with_payload(job, replace(input, options=options, data=data))
+    input = _with_payload(job, replace(input, options=options, data=data, provenance=job.plan.provenance))
     if conversation and job.kind == "agentTurn" and spec.session_target == "current":
-        input = replace(input, preamble=facts + await _tail(services.store, conversation, authority.audience))
+        window = await services.store.sessions.window(conversation)
+        own = input.provenance or Provenance(author=authority.caller)
+        quoted = ContextMarks(item.entry for item in window).handed_on().sources
+        mark = replace(own, sources=distinct((*own.sources, *quoted)))
+        input = replace(input, preamble=facts + _tail(window, authority.audience), provenance=mark)
     return reporting(input, conversation)
 
 
-async def _tail(store: Store, session: SessionKey, audience: str) -> str:
+def _tail(window: Sequence[StoredEntry], audience: str) -> str:
     lines = [
         f"{_speaker(item.entry)}: {' '.join(text.split())[:_TAIL_CHARS]}"
-        for item in await store.sessions.window(session)
+        for item in window
         if isinstance(item.entry, UserMessage | AssistantMessage)
         and not (isinstance(item.entry, UserMessage) and item.entry.is_result)
         and audience in (item.audience, OWNER_AUDIENCE)

@@ -8,6 +8,7 @@ from typing import Any, cast
 from madang.core.codec import Json, adapter, dumps
 from madang.core.identity import OWNER_AUDIENCE, Authority, Destination, Origin, SessionKey
 from madang.core.models import ThinkingLevel
+from madang.core.provenance import Provenance, Source
 from madang.core.runs import Run
 from madang.delivery.destinations import Recipient, described
 from madang.permissions.approvals import name_of
@@ -38,6 +39,7 @@ class JobPlan:
     checked: bool = True  # False for an imported job that preflight refused
     host_zone: str | None = None  # set if the job named no zone and has the host's, which it then follows
     zone_chosen: bool = False  # False for a job from before `host_zone`, which may or may not have named its zone
+    provenance: Provenance | None = None  # of its text, if a run wrote that
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ class PendingEvent:
     key: str
     text: str
     outside: bool = False  # read by a run of its own, with an outside run's rights
+    sources: tuple[Source, ...] = ()  # the outside text that it may repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +240,7 @@ class Creator:
     run: Run | None = None  # set when an agent asks, through the tool
     model: str | None = None  # the model of that run
     in_person: bool = False  # the owner wrote the job, so its command needs no approval and it may name a URL
+    provenance: Provenance | None = None  # of what that run writes
 
     @classmethod
     def owner(cls, origin: Origin = "terminal") -> "Creator":

@@ -6,6 +6,7 @@ from typing import Any
 from madang.config.snapshot import Config
 from madang.core.errors import MadangError
 from madang.core.identity import OWNER_AUDIENCE, Authority, Route, SessionKey, ToolLimit
+from madang.core.provenance import Provenance, distinct
 from madang.core.runs import Input, Run
 from madang.delivery.alerts import named_place
 from madang.delivery.destinations import SESSION, WEBHOOK, Destinations, Recipient, chat_of, in_session, is_url
@@ -45,6 +46,7 @@ class Preflight:
         now = self.services.clock.now()
         spec = completed(config, given, creator, now, old)
         plan = replace(_inherited(config, creator, old), host_zone=_host_zone(config, given, spec), zone_chosen=True)
+        plan = replace(plan, provenance=_provenance(spec, creator, old))
         job = Job(id, spec, plan, now, now) if not old else replace(old, spec=spec, plan=plan, updated_at=now)
         was = old if old and old.plan.checked else None
         if not was or (spec.delivery, spec.agent_id) != (was.spec.delivery, was.spec.agent_id):
@@ -249,6 +251,17 @@ def _target(config: Config, agent: str, target: str) -> str:
     if rest.startswith("cron:"):
         raise MadangError("Sessions named cron:... belong to isolated jobs, and are pruned. Choose another name.")
     return "main" if rest == "main" else f"session:{rest}"
+
+
+def _provenance(spec: JobSpec, creator: Creator, old: Job | None) -> Provenance | None:
+    """An edit that leaves the text as it was leaves its mark too."""
+    new = creator.provenance
+    if not old or old.spec.text != spec.text:
+        return new
+    if not (new and new.sources):
+        return old.plan.provenance
+    earlier = old.plan.provenance.sources if old.plan.provenance else ()
+    return replace(new, sources=distinct((*earlier, *new.sources)))
 
 
 def _inherited(config: Config, creator: Creator, old: Job | None) -> JobPlan:

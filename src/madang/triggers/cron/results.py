@@ -7,9 +7,11 @@ from madang.core.delivery import Delivery
 from madang.core.durations import spelled
 from madang.core.errors import NotFoundError
 from madang.core.identity import SessionKey
+from madang.core.provenance import retold
 from madang.core.runs import Input, Outcome, Result
 from madang.delivery.destinations import described
 from madang.handlers.note import note_input
+from madang.provenance.runs import recorded_sources
 from madang.runtime.explain import REFUSED
 from madang.runtime.services import Services
 from madang.store.jobs import Effects, JobRun
@@ -75,7 +77,14 @@ class JobResultHandler:
             run = replace(run, status="error", note=" ".join([*refused.values(), said]).strip())
         if spoke and (mode := input.data.get("wake")):
             await wake(
-                self.repository, clock.now(), agent, outcome.text, input.source_id, mode == "now", only_if_on=True
+                self.repository,
+                clock.now(),
+                agent,
+                outcome.text,
+                input.source_id,
+                mode == "now",
+                only_if_on=True,
+                sources=retold(recorded_sources(stored.record)),
             )
 
         async def decide(job: Job | None) -> JobChange | None:

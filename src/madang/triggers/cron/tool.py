@@ -2,12 +2,16 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from madang.core.codec import Json, dumps
 from madang.core.identity import OWNER_AUDIENCE
+from madang.core.provenance import Source
 from madang.core.runs import Run
 from madang.core.tools import ToolContext, ToolError, Toolset
+from madang.provenance.context import ContextMarks
+from madang.provenance.runs import sources_of_run
 from madang.tools.define import tool
 from madang.triggers.cron.job import Creator, Job
 from madang.triggers.cron.jobs import Jobs
@@ -48,13 +52,16 @@ class CronTool(Toolset):
         run = ctx.run
         once = f"{run.id}:{ctx.call_id}:{dumps(job)}"
         creator = Creator(run.authority, run, str(ctx.turn.model) if ctx.turn and ctx.turn.model else None)
+        creator = replace(creator, provenance=ContextMarks.of(ctx).handed_on(approved=ctx.marks.approved))
         job_id = job_id or str(run.input.data.get("job", ""))
         if run.authority.origin == "outside":
             raise ToolError("A run that was started from outside may not read, make or remove jobs.")
         if _is_unwatched(run) and action not in ("get", "runs", "remove"):
             raise ToolError("A job may read or remove only itself.")
         if action == "list":
-            return _listed(jobs, await jobs.all(creator, agent=run.agent.id, limit=_LISTED + 1))
+            listed = await jobs.all(creator, agent=run.agent.id, limit=_LISTED + 1)
+            ctx.marks.brings(*_sources_of(*listed))
+            return _listed(jobs, listed)
         if action in ("add", "update") and not job:
             raise ToolError(f"Give job: {_JOB}.")
         if action == "add":
@@ -64,6 +71,7 @@ class CronTool(Toolset):
         found = await jobs.get(job_id, creator)
         if _is_unwatched(run) and found.id != run.input.data.get("job"):
             raise ToolError("A job may read or remove only itself.")
+        ctx.marks.brings(*_sources_of(found))
         match action:
             case "update":
                 return await _preview(jobs, await jobs.update(found.id, job or {}, creator), creator)
@@ -74,7 +82,14 @@ class CronTool(Toolset):
                 return "Started. Its result is delivered as usual."
         if found.plan.recipient.audience != run.authority.audience != OWNER_AUDIENCE:
             raise ToolError("This job's results are for other readers. Ask where they are delivered.")
-        return dumps(await jobs.history(found.id, _RUNS) if action == "runs" else found.to_json())
+        runs = await jobs.history(found.id, _RUNS if action == "runs" else 1)  # the job itself holds its last error
+        for each in runs if action == "runs" or found.state.last_note else ():
+            ctx.marks.brings(*await sources_of_run(jobs.preflight.services.store, each["runId"]))
+        return dumps(runs if action == "runs" else found.to_json())
+
+
+def _sources_of(*jobs: Job) -> list[Source]:
+    return [source for job in jobs if job.plan.provenance for source in job.plan.provenance.sources]
 
 
 def _is_unwatched(run: Run) -> bool:
