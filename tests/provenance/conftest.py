@@ -58,4 +58,5 @@ class Rig:
 
 @pytest.fixture
 def rig(house):
+    house.configure(guard={"enabled": False})  # its questions have tests of their own
     return Rig(house)

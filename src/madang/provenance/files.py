@@ -67,6 +67,11 @@ class MarkedFiles(Queries):
         record = get_record(tx, _KIND, _key(path))
         return MarkedFile.of(record) if record else None
 
+    @transaction
+    def among(self, tx: Tx, paths: Iterable[Path]) -> list[MarkedFile]:
+        records = all_records(tx, _KIND)
+        return [MarkedFile.of(records[key]) for key in map(_key, paths) if key in records]
+
     async def shown_by(self, request: str, output: str) -> list[Source]:
         """For a command or a search, which does not say what it read: the files that it names or repeats a line of."""
         if not (records := await self._db.transact(lambda tx: all_records(tx, _KIND))):

@@ -55,18 +55,16 @@ class MemoryTools(Toolset):
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> None:
         if inventory().declares(call.name, "writes_files"):
-            await asyncio.to_thread(self._check_changes, ctx, call, outside=bool(ContextMarks.of(ctx).sources))
+            await asyncio.to_thread(self._check_changes, ctx, call)
         elif call.name == "read" and ctx.external:
             await asyncio.to_thread(self._check_folder, ctx, str(call.arguments.get("path", "")))
 
-    def _check_changes(self, ctx: ToolContext, call: ToolCall, *, outside: bool) -> None:
+    def _check_changes(self, ctx: ToolContext, call: ToolCall) -> None:
         """Keep file tools from undoing what `memory_note` guarantees."""
         scope = self.scope(ctx.run)
         daily = (scope.workspace / scope.note_name(str(today(scope, self.clock)))).resolve()
         for given, replaces in _changed_by(call):
             path = ctx.resolve(given, "write")
-            if outside and scope.is_memory(path):
-                raise ToolError("Refused: this turn has read outside content. Save it with memory_note instead.")
             if replaces and path == daily and path.exists():
                 raise ToolError("Refused: that would replace today's notes. Add with memory_note, or change with edit.")
 
