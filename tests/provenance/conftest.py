@@ -36,6 +36,7 @@ class Rig:
         @tool(effects=[])
         async def look(ctx):
             """Look."""
+            ctx.marks.brings()
             self.looks.append(ContextMarks.of(ctx))
             return "Looked."
 

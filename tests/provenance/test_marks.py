@@ -40,6 +40,7 @@ async def test_a_page_marks_the_conversation_across_a_restart_and_until_it_ends(
 
 
 async def test_a_summary_keeps_the_mark_and_the_owners_words_and_its_notes_follow_them(house, rig):
+    house.configure(agents={"defaults": {"compaction": {"keepRecentTokens": 1000}}})
     await rig.start()
     await rig.say("My daughter is allergic to peanuts [[tool page]]")
     for number in range(4):

@@ -65,7 +65,7 @@ class MessageTool(Toolset):
                 return await self._send(ctx, rules, without_reasoning(message), media, reply_to)
             if action == "react":
                 return await self._react(ctx.run, rules, message_id, emoji)
-            return await self._read(ctx.run, rules, limit)
+            return await self._read(ctx, rules, limit)
         except (StorageError, ToolError):
             raise
         except (MadangError, OSError) as error:
@@ -111,10 +111,11 @@ class MessageTool(Toolset):
         await adapter.react(_destination(rules), message_id, emoji.strip())
         return "Reacted."
 
-    async def _read(self, run: Run, rules: Rules, limit: int) -> str:
+    async def _read(self, ctx: ToolContext, rules: Rules, limit: int) -> str:
         lines = await self._context.read(rules, rules.place, max(1, min(limit, MAX_READ)))
         spoken_lines = await self._context.traced([line for line in lines if line.state not in ("command", "notice")])
-        return self._context.written(rules, spoken_lines, run.agent.id) or "There are no messages."
+        ctx.marks.brings(*self._context.sources(rules, spoken_lines))
+        return self._context.written(rules, spoken_lines, ctx.run.agent.id) or "There are no messages."
 
 
 def _destination(rules: Rules, reply_to: str = "") -> Destination:
