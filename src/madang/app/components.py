@@ -49,6 +49,7 @@ from madang.runtime.command_plugins import CommandRegistry
 from madang.runtime.commands import BasicCommands
 from madang.runtime.maintenance.database import database_watch
 from madang.runtime.maintenance.retention import Retention
+from madang.runtime.provenance import MarksInTurn
 from madang.runtime.services import Services
 from madang.skills.commands import SkillCommands
 from madang.skills.prompt import SkillPrompt
@@ -58,8 +59,8 @@ from madang.spending.ledger import SpendingLedger
 from madang.spending.meter import SpendingMeter
 from madang.store.approvals import ApprovalStore
 from madang.store.commands import RunningCommands
-from madang.store.history import History
 from madang.store.offers import Offers
+from madang.tools.held_notes import HeldNotes
 from madang.tools.mcp.servers import McpServers
 from madang.tools.memory import MemoryTools
 from madang.tools.registry import ToolRegistry
@@ -150,6 +151,8 @@ class Components:
         self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
         self.shell = Shell(config, self.approvals, self.variables, extensions)
         self.recorder = Recorder(services)
+        self.marks = MarksInTurn(services)
+        self.recorder.listeners.append(self.marks.changed)
         self.shell.around = self.recorder.around_command
         self.running_commands = RunningCommands(db, services.clock)
         self.processes = ProcessRegistry(services.runtime, self.running_commands)
@@ -212,8 +215,7 @@ class Components:
         self.conversations = Conversations(store.db, clock)
         self.notes = NotesInTurn(services.config, store, services.models, clock)
         self.context = ContextCommands(self.request_preview)
-        history = History(store.db)
-        compactor = Compactor(self._config, services.models, extensions.backends, store.sessions, history, clock)
+        compactor = Compactor(self._config, services.models, extensions.backends, store.sessions, clock)
         self.context_budget = ContextBudget(compactor, services.runtime, self.hook_notifier.compaction)
 
     def _build_delegation(self, services: Services) -> None:
@@ -232,6 +234,7 @@ class Components:
             conversations=self.conversations,
             clock=services.clock,
             meter=lambda run: partial(self.meter.embedding, run.agent.id, run),
+            held=HeldNotes(self._config, services.store.records, services.runtime, self.owner_chats),
         )
         self.web_tools = WebTools(config, services.http, self.network, Extractor())
         self.browser = BrowserTool(config, services.clock, self.network, self.large_results)
@@ -261,6 +264,7 @@ class Components:
     def _build_commands(self, services: Services) -> None:
         objects = [  # one for each class in the `madang.commands` entry points
             BasicCommands(services),
+            self.memory_tools.held,
             self.context,
             self.flows,
             self.approvals,

@@ -57,7 +57,7 @@ def _receive(steps: Extensions, app: Components) -> None:
 
 def _prepare(steps: Extensions, app: Components) -> None:
     """2. The prompt, the variables and the tools are gathered."""
-    steps.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble]
+    steps.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble, app.marks.preamble]
     # The prompt opens with the agent's name and its workspace files, and ends with the input's own directive.
     steps.sees_private_files = app.notes.sees_private_files
     steps.file_filter = app.turn_hooks.files
@@ -134,10 +134,12 @@ def _call_tools(steps: Extensions, app: Components) -> None:
         check_own_tool,  # a backend's own file tools keep to the rules of ours
         app.guard.gate,  # asks, so it follows every gate that only refuses
         app.refusals.check_approval,  # last, so that nobody is asked about a call that another gate refuses
+        app.marks.before_call,  # refuses nothing: it marks the file that is about to be written
         app.recorder.gate,  # refuses nothing: it notes how the files are just before the call
     ]
     steps.result_filters = [
         app.recorder.after_call,
+        app.marks.after_call,  # once the changes are known, and while the result is whole
         app.secrets.mask_result,  # before any filter that keeps a copy
         app.skills.fill_in_folder,
         app.large_results.cut,

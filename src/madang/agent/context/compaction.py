@@ -21,7 +21,6 @@ from madang.memory.outside import save_judged
 from madang.memory.scope import MemoryScope
 from madang.memory.search import today
 from madang.provenance.context import ContextMarks
-from madang.store.history import History
 from madang.store.sessions import Sessions, StoredEntry
 
 _MIN_SUMMARY_TOKENS = 200
@@ -71,7 +70,6 @@ class Compactor:
     models: Models
     backends: Mapping[str, Backend]
     sessions: Sessions
-    history: History
     clock: Clock
 
     async def compact(
