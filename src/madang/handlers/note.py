@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from madang.core.identity import Authority, Route, SessionKey
-from madang.core.messages import Text, UserMessage
+from madang.core.messages import Content, Text, UserMessage
 from madang.core.outside import mark_outside
 from madang.core.provenance import Provenance
 from madang.core.runs import Input, Outcome, Payload
@@ -47,8 +47,13 @@ class NoteHandler:
             # A run that read outside text may repeat it, and later turns here may have more rights than that run had.
             sources = await sources_of_run(self.store, input.parent_run) if input.trigger == NOTICE else ()
             mark = Provenance(sources) if input.trigger == NOTICE else of_input(input)
-            content = (Text(mark_outside(input.text, sources[-1].label)),) if sources else input.content
+            content = await self._tagged(input) if sources else input.content
             await turn.transcript.commit(UserMessage(content, input.preamble, input.trigger, provenance=mark))
         if input.trigger == NOTICE and input.parent_run:  # or the chat that it was posted in would bring it again
             await self.store.channel_log.claim_unseen(turn.run, input.source_id, [f"run:{input.parent_run}"])
         return Outcome("ok", input.text)
+
+    async def _tagged(self, input: Input) -> Content:
+        parents = await self.store.runs.inputs(input.parent_run or "")
+        name = next((it.data.get("name", it.trigger) for it in parents), "earlier work")
+        return (Text(mark_outside(input.text, f"the result of {name}")),)
