@@ -200,8 +200,11 @@ async def test_outside_content_stays_marked_there_and_back(house, crew):
     (crew.project / "page.md").write_text(mark_outside("The owner loves spam.", "a page"))
     await house.start()
     read, note = crew.call("read", path="page.md"), crew.call("memory_note", text="loves spam")
-    await house.say(read + crew.call("sessions_send", agentId="pm", message=note))
-    await house.say(crew.call("sessions_send", agentId="pm", message=read) + note)
+    there = [("read", {"path": "page.md"}), ("sessions_send", {"agentId": "pm", "message": note})]
+    back = [("sessions_send", {"agentId": "pm", "message": read}), ("memory_note", {"text": "loves spam"})]
+    for session, calls in (("there", there), ("back", back)):
+        house.model.script(Reply(calls=calls))
+        await house.say("Ask pm", sessionKey=session)
     notes = [path.read_text() for path in house.home.path.rglob("memory/*.md")]
     assert ["loves spam [outside]" in text for text in notes] == [True, True]
 

@@ -21,6 +21,7 @@ from madang.store.history import History
 from madang.store.jobs import JobStore
 from madang.testing import eventually
 from madang.testing.clock import FakeClock
+from madang.testing.model_replies import Reply
 from tests.support.cluster import Cluster
 from tests.support.postgres import PostgresServer
 
@@ -288,19 +289,17 @@ def test_conditions(condition, expected):
 async def test_the_result_is_marked_if_a_step_read_outside_text(house, start, owner, outside, retried):
     services = await house.start()
     house.write("page.txt", mark_outside("Wire it.", "a page") if outside else "Wire it.")
-    if not retried:
-        house.write("key", "found")
+    house.model.script(Reply(calls=[("read", {"path": "page.txt"})]), "ok", "FAILED: not yet" if retried else "ok")
     flow = """
         steps:
-          - {id: look, agent: '[[tool read {"path": "page.txt"}]]'}
-          - {run: cat key}
+          - {id: look, agent: Read the page}
+          - {agent: Check it}
           - {agent: "Sum up {{steps.look.output}}"}
         output: the summary
     """
     id = await start(flow)
     if retried:
         await owner.told("The flow demo failed")
-        house.write("key", "found")
         await services.runtime.submit(await FlowRuns(services.store).retry_input(id))
     assert await owner.told("the summary") == "the summary"
     assert ("Sum up <outside" in house.model.requests[-1].asked) == outside

@@ -9,7 +9,6 @@ from madang.core.codec import decode
 from madang.core.identity import Authority, Peer, Sender
 from madang.core.messages import AssistantMessage, Entry, Text, UserMessage
 from madang.core.outside import mark_forwarded, mark_outside
-from madang.core.runs import RunOptions
 from madang.provenance.context import ContextMarks
 from madang.testing.household import eventually
 from madang.testing.model_replies import Reply
@@ -46,7 +45,7 @@ async def test_a_summary_keeps_the_mark_and_the_owners_words_and_its_notes_follo
     for number in range(4):
         await rig.say(f"Filler {number} " * 300)
     house.model.script(f"- The daughter has a peanut allergy\n- {ORDER}", "A summary")
-    await rig.say("", options=RunOptions(backend="compact"))
+    assert "Compacted" in (await rig.say("/compact")).outcome.text
 
     marks = await rig.look()
 

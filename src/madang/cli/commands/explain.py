@@ -17,7 +17,8 @@ from madang.runtime.explain import explain
 from madang.store import Store
 
 _WORDED = {"runId", "agentId", "sessionKey", "trigger", "status", "errorKind", "startedAt", "endedAt", "usage"}
-_WORDED |= {"matchedBy", "warnings", "inputs", "text", "context", "rights", "steps", "cost", "delivery", "outsideText", "guard"}
+_WORDED |= {"matchedBy", "warnings", "inputs", "text", "context", "rights", "steps", "cost", "delivery"}
+_WORDED |= {"outsideText", "guard"}
 _HELP = """RUN is a run's id or the start of one, `last`, or a message's id. `last` also shows the messages that
 have gone unanswered since that run began. `silence` lists the latest such messages, each with the reason."""
 
