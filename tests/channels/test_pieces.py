@@ -5,13 +5,17 @@ import time
 
 import pytest
 
+from madang.channels.adapters.telegram.adapter import TelegramAdapter
 from madang.channels.inbound import pieces
+from madang.core.delivery import TokenRefused
 from madang.core.outside import without_outside
 from madang.store.channel_log import ChannelLog
 from madang.testing import eventually
 from madang.testing.channels.kinds import one_action, picture, widths_seen
 from madang.testing.channels.line import FakeLine
+from madang.testing.channels.service import Upload
 from madang.testing.channels.telegram import FakeTelegram
+from madang.testing.channels.whatsapp import FakeWhatsApp
 from madang.testing.model_replies import Reply
 
 ORIGIN = {"type": "hidden_user", "sender_user_name": "Someone", "date": 1}
@@ -152,7 +156,7 @@ async def test_no_other_edit_starts_a_turn(rig):
     service = rig.service
     direct = await service.say("default", "ann", "<<direct>>")
     await rig.sees("ack:direct")
-    await service.edit("default", "ann", direct, "<<fixed>>")
+    await service.edit("default", "ann", direct, "at four")
     strangers = await service.say("default", "eve", "hello", room="lounge")
     await service.edit("default", "eve", strangers, "words of a stranger", room="lounge")
     talk = service.bot("default").heard[await service.say("default", "bob", "lunch at one", room="lounge")]
@@ -161,6 +165,7 @@ async def test_no_other_edit_starts_a_turn(rig):
     assert "lunch at two" in all_asked(rig)
     assert "words of a stranger" not in all_asked(rig)
     assert await rig.ask("next") == ["ack:direct", "ack:next"]
+    assert "now reads:) at four" in rig.model.requests[-1].asked
 
 
 async def test_rich_messages_checklists_and_quotes_from_other_chats_become_text(rig):
@@ -203,3 +208,70 @@ async def test_a_notice_of_the_service_is_no_unknown_kind(rig):
     timer = {"message_auto_delete_timer_changed": {"message_auto_delete_time": 60}}
     await rig.service.say("default", "ann", "", fields=timer)
     assert await rig.ask("next") == ["ack:next"]
+
+
+async def test_a_known_kind_in_a_form_that_cannot_be_parsed_is_not_lost(rig):
+    await rig.start()
+    poll = await rig.service.say("default", "ann", "", fields={"poll": {"question": "Dinner?"}})
+    await rig.sees("cannot be read here")
+    await rig.ask("about-it", reply_to=poll)
+    await rig.ask("theirs", fields={"forward_origin": {"type": "user"}})
+    assert "<<theirs>>" not in without_outside(rig.model.requests[-1].asked)
+
+
+@pytest.mark.parametrize(
+    ("fake", "place"), [(FakeLine, [{"type": "location", "id": "1"}]), (FakeWhatsApp, ["location", {}])]
+)
+async def test_a_place_in_an_unknown_form_is_not_lost_on_other_services(opened, joined, fake, place):
+    rig = joined(await opened(fake()))
+    await rig.start()
+    await rig.service.write("default", "ann", *place)
+    await rig.sees("cannot be read here")
+
+
+async def test_a_question_in_a_room_brings_the_file_just_before_it_but_no_strangers_or_old_one(rig):
+    await rig.start()
+    await rig.service.say("default", "eve", "", room="lounge", file=picture(11))
+    await rig.ask("strangers", room="lounge", mention=True)
+    await rig.service.say(
+        "default", "bob", "", room="lounge", file=picture(12), fields={"date": int(time.time()) - 700}
+    )
+    await rig.ask("old", room="lounge", mention=True)
+    await rig.service.say("default", "bob", "", room="lounge", file=picture(13))
+    await rig.ask("anothers", room="lounge", mention=True)
+    await rig.service.say("default", "ann", "", room="lounge", file=picture(14))
+    await rig.service.say("default", "bob", "nice", room="lounge")
+    await rig.ask("own", room="lounge", mention=True)
+    await rig.ask("again", room="lounge", mention=True)
+    assert widths_seen(rig) == [13, 14]
+
+
+async def test_shared_items_keep_their_substance(rig):
+    options = [{"persistent_id": str(n), "text": text, "voter_count": n} for n, text in ((2, "치킨"), (1, "피자"))]
+    poll = {"id": "1", "question": "저녁?", "options": options, "total_voter_count": 3, "type": "regular"}
+    poll |= dict.fromkeys(
+        ("is_closed", "is_anonymous", "allows_multiple_answers", "allows_revoting", "members_only"), True
+    )
+    card = "BEGIN:VCARD\r\nTEL;CELL:010-1\r\nTEL;WORK:02-2\r\nitem1.EMAIL:kim@example.org\r\nEND:VCARD"
+    items = {
+        "치킨, votes: 2 / 피자, votes: 1": {"poll": poll},
+        "Kim, 010-1, 02-2, kim@example.org": {"contact": {"first_name": "Kim", "phone_number": "010-1", "vcard": card}},
+        "[Live location": {"location": {"latitude": 37.5, "longitude": 127, "live_period": 900}},
+    }
+    await rig.start()
+    for number, (words, fields) in enumerate(items.items()):
+        await rig.ask(f"item{number}", fields=fields)
+        assert words in rig.model.requests[-1].asked
+    await rig.ask("video", file=Upload("video.mp4", "video/mp4", b"\0\0\0\x18ftypmp42\xff"))
+    assert "not watched or heard" in rig.model.requests[-1].asked
+
+
+async def test_a_file_that_met_a_refused_token_is_asked_for_again_without_the_owners_advice(rig, monkeypatch):
+    async def refused(*_):
+        raise TokenRefused("Get the current one from @BotFather.")
+
+    monkeypatch.setattr(TelegramAdapter, "download", refused)
+    await rig.start()
+    said = " ".join(await rig.ask("photo", file=picture(11)))
+    assert "Please send it again" in said
+    assert "BotFather" not in said

@@ -51,7 +51,7 @@ async def answered(rig, *replies, person="ann"):
 async def test_what_the_message_tool_could_not_send_is_refused_aloud(rig, person, config, source, reason):
     rig.house.configure(config)
     text, files = await answered(rig, f"Here.\nMEDIA:{source}", person=person)
-    assert reason in text
+    assert reason in (text if person == "ann" else str(await rig.house.services.store.runs.recent()))
     assert not files
 
 
@@ -125,7 +125,7 @@ async def test_the_terminal_the_dashboard_and_the_api_name_the_file(house):
     house.model.responder = lambda _: Reply("[[reply_to_current]]Here.\nMEDIA:~/none.txt\nMEDIA:a.txt")
     await house.start()
     answer = await house.say("go")
-    assert answer.text.startswith("Here.\n\n(`~/none.txt` was not sent.")
+    assert answer.text.startswith("Here.\n\n(`none.txt` was not sent.")
     assert answer.text.endswith(f"File: `{path}`")
     assert "".join(it.text for it in answer.updates if isinstance(it, TextDelta)).strip() == "Here."
     page = await house.http.get(f"{house.url}/api/dashboard/transcript", params={"session": answer.session})
@@ -250,3 +250,11 @@ async def test_a_flow_sends_only_what_a_model_with_the_right_named(rig):
         shown = (await rig.house.cli("flows", "run", name, "--wait")).stdout
         assert ("MEDIA:a b.txt" in shown) == (name != "free")
     assert "File: `" in shown
+
+
+async def test_a_guest_is_shown_the_name_of_a_refused_file_and_no_more(rig):
+    rig.model.script(f"MEDIA:{rig.house.write('MEMORY.md', 'private')}")
+    await rig.start()
+    await rig.service.say("default", "bob", "go")
+    (shown,) = await rig.sees("was not sent", person="bob")
+    assert shown.text.replace("`", "") == "(MEMORY.md was not sent. It may not be shared here.)"

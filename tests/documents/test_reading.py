@@ -21,9 +21,9 @@ SAID = {
     "report.docx": ["# 살림 보고서\n", "## Costs\n", TABLE, "올랐습니다.[^1]", "[^1]: \tHeating is included."],
     "report.pdf": ["[Page 1 of 2]\n# 살림 보고서\n", TABLE, "Heating is included.", "[Page 2 of 2]\nThe boiler"],
     "budget.xlsx": [
-        "## Sheet: 가계부\n\n| 구분",
-        "| 주거 | 2026-03-01 | 12.5% | 500,000원 |\n| ↑ | 2026-03-15 | 7.0% |",
-        "| 합계 | ← | ← | 542,000원 (=SUM(D2:D3)) |",
+        "## Sheet: 가계부\n\n| 구분 [A] | 날짜 [B] | 비율 [C] | 금액 [D] | [row 1] |",
+        "| 주거 | 2026-03-01 | 12.5% | 500,000원 | [row 2] |\n| ↑ | 2026-03-15 | 7.0% |",
+        "| 합계 | ← | ← | 542,000원 (=SUM(D2:D3)) | [row 4] |",
         "## Sheet: Addresses",
         "| Home | 04524 |",
     ],
@@ -49,6 +49,28 @@ async def test_a_date_in_one_of_korean_excels_built_in_formats_is_a_date():
     assert "| 2026-03-15 |" in (await read_document(changed("budget.xlsx", "xl/styles.xml", as_31))).text
 
 
+async def test_a_date_that_is_shown_without_its_year_has_it():
+    def short(xml):
+        return re.sub(r'formatCode="yyyy[^"]*"', 'formatCode="m&quot;월&quot; d&quot;일&quot;"', xml)
+
+    assert "| 2026-03-15 |" in (await read_document(changed("budget.xlsx", "xl/styles.xml", short))).text
+
+
+async def test_a_list_that_is_set_by_a_style_keeps_its_numbers():
+    def part(name, body):
+        return f'<w:{name} xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">{body}</w:{name}>'
+
+    level = '<w:lvl w:ilvl="0"><w:start w:val="1"/><w:numFmt w:val="decimal"/><w:lvlText w:val="%1."/></w:lvl>'
+    lists = f'<w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+    lists += '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>'
+    styles = '<w:style w:styleId="List"><w:pPr><w:numPr><w:numId w:val="1"/></w:numPr></w:pPr></w:style>'
+    styles += '<w:style w:styleId="Mine"><w:basedOn w:val="List"/></w:style>'
+    items = (f'<w:p><w:pPr><w:pStyle w:val="{it}"/></w:pPr><w:r><w:t>{it}</w:t></w:r></w:p>' for it in ("List", "Mine"))
+    bodies = {"document": f"<w:body>{''.join(items)}</w:body>", "styles": styles, "numbering": lists}
+    raw = zipped({f"word/{name}.xml": part(name, body) for name, body in bodies.items()})
+    assert (await read_document(raw)).text.split() == ["1.", "List", "2.", "Mine"]
+
+
 async def whole(raw):
     excerpts = [await read_document(raw)]
     while rest := excerpts[-1].rest:
@@ -72,7 +94,7 @@ async def test_a_long_sheet_is_parsed_once_and_each_part_has_its_name_and_head(c
     texts = [excerpt.text for excerpt in await whole(raw)]
     assert re.findall(r"700\d{4}", "".join(texts)) == [str(7_000_000 + n) for n in range(5, 2500)]
     assert re.match(r"\[Sheets start: 가계부 in part 1; Addresses in part \d+\]", texts[0])
-    assert "## Sheet: 가계부\n\n| 구분 | 날짜 | 비율 | 금액 |\n| --- |" in texts[1]
+    assert "## Sheet: 가계부\n\n| 구분 [A] | 날짜 [B] | 비율 [C] | 금액 [D] | [row 1] |\n| --- |" in texts[1]
     assert max(map(len, texts)) <= reading.EXCERPT_CHARS
     assert len(children) == 1
 
@@ -109,7 +131,9 @@ async def test_scanned_pages_come_as_pictures_a_few_at_a_time():
 
 @pytest.mark.parametrize("name", ["pasted.docx", "pasted.pptx"])
 async def test_a_scan_that_was_pasted_into_a_file_comes_as_a_picture(name):
-    (shown,) = (await read_document(sample(name))).pictures
+    excerpt = await read_document(sample(name))
+    (shown,) = excerpt.pictures
+    assert not re.search("of 2|media/", excerpt.text)
     assert PIL.Image.open(io.BytesIO(base64.b64decode(shown.data))).size == (600, 800)
 
 

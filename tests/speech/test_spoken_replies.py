@@ -142,3 +142,11 @@ async def test_a_program_is_given_the_text_as_text_and_the_next_provider_follows
     unsafe = {"tts-local-cli": {"args": ["-c", "echo {{Text}}"]}, "openai": {"enabled": False}}
     rig.house.configure(tts={"providers": unsafe})
     await command(rig, "/tts audio Hello", "must be an argument by itself")
+
+
+async def test_what_the_gateway_adds_to_a_reply_is_not_spoken(speaking, speech):
+    speaking.house.configure(tts={"auto": "always"})
+    speaking.model.script("Here it is.\nMEDIA:lost.pdf")
+    await speaking.start()
+    await command(speaking, "go", is_voice)
+    assert said(speech) == ["Here it is."]

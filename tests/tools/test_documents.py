@@ -36,5 +36,6 @@ async def test_no_tool_saves_text_over_a_document(put, call):
         assert "is a document" in await call("write", path=name, content="# Rent")
         assert "is a document" in await call("apply_patch", input=patch)
         assert path.read_bytes() == raw
-    assert "is a document" in await call("write", path="new.xlsx", content="| a |")
-    assert not path.with_name("new.xlsx").exists()
+    for name in ("new.xlsx", "요약.pdf"):
+        assert "is a document" in await call("write", path=name, content="| a |")
+        assert not path.with_name(name).exists()

@@ -1,6 +1,7 @@
 """What the model is given of a file that came with a message: all of a short one, and the start of a long one."""
 
 import asyncio
+import mimetypes
 from dataclasses import dataclass
 
 from madang.core.attached import attachment_part
@@ -62,6 +63,8 @@ def _start_of_text(name: str, raw: bytes, chars: int) -> Excerpt:
     try:
         text = decode_text(raw, name)
     except UnreadableError:
+        if (mimetypes.guess_type(name)[0] or "").startswith(("video/", "audio/")):
+            raise NotADocumentError("A video or a sound file is only kept. It is not watched or heard.") from None
         if b"\0" in raw:
             raise unknown_kind() from None
         raise

@@ -12,6 +12,7 @@ from dochan.output.markdown import to_markdown
 from madang.core.codec import storable
 
 _BOOKMARK = re.compile(r"\[bookmark: [^\]\n]*\] ")
+_PICTURE = re.compile(r"!\[([^\]\n]*)\]\((?!https?:)[^)\n]*\)")  # with a path inside the file, which no tool can open
 
 
 def as_markdown(document: Any, sections: list[Any] | None = None) -> str:
@@ -19,7 +20,7 @@ def as_markdown(document: Any, sections: list[Any] | None = None) -> str:
     chosen = replace(document, sections=document.sections if sections is None else sections, source_format="")
     for table in chosen.find_all("table"):
         _fill_merged(table.rows)
-    return tidy(_BOOKMARK.sub("", to_markdown(chosen)))
+    return tidy(_PICTURE.sub(r"[Picture: \1]", _BOOKMARK.sub("", to_markdown(chosen))))
 
 
 def tidy(text: str) -> str:

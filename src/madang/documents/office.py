@@ -10,15 +10,15 @@ from typing import Any
 from dochan import Dochan
 from dochan.model.document import Paragraph, TextRun
 from dochan.model.header_footer import HeaderFooter
-from dochan.ooxml import package, xlsx
+from dochan.model.table import Cell
 
+from madang.documents.corrections import correct_library
 from madang.documents.kinds import DAMAGED, LOCKED, unreadable
 from madang.documents.markdown import as_markdown
 from madang.documents.pages import DocumentPage, ParsedPages, in_parts
 from madang.documents.scans import pasted_scans
 
 MAX_CHARS = 8_000_000
-MAX_CELLS = 500_000
 MAX_SCANS = 30
 _MAX_LISTED = 50
 _TOO_LARGE = ("limit", "exceed", "too large", "too many", "memoryerror", "초과", "상한")  # in the library's errors
@@ -26,14 +26,7 @@ _ENCRYPTED = ("암호", "encrypt", "password")
 _CUT_SHORT = "잘렸습니다"  # of an XLS sheet, in a mere warning
 _PRINTED_ONLY = ("Header: ", "Footer: ")  # how it gives those of an XLS sheet
 
-# The library's own limits are below a shop's yearly ledger. These are what the child's time and memory allow.
-xlsx.MAX_DENSE_TABLE_CELLS = MAX_CELLS
-package.MAX_XML_ELEMENTS = 4 * MAX_CELLS
-xlsx.MAX_XML_PART_SIZE = 16 << 20  # of a larger sheet it reads only the start
-xlsx.STREAMING_ROW_LIMIT = 10_000
-xlsx.STREAMING_CELL_LIMIT = 100_000
-# Korean Excel names its dates and times by these numbers alone (ECMA-376, 18.8.30). The library would show 46023.
-xlsx.BUILTIN_NUM_FORMATS |= dict.fromkeys([*range(27, 37), *range(50, 59)], "yyyy-mm-dd") | {32: "h:mm", 33: "h:mm:ss"}
+correct_library()
 
 
 def office_pages(path: Path, kind: str) -> ParsedPages:
@@ -59,7 +52,9 @@ def office_pages(path: Path, kind: str) -> ParsedPages:
         pages = _sheets(document, notes)
     else:
         pages = list(in_parts(text := as_markdown(document)))
-        pages += (DocumentPage("", jpeg) for jpeg in islice(_scans(document, text), MAX_SCANS))
+        scans = islice(_scans(document, text), MAX_SCANS)
+        pages[-1] = replace(pages[-1], jpeg=next(scans, ""))
+        pages += (DocumentPage("", jpeg) for jpeg in scans)
     if sum(len(page.text) for page in pages) > MAX_CHARS:
         raise unreadable(f"{kind} file", f"it has over {MAX_CHARS:,} characters. Split it into smaller files")
     pages = pages or [DocumentPage("")]
@@ -84,6 +79,28 @@ def _is_for_printing(element: Any) -> bool:
     return isinstance(element, HeaderFooter) or (is_paragraph and element.text.startswith(_PRINTED_ONLY))
 
 
+def _add_addresses(rows: list[list[Any]]) -> None:
+    """A formula names cells, so a table that has one says each column's letter and each row's number."""
+    if not any("(=" in cell.text for row in rows for cell in row):
+        return
+    addresses = (
+        (top, left, re.fullmatch(r"([A-Z]+)(\d+)", cell.provenance.cell or ""))
+        for top, row in enumerate(rows)
+        for left, cell in enumerate(row)
+        if cell.provenance
+    )
+    letters = {}
+    numbers = {}
+    for top, left, address in addresses:
+        if address:
+            letters[left], numbers[top] = address.groups()
+    for left, cell in enumerate(rows[0]):
+        if left in letters and not cell.is_merged_away:
+            cell.paragraphs.append(Paragraph([TextRun(f"[{letters[left]}]")]))
+    for top, row in enumerate(rows):
+        row.append(Cell([Paragraph([TextRun(f"[row {numbers[top]}]" if top in numbers else "")])]))
+
+
 def _sheets(document: Any, notes: list[str]) -> list[DocumentPage]:
     pages: list[DocumentPage] = []
     starts = []
@@ -91,6 +108,8 @@ def _sheets(document: Any, notes: list[str]) -> list[DocumentPage]:
         source = section.provenance
         name = f"{source.sheet}{' (hidden)' if source.hidden else ''}" if source and source.sheet else ""
         section.elements = [it for it in section.elements if not _is_for_printing(it)]
+        for table in replace(document, sections=[section]).find_all("table"):
+            _add_addresses(table.rows)
         if name:
             starts.append(f"{name} in part {len(pages) + 1}")
         pages += in_parts(as_markdown(document, [section]), name and f"## Sheet: {name}")

@@ -47,7 +47,8 @@ async def read_document(raw: bytes, first: int = 1, count: int = 0, chars: int =
             parsed = await _holding(raw, digest, last + 1)
         page = parsed.pages[last + 1 - parsed.first]
         label = "" if (unit, parsed.total) == ("Part", 1) else f"[{unit} {last + 1} of {parsed.total}]"
-        scan = f"[It is a scan or a drawing: see picture {len(pictures) + 1} below.]" if page.jpeg else ""
+        what = "is a scan or a drawing" if unit == "Page" else "holds a picture"
+        scan = f"[It {what}: see picture {len(pictures) + 1} below.]" if page.jpeg else ""
         text = "\n".join(filter(None, (label, scan, page.text))) + ("" if page.text or scan else "\n[It has no text.]")
         if last >= first and sum(len(it) + 2 for it in texts) + len(text) > chars:
             break

@@ -33,7 +33,7 @@ class ReplyFile:
         """What stands for it in text."""
         name = " ".join(self.source.replace("`", "'").split())
         if self.refusal:
-            return f"(`{name}` was not sent. {self.refusal})"
+            return f"(`{name if '://' in name else Path(name).name}` was not sent. {self.refusal})"
         return f"File: {name}" if "://" in name else f"File: `{name}`"
 
 
@@ -61,7 +61,7 @@ async def attach(ctx: ToolContext, config: Config, name: str, data: bytes, *, vo
     if not ctx.turn:
         raise ToolError("A file can be attached only inside a turn.")
     key = f"{ctx.run.id}:{hashlib.sha256(data).hexdigest()}"
-    path = uploads_folder(config, ctx.run.session) / short_hash(key, 24) / safe_name(name)
+    path = uploads_folder(config, ctx.run.session).resolve() / short_hash(key, 24) / safe_name(name)
     copy = outgoing_path(config, key, path.name)
     for each in (path, copy):
         await asyncio.to_thread(write_atomic, each, data, 0o600)

@@ -37,7 +37,7 @@ OUTSIDE_SUFFIX = ".outside.txt"  # a kept result from outside, every page of whi
 _USUAL_ENTRIES = 300
 _MAX_ENTRIES = 5000
 _GUESS_NOTE = re.compile(r"\n\[This file is [^\n]* with another `encoding`\.\](?=\s*\Z)")
-_PACKED_SUFFIXES = (".docx", ".xlsx", ".pptx", ".hwp", ".hwpx")
+_PACKED_SUFFIXES = (".docx", ".xlsx", ".pptx", ".hwp", ".hwpx", ".pdf", ".ppt", ".odt", ".ods", ".odp", ".zip")
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """A service that refuses a token is not asked again and again."""
 
+from madang.channels.accounts import refusals, supervision
+from madang.runtime import outbox
 from madang.testing import eventually
 from madang.testing.channels.refusals import reaches, send_report
+from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.channels.whatsapp import FakeWhatsApp
 
 
@@ -38,3 +41,24 @@ async def test_a_token_that_is_refused_at_the_start_is_tried_once_more_for_all_p
     await send_report(on_slack)
     await tried(on_slack, times=3, posts=1)
     assert slack.refused == 2
+
+
+async def test_a_post_that_would_soon_be_tried_goes_as_soon_as_the_token_is_taken(opened, joined, monkeypatch):
+    monkeypatch.setattr(refusals, "FIRST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(refusals, "LONGEST_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(supervision, "LONG_BACKOFF_SECONDS", 7200)
+    rig = joined(telegram := await opened(FakeTelegram()))
+    await telegram.refuse_tokens(True)
+    await rig.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(outbox, "backoff", lambda *_, **__: 3600)
+        await send_report(rig)
+        await tried(rig, times=1, posts=1)
+    await telegram.refuse_tokens(False)
+    await rig.sees("the report")
+
+
+def test_a_post_that_is_refused_just_before_the_link_does_not_lengthen_the_first_pause():
+    refused = refusals.TokenRefusals()
+    refused.post_refused("Unauthorized")
+    assert [refused.link_refused(), refused.link_refused()] == [60, 240]

@@ -25,6 +25,13 @@ class TokenRefusals:
         self._next_try = time.monotonic() + seconds
         return seconds
 
+    def link_refused(self) -> float:
+        """The seconds until the link's next try. A post that met the same refusal first does not lengthen them."""
+        if not self.receiving:
+            self._tries = 0
+        self.receiving = True
+        return self.pause()
+
     def admit_post(self) -> None:
         """After a refused post, one more goes in each pause, or none while the link is trying the token itself."""
         if not self.sending:

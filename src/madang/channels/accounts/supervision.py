@@ -132,8 +132,7 @@ class LiveAccount:
                 await self._enter("failed", str(error))
                 return
             except TokenRefused as error:
-                self._refusals.receiving = True
-                pause = self._refusals.pause()
+                pause = self._refusals.link_refused()
                 log.error("%s has failed, and tries again in %.0f s: %s", self.name, pause, self._masked(error))
                 await self._enter("failed", str(error))
                 await asyncio.sleep(pause)
@@ -214,7 +213,7 @@ class LiveAccount:
             self._refusals.clear()
             if self.state == "ready":
                 await self._enter("ready")
-            await self._end_backoff()
+            await self._end_backoff(0)
 
     # What the adapter sees
 
@@ -279,17 +278,17 @@ class LiveAccount:
             await self._catch_up.begin(adapter, me)
         if self.state != "ready":
             log.info("%s is ready as %s", self.name, me.name or me.id)
-        if self._refusals.receiving:
+        if was_refused := self._refusals.receiving:
             self._refusals.clear()
         self._status |= {"botId": me.id, "botName": me.name}
         await self._enter("ready")
-        await self._end_backoff()
+        await self._end_backoff(0 if was_refused else LONG_BACKOFF_SECONDS)
 
-    async def _end_backoff(self) -> None:
+    async def _end_backoff(self, longer_than: float) -> None:
         """An outage leaves a post, and all behind it, waiting for minutes. Only a rate limit is still a reason to."""
         now = self._services.clock.now()
         limited = await self.load("rate_limit") or {"until": 0}
-        if limited["until"] <= now and await self._log.hasten(self.name, now + LONG_BACKOFF_SECONDS):
+        if limited["until"] <= now and await self._log.hasten(self.name, now + longer_than):
             self._services.runtime.outbox.wake()
 
     async def note_rate_limit(self, seconds: float) -> None:

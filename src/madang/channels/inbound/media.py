@@ -11,6 +11,7 @@ from madang.channels.policy.settings import ConfiguredAccount
 from madang.config.snapshot import Config
 from madang.core.attached import VOICE_NOTE
 from madang.core.codec import short_hash
+from madang.core.delivery import TokenRefused
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
 from madang.core.messages import Image, Text
@@ -57,6 +58,11 @@ async def fetch(
         try:
             data = await download(account, adapter, attachment)
             await asyncio.to_thread(write_atomic, path, data, 0o600)
+        except TokenRefused:  # its advice is for the owner, and is out of date by the time that this can be sent
+            fetched.problems.append(
+                f"The file {name} was not received, as the bot was locked out. Please send it again."
+            )
+            continue
         except (MadangError, OSError) as error:
             fetched.problems.append(f"The file {name} was not received: {str(error).rstrip('.') or 'it timed out'}.")
             continue
@@ -86,7 +92,7 @@ async def download(account: ConfiguredAccount, adapter: Adapter, attachment: Att
             try:
                 return await adapter.download(attachment, limit)
             except DeliveryError as error:
-                if error.permanent:
+                if error.permanent or isinstance(error, TokenRefused):
                     raise
                 await asyncio.sleep(error.retry_after or pause)
         return await adapter.download(attachment, limit)

@@ -19,7 +19,7 @@ from madang.channels.inbound.edits import apply_edit
 from madang.channels.inbound.logged import message_of, without_words
 from madang.channels.inbound.mention_gate import MentionGate
 from madang.channels.inbound.pieces import PieceGatherer
-from madang.channels.inbound.quoted import quoted_files
+from madang.channels.inbound.quoted import preceding_files, quoted_files
 from madang.channels.inbound.service_clock import SKEW_SECONDS
 from madang.channels.inbound.voice import RoomListener
 from madang.channels.policy.access import Rules, is_owner
@@ -244,11 +244,13 @@ class InboundProcessor:
         me = self._account.me.id if self._account.me else ""
         if not self._command_in(message.text) and (
             quoted := await quoted_files(self._log, rules, message, route.session, me)
+            or await preceding_files(self._log, rules, logged)
         ):
             holder, source = quoted
             brought = await media.fetch(rules.account, cast(Adapter, source or adapter), hear, holder, route.session)
             fetched.content += brought.content
-            fetched.notes += [f"It replies to message {dumps(holder.id)}, whose files follow.", *brought.notes]
+            relation = "replies to" if message.quote else "comes after"
+            fetched.notes += [f"It {relation} message {dumps(holder.id)}, whose files follow.", *brought.notes]
             fetched.problems += brought.problems
         if fetched.problems:
             await self._tell(f"files:{logged.source_id}", rules, message, "\n".join(fetched.problems))

@@ -1,4 +1,4 @@
-"""The files of the message that another one replies to."""
+"""The files of the message that another one replies to, or follows."""
 
 import asyncio
 from pathlib import Path
@@ -9,7 +9,10 @@ from madang.channels.inbound.logged import message_of
 from madang.channels.policy.access import Rules
 from madang.core.errors import MadangError
 from madang.core.identity import SessionKey
-from madang.store.channel_log import ChannelLog
+from madang.store.channel_log import ChannelLog, LoggedMessage
+
+FOLLOWS_SECONDS = 600
+_LOOKED_BACK = 40
 
 
 class PostedFiles:
@@ -20,6 +23,23 @@ class PostedFiles:
             return await asyncio.to_thread(Path(attachment.ref).read_bytes)
         except FileNotFoundError:
             raise MadangError("it is no longer kept") from None
+
+
+async def preceding_files(log: ChannelLog, rules: Rules, logged: LoggedMessage) -> tuple[Inbound, None] | None:
+    """As `quoted_files`, for a room's file that got no answer: in the message before, or in the asker's own last."""
+    message = message_of(logged)
+    if rules.direct or message.quote or message.attachments:
+        return None
+    rows = await log.recent(logged.account, [logged.chat], logged.thread, _LOOKED_BACK)
+    heard = (row for row in rows if row.seq < logged.seq and row.state not in ("joined", "own", "notice"))
+    earlier = [(row, message_of(row)) for row in sorted(heard, key=lambda row: -row.seq)]
+    own = [(row, each) for row, each in earlier if each.author.id == message.author.id]
+    for row, each in (*earlier[:1], *own[:1]):
+        files = tuple(file for file in each.attachments if not file.voice)
+        is_recent = message.at - each.at <= FOLLOWS_SECONDS
+        if files and is_recent and row.state == "skipped" and not (each.mentions_others or each.author.bot):
+            return Inbound(row.id, each.place, each.author, "", message.at, attachments=files, forwarded=""), None
+    return None
 
 
 async def quoted_files(

@@ -1,8 +1,10 @@
 """Acts on a reply's `MEDIA:` lines and tags. Each file passes the gates as a call of the `message` tool would."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -14,8 +16,8 @@ from madang.core.codec import short_hash
 from madang.core.delivery import is_silent
 from madang.core.directives import CURRENT, read_directives
 from madang.core.errors import MadangError, StaleClaimError, StorageError
-from madang.core.messages import AssistantMessage, ToolCall, text_of
-from madang.core.runs import Outcome
+from madang.core.messages import AssistantMessage, Entry, ToolCall, UserMessage, text_of
+from madang.core.runs import Input, Outcome, Run
 from madang.core.tools import ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.flows import STEP
@@ -23,7 +25,7 @@ from madang.flows.plan import FlowStart
 from madang.flows.progress import FlowProgress
 from madang.permissions.names import allowed_by
 from madang.permissions.paths import resolve_path
-from madang.runtime.reply_files import FILES, MANNER, ReplyFile, note_file, noted_file, outgoing_path, pass_on
+from madang.runtime.reply_files import FILES, MANNER, ReplyFile, files_in, note_file, noted_file, outgoing_path, pass_on
 from madang.runtime.services import Services
 from madang.store.delegations import REPORT
 from madang.store.tasks import WorkLog
@@ -31,6 +33,10 @@ from madang.system.files import write_atomic
 from madang.tools.web.addresses import Network
 
 MAX_FILES = 20
+
+
+class UnsendableFileError(ToolError):
+    """A cause that lies in the file, and so may be shown to anyone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,15 @@ class ReplyDirectives:
             return outcome
         return replace(outcome, text=text, silent=outcome.silent or not text or is_silent(text))
 
+    async def preamble(self, run: Run, _: Input, history: Sequence[Entry]) -> str:
+        """The model's history has the line that it wrote, and would pass for a file that went out."""
+        since = takewhile(lambda it: not isinstance(it, UserMessage), reversed(history))
+        if not any("media:" in text_of(it.content).lower() for it in since if isinstance(it, AssistantMessage)):
+            return ""
+        runs = [it for it in await self.services.store.runs.recent(session=run.session, limit=2) if it.id != run.id]
+        refused = [file.line for it in runs[:1] for file in files_in(it.record) if file.refusal]
+        return "\n".join(["Of the files in your last reply:", *refused]) if refused else ""
+
     async def _is_from_a_model(self, turn: Turn, sources: list[str]) -> bool:
         """What a command, a script or a tool printed may be a stranger's page, and stays text."""
         input = turn.run.input
@@ -90,6 +105,9 @@ class ReplyDirectives:
             raise
         except (MadangError, OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+            if not (turn.run.authority.owner or isinstance(error, UnsendableFileError)):
+                turn.step("notice", text=reason)  # it may name paths and settings
+                reason = "It may not be shared here."
             return ReplyFile(source, refusal=reason)
 
     async def _file(self, turn: Turn, source: str) -> ReplyFile:
@@ -117,11 +135,11 @@ class ReplyDirectives:
             await self._pass_gates(ctx, "web_fetch", url=source)
             return ReplyFile(source, str(await self._download(ctx, account, source)))
         if not await asyncio.to_thread(path.is_file):
-            raise ToolError("There is no such file.")
+            raise UnsendableFileError("There is no such file.")
         if not account:
             return ReplyFile(str(path))
         if problem := await asyncio.to_thread(file_problem, account, path):
-            raise ToolError(f"{problem[0].upper()}{problem[1:]}.")
+            raise UnsendableFileError(f"{problem[0].upper()}{problem[1:]}.")
         return ReplyFile(str(path), str(await asyncio.to_thread(snapshot, account, path, f"{run.id}:{call_id}")))
 
     async def _pass_gates(self, ctx: ToolContext, tool: str, **arguments: str) -> None:

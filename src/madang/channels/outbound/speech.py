@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
+from madang.agent.turn import FOR_SENDER
 from madang.channels.outbound.posts import spoken
 from madang.channels.policy.settings import configured
 from madang.core.attached import VOICE_NOTE
@@ -15,7 +16,7 @@ from madang.core.identity import Destination
 from madang.core.messages import AssistantMessage, Text, text_of
 from madang.core.runs import Input, Run
 from madang.core.tools import Tool, ToolContext, ToolError, Toolset
-from madang.runtime.reply_files import attach, outgoing_path
+from madang.runtime.reply_files import attach, files_in, outgoing_path
 from madang.runtime.services import Services
 from madang.speech.audio import SpeechError
 from madang.speech.synthesis import Synthesizer, tts_settings
@@ -84,7 +85,11 @@ class SpokenReplies(Toolset):
         if not inputs or not _is_wanted(await self._mode(inputs[0].session.agent, to), inputs, message):
             return
         run = self._as_run(run_id, inputs[0])
-        if not (words := await _speakable(spoken(message.text))):
+        record = (await self._services.store.runs.find(run_id)).record
+        text = message.text
+        for added in (record.get(FOR_SENDER, ""), *(file.line for file in files_in(record))):  # by the gateway
+            text = text.replace(added, "")
+        if not (words := await _speakable(spoken(text))):
             return
         limit = tts_settings(self._services.config.current, run.agent.id).max_text_length
         try:

@@ -157,7 +157,7 @@ class MessageKindsContract:
         await rig.unanswered()
         await rig.service.edit("default", "ann", id, "<<edited>>", room=room)
         await rig.sees("ack:edited", room=room)
-        await rig.service.edit("default", "ann", id, "<<edited-again>>", room=room)
+        await rig.service.edit("default", "ann", id, "edited again", room=room)
         assert await rig.ask("next", room=room, mention=True) == ["ack:edited", "ack:next"]
 
     @needs(any_of=_CARDS)

@@ -35,6 +35,7 @@ _CALLS: dict[str, Callable[[Services, web.Request], Awaitable[Json]]] = {
     "POST markdown": chat.markdown,
     "GET transcript": transcript.transcript,
     "GET image": transcript.image,
+    "GET reply-file": transcript.reply_file,
     "GET sessions": sessions.listing,
     "GET run": sessions.run,
     "GET waiting": waiting.listing,

@@ -1,8 +1,10 @@
 """A session as a list of things to show: messages, tool calls, and the gateway's own notices."""
 
 import asyncio
+import base64
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from aiohttp import web
 
@@ -10,7 +12,7 @@ from madang.core.attached import own_words
 from madang.core.codec import Json
 from madang.core.delivery import is_silent
 from madang.core.directives import read_directives
-from madang.core.errors import NotFoundError
+from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import SessionKey
 from madang.core.masking import Mask
 from madang.core.messages import AssistantMessage, Content, Image, Summary, Thinking, ToolResult, UserMessage, text_of
@@ -29,6 +31,7 @@ from madang.web.server import number
 
 _PAGE = 80
 _RESULT_CHARS = 8000
+_DOWNLOAD_BYTES = 25 << 20
 _ATTACHED = re.compile(r'^Attached, [\d,]+ bytes: ".*/([^/]+)"$', re.MULTILINE)
 
 
@@ -59,6 +62,27 @@ async def image(services: Services, request: web.Request) -> Json:
                 for shown in _images(await loaded((found,))) if found.path else [found]:
                     return {"mediaType": shown.media_type, "data": shown.data}
     raise NotFoundError("That image is no longer stored.")
+
+
+async def reply_file(services: Services, request: web.Request) -> Json:
+    """`?run=&index=`. Only a file that the run's own rights let it name."""
+    paths = _reply_paths(await services.store.runs.find(request.query.get("run", "")))
+    for path in paths[number(request, "index", 0, 0, 1000) :][:1]:
+        return {"data": await asyncio.to_thread(_encoded, path)}
+    raise NotFoundError("That reply has no such file.")
+
+
+def _reply_paths(run: StoredRun) -> list[Path]:
+    sent = (file.source for file in files_in(run.record) if not file.refusal)
+    return [path for path in map(Path, dict.fromkeys(sent)) if path.is_absolute()]
+
+
+def _encoded(path: Path) -> str:
+    if not path.is_file() or path.resolve() != path:  # a link that took its place was never judged
+        raise NotFoundError(f"{path.name} is no longer there.")
+    if path.stat().st_size > _DOWNLOAD_BYTES:
+        raise MadangError(f"{path.name} is over {_DOWNLOAD_BYTES >> 20} MB. Take it from its folder.")
+    return base64.b64encode(path.read_bytes()).decode()
 
 
 def _items(page: EntryPage, mask: Mask) -> list[Json]:
@@ -118,7 +142,8 @@ def _of_run(run: StoredRun, unrecorded: list[Input] | None) -> Iterator[Json]:
         yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, **facts}
     elif outcome and (lines := dict.fromkeys(file.line for file in files_in(run.record))):
         facts = {"kind": "notice", "status": "ok", "text": "\n\n".join(lines)}
-        yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, **facts}
+        names = [path.name for path in _reply_paths(run)]
+        yield {"key": f"run:{run.id}", "at": run.ended_at, "runId": run.id, "downloads": names, **facts}
 
 
 def _unstored(input: Input) -> UserMessage:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from madang.channels.adapters.line import place_of
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Attachment, Author, Inbound
 from madang.channels.render.mentions import with_spans_replaced
 from madang.core.codec import Json
@@ -17,6 +18,13 @@ def read_message(event: Json) -> Inbound:
     # In a group, LINE can withhold who wrote.
     author = Author(source["userId"]) if source.get("userId") else Author("unknown", verified=False)
     message = Inbound(content["id"], place, author, "", event["timestamp"] / 1000)
+    try:
+        return _filled(message, content)
+    except MALFORMED:  # a known kind whose form has changed
+        return replace(message, unknown=content["type"])
+
+
+def _filled(message: Inbound, content: Json) -> Inbound:
     kind = content["type"]
     if kind == "text":
         mentions = content.get("mention", {}).get("mentionees", ())

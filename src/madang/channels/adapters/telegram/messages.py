@@ -18,18 +18,22 @@ from telegram import (
 
 from madang.channels.adapters.telegram import GENERAL_TOPIC, place_of
 from madang.channels.adapters.telegram.rich import rich_nodes, rich_text
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Attachment, Author, Inbound, Place, Quote
 from madang.channels.render import utf16_units
 from madang.core.codec import Json
 
 _SPLIT_UNITS = 2048  # the apps cut a text of over 4,096 at a break in the second half
 _UNREAD = ("paid_media", "story", "game", "invoice", "giveaway")
+_UNREADABLE = "madang_unreadable"
+_ESSENTIAL = ("message_id", "date", "chat", "from", "sender_chat")
 # A message's fields that say something about it and are not its content.
 _ABOUT = re.compile(
     r"message_id|message_thread_id|date|edit_date|chat|from|quote|external_reply|via_bot|effect_id|author_signature"
     r"|media_group_id|direct_messages_topic|link_preview_options|paid_star_count|suggested_post_info|receiver_user"
     r"|ephemeral_message_id|(is|has|show|sender|forward|reply|guest|business)_\w+"
 )
+_CARD_FACTS = re.compile(r"^(?:\w+\.)?(?:TEL|EMAIL|ORG|TITLE|ADR|URL|BDAY)\b[^:\n]*:([^\r\n]+)", re.M | re.I)
 _NOTICE = re.compile(
     r"(new_chat|left_chat|delete_chat|chat_owner|migrate|pinned|video_chat|forum_topic|general_forum_topic|boost"
     r"|checklist_tasks|poll_option|suggested_post|community_chat|proximity_alert|message_auto_delete|chat_background"
@@ -39,6 +43,22 @@ _NOTICE = re.compile(
 
 def author_of(user: User) -> Author:
     return Author(str(user.id), user.full_name, user.username or "", bot=user.is_bot)
+
+
+def salvaged(raw: Json) -> Json:
+    """Without the fields that the library refuses, as it does a known kind whose form has changed."""
+    essential = {key: raw[key] for key in _ESSENTIAL if key in raw}
+    kept = dict(essential)
+    for key, value in raw.items():
+        try:
+            field = {key: salvaged(value) if key == "reply_to_message" else value}
+            Message.de_json(essential | field)
+        except MALFORMED:
+            field = {} if _ABOUT.fullmatch(key) else {_UNREADABLE: key}
+            if key == "forward_origin":  # the words must not become the sender's own
+                field = {key: {"type": "hidden_user", "sender_user_name": "someone", "date": raw["date"]}}
+        kept |= field
+    return kept
 
 
 def read_message(message: Message, me: Author, known_as: str | None) -> Inbound | None:
@@ -69,7 +89,7 @@ def _content(message: Message, place: Place) -> Inbound:
     shared = _shared(message)
     in_rich = (file for node in _rich_nodes(message) for file in _files_in(node))
     files = (*_files(message), *in_rich)
-    unknown = next((kind for kind in _UNREAD if getattr(message, kind)), "")
+    unknown = next((kind for kind in _UNREAD if getattr(message, kind)), message.api_kwargs.get(_UNREADABLE, ""))
     origin = message.forward_origin
     return Inbound(
         id=str(message.message_id),
@@ -161,11 +181,15 @@ def _text(message: Message) -> str:
 def _shared(message: Message | ExternalReplyInfo) -> str:
     if spot := message.venue.location if message.venue else message.location:
         venue = f"{message.venue.title}, {message.venue.address}, " if message.venue else ""
-        return f"[Location: {venue}{spot.latitude}, {spot.longitude}]"
+        kind = "Live location, as it was at first" if spot.live_period else "Location"
+        return f"[{kind}: {venue}{spot.latitude}, {spot.longitude}]"
     if contact := message.contact:
-        return f"[Contact: {contact.first_name} {contact.last_name or ''}".rstrip() + f", {contact.phone_number}]"
+        name = f"{contact.first_name} {contact.last_name or ''}".rstrip()
+        facts = dict.fromkeys([name, contact.phone_number, *_CARD_FACTS.findall(contact.vcard or "")])
+        return f"[Contact: {', '.join(facts)}]"
     if poll := message.poll:
-        return f"[Poll: {poll.question} ({' / '.join(option.text for option in poll.options)})]"
+        options = (f"{it.text}, votes: {it.voter_count}" if poll.total_voter_count else it.text for it in poll.options)
+        return f"[{'Closed poll' if poll.is_closed else 'Poll'}: {poll.question} ({' / '.join(options)})]"
     if checklist := message.checklist:
         tasks = (f"- [{'x' if task.completion_date else ' '}] {task.text}" for task in checklist.tasks)
         return "\n".join((f"[Checklist: {checklist.title}]", *tasks))

@@ -13,7 +13,8 @@ from madang.channels.adapters.common.buttons import ButtonCodes
 from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.telegram import TelegramSettings
 from madang.channels.adapters.telegram.api import retry_seconds
-from madang.channels.adapters.telegram.messages import author_of, read_message, read_press
+from madang.channels.adapters.telegram.messages import author_of, read_message, read_press, salvaged
+from madang.channels.calls import MALFORMED
 from madang.channels.contract import Account, AccountError, Author, Inbound
 from madang.channels.inbound.service_clock import SKEW_SECONDS
 from madang.core.codec import Json
@@ -147,7 +148,11 @@ class TelegramUpdates:
 
     async def _take(self, raw: Json) -> None:
         with skipping_malformed(self._account, f"Update {raw.get('update_id')}"):
-            await self._take_update(Update.de_json(raw, self._bot))
+            try:
+                update = Update.de_json(raw, self._bot)
+            except MALFORMED:
+                update = Update.de_json(raw | {"message": salvaged(raw["message"])}, self._bot)
+            await self._take_update(update)
 
     async def _take_update(self, update: Update) -> None:
         message = update.message or update.edited_message

@@ -14,7 +14,7 @@ from madang.channels.adapters.common.phones import person_id, phone_number
 from madang.channels.adapters.common.reading import skipping_malformed
 from madang.channels.adapters.whatsapp import WhatsAppSettings, place_of
 from madang.channels.adapters.whatsapp.api import explained
-from madang.channels.calls import SignedWebhook
+from madang.channels.calls import MALFORMED, SignedWebhook
 from madang.channels.contract import Account, Attachment, Author, Inbound
 from madang.core.codec import Json
 from madang.core.errors import MadangError
@@ -113,7 +113,10 @@ class WhatsAppWebhook:
         elif (name := content.get("type", kind) if kind == "unsupported" else kind) in _NOTICES:
             skip = f"It is a WhatsApp message of the type {name!r}, which starts no turn."
         else:
-            inbound = _filled(inbound, kind, content) or replace(inbound, unknown=name)
+            try:
+                inbound = _filled(inbound, kind, content) or replace(inbound, unknown=name)
+            except MALFORMED:  # a known kind whose form has changed
+                inbound = replace(inbound, unknown=name)
         context = message.get("context", {})
         if context.get("forwarded") or context.get("frequently_forwarded"):
             inbound = replace(inbound, text="", forwarded=inbound.text, batch="")

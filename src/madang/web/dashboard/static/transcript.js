@@ -15,19 +15,31 @@ export const reply = (agent, ...children) => h("article.reply", seal(agent), h("
 
 const folded = (summary, ...children) => h("details.aside", h("summary", summary), children);
 
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (char) => char.charCodeAt(0));
+
 function pictures(session, { seq, images }) {
   return Array.from({ length: images }, (_, index) => {
     const image = h("img.picture", { alt: "An attached image", onload: () => URL.revokeObjectURL(image.src) });
     get("dashboard/image", { session, seq, index }).then(
       ({ mediaType, data }) => {
-        const bytes = Uint8Array.from(atob(data), (char) => char.charCodeAt(0));
         // Only as a bitmap: an SVG that is opened in a tab of its own could run a script.
-        image.src = URL.createObjectURL(new Blob([bytes], { type: mediaType.includes("svg") ? "image/png" : mediaType }));
+        image.src = URL.createObjectURL(new Blob([bytesOf(data)], { type: mediaType.includes("svg") ? "image/png" : mediaType }));
       },
       (error) => (image.alt = error.message),
     );
     return image;
   });
+}
+
+function downloads({ runId, downloads: names = [] }) {
+  return names.map((name, index) =>
+    action(`Download ${name}`, async () => {
+      const { data } = await get("dashboard/reply-file", { run: runId, index });
+      const href = URL.createObjectURL(new Blob([bytesOf(data)], { type: "application/octet-stream" }));
+      Object.assign(document.createElement("a"), { href, download: name }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    }),
+  );
 }
 
 function tool(item, session) {
@@ -60,7 +72,7 @@ function draw(item, session) {
     case "summary":
       return folded("Earlier messages were summarised", prose(item.tree));
     case "notice":
-      return h(`article.notice.${item.status}`, prose(item.tree), meta("Madang", ago(item.at), why(item.runId)));
+      return h(`article.notice.${item.status}`, prose(item.tree), downloads(item), meta("Madang", ago(item.at), why(item.runId)));
     case "silence":
       return h(".divider", "The agent chose to stay silent", why(item.runId));
     default:
