@@ -20,6 +20,9 @@ def resolve_path(config: Config, extensions: Extensions, run: Run, text: str, ac
     granted = [root.resolve() for source in sources for root in source(run, access)]
     working = [run.agent.cwd, *extensions.working_folders(run)]
     if reason := _secret(config, path) or _out_of_bounds(config, run, path, granted, working):
+        is_kept = access == "write" and path.is_relative_to(config.home.path.resolve() / "media")
+        if is_kept and any(path.is_relative_to(root.resolve()) for root in offered_folders(extensions, run)):
+            reason = "can only be read. To change it, copy it into the workspace with exec, and work on the copy"
         raise ToolError(f"Refused: {text} {reason}.")
     for guard in extensions.path_guards:
         guard(run, path, access)
@@ -31,10 +34,15 @@ def offered_folders(extensions: Extensions, run: Run) -> list[Path]:
     return [root for source in extensions.path_roots for root in source(run, "read")]
 
 
+def holds_secrets(name: str) -> bool:
+    name = name.lower()
+    return name == ".env" or (name.startswith(".env.") and not name.endswith(_ENV_TEMPLATES))
+
+
 def _secret(config: Config, path: Path) -> str | None:
     name = path.name.lower()
     config_file = config.home.config_file.resolve()
-    if name == ".env" or (name.startswith(".env.") and not name.endswith(_ENV_TEMPLATES)):
+    if holds_secrets(name):
         return "holds secrets, which file tools never reach"
     is_beside = folded_path(path.parent) == folded_path(config_file.parent)
     is_backup = is_beside and name.startswith(config_file.name.lower())
