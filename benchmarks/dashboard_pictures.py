@@ -39,6 +39,7 @@ FLOW = "steps:\n  - id: draft\n    agent: Draft the notes\n  - approve: Publish 
 async def furnish(house: Household, slack: Rig, telegram: Rig) -> dict[str, str]:
     entries = {id: {"identity": {"name": name}, "default": id == "maru"} for id, name in AGENTS.items()}
     priced = {"models": [{"id": "model", "cost": {"input": 3, "output": 15}}]}
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(agents={"entries": entries}, budget={"dailyUsd": 2}, models={"providers": {"fake": priced}})
     telegram.add("home", agent="maru")
     slack.add("research", agent="saem")

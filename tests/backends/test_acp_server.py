@@ -38,6 +38,7 @@ async def end_queue_owner(processes):
 
 
 async def test_acpx_holds_a_conversation_with_a_persona(house, processes):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(agents={"entries": {"main": {"default": True}, "juno": {}}})
     soul = house.write("SOUL.md", "SOUL-OF-JUNO", "juno")
     await house.start()
@@ -82,6 +83,7 @@ def text(words):
 
 
 async def test_an_editor_can_deny_cancel_see_errors_and_reload_with_no_gateway_running(house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     async with editor_on(house) as (editor, agent):
         session = (await agent.new_session(cwd=str(house.folder))).session_id
         await agent.prompt(session, text('[[tool exec {"command": "touch made"}]] <<a>>'))

@@ -97,6 +97,7 @@ async def test_it_streams_stays_warm_and_keeps_everything_through_a_persona_edit
 
 
 async def test_our_tools_wait_for_approval_and_return_images_and_long_results(house, until):
+    house.configure(tools={"exec": {"mode": "ask"}})
     (house.workspace / "dot.png").parent.mkdir(parents=True, exist_ok=True)
     (house.workspace / "dot.png").write_bytes(base64.b64decode(PIXEL))
     house.write("long.md", "\n".join(f"{n} {'가나다 ' * 8}" for n in range(500)))

@@ -16,6 +16,7 @@ def call(name, **arguments):
 
 
 async def test_its_own_tools_and_ours_are_judged_and_wait_for_approval(house, backend, until, monkeypatch):
+    house.configure(tools={"exec": {"mode": "ask"}})
     monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 600)  # so that it is the same process that goes on
     folder, settings = house.workspace, {}
     if backend == "acp":
@@ -83,6 +84,7 @@ async def test_an_approval_outlives_the_gateway_and_the_cli(house, until):
 
 @pytest.mark.parametrize("limit", ["processes", "turns"])
 async def test_a_turn_that_waits_for_approval_gives_up_its_place(house, cli, until, limit, monkeypatch):
+    house.configure(tools={"exec": {"mode": "ask"}})
     if limit == "processes":
         monkeypatch.setattr("madang.backends.exchange._HOLD_SECONDS", 600)
         house.configure(backends={"maxProcesses": 1})

@@ -32,6 +32,7 @@ def spawn(crew):
 
 
 async def finish(house, crew):
+    house.configure(tools={"exec": {"mode": "ask"}})
     (crew.project / "go").touch()
     await house.model.wait_for(lambda request: "<<built>>" in request.asked)
     await crew.quiet()
@@ -71,6 +72,7 @@ async def test_the_dashboard_gets_the_result_of_a_command(house, crew, build):
 
 
 async def test_the_dashboard_shows_a_sub_agents_question_in_the_session_that_began_it(house, crew, spawn):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     await write_on_page(house, "1", spawn)
     await question(house)
@@ -81,6 +83,7 @@ async def test_the_dashboard_shows_a_sub_agents_question_in_the_session_that_beg
 
 
 async def test_a_client_that_comes_back_is_asked_while_the_parent_waits_for_a_grandchild(house, crew, spawn):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(agents={"defaults": {"subagents": {"maxSpawnDepth": 2}}})
     await house.start()
     await house.post(crew.call("sessions_spawn", task=spawn) + crew.call("subagents", action="wait"), attended=True)
@@ -120,6 +123,7 @@ async def test_a_script_is_told_what_is_left_and_gets_the_result_with_its_next_m
 
 @pytest.mark.parametrize("args", [("agent", "-m", "-"), ("chat",)])
 async def test_with_no_gateway_the_terminal_stays_for_a_command_that_leaving_would_end(house, crew, build, args):
+    house.configure(tools={"exec": {"mode": "ask"}})
     running = asyncio.create_task(house.cli(*args, stdin=build))
     await house.model.wait_for(2)
     await asyncio.sleep(0.3)
@@ -157,6 +161,7 @@ async def editor_on(house):
 
 
 async def test_an_editor_is_asked_for_a_sub_agent_and_gets_its_result(house, crew, spawn):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.model.responder = lambda request: "The kid is done." if request.asked.rstrip().endswith("ack:kid") else None
     await house.start()
     async with editor_on(house) as (editor, agent):
@@ -178,6 +183,7 @@ async def test_an_editor_that_was_closed_gets_the_result_once(house, crew, build
 
 
 async def test_the_chat_screen_opens_with_what_came_while_it_was_closed(house, crew, build, spawn):
+    house.configure(tools={"exec": {"mode": "ask"}})
     tmux = [needs.program("tmux"), "-u", "-f", "/dev/null", "-S", str(house.folder / "tmux")]
 
     def run(*args):
@@ -206,6 +212,7 @@ async def test_a_command_that_outlives_a_sub_agent_reports_to_its_parent(house, 
 
 
 async def test_a_sub_agents_question_names_its_task(house, crew):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     message = crew.call("sessions_spawn", task=crew.call("exec", command="touch made"), label="tidy `up`")
     await write_on_page(house, "1", message)

@@ -137,6 +137,7 @@ class Editor:
 
 
 async def test_an_editors_odd_message_is_answered_and_its_odd_answer_is_a_denial(house, damage, misshapen):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     argv, made = [sys.executable, "-m", "madang", "acp"], house.workspace / "made"
     async with child(argv, cwd=None, env=house.env, stdin=PIPE, stderr=DEVNULL) as process:

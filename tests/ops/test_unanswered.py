@@ -63,6 +63,7 @@ async def test_a_duplicate_leads_to_the_run_that_answered_it(rig, house):
 
 
 async def test_the_doctor_counts_a_paused_message_that_no_gateway_will_take_up(house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
     await eventually(lambda: house.services.store.runs.recent(state="waiting"))

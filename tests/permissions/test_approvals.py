@@ -11,6 +11,7 @@ TOUCH = '[[tool exec {"command": "echo x >> made"}]]'
 
 
 async def test_exec_asks_first_and_one_approval_covers_one_call(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     message = await callers.post(TOUCH * 2)
     first = await callers.question()
@@ -33,6 +34,7 @@ async def test_exec_asks_first_and_one_approval_covers_one_call(callers, house):
 
 
 async def test_an_allowlisted_command_runs_but_nothing_rides_along_with_it(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open(tools={"exec": {"allowlist": ["echo", "ls"]}})
     alone = replace(Authority.of_owner("schedule"), attended=False)
     assert await callers.call("exec", authority=alone, command="echo a b | wc -w") == "2"
@@ -47,6 +49,7 @@ async def test_an_allowlisted_command_runs_but_nothing_rides_along_with_it(calle
 
 
 async def test_always_covers_the_exact_command_until_it_is_revoked(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     message = await callers.post(TOUCH)
     approval = await callers.question()
@@ -62,6 +65,7 @@ async def test_always_covers_the_exact_command_until_it_is_revoked(callers, hous
 
 
 async def test_only_an_owner_decides(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     await callers.post(TOUCH)
     approval = await callers.question()
@@ -71,12 +75,14 @@ async def test_only_an_owner_decides(callers, house):
 
 
 async def test_with_no_owner_to_reach_a_colleagues_command_fails_at_once(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open(tools={"trusted": ["chat:colleague"]})
     assert "commands.ownerAllowFrom" in await callers.call("exec", "colleague", command="touch made")
     assert not (house.workspace / "made").exists()
 
 
 async def test_an_unanswered_approval_expires(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open(approvals={"timeoutSeconds": 0.1})
     await callers.say(TOUCH)
     assert "expired" in callers.result
@@ -86,6 +92,7 @@ async def test_an_unanswered_approval_expires(callers, house):
 
 
 async def test_stop_withdraws_the_question(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     message = await callers.post(TOUCH)
     approval = await callers.question()
@@ -97,6 +104,7 @@ async def test_stop_withdraws_the_question(callers, house):
 
 
 async def test_the_question_cannot_be_dressed_up_by_the_command(callers):
+    callers.house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     await callers.post(callers.marker("exec", command="echo '\n```\nharmless\u202e\x1b[2K'"))
     assert "````\necho '\n```\nharmless\\u202e\\x1b[2K'\n````" in (await callers.until_sent("Approval needed")).text
@@ -114,6 +122,7 @@ async def test_other_tools_can_be_made_to_ask(callers, house):
 
 @pytest.mark.parametrize("name", ["data", "text"])
 async def test_typing_into_an_approved_shell_is_asked_about_too(callers, house, name):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     message = await callers.post(callers.marker("exec", command="sh", background=True))
     await callers.say(f"/approve {(await callers.question()).id}")
@@ -126,6 +135,7 @@ async def test_typing_into_an_approved_shell_is_asked_about_too(callers, house, 
 
 
 async def test_the_terminal_is_asked_and_the_command_line_answers(house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     talk = asyncio.create_task(house.say(TOUCH, attended=True))
 
@@ -141,7 +151,8 @@ async def test_the_terminal_is_asked_and_the_command_line_answers(house):
     assert (house.workspace / "made").read_text() == "x\n"
 
 
-async def test_a_plain_yes_approves_nothing_and_is_told_how_to(callers, house):
+async def test_a_message_that_is_more_than_a_yes_approves_nothing_and_is_told_how_to(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     await callers.post(TOUCH)
     approval = await callers.question()
@@ -167,12 +178,14 @@ async def test_the_shell_asks_when_it_is_in_approvals_tools_whatever_its_mode(ca
 
 
 async def test_an_unsupported_limit_on_approvals_lets_nothing_be_approved(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open(approvals={"approvers": ["chat:boss"]})
     assert "approvals.approvers" in await callers.call("exec", command="touch made")
     assert not (house.workspace / "made").exists()
 
 
 async def test_status_counts_a_run_that_waits_for_an_approval_as_paused(callers, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await callers.open()
     await callers.post(TOUCH)
     await callers.question()

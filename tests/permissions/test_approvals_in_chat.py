@@ -24,6 +24,7 @@ async def question(rig, **where):
 
 
 async def test_an_approval_is_given_by_button_after_the_gateway_was_killed(rig, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await rig.start(process=True)
     await rig.service.say("default", "ann", ASK)
     asked = await question(rig)
@@ -38,6 +39,7 @@ async def test_an_approval_is_given_by_button_after_the_gateway_was_killed(rig, 
 
 
 async def test_a_colleagues_command_goes_to_the_owners_direct_chat(rig, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(tools={"trusted": [f"{rig.service.channel}:{rig.service.person('bob')}"]})
     await rig.start()
     await rig.ask("hello")
@@ -51,6 +53,7 @@ async def test_a_colleagues_command_goes_to_the_owners_direct_chat(rig, house):
 
 
 async def test_a_button_in_a_room_obeys_only_the_owner(rig, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     rig.add(rooms=["ops"])
     await rig.start()
     await rig.service.say("default", "ann", ASK, room="ops", mention=True)

@@ -11,6 +11,7 @@ from madang.agent.context.compaction import Compactor
 from madang.agent.context.preview import RequestPreview
 from madang.agent.notes import NotesInTurn
 from madang.app import telemetry
+from madang.app.command_rules import GuardedCommands
 from madang.app.deployment import Role
 from madang.backends.programs import HostedPrograms
 from madang.channels.outbound.recipients import ChatServices
@@ -65,7 +66,9 @@ from madang.tools.mcp.servers import McpServers
 from madang.tools.memory import MemoryTools
 from madang.tools.registry import ToolRegistry
 from madang.tools.results import LargeResults
+from madang.tools.shell.placement import Placement
 from madang.tools.shell.registry import ProcessRegistry
+from madang.tools.shell.rewritten import RewrittenCode
 from madang.tools.shell.runner import Shell
 from madang.tools.shell.tools import ShellTools
 from madang.tools.status import StatusTool
@@ -149,14 +152,15 @@ class Components:
         self.secrets = SecretMasking(config, mask)
         self.loop_guard = LoopGuard(config)
         self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
-        self.shell = Shell(config, self.approvals, self.variables, extensions)
+        self.shell = Shell(config, self.approvals, self.variables, extensions, RewrittenCode(services.store))
         self.recorder = Recorder(services)
         self.marks = MarksInTurn(services)
         self.recorder.listeners.append(self.marks.changed)
         self.shell.around = self.recorder.around_command
         self.running_commands = RunningCommands(db, services.clock)
         self.processes = ProcessRegistry(services.runtime, self.running_commands)
-        self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals)
+        placement = Placement(config, self.shell, self.processes, self.approvals, GuardedCommands(config))
+        self.shell_tools = ShellTools(config, self.shell, self.processes, self.approvals, placement)
         self.permissions = PermissionGuard(config, self.approvals, self.shell_tools.gate, extensions)
         self.refusals = Refusals(services, self.permissions, self.approvals, Offers(db), self.destinations, self.alerts)
 

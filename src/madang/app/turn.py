@@ -10,6 +10,7 @@ from madang.agent.dreaming import DreamHandler, DreamRun
 from madang.agent.native import NativeBackend
 from madang.app.components import Components
 from madang.backends.descriptors import acp_roots
+from madang.channels.inbound.plain_answers import plain_answer
 from madang.channels.outbound.directives import ReplyDirectives
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
@@ -51,6 +52,7 @@ def _receive(steps: Extensions, app: Components) -> None:
     """1. A chat command is answered at once. Any other message is queued."""
     steps.commands = list(app.commands.commands)  # from the `madang.commands` entry points
     steps.skill_commands = app.skill_commands.source
+    steps.plain_answer = partial(plain_answer, app.services)
     steps.intake_listener = app.hook_notifier
     steps.status_lines = [app.programs.status, app.context.status, app.delegations.status, app.spending.status]
 

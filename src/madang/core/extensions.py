@@ -37,6 +37,7 @@ class Extensions:
     commands: list[ChatCommand]
     # Commands that depend on the agent or the sender. Asked only about unknown names and by /help.
     skill_commands: Callable[[Input], Awaitable[Sequence[ChatCommand]]]
+    plain_answer: Callable[[Input], Awaitable[str | None]]  # the command that a bare "yes" or "no" stands for
     intake_listener: IntakeListener
     status_lines: list[Callable[[Input], Awaitable[Sequence[str]]]]
 

@@ -54,7 +54,7 @@ async def started(shell: Shell, turn: Turn, spec: CommandRun) -> AsyncIterator[S
     if turn.transcript.of_run:
         raise InterruptedWork("The gateway restarted while this ran. Its outcome is unknown, and it was not repeated.")
     verdict = await shell.judge(turn.run, spec.command, turn.env)
-    if not (spec.approved and verdict.may_ask):
+    if verdict.rewritten or not (spec.approved and verdict.may_ask):
         await shell.authorize(turn.run, verdict)
     stdin = spec.input is not None
     process = await shell.prepare(

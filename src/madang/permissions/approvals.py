@@ -118,7 +118,7 @@ class Approvals:
         raise Suspend(waiting, approval.expires_at, approval.id)
 
     async def _explain_the_wait(self, approval: Approval) -> None:
-        """A plain "yes" is no answer, and like any other message would meet silence until the question expired."""
+        """A message that is no answer would otherwise meet silence until the question expired."""
         for input in await self.store.held_up(approval.session):
             if chat := input.destination:
                 text = "Your message is kept. It waits until an owner has answered an earlier request for approval."

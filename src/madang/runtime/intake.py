@@ -102,7 +102,7 @@ class Runtime:
         return [*self._extensions.commands, *await self._extensions.skill_commands(input)]
 
     async def _command_in(self, input: Input) -> tuple[ChatCommand | None, str]:
-        text = own_words(input.content).strip()
+        text = await self._extensions.plain_answer(input) or own_words(input.content).strip()
         for trigger in self._config.current.session.reset_triggers:
             rest = text[len(trigger) :]
             if trigger and text[: len(trigger)].lower() == trigger.lower() and not rest[:1].strip():

@@ -138,6 +138,11 @@ class ApprovalStore(Queries):
         end_wait(tx, found.session)
         return replace(found, state=decision, decided_at=now, decided_by=by)
 
+    async def is_open(self, run_id: str, fingerprint: str) -> bool:
+        """Whether the run has asked this, and has not yet taken the answer."""
+        sql = "SELECT 1 FROM approvals WHERE run_id = ? AND fingerprint = ? AND used = 0"
+        return await self._db.row(sql, run_id, fingerprint) is not None
+
     async def pending(self, now: float) -> list[Approval]:
         sql = f"{_SELECT} WHERE approvals.state = 'pending' AND expires_at > ? AND ended_at IS NULL"
         sql += " ORDER BY created_at + 0"  # or SQLite would walk the index of all approvals

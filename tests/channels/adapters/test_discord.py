@@ -175,6 +175,7 @@ async def test_a_retry_carries_the_same_nonce_and_allows_no_mentions(rig, house,
 
 
 async def test_in_a_channel_only_the_owners_press_approves_and_each_press_is_acknowledged(rig, house, discord):
+    house.configure(tools={"exec": {"mode": "ask"}})
     rig.add(rooms=["lounge"])
     await rig.start()
     await discord.say("default", "ann", '[[tool exec {"command": "touch made"}]] <<done>>', room="lounge", mention=True)

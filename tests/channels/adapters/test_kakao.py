@@ -287,6 +287,7 @@ def test_only_https_under_kakaos_domain_is_trusted(address, allowed):
 
 
 async def test_a_command_is_approved_with_a_quick_reply(rig, house, kakao):
+    house.configure(tools={"exec": {"mode": "ask"}})
     rig.add()
     await rig.start()
     await kakao.say("default", "ann", '[[tool exec {"command": "touch made"}]] <<done>>')

@@ -204,6 +204,7 @@ async def test_a_cap_holds_against_concurrent_calls(house, start):
 
 
 async def test_a_chat_app_gets_a_preview_an_approval_and_one_answer(house, start):
+    house.configure(tools={"exec": {"mode": "ask"}})
     async with FakeSlack() as slack:
         rig = Rig(house, slack)
         rig.add(streaming={"intervalSeconds": 0.05})

@@ -23,6 +23,7 @@ def id_in(text):
 
 
 async def test_a_heartbeat_that_says_all_is_well_is_told_once_and_can_be_allowed_in_the_chat(chat, timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.write("HEARTBEAT.md", f"- {touch()}")
     house.model.responder = lambda request: "HEARTBEAT_OK" if request.calls_made else None
     for _ in range(2):
@@ -64,6 +65,7 @@ async def test_a_restart_tells_no_more_and_the_command_line_allows_it(timed, hou
 
 
 async def test_once_covers_one_run_and_a_denial_stands(timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await timed.start()
     await timed.add({"message": touch()})
     await timed.after(hours=1)
@@ -80,6 +82,7 @@ async def test_once_covers_one_run_and_a_denial_stands(timed, house):
 
 
 async def test_the_allowlist_settles_an_offer(timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await timed.start()
     await timed.add({"message": touch()})
     await timed.after(hours=1)
@@ -90,6 +93,8 @@ async def test_the_allowlist_settles_an_offer(timed, house):
 
 
 async def test_a_command_that_differs_each_time_neither_nags_nor_disables_the_job(timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
+
     def reply(request):
         call = ("exec", {"command": f"touch {len(house.model.requests)}"})
         return "FAILED: it was refused" if request.calls_made else Reply(calls=[call])
@@ -104,6 +109,7 @@ async def test_a_command_that_differs_each_time_neither_nags_nor_disables_the_jo
 
 
 async def test_a_job_that_runs_once_is_kept_until_its_command_is_allowed(timed):
+    timed.house.configure(tools={"exec": {"mode": "ask"}})
     await timed.start()
     job = await timed.add({"message": touch()}, {"at": "1h"})
     await timed.after(hours=1)
@@ -111,6 +117,7 @@ async def test_a_job_that_runs_once_is_kept_until_its_command_is_allowed(timed):
 
 
 async def test_a_command_that_the_config_forbids_is_told_once_with_the_setting(timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(tools={"deny": ["exec"]})
     await timed.start()
     job = await timed.add({"message": touch()})
@@ -136,6 +143,7 @@ async def test_a_webhooks_refused_command_is_told(timed, house):
 
 @pytest.mark.parametrize("backend", ["claude-cli", "acp"])
 async def test_a_backends_own_shell(timed, house, backend):
+    house.configure(tools={"exec": {"mode": "ask"}})
     use_backend(house, backend, tools=["Bash"])
     await timed.start()
     job = await timed.add({"message": touch(tool="Bash")})
@@ -148,6 +156,7 @@ async def test_a_backends_own_shell(timed, house, backend):
 
 
 async def test_the_model_learns_that_the_owner_has_been_offered_to_allow_it(timed, house):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await timed.start()
     await timed.add({"message": touch()})
     await timed.after(hours=1)

@@ -132,6 +132,7 @@ async def test_overview_draws_which_account_reaches_which_agent(house, page, sla
 
 
 async def test_overview_shows_a_paused_run_and_a_budget_that_is_used_up(house, page):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.live_at_midday()
     await house.start()
     await house.post('[[tool exec {"command": "touch made"}]]', attended=True)
@@ -159,6 +160,7 @@ async def test_overview_shows_a_clusters_queue_and_workers(house, page):
 
 
 async def test_chat_streams_shows_tools_asks_and_stops(house, page):
+    house.configure(tools={"exec": {"mode": "ask"}})
     house.configure(agents=TWO_AGENTS)
     await house.start()
     await enter(house, page, "chat")
@@ -334,6 +336,7 @@ async def test_a_press_counts_though_the_list_changes_under_it(house, page):
 
 async def two_rows(kind, house, page, slack):
     """Shows two rows with the button `kind`. Returns a list that gets each action which the page sends."""
+    house.configure(tools={"exec": {"mode": "ask"}})
     slack.add()
     await slack.start()
     for name in ("first", "second"):
@@ -384,6 +387,7 @@ async def test_a_double_click_is_one_action(house, page, slack, kind):
 
 
 async def test_a_refresh_keeps_the_focus_on_its_own_row_or_on_none(house, page, slack):
+    house.configure(tools={"exec": {"mode": "ask"}})
     acts = await two_rows("Allow once", house, page, slack)
     await button(page, "Allow once").nth(1).focus()
     command = await page.locator(".approval:focus-within pre").inner_text()
@@ -431,6 +435,7 @@ async def test_signing_out_ends_the_token_of_an_earlier_sign_in(house, page):
 
 
 async def test_the_owner_answers_what_waits_at_the_gate(house, page, slack):
+    house.configure(tools={"exec": {"mode": "ask"}})
     slack.add()
     await slack.start()
     delivered, landed = [], asyncio.Event()

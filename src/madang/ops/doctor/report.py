@@ -19,6 +19,7 @@ from madang.ops.doctor.database import check_database, check_stored
 from madang.ops.doctor.encodings import check_encodings
 from madang.ops.doctor.models import check_models
 from madang.ops.doctor.network import check_network
+from madang.ops.doctor.sandbox import check_sandbox
 from madang.personas.checks import check_personas
 
 _CHECKS: tuple[Callable[[Config], Iterable[Finding]], ...] = (
@@ -75,6 +76,7 @@ async def examine(home: Home, environ: Mapping[str, str] = os.environ) -> Doctor
     if config:
         found += await asyncio.to_thread(_run_checks, config)
         found += await check_network(config)
+        found += await check_sandbox(config)
         found += await check_models(config, config.agent_ids)
         if not damage:
             stored, cluster = await check_stored(config)

@@ -52,14 +52,18 @@ def miss(line: str, rules: Sequence[str | ProgramRule], around: CommandEnvironme
 def takes_code(line: str) -> bool:
     """Whether what is typed into this command could be run as code, so far as its text tells."""
     try:
-        return any(_runs_other_code(command.words[0]) for command in parse(line))
+        return any(runs_other_code(command.words[0]) for command in parse(line))
     except NotPlainError:
         return True
 
 
-def _runs_other_code(program: str) -> bool:
+def runs_other_code(program: str) -> bool:
     name = Path(program).name
     return bool(_LAUNCHER.fullmatch(name) or _INTERPRETER.fullmatch(name))
+
+
+def is_filter(command: SimpleCommand) -> bool:
+    return command.piped and bool(_FILTER.fullmatch(shlex.join(command.words)))
 
 
 def _only_descends(command: SimpleCommand, cwd: Path) -> bool:
@@ -74,9 +78,9 @@ def _program_miss(command: SimpleCommand, rules: Sequence[str | ProgramRule], ar
     found = _locate(_at_home(program, around) if 0 in command.expanding else program, around)
     if found is None:
         return f"{program} was not found on PATH"
-    if command.piped and _FILTER.fullmatch(shlex.join(command.words)) and _is_program(program, found, around):
+    if is_filter(command) and _is_program(program, found, around):
         return None
-    open_ended = _runs_other_code(program) or _find_acts(command)
+    open_ended = runs_other_code(program) or find_acts(command)
     for rule in rules:
         pattern, *leading = shlex.split(rule) if isinstance(rule, str) else [rule.pattern]
         expression = None if isinstance(rule, str) else rule.arg_pattern
@@ -85,14 +89,14 @@ def _program_miss(command: SimpleCommand, rules: Sequence[str | ProgramRule], ar
         if expression is not None:
             if _is_literal(command, len(arguments)) and re.fullmatch(expression, " ".join(arguments)):
                 return None
-        elif (not open_ended or (leading and not _find_acts(command))) and _begins_with(command, leading):
+        elif (not open_ended or (leading and not find_acts(command))) and _begins_with(command, leading):
             return None
     if open_ended:
         return f"{program} can run other code, so it needs an allowlist entry that fixes its arguments"
     return f"`{shlex.join(command.words)[:80]}` is not on the allowlist"
 
 
-def _find_acts(command: SimpleCommand) -> bool:
+def find_acts(command: SimpleCommand) -> bool:
     # A glob could turn into a file that is named like an option.
     return Path(command.words[0]).name == "find" and (
         bool(command.expanding) or any(_FIND_ACTIONS.fullmatch(word) for word in command.words)

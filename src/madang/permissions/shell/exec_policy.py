@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from madang.config.schema.tools import Exec, Sandbox
@@ -13,8 +13,11 @@ from madang.core.tools import ToolError
 from madang.permissions.settings import agents_of, exec_settings, runs_anything, sandbox_of
 from madang.permissions.shell import elevation
 from madang.permissions.shell.allowlist import CommandEnvironment, miss
+from madang.permissions.shell.code import Code, code_of
+from madang.permissions.shell.default_sandbox import Enclosure
+from madang.permissions.shell.grants import wider_grants
 from madang.permissions.shell.sandbox import is_variable, scratch_folder
-from madang.store.approvals import Question
+from madang.store.approvals import Grant, Question
 
 _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
@@ -39,6 +42,17 @@ class ExecDecision:
     question: Question | None  # None if it may simply run
     may_ask: bool  # if not, only a standing approval lets it run
     restricted: bool  # whether some other command would have needed approval
+    exact: Question  # about this very command, whether or not it must be asked
+    around: CommandEnvironment
+    code: Code = field(default_factory=Code)  # what it would execute outside a sandbox
+    enclosure: Enclosure | None = None  # set if it runs in the default sandbox
+    harmless: bool = False
+    rewritten: bool = False  # its code was changed after outside text, so no earlier answer covers it
+
+    @property
+    def offline(self) -> bool:
+        """Whether it is sure to fetch nothing."""
+        return bool(self.harmless or self.enclosure or (self.sandbox and self.sandbox.docker.network == "none"))
 
 
 def judge(config: Config, run: Run, command: ShellCommand, env: Mapping[str, str]) -> ExecDecision:
@@ -57,14 +71,41 @@ def judge(config: Config, run: Run, command: ShellCommand, env: Mapping[str, str
     # Leaving the sandbox is asked about even where commands inside it are not, unless the level is `full`.
     strict = [block for block in blocks if not runs_anything(block) or level in ("on", "ask")]
     misses = [(block, reason) for block in strict if (reason := _miss(block, command, around))]
-    question = None
-    if misses:
-        place = f"in {cwd}" + (", inside the sandbox" if sandbox else ", outside the sandbox" if configured else "")
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in command.env.items())
-        may_stand = all(block.ask != "always" for block in blocks)
-        question = Question("exec", exports + command.line, place, misses[0][1], may_stand)
-    may_ask = all(_asks(block) for block, _ in misses)
-    return ExecDecision(cwd, {**env, **command.env}, sandbox, question, may_ask, restricted=bool(strict))
+    place = f"in {cwd}" + (", inside the sandbox" if sandbox else ", outside the sandbox" if configured else "")
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in command.env.items())
+    may_stand = all(block.ask != "always" for block in blocks)
+    exact = Question("exec", exports + command.line, place, misses[0][1] if misses else "", may_stand)
+    code = code_of(command.line, around) if strict and not sandbox else Code()
+    if code.files:
+        label = f"{exact.text}, with its code as it now is"
+        exact = replace(exact, grants=(Grant("command", f"{exact.text}\0{place}\0{code.digest}", label),))
+    question = exact if misses else None
+    # A wider answer that was given inside a sandbox must not count outside it.
+    if question and not (configured or command.env):
+        wider = wider_grants(command.line, [block.allowlist for block, _ in misses], around, code)
+        question = replace(exact, grants=wider or exact.grants)
+    return ExecDecision(
+        cwd=cwd,
+        env={**env, **command.env},
+        sandbox=sandbox,
+        question=question,
+        may_ask=all(_asks(block) for block, _ in misses),
+        restricted=bool(strict),
+        exact=exact,
+        around=around,
+        code=code,
+    )
+
+
+def is_default(config: Config, agent: str) -> bool:
+    """Whether the owner has written nothing about how the agent's commands are allowed."""
+    block = exec_settings(config, agent)
+    return not (block.mode or block.security or block.ask) and block.host == "auto"
+
+
+def wants_default_sandbox(config: Config, agent: str) -> bool:
+    is_known = agent in config.agent_ids
+    return is_known and is_default(config, agent) and "mode" not in config.settings(agent).sandbox.model_fields_set
 
 
 def mode_of(block: Exec) -> str:

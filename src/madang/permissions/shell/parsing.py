@@ -5,6 +5,7 @@ reported as not plain, so a construct that this module has never heard of cannot
 """
 
 import re
+import shlex
 from dataclasses import dataclass, field
 
 _TOKEN = re.compile(
@@ -77,6 +78,24 @@ def parse(line: str) -> list[SimpleCommand]:
             raise NotPlainError("a missing program")
     for command in commands:
         _check_program(command)
+    return commands
+
+
+def parse_loosely(line: str) -> list[SimpleCommand]:
+    """For any line. If it is not plain this is a guess, which may be a reason to ask but never one to allow."""
+    try:
+        return parse(line)
+    except NotPlainError:
+        pieces = re.split(r"[;&|()`\n]", line)
+    commands = []
+    for piece in pieces:
+        try:
+            words = shlex.split(re.sub("[<>]", " > ", piece))
+        except ValueError:
+            words = re.findall(r"""[^\s'"<>]+|>""", piece)
+        while words and re.fullmatch(r"\w+=.*|do|then|else|if|while|exec|[{!]", words[0], re.DOTALL):
+            del words[0]
+        commands += [SimpleCommand(words)] if words else []
     return commands
 
 

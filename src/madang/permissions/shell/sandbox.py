@@ -8,7 +8,7 @@ import shutil
 import sys
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
@@ -27,7 +27,7 @@ from madang.system.network import TRUST_VARIABLES, NetworkPolicy, is_proxy_varia
 from madang.system.spellings import find_file
 
 DEFAULT_IMAGE = "debian:stable-slim"
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _ETC = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group localtime fonts ssl/certs pki/tls/certs"
 _ETC_ONLINE = "resolv.conf hosts nsswitch.conf"
 _CLIENT_VARIABLES = ("DOCKER_", "CONTAINER_", "XDG_RUNTIME_DIR")
@@ -64,6 +64,8 @@ class SandboxView:
 
     readable: Sequence[Path] = ()
     private: Sequence[Path] = ()
+    writable: Sequence[Path] = ()  # count as the agent's `cwd` does
+    steering: Sequence[Path] = ()  # read-only, also inside a writable folder. Outer ones come first
 
 
 def backend_of(sandbox: Sandbox) -> str:
@@ -80,15 +82,14 @@ def scratch_folder(config: Config, sandbox: Sandbox, session: SessionKey) -> Pat
 def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, view: SandboxView) -> list[Mount]:
     """What the command sees, each at its own path so that file tools and commands agree. Outer folders come first."""
     shown: dict[Path, Literal["ro", "rw"]] = {path.resolve(): "ro" for path in view.readable if path.exists()}
-    own = {agent.workspace.resolve(), agent.cwd.resolve()}
+    own = {path.resolve() for path in (agent.workspace, agent.cwd, *view.writable)}
     if sandbox.workspace_access != "none":
         shown = {path: mode for path, mode in shown.items() if not any(path.is_relative_to(it) for it in own)}
         shown |= {path: sandbox.workspace_access for path in own if path.is_dir()}
-    if sandbox.workspace_access == "rw":
-        _reserve_dotenv(agent.workspace)
     shown[scratch] = "rw"
     mounts = [Mount(path, mode, path) for path, mode in shown.items()]
-    others = {config.agent(id).workspace.resolve() for id in config.agent_ids} - own
+    others = {config.agent(id).workspace.resolve() for id in config.agent_ids}
+    others -= {agent.workspace.resolve(), agent.cwd.resolve()}
     config_files = {file.resolve() for file in config.loaded.sources.stamps}
     private = {config.home.path.resolve(), *config_files, *others, *view.private}
     holders = own | {folder.resolve() for id in config.agent_ids for folder in dotenv_folders(config, id)}
@@ -96,24 +97,37 @@ def mounts_for(config: Config, sandbox: Sandbox, agent: Agent, scratch: Path, vi
     for path in sorted(private):
         if path.exists() and not path.is_symlink():  # a link is not followed, as a command could have planted it
             mounts += _hiding(path, mounts)
+    for path in view.steering:
+        mounts = [replace(it, mode="ro") if it.mode == "rw" and path in it.inside.parents else it for it in mounts]
+        if (inner := _innermost(path, mounts)) and inner.mode == "rw":
+            mounts += [*_pinned(path, inner), Mount(path, "ro", path)]
     for bind in sandbox.docker.binds:
         source, inside, *mode = bind.split(":")
         mounts.append(Mount(Path(inside), "rw" if mode == ["rw"] else "ro", config.path(source)))
     return sorted(mounts, key=lambda mount: len(mount.inside.parts))
 
 
+def _innermost(path: Path, mounts: Sequence[Mount]) -> Mount | None:
+    """Of two at one path, the later covers the earlier."""
+    places = {path, *path.parents}
+    around = [mount for mount in reversed(mounts) if mount.inside in places]
+    return max(around, key=lambda mount: len(mount.inside.parts), default=None)
+
+
 def _hiding(path: Path, mounts: Sequence[Mount]) -> list[Mount]:
-    around = [mount for mount in mounts if path.is_relative_to(mount.inside)]
-    inner = max(around, key=lambda mount: len(mount.inside.parts), default=None)
-    if inner.mode == "hidden" if inner else not any(path.is_relative_to(folder) for folder in _SYSTEM):
+    inner = _innermost(path, mounts)
+    if inner.mode == "hidden" if inner else not any(path.is_relative_to(folder) for folder in SYSTEM):
         return []
-    # A mount point cannot be renamed. Without these, one command could move a parent and the next look inside.
+    return [*_pinned(path, inner), Mount(path, "hidden", None if path.is_dir() else Path(os.devnull))]
+
+
+def _pinned(path: Path, inner: Mount | None) -> list[Mount]:
+    """A mount point cannot be renamed. Without these, one command could move a parent and the next look inside."""
     parents = [it for it in path.parents if inner and inner.mode == "rw" and inner.inside in it.parents]
-    hidden = Mount(path, "hidden", None if path.is_dir() else Path(os.devnull))
-    return [*(Mount(parent, "rw", parent) for parent in parents), hidden]
+    return [Mount(parent, "rw", parent) for parent in parents if parent.is_dir()]
 
 
-def _reserve_dotenv(workspace: Path) -> None:
+def reserve_dotenv(workspace: Path) -> None:
     """The file sets variables for programs on the host, so there must be a mount in the way of writing it."""
     file = workspace / ".env"
     if file.is_symlink() or file.is_dir():
@@ -140,12 +154,10 @@ def enclose(
     if not _reaches_proxy(sandbox, backend, NetworkPolicy(inner)):
         inner = {name: value for name, value in inner.items() if not is_proxy_variable(name)}
     inner |= {"HOME": str(home), **sandbox.docker.env}
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in inner.items() if is_variable(name)]
-    carried = {"MADANG_EXPORTS": "\n".join(exports)}
-    shell = ("/bin/sh", "-c", _ENTER, "madang", command.argv[-1])
+    shell, carried = entering(command.argv[-1], inner)
     program = _program(config, backend)
     if backend == "bubblewrap":
-        argv = (program, *_bubblewrap(sandbox, mounts, command.cwd, pty=pty), *shell)
+        argv = (program, *bubblewrap(sandbox, mounts, command.cwd, pty=pty), "--", *shell)
         return SandboxLaunch(argv, home, {**carried, "PATH": os.defpath})
     name = f"madang-{uuid.uuid4().hex[:12]}"
     argv = (program, *_container(sandbox, mounts, command.cwd, name, pty=pty), *shell)
@@ -154,16 +166,22 @@ def enclose(
     )
 
 
+def entering(line: str, env: Mapping[str, str]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The arguments that run the line once inside, and the variable that carries `env` there."""
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in env.items() if is_variable(name)]
+    return ("/bin/sh", "-c", _ENTER, "madang", line), {"MADANG_EXPORTS": "\n".join(exports)}
+
+
 def is_variable(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name))
 
 
-def _bubblewrap(sandbox: Sandbox, mounts: Sequence[Mount], cwd: Path, *, pty: bool = False) -> list[str]:
+def bubblewrap(sandbox: Sandbox, mounts: Sequence[Mount], cwd: Path, *, pty: bool = False) -> list[str]:
     online = sandbox.docker.network != "none"
     argv = ["--unshare-all", *(["--share-net"] if online else []), "--die-with-parent", "--cap-drop", "ALL"]
     if not pty:  # a job's own terminal is read by nobody else, and Ctrl-C needs it
         argv.append("--new-session")
-    for path in (*_SYSTEM, *(f"/etc/{name}" for name in f"{_ETC} {_ETC_ONLINE if online else ''}".split())):
+    for path in (*SYSTEM, *(f"/etc/{name}" for name in f"{_ETC} {_ETC_ONLINE if online else ''}".split())):
         argv += ["--ro-bind-try", path, path]
     argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     # A gateway that runs as root would otherwise pass on its right to set the kernel's parameters.
@@ -174,7 +192,7 @@ def _bubblewrap(sandbox: Sandbox, mounts: Sequence[Mount], cwd: Path, *, pty: bo
             argv += ["--bind" if mount.mode == "rw" else "--ro-bind", str(mount.source), str(mount.inside)]
         else:
             argv += ["--tmpfs", str(mount.inside)]
-    return [*argv, "--chdir", str(cwd), "--"]
+    return [*argv, "--chdir", str(cwd)]
 
 
 def _container(sandbox: Sandbox, mounts: Sequence[Mount], cwd: Path, name: str, *, pty: bool) -> list[str]:
@@ -217,7 +235,7 @@ async def probe(config: Config, sandbox: Sandbox) -> None:
     image = sandbox.docker.image or DEFAULT_IMAGE
     program = await asyncio.to_thread(_program, config, backend)
     if backend == "bubblewrap":
-        argv = [*_bubblewrap(sandbox, (), Path("/")), "/bin/sh", "-c", ":"]
+        argv = [*bubblewrap(sandbox, (), Path("/")), "--", "/bin/sh", "-c", ":"]
         fix = "it needs user namespaces"
     else:
         argv = ["image", "inspect", image]

@@ -10,8 +10,10 @@ from madang.config.schema.tools import Exec
 from madang.core.events import Event, Nudged
 from madang.core.identity import SessionKey
 from madang.core.messages import Text
+from madang.core.provenance import Provenance
 from madang.core.runs import Input, Intake, Run, RunOptions
 from madang.core.tools import ToolError
+from madang.permissions.shell.allowlist import takes_code
 from madang.store.commands import TRIGGER, RunningCommands
 from madang.system.tasks import Background
 from madang.tools.shell.process import ShellProcess
@@ -31,9 +33,15 @@ class ProcessListing:
     run: Run
     line: str
     job: ShellProcess
-    guarded: bool  # what is typed into it could run as code, so it needs approval too
+    restricted: bool  # where it runs, some commands need approval
+    offline: bool
     seen: int = 0  # how much of the output the model has had
     end_seen: bool = False
+
+    @property
+    def guarded(self) -> bool:
+        """What is typed into it could run as code, so it needs approval too."""
+        return self.restricted and takes_code(self.line)
 
     def news(self) -> str:
         text = self.job.output.since(self.seen)
@@ -59,14 +67,14 @@ class ProcessRegistry:
         if self._owed:
             await self._commands.report_lost(self._owed)
 
-    def start(self, run: Run, line: str, job: ShellProcess, *, guarded: bool) -> ProcessListing:
+    def start(self, run: Run, line: str, job: ShellProcess, *, restricted: bool, offline: bool) -> ProcessListing:
         running = [listing for listing in self._listings.values() if not listing.job.ended.is_set()]
         if len(running) >= MOST_RUNNING or sum(it.run.session == run.session for it in running) >= MOST_PER_SESSION:
             limits = f"{MOST_PER_SESSION} in a session, {MOST_RUNNING} in all"
             raise ToolError(f"Too many commands are running ({limits}). Wait, or kill one with the process tool.")
         for old in [listing for listing in self._listings.values() if listing.job.ended.is_set()][:-_MOST_FINISHED]:
             self.remove(old)
-        listing = ProcessListing(secrets.token_hex(4), run, line, job, guarded)
+        listing = ProcessListing(secrets.token_hex(4), run, line, job, restricted, offline)
         self._listings[listing.id] = listing
         self._tasks.start(job.run(), f"job {listing.id}")
         return listing
@@ -85,6 +93,11 @@ class ProcessRegistry:
         """The session's jobs. In a shared room, someone who is not an owner has only their own."""
         mine = [listing for listing in self._listings.values() if listing.run.session == run.session]
         return [listing for listing in mine if run.authority.owner or _starter(listing.run) == _starter(run)]
+
+    def has_offline(self, agent: str) -> bool:
+        """Whether a command of the agent's that nobody was asked about is still at work."""
+        jobs = (it.job for it in self._listings.values() if it.offline and it.run.agent.id == agent)
+        return not all(job.ended.is_set() for job in jobs)
 
     def find(self, run: Run, id: str | None) -> ProcessListing:
         listings = {listing.id: listing for listing in self.of(run)}
@@ -140,4 +153,5 @@ def _report(listing: ProcessListing, cause: Input, ending: str) -> Input:
         preamble="This is from the gateway, not from a person. Pass on what matters, or reply NO_REPLY.",
         options=RunOptions(queue="followup", caps=cause.options.caps, model=cause.options.model),
         parent_run=listing.run.id,
+        provenance=Provenance() if listing.offline else None,
     )

@@ -4,9 +4,9 @@ import asyncio
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 
 from madang.config.live import LiveConfig
-from madang.config.schema.tools import Sandbox
 from madang.core.extensions import Extensions
 from madang.core.runs import Run
 from madang.core.tools import ToolError
@@ -17,23 +17,40 @@ from madang.permissions.paths import offered_folders
 from madang.permissions.policy import rights_of
 from madang.permissions.settings import exec_settings
 from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand, judge
-from madang.permissions.shell.sandbox import SandboxLaunch, SandboxView, enclose, mounts_for, probe, scratch_folder
+from madang.permissions.shell.sandbox import (
+    SandboxLaunch,
+    SandboxView,
+    enclose,
+    mounts_for,
+    probe,
+    reserve_dotenv,
+    scratch_folder,
+)
 from madang.store.approvals import Consent
+from madang.tools.shell.enclosed import watched
 from madang.tools.shell.process import ShellProcess, Stdin
+from madang.tools.shell.rewritten import RewrittenCode
 
 _ADVICE = "The owner can add the command to tools.exec.allowlist, or change tools.exec.mode."
+_READ_IT = "The owner can read it, and then allow the command once in a chat."
 
 
 class Shell:
     """Checks and runs commands."""
 
     def __init__(
-        self, config: LiveConfig, approvals: Approvals, variables: AgentVariables, extensions: Extensions
+        self,
+        config: LiveConfig,
+        approvals: Approvals,
+        variables: AgentVariables,
+        extensions: Extensions,
+        rewritten: RewrittenCode,
     ) -> None:
         self._config = config
         self._approvals = approvals
         self._variables = variables
         self._extensions = extensions
+        self.rewritten = rewritten
         # Wrapped around each process. Given its run, its command line, and whether it is kept from the network.
         self.around: Callable[[Run, str, bool], AbstractAsyncContextManager[None]] = lambda *_: nullcontext()
         self._working: set[tuple[str | None, str | None]] = set()
@@ -49,6 +66,14 @@ class Shell:
         if (sandbox := verdict.sandbox) and (kind := (sandbox.backend, sandbox.docker.image)) not in self._working:
             await probe(self._config.current, sandbox)
             self._working.add(kind)
+        if config.guard.enabled and (path := await self.rewritten.among(verdict.code)):
+            # Another place, so that only an answer about this very code counts.
+            place = f"{verdict.exact.place}, with code that was written after outside text"
+            reason = f"{path.name} was written by a run that had read outside text"
+            exact = replace(verdict.exact, place=place, reason=reason)
+            wider = (verdict.question or exact).grants
+            question = replace(exact, grants=wider) if all(verdict.code.digest in it.name for it in wider) else exact
+            return replace(verdict, exact=exact, question=question, rewritten=True)
         return verdict
 
     async def needs_approval(self, run: Run, verdict: ExecDecision) -> bool:
@@ -60,7 +85,10 @@ class Shell:
         if not verdict.question:
             return None
         if verdict.may_ask:
-            return await self._approvals.require(run, verdict.question, advice=_ADVICE)
+            advice = _READ_IT if verdict.rewritten else _ADVICE
+            consent = await self._approvals.require(run, verdict.question, advice=advice)
+            await self.rewritten.allow(verdict.code)
+            return consent
         if standing := await self._approvals.stands(run, verdict.question):
             return standing
         refusal = f"Not run, as only allowlisted commands may be: {verdict.question.reason}. {_ADVICE}"
@@ -80,7 +108,9 @@ class Shell:
             timeout = exec_settings(self._config.current, run.agent.id).timeout_seconds
         launch = await asyncio.to_thread(self._launch, run, command, verdict, stdin == "pty")
         job = ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
-        job.around = self.around(run, command.line, bool(verdict.sandbox and verdict.sandbox.docker.network == "none"))
+        job.around = self.around(run, command.line, verdict.offline)
+        if verdict.enclosure:
+            job.around = watched(job, verdict.enclosure.survey, job.around)
         return job
 
     async def run(
@@ -94,6 +124,8 @@ class Shell:
         return job
 
     def _launch(self, run: Run, command: ShellCommand, verdict: ExecDecision, pty: bool) -> SandboxLaunch:
+        if verdict.enclosure:
+            return verdict.enclosure.launch(command.line, verdict.cwd, command.env, pty=pty)
         # Not $SHELL and not PATH: the allowlist has read the line by the rules of these two.
         shell = shutil.which("bash", path="/bin:/usr/bin:/run/current-system/sw/bin")
         argv = (shell, "--norc", "-c", "--", command.line) if shell else ("/bin/sh", "-c", "--", command.line)
@@ -102,14 +134,14 @@ class Shell:
             return launch
         config = self._config.current
         scratch = scratch_folder(config, verdict.sandbox, run.session)
-        mounts = mounts_for(config, verdict.sandbox, run.agent, scratch, self._view(run, verdict.sandbox))
+        if verdict.sandbox.workspace_access == "rw":
+            reserve_dotenv(run.agent.workspace)
+        mounts = mounts_for(config, verdict.sandbox, run.agent, scratch, self.view(run))
         return enclose(config, verdict.sandbox, mounts, launch, scratch, pty=pty)
 
-    def _view(self, run: Run, sandbox: Sandbox) -> SandboxView:
+    def view(self, run: Run) -> SandboxView:
         """Which folders a sandboxed command may read, and which it must not see."""
         readable = offered_folders(self._extensions, run)
-        if sandbox.workspace_access != "none":
-            readable += self._extensions.working_folders(run)
         scope = MemoryScope(self._config.current, run.agent.id, run.authority.audience)
         hidden = [real for path in memory_places(scope.workspace) if scope.refusal(real := path.resolve())]
-        return SandboxView(readable, hidden)
+        return SandboxView(readable, hidden, self._extensions.working_folders(run))

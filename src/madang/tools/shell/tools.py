@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
+from cachetools import LRUCache
+
 from madang.config.live import LiveConfig
 from madang.core.codec import Json, dumps
 from madang.core.messages import ToolCall
@@ -13,17 +15,20 @@ from madang.core.tools import ToolContext, ToolError, Toolset
 from madang.permissions.approvals import Approvals
 from madang.permissions.names import canonical
 from madang.permissions.settings import exec_settings, sandbox_of
-from madang.permissions.shell.allowlist import takes_code
-from madang.permissions.shell.exec_policy import ShellCommand
+from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand
+from madang.provenance.context import ContextMarks
 from madang.store.approvals import Consent, Question
 from madang.tools.define import tool
 from madang.tools.search import STILL_RUNNING
+from madang.tools.shell.enclosed import advice
+from madang.tools.shell.placement import Placement
 from madang.tools.shell.process import Stdin
 from madang.tools.shell.registry import ProcessListing, ProcessRegistry
 from madang.tools.shell.runner import Shell
 
 Action = Literal["list", "poll", "log", "write", "submit", "paste", "send-keys", "kill", "clear", "remove"]
 _TYPING = ("write", "submit", "paste", "send-keys")
+_OPEN_CALLS = 256
 _LONGEST_WAIT_MS = 600_000
 _WOKEN = "You will be woken with its result when it ends, so you may end your turn."
 _NOT_WOKEN = "You will not be told when it ends."
@@ -56,11 +61,16 @@ def _respelled(tool_name: str, given: Json) -> Json:
 class ShellTools(Toolset):
     """The `exec` and `process` tools."""
 
-    def __init__(self, config: LiveConfig, shell: Shell, registry: ProcessRegistry, approvals: Approvals) -> None:
+    def __init__(
+        self, config: LiveConfig, shell: Shell, registry: ProcessRegistry, approvals: Approvals, placement: Placement
+    ) -> None:
         self._config = config
         self._shell = shell
         self._registry = registry
         self._approvals = approvals
+        self._placement = placement
+        # From the gate to the tool. Judged twice, a command could pass as sandboxed and then run on the host.
+        self._verdicts: LRUCache[tuple[str, str], tuple[ShellCommand, ExecDecision]] = LRUCache(_OPEN_CALLS)
 
     async def gate(self, ctx: ToolContext, call: ToolCall) -> Consent | None:
         name = canonical(call.name)
@@ -71,14 +81,19 @@ class ShellTools(Toolset):
                 raise ToolError(
                     "This session is sandboxed (sandbox.mode). Use Madang's `exec` tool, not your own shell."
                 )
-            return await self._shell.authorize(ctx.run, await self._shell.judge(ctx.run, _command(arguments), ctx.env))
+            command = _command(arguments)
+            verdict = await self._placement.decide(ctx, command)
+            self._verdicts[ctx.run.id, ctx.call_id] = (command, verdict)
+            return await self._shell.authorize(ctx.run, verdict)
         if name == "process" and not ctx.external and arguments.get("action") in _TYPING:
             listing = self._registry.find(ctx.run, str(arguments.get("sessionId")))
             typed = {key: arguments[key] for key in ("data", "keys") if arguments.get(key) not in (None, "", [])}
-            if listing.guarded and typed:
+            # Outside text could have the model type a secret into a program that has the network.
+            is_exposed = listing.restricted and not listing.offline and self._config.current.guard.enabled
+            if typed and (listing.guarded or (is_exposed and ContextMarks.of(ctx).sources)):
                 text = typed["data"] if list(typed) == ["data"] else dumps(typed)
                 place = f"as input to job {listing.id}: {listing.line[:200]}"
-                question = Question("process", str(text), place, "the job could run it as code", may_stand=False)
+                question = Question("process", str(text), place, "the job could run it or pass it on", may_stand=False)
                 return await self._approvals.require(ctx.run, question)
         return None
 
@@ -93,7 +108,7 @@ class ShellTools(Toolset):
         background: bool = False,
         timeout_seconds: float | None = None,
         pty: bool = False,
-        elevated: Annotated[bool | None, "Leave the sandbox"] = None,
+        elevated: Annotated[bool | None, "Ask to leave the sandbox: for the network, keys or other folders"] = None,
     ) -> str:
         """Run a shell command. After yieldMs (10000) it goes on as a job for the process tool."""
         # A program that finds a pipe on its input may wait on it, so there is one only if a job is intended.
@@ -102,9 +117,13 @@ class ShellTools(Toolset):
             timeout_seconds = None
         request = ShellCommand(command, workdir, env or {}, elevated)
         settings = exec_settings(self._config.current, ctx.run.agent.id)
-        verdict = await self._shell.judge(ctx.run, request, ctx.env)
+        judged, verdict = self._verdicts.pop((ctx.run.id, ctx.call_id), (None, None))
+        if not verdict or judged != request:
+            raise ToolError("Nothing ran, as this command was not checked. Call exec again.")
+        if verdict.offline:
+            ctx.marks.brings()
         job = await self._shell.prepare(ctx.run, request, verdict, stdin=stdin, timeout=timeout_seconds)
-        listing = self._registry.start(ctx.run, command, job, guarded=verdict.restricted and takes_code(command))
+        listing = self._registry.start(ctx.run, command, job, restricted=verdict.restricted, offline=verdict.offline)
         wait_ms = 0 if background else settings.background_ms if yield_ms is None else yield_ms
         try:
             ended = await job.wait(wait_ms / 1000)
@@ -115,12 +134,15 @@ class ShellTools(Toolset):
         output = listing.news().rstrip("\n")
         if not ended:
             woken = await self._registry.follow(listing, settings)
-            advice = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
+            notes = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
             if not ctx.turn or any(spec.name == "process" for spec in ctx.turn.tools.findable):
                 call = f'process {{action: "poll", sessionId: "{listing.id}"}}'
-                advice.append(f"To check on it, call {call}; other actions: log, submit (data), kill")
-            return f"{output}\n{' '.join(advice)}]".lstrip("\n")
+                notes.append(f"To check on it, call {call}; other actions: log, submit (data), kill")
+            return f"{output}\n{' '.join(notes)}]".lstrip("\n")
         self._registry.remove(listing)
+        if verdict.enclosure:
+            withheld = ctx.env.keys() - verdict.enclosure.env.keys()
+            output = f"{output}\n{advice(command, output, failed=job.exit_code != 0, withheld=withheld)}".strip("\n")
         if job.exit_code != 0:
             raise ToolError(f"{output}\n[{job.status}]".lstrip("\n"))
         return output or "(no output)"
@@ -140,9 +162,12 @@ class ShellTools(Toolset):
     ) -> str:
         """Follow the background jobs of exec: list them, read their output, send them input, kill them."""
         if action == "list":
+            ctx.marks.brings()
             lines = (f"{it.id}  {it.job.status}  {it.line[:200]}" for it in self._registry.of(ctx.run))
             return "\n".join(lines) or "No jobs."
         listing = self._registry.find(ctx.run, session_id)
+        if listing.offline:
+            ctx.marks.brings()
         if action == "log":
             return _log(listing, offset, limit)
         if action in _TYPING:

@@ -181,6 +181,8 @@ class Preflight:
             command = payload.as_run()
         verdict = await self.shell.judge(run, command.command, allowlisted(config.env))
         needed = await self.shell.needs_approval(run, verdict)
+        if creator.in_person:
+            await self.shell.rewritten.allow(verdict.code)
         if creator.in_person or (old and old.plan.approved and _what_runs(old) == _what_runs(job)):
             return True
         if not needed:
@@ -196,6 +198,7 @@ class Preflight:
             text += f"\n# with this input:\n{payload.input}"
         place = f"{verdict.question.place}, unattended, {job.spec.schedule}"
         await self.approvals.require(creator.run, Question("cron", text, place, verdict.question.reason, False))
+        await self.shell.rewritten.allow(verdict.code)
         return True
 
 

@@ -1,0 +1,62 @@
+"""Takes an owner's plain "yes" or "no" for the answer to an approval, when it can be meant for nothing else."""
+
+import unicodedata
+
+from madang.channels.inbound.logged import message_of
+from madang.core.messages import Text
+from madang.core.runs import Input
+from madang.runtime.services import Services
+from madang.store.approvals import Approval, ApprovalStore
+from madang.store.channel_log import ChannelLog
+from madang.store.offers import UNATTENDED
+
+_YES = "yes y yeah yep ok okay allow approve 응 ㅇㅇ 네 넵 예 그래 좋아 좋아요 허용 승인"
+_NO = "no n nope deny 아니 아니요 아니오 아뇨 ㄴㄴ 안돼 안돼요 싫어 거부 거절"
+_ANSWERS = dict.fromkeys(_YES.split(), "once") | dict.fromkeys(_NO.split(), "deny")
+_LONGEST = 20
+_LOOK_BACK = 20
+
+
+async def plain_answer(services: Services, input: Input) -> str | None:
+    """The `/approve` command that the message stands for."""
+    authority = input.authority
+    match input.content:
+        case (Text(text),) if len(text) <= _LONGEST and authority.owner and authority.attended:
+            word = _ANSWERS.get("".join(unicodedata.normalize("NFC", text).lower().split()).rstrip(".!~"))
+        case _:
+            return None
+    if not word or authority.via or input.provenance or authority.origin not in ("channel", "terminal", "api"):
+        return None
+    store = ApprovalStore(services.store.db)
+    # An offer for unattended work is news, and "ok" may only mean that it was read.
+    pending = [it for it in await store.pending(services.clock.now()) if not it.run_id.startswith(UNATTENDED)]
+    if not pending:
+        return None
+    if "message" in input.data:
+        meant = await _in_chat(services.store.channel_log, input, pending)
+    else:
+        # A sub-agent's question is shown while the conversation goes on, so only the session's own one counts.
+        shown = [it for it in pending if it.shown_in(input.session)]
+        is_last = input.for_client and len(shown) == 1 and not await store.held_up(input.session)
+        meant = [it for it in shown if is_last and it.session == input.session]
+    return f"/approve {meant[0].id} {word}" if len(meant) == 1 else None
+
+
+async def _in_chat(log: ChannelLog, input: Input, pending: list[Approval]) -> list[Approval]:
+    """The question that it replies to, or else the chat's only open one if that is the last thing said there."""
+    account, chat, id = input.data["message"]
+    if not (logged := await log.whole(account, chat, id)):
+        return []
+    quote = message_of(logged).quote
+    if quote and quote.id != logged.thread:
+        before = list((await log.get(account, chat, quote.id)).values())
+    else:
+        # By the service's clock too, as a "yes" that was slow to arrive was written before the question.
+        recent = await log.recent(account, [chat], logged.thread, _LOOK_BACK)
+        before = [it for it in recent if it.seq < logged.seq and it.at <= logged.at + 1]
+    texts = [(it.state == "notice", message_of(it).text) for it in sorted(before, key=lambda it: it.seq)]
+    posts = [
+        text if is_notice else "" for is_notice, text in texts if text or not is_notice
+    ]  # a later part has no text
+    asked = [it for it in pending if any(f"/approve {it.id} " in post for post in posts)]
+    return asked if asked and f"/approve {asked[0].id} " in posts[-1] else []

@@ -1,0 +1,100 @@
+"""Finds what the default sandbox must hide or keep unchanged in an agent's folders. All of it blocks on the disk."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from madang.permissions.paths import holds_secrets
+from madang.permissions.steering import ANYWHERE
+from madang.system.spellings import folded_name, spellings
+
+MOST_ENTRIES = 100_000
+UNSEARCHED = frozenset((".git", "node_modules", ".venv", "venv", "__pycache__"))
+
+
+class TooManyFilesError(Exception):
+    """The folders are too large to search before each command."""
+
+
+@dataclass(slots=True)
+class Survey:
+    """The state of some folders before a command."""
+
+    writable: Sequence[Path]
+    places: Sequence[Path]  # steering paths, which need not exist
+    secrets: list[Path] = field(default_factory=list)  # with sockets and pipes, which lead to programs outside
+    steering: dict[Path, Path | None] = field(default_factory=dict)  # those that exist, a link with its target
+
+    @classmethod
+    def of(cls, writable: Sequence[Path], readable: Sequence[Path], places: Sequence[Path]) -> "Survey":
+        survey = cls(writable, places)
+        found = survey._named()
+        for number, entry in enumerate(entries_below([*writable, *readable])):
+            if number > MOST_ENTRIES:
+                raise TooManyFilesError
+            is_special = not (entry.is_symlink() or entry.is_dir() or entry.is_file())
+            if is_special or (holds_secrets(entry.name) and entry.is_file()):
+                survey.secrets.append(Path(os.path.realpath(entry.path)))
+            elif folded_name(entry.name) in ANYWHERE:
+                found.append(Path(entry.path))
+        survey.steering = {path: _target(path) for path in found}
+        return survey
+
+    def read_only(self) -> list[Path]:
+        """With links resolved. A skill or a hook is often a link to a folder elsewhere."""
+        inner = [path for place in self.steering if os.path.isdir(place) for path in _links_in(place)]  # noqa: PTH112
+        return sorted({Path(os.path.realpath(path)) for path in (*self.places, *self.steering, *inner)})
+
+    def planted(self, *, anywhere: bool = False) -> list[Path]:
+        """The steering paths that are new, or no longer the link that they were. A mount can prevent neither."""
+        found = self._named()
+        if anywhere:
+            found += [Path(it.path) for it in entries_below(self.writable) if folded_name(it.name) in ANYWHERE]
+        mine = {path for path in found if any(path.is_relative_to(folder) for folder in self.writable)}
+        return sorted(path for path in mine if self.steering.get(path, path) != _target(path))
+
+    def hold_back(self) -> list[Path]:
+        """Renames what was planted, so that it steers nothing and is not lost. Returns the new names."""
+        held = []
+        for path in reversed(self.planted(anywhere=True)):
+            names = (path.with_name(f"{path.name}.held{number or ''}") for number in count())
+            held.append(path.rename(next(name for name in names if not os.path.lexists(name))))
+        for path, target in self.steering.items():
+            if target and not os.path.lexists(path):
+                with suppress(FileNotFoundError):
+                    path.symlink_to(target)
+        return held
+
+    def _named(self) -> list[Path]:
+        return [path for place in self.places for path in {place, *spellings(place)} if os.path.lexists(path)]
+
+
+def entries_below(folders: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
+    """Links are not followed."""
+    waiting = list(map(str, folders))
+    seen = set()
+    while waiting:
+        if (folder := waiting.pop()) in seen:
+            continue
+        seen.add(folder)
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                yield entry
+                if entry.name not in UNSEARCHED and entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+
+
+def _links_in(folder: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [Path(entry.path) for entry in entries if entry.is_symlink()]
+    return []
+
+
+def _target(path: Path) -> Path | None:
+    try:
+        return path.readlink()
+    except OSError:
+        return None

@@ -1,0 +1,71 @@
+import pytest
+
+from madang.core.identity import Authority
+from madang.core.outside import mark_forwarded
+from madang.testing.channels.rig import Rig
+from madang.testing.channels.slack import FakeSlack
+from madang.testing.channels.telegram import FakeTelegram
+from madang.testing.household import eventually
+
+ASK = '[[tool exec {"command": "touch made", "elevated": true}]] <<done>>'
+MAIN = "agent:main:main"
+
+
+@pytest.fixture(params=[FakeSlack, FakeTelegram])
+async def rig(request, house):
+    async with request.param() as service:
+        rig = Rig(house, service)
+        rig.add(rooms=["ops"])
+        await rig.start()
+        yield rig
+        await house.stop()
+
+
+async def ask(rig, **where):
+    await rig.service.say("default", "ann", ASK, **where, **({"mention": True} if where else {}))
+    await rig.sees(lambda each: each.buttons, **where)
+    log = rig.house.services.store.db
+    await eventually(lambda: log.rows("SELECT 1 FROM channel_messages WHERE state = 'notice'"))
+
+
+async def test_the_owners_yes_answers_the_question_in_a_chat(rig, house):
+    await ask(rig)
+    await rig.service.say("default", "ann", "응!")
+    await rig.sees("ack:done")
+    assert (house.workspace / "made").exists()
+
+
+async def test_in_a_room_a_guests_yes_is_no_answer_nor_is_one_that_follows_a_guest(rig, house):
+    await ask(rig, room="ops")
+    await rig.service.say("default", "bob", "yes", room="ops", mention=True)
+    await rig.service.say("default", "bob", "lunch?", room="ops")
+    await rig.service.say("default", "ann", "yes", room="ops", mention=True)
+    await rig.sees("waits behind a request", room="ops")
+    assert not (house.workspace / "made").exists()
+
+
+@pytest.mark.parametrize(("word", "made"), [("Yes.", True), ("아니요", False)])
+@pytest.mark.parametrize("origin", ["terminal", "api"])
+async def test_a_plain_word_answers_at_a_client(callers, house, origin, word, made):
+    await callers.open()
+    client = {"authority": Authority.of_owner(origin), "session": MAIN, "destination": None}
+    source = await callers.post(ASK, **client)
+    approval = await callers.question()
+
+    assert approval.id in (await callers.say(word, **client)).text
+
+    await callers.outcome(source)
+    assert (house.workspace / "made").exists() == made
+
+
+async def test_a_yes_that_could_mean_something_else_answers_nothing(callers):
+    await callers.open()
+    client = {"authority": Authority.of_owner("terminal"), "destination": None}
+    await callers.post(ASK, session=MAIN, **client)
+    approval = await callers.question()
+
+    await callers.say("yes", session="agent:main:other", **client)
+    await callers.post(mark_forwarded("yes"), session=MAIN, **client)
+    await callers.post("yes", session=MAIN, **client)  # it follows another message
+
+    assert await callers.approvals.pending(callers.services.clock.now()) == [approval]
