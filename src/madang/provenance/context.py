@@ -103,5 +103,5 @@ def _text_from(source: Source, entry: UserMessage | ToolResult | Summary, mark: 
     if isinstance(entry, ToolResult) or not mark.author or source.kind == "person":
         return text_of(entry.content)
     if source.kind == "attachment":
-        return text_of(tuple(filter(is_attached, entry.content)))
+        return text_of(tuple(part for part in entry.content if is_attached(part)))
     return entry.preamble if source.kind == "quote" else "\n".join(marked_passages(text_of(entry.content)))

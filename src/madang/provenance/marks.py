@@ -102,7 +102,7 @@ def _tagged(label: str) -> Source:
         return Source.named("page", f"the page {address[1].rstrip('/')}")
     if label == "browser":
         return Source("page", "a page in the browser")
-    kind = next((_KINDS[word] for word in label.split() if word in _KINDS), "other")
+    kind: SourceKind = next((_KINDS[word] for word in label.split() if word in _KINDS), "other")
     source = Source.named(kind, {"mcp": f"the {label}", "search": "a web search"}.get(kind, label))
     return replace(source, retold=kind == "other" or label.startswith("the "))
 

@@ -7,7 +7,7 @@ from madang.core.codec import Json
 from madang.core.identity import SessionKey
 from madang.core.outside import OPENING
 from madang.store.database import Queries, marks
-from madang.store.sessions import StoredEntry
+from madang.store.sessions import Sessions, StoredEntry
 
 OUTSIDE_TEXT = "outsideText"  # in a run's record: the sources of the outside text in its context
 _FROM_OUTSIDE = '%"origin":"outside"%'
@@ -15,6 +15,10 @@ _FROM_OUTSIDE = '%"origin":"outside"%'
 
 class History(Queries):
     """Queries over stored conversations."""
+
+    @classmethod
+    def of(cls, sessions: Sessions) -> "History":
+        return cls(sessions._db)
 
     async def latest(self, key: SessionKey, limit: int) -> list[StoredEntry]:
         """The session's last entries, oldest first, whichever transcript they belong to."""

@@ -21,6 +21,7 @@ from madang.memory.outside import save_judged
 from madang.memory.scope import MemoryScope
 from madang.memory.search import today
 from madang.provenance.context import ContextMarks
+from madang.store.history import History
 from madang.store.sessions import Sessions, StoredEntry
 
 _MIN_SUMMARY_TOKENS = 200
@@ -71,6 +72,10 @@ class Compactor:
     backends: Mapping[str, Backend]
     sessions: Sessions
     clock: Clock
+
+    @property
+    def history(self) -> History:
+        return History.of(self.sessions)
 
     async def compact(
         self, turn: Turn, model: ModelInfo, fill: ContextUsage, keep: int, focus: str = ""
