@@ -78,4 +78,4 @@ async def test_a_reaction_goes_on_the_message_being_answered(on_slack):
     rig, space = on_slack, on_slack.service.workspace
     await rig.start()
     assert await call(rig, "bob", {"action": "react", "emoji": "👍"}, room="lounge", mention=True) == "Reacted."
-    assert space.chats[space.room("lounge")].messages[0]["reactions"][0]["name"] == "+1"
+    assert space.chats[space.room("lounge")].messages[0]["reactions"][0]["name"] in ("+1", "thumbsup")

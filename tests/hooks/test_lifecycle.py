@@ -199,4 +199,5 @@ async def test_the_inventory_names_the_tools_that_a_gateway_has(house):
     services.extensions.tool_filters.insert(0, lambda _, tools: names.update(it.name for it in tools) or tools)
     await house.say("Hello")
     declared = {tool.name for tool in inventory().tools.values()}
-    assert names | {"message", "handoff_reply", "skill_search"} == declared  # these need a channel, room or skill
+    # These need a channel, a room, a skill or a provider.
+    assert names | {"message", "handoff_reply", "skill_search", "tts", "image_generate"} == declared

@@ -60,10 +60,8 @@ async def test_a_guest_gets_the_talk_and_not_the_file_that_an_owner_had_read(hou
     if backend != "native":
         use_backend(house, backend)
     await house.start()
-    own = f'[[tool Read {{"file_path": "{house.workspace}/salary.txt"}}]]'
-    assert SALARY in await tell(
-        OWNER, "TALK-OWNER " + {"native": READ, "acp": own}.get(backend, READ.replace("read", f"{TOOL_PREFIX}read"))
-    )
+    read = READ if backend == "native" else READ.replace("read", f"{TOOL_PREFIX}read")
+    assert SALARY in await tell(OWNER, f"TALK-OWNER {read}")
 
     sent = await tell(GUEST, "What was in it?")
 
