@@ -169,6 +169,24 @@ async def test_files_that_come_within_the_limit_are_not_taken_for_new(house, cha
     assert (house.workspace / "a/b/deep").exists()
 
 
+async def test_a_first_copy_that_runs_out_of_time_is_named_and_goes_on_at_the_next_command(house, chat, monkeypatch):
+    paths = [house.write(name, name) for name in "abc"]
+    await chat.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(trees, "COPY_SECONDS", 0)
+        await chat.shell("rm a")
+    assert f"The change to {paths[0]}: no copy" in await chat.text("/undo")
+    await chat.shell("rm b")
+    assert "no copy" not in await chat.text("/undo")
+    assert set(chat.files()) == set(paths[1:])
+
+
+async def test_a_cwd_that_is_a_system_folder_is_named_and_not_copied(house, chat):
+    await chat.start(agents={"defaults": {"cwd": "/usr"}})
+    await chat.shell("true")
+    assert "Any change inside /usr," in await chat.text("/undo")
+
+
 async def test_a_file_that_was_moved_in_from_elsewhere_is_not_removed(house, chat):
     (paper := house.folder / "thesis.pdf").write_text("the only copy")
     os.utime(paper, (1e9, 1e9))

@@ -21,8 +21,11 @@ MAX_ENTRIES = 100_000
 LISTING = "listing.json"
 # A repository is the user's to keep, and the others can be made again.
 IGNORED = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", ".venv", "venv", ".tox"})
+_SYSTEM = frozenset({"/", "/usr", "/var", "/proc", "/sys", "/dev", "/System", "/Library", "/Applications"})
 _CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".DS_Store"})
 SKIPPED = "unkept:0:folder"  # the version of a folder that is not entered
+_POSTPONED = "unkept:1:"  # starts the version of a file that there was no time to copy
+COPY_SECONDS = 5
 _LARGE_BYTES = 1 << 20
 _BLOCK = 4096
 _TICK_NS = 2_000_000_000  # the coarsest clock of a file system
@@ -87,13 +90,16 @@ class Tree:
         self._stamp: Stamp | None = None
         self._scanned: dict[str, Listed] = {}
 
-    def scan(self, room: int) -> list[Difference] | None:
-        """Keeps up to `room` bytes of the area. None if there was no listing to compare with."""
+    def scan(self, room: int, *, idle: bool) -> list[Difference] | None:
+        """Keeps up to `room` bytes of the area. None if there was no listing to compare with.
+
+        The first copy of a large area is spread over several scans, which are made while it is `idle`.
+        """
         if (stamp := stamp_of(self.folder / LISTING)) != self._stamp:
             self._listing = read_listing(self.folder) or {}
             self._stamp = stamp
         old = self._listing
-        new = self._scanned = self._list(room)
+        new = self._scanned = self._list(room, idle)
         if not old:
             return None
         if new == old:
@@ -112,27 +118,35 @@ class Tree:
             self._stamp = stamp_of(self.folder / LISTING)
         self._scanned = {}
 
-    def _list(self, room: int) -> dict[str, Listed]:
+    def _list(self, room: int, idle: bool) -> dict[str, Listed]:
         old = self._listing
         new: dict[str, Listed] = {"": ("", 0, 0, 0)}  # so that an empty area has a listing too
         free = room - sum(map(_cost, old.values()))
         # Were it kept under its new name, an undo would remove it there, and could not put it back.
         unkept_at = {listed[1]: path for path, listed in old.items() if listed[0].startswith("unkept")}
         now = time.time_ns()
+        deadline = time.monotonic() + COPY_SECONDS
         waiting = deque([self._tops()])  # level by level, so that a limit costs the deepest files
         self.skipped = []
         while waiting:
             for path, name, info in waiting.popleft():
                 facts = (info.st_ino, info.st_size, info.st_ctime_ns)
                 is_folder = stat.S_ISDIR(info.st_mode)
-                if (last := old.get(path)) and last[1:] == facts and not is_folder:
+                last = old.get(path)
+                if not is_folder and (not old or (last and last[0].startswith(_POSTPONED))):
+                    postponed = str(unkept(info)._replace(mode=1))
+                    if (not last or last[0] == postponed) and not (idle and time.monotonic() < deadline):
+                        new[path] = (postponed, *facts)
+                        continue
+                elif last and last[1:] == facts and not is_folder:
                     new[path] = last
                     continue
                 was_at = unkept_at.get(info.st_ino, path)
                 moved = was_at != path and not os.path.lexists(was_at) and (is_folder or old[was_at][2] == info.st_size)
                 if is_folder:
                     moved = (moved and old[was_at][0] == SKIPPED) or last == (SKIPPED, info.st_ino, 1, 0)
-                    if moved or name in IGNORED or len(new) > MAX_ENTRIES or not os.access(path, os.R_OK | os.X_OK):
+                    ignored = name in IGNORED or path in _SYSTEM
+                    if moved or ignored or len(new) > MAX_ENTRIES or not os.access(path, os.R_OK | os.X_OK):
                         new[path] = (SKIPPED, info.st_ino, int(moved), 0)
                         self.skipped.append(path)
                     else:

@@ -81,7 +81,7 @@ class Watches:
 
     def _settle(self, tree: Tree) -> list[Change]:
         watches, ended = _watches_in(tree.folder)
-        found = tree.scan(self._room())
+        found = tree.scan(self._room(), idle=not watches)
         changes: list[Change] = []
         if found and watches:
             logged = self.wait(self._log.files_after(max(watch.position for watch in watches.values())))
