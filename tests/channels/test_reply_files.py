@@ -13,6 +13,7 @@ from madang.channels.render.tables import tables_in
 from madang.core.events import TextDelta
 from madang.testing import eventually
 from madang.testing.channels.answers import TABLE
+from madang.testing.channels.kinds import word_document
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.model_replies import Reply
 
@@ -258,3 +259,22 @@ async def test_a_guest_is_shown_the_name_of_a_refused_file_and_no_more(rig):
     await rig.service.say("default", "bob", "go")
     (shown,) = await rig.sees("was not sent", person="bob")
     assert shown.text.replace("`", "") == "(MEMORY.md was not sent. It may not be shared here.)"
+
+
+async def test_the_model_hears_in_its_next_turn_that_a_file_was_not_sent(house):
+    house.model.script("Sent.\nMEDIA:nope.pdf")
+    await house.start()
+    await house.say("go")
+    await house.say("Nothing came.")
+    assert "`nope.pdf` was not sent. There is no such file." in house.model.requests[-1].asked
+    await house.say("Never mind.")
+    assert "nope.pdf" not in house.model.requests[-1].asked
+
+
+async def test_an_attempt_to_change_an_attachment_is_told_to_copy_it(rig):
+    await rig.start()
+    await rig.ask("file", file=word_document("rent"))
+    path = re.search(r'bytes: "(.*)"', rig.model.requests[-1].asked)[1]
+    rig.model.script(Reply(calls=[("edit", {"path": path, "oldText": "rent", "newText": "fee"})]))
+    await rig.ask("change")
+    assert "copy it into the workspace" in rig.model.requests[-1].tool_results[-1]

@@ -6,6 +6,7 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
+from madang.testing.channels.line import FakeLine
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.telegram import FakeTelegram
 from madang.testing.image_server import FORBIDDEN, KEY, FakeImageServer
@@ -148,3 +149,15 @@ async def test_a_sub_agents_picture_reaches_the_chat_once(house, images):
         shown = await rig.sees(lambda it: it.files)
         await house.stop()
     assert [file.data for it in shown for file in it.files] == images.made
+
+
+async def test_no_picture_is_paid_for_where_the_chat_takes_no_files(house, images):
+    async with FakeLine() as line:
+        rig = Rig(house, line)
+        rig.add()
+        await rig.start()
+        house.model.script(Reply(calls=[("image_generate", {"prompt": "A heron"})]))
+        await rig.ask("draw")
+        await house.stop()
+    assert "LINE takes no files" in house.model.requests[-1].tool_results[-1]
+    assert not images.requests

@@ -14,6 +14,7 @@ from madang.app import telemetry
 from madang.app.command_rules import GuardedCommands
 from madang.app.deployment import Role
 from madang.backends.programs import HostedPrograms
+from madang.channels.outbound.posts import service_without_files
 from madang.channels.outbound.recipients import ChatServices
 from madang.channels.outbound.targets import owner_destinations
 from madang.channels.service import Channels
@@ -74,7 +75,6 @@ from madang.tools.shell.tools import ShellTools
 from madang.tools.status import StatusTool
 from madang.tools.web.addresses import Network
 from madang.tools.web.browser import BrowserTool
-from madang.tools.web.extract import Extractor
 from madang.tools.web.tools import WebTools
 from madang.triggers.cron.alerts import JobAlerts
 from madang.triggers.cron.checks import schedule_health
@@ -240,7 +240,7 @@ class Components:
             meter=lambda run: partial(self.meter.embedding, run.agent.id, run),
             held=HeldNotes(self._config, services.store.records, services.runtime, self.owner_chats),
         )
-        self.web_tools = WebTools(config, services.http, self.network, Extractor())
+        self.web_tools = WebTools(config, services.http, self.network)
         self.browser = BrowserTool(config, services.clock, self.network, self.large_results)
         toolsets = [  # one for each class in the `madang.tools` entry points
             self.browser,
@@ -248,7 +248,7 @@ class Components:
             DirectoryTools(services, self.delegations, self.personas),
             self.flows,
             self.handoffs,
-            ImageTool(services, self.meter, self.network),
+            ImageTool(services, self.meter, self.network, service_without_files),
             self.memory_tools,
             self.channels.message_tool,
             self.rooms,

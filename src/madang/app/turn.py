@@ -11,7 +11,7 @@ from madang.agent.native import NativeBackend
 from madang.app.components import Components
 from madang.backends.descriptors import acp_roots
 from madang.channels.inbound.plain_answers import plain_answer
-from madang.channels.outbound.directives import ReplyDirectives
+from madang.channels.outbound.directives import ReplyDirectives, unsent_files
 from madang.core.extensions import Extensions
 from madang.delegation.service import TMUX, RoomRun
 from madang.delivery.destinations import SESSION, WEBHOOK
@@ -59,7 +59,13 @@ def _receive(steps: Extensions, app: Components) -> None:
 
 def _prepare(steps: Extensions, app: Components) -> None:
     """2. The prompt, the variables and the tools are gathered."""
-    steps.preambles = [app.channels.preamble, app.turn_hooks.context, app.skills.preamble, app.marks.preamble]
+    steps.preambles = [
+        app.channels.preamble,
+        partial(unsent_files, app.services),
+        app.turn_hooks.context,
+        app.skills.preamble,
+        app.marks.preamble,
+    ]
     # The prompt opens with the agent's name and its workspace files, and ends with the input's own directive.
     steps.sees_private_files = app.notes.sees_private_files
     steps.file_filter = app.turn_hooks.files

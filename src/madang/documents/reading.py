@@ -77,4 +77,5 @@ async def _parse(raw: bytes, first: int) -> ParsedPages:
         raise unreadable("document", "it takes too much time or memory. Split it into smaller files")
     if "error" in answer:
         raise (DocumentError if answer["is_document"] else NotADocumentError)(answer["error"])
-    return ParsedPages(**answer | {"pages": tuple(DocumentPage(**page) for page in answer["pages"])})
+    answer["pages"] = tuple(DocumentPage(**page) for page in answer["pages"])
+    return ParsedPages(**answer)

@@ -2,13 +2,15 @@
 
 import asyncio
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from madang.config.snapshot import Config
+from madang.core.identity import Destination
 from madang.core.messages import ToolCall
 from madang.core.models import ModelError, ModelInfo
 from madang.core.runs import Run
@@ -41,7 +43,14 @@ class OpenAIImageOptions(Arguments):
 class ImageTool(Toolset):
     """The `image_generate` tool, which an agent has once a provider can make pictures for it."""
 
-    def __init__(self, services: Services, meter: SpendingMeter, network: Network) -> None:
+    def __init__(
+        self,
+        services: Services,
+        meter: SpendingMeter,
+        network: Network,
+        service_without_files: Callable[[Config, Destination | None], str | None],
+    ) -> None:
+        self._service_without_files = service_without_files
         self._services = services
         self._maker = ImageMaker(services, meter)
         self._network = network
@@ -78,6 +87,8 @@ class ImageTool(Toolset):
         names = ", ".join(map(str, models))
         if action == "list":
             return f"Image models, in the order tried: {names}."
+        if title := self._service_without_files(self._services.config.current, ctx.run.input.destination):
+            raise ToolError(f"No picture was made, as {title} takes no files from a bot. Tell the person so.")
         if not prompt.strip():
             raise ToolError("Give a prompt that describes the picture, or the change.")
         if not (models := [each for each in models if model in ("", each.id, str(each))]):

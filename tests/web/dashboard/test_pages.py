@@ -413,6 +413,21 @@ async def test_a_row_that_slides_under_a_resting_pointer_is_not_acted_on_unasked
     await expect(page.locator(".approval")).to_have_count(0)
 
 
+async def test_a_file_that_a_reply_carries_is_downloaded_unless_a_link_took_its_place(house, page):
+    path = house.write("표.csv", "a,b")
+    await house.start()
+    await enter(house, page, "chat")
+    house.model.script("Here.\nMEDIA:표.csv")
+    await write(page, "send it")
+    async with page.expect_download() as started:
+        await button(page, "Download 표.csv").click()
+    assert (await (await started.value).path()).read_text() == "a,b"
+    path.unlink()
+    path.symlink_to(house.home.config_file)
+    await button(page, "Download 표.csv").click()
+    await expect(page.get_by_text("표.csv is no longer there.")).to_be_visible()
+
+
 async def test_a_double_click_removes_one_attachment(house, page):
     await house.start()
     await enter(house, page, "chat")

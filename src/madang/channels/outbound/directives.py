@@ -72,15 +72,6 @@ class ReplyDirectives:
             return outcome
         return replace(outcome, text=text, silent=outcome.silent or not text or is_silent(text))
 
-    async def preamble(self, run: Run, _: Input, history: Sequence[Entry]) -> str:
-        """The model's history has the line that it wrote, and would pass for a file that went out."""
-        since = takewhile(lambda it: not isinstance(it, UserMessage), reversed(history))
-        if not any("media:" in text_of(it.content).lower() for it in since if isinstance(it, AssistantMessage)):
-            return ""
-        runs = [it for it in await self.services.store.runs.recent(session=run.session, limit=2) if it.id != run.id]
-        refused = [file.line for it in runs[:1] for file in files_in(it.record) if file.refusal]
-        return "\n".join(["Of the files in your last reply:", *refused]) if refused else ""
-
     async def _is_from_a_model(self, turn: Turn, sources: list[str]) -> bool:
         """What a command, a script or a tool printed may be a stranger's page, and stays text."""
         input = turn.run.input
@@ -167,3 +158,13 @@ class ReplyDirectives:
             turn.record(MANNER, replyTo=id, thread=to.thread or (id if account.manifest.opens_threads else None))
         else:
             turn.step("notice", text=f"The reply quotes nothing, as this chat has no message {wanted}.")
+
+
+async def unsent_files(services: Services, run: Run, _: Input, history: Sequence[Entry]) -> str:
+    """A preamble. The model's history has the line that it wrote, and would pass for a file that went out."""
+    since = takewhile(lambda it: not isinstance(it, UserMessage), reversed(history))
+    if not any("media:" in text_of(it.content).lower() for it in since if isinstance(it, AssistantMessage)):
+        return ""
+    runs = [it for it in await services.store.runs.recent(session=run.session, limit=2) if it.id != run.id]
+    refused = [file.line for it in runs[:1] for file in files_in(it.record) if file.refusal]
+    return "\n".join(["Of the files in your last reply:", *refused]) if refused else ""

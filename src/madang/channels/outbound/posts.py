@@ -12,7 +12,8 @@ from madang.channels.inbound.logged import as_logged
 from madang.channels.inbound.media import byte_limit, digest
 from madang.channels.outbound.large_tables import may_have_large_table, without_large_tables
 from madang.channels.outbound.voice_posts import file_post
-from madang.channels.policy.settings import ConfiguredAccount
+from madang.channels.policy.settings import ConfiguredAccount, configured
+from madang.config.snapshot import Config
 from madang.core.delivery import SILENT_WORDS, Outgoing, is_silent
 from madang.core.identity import Destination
 from madang.runtime.reply_files import outgoing_path
@@ -39,6 +40,12 @@ async def rendered(adapter: Adapter, markdown: str) -> Sequence[Part]:
     if len(markdown) > _RENDER_IN_THREAD_CHARS:
         return await asyncio.to_thread(adapter.render, markdown)
     return adapter.render(markdown) if markdown.strip() else ()
+
+
+def service_without_files(config: Config, to: Destination | None) -> str | None:
+    """Its title, if `to` is a chat of a service that takes none."""
+    account = configured(config).get(to.account_name) if to else None
+    return account.manifest.title if account and account.manifest.files == "none" else None
 
 
 def file_problem(account: ConfiguredAccount, path: Path) -> str | None:

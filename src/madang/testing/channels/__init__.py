@@ -3,4 +3,6 @@
 import sys
 
 if pytest := sys.modules.get("pytest"):
-    pytest.register_assert_rewrite(f"{__name__}.contract", f"{__name__}.kinds")
+    pytest.register_assert_rewrite(
+        *(f"{__name__}.{part}" for part in ("answers", "contract", "kinds", "refusals", "voice"))
+    )

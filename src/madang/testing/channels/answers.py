@@ -22,6 +22,7 @@ async def _received(rig: Rig, *replies: str | Reply) -> tuple[list[str], dict[st
     await rig.service.say("default", "ann", "go")
     await rig.sees(lambda _: True)
     await rig.ask("next")
+    await rig.all_sent()
     shown = await rig.service.shown("default", person="ann")
     files = [(file.name, file.data) for each in shown for file in each.files]
     assert len(files) == len(dict(files))

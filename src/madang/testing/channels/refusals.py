@@ -41,7 +41,7 @@ class RefusedTokenContract:
     async def test_a_post_waits_while_the_token_is_refused(self, rig: Rig, tokens: RefusesTokens) -> None:
         await rig.start()
         await rig.ask("before")
-        await eventually(lambda: _all_sent(rig))
+        await rig.all_sent()
         await tokens.refuse_tokens(True)
         await send_report(rig)
         await reaches(rig, "failed")
@@ -74,7 +74,3 @@ async def send_report(rig: Rig, person: str = "ann") -> None:
     services = rig.house.services
     target = resolve_target(services.config.current, f"{rig.service.channel}:user:{rig.service.person(person)}")
     await services.runtime.send(f"report:{person}", target.destination, Outgoing("the report"))
-
-
-async def _all_sent(rig: Rig) -> bool:
-    return not await rig.house.services.store.outbox.undelivered()

@@ -82,6 +82,14 @@ class Rig:
             found: list[Json] = await eventually(enough)
         return found
 
+    async def all_sent(self) -> None:
+        """Wait until the outbox is empty. A post in a thread keeps no order with those outside it."""
+
+        async def empty() -> bool:
+            return not await self.house.services.store.outbox.undelivered()
+
+        await eventually(empty)
+
     async def sees(
         self,
         wanted: str | Callable[[Shown], object],

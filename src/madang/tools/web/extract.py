@@ -16,16 +16,13 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
         )
 
 
-class Extractor:
-    """Extracts text in a child process."""
-
-    async def html(
-        self, body: bytes, url: str, charset: str, *, markdown: bool, main: bool, chars: int
-    ) -> tuple[str, str]:
-        """The title and the text. With `main`, menus, sidebars and footers are left out."""
-        job = {"url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
-        answer = await json_of("madang.tools.web.extract_child", json.dumps(job), data=body)
-        answer = answer or {"error": "parsing it took too much time or memory"}
-        if "error" in answer:
-            raise ToolError(f"The page cannot be read: {answer['error']}.")
-        return storable(answer.get("title", "")), storable(answer["text"])
+async def extract_html(
+    body: bytes, url: str, charset: str, *, markdown: bool, main: bool, chars: int
+) -> tuple[str, str]:
+    """The title and the text. With `main`, menus, sidebars and footers are left out."""
+    job = {"url": url, "charset": charset, "markdown": markdown, "main": main, "chars": chars}
+    answer = await json_of("madang.tools.web.extract_child", json.dumps(job), data=body)
+    answer = answer or {"error": "parsing it took too much time or memory"}
+    if "error" in answer:
+        raise ToolError(f"The page cannot be read: {answer['error']}.")
+    return storable(answer.get("title", "")), storable(answer["text"])

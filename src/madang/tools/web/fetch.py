@@ -21,7 +21,7 @@ from madang.system.charsets import decode_declared
 from madang.system.http import Http, read_up_to
 from madang.system.images import MAX_PICTURE_BYTES, image_type, pictures_of
 from madang.tools.web.addresses import AddressGuard, web_url
-from madang.tools.web.extract import Extractor
+from madang.tools.web.extract import extract_html
 
 USER_AGENT = f"Mozilla/5.0 (compatible; Madang/{__version__})"
 _ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.5"
@@ -107,14 +107,14 @@ async def _body(stream: aiohttp.StreamReader, settings: Fetch) -> tuple[bytes, b
 
 
 async def fetch(
-    address: str, guard: AddressGuard, settings: Fetch, parser: Extractor, *, markdown: bool, chars: int, first: int = 1
+    address: str, guard: AddressGuard, settings: Fetch, *, markdown: bool, chars: int, first: int = 1
 ) -> Content:
     page = await _download(web_url(address), guard, settings)
     source = str(page.url.with_user(None))
     limit = min(chars or settings.max_chars, settings.max_chars)
     too_large = f"over {len(page.body):,} bytes (tools.web.fetch.maxResponseBytes)"
     if page.status >= 400:
-        said = (await _text(page, parser, False, True, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
+        said = (await _text(page, False, True, _ERROR_CHARS))[1][:_ERROR_CHARS] if _is_text(page) else ""
         raise ToolError(f"{page.url.host} answered HTTP {page.status}." + (said and f"\n{mark_outside(said, source)}"))
     if not page.is_whole and (is_document(page.body) or image_type(page.body)):
         raise ToolError(f"The file is {too_large}.")
@@ -125,7 +125,7 @@ async def fetch(
         excerpt = await read_document(page.body, first, chars=min(limit, EXCERPT_CHARS))
         title, text = "", excerpt.text
     elif _is_text(page):
-        title, text = await _text(page, parser, markdown, settings.readability, limit + 1)
+        title, text = await _text(page, markdown, settings.readability, limit + 1)
     else:
         raise ToolError(f"This is {page.media_type[:80]}. web_fetch reads pages, text, documents and images.")
     notes = [] if page.is_whole else [f"[The rest was not downloaded: it is {too_large}.]"]
@@ -143,8 +143,8 @@ def _is_text(page: Download) -> bool:
     return page.media_type.startswith("text/") or b"\0" not in page.body[:4096]
 
 
-async def _text(page: Download, parser: Extractor, markdown: bool, main: bool, chars: int) -> tuple[str, str]:
+async def _text(page: Download, markdown: bool, main: bool, chars: int) -> tuple[str, str]:
     undeclared = page.media_type == "application/octet-stream"
     if page.media_type in ("text/html", "application/xhtml+xml") or (undeclared and _HTML_START.match(page.body)):
-        return await parser.html(page.body, str(page.url), page.charset, markdown=markdown, main=main, chars=chars)
+        return await extract_html(page.body, str(page.url), page.charset, markdown=markdown, main=main, chars=chars)
     return "", (await asyncio.to_thread(decode_declared, page.body[: 4 * chars + 4], page.charset)).replace("\0", "")

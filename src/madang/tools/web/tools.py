@@ -19,7 +19,6 @@ from madang.system.images import pictures_of
 from madang.tools.define import tool
 from madang.tools.files import load
 from madang.tools.web.addresses import AddressGuard, Network
-from madang.tools.web.extract import Extractor
 
 _MAX_IMAGES = 8
 _MAX_HITS = 20
@@ -32,11 +31,10 @@ Period = Annotated[
 class WebTools(Toolset):
     """The tools that fetch, search and show images, and the settings that switch a web tool off."""
 
-    def __init__(self, config: LiveConfig, http: Http, network: Network, extractor: Extractor) -> None:
+    def __init__(self, config: LiveConfig, http: Http, network: Network) -> None:
         self._config = config
         self._http = http
         self._network = network
-        self._extractor = extractor
 
     def switched_on(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
         return [one for one in tools if not _switched_off(self._config.current, turn.run, one.name)]
@@ -61,9 +59,7 @@ class WebTools(Toolset):
         blocks = [overlaid([tools.web.fetch for _, tools in scopes(self._config.current, one)]) for one in agents]
         guard = AddressGuard(self._network, [block.ssrf_policy for block in blocks], "tools.web.fetch.ssrfPolicy")
         markdown = extract_mode != "text"
-        return await fetch(
-            url, guard, blocks[0], self._extractor, markdown=markdown, chars=max(max_chars, 0), first=max(offset, 1)
-        )
+        return await fetch(url, guard, blocks[0], markdown=markdown, chars=max(max_chars, 0), first=max(offset, 1))
 
     @tool(group="web", effects=["uses_network", "brings_outside_text"], repeatable=True)
     async def web_search(
