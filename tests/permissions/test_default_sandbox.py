@@ -45,6 +45,7 @@ async def test_a_command_runs_at_once_in_the_agents_folders_and_nowhere_else(con
     assert LEAVE in callers.result
     assert await callers.call("exec", command="exit 3") == "Error: [exit code 3]"
     assert not await callers.approvals.recent(callers.services.clock.now())
+    assert "it runs in the sandbox" in [step.get("why") for step in (await house.explain())["steps"]]
 
 
 async def test_no_socket_of_the_host_is_reached(confined, callers, house, monkeypatch):
@@ -64,6 +65,7 @@ async def test_no_socket_of_the_host_is_reached(confined, callers, house, monkey
 
 async def test_steering_files_cannot_be_changed_moved_or_made(confined, callers, house):
     kept = ["SOUL.md", "memory/a.md", "skills/a/run.sh", "app/.git/config", "app/AGENTS.md", "docs/me.md"]
+    kept += ["app/node_modules/a/index.js"]
     for name in kept:
         house.write(name, "as it was")
     house.write("skills/a/.env", "A=1")
@@ -90,10 +92,13 @@ async def test_steering_files_cannot_be_changed_moved_or_made(confined, callers,
 
 async def test_a_colleague_sees_no_private_memory_and_a_guest_has_no_shell(confined, callers, house):
     house.write("MEMORY.md", "the door code is 44179350")
+    house.write(".git/objects/history", "the door code is 44179350")
     await callers.open(tools={"trusted": ["chat:colleague"], "toolsBySender": {"id:kid": {"alsoAllow": ["exec"]}}})
     await callers.call("exec", command="cp MEMORY.md /tmp/copy")
 
-    assert "44179350" not in await callers.call("exec", "colleague", command="cat MEMORY.md /tmp/copy; touch ran")
+    assert "44179350" not in await callers.call(
+        "exec", "colleague", command="cat MEMORY.md /tmp/copy .git/*/*; touch ran"
+    )
     assert (house.workspace / "ran").exists()
     assert "Refused" in await callers.call("exec", "stranger", command="date")
     assert "approval" in await callers.call("exec", "kid", command="touch by-kid")

@@ -45,7 +45,7 @@ class Exec(ConfigSection):
     """The `tools.exec` block."""
 
     mode: ExecMode | None = None
-    """`ask` (the default) asks about commands off the allowlist, `allowlist` refuses them, `full` runs them."""
+    """Off the allowlist, `ask` asks, `allowlist` refuses and `full` runs. Unset: runs in the default sandbox."""
     security: Literal["deny", "allowlist", "full"] | None = None
     """With `ask`, the older way to write `mode`."""
     ask: Literal["off", "on-miss", "always"] | None = None
@@ -170,7 +170,7 @@ class Sandbox(ConfigSection):
     """An agent's `sandbox`."""
 
     mode: Literal["off", "non-main", "all"] = "off"
-    """Which sessions run their commands in a sandbox."""
+    """Which sessions run all their commands in this sandbox. Writing any value turns the default sandbox off."""
     backend: Literal["bubblewrap", "docker", "podman", "ssh", "openshell"] | None = None
     """Default: bubblewrap on Linux, unless `docker.image` is set. `ssh` and `openshell` refuse every command."""
     scope: Literal["agent", "session", "shared"] = "agent"

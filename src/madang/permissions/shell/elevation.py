@@ -74,5 +74,5 @@ class ElevatedCommand:
             stored = session.settings.get("elevated") if session else None
             level = stored or current.settings(key.agent).elevated_default
         if not sandbox_of(current, key, input.authority):
-            return f"Elevated: {level}. This session has no sandbox, so it makes no difference."
+            return f"Elevated: {level}. This session has no sandbox from sandbox.mode, so it makes no difference."
         return f"Elevated: {level}. {LEVELS[level]}"

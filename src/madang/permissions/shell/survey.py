@@ -12,7 +12,9 @@ from madang.permissions.steering import ANYWHERE
 from madang.system.spellings import folded_name, spellings
 
 MOST_ENTRIES = 100_000
-UNSEARCHED = frozenset((".git", "node_modules", ".venv", "venv", "__pycache__"))
+# Too large to search, and so to tell afterwards what a command left in them for the host to run.
+_UNSEARCHED = frozenset((".git", "node_modules", ".venv", "venv"))
+_PROTECTED = ANYWHERE | _UNSEARCHED
 
 
 class TooManyFilesError(Exception):
@@ -38,21 +40,21 @@ class Survey:
             is_special = not (entry.is_symlink() or entry.is_dir() or entry.is_file())
             if is_special or (holds_secrets(entry.name) and entry.is_file()):
                 survey.secrets.append(Path(os.path.realpath(entry.path)))
-            elif folded_name(entry.name) in ANYWHERE:
+            elif folded_name(entry.name) in _PROTECTED:
                 found.append(Path(entry.path))
         survey.steering = {path: _target(path) for path in found}
         return survey
 
     def read_only(self) -> list[Path]:
         """With links resolved. A skill or a hook is often a link to a folder elsewhere."""
-        inner = [path for place in self.steering if os.path.isdir(place) for path in _links_in(place)]  # noqa: PTH112
+        inner = [path for place in self.steering if place in self.places for path in _links_in(place)]
         return sorted({Path(os.path.realpath(path)) for path in (*self.places, *self.steering, *inner)})
 
     def planted(self, *, anywhere: bool = False) -> list[Path]:
         """The steering paths that are new, or no longer the link that they were. A mount can prevent neither."""
         found = self._named()
         if anywhere:
-            found += [Path(it.path) for it in entries_below(self.writable) if folded_name(it.name) in ANYWHERE]
+            found += [Path(it.path) for it in entries_below(self.writable) if folded_name(it.name) in _PROTECTED]
         mine = {path for path in found if any(path.is_relative_to(folder) for folder in self.writable)}
         return sorted(path for path in mine if self.steering.get(path, path) != _target(path))
 
@@ -83,7 +85,7 @@ def entries_below(folders: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
                 yield entry
-                if entry.name not in UNSEARCHED and entry.is_dir(follow_symlinks=False):
+                if entry.name not in _UNSEARCHED and entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
 
 

@@ -50,5 +50,5 @@ async def watched(job: ShellProcess, survey: Survey, around: AbstractAsyncContex
         finally:
             if held := await asyncio.shield(asyncio.to_thread(survey.hold_back)):
                 names = ", ".join(map(str, held[:10]))
-                note = f"\n[A sandboxed command may not make files that steer later runs. Renamed to {names}. {_LEAVE}]"
+                note = f"\n[A sandboxed command may not make files that later runs obey. Renamed to {names}. {_LEAVE}]"
                 job.output.add(note.encode(errors="replace"), last=True)

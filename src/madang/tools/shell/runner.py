@@ -144,4 +144,6 @@ class Shell:
         readable = offered_folders(self._extensions, run)
         scope = MemoryScope(self._config.current, run.agent.id, run.authority.audience)
         hidden = [real for path in memory_places(scope.workspace) if scope.refusal(real := path.resolve())]
+        if any(path.exists() for path in hidden):  # a workspace is often a repository, with its memory in the history
+            hidden.append(scope.workspace.resolve() / ".git")
         return SandboxView(readable, hidden, self._extensions.working_folders(run))

@@ -84,6 +84,8 @@ class ShellTools(Toolset):
             command = _command(arguments)
             verdict = await self._placement.decide(ctx, command)
             self._verdicts[ctx.run.id, ctx.call_id] = (command, verdict)
+            if ctx.turn and verdict.enclosure:
+                ctx.turn.step("guard", tool="exec", decision="free", why="it runs in the sandbox")
             return await self._shell.authorize(ctx.run, verdict)
         if name == "process" and not ctx.external and arguments.get("action") in _TYPING:
             listing = self._registry.find(ctx.run, str(arguments.get("sessionId")))
