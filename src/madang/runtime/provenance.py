@@ -67,7 +67,8 @@ class MarksInTurn:
         caller = run.authority.caller
         if caller != OWNER_CALLER and len(known) < 2 and all(source.caller != caller for source in known):
             await self._files.mark([folder], [Source("person", "notes that other people can write", True, caller)])
-        return known if known and await asyncio.to_thread(folder.exists) else ()
+        has_notes = bool(known) and await asyncio.to_thread(folder.exists)
+        return known if has_notes else ()
 
     def _of_backend(self, run: Run) -> Sequence[Source]:
         services = self._services
