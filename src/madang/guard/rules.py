@@ -30,6 +30,7 @@ from madang.triggers.cron.tool import respelled
 
 _FREE = {
     "web_search": "it searches with the configured provider",
+    "tts": "it speaks in the same chat",
     "memory_note": "a note that is not in your own words is held back",
     **dict.fromkeys(("exec", "process"), "commands have their own rules"),
     **dict.fromkeys(("sessions_spawn", "subagents"), "a sub-agent is guarded as this run is"),

@@ -12,6 +12,7 @@ from madang.guard.known import Known
 from madang.guard.verdict import Concern, Verdict
 from madang.hooks.catalogue import hook_places
 from madang.memory.scope import MemoryScope
+from madang.permissions.steering import ANYWHERE, IN_WORKSPACE
 from madang.provenance.authorship import foreign_lines
 from madang.skills.discovery import roots_of
 from madang.store.approvals import Grant
@@ -19,21 +20,13 @@ from madang.system.spellings import folded_path
 from madang.tools.files import MAX_FILE_BYTES, load, text_or_nothing
 from madang.tools.patch_format import patched_paths
 
-_IN_WORKSPACE = (
-    *("SOUL.md", "IDENTITY.md", "USER.md", "TOOLS.md", "BOOTSTRAP.md", "BOOT.md", "HEARTBEAT.md", "MEMORY.md"),
-    *("AGENTS.md", "CLAUDE.md", "memory", "skills", "hooks", "flows"),
-)
-# Other programs obey or run these, in whichever folder they work.
-_ANYWHERE = frozenset(
-    ("agents.md", "claude.md", "claude.local.md", ".mcp.json", ".claude", ".agents", ".codex", ".git")
-)
 _MOST_REPLACED = 20
 
 
 def steers(config: Config, agent: Agent, path: Path) -> bool:
     """Looks at the disk. `path` has its links resolved."""
     places = [
-        *(agent.workspace / name for name in _IN_WORKSPACE),
+        *(agent.workspace / name for name in IN_WORKSPACE),
         *(root.path for root in roots_of(config, agent.id)),
         *(place for place, _ in hook_places(config, agent.id)),
     ]
@@ -43,7 +36,7 @@ def steers(config: Config, agent: Agent, path: Path) -> bool:
     tops = [top for top in (agent.workspace.resolve(), agent.cwd.resolve()) if path.is_relative_to(top)]
     inside = path.relative_to(tops[0]) if tops else path
     in_skill = any((folder / "SKILL.md").exists() for folder in path.parents)  # a skill's folder may be a link's target
-    return in_skill or not _ANYWHERE.isdisjoint(folded_path(inside).parts)
+    return in_skill or not ANYWHERE.isdisjoint(folded_path(inside).parts)
 
 
 def writing(config: Config, known: Known, memory: MemoryScope, call: ToolCall) -> Verdict:
