@@ -8,6 +8,7 @@ import time
 import pytest
 
 from madang.core.errors import BusyError, MadangError
+from madang.core.provenance import Source
 from madang.core.tools import ToolContext
 from madang.testing import eventually
 from madang.tools.define import tool
@@ -102,6 +103,17 @@ async def test_a_tool_that_declares_nothing_is_recorded_and_named(house, chat):
     assert await chat.call("scribble") == "done"
     assert "What the tool scribble sent or did elsewhere" in await chat.text("/undo")
     assert not (house.workspace / "scribble.txt").exists()
+
+
+async def test_a_files_mark_of_outside_text_comes_back_with_its_content(house, chat):
+    path = house.write("page.txt", "")
+    await chat.start()
+    marks = chat.undoer.marked_files
+    await marks.mark([path], [source := Source.named("page", "the page example.com")])
+    await chat.call("write", path="page.txt", content="my own words")
+    assert await marks.get(path) is None
+    await chat.say("/undo")
+    assert (await marks.get(path)).sources == (source,)
 
 
 async def test_later_edits_elsewhere_in_the_file_are_kept(house, chat):

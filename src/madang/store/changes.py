@@ -21,11 +21,12 @@ class Change:
     """One thing before and after. An empty state means that it was not there.
 
     A `file` has a real path and two versions, a `job` an id and two rows, and a `turn` the id of a run or an undo.
-    An `act` cannot be taken back, and `after` says what it was.
+    An `act` cannot be taken back, and `after` says what it was. A `mark` has a path, and `before` it the
+    outside text that the file was marked with.
     """
 
     run_id: str  # or an undo's id, or the name of something else that writes
-    kind: Literal["file", "job", "turn", "act"]
+    kind: Literal["file", "job", "turn", "act", "mark"]
     target: str
     before: str
     after: str
@@ -82,10 +83,10 @@ class ChangeLog(Queries):
         return list(map(Change.of, tx.rows("SELECT * FROM changes WHERE n > ? AND kind = 'file' ORDER BY n", position)))
 
     @transaction
-    def of_file(self, tx: Tx, path: Path) -> list[Change]:
+    def of_file(self, tx: Tx, path: Path, kind: str = "file") -> list[Change]:
         """Oldest first."""
-        sql = "SELECT * FROM changes WHERE target = ? AND kind = 'file' ORDER BY n"
-        return list(map(Change.of, tx.rows(sql, _quoted(str(path)))))
+        sql = "SELECT * FROM changes WHERE target = ? AND kind = ? ORDER BY n"
+        return list(map(Change.of, tx.rows(sql, _quoted(str(path)), kind)))
 
     async def versions(self) -> list[str]:
         """The versions of files that the log names, newest first."""

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +19,7 @@ from madang.core.errors import MadangError
 from madang.core.messages import ToolCall, ToolResult
 from madang.core.models import ModelInfo
 from madang.core.runs import Run
-from madang.core.tools import ToolContext
+from madang.core.tools import ToolContext, ToolError
 from madang.core.turn import Turn
 from madang.memory.scope import NOTES
 from madang.runtime.services import Services
@@ -137,6 +138,8 @@ class Recorder:
         """Watches a call that another program or a plugin will carry out. It refuses nothing."""
         run = ctx.run
         tools = inventory()
+        if call.name == "write":
+            await self._note_mark(ctx, str(call.arguments.get("path")))
         if ctx.external and call.name == "exec":
             watch = partial(self.around_command, run, str(call.arguments.get("command", "")), False)
         elif ctx.external and tools.declares(call.name, "writes_files"):
@@ -149,6 +152,16 @@ class Recorder:
         else:
             return
         await self._begin(run, call.id, watch)
+
+    async def _note_mark(self, ctx: ToolContext, name: str) -> None:
+        """Replacing a file may clear its mark of outside text, which must come back with the content."""
+        with suppress(ToolError):  # the tool will say what is wrong with the call
+            path = await asyncio.to_thread(ctx.resolve, name, "write")
+            if marked := await self.undoer.marked_files.get(path):
+                sources = dumps(list(map(asdict, marked.sources)))
+                await self._add(
+                    [Change(ctx.run.id, "mark", str(path), sources, "", parent_run=ctx.run.input.parent_run)]
+                )
 
     async def after_call(self, ctx: ToolContext, result: ToolResult) -> ToolResult:
         if watch := self._open.get(ctx.run.id, {}).pop(ctx.call_id, None):

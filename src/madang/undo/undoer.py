@@ -1,6 +1,7 @@
 """Takes back a run or an undo as a whole, and restores single files. It needs no gateway."""
 
 import asyncio
+import json
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -13,6 +14,8 @@ from madang.core.codec import decode
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, OWNER_CALLER, Destination
 from madang.core.messages import AssistantMessage, ToolIntent
+from madang.core.provenance import Source
+from madang.provenance.files import MarkedFiles
 from madang.store import Store
 from madang.store.changes import UNDONE, Change, ChangeLog
 from madang.store.jobs import JobStore, JobWrite
@@ -35,6 +38,7 @@ class Undoer:
         self.undos = Undos(store.db, clock)
         self.versions = VersionStore(config().home)
         self.watches = Watches(self.versions, self.log, room=lambda: config().undo.max_megabytes << 19)  # half
+        self.marked_files = MarkedFiles(store.db)
         self._jobs = JobStore(store.db, clock)
         self._clock = clock
         self._one_at_a_time = asyncio.Lock()
@@ -71,6 +75,7 @@ class Undoer:
                 report.undone.clear()
                 report.kept.clear()
             elif not dry_run:
+                await self._mark_again(subject.changes)
                 await asyncio.shield(self._commit(id, actor, changes, jobs, report))
             return report
 
@@ -82,6 +87,7 @@ class Undoer:
                 raise NotFoundError("That version is no longer kept. See undo.keepDays and undo.maxMegabytes.")
             if now.kind in ("folder", "unkept"):
                 raise MadangError(f"{path} is now a folder, or too large to keep a copy of. Move it away first.")
+            await self._mark_again(await self.log.of_file(path, "mark"))
             id = _new_id()
             report = UndoReport("", undone=[item("file", str(path), "restored")])
             await self._commit(id, OWNER, [Change(id, "file", str(path), str(now), str(version))], (), report)
@@ -121,6 +127,11 @@ class Undoer:
         if not subject.whole:
             raise MadangError(f"{subject.id} is older than the record of changes (undo.keepDays), so it stays.")
         return subject
+
+    async def _mark_again(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if change.kind == "mark":
+                await self.marked_files.mark([Path(change.target)], [Source(**it) for it in json.loads(change.before)])
 
     async def _commit(
         self, id: str, actor: Actor, changes: Sequence[Change], jobs: Sequence[JobWrite], report: UndoReport
