@@ -32,7 +32,6 @@ def spawn(crew):
 
 
 async def finish(house, crew):
-    house.configure(tools={"exec": {"mode": "ask"}})
     (crew.project / "go").touch()
     await house.model.wait_for(lambda request: "<<built>>" in request.asked)
     await crew.quiet()
@@ -123,7 +122,6 @@ async def test_a_script_is_told_what_is_left_and_gets_the_result_with_its_next_m
 
 @pytest.mark.parametrize("args", [("agent", "-m", "-"), ("chat",)])
 async def test_with_no_gateway_the_terminal_stays_for_a_command_that_leaving_would_end(house, crew, build, args):
-    house.configure(tools={"exec": {"mode": "ask"}})
     running = asyncio.create_task(house.cli(*args, stdin=build))
     await house.model.wait_for(2)
     await asyncio.sleep(0.3)
@@ -212,7 +210,6 @@ async def test_a_command_that_outlives_a_sub_agent_reports_to_its_parent(house, 
 
 
 async def test_a_sub_agents_question_names_its_task(house, crew):
-    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     message = crew.call("sessions_spawn", task=crew.call("exec", command="touch made"), label="tidy `up`")
     await write_on_page(house, "1", message)
