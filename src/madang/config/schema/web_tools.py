@@ -89,6 +89,25 @@ class ToolFilter(ConfigSection):
     """Never these."""
 
 
+class McpOauth(ConfigSection):
+    """How `madang mcp login` signs in to a server."""
+
+    scope: str | None = None
+    """The scopes to ask for, with spaces between them. Default: those that the server suggests."""
+    redirect_url: str | None = None
+    """Where the browser is sent after the sign-in. Default: an address on `127.0.0.1:8989`."""
+    client_metadata_url: str | None = None
+    """Your client ID metadata document, for a server that takes one in place of a registration."""
+    client_id: str | None = None
+    """A client that you registered yourself, for a server that does not register clients on request."""
+    client_secret: Secret = None
+    """That client's secret, if it has one. It needs `issuer`."""
+    issuer: str | None = None
+    """The authorization server. `clientSecret` is sent to no other. Default: the one that the server names."""
+    identity: Literal["shared", "per-requester"] = "shared"
+    """One sign-in serves every agent. A server with OpenClaw's `per-requester` is left out."""
+
+
 class McpServer(ConfigSection):
     """One entry of `mcp.servers`."""
 
@@ -108,6 +127,9 @@ class McpServer(ConfigSection):
     """Default: `stdio` with a command, `sse` for an address that ends in `/sse`, else `streamable-http`."""
     headers: dict[str, str] = Field(default_factory=dict)
     """Sent with each request to `url`."""
+    auth: Literal["oauth"] | None = None
+    """`oauth` sends the token from `madang mcp login`, in place of an `Authorization` header."""
+    oauth: McpOauth = Field(default_factory=McpOauth)
     connection_timeout_ms: int = Field(30_000, gt=0)
     """How long the server may take to start."""
     request_timeout_ms: int = Field(120_000, gt=0)
