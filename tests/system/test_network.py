@@ -146,6 +146,7 @@ MAY_CONNECT = {
     "tools/web/proxy.py": {"asyncio.open_connection"},  # likewise, or where it names no proxy
     "models/wires/bridge.py": {"httpx2.AsyncClient"},  # with the policy's options
     "tools/mcp/connection.py": {"httpx2.AsyncClient"},
+    "tools/mcp/oauth.py": {"httpx2.AsyncClient"},
     "ops/service/control.py": {"aiohttp.request"},  # to the gateway on this machine
     "config/running/last_good.py": {"http.client.HTTPConnection"},  # likewise
 }

@@ -13,6 +13,7 @@ MASKED = "[masked]"
 # Anything shorter would also hide ordinary words and numbers: eight characters, or six with a letter and a digit.
 _LONG_ENOUGH = re.compile(r".{8}|(?=.*\d)(?=.*[^\W\d]).{6}", re.DOTALL)
 _MOST = 10_000
+_MOST_OF_A_SOURCE = 24
 # What set-up guides put where no secret is needed.
 _PLACEHOLDERS = frozenset(
     {"password", "changeme", "postgres", "anything", "placeholder", "not-needed", "lm-studio", "lmstudio", "localhost"}
@@ -40,14 +41,27 @@ class Mask:
 
     def __init__(self) -> None:
         self._known: set[str] = set()
+        self._rotating: dict[str, list[str]] = {}
         self._forms: tuple[str, ...] = ()
         self._same_in_json = True
 
     def learn(self, secrets: Iterable[str]) -> None:
         if new := set(filter(is_maskable, set(secrets) - self._known)):
             self._known = new | (self._known if len(self._known) < _MOST else set())
-            self._forms = tuple({form for secret in self._known for form in _forms_of(secret)})
-            self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)
+            self._compile()
+
+    def learn_rotating(self, source: str, secrets: Iterable[str]) -> None:
+        """For tokens that are replaced all day long. Only a source's latest are kept, so they crowd out no key."""
+        earlier = self._rotating.get(source, [])
+        current = list(filter(is_maskable, secrets))
+        if not set(current) <= set(earlier):
+            self._rotating[source] = list(dict.fromkeys([*current, *earlier]))[:_MOST_OF_A_SOURCE]
+            self._compile()
+
+    def _compile(self) -> None:
+        secrets = self._known.union(*self._rotating.values())
+        self._forms = tuple({form for secret in secrets for form in _forms_of(secret)})
+        self._same_in_json = all(form == dumps(form)[1:-1] for form in self._forms)
 
     def text(self, text: str) -> str:
         pieces = []

@@ -3,12 +3,11 @@
 import asyncio
 import os
 import signal
-import sys
-import webbrowser
 from contextlib import suppress
 
 import click
 
+from madang.cli.browser import open_in_browser
 from madang.cli.client import gateway_link, ready_config
 from madang.cli.output import json_option, print_json, tell, wants_json
 from madang.config.home import Home
@@ -37,7 +36,7 @@ async def _show(no_open: bool) -> None:
             print_json({"url": url, "expiresAt": ticket["expiresAt"]})
             return
         click.echo(url)
-        if no_open or not _has_screen() or not await asyncio.to_thread(webbrowser.open, url):
+        if no_open or not await asyncio.to_thread(open_in_browser, url):
             port = host.url.rpartition(":")[2]
             tell(f"Open this link within five minutes; it works once. From elsewhere: ssh -L {port}:{host.url[7:]} ...")
         if host.pid == os.getpid():
@@ -50,8 +49,3 @@ async def _show(no_open: bool) -> None:
                     await asyncio.wait_for(stop.wait(), 1)
                     return
             tell("A gateway has taken over. Run `madang dashboard` again to open its dashboard.")
-
-
-def _has_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser, which cannot run the dashboard."""
-    return sys.platform != "linux" or any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))

@@ -12,10 +12,10 @@ from madang.config.snapshot import Config
 from madang.core.clock import SystemClock
 from madang.core.codec import Json, dumps
 from madang.models.pool import ModelPool
-from madang.store import Store, open_store
+from madang.store import open_store
 from madang.store.inbox import queue_text
 from madang.system.http import Http
-from madang.tools.mcp.shapes import STORED_TOOLS, specs_of
+from madang.tools.mcp.health import stored_health
 
 _WORDED = {"version", "home", "gateway", "agents", "queue", "parked", "undelivered", "warnings"}
 _WORDED |= {"cluster", "channels", "approvals", "budgets", "mcp"}
@@ -34,19 +34,8 @@ async def _offline(config: Config) -> Json:
     async with open_store(config) as store:
         clock = SystemClock()
         models = ModelPool(LiveConfig(config), Http(config.env), clock)
-        return await stored_status(config, store, models, clock.now()) | {"mcp": await _last_listed(config, store)}
-
-
-async def _last_listed(config: Config, store: Store) -> list[Json]:
-    servers = []
-    for key, stored in (await store.records.all(STORED_TOOLS)).items():
-        agent, _, name = key.partition(":")
-        if name in config.mcp.servers and agent in config.agent_ids:
-            left_out: list[str] = []
-            tools = len(list(specs_of(name, stored["tools"], left_out)))
-            facts = {"running": False, "tools": tools, "leftOut": left_out, "problem": None}
-            servers.append({"server": name, "agent": agent, **facts})
-    return servers
+        servers = await stored_health(config, store.records)
+        return await stored_status(config, store, models, clock.now()) | {"mcp": servers}
 
 
 def _report(status: Json) -> list[str]:
@@ -83,7 +72,7 @@ def _account(account: Json) -> list[str]:
 
 def _mcp_server(server: Json) -> list[str]:
     state = server["problem"] or f"{'running' if server['running'] else 'not running'}, tools: {server['tools']}"
-    name = f"MCP server {server['server']} of {server['agent']}"
+    name = f"MCP server {server['server']}" + (f" of {server['agent']}" if server["agent"] else "")
     return [f"{name}: {state}", *(f"{name} has a tool that is left out. {why}" for why in server["leftOut"])]
 
 

@@ -17,6 +17,7 @@ from madang.core.codec import Json
 from madang.core.errors import MadangError, StorageError
 from madang.findings import Finding, Severity
 from madang.ops.doctor.access import check_denials, check_hooks
+from madang.ops.doctor.mcp import check_mcp
 from madang.ops.doctor.routes import enabled_accounts
 from madang.ops.doctor.spending import check_allowances
 from madang.ops.schedules import check_job_zones, check_schedules
@@ -30,6 +31,7 @@ from madang.store.incidents import NEXT_STEP, clear_incidents
 from madang.store.integrity import first_fault
 from madang.store.rescue import rescue
 from madang.store.state_files import LostDatabaseError, check_not_emptied, check_present, write_marker
+from madang.tools.mcp.health import stored_health
 
 
 def check_database(home: Home) -> list[Finding]:
@@ -97,6 +99,7 @@ async def check_stored(config: Config) -> tuple[list[Finding], Json | None]:
             found += await check_hooks(config, store.records) + await check_denials(config, store.records)
             found += await check_allowances(config, store, SystemClock().now())
             found += await check_link_previews(config, store)
+            found += check_mcp({"mcp": await stored_health(config, store.records)})
             queue = await store.inbox.depth()
             cluster = None
             host = presence(config.home)

@@ -24,7 +24,7 @@ _FOLDERS = {
 _TABLES = {
     "cron_run_receipts": ("history", "Past runs of jobs are not brought."),
     "secret_store_entries": ("secrets", "Put the values of OpenClaw's secret store in .env, and refer to them there."),
-    "mcp_oauth_stores": ("login", "Sign in to each MCP server again."),
+    "mcp_oauth_stores": ("login", "Sign in to each MCP server again, with `madang mcp login NAME`."),
     "device_pairing_paired": ("devices", "Madang has no paired devices or nodes."),
     "flow_runs": ("history", "Task flows, finished or not, are not brought."),
     "current_conversation_bindings": ("bindings", "Bindings that were made in a chat. Add them to `bindings`."),

@@ -1,4 +1,4 @@
-"""One live connection to an MCP server. This is the only module that imports the SDK, which is large."""
+"""One live connection to an MCP server. It imports the SDK, which is large, so import it on first use."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,6 +12,7 @@ import anyio
 import httpx2
 import mcp_types
 from mcp import Client
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
@@ -19,12 +20,15 @@ from mcp.shared.message import SessionMessage
 
 from madang import __version__
 from madang.core.codec import Json
+from madang.core.masking import Mask
 from madang.core.outside import mark_outside
 from madang.core.tools import ToolError
+from madang.store.records import Records
 from madang.system.children import child
 from madang.system.network import NetworkPolicy
 from madang.system.tasks import Background
 from madang.tools.mcp.launch import McpLaunch, SessionGoneError
+from madang.tools.mcp.oauth import McpOauthClient
 
 _MAX_MESSAGE_BYTES = 32 << 20
 _MAX_TOOLS = 2000
@@ -37,7 +41,8 @@ class McpConnection:
 
     client: Client
 
-    def __init__(self, launch: McpLaunch, lost: Callable[[], None]) -> None:
+    def __init__(self, launch: McpLaunch, oauth: McpOauthClient, lost: Callable[[], None]) -> None:
+        self._oauth = oauth
         self._launch = launch
         self._title = f"The MCP server {launch.name}"
         self._lost = lost
@@ -81,6 +86,8 @@ class McpConnection:
         launch = self._launch
         try:
             yield
+        except OAuthError as error:
+            raise self._oauth.explained(error) from None
         except SessionNotFoundError:
             self._lost()
             raise SessionGoneError(f"{self._title} keeps forgetting its session.") from None
@@ -97,6 +104,8 @@ class McpConnection:
     def failure(self, what: str, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, OAuthError):
+            return str(self._oauth.explained(error))
         if url := self._launch.settings.url:
             error = NetworkPolicy(self._launch.env).fault_in(error, url) or error
         reason = (str(error)[:600] or type(error).__name__).rstrip(".")
@@ -113,20 +122,23 @@ class McpConnection:
             async with self._stdio() as streams:
                 yield streams
             return
-        options = await asyncio.to_thread(NetworkPolicy(self._launch.env).httpx_options, settings.url)
+        options = await asyncio.to_thread(self._oauth.network.httpx_options, settings.url)
+        auth = self._oauth.auth() if settings.auth else None
         client = partial(httpx2.AsyncClient, **options)
         if settings.transport == "sse" or (not settings.transport and urlsplit(settings.url).path.endswith("/sse")):
-            async with sse_client(settings.url, settings.headers, 30, 3600, client) as streams:
+            async with sse_client(settings.url, settings.headers, 30, 3600, client, auth=auth) as streams:
                 yield streams
         else:
             hooks = {"response": [self._note_status]}
-            http = client(headers=settings.headers, timeout=httpx2.Timeout(30, read=None), event_hooks=hooks)
+            timeout = httpx2.Timeout(30, read=None)
+            http = client(headers=settings.headers, auth=auth, timeout=timeout, event_hooks=hooks)
             async with http, streamable_http_client(settings.url, http_client=http) as streams:
                 yield streams
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            hint = f" Check {self._launch.key}.headers." if response.status_code in (401, 403) else ""
+            is_refused = response.status_code in (401, 403) and not self._launch.settings.auth
+            hint = f' Check {self._launch.key}.headers, or set its auth to "oauth" to sign in.' if is_refused else ""
             self._clue = f"HTTP {response.status_code}.{hint}" if response.status_code >= 400 else ""
 
     @asynccontextmanager
@@ -182,9 +194,12 @@ def _well_formed(tool: Json) -> Json:
 
 
 @asynccontextmanager
-async def connect(launch: McpLaunch, lost: Callable[[], None]) -> AsyncIterator[McpConnection]:
+async def connect(
+    launch: McpLaunch, records: Records, mask: Mask, lost: Callable[[], None]
+) -> AsyncIterator[McpConnection]:
     settings = launch.settings
-    connection = McpConnection(launch, lost)
+    oauth = McpOauthClient(launch.name, settings, NetworkPolicy(launch.env), records, mask)
+    connection = McpConnection(launch, oauth, lost)
     client = Client(
         connection.transport(),
         read_timeout_seconds=settings.request_timeout_ms / 1000,

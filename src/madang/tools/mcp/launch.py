@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.config.schema.web_tools import McpServer
+from madang.config.snapshot import Config
 from madang.core.codec import dumps
 from madang.core.tools import ToolError
 
@@ -27,10 +28,18 @@ class McpLaunch:
 
     @classmethod
     def of(
-        cls, name: str, agent: str, settings: McpServer, cwd: Path, inherited: Mapping[str, str], own: Mapping[str, str]
+        cls,
+        name: str,
+        agent: str,
+        settings: McpServer,
+        *,
+        cwd: Path,
+        inherited: Mapping[str, str],
+        own: Mapping[str, str],
+        signed_in_at: float | None,
     ) -> "McpLaunch":
-        """`inherited` differs between a terminal and a service, and makes no other server."""
-        facts = dumps([identity(settings), [str(cwd), dict(own)] if settings.command else None])
+        """`inherited` differs between a terminal and a service, and makes no other server. A new sign-in does."""
+        facts = dumps([identity(settings), [str(cwd), dict(own)] if settings.command else signed_in_at])
         fingerprint = hashlib.sha256(facts.encode()).hexdigest()
         return cls(name, agent, settings, cwd, {**inherited, **own, **settings.env}, fingerprint)
 
@@ -40,4 +49,16 @@ class McpLaunch:
 
 
 def identity(settings: McpServer) -> str:
-    return settings.model_dump_json(exclude={"tool_filter", "connection_timeout_ms"})
+    unused = () if settings.auth else ("auth", "oauth")
+    return settings.model_dump_json(exclude={"tool_filter", "connection_timeout_ms", *unused})
+
+
+def why_unusable(config: Config, name: str) -> str | None:
+    if name not in config.mcp.servers or not config.mcp.servers[name].enabled:
+        return f"The MCP server {name} was removed from mcp.servers or turned off."
+    if config.mcp.servers[name].oauth.identity != "shared":
+        return (
+            f"Madang has no sign-in for each sender, which mcp.servers.{name}.oauth.identity asks for. "
+            "Remove that key to share one account among all who may use the server."
+        )
+    return config.closed(("mcp", "servers", name)) or config.unavailable(("mcp", "servers", name))

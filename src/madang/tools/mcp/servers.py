@@ -25,8 +25,10 @@ from madang.store.records import Records
 from madang.system.children import allowlisted
 from madang.system.tasks import Background
 from madang.tools.idle_pool import IdlePool
-from madang.tools.mcp.launch import McpLaunch, SessionGoneError, identity
+from madang.tools.mcp.health import with_sign_ins
+from madang.tools.mcp.launch import McpLaunch, SessionGoneError, identity, why_unusable
 from madang.tools.mcp.shapes import STORED_TOOLS, content_of, prefix_of, specs_of
+from madang.tools.mcp.sign_ins import McpSignIn, SignInError, read_sign_ins
 from madang.tools.search import deferred_beyond
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class McpServers:
         self._mask = mask
         self._variables = AgentVariables(config, mask)
         self._known: dict[tuple[str, str], _Known] = {}
+        self._sign_ins: dict[str, McpSignIn] = {}
         self._running: IdlePool[tuple[str, str, str], McpConnection] = IdlePool(clock, _MAX_RUNNING)
         self._tasks = Background()
         config.listen(self._reloaded)
@@ -74,8 +77,9 @@ class McpServers:
 
     async def tools(self, run: Run) -> Sequence[Tool]:
         config = self._config.current
+        await self._read_sign_ins()
         rights = rights_of(config, run.session, run.authority)
-        names = [name for name in config.mcp.servers if not _unusable(config, name) and _may_use(rights, name)]
+        names = [name for name in config.mcp.servers if not self._obstacle(name) and _may_use(rights, name)]
         sets = await asyncio.gather(*(self._tools_of(run, name) for name in names))
         return deferred_beyond(_LISTED_TOKENS, sets)
 
@@ -86,13 +90,14 @@ class McpServers:
 
     def problems(self, agent: str) -> dict[str, str]:
         config = self._config.current
-        found = {name: _unusable(config, name) for name, server in config.mcp.servers.items() if server.enabled}
+        found = {name: self._obstacle(name) for name, server in config.mcp.servers.items() if server.enabled}
         found |= {name: known.problem for (name, owner), known in self._known.items() if owner == agent}
         return {name: self._mask.text(problem) for name, problem in found.items() if problem}
 
     async def health(self) -> list[Json]:
+        await self._read_sign_ins()
         running = self._running.keys
-        return [
+        servers = [
             {
                 "server": name,
                 "agent": agent,
@@ -103,10 +108,23 @@ class McpServers:
             }
             for (name, agent), known in self._known.items()
         ]
+        return with_sign_ins(self._config.current, servers, self._sign_ins)
+
+    async def _read_sign_ins(self) -> None:
+        """A command or another process may have changed them. A connection ends with the sign-in that it used."""
+        before = self._sign_ins
+        self._sign_ins = await read_sign_ins(self._config.current, self._records, self._mask)
+        for (name, _), known in list(self._known.items()):
+            if before.get(name) != self._sign_ins.get(name):
+                self._forget(known.launch)
+
+    def _obstacle(self, name: str) -> str | None:
+        sign_in = self._sign_ins.get(name)
+        return why_unusable(self._config.current, name) or (sign_in.problem if sign_in else None)
 
     def _reloaded(self, config: Config) -> None:
         for (name, agent), known in list(self._known.items()):
-            gone = agent not in config.agent_ids or _unusable(config, name)
+            gone = agent not in config.agent_ids or why_unusable(config, name)
             if gone or identity(config.mcp.servers[name]) != identity(known.launch.settings):
                 self._forget(known.launch)
 
@@ -118,11 +136,13 @@ class McpServers:
         own = await self._variables(run)
         config = self._config.current
         agent = run.agent
-        if reason := _unusable(config, name):
+        if reason := self._obstacle(name):
             raise ToolError(reason)
         settings = config.mcp.servers[name]
         cwd = config.path(settings.cwd) if settings.cwd else agent.cwd
-        launch = McpLaunch.of(name, agent.id, settings, cwd, allowlisted(config.env), own)
+        at = self._sign_ins[name].at if name in self._sign_ins else None
+        inherited = allowlisted(config.env)
+        launch = McpLaunch.of(name, agent.id, settings, cwd=cwd, inherited=inherited, own=own, signed_in_at=at)
         if (known := self._known.get((name, agent.id))) and known.launch.fingerprint != launch.fingerprint:
             self._forget(known.launch)
         known = self._known.setdefault((name, agent.id), _Known(launch))
@@ -191,7 +211,11 @@ class McpServers:
     async def _call_once(self, server: str, name: str, ctx: ToolContext, arguments: Json) -> Content:
         known = await self._current(ctx.run, server)  # the config may have changed since the turn began
         async with self._connected(known) as connection:
-            result = await connection.call(name, arguments)
+            try:
+                result = await connection.call(name, arguments)
+            except SignInError as error:
+                known.problem = str(error)
+                raise
             is_old = self._clock.now() - known.listed_at > _RELIST_SECONDS
             if (connection.tools_changed or is_old) and known.tools is not None and not known.listing:
                 known.listing = self._tasks.start(self._learn(known), f"listing {known.launch.key}")
@@ -202,31 +226,27 @@ class McpServers:
         launch = known.launch
         idle = self._config.current.mcp.session_idle_ttl_ms / 1000 or None
         key = (launch.name, launch.agent, launch.fingerprint)
-        async with self._running.use(key, partial(_open, known), idle) as connection:
+        async with self._running.use(key, partial(_open, known, self._records, self._mask), idle) as connection:
             if self._known.get(key[:2]) is not known:  # replaced while this call was on its way
                 self._running.retire(key)
             yield connection
 
 
 @asynccontextmanager
-async def _open(known: _Known, lost: Callable[[], None]) -> AsyncIterator["McpConnection"]:
+async def _open(
+    known: _Known, records: Records, mask: Mask, lost: Callable[[], None]
+) -> AsyncIterator["McpConnection"]:
     await asyncio.to_thread(import_module, "madang.tools.mcp.connection")
     from madang.tools.mcp.connection import connect
 
     try:
-        async with connect(known.launch, lost) as connection:
+        async with connect(known.launch, records, mask, lost) as connection:
             known.problem = None
             yield connection
     except ToolError as error:
         if known.tools is not None:
             known.problem = str(error)
         raise
-
-
-def _unusable(config: Config, name: str) -> str | None:
-    if name not in config.mcp.servers or not config.mcp.servers[name].enabled:
-        return f"The MCP server {name} was removed from mcp.servers or turned off."
-    return config.closed(("mcp", "servers", name)) or config.unavailable(("mcp", "servers", name))
 
 
 def _may_use(rights: Rights, server: str) -> bool:
