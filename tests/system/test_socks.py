@@ -1,6 +1,7 @@
 """Each kind of client behind a SOCKS5 proxy, which is written here from RFC 1928 and RFC 1929."""
 
 import asyncio
+import os
 import ssl
 from contextlib import closing, suppress
 
@@ -9,9 +10,10 @@ import pytest
 import trustme
 
 from madang.config.loading.loader import load_config
+from madang.delivery import notifications
 from madang.ops.doctor.network import check_network
 from madang.system.http import Http
-from madang.system.network import NetworkFault
+from madang.system.network import NetworkFault, NetworkPolicy
 
 
 @pytest.fixture
@@ -58,6 +60,13 @@ async def test_http_clients_go_through_it(socks, url):
 async def test_a_mail_servers_greeting_arrives(socks):
     with await Http(socks).policy.open_socket("far.test", 587) as sock:
         assert await asyncio.get_running_loop().sock_recv(sock, 99) == b"220 ready"
+
+
+async def test_apprise_says_that_it_cannot_use_it(socks, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # Apprise is handed the proxy through it
+    said = await asyncio.to_thread(notifications._notify_through, NetworkPolicy(socks), "jsons://far.test", "x", False)
+    assert "(ALL_PROXY) is a SOCKS proxy, which Apprise cannot use" in said
+    assert "p@ss" not in said
 
 
 async def test_its_refusals_are_named(socks, house):

@@ -17,7 +17,7 @@ from madang.core.masking import Mask
 from madang.extras import how_to_install
 from madang.store.records import Records
 from madang.system.http import Http
-from madang.system.network import NetworkPolicy
+from madang.system.network import SOCKS, NetworkPolicy
 
 APPRISE = "apprise"
 _URLS = "apprise-url"
@@ -90,6 +90,10 @@ def _notify_through(network: NetworkPolicy, url: str, text: str, is_notice: bool
     _errors.set([])
     if _notify(url, text, is_notice):
         return None
+    socks = next((proxy for proxy in network.proxies if proxy.scheme in SOCKS), None)
+    if socks and any("Missing dependencies for SOCKS" in str(error) for error in _errors.get()):  # from requests
+        fix = "Name an http:// proxy in HTTPS_PROXY and HTTP_PROXY, or list the service's host in NO_PROXY."
+        return f"{socks} is a SOCKS proxy, which Apprise cannot use. {fix}"
     for fault in filter(None, map(network.fault_in, _errors.get())):
         return str(fault)
     return "The service refused the notice or could not be reached. The gateway's log has Apprise's reason."
