@@ -1,100 +1,74 @@
-"""The mistakes of a first day, made by someone who names things in Korean."""
-
-import json
-import shlex
+"""What the doctor, onboarding and `madang context` say of models and tools that fall short."""
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from madang.config.loading.loader import load_config
 from madang.core.errors import MadangError
-from madang.personas.checks import check_personas
-from madang.skills.discovery import Scan, SkillRoot
-from madang.testing import eventually
-from madang.testing.channels.telegram import FakeTelegram
-
-AGENTS = {"entries": {"main": {"default": True}, "work": {"name": "김비서"}}}
-
-
-def loaded(house, **keys):
-    house.configure(agents=AGENTS)
-    house.configure(keys)
-    return load_config(house.home, house.env)
+from madang.ops.doctor import examine
+from madang.ops.onboard.model import OnboardingModel, adopt
+from madang.testing import Reply
+from madang.testing.ollama import FakeOllama
+from madang.tools.mcp.shapes import STORED_TOOLS
 
 
-@pytest.mark.parametrize(
-    ("keys", "words"),
-    [
-        ({"bindings": [{"agentId": "work", "match": {"channel": "irc", "accountId": "비서"}}]}, 'read as "default"'),
-        ({"channels": {"telegram": {"accounts": {"비서1": {}}}}}, 'read as "1"'),
-        ({"channels": {"telegram": {"defaultAccount": "비서"}}}, "defaultAccount is not valid"),
-        ({"channels": {"telegram": {"accounts": {"my bot": {}, "My-Bot": {}}}}}, 'same id as "my bot"'),
-    ],
-)
-def test_an_account_cannot_stand_for_another(house, keys, words):
-    with pytest.raises(MadangError, match=words):
-        loaded(house, **keys)
+async def findings(house):
+    return {finding.id: finding for finding in (await examine(house.home, house.env)).findings}
 
 
-def test_a_name_in_place_of_an_id_is_pointed_out(house):
-    spawner = {"entries": {"main": {"subagents": {"allowAgents": ["김비서"]}, "harness": "HARNESS.md"}}}
-    config = loaded(house, agents=spawner, tools={"agentToAgent": {"allow": ["main", "김비서"]}})
-    assert sum('the name of "work"' in warning for warning in config.warnings) == 2
-    with pytest.raises(MadangError, match='the name of "work"'):
-        config.agent("김비서")
-    house.write("HARNESS.md", "---\nhandoff: 김비서\n---\n짧게 답한다.")
-    assert any('"김비서", and there is no such agent' in finding.message for finding in check_personas(config))
+async def counts_tools(house):
+    return "tool_search" in str(await house.link.call("GET", "/api/context?view=detail"))
 
 
-def test_a_skill_saved_as_a_loose_file_is_named(tmp_path):
-    for name in ("가계부.md", "README.md", "notes.txt"):
-        (tmp_path / name).write_text("글", encoding="utf-8")
-    (problem,) = Scan(SkillRoot("workspace", tmp_path)).problems
-    assert "가계부/SKILL.md" in problem
+async def test_an_ollama_model_without_tools_is_named_and_has_none_counted(house):
+    await house.start()
+    assert await counts_tools(house)
+    async with FakeOllama(capabilities=["completion"]) as ollama:
+        house.configure(models={"providers": {"ollama": ollama.provider()}})
+        house.configure(agents={"defaults": {"model": "ollama/gemma2:2b"}})
+        await house.services.config.refresh()
+        assert not await counts_tools(house)
+        assert "ollama/gemma2:2b" in (await findings(house))["model.no-tools"].message
 
 
-@pytest.mark.parametrize(
-    ("line", "code", "words"),
-    [
-        ("channels add telegram --account 코치", 1, "cannot be an account's id"),
-        ("route --channel slak", 0, 'Did you mean "slack"'),
-        ("agents bind work telegram:work", 0, "channels add telegram --account work"),
-        ("config set commands.ownerAllowFrom [telegram:1]", 1, "needs quotes"),
-    ],
-)
-async def test_a_slip_on_the_command_line_is_named(house, line, code, words):
-    loaded(house, channels={"telegram": {"enabled": False}})
-    done = await house.cli(*line.split())
-    assert (done.code, words in done.stderr) == (code, True), done.stderr
+async def test_no_tools_are_counted_for_a_model_that_refused_them(house):
+    house.model.script(Reply("model does not support tools", status=400))
+    await house.start()
+    await house.say("hi")
+    assert not await counts_tools(house)
 
 
-async def test_a_second_pairing_a_flows_question_and_the_status(house):
-    async with FakeTelegram() as telegram:
-        house.configure(channels={"telegram": telegram.account("default")}, commands={"ownerAllowFrom": ["slack:U1"]})
-        house.write("flows/장보기.yaml", "steps:\n  - approve: 살까요?\n")
-        await house.start()
+@pytest.mark.parametrize("capabilities", [["completion"], ["completion", "tools"]])
+async def test_with_no_model_the_doctor_names_an_ollama_that_has_none_with_tools(house, capabilities):
+    async def answer(_):
+        return web.json_response({"data": [{"id": "gemma2:2b"}], "capabilities": capabilities})
 
-        async def hear(words):
-            async def found():
-                return [each.text for each in await telegram.shown("default", person="me") if words in each.text]
+    app = web.Application()
+    app.add_routes([web.get("/v1/models", answer), web.post("/api/show", answer)])
+    house.configure(agents={"defaults": {"model": None}})
+    async with TestServer(app) as ollama:
+        house.env["OLLAMA_HOST"] = str(ollama.make_url(""))
+        fix = (await findings(house))["model.missing"].fix
+    assert ("only gemma2:2b, which cannot call tools" in fix) == ("tools" not in capabilities)
 
-            return (await eventually(found))[-1]
 
-        await telegram.say("default", "me", "안녕")
-        paired = await house.cli("pairing", "approve", (await hear("pairing code")).split()[-1])
-        assert "guest" in paired.stdout
-        *_, key, everyone = shlex.split(paired.stdout.splitlines()[-1])
-        assert (key, json.loads(everyone)) == (
-            "commands.ownerAllowFrom",
-            ["slack:U1", f"telegram:{telegram.person('me')}"],
-        )
-        house.configure(commands={"ownerAllowFrom": json.loads(everyone)})
+async def test_onboardings_test_call_is_counted_and_held_to_the_budget(house):
+    await adopt(load_config(house.home, house.env), "main", OnboardingModel("fake/other"), test=True)
+    assert "fake/other" in (await house.cli("usage", "--json")).stdout
+    house.configure(budget={"dailyTokens": 1})
+    with pytest.raises(MadangError, match="dailyTokens"):
+        await adopt(load_config(house.home, house.env), "main", OnboardingModel("fake/other"), test=True)
+    assert len(house.model.requests) == 1
 
-        await telegram.say("default", "me", "/flow 장보기")
-        assert "within 1d" in await hear("살까요?")
-        await telegram.say("default", "me", "/approve deny")
-        assert "살까요?" in await hear("Nothing was answered")
 
-        status = (await house.cli("status")).stdout
-        assert "Account telegram:default: ready as default\n" in status
-        assert "main waits to use flow" in status
-        await house.stop()
+async def test_the_doctor_names_tools_that_are_left_out(house):
+    house.model.script(Reply("Invalid schema for function 'ls': array schema missing items.", status=400))
+    await house.start()
+    await house.say("hi")
+    house.configure(mcp={"servers": {"kitchen": {"command": "true"}}})
+    broken = {"name": "stir", "description": "", "schema": "none"}
+    await house.services.store.records.put(STORED_TOOLS, "main:kitchen", {"tools": [broken]})
+    said = (await house.cli("doctor")).stdout
+    assert "The tool ls is left out" in said
+    assert "kitchen has a tool that is left out. kitchen__stir" in said

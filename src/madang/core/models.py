@@ -102,6 +102,9 @@ class Models(Protocol):
     async def fitted(self, agent: str, model: ModelInfo) -> ModelInfo:
         """The model with the window that it has now, which its server may have to be asked for."""
 
+    async def calls_tools(self, agent: str, model: ModelInfo) -> bool:
+        """False if the config, its server or its last call says that it cannot. It is then sent none."""
+
     async def reply(
         self,
         agent: str,

@@ -41,6 +41,7 @@ class WireCaller:
         self._unopened = unopened
         self._scales = ModelScales()
         self.tools = SendableTools()
+        self.toolless: LRUCache[str, bool] = LRUCache(_MAX_REMEMBERED)  # by model, at its last call that offered tools
 
     async def load(self, api: str) -> None:
         if api not in self._wires:
@@ -66,6 +67,8 @@ class WireCaller:
         for quirk in adjusted.tried:
             self._refused.add(str(call.model), quirk, request)
         adjusted.accepted(emit)
+        if request.tools:
+            self.toolless[str(call.model)] = "no_tools" in adjusted.call.quirks
         if images > (0 if "no_images" in call.quirks | learned.quirks else new_images(request.messages)):
             emit(cannot_see(str(call.model)))
         return reply

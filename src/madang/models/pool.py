@@ -108,6 +108,13 @@ class ModelPool(Catalog):
             model = self.find(agent, str(model))
         return model
 
+    async def calls_tools(self, agent: str, model: ModelInfo) -> bool:
+        if model.backend == "native" and (endpoint := find_endpoint(self._config.current, model.provider)):
+            await self.fitted(agent, model)
+            if "no_tools" in endpoint.quirks | self.windows.facts(endpoint, model.id).quirks:
+                return False
+        return not self._caller.toolless.get(str(model))
+
     async def keys(self, agent: str, model: ModelInfo) -> list[ApiKey]:
         """The keys that a call would use. Raises a `setup` error that says why, if none could be made."""
         return await self._keys(agent, model, self._endpoint(agent, model))

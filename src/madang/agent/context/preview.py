@@ -52,5 +52,7 @@ class RequestPreview:
         model = turn.model = model_chain(input, settings.get("model"), self.models)[0]
         await turn.prepare()
         request = turn.request(model)
+        if not await self.models.calls_tools(agent.id, model):
+            request = replace(request, tools=())
         scale = await learned_scale(History(self.store.db), key, model)
         return report_of(turn, model, request, measure(request, model, config.settings(agent.id).compaction, scale))
