@@ -57,7 +57,7 @@ async def sign_in(client: McpOauthClient, *, open_browser: bool) -> None:
         tell("In a browser on another machine, the last page will not load. Paste its address here.")
         if open_browser:
             _in_thread(lambda: open_in_browser(request.url))
-        tasks.start(_read_lines(redirect.pasted), "reading a pasted address")
+        tasks.start(_read_pasted(redirect), "reading a pasted address")
         try:
             address = await asyncio.wait_for(redirect.address, _WAIT_MINUTES * 60)
         except TimeoutError:
@@ -88,22 +88,24 @@ async def _listening(client: McpOauthClient, redirect: _Redirect) -> AsyncIterat
         await runner.cleanup()
 
 
-async def _read_lines(take: Callable[[str], None]) -> None:
+async def _read_pasted(redirect: _Redirect) -> None:
     if sys.stdin.isatty():  # a terminal's own line editing cuts a long address short
         from prompt_toolkit import PromptSession
         from prompt_toolkit.output import create_output
 
         prompt = PromptSession[str](output=create_output(sys.stderr))
-        with suppress(EOFError):
-            while True:
-                take(await prompt.prompt_async("Address: ", handle_sigint=False))
+        try:
+            while not redirect.address.done():
+                redirect.pasted(await prompt.prompt_async("Address: ", handle_sigint=False))
+        except (EOFError, KeyboardInterrupt):
+            redirect.address.set_exception(MadangError("The sign-in was cancelled."))
         return
     loop = asyncio.get_running_loop()
 
     def read() -> None:
         with suppress(OSError, RuntimeError, MadangError):
             for line in stdin_lines(io.FileIO(0, closefd=False)):  # unbuffered, so it holds no lock at exit
-                loop.call_soon_threadsafe(take, line)
+                loop.call_soon_threadsafe(redirect.pasted, line)
 
     _in_thread(read)
 
