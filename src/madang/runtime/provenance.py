@@ -116,12 +116,13 @@ class MarksInTurn:
         """Marks what commands and other programs have written."""
         for run_id in {it.run_id for it in changes}:
             opened = self._open.get(run_id)
-            if opened and inventory().declares(opened.call.name, "writes_files"):
+            if opened and (inventory().effects(opened.call.name) or set()) & {"writes_files", "writes_memory"}:
                 continue
             try:
                 run = await self._services.store.runs.find(run_id)
                 scope = MemoryScope(self._services.config.current, run.session.agent)
-                paths = await asyncio.to_thread(_written, scope, [it for it in changes if it.run_id == run_id])
+                # Not on a thread: writers wait for this on theirs, and may hold every one.
+                paths = _written(scope, [it for it in changes if it.run_id == run_id])
             except NotFoundError:  # an undo, or an agent that was removed
                 continue
             if opened:
