@@ -77,7 +77,7 @@ async def test_the_dashboard_shows_a_sub_agents_question_in_the_session_that_beg
     await question(house)
     assert [each["command"] for each in (await page(house))["approvals"]] == ["touch made"]
     await write_on_page(house, "2", "/approve once")
-    await crew.asked("ack:kid")
+    await house.model.wait_for(lambda request: "ack:kid" in request.asked)
     assert (crew.project / "made").exists()
 
 
@@ -160,7 +160,7 @@ async def editor_on(house):
 
 async def test_an_editor_is_asked_for_a_sub_agent_and_gets_its_result(house, crew, spawn):
     house.configure(tools={"exec": {"mode": "ask"}})
-    house.model.responder = lambda request: "The kid is done." if request.asked.rstrip().endswith("ack:kid") else None
+    house.model.responder = lambda request: "The kid is done." if "ack:kid" in request.asked else None
     await house.start()
     async with editor_on(house) as (editor, agent):
         session = (await agent.new_session(cwd=str(house.folder))).session_id
@@ -210,6 +210,7 @@ async def test_a_command_that_outlives_a_sub_agent_reports_to_its_parent(house, 
 
 
 async def test_a_sub_agents_question_names_its_task(house, crew):
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.start()
     message = crew.call("sessions_spawn", task=crew.call("exec", command="touch made"), label="tidy `up`")
     await write_on_page(house, "1", message)
