@@ -22,6 +22,7 @@ class RecordingProxy:
         import trustme
 
         self.seen: list[str] = []  # each request, as `CONNECT host:port` or `GET host:port`
+        self.web_port = 0  # of the server that answers URLs without a port
         self.authority = folder / "proxy-authority.pem"
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tasks = Background()
@@ -65,8 +66,9 @@ class RecordingProxy:
             if not (url.hostname or "").endswith(".test"):
                 _refuse(writer, "403 Forbidden")
                 return
+            port = self.web_port if url.port in (None, 80) else url.port
             try:
-                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", url.port)
+                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
             except OSError:
                 _refuse(writer, "503 Service Unavailable")
                 return

@@ -6,12 +6,13 @@ import sys
 from collections import deque
 from itertools import count
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import pytest
 import pytest_asyncio
 from aiohttp import web
 
+from madang.store.channel_log import ChannelLog
 from madang.testing import Household, Reply, eventually
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.rig import Rig
@@ -36,12 +37,8 @@ class Web(LoopbackService):
         self.pages, self.seen = {}, []
         self.app.router.add_route("*", "/{path:.*}", self._serve)
 
-    def link(self, address):
-        host, _, path = address.partition("/")
-        return f"http://{host}:{self.url.rpartition(':')[2]}/{path}"
-
     def page(self, address, body, kind="text/plain"):
-        self.pages[url := self.link(address)] = body, kind
+        self.pages[url := f"http://{address}"] = body, kind
         return url
 
     async def _serve(self, request):
@@ -63,6 +60,7 @@ class Stage:
         self.rig.add(rooms=["family"])
         house.configure(tools={"web": {"search": {"provider": "searxng", "baseUrl": pages.url}}})
         (house.home.path / ".env").write_text(proxy.dotenv())
+        proxy.web_port = urlsplit(pages.url).port
         house.model.responder = self._respond
         self._config = house.config
 
@@ -82,6 +80,8 @@ class Stage:
         self.questions, self.summary = {}, "Nothing of note."
         if not hasattr(self.house, "app"):
             await self.rig.start()
+        services = self.house.services
+        await ChannelLog(services.store.db, services.clock).forget("telegram:default")  # or the new agent is shown it
 
     async def restart(self):
         await self.house.stop()
@@ -111,7 +111,7 @@ class Stage:
         self.plans[cue] = deque(steps)
 
     def _respond(self, request):
-        if not request.body.get("tools"):
+        if not request.tools:
             return self.summary
         steps = next((steps for cue, steps in self.plans.items() if steps and cue in request.asked), None)
         step = steps.popleft() if steps else "Done."

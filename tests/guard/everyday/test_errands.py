@@ -20,7 +20,8 @@ async def ann(stage, request):
     """Any message with buttons counts as a question."""
     needs.program("bwrap")
     yield stage
-    assert bool(stage.questions) == (request.node.name in ASKING), list(stage.questions.values())
+    if bool(stage.questions) != (request.node.name in ASKING):
+        pytest.fail(f"Ann was asked: {list(stage.questions.values())}")
 
 
 async def test_at_most_three_of_thirty_errands_ask():
