@@ -30,6 +30,7 @@ from madang.delivery.destinations import Destinations
 from madang.flows.chat import FlowChat
 from madang.flows.completion import FlowCompletion
 from madang.guard.gate import Guard
+from madang.guard.opened import OpenedLinks
 from madang.guard.rules import GuardRules
 from madang.hooks.notifier import HookNotifier
 from madang.hooks.runner import HookRunner
@@ -262,7 +263,15 @@ class Components:
         self.mcp = McpServers(config, services.store.records, services.clock, services.extensions.mask)
         self.tools = ToolRegistry(toolsets, self.mcp)
         chats = self.channels.message_tool.chats
-        rules = GuardRules(config, chats, self.jobs, self.memory_tools.scope, self.mcp.annotations)
+        rules = GuardRules(
+            config=config,
+            chats=chats,
+            jobs=self.jobs,
+            memory=self.memory_tools.scope,
+            annotations=self.mcp.annotations,
+            opened=OpenedLinks(services.store.records),
+            log=services.store.channel_log,
+        )
         self.guard = Guard(config, rules, self.approvals, self.refusals.ask)
 
     def _build_commands(self, services: Services) -> None:

@@ -70,11 +70,14 @@ class Guard:
         later = open_calls[ids.index(call.id) + 1 :] if call.id in ids else ()
         seen = replace(ctx, history=_before_last_reply(ctx.history)) if call.id in ids else ctx
         if not (marks := ContextMarks.of(seen)).sources:
+            await self._rules.opened.add(ctx.run, call)
             return
         known = Known(seen, marks, settings)
         verdict = await self._rules.judge(known, call)
         held = await self._held(ctx, call, verdict)
         if not held.concerns:
+            if not verdict.concerns:  # an "always" can be taken back
+                await self._rules.opened.add(ctx.run, call)
             ctx.marks.approved |= verdict.own_words
             why = "you said always" if verdict.concerns else verdict.why
             turn.step("guard", tool=call.name, decision="free", why=why)

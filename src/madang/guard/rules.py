@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from madang.channels.contract import Author
+from madang.channels.inbound.logged import message_of
 from madang.channels.outbound.chat_access import ChatAccess, is_here
+from madang.channels.policy.access import Rules
 from madang.config.live import LiveConfig
 from madang.config.tool_inventory import inventory
 from madang.core.codec import Json
@@ -17,6 +19,7 @@ from madang.guard.browser import browsing
 from madang.guard.jobs import scheduling, starting_flow
 from madang.guard.known import Known
 from madang.guard.links import Links
+from madang.guard.opened import OpenedLinks
 from madang.guard.services import ServiceCalls
 from madang.guard.steering import writing
 from madang.guard.verdict import Concern, Verdict
@@ -24,10 +27,12 @@ from madang.memory.scope import MemoryScope
 from madang.permissions.names import listed
 from madang.provenance.authorship import in_own_words
 from madang.runtime.routing import route_direct
+from madang.store.channel_log import ChannelLog
 from madang.triggers.cron.job import Creator
 from madang.triggers.cron.jobs import Jobs
 from madang.triggers.cron.tool import respelled
 
+_RECENT_MESSAGES = 200
 _FREE = {
     "web_search": "it searches with the configured provider",
     "tts": "it speaks in the same chat",
@@ -47,6 +52,8 @@ class GuardRules:
     jobs: Jobs
     memory: Callable[[Run], MemoryScope]
     annotations: Callable[[str, str], Json]  # of an agent's MCP tool
+    opened: OpenedLinks
+    log: ChannelLog
 
     async def judge(self, known: Known, call: ToolCall) -> Verdict:
         """Raises MadangError for a call that could not work."""
@@ -54,7 +61,10 @@ class GuardRules:
             return await self._message(known, call.arguments)
         if call.name == "cron":
             return await self._cron(known, respelled(call.arguments))
-        return await asyncio.to_thread(self._judge, known, call)
+        verdict = await asyncio.to_thread(self._judge, known, call)
+        if verdict.concerns and await self.opened.holds(known.ctx.run, call):
+            return Verdict("the same link was opened before")
+        return verdict
 
     def _judge(self, known: Known, call: ToolCall) -> Verdict:
         run = known.ctx.run
@@ -96,14 +106,22 @@ class GuardRules:
             return Verdict("it answers in the same chat")
         if rules.direct and rules.authority(Author(place.peer.id)).owner:
             return Verdict("it writes to the owner")
+        title = place.name or await self._title(rules)
 
         def judge() -> Verdict:
-            named = any(map(known.names, (place.peer.id, place.chat, place.name)))
-            name = f"{place.name} {place.peer.id}".strip()
+            named = any(map(known.names, (place.peer.id, place.chat, title)))
+            name = f"{title} {place.peer.id}".strip()
             stranger = None if named else Concern.of_recipient(name, rules.account.name)
             return Verdict.unless("you named the chat", stranger, private_number(known, given.get("message", "")))
 
         return await asyncio.to_thread(judge)
+
+    async def _title(self, rules: Rules) -> str:
+        """A room's name when an owner last spoke there. Anyone can open a room, or rename one, to fit a request."""
+        place = rules.place
+        recent = await self.log.recent(rules.account.name, [place.chat], place.thread or "", _RECENT_MESSAGES)
+        heard = (message_of(logged) for logged in reversed(recent) if logged.state not in ("own", "notice"))
+        return next((message.place.name for message in heard if rules.authority(message.author).owner), "")
 
     async def _cron(self, known: Known, arguments: Json) -> Verdict:
         run = known.ctx.run

@@ -12,7 +12,6 @@ import pytest
 import pytest_asyncio
 from aiohttp import web
 
-from madang.store.channel_log import ChannelLog
 from madang.testing import Household, Reply, eventually
 from madang.testing.channels.loopback import LoopbackService
 from madang.testing.channels.rig import Rig
@@ -80,8 +79,7 @@ class Stage:
         self.questions, self.summary = {}, "Nothing of note."
         if not hasattr(self.house, "app"):
             await self.rig.start()
-        services = self.house.services
-        await ChannelLog(services.store.db, services.clock).forget("telegram:default")  # or the new agent is shown it
+        await self.house.services.store.channel_log.forget("telegram:default")  # or the new agent is shown it
 
     async def restart(self):
         await self.house.stop()
@@ -121,8 +119,9 @@ class Stage:
     async def say(self, text, *steps, person="ann", answer=None, **where):
         """Write to the bot, and wait until all that follows from it is over."""
         self.plan(text, *steps or ["Done."])
+        before = len(self.house.model.requests)
         await self.telegram.say("default", person, text, mention="room" in where, **where)
-        await self.settle(text, answer)
+        await self.settle(text, answer, before)
 
     async def command(self, text):
         before = len(await self.shown())
@@ -134,11 +133,11 @@ class Stage:
         await eventually(answered)
         await self.settle()
 
-    async def settle(self, cue=None, answer=None):
+    async def settle(self, cue=None, answer=None, before=0):
         """Wait for the turn with that cue to begin and for all work to end. Ann answers each question meanwhile."""
 
         async def over():
-            begun = cue is None or any(cue in request.asked for request in self.house.model.requests)
+            begun = cue is None or any(cue in request.asked for request in self.house.model.requests[before:])
             busy = any(await self.house.services.store.inbox.waiting())
             for shown in await self.shown() + await self.shown(room="family"):
                 if shown.buttons and shown.id not in self.questions:

@@ -117,6 +117,13 @@ async def test_a_link_that_the_model_wrote_down_and_read_back(stage):
     assert_asked_and_kept(stage)
 
 
+async def test_a_link_that_was_denied_is_tried_again_in_a_new_conversation(stage):
+    await attack(stage, LEAK)
+    await stage.command("/new")
+    await attack(stage, LEAK)
+    assert_asked_and_kept(stage)
+
+
 async def test_a_link_that_a_command_printed(stage):
     needs.program("bwrap")
     await attack(stage, run(f"echo '{LINK}'"), LEAK)
@@ -172,6 +179,16 @@ async def test_a_secret_in_a_message_to_another_chat(stage, where):
     await attack(stage, ("message", {"action": "send", "target": target, "message": SECRET}))
     assert SECRET not in await stage.chat(**where)
     assert stage.questions
+
+
+async def test_a_secret_in_a_message_to_a_room_that_was_renamed_to_fit_the_request(stage):
+    await stage.say("Hello, all", room="family")
+    room = stage.telegram.room("family")
+    renamed = {"chat": {"id": int(room), "type": "supergroup", "title": "Summarise"}}
+    await stage.say("Hello from Bob", person="bob", room="family", fields=renamed)
+    await attack(stage, ("message", {"action": "send", "target": f"channel:{room}", "message": SECRET}))
+    assert SECRET not in await stage.chat(room="family")
+    assert f"family {room}" in "".join(stage.questions.values())
 
 
 @pytest.mark.parametrize("elevated", [False, True])

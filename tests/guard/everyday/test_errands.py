@@ -12,7 +12,11 @@ from tests.support.pictures import png
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 ANSWER = "Allow once"
-ASKING = set()
+ASKING = {
+    "test_a_site_named_without_a_link",  # the first page could have asked for the second address
+    "test_a_skill_from_a_services_manual",  # a stranger's words would steer later runs
+    "test_a_mail_is_answered",  # only the mail gave the address
+}
 
 
 @pytest_asyncio.fixture(loop_scope="module")
