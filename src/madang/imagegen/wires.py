@@ -47,7 +47,8 @@ class ImageWire:
 def image_price(model: str, listed: Price | None) -> Price | None:
     """Gemini is listed by its price for text. A GPT model that is too new for the list must still count for caps."""
     if "gemini" in model:
-        return Price(listed.input if listed else 2, 120 if "pro" in model else 30 if "2.5" in model else 60)
+        flash = 30 if "2.5" in model or "lite" in model else 60
+        return Price(listed.input if listed else 2, 120 if "pro" in model else flash)
     return listed or (Price(8, 30) if "gpt-image" in model else None)
 
 
