@@ -63,4 +63,4 @@ async def test_the_sender_and_the_model_hear_why_a_document_was_refused(on_slack
     assert any("The PDF cannot be read: it needs a password" in text for text in shown)
     assert "it needs a password" in on_slack.model.requests[-1].text
     await on_slack.ask("video", file=upload("clip.mp4", b"\0\0\0 ftypmp42"))
-    assert "unknown kind" in on_slack.model.requests[-1].text
+    assert "not watched or heard" in on_slack.model.requests[-1].text

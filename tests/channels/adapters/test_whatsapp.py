@@ -73,8 +73,9 @@ async def test_a_batch_is_taken_in_order_past_what_cannot_be_read(rig):
     body = meta.webhook("default", contacts=batch[0]["contacts"], messages=messages, statuses=[delivered])
     for message in messages:
         await meta.deliver("default", message["id"], body)
-    notice, *answers = await rig.sees("ack:second")
-    assert "cannot be read" in notice.text
+    malformed, unsupported, *answers = await rig.sees("ack:second")
+    assert "cannot be read" in malformed.text
+    assert "cannot be read" in unsupported.text
     assert [each.text for each in answers] == ["ack:first", "ack:second"]
     assert "37.5, 127" in rig.model.requests[0].asked
     assert "Ann" in rig.model.requests[0].asked
