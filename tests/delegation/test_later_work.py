@@ -204,7 +204,7 @@ async def test_the_chat_screen_opens_with_what_came_while_it_was_closed(house, c
 async def test_a_command_that_outlives_a_sub_agent_reports_to_its_parent(house, crew, build):
     await house.start()
     await house.say(crew.call("sessions_spawn", task=build))
-    await crew.asked("ack:began")
+    await house.model.wait_for(lambda request: "ack:began" in request.asked)
     await finish(house, crew)
     assert "ack:built" in json.dumps((await page(house))["items"][-1])
 
