@@ -181,7 +181,6 @@ async def test_an_editor_that_was_closed_gets_the_result_once(house, crew, build
 
 
 async def test_the_chat_screen_opens_with_what_came_while_it_was_closed(house, crew, build, spawn):
-    house.configure(tools={"exec": {"mode": "ask"}})
     tmux = [needs.program("tmux"), "-u", "-f", "/dev/null", "-S", str(house.folder / "tmux")]
 
     def run(*args):
@@ -190,7 +189,7 @@ async def test_the_chat_screen_opens_with_what_came_while_it_was_closed(house, c
     await house.start()
     await house.say(build)
     await finish(house, crew)
-    house.configure(tools=None)
+    house.configure(tools={"exec": {"mode": "ask"}})
     await house.say(spawn, attended=True)
     approval = await question(house)
     run("new-session", "-d", "-x", "200", "-y", "60", sys.executable, "-m", "madang", "chat")
