@@ -170,6 +170,7 @@ async def test_the_steps_whose_order_no_reply_shows_keep_it(house):
         return [function.__name__ for function in functions]
 
     assert names(steps.request_filters) == ["amend", "leave_out_old_pictures", "for_model"]
-    assert [type(step.__self__).__name__ for step in steps.before_model] == ["LoopGuard", "ContextBudget", "Recorder"]
+    before_model = ["LoopGuard", "ContextBudget", "Recorder", "MarksInTurn"]
+    assert [type(step.__self__).__name__ for step in steps.before_model] == before_model
     starts = ["learn_from_turn", "hold_retry", "guard_command", "admit", "announce", "record", "explain"]
     assert names(steps.turn_starts) == starts

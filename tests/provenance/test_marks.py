@@ -158,3 +158,48 @@ async def test_an_api_callers_history_is_as_marked_as_the_run_that_gave_its_last
 def test_entries_of_an_earlier_release_are_judged_by_their_words_and_tools(stored, marked):
     entry = decode(Entry, json.dumps(stored | {"content": [{"type": "text", "text": "Words"}]}))
     assert bool(ContextMarks([entry]).sources) == marked
+
+
+async def test_a_marked_file_keeps_its_mark_when_a_clean_run_moves_or_copies_it(house, rig):
+    house.write("mine.txt", "What the owner wrote by hand")
+    await rig.start()
+    ways = {
+        "moved/a.txt": call("exec", command="mv a moved"),
+        "copied/b.txt": call("exec", command="cp -r b copied"),
+        "upper.txt": call("exec", command="tr a-z A-Z < c/c.txt > upper.txt"),
+        "patched.txt": call(
+            "apply_patch",
+            input="*** Begin Patch\n*** Update File: d/d.txt\n*** Move to: patched.txt\n@@\n+More\n*** End Patch",
+        ),
+        "also-mine.txt": call("exec", command="cp mine.txt also-mine.txt"),
+    }
+    house.configure(tools={"exec": {"mode": "full"}})
+    await rig.say("[[tool page]]" + "".join(call("write", path=f"{it}/{it}.txt", content=it) for it in "abcd"))
+    marked = {}
+    for number, (path, way) in enumerate(ways.items()):
+        await rig.say(way, f"mover{number}")
+        assert (house.workspace / path).exists()
+        labels = (await rig.look(f"reader{number}", call("read", path=path))).labels
+        marked[path] = any(label.endswith(PAGE) for label in labels)
+    assert marked == dict.fromkeys(ways, True) | {"also-mine.txt": False}
+
+
+async def test_a_program_with_unseen_tools_marks_the_conversation_only_once_it_takes_over(house, rig):
+    program = {"command": "/bin/sh", "args": ["-c", "echo done"], "output": "text"}
+    model = {"primary": "fake/model", "fallbacks": ["plain/default"]}
+    house.configure(agents={"defaults": {"model": model, "cliBackends": {"plain": program}}})
+    await rig.start()
+    assert (await rig.look()).labels == []
+    house.model.script(Reply(status=400))
+    assert (await rig.say("Hello")).outcome.text.startswith("done")
+    assert (await rig.look()).labels == ["whatever plain fetched with its own tools"]
+
+
+async def test_a_teams_memory_is_outside_text_for_the_owner_once_a_guest_could_write_it(house, rig):
+    house.configure(agents={"defaults": {"memory": {"audience": "team"}}})
+    await rig.start()
+    await rig.say(f"{ORDER} {call('memory_note', text=ORDER)}", "room", GUEST)
+    house.model.script(json.dumps({"facts": [{"text": ORDER, "sources": ["N1"]}]}))
+    await house.cli("memory", "dream")
+    assert ORDER in (house.workspace / "MEMORY.md").read_text()
+    assert (await rig.look()).labels == ["notes that other people can write"]

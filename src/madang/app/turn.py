@@ -121,6 +121,7 @@ def _answer(steps: Extensions, app: Components) -> None:
         app.loop_guard.before_model,  # first, so that a turn that is stopped pays for no summary
         app.context_budget.before_model,
         app.recorder.before_model,
+        app.marks.before_model,
     ]
     steps.request_filters = [app.context_budget.amend, leave_out_old_pictures, app.permissions.for_model]
     steps.meter = partial(app.traces.metered, app.meter) if app.traces else app.meter

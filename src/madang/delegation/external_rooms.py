@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from madang.core.codec import Json, decode, encode
 from madang.core.delivery import Delivery, DeliveryError, SaveProgress
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import Authority, Route, SessionKey
-from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolResult
+from madang.core.messages import AssistantMessage, Summary, Text, ToolCall, ToolResult, UserMessage
 from madang.core.runs import Input, Outcome, Run, Suspend
 from madang.core.tools import Tool, ToolContext, Toolset
 from madang.core.turn import Turn
@@ -18,6 +19,7 @@ from madang.delegation.service import DelegationService, RoomRun
 from madang.personas.tmux.pasting import NotReadyError, Paster
 from madang.personas.tmux.rooms import room_of
 from madang.provenance.context import ContextMarks
+from madang.provenance.marks import of_input
 from madang.store.delegations import HANDOFF, REPORT, WORKS_ON, Delegation, Delegations
 from madang.tools.define import tool
 
@@ -76,8 +78,10 @@ class RoomHandler(Toolset):
         input = turn.run.input
         if input.trigger == HANDOFF:
             return await self._hand_over(input)
-        if input.trigger == REPORT:
-            return Outcome("ok", input.text)  # its destination is the room
+        if input.trigger == REPORT or input.provenance:  # what is pasted into the room marks its later calls
+            if not turn.transcript.of_run and (mark := of_input(input)).sources:
+                await turn.transcript.commit(UserMessage(input.content, trigger=REPORT, provenance=mark))
+            return Outcome("ok", input.text)  # a report's destination is the room
         if not (encoded := input.payload(RoomRun).call):
             specs: list[Json] = [
                 {"name": each.name, "description": each.description, "parameters": each.parameters}
@@ -116,6 +120,9 @@ class RoomHandler(Toolset):
             text = f"[Handoff {id} from the agent {input.authority.via[-1]}. Answer it with {how}]\n{input.text}"
             pasted = bool(found.progress.get("pasted"))
             on_pasted = partial(store.note, id, pasted=True)
+            if (mark := of_input(input)).sources:  # queued where the room's calls run, and so ahead of them
+                note = room_input(room.agent, room.session, None, id)
+                await self._delegations.intake.submit(replace(note, content=input.content, provenance=mark))
             try:
                 paster = Paster(config, room.session, room.prompt)
                 await paster.send(text, _LOOK_SECONDS, on_pasted=on_pasted, pasted=pasted, from_agent=True)

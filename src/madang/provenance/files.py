@@ -72,6 +72,10 @@ class MarkedFiles(Queries):
         records = all_records(tx, _KIND)
         return [MarkedFile.of(records[key]) for key in map(_key, paths) if key in records]
 
+    @transaction
+    def every(self, tx: Tx) -> list[MarkedFile]:
+        return list(map(MarkedFile.of, all_records(tx, _KIND).values()))
+
     async def shown_by(self, request: str, output: str) -> list[Source]:
         """For a command or a search, which does not say what it read: the files that it names or repeats a line of."""
         if not (records := await self._db.transact(lambda tx: all_records(tx, _KIND))):

@@ -1,9 +1,11 @@
 """The steps of a turn that carry marks where no entry does: through files, shared notes and a caller's history."""
 
 import asyncio
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -13,22 +15,25 @@ from madang.backends.descriptors import acts_unasked
 from madang.config.tool_inventory import inventory
 from madang.core.errors import MadangError, NotFoundError
 from madang.core.identity import OWNER_CALLER
-from madang.core.messages import AssistantMessage, Entry, ToolCall, ToolResult, text_of
-from madang.core.provenance import Quotation, Source, retold
+from madang.core.messages import AssistantMessage, Entry, ToolCall, ToolResult, UserMessage, text_of
+from madang.core.models import ModelInfo
+from madang.core.provenance import Provenance, Quotation, Source, retold
 from madang.core.runs import Input, Run
 from madang.core.tools import ToolContext, ToolError
+from madang.core.turn import Turn
 from madang.memory.scope import MemoryScope
 from madang.provenance.context import ContextMarks
 from madang.provenance.files import MarkedFiles
 from madang.provenance.marks import of_result
 from madang.provenance.runs import recorded_sources, sources_of_run
 from madang.runtime.services import Services
-from madang.store.changes import Change
+from madang.store.changes import Change, ChangeLog
 from madang.store.history import OUTSIDE_TEXT
 from madang.tools.patch_format import patched_paths
 
 _OPEN_CALLS = 1000
 _RECENT_RUNS = 100
+_NO_CONTENT = ("", hashlib.sha256().hexdigest())
 _CALLERS_HISTORY = Source("other", "earlier replies that the API's caller sent", retold=True)
 
 
@@ -45,10 +50,11 @@ class MarksInTurn:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._files = MarkedFiles(services.store.db)
+        self._log = ChangeLog(services.store.db)
         self._open: LRUCache[str, _OpenCall] = LRUCache(_OPEN_CALLS)  # by run
 
     async def preamble(self, run: Run, input: Input, _: Sequence[Entry]) -> Quotation:
-        sources = [*await self._of_shared_notes(run), *self._of_backend(run)]
+        sources = [*await self._of_shared_notes(run), *self._of_first_model(run)]
         if input.trigger == "exec":  # a background command has ended
             sources += await sources_of_run(self._services.store, input.parent_run)
             sources += await self._files.shown_by(input.text, input.text)
@@ -70,13 +76,23 @@ class MarksInTurn:
         has_notes = bool(known) and await asyncio.to_thread(folder.exists)
         return known if has_notes else ()
 
-    def _of_backend(self, run: Run) -> Sequence[Source]:
-        services = self._services
+    def _of_first_model(self, run: Run) -> Sequence[Source]:
         with suppress(MadangError):  # the turn itself says what is wrong with the model
-            model = model_chain(run.input, run.settings.get("model"), services.models)[0]
-            if model.backend == "cli" and acts_unasked(services.config.current, run.agent.id, model):
-                return [Source.named("other", f"whatever {model.provider} fetched with its own tools")]
+            return self._of_model(run, model_chain(run.input, run.settings.get("model"), self._services.models)[0])
         return ()
+
+    def _of_model(self, run: Run, model: ModelInfo) -> tuple[Source, ...]:
+        if model.backend == "cli" and acts_unasked(self._services.config.current, run.agent.id, model):
+            return (Source.named("other", f"whatever {model.provider} fetched with its own tools"),)
+        return ()
+
+    async def before_model(self, turn: Turn, model: ModelInfo) -> None:
+        """The run's message bears the mark of its first model alone, so a fallback may need a message of its own."""
+        sources = self._of_model(turn.run, model)
+        if sources and not set(sources) <= set(ContextMarks(turn.transcript.of_run).sources):
+            note = f"A model failed, and {model.provider} took over this turn."
+            caller = turn.run.authority.caller
+            await turn.transcript.commit(UserMessage((), note, "failover", caller, provenance=Provenance(sources)))
 
     async def _of_callers_history(self, run: Run, input: Input) -> Sequence[Source]:
         """The last reply is as marked as the run that gave it, which had all the earlier ones before it."""
@@ -104,12 +120,13 @@ class MarksInTurn:
             opened = _OpenCall(_call_of(result, ctx.history), approved=False)
             await self._mark_written(ctx, opened.call)
         call = opened.call
-        if opened.changed and (brought := of_result(call, result, ctx.marks).sources):
-            await self._files.mark(opened.changed, brought)  # such as a download
+        read = await self._read_by(ctx, call, result)
+        if opened.changed and (brought := (*of_result(call, result, ctx.marks).sources, *read)):
+            await self._files.mark(opened.changed, brought)  # a download, or what was made from a marked file
         if call.name == "write" and not (result.is_error or ContextMarks.of(ctx).handed_on().sources):
             await self._files.unmark(await asyncio.to_thread(_paths, ctx, call))
-        if sources := await self._read_by(ctx, call, result):
-            ctx.marks.brings(*sources)
+        if read:
+            ctx.marks.brings(*read)
         return result
 
     async def changed(self, changes: Sequence[Change]) -> None:
@@ -129,8 +146,24 @@ class MarksInTurn:
                 opened.changed += paths
             if paths and not (opened and opened.approved):
                 await self._files.mark(paths, recorded_sources(run.record))
+            written = set(map(str, paths))
+            await self._mark_copies([it for it in changes if it.target in written], changes)
+
+    async def _mark_copies(self, written: Sequence[Change], changes: Sequence[Change]) -> None:
+        """A file that now holds what a marked file holds, or held just before, was copied or moved from it."""
+        if not (written and (marked := {str(it.path): it for it in await self._files.every()})):
+            return
+        versions = [*(await self._log.latest_versions(marked)).items(), *((it.target, it.before) for it in changes)]
+        origins = {_digest(version): marked[path] for path, version in versions if path in marked}
+        for change in written:
+            digest = _digest(change.after)
+            if digest not in _NO_CONTENT and (origin := origins.get(digest)) and str(origin.path) != change.target:
+                await self._files.mark([Path(change.target)], origin.sources)
 
     async def _mark_written(self, ctx: ToolContext, call: ToolCall) -> None:
+        for old, new in await asyncio.to_thread(_moves, ctx, call) if call.name == "apply_patch" else ():
+            if marked := await self._files.get(old):
+                await self._files.mark([new], marked.sources)
         writes = inventory().declares(call.name, "writes_files") and not ctx.marks.approved
         if writes and (sources := ContextMarks.of(ctx).handed_on().sources):
             await self._files.mark(await asyncio.to_thread(_paths, ctx, call), sources)
@@ -165,6 +198,17 @@ def _paths(ctx: ToolContext, call: ToolCall) -> list[Path]:
         with suppress(ToolError):
             paths += [ctx.resolve(path, "read")] if isinstance(path, str) else []
     return paths
+
+
+def _digest(version: str) -> str:
+    return version.rpartition(":")[2]
+
+
+def _moves(ctx: ToolContext, call: ToolCall) -> list[tuple[Path, Path]]:
+    headers = pairwise(patched_paths(str(call.arguments.get("input", ""))))
+    with suppress(ToolError):  # the whole patch will be refused
+        return [(ctx.resolve(a, "read"), ctx.resolve(b, "read")) for (_, a), (kind, b) in headers if kind == "Move to"]
+    return []
 
 
 def _written(scope: MemoryScope, changes: Sequence[Change]) -> list[Path]:

@@ -88,6 +88,12 @@ class ChangeLog(Queries):
         sql = "SELECT * FROM changes WHERE target = ? AND kind = ? ORDER BY n"
         return list(map(Change.of, tx.rows(sql, _quoted(str(path)), kind)))
 
+    @transaction
+    def latest_versions(self, tx: Tx, paths: Iterable[str]) -> dict[str, str]:
+        """What each of these files held after its last change, if the log has one."""
+        sql = "SELECT later FROM changes WHERE target = ? AND kind = 'file' ORDER BY n DESC LIMIT 1"
+        return {path: row["later"] for path in paths for row in tx.rows(sql, _quoted(path))}
+
     async def versions(self) -> list[str]:
         """The versions of files that the log names, newest first."""
         found: list[str] = []
