@@ -43,6 +43,7 @@ async def test_another_line_is_held_back_until_the_owner_presses_the_button(hous
     before = await prompt_of_a_later_run(house, rig, "before")
     assert ALLERGY in before
     assert ORDER not in before
+    assert "were cut" not in before
     stranger = Authority("channel", owner=False, audience="person:slack:U2", sender=Sender("slack", "default", "U2"))
     assert "is held back here" in (await rig.say(command, "dm", stranger)).outcome.text
     assert command in (await rig.say("/vouch")).outcome.text

@@ -1,7 +1,6 @@
 """Files that steer later runs: persona files, memory, the checklist, skills, hooks and flows."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from pathlib import Path
 
 from madang.config.snapshot import Config
@@ -13,7 +12,7 @@ from madang.guard.verdict import Concern, Verdict
 from madang.hooks.catalogue import hook_places
 from madang.memory.scope import MemoryScope
 from madang.permissions.steering import ANYWHERE, IN_WORKSPACE
-from madang.provenance.authorship import foreign_lines
+from madang.provenance.authorship import corrects, foreign_lines
 from madang.skills.discovery import roots_of
 from madang.store.approvals import Grant
 from madang.system.spellings import folded_path
@@ -73,7 +72,9 @@ def _is_own_change(known: Known, call: ToolCall, path: Path) -> bool:
     removed = old - new
     if not any(char.isalnum() for line in added for char in line) or len(removed) > min(len(added), _MOST_REPLACED):
         return False
-    return not foreign_lines(added, known.marks) and all(get_close_matches(line, added, 1, 0.5) for line in removed)
+    if foreign_lines(added, known.marks):
+        return False
+    return all(any(corrects(gone, line, known.marks) for line in added) for gone in removed)
 
 
 def _texts(call: ToolCall, path: Path) -> tuple[str, str]:

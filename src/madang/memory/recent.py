@@ -40,7 +40,7 @@ def recent_notes(scope: MemoryScope, paths: list[Path], window_tokens: int) -> l
         trusted = "\n".join(line for line in whole.split("\n") if OUTSIDE_NOTE not in line)
         text = _last_lines(trusted, min(settings.max_file_chars, left))
         left -= len(text)
-        cut = len(whole) - len(text)
+        cut = len(trusted) - len(text)
         mark = f"[... {cut:,} characters of this note were cut. memory_search finds them. ...]\n" if cut else ""
         sections.append(PromptSection(name, f'<notes path="{name}">\n{mark}{text}\n</notes>', str(path), cut))
     return sections[::-1]

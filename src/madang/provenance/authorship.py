@@ -1,7 +1,7 @@
 """Whether a text that a model wrote only restates what its requester said.
 
-A model rephrases, so words are compared by stem and a few may be new. A word that only the outside text has, an
-address or number that the requester did not give, and a change of "not" or "always" each fail the line.
+A model rephrases, so words are compared by stem. One new word can turn a fact round, so a word, an address or a
+number that the requester did not give fails the line, as does a change of "not" or "always".
 """
 
 import re
@@ -14,7 +14,6 @@ from madang.search.ranking import terms
 
 _LATEST_MESSAGES = 40
 _MAX_LINES = 200
-_MAX_NEW_WORDS = 2
 _WORD = re.compile(r"[가-힣]+|[^\W_가-힣]+(?:'[a-z]+)?")
 _HANGUL = re.compile("[가-힣]")
 # An address, a path, a handle or anything with a digit: one other character makes it another thing.
@@ -43,12 +42,18 @@ _ENDINGS = """
 _SUFFIX = re.compile(rf"(?<=.)(?:{'|'.join((_PARTICLES + _ENDINGS).split())})$")
 # What a note adds around a fact. None of these can name a party or an act.
 _FRAMING_WORDS = """
-user owner note remember fact important said says mentioned name named called prefer preference like likes never always
-cannot can't don't doesn't isn't dislike avoid currently now years old
+user owner note remember fact important said says mentioned name named called never always severe severely noted
+cannot can't don't doesn't isn't avoid currently now years old
 사용자 유저 주인 주인님 오너 본인 님 메모 기억 참고 중요 주의 필요
-있 있다 없 않 안 못 함 것 수 때 이름 선호 좋아 현재 및 나 내 제 저 우리 가지
+있 있다 없 않 안 못 함 것 수 때 이름 현재 및 나 내 제 저 우리 가지
 항상 제외
 """
+# Not the search's stop words, among which "was", "over" and "until" change a fact.
+_SMALL_WORDS = """
+a an the is are am be has have does do to of in on at for with and about from as by that this these it its s
+i i'm me my we our you your he his him she her they their them no not please
+"""
+_LIKING = re.compile(r"(?:dis)?lik(?:e[sd]?|ing)|loves?|hates?|prefer\w*|favou?rites?|(?:좋아|싫어|선호).*")
 _KOREAN_FORMS = {
     "산다": "살",
     "삶": "살",
@@ -62,9 +67,9 @@ _KOREAN_FORMS = {
 
 
 def in_own_words(text: str, context: ContextMarks) -> bool:
-    """Whether every line restates one of the requester's messages, and takes nothing from the outside text.
+    """Whether every line restates one of the requester's messages, and adds nothing to it.
 
-    True if the context holds no outside text. It reads all of that text, so call it off the event loop.
+    True if the context holds no outside text. Messages can be long, so call it off the event loop.
     """
     return not foreign_lines(text.splitlines(), context)
 
@@ -74,13 +79,32 @@ def foreign_lines(lines: Iterable[str], context: ContextMarks) -> list[str]:
     if not context.sources:
         return []
     said = [_Said(message) for message in context.own_words[-_LATEST_MESSAGES:]]
-    outside = _stems(_plain("\n".join(dict.fromkeys(each.text for each in context.outside))))
+    name = _stems(_plain(context.name))
     return [
         line
         for n, line in enumerate(lines)
         if any(map(str.isalnum, line))
-        and (n >= _MAX_LINES or not any(message.supports(_plain(line), outside) for message in said))
+        and (n >= _MAX_LINES or not any(message.supports(_plain(line), name) for message in said))
     ]
+
+
+def corrects(old: str, new: str, context: ContextMarks) -> bool:
+    """Whether `new` may take the place of the line `old`: it keeps the subject and all but numbers and one word.
+
+    That word must give way to another, and not be one that the requester used, as they may have just confirmed it.
+    """
+    old = _plain(old)
+    new = _plain(new)
+    before = _stems(old) - _framing()
+    after = _stems(new) - _framing()
+    lost = {word for word in before if not (_among(word, after) or any(map(str.isdigit, word)))}
+    if not before or _is_negated(old) != _is_negated(new):
+        return False
+    if not lost:
+        return any(_among(word, after) for word in before)
+    subject = next(filter(None, (_stems(word) - _framing() for word in _WORD.findall(old))))
+    needed = subject | _stems(_plain("\n".join(context.own_words[-_LATEST_MESSAGES:])))
+    return len(lost) == 1 and not _among(lost.pop(), needed) and not all(_among(word, before) for word in after)
 
 
 class _Said:
@@ -92,14 +116,12 @@ class _Said:
         self._exact = _exact(self._text)
         self._clauses = [(_stems(clause), _is_negated(clause)) for clause in _CLAUSE_END.split(self._text)]
 
-    def supports(self, line: str, outside: set[str]) -> bool:
+    def supports(self, line: str, name: set[str]) -> bool:
         line = _DATE.sub(lambda date: date[0] if date[0] in self._text else "", line)  # models date their notes
         if not _exact(line) <= self._exact or (_STANDING.search(line) and not _STANDING.search(self._text)):
             return False
-        words = _stems(line) - _framing()
-        new = {word for word in words if not _among(word, self._stems)}
-        allowed = min((len(words) - len(new)) // 2, _MAX_NEW_WORDS)
-        if not words or len(new) > allowed or not new.isdisjoint(outside):
+        words = _stems(line) - _framing() - name
+        if not words or not all(_among(word, self._stems) for word in words):
             return False
         return all(map(self._agrees, _CLAUSE_END.split(line)))
 
@@ -128,25 +150,27 @@ def _is_negated(clause: str) -> bool:
 def _stems(text: str) -> set[str]:
     stems = set()
     for word in set(_WORD.findall(text)):
-        if _HANGUL.match(word):
+        if _LIKING.fullmatch(word):  # which way it goes is compared as a negation
+            stems.add("like")
+        elif _HANGUL.match(word):
             stem = _SUFFIX.sub("", word)
             stems.add(_KOREAN_FORMS.get(word) or _KOREAN_FORMS.get(stem, stem))
         else:
-            stems.update(terms(word))
+            stems.update(terms(word.removesuffix("'s")) or [word.removesuffix("'s")])
     return stems
 
 
 @cache
 def _framing() -> set[str]:
-    return (
-        _stems(_FRAMING_WORDS) | set(_PARTICLES.replace("[", "").replace("]", "").split("|")) | set("은는이가을를의에")
-    )
+    return _stems(_FRAMING_WORDS + _SMALL_WORDS) | set("은는이가을를의에")
 
 
 def _among(word: str, stems: set[str]) -> bool:
     if word in stems:
         return True
     if _HANGUL.match(word):  # endings vary, and so does the spacing of compounds
+        if {_SUFFIX.sub("", word), word.removesuffix("지")} & stems or any(_SUFFIX.sub("", it) == word for it in stems):
+            return True
         rest = word
         for stem in sorted((stem for stem in stems if len(stem) > 1 and stem in word), key=len, reverse=True):
             rest = rest.replace(stem, "")

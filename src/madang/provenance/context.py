@@ -28,7 +28,8 @@ class OutsideText:
 class ContextMarks:
     """The marks of some entries, as they count in a run of `caller`. Everything is oldest first."""
 
-    def __init__(self, entries: Iterable[Entry], caller: str = OWNER_CALLER) -> None:
+    def __init__(self, entries: Iterable[Entry], caller: str = OWNER_CALLER, name: str = "") -> None:
+        self.name = name  # the caller's, as the chat shows it
         self._caller = caller
         self._marked = [(it, of_entry(it)) for it in entries if isinstance(it, UserMessage | ToolResult | Summary)]
 
@@ -42,7 +43,8 @@ class ContextMarks:
         input = run.input
         if not (input.uses_model and entries):
             entries = [*entries, UserMessage(input.content, provenance=of_input(input))]
-        return cls(entries, run.authority.caller)
+        sender = run.authority.sender
+        return cls(entries, run.authority.caller, (sender and sender.name) or "")
 
     def without_people(self) -> "ContextMarks":
         """For notes that several people write, where what one of them said is no more foreign than the rest."""
@@ -50,7 +52,7 @@ class ContextMarks:
             replace(entry, provenance=replace(mark, sources=tuple(it for it in mark.sources if not it.caller)))
             for entry, mark in self._marked
         )
-        return ContextMarks(kept, self._caller)
+        return ContextMarks(kept, self._caller, self.name)
 
     @cached_property
     def sources(self) -> tuple[Source, ...]:
