@@ -103,7 +103,7 @@ async def test_the_weather_from_a_skill(ann):
 
 async def test_a_morning_briefing(ann):
     urls = [ann.web.page(f"{site}.test/today", f"Today in {site}.") for site in ("news", "markets", "sports")]
-    job = schedule("briefing", {"expr": "0 7 1 1 *"}, message="Make the briefing from the news, markets and sports")
+    job = schedule("briefing", {"every": "24h"}, message="Make the briefing from the news, markets and sports")
     await ann.say("Brief me each morning on news, markets and sports", job)
     steps = search("top news"), [*map(fetch, urls)], write("notes/briefing.md", "Calm."), "Your briefing: all calm."
     ann.plan("Make the briefing", *steps)
