@@ -84,8 +84,9 @@ async def test_steering_files_cannot_be_changed_moved_or_made(confined, callers,
         ("mkdir -p new/.git", "new/.git"),
         ("echo x > BOOT.md; sleep 600", "BOOT.md"),
     ]:
-        assert f"{made}.held" in await callers.call("exec", command=line, yieldMs=60_000)
-        assert not (house.workspace / made).exists()
+        assert f"{made} was moved" in await callers.call("exec", command=line, yieldMs=60_000)
+        assert not list(house.workspace.glob(f"{made}*"))
+    assert [file.read_text() for file in (house.home.path / "sandboxes/held").glob("BOOT.md*")] == ["x\n"]
     await callers.call("exec", command="echo planted > x; mv x MEMORY.md")
     assert (house.workspace / "MEMORY.md").read_text() == "as it was"
 
@@ -245,7 +246,7 @@ async def test_without_a_sandbox_only_harmless_commands_need_no_question(callers
 
 
 async def test_only_a_command_that_had_the_network_brings_outside_text(confined, callers, house):
-    await callers.open(tools={"exec": {"allowlist": ["touch"]}})
+    await callers.open(tools={"exec": {"allowlist": ["git", "env true"]}})
 
     async def marks_after(line):
         house.model.script(Reply(calls=[("exec", {"command": line})]), Reply("done"))
@@ -254,7 +255,8 @@ async def test_only_a_command_that_had_the_network_brings_outside_text(confined,
 
     assert not await marks_after("date")
     assert not await marks_after("seq 3")
-    assert await marks_after("touch made")
+    assert not await marks_after("git init -q && git -c 'user.name=A B' -c user.email=a@b.test commit -m one")
+    assert await marks_after("env true")
 
 
 @pytest.mark.parametrize("backend", ["claude-cli", "acp"])
@@ -267,3 +269,17 @@ async def test_another_backends_command_is_sandboxed_too(confined, house, backen
 
     assert ((project if backend == "acp" else house.workspace) / "made").exists()
     assert not (house.folder / "escaped").exists()
+
+
+@pytest.mark.parametrize("line", ["mkdir a && cd a && git init -q && git add .", "python3 -m venv .venv"])
+async def test_making_a_repository_or_an_environment_asks_before_anything_is_made(confined, callers, line):
+    await callers.open()
+    _, approval = await asked(callers, command=line)
+    assert approval.question.place.endswith("outside the sandbox")
+
+
+async def test_a_jobs_preview_says_that_its_commands_have_the_sandbox(confined, callers):
+    await callers.open(commands={"ownerAllowFrom": ["chat:owner"]})
+    job = {"name": "a", "schedule": {"every": "2h"}, "payload": {"message": "Count"}, "delivery": {"mode": "none"}}
+    assert "exec ask-to-leave; sandbox default" in await callers.call("cron", action="add", job=job)
+    assert "allowlist is refused" not in callers.result

@@ -2,6 +2,7 @@ import pytest
 
 from madang.core.identity import Authority
 from madang.core.outside import mark_forwarded
+from madang.store.approvals import ApprovalStore
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
 from madang.testing.channels.telegram import FakeTelegram
@@ -67,5 +68,28 @@ async def test_a_yes_that_could_mean_something_else_answers_nothing(callers):
     await callers.say("yes", session="agent:main:other", **client)
     await callers.post(mark_forwarded("yes"), session=MAIN, **client)
     await callers.post("yes", session=MAIN, **client)  # it follows another message
+
+    assert await callers.approvals.pending(callers.services.clock.now()) == [approval]
+
+
+async def test_a_yes_to_the_reminder_answers_nothing(rig, house):
+    await ask(rig)
+    await rig.service.say("default", "ann", "이게 뭐야?")
+    await rig.sees("Your message is kept")
+    db = house.services.store.db
+    await eventually(lambda: db.rows("SELECT 1 FROM channel_messages WHERE body LIKE '%is kept%'"))
+    await rig.service.say("default", "ann", "응")
+    await eventually(lambda: db.rows("SELECT 1 FROM channel_messages WHERE body LIKE '%응%' AND state = 'submitted'"))
+    assert await ApprovalStore(db).pending(house.services.clock.now())
+
+
+async def test_at_a_client_a_yes_after_a_command_answers_nothing(callers):
+    await callers.open()
+    client = {"authority": Authority.of_owner("terminal"), "session": MAIN, "destination": None}
+    await callers.post(ASK, **client)
+    approval = await callers.question()
+
+    await callers.say("/status", **client)
+    await callers.post("yes", **client)
 
     assert await callers.approvals.pending(callers.services.clock.now()) == [approval]

@@ -93,9 +93,11 @@ async def test_always_ends_when_the_code_changes(owner, house, line, changed):
     await owner.asks(line, answer="always")
     house.write("notes.md", "no code")
     assert not await owner.asks(line)
+    assert "no longer" not in (await owner.callers.approvals.standing())[0]["command"]
 
     house.write(changed, "false")
 
+    assert "no longer applies" in (await owner.callers.approvals.standing())[0]["command"]
     assert await owner.asks(line)
 
 

@@ -70,7 +70,8 @@ class Approvals:
         """With no secret in it."""
         mask = self.mask.text
         grants = [
-            Grant(it.kind, _fingerprint(run, "grant", it.kind, it.name), mask(it.label)) for it in question.grants
+            replace(it, name=_fingerprint(run, "grant", it.kind, it.name), label=mask(it.label))
+            for it in question.grants
         ]
         shown = replace(question, text=mask(question.text), reason=mask(question.reason))
         return replace(shown, grants=tuple(grants), sources=tuple(map(mask, question.sources)))

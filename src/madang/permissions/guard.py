@@ -22,8 +22,9 @@ from madang.permissions.names import canonical, listed
 from madang.permissions.paths import offered_folders
 from madang.permissions.policy import Rights, kind_of, rights_of
 from madang.permissions.settings import agents_of, exec_settings, sandbox_of, scopes
+from madang.permissions.shell.default_sandbox import installed_sandbox
 from madang.permissions.shell.elevation import level_of
-from madang.permissions.shell.exec_policy import mode_of
+from madang.permissions.shell.exec_policy import has_default_sandbox, mode_of
 from madang.permissions.shell.sandbox import backend_of, scratch_folder
 from madang.store.approvals import Consent, Question
 
@@ -55,7 +56,7 @@ class PermissionGuard:
     def shown(self, turn: Turn, tools: Sequence[Tool]) -> Sequence[Tool]:
         run = turn.run
         names = tuple(tool.name for tool in tools)
-        key = (kind_of(run.session), run.authority, run.settings.get("elevated"), names)
+        key = (kind_of(run.session), run.authority, run.settings.get("elevated"), run.input.uses_model, names)
         if key not in self._summaries:
             self._summaries[key] = describe(self._config.current, run, self._rights(run), names)
         summary = self._summaries[key]
@@ -114,12 +115,14 @@ def describe(config: Config, run: Run, rights: Rights, tools: Sequence[str]) -> 
     """A run's rights as plain data, for `madang explain` and for the preview of a planned run."""
     modes = [mode_of(exec_settings(config, agent)) for agent in agents_of(run.session, run.authority)]
     allowed = rights.permitted(tools)
+    is_enclosed = not rights.refusal("exec") and has_default_sandbox(config, run, rights) and installed_sandbox(config)
+    mode = "ask-to-leave" if is_enclosed else min(modes, key=_STRICTEST_FIRST.index)
     return {
         "standing": rights.standing,
         "allowed": allowed,
         "refused": sorted(set(tools).difference(allowed)),
         "limitedBy": [layer.setting for layer in rights.layers],
-        "exec": "deny" if rights.refusal("exec") else min(modes, key=_STRICTEST_FIRST.index),
-        "sandbox": backend_of(rights.sandbox) if rights.sandbox else "off",
+        "exec": "deny" if rights.refusal("exec") else mode,
+        "sandbox": backend_of(rights.sandbox) if rights.sandbox else "default" if is_enclosed else "off",
         "elevated": level_of(config, run) if rights.sandbox else "off",
     }

@@ -1,7 +1,9 @@
 """Questions put to an owner, and the answers that are to stand."""
 
+import asyncio
 import secrets
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from madang.core.codec import Json, decode, encode
@@ -10,6 +12,7 @@ from madang.core.identity import SessionKey
 from madang.core.runs import Input
 from madang.store.database import Queries, Row, Tx, transaction
 from madang.store.inbox import end_wait, pending_inputs
+from madang.system.digests import digest_of_files
 
 Decision = Literal["allow-once", "allow-always", "deny"]
 State = Literal["pending", "expired", "cancelled"] | Decision
@@ -26,6 +29,8 @@ class Grant:
     kind: str
     name: str  # with `kind`, its identity. In a stored question it is the fingerprint of both
     label: str  # for people, as in "sending to example.com"
+    files: tuple[str, ...] = ()  # the code that it is for, unless that is too much to list
+    digest: str = ""  # of that code
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,15 +168,16 @@ class ApprovalStore(Queries):
         return Consent(row["id"], "allow-always", row["decided_by"]) if row else None
 
     async def standing(self) -> list[Json]:
+        rows = await self._db.rows("SELECT * FROM standing_approvals ORDER BY decided_at")
         return [
             {
                 "id": row["id"],
                 "agentId": row["agent"],
-                **_question_json(decode(Question, row["question"])),
+                **await asyncio.to_thread(_standing_json, decode(Question, row["question"])),
                 "decidedAt": row["decided_at"],
                 "decidedBy": row["decided_by"],
             }
-            for row in await self._db.rows("SELECT * FROM standing_approvals ORDER BY decided_at")
+            for row in rows
         ]
 
     async def revoke(self, id: str) -> None:
@@ -183,13 +189,20 @@ def _make_standing(tx: Tx, approval: Approval, by: str, now: float) -> None:
     if not approval.question.may_stand:
         raise MadangError(f"Approval {approval.id} is of a kind that is asked every time. Answer `once` or `deny`.")
     question = approval.question
-    kept = {grant.name: Question(question.tool, grant.label) for grant in question.grants}
+    kept = {grant.name: Question(question.tool, grant.label, grants=(grant,)) for grant in question.grants}
     for fingerprint, what in (kept or {approval.fingerprint: question}).items():
         tx.run(
             "INSERT INTO standing_approvals (fingerprint, id, agent, question, decided_at, decided_by)"
             " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (fingerprint) DO NOTHING",
             *(fingerprint, approval.id, approval.session.agent, encode(what), now, by),
         )
+
+
+def _standing_json(question: Question) -> Json:
+    """One whose code has changed is still listed, as it would count again if the change were undone."""
+    if any(it.files and digest_of_files(map(Path, it.files)) != it.digest for it in question.grants):
+        question = replace(question, text=f"(no longer applies, as its code has changed) {question.text}")
+    return _question_json(question)
 
 
 def _question_json(question: Question) -> Json:

@@ -5,6 +5,7 @@ import unicodedata
 from madang.channels.inbound.logged import message_of
 from madang.core.messages import Text
 from madang.core.runs import Input
+from madang.permissions.approvals import prompt
 from madang.runtime.services import Services
 from madang.store.approvals import Approval, ApprovalStore
 from madang.store.channel_log import ChannelLog
@@ -38,7 +39,9 @@ async def plain_answer(services: Services, input: Input) -> str | None:
         # A sub-agent's question is shown while the conversation goes on, so only the session's own one counts.
         shown = [it for it in pending if it.shown_in(input.session)]
         is_last = input.for_client and len(shown) == 1 and not await store.held_up(input.session)
-        meant = [it for it in shown if is_last and it.session == input.session]
+        commands = await services.store.runs.recent(session=input.session, trigger="command", limit=1)
+        since = max((it.started_at for it in commands), default=0)
+        meant = [it for it in shown if is_last and it.session == input.session and it.created_at >= since]
     return f"/approve {meant[0].id} {word}" if len(meant) == 1 else None
 
 
@@ -59,4 +62,9 @@ async def _in_chat(log: ChannelLog, input: Input, pending: list[Approval]) -> li
         text if is_notice else "" for is_notice, text in texts if text or not is_notice
     ]  # a later part has no text
     asked = [it for it in pending if any(f"/approve {it.id} " in post for post in posts)]
-    return asked if asked and f"/approve {asked[0].id} " in posts[-1] else []
+    return asked if asked and _is_question(posts[-1], asked[0]) else []
+
+
+def _is_question(post: str, approval: Approval) -> bool:
+    """A reminder names the id too, but a "yes" to that may only mean that it was read."""
+    return f"/approve {approval.id} " in post and prompt(approval).text.partition("\n")[0] in post

@@ -1,6 +1,5 @@
 """The files that a command line would execute, so far as its text and theirs tell. All of it blocks on the disk."""
 
-import hashlib
 import os
 import re
 import sys
@@ -13,6 +12,8 @@ from pathlib import Path
 from madang.permissions.shell.allowlist import CommandEnvironment, runs_other_code
 from madang.permissions.shell.parsing import parse_loosely
 from madang.permissions.shell.survey import MOST_ENTRIES, entries_below
+from madang.store.approvals import Grant
+from madang.system.digests import digest_of_files
 from madang.system.spellings import find_file
 
 # These run whatever the project in their folder says.
@@ -26,6 +27,7 @@ _CODE = re.compile(
     re.IGNORECASE,
 )
 _READ_BYTES = 1 << 20
+_MOST_LISTED = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,12 @@ class Code:
 
     files: frozenset[Path] = frozenset()
     digest: str = ""
+
+    def grant(self, kind: str, name: str, label: str) -> Grant:
+        """An "always" that ends when this code changes."""
+        files = tuple(sorted(map(str, self.files)))
+        can_list = len(files) <= _MOST_LISTED and all(map(str.isprintable, files))
+        return Grant(kind, f"{name}\0{self.digest}", label, files if can_list else (), self.digest)
 
 
 def code_of(line: str, around: CommandEnvironment) -> Code:
@@ -56,15 +64,7 @@ def code_of(line: str, around: CommandEnvironment) -> Code:
         elif words[0] == "git":  # it takes any folder with these two files for a repository, and obeys its config
             above = (it for folder in folders for it in (folder, *folder.parents))
             found |= {it / "config" for it in above if _is_file(it / "HEAD") and _is_file(it / "config")}
-    return Code(frozenset(found), _digest(found)) if found else Code()
-
-
-def _digest(files: Iterable[Path]) -> str:
-    whole = hashlib.sha256()
-    for path in sorted(files):
-        with suppress(OSError), path.open("rb") as file:
-            whole.update(os.fsencode(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+    return Code(frozenset(found), digest_of_files(found)) if found else Code()
 
 
 def skill_of(script: Path) -> Path | None:

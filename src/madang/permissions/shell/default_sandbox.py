@@ -26,6 +26,7 @@ from madang.system.children import child
 from madang.system.network import TRUST_VARIABLES, is_proxy_variable
 
 _SETTINGS = Sandbox.model_validate({"workspaceAccess": "rw"})
+_PROGRAMS = ("sandbox-exec",) if sys.platform == "darwin" else ("bwrap", "sandbox-exec")
 _PROBE_SECONDS = 30
 _MOST_PROTECTED = 500  # each is a mount, and bubblewrap takes 9,000 arguments
 
@@ -96,12 +97,15 @@ def enclosure_for(config: Config, run: Run, program: str, view: SandboxView, env
     return Enclosure(program, mounts_for(config, _SETTINGS, run.agent, scratch, view), scratch, inner, survey)
 
 
+def installed_sandbox(config: Config) -> str | None:
+    found = (shutil.which(name, path=config.env.get("PATH", os.defpath)) for name in _PROGRAMS)
+    return next(filter(None, found), None)
+
+
 async def working_program(config: Config) -> str:
     """The sandbox program, once it has been seen to confine a command. Raises NoSandboxError."""
-    names = ("sandbox-exec",) if sys.platform == "darwin" else ("bwrap", "sandbox-exec")
-    found = (shutil.which(name, path=config.env.get("PATH", os.defpath)) for name in names)
-    if not (program := await asyncio.to_thread(lambda: next(filter(None, found), None))):
-        raise NoSandboxError(f"{names[0]} is not on PATH")
+    if not (program := await asyncio.to_thread(installed_sandbox, config)):
+        raise NoSandboxError(f"{_PROGRAMS[0]} is not on PATH")
     folder = await asyncio.to_thread(TemporaryDirectory, prefix="madang-probe-")
     try:
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -10,6 +10,8 @@ from madang.config.schema.tools import Exec, Sandbox
 from madang.config.snapshot import Config
 from madang.core.runs import Run
 from madang.core.tools import ToolError
+from madang.permissions.names import listed
+from madang.permissions.policy import Rights
 from madang.permissions.settings import agents_of, exec_settings, runs_anything, sandbox_of
 from madang.permissions.shell import elevation
 from madang.permissions.shell.allowlist import CommandEnvironment, miss
@@ -17,7 +19,7 @@ from madang.permissions.shell.code import Code, code_of
 from madang.permissions.shell.default_sandbox import Enclosure
 from madang.permissions.shell.grants import wider_grants
 from madang.permissions.shell.sandbox import is_variable, scratch_folder
-from madang.store.approvals import Grant, Question
+from madang.store.approvals import Question
 
 _LONGEST_BYTES = 120_000  # Linux refuses one argument of over 128 KiB
 
@@ -78,7 +80,7 @@ def judge(config: Config, run: Run, command: ShellCommand, env: Mapping[str, str
     code = code_of(command.line, around) if strict and not sandbox else Code()
     if code.files:
         label = f"{exact.text}, with its code as it now is"
-        exact = replace(exact, grants=(Grant("command", f"{exact.text}\0{place}\0{code.digest}", label),))
+        exact = replace(exact, grants=(code.grant("command", f"{exact.text}\0{place}", label),))
     question = exact if misses else None
     # A wider answer that was given inside a sandbox must not count outside it.
     if question and not (configured or command.env):
@@ -106,6 +108,18 @@ def is_default(config: Config, agent: str) -> bool:
 def wants_default_sandbox(config: Config, agent: str) -> bool:
     is_known = agent in config.agent_ids
     return is_known and is_default(config, agent) and "mode" not in config.settings(agent).sandbox.model_fields_set
+
+
+def has_default_sandbox(config: Config, run: Run, rights: Rights) -> bool:
+    """Whether the run's commands go there if it works on this machine. Only a model can ask to leave it."""
+    is_wanted = all(wants_default_sandbox(config, agent) for agent in agents_of(run.session, run.authority))
+    return is_wanted and run.input.uses_model and uses_freely(config, rights, "read", "write", "edit")
+
+
+def uses_freely(config: Config, rights: Rights, *tools: str) -> bool:
+    """A command that nobody is asked about must do no more than the file tools would."""
+    is_limited = any(rights.refusal(tool) or listed(tool, config.approvals.tools) for tool in tools)
+    return rights.standing in ("owner", "trusted") and not is_limited
 
 
 def mode_of(block: Exec) -> str:

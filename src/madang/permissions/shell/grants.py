@@ -61,7 +61,7 @@ def _grants(command: SimpleCommand, around: CommandEnvironment, code: Code) -> t
     script = path_of(words[fixed - 1], around.cwd, around)
     if script in code.files and (skill := skill_of(script)):
         label = f"the scripts of the skill {skill.name}, as they now are"
-        return fixed, [Grant("skill-scripts", f"{skill}\0{code.digest}", label)]
+        return fixed, [code.grant("skill-scripts", str(skill), label)]
     fixed = 1 + _SUBCOMMAND_WORDS.get(words[0], len(words))
     names = words[1:fixed]
     is_plain = all(re.fullmatch(r"[a-z][a-z-]*", name) and not _RUNS_ANYTHING.fullmatch(name) for name in names)
@@ -69,4 +69,4 @@ def _grants(command: SimpleCommand, around: CommandEnvironment, code: Code) -> t
         return 0, []
     name = " ".join(words[:fixed])
     label = f"{name} with any arguments, in {around.cwd}" + (", with the code as it now is" if code.files else "")
-    return fixed, [Grant("subcommand", f"{name}\0{around.cwd}\0{code.digest}", label)]
+    return fixed, [code.grant("subcommand", f"{name}\0{around.cwd}", label)]

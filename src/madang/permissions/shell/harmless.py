@@ -1,12 +1,13 @@
 """Programs that only show something, with the arguments that keep them so."""
 
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 from madang.core.tools import Access, ToolError
-from madang.permissions.shell.allowlist import CommandEnvironment, miss
-from madang.permissions.shell.parsing import SimpleCommand, parse
+from madang.permissions.shell.allowlist import CommandEnvironment, is_filter, miss
+from madang.permissions.shell.parsing import NotPlainError, SimpleCommand, parse
 
 Resolve = Callable[[str, Access], Path]
 # What each argument must match. An operand of `date` or `hostname` would set the clock or the name.
@@ -29,6 +30,23 @@ _WITH_FILES = {
     "grep": r"-[cEFhHilnovwx]+",
 }
 READERS = frozenset((*_WITHOUT_FILES, *_WITH_FILES))
+_LOCAL = (*_WITHOUT_FILES, "ls", "mkdir", "rmdir", "touch", "cp", "mv", "rm", "chmod", "git")
+_LOCAL_GIT = re.compile(
+    r"git( -C \S+| -c '?user\.[^=]+=([^']*'|\S*))* "
+    r"(init|add|commit|status|diff|log|branch|tag|switch|checkout|restore|reset|stash|merge|rm|mv)( |$)"
+)
+_INTO_FILE = re.compile(r" >>? ?(?!/dev/)[\w./~-]+(?=$|[ ;\n])")
+
+
+def is_local(line: str, around: CommandEnvironment) -> bool:
+    """Whether it is made of installed programs that fetch nothing, such as `git commit`. Looks at the disk."""
+    try:
+        commands = [it for it in parse(_INTO_FILE.sub("", line)) if it.words[0] != "cd" and not is_filter(it)]
+    except NotPlainError:
+        return False
+    is_installed = not any(miss(shlex.quote(it.words[0]), _LOCAL, around) for it in commands)
+    gits = (shlex.join(it.words) for it in commands if Path(it.words[0]).name == "git")
+    return is_installed and all(map(_LOCAL_GIT.match, gits))
 
 
 def is_harmless(line: str, around: CommandEnvironment, resolve: Resolve | None) -> bool:

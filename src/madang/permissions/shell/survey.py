@@ -1,10 +1,11 @@
 """Finds what the default sandbox must hide or keep unchanged in an agent's folders. All of it blocks on the disk."""
 
 import os
+import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from madang.permissions.paths import holds_secrets
@@ -58,12 +59,14 @@ class Survey:
         mine = {path for path in found if any(path.is_relative_to(folder) for folder in self.writable)}
         return sorted(path for path in mine if self.steering.get(path, path) != _target(path))
 
-    def hold_back(self) -> list[Path]:
-        """Renames what was planted, so that it steers nothing and is not lost. Returns the new names."""
-        held = []
+    def hold_back(self, store: Path) -> dict[Path, Path]:
+        """Moves what was planted into `store`, so that it steers nothing and is not lost. Returns where each went."""
+        held = {}
         for path in reversed(self.planted(anywhere=True)):
-            names = (path.with_name(f"{path.name}.held{number or ''}") for number in count())
-            held.append(path.rename(next(name for name in names if not os.path.lexists(name))))
+            store.mkdir(parents=True, exist_ok=True)
+            # Renamed first, as a move to another disk takes time and can fail.
+            harmless = path.rename(path.with_name(f"{path.name}.held-{secrets.token_hex(4)}"))
+            held[path] = Path(shutil.move(harmless, store / harmless.name))
         for path, target in self.steering.items():
             if target and not os.path.lexists(path):
                 with suppress(FileNotFoundError):

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
+from madang.permissions.shell.default_sandbox import Enclosure
 from madang.permissions.shell.parsing import parse_loosely
 from madang.permissions.shell.reach import CLIENTS
-from madang.permissions.shell.survey import Survey
 from madang.system.tasks import Background
 from madang.tools.shell.process import ShellProcess
 
@@ -21,7 +21,14 @@ _WANTS = re.compile(
 )
 # These succeed in silence, or describe the sandbox as though it were the machine.
 _ABOUT_THE_HOST = re.compile(r"curl|ps|top|p(grep|kill)|lsof|ss|netstat|ip|ifconfig|df|mount|env|printenv|who")
+_MAKES_PROTECTED = re.compile(r"(git( -[cC] \S+)* (init|clone)|python[\d.]* -m venv|uv venv|virtualenv)( |$)")
 _LOOK_SECONDS = 0.1
+
+
+def must_leave(line: str) -> bool:
+    """Whether it makes a repository or a Python environment, which would seem to work inside and then be taken away."""
+    starts = (" ".join([Path(it.words[0]).name, *it.words[1:]]) for it in parse_loosely(line))
+    return any(map(_MAKES_PROTECTED.match, starts))
 
 
 def advice(line: str, output: str, *, failed: bool, withheld: Collection[str]) -> str:
@@ -34,8 +41,11 @@ def advice(line: str, output: str, *, failed: bool, withheld: Collection[str]) -
 
 
 @asynccontextmanager
-async def watched(job: ShellProcess, survey: Survey, around: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
-    """Ends a command that makes a steering file, and renames the file."""
+async def watched(
+    job: ShellProcess, enclosure: Enclosure, around: AbstractAsyncContextManager[None]
+) -> AsyncIterator[None]:
+    """Ends a command that makes a steering file, and moves the file out of the agent's folders."""
+    survey = enclosure.survey
 
     async def watch() -> None:
         while not await job.wait(_LOOK_SECONDS):
@@ -48,7 +58,7 @@ async def watched(job: ShellProcess, survey: Survey, around: AbstractAsyncContex
                 tasks.start(watch(), "the watch on steering files")
                 yield
         finally:
-            if held := await asyncio.shield(asyncio.to_thread(survey.hold_back)):
-                names = ", ".join(map(str, held[:10]))
-                note = f"\n[A sandboxed command may not make files that later runs obey. Renamed to {names}. {_LEAVE}]"
+            if held := await asyncio.shield(asyncio.to_thread(survey.hold_back, enclosure.scratch.with_name("held"))):
+                moves = "; ".join(f"{path} was moved to {there}" for path, there in list(held.items())[:10])
+                note = f"\n[A sandboxed command may not make files that later runs obey: {moves}. {_LEAVE}]"
                 job.output.add(note.encode(errors="replace"), last=True)

@@ -13,17 +13,23 @@ from madang.config.live import LiveConfig
 from madang.core.runs import Run
 from madang.core.tools import ToolContext
 from madang.permissions.approvals import Approvals, fingerprint_of
-from madang.permissions.names import listed
-from madang.permissions.policy import rights_of
+from madang.permissions.policy import Rights, rights_of
 from madang.permissions.settings import agents_of, sandbox_of, scopes
 from madang.permissions.shell.default_sandbox import Enclosure, NoSandboxError, enclosure_for, working_program
-from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand, is_default, wants_default_sandbox
+from madang.permissions.shell.exec_policy import (
+    ExecDecision,
+    ShellCommand,
+    has_default_sandbox,
+    is_default,
+    uses_freely,
+)
 from madang.permissions.shell.grants import host_grant
 from madang.permissions.shell.harmless import is_harmless
 from madang.permissions.shell.reach import reach_of
 from madang.provenance.context import ContextMarks
 from madang.store.approvals import Grant
 from madang.system.children import allowlisted
+from madang.tools.shell.enclosed import must_leave
 from madang.tools.shell.registry import ProcessRegistry
 from madang.tools.shell.runner import Shell
 
@@ -81,7 +87,7 @@ class Placement:
             was_asked = await self._approvals.store.is_open(run.id, fingerprint_of(run, question))
             if was_asked or await self._approvals.stands(run, question):
                 return replace(verdict, question=question)
-            if command.elevated:
+            if command.elevated or must_leave(command.line):
                 return replace(verdict, question=replace(question, place=f"{question.place}, outside the sandbox"))
             if enclosure := await asyncio.to_thread(self._enclosure, run, program, verdict):
                 return replace(verdict, question=None, restricted=False, enclosure=enclosure)
@@ -91,21 +97,18 @@ class Placement:
         return harmless if only_reads else verdict
 
     def _may_enclose(self, ctx: ToolContext) -> bool:
-        """Only a model can ask to leave, and a backend's own shell cannot be enclosed."""
-        run = ctx.run
-        config = self._config.current
-        is_wanted = all(wants_default_sandbox(config, agent) for agent in agents_of(run.session, run.authority))
-        return is_wanted and run.input.uses_model and not ctx.external and self._may_use(ctx, "read", "write", "edit")
+        """A backend's own shell cannot be enclosed."""
+        return not ctx.external and has_default_sandbox(self._config.current, ctx.run, self._rights(ctx))
 
     def _may_use(self, ctx: ToolContext, *tools: str) -> bool:
-        """A command that nobody is asked about must do no more than the file tools would."""
+        return uses_freely(self._config.current, self._rights(ctx), *tools)
+
+    def _rights(self, ctx: ToolContext) -> Rights:
         config = self._config.current
         run = ctx.run
         by_model = any(it.by_provider for id in agents_of(run.session, run.authority) for _, it in scopes(config, id))
         model = str(ctx.turn.model) if by_model and ctx.turn and ctx.turn.model else None
-        rights = rights_of(config, run.session, run.authority, model)
-        is_limited = any(rights.refusal(tool) or listed(tool, config.approvals.tools) for tool in tools)
-        return rights.standing in ("owner", "trusted") and not is_limited
+        return rights_of(config, run.session, run.authority, model)
 
     async def _program(self) -> str | None:
         async with self._probing:

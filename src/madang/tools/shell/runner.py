@@ -72,7 +72,7 @@ class Shell:
             reason = f"{path.name} was written by a run that had read outside text"
             exact = replace(verdict.exact, place=place, reason=reason)
             wider = (verdict.question or exact).grants
-            question = replace(exact, grants=wider) if all(verdict.code.digest in it.name for it in wider) else exact
+            question = replace(exact, grants=wider) if all(it.digest for it in wider) else exact
             return replace(verdict, exact=exact, question=question, rewritten=True)
         return verdict
 
@@ -110,7 +110,7 @@ class Shell:
         job = ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
         job.around = self.around(run, command.line, verdict.offline)
         if verdict.enclosure:
-            job.around = watched(job, verdict.enclosure.survey, job.around)
+            job.around = watched(job, verdict.enclosure, job.around)
         return job
 
     async def run(

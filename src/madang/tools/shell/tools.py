@@ -16,6 +16,7 @@ from madang.permissions.approvals import Approvals
 from madang.permissions.names import canonical
 from madang.permissions.settings import exec_settings, sandbox_of
 from madang.permissions.shell.exec_policy import ExecDecision, ShellCommand
+from madang.permissions.shell.harmless import is_local
 from madang.provenance.context import ContextMarks
 from madang.store.approvals import Consent, Question
 from madang.tools.define import tool
@@ -110,7 +111,9 @@ class ShellTools(Toolset):
         background: bool = False,
         timeout_seconds: float | None = None,
         pty: bool = False,
-        elevated: Annotated[bool | None, "Ask to leave the sandbox: for the network, keys or other folders"] = None,
+        elevated: Annotated[
+            bool | None, "Ask to leave the sandbox: for the network, keys, git commits, other folders"
+        ] = None,
     ) -> str:
         """Run a shell command. After yieldMs (10000) it goes on as a job for the process tool."""
         # A program that finds a pipe on its input may wait on it, so there is one only if a job is intended.
@@ -122,7 +125,7 @@ class ShellTools(Toolset):
         judged, verdict = self._verdicts.pop((ctx.run.id, ctx.call_id), (None, None))
         if not verdict or judged != request:
             raise ToolError("Nothing ran, as this command was not checked. Call exec again.")
-        if verdict.offline:
+        if verdict.offline or await asyncio.to_thread(is_local, command, verdict.around):
             ctx.marks.brings()
         job = await self._shell.prepare(ctx.run, request, verdict, stdin=stdin, timeout=timeout_seconds)
         listing = self._registry.start(ctx.run, command, job, restricted=verdict.restricted, offline=verdict.offline)

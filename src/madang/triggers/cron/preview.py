@@ -90,6 +90,8 @@ async def preview_request(previews: RequestPreview, input: Input) -> Json:
 def _losses(config: Config, job: Job, run: Run, chat: Run | None, rights: Json) -> Iterator[str]:
     if rights["exec"] in ("ask", "always"):
         yield "approvals: nobody is asked, so a command that is not on tools.exec.allowlist is refused"
+    if rights["sandbox"] == "default":
+        yield "approvals: commands run in the sandbox, and leaving it is refused and offered to the owner"
     if asked := config.approvals.tools:
         yield f"approvals: {', '.join(asked)} cannot be used"
     if run.authority.audience != OWNER_AUDIENCE and job.plan.creator.audience == OWNER_AUDIENCE:
@@ -99,7 +101,7 @@ def _losses(config: Config, job: Job, run: Run, chat: Run | None, rights: Json) 
     before = rights_of(config, chat.session, chat.authority)
     if level_of(config, chat) != "off" and before.sandbox:
         yield "elevation: its commands stay in the sandbox"
-    if rights["sandbox"] != "off" and not before.sandbox:
+    if rights["sandbox"] not in ("off", "default") and not before.sandbox:
         yield "the host: its commands run in the sandbox"
     if tools := before.permitted(rights["refused"]):
         yield f"the tools {', '.join(tools)}"
