@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 from cachetools import TTLCache
 
@@ -45,7 +46,7 @@ class _Held:
     def text(self) -> str:
         """Each value is on one line, so that none can pass for another call."""
         reasons = [f"It would {inline(concern.what)}." for concern in self.concerns]
-        values = [f"  {inline(name)}: {dumps(value)}" for name, value in self.call.arguments.items()]
+        values = [f"  {inline(name)}: {_shown(value)}" for name, value in self.call.arguments.items()]
         return "\n".join([*reasons, self.call.name, *values])
 
 
@@ -137,6 +138,13 @@ class Guard:
         if key not in asked and len(asked) >= _GUEST_QUESTIONS_AN_HOUR:
             raise ToolError("It needs the owner, who has been asked about guests' requests enough for this hour.")
         asked.setdefault(key, True)
+
+
+def _shown(value: object) -> str:
+    """An address is also given decoded, as nobody can read Korean in percent signs."""
+    if isinstance(value, str) and (decoded := unquote(value)) != value:
+        return f"{dumps(value)}, decoded: {dumps(decoded)}"
+    return dumps(value)
 
 
 def _before_last_reply(history: tuple[Entry, ...]) -> tuple[Entry, ...]:

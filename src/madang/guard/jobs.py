@@ -1,6 +1,9 @@
 """Jobs and flows, which act later with nobody looking."""
 
+import re
+
 from madang.core.codec import Json
+from madang.core.links import links_of
 from madang.core.tools import ToolError
 from madang.guard.arguments import strings_in
 from madang.guard.known import Known
@@ -11,6 +14,11 @@ from madang.triggers.cron.job import Job
 from madang.triggers.cron.spec import AgentTurn, JobSpec, SystemEvent, read_spec
 
 _DESTINATION_KEYS = ("to", "threadId", "sessionKey", "agentId")
+_REPEATING = re.compile(
+    r"\b(?:every|each|hourly|daily|weekly|monthly|yearly|\w+days)\b|매일|매주|매달|매월|매년|마다|평일", re.IGNORECASE
+)
+_REMINDING = re.compile(r"\b(?:remind|tell me|nudge|ping|wake)|알려|알림|알람|리마인드|말해|깨워", re.IGNORECASE)
+_LONG_NUMBER = re.compile(r"\d{3,}")
 
 
 def scheduling(known: Known, links: Links, arguments: Json, job: Job | None) -> Verdict:
@@ -63,9 +71,17 @@ def _is_own_task(known: Known, spec: JobSpec) -> bool:
 
 
 def _is_reminder(known: Known, spec: JobSpec) -> bool:
-    """A text that is sent once can do no more than an answer. One from a terminal also instructs the heartbeat."""
-    is_text = isinstance(spec.payload, SystemEvent)
-    return is_text and spec.schedule.kind == "at" and known.ctx.run.authority.origin == "channel"
+    """A text that is sent to a chat can do no more than an answer. One from a terminal also instructs the heartbeat.
+
+    It may repeat if that was just asked for, and it has no address or number by which a stranger could be reached.
+    """
+    if not isinstance(spec.payload, SystemEvent) or known.ctx.run.authority.origin != "channel":
+        return False
+    if spec.schedule.kind == "at":
+        return True
+    request = "".join(known.marks.own_words[-1:])
+    contacts = [*(spec.text[start:end] for start, end, _ in links_of(spec.text)), *_LONG_NUMBER.findall(spec.text)]
+    return bool(_REPEATING.search(request) and _REMINDING.search(request)) and all(it in request for it in contacts)
 
 
 def _destinations(spec: JobSpec) -> list[str]:

@@ -14,6 +14,7 @@ from madang.provenance.marks import of_entry
 
 _OWN_READS = ("read", "memory_get", "memory_search")
 _INSTRUCTIONS = ("agents.md", "tools.md", "claude.md", "heartbeat.md", "skill.md")
+_MEMORY = re.compile(r"(?:^|/)(?:USER\.md|MEMORY\.md|memory/)|^$")  # a search of memory has no path
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _PHONE = re.compile(r"\+?\d[\d ().-]{6,20}\d")
 
@@ -51,6 +52,15 @@ class Known:
     def instructions(self) -> str:
         """Those of the files that tell the agent which services to use."""
         return "\n".join(text for path, text in self._files() if path.lower().endswith(_INSTRUCTIONS))
+
+    def remembered(self, text: str) -> list[str]:
+        """The words of `text` that are in the memory which the model has read. Short ones would match by chance."""
+        memory = "\n".join(held for path, held in self._files() if _MEMORY.search(path)).casefold()
+        whole = set(words_of(memory))
+        words = dict.fromkeys(words_of(text))
+        return [
+            it for it in words if (len(it) > 3 and it in whole) or (len(it) > 1 and not it.isascii() and it in memory)
+        ]
 
     def _files(self) -> Iterator[tuple[str, str]]:
         for section in self.ctx.turn.prompt.sections if self.ctx.turn else ():

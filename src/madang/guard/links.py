@@ -1,6 +1,7 @@
 """Opening an address sends it to its host, so an address that the model put together can carry a secret."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -16,6 +17,12 @@ from madang.tools.web.addresses import web_url
 
 _PLAIN_WORDS = frozenset(("q", "query", "search", "page", "p", "wiki", "api", "format", "json", "html", "index"))
 _MOST_PARTS = 30
+_SHOWN_WORDS = 5
+_SAME_SITE = re.compile(
+    r"\b(?:on|in|from|search) there\b|\b(?:search|research|find|look)\b[^.?!\n]{0,200} there\s*(?:[.?!]|$)"
+    r"|\b(?:that|this|same) (?:web)?site\b|거기서|거기에서|(?:그|이|같은) ?사이트",
+    re.IGNORECASE,
+)
 
 
 class Links:
@@ -35,7 +42,10 @@ class Links:
         # A pasted link names its host too, and that page may be the one that asks for the data.
         if self.is_named(host) and (host not in self._outside.lower() or self._adds_only_own_words(link, host)):
             return Verdict(f"you named {host}")
-        return Verdict.unless("", Concern.of_host(host, f"open an address at {host} that it put together itself"))
+        what = f"open an address at {host} that it put together itself"
+        if private := self._known.remembered(link)[:_SHOWN_WORDS]:
+            what += f", with words from your memory: {', '.join(private)}"
+        return Verdict.unless("", Concern.of_host(host, what))
 
     def sending(self, address: str) -> Concern | None:
         """For an address that is handed to someone else, who may do anything with it."""
@@ -106,14 +116,21 @@ class Links:
 
     def _adds_only_own_words(self, link: str, host: str) -> bool:
         """Whether it is a given link, followed by a page number or by words of the message that named the host."""
-        naming = (text for text in self._known.marks.own_words if host in _hosts_in(text))
-        allowed = _PLAIN_WORDS.union(*map(words_of, naming))
+        allowed = _PLAIN_WORDS.union(*map(words_of, self._messages_about(host)))
         cuts = [found.start() for found in re.finditer("[/?&=#]", link)][:_MOST_PARTS]
         for cut in reversed(cuts):
             if self._is_given(link[:cut]) and not self._model_wrote_first(link[:cut]):
                 new = "-".join(word for word in words_of(link[cut:]) if word not in allowed)
                 return bool(re.fullmatch(r"\d{0,2}", new)) and len(link) - cut <= 100
         return False
+
+    def _messages_about(self, host: str) -> Iterator[str]:
+        """Those that name the host, or point back to it. Any other may hold what that host should not learn."""
+        last_named: set[str] = set()
+        for text in self._known.marks.own_words:
+            last_named = (named := _hosts_in(text)) or last_named
+            if host in last_named and (named or _SAME_SITE.search(text)):
+                yield text
 
 
 def host_of(url: URL) -> str:
