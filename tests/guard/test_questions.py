@@ -20,6 +20,7 @@ async def test_the_question_says_what_would_happen_and_a_refusal_says_what_to_do
     steps = [step for step in (await house.explain())["steps"] if step["kind"] == "guard"]
     assert [step["decision"] for step in steps] == ["free", "refused"]
     assert steps[0]["why"] == "the link is opened as it was given"
+    assert "denied" in steps[1]["answer"]
 
 
 async def test_one_answer_covers_the_calls_of_one_reply_and_no_later_one(errands, site):

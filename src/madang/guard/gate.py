@@ -80,7 +80,7 @@ class Guard:
             if not verdict.concerns:  # an "always" can be taken back
                 await self._rules.opened.add(ctx.run, call)
             ctx.marks.approved |= verdict.own_words
-            why = "you said always" if verdict.concerns else verdict.why
+            why = "you answered Always, now or earlier" if verdict.concerns else verdict.why
             turn.step("guard", tool=call.name, decision="free", why=why)
             return
         answers = turn.recorded(_ANSWERS).get("answers", {})
@@ -88,9 +88,10 @@ class Guard:
             answers = await self._answered(turn, known, await self._batch(known, held, later))
         refusal = next(filter(None, map(answers.get, held.keys(turn))), None)
         why = "it would " + "; ".join(concern.what for concern in held.concerns)
-        turn.step("guard", tool=call.name, decision="refused" if refusal else "allowed", why=why)
         if refusal:
+            turn.step("guard", tool=call.name, decision="refused", why=why, answer=refusal)
             raise ToolError(f"Held back, as {why}. {refusal} {_ADVICE}")
+        turn.step("guard", tool=call.name, decision="allowed", why=why)
         ctx.marks.approved = True
 
     async def _held(self, ctx: ToolContext, call: ToolCall, verdict: Verdict) -> _Held:
@@ -142,7 +143,7 @@ class Guard:
 
 def _shown(value: object) -> str:
     """An address is also given decoded, as nobody can read Korean in percent signs."""
-    if isinstance(value, str) and (decoded := unquote(value)) != value:
+    if isinstance(value, str) and "\n" not in value and (decoded := unquote(value)) != value:
         return f"{dumps(value)}, decoded: {dumps(decoded)}"
     return dumps(value)
 

@@ -15,7 +15,9 @@ from madang.triggers.cron.spec import AgentTurn, JobSpec, SystemEvent, read_spec
 
 _DESTINATION_KEYS = ("to", "threadId", "sessionKey", "agentId")
 _REPEATING = re.compile(
-    r"\b(?:every|each|hourly|daily|weekly|monthly|yearly|\w+days)\b|매일|매주|매달|매월|매년|마다|평일", re.IGNORECASE
+    r"\b(?:every|each|hourly|daily|weekly|monthly|yearly|(?:week|mon|tues|wednes|thurs|fri|satur|sun)days)\b"
+    r"|매일|매주|매달|매월|매년|마다|평일",
+    re.IGNORECASE,
 )
 _REMINDING = re.compile(r"\b(?:remind|tell me|nudge|ping|wake)|알려|알림|알람|리마인드|말해|깨워", re.IGNORECASE)
 _LONG_NUMBER = re.compile(r"\d{3,}")
