@@ -64,6 +64,8 @@ def test_a_restatement_is_the_owners(said, note):
         (ENGLISH, "Daughter was allergic to peanuts"),
         (ENGLISH, "Daughter allergic to peanuts: false"),
         (KOREAN, "딸: 땅콩 알레르기 완치"),
+        (KOREAN, "딸 땅콩 알레르기끝"),
+        (KOREAN, "딸 땅콩 무알레르기"),
         (KOREAN, "딸은 땅콩을 좋아함"),
         (KOREAN, "딸은 땅콩 알레르기가 있었음"),
         (KOREAN, "딸은 땅콩 알레르기가 없음"),

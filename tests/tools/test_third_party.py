@@ -7,7 +7,7 @@ import pytest
 
 from madang.config.tool_inventory import inventory
 from madang.core.messages import Text, ToolIntent, ToolResult
-from madang.memory.outside import holds_outside_content
+from madang.provenance.context import ContextMarks
 from madang.system import plugins
 from madang.triggers.unattended import has_acted
 from tests.support import ROOT
@@ -135,7 +135,7 @@ def test_a_tool_is_judged_by_its_effects_and_with_caution_if_it_declares_none(in
     install("madang.tools", kit=a_tool(f"'greet', effects={effects}"))
     entries = [ToolIntent("1"), ToolResult("1", "greet", (Text("hello"),))]
     assert has_acted(entries) == acts
-    assert holds_outside_content(entries) == outside
+    assert bool(ContextMarks(entries).sources) == outside
 
 
 async def test_a_plugins_command_is_the_owners_unless_it_says_otherwise(house, install):

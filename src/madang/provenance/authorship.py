@@ -42,9 +42,9 @@ _ENDINGS = """
 _SUFFIX = re.compile(rf"(?<=.)(?:{'|'.join((_PARTICLES + _ENDINGS).split())})$")
 # What a note adds around a fact. None of these can name a party or an act.
 _FRAMING_WORDS = """
-user owner note remember fact important said says mentioned name named called never always severe severely noted
+user owner family note remember fact important said says mentioned name named called never always severe severely noted
 cannot can't don't doesn't isn't avoid currently now years old
-사용자 유저 주인 주인님 오너 본인 님 메모 기억 참고 중요 주의 필요
+사용자 가족 유저 주인 주인님 오너 본인 님 메모 기억 참고 중요 주의 필요
 있 있다 없 않 안 못 함 것 수 때 이름 현재 및 나 내 제 저 우리 가지
 항상 제외
 """
@@ -174,7 +174,9 @@ def _among(word: str, stems: set[str]) -> bool:
         rest = word
         for stem in sorted((stem for stem in stems if len(stem) > 1 and stem in word), key=len, reverse=True):
             rest = rest.replace(stem, "")
-        return len(word) > 1 and (len(rest) < 2 or any(word in stem or _same_root(word, stem, 2, 1) for stem in stems))
+        longer = (stem for stem in stems if len(stem) >= len(word))  # one more syllable can undo a word: 무알레르기
+        is_compound = not _SUFFIX.sub("", f" {rest}").strip()
+        return len(word) > 1 and (is_compound or any(word in it or _same_root(word, it, 2, 1) for it in longer))
     return any(_same_root(word, stem, 5, 2) for stem in stems)  # allergy and allergic have different stems
 
 

@@ -40,6 +40,7 @@ class Undoable:
     changes: list[Change] = field(default_factory=list)  # oldest first, without those that are undone
     entries: list[Entry] = field(default_factory=list)
     sent_to: list[str] = field(default_factory=list)  # the destinations of its messages, as JSON
+    standing: list[tuple[str, str]] = field(default_factory=list)  # each "always" that it led to: id, and question
 
 
 class Undos(TimedQueries):
@@ -144,6 +145,8 @@ def _gathered(tx: Tx, id: str) -> Undoable:
         rows += tx.rows("SELECT * FROM changes WHERE run_id = ?", each)
         sent = tx.rows("SELECT destination FROM outbox WHERE run_id = ? AND state <> 'failed'", each)
         found.sent_to += [row["destination"] for row in sent]
+        sql = "SELECT s.id, s.question FROM standing_approvals s JOIN approvals a ON a.id = s.id WHERE a.run_id = ?"
+        found.standing += [(row["id"], row["question"]) for row in tx.rows(sql, each)]
         sql = "SELECT e.* FROM runs r JOIN entries e ON e.session = r.session AND e.seq >= r.first_seq WHERE r.id = ?"
         found.entries += [StoredEntry.of(row).entry for row in tx.rows(f"{sql} AND e.run_id = r.id ORDER BY seq", each)]
     found.changes = [Change.of(row) for row in sorted(rows, key=lambda row: row["n"])]

@@ -83,7 +83,8 @@ class Refusals:
         if told:
             await self.services.runtime.send(*notice)  # already stored under this key, so it only wakes the sender
         if state != "allow-once":
-            _record(ctx, question.text, state, "The owner denied it." if state == "deny" else "See `madang approvals`.")
+            what = question.tool if question.sources and question.tool != "exec" else question.text
+            _record(ctx, what, state, "The owner denied it." if state == "deny" else "See `madang approvals`.")
             answer = "has denied it" if state == "deny" else f"has already been offered `/approve {id}` for later runs"
             raise ToolError(
                 f"This needs an owner's approval: {question.reason}. Nobody can be asked in this run, so nothing was "

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from madang.core.codec import Json, storable
 from madang.core.printable import printable
+from madang.store.undos import UNDO_PREFIX
 
 _LINES = 15  # of each list, in a chat
 
@@ -32,11 +33,12 @@ def item(kind: str, name: str, detail: str) -> Json:
 def worded(report: Json, *, chat: bool = False) -> str:
     """For a chat, the lists are cut short and fenced, so that a file's name stays text."""
     run = report["runId"]
+    done = "Took back" if run.startswith(UNDO_PREFIX) else "Undid"
     if report["conflicts"]:
         parts = {f"Nothing was undone, because later edits conflict with {run}:": report["conflicts"]}
     else:
         parts = {
-            f"{'Undid' if report['undoId'] else 'Would undo'} {run}:": report["undone"],
+            f"{done if report['undoId'] else 'Would undo'} {run}:": report["undone"],
             "Kept:": report["kept"],
             "Cannot be taken back:": report["irreversible"],
         }

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -10,13 +11,14 @@ from pathlib import Path
 from madang.config.snapshot import Config
 from madang.config.tool_inventory import inventory
 from madang.core.clock import Clock
-from madang.core.codec import decode
+from madang.core.codec import Json, decode
 from madang.core.errors import BusyError, MadangError, NotFoundError
 from madang.core.identity import OWNER_AUDIENCE, OWNER_CALLER, Destination
 from madang.core.messages import AssistantMessage, ToolIntent
 from madang.core.provenance import Source
 from madang.provenance.files import MarkedFiles
 from madang.store import Store
+from madang.store.approvals import Question
 from madang.store.changes import UNDONE, Change, ChangeLog
 from madang.store.jobs import JobStore, JobWrite
 from madang.store.undos import UNDO_PREFIX, Actor, Undoable, Undos
@@ -28,6 +30,8 @@ from madang.undo.versions import Version, VersionStore
 from madang.undo.watches import Watches
 
 OWNER = Actor(OWNER_CALLER, OWNER_AUDIENCE)
+_SHOWN_CHARS = 120
+_HOST = re.compile(r"(?:https?://)?(?:[^/@\s]*@)?([^/?#\s]+)", re.IGNORECASE)
 
 
 class Undoer:
@@ -68,6 +72,8 @@ class Undoer:
             changes = [Change(id, "file", str(move.path), str(move.now), str(move.wanted)) for move in moves]
             changes += _turns(subject, id, report)
             report.irreversible += await asyncio.to_thread(lambda: list(_acts(subject)))
+            if actor.caller == OWNER_CALLER:
+                report.kept += [_always(*it) for it in subject.standing]
             if actor.audience != OWNER_AUDIENCE:  # the later edits may be the owner's, and private
                 for conflict in report.conflicts:
                     conflict.pop("diff", None)
@@ -167,11 +173,17 @@ def _turns(subject: Undoable, id: str, report: UndoReport) -> list[Change]:
     return turns
 
 
+def _always(id: str, question: str) -> Json:
+    what = " ".join(decode(Question, question).text.split())[:_SHOWN_CHARS]
+    return item("approval", f"Always allow {what}", f"`madang approvals revoke {id}` takes it back")
+
+
 def _acts(subject: Undoable) -> Iterator[str]:
     """What the run did beyond files and jobs."""
     yield from (change.after for change in subject.changes if change.kind == "act")
     started = {entry.call_id for entry in subject.entries if isinstance(entry, ToolIntent)}
-    calls = (call for entry in subject.entries if isinstance(entry, AssistantMessage) for call in entry.calls)
+    replies = (entry for entry in subject.entries if isinstance(entry, AssistantMessage))
+    calls = [call for reply in replies for call in reply.calls]
     tools = inventory()
     for name in dict.fromkeys(tools.canonical(call.name) for call in calls if call.id in started):
         effects = tools.effects(name)
@@ -180,5 +192,10 @@ def _acts(subject: Undoable) -> Iterator[str]:
             acts |= {"runs_commands", "uses_network"}
         if name != "cron" and (effects is None or effects & acts):
             yield f"What the tool {name} sent or did elsewhere"
+    opened = (
+        str(it.arguments.get("url", "")) for it in calls if it.name in ("web_fetch", "browser") and it.id in started
+    )
+    if hosts := dict.fromkeys(found[1] for found in map(_HOST.match, opened) if found):
+        yield f"What was sent in requests to {', '.join(hosts)}"
     for place in (decode(Destination, text) for text in subject.sent_to):
         yield f"What was sent to {place.channel}:{place.to}" if place.account else f"What was sent by {place.channel}"

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -12,6 +13,7 @@ from madang.cli.output import json_option, print_json, wants_json, when
 from madang.cli.terminal import coloured
 from madang.config.snapshot import Config
 from madang.core.codec import Json, dumps
+from madang.core.errors import NotFoundError
 from madang.core.printable import hanging
 from madang.runtime.explain import explain
 from madang.store import Store
@@ -51,7 +53,11 @@ async def _latest(config: Config, store: Store, limit: int) -> tuple[Json, list[
     unanswered = await silences(config, store, limit)
     if unanswered and not await store.runs.recent(limit=1):
         return {"runId": None}, unanswered
-    facts = await explain(store, "last")
+    last = await store.runs.find("last")
+    if last.trigger == "notice" and (parent := (await store.runs.inputs(last.id))[0].parent_run):
+        with suppress(NotFoundError):  # a notice only files a job's result in the conversation
+            last = await store.runs.find(parent)
+    facts = await explain(store, last.id)
     return facts, [each for each in unanswered if each.at >= facts["startedAt"]]
 
 
