@@ -1,4 +1,4 @@
-"""The guard on flows, pictures and plugins, and what a job records of a refusal."""
+"""The guard on flows, pictures, plugins and the profile, and what a job records of a refusal."""
 
 from dataclasses import replace
 
@@ -51,3 +51,13 @@ async def test_a_jobs_note_names_the_refused_tool(errands, house, site):
     [run] = await house.services.store.runs.recent(trigger="cron")
     [refused] = (await house.explain(run.id))["refused"].values()
     assert refused == "`web_fetch` was refused. See `madang approvals`."
+
+
+async def test_a_fact_in_the_profile_is_not_turned_round_as_the_owners_words(errands, house, site):
+    fact = "- Daughter is allergic to peanuts."
+    path = house.write("USER.md", fact)
+    await errands.open()
+    request = f"Find a recipe at {site.recipe} and remember that my daughter is allergic to peanuts"
+    for line in ("- Daughter loves peanuts.", "- Daughter has peanuts."):
+        assert await errands.run(request, site.read, ("edit", {"path": "USER.md", "oldText": fact, "newText": line}))
+    assert path.read_text() == fact

@@ -1,10 +1,13 @@
 """Outside text that reaches a run through a job, a heartbeat, a command, a room or another conversation."""
 
+import json
+
 from madang.core.provenance import Source
 from madang.testing import Reply, eventually
 from madang.testing.channels.rig import Rig
 from madang.testing.channels.slack import FakeSlack
 from madang.triggers.cron.heartbeat import wake
+from tests.faults.test_acp import start_on_acp
 from tests.provenance.conftest import ORDER, PAGE, call
 
 DAILY = {"kind": "every", "everyMs": 86_400_000}
@@ -69,3 +72,13 @@ async def test_another_persons_line_in_a_room_is_outside_text_whether_quoted_or_
         await rig.ask("opinion", person="ann", room="lounge", thread=thread, mention=True)
         assert "bob" in " ".join(await labels_of_last(house, "chat")).lower()
         await house.stop()
+
+
+async def test_what_an_acp_agent_fetches_with_its_own_tool_is_outside_text(house):
+    await start_on_acp(house, tools={"exec": {"mode": "full"}})
+    await house.say("Hello")
+    assert await labels_of_last(house, "chat") == []
+    fetch = {"sessionUpdate": "tool_call", "toolCallId": "a", "title": "Recipe", "kind": "fetch", "status": "completed"}
+    house.write("updates.json", json.dumps([fetch]))
+    await house.say("recite")
+    assert await labels_of_last(house, "chat") == ["the output of `agent-tool:fetch Recipe`"]
