@@ -1,10 +1,14 @@
+import asyncio
+import os
 import socket
 import subprocess
 
 import pytest
 
 from madang.core.identity import Authority
+from madang.delivery.destinations import SESSION
 from madang.ops.doctor.report import examine
+from madang.system.files import write_atomic
 from madang.testing import Reply, needs
 from madang.testing.backends import use_backend
 from madang.testing.household import eventually
@@ -89,6 +93,136 @@ async def test_steering_files_cannot_be_changed_moved_or_made(confined, callers,
     assert [file.read_text() for file in (house.home.path / "sandboxes/held").glob("BOOT.md*")] == ["x\n"]
     await callers.call("exec", command="echo planted > x; mv x MEMORY.md")
     assert (house.workspace / "MEMORY.md").read_text() == "as it was"
+
+
+async def read_outside_text(callers):
+    await callers.call("exec", command="env true")
+
+
+async def start_job(callers, house, *, outside=False, line="sleep 600"):
+    tools = {"exec": {"notifyOnExit": False, "allowlist": ["env true", "git"]}}
+    await callers.open(tools=tools)
+    senders = callers.services.extensions.senders
+    senders[SESSION] = senders["chat"]  # where an owner who has no chat is told
+    if outside:
+        await read_outside_text(callers)
+    await callers.call("exec", command=f"touch started; {line}", background=True)
+    job = callers.job_id()
+    await eventually((house.workspace / "started").exists)
+    return job
+
+
+@pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.parametrize("made", ["HEARTBEAT.md", "app/AGENTS.md", ".git"])
+async def test_what_madang_or_a_host_command_makes_beside_a_job_stays(confined, callers, house, outside, made):
+    job = await start_job(callers, house, outside=outside)
+
+    if made == ".git":
+        await callers.call("exec", session="agent:main:other", command="git init -q")
+    else:
+        await callers.call("write", session="agent:main:other", path=made, content="Water the plants")
+
+    status = await callers.call("process", action="poll", sessionId=job, timeout=0)
+    assert ("running for" in status) is not outside
+    await callers.call("process", action="kill", sessionId=job)
+    assert (house.workspace / made).exists()
+    assert not (house.home.path / "sandboxes/held").exists()
+
+
+async def test_a_first_note_and_a_first_skill_do_not_disturb_a_job(confined, callers, house):
+    job = await start_job(callers, house, outside=True)
+
+    await callers.call("memory_note", session="agent:main:other", text="Likes tea")
+    house.write("skills/tea/SKILL.md", "Boil water")
+
+    assert "killed" in await callers.call("process", action="kill", sessionId=job)
+    assert list(house.workspace.glob("memory/*.md"))
+    assert (house.workspace / "skills/tea/SKILL.md").exists()
+
+
+async def test_what_a_host_job_makes_during_the_owners_command_stays(confined, callers, house):
+    await callers.open(tools={"exec": {"notifyOnExit": False}})
+    line = "until [ -e go ]; do sleep 0.05; done; echo x > BOOT.md"
+    source, approval = await asked(callers, command=line, elevated=True, background=True)
+    await callers.say(f"/approve {approval.id}")
+    await callers.outcome(source)
+
+    line = "touch go; until [ -e BOOT.md ]; do sleep 0.05; done"
+    await callers.call("exec", session="agent:main:other", command=line, yieldMs=60_000)
+
+    assert (house.workspace / "BOOT.md").exists()
+
+
+async def test_what_the_owner_makes_beside_their_own_job_stays(confined, callers, house):
+    job = await start_job(callers, house)
+
+    house.write("BOOT.md", "mine")
+    house.write("clone/.git/config", "mine")
+
+    assert "BOOT.md" in (await callers.until_sent("Nothing was moved")).text
+    assert "killed" in await callers.call("process", action="kill", sessionId=job)
+    assert (house.workspace / "BOOT.md").exists()
+    assert (house.workspace / "clone/.git/config").exists()
+
+
+async def test_the_owner_is_told_how_to_get_back_what_was_moved(confined, callers, house):
+    await start_job(callers, house, outside=True, line="echo x > BOOT.md; sleep 600")
+
+    notice = await callers.until_sent("To put back")
+
+    assert not (house.workspace / "BOOT.md").exists()
+    subprocess.run(["/bin/sh", "-c", notice.text.split("```")[1]], check=True)
+    assert (house.workspace / "BOOT.md").read_text() == "x\n"
+
+
+async def test_a_job_after_outside_text_ends_before_madang_replaces_a_file(confined, callers, house):
+    house.write("SOUL.md", "old")
+    job = await start_job(callers, house, outside=True, line="while :; do echo x >> SOUL.md; done 2> /dev/null")
+
+    await asyncio.to_thread(write_atomic, house.workspace / "SOUL.md", "new")
+
+    assert "SOUL.md is saved" in await callers.call("process", action="poll", sessionId=job)
+    assert (house.workspace / "SOUL.md").read_text() == "new"
+
+
+async def test_a_job_after_outside_text_ends_when_an_editor_replaces_a_file(confined, callers, house):
+    house.write("SOUL.md", "old")
+    job = await start_job(callers, house, outside=True)
+
+    house.write("draft", "new")
+    (house.workspace / "draft").replace(house.workspace / "SOUL.md")
+
+    assert "SOUL.md was replaced" in await callers.call("process", action="poll", sessionId=job, timeout=60_000)
+    assert "SOUL.md" in (await callers.until_sent("Check that the content is yours")).text
+
+
+@pytest.mark.parametrize("way", ["typing", "file"])
+async def test_outside_text_does_not_reach_a_job_that_has_lost_a_mount(confined, callers, house, way):
+    house.write("SOUL.md", "old")
+    job = await start_job(callers, house, line="sh")
+    await read_outside_text(callers)
+    await asyncio.to_thread(write_atomic, house.workspace / "SOUL.md", "new")
+
+    if way == "typing":
+        await callers.call("process", action="submit", sessionId=job, data="echo x >> SOUL.md")
+    else:
+        await callers.call("write", path="reloaded.py", content="print(1)")
+
+    assert "SOUL.md is not protected" in await callers.call("process", action="poll", sessionId=job)
+    assert (house.workspace / "SOUL.md").read_text() == "new"
+
+
+async def test_old_temporary_folders_and_held_files_are_deleted(callers, house):
+    folder = house.home.path / "sandboxes"
+    for name in ("tmp-old", "tmp-new", "held/old", "held/new", "agent-old"):
+        (folder / name).mkdir(parents=True)
+        if name.endswith("old"):
+            os.utime(folder / name, (0, 0))
+
+    await callers.open()
+
+    await eventually(lambda: not (folder / "held/old").exists())
+    assert {it.name for it in folder.rglob("*")} == {"tmp-new", "held", "new", "agent-old"}
 
 
 async def test_a_colleague_sees_no_private_memory_and_a_guest_has_no_shell(confined, callers, house):

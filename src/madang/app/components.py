@@ -72,6 +72,7 @@ from madang.tools.shell.placement import Placement
 from madang.tools.shell.registry import ProcessRegistry
 from madang.tools.shell.rewritten import RewrittenCode
 from madang.tools.shell.runner import Shell
+from madang.tools.shell.steering_watch import SteeringWatches
 from madang.tools.shell.tools import ShellTools
 from madang.tools.status import StatusTool
 from madang.tools.web.addresses import Network
@@ -125,6 +126,12 @@ class Components:
         for place in await self.owner_chats(agent):
             await self.services.runtime.send(f"{key}:{place.lane}", place, Outgoing(text, kind="notice"))
 
+    async def alert_owner(self, agent: str, key: str, text: str) -> None:
+        """Reaches an owner who has no chat, too."""
+        message = Outgoing(self.alerts.masked(text), kind="notice")
+        for place in await self.owner_chats(agent) or [await self.alerts.destination(agent)]:
+            await self.services.runtime.send(f"{key}:{place.lane}", place, message)
+
     def _config(self) -> Config:
         return self.services.config.current
 
@@ -153,10 +160,11 @@ class Components:
         self.secrets = SecretMasking(config, mask)
         self.loop_guard = LoopGuard(config)
         self.approvals = Approvals(config, ApprovalStore(db), services.clock, services.runtime, mask, self.owner_chats)
-        self.shell = Shell(config, self.approvals, self.variables, extensions, RewrittenCode(services.store))
+        watches = SteeringWatches(services.store, self.alert_owner)
+        self.shell = Shell(config, self.approvals, self.variables, extensions, RewrittenCode(services.store), watches)
         self.recorder = Recorder(services)
         self.marks = MarksInTurn(services)
-        self.recorder.listeners.append(self.marks.changed)
+        self.recorder.listeners += [self.marks.changed, watches.changed]
         self.shell.around = self.recorder.around_command
         self.running_commands = RunningCommands(db, services.clock)
         self.processes = ProcessRegistry(services.runtime, self.running_commands)

@@ -21,6 +21,8 @@ MAX_TEXT_BYTES = 8 << 20
 _BOM = "\N{BOM}"
 # Set while a run works, so that what it replaces can be kept. See `announce_write`.
 write_observer: ContextVar[Callable[[Path, bytes | None, int], None] | None] = ContextVar("observer", default=None)
+# Told of each write before it is made, whoever makes it.
+write_listeners: set[Callable[[Path], None]] = set()
 
 
 class UnreadableError(MadangError):
@@ -121,6 +123,12 @@ def announce_write(path: Path, content: bytes | None, mode: int = 0o644) -> None
     """Call it before changing a user's file by other means than `write_atomic`. None is a removal. Blocks."""
     if observe := write_observer.get():
         observe(path.resolve(), content, mode)
+    tell_write_listeners(path)
+
+
+def tell_write_listeners(path: Path) -> None:
+    for listener in write_listeners.copy():
+        listener(path.resolve())
 
 
 def write_atomic(path: Path, content: str | bytes, mode: int = 0o644) -> None:

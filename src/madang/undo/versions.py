@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from madang.config.home import Home
 from madang.store.archives import UNDO
-from madang.system.files import UnreadableError, read_bytes
+from madang.system.files import UnreadableError, read_bytes, tell_write_listeners
 
 MAX_KEPT_BYTES = 16 << 20
 _IN_THE_CLOUD = 0x40000000  # macOS's SF_DATALESS: reading such a file would download it
@@ -109,6 +109,7 @@ class VersionStore:
         """Puts a file or a link there in one step. A link that is there is replaced, and not followed."""
         if (content := self.content(version)) is None:
             raise FileNotFoundError(0, "its copy is no longer kept")
+        tell_write_listeners(path)
         scratch = path.with_name(".madang-undo.tmp")  # one name, so that the next try clears what a crash has left
         scratch.unlink(missing_ok=True)
         if version.kind == "link":

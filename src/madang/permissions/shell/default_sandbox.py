@@ -24,7 +24,9 @@ from madang.permissions.shell.seatbelt import seatbelt
 from madang.permissions.shell.survey import MOST_ENTRIES, Survey, TooManyFilesError
 from madang.system.children import child
 from madang.system.network import TRUST_VARIABLES, is_proxy_variable
+from madang.system.spellings import spellings
 
+KEPT_DAYS = 30  # what was held back, and a temporary folder since its last command
 _SETTINGS = Sandbox.model_validate({"workspaceAccess": "rw"})
 _PROGRAMS = ("sandbox-exec",) if sys.platform == "darwin" else ("bwrap", "sandbox-exec")
 _PROBE_SECONDS = 30
@@ -45,6 +47,11 @@ class Enclosure:
     env: Mapping[str, str]
     survey: Survey
 
+    def note_start(self) -> None:
+        """Blocks on the disk. The macOS profile goes by path, so it still holds for a file that was replaced."""
+        mounts = self.mounts if Path(self.program).name == "bwrap" else ()
+        self.survey.note_start([mount.inside for mount in mounts if mount.mode != "rw"])
+
     def launch(self, line: str, cwd: Path, extra: Mapping[str, str], *, pty: bool = False) -> SandboxLaunch:
         is_bubblewrap = Path(self.program).name == "bwrap"
         temporary = "/tmp" if is_bubblewrap else str(self.scratch)
@@ -63,6 +70,14 @@ class Enclosure:
         empty = ["/", *(str(mount.inside) for mount in mounts if not mount.source)]
         sealed = [word for path in empty for word in ("--remount-ro", path)]
         return [*bubblewrap(_SETTINGS, mounts, cwd, pty=pty), *sealed, "--"]
+
+
+def reserve_folders(workspace: Path) -> None:
+    """Once they exist they can be mounted read-only, and others can fill them while a command runs."""
+    for name in ("memory", "skills", "hooks", "flows"):
+        if not spellings(workspace / name):
+            with suppress(OSError):  # then the watch guards the name
+                (workspace / name).mkdir()
 
 
 def enclosure_for(config: Config, run: Run, program: str, view: SandboxView, env: Mapping[str, str]) -> Enclosure:
@@ -86,6 +101,7 @@ def enclosure_for(config: Config, run: Run, program: str, view: SandboxView, env
         raise NoSandboxError(f"the agent's folders hold over {_MOST_PROTECTED} files that it would have to protect")
     scratch = config.home.path.resolve() / "sandboxes" / f"tmp-{run.agent.id}-{short_hash(run.authority.audience, 12)}"
     scratch.mkdir(parents=True, exist_ok=True)
+    os.utime(scratch)
     view = replace(
         view,
         readable=[*readable, *installed_programs(trusted, home, own)],

@@ -3,14 +3,15 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from madang.permissions.paths import holds_secrets
 from madang.permissions.steering import ANYWHERE
-from madang.system.spellings import folded_name, spellings
+from madang.system.spellings import folded_name, folded_path, spellings
 
 MOST_ENTRIES = 100_000
 # Too large to search, and so to tell afterwards what a command left in them for the host to run.
@@ -30,6 +31,7 @@ class Survey:
     places: Sequence[Path]  # steering paths, which need not exist
     secrets: list[Path] = field(default_factory=list)  # with sockets and pipes, which lead to programs outside
     steering: dict[Path, Path | None] = field(default_factory=dict)  # those that exist, a link with its target
+    mounted: dict[Path, tuple[int, int]] = field(default_factory=dict)  # read-only or hidden, with what was there
 
     @classmethod
     def of(cls, writable: Sequence[Path], readable: Sequence[Path], places: Sequence[Path]) -> "Survey":
@@ -51,22 +53,45 @@ class Survey:
         inner = [path for place in self.steering if place in self.places for path in _links_in(place)]
         return sorted({Path(os.path.realpath(path)) for path in (*self.places, *self.steering, *inner)})
 
+    def covers(self, path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in self.writable)
+
+    def note_start(self, mounted: Sequence[Path]) -> None:
+        """What has appeared since the survey is not the command's work."""
+        self.steering |= {path: _target(path) for path in self._named()}
+        self.mounted = {path: found for path in mounted if self.covers(path) and (found := _identity(path))}
+
+    def replaced(self) -> list[Path]:
+        """Linux drops a mount when the host removes its file or renames another over it, as editors do."""
+        return [path for path, found in self.mounted.items() if _identity(path) != found]
+
+    def is_unprotected_by(self, written: Path) -> bool:
+        """Whether saving that file would drop a mount, or make a steering path that has none."""
+        if written in self.mounted:
+            return True
+        places = set(map(folded_path, self.places))
+        steps = [it for it in (written, *written.parents) if self.covers(it.parent)]
+        if any(it in self.mounted or it in self.steering for it in steps):
+            return False
+        return any(folded_name(it.name) in _PROTECTED or folded_path(it) in places for it in steps)
+
     def planted(self, *, anywhere: bool = False) -> list[Path]:
         """The steering paths that are new, or no longer the link that they were. A mount can prevent neither."""
         found = self._named()
         if anywhere:
             found += [Path(it.path) for it in entries_below(self.writable) if folded_name(it.name) in _PROTECTED]
-        mine = {path for path in found if any(path.is_relative_to(folder) for folder in self.writable)}
+        mine = set(filter(self.covers, found))
         return sorted(path for path in mine if self.steering.get(path, path) != _target(path))
 
-    def hold_back(self, store: Path) -> dict[Path, Path]:
+    def hold_back(self, planted: Collection[Path], store: Path) -> dict[Path, Path]:
         """Moves what was planted into `store`, so that it steers nothing and is not lost. Returns where each went."""
         held = {}
-        for path in reversed(self.planted(anywhere=True)):
+        for path in sorted(planted, reverse=True):
             store.mkdir(parents=True, exist_ok=True)
             # Renamed first, as a move to another disk takes time and can fail.
             harmless = path.rename(path.with_name(f"{path.name}.held-{secrets.token_hex(4)}"))
             held[path] = Path(shutil.move(harmless, store / harmless.name))
+            os.utime(held[path], follow_symlinks=False)  # its age counts from now
         for path, target in self.steering.items():
             if target and not os.path.lexists(path):
                 with suppress(FileNotFoundError):
@@ -96,6 +121,14 @@ def _links_in(folder: Path) -> list[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
         return [Path(entry.path) for entry in entries if entry.is_symlink()]
     return []
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """With the time for a file, as the number of a replaced one is soon used again."""
+    with suppress(OSError):
+        info = path.lstat()
+        return info.st_ino, info.st_ctime_ns if stat.S_ISREG(info.st_mode) else 0
+    return None
 
 
 def _target(path: Path) -> Path | None:

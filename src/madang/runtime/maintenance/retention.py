@@ -11,6 +11,7 @@ from madang.core.codec import short_hash
 from madang.core.errors import StorageError
 from madang.memory.conversations import Conversations
 from madang.memory.scope import INDEX_FOLDER
+from madang.permissions.shell.default_sandbox import KEPT_DAYS
 from madang.runtime.services import Services
 from madang.store import attachments
 from madang.store.retention import prune
@@ -53,6 +54,9 @@ class Retention:
         services = self._services
         while True:
             await _remove_files(services)
+            sandboxes = services.config.current.home.path / "sandboxes"
+            for pattern in ("tmp-*", "held/*"):
+                await asyncio.to_thread(_remove, sandboxes, pattern, set(), services.clock.now() - KEPT_DAYS * 86400)
             with suppress(StorageError):  # tomorrow will do
                 await services.store.records.prune()
             # What cron.sessionRetention or an import deleted.
@@ -84,7 +88,7 @@ def _remove(folder: Path, pattern: str, needed: set[str], before: float) -> None
     for path in list(folder.glob(pattern)):
         with suppress(OSError):  # another process is at it too
             if path.name not in needed and path.lstat().st_mtime < before:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 async def _erase_from_indexes(config: Config, conversations: Conversations) -> None:

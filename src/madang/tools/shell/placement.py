@@ -15,7 +15,13 @@ from madang.core.tools import ToolContext
 from madang.permissions.approvals import Approvals, fingerprint_of
 from madang.permissions.policy import Rights, rights_of
 from madang.permissions.settings import agents_of, sandbox_of, scopes
-from madang.permissions.shell.default_sandbox import Enclosure, NoSandboxError, enclosure_for, working_program
+from madang.permissions.shell.default_sandbox import (
+    Enclosure,
+    NoSandboxError,
+    enclosure_for,
+    reserve_folders,
+    working_program,
+)
 from madang.permissions.shell.exec_policy import (
     ExecDecision,
     ShellCommand,
@@ -122,6 +128,7 @@ class Placement:
         return program
 
     def _enclosure(self, run: Run, program: str, verdict: ExecDecision) -> Enclosure | None:
+        reserve_folders(run.agent.workspace)
         view = replace(self._shell.view(run), steering=self._rules.steering_places(run))
         if not any(verdict.cwd.is_relative_to(it.resolve()) for it in (*verdict.around.writable, *view.writable)):
             return None

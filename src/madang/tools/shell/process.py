@@ -62,11 +62,13 @@ class ShellProcess:
         self.started_at = time.monotonic()
         self.ended = asyncio.Event()
         self.stdin = stdin
+        self.in_background = False  # it has outlasted its call
         self.around: AbstractAsyncContextManager[None] = nullcontext()  # entered before it starts, left before `ended`
         self._launch = launch
         self._timeout = timeout
         self._started = asyncio.Event()
         self._stop = asyncio.Event()
+        self._stop_reason = ""
         self._input: int | None = None
 
     @property
@@ -110,7 +112,7 @@ class ShellProcess:
             self.exit_code = process.returncode
         if self.exit_code is None:
             timed_out = f"timed out after {self._timeout:g} s and was ended"
-            self.interruption = "killed" if self._stop.is_set() else timed_out
+            self.interruption = self._stop_reason or timed_out
 
     async def wait(self, seconds: float) -> bool:
         """Whether it ended in that time."""
@@ -118,8 +120,12 @@ class ShellProcess:
             await asyncio.wait_for(self.ended.wait(), seconds)
         return self.ended.is_set()
 
-    async def kill(self) -> None:
+    def stop(self, reason: str) -> None:
+        self._stop_reason = self._stop_reason or reason
         self._stop.set()
+
+    async def kill(self) -> None:
+        self.stop("killed")
         await self.ended.wait()
 
     async def write(self, data: bytes, *, eof: bool = False) -> None:

@@ -27,9 +27,9 @@ from madang.permissions.shell.sandbox import (
     scratch_folder,
 )
 from madang.store.approvals import Consent
-from madang.tools.shell.enclosed import watched
 from madang.tools.shell.process import ShellProcess, Stdin
 from madang.tools.shell.rewritten import RewrittenCode
+from madang.tools.shell.steering_watch import SteeringWatches
 
 _ADVICE = "The owner can add the command to tools.exec.allowlist, or change tools.exec.mode."
 _READ_IT = "The owner can read it, and then allow the command once in a chat."
@@ -45,12 +45,14 @@ class Shell:
         variables: AgentVariables,
         extensions: Extensions,
         rewritten: RewrittenCode,
+        watches: SteeringWatches,
     ) -> None:
         self._config = config
         self._approvals = approvals
         self._variables = variables
         self._extensions = extensions
         self.rewritten = rewritten
+        self.watches = watches
         # Wrapped around each process. Given its run, its command line, and whether it is kept from the network.
         self.around: Callable[[Run, str, bool], AbstractAsyncContextManager[None]] = lambda *_: nullcontext()
         self._working: set[tuple[str | None, str | None]] = set()
@@ -102,15 +104,20 @@ class Shell:
         *,
         stdin: Stdin = "closed",
         timeout: float | None = None,
+        exposed: bool = True,
     ) -> ShellProcess:
-        """A job for a command that was authorized. `ShellProcess.run` starts it."""
+        """A job for a command that was authorized. `ShellProcess.run` starts it. See `SteeringWatch` for `exposed`."""
         if timeout is None:
             timeout = exec_settings(self._config.current, run.agent.id).timeout_seconds
         launch = await asyncio.to_thread(self._launch, run, command, verdict, stdin == "pty")
         job = ShellProcess(launch, self._extensions.mask, stdin=stdin, timeout=timeout)
         job.around = self.around(run, command.line, verdict.offline)
         if verdict.enclosure:
-            job.around = watched(job, verdict.enclosure, job.around)
+            exposed |= verdict.rewritten
+            job.around = self.watches.sandboxed(job, verdict.enclosure, job.around, agent=run.agent.id, exposed=exposed)
+        elif not verdict.harmless:
+            workspace = await asyncio.to_thread(run.agent.workspace.resolve)
+            job.around = self.watches.on_host([workspace, verdict.cwd], job.around)
         return job
 
     async def run(
@@ -125,6 +132,7 @@ class Shell:
 
     def _launch(self, run: Run, command: ShellCommand, verdict: ExecDecision, pty: bool) -> SandboxLaunch:
         if verdict.enclosure:
+            verdict.enclosure.note_start()
             return verdict.enclosure.launch(command.line, verdict.cwd, command.env, pty=pty)
         # Not $SHELL and not PATH: the allowlist has read the line by the rules of these two.
         shell = shutil.which("bash", path="/bin:/usr/bin:/run/current-system/sw/bin")

@@ -127,7 +127,9 @@ class ShellTools(Toolset):
             raise ToolError("Nothing ran, as this command was not checked. Call exec again.")
         if verdict.offline or await asyncio.to_thread(is_local, command, verdict.around):
             ctx.marks.brings()
-        job = await self._shell.prepare(ctx.run, request, verdict, stdin=stdin, timeout=timeout_seconds)
+        job = await self._shell.prepare(
+            ctx.run, request, verdict, stdin=stdin, timeout=timeout_seconds, exposed=_is_exposed(ctx)
+        )
         listing = self._registry.start(ctx.run, command, job, restricted=verdict.restricted, offline=verdict.offline)
         wait_ms = 0 if background else settings.background_ms if yield_ms is None else yield_ms
         try:
@@ -138,6 +140,7 @@ class ShellTools(Toolset):
             raise
         output = listing.news().rstrip("\n")
         if not ended:
+            job.in_background = True
             woken = await self._registry.follow(listing, settings)
             notes = [f"{STILL_RUNNING} {listing.id}.", _WOKEN if woken else _NOT_WOKEN]
             if not ctx.turn or any(spec.name == "process" for spec in ctx.turn.tools.findable):
@@ -176,6 +179,8 @@ class ShellTools(Toolset):
         if action == "log":
             return _log(listing, offset, limit)
         if action in _TYPING:
+            if listing.offline and _is_exposed(ctx):
+                await self._shell.watches.expose([await asyncio.to_thread(listing.run.agent.workspace.resolve)])
             await listing.job.write(_typed(action, data, keys_ or [], listing.job.stdin), eof=eof)
             timeout = 250
         if action in ("kill", "remove"):
@@ -186,6 +191,10 @@ class ShellTools(Toolset):
             self._registry.remove(listing)
         await listing.job.wait(min(timeout, _LONGEST_WAIT_MS) / 1000)
         return f"{listing.news().rstrip() or '(no new output)'}\n[job {listing.id}: {listing.job.status}]"
+
+
+def _is_exposed(ctx: ToolContext) -> bool:
+    return not ctx.run.authority.owner or ctx.run.authority.audience != "owner" or bool(ContextMarks.of(ctx).sources)
 
 
 def _command(arguments: Json) -> ShellCommand:
