@@ -168,6 +168,8 @@ async def test_every_backend_gives_each_standing_the_same_files(house, backend):
         agents={"entries": {"main": main, "other": {"workspace": str(project / "other")}}},
         tools={"trusted": ["chat:colleague"], "toolsBySender": {"channel:chat:reader": {"alsoAllow": ["read"]}}},
     )
+    if backend == "cli":  # what it fetches is unseen, so the guard would ask before each change of memory or a skill
+        house.configure(guard={"enabled": False})
     house.write("skills/tea/SKILL.md", "---\nname: tea\ndescription: Brew tea.\n---\nBoil water.\n")
     await house.start()
 
