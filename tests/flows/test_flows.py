@@ -165,12 +165,13 @@ async def test_a_guard_of_exec_is_asked_about_a_command_step(house, start, owner
 
 
 async def test_a_flow_survives_kill_9_at_each_step(house):
-    stall = "echo {0} >> marks; [ -e {0}.go ] || sleep 600; echo {0}-out"
+    stall = "echo {0} >> marks; [ -e {0}.go ] || sleep 600; echo '{1}'"
+    send = stall.format("send", "send-out")
     flow = [
-        {"id": "safe", "run": stall.format("safe"), "repeatable": True},
-        {"id": "think", "agent": "<<{{steps.safe.output}}>>"},
+        {"id": "safe", "run": stall.format("safe", "<<safe-out>>"), "repeatable": True},
+        {"id": "think", "agent": "{{steps.safe.output}}"},
         {"id": "ask", "approve": "Send?"},
-        {"parallel": [{"id": "quick", "run": "echo quick >> marks"}, {"id": "send", "run": stall.format("send")}]},
+        {"parallel": [{"id": "quick", "run": "echo quick >> marks"}, {"id": "send", "run": send}]},
         {"id": "pause", "wait": "1h"},
         {"id": "last", "run": ["echo", "{{steps.think.output}} {{steps.send.output}}"]},
     ]
