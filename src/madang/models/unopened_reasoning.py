@@ -23,7 +23,7 @@ class UnopenedReasoning:
 
     async def expected(self, model: ModelInfo) -> bool:
         name = ascii(str(model))
-        if not self._seen.get(name) and (records := self._records()) and await records.get(_KIND, name):
+        if name not in self._seen and (records := self._records()) and await records.get(_KIND, name):
             self._seen[name] = True
         return self._seen.get(name, bool(_LIKELY.search(model.id)))
 

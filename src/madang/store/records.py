@@ -13,10 +13,10 @@ class Records(TimedQueries):
     """The table of small JSON documents."""
 
     async def get(self, kind: str, key: str) -> Json | None:
-        return await self._db.transact(lambda tx: get_record(tx, kind, key))
+        return await self._db.transact(lambda tx: get_record(tx, kind, key), flush=False)
 
     async def all(self, kind: str) -> dict[str, Json]:
-        return await self._db.transact(lambda tx: all_records(tx, kind))
+        return await self._db.transact(lambda tx: all_records(tx, kind), flush=False)
 
     async def put(self, kind: str, key: str, value: Json | None, *, keep: float | None = None) -> None:
         """None deletes the record. With `keep`, the daily clean-up may, that many seconds after this write."""

@@ -16,7 +16,7 @@ MOVED_IN = "moved"
 SHARED_WITH = "with "  # then the ids of the other runs
 # A server may run for days, and all the while its owner edits files.
 TRUSTED_SECONDS = 600
-_CLOCK_SLACK_SECONDS = 2
+_CLOCK_MARGIN_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ def _changed_at(path: str) -> float:
 def _may_have_moved_in(difference: Difference, suspects: Sequence[Watch]) -> bool:
     """Then this is the only copy, and an undo could not put it back where it came from."""
     with suppress(OSError):
-        movers = [watch.started_at - _CLOCK_SLACK_SECONDS for watch in suspects if watch.names("mv")]
+        movers = [watch.started_at - _CLOCK_MARGIN_SECONDS for watch in suspects if watch.names("mv")]
         is_new_content = difference.before.rpartition(":")[2] != difference.after.rpartition(":")[2]
         return bool(movers) and is_new_content and os.lstat(difference.path).st_mtime < min(movers)
     return False
