@@ -19,7 +19,8 @@ PERSONAS = ("main", "coach")
 WORD = re.compile(r"\b(ask|did|ran|ack|heard)-([a-z]+)-(\d+)")
 _GATEWAY_BLOCK = re.compile(r"<gateway>.*?</gateway>", re.DOTALL)
 _WORDS_IN_SUMMARY = 40
-_PADDING = " 창을 채우는 잡담입니다." * 150
+# Under 2,048 units: on Telegram a longer text may be a piece of one, and is joined with the messages beside it.
+_PADDING = " 창을 채우는 잡담입니다." * 140
 
 
 @dataclass(frozen=True, slots=True)
