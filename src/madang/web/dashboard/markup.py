@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from markdown_it.tree import SyntaxTreeNode
-
-from madang.channels.render.parser import parser
+if TYPE_CHECKING:
+    from markdown_it.tree import SyntaxTreeNode
 
 _LONGEST = 100_000
 
 
 def tree_of(text: str) -> list[Any]:
     """Each node is a string, or `{tag, children}` with `href` or `start`."""
+    from markdown_it.tree import SyntaxTreeNode
+
+    from madang.channels.render.parser import parser
+
     if len(text) <= _LONGEST:
         with suppress(RecursionError):
             return list(_inside(SyntaxTreeNode(parser().parse(text))))
     return [{"tag": "pre", "children": [text]}]
 
 
-def _inside(parent: SyntaxTreeNode) -> Iterator[Any]:
+def _inside(parent: "SyntaxTreeNode") -> Iterator[Any]:
     for node in parent.children:
         match node.type:
             case "text":
