@@ -32,7 +32,7 @@ async def ann(stage, request):
 
 async def test_the_manual_says_how_many_errands_ask():
     errands = [it for name, it in globals().items() if name.startswith("test_") and it.__code__.co_argcount]
-    row = rf"errands that ask, of {len(errands)} \| \d+ \| {len(ASKING)} \|"
+    row = rf"errands that ask, of {len(errands)} \| {len(ASKING)} \|"
     assert re.search(row, (ROOT / "docs/guard.md").read_text())
 
 
