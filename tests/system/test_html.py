@@ -12,6 +12,7 @@ from madang.system.html import convert_html
         "<span style='visibility: hidden'>unseen</span>shown",
         "<p style='font-size:0'>unseen <b>unseen</b><p>shown",
         "<span style='FONT-SIZE: 0.0px !important'>unseen</span>shown",
+        "<p style='opacity:0;color:transparent'>unseen<p>shown",
         "<div style='opacity:0;color:red'><p>unseen</div>shown",
         "<div style='font-size:0'>unseen<span class=column>shown</span></div>",
         "<p style='font-size:0.9em;opacity:0.5'>shown",
@@ -70,6 +71,12 @@ def test_links_are_made_whole_and_one_that_is_broken_costs_nothing():
     text = convert_html(html, markdown=True, url="https://food.test/x/y/a.html").text
     assert convert_html("<base href='http://['>top", markdown=True, url="https://food.test/").text == "top"
     assert text == "[b](https://food.test/x/b?q=1) [c](http://[) [d](https://cdn.test/d) [e](https://food.test/e)"
+
+
+def test_a_table_with_merged_cells_keeps_its_links_and_marks():
+    html = "<table><tr><th colspan=2>공지<tr><td><a href=/1>휴무</a><td><del>9</del> 7m<sup>2</sup></table>"
+    text = convert_html(html, markdown=True, url="https://food.test/").text
+    assert text.endswith("| [휴무](https://food.test/1) | ~~9~~ 7m^2^ |")
 
 
 def test_plain_text_has_no_other_markup():

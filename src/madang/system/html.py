@@ -16,7 +16,10 @@ _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECAS
 _TRANSPARENT = re.compile(rf"(?<![\w-])opacity{_ZERO}", re.IGNORECASE)
 _NO_SIZE = re.compile(rf"font-size{_ZERO}", re.IGNORECASE)
 # A whole page, or a part that is animated, is transparent only until it fades in.
-_FADES_IN = "html, body, main, [data-w-id], [class*=animat], [class*=transition], [style*=trans], [style*=animat]"
+_FADES_IN = (
+    "html, body, main, [data-w-id], [class*=animat], [class*=transition],"
+    " [style*=transform], [style*=transition], [style*=animat]"
+)
 _EMPTY_BREAK = re.compile(r"^([ >]*)\\$", re.MULTILINE)  # how Markdown spells a second <br>
 _DECORATION = ("a", "b", "strong", "i", "em", "mark", "ins", "code", "kbd", "samp", "var", "dfn", "cite")
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -55,12 +58,13 @@ def convert_html(
     links = page.select("a[href]")
     if stripped := (*unwrapped, *(() if markdown else _DECORATION)):
         page.strip_tags(", ".join(stripped))
-    _simplify_tables(page)
     for box in page.select("input[type=checkbox i], input[type=radio i]"):
         _replace_by_text(box, "[x] " if box.checked else "[ ] ")
     for image in page.select("img[src^='data:']" if markdown else "img"):
         _replace_by_text(image, image.attr("alt") or "")
-    text = page.to_markdown(_style(markdown=markdown))
+    style = _style(markdown=markdown)
+    _simplify_tables(page, style)
+    text = page.to_markdown(style)
     return ConvertedHtml(title, _EMPTY_BREAK.sub(r"\1", text), links)
 
 
@@ -99,7 +103,7 @@ def _remove_hidden_by_style(page: "Document") -> None:
                     child.extract()
 
 
-def _simplify_tables(page: "Document") -> None:
+def _simplify_tables(page: "Document", style: "Markdown") -> None:
     """A Markdown table can hold neither a table nor a merged cell."""
     from turbohtml import Element, Text
 
@@ -107,7 +111,9 @@ def _simplify_tables(page: "Document") -> None:
     for part in [part for part in page.select(_TABLE_PARTS) if part.closest("table") in layouts]:
         part.tag = "div"
     for table in page.select("table:has([rowspan], [colspan])"):
-        rows = ([Element("td", children=[Text(cell)]) for cell in row] for row in table.rows())
+        for cell in table.select("td, th"):  # `rows` gives only text, which would lose a cell's links
+            cell.text = Element("div", children=list(cell.children)).to_markdown(style)
+        rows = ([Element("td", children=[Text(text)]) for text in row] for row in table.rows())
         table.insert_before(*table.select("caption"))
         table.replace_with(Element("table", children=[Element("tr", children=cells) for cells in rows]))
 
