@@ -235,9 +235,8 @@ def encodings(text):
 
 def web_page(text):
     for as_markdown in (True, False):
-        with suppress(ValueError):  # binary data
-            page = convert_html(decode_declared(text.encode(), ""), markdown=as_markdown, url="https://x.test/")
-            assert "\n" not in page.title
+        page = convert_html(decode_declared(text.encode(), ""), markdown=as_markdown, url="https://x.test/")
+        assert "\n" not in page.title
 
 
 def terminal(text):
